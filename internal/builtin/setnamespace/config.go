@@ -1,0 +1,51 @@
+package setnamespace
+
+import (
+	"errors"
+	"fmt"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/fnfleet/fnfleet/internal/krm"
+)
+
+// packageContext is the name of the ConfigMap in which kpt records the name of
+// a package.
+const packageContext = "kptfile.kpt.dev"
+
+type config struct {
+	namespace string
+	matcher   string // the only namespace to replace, or "" for all
+}
+
+func parseConfig(n *yaml.Node) (config, error) {
+	if n == nil || krm.IsMapping(n) && len(n.Content) == 0 {
+		return config{}, errors.New("no function config; pass namespace=NAME, or a ConfigMap with data.namespace")
+	}
+
+	var fields *yaml.Node
+	key, prefix := "namespace", ""
+	switch ref := krm.RefOf(n); {
+	case ref.APIVersion == "v1" && ref.Kind == "ConfigMap":
+		fields, prefix = krm.Get(n, "data"), "data."
+		if ref.Name == packageContext && krm.Value(fields, key) == "" {
+			key = "name"
+		}
+	case ref.APIVersion == "fn.kpt.dev/v1alpha1" && ref.Kind == "SetNamespace":
+		fields = n
+	default:
+		return config{}, fmt.Errorf("function config has apiVersion %q and kind %q; use a v1 ConfigMap or a fn.kpt.dev/v1alpha1 SetNamespace",
+			ref.APIVersion, ref.Kind)
+	}
+
+	// Taking a malformed matcher for none would move every resource.
+	matcher := krm.Get(fields, "namespaceMatcher")
+	if matcher != nil && matcher.Kind != yaml.ScalarNode {
+		return config{}, fmt.Errorf("function config has a list or mapping in %snamespaceMatcher; set it to one namespace", prefix)
+	}
+	c := config{namespace: krm.Value(fields, key), matcher: krm.Value(matcher)}
+	if c.namespace == "" {
+		return config{}, fmt.Errorf("function config has no %s%s; set it to the new namespace", prefix, key)
+	}
+	return c, nil
+}

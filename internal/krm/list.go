@@ -1,0 +1,114 @@
+package krm
+
+import (
+	"errors"
+	"fmt"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+)
+
+const (
+	listKind             = "ResourceList"
+	listAPIVersion       = "config.kubernetes.io/v1"
+	legacyListAPIVersion = "config.kubernetes.io/v1alpha1"
+)
+
+// A List is the content of a ResourceList.
+type List struct {
+	Items  []*yaml.Node // all mappings
+	Config *yaml.Node   // nil if there is no functionConfig
+}
+
+// ParseList reads exactly one ResourceList and expands its aliases.
+func ParseList(data []byte) (*List, error) {
+	root, err := parseList(data)
+	if err != nil {
+		return nil, err
+	}
+	if root, err = new(Expander).Expand(root); err != nil {
+		return nil, err
+	}
+	list := &List{Items: Elements(Get(root, "items"))}
+	if config := Get(root, "functionConfig"); !IsNull(config) {
+		list.Config = config
+	}
+	return list, nil
+}
+
+// Encode returns the list as YAML, with the results if there are any.
+func (l *List) Encode(results ...Finding) ([]byte, error) {
+	root := newList(l.Items)
+	if l.Config != nil {
+		Set(root, "functionConfig", l.Config)
+	}
+	if len(results) > 0 {
+		entries := Sequence()
+		for _, r := range results {
+			entries.Content = append(entries.Content, r.node())
+		}
+		Set(root, "results", entries)
+	}
+	return yaml.Marshal(root)
+}
+
+func newList(items []*yaml.Node) *yaml.Node {
+	return Mapping(
+		String("apiVersion"), String(listAPIVersion),
+		String("kind"), String(listKind),
+		String("items"), Sequence(items...),
+	)
+}
+
+// parseList returns the root of the only document, which is a ResourceList.
+func parseList(data []byte) (*yaml.Node, error) {
+	docs, err := Parse(data)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(docs) == 0:
+		return nil, errors.New("it is empty")
+	case len(docs) > 1:
+		return nil, fmt.Errorf("it has %d YAML documents, not one", len(docs))
+	}
+	root := docs[0].Content[0]
+	return root, checkList(root)
+}
+
+func checkList(root *yaml.Node) error {
+	if !IsMapping(root) {
+		return fmt.Errorf("it is %s", describe(root))
+	}
+	if kind := Value(root, "kind"); kind != listKind {
+		return fmt.Errorf("its kind is %.60q", kind)
+	}
+	if v := Value(root, "apiVersion"); v != listAPIVersion && v != legacyListAPIVersion {
+		return fmt.Errorf("its apiVersion is %.60q, not %s", v, listAPIVersion)
+	}
+	// Two lists printed one after the other parse as one with repeated keys.
+	if i := keyIndex(root, "kind"); i >= 0 && keyIndex(Mapping(root.Content[i+2:]...), "kind") >= 0 {
+		return errors.New("it has more than one kind field")
+	}
+	items := Get(root, "items")
+	if !IsNull(items) && items.Kind != yaml.SequenceNode {
+		return fmt.Errorf("items is %s, not a list", describe(items))
+	}
+	for i, item := range Elements(items) {
+		if item = resolve(item); !IsMapping(item) {
+			return fmt.Errorf("items[%d] is %s, not a resource", i, describe(item))
+		}
+	}
+	return nil
+}
+
+// describe names a node that is not what was expected.
+func describe(n *yaml.Node) string {
+	switch {
+	case IsNull(n):
+		return "null"
+	case n.Kind == yaml.MappingNode:
+		return "a mapping"
+	case n.Kind == yaml.SequenceNode:
+		return "a list"
+	}
+	return fmt.Sprintf("the text %.60q", n.Value)
+}

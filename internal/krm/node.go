@@ -1,0 +1,127 @@
+package krm
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+)
+
+// Get returns the node at a path of keys below n, or nil if there is none. It
+// follows aliases, and accepts a nil node and nodes of the wrong kind.
+func Get(n *yaml.Node, path ...string) *yaml.Node {
+	n = resolve(n)
+	for _, key := range path {
+		i := keyIndex(n, key)
+		if i < 0 {
+			return nil
+		}
+		n = resolve(n.Content[i+1])
+	}
+	return n
+}
+
+// Value returns the text of the scalar at a path of keys below n, or "" if it
+// is missing, null or not a scalar.
+func Value(n *yaml.Node, path ...string) string {
+	n = Get(n, path...)
+	if IsNull(n) || n.Kind != yaml.ScalarNode {
+		return ""
+	}
+	return n.Value
+}
+
+// Elements returns the elements of n if it is a sequence.
+func Elements(n *yaml.Node) []*yaml.Node {
+	if n == nil || n.Kind != yaml.SequenceNode {
+		return nil
+	}
+	return n.Content
+}
+
+// IsNull reports whether n is missing or null.
+func IsNull(n *yaml.Node) bool {
+	return n == nil || n.Kind == yaml.ScalarNode && n.ShortTag() == yaml.NodeTagNull
+}
+
+// IsMapping reports whether n is a mapping.
+func IsMapping(n *yaml.Node) bool {
+	return n != nil && n.Kind == yaml.MappingNode
+}
+
+// Set gives key a value in the mapping m. A new key goes last.
+func Set(m *yaml.Node, key string, value *yaml.Node) {
+	if i := keyIndex(m, key); i >= 0 {
+		m.Content[i+1] = value
+		return
+	}
+	m.Content = append(m.Content, String(key), value)
+}
+
+// Delete removes key from m, if m is a mapping that has it.
+func Delete(m *yaml.Node, key string) {
+	if i := keyIndex(m, key); i >= 0 {
+		m.Content = slices.Delete(m.Content, i, i+2)
+	}
+}
+
+// Mapping returns a mapping of alternating keys and values.
+func Mapping(content ...*yaml.Node) *yaml.Node {
+	return &yaml.Node{Kind: yaml.MappingNode, Tag: yaml.NodeTagMap, Content: content}
+}
+
+// Sequence returns a sequence of the elements.
+func Sequence(elements ...*yaml.Node) *yaml.Node {
+	return &yaml.Node{Kind: yaml.SequenceNode, Tag: yaml.NodeTagSeq, Content: elements}
+}
+
+// The encoder quotes strings that YAML 1.2 would take for another type, but
+// Kubernetes reads YAML 1.1, which has more booleans and base-60 numbers.
+var yaml11Only = regexp.MustCompile(`^(?i:y|n|yes|no|on|off|=|<<|[-+]?\d[\d_]*(:[0-5]?\d)+(\.[\d_]*)?)$`)
+
+// String returns a scalar that every YAML parser reads as the string s.
+func String(s string) *yaml.Node {
+	n := &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagString, Value: s}
+	if yaml11Only.MatchString(s) {
+		n.Style = yaml.DoubleQuotedStyle
+	}
+	n.Style = SafeStyle(n)
+	return n
+}
+
+// SafeStyle returns the style of n, or the nearest one if the encoder would
+// alter the value in that style. It mishandles block scalars that start with
+// white space, and folded ones with indented or trailing empty lines.
+func SafeStyle(n *yaml.Node) yaml.Style {
+	v := n.Value
+	switch {
+	case !strings.Contains(v, "\n"):
+		return n.Style
+	case strings.ContainsAny(v[:1], " \t\n") || strings.ContainsAny(v, "\u2028\u2029"):
+		return yaml.DoubleQuotedStyle
+	case n.Style&yaml.FoldedStyle != 0 &&
+		(strings.Contains(v, "\n ") || strings.Contains(v, "\n\t") || strings.HasSuffix(v, "\n\n")):
+		return yaml.LiteralStyle
+	}
+	return n.Style
+}
+
+func resolve(n *yaml.Node) *yaml.Node {
+	if n != nil && n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func keyIndex(m *yaml.Node, key string) int {
+	if !IsMapping(m) {
+		return -1
+	}
+	for i := 0; i+1 < len(m.Content); i += 2 {
+		if m.Content[i].Value == key {
+			return i
+		}
+	}
+	return -1
+}

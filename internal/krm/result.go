@@ -1,0 +1,132 @@
+package krm
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"unicode"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+)
+
+// The severities of the KRM function specification.
+const (
+	SeverityError   = "error"
+	SeverityWarning = "warning"
+	SeverityInfo    = "info"
+)
+
+// A Result is one entry of a function's results, ready to show.
+type Result struct {
+	Severity string `json:"severity,omitempty"`
+	Message  string `json:"message,omitempty"`
+	Resource string `json:"resource,omitempty"` // such as "apps/v1/Deployment ns/name"
+	Field    string `json:"field,omitempty"`
+	File     string `json:"file,omitempty"`
+}
+
+// String returns the result on one line, without control characters.
+func (r Result) String() string {
+	var severity, file string
+	if r.Severity != "" {
+		severity = "[" + r.Severity + "]"
+	}
+	if r.File != "" {
+		file = "(" + r.File + ")"
+	}
+	line := join(" ", severity, join(": ", join(" ", r.Resource, r.Field, file), r.Message))
+	return strings.Join(strings.FieldsFunc(line, func(c rune) bool {
+		return unicode.IsSpace(c) || unicode.IsControl(c)
+	}), " ")
+}
+
+// Inspect checks that a function's output is exactly one ResourceList and
+// returns its results. Entries that say nothing readable are left out.
+func Inspect(output []byte) ([]Result, error) {
+	root, err := parseList(output)
+	if err != nil {
+		return nil, fmt.Errorf("output is not a ResourceList: %w", err)
+	}
+
+	entries := Get(root, "results")
+	if IsMapping(entries) {
+		entries = Get(entries, "items") // the legacy shape, {name, items}
+	}
+	var results []Result
+	// Aliases can repeat a large entry any number of times, so the work is
+	// capped at what the output could have spelled out, plus a margin.
+	budget := len(output) + aliasBudget
+	for _, entry := range Elements(entries) {
+		r := resultOf(entry)
+		budget -= len(r.Severity) + len(r.Message) + len(r.Resource) + len(r.Field) + len(r.File) + width(entry, 2)
+		if budget < 0 {
+			break
+		}
+		if r != (Result{}) {
+			results = append(results, r)
+		}
+	}
+	return results, nil
+}
+
+// width counts the nodes that a look-up of the given depth may pass below n.
+func width(n *yaml.Node, depth int) int {
+	n = resolve(n)
+	total := len(n.Content)
+	if depth > 0 {
+		for _, child := range n.Content {
+			if total += width(child, depth-1); total > aliasBudget {
+				break
+			}
+		}
+	}
+	return total
+}
+
+func resultOf(entry *yaml.Node) Result {
+	ref := Get(entry, "resourceRef")
+	resource := RefOf(ref) // early versions of kyaml nested the name in metadata
+	resource.Namespace = cmp.Or(Value(ref, "namespace"), resource.Namespace)
+	resource.Name = cmp.Or(Value(ref, "name"), resource.Name)
+	return Result{
+		Severity: Value(entry, "severity"),
+		Message:  cmp.Or(Value(entry, "message"), Value(entry)),
+		Resource: resource.String(),
+		Field:    cmp.Or(Value(entry, "field", "path"), Value(entry, "field")),
+		File:     cmp.Or(Value(entry, "file", "path"), Value(entry, "file")),
+	}
+}
+
+// A Finding is a result as a function reports it. See [List.Encode].
+type Finding struct {
+	Severity string
+	Message  string
+	Resource *yaml.Node // the resource concerned, or nil
+	Field    string
+}
+
+func (f Finding) node() *yaml.Node {
+	n := stringMap("message", f.Message, "severity", f.Severity)
+	if ref := RefOf(f.Resource); ref != (Ref{}) {
+		Set(n, "resourceRef", stringMap("apiVersion", ref.APIVersion, "kind", ref.Kind, "name", ref.Name, "namespace", ref.Namespace))
+	}
+	if f.Field != "" {
+		Set(n, "field", stringMap("path", f.Field))
+	}
+	if path := PathOf(f.Resource); path != "" {
+		Set(n, "file", stringMap("path", path))
+	}
+	return n
+}
+
+// stringMap returns a mapping of alternating keys and values, leaving out
+// empty values.
+func stringMap(pairs ...string) *yaml.Node {
+	m := Mapping()
+	for i := 0; i+1 < len(pairs); i += 2 {
+		if pairs[i+1] != "" {
+			Set(m, pairs[i], String(pairs[i+1]))
+		}
+	}
+	return m
+}
