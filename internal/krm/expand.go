@@ -42,10 +42,6 @@ func (e *Expander) expand(n, via *yaml.Node, depth int) (*yaml.Node, error) {
 
 	out := *n
 	out.Anchor, out.Content, out.Style = "", nil, SafeStyle(n)
-	if IsNull(n) && n.Value == "" {
-		// In flow style the encoder would write an empty null as a string.
-		out.Value = "null"
-	}
 	if via != nil {
 		// The comments belong where the anchor is.
 		out.HeadComment, out.LineComment, out.FootComment = "", "", ""
@@ -57,10 +53,15 @@ func (e *Expander) expand(n, via *yaml.Node, depth int) (*yaml.Node, error) {
 		out.Content = make([]*yaml.Node, len(n.Content))
 	}
 	for i, child := range n.Content {
-		var err error
-		if out.Content[i], err = e.expand(child, via, depth+1); err != nil {
+		child, err := e.expand(child, via, depth+1)
+		if err != nil {
 			return nil, err
 		}
+		if n.Style&yaml.FlowStyle != 0 && IsNull(child) {
+			// In flow style the encoder would write an empty null as a string.
+			child.Value = "null"
+		}
+		out.Content[i] = child
 	}
 	if IsMapping(n) {
 		if err := flatten(&out); err != nil {

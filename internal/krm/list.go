@@ -15,7 +15,7 @@ const (
 
 // A List is the content of a ResourceList.
 type List struct {
-	Items  []*yaml.Node // all mappings
+	Items  []*yaml.Node // all mappings; nil if there is no list, not even an empty one
 	Config *yaml.Node   // nil if there is no functionConfig
 }
 
@@ -28,7 +28,10 @@ func ParseList(data []byte) (*List, error) {
 	if root, err = new(Expander).Expand(root); err != nil {
 		return nil, err
 	}
-	list := &List{Items: Elements(Get(root, "items"))}
+	list := new(List)
+	if items := Get(root, "items"); !IsNull(items) {
+		list.Items = append([]*yaml.Node{}, items.Content...)
+	}
 	if config := Get(root, "functionConfig"); !IsNull(config) {
 		list.Config = config
 	}

@@ -6,28 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
-	"strconv"
-	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
-
-// A SyntaxError is a fault in YAML text.
-type SyntaxError struct {
-	Line  int // from 1, or 0 if the parser did not say
-	Cause string
-	Fix   string
-}
-
-func (e *SyntaxError) Error() string {
-	if e.Line == 0 {
-		return e.Cause + "; " + e.Fix
-	}
-	return fmt.Sprintf("line %d: %s; %s", e.Line, e.Cause, e.Fix)
-}
 
 // Text returns the content of a file as UTF-8 without a byte-order mark.
 func Text(data []byte) ([]byte, error) {
@@ -48,6 +31,14 @@ func Parse(data []byte) ([]*yaml.Node, error) {
 		return []*yaml.Node{{Kind: yaml.DocumentNode, Content: []*yaml.Node{root}}}, nil
 	}
 
+	docs, err := parseYAML(data)
+	if err != nil {
+		return nil, explain(data, err)
+	}
+	return docs, nil
+}
+
+func parseYAML(data []byte) ([]*yaml.Node, error) {
 	var docs []*yaml.Node
 	for dec := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		doc := new(yaml.Node)
@@ -55,41 +46,11 @@ func Parse(data []byte) ([]*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return docs, nil
 		case err != nil:
-			return nil, explain(err)
+			return nil, err
 		case len(doc.Content) == 1 && !IsNull(doc.Content[0]):
 			docs = append(docs, doc)
 		}
 	}
-}
-
-var parserMessage = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?(.*)`)
-
-// fixes pairs a part of the parser's message with what usually mends it.
-var fixes = []struct{ symptom, fix string }{
-	{"tab character", "indent with spaces"},
-	{"cannot start any token", "indent with spaces, not tabs, and quote values that start with @, ` or %"},
-	{"mapping values are not allowed", `check the indentation, and quote values that contain ": "`},
-	{"unexpected end of stream", "close the quote"},
-	{"expected ',' or", "close the bracket or add the missing comma"},
-	{"expected ':'", `write fields as "key: value"`},
-	{"unknown anchor", "define the anchor earlier in the document, or quote values that start with *"},
-	{"escape", "double the backslash, or use single quotes"},
-	{"UTF-", "save it as UTF-8"},
-	{"control characters", "remove them and save it as UTF-8"},
-}
-
-// explain turns the parser's error, which is only text, into a SyntaxError.
-func explain(err error) *SyntaxError {
-	m := parserMessage.FindStringSubmatch(err.Error())
-	e := &SyntaxError{Cause: "invalid YAML: " + m[2], Fix: "check the indentation and quoting from there on"}
-	e.Line, _ = strconv.Atoi(m[1]) // no digits, no line
-	for _, f := range fixes {
-		if strings.Contains(m[2], f.symptom) {
-			e.Fix = f.fix
-			break
-		}
-	}
-	return e
 }
 
 // parseJSON builds the nodes of a valid JSON value, in block style and with

@@ -53,34 +53,17 @@ func Inspect(output []byte) ([]Result, error) {
 		entries = Get(entries, "items") // the legacy shape, {name, items}
 	}
 	var results []Result
-	// Aliases can repeat a large entry any number of times, so the work is
-	// capped at what the output could have spelled out, plus a margin.
-	budget := len(output) + aliasBudget
+	var expander Expander
 	for _, entry := range Elements(entries) {
-		r := resultOf(entry)
-		budget -= len(r.Severity) + len(r.Message) + len(r.Resource) + len(r.Field) + len(r.File) + width(entry, 2)
-		if budget < 0 {
-			break
+		entry, err := expander.Expand(entry)
+		if err != nil {
+			continue
 		}
-		if r != (Result{}) {
+		if r := resultOf(entry); r != (Result{}) {
 			results = append(results, r)
 		}
 	}
 	return results, nil
-}
-
-// width counts the nodes that a look-up of the given depth may pass below n.
-func width(n *yaml.Node, depth int) int {
-	n = resolve(n)
-	total := len(n.Content)
-	if depth > 0 {
-		for _, child := range n.Content {
-			if total += width(child, depth-1); total > aliasBudget {
-				break
-			}
-		}
-	}
-	return total
 }
 
 func resultOf(entry *yaml.Node) Result {

@@ -1,0 +1,71 @@
+package krm
+
+import (
+	"bytes"
+	"fmt"
+	"regexp"
+	"slices"
+	"sort"
+	"strconv"
+	"strings"
+)
+
+// A SyntaxError is a fault in YAML text.
+type SyntaxError struct {
+	Line  int // from 1, or 0 if the parser did not say
+	Cause string
+	Fix   string
+}
+
+func (e *SyntaxError) Error() string {
+	if e.Line == 0 {
+		return e.Cause + "; " + e.Fix
+	}
+	return fmt.Sprintf("line %d: %s; %s", e.Line, e.Cause, e.Fix)
+}
+
+var parserMessage = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?(.*)`)
+
+// fixes pairs a part of the parser's message with what usually mends it.
+var fixes = []struct{ symptom, fix string }{
+	{"tab character", "indent with spaces"},
+	{"cannot start any token", "indent with spaces, not tabs, and quote values that start with @, ` or %"},
+	{"mapping values are not allowed", `check the indentation, and quote values that contain ": "`},
+	{"unexpected end of stream", "close the quote"},
+	{"expected ',' or", "close the bracket or add the missing comma"},
+	{"expected ':'", `write fields as "key: value"`},
+	{"unknown anchor", "define the anchor earlier in the document, or quote values that start with *"},
+	{"escape", "double the backslash, or use single quotes"},
+	{"UTF-", "save it as UTF-8"},
+	{"control characters", "remove them and save it as UTF-8"},
+}
+
+// explain turns the parser's error, which is only text, into a SyntaxError.
+func explain(data []byte, err error) *SyntaxError {
+	m := parserMessage.FindStringSubmatch(err.Error())
+	e := &SyntaxError{Cause: "invalid YAML: " + m[2], Fix: "check the indentation and quoting"}
+	e.Line, _ = strconv.Atoi(m[1]) // no digits, no line
+	if len(data) <= maxLocateSize {
+		e.Line = locate(data, err)
+	}
+	for _, f := range fixes {
+		if strings.Contains(m[2], f.symptom) {
+			e.Fix = f.fix
+			break
+		}
+	}
+	return e
+}
+
+// maxLocateSize bounds the input that locate parses a dozen more times.
+const maxLocateSize = 256 << 10
+
+// locate returns the first line by which parsing data fails with err. The
+// parser names only the start of the enclosing block, which may be far above.
+func locate(data []byte, err error) int {
+	lines := slices.Collect(bytes.Lines(data))
+	return 1 + sort.Search(len(lines)-1, func(i int) bool {
+		_, early := parseYAML(bytes.Join(lines[:i+1], nil))
+		return early != nil && early.Error() == err.Error()
+	})
+}
