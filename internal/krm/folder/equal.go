@@ -54,6 +54,11 @@ func meaning(n *yaml.Node) string {
 	return `"` + n.Value
 }
 
+// isString reports whether Kubernetes reads the scalar n as a string.
+func isString(n *yaml.Node) bool {
+	return strings.HasPrefix(meaning(n), `"`)
+}
+
 // fields yields the keys and values of a mapping.
 func fields(m *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
 	return func(yield func(key, value *yaml.Node) bool) {

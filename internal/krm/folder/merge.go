@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"hash/maphash"
 	"slices"
+	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
@@ -40,7 +41,7 @@ func (m *merger) node(old, want *yaml.Node) *yaml.Node {
 		out.Content = m.sequence(old, want)
 	case !equal(old, want):
 		out = *want
-		if old.ShortTag() == yaml.NodeTagString && want.ShortTag() == yaml.NodeTagString && meaning(want) == `"`+want.Value {
+		if isString(old) && isString(want) && strings.Contains(old.Value, "\n") == strings.Contains(want.Value, "\n") {
 			out.Style = cmp.Or(old.Style, want.Style)
 		}
 	}
@@ -84,7 +85,10 @@ func (m *merger) mapping(old, want *yaml.Node) []*yaml.Node {
 			continue
 		}
 		delete(pending, key.Value)
-		k, v := m.node(key, f.key), m.node(value, f.value)
+		// JSON turns the key 80 into "80", which is no reason to respell it.
+		sameKey := *f.key
+		sameKey.Tag = key.Tag
+		k, v := m.node(key, &sameKey), m.node(value, f.value)
 		// The encoder looks for the comment on a key's line in the key if a
 		// block follows, and otherwise in the value.
 		if comment := cmp.Or(v.LineComment, k.LineComment); isBlock(v) {

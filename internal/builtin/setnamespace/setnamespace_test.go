@@ -1,0 +1,140 @@
+package setnamespace_test
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/fnfleet/fnfleet/internal/builtin/setnamespace"
+	"github.com/fnfleet/fnfleet/internal/krm"
+)
+
+const toNew = "{apiVersion: v1, kind: ConfigMap, data: {namespace: new}}"
+
+// In the items of a case, «a|b» marks text that is a before the call and b after.
+var change = regexp.MustCompile(`«(.*?)\|(.*?)»`)
+
+func parse(t *testing.T, config, items string) *krm.List {
+	t.Helper()
+	list, err := krm.ParseList([]byte("apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nfunctionConfig: " + config + "\nitems:" + items))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return list
+}
+
+func wantList(t *testing.T, want, got *krm.List) {
+	t.Helper()
+	var texts [2]string
+	for i, list := range []*krm.List{want, got} {
+		data, err := list.Encode()
+		if err != nil {
+			t.Fatal(err)
+		}
+		texts[i] = string(data)
+	}
+	if diff := cmp.Diff(texts[0], texts[1]); diff != "" {
+		t.Errorf("list (-want +got):\n%s", diff)
+	}
+}
+
+func TestRun(t *testing.T) {
+	t.Parallel()
+	const pod = "\n- {apiVersion: v1, kind: Pod, metadata: {name: p, namespace: «old|new»}}"
+	tests := map[string]struct{ config, items string }{
+		"SetNamespace config": {"{apiVersion: fn.kpt.dev/v1alpha1, kind: SetNamespace, namespace: new}", pod},
+		"package context":     {"{apiVersion: v1, kind: ConfigMap, metadata: {name: kptfile.kpt.dev}, data: {name: new}}", pod},
+		"number":              {strings.Replace(toNew, "new", "123", 1), strings.Replace(pod, "new", `"123"`, 1)},
+		"boolean":             {strings.Replace(toNew, "new", "yes", 1), strings.Replace(pod, "new", `"yes"`, 1)},
+		"nothing to do":       {toNew, "\n- {apiVersion: v1, kind: Pod, metadata: {name: p, namespace: new}}"},
+		"comments and quotes": {toNew, `
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    # above
+    namespace: '«old|new»' # beside
+`},
+		"scopes": {toNew, `
+- {apiVersion: v1, kind: Service, metadata: {name: s«|, namespace: new»}}
+- {apiVersion: v1, kind: Namespace, metadata: {name: «old|new»}}
+- {apiVersion: v1, kind: Node, metadata: {name: a, namespace: old}}
+- {apiVersion: example.com/v1, kind: Widget, metadata: {name: b, namespace: «old|new»}}
+- {apiVersion: example.com/v1, kind: Widget, metadata: {name: c}}
+- {apiVersion: v1, kind: ConfigMap, metadata: {name: d, annotations: {config.kubernetes.io/local-config: "true"}}}
+`},
+		"alias": {toNew, `
+- {apiVersion: v1, kind: Secret, metadata: {namespace: «&ns old|new»}, data: {peer: «*ns|old»}}
+`},
+		"references": {toNew, `
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: RoleBinding
+  metadata: {name: rb, namespace: «old|new»}
+  subjects:
+  - {kind: ServiceAccount, name: a, namespace: «old|new»}
+  - {kind: ServiceAccount, name: b}
+  - {kind: User, name: c, namespace: old}
+- {apiVersion: apiregistration.k8s.io/v1, kind: APIService, spec: {service: {namespace: «old|new»}}}
+- {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, spec: {}}
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  spec: {conversion: {webhook: {clientConfig: {service: {namespace: «old|new»}}}}}
+`},
+		"depends-on": {toNew, `
+- apiVersion: example.com/v1
+  kind: Widget
+  metadata:
+    annotations:
+      config.kubernetes.io/depends-on: /namespaces/old/Pod/elsewhere, «/namespaces/old/Pod/p,/Namespace/old|/namespaces/new/Pod/p,/Namespace/new»
+- {apiVersion: v1, kind: Namespace, metadata: {name: «old|new»}}` + pod},
+		"matcher": {"{apiVersion: v1, kind: ConfigMap, data: {namespace: new, namespaceMatcher: old}}", pod + `
+- {apiVersion: v1, kind: Namespace, metadata: {name: other}}
+- {apiVersion: v1, kind: Pod, metadata: {name: unset}}
+- {apiVersion: v1, kind: Pod, metadata: {namespace: «edited|new», annotations: {internal.kpt.dev/upstream-identifier: "|Pod|old|a"}}}
+- {apiVersion: v1, kind: Pod, metadata: {namespace: other, annotations: {internal.kpt.dev/upstream-identifier: "|Pod|other|b"}}}
+`},
+	}
+	for name, tt := range tests {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			list := parse(t, tt.config, change.ReplaceAllString(tt.items, "$1"))
+			findings, err := setnamespace.Run(list)
+			if err != nil {
+				t.Fatal(err)
+			}
+			wantList(t, parse(t, tt.config, change.ReplaceAllString(tt.items, "$2")), list)
+			if len(findings) == 0 {
+				t.Error("nothing was reported")
+			}
+		})
+	}
+}
+
+func TestRunFailsWithoutChanges(t *testing.T) {
+	t.Parallel()
+	from := func(id string) string {
+		return "\n- {apiVersion: v1, kind: Pod, metadata: {annotations: {internal.kpt.dev/upstream-identifier: '" + id + "'}}}"
+	}
+	pod := from("|Pod|a|p")
+	tests := map[string]struct{ config, items, want string }{
+		"no config":        {"null", pod, "no function config"},
+		"unknown config":   {"{apiVersion: v1, kind: Secret}", pod, `kind "Secret"`},
+		"no namespace":     {"{apiVersion: v1, kind: ConfigMap, data: {name: new}}", pod, "no data.namespace"},
+		"no package name":  {"{apiVersion: v1, kind: ConfigMap, metadata: {name: kptfile.kpt.dev}}", pod, "no data.name;"},
+		"list of matchers": {"{apiVersion: fn.kpt.dev/v1alpha1, kind: SetNamespace, namespace: a, namespaceMatcher: [b]}", pod, "one namespace"},
+		"two origins":      {toNew, pod + from("|Pod|b|q"), `["a" "b"]; set namespaceMatcher`},
+		"malformed origin": {toNew, pod + from("Pod"), "malformed"},
+		"no metadata":      {toNew, pod + "\n- {apiVersion: v1, kind: Pod}", "has no metadata"},
+	}
+	for name, tt := range tests {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			list := parse(t, tt.config, tt.items)
+			if _, err := setnamespace.Run(list); err == nil || !strings.Contains(err.Error(), tt.want) {
+				t.Errorf("got error %v, want one with %q", err, tt.want)
+			}
+			wantList(t, parse(t, tt.config, tt.items), list)
+		})
+	}
+}

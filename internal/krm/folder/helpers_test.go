@@ -1,0 +1,94 @@
+package folder_test
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	k8syaml "sigs.k8s.io/yaml"
+
+	"github.com/fnfleet/fnfleet/internal/krm/folder"
+)
+
+const header = "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\n"
+
+// files holds the contents of a folder by path.
+type files map[string]string
+
+func configMap(name string) string {
+	return "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: " + name + "\n"
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t *testing.T, err error, part string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), part) || strings.Contains(err.Error(), "\n") {
+		t.Errorf("got error %v, want one line with %q", err, part)
+	}
+}
+
+func create(t *testing.T, content files) string {
+	t.Helper()
+	dir := t.TempDir()
+	for name, text := range content {
+		path := filepath.Join(dir, name)
+		check(t, os.MkdirAll(filepath.Dir(path), 0o750))
+		check(t, os.WriteFile(path, []byte(text), 0o600))
+	}
+	return dir
+}
+
+// wantFiles compares the regular files in dir, so it also finds leftovers.
+func wantFiles(t *testing.T, dir string, want files) {
+	t.Helper()
+	got, fsys := files{}, os.DirFS(dir)
+	check(t, fs.WalkDir(fsys, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() {
+			return err
+		}
+		data, err := fs.ReadFile(fsys, name)
+		got[name] = string(data)
+		return err
+	}))
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("files (-want +got):\n%s", diff)
+	}
+}
+
+func read(t *testing.T, dir string) (*folder.Package, string) {
+	t.Helper()
+	pkg, err := folder.Read(dir)
+	check(t, err)
+	list, err := pkg.ResourceList(nil)
+	check(t, err)
+	return pkg, string(list)
+}
+
+// carelessly acts as a function that goes through JSON, which drops comments
+// and styles and sorts fields. It edits that JSON with old, new pairs.
+func carelessly(t *testing.T, list string, pairs ...string) []byte {
+	t.Helper()
+	data, err := k8syaml.YAMLToJSON([]byte(list))
+	check(t, err)
+	return replace(t, string(data), pairs...)
+}
+
+func replace(t *testing.T, text string, pairs ...string) []byte {
+	t.Helper()
+	for i := 0; i+1 < len(pairs); i += 2 {
+		if !strings.Contains(text, pairs[i]) {
+			t.Fatalf("no %s in %s", pairs[i], text)
+		}
+		text = strings.Replace(text, pairs[i], pairs[i+1], 1)
+	}
+	return []byte(text)
+}
