@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -52,9 +53,9 @@ func TestLabelsTheExamplePackage(t *testing.T) {
 		t.Errorf("exit code %d, results (-want +got):\n%s", code, diff)
 	}
 	for _, name := range []string{"Kptfile", "deployment.yaml", "service.yaml"} {
-		before := string(must(os.ReadFile(filepath.Join(examplePackage, name))))
+		before := string(must(fs.ReadFile(os.DirFS(examplePackage), name)))
 		want := strings.Replace(before, "    app: shop\nspec:", "    app: shop\n    team: 'payments'\nspec:", 1)
-		if diff := cmp.Diff(want, string(must(os.ReadFile(filepath.Join(dir, name))))); diff != "" {
+		if diff := cmp.Diff(want, string(must(fs.ReadFile(os.DirFS(dir), name)))); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
 	}

@@ -92,16 +92,15 @@ func String(s string) *yaml.Node {
 
 // SafeStyle returns the style of n, or the nearest one if the encoder would
 // alter the value in that style. It mishandles block scalars that start with
-// white space, and folded ones with indented or trailing empty lines.
+// white space or end in an empty line, and folded ones with indented lines.
 func SafeStyle(n *yaml.Node) yaml.Style {
 	v := n.Value
 	switch {
 	case !strings.Contains(v, "\n"):
 		return n.Style
-	case strings.ContainsAny(v[:1], " \t\n") || strings.ContainsAny(v, "\u2028\u2029"):
+	case strings.ContainsAny(v[:1], " \t\n") || strings.HasSuffix(v, "\n\n") || strings.ContainsAny(v, "\u2028\u2029"):
 		return yaml.DoubleQuotedStyle
-	case n.Style&yaml.FoldedStyle != 0 &&
-		(strings.Contains(v, "\n ") || strings.Contains(v, "\n\t") || strings.HasSuffix(v, "\n\n")):
+	case n.Style&yaml.FoldedStyle != 0 && (strings.Contains(v, "\n ") || strings.Contains(v, "\n\t")):
 		return yaml.LiteralStyle
 	}
 	return n.Style

@@ -48,6 +48,11 @@ func explain(data []byte, err error) *SyntaxError {
 	if len(data) <= maxLocateSize {
 		e.Line = locate(data, err)
 	}
+	// Text pasted from a web page looks right and gives any of the symptoms.
+	if bytes.Contains(data, []byte(":\u00a0")) {
+		e.Fix = "replace the non-breaking space after a colon with a plain one"
+		return e
+	}
 	for _, f := range fixes {
 		if strings.Contains(m[2], f.symptom) {
 			e.Fix = f.fix

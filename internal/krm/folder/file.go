@@ -114,7 +114,7 @@ func (d *document) parse(expander *krm.Expander) error {
 	if fault := checkResource(value); fault != "" {
 		return &krm.SyntaxError{Line: root.Line, Cause: "the resource " + fault, Fix: "correct it"}
 	}
-	stripAnnotations(value, value)
+	stripAnnotations(value, root)
 	d.value = value
 	return nil
 }

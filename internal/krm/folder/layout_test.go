@@ -63,13 +63,14 @@ spec:
 func TestWriteChangesOnlyWhatTheFunctionDid(t *testing.T) {
 	t.Parallel()
 	tests := map[string]struct{ edit, want []string }{
-		"nothing":    {},
-		"a name":     {[]string{`"name":"web"`, `"name":"api"`}, []string{"'web'      # aligned", "'api' # aligned"}},
-		"a type":     {[]string{`"port":2`, `"port":"2"`}, []string{"port: 2", `port: "2"`}},
-		"a boolean":  {[]string{`"enabled":true`, `"enabled":"no"`}, []string{"enabled: yes", `enabled: "no"`}},
-		"a script":   {[]string{`echo 🙂`, `true`}, []string{"echo 🙂", "true"}},
-		"new field":  {[]string{`"port":2`, `"a":0,"port":2`}, []string{"port: 2\n", "port: 2\n        a: 0\n"}},
-		"less field": {[]string{`"mode":420,`, ``}, []string{"    mode: 0644\n", ""}},
+		"nothing":         {},
+		"a name":          {[]string{`"name":"web"`, `"name":"api"`}, []string{"'web'      # aligned", "'api' # aligned"}},
+		"a type":          {[]string{`"port":2`, `"port":"2"`}, []string{"port: 2", `port: "2"`}},
+		"a boolean":       {[]string{`"enabled":true`, `"enabled":"no"`}, []string{"enabled: yes", `enabled: "no"`}},
+		"a script":        {[]string{`echo 🙂`, `true`}, []string{"echo 🙂", "true"}},
+		"empty last line": {[]string{`"# not a comment\necho 🙂`, `"a\n`}, []string{"|\n      # not a comment\n      echo 🙂", `"a\n\n"`}},
+		"new field":       {[]string{`"port":2`, `"a":0,"port":2`}, []string{"port: 2\n", "port: 2\n        a: 0\n"}},
+		"less field":      {[]string{`"mode":420,`, ``}, []string{"    mode: 0644\n", ""}},
 		"first entry": {
 			[]string{`"empty":{}`, `"empty":{"k":"v"}`},
 			[]string{"empty: {} # for now\n", "empty: # for now\n      k: v\n"},
@@ -77,6 +78,10 @@ func TestWriteChangesOnlyWhatTheFunctionDid(t *testing.T) {
 		"element in front": {
 			[]string{`["x1"`, `["x0","x1"`, `[{"name":"one"`, `[{"name":"zero"},{"name":"one"`},
 			[]string{"    - x1", "    - x0\n    - x1", "wide:\n", "wide:\n      - name: zero\n"},
+		},
+		"element becomes a block": {
+			[]string{`"x1"`, `{"k":"v"}`},
+			[]string{"    - x1 # ex\n", "    # ex\n    - k: v\n"},
 		},
 		"element removed": {
 			[]string{`{"name":"one","port":1},`, ``},
@@ -162,10 +167,10 @@ func TestWriteKeepsData(t *testing.T) {
 		check(t, err)
 		output := `{"apiVersion":"config.kubernetes.io/v1","kind":"ResourceList","items":[` + string(item) + `]}`
 		if _, err := pkg.Write([]byte(output)); err != nil {
-			rt.Fatal(err)
+			rt.Fatalf("%v\n%s", err, item)
 		}
 
-		text, err := os.ReadFile(path)
+		text, err := os.ReadFile(filepath.Clean(path))
 		check(t, err)
 		var got map[string]any
 		err = k8syaml.Unmarshal(text, &got)

@@ -146,11 +146,18 @@ func (m *merger) sequence(old, want *yaml.Node) []*yaml.Node {
 	)
 	content := make([]*yaml.Node, len(want.Content))
 	for i, element := range want.Content {
-		if j := counterparts[i]; j >= 0 {
-			content[i] = m.node(old.Content[j], element)
-		} else {
+		j := counterparts[i]
+		if j < 0 {
 			content[i] = detach(element)
+			continue
 		}
+		merged := m.node(old.Content[j], element)
+		if isBlock(merged) && merged.LineComment != "" {
+			// A block has no line of its own to hold the comment.
+			merged.HeadComment = strings.TrimSpace(merged.HeadComment + "\n" + merged.LineComment)
+			merged.LineComment = ""
+		}
+		content[i] = merged
 	}
 	return content
 }

@@ -83,6 +83,7 @@ func TestReadRejects(t *testing.T) {
 		"tab":             {"a.yaml", configMap("a") + "---\ndata:\n\tk: v\n", "a.yaml: line 7: invalid YAML: found character that cannot start any token; indent with spaces"},
 		"bad indentation": {"a.yaml", configMap("a") + "  labels:\n    a: b\n   c: d\ndata: {}\n", "line 7: invalid YAML"},
 		"open quote":      {"a.yaml", configMap("a") + "a: 'b\nc: d\n", "close the quote"},
+		"pasted":          {"a.yaml", "kind:\u00a0Pod\napiVersion: v1\n", "non-breaking space"},
 		"Latin-1":         {"a.yaml", configMap("a") + "# caf\xe9 au lait\nb: c\n", "line 5: invalid YAML: invalid trailing UTF-8 octet; save it as UTF-8"},
 		"no separator":    {"a.yaml", configMap("a") + configMap("b"), `line 5: key "apiVersion" appears twice`},
 		"template":        {"a.yaml", configMap("{{ name }}"), "line 4: a key is not a plain value"},
