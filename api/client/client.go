@@ -1,0 +1,133 @@
+// Package client calls a fleet over gRPC.
+//
+// Errors from the fleet carry a gRPC status: test them with status.Code. A job that ran and did not
+// succeed is a [*JobError] from [Client.Run] and [Client.Wait].
+package client
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"math"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+)
+
+// Client is a connection to a dispatcher. It is safe for concurrent use.
+type Client struct {
+	conn *grpc.ClientConn
+	api  fnfleetv1.JobsClient
+}
+
+// New returns a client of the dispatcher at addr, such as "127.0.0.1:9445". It connects on first
+// use, in plaintext unless opts hold other transport credentials.
+func New(addr string, opts ...grpc.DialOption) (*Client, error) {
+	conn, err := grpc.NewClient(addr, append([]grpc.DialOption{
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		// The fleet's payload limit is the only one.
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+	}, opts...)...)
+	if err != nil {
+		return nil, fmt.Errorf("fleet address %q: %w", addr, err)
+	}
+	return &Client{conn: conn, api: fnfleetv1.NewJobsClient(conn)}, nil
+}
+
+// Close releases the connection.
+func (c *Client) Close() error { return c.conn.Close() }
+
+// API returns the whole gRPC service, on this client's connection.
+func (c *Client) API() fnfleetv1.JobsClient { return c.api }
+
+// Result is a job that has ended, and what its function printed.
+type Result struct {
+	Job    *fnfleetv1.Job
+	Output []byte
+}
+
+// JobError is a job that failed or was cancelled.
+type JobError struct{ Result }
+
+func (e *JobError) Error() string {
+	return fmt.Sprintf("job %s %s: %s", e.Job.GetId(), e.Job.GetState().Word(), e.Job.GetError().GetMessage())
+}
+
+func ended(job *fnfleetv1.Job, output []byte) (*Result, error) {
+	result := Result{Job: job, Output: output}
+	if job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
+		return nil, &JobError{result}
+	}
+	return &result, nil
+}
+
+// Run evaluates a function and waits for it. When ctx ends first the job is cancelled, unless it has
+// an idempotency key.
+func (c *Client) Run(ctx context.Context, function string, input []byte, opts ...JobOption) (*Result, error) {
+	resp, err := c.api.Run(ctx, &fnfleetv1.RunRequest{Spec: Spec(function, input, opts...)})
+	if err != nil {
+		return nil, err
+	}
+	return ended(resp.GetJob(), resp.GetOutput())
+}
+
+// Submit has the fleet accept a job, and does not wait for it.
+func (c *Client) Submit(ctx context.Context, function string, input []byte, opts ...JobOption) (*fnfleetv1.Job, error) {
+	resp, err := c.api.Submit(ctx, &fnfleetv1.SubmitRequest{Spec: Spec(function, input, opts...)})
+	return resp.GetJob(), err
+}
+
+// Get returns a job as it is now.
+func (c *Client) Get(ctx context.Context, id string) (*fnfleetv1.Job, error) {
+	resp, err := c.api.Get(ctx, &fnfleetv1.GetRequest{Id: id})
+	return resp.GetJob(), err
+}
+
+// Wait waits for a job to end, however long that takes. When ctx ends first the job goes on.
+func (c *Client) Wait(ctx context.Context, id string) (*Result, error) {
+	for {
+		resp, err := c.api.Wait(ctx, &fnfleetv1.WaitRequest{Id: id, IncludeOutput: true})
+		if err != nil {
+			return nil, err
+		}
+		if resp.GetJob().GetState().Ended() {
+			return ended(resp.GetJob(), resp.GetOutput())
+		}
+	}
+}
+
+// Cancel ends a job. One that has already ended is returned as it was.
+func (c *Client) Cancel(ctx context.Context, id string) (*fnfleetv1.Job, error) {
+	resp, err := c.api.Cancel(ctx, &fnfleetv1.CancelRequest{Id: id})
+	return resp.GetJob(), err
+}
+
+// Filter selects jobs. The zero value selects all.
+type Filter struct {
+	Function string
+	State    fnfleetv1.JobState
+}
+
+// Jobs yields jobs, newest first, fetching pages as they are needed. An error ends the sequence.
+func (c *Client) Jobs(ctx context.Context, filter Filter) iter.Seq2[*fnfleetv1.Job, error] {
+	return func(yield func(*fnfleetv1.Job, error) bool) {
+		req := &fnfleetv1.ListRequest{Function: filter.Function, State: filter.State}
+		for {
+			page, err := c.api.List(ctx, req)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, job := range page.GetJobs() {
+				if !yield(job, nil) {
+					return
+				}
+			}
+			if req.PageToken = page.GetNextPageToken(); req.PageToken == "" {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,24 @@
+package v1alpha1
+
+import (
+	"cmp"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Default fills in every field that was left out.
+func (f *Function) Default() {
+	f.APIVersion = cmp.Or(f.APIVersion, APIVersion)
+	f.Kind = cmp.Or(f.Kind, FunctionKind)
+
+	s := &f.Spec
+	s.Protocol = cmp.Or(s.Protocol, ProtocolKRM)
+	s.StartAhead = cmp.Or(s.StartAhead, new(s.Protocol == ProtocolKRM))
+	s.Timeout = cmp.Or(s.Timeout, &metav1.Duration{Duration: time.Minute})
+	s.MaxAttempts = cmp.Or(s.MaxAttempts, new(int32(3)))
+	s.MaxQueued = cmp.Or(s.MaxQueued, new(int32(100_000)))
+	s.Pods.Max = cmp.Or(s.Pods.Max, new(max(4, s.Pods.Min)))
+	s.Pods.Concurrency = cmp.Or(s.Pods.Concurrency, new(int32(2)))
+	s.Pods.IdleTimeout = cmp.Or(s.Pods.IdleTimeout, &metav1.Duration{Duration: 30 * time.Minute})
+}

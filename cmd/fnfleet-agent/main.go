@@ -1,0 +1,10 @@
+// Command fnfleet-agent runs a function inside its pod. Workers start it.
+package main
+
+import (
+	"os"
+
+	"github.com/fnfleet/fnfleet/internal/agent"
+)
+
+func main() { os.Exit(agent.Run(os.Args[1:])) }

@@ -1,0 +1,95 @@
+// Package agent is the gRPC server inside a pod. It runs the pod's function, one process for each call.
+//
+// It starts knowing only its token, and learns its command from the first Load. It ships inside every
+// pod, so it imports no more than gRPC.
+package agent
+
+import (
+	"context"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+)
+
+// Agent implements the Agent service.
+type Agent struct {
+	agentpb.UnimplementedAgentServer
+
+	mu      sync.Mutex
+	pool    string
+	starter *starter // nil until loaded
+	calls   int32
+	closed  bool
+}
+
+// Load fixes the function that the agent serves for the rest of its life.
+func (a *Agent) Load(_ context.Context, req *agentpb.LoadRequest) (*agentpb.LoadResponse, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch {
+	case a.closed:
+		return nil, status.Error(codes.Unavailable, "the agent is stopping")
+	case a.starter == nil:
+		prog, err := findProgram(req)
+		if err != nil {
+			return nil, status.Error(codes.InvalidArgument, err.Error())
+		}
+		a.pool, a.starter = req.GetPool(), newStarter(prog, req.GetStartAhead(), int(req.GetSlots()))
+	case a.pool != req.GetPool():
+		return nil, status.Errorf(codes.AlreadyExists, "the agent serves pool %s", a.pool)
+	}
+	return &agentpb.LoadResponse{}, nil
+}
+
+// Call runs the function once, if a slot is free.
+func (a *Agent) Call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.CallResponse, error) {
+	starter, err := a.enter(req.GetSlots())
+	if err != nil {
+		return nil, err
+	}
+	defer a.leave()
+
+	p, err := starter.take(int(req.GetSlots()))
+	if err != nil {
+		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_NOT_STARTED, StartError: err.Error()}, nil
+	}
+	defer starter.replenish()
+
+	resp := p.run(ctx, req)
+	if err := ctx.Err(); err != nil {
+		return nil, status.FromContextError(err).Err()
+	}
+	return resp, nil
+}
+
+func (a *Agent) enter(slots int32) (*starter, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch {
+	case a.starter == nil || a.closed:
+		return nil, status.Error(codes.FailedPrecondition, "the agent has no function")
+	case a.calls >= slots:
+		return nil, status.Errorf(codes.Aborted, "all %d slots are in use", slots)
+	}
+	a.calls++
+	return a.starter, nil
+}
+
+func (a *Agent) leave() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.calls--
+}
+
+// Close kills the processes that wait for a call.
+func (a *Agent) Close() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.closed = true
+	if a.starter != nil {
+		a.starter.close()
+	}
+}

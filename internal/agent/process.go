@@ -1,0 +1,160 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+)
+
+const (
+	// strayGrace is how long the children of a process that has exited may go on writing its output.
+	strayGrace = 100 * time.Millisecond
+	// escapeGrace bounds the wait for a child that left the process group with a pipe still open.
+	escapeGrace = 2 * time.Second
+)
+
+// process is one run of a program, in a process group of its own. It blocks on its standard input
+// until it is given a call.
+type process struct {
+	cmd                   *exec.Cmd
+	version               version
+	stdin, stdout, stderr *os.File
+	exited                chan struct{}
+}
+
+func (p *program) start() (*process, error) {
+	var ours, theirs [3]*os.File
+	defer closeAll(theirs[:]...)
+	for i := range 3 {
+		r, w, err := os.Pipe()
+		if err != nil {
+			closeAll(ours[:]...)
+			return nil, fmt.Errorf("cannot start command %q: %w", p.path, err)
+		}
+		if ours[i], theirs[i] = r, w; i == 0 {
+			ours[i], theirs[i] = w, r
+		}
+	}
+
+	proc := &process{
+		cmd: &exec.Cmd{
+			Path: p.path, Args: p.args, Env: p.env, Dir: p.dir, SysProcAttr: ownGroup(),
+			Stdin: theirs[0], Stdout: theirs[1], Stderr: theirs[2],
+		},
+		version: p.version(),
+		stdin:   ours[0], stdout: ours[1], stderr: ours[2],
+		exited: make(chan struct{}),
+	}
+	if err := proc.cmd.Start(); err != nil {
+		closeAll(ours[:]...)
+		return nil, explainStart(p.path, err)
+	}
+	go func() {
+		defer close(proc.exited)
+		_ = proc.cmd.Wait() // ProcessState has the outcome
+	}()
+	return proc, nil
+}
+
+func explainStart(path string, err error) error {
+	switch {
+	case errors.Is(err, syscall.ENOEXEC):
+		return fmt.Errorf("command %q is not a program for this machine; rebuild it, or begin a script with a #! line", path)
+	case errors.Is(err, syscall.ENOENT):
+		return fmt.Errorf("command %q or its interpreter is missing; check its #! line, which must not end in a carriage return", path)
+	}
+	return fmt.Errorf("cannot start command %q: %w", path, err)
+}
+
+func closeAll(files ...*os.File) {
+	for _, f := range files {
+		_ = f.Close() // Close accepts nil, and a file that is closed already
+	}
+}
+
+func (p *process) hasExited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *process) killGroup() { _ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) }
+
+// discard ends a process that will get no call.
+func (p *process) discard() {
+	// The id of a process that exited a while ago may belong to another by now.
+	if !p.hasExited() {
+		p.killGroup()
+	}
+	<-p.exited
+	closeAll(p.stdin, p.stdout, p.stderr)
+}
+
+// run gives the process its input and waits for it. Nothing of its group is alive afterwards.
+func (p *process) run(ctx context.Context, req *agentpb.CallRequest) *agentpb.CallResponse {
+	defer closeAll(p.stdin, p.stdout, p.stderr)
+	var (
+		output  bytes.Buffer
+		log     boundedLog
+		reading sync.WaitGroup
+		flooded = make(chan struct{})
+	)
+	go func() {
+		_, _ = p.stdin.Write(req.GetInput()) // a function need not read it all
+		_ = p.stdin.Close()
+	}()
+	reading.Go(func() {
+		if n, _ := output.ReadFrom(io.LimitReader(p.stdout, req.GetMaxOutput()+1)); n > req.GetMaxOutput() {
+			close(flooded)
+		}
+	})
+	reading.Go(func() { log.drain(p.stderr) })
+
+	ending := agentpb.Ending_ENDING_EXITED
+	timeout := time.NewTimer(req.GetTimeout().AsDuration())
+	defer timeout.Stop()
+	grace := time.Duration(0)
+	select {
+	case <-p.exited:
+		grace = strayGrace
+	case <-timeout.C:
+		ending = agentpb.Ending_ENDING_TIMED_OUT
+	case <-flooded:
+	case <-ctx.Done():
+	}
+
+	kill := time.AfterFunc(grace, func() {
+		p.killGroup()
+		_ = p.stdout.SetReadDeadline(time.Now().Add(escapeGrace))
+		_ = p.stderr.SetReadDeadline(time.Now().Add(escapeGrace))
+	})
+	reading.Wait()
+	kill.Stop()
+	p.killGroup()
+	<-p.exited
+
+	resp := &agentpb.CallResponse{Ending: ending, Output: output.Bytes(), Log: log.bytes()}
+	if int64(output.Len()) > req.GetMaxOutput() {
+		resp.Ending, resp.Output = agentpb.Ending_ENDING_OUTPUT_TOO_LARGE, nil
+	}
+	code := p.cmd.ProcessState.ExitCode()
+	if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		code, resp.Signal = 128+int(status.Signal()), unix.SignalName(status.Signal())
+	}
+	resp.ExitCode = int32(code) //nolint:gosec // exit codes are below 256
+	return resp
+}

@@ -1,0 +1,102 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+)
+
+// program is a function's command, ready to start.
+type program struct {
+	path string
+	args []string
+	env  []string
+	dir  string
+	// files are the executable and those arguments that name files, such as a script.
+	files []string
+}
+
+// findProgram checks a command. Its processes inherit the agent's environment, which the backend keeps clean.
+func findProgram(req *agentpb.LoadRequest) (*program, error) {
+	if len(req.GetCommand()) == 0 {
+		return nil, errors.New("the function has no command; set spec.command")
+	}
+	p := &program{args: req.GetCommand(), env: append(os.Environ(), req.GetEnv()...), dir: req.GetWorkingDir()}
+	if p.dir != "" {
+		if info, err := os.Stat(p.dir); err != nil || !info.IsDir() {
+			return nil, fmt.Errorf("there is no folder %q on the worker's machine; create it or correct spec.workingDir", p.dir)
+		}
+	}
+
+	var err error
+	if p.path, err = p.lookPath(p.args[0]); err != nil {
+		return nil, err
+	}
+	p.files = []string{p.path}
+	for _, arg := range p.args[1:] {
+		if info, err := os.Stat(p.resolve(arg)); err == nil && info.Mode().IsRegular() {
+			p.files = append(p.files, p.resolve(arg))
+		}
+	}
+	return p, nil
+}
+
+func (p *program) resolve(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	abs, _ := filepath.Abs(filepath.Join(p.dir, path))
+	return abs
+}
+
+// lookPath searches the function's own PATH, which need not be the agent's.
+func (p *program) lookPath(name string) (string, error) {
+	if strings.Contains(name, "/") {
+		path, err := exec.LookPath(p.resolve(name))
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return "", fmt.Errorf("command %q not found on the worker's machine; build it or correct spec.command", p.resolve(name))
+		case err != nil:
+			return "", fmt.Errorf("command %q is not an executable file; run chmod +x on it or correct spec.command", p.resolve(name))
+		}
+		return path, nil
+	}
+
+	var dirs string
+	for _, variable := range p.env {
+		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
+			dirs = value
+		}
+	}
+	for _, dir := range filepath.SplitList(dirs) {
+		if path, err := exec.LookPath(p.resolve(filepath.Join(dir, name))); err == nil {
+			return path, nil
+		}
+	}
+	if strings.Contains(name, " ") {
+		return "", fmt.Errorf("command %q not found; give each word as an item of its own in spec.command", name)
+	}
+	return "", fmt.Errorf("command %q not found on the worker's PATH; install it or correct spec.command", name)
+}
+
+// version tells one edit or build of the program's files from another.
+type version []int64
+
+func (p *program) version() version {
+	v := make(version, 0, 2*len(p.files))
+	for _, file := range p.files {
+		if info, err := os.Stat(file); err == nil {
+			v = append(v, info.ModTime().UnixNano(), info.Size())
+		}
+	}
+	return v
+}
+
+func (v version) equal(w version) bool { return slices.Equal(v, w) }

@@ -1,0 +1,221 @@
+// Package process runs pods as processes of this machine. It suits one host, and isolates a function
+// no more than any program of the same user.
+//
+// A pod is a folder, named after it, inside the fleet's folder:
+//
+//	pod.json   its record. The agent holds a lock on it for as long as it lives, which tells a live
+//	           pod from a dead one whatever has become of its process id
+//	agent.log  the agent's standard error
+//	work/      the function's home, and its default working folder
+package process
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/pool"
+)
+
+// stopGrace is how long an agent has to exit before it is killed.
+const stopGrace = 2 * time.Second
+
+// Config describes a [Backend].
+type Config struct {
+	// Dir is the fleet's folder. All its workers and schedulers must use the same, and no other fleet.
+	Dir string
+	// Agent is the command that starts an agent.
+	Agent []string
+	// Tethered pods end with this process, however that ends.
+	Tethered bool
+}
+
+// Backend implements [backend.Backend].
+type Backend struct {
+	cfg     Config
+	reaping sync.WaitGroup
+}
+
+// New returns the backend that keeps its pods in cfg.Dir.
+func New(cfg Config) (*Backend, error) {
+	var err error
+	if cfg.Dir, err = filepath.Abs(cfg.Dir); err == nil {
+		err = os.MkdirAll(cfg.Dir, 0o700)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot make the folder for pods: %w", err)
+	}
+	return &Backend{cfg: cfg}, nil
+}
+
+func (b *Backend) path(name string, parts ...string) string {
+	return filepath.Join(append([]string{b.cfg.Dir, filepath.Base(name)}, parts...)...)
+}
+
+// Create implements [backend.Backend].
+func (b *Backend) Create(ctx context.Context, p *pool.Pool, name, secret string) (backend.Pod, error) {
+	r := record{Format: format, Pool: p.ID, Secret: secret}
+	if err := b.start(ctx, name, &r); err != nil {
+		return backend.Pod{}, fmt.Errorf("start agent: %w", err)
+	}
+	return r.pod(name), nil
+}
+
+func (b *Backend) start(ctx context.Context, name string, r *record) error {
+	work := b.path(name, "work")
+	if err := os.MkdirAll(work, 0o700); err != nil {
+		return err
+	}
+	lock, err := createLocked(b.path(name, recordFile))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	log, err := os.Create(b.path(name, logFile))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = log.Close() }()
+	socket, address, err := listen(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = socket.Close() }()
+	theirs, tether, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = theirs.Close() }()
+
+	args := slices.Concat(b.cfg.Agent[1:], []string{"--listen-fd=3", "--token-fd=4", fmt.Sprint("--tethered=", b.cfg.Tethered)})
+	cmd := exec.Command(b.cfg.Agent[0], args...) //nolint:gosec,noctx // the operator's agent, which outlives ctx
+	cmd.Dir = work
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + work, "TMPDIR=" + work, marker(name)}
+	cmd.Stdin, cmd.Stderr = lock, log // as standard input, the lock reaches none of the function's processes
+	cmd.ExtraFiles = []*os.File{socket, theirs}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		_ = tether.Close()
+		return err
+	}
+	b.reaping.Go(func() {
+		_ = cmd.Wait()
+		_ = tether.Close()
+	})
+
+	// The agent exits unless it gets its token, so no agent runs that the record does not name.
+	r.Address, r.PID = address, cmd.Process.Pid
+	if err := json.NewEncoder(lock).Encode(r); err != nil {
+		_ = tether.Close()
+		return err
+	}
+	_, err = fmt.Fprintln(tether, r.Secret)
+	return err
+}
+
+// listen binds the pod's port here, so that its address is known, and accepts, from the start.
+func listen(ctx context.Context) (socket *os.File, address string, err error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, "", err
+	}
+	defer func() { _ = listener.Close() }()
+	socket, err = listener.(*net.TCPListener).File()
+	return socket, listener.Addr().String(), err
+}
+
+// Get implements [backend.Backend].
+func (b *Backend) Get(_ context.Context, name string) (backend.Pod, error) {
+	r, alive, err := readRecord(b.path(name, recordFile))
+	if err != nil {
+		return backend.Pod{}, fmt.Errorf("pod %s: %w", name, err)
+	}
+	pod := r.pod(name)
+	if !alive {
+		log, _ := os.ReadFile(b.path(name, logFile))
+		line, _, _ := strings.Cut(string(log), "\n")
+		pod.Exit = strings.TrimSuffix("its agent exited: "+line, ": ")
+	}
+	return pod, nil
+}
+
+// List implements [backend.Backend].
+func (b *Backend) List(ctx context.Context) ([]backend.Pod, error) {
+	entries, err := os.ReadDir(b.cfg.Dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("list pods: %w", err)
+	}
+	var pods []backend.Pod
+	for _, entry := range entries {
+		// Whatever else someone keeps in the folder is not ours to delete.
+		if _, err := os.Stat(b.path(entry.Name(), recordFile)); err != nil {
+			continue
+		}
+		pod, err := b.Get(ctx, entry.Name())
+		if err != nil {
+			return nil, err
+		}
+		pods = append(pods, pod)
+	}
+	return pods, nil
+}
+
+// Delete implements [backend.Backend].
+func (b *Backend) Delete(ctx context.Context, name string) error {
+	if err := b.stop(ctx, name); err != nil {
+		return fmt.Errorf("stop pod %s: %w", name, err)
+	}
+	killStrays(name)
+	if err := os.RemoveAll(b.path(name)); err != nil {
+		return fmt.Errorf("delete pod %s: %w", name, err)
+	}
+	return nil
+}
+
+func (b *Backend) stop(ctx context.Context, name string) error {
+	var sent syscall.Signal
+	for began := time.Now(); ; {
+		r, alive, err := readRecord(b.path(name, recordFile))
+		if err != nil || !alive {
+			return err
+		}
+		signal := syscall.SIGTERM
+		if time.Since(began) > stopGrace {
+			signal = syscall.SIGKILL
+		}
+		if r.PID > 0 && signal != sent {
+			_ = syscall.Kill(-r.PID, signal) // it may have exited meanwhile
+			sent = signal
+		}
+		select {
+		case <-time.After(time.Millisecond):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Purge deletes every pod and the fleet's folder, and waits until the agents started here are reaped.
+func (b *Backend) Purge(ctx context.Context) error {
+	pods, err := b.List(ctx)
+	for _, pod := range pods {
+		err = errors.Join(err, b.Delete(ctx, pod.Name))
+	}
+	if err != nil {
+		return err
+	}
+	b.reaping.Wait()
+	return os.RemoveAll(b.cfg.Dir)
+}

@@ -1,0 +1,63 @@
+// Package pool defines a pool: one exact thing to run, with one queue and one set of pods.
+//
+// These types are stored in Redis as JSON, and [Spec] is hashed into the pool's id. A field may be
+// added only with omitempty, so that existing pools keep their ids.
+package pool
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"time"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+)
+
+// IDLength is the number of hex digits in a pool's id.
+const IDLength = 16
+
+// Pool is what to run and within which limits.
+type Pool struct {
+	ID     string `json:"id"`
+	Spec   Spec   `json:"spec"`
+	Limits Limits `json:"limits"`
+	// Revision orders the versions of Limits, so that a replica with a stale catalog cannot undo a change.
+	Revision int64 `json:"revision"`
+}
+
+// Spec is what runs. Any change to it makes another pool.
+type Spec struct {
+	// Function keeps apart two definitions that run the same thing under different limits.
+	Function string `json:"function"`
+	// Shipped marks the fleet's own definition, which one of the same name may shadow for a while.
+	Shipped    bool              `json:"shipped,omitempty"`
+	Protocol   v1alpha1.Protocol `json:"protocol"`
+	Builtin    string            `json:"builtin,omitempty"`
+	Command    []string          `json:"command,omitempty"`
+	Env        []string          `json:"env,omitempty"`
+	WorkingDir string            `json:"workingDir,omitempty"`
+	StartAhead bool              `json:"startAhead,omitempty"`
+}
+
+// Virtual reports whether the function runs inside the workers. Its pods are then entries of the
+// registry and nothing more, which gives it the same limits as any other.
+func (s Spec) Virtual() bool { return s.Builtin != "" }
+
+// Limits change in place. The fields are those of [v1alpha1.FunctionSpec].
+type Limits struct {
+	Timeout     time.Duration `json:"timeout"`
+	MaxAttempts int32         `json:"maxAttempts"`
+	MaxQueued   int32         `json:"maxQueued"`
+	MinPods     int32         `json:"minPods"`
+	MaxPods     int32         `json:"maxPods"`
+	Concurrency int32         `json:"concurrency"`
+	IdleTimeout time.Duration `json:"idleTimeout"`
+	MaxCalls    int32         `json:"maxCalls"`
+}
+
+// New returns the pool that runs spec.
+func New(spec Spec, limits Limits, revision int64) *Pool {
+	encoded, _ := json.Marshal(spec) // strings and booleans always encode
+	sum := sha256.Sum256(encoded)
+	return &Pool{ID: hex.EncodeToString(sum[:])[:IDLength], Spec: spec, Limits: limits, Revision: revision}
+}

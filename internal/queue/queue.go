@@ -1,0 +1,91 @@
+// Package queue is the only user of asynq. It has two kinds of queue: a pool's tickets, and the
+// scheduler's tasks.
+//
+// asynq reaches Redis through a client that this package wraps, for two reasons. An idle asynq server
+// polls, so the wrapper parks its dequeue until a doorbell rings. And a ticket should change in the
+// same atomic step as its job, so the wrapper hands asynq's enqueue and dequeue scripts to the store
+// as an [Op], and the store runs them inside its own.
+//
+// Both lean on asynq's private key names. They are confined to this file and tickets.lua, asynq's
+// version is pinned, and the tests check each assumption against asynq's own Inspector.
+package queue
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+)
+
+// Lua defines ticketsOf(queue), a script's view of a queue.
+//
+//go:embed tickets.lua
+var Lua string
+
+// Op is a call of one of asynq's Lua scripts that has not been sent.
+type Op struct {
+	Source string
+	Keys   []string
+	Args   []any
+}
+
+const (
+	allQueuesKey = "asynq:queues"
+	ticketType   = "ticket"
+	// A job's own timeout and deadline bound its handler; asynq must never step in first.
+	ticketTimeout = 10 * 365 * 24 * time.Hour
+)
+
+func key(queue, name string) string { return "asynq:{" + queue + "}:" + name }
+
+func isDequeue(queue string, keys []string) bool {
+	return len(keys) == 4 && keys[0] == key(queue, "pending") && keys[1] == key(queue, "paused")
+}
+
+func isAck(queue string, keys []string) bool {
+	return len(keys) == 5 && keys[0] == key(queue, "active") && strings.HasPrefix(keys[2], key(queue, "t:"))
+}
+
+// Put returns asynq's enqueue of a ticket. It answers 1, or 0 if the ticket exists.
+func Put(ctx context.Context, queue, ticket string) (Op, error) {
+	var r recorder
+	_, err := asynq.NewClientFromRedisClient(&r).EnqueueContext(ctx, asynq.NewTask(ticketType, nil),
+		asynq.Queue(queue), asynq.TaskID(ticket), asynq.MaxRetry(0), asynq.Timeout(ticketTimeout))
+	if err != nil {
+		return Op{}, fmt.Errorf("make ticket %s: %w", ticket, err)
+	}
+	return r.op, nil
+}
+
+// recorder is a Redis client that keeps the script it is asked to run.
+type recorder struct {
+	redis.UniversalClient
+	op Op
+}
+
+// SAdd drops asynq's listing of the queue, which is left to [Register].
+func (*recorder) SAdd(context.Context, string, ...any) *redis.IntCmd { return redis.NewIntResult(0, nil) }
+
+// EvalSha makes the caller send the script's source.
+func (*recorder) EvalSha(context.Context, string, []string, ...any) *redis.Cmd {
+	return redis.NewCmdResult(nil, redis.ErrNoScript)
+}
+
+func (r *recorder) Eval(_ context.Context, source string, keys []string, args ...any) *redis.Cmd {
+	r.op = Op{Source: source, Keys: keys, Args: args}
+	return redis.NewCmdResult(int64(1), nil)
+}
+
+// Register shows a queue to asynq's own tools.
+func Register(ctx context.Context, rdb redis.UniversalClient, queue string) error {
+	return rdb.SAdd(ctx, allQueuesKey, queue).Err()
+}
+
+// Unregister undoes [Register].
+func Unregister(ctx context.Context, rdb redis.UniversalClient, queue string) error {
+	return rdb.SRem(ctx, allQueuesKey, queue).Err()
+}

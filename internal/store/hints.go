@@ -1,0 +1,38 @@
+package store
+
+import (
+	"context"
+
+	"github.com/fnfleet/fnfleet/internal/notify"
+)
+
+// Each of these calls missed when notifications may have been lost. No callback may block.
+
+// OnWork tells a worker of pools that may have a job for it, and of attempts that should stop.
+func (s *Store) OnWork(ctx context.Context, ring func(poolID string), stop func(token string), missed func()) (*notify.Listener, error) {
+	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("work"): ring, s.fleetKey("stop"): stop}, missed)
+}
+
+// OnChange tells of pools in which a job has changed.
+func (s *Store) OnChange(ctx context.Context, changed func(poolID string), missed func()) (*notify.Listener, error) {
+	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("changes"): changed}, missed)
+}
+
+// OnEnd delivers the jobs that are sent to an inbox. A large output does not come with its job.
+func (s *Store) OnEnd(ctx context.Context, inbox string, ended func(*Job), missed func()) (*notify.Listener, error) {
+	deliver := func(message string) {
+		// Reading the record reports any fault to the caller that waits for it.
+		r, err := unpack(message)
+		if err != nil {
+			missed()
+			return
+		}
+		job, err := decodeJob(r)
+		if err != nil {
+			missed()
+			return
+		}
+		ended(job)
+	}
+	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("inbox:" + inbox): deliver}, missed)
+}

@@ -1,0 +1,31 @@
+-- Records that a reserved pod did not start, and backs the pool off. With no ready pod, synchronous
+-- jobs fail with the cause, and so do all due jobs if the cause is permanent.
+-- Answers more if the batch was full.
+local name, reason, message, permanent, firstPause, longestPause, batch = args()
+
+if redis.call('HGET', podKey(name), 'state') == 'starting' then
+  drain(name)
+  -- Pods that were started together fail together, and count once.
+  if now >= pool.retryAt then
+    local failures = math.min(redis.call('HINCRBY', KEYS[1], 'failures', 1), 20)
+    pool.retryAt = now + math.min(tonumber(firstPause) * 2 ^ (failures - 1), tonumber(longestPause))
+  end
+  redis.call('HSET', KEYS[1], 'retryAt', pool.retryAt, 'startReason', reason, 'startMessage', message)
+end
+if not startError() then return '' end
+
+local ids
+if permanent == '1' then
+  ids = redis.call('ZRANGE', index('queued'), 0, tonumber(batch) - 1)
+else
+  ids = redis.call('SMEMBERS', prefix .. 'sync')
+end
+local failed = 0
+for _, id in ipairs(ids) do
+  local job = loadJob(id)
+  if job and job.state == 'queued' then
+    abort(job, 'failed', reason, message)
+    failed = failed + 1
+  end
+end
+return pack({ more = permanent == '1' and failed == tonumber(batch) })

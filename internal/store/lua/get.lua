@@ -1,0 +1,9 @@
+-- Answers a job, or nothing. With an inbox, the job's end is also sent there.
+local id, detail, inbox = args()
+
+local job = loadJob(id)
+if not job then return '' end
+if inbox ~= '' and not hasEnded(job) and not string.find(job.inboxes or '', inbox, 1, true) then
+  save(jobKey(id), job, { inboxes = job.inboxes and job.inboxes .. ' ' .. inbox or inbox })
+end
+return describe(job, detail)

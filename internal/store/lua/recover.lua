@@ -1,0 +1,53 @@
+-- Fires the timers that are due: deadlines, delays, leases and reservations. Then it looks for lost tickets.
+-- Answers issue, the tickets to issue now; more, if the batch was full; and wake, the time to the next timer.
+local batch = tonumber((args()))
+
+local issue = {}
+local function fireJob(job)
+  if tonumber(job.deadline) <= now then
+    expire(job)
+  elseif job.state == 'held' then
+    -- Its timer stays until it has the ticket, so a caller that dies here loses nothing.
+    issue[#issue + 1] = job.id .. '.' .. string.format('%d', tonumber(job.generation) + 1)
+  end
+end
+
+local due = redis.call('ZRANGEBYSCORE', timers, '-inf', now, 'LIMIT', 0, batch)
+local more = #due == batch
+for _, timer in ipairs(due) do
+  local kind, name = string.sub(timer, 1, 1), string.sub(timer, 2)
+  if kind == 'p' then
+    drain(name)
+  elseif kind == 'l' then
+    local id = release(name)
+    local job = id and loadJob(id)
+    if job and job.state == 'running' and job.attempt == name then
+      lose(job, 'WorkerLost', 'the worker stopped renewing its lease on pod ' .. job.pod)
+      more = true
+    end
+    ring()
+  else
+    local job = loadJob(name)
+    if job and not hasEnded(job) then fireJob(job) else redis.call('ZREM', timers, timer) end
+  end
+end
+
+-- Scripts keep tickets and jobs in step, so a shortfall means that something else removed tickets.
+-- Jobs without one rise to the front of the index while they are absent from the front of the queue.
+if tickets.waiting() < count('queued') then
+  local present = {}
+  for _, ticket in ipairs(tickets.front(batch)) do present[ticket] = true end
+  local oldest = redis.call('ZRANGE', index('queued'), 0, batch - 1)
+  for _, id in ipairs(oldest) do
+    local job = loadJob(id)
+    if not job then
+      redis.call('ZREM', index('queued'), id)
+    elseif not present[ticketOf(job)] then
+      requeue(job, 0, {})
+      more = true
+    end
+  end
+end
+
+local wake = firstScore(timers)
+return pack({ issue = table.concat(issue, ' '), more = more, wake = wake and math.max(1, wake - now) })

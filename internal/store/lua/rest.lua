@@ -1,0 +1,13 @@
+-- Puts the pool to sleep if it has no pod and no unfinished job. From then on it counts as open
+-- only for an entry of the fleet's index that is newer than epoch.
+-- Answers asleep, and wake, the time at which its next result expires, if it has any.
+local epoch, tombstone = args()
+
+if pool.joined > tonumber(epoch) or redis.call('EXISTS', timers, podNames) > 0 then return '' end
+
+redis.call('HSET', KEYS[1], 'left', math.max(pool.left, tonumber(epoch)))
+tickets.purge()
+local wake = firstScore(prefix .. 'expiry')
+-- The hash outlasts any open that is still on its way with an older epoch.
+if not wake then redis.call('PEXPIRE', KEYS[1], tombstone) end
+return pack({ asleep = true, wake = wake })

@@ -1,0 +1,16 @@
+-- Reads up to limit entries of each named sorted set, from a score on, inclusive, in one instant.
+-- Answers ids, as names of fields, with their scores. For an id in two sets, the later set wins.
+local list = { args() }
+local order, from, limit = unpack(list)
+
+local found = {}
+for i = 4, #list do
+  local flat
+  if order == 'ascending' then
+    flat = redis.call('ZRANGEBYSCORE', prefix .. list[i], from, '+inf', 'WITHSCORES', 'LIMIT', 0, limit)
+  else
+    flat = redis.call('ZREVRANGEBYSCORE', prefix .. list[i], from, '-inf', 'WITHSCORES', 'LIMIT', 0, limit)
+  end
+  for j = 1, #flat, 2 do found[flat[j]] = tonumber(flat[j + 1]) end
+end
+return pack(found)

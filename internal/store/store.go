@@ -1,0 +1,92 @@
+// Package store owns a fleet's job records and pod registry in Redis.
+//
+// Every change is one Lua script, on the keys of one pool, and has the same effect when it is sent
+// twice, because the Redis client resends after a lost reply. Attempts and reservations carry random
+// tokens for that reason, and so that only their holder can end them. Time comes from Redis's clock.
+//
+// A pool's keys start with "fnfleet:{FLEET.POOL}:", and so share a Cluster slot with its asynq queue:
+//
+//	pool        hash: definition, limits, stored bytes, the last failed start
+//	job:ID      hash: the job's record
+//	in:ID       string: its input, until it ends
+//	out:ID      hash: its output, log and results
+//	jobs:STATE  sorted set of job ids, by creation time
+//	changes     sorted set of job ids, by their last change
+//	expiry      sorted set of ended jobs, by when they are forgotten
+//	sync        set of unfinished jobs whose caller waits
+//	timers      sorted set of delays, deadlines, leases and reservations, by when they fall due
+//	leases      hash: an attempt's token to its job and pod
+//	pods        set of pod names
+//	pod:NAME    hash: the pod's record
+//	ready       sorted set of ready pods, by load
+//
+// The fleet's index of pools is "fnfleet:{FLEET}:pools" and "fnfleet:{FLEET}:visits", and an
+// idempotency key is "fnfleet:FLEET:key:HASH".
+package store
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// ErrNotFound means that a job or pool does not exist, or no longer does.
+var ErrNotFound = errors.New("not found")
+
+// Defaults of [Config].
+const (
+	DefaultLeaseTTL = 3 * time.Second
+	DefaultMaxPools = 10_000
+)
+
+// batchSize bounds the jobs that one script works on, and so how long it holds Redis.
+const batchSize = 200
+
+// Config says whose records a [Store] holds.
+type Config struct {
+	// Fleet keeps fleets that share a Redis apart. It is a DNS label.
+	Fleet string
+	// LeaseTTL is how long a lease or a reservation lasts unless it is renewed.
+	LeaseTTL time.Duration
+	// MaxPools bounds the pools that have jobs, results or pods.
+	MaxPools int
+}
+
+// Store is one fleet's records. It is safe for concurrent use.
+type Store struct {
+	rdb redis.UniversalClient
+	cfg Config
+}
+
+// New returns the store of a fleet.
+func New(rdb redis.UniversalClient, cfg Config) *Store {
+	cfg.LeaseTTL = cmp.Or(cfg.LeaseTTL, DefaultLeaseTTL)
+	cfg.MaxPools = cmp.Or(cfg.MaxPools, DefaultMaxPools)
+	return &Store{rdb: rdb, cfg: cfg}
+}
+
+// Redis returns the client, for the queues that live beside the store.
+func (s *Store) Redis() redis.UniversalClient { return s.rdb }
+
+// Queue names the asynq queue of a pool.
+func (s *Store) Queue(poolID string) string { return s.cfg.Fleet + "." + poolID }
+
+// RenewInterval is how often a holder renews: two renewals in a row may fail without harm.
+func (s *Store) RenewInterval() time.Duration { return s.cfg.LeaseTTL / 3 }
+
+func (s *Store) poolKey(poolID, name string) string {
+	return "fnfleet:{" + s.Queue(poolID) + "}:" + name
+}
+
+func (s *Store) fleetKey(name string) string { return "fnfleet:" + s.cfg.Fleet + ":" + name }
+
+// NewToken returns 80 random bits in hex.
+func NewToken() string {
+	var b [10]byte
+	_, _ = rand.Read(b[:]) // it never fails
+	return hex.EncodeToString(b[:])
+}

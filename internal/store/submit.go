@@ -1,0 +1,102 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/queue"
+)
+
+// Refusals of a submission.
+var (
+	ErrQueueFull    = errors.New("the queue is full")
+	ErrTooManyBytes = errors.New("the pool holds too many bytes")
+	ErrTooManyPools = errors.New("the fleet has too many pools")
+)
+
+// Submission is a job to record.
+type Submission struct {
+	// ID comes from [NewJobID]. Submitting it again returns the job that exists.
+	ID    string
+	Pool  *pool.Pool
+	Input []byte
+	// Timeout bounds an attempt. Delay and Deadline count from now, and Delay is the shorter.
+	Timeout, Delay, Deadline time.Duration
+	// Keep is how long the job is kept after it ends, and KeepSuccess the same if it succeeds.
+	Keep, KeepSuccess time.Duration
+	MaxOutput         int64
+	// MaxPoolBytes bounds the inputs and results that the pool holds, this input included.
+	MaxPoolBytes int64
+	// Inbox marks the job as synchronous, and is where it is sent when it ends.
+	Inbox string
+}
+
+// Accepted is a recorded job, or why it was refused.
+type Accepted struct {
+	Job *Job
+	Err error
+}
+
+// Submit records jobs and enqueues their tickets, in one round trip if their pools are open. Each is
+// accepted or refused by itself.
+func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepted {
+	accepted := make([]Accepted, len(submissions))
+	var (
+		calls   []call
+		waiting []int // the submission of each call
+	)
+	for i, sub := range submissions {
+		op, err := queue.Put(ctx, s.Queue(sub.Pool.ID), sub.ID+".1")
+		if err != nil {
+			accepted[i].Err = err
+			continue
+		}
+		waiting = append(waiting, i)
+		calls = append(calls, call{script: "submit", pool: sub.Pool.ID, op: op, args: []any{
+			sub.ID, sub.Pool.Spec.Function, sub.Pool.Revision, sub.Input, sub.Timeout.Microseconds(),
+			sub.Pool.Limits.MaxAttempts, sub.MaxOutput, sub.Delay.Microseconds(), sub.Deadline.Microseconds(),
+			sub.Keep.Microseconds(), sub.KeepSuccess.Microseconds(), sub.MaxPoolBytes, sub.Inbox,
+		}})
+	}
+
+	for round := 1; len(calls) > 0; round++ {
+		opened := map[string]error{}
+		again := 0
+		for n, r := range s.runEach(ctx, calls) {
+			i := waiting[n]
+			accepted[i] = admit(r)
+			if !errors.Is(accepted[i].Err, errClosed) || round == openRounds {
+				continue
+			}
+			p := submissions[i].Pool
+			if _, tried := opened[p.ID]; !tried {
+				opened[p.ID] = s.Open(ctx, p)
+			}
+			if accepted[i].Err = opened[p.ID]; accepted[i].Err == nil {
+				calls[again], waiting[again] = calls[n], i
+				again++
+			}
+		}
+		calls = calls[:again]
+	}
+	return accepted
+}
+
+func admit(r reply) Accepted {
+	if r.err != nil {
+		return Accepted{Err: r.err}
+	}
+	switch r.record["refused"] {
+	case "closed":
+		return Accepted{Err: errClosed}
+	case "full":
+		return Accepted{Err: fmt.Errorf("%w at %d jobs", ErrQueueFull, r.record.int("limit"))}
+	case "bytes":
+		return Accepted{Err: ErrTooManyBytes}
+	}
+	job, err := decodeJob(r.record)
+	return Accepted{Job: job, Err: err}
+}
