@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/builtin/setnamespace"
 	"github.com/fnfleet/fnfleet/internal/krm"
 )
@@ -19,14 +20,32 @@ import (
 // error.
 type Func func(ctx context.Context, input []byte) (output []byte, err error)
 
-var funcs = map[string]Func{
-	"set-namespace": adapt(setnamespace.Run),
+var funcs = map[string]struct {
+	run Func
+	// versions are those of the kpt catalog's image of the same name that run
+	// stands in for.
+	versions string
+}{
+	"set-namespace": {adapt(setnamespace.Run), "~0.4"},
 }
+
+// catalogPrefixes are where kpt's catalog is and was published. Kptfiles may
+// also leave the prefix out.
+var catalogPrefixes = []string{"ghcr.io/kptdev/krm-functions-catalog/", "gcr.io/kpt-fn/", ""}
 
 // Lookup returns the built-in function with the given name.
 func Lookup(name string) (Func, bool) {
 	f, ok := funcs[name]
-	return f, ok
+	return f.run, ok
+}
+
+// Images returns the images that the named built-in function stands in for.
+func Images(name string) []v1alpha1.ImageMatch {
+	var matches []v1alpha1.ImageMatch
+	for _, prefix := range catalogPrefixes {
+		matches = append(matches, v1alpha1.ImageMatch{Image: prefix + name, Versions: funcs[name].versions})
+	}
+	return matches
 }
 
 // Names returns the names of the built-in functions, sorted.

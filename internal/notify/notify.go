@@ -71,3 +71,13 @@ func (b Bell) Ring() {
 	default:
 	}
 }
+
+// Wait waits for a ring or a tick of the slow poll, and reports whether ctx is still live.
+func (b Bell) Wait(ctx context.Context, ticks <-chan time.Time) bool {
+	select {
+	case <-b:
+	case <-ticks:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -68,7 +68,9 @@ type recorder struct {
 }
 
 // SAdd drops asynq's listing of the queue, which is left to [Register].
-func (*recorder) SAdd(context.Context, string, ...any) *redis.IntCmd { return redis.NewIntResult(0, nil) }
+func (*recorder) SAdd(context.Context, string, ...any) *redis.IntCmd {
+	return redis.NewIntResult(0, nil)
+}
 
 // EvalSha makes the caller send the script's source.
 func (*recorder) EvalSha(context.Context, string, []string, ...any) *redis.Cmd {

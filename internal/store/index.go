@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -123,12 +124,15 @@ func (s *Store) Pools(ctx context.Context, function string) ([]Entry, error) {
 	}
 	var entries []Entry
 	for id, value := range all {
-		if e := newEntry(id, value); function == "" || e.Function == function {
-			entries = append(entries, e)
-		}
+		entries = append(entries, newEntry(id, value))
 	}
-	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Function+" "+a.ID, b.Function+" "+b.ID) })
-	return entries, nil
+	return selectPools(entries, function), nil
+}
+
+func selectPools(entries []Entry, function string) []Entry {
+	entries = slices.DeleteFunc(entries, func(e Entry) bool { return function != "" && e.Function != function })
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(cmp.Compare(a.Function, b.Function), cmp.Compare(a.ID, b.ID)) })
+	return entries
 }
 
 // Awake returns the pools that may have pods or unfinished jobs.

@@ -152,6 +152,20 @@ func (s *Store) Statuses(ctx context.Context, pools []Entry) ([]Status, error) {
 	return statuses, nil
 }
 
+// Pods returns the pods of a function, or with "" of all, in order of function.
+func (s *Store) Pods(ctx context.Context, function string) ([]*fnfleetv1.Pod, error) {
+	pools, err := s.Awake(ctx)
+	if err != nil {
+		return nil, err
+	}
+	statuses, err := s.Statuses(ctx, selectPools(pools, function))
+	var pods []*fnfleetv1.Pod
+	for _, status := range statuses {
+		pods = append(pods, status.Pods...)
+	}
+	return pods, err
+}
+
 func decodePods(owner Entry, packed string) ([]*fnfleetv1.Pod, error) {
 	byName, err := unpack(packed)
 	if err != nil {

@@ -1,7 +1,11 @@
 // Package fnfleetv1 is the fleet's gRPC API. Most programs reach it through package client.
 package fnfleetv1
 
-import "strings"
+import (
+	"strings"
+
+	"google.golang.org/grpc/status"
+)
 
 // Values of [Error.Reason].
 const (
@@ -26,6 +30,20 @@ const (
 	// ReasonWorkerLost means that the worker died during the job's last attempt.
 	ReasonWorkerLost = "WorkerLost"
 )
+
+// ReasonInputTooLarge is the reason of the [Error] among the details of a ResourceExhausted status that
+// trying again cannot mend.
+const ReasonInputTooLarge = "InputTooLarge"
+
+// InputTooLarge reports whether err is the refusal of an input over the payload limit.
+func InputTooLarge(err error) bool {
+	for _, detail := range status.Convert(err).Details() {
+		if e, ok := detail.(*Error); ok && e.GetReason() == ReasonInputTooLarge {
+			return true
+		}
+	}
+	return false
+}
 
 // Ended reports whether the state is final.
 func (x JobState) Ended() bool {

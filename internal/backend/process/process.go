@@ -44,8 +44,8 @@ type Config struct {
 
 // Backend implements [backend.Backend].
 type Backend struct {
-	cfg     Config
-	reaping sync.WaitGroup
+	cfg      Config
+	children sync.Map // by name
 }
 
 // New returns the backend that keeps its pods in cfg.Dir.
@@ -110,10 +110,12 @@ func (b *Backend) start(ctx context.Context, name string, r *record) error {
 		_ = tether.Close()
 		return err
 	}
-	b.reaping.Go(func() {
+	b.children.Store(name, r.pod(name))
+	go func() {
 		_ = cmd.Wait()
 		_ = tether.Close()
-	})
+		b.children.Delete(name)
+	}()
 
 	// The agent exits unless it gets its token, so no agent runs that the record does not name.
 	r.Address, r.PID = address, cmd.Process.Pid
@@ -207,15 +209,11 @@ func (b *Backend) stop(ctx context.Context, name string) error {
 	}
 }
 
-// Purge deletes every pod and the fleet's folder, and waits until the agents started here are reaped.
-func (b *Backend) Purge(ctx context.Context) error {
-	pods, err := b.List(ctx)
-	for _, pod := range pods {
-		err = errors.Join(err, b.Delete(ctx, pod.Name))
+// Children returns the live pods that this process created.
+func (b *Backend) Children() []backend.Pod {
+	var pods []backend.Pod
+	for _, pod := range b.children.Range {
+		pods = append(pods, pod.(backend.Pod))
 	}
-	if err != nil {
-		return err
-	}
-	b.reaping.Wait()
-	return os.RemoveAll(b.cfg.Dir)
+	return pods
 }

@@ -1,0 +1,88 @@
+version: "2"
+
+run:
+  build-tags: [e2e]
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errname
+    - errorlint
+    - exhaustive
+    - gocritic
+    - gosec
+    - intrange
+    - misspell
+    - modernize
+    - nilerr
+    - noctx
+    - nolintlint
+    - revive
+    - thelper
+    - unconvert
+    - unparam
+    - usetesting
+    - wastedassign
+  settings:
+    exhaustive:
+      default-signifies-exhaustive: true
+    misspell:
+      ignore-rules: [cancelled, cancelling]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    # These rules are the package boundaries of docs/architecture.md.
+    depguard:
+      rules:
+        asynq:
+          files: ["$all", "!**/internal/queue/**", "!$test"]
+          deny:
+            - {pkg: github.com/hibiken/asynq, desc: only internal/queue knows asynq}
+        roles:
+          files: ["$all", "!**/internal/fleet/**", "!**/dispatcher/**"]
+          deny:
+            - {pkg: github.com/fnfleet/fnfleet/dispatcher, desc: only internal/fleet assembles roles}
+        roles-apart:
+          files: ["$all", "!**/internal/fleet/**"]
+          deny:
+            - {pkg: github.com/fnfleet/fnfleet/worker, desc: only internal/fleet assembles roles}
+            - {pkg: github.com/fnfleet/fnfleet/scheduler, desc: only internal/fleet assembles roles}
+        backends:
+          files: ["$all", "!**/internal/fleet/**", "!**/internal/backend/**", "!$test"]
+          deny:
+            - {pkg: github.com/fnfleet/fnfleet/internal/backend/process, desc: the core knows only the Backend interface}
+            - {pkg: k8s.io/client-go, desc: only backends talk to Kubernetes}
+            - {pkg: github.com/moby, desc: only backends talk to Docker}
+        foreign-formats:
+          files: ["$all", "!**/dispatcher/dispatcher.go", "!**/dispatcher/internal/porch/**", "!$test"]
+          deny:
+            - {pkg: github.com/fnfleet/fnfleet/dispatcher/internal/porch, desc: foreign protocols stay at the edge}
+        light:
+          files: ["**/api/client/*.go", "**/api/fnfleet/**", "**/internal/agent/**", "**/cmd/fnfleet-agent/**", "!$test"]
+          list-mode: strict
+          allow:
+            - $gostd
+            - golang.org/x/sys
+            - google.golang.org/grpc
+            - google.golang.org/protobuf
+            - github.com/fnfleet/fnfleet/api/fnfleet/v1
+            - github.com/fnfleet/fnfleet/internal/agent
+  exclusions:
+    generated: strict
+    rules:
+      # Tests start programs and read files that they chose, and end them in their clean-up.
+      - path: (_test\.go|internal/testkit/|internal/backend/backendtest/)
+        linters: [gosec, noctx]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/fnfleet/fnfleet]

@@ -1,0 +1,51 @@
+# Generators and linters are installed into bin/tools, and so stay out of go.mod.
+TOOLS := $(CURDIR)/bin/tools
+BUF := github.com/bufbuild/buf/cmd/buf@v1.75.0
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+PROTOC_GEN_GO := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+PROTOC_GEN_GO_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+
+# The race detector needs a C compiler. Without one, tests run without it.
+RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+
+.PHONY: build demo test e2e bench lint generate check-generated clean help
+
+build: ## Build fnfleet, its agent and the example function into bin/
+	CGO_ENABLED=0 go build -o bin/ ./cmd/... ./examples/set-team
+
+demo: build ## Run the example function on a copy of the example package
+	@rm -rf bin/demo && cp -R examples/package bin/demo
+	bin/fnfleet run set-team bin/demo --config examples/functions.yaml -- team=payments
+	@diff -ru examples/package bin/demo || true
+
+test: ## Run the tests, on redis-server if it is on PATH
+	go test $(RACE) ./...
+
+e2e: ## Drive built binaries as a fleet; needs redis-server
+	go test $(RACE) -tags e2e -count=1 -timeout 15m ./e2e/...
+
+bench: ## Measure latency against no fleet; needs redis-server. FUNCTION=PATH ARGS='k=v ...' adds a KRM function
+	go test -tags e2e -run '^$$' -bench . -benchtime 1x ./e2e -args -function '$(if $(FUNCTION),$(abspath $(FUNCTION)))' -config '$(ARGS)'
+
+lint: ## Run go vet and golangci-lint
+	go vet -tags e2e ./...
+	GOBIN=$(TOOLS) go install $(GOLANGCI_LINT)
+	$(TOOLS)/golangci-lint run
+
+generate: ## Lint the .proto files and generate their Go code
+	GOBIN=$(TOOLS) go install $(BUF)
+	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GO)
+	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GO_GRPC)
+	$(TOOLS)/buf lint
+	$(TOOLS)/buf format --write
+	PATH="$(TOOLS):$$PATH" $(TOOLS)/buf generate
+
+check-generated: generate ## Fail if generated code or go.mod is out of date
+	git diff --exit-code -- '*.proto' '*.pb.go'
+	go mod tidy -diff
+
+clean: ## Remove bin/
+	rm -rf bin
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1: /p' Makefile

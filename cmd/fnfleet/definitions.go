@@ -1,0 +1,113 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fnfleet/fnfleet/api/client"
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/definition"
+)
+
+func filenameFlag(to *string) cli.Flag {
+	return textFlag("filename", to, "the definitions in `PATH`: a YAML file, a folder of them, or - for standard input", "f")
+}
+
+// readDefinitions checks them all, so that a command acts on none if one is invalid.
+func readDefinitions(c *cli.Context, path string) ([]*v1alpha1.Function, error) {
+	var (
+		files []definition.File
+		err   error
+	)
+	if path == "-" {
+		var content []byte
+		content, err = readStdin(c)
+		files = []definition.File{{Path: "standard input", Content: string(content)}}
+	} else {
+		files, err = definition.Read(path)
+	}
+	if err != nil {
+		return nil, usage(err)
+	}
+	functions, err := definition.ParseFiles(files)
+	if err == nil && len(functions) == 0 {
+		return nil, usagef("%s defines no function; check the path", path)
+	}
+	return functions, usage(err)
+}
+
+func applyCommand() *cli.Command {
+	var path string
+	r := newRemote()
+	return &cli.Command{
+		Name:        "apply",
+		Category:    "Define functions",
+		Usage:       "define functions, or change them",
+		Description: "Example: fnfleet apply -f functions.yaml",
+		Flags:       []cli.Flag{filenameFlag(&path), r.serverFlag()},
+		Action: func(c *cli.Context) error {
+			if path == "" || c.Args().Present() {
+				return usagef("name the definitions with one -f; usage: fnfleet apply -f PATH")
+			}
+			functions, err := readDefinitions(c, path)
+			if err != nil {
+				return err
+			}
+			return r.call(func(fleet *client.Client) error {
+				for _, f := range functions {
+					manifest, err := json.Marshal(f)
+					if err != nil {
+						return err
+					}
+					if _, err := fleet.API().ApplyFunction(c.Context, &fnfleetv1.ApplyFunctionRequest{Manifest: string(manifest)}); err != nil {
+						return err
+					}
+					_, _ = fmt.Fprintf(c.App.Writer, "function %s applied\n", f.Name)
+				}
+				return nil
+			})
+		},
+	}
+}
+
+func deleteCommand() *cli.Command {
+	var (
+		path  string
+		force bool
+	)
+	r := newRemote()
+	return &cli.Command{
+		Name:      "delete",
+		Category:  "Define functions",
+		Usage:     "delete functions; jobs that were accepted still run",
+		ArgsUsage: "NAME... | -f PATH",
+		Flags:     []cli.Flag{filenameFlag(&path), boolFlag("force", &force, "also delete a function that came from --config"), r.serverFlag()},
+		Action: func(c *cli.Context) error {
+			names := c.Args().Slice()
+			if path != "" {
+				functions, err := readDefinitions(c, path)
+				if err != nil {
+					return err
+				}
+				for _, f := range functions {
+					names = append(names, f.Name)
+				}
+			}
+			if _, err := arguments(c, names, 1, len(names)); err != nil {
+				return err
+			}
+			return r.call(func(fleet *client.Client) error {
+				for _, name := range names {
+					if _, err := fleet.API().DeleteFunction(c.Context, &fnfleetv1.DeleteFunctionRequest{Name: name, Force: force}); err != nil {
+						return err
+					}
+					_, _ = fmt.Fprintf(c.App.Writer, "function %s deleted\n", name)
+				}
+				return nil
+			})
+		},
+	}
+}

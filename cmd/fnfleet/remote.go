@@ -1,0 +1,75 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fnfleet/fnfleet/api/client"
+)
+
+// remote holds the flags of a command that calls a dispatcher.
+type remote struct {
+	server, output string
+}
+
+func newRemote() *remote { return &remote{server: defaultServer, output: "text"} }
+
+func (r *remote) serverFlag() cli.Flag {
+	return textFlag("server", &r.server, "the dispatcher's gRPC `ADDR`")
+}
+
+func (r *remote) flags(more ...cli.Flag) []cli.Flag {
+	return append(more, r.serverFlag(), choiceFlag("output", &r.output, []string{"text", "json"}, "the `FORMAT`", "o"))
+}
+
+// action is the action of a command that takes from least to most arguments.
+func (r *remote) action(least, most int, run func(c *cli.Context, fleet *client.Client, args []string) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		args, err := arguments(c, c.Args().Slice(), least, most)
+		if err != nil {
+			return err
+		}
+		return r.call(func(fleet *client.Client) error { return run(c, fleet, args) })
+	}
+}
+
+func (r *remote) call(run func(*client.Client) error) error {
+	if _, _, err := net.SplitHostPort(r.server); err != nil || strings.HasPrefix(r.server, "http") && strings.Contains(r.server, "//") {
+		return usagef("--server is %q; write the dispatcher's gRPC address as HOST:PORT, such as %s", r.server, defaultServer)
+	}
+	fleet, err := client.New(r.server)
+	if err != nil {
+		return usage(err)
+	}
+	defer func() { _ = fleet.Close() }()
+	return explainStatus(r.server, run(fleet))
+}
+
+// show prints value as JSON if that was asked for, and otherwise rows as a table.
+func (r *remote) show(c *cli.Context, value any, rows ...[]any) error {
+	if r.output == "json" {
+		return printJSON(c.App.Writer, value)
+	}
+	table := tabwriter.NewWriter(c.App.Writer, 0, 0, 3, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = oneLine(fmt.Sprint(cell))
+		}
+		_, _ = fmt.Fprintln(table, strings.TrimRight(strings.Join(cells, "\t"), "\t")) // Flush reports
+	}
+	return table.Flush()
+}
+
+func printJSON(w io.Writer, value any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}

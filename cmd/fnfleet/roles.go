@@ -1,0 +1,196 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/urfave/cli/v2"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/fleet"
+	"github.com/fnfleet/fnfleet/internal/redisconn"
+)
+
+const (
+	defaultServer = "127.0.0.1:9445"
+	defaultHTTP   = "127.0.0.1:9444"
+	// mostPayload leaves a job's script call well within what Redis takes.
+	mostPayload = 256 << 20
+)
+
+// role holds the flags of a process of a fleet. Those that are not yet in the form of its options are beside them.
+type role struct {
+	*fleet.Options
+	redis, config, agent, backend string
+	listen, http, logLevel        string
+	insecure                      bool
+}
+
+func newRole(roles fleet.Roles) *role {
+	r := &role{Options: fleet.Defaults(roles), backend: "process", logLevel: "info", redis: "redis://127.0.0.1:6379"}
+	if roles.Dispatcher {
+		r.listen, r.http = defaultServer, defaultHTTP
+	}
+	if roles == fleet.AllRoles {
+		r.redis, r.AllowCommands, r.DrainTimeout = "", true, 2*time.Second
+	}
+	return r
+}
+
+func roleCommand(name, summary string, roles fleet.Roles) *cli.Command {
+	r := newRole(roles)
+	return &cli.Command{Name: name, Usage: summary, Category: "Run a fleet", Flags: r.flags(), Action: r.serve}
+}
+
+func (r *role) configFlag() cli.Flag {
+	return textFlag("config", &r.config, "define the functions in `PATH`, a YAML file or a folder of them")
+}
+
+func (r *role) payloadFlag() cli.Flag {
+	return sizeFlag("max-payload", &r.MaxPayload, mostPayload, "the largest `SIZE` of a job's input, and of its output")
+}
+
+func (r *role) flags() []cli.Flag {
+	flags := []cli.Flag{
+		textFlag("redis", &r.redis, "the `URL` of Redis"),
+		textFlag("fleet", &r.Name, "the fleet's `NAME`; fleets that share a Redis need different ones"),
+		r.configFlag(),
+		choiceFlag("backend", &r.backend, []string{"process"}, "the `KIND` of pods"),
+		textFlag("http", &r.http, "serve HTTP, probes and metrics on `ADDR`"),
+		boolFlag("insecure", &r.insecure, "listen beyond loopback, although callers are not authenticated"),
+		countFlag("max-pools", &r.MaxPools, "the `NUMBER` of pools that may hold jobs, results or pods"),
+		durationFlag("drain-timeout", &r.DrainTimeout, 0, "the `DURATION` that work in progress gets after SIGTERM"),
+		choiceFlag("log-level", &r.logLevel, []string{"debug", "info", "warn", "error"}, "the least `LEVEL` to log"),
+	}
+	if r.Roles.Dispatcher || r.Roles.Worker {
+		flags = append(flags, durationFlag("poll-interval", &r.Poll, 0, "look for what no notification announced every `DURATION`; 0 never does"))
+	}
+	if r.Roles.Dispatcher {
+		flags = append(flags,
+			textFlag("listen", &r.listen, "serve gRPC on `ADDR`"),
+			r.payloadFlag(),
+			sizeFlag("max-pool-bytes", &r.MaxPoolBytes, 1<<50, "refuse jobs while a pool's inputs and results take this `SIZE`"),
+			durationFlag("default-deadline", &r.DefaultDeadline, time.Millisecond, "the `DURATION` after which a job with no deadline of its own fails"),
+			durationFlag("result-ttl", &r.ResultTTL, time.Second, "the `DURATION` for which a job is kept after it ends"),
+			boolFlag("allow-commands", &r.AllowCommands, "let callers define functions that run a command on the workers"),
+		)
+	}
+	if r.Roles.Worker || r.Roles.Scheduler {
+		flags = append(flags,
+			textFlag("state-dir", &r.StateDir, "keep pods in `DIR` (default: in the user's cache folder, by Redis address)"),
+			textFlag("agent", &r.agent, "the agent's `PATH` (default: fnfleet-agent beside this program, or else this program)"),
+			countFlag("max-pods", &r.MaxPods, "the `NUMBER` of pods that the fleet may have"),
+			durationFlag("pod-start-timeout", &r.StartTimeout, time.Millisecond, "the `DURATION` that a pod has to answer for the first time"),
+			durationFlag("lease-ttl", &r.LeaseTTL, 100*time.Millisecond, "the `DURATION` of silence after which a worker counts as dead"),
+		)
+	}
+	if r.Roles.Worker {
+		flags = append(flags, countFlag("concurrency", &r.Concurrency, "the `NUMBER` of calls that this worker makes at once for each pool"))
+	}
+	if r.Roles.Scheduler {
+		flags = append(flags, durationFlag("tick", &r.Tick, 10*time.Millisecond, "run the scheduler's tasks every `DURATION`"))
+	}
+	return flags
+}
+
+// resolve fills in the options that flags give as text.
+func (r *role) resolve() (err error) {
+	if len(validation.IsDNS1123Label(r.Name)) > 0 {
+		return usagef("--fleet is %q; use lower-case letters, digits and '-'", r.Name)
+	}
+	if r.redis != "" || r.Roles != fleet.AllRoles {
+		if r.Redis, err = redisconn.Parse(r.redis); err != nil {
+			return usagef("--redis is %w", err)
+		}
+	}
+	if r.config != "" {
+		if r.Files, err = catalog.OpenFiles(r.config); err != nil {
+			return usage(err)
+		}
+	}
+	r.Agent, err = findAgent(r.agent)
+	redisconn.LogTo(r.Log)
+	return err
+}
+
+func findAgent(path string) ([]string, error) {
+	if path != "" {
+		found, err := exec.LookPath(path)
+		if err == nil {
+			found, err = filepath.Abs(found)
+		}
+		if err != nil {
+			return nil, usagef("cannot run the agent: %w; correct --agent", err)
+		}
+		return []string{found}, nil
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the agent: %w; name it with --agent", err)
+	}
+	// The separate agent is far smaller, and there is one in every pod.
+	if beside, err := exec.LookPath(filepath.Join(filepath.Dir(self), "fnfleet-agent")); err == nil {
+		return []string{beside}, nil
+	}
+	return []string{self, agentCommand}, nil
+}
+
+func (r *role) serve(c *cli.Context) (err error) {
+	if _, err := arguments(c, c.Args().Slice(), 0, 0); err != nil {
+		return err
+	}
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(r.logLevel)); err != nil {
+		return usage(err)
+	}
+	r.Log = slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: level}))
+	if err := r.resolve(); err != nil {
+		return err
+	}
+
+	ready := []any{"role", c.Command.Name}
+	if r.Roles.Dispatcher {
+		if r.GRPC, err = r.open(c.Context, "listen", r.listen); err != nil {
+			return err
+		}
+		ready = append(ready, "grpc", r.GRPC.Addr())
+	}
+	if r.http != "" {
+		if r.HTTP, err = r.open(c.Context, "http", r.http); err != nil {
+			return err
+		}
+		ready = append(ready, "http", r.HTTP.Addr())
+	}
+	err = fleet.Run(c.Context, r.Options, func() { r.Log.Info("ready", ready...) })
+	if c.Err() != nil && errors.Is(err, context.Canceled) {
+		return nil // told to stop while it started
+	}
+	return err
+}
+
+func (r *role) open(ctx context.Context, flag, address string) (net.Listener, error) {
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, usagef("--%s is %q; write HOST:PORT, such as %s", flag, address, defaultServer)
+	}
+	if !fleet.IsLoopback(host) && !r.insecure {
+		return nil, usagef("--%s %s is open to other machines, and callers are not authenticated; use 127.0.0.1, or add --insecure if the network is trusted", flag, address)
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("%s is already in use; stop the program that listens there, or choose another address with --%s", address, flag)
+	}
+	if err != nil {
+		return nil, usagef("%w; correct --%s", err, flag)
+	}
+	return listener, nil
+}

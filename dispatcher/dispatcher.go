@@ -1,0 +1,96 @@
+// Package dispatcher is a fleet's front door. It admits jobs, records them, and waits for them on behalf
+// of callers; it runs nothing itself, and any replica can answer for any job.
+//
+// The Jobs service in internal/jobs is the one way in. HTTP and Porch's protocol are translations onto it.
+package dispatcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/httpapi"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/porch"
+	"github.com/fnfleet/fnfleet/internal/httpserve"
+)
+
+// window is HTTP/2's flow-control window. A fixed one spares each call the pings that size it.
+const window = 4 << 20
+
+// JobsConfig holds the limits of the Jobs service.
+type JobsConfig = jobs.Config
+
+// Config describes a dispatcher.
+type Config struct {
+	Jobs JobsConfig
+	GRPC net.Listener
+	// HTTP may be nil. Mux holds the routes that it serves beside the API's.
+	HTTP net.Listener
+	Mux  *http.ServeMux
+	// DrainTimeout is how long synchronous calls have to end once the dispatcher is told to stop.
+	DrainTimeout time.Duration
+}
+
+// Run serves until ctx ends, and then drains. It calls ready once it can take jobs.
+func Run(ctx context.Context, cfg Config, ready func()) error {
+	group, ctx := errgroup.WithContext(ctx)
+	service, err := jobs.Start(ctx, cfg.Jobs)
+	if err != nil {
+		return err
+	}
+	defer service.Close()
+
+	group.Go(func() error { return serveGRPC(ctx, cfg, service) })
+	if cfg.HTTP != nil {
+		cfg.Mux.Handle("/v1/", httpapi.New(service, cfg.Jobs.MaxPayload))
+		group.Go(func() error { return httpserve.Run(ctx, cfg.HTTP, cfg.Mux, cfg.DrainTimeout) })
+	}
+	ready()
+	return group.Wait()
+}
+
+func serveGRPC(ctx context.Context, cfg Config, service *jobs.Service) error {
+	server := grpc.NewServer(
+		// With room to spare, a payload that is somewhat too large gets the refusal that names the flag.
+		grpc.MaxRecvMsgSize(int(2*cfg.Jobs.MaxPayload)+1<<20),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.StaticStreamWindowSize(window),
+		grpc.StaticConnWindowSize(window),
+		grpc.NumStreamWorkers(16), // their stacks stay grown from call to call
+		grpc.WaitForHandlers(true),
+	)
+	fnfleetv1.RegisterJobsServer(server, service)
+	porch.Register(server, service)
+	checks := health.NewServer()
+	for name := range server.GetServiceInfo() {
+		checks.SetServingStatus(name, healthpb.HealthCheckResponse_SERVING)
+	}
+	healthpb.RegisterHealthServer(server, checks)
+	reflection.Register(server)
+
+	drained := make(chan struct{})
+	go func() {
+		defer close(drained)
+		<-ctx.Done()
+		checks.Shutdown()
+		defer time.AfterFunc(cfg.DrainTimeout, server.Stop).Stop()
+		server.GracefulStop()
+	}()
+	if err := server.Serve(cfg.GRPC); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+		return fmt.Errorf("serve gRPC: %w", err)
+	}
+	<-drained
+	return nil
+}

@@ -1,0 +1,104 @@
+package httpapi
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
+	"github.com/fnfleet/fnfleet/internal/view"
+)
+
+var jobParameters = []string{"function", "timeout", "deadline", "delay"}
+
+type request struct {
+	*http.Request
+	query url.Values
+}
+
+// route refuses a query that the handler would ignore: a misspelt delay must not run a job at once.
+func route(handle func(http.ResponseWriter, *request) error, parameters ...string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		query, err := url.ParseQuery(r.URL.RawQuery)
+		if err != nil {
+			err = status.Errorf(codes.InvalidArgument, "the query is malformed (%v); percent-encode its values", err)
+		}
+		for name, values := range query {
+			if !slices.Contains(parameters, name) {
+				err = status.Errorf(codes.InvalidArgument, "unknown parameter %q; this route takes %s", name, cmp.Or(strings.Join(parameters, ", "), "none"))
+			} else if len(values) > 1 {
+				err = status.Errorf(codes.InvalidArgument, "parameter %q is given %d times; give it once", name, len(values))
+			}
+		}
+		if err == nil {
+			err = handle(w, &request{Request: r, query: query})
+		}
+		if err != nil {
+			writeError(w, err)
+		}
+	}
+}
+
+// duration returns nil for a parameter that is absent.
+func (r *request) duration(name string) (*durationpb.Duration, error) {
+	text := r.query.Get(name)
+	if text == "" {
+		return nil, nil
+	}
+	d, err := time.ParseDuration(text)
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "%s is %q; write a duration with its unit, such as 500ms, 30s or 5m", name, text)
+	}
+	return durationpb.New(d), nil
+}
+
+func (r *request) jobSpec(w http.ResponseWriter, maxPayload int64) (*fnfleetv1.JobSpec, error) {
+	timeout, badTimeout := r.duration("timeout")
+	deadline, badDeadline := r.duration("deadline")
+	delay, badDelay := r.duration("delay")
+	if err := cmp.Or(badTimeout, badDeadline, badDelay); err != nil {
+		return nil, err
+	}
+
+	if r.ContentLength > maxPayload {
+		return nil, jobs.TooLarge(r.ContentLength, maxPayload)
+	}
+	input, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxPayload))
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, jobs.TooLarge(-1, maxPayload)
+	}
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "cannot read the body: %v", err)
+	}
+	return &fnfleetv1.JobSpec{
+		Function:       r.query.Get("function"),
+		Input:          input,
+		Timeout:        timeout,
+		Deadline:       deadline,
+		Delay:          delay,
+		IdempotencyKey: r.Header.Get("Idempotency-Key"),
+	}, nil
+}
+
+func (r *request) listRequest() (*fnfleetv1.ListRequest, error) {
+	state, err := view.ParseState(r.query.Get("state"))
+	if err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	size, err := strconv.ParseInt(cmp.Or(r.query.Get("pageSize"), "0"), 10, 32)
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "pageSize is %q; write a whole number", r.query.Get("pageSize"))
+	}
+	return &fnfleetv1.ListRequest{Function: r.query.Get("function"), State: state, PageSize: int32(size), PageToken: r.query.Get("pageToken")}, nil
+}

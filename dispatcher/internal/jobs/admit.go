@@ -1,0 +1,149 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/definition"
+	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+// maxNameLength bounds a function's name as submitted, and an idempotency key.
+const maxNameLength = 512
+
+// TooLarge is the refusal of an input. A size of -1 is unknown.
+func TooLarge(size, limit int64) error {
+	input := "the input is"
+	if size >= 0 {
+		input = fmt.Sprintf("the input is %d bytes,", size)
+	}
+	refusal, err := status.Newf(codes.ResourceExhausted, "%s over the limit of %d bytes (%s); send less, or raise the dispatcher's --max-payload",
+		input, limit, bytesText(limit)).WithDetails(&fnfleetv1.Error{Reason: fnfleetv1.ReasonInputTooLarge})
+	return cmp.Or(err, refusal.Err())
+}
+
+func bytesText(n int64) string { return humanize.IBytes(uint64(n)) } //nolint:gosec // limits are positive
+
+func (s *Service) check(spec *fnfleetv1.JobSpec) error {
+	switch {
+	case spec.GetFunction() == "":
+		return status.Error(codes.InvalidArgument, "no function is named; give a function's name or an image reference")
+	case len(spec.GetFunction()) > maxNameLength, len(spec.GetIdempotencyKey()) > maxNameLength:
+		return status.Errorf(codes.InvalidArgument, "the function's name or the idempotency key is too long; use at most %d bytes", maxNameLength)
+	case int64(len(spec.GetInput())) > s.cfg.MaxPayload:
+		return TooLarge(int64(len(spec.GetInput())), s.cfg.MaxPayload)
+	}
+	if err := cmp.Or(checkDuration("timeout", spec.GetTimeout()), checkDuration("deadline", spec.GetDeadline()), checkDuration("delay", spec.GetDelay())); err != nil {
+		return err
+	}
+	if delay, deadline := spec.GetDelay().AsDuration(), spec.GetDeadline().AsDuration(); deadline > 0 && delay >= deadline {
+		return status.Errorf(codes.InvalidArgument, "the delay of %s leaves no time before the deadline of %s; the deadline counts from now, so make it the longer", delay, deadline)
+	}
+	return nil
+}
+
+func checkDuration(name string, d *durationpb.Duration) error {
+	if value := d.AsDuration(); value < 0 || value > definition.MaxDuration {
+		return status.Errorf(codes.InvalidArgument, "the %s is %s; use a value from 0s to %s", name, value, definition.MaxDuration)
+	}
+	return nil
+}
+
+// admit checks a job and resolves its function. Nothing is queued yet.
+func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec) (store.Submission, error) {
+	if err := s.check(spec); err != nil {
+		return store.Submission{}, err
+	}
+	sub := store.Submission{
+		Input:        spec.GetInput(),
+		Delay:        spec.GetDelay().AsDuration(),
+		Keep:         s.cfg.ResultTTL,
+		KeepSuccess:  s.cfg.ResultTTL,
+		MaxOutput:    s.cfg.MaxPayload,
+		MaxPoolBytes: s.cfg.MaxPoolBytes,
+	}
+	sub.Deadline = cmp.Or(spec.GetDeadline().AsDuration(), sub.Delay+s.cfg.DefaultDeadline)
+
+	entry, err := s.cfg.Catalog.Resolve(ctx, spec.GetFunction())
+	if err == nil {
+		sub.ID, sub.Pool = store.NewJobID(entry.Pool.ID), entry.Pool
+	}
+	if spec.GetIdempotencyKey() != "" {
+		err = s.bind(ctx, spec, &sub, err)
+	}
+	switch {
+	case errors.Is(err, image.ErrMalformed):
+		return sub, status.Errorf(codes.InvalidArgument, "%q is neither a function's name nor an image reference; write NAME or REPOSITORY[:TAG], in lower case and without spaces", spec.GetFunction())
+	case errors.Is(err, catalog.ErrUnknown):
+		return sub, status.Errorf(codes.NotFound, "no function is named %q or matches it as an image; define one with --config or fnfleet apply", spec.GetFunction())
+	case err != nil:
+		return sub, unavailable(ctx, err)
+	}
+	sub.Timeout = cmp.Or(spec.GetTimeout().AsDuration(), sub.Pool.Limits.Timeout)
+	return sub, nil
+}
+
+// bind points a submission at the job that its idempotency key stands for. A repeat finds its job even
+// if the name no longer resolves, which unresolved reports.
+func (s *Service) bind(ctx context.Context, spec *fnfleetv1.JobSpec, sub *store.Submission, unresolved error) error {
+	key := store.Key{Function: spec.GetFunction(), Key: spec.GetIdempotencyKey()}
+	request := fingerprint(spec)
+	var (
+		bound store.Binding
+		err   error
+	)
+	if unresolved == nil {
+		bound, err = s.cfg.Store.Bind(ctx, key, store.Binding{JobID: sub.ID, Request: request, Pool: sub.Pool}, sub.Deadline+sub.Keep)
+	} else if bound, err = s.cfg.Store.Binding(ctx, key); errors.Is(err, store.ErrNotFound) {
+		return unresolved
+	}
+	if err != nil {
+		return err
+	}
+	if bound.Request != request {
+		return status.Errorf(codes.AlreadyExists, "idempotency key %q stands for job %s, whose input, timeout, deadline or delay differ; repeat that request or use another key", key.Key, bound.JobID)
+	}
+	sub.ID, sub.Pool = bound.JobID, bound.Pool
+	return nil
+}
+
+// fingerprint hashes a request as it was sent, so that a changed default does not make it another.
+func fingerprint(spec *fnfleetv1.JobSpec) string {
+	hash := sha256.New()
+	for _, d := range []time.Duration{spec.GetTimeout().AsDuration(), spec.GetDeadline().AsDuration(), spec.GetDelay().AsDuration()} {
+		_, _ = fmt.Fprintf(hash, "%d ", d)
+	}
+	_, _ = hash.Write(spec.GetInput())
+	return hex.EncodeToString(hash.Sum(nil))
+}
+
+// refusal explains why the store did not record a job.
+func (s *Service) refusal(ctx context.Context, sub store.Submission, err error) error {
+	var fix string
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, store.ErrQueueFull):
+		fix = "try again later, or raise its spec.maxQueued"
+	case errors.Is(err, store.ErrTooManyBytes):
+		fix = fmt.Sprintf("its inputs and results may take %s: try again later, raise --max-pool-bytes or lower --result-ttl", bytesText(sub.MaxPoolBytes))
+	case errors.Is(err, store.ErrTooManyPools):
+		fix = "try again when results have expired, or raise --max-pools"
+	default:
+		return unavailable(ctx, err)
+	}
+	return status.Errorf(codes.ResourceExhausted, "function %s: %v; %s", sub.Pool.Spec.Function, err, fix)
+}

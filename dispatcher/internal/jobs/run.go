@@ -1,0 +1,115 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+const (
+	// keepDelivered is how long a synchronous job that succeeded is kept. Its caller has the result,
+	// and such jobs come in the greatest numbers.
+	keepDelivered = time.Minute
+	// deadlineSlack puts a job's deadline just past its caller's, for the case that this dispatcher
+	// dies and cannot cancel it.
+	deadlineSlack = time.Second
+	// cleanupTimeout bounds a write that no caller waits for.
+	cleanupTimeout = 2 * time.Second
+)
+
+// Run implements [fnfleetv1.JobsServer].
+func (s *Service) Run(ctx context.Context, req *fnfleetv1.RunRequest) (*fnfleetv1.RunResponse, error) {
+	sub, err := s.admit(ctx, req.GetSpec())
+	if err != nil {
+		s.count(err)
+		return nil, err
+	}
+	// With a key, the caller may come back for the job, so the job does not depend on this call.
+	owned := req.GetSpec().GetIdempotencyKey() == ""
+	sub.Inbox = s.inbox.name
+	if owned {
+		sub.KeepSuccess = min(sub.Keep, keepDelivered)
+		if deadline, ok := ctx.Deadline(); ok {
+			sub.Deadline = min(sub.Deadline, max(time.Until(deadline), sub.Delay)+deadlineSlack)
+		}
+	}
+
+	waiter := s.inbox.expect(sub.ID)
+	defer s.inbox.forget(waiter)
+	defer func() {
+		// The job may exist even if its submission was cut short.
+		if owned && ctx.Err() != nil {
+			s.abandon(ctx, sub.ID)
+		}
+	}()
+
+	accepted := s.cfg.Store.Submit(ctx, sub)[0]
+	err = s.refusal(ctx, sub, accepted.Err)
+	if s.count(err); err != nil {
+		return nil, err
+	}
+	if !owned || accepted.Job.GetState().Ended() {
+		waiter.look.Ring() // a job that existed before does not know this inbox
+	}
+	job, err := s.await(ctx, waiter, store.WithOutput, nil)
+	if err != nil {
+		return nil, err
+	}
+	if owned {
+		s.delivered.add(job.GetId())
+	}
+	return &fnfleetv1.RunResponse{Job: job.Job, Output: job.Output}, nil
+}
+
+// abandon cancels the job of a caller that has left.
+func (s *Service) abandon(ctx context.Context, id string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	defer cancel()
+	if _, err := s.cfg.Store.Cancel(ctx, id, "its caller stopped waiting"); err != nil && !errors.Is(err, store.ErrNotFound) {
+		s.cfg.Log.Warn("cannot cancel a job whose caller left", "job", id, "error", err)
+	}
+}
+
+// deliveries deletes the outputs that have gone to their callers. It does so in batches, a little
+// later, to stay off the caller's path. An output that it misses expires with its job.
+type deliveries struct {
+	store *store.Store
+	log   *slog.Logger
+
+	mu       sync.Mutex
+	ids      []string
+	flushing sync.Mutex
+}
+
+const deliveryBatchDelay = 100 * time.Millisecond
+
+func (d *deliveries) add(id string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.ids = append(d.ids, id); len(d.ids) == 1 {
+		time.AfterFunc(deliveryBatchDelay, d.flush)
+	}
+}
+
+func (d *deliveries) flush() {
+	d.flushing.Lock()
+	defer d.flushing.Unlock()
+	d.mu.Lock()
+	ids := d.ids
+	d.ids = nil
+	d.mu.Unlock()
+	if len(ids) == 0 {
+		return
+	}
+
+	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
+	defer cancel()
+	if err := d.store.Discard(ctx, ids); err != nil {
+		d.log.Debug("cannot delete delivered outputs", "error", err)
+	}
+}

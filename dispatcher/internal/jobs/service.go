@@ -1,0 +1,106 @@
+// Package jobs implements the fnfleet.v1.Jobs service. Its errors are gRPC statuses whose messages are
+// meant for the caller.
+package jobs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+// Config describes a [Service].
+type Config struct {
+	Store   *store.Store
+	Catalog *catalog.Catalog
+	// MaxPayload bounds a job's input, and its output.
+	MaxPayload int64
+	// MaxPoolBytes bounds the inputs and results that one pool holds.
+	MaxPoolBytes int64
+	// DefaultDeadline bounds a job that sets no deadline, from the end of its delay.
+	DefaultDeadline time.Duration
+	// ResultTTL is how long a job is kept after it has ended.
+	ResultTTL time.Duration
+	// Poll is how often to look for what no notification announced. 0 never looks.
+	Poll time.Duration
+	// AllowCommands lets callers define functions that run a command.
+	AllowCommands bool
+	Metrics       prometheus.Registerer
+	Log           *slog.Logger
+}
+
+// Service implements [fnfleetv1.JobsServer].
+type Service struct {
+	fnfleetv1.UnimplementedJobsServer
+	cfg Config
+
+	// stopping closes when long polls and watches should end, so that they hold up no shutdown.
+	stopping    <-chan struct{}
+	inbox       *inbox
+	delivered   *deliveries
+	watches     chan struct{} // a semaphore
+	submissions *prometheus.CounterVec
+
+	unfollow func()
+}
+
+// Start returns a service, which must be closed. ctx ends when the dispatcher begins to drain.
+func Start(ctx context.Context, cfg Config) (*Service, error) {
+	unfollow, err := cfg.Catalog.Follow(ctx, cfg.Poll)
+	if err != nil {
+		return nil, fmt.Errorf("follow the catalog: %w", err)
+	}
+	inbox, err := openInbox(ctx, cfg.Store)
+	if err != nil {
+		unfollow()
+		return nil, fmt.Errorf("listen for results in Redis: %w", err)
+	}
+	return &Service{
+		cfg:       cfg,
+		stopping:  ctx.Done(),
+		inbox:     inbox,
+		delivered: &deliveries{store: cfg.Store, log: cfg.Log},
+		watches:   make(chan struct{}, maxWatches),
+		unfollow:  unfollow,
+		submissions: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
+			Name: "fnfleet_dispatcher_submissions_total",
+			Help: "Jobs offered to this dispatcher, by gRPC status code: OK means accepted.",
+		}, []string{"code"}),
+	}, nil
+}
+
+// Close releases the service, once no call is in progress.
+func (s *Service) Close() {
+	s.unfollow()
+	s.inbox.listener.Close()
+	s.delivered.flush()
+}
+
+// unavailable reports a fault of Redis, unless the caller has gone or err is a status already.
+func unavailable(ctx context.Context, err error) error {
+	if _, ok := status.FromError(err); ok {
+		return err
+	}
+	if ctx.Err() != nil {
+		return status.FromContextError(ctx.Err()).Err()
+	}
+	return status.Errorf(codes.Unavailable, "%v; check Redis, then try again", err)
+}
+
+// jobError is [unavailable] for a call about one job.
+func (s *Service) jobError(ctx context.Context, id string, err error) error {
+	if errors.Is(err, store.ErrNotFound) {
+		return status.Errorf(codes.NotFound, "there is no job %.80q; check the id, or it has expired (jobs are kept for %s, set by --result-ttl)", id, s.cfg.ResultTTL)
+	}
+	return unavailable(ctx, err)
+}

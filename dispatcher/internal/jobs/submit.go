@@ -1,0 +1,66 @@
+package jobs
+
+import (
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+const maxBatch = 1000
+
+// Submit implements [fnfleetv1.JobsServer].
+func (s *Service) Submit(ctx context.Context, req *fnfleetv1.SubmitRequest) (*fnfleetv1.SubmitResponse, error) {
+	accepted := s.submit(ctx, req.GetSpec())[0]
+	if accepted.Err != nil {
+		return nil, accepted.Err
+	}
+	return &fnfleetv1.SubmitResponse{Job: accepted.Job.Job}, nil
+}
+
+// BatchSubmit implements [fnfleetv1.JobsServer].
+func (s *Service) BatchSubmit(ctx context.Context, req *fnfleetv1.BatchSubmitRequest) (*fnfleetv1.BatchSubmitResponse, error) {
+	if n := len(req.GetSpecs()); n > maxBatch {
+		return nil, status.Errorf(codes.InvalidArgument, "the batch has %d jobs; send at most %d at a time", n, maxBatch)
+	}
+	resp := &fnfleetv1.BatchSubmitResponse{}
+	for _, accepted := range s.submit(ctx, req.GetSpecs()...) {
+		item := &fnfleetv1.BatchSubmitResponse_Item{}
+		if refusal := status.Convert(accepted.Err); accepted.Err != nil {
+			item.Outcome = &fnfleetv1.BatchSubmitResponse_Item_Refusal{
+				Refusal: &fnfleetv1.BatchSubmitResponse_Refusal{Code: uint32(refusal.Code()), Message: refusal.Message()},
+			}
+		} else {
+			item.Outcome = &fnfleetv1.BatchSubmitResponse_Item_Job{Job: accepted.Job.Job}
+		}
+		resp.Items = append(resp.Items, item)
+	}
+	return resp, nil
+}
+
+// submit accepts or refuses each job by itself.
+func (s *Service) submit(ctx context.Context, specs ...*fnfleetv1.JobSpec) []store.Accepted {
+	outcomes := make([]store.Accepted, len(specs))
+	var (
+		admitted []store.Submission
+		places   []int
+	)
+	for i, spec := range specs {
+		sub, err := s.admit(ctx, spec)
+		if outcomes[i].Err = err; err == nil {
+			admitted, places = append(admitted, sub), append(places, i)
+		}
+	}
+	for n, accepted := range s.cfg.Store.Submit(ctx, admitted...) {
+		outcomes[places[n]] = store.Accepted{Job: accepted.Job, Err: s.refusal(ctx, admitted[n], accepted.Err)}
+	}
+	for _, outcome := range outcomes {
+		s.count(outcome.Err)
+	}
+	return outcomes
+}
+
+func (s *Service) count(err error) { s.submissions.WithLabelValues(status.Code(err).String()).Inc() }

@@ -1,0 +1,124 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+const (
+	maxWait = 5 * time.Minute
+	// retryPause is the time between two reads of a job while Redis does not answer.
+	retryPause = 200 * time.Millisecond
+)
+
+// Get implements [fnfleetv1.JobsServer].
+func (s *Service) Get(ctx context.Context, req *fnfleetv1.GetRequest) (*fnfleetv1.GetResponse, error) {
+	job, err := s.cfg.Store.Get(ctx, req.GetId(), detail(req.GetIncludeOutput()), "")
+	if err != nil {
+		return nil, s.jobError(ctx, req.GetId(), err)
+	}
+	output, err := outputOf(job, req.GetIncludeOutput())
+	if err != nil {
+		return nil, err
+	}
+	return &fnfleetv1.GetResponse{Job: job.Job, Output: output}, nil
+}
+
+// Wait implements [fnfleetv1.JobsServer].
+func (s *Service) Wait(ctx context.Context, req *fnfleetv1.WaitRequest) (*fnfleetv1.WaitResponse, error) {
+	if err := checkDuration("wait", req.GetTimeout()); err != nil {
+		return nil, err
+	}
+	waiter := s.inbox.expect(req.GetId())
+	defer s.inbox.forget(waiter)
+
+	wanted := detail(req.GetIncludeOutput())
+	job, err := s.cfg.Store.Get(ctx, req.GetId(), wanted, s.inbox.name)
+	if err != nil {
+		return nil, s.jobError(ctx, req.GetId(), err)
+	}
+	if !job.GetState().Ended() {
+		over := time.After(min(cmp.Or(req.GetTimeout().AsDuration(), maxWait), maxWait))
+		if job, err = s.await(ctx, waiter, wanted, over); err != nil {
+			return nil, err
+		}
+	}
+	output, err := outputOf(job, req.GetIncludeOutput())
+	if err != nil {
+		return nil, err
+	}
+	return &fnfleetv1.WaitResponse{Job: job.Job, Output: output}, nil
+}
+
+// Cancel implements [fnfleetv1.JobsServer].
+func (s *Service) Cancel(ctx context.Context, req *fnfleetv1.CancelRequest) (*fnfleetv1.CancelResponse, error) {
+	job, err := s.cfg.Store.Cancel(ctx, req.GetId(), "the job was cancelled")
+	if err != nil {
+		return nil, s.jobError(ctx, req.GetId(), err)
+	}
+	return &fnfleetv1.CancelResponse{Job: job.Job}, nil
+}
+
+func detail(includeOutput bool) store.Detail {
+	if includeOutput {
+		return store.WithOutput
+	}
+	return store.WithLog
+}
+
+func outputOf(job *store.Job, wanted bool) ([]byte, error) {
+	switch {
+	case !wanted || !job.GetState().Ended():
+		return nil, nil
+	case !job.HasOutput && job.GetOutputSize() > 0:
+		return nil, status.Errorf(codes.FailedPrecondition,
+			"the output of job %s went to the caller that waited for it and was not kept; submit a job, or give an idempotency key, to keep one", job.GetId())
+	}
+	return job.Output, nil
+}
+
+// await returns the job once it has ended. If over is not nil, it returns the job as it is when over
+// fires or the dispatcher drains. It outlasts an outage of Redis: the job was accepted, and will end.
+func (s *Service) await(ctx context.Context, w *waiter, wanted store.Detail, over <-chan time.Time) (*store.Job, error) {
+	var stopping <-chan struct{}
+	if over != nil {
+		stopping = s.stopping
+	}
+	var retry <-chan time.Time
+	for ticks := time.Tick(s.cfg.Poll); ; {
+		last := false
+		select {
+		case job := <-w.ended:
+			if job.HasOutput || wanted != store.WithOutput {
+				return job, nil
+			}
+		case <-w.look:
+		case <-ticks:
+		case <-retry:
+		case <-over:
+			last = true
+		case <-stopping:
+			last = true
+		case <-ctx.Done():
+			return nil, status.FromContextError(ctx.Err()).Err()
+		}
+
+		job, err := s.cfg.Store.Get(ctx, w.id, wanted, s.inbox.name)
+		switch {
+		case err == nil && (last || job.GetState().Ended()):
+			return job, nil
+		case err != nil && (last || errors.Is(err, store.ErrNotFound)):
+			return nil, s.jobError(ctx, w.id, err)
+		case err != nil:
+			retry = time.After(retryPause)
+		}
+	}
+}

@@ -1,0 +1,118 @@
+package jobs
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/notify"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+// maxWatches bounds a dispatcher's watches, each of which holds a connection to Redis.
+const maxWatches = 256
+
+// changes collects the pools that a watch should read.
+type changes struct {
+	bell notify.Bell
+
+	mu    sync.Mutex
+	pools map[string]bool
+	all   bool
+}
+
+func (c *changes) note(poolID string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pools[poolID] = true
+	c.bell.Ring()
+}
+
+func (c *changes) noteAll() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.all = true
+	c.bell.Ring()
+}
+
+func (c *changes) take() (pools map[string]bool, all bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	pools, all = c.pools, c.all
+	c.pools, c.all = map[string]bool{}, false
+	return pools, all
+}
+
+// Watch implements [fnfleetv1.JobsServer].
+func (s *Service) Watch(req *fnfleetv1.WatchRequest, stream grpc.ServerStreamingServer[fnfleetv1.WatchResponse]) error {
+	select {
+	case s.watches <- struct{}{}:
+		defer func() { <-s.watches }()
+	default:
+		return status.Errorf(codes.ResourceExhausted, "this dispatcher has its limit of %d watches; end one, or add a dispatcher", maxWatches)
+	}
+
+	ctx := stream.Context()
+	changed := &changes{bell: notify.NewBell(), pools: map[string]bool{}}
+	listener, err := s.cfg.Store.OnChange(ctx, changed.note, changed.noteAll)
+	if err != nil {
+		return unavailable(ctx, err)
+	}
+	defer listener.Close()
+	feed, err := s.cfg.Store.NewFeed(ctx)
+	if err != nil {
+		return unavailable(ctx, err)
+	}
+	if err := stream.SendHeader(nil); err != nil {
+		return err
+	}
+
+	function := s.functionOf(ctx, req.GetFunction())
+	for ticks := time.Tick(s.cfg.Poll); ; {
+		select {
+		case <-ticks:
+			changed.noteAll()
+		case <-changed.bell:
+			if err := s.sendChanges(ctx, function, changed, feed, stream); err != nil {
+				return unavailable(ctx, err)
+			}
+		case <-s.stopping:
+			return status.Error(codes.Unavailable, "the dispatcher is stopping; watch again")
+		case <-ctx.Done():
+			return status.FromContextError(ctx.Err()).Err()
+		}
+	}
+}
+
+func (s *Service) sendChanges(
+	ctx context.Context, function string, changed *changes, feed *store.Feed, stream grpc.ServerStreamingServer[fnfleetv1.WatchResponse],
+) error {
+	noted, all := changed.take()
+	pools, err := s.cfg.Store.Pools(ctx, function)
+	if err != nil {
+		return err
+	}
+	for _, p := range pools {
+		if !all && !noted[p.ID] {
+			continue
+		}
+		jobs, more, err := feed.Next(ctx, p.ID)
+		if err != nil {
+			return err
+		}
+		if more {
+			changed.note(p.ID) // after the other pools have had their turn
+		}
+		for _, job := range jobs {
+			if err := stream.Send(&fnfleetv1.WatchResponse{Job: job}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

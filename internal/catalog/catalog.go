@@ -1,0 +1,198 @@
+// Package catalog says what a name means: it holds a fleet's functions in Redis, and a copy of them in
+// memory so that a warm call costs no round trip.
+//
+// Each entry has one owning source, the API or a path of files. The fleet's built-in functions are
+// not stored; a definition of the same name shadows one.
+package catalog
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/notify"
+)
+
+// Sources of entries. A path of files is "file:PATH".
+const (
+	SourceAPI     = "api"
+	SourceBuiltin = "builtin"
+)
+
+// format is the version of a stored definition.
+const format = 1
+
+var (
+	//go:embed write.lua
+	writeSource string
+	writeScript = redis.NewScript(writeSource)
+)
+
+// OwnedError means that another source owns an entry.
+type OwnedError struct{ Name, Source string }
+
+func (e *OwnedError) Error() string {
+	return fmt.Sprintf("function %q is defined by %s", e.Name, e.Source)
+}
+
+// Catalog is one fleet's functions. It is safe for concurrent use.
+type Catalog struct {
+	rdb     redis.UniversalClient
+	keys    []string // as write.lua takes them
+	channel string
+	current atomic.Pointer[Snapshot]
+}
+
+// New returns a catalog that knows the built-in functions, and the rest once it is refreshed.
+func New(rdb redis.UniversalClient, fleet string) *Catalog {
+	key := "fnfleet:{" + fleet + "}:catalog"
+	c := &Catalog{rdb: rdb, keys: []string{key, key + ":owners", key + ":version"}, channel: "fnfleet:" + fleet + ":catalog"}
+	c.current.Store(newSnapshot("", nil))
+	return c
+}
+
+type stored struct {
+	Format   int                `json:"v"`
+	Function *v1alpha1.Function `json:"function"`
+}
+
+// Refresh returns the catalog as it is in Redis now.
+func (c *Catalog) Refresh(ctx context.Context) (*Snapshot, error) {
+	// Of two refreshes that overlap, the slower must not put back an older copy.
+	for {
+		known := c.current.Load()
+		latest, err := c.read(ctx, known)
+		if err != nil {
+			return nil, fmt.Errorf("read the catalog in Redis: %w", err)
+		}
+		if c.current.CompareAndSwap(known, latest) {
+			return latest, nil
+		}
+	}
+}
+
+func (c *Catalog) read(ctx context.Context, known *Snapshot) (*Snapshot, error) {
+	version, err := c.rdb.Get(ctx, c.keys[2]).Result()
+	if err != nil && !errors.Is(err, redis.Nil) {
+		return nil, err
+	}
+	if version == known.version {
+		return known, nil
+	}
+
+	pipe := c.rdb.TxPipeline()
+	values, owners := pipe.HGetAll(ctx, c.keys[0]), pipe.HGetAll(ctx, c.keys[1])
+	if _, err := pipe.Exec(ctx); err != nil {
+		return nil, err
+	}
+	var entries []*Entry
+	for name, value := range values.Val() {
+		digits, definition, _ := strings.Cut(value, " ")
+		revision, err := strconv.ParseInt(digits, 10, 64)
+		if old := known.byName[name]; old != nil && old.Pool.Revision == revision {
+			entries = append(entries, old)
+			continue
+		}
+		var s stored
+		if err = errors.Join(err, json.Unmarshal([]byte(definition), &s)); err != nil {
+			return nil, fmt.Errorf("function %q: %w", name, err)
+		}
+		if s.Format != format {
+			return nil, fmt.Errorf("function %q has format %d and this release reads %d: upgrade fnfleet", name, s.Format, format)
+		}
+		entries = append(entries, newEntry(s.Function, owners.Val()[name], revision))
+	}
+	return newSnapshot(version, entries), nil
+}
+
+// Follow keeps the copy in memory fresh until stop is called. It also looks every poll, unless that is 0.
+func (c *Catalog) Follow(ctx context.Context, poll time.Duration) (stop func(), err error) {
+	bell := notify.NewBell()
+	listener, err := notify.Listen(ctx, c.rdb, notify.Handlers{c.channel: func(string) { bell.Ring() }}, bell.Ring)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := c.Refresh(ctx); err != nil {
+		listener.Close()
+		return nil, err
+	}
+
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for ticks := time.Tick(poll); bell.Wait(ctx, ticks); {
+			_, _ = c.Refresh(ctx) // while Redis is away the copy serves, and the next round tries again
+		}
+	}()
+	return func() {
+		cancel()
+		listener.Close()
+		<-done
+	}, nil
+}
+
+// Resolve returns the function that a name or an image reference means. See [Snapshot.Resolve].
+func (c *Catalog) Resolve(ctx context.Context, name string) (*Entry, error) {
+	if entry, err := c.current.Load().Resolve(name); err == nil {
+		return entry, nil
+	}
+	// It may have been defined a moment ago, through another replica.
+	latest, err := c.Refresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return latest.Resolve(name)
+}
+
+// Put defines a function on behalf of the API. It must be valid, with defaults filled in.
+func (c *Catalog) Put(ctx context.Context, f *v1alpha1.Function) (*Snapshot, error) {
+	return c.define(ctx, SourceAPI, "put", []*v1alpha1.Function{f})
+}
+
+// Delete removes a definition that came from the API, or with force any.
+func (c *Catalog) Delete(ctx context.Context, name string, force bool) error {
+	mode := "delete"
+	if force {
+		mode = "force"
+	}
+	_, err := c.write(ctx, SourceAPI, mode, name)
+	return err
+}
+
+// Sync makes functions all that a source defines.
+func (c *Catalog) Sync(ctx context.Context, source string, functions []*v1alpha1.Function) (*Snapshot, error) {
+	return c.define(ctx, source, "sync", functions)
+}
+
+func (c *Catalog) define(ctx context.Context, source, mode string, functions []*v1alpha1.Function) (*Snapshot, error) {
+	var args []any
+	for _, f := range functions {
+		definition, err := json.Marshal(stored{Format: format, Function: f})
+		if err != nil {
+			return nil, fmt.Errorf("encode function %q: %w", f.Name, err)
+		}
+		args = append(args, f.Name, definition)
+	}
+	return c.write(ctx, source, mode, args...)
+}
+
+func (c *Catalog) write(ctx context.Context, source, mode string, args ...any) (*Snapshot, error) {
+	owner, err := writeScript.Run(ctx, c.rdb, c.keys, append([]any{c.channel, source, mode}, args...)...).Text()
+	if err != nil {
+		return nil, fmt.Errorf("write the catalog in Redis: %w", err)
+	}
+	if owner != "" {
+		return nil, &OwnedError{Name: fmt.Sprint(args[0]), Source: owner}
+	}
+	return c.Refresh(ctx)
+}

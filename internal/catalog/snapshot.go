@@ -1,0 +1,139 @@
+package catalog
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/Masterminds/semver/v3"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/builtin"
+	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/pool"
+)
+
+// ErrUnknown means that no function has a name, or stands in for an image.
+var ErrUnknown = errors.New("unknown function")
+
+// Entry is a function and the pool that runs it. It must not be changed.
+type Entry struct {
+	Function *v1alpha1.Function
+	Source   string
+	Pool     *pool.Pool
+}
+
+func newEntry(f *v1alpha1.Function, source string, revision int64) *Entry {
+	f.Default()
+	s := f.Spec
+	spec := pool.Spec{
+		Function:   f.Name,
+		Shipped:    source == SourceBuiltin,
+		Protocol:   s.Protocol,
+		Builtin:    s.Builtin,
+		Command:    s.Command,
+		WorkingDir: s.WorkingDir,
+		StartAhead: *s.StartAhead && s.Builtin == "",
+	}
+	for _, v := range s.Env {
+		spec.Env = append(spec.Env, v.Name+"="+v.Value)
+	}
+	return &Entry{Function: f, Source: source, Pool: pool.New(spec, pool.Limits{
+		Timeout:     s.Timeout.Duration,
+		MaxAttempts: *s.MaxAttempts,
+		MaxQueued:   *s.MaxQueued,
+		MinPods:     s.Pods.Min,
+		MaxPods:     *s.Pods.Max,
+		Concurrency: *s.Pods.Concurrency,
+		IdleTimeout: s.Pods.IdleTimeout.Duration,
+		MaxCalls:    s.Pods.MaxCalls,
+	}, revision)}
+}
+
+// rule sends some versions of a repository to a function.
+type rule struct {
+	versions *semver.Constraints // nil for any
+	entry    *Entry
+}
+
+func (r rule) accepts(ref image.Reference) bool {
+	if r.versions == nil {
+		return true
+	}
+	version, err := semver.NewVersion(ref.Tag)
+	return err == nil && r.versions.Check(version)
+}
+
+// Snapshot is the catalog at one moment.
+type Snapshot struct {
+	version string
+	byName  map[string]*Entry
+	byPool  map[string]*Entry
+	rules   map[string][]rule // by repository, in the order in which they are tried
+}
+
+func newSnapshot(version string, defined []*Entry) *Snapshot {
+	s := &Snapshot{version: version, byName: map[string]*Entry{}, byPool: map[string]*Entry{}, rules: map[string][]rule{}}
+	for _, entry := range defined {
+		s.byName[entry.Function.Name] = entry
+	}
+	ordered := s.Entries()
+	for _, name := range builtin.Names() {
+		if s.byName[name] == nil {
+			f := &v1alpha1.Function{Spec: v1alpha1.FunctionSpec{Builtin: name, Matches: builtin.Images(name)}}
+			f.Name = name
+			s.byName[name] = newEntry(f, SourceBuiltin, 0)
+			ordered = append(ordered, s.byName[name])
+		}
+	}
+	for _, entry := range ordered {
+		s.byPool[entry.Pool.ID] = entry
+		for _, match := range entry.Function.Spec.Matches {
+			// Both were checked when the function was defined; an empty range gives nil.
+			ref, _ := image.Parse(match.Image)
+			r := rule{entry: entry}
+			if match.Versions != "" {
+				r.versions, _ = semver.NewConstraint(match.Versions)
+			}
+			s.rules[ref.Repository] = append(s.rules[ref.Repository], r)
+		}
+	}
+	return s
+}
+
+// Entries returns every function, in order of name.
+func (s *Snapshot) Entries() []*Entry {
+	entries := make([]*Entry, 0, len(s.byName))
+	for _, name := range slices.Sorted(maps.Keys(s.byName)) {
+		entries = append(entries, s.byName[name])
+	}
+	return entries
+}
+
+// Len returns the number of functions.
+func (s *Snapshot) Len() int { return len(s.byName) }
+
+// ByName returns the function of a name, or nil.
+func (s *Snapshot) ByName(name string) *Entry { return s.byName[name] }
+
+// ByPool returns the function that a pool serves now, or nil if the pool is superseded.
+func (s *Snapshot) ByPool(id string) *Entry { return s.byPool[id] }
+
+// Resolve returns the function of that name, or else the first that matches it as an image: defined
+// functions in order of name, then built-in ones. It fails with [ErrUnknown] or [image.ErrMalformed].
+func (s *Snapshot) Resolve(name string) (*Entry, error) {
+	if entry := s.byName[name]; entry != nil {
+		return entry, nil
+	}
+	ref, err := image.Parse(name)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range s.rules[ref.Repository] {
+		if r.accepts(ref) {
+			return r.entry, nil
+		}
+	}
+	return nil, fmt.Errorf("%w %q", ErrUnknown, name)
+}

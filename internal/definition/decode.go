@@ -1,0 +1,167 @@
+package definition
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/krm"
+)
+
+// Decoding walks the YAML beside the Go type, where the usual way goes through JSON. That way knows no
+// line numbers, and changes text that looks like something else: the argument 1.10 would become "1.1",
+// and "no" would become "false".
+
+// fault is a field that is wrong.
+type fault struct{ path, problem string }
+
+func (f *fault) Error() string { return f.path + " " + f.problem }
+
+func faultf(path, format string, args ...any) error {
+	return &fault{path: path, problem: fmt.Sprintf(format, args...)}
+}
+
+// decoder remembers the line of each field that it has seen.
+type decoder struct{ lines map[string]int }
+
+func decodeFunction(root *yaml.Node) (*v1alpha1.Function, error) {
+	d := decoder{lines: map[string]int{}}
+	var f v1alpha1.Function
+	var err error
+	if apiVersion, kind := krm.Value(root, "apiVersion"), krm.Value(root, "kind"); apiVersion != v1alpha1.APIVersion || kind != v1alpha1.FunctionKind {
+		err = fmt.Errorf("found apiVersion %q and kind %q; a definition starts with \"apiVersion: %s\" and \"kind: %s\"",
+			apiVersion, kind, v1alpha1.APIVersion, v1alpha1.FunctionKind)
+	} else if err = d.decode(root, reflect.ValueOf(&f).Elem(), ""); err == nil {
+		f.Default()
+		err = Validate(&f)
+	}
+	if err == nil {
+		return &f, nil
+	}
+
+	line := root.Line
+	if at, ok := errors.AsType[*fault](err); ok && d.lines[at.path] > 0 {
+		line = d.lines[at.path]
+	}
+	if line == 0 { // JSON has none
+		return nil, err
+	}
+	return nil, fmt.Errorf("line %d: %w", line, err)
+}
+
+func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
+	// In a list of words, "null" and "~" are words.
+	if krm.IsNull(n) && (v.Kind() != reflect.String || !strings.HasSuffix(path, "]")) {
+		return nil
+	}
+	switch target := v.Addr().Interface().(type) {
+	case *metav1.Duration:
+		var err error
+		if target.Duration, err = time.ParseDuration(n.Value); err != nil {
+			return faultf(path, "is %s; write a duration with its unit, such as 90s, 5m or 2h", show(n))
+		}
+		return nil
+	case *metav1.Time, *metav1.FieldsV1:
+		return nil // a cluster's bookkeeping
+	}
+
+	switch v.Kind() { //nolint:exhaustive // the rest are scalars
+	case reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		return d.decode(n, v.Elem(), path)
+	case reflect.Struct, reflect.Map:
+		return d.decodeMapping(n, v, path)
+	case reflect.Slice:
+		if n.Kind != yaml.SequenceNode {
+			return faultf(path, "is %s; write a list, as in [one, two]", show(n))
+		}
+		v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
+		for i, item := range n.Content {
+			itemPath := fmt.Sprintf("%s[%d]", path, i)
+			d.lines[itemPath] = item.Line
+			if err := d.decode(item, v.Index(i), itemPath); err != nil {
+				return err
+			}
+		}
+	case reflect.String:
+		if n.Kind != yaml.ScalarNode {
+			return faultf(path, "is %s; write text, in quotes if it holds \": \" or brackets", show(n))
+		}
+		v.SetString(n.Value)
+	case reflect.Bool:
+		if yaml.Unmarshal([]byte(n.Value), v.Addr().Interface()) != nil || n.Value == "" {
+			return faultf(path, "is %s; write true or false", show(n))
+		}
+	default:
+		digits, err := strconv.ParseInt(strings.ReplaceAll(n.Value, "_", ""), 10, v.Type().Bits())
+		if err != nil {
+			return faultf(path, "is %s; write a whole number of at most nine digits", show(n))
+		}
+		v.SetInt(digits)
+	}
+	return nil
+}
+
+func (d decoder) decodeMapping(n *yaml.Node, v reflect.Value, path string) error {
+	if !krm.IsMapping(n) {
+		return faultf(path, "is %s; write fields as \"name: value\"", show(n))
+	}
+	var fields map[string]reflect.Value
+	if v.Kind() == reflect.Map {
+		v.Set(reflect.MakeMap(v.Type()))
+	} else {
+		fields = fieldsOf(v)
+	}
+	for pair := range slices.Chunk(n.Content, 2) {
+		name := pair[0].Value
+		fieldPath := strings.TrimPrefix(path+"."+name, ".")
+		d.lines[fieldPath] = pair[0].Line
+
+		field, known := fields[name]
+		if v.Kind() == reflect.Map {
+			field = reflect.New(v.Type().Elem()).Elem()
+		} else if !known {
+			return faultf(fieldPath, "is an unknown field; the fields there are %s", strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
+		}
+		if err := d.decode(pair[1], field, fieldPath); err != nil {
+			return err
+		}
+		if v.Kind() == reflect.Map {
+			v.SetMapIndex(reflect.ValueOf(name), field)
+		}
+	}
+	return nil
+}
+
+// fieldsOf returns a struct's fields under their JSON names.
+func fieldsOf(v reflect.Value) map[string]reflect.Value {
+	fields := map[string]reflect.Value{}
+	for field, value := range v.Fields() {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
+			fields[name] = value
+		} else if field.Anonymous {
+			maps.Copy(fields, fieldsOf(value))
+		}
+	}
+	return fields
+}
+
+func show(n *yaml.Node) string {
+	switch n.Kind { //nolint:exhaustive // aliases are expanded
+	case yaml.MappingNode:
+		return "a mapping"
+	case yaml.SequenceNode:
+		return "a list"
+	default:
+		return strconv.Quote(n.Value)
+	}
+}

@@ -1,0 +1,126 @@
+// Package definition reads and checks Function definitions as people write them. Every error is one
+// line that says where the fault is and how to mend it.
+package definition
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/krm"
+)
+
+// File is a definition file that has been read.
+type File struct {
+	Path, Content string
+}
+
+// Read reads a file, or the visible YAML and JSON files directly inside a folder.
+func Read(path string) ([]File, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read definitions: %w; name a YAML file or a folder of them", err)
+	}
+	paths := []string{path}
+	if info.IsDir() {
+		if paths, err = list(path); err != nil {
+			return nil, fmt.Errorf("cannot read definitions: %w", err)
+		}
+	}
+	files := make([]File, len(paths))
+	for i, path := range paths {
+		content, err := os.ReadFile(path) //nolint:gosec // the user names it
+		if err != nil {
+			return nil, fmt.Errorf("cannot read definitions: %w", err)
+		}
+		files[i] = File{Path: path, Content: string(content)}
+	}
+	return files, nil
+}
+
+func list(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	var paths []string
+	for _, entry := range entries {
+		isYAML := slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name())))
+		if isYAML && !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths, err
+}
+
+// ParseFiles returns the functions of files, valid and with defaults filled in.
+func ParseFiles(files []File) ([]*v1alpha1.Function, error) {
+	var all []*v1alpha1.Function
+	definedIn := map[string]string{}
+	for _, file := range files {
+		functions, err := Parse([]byte(file.Content))
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file.Path, err)
+		}
+		for _, f := range functions {
+			if first, ok := definedIn[f.Name]; ok {
+				return nil, fmt.Errorf("%s: function %q is also defined in %s; rename or remove one", file.Path, f.Name, first)
+			}
+			definedIn[f.Name] = file.Path
+			if err := anchor(&f.Spec, filepath.Dir(file.Path)); err != nil {
+				return nil, fmt.Errorf("%s: %w", file.Path, err)
+			}
+		}
+		all = append(all, functions...)
+	}
+	return all, nil
+}
+
+// anchor makes relative paths count from the definition's folder. A command that refers to nothing
+// there keeps its pod's own folder, so it may run on a machine that lacks this one.
+func anchor(spec *v1alpha1.FunctionSpec, dir string) error {
+	if len(spec.Command) == 0 || filepath.IsAbs(spec.WorkingDir) {
+		return nil
+	}
+	program := spec.Command[0]
+	local := spec.WorkingDir != "" || strings.Contains(program, "/") && !filepath.IsAbs(program)
+	for _, arg := range spec.Command[1:] {
+		if info, err := os.Stat(filepath.Join(dir, arg)); err == nil && info.Mode().IsRegular() && !filepath.IsAbs(arg) {
+			local = true
+		}
+	}
+	if !local {
+		return nil
+	}
+	var err error
+	spec.WorkingDir, err = filepath.Abs(filepath.Join(dir, spec.WorkingDir))
+	return err
+}
+
+// Parse returns the functions of a YAML stream or a JSON object, valid and with defaults filled in.
+func Parse(data []byte) ([]*v1alpha1.Function, error) {
+	text, err := krm.Text(data)
+	if err != nil {
+		return nil, err
+	}
+	documents, err := krm.Parse(text)
+	if err != nil {
+		return nil, err
+	}
+	var (
+		functions []*v1alpha1.Function
+		expander  krm.Expander
+	)
+	for _, document := range documents {
+		root, err := expander.Expand(document.Content[0])
+		if err != nil {
+			return nil, err
+		}
+		f, err := decodeFunction(root)
+		if err != nil {
+			return nil, err
+		}
+		functions = append(functions, f)
+	}
+	return functions, nil
+}

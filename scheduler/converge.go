@@ -1,0 +1,70 @@
+package scheduler
+
+import (
+	"context"
+	"errors"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/catalog"
+)
+
+// converge drops pods that the backend no longer runs, and adopts or deletes those that the registry
+// does not know.
+//
+// Pods come and go meanwhile, so the registry is read on both sides of the listing. A pod that was
+// ready before it and is not in it has vanished. A pod is reserved before it is created, so one that
+// is in the listing and not in the registry after it is unknown.
+func (s *scheduler) converge(ctx context.Context) error {
+	before, err := s.Store.Pods(ctx, "")
+	if err != nil {
+		return err
+	}
+	listed, err := s.Launcher.Backend.List(ctx)
+	if err != nil {
+		return err
+	}
+	after, err := s.Store.Pods(ctx, "")
+	if err != nil {
+		return err
+	}
+	functions, err := s.Catalog.Refresh(ctx)
+	if err != nil {
+		return err
+	}
+
+	actual := map[string]backend.Pod{}
+	for _, pod := range listed {
+		actual[pod.Name] = pod
+	}
+	for _, pod := range before {
+		found, exists := actual[pod.GetName()]
+		virtual := pod.GetAddress() == ""
+		if pod.GetState() == fnfleetv1.PodState_POD_STATE_READY && !virtual && (!exists || found.Exit != "") {
+			s.Log.Warn("evicting a pod that has vanished", "pod", pod.GetName())
+			err = errors.Join(err, s.Launcher.Evict(ctx, pod.GetPool(), pod.GetName()))
+		}
+	}
+
+	for _, pod := range append(before, after...) {
+		delete(actual, pod.GetName())
+	}
+	return errors.Join(err, s.claim(ctx, actual, functions))
+}
+
+// claim adopts the unknown pods that a function can use, and deletes the rest. A live one is deleted
+// only on second sight: when Redis has lost the registry, the catalog too needs a moment to refill.
+func (s *scheduler) claim(ctx context.Context, unknown map[string]backend.Pod, functions *catalog.Snapshot) (err error) {
+	for _, pod := range unknown {
+		_, seenBefore := s.unknown[pod.Name]
+		if f := functions.ByPool(pod.Pool); f != nil && pod.Exit == "" {
+			s.Log.Info("adopting a pod", "pod", pod.Name)
+			err = errors.Join(err, s.Launcher.Adopt(ctx, f.Pool, pod))
+		} else if seenBefore || pod.Exit != "" {
+			s.Log.Info("deleting a pod that no function needs", "pod", pod.Name)
+			err = errors.Join(err, s.Launcher.Backend.Delete(ctx, pod.Name))
+		}
+	}
+	s.unknown = unknown
+	return err
+}

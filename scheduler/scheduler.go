@@ -1,0 +1,96 @@
+// Package scheduler does a fleet's housekeeping: it recovers from dead workers, warms pods up, collects
+// idle ones, and keeps the registry and the backend in agreement.
+//
+// Replicas share the work through an asynq queue, with no leader. Each task is safe to run twice, and
+// one that fails is made good by its next run.
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/pods"
+	"github.com/fnfleet/fnfleet/internal/queue"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+const (
+	// convergeTicks is how many ticks pass between two listings of the backend.
+	convergeTicks = 5
+	// taskTimeout keeps a task that hangs from blocking its successors for ever.
+	taskTimeout = time.Minute
+)
+
+// Config describes a scheduler.
+type Config struct {
+	Store    *store.Store
+	Catalog  *catalog.Catalog
+	Launcher *pods.Launcher
+	// Tick is the period of the tasks. All replicas need the same.
+	Tick time.Duration
+	// DrainTimeout is how long pods that are starting have once the scheduler is told to stop.
+	DrainTimeout time.Duration
+	Metrics      prometheus.Registerer
+	Log          *slog.Logger
+}
+
+type scheduler struct {
+	Config
+	runs *prometheus.CounterVec
+	// unknown holds the pods that this replica's last convergence found in the backend only.
+	unknown map[string]backend.Pod
+}
+
+// Run takes part in the fleet's housekeeping until ctx ends.
+func Run(ctx context.Context, cfg Config, ready func()) error {
+	s := &scheduler{Config: cfg, runs: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
+		Name: "fnfleet_scheduler_task_runs_total",
+		Help: "Tasks that this scheduler ran, by task and result: ok or error.",
+	}, []string{"task", "result"})}
+
+	ready()
+	err := queue.RunPeriodic(ctx, cfg.Store.Redis(), cfg.Store.Queue("tasks"), []queue.Task{
+		s.task("recover", 1, s.recover),
+		s.task("warm", 1, s.warm),
+		s.task("collect", 1, s.collect),
+		s.task("converge", convergeTicks, s.converge),
+	}, cfg.Log)
+
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), cfg.DrainTimeout)
+	defer cancel()
+	cfg.Launcher.Close(drain)
+	return err
+}
+
+func (s *scheduler) task(name string, ticks time.Duration, run func(context.Context) error) queue.Task {
+	return queue.Task{Name: name, Every: ticks * s.Tick, Run: func(ctx context.Context, slot int64) {
+		bounded, cancel := context.WithTimeout(ctx, taskTimeout)
+		defer cancel()
+		result := "ok"
+		if err := run(bounded); err != nil && ctx.Err() == nil {
+			result = "error"
+			s.Log.Warn("task failed", "task", name, "error", err)
+		}
+		s.runs.WithLabelValues(name, result).Inc()
+		s.Log.Debug("task ran", "task", name, "slot", slot, "result", result)
+	}}
+}
+
+// eachPool visits every pool, whatever becomes of the others.
+func eachPool(pools []store.Entry, visit func(store.Entry) error) error {
+	var errs []error
+	for _, p := range pools {
+		if err := visit(p); err != nil {
+			errs = append(errs, fmt.Errorf("pool %s of %s: %w", p.ID, p.Function, err))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,116 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/agent"
+	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/builtin"
+	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+const (
+	// answerGrace is how long after an attempt's timeout the agent, which enforces it, must have answered.
+	answerGrace = 10 * time.Second
+	// refusalPause keeps a job that a pod turned away from spinning through the queue.
+	refusalPause = 50 * time.Millisecond
+)
+
+// errUnreached marks a call that never left the worker, so the function cannot have run.
+var errUnreached = errors.New("cannot reach the pod")
+
+// evaluate makes one attempt. ctx ends if the job is cancelled, the lease is lost or the drain is over.
+func (w *worker) evaluate(ctx context.Context, p *pool.Pool, a *store.Attempt) store.Outcome {
+	var (
+		resp *agentpb.CallResponse
+		err  error
+	)
+	if p.Spec.Virtual() {
+		resp = callBuiltin(ctx, p.Spec.Builtin, a)
+	} else {
+		resp, err = w.callPod(ctx, a)
+	}
+
+	switch code := status.Code(err); {
+	case ctx.Err() != nil && (err != nil || resp == nil):
+		return store.Outcome{Verdict: store.Returned}
+	case err == nil:
+		return judge(p.Spec, a, resp)
+	case code == codes.Aborted:
+		return store.Outcome{Verdict: store.Returned, Pause: refusalPause}
+	case errors.Is(err, errUnreached), code == codes.Unauthenticated, code == codes.FailedPrecondition, code == codes.Unimplemented:
+		// Nothing is at the address, or something that is not this pod.
+		w.Log.Warn("evicting a pod that is gone", "pod", a.Pod.Name, "error", err)
+		return store.Outcome{Verdict: store.Returned, Evict: true}
+	default:
+		w.Log.Warn("evicting a pod that failed in a call", "pod", a.Pod.Name, "job", a.JobID, "error", err)
+		return store.Outcome{
+			Verdict: store.Lost,
+			Evict:   true,
+			Reason:  fnfleetv1.ReasonPodLost,
+			Message: fmt.Sprintf("pod %s was lost during the call: %s", a.Pod.Name, status.Convert(err).Message()),
+		}
+	}
+}
+
+func (w *worker) callPod(ctx context.Context, a *store.Attempt) (*agentpb.CallResponse, error) {
+	conn, release, err := w.conns.get(a.Pod)
+	if err != nil {
+		return nil, errors.Join(errUnreached, err)
+	}
+	defer release()
+
+	ctx, cancel := context.WithTimeout(ctx, a.Timeout+answerGrace)
+	defer cancel()
+	var reached peer.Peer
+	resp, err := agentpb.NewAgentClient(conn).Call(ctx,
+		&agentpb.CallRequest{Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots},
+		grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(int(a.MaxOutput)+2*agent.MaxLog))
+	if err != nil && reached.Addr == nil {
+		return nil, fmt.Errorf("%w: %w", errUnreached, err)
+	}
+	return resp, err
+}
+
+// callBuiltin answers as an agent would, or with nil if ctx ends first.
+func callBuiltin(ctx context.Context, name string, a *store.Attempt) (resp *agentpb.CallResponse) {
+	function, ok := builtin.Lookup(name)
+	if !ok {
+		return &agentpb.CallResponse{
+			Ending:     agentpb.Ending_ENDING_NOT_STARTED,
+			StartError: fmt.Sprintf("this worker has no built-in function %q; upgrade it", name),
+		}
+	}
+	defer func() {
+		// One job's input must not take the worker, and every other job on it, down.
+		if cause := recover(); cause != nil {
+			resp = &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, ExitCode: 2, Log: fmt.Appendf(nil, "panic: %v\n", cause)}
+		}
+	}()
+
+	bounded, cancel := context.WithTimeout(ctx, a.Timeout)
+	defer cancel()
+	output, err := function(bounded, a.Input)
+	switch {
+	case ctx.Err() != nil:
+		return nil
+	case bounded.Err() != nil:
+		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_TIMED_OUT}
+	case int64(len(output)) > a.MaxOutput:
+		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_OUTPUT_TOO_LARGE}
+	case err != nil:
+		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: output, ExitCode: 1, Log: fmt.Appendf(nil, "%.*s\n", maxMessage, err)}
+	}
+	return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: output}
+}

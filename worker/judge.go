@@ -1,0 +1,87 @@
+package worker
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/krm"
+	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+const (
+	// maxMessage bounds, in characters, each text of a job that a function has a say in.
+	maxMessage = 2000
+	// maxResults bounds the results on a job. Its output has them all.
+	maxResults = 200
+)
+
+// judge turns what a function did into its job's final outcome.
+func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.Outcome {
+	o := store.Outcome{Verdict: store.Succeeded, Output: resp.GetOutput(), Log: resp.GetLog()}
+	fail := func(reason, format string, args ...any) store.Outcome {
+		o.Verdict, o.Reason, o.Message = store.Failed, reason, bounded(fmt.Sprintf(format, args...))
+		return o
+	}
+	if resp.GetEnding() == agentpb.Ending_ENDING_EXITED || resp.GetSignal() != "" {
+		o.ExitCode, o.Signal = new(resp.GetExitCode()), resp.GetSignal()
+	}
+
+	switch resp.GetEnding() {
+	case agentpb.Ending_ENDING_NOT_STARTED:
+		return fail(fnfleetv1.ReasonInvalidCommand, "%s", resp.GetStartError())
+	case agentpb.Ending_ENDING_TIMED_OUT:
+		return fail(fnfleetv1.ReasonTimeout, "function %s did not end within %s; raise the job's timeout or spec.timeout", spec.Function, a.Timeout)
+	case agentpb.Ending_ENDING_OUTPUT_TOO_LARGE:
+		return fail(fnfleetv1.ReasonOutputTooLarge, "function %s printed more than the limit of %s; raise the dispatcher's --max-payload if it is meant to",
+			spec.Function, humanize.IBytes(uint64(a.MaxOutput))) //nolint:gosec // the limit is positive
+	case agentpb.Ending_ENDING_EXITED, agentpb.Ending_ENDING_UNSPECIFIED:
+	}
+
+	var invalid error
+	if spec.Protocol == v1alpha1.ProtocolKRM {
+		var results []krm.Result
+		results, invalid = krm.Inspect(o.Output)
+		o.Results = keepResults(results)
+	}
+	switch {
+	case o.Signal != "":
+		return fail(fnfleetv1.ReasonFunctionFailed, "function %s was killed by %s", spec.Function, o.Signal)
+	case resp.GetExitCode() != 0:
+		return fail(fnfleetv1.ReasonFunctionFailed, "function %s exited with code %d", spec.Function, resp.GetExitCode())
+	case invalid != nil:
+		return fail(fnfleetv1.ReasonInvalidOutput, "function %s: %v (a program that is not a KRM function needs protocol stdio)", spec.Function, invalid)
+	}
+	return o
+}
+
+// keepResults keeps errors ahead of the rest when it cannot keep all.
+func keepResults(results []krm.Result) []*fnfleetv1.Result {
+	if left := len(results) - maxResults; left > 0 {
+		isError := func(r krm.Result) bool { return r.Severity == krm.SeverityError }
+		errs := slices.DeleteFunc(slices.Clone(results), func(r krm.Result) bool { return !isError(r) })
+		results = append(append(errs, slices.DeleteFunc(results, isError)...)[:maxResults],
+			krm.Result{Severity: krm.SeverityInfo, Message: fmt.Sprintf("%d more results are in the output", left)})
+	}
+	kept := make([]*fnfleetv1.Result, len(results))
+	for i, r := range results {
+		kept[i] = &fnfleetv1.Result{
+			Severity: bounded(r.Severity), Message: bounded(r.Message), Resource: bounded(r.Resource), Field: bounded(r.Field), File: bounded(r.File),
+		}
+	}
+	return kept
+}
+
+// bounded also makes text valid UTF-8, without which protobuf would refuse to send the whole job.
+func bounded(text string) string {
+	if len(text) > maxMessage {
+		text = fmt.Sprintf("%.*s", maxMessage, text)
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
+}

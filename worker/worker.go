@@ -1,0 +1,139 @@
+// Package worker runs jobs: it takes a ticket together with a slot of a pod, calls the pod, and stores
+// the outcome. A worker holds no state that matters, so any number may run, and any may die.
+package worker
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/fnfleet/fnfleet/internal/notify"
+	"github.com/fnfleet/fnfleet/internal/pods"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+// Config describes a worker.
+type Config struct {
+	Store    *store.Store
+	Launcher *pods.Launcher
+	// Concurrency bounds the calls that this worker makes at once for each pool. It is not shared
+	// between pools, so a slow one cannot hold up another.
+	Concurrency int
+	// Poll is how often to look for work that no notification announced. 0 never looks.
+	Poll time.Duration
+	// DrainTimeout is how long running jobs have to end once the worker is told to stop.
+	DrainTimeout time.Duration
+	Metrics      prometheus.Registerer
+	Log          *slog.Logger
+}
+
+type worker struct {
+	Config
+	// stopping ends when the worker is told to stop, and calls when the drain is over.
+	stopping, calls context.Context
+
+	leases   leases
+	conns    conns
+	verdicts *prometheus.CounterVec
+
+	mu      sync.Mutex
+	runners map[string]*runner
+	running sync.WaitGroup // the runners
+}
+
+// Run works until ctx ends, and then drains: it takes no more jobs, and hands back those that have
+// not ended in time. It calls ready once it hears the doorbell.
+func Run(ctx context.Context, cfg Config, ready func()) error {
+	calls, endCalls := context.WithCancel(context.WithoutCancel(ctx))
+	defer endCalls()
+	w := &worker{
+		Config:   cfg,
+		stopping: ctx,
+		calls:    calls,
+		runners:  map[string]*runner{},
+		verdicts: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
+			Name: "fnfleet_worker_attempts_total",
+			Help: "Attempts that ended on this worker, by verdict: succeeded, failed, lost or returned.",
+		}, []string{"verdict"}),
+	}
+	defer w.conns.close()
+
+	look := notify.NewBell()
+	listener, err := cfg.Store.OnWork(ctx, w.ring, w.leases.stop, look.Ring)
+	if err != nil {
+		return fmt.Errorf("listen for work in Redis: %w", err)
+	}
+	defer listener.Close()
+
+	var renewing sync.WaitGroup
+	defer renewing.Wait()
+	renewals, endRenewals := context.WithCancel(context.WithoutCancel(ctx))
+	defer endRenewals()
+	renewing.Go(func() { w.renew(renewals) })
+
+	ready()
+	look.Ring()
+	for ticks := time.Tick(cfg.Poll); look.Wait(ctx, ticks); {
+		w.poll(ctx)
+	}
+
+	// A ring that holds the lock may still add a runner; any later one sees that ctx has ended.
+	w.mu.Lock()
+	deadline := time.AfterFunc(cfg.DrainTimeout, endCalls)
+	w.mu.Unlock()
+	defer deadline.Stop()
+	w.running.Wait()
+	cfg.Launcher.Close(calls)
+	return nil
+}
+
+func (w *worker) poll(ctx context.Context) {
+	ids, err := w.Store.Backlogged(ctx)
+	if err != nil && ctx.Err() == nil {
+		w.Log.Warn("cannot look for work", "error", err)
+	}
+	for _, id := range ids {
+		w.ring(id)
+	}
+}
+
+// ring has a pool's runner look at its queue, and starts one for a pool that has none.
+func (w *worker) ring(poolID string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.stopping.Err() != nil {
+		return
+	}
+	r := w.runners[poolID]
+	if r == nil {
+		r = &runner{worker: w, poolID: poolID}
+		w.runners[poolID] = r
+		w.running.Go(r.run)
+	}
+	r.rung = true
+	if r.consumer != nil {
+		r.consumer.Ring()
+	}
+}
+
+func (w *worker) renew(ctx context.Context) {
+	for ticks := time.Tick(w.Store.RenewInterval()); ; {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+		stop, err := w.Store.Renew(ctx, w.leases.held())
+		if err != nil && ctx.Err() == nil {
+			w.Log.Warn("cannot renew leases", "error", err)
+		}
+		for _, token := range stop {
+			w.leases.stop(token)
+		}
+	}
+}
