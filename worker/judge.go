@@ -61,12 +61,12 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 	return o
 }
 
-// keepResults keeps errors ahead of the rest when it cannot keep all.
+// keepResults keeps the gravest results when it cannot keep all.
 func keepResults(results []krm.Result) []*fnfleetv1.Result {
 	if left := len(results) - maxResults; left > 0 {
-		isError := func(r krm.Result) bool { return r.Severity == krm.SeverityError }
-		errs := slices.DeleteFunc(slices.Clone(results), func(r krm.Result) bool { return !isError(r) })
-		results = append(append(errs, slices.DeleteFunc(results, isError)...)[:maxResults],
+		rank := map[string]int{krm.SeverityError: -2, krm.SeverityWarning: -1}
+		slices.SortStableFunc(results, func(a, b krm.Result) int { return rank[a.Severity] - rank[b.Severity] })
+		results = append(results[:maxResults],
 			krm.Result{Severity: krm.SeverityInfo, Message: fmt.Sprintf("%d more results are in the output", left)})
 	}
 	kept := make([]*fnfleetv1.Result, len(results))

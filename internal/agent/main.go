@@ -39,7 +39,7 @@ func Main(args []string, service agentpb.AgentServer) int {
 // inherited opens a descriptor from the backend, and keeps it from the function's processes.
 func inherited(fd int) *os.File {
 	syscall.CloseOnExec(fd)
-	return os.NewFile(uintptr(fd), "inherited") //nolint:gosec // fd is positive
+	return os.NewFile(uintptr(fd), "inherited")
 }
 
 func run(listenFD, tokenFD int, tethered bool, service agentpb.AgentServer) error {

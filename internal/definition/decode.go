@@ -74,7 +74,7 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 		return nil // a cluster's bookkeeping
 	}
 
-	switch v.Kind() { //nolint:exhaustive // the rest are scalars
+	switch v.Kind() {
 	case reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
 		return d.decode(n, v.Elem(), path)
@@ -156,7 +156,7 @@ func fieldsOf(v reflect.Value) map[string]reflect.Value {
 }
 
 func show(n *yaml.Node) string {
-	switch n.Kind { //nolint:exhaustive // aliases are expanded
+	switch n.Kind {
 	case yaml.MappingNode:
 		return "a mapping"
 	case yaml.SequenceNode:

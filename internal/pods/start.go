@@ -21,10 +21,10 @@ import (
 // loadPause is the time between two tries to reach a starting agent.
 const loadPause = 10 * time.Millisecond
 
-// invalidCommand is a failed start that no retry can mend.
-type invalidCommand string
+// commandError is a failed start that no retry can mend.
+type commandError string
 
-func (e invalidCommand) Error() string { return string(e) }
+func (e commandError) Error() string { return string(e) }
 
 func (l *Launcher) create(ctx context.Context, p *pool.Pool, name string) (backend.Pod, error) {
 	if p.Spec.Virtual() {
@@ -100,7 +100,7 @@ func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) erro
 			Slots:      p.Limits.Concurrency,
 		})
 		if status.Code(err) == codes.InvalidArgument {
-			return invalidCommand(status.Convert(err).Message())
+			return commandError(status.Convert(err).Message())
 		}
 		if status.Code(err) != codes.Unavailable {
 			return err
@@ -126,7 +126,7 @@ func (l *Launcher) giveUp(p *pool.Pool, name string, cause error) {
 	if cause != nil && l.ctx.Err() == nil && !errors.Is(cause, store.ErrLapsed) {
 		l.Log.Warn("pod did not start", "function", p.Spec.Function, "pod", name, "error", cause)
 		report := &fnfleetv1.Error{Reason: fnfleetv1.ReasonPodStartFailed, Message: fmt.Sprintf("pod %s did not start: %v", name, cause)}
-		_, permanent := errors.AsType[invalidCommand](cause)
+		_, permanent := errors.AsType[commandError](cause)
 		if permanent {
 			report = &fnfleetv1.Error{Reason: fnfleetv1.ReasonInvalidCommand, Message: cause.Error()}
 		}

@@ -64,4 +64,7 @@ func Check(tb testing.TB, err error) {
 }
 
 // Log returns a logger whose output is shown if the test fails.
-func Log(tb testing.TB) *slog.Logger { return slog.New(slog.NewTextHandler(tb.Output(), nil)) }
+func Log(tb testing.TB) *slog.Logger {
+	tb.Helper()
+	return slog.New(slog.NewTextHandler(tb.Output(), nil))
+}

@@ -119,7 +119,7 @@ func (b *Backend) start(ctx context.Context, name string, r *record) error {
 
 	// The agent exits unless it gets its token, so no agent runs that the record does not name.
 	r.Address, r.PID = address, cmd.Process.Pid
-	if err := json.NewEncoder(lock).Encode(r); err != nil {
+	if err := json.NewEncoder(lock).Encode(r); err != nil { //nolint:gosec // adoption needs the secret; only this user can read the file
 		_ = tether.Close()
 		return err
 	}

@@ -29,7 +29,7 @@ func (r record) pod(name string) backend.Pod {
 }
 
 func flock(f *os.File, how int) error {
-	return syscall.Flock(int(f.Fd()), how) //nolint:gosec // descriptors fit an int
+	return syscall.Flock(int(f.Fd()), how)
 }
 
 func createLocked(path string) (*os.File, error) {
