@@ -21,12 +21,6 @@ local function ticketsOf(queue)
   -- Removes the front entry, but not the ticket that it names.
   function tickets.skip() redis.call('RPOP', pending) end
 
-  -- Removes a waiting ticket. The search starts at the front unless the ticket is likely to be recent.
-  function tickets.withdraw(id, recent)
-    redis.call('LREM', pending, recent and 1 or -1, id)
-    redis.call('DEL', prefix .. 't:' .. id)
-  end
-
   -- Removes a taken ticket, in place of asynq's acknowledgement.
   function tickets.spend(id)
     if redis.call('LREM', prefix .. 'active', 1, id) == 0 then
@@ -34,6 +28,15 @@ local function ticketsOf(queue)
       redis.call('ZREM', prefix .. 'archived', id)
     end
     redis.call('ZREM', prefix .. 'lease', id)
+    redis.call('DEL', prefix .. 't:' .. id)
+  end
+
+  -- Removes a waiting ticket. The search starts at the front unless the ticket is likely to be recent.
+  function tickets.withdraw(id, recent)
+    if redis.call('LREM', pending, recent and 1 or -1, id) == 0 then
+      -- Something else has taken it.
+      return tickets.spend(id)
+    end
     redis.call('DEL', prefix .. 't:' .. id)
   end
 

@@ -1,0 +1,300 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/goleak"
+	"pgregory.net/rapid"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/testkit"
+)
+
+func TestMain(m *testing.M) {
+	// The command line overrides these: -rapid.seed=0 -rapid.checks=10000 searches further.
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "60", "rapid.steps": "60", "rapid.nofailfile": "true"} {
+		testkit.Must(0, flag.Set(name, value))
+	}
+	goleak.VerifyTestMain(m)
+}
+
+// resender sends each script twice while it is on, as the Redis client does after a lost reply.
+type resender struct{ on atomic.Bool }
+
+func (*resender) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (*resender) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (r *resender) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if r.on.Load() && strings.HasPrefix(cmd.Name(), "eval") {
+			_ = next(ctx, cmd)
+		}
+		return next(ctx, cmd)
+	}
+}
+
+// modelJob is what the model knows of a job.
+type modelJob struct {
+	// current is the attempt that may write the outcome, if any.
+	current *Attempt
+	spent   int32
+	// outcome is the record as it was first seen to have ended.
+	outcome map[string]string
+}
+
+// model runs random operations of dispatchers, workers and schedulers, some of which die or send
+// twice. It predicts what each may do, and Check holds Redis against the invariants after each.
+type model struct {
+	*fixture
+	resend   *resender
+	jobs     map[string]*modelJob
+	ids      []string
+	attempts []*Attempt        // all, ended or not
+	leases   map[string]bool   // live ones by token, true if they have lapsed
+	pod      map[string]string // of each lease
+	// tampered means that tickets have been changed behind the store's back.
+	tampered bool
+}
+
+func TestModel(t *testing.T) {
+	t.Parallel()
+	rdb := testkit.Redis(t)
+	base := fixtureOn(t, rdb)
+	resend := &resender{}
+	rdb.AddHook(resend)
+
+	rapid.Check(t, func(t *rapid.T) {
+		rdb.FlushAll(t.Context())
+		f := *base
+		f.pool = newPool("fn")
+		m := &model{fixture: &f, resend: resend, jobs: map[string]*modelJob{}, leases: map[string]bool{}, pod: map[string]string{}}
+		m.changeLimits(t)
+		t.Repeat(map[string]func(*rapid.T){
+			"":       m.check,
+			"submit": m.submitOne, "submit again": m.submitOne,
+			"take": m.takeOne, "take again": m.takeOne, "take once more": m.takeOne,
+			"finish": m.finishOne, "finish again": m.finishOne,
+			"start pod": m.startPod, "start another pod": m.startPod,
+			"renew": m.renewOne, "cancel": m.cancelOne, "recover": m.recoverAll, "collect": m.collectAll,
+			"evict": m.evictOne, "change limits": m.changeLimits, "tamper": m.tamper,
+			"lose replies": func(t *rapid.T) { resend.on.Store(rapid.Bool().Draw(t, "resend")) },
+		})
+		m.drain(t)
+	})
+}
+
+func pick[T any](t *rapid.T, what string, from ...T) T {
+	if len(from) == 0 {
+		t.Skip("there is no " + what) // to rapid, this means "choose another step"
+	}
+	return from[rapid.IntRange(0, len(from)-1).Draw(t, what)]
+}
+
+func (m *model) changeLimits(t *rapid.T) {
+	changed := *m.pool
+	changed.Revision++
+	l := &changed.Limits
+	l.MaxPods, l.Concurrency = pick[int32](t, "max", 3, 2, 1), pick[int32](t, "slots", 2, 1)
+	l.MaxCalls, l.IdleTimeout = pick[int32](t, "calls", 0, 2), pick(t, "idle", later, 0)
+	m.pool = &changed
+	testkit.Must(0, m.Open(m.ctx, m.pool))
+}
+
+func (m *model) submitOne(t *rapid.T) {
+	id := m.submit(func(s *Submission) {
+		s.Delay = pick(t, "delay", 0, 0, 0, time.Microsecond, later)
+		s.Inbox = pick(t, "inbox", "", "inbox")
+		if s.Delay == 0 {
+			s.Deadline = pick(t, "deadline", later, later, later, past)
+		}
+	})
+	m.jobs[id], m.ids = &modelJob{}, append(m.ids, id)
+}
+
+func (m *model) takeOne(t *rapid.T) {
+	dies := pick(t, "dies", false, false, true)
+	before := m.pods()
+	attempt, advice := m.tryTake(map[bool]*Store{false: m.Store, true: m.doomed}[dies])
+
+	var free []*fnfleetv1.Pod
+	for _, pod := range before {
+		if pod.GetState() == fnfleetv1.PodState_POD_STATE_READY && pod.GetLeases() < m.pool.Limits.Concurrency {
+			free = append(free, pod)
+		}
+	}
+	if attempt == nil {
+		if len(free) > 0 && len(m.members("jobs:queued")) > 0 && !advice.Again && !m.tampered {
+			t.Fatal("a job waits while a slot is free")
+		}
+		return
+	}
+
+	job, chosen := m.jobs[attempt.JobID], before[attempt.Pod.Name]
+	switch {
+	case job.outcome != nil || job.current != nil:
+		t.Fatalf("job %s was taken although it has ended or runs", attempt.JobID)
+	case !slices.Contains(free, chosen):
+		t.Fatalf("pod %s was leased with no free slot", attempt.Pod.Name)
+	}
+	retry := slices.ContainsFunc(m.attempts, func(a *Attempt) bool { return a.JobID == attempt.JobID })
+	if !retry && slices.ContainsFunc(free, func(p *fnfleetv1.Pod) bool { return p.GetLeases() < chosen.GetLeases() }) {
+		t.Fatalf("pod %s is not the least loaded", attempt.Pod.Name)
+	}
+	job.current = attempt
+	job.spent++
+	m.attempts = append(m.attempts, attempt)
+	m.leases[attempt.Token], m.pod[attempt.Token] = dies, attempt.Pod.Name
+}
+
+func (m *model) finishOne(t *rapid.T) {
+	live := slices.DeleteFunc(slices.Clone(m.attempts), func(a *Attempt) bool { return m.jobs[a.JobID].current != a })
+	m.end(t, pick(t, "attempt", append(live, m.attempts...)...), pick(t, "verdict", Succeeded, Failed, Lost, Returned))
+}
+
+func (m *model) end(t *rapid.T, a *Attempt, verdict Verdict) {
+	job := m.jobs[a.JobID]
+	before := m.job(a.JobID)
+	m.finish(a, Outcome{Verdict: verdict, Output: []byte(a.Token), Evict: verdict == Lost})
+	delete(m.leases, a.Token)
+
+	want, wantOutput := before.GetState(), string(before.Output)
+	if job.current == a {
+		job.current, want = nil, queued
+		switch {
+		case verdict == Succeeded:
+			want, wantOutput = succeeded, a.Token
+		case verdict == Failed:
+			want, wantOutput = failed, a.Token
+		case verdict == Returned:
+			job.spent--
+		case job.spent == m.pool.Limits.MaxAttempts:
+			want = failed
+		}
+	}
+	if got := m.job(a.JobID); got.GetState() != want || string(got.Output) != wantOutput {
+		t.Fatalf("after %s the job is %s with output %q, want %s with %q", verdict, got.GetState(), got.Output, want, wantOutput)
+	}
+}
+
+func (m *model) renewOne(t *rapid.T) {
+	a := pick(t, "attempt", m.attempts...)
+	stop := testkit.Must(m.Renew(m.ctx, []*Attempt{a}))
+	if want := m.jobs[a.JobID].current != a; (len(stop) == 1) != want {
+		t.Fatalf("told to stop: %v, want %t", stop, want)
+	}
+	if m.leases[a.Token] {
+		m.leases[a.Token] = false
+	}
+}
+
+func (m *model) cancelOne(t *rapid.T) {
+	id := pick(t, "job", m.ids...)
+	if got := testkit.Must(m.Cancel(m.ctx, id, "")); m.jobs[id].outcome == nil && got.GetState() != cancelled {
+		t.Fatalf("a cancelled job is %s", got.GetState())
+	}
+	m.jobs[id].current = nil
+}
+
+func (m *model) recoverAll(*rapid.T) {
+	m.recover()
+	maps.DeleteFunc(m.leases, func(_ string, lapsed bool) bool { return lapsed })
+	for _, job := range m.jobs {
+		if job.current != nil {
+			if _, live := m.leases[job.current.Token]; !live {
+				job.current = nil
+			}
+		}
+	}
+}
+
+func (m *model) startPod(t *rapid.T) {
+	name, fate := NewToken(), pick(t, "fate", "ready", "ready", "ready", "dies", "fails", "fails for good")
+	err := map[bool]*Store{false: m.Store, true: m.doomed}[fate == "dies"].Reserve(m.ctx, m.pool, name, pick(t, "need", Adopt, Demand))
+	if errors.Is(err, ErrUnneeded) {
+		return
+	}
+	if n := len(m.pods()); err != nil || n > int(m.pool.Limits.MaxPods) {
+		t.Fatalf("reserved pod %d of at most %d: %v", n, m.pool.Limits.MaxPods, err)
+	}
+	if fate == "ready" {
+		testkit.Must(0, m.Ready(m.ctx, m.pool.ID, Endpoint{Name: name}))
+	} else if fate != "dies" {
+		testkit.Must(0, m.FailStart(m.ctx, m.pool.ID, name, &fnfleetv1.Error{Reason: "Broken"}, fate == "fails for good"))
+		// The pause would make the next steps depend on the clock.
+		m.rdb.HSet(m.ctx, m.poolKey(m.pool.ID, "pool"), "retryAt", 1)
+	}
+}
+
+func (m *model) evictOne(t *rapid.T) {
+	name := pick(t, "pod", slices.Sorted(maps.Keys(m.pods()))...)
+	testkit.Must(m.Evict(m.ctx, m.pool.ID, name))
+	testkit.Must(0, m.Remove(m.ctx, m.pool.ID, name)) // even if it was not drained
+}
+
+func (m *model) collectAll(t *rapid.T) {
+	for _, name := range m.collect() {
+		if m.pods()[name].GetLeases() > 0 {
+			t.Fatalf("pod %s is to be deleted under a lease", name)
+		}
+		testkit.Must(0, m.Remove(m.ctx, m.pool.ID, name))
+	}
+	m.rest()
+}
+
+func (m *model) tamper(t *rapid.T) {
+	pending := m.asynqKey("pending")
+	ticket := pick(t, "ticket", m.rdb.LRange(m.ctx, pending, 0, -1).Val()...)
+	if rapid.Bool().Draw(t, "lose") {
+		m.rdb.LRem(m.ctx, pending, 0, ticket)
+	} else {
+		m.rdb.LPush(m.ctx, pending, ticket)
+	}
+	m.tampered = true
+}
+
+// drain lets a healthy fleet work on, and requires that every job ends and nothing is left.
+func (m *model) drain(t *rapid.T) {
+	m.pool.Limits.MaxCalls, m.pool.Limits.IdleTimeout = 0, 0
+	m.pool.Revision++
+	for _, a := range m.attempts {
+		m.end(t, a, Succeeded)
+	}
+	m.recoverAll(t)
+	for name := range m.pods() {
+		testkit.Must(m.Evict(m.ctx, m.pool.ID, name))
+	}
+	m.collectAll(t)
+	m.addPods("last")
+	for range 2*len(m.ids) + 1 {
+		m.recover()
+		if attempt, _ := m.tryTake(m.Store); attempt != nil {
+			m.finish(attempt, Outcome{Verdict: Succeeded})
+		}
+	}
+
+	for _, id := range m.ids {
+		job := m.job(id)
+		if delay := job.GetNotBefore().AsTime().Sub(job.GetCreatedAt().AsTime()); !job.GetState().Ended() && delay != later {
+			t.Fatalf("job %s never ends", id)
+		}
+		testkit.Must(m.Cancel(m.ctx, id, ""))
+		m.rdb.HSet(m.ctx, m.poolKey(m.pool.ID, "job:"+id), "expires", 1)
+		m.rdb.ZAdd(m.ctx, m.poolKey(m.pool.ID, "expiry"), redis.Z{Member: id, Score: 1})
+	}
+	m.collectAll(t)
+	if left := m.lastingKeys(); len(left) > 0 {
+		t.Fatalf("keys are left: %v", left)
+	}
+}
