@@ -53,6 +53,7 @@ func fixtureOn(t *testing.T, rdb *redis.Client, limits ...func(*pool.Limits)) *f
 		ctx:    t.Context(),
 		pool:   newPool("fn"),
 	}
+	f.openGrace = past
 	for _, adjust := range limits {
 		adjust(&f.pool.Limits)
 	}

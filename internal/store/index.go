@@ -27,6 +27,8 @@ import (
 const (
 	// openRounds bounds how often a caller opens a pool that the scheduler puts back to sleep.
 	openRounds = 5
+	// openGrace is how long a pool that was opened stays awake with nothing in it.
+	openGrace = 10 * time.Second
 	// tombstoneTTL is how long a retired pool remembers its epoch.
 	tombstoneTTL = 10 * time.Minute
 )
@@ -80,7 +82,7 @@ func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
 // Rest puts a pool to sleep if it has no pod and no unfinished job, and retires it once it has no
 // result either.
 func (s *Store) Rest(ctx context.Context, e Entry) error {
-	r, err := s.run(ctx, call{script: "rest", pool: e.ID, args: []any{e.epoch, tombstoneTTL.Milliseconds()}})
+	r, err := s.run(ctx, call{script: "rest", pool: e.ID, args: []any{e.epoch, s.openGrace.Microseconds(), tombstoneTTL.Milliseconds()}})
 	if err != nil || !r.has("asleep") {
 		return err
 	}

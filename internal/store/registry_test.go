@@ -198,6 +198,16 @@ func TestAPodDrainsBeforeItGoes(t *testing.T) {
 	}
 }
 
+func TestAPoolThatWasJustOpenedWaitsForItsFirstJob(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.openGrace = later
+	testkit.Check(t, f.Open(f.ctx, f.pool))
+	if f.rest(); len(testkit.Must(f.Awake(f.ctx))) != 1 {
+		t.Error("the pool went to sleep")
+	}
+}
+
 func TestAPoolSleepsAndRetires(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)

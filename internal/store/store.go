@@ -58,15 +58,16 @@ type Config struct {
 
 // Store is one fleet's records. It is safe for concurrent use.
 type Store struct {
-	rdb redis.UniversalClient
-	cfg Config
+	rdb       redis.UniversalClient
+	cfg       Config
+	openGrace time.Duration
 }
 
 // New returns the store of a fleet.
 func New(rdb redis.UniversalClient, cfg Config) *Store {
 	cfg.LeaseTTL = cmp.Or(cfg.LeaseTTL, DefaultLeaseTTL)
 	cfg.MaxPools = cmp.Or(cfg.MaxPools, DefaultMaxPools)
-	return &Store{rdb: rdb, cfg: cfg}
+	return &Store{rdb: rdb, cfg: cfg, openGrace: openGrace}
 }
 
 // Redis returns the client, for the queues that live beside the store.

@@ -1,9 +1,11 @@
 -- Puts the pool to sleep if it has no pod and no unfinished job. From then on it counts as open
 -- only for an entry of the fleet's index that is newer than epoch.
 -- Answers asleep, and wake, the time at which its next result expires, if it has any.
-local epoch, tombstone = args()
+local epoch, grace, tombstone = args()
 
-if pool.joined > tonumber(epoch) or redis.call('EXISTS', timers, podNames) > 0 then return '' end
+-- An epoch is the time of joining, and whoever opened the pool may still be sending its first job.
+if now - tonumber(epoch) < tonumber(grace) or pool.joined > tonumber(epoch) then return '' end
+if redis.call('EXISTS', timers, podNames) > 0 then return '' end
 
 redis.call('HSET', KEYS[1], 'left', math.max(pool.left, tonumber(epoch)))
 tickets.purge()

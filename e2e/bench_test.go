@@ -1,0 +1,135 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"crypto/rand"
+	"flag"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/fnfleet/fnfleet/internal/agent"
+	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/krm"
+	"github.com/fnfleet/fnfleet/internal/krm/folder"
+	"github.com/fnfleet/fnfleet/internal/testkit"
+)
+
+var (
+	otherFunction = flag.String("function", "", "also measure the KRM function at this absolute `path`")
+	otherConfig   = flag.String("config", "", "its config, as key=value `words`")
+)
+
+// comparison times calls through the fleet against calls without it. The two take turns, so that both
+// meet the same machine.
+type comparison struct {
+	work, against   string
+	fleet, baseline func() []byte
+	calls           int
+	gap             time.Duration
+	target          float64
+}
+
+func (c comparison) run(b *testing.B) (met bool) {
+	b.Helper()
+	const warmUp = 20
+	var times [2][]time.Duration
+	for i := range warmUp + c.calls {
+		var outputs [2][]byte
+		for side, call := range []func() []byte{c.fleet, c.baseline} {
+			time.Sleep(c.gap)
+			began := time.Now()
+			outputs[side] = call()
+			if took := time.Since(began); i >= warmUp {
+				times[side] = append(times[side], took)
+			}
+		}
+		if !bytes.Equal(outputs[0], outputs[1]) {
+			b.Fatalf("%s: the fleet answered\n%s\nand the baseline\n%s", c.work, outputs[0], outputs[1])
+		}
+	}
+
+	ms := func(side, percentile int) float64 {
+		slices.Sort(times[side])
+		return times[side][len(times[side])*percentile/100].Seconds() * 1000
+	}
+	ratio := ms(0, 50) / ms(1, 50)
+	verdict := map[bool]string{true: "met", false: "MISSED"}[ratio <= c.target]
+	fmt.Printf("%s, %d calls %s apart\n", c.work, c.calls, c.gap)
+	for side, name := range []string{"through the fleet", c.against} {
+		fmt.Printf("  %-24s p50 %6.2f ms   p90 %6.2f ms   p99 %6.2f ms\n", name, ms(side, 50), ms(side, 90), ms(side, 99))
+	}
+	fmt.Printf("  p50 ratio %.2fx, target at most %gx: %s\n\n", ratio, c.target, verdict)
+	return ratio <= c.target
+}
+
+// benchFleet has one process for each role, at default settings.
+func benchFleet(b *testing.B, settings ...string) *cluster {
+	b.Helper()
+	return newCluster(b).startSized(1, 1, 1, append(settings, "FNFLEET_TICK=1s")...)
+}
+
+func compareKRM(b *testing.B, path, config string) comparison {
+	b.Helper()
+	c := benchFleet(b)
+	c.apply(header("krm") + fmt.Sprintf("  command: [%q]", path))
+	input := testkit.Must(testkit.Must(folder.Read("../examples/package")).ResourceList(testkit.Must(krm.ConfigFromArgs(strings.Fields(config)))))
+	return comparison{
+		work:    fmt.Sprintf("The example package (%d bytes) through %s", len(input), filepath.Base(path)),
+		against: "a process for each call",
+		fleet:   func() []byte { return c.call("krm", string(input)).Output },
+		baseline: func() []byte {
+			cmd := exec.Command(path)
+			cmd.Stdin = bytes.NewReader(input)
+			return testkit.Must(cmd.Output())
+		},
+		calls: 200, gap: 50 * time.Millisecond, target: 0.6,
+	}
+}
+
+func compareNoOp(b *testing.B) comparison {
+	b.Helper()
+	c := benchFleet(b, "FNFLEET_AGENT="+bin("echoagent"))
+	c.define("echo", "unused")
+	c.call("echo", "")
+	pod := c.backendPods()[0]
+	conn := testkit.Must(agent.Dial(pod.Address, pod.Secret))
+	b.Cleanup(func() { _ = conn.Close() })
+
+	input := strings.Repeat(rand.Text(), 40)[:1024]
+	req := &agentpb.CallRequest{Input: []byte(input), Timeout: durationpb.New(time.Minute), MaxOutput: 16 << 20, Slots: 2}
+	return comparison{
+		work:     "1 KiB through a no-op pod",
+		against:  "the pod, called directly",
+		fleet:    func() []byte { return c.call("echo", input).Output },
+		baseline: func() []byte { return testkit.Must(agentpb.NewAgentClient(conn).Call(b.Context(), req)).GetOutput() },
+		calls:    1000, gap: 5 * time.Millisecond, target: 5,
+	}
+}
+
+// BenchmarkLatency prints its own report. Run it with "make bench".
+func BenchmarkLatency(b *testing.B) {
+	var met, all int
+	measure := func(name string, prepare func(*testing.B) comparison) {
+		b.Run(name, func(b *testing.B) {
+			if all++; prepare(b).run(b) {
+				met++
+			}
+			b.ReportMetric(0, "ns/op")
+		})
+	}
+	measure("example", func(b *testing.B) comparison { b.Helper(); return compareKRM(b, bin("set-team"), "team=payments") })
+	if *otherFunction != "" {
+		measure("function", func(b *testing.B) comparison { b.Helper(); return compareKRM(b, *otherFunction, *otherConfig) })
+	}
+	measure("no-op", compareNoOp)
+	fmt.Printf("%d of %d targets met\n", met, all)
+}

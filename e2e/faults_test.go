@@ -1,0 +1,161 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"github.com/fnfleet/fnfleet/api/client"
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/testkit"
+)
+
+// callInBackground returns where the result of a synchronous call arrives, or nil if it fails.
+func (c *cluster) callInBackground(function, input string) <-chan *client.Result {
+	done := make(chan *client.Result, 1)
+	go func() {
+		result, err := c.fleet.Run(c.ctx, function, []byte(input))
+		if err != nil && c.ctx.Err() == nil {
+			c.t.Errorf("call %s: %v", input, err)
+		}
+		done <- result
+	}()
+	return done
+}
+
+func (c *cluster) killAgent(start int) {
+	c.t.Helper()
+	pid := testkit.Lines(c.t, c.path("starts"), start+1)[start]
+	testkit.Check(c.t, syscall.Kill(testkit.Must(strconv.Atoi(pid)), syscall.SIGKILL))
+	c.awaitDeath(pid)
+}
+
+func TestAKilledWorkersJobRunsAgainOnItsPod(t *testing.T) {
+	c := newCluster(t).startSized(2, 1, 2)
+	c.define("gated", gated, "pods: {max: 1, concurrency: 1}")
+	done := c.callInBackground("gated", "a")
+	first := c.runs(1)[0]
+
+	c.workers[0].Stop(syscall.SIGKILL)
+	c.awaitDeath(first.pid)
+	c.add("worker")
+	c.release("a")
+	if job := testkit.Receive(t, "the call", done).Job; job.GetAttempts() != 2 || job.GetPod() != first.pod {
+		t.Errorf("want a second attempt on pod %s, which outlives its worker; got %v", first.pod, job)
+	}
+	if left := c.redis.Keys(c.ctx, "asynq:{default.[0-9a-f]*").Val(); len(left) > 0 {
+		t.Errorf("tickets are left: %v", left)
+	}
+}
+
+func TestAFrozenWorkerCannotWriteAnOutcome(t *testing.T) {
+	c := newCluster(t).startSized(2, 1, 2)
+	c.define("gated", gated+`; printf " by %s" $$`, "pods: {max: 1}")
+	id := c.submit("gated", "a")
+	c.runs(1)
+	testkit.Check(t, c.workers[0].Cmd.Process.Signal(syscall.SIGSTOP))
+	c.add("worker")
+	second := c.runs(2)[1]
+
+	c.release("a")
+	c.ends(id, succeeded, "")
+	testkit.Check(t, c.workers[0].Cmd.Process.Signal(syscall.SIGCONT))
+	c.workers[0].Stop(syscall.SIGTERM)
+	if got := string(c.ends(id, succeeded, "").Output); got != "a by "+second.pid {
+		t.Errorf("the output is %q, want that of process %s", got, second.pid)
+	}
+}
+
+func TestADeadPodIsEvictedBeforeTheRetry(t *testing.T) {
+	c := newCluster(t)
+	c.startSized(2, 3, 0, c.wrapAgent(""))
+	c.define("gated", gated, "maxAttempts: 2", "pods: {max: 1}")
+
+	id := c.submit("gated", "a")
+	first := c.runs(1)[0]
+	c.killAgent(0)
+	if second := c.runs(2)[1]; second.pod == first.pod {
+		t.Error("the retry went to the dead pod")
+	}
+	c.awaitDeath(first.pid)
+	c.killAgent(1)
+	c.mentions(c.ends(id, failed, fnfleetv1.ReasonPodLost).Job.GetError().GetMessage(), "attempt 2 of 2")
+
+	// A pod that died while it was idle ran nothing, and costs no attempt.
+	c.release("all")
+	c.call("gated", "b")
+	c.killAgent(2)
+	if n := c.call("gated", "c").Job.GetAttempts(); n != 1 {
+		t.Errorf("the call took %d attempts", n)
+	}
+}
+
+func TestAWorkerDrainsOnSIGTERM(t *testing.T) {
+	c := newCluster(t).startSized(2, 1, 2, "FNFLEET_DRAIN_TIMEOUT=3s")
+	c.define("gated", gated, "maxAttempts: 1", "pods: {max: 1, concurrency: 3}")
+	short, long := c.submit("gated", "short"), c.submit("gated", "long")
+	c.runs(2)
+
+	worker := c.workers[0]
+	testkit.Check(t, worker.Cmd.Process.Signal(syscall.SIGTERM))
+	testkit.Eventually(t, "the worker says that it drains", func() bool {
+		return c.request(worker, "GET /readyz", "").status == http.StatusServiceUnavailable
+	})
+	c.release("short")
+	c.ends(short, succeeded, "")
+	late := c.submit("gated", "late")
+	testkit.Eventually(t, "the worker exits", worker.Exited)
+	if code := worker.ProcessState.ExitCode(); code != 0 || len(c.runs(2)) != 2 {
+		t.Errorf("exit code %d after the runs %v; want 0, and no new run", code, c.runs(2))
+	}
+	if job := c.job(long); job.GetState() != queued || job.GetAttempts() != 0 {
+		t.Errorf("the long job was not handed back: %v", job)
+	}
+
+	c.release("all")
+	c.add("worker")
+	c.ends(long, succeeded, "")
+	c.ends(late, succeeded, "")
+}
+
+func TestADispatcherDrainsOnSIGTERM(t *testing.T) {
+	c := newCluster(t).start()
+	c.define("gated", gated)
+	async := c.submit("gated", "async")
+	done := c.callInBackground("gated", "sync")
+	c.runs(2)
+
+	dispatcher := c.dispatchers[0]
+	testkit.Check(t, dispatcher.Cmd.Process.Signal(syscall.SIGTERM))
+	testkit.Eventually(t, "it takes no more calls", func() bool {
+		_, err := c.fleet.Get(c.ctx, async)
+		return err != nil
+	})
+	c.release("all")
+	testkit.Receive(t, "the call", done)
+	testkit.Eventually(t, "it exits", dispatcher.Exited)
+	c.ends(async, succeeded, "")
+}
+
+func TestJobsSurviveCutConnections(t *testing.T) {
+	c := newCluster(t).start()
+	c.define("echo", "cat")
+	var batch fnfleetv1.BatchSubmitRequest
+	for i := range 200 {
+		batch.Specs = append(batch.Specs, client.Spec("echo", fmt.Append(nil, i)))
+	}
+	for i, item := range testkit.Must(c.fleet.API().BatchSubmit(c.ctx, &batch)).GetItems() {
+		if i%20 == 0 {
+			c.redis.ScriptFlush(c.ctx)
+			c.redis.ClientKillByFilter(c.ctx, "TYPE", "normal")
+			c.redis.ClientKillByFilter(c.ctx, "TYPE", "pubsub")
+		}
+		if got := string(c.ends(item.GetJob().GetId(), succeeded, "").Output); got != fmt.Sprint(i) {
+			t.Errorf("job %d printed %q", i, got)
+		}
+	}
+}
