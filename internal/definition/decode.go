@@ -1,6 +1,7 @@
 package definition
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -33,29 +34,43 @@ func faultf(path, format string, args ...any) error {
 // decoder remembers the line of each field that it has seen.
 type decoder struct{ lines map[string]int }
 
-func decodeFunction(root *yaml.Node) (*v1alpha1.Function, error) {
-	d := decoder{lines: map[string]int{}}
-	var f v1alpha1.Function
-	var err error
+// decodeFunction also returns the line of the function's name.
+func decodeFunction(root *yaml.Node) (f *v1alpha1.Function, line int, err error) {
 	if apiVersion, kind := krm.Value(root, "apiVersion"), krm.Value(root, "kind"); apiVersion != v1alpha1.APIVersion || kind != v1alpha1.FunctionKind {
-		err = fmt.Errorf("found apiVersion %q and kind %q; a definition starts with \"apiVersion: %s\" and \"kind: %s\"",
-			apiVersion, kind, v1alpha1.APIVersion, v1alpha1.FunctionKind)
-	} else if err = d.decode(root, reflect.ValueOf(&f).Elem(), ""); err == nil {
-		f.Default()
-		err = Validate(&f)
-	}
-	if err == nil {
-		return &f, nil
+		wrong := krm.Get(root, "apiVersion")
+		if apiVersion == v1alpha1.APIVersion {
+			wrong = krm.Get(root, "kind")
+		}
+		return nil, 0, atLine(cmp.Or(wrong, root).Line, fmt.Errorf(
+			"found apiVersion %q and kind %q; a definition starts with \"apiVersion: %s\" and \"kind: %s\"",
+			apiVersion, kind, v1alpha1.APIVersion, v1alpha1.FunctionKind))
 	}
 
-	line := root.Line
-	if at, ok := errors.AsType[*fault](err); ok && d.lines[at.path] > 0 {
-		line = d.lines[at.path]
+	d := decoder{lines: map[string]int{"": root.Line}}
+	f = new(v1alpha1.Function)
+	if err = d.decode(root, reflect.ValueOf(f).Elem(), ""); err == nil {
+		f.Default()
+		err = Validate(f)
 	}
+	if at, ok := errors.AsType[*fault](err); ok {
+		return nil, 0, atLine(d.line(at.path), err)
+	}
+	return f, d.line("metadata.name"), err
+}
+
+// line returns the line of a field or, if it was left out, that of the nearest field around it.
+func (d decoder) line(path string) int {
+	for d.lines[path] == 0 && path != "" {
+		path = path[:max(0, strings.LastIndex(path, "."))]
+	}
+	return d.lines[path]
+}
+
+func atLine(line int, err error) error {
 	if line == 0 { // JSON has none
-		return nil, err
+		return err
 	}
-	return nil, fmt.Errorf("line %d: %w", line, err)
+	return fmt.Errorf("line %d: %w", line, err)
 }
 
 func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
@@ -98,9 +113,11 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 		}
 		v.SetString(n.Value)
 	case reflect.Bool:
-		if yaml.Unmarshal([]byte(n.Value), v.Addr().Interface()) != nil || n.Value == "" {
+		var value *bool
+		if yaml.Unmarshal([]byte(n.Value), &value) != nil || value == nil {
 			return faultf(path, "is %s; write true or false", show(n))
 		}
+		v.SetBool(*value)
 	default:
 		digits, err := strconv.ParseInt(strings.ReplaceAll(n.Value, "_", ""), 10, v.Type().Bits())
 		if err != nil {
@@ -123,7 +140,8 @@ func (d decoder) decodeMapping(n *yaml.Node, v reflect.Value, path string) error
 	}
 	for pair := range slices.Chunk(n.Content, 2) {
 		name := pair[0].Value
-		fieldPath := strings.TrimPrefix(path+"."+name, ".")
+		// Escaped, a line end in a key cannot break the message in two.
+		fieldPath := strings.TrimPrefix(path+"."+strings.Trim(strconv.Quote(name), `"`), ".")
 		d.lines[fieldPath] = pair[0].Line
 
 		field, known := fields[name]

@@ -58,13 +58,13 @@ func ParseFiles(files []File) ([]*v1alpha1.Function, error) {
 	var all []*v1alpha1.Function
 	definedIn := map[string]string{}
 	for _, file := range files {
-		functions, err := Parse([]byte(file.Content))
+		functions, lines, err := parse([]byte(file.Content))
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", file.Path, err)
 		}
-		for _, f := range functions {
+		for i, f := range functions {
 			if first, ok := definedIn[f.Name]; ok {
-				return nil, fmt.Errorf("%s: function %q is also defined in %s; rename or remove one", file.Path, f.Name, first)
+				return nil, fmt.Errorf("%s: %w", file.Path, atLine(lines[i], fmt.Errorf("function %q is also defined in %s; rename or remove one", f.Name, first)))
 			}
 			definedIn[f.Name] = file.Path
 			if err := anchor(&f.Spec, filepath.Dir(file.Path)); err != nil {
@@ -99,28 +99,31 @@ func anchor(spec *v1alpha1.FunctionSpec, dir string) error {
 
 // Parse returns the functions of a YAML stream or a JSON object, valid and with defaults filled in.
 func Parse(data []byte) ([]*v1alpha1.Function, error) {
+	functions, _, err := parse(data)
+	return functions, err
+}
+
+// parse also returns the line of each function's name.
+func parse(data []byte) (functions []*v1alpha1.Function, lines []int, err error) {
 	text, err := krm.Text(data)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	documents, err := krm.Parse(text)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var (
-		functions []*v1alpha1.Function
-		expander  krm.Expander
-	)
+	var expander krm.Expander
 	for _, document := range documents {
 		root, err := expander.Expand(document.Content[0])
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		f, err := decodeFunction(root)
+		f, line, err := decodeFunction(root)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		functions = append(functions, f)
+		functions, lines = append(functions, f), append(lines, line)
 	}
-	return functions, nil
+	return functions, lines, nil
 }

@@ -33,6 +33,7 @@ func Validate(f *v1alpha1.Function) error {
 		within("spec.timeout", s.Timeout.Duration, time.Millisecond, MaxDuration),
 		within("spec.maxAttempts", *s.MaxAttempts, 1, 100),
 		within("spec.maxQueued", *s.MaxQueued, 1, 999_999_999),
+		within("spec.pods.min", s.Pods.Min, 0, mostPods), // before max, whose default follows it
 		within("spec.pods.max", *s.Pods.Max, 1, mostPods),
 		within("spec.pods.min", s.Pods.Min, 0, *s.Pods.Max),
 		within("spec.pods.concurrency", *s.Pods.Concurrency, 1, mostPods),

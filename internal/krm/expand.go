@@ -57,7 +57,7 @@ func (e *Expander) expand(n, via *yaml.Node, depth int) (*yaml.Node, error) {
 		if err != nil {
 			return nil, err
 		}
-		if n.Style&yaml.FlowStyle != 0 && IsNull(child) {
+		if n.Style&yaml.FlowStyle != 0 && IsNull(child) && child.Value == "" {
 			// In flow style the encoder would write an empty null as a string.
 			child.Value = "null"
 		}

@@ -28,8 +28,9 @@ func equal(a, b *yaml.Node) bool {
 			}
 		}
 		return true
+	default:
+		return a.Value == b.Value && a.ShortTag() == b.ShortTag() || meaning(a) == meaning(b)
 	}
-	return a.Value == b.Value && a.ShortTag() == b.ShortTag() || meaning(a) == meaning(b)
 }
 
 var yaml11Booleans = map[string]bool{"y": true, "yes": true, "on": true, "n": false, "no": false, "off": false}

@@ -1,0 +1,97 @@
+package definition_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/fnfleet/fnfleet/internal/definition"
+)
+
+func wantExplained(t *testing.T, err error, place, cause, fix string) {
+	t.Helper()
+	if err == nil {
+		t.Fatal("got no error")
+	}
+	rest, placed := strings.CutPrefix(err.Error(), place)
+	gotCause, gotFix, _ := strings.Cut(rest, "; ")
+	if !placed || !strings.Contains(gotCause, cause) || !strings.Contains(gotFix, fix) || strings.ContainsAny(rest, "\r\n") {
+		t.Errorf("got %q, want one line that starts with %q, with the cause %q and the fix %q", err, place, cause, fix)
+	}
+}
+
+func TestErrors(t *testing.T) {
+	// with puts lines into a valid definition, from line 6 on.
+	with := func(lines ...string) string { return document("fn", append([]string{"command: [cat]"}, lines...)...) }
+	for name, tc := range map[string]struct {
+		text       string
+		line       int
+		cause, fix string
+	}{
+		"a tab":                {with("pods:\n\tmax: 1"), 7, "invalid YAML", "spaces"},
+		"an open bracket":      {document("fn", "command: [cat"), 5, "invalid YAML", "close the bracket"},
+		"an open quote":        {with(`workingDir: "/srv`), 6, "invalid YAML", "close the quote"},
+		"an unknown anchor":    {with("timeout: *slow"), 6, "invalid YAML", "define the anchor"},
+		"Latin-1":              {with("workingDir: caf\xe9 au lait"), 6, "invalid YAML", "UTF-8"},
+		"a repeated key":       {with("command: [tac]"), 6, `"command" appears twice`, "remove one"},
+		"a missing separator":  {with() + with(), 6, "appears twice", "---"},
+		"an unfilled template": {with("timeout: {{ .Timeout }}"), 6, "not a plain value", "template"},
+
+		"not a mapping":       {"hello\n", 1, `kind ""`, "kind: Function"},
+		"another resource":    {"apiVersion: v1\nkind: ConfigMap\n", 1, `"ConfigMap"`, "kind: Function"},
+		"a misspelt kind":     {strings.Replace(with(), "Function", "function", 1), 2, `"function"`, "kind: Function"},
+		"in a later document": {with() + "---\n" + document("b", "comand: [cat]"), 11, "spec.comand is an unknown field", "command"},
+		"a misplaced field":   {with() + "timeout: 5s\n", 6, "timeout is an unknown field", "apiVersion, kind, metadata, spec"},
+		"a key of two lines":  {with(`"a\nb": 1`), 6, "unknown field", "command"},
+
+		"text for a list":      {document("fn", "command: tr a-z A-Z"), 5, `spec.command is "tr a-z A-Z"`, "write a list"},
+		"a mapping for a list": {with("env: {A: b}"), 6, "spec.env is a mapping", "write a list"},
+		"a mapping for text":   {document("fn", "command:", "- echo", "- note: this"), 7, "spec.command[1] is a mapping", "quotes"},
+		"text for a mapping":   {with("env: [A=b]"), 6, `spec.env[0] is "A=b"`, "name: value"},
+		"no unit":              {with("timeout: 60"), 6, `spec.timeout is "60"`, "unit"},
+		"not a boolean":        {with("startAhead: maybe"), 6, `spec.startAhead is "maybe"`, "true or false"},
+		"a quoted null":        {with(`startAhead: "null"`), 6, `spec.startAhead is "null"`, "true or false"},
+		"a list for a boolean": {with("startAhead: [true]"), 6, "spec.startAhead is a list", "true or false"},
+		"a fraction":           {with("maxAttempts: 1.5"), 6, `spec.maxAttempts is "1.5"`, "whole number"},
+		"a huge number":        {with("maxQueued: 99999999999"), 6, "spec.maxQueued", "nine digits"},
+
+		"a bad name":            {document("My_Fn", "command: [cat]"), 3, `metadata.name is "My_Fn"`, "lower-case"},
+		"no name":               {document("", "command: [cat]"), 3, `metadata.name is ""`, "lower-case"},
+		"no spec":               {typeLines + "metadata: {name: fn}\n", 1, "spec.command is missing", "name the program"},
+		"no command":            {document("fn", "timeout: 5s"), 4, "spec.command is missing", "name the program"},
+		"an empty program":      {document("fn", `command: [""]`), 5, "spec.command is missing", "name the program"},
+		"NUL in a command":      {document("fn", `command: [echo, "\0"]`), 5, "NUL", "remove it"},
+		"an unknown protocol":   {with("protocol: grpc"), 6, `spec.protocol is "grpc"`, "krm or stdio"},
+		"an unknown built-in":   {document("fn", "builtin: nope"), 5, `spec.builtin is "nope"`, "set-namespace"},
+		"built-in and command":  {with("builtin: set-namespace"), 6, "spec.builtin", "remove command"},
+		"a bad variable":        {with("env:", "- name: A=b"), 7, `spec.env[0] has the name "A=b"`, "without '='"},
+		"NUL in a variable":     {with(`env: [{name: A, value: "\0"}]`), 6, "NUL", "remove it"},
+		"a repeated variable":   {with("env:", "- name: A", "- name: A"), 8, "sets A a second time", "remove one"},
+		"a tag in a match":      {with("matches:", "- image: example.com/fn:v1"), 7, `"example.com/fn:v1"`, "under versions"},
+		"a match with no image": {with("matches:", "- versions: '1'"), 7, `the image ""`, "write a repository"},
+		"a bad range":           {with("matches:", "- {image: example.com/fn, versions: latest}"), 7, `"latest"`, "semver range"},
+
+		"no time":              {with("timeout: 0s"), 6, "spec.timeout is 0s", "from 1ms"},
+		"too much time":        {with("timeout: 9999h"), 6, "spec.timeout", "to 720h"},
+		"no attempts":          {with("maxAttempts: 0"), 6, "spec.maxAttempts is 0", "from 1 to 100"},
+		"no queue":             {with("maxQueued: 0"), 6, "spec.maxQueued is 0", "from 1"},
+		"no pods":              {with("pods:", "  max: 0"), 7, "spec.pods.max is 0", "from 1 to 1000"},
+		"min over max":         {with("pods:", "  max: 2", "  min: 3"), 8, "spec.pods.min is 3", "from 0 to 2"},
+		"min over any max":     {with("pods:", "  min: 2000"), 7, "spec.pods.min is 2000", "from 0 to 1000"},
+		"no slots":             {with("pods: {concurrency: 0}"), 6, "spec.pods.concurrency is 0", "from 1"},
+		"a negative idle time": {with("pods: {idleTimeout: -1s}"), 6, "spec.pods.idleTimeout is -1s", "from 0s"},
+		"negative calls":       {with("pods: {maxCalls: -1}"), 6, "spec.pods.maxCalls is -1", "from 0"},
+
+		"a repeated name": {with() + "---\n" + with(), 9, `"fn" is also defined in fn.yaml`, "rename or remove"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := definition.ParseFiles([]definition.File{{Path: "fn.yaml", Content: tc.text}})
+			wantExplained(t, err, fmt.Sprintf("fn.yaml: line %d: ", tc.line), tc.cause, tc.fix)
+		})
+	}
+}
+
+func TestErrorInJSONNamesTheField(t *testing.T) {
+	_, err := definition.ParseFiles([]definition.File{{Path: "fn.json", Content: `{"apiVersion": "fnfleet.dev/v1alpha1", "kind": "Function", "spec": {"timeout": 60}}`}})
+	wantExplained(t, err, "fn.json: spec.timeout ", `"60"`, "unit")
+}

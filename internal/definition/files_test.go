@@ -1,0 +1,98 @@
+package definition_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/definition"
+	"github.com/fnfleet/fnfleet/internal/testkit"
+)
+
+// enter moves the test into a new folder that holds files.
+func enter(t *testing.T, files map[string]string) {
+	t.Helper()
+	t.Chdir(t.TempDir())
+	for path, content := range files {
+		testkit.Check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+		testkit.Check(t, os.WriteFile(path, []byte(content), 0o600))
+	}
+}
+
+func load(path string) ([]*v1alpha1.Function, error) {
+	files, err := definition.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	return definition.ParseFiles(files)
+}
+
+func TestFolder(t *testing.T) {
+	enter(t, map[string]string{
+		"fns/a.yaml":            document("a", "command: [cat]"),
+		"fns/b.YML":             document("b", "command: [cat]"),
+		"fns/c.json":            `{"apiVersion": "fnfleet.dev/v1alpha1", "kind": "Function", "metadata": {"name": "c"}, "spec": {"command": ["cat"]}}`,
+		"fns/..data/d.yaml":     document("d", "command: [cat]"),
+		"fns/empty.yaml":        "",
+		"fns/.#a.yaml":          "an editor's lock",
+		"fns/a.yaml~":           "an editor's backup",
+		"fns/README.md":         "not a definition",
+		"fns/below.yaml/e.yaml": "not directly inside",
+	})
+	// Kubernetes mounts a ConfigMap so.
+	testkit.Check(t, os.Symlink("..data/d.yaml", "fns/d.yaml"))
+
+	functions, err := load("fns")
+	testkit.Check(t, err)
+	var names []string
+	for _, f := range functions {
+		names = append(names, f.Name)
+	}
+	if diff := cmp.Diff([]string{"a", "b", "c", "d"}, names); diff != "" {
+		t.Errorf("functions (-want +got):\n%s", diff)
+	}
+}
+
+func TestNameInTwoFiles(t *testing.T) {
+	enter(t, map[string]string{"fns/a.yaml": document("fn", "command: [cat]"), "fns/b.yaml": document("fn", "command: [tac]")})
+	_, err := load("fns")
+	wantExplained(t, err, "fns/b.yaml: line 3: ", "also defined in fns/a.yaml", "rename or remove")
+}
+
+func TestMissingPath(t *testing.T) {
+	enter(t, nil)
+	_, err := load("missing.yaml")
+	wantExplained(t, err, "cannot read definitions: ", "missing.yaml", "name a YAML file or a folder")
+}
+
+func TestRelativePathsCountFromTheFile(t *testing.T) {
+	for name, tc := range map[string]struct {
+		spec []string
+		want string // relative to the test's folder
+	}{
+		"a program on PATH":            {[]string{"command: [tr, a-z, A-Z]"}, ""},
+		"an absolute program":          {[]string{"command: [/bin/cat]"}, ""},
+		"an argument that is a folder": {[]string{"command: [jq, .]"}, ""},
+		"an absolute argument":         {[]string{"command: [sh, /script.sh]"}, ""},
+		"a relative program":           {[]string{"command: [./not-built-yet]"}, "fns"},
+		"a script beside the file":     {[]string{"command: [sh, script.sh]"}, "fns"},
+		"a relative folder":            {[]string{"command: [cat]", "workingDir: ../data"}, "data"},
+		"an absolute folder":           {[]string{"command: [./run]", "workingDir: /srv"}, "/srv"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			enter(t, map[string]string{"fns/fn.conf": document("fn", tc.spec...), "fns/script.sh": ""})
+			functions, err := load("fns/fn.conf")
+			testkit.Check(t, err)
+			want := tc.want
+			if want != "" {
+				want = testkit.Must(filepath.Abs(want))
+			}
+			if got := functions[0].Spec.WorkingDir; got != want {
+				t.Errorf("got the working folder %q, want %q", got, want)
+			}
+		})
+	}
+}
