@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -14,16 +14,20 @@ import (
 
 const connectTimeout = 5 * time.Second
 
-// Parse reads a Redis URL. Its errors never repeat the URL, which may hold a password.
+// Parse reads a Redis URL. Its errors repeat no part of the URL. The libraries' errors do, and a
+// password with a character such as '/' in it ends up in any part.
 func Parse(rawURL string) (*redis.Options, error) {
 	opts, err := redis.ParseURL(rawURL)
-	if err != nil {
-		if withURL, ok := errors.AsType[*url.Error](err); ok {
-			err = withURL.Err
-		}
-		return nil, fmt.Errorf("not a Redis URL (%w); write it as redis://[USER:PASSWORD@]HOST:PORT[/DB]", err)
+	// What comes before a '#' in a password could pass for the port.
+	if err == nil && !strings.Contains(rawURL, "#") {
+		return opts, nil
 	}
-	return opts, nil
+	if base, query, ok := strings.Cut(rawURL, "?"); ok && !strings.Contains(query, "@") {
+		if _, err := Parse(base); err == nil {
+			return nil, errors.New("not a Redis URL: an option after '?' is unknown or has a bad value; correct or remove it")
+		}
+	}
+	return nil, errors.New("not a Redis URL; write it as redis://[USER:PASSWORD@]HOST:PORT[/DB], and percent-encode any of / ? # % in the password")
 }
 
 // Connect returns a client of a Redis that has answered.
