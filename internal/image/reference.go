@@ -26,8 +26,8 @@ func Parse(text string) (Reference, error) {
 	if err == nil && pinned {
 		_, err = name.NewDigest(text, opts...)
 	}
-	// The library lets empty parts through.
-	if err != nil || strings.HasSuffix(tagged, ":") || strings.Contains("/"+tag.Context().Name()+"/", "//") || strings.HasPrefix(text, "/") {
+	// The library lets empty parts through, and takes the start of a relative path for a registry.
+	if err != nil || strings.HasSuffix(tagged, ":") || strings.Contains("/"+tag.Context().Name()+"/", "//") || strings.IndexAny(text, "./") == 0 {
 		return Reference{}, fmt.Errorf("%q is %w", text, ErrMalformed)
 	}
 	return Reference{Repository: tag.Context().Name(), Tag: tag.TagStr(), Digest: digest}, nil
