@@ -3,7 +3,6 @@ package agent
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -58,23 +57,13 @@ func (p *program) start() (*process, error) {
 	}
 	if err := proc.cmd.Start(); err != nil {
 		closeAll(ours[:]...)
-		return nil, explainStart(p.path, err)
+		return nil, p.explainStart(err)
 	}
 	go func() {
 		defer close(proc.exited)
 		_ = proc.cmd.Wait() // ProcessState has the outcome
 	}()
 	return proc, nil
-}
-
-func explainStart(path string, err error) error {
-	switch {
-	case errors.Is(err, syscall.ENOEXEC):
-		return fmt.Errorf("command %q is not a program for this machine; rebuild it, or begin a script with a #! line", path)
-	case errors.Is(err, syscall.ENOENT):
-		return fmt.Errorf("command %q or its interpreter is missing; check its #! line, which must not end in a carriage return", path)
-	}
-	return fmt.Errorf("cannot start command %q: %w", path, err)
 }
 
 func closeAll(files ...*os.File) {

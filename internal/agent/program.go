@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 )
@@ -29,13 +31,10 @@ func findProgram(req *agentpb.LoadRequest) (*program, error) {
 		return nil, errors.New("the function has no command; set spec.command")
 	}
 	p := &program{args: req.GetCommand(), env: append(os.Environ(), req.GetEnv()...), dir: req.GetWorkingDir()}
-	if p.dir != "" {
-		if info, err := os.Stat(p.dir); err != nil || !info.IsDir() {
-			return nil, fmt.Errorf("there is no folder %q on the worker's machine; create it or correct spec.workingDir", p.dir)
-		}
+	err := p.checkDir()
+	if err != nil {
+		return nil, err
 	}
-
-	var err error
 	if p.path, err = p.lookPath(p.args[0]); err != nil {
 		return nil, err
 	}
@@ -46,6 +45,27 @@ func findProgram(req *agentpb.LoadRequest) (*program, error) {
 		}
 	}
 	return p, nil
+}
+
+func (p *program) checkDir() error {
+	if info, err := os.Stat(p.dir); p.dir != "" && (err != nil || !info.IsDir()) {
+		return fmt.Errorf("there is no folder %q on the worker's machine; create it or correct spec.workingDir", p.dir)
+	}
+	return nil
+}
+
+// explainStart says why a process did not start. The kernel has one error for a missing folder, program
+// and interpreter.
+func (p *program) explainStart(err error) error {
+	switch {
+	case errors.Is(err, syscall.ENOEXEC):
+		return fmt.Errorf("command %q is not a program for this machine; rebuild it, or begin a script with a #! line", p.path)
+	case errors.Is(err, syscall.ENOENT):
+		_, missing := p.lookPath(p.path)
+		return cmp.Or(p.checkDir(), missing,
+			fmt.Errorf("command %q cannot start, as its interpreter is missing; check its #! line, which must not end in a carriage return", p.path))
+	}
+	return fmt.Errorf("cannot start command %q: %w", p.path, err)
 }
 
 func (p *program) resolve(path string) string {
@@ -61,6 +81,8 @@ func (p *program) lookPath(name string) (string, error) {
 	if strings.Contains(name, "/") {
 		path, err := exec.LookPath(p.resolve(name))
 		switch {
+		case errors.Is(err, fs.ErrNotExist) && strings.Contains(name, " "):
+			return "", fmt.Errorf("command %q not found on the worker's machine; build it, or give each word as an item of its own in spec.command", p.resolve(name))
 		case errors.Is(err, fs.ErrNotExist):
 			return "", fmt.Errorf("command %q not found on the worker's machine; build it or correct spec.command", p.resolve(name))
 		case err != nil:
@@ -87,16 +109,20 @@ func (p *program) lookPath(name string) (string, error) {
 }
 
 // version tells one edit or build of the program's files from another.
-type version []int64
+type version []fs.FileInfo
 
 func (p *program) version() version {
-	v := make(version, 0, 2*len(p.files))
+	v := make(version, 0, len(p.files))
 	for _, file := range p.files {
 		if info, err := os.Stat(file); err == nil {
-			v = append(v, info.ModTime().UnixNano(), info.Size())
+			v = append(v, info)
 		}
 	}
 	return v
 }
 
-func (v version) equal(w version) bool { return slices.Equal(v, w) }
+func (v version) equal(w version) bool {
+	return slices.EqualFunc(v, w, func(a, b fs.FileInfo) bool {
+		return os.SameFile(a, b) && a.ModTime().Equal(b.ModTime()) && a.Size() == b.Size()
+	})
+}
