@@ -54,6 +54,10 @@ func New(cfg Config) (*Backend, error) {
 	if cfg.Dir, err = filepath.Abs(cfg.Dir); err == nil {
 		err = os.MkdirAll(cfg.Dir, 0o700)
 	}
+	if err == nil {
+		// Markers hold the path, so every process must spell it the same way.
+		cfg.Dir, err = filepath.EvalSymlinks(cfg.Dir)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot make the folder for pods: %w", err)
 	}
@@ -62,6 +66,12 @@ func New(cfg Config) (*Backend, error) {
 
 func (b *Backend) path(name string, parts ...string) string {
 	return filepath.Join(append([]string{b.cfg.Dir, filepath.Base(name)}, parts...)...)
+}
+
+// exists tells a pod from whatever else someone keeps in the folder, which is not ours to delete.
+func (b *Backend) exists(name string) bool {
+	_, err := os.Stat(b.path(name, recordFile))
+	return err == nil
 }
 
 // Create implements [backend.Backend].
@@ -74,15 +84,20 @@ func (b *Backend) Create(ctx context.Context, p *pool.Pool, name, secret string)
 }
 
 func (b *Backend) start(ctx context.Context, name string, r *record) error {
-	work := b.path(name, "work")
-	if err := os.MkdirAll(work, 0o700); err != nil {
+	// The record comes first: a folder without one is nobody's to delete.
+	if err := os.MkdirAll(b.path(name), 0o700); err != nil {
 		return err
 	}
 	lock, err := createLocked(b.path(name, recordFile))
 	if err != nil {
+		_ = os.Remove(b.path(name)) // only if it is empty
 		return err
 	}
 	defer func() { _ = lock.Close() }()
+	work := b.path(name, "work")
+	if err := os.Mkdir(work, 0o700); err != nil {
+		return err
+	}
 	log, err := os.Create(b.path(name, logFile))
 	if err != nil {
 		return err
@@ -102,7 +117,7 @@ func (b *Backend) start(ctx context.Context, name string, r *record) error {
 	args := slices.Concat(b.cfg.Agent[1:], []string{"--listen-fd=3", "--token-fd=4", fmt.Sprint("--tethered=", b.cfg.Tethered)})
 	cmd := exec.Command(b.cfg.Agent[0], args...) //nolint:gosec,noctx // the operator's agent, which outlives ctx
 	cmd.Dir = work
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + work, "TMPDIR=" + work, marker(name)}
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + work, "TMPDIR=" + work, "FNFLEET_POD=" + name, b.marker(name)}
 	cmd.Stdin, cmd.Stderr = lock, log // as standard input, the lock reaches none of the function's processes
 	cmd.ExtraFiles = []*os.File{socket, theirs}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -110,6 +125,7 @@ func (b *Backend) start(ctx context.Context, name string, r *record) error {
 		_ = tether.Close()
 		return err
 	}
+	r.Address, r.PID = address, cmd.Process.Pid
 	b.children.Store(name, r.pod(name))
 	go func() {
 		_ = cmd.Wait()
@@ -118,13 +134,13 @@ func (b *Backend) start(ctx context.Context, name string, r *record) error {
 	}()
 
 	// The agent exits unless it gets its token, so no agent runs that the record does not name.
-	r.Address, r.PID = address, cmd.Process.Pid
 	if err := json.NewEncoder(lock).Encode(r); err != nil { //nolint:gosec // adoption needs the secret; only this user can read the file
 		_ = tether.Close()
 		return err
 	}
-	_, err = fmt.Fprintln(tether, r.Secret)
-	return err
+	// This fails only if the agent has exited already, and Get knows why.
+	_, _ = fmt.Fprintln(tether, r.Secret)
+	return nil
 }
 
 // listen binds the pod's port here, so that its address is known, and accepts, from the start.
@@ -161,8 +177,7 @@ func (b *Backend) List(ctx context.Context) ([]backend.Pod, error) {
 	}
 	var pods []backend.Pod
 	for _, entry := range entries {
-		// Whatever else someone keeps in the folder is not ours to delete.
-		if _, err := os.Stat(b.path(entry.Name(), recordFile)); err != nil {
+		if !b.exists(entry.Name()) {
 			continue
 		}
 		pod, err := b.Get(ctx, entry.Name())
@@ -179,11 +194,36 @@ func (b *Backend) Delete(ctx context.Context, name string) error {
 	if err := b.stop(ctx, name); err != nil {
 		return fmt.Errorf("stop pod %s: %w", name, err)
 	}
-	killStrays(name)
-	if err := os.RemoveAll(b.path(name)); err != nil {
+	killStrays(b.marker(name))
+	if !b.exists(name) {
+		return nil
+	}
+	// The record goes last, so that a pod which cannot be removed now stays listed.
+	err := removeWork(b.path(name, "work"))
+	if err == nil {
+		err = os.RemoveAll(b.path(name))
+	}
+	if err != nil {
 		return fmt.Errorf("delete pod %s: %w", name, err)
 	}
 	return nil
+}
+
+// removeWork also removes folders that the function has made read-only, as Go does with its module cache.
+func removeWork(work string) error {
+	if os.RemoveAll(work) == nil {
+		return nil
+	}
+	if root, err := os.OpenRoot(filepath.Dir(work)); err == nil {
+		defer func() { _ = root.Close() }()
+		_ = fs.WalkDir(root.FS(), filepath.Base(work), func(path string, entry fs.DirEntry, _ error) error {
+			if entry != nil && entry.IsDir() {
+				_ = root.Chmod(path, 0o700) // RemoveAll reports what still stands in its way
+			}
+			return nil
+		})
+	}
+	return os.RemoveAll(work)
 }
 
 func (b *Backend) stop(ctx context.Context, name string) error {

@@ -47,7 +47,7 @@ func createLocked(path string) (*os.File, error) {
 // readRecord returns an empty record for a pod that does not exist, or is still being created.
 func readRecord(path string) (r record, alive bool, err error) {
 	f, err := os.Open(path) //nolint:gosec // inside the fleet's folder
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return r, false, nil
 	}
 	if err != nil {
