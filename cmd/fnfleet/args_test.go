@@ -1,0 +1,47 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/urfave/cli/v2"
+)
+
+func TestFlagsMayStandAnywhere(t *testing.T) {
+	for line, want := range map[string]string{
+		"run fn dir --timeout 5s":              "run --timeout 5s -- fn dir",
+		"--server a:1 result id --wait":        "result --server a:1 --wait -- id",
+		"result --wait id -o json":             "result --wait -o json -- id",
+		"run fn --timeout=5s - -- a=b --x":     "run --timeout=5s -- fn - -- a=b --x",
+		"submit --idempotency-key -- fn":       "submit --idempotency-key -- -- fn",
+		"submit --idempotency-key --wait jobs": "submit --idempotency-key --wait -- jobs",
+		"--version":                            "--version",
+		"help run":                             "help run",
+	} {
+		got, err := flagsFirst(newApp(), strings.Fields("fnfleet "+line))
+		if err != nil || strings.Join(got, " ") != "fnfleet "+want {
+			t.Errorf("%s: got %v, %v; want %s", line, got, err, want)
+		}
+	}
+	if _, err := flagsFirst(newApp(), strings.Fields("fnfleet jobs --server")); exitCode(err) != exitUsage {
+		t.Errorf("a flag with no value gives %v", err)
+	}
+}
+
+// flagsFirst cannot know the command before it has passed the flags, so a name must mean one kind of flag.
+func TestEveryFlagHasAVariableAndOneKind(t *testing.T) {
+	takesValue := map[string]bool{}
+	for _, command := range newApp().Commands {
+		for _, f := range command.Flags {
+			flag, name := f.(cli.DocGenerationFlag), f.Names()[0]
+			if want := "FNFLEET_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_")); !slices.Contains(flag.GetEnvVars(), want) {
+				t.Errorf("%s --%s lacks %s", command.Name, name, want)
+			}
+			if kind, seen := takesValue[name]; seen && kind != flag.TakesValue() {
+				t.Errorf("--%s takes a value in some commands only", name)
+			}
+			takesValue[name] = flag.TakesValue()
+		}
+	}
+}
