@@ -46,7 +46,7 @@ func relay(role net.Conn, address string, dropped *atomic.Int64) {
 		if err != nil {
 			return
 		}
-		if bytes.Contains(buffer[:n], []byte(">3\r\n$7\r\nmessage\r\n")) {
+		if bytes.Contains(buffer[:n], []byte("*3\r\n$7\r\nmessage\r\n")) {
 			dropped.Add(1)
 		} else if _, err := role.Write(buffer[:n]); err != nil {
 			return

@@ -6,7 +6,7 @@ local function ticketsOf(queue)
   local tickets = {}
 
   -- The ticket that a dequeue would take, or false.
-  function tickets.next() return redis.call('LINDEX', pending, -1) end
+  function tickets.next() return redis.call('LINDEX', pending, '-1') end
 
   function tickets.front(n) return redis.call('LRANGE', pending, -n, -1) end
 
@@ -23,7 +23,7 @@ local function ticketsOf(queue)
 
   -- Removes a taken ticket, in place of asynq's acknowledgement.
   function tickets.spend(id)
-    if redis.call('LREM', prefix .. 'active', 1, id) == 0 then
+    if redis.call('LREM', prefix .. 'active', '1', id) == 0 then
       -- asynq's recoverer came first.
       redis.call('ZREM', prefix .. 'archived', id)
     end

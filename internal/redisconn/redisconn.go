@@ -33,6 +33,8 @@ func Parse(rawURL string) (*redis.Options, error) {
 // Connect returns a client of a Redis that has answered.
 func Connect(ctx context.Context, opts *redis.Options) (*redis.Client, error) {
 	opts.ContextTimeoutEnabled = true
+	// Under RESP3 the client looks for push messages around every command, at a system call each time.
+	opts.Protocol = 2
 	// Commands are retried already; retried dials on top would hold each caller for seconds of an outage.
 	opts.DialerRetries = 1
 	rdb := redis.NewClient(opts)

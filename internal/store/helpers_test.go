@@ -90,9 +90,9 @@ func (f *fixture) submission(adjust ...func(*Submission)) Submission {
 
 func (f *fixture) submit(adjust ...func(*Submission)) string {
 	f.t.Helper()
-	accepted := f.Submit(f.ctx, f.submission(adjust...))[0]
-	testkit.Check(f.t, accepted.Err)
-	return accepted.Job.GetId()
+	sub := f.submission(adjust...)
+	testkit.Check(f.t, f.Submit(f.ctx, sub)[0].Err)
+	return sub.ID
 }
 
 func (f *fixture) addPods(names ...string) {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"strings"
 
 	"github.com/fnfleet/fnfleet/internal/notify"
 )
@@ -21,15 +22,9 @@ func (s *Store) OnChange(ctx context.Context, changed func(poolID string), misse
 // OnEnd delivers the jobs that are sent to an inbox. A large output does not come with its job.
 func (s *Store) OnEnd(ctx context.Context, inbox string, ended func(*Job), missed func()) (*notify.Listener, error) {
 	deliver := func(message string) {
-		// Reading the record reports any fault to the caller that waits for it.
-		r, err := unpack(message)
+		job, err := decodeJob(newRecord(strings.Split(message, "<"+inbox+">")))
 		if err != nil {
-			missed()
-			return
-		}
-		job, err := decodeJob(r)
-		if err != nil {
-			missed()
+			missed() // reading the record reports the fault to whoever waits for it
 			return
 		}
 		ended(job)

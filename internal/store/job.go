@@ -111,7 +111,7 @@ func decodeJob(r record) (*Job, error) {
 			return nil, fmt.Errorf("results of job %s: %w", job.GetId(), err)
 		}
 	}
-	return &Job{Job: job, Output: []byte(r["output"]), HasOutput: r.has("output")}, nil
+	return &Job{Job: job, Output: []byte(r["output"]), HasOutput: job.GetState().Ended() && int64(len(r["output"])) == job.GetOutputSize()}, nil
 }
 
 func (r record) cause() *fnfleetv1.Error {

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -12,24 +11,22 @@ import (
 // prelude.lua has the same number.
 const format = 1
 
-// record is a script's answer: named fields, any of which may be absent.
+// record is a script's answer: named fields, any of which may be absent or, which is the same, empty.
 type record map[string]string
 
-var errMalformed = errors.New("malformed record from Redis")
-
-// unpack reads what pack in prelude.lua wrote.
-func unpack(packed string) (record, error) {
-	r := make(record, 24)
-	for packed != "" {
-		head, rest, _ := strings.Cut(packed, ":")
-		name, length, _ := strings.Cut(head, " ")
-		n, err := strconv.Atoi(length)
-		if err != nil || n < 0 || n > len(rest) {
-			return nil, errMalformed
+// newRecord reads a list of names and values.
+func newRecord[T any](flat []T) record {
+	r := make(record, len(flat)/2)
+	for i := 0; i+1 < len(flat); i += 2 {
+		name, _ := any(flat[i]).(string)
+		switch value := any(flat[i+1]).(type) {
+		case string:
+			r[name] = value
+		case int64:
+			r[name] = strconv.FormatInt(value, 10)
 		}
-		r[name], packed = rest[:n], rest[n:]
 	}
-	return r, nil
+	return r
 }
 
 func checkFormat(version int64) error {
@@ -39,10 +36,7 @@ func checkFormat(version int64) error {
 	return nil
 }
 
-func (r record) has(name string) bool {
-	_, ok := r[name]
-	return ok
-}
+func (r record) has(name string) bool { return r[name] != "" }
 
 func (r record) int(name string) int64 {
 	n, _ := strconv.ParseInt(r[name], 10, 64) // absent means 0

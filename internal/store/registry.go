@@ -1,9 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
-	"maps"
+	"fmt"
 	"slices"
 	"time"
 
@@ -166,22 +168,19 @@ func (s *Store) Pods(ctx context.Context, function string) ([]*fnfleetv1.Pod, er
 	return pods, err
 }
 
-func decodePods(owner Entry, packed string) ([]*fnfleetv1.Pod, error) {
-	byName, err := unpack(packed)
-	if err != nil {
-		return nil, err
+func decodePods(owner Entry, encoded string) ([]*fnfleetv1.Pod, error) {
+	var records [][]string
+	if err := json.Unmarshal([]byte(encoded), &records); err != nil {
+		return nil, fmt.Errorf("pods of pool %s: %w", owner.ID, err)
 	}
 	var pods []*fnfleetv1.Pod
-	for _, name := range slices.Sorted(maps.Keys(byName)) {
-		r, err := unpack(byName[name])
-		if err != nil {
-			return nil, err
-		}
+	for _, flat := range records {
+		r := newRecord(flat)
 		if err := checkFormat(r.int("v")); err != nil {
 			return nil, err
 		}
 		pod := &fnfleetv1.Pod{
-			Name:      name,
+			Name:      r["name"],
 			Function:  owner.Function,
 			Pool:      owner.ID,
 			State:     fnfleetv1.ParsePodState(r["state"]),
@@ -195,5 +194,6 @@ func decodePods(owner Entry, packed string) ([]*fnfleetv1.Pod, error) {
 		}
 		pods = append(pods, pod)
 	}
+	slices.SortFunc(pods, func(a, b *fnfleetv1.Pod) int { return cmp.Compare(a.GetName(), b.GetName()) })
 	return pods, nil
 }

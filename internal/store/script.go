@@ -56,11 +56,11 @@ func (s *Store) operands(c call) (keys []string, args []any) {
 }
 
 func (c call) decode(cmd *redis.Cmd) (record, error) {
-	packed, err := cmd.Text()
+	flat, err := cmd.Slice()
 	if err != nil {
 		return nil, fmt.Errorf("%s in Redis: %w", c.script, err)
 	}
-	return unpack(packed)
+	return newRecord(flat), nil
 }
 
 func (s *Store) run(ctx context.Context, c call) (record, error) {

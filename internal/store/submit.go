@@ -36,6 +36,7 @@ type Submission struct {
 
 // Accepted is a recorded job, or why it was refused.
 type Accepted struct {
+	// Job is nil for a synchronous job that was recorded just now. It comes to the inbox when it ends.
 	Job *Job
 	Err error
 }
@@ -96,6 +97,9 @@ func admit(r reply) Accepted {
 		return Accepted{Err: fmt.Errorf("%w at %d jobs", ErrQueueFull, r.record.int("limit"))}
 	case "bytes":
 		return Accepted{Err: ErrTooManyBytes}
+	}
+	if len(r.record) == 0 {
+		return Accepted{}
 	}
 	job, err := decodeJob(r.record)
 	return Accepted{Job: job, Err: err}

@@ -53,7 +53,7 @@ func (s *Service) Run(ctx context.Context, req *fnfleetv1.RunRequest) (*fnfleetv
 	if s.count(err); err != nil {
 		return nil, err
 	}
-	if !owned || accepted.Job.GetState().Ended() {
+	if accepted.Job != nil {
 		waiter.look.Ring() // a job that existed before does not know this inbox
 	}
 	job, err := s.await(ctx, waiter, store.WithOutput, nil)

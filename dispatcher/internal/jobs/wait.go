@@ -78,7 +78,7 @@ func outputOf(job *store.Job, wanted bool) ([]byte, error) {
 	switch {
 	case !wanted || !job.GetState().Ended():
 		return nil, nil
-	case !job.HasOutput && job.GetOutputSize() > 0:
+	case !job.HasOutput:
 		return nil, status.Errorf(codes.FailedPrecondition,
 			"the output of job %s went to the caller that waited for it and was not kept; submit a job, or give an idempotency key, to keep one", job.GetId())
 	}

@@ -2,6 +2,6 @@
 local id, message = args()
 
 local job = loadJob(id)
-if not job then return '' end
-if not hasEnded(job) then abort(job, 'cancelled', 'Cancelled', message) end
+if not job then return {} end
+if not job.expires then abort(job, 'cancelled', 'Cancelled', message) end
 return describe(job, 'log')

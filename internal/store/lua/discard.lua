@@ -1,11 +1,12 @@
 -- Deletes the output of jobs that have ended.
+local freed = 0
 for _, id in ipairs({ args() }) do
-  local job = loadJob(id)
-  if job and hasEnded(job) and not job.discarded then
-    local size = tonumber(job.outputSize or 0)
-    redis.call('HDEL', resultKey(id), 'output')
-    addBytes(-size)
-    save(jobKey(id), job, { discarded = '1', size = tonumber(job.size) - size })
+  local size = call('HSTRLEN', resultKey(id), 'output')
+  if size > 0 then
+    call('HDEL', resultKey(id), 'output')
+    call('HINCRBY', jobKey(id), 'size', text(-size))
+    freed = freed + size
   end
 end
-return ''
+addBytes(-freed)
+return {}

@@ -3,22 +3,22 @@
 -- Answers more if the batch was full.
 local name, reason, message, permanent, firstPause, longestPause, batch = args()
 
-if redis.call('HGET', podKey(name), 'state') == 'starting' then
+if call('HGET', podKey(name), 'state') == 'starting' then
   drain(name)
   -- Pods that were started together fail together, and count once.
   if now >= pool.retryAt then
-    local failures = math.min(redis.call('HINCRBY', KEYS[1], 'failures', 1), 20)
+    local failures = math.min(call('HINCRBY', KEYS[1], 'failures', 1), 20)
     pool.retryAt = now + math.min(tonumber(firstPause) * 2 ^ (failures - 1), tonumber(longestPause))
   end
-  redis.call('HSET', KEYS[1], 'retryAt', pool.retryAt, 'startReason', reason, 'startMessage', message)
+  call('HSET', KEYS[1], 'retryAt', pool.retryAt, 'startReason', reason, 'startMessage', message)
 end
-if not startError() then return '' end
+if not startError() then return {} end
 
 local ids
 if permanent == '1' then
-  ids = redis.call('ZRANGE', index('queued'), 0, tonumber(batch) - 1)
+  ids = call('ZRANGE', index('queued'), 0, tonumber(batch) - 1)
 else
-  ids = redis.call('SMEMBERS', prefix .. 'sync')
+  ids = call('SMEMBERS', prefix .. 'sync')
 end
 local failed = 0
 for _, id in ipairs(ids) do
@@ -28,4 +28,4 @@ for _, id in ipairs(ids) do
     failed = failed + 1
   end
 end
-return pack({ more = permanent == '1' and failed == tonumber(batch) })
+return { 'more', permanent == '1' and failed == tonumber(batch) }

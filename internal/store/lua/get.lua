@@ -2,8 +2,9 @@
 local id, detail, inbox = args()
 
 local job = loadJob(id)
-if not job then return '' end
-if inbox ~= '' and not hasEnded(job) and not string.find(job.inboxes or '', inbox, 1, true) then
-  save(jobKey(id), job, { inboxes = job.inboxes and job.inboxes .. ' ' .. inbox or inbox })
+if not job then return {} end
+if inbox ~= '' and not job.expires then
+  local inboxes = call('HGET', job.key, 'inboxes') or ''
+  if not string.find(inboxes, inbox, 1, true) then call('HSET', job.key, 'inboxes', inboxes .. ' ' .. inbox) end
 end
 return describe(job, detail)

@@ -1,6 +1,6 @@
 -- Extends a reservation. Answers ok unless it has lapsed.
 local name, ttl = args()
 
-if redis.call('HGET', podKey(name), 'state') ~= 'starting' then return '' end
-redis.call('ZADD', timers, now + tonumber(ttl), 'p' .. name)
-return pack({ ok = true })
+if call('HGET', podKey(name), 'state') ~= 'starting' then return {} end
+call('ZADD', timers, now + tonumber(ttl), 'p' .. name)
+return { 'ok', true }

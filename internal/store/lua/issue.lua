@@ -2,10 +2,10 @@
 local id, generation = args()
 
 local job = loadJob(id)
-if not job or job.state ~= 'held' or tonumber(job.generation) + 1 ~= tonumber(generation) then return '' end
+if not job or job.state ~= 'held' or tonumber(job.generation) + 1 ~= tonumber(generation) then return {} end
 
-move(job, 'queued', { generation = generation })
-redis.call('ZADD', timers, job.deadline, 'j' .. id)
+move(job, 'queued', 'generation', generation)
+call('ZADD', timers, job.deadline, 'j' .. id)
 if runAsynq() == 1 and tonumber(generation) > 1 then tickets.hurry() end
 ring()
-return ''
+return {}

@@ -8,99 +8,111 @@ local function jobKey(id) return prefix .. 'job:' .. id end
 local function inputKey(id) return prefix .. 'in:' .. id end
 local function resultKey(id) return prefix .. 'out:' .. id end
 local function ticketOf(job) return job.id .. '.' .. job.generation end
-local function hasEnded(job) return job.finished ~= nil end
 
 local function addBytes(n)
-  if n ~= 0 then pool.bytes = redis.call('HINCRBY', KEYS[1], 'bytes', n) end
+  if n ~= 0 then call('HINCRBY', KEYS[1], 'bytes', text(n)) end
 end
 
--- Gives a job, or nil. One that has expired is deleted here, so none outlives its time for want of a scheduler.
+-- Gives the fields that scripts decide by, as they are now, or nil. Only an ended job has expires.
+-- One that has expired is deleted here, so that none outlives its time for want of a scheduler.
 local function loadJob(id)
-  local job = load(jobKey(id))
-  if not job or not hasEnded(job) or tonumber(job.expires) > now then return job end
-  redis.call('DEL', jobKey(id), resultKey(id))
-  for _, key in ipairs({ index(job.state), prefix .. 'changes', prefix .. 'expiry' }) do redis.call('ZREM', key, id) end
-  addBytes(-tonumber(job.size))
+  local key = jobKey(id)
+  local v = call('HMGET', key, 'state', 'generation', 'created', 'deadline', 'attempt', 'attempts', 'size', 'expires')
+  if not v[1] then return nil end
+  if not v[8] or tonumber(v[8]) > now then
+    return {
+      id = id, key = key, state = v[1], generation = v[2], created = v[3], deadline = v[4],
+      attempt = v[5], attempts = v[6], size = v[7], expires = v[8],
+    }
+  end
+  call('DEL', key, resultKey(id))
+  for _, set in ipairs({ index(v[1]), prefix .. 'changes', prefix .. 'expiry' }) do call('ZREM', set, id) end
+  addBytes(-tonumber(v[7]))
   return nil
 end
 
--- Moves a job to another state's index, and writes fields with the state.
-local function move(job, state, fields)
-  redis.call('ZREM', index(job.state), job.id)
-  redis.call('ZADD', index(state), job.created, job.id)
-  fields.state = state
-  save(jobKey(job.id), job, fields)
+local function isOverdue(job) return tonumber(job.deadline) <= now end
+
+-- Moves a job to another state and its index, and writes the further names and values.
+local function move(job, state, ...)
+  call('ZREM', index(job.state), job.id)
+  call('ZADD', index(state), job.created, job.id)
+  call('HSET', job.key, 'state', state, ...)
+  job.state = state
 end
 
 -- A move that watchers see. Their cursor is the time of the change, so each gets its own.
-local function change(job, state, fields)
+local function change(job, state, ...)
   now = now + 1
-  fields.changed = now
-  move(job, state, fields)
-  redis.call('ZADD', prefix .. 'changes', now, job.id)
+  local changed = text(now)
+  move(job, state, 'changed', changed, ...)
+  call('ZADD', prefix .. 'changes', changed, job.id)
   publish('changes', poolID)
 end
 
--- Packs a job for a reader. detail is 'summary', 'log' or 'output'.
-local function describe(job, detail)
-  local view = {}
-  for name, value in pairs(job) do view[name] = value end
-  if not hasEnded(job) then
-    if job.state ~= 'running' then view.reason, view.message = startError() end
-  elseif detail ~= 'summary' then
-    view.log, view.results = unpack(redis.call('HMGET', resultKey(job.id), 'log', 'results'))
-    if detail == 'output' and not job.discarded then
-      view.output = redis.call('HGET', resultKey(job.id), 'output') or ''
-    end
+local function append(list, name, value)
+  if value then
+    local n = #list
+    list[n + 1], list[n + 2] = name, value
   end
-  return pack(view)
+end
+
+-- Gives a job's whole record. detail is 'summary', 'log' or 'output'.
+local function describe(job, detail)
+  local view = call('HGETALL', job.key)
+  if job.state == 'queued' or job.state == 'held' then
+    local reason, message = startError()
+    append(view, 'reason', reason)
+    append(view, 'message', message)
+  elseif job.expires and detail ~= 'summary' then
+    local v = call('HMGET', resultKey(job.id), 'log', 'results', detail == 'output' and 'output' or '')
+    append(view, 'log', v[1])
+    append(view, 'results', v[2])
+    append(view, 'output', v[3])
+  end
+  return view
 end
 
 local function dropTicket(job)
   if job.state == 'running' then
     tickets.spend(ticketOf(job))
   elseif job.state == 'queued' then
-    tickets.withdraw(ticketOf(job), tonumber(job.deadline) > now)
+    tickets.withdraw(ticketOf(job), not isOverdue(job))
   end
 end
 
 -- Takes away a job's ticket. It gets another, at the front of the queue, after the pause.
-local function requeue(job, pause, fields)
+local function requeue(job, pause, ...)
   dropTicket(job)
-  fields.due = now + pause
-  change(job, 'held', fields)
-  redis.call('ZADD', timers, math.min(fields.due, tonumber(job.deadline)), 'j' .. job.id)
+  call('ZADD', timers, text(math.min(now + pause, tonumber(job.deadline))), 'j' .. job.id)
+  change(job, 'held', ...)
 end
 
--- Gives a job its one outcome. result maps output, log and results to their bytes.
-local function settle(job, state, fields, result)
+-- Gives a job its one outcome, and writes the further names and values. The caller has stored the
+-- result, if there is one: it takes size bytes, of which outputSize are the output.
+local function settle(job, state, size, outputSize, ...)
+  local keep, keepSuccess, sync, inboxes = unpack(call('HMGET', job.key, 'keep', 'keepSuccess', 'sync', 'inboxes'))
   dropTicket(job)
-  redis.call('DEL', inputKey(job.id))
-  redis.call('ZREM', timers, 'j' .. job.id)
-  if job.sync then redis.call('SREM', prefix .. 'sync', job.id) end
+  call('DEL', inputKey(job.id))
+  call('ZREM', timers, 'j' .. job.id)
+  if sync then call('SREM', prefix .. 'sync', job.id) end
+  addBytes(size - job.size)
 
-  local size = 0
-  for name, bytes in pairs(result or {}) do
-    if bytes ~= '' then redis.call('HSET', resultKey(job.id), name, bytes) end
-    size = size + #bytes
-  end
-  addBytes(size - tonumber(job.size))
-  fields.size = size
-  fields.finished = now
-  fields.expires = now + tonumber(state == 'succeeded' and job.keepSuccess or job.keep)
-  change(job, state, fields)
-  redis.call('ZADD', prefix .. 'expiry', fields.expires, job.id)
+  job.expires = text(now + (state == 'succeeded' and keepSuccess or keep))
+  change(job, state, 'finished', text(now), 'expires', job.expires, 'size', text(size), 'outputSize', text(outputSize), ...)
+  call('ZADD', prefix .. 'expiry', job.expires, job.id)
 
-  if job.inboxes then
-    local message = describe(job, tonumber(job.outputSize or 0) <= INLINE_OUTPUT and 'output' or 'log')
-    for inbox in string.gmatch(job.inboxes, '%S+') do publish('inbox:' .. inbox, message) end
+  if inboxes then
+    local view = describe(job, outputSize <= INLINE_OUTPUT and 'output' or 'log')
+    -- An inbox's name is random and no function learns it, so it can part any bytes.
+    for inbox in string.gmatch(inboxes, '%S+') do publish('inbox:' .. inbox, table.concat(view, '<' .. inbox .. '>')) end
   end
 end
 
--- Ends a job from outside its attempt. The lease stays until the worker has stopped the process.
+-- Ends a job with no result. If it runs, its lease stays until the worker has stopped the process.
 local function abort(job, state, reason, message)
   if job.state == 'running' then publish('stop', job.attempt) end
-  settle(job, state, { reason = reason, message = message })
+  settle(job, state, 0, 0, 'reason', reason, 'message', message)
 end
 
 local function expire(job)
@@ -111,6 +123,7 @@ end
 
 -- Retries a job whose pod or worker was lost, while it has attempts left.
 local function lose(job, reason, message)
-  if tonumber(job.attempts) < tonumber(job.maxAttempts) then return requeue(job, 0, {}) end
-  settle(job, 'failed', { reason = reason, message = message .. ' (attempt ' .. job.attempts .. ' of ' .. job.maxAttempts .. ')' })
+  local most = call('HGET', job.key, 'maxAttempts')
+  if tonumber(job.attempts) < tonumber(most) then return requeue(job, 0) end
+  abort(job, 'failed', reason, message .. ' (attempt ' .. job.attempts .. ' of ' .. most .. ')')
 end

@@ -2,69 +2,49 @@
 --
 -- KEYS[1] is the pool's hash; all its other keys share that prefix, and so its Cluster slot.
 -- ARGV[1] counts the arguments of the asynq script, which come next; the script's own come last.
--- Times are microseconds on Redis's clock.
+-- A script answers a list of names and values, in which false means absent. Times are microseconds
+-- on Redis's clock.
+--
+-- Three scripts run for every call, and most of their cost is Lua's. So they read only the fields that
+-- they use, build few tables, and hand Redis text, because it formats a number as a float, slowly.
 
-local prefix, fleet, poolID = string.match(KEYS[1], '^(fnfleet:{(.-)%.(.-)}:)pool$')
+local prefix, fleet, poolID = string.match(KEYS[1], '^(fnfleet:{([^.]*)%.([^}]*)}:)pool$')
 local tickets = ticketsOf(fleet .. '.' .. poolID)
 local timers, leases = prefix .. 'timers', prefix .. 'leases'
-local FORMAT = 1
+local call = redis.call
+local FORMAT = '1'
 
-local clock = redis.call('TIME')
-local now = tonumber(clock[1]) * 1000000 + tonumber(clock[2])
+local function text(n) return string.format('%d', n) end
 
-local function args() return unpack(ARGV, tonumber(ARGV[1]) + 2) end
+local clock = call('TIME')
+local now = clock[1] * 1000000 + clock[2]
 
-local function runAsynq() return asynq({ unpack(KEYS, 2) }, { unpack(ARGV, 2, tonumber(ARGV[1]) + 1) }) end
+local function args() return unpack(ARGV, ARGV[1] + 2) end
 
-local function publish(topic, message) redis.call('PUBLISH', 'fnfleet:' .. fleet .. ':' .. topic, message) end
+local function runAsynq() return asynq({ unpack(KEYS, 2) }, { unpack(ARGV, 2, ARGV[1] + 1) }) end
 
--- Reads a hash into a table, or gives nil.
-local function load(key)
-  local flat = redis.call('HGETALL', key)
-  if #flat == 0 then return nil end
-  local record = {}
-  for i = 1, #flat, 2 do record[flat[i]] = flat[i + 1] end
-  return record
-end
+local function publish(topic, message) call('PUBLISH', 'fnfleet:' .. fleet .. ':' .. topic, message) end
 
--- Writes fields to a hash, and to the table that mirrors it.
-local function save(key, record, fields)
-  local flat = {}
-  for name, value in pairs(fields) do
-    record[name] = value
-    flat[#flat + 1] = name
-    flat[#flat + 1] = value
-  end
-  redis.call('HSET', key, unpack(flat))
-end
+local function firstScore(key) return tonumber(call('ZRANGE', key, '0', '0', 'WITHSCORES')[2] or '') end
 
--- Turns a table into the string that record.go reads: name, space, length, colon, value, repeated.
-local function pack(record)
-  local parts = {}
-  for name, value in pairs(record) do
-    if value == true then value = '1' elseif type(value) == 'number' then value = string.format('%d', value) end
-    if value then
-      parts[#parts + 1] = name .. ' ' .. string.format('%d', #value) .. ':'
-      parts[#parts + 1] = value
-    end
-  end
-  return table.concat(parts)
-end
+-- The numbers that most scripts need; all are 0 for a pool that does not exist.
+local pool = call('HMGET', KEYS[1], 'max', 'slots', 'retryAt')
+pool = { max = tonumber(pool[1] or 0), slots = tonumber(pool[2] or 0), retryAt = tonumber(pool[3] or 0) }
 
-local function firstScore(key) return tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2] or '') end
-
--- The pool's numbers; all are 0 for a pool that does not exist.
-local pool = {}
-do
-  local names = { 'revision', 'min', 'max', 'slots', 'idle', 'maxCalls', 'maxQueued', 'joined', 'left', 'bytes', 'retryAt' }
-  local values = redis.call('HMGET', KEYS[1], unpack(names))
-  for i, name in ipairs(names) do pool[name] = tonumber(values[i] or '0') end
+-- Reads further numbers of the pool.
+local function numbers(...)
+  local values = call('HMGET', KEYS[1], ...)
+  for i = 1, #values do values[i] = tonumber(values[i] or 0) end
+  return unpack(values)
 end
 
 -- Only a pool that is awake in the fleet's index may gain jobs or pods: nothing visits any other.
-local function isOpen(revision) return pool.joined > pool.left and pool.revision >= tonumber(revision) end
+local function isOpen(wanted)
+  local joined, left, revision = numbers('joined', 'left', 'revision')
+  return joined > left and revision >= tonumber(wanted)
+end
 
 -- The jobs in a state, by creation time.
 local function index(state) return prefix .. 'jobs:' .. state end
 
-local function count(state) return redis.call('ZCARD', index(state)) end
+local function count(state) return call('ZCARD', index(state)) end

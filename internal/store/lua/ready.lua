@@ -1,12 +1,12 @@
 -- Puts a reserved pod to work. Answers ok unless the reservation has lapsed.
 local name, address, secret = args()
 
-local pod = load(podKey(name))
+local pod = loadPod(name)
 if pod and pod.state == 'starting' then
-  save(podKey(name), pod, { state = 'ready', address = address, secret = secret, released = now })
-  redis.call('ZADD', readyPods, 0, name)
-  redis.call('ZREM', timers, 'p' .. name)
-  redis.call('HDEL', KEYS[1], 'failures', 'retryAt', 'startReason', 'startMessage')
+  call('HSET', podKey(name), 'state', 'ready', 'address', address, 'secret', secret, 'released', now)
+  call('ZADD', readyPods, 0, name)
+  call('ZREM', timers, 'p' .. name)
+  call('HDEL', KEYS[1], 'failures', 'retryAt', 'startReason', 'startMessage')
   ring()
 end
-return pack({ ok = pod and pod.released ~= nil })
+return { 'ok', call('HEXISTS', podKey(name), 'released') == 1 }

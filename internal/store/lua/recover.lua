@@ -4,15 +4,15 @@ local batch = tonumber((args()))
 
 local issue = {}
 local function fireJob(job)
-  if tonumber(job.deadline) <= now then
+  if isOverdue(job) then
     expire(job)
   elseif job.state == 'held' then
     -- Its timer stays until it has the ticket, so a caller that dies here loses nothing.
-    issue[#issue + 1] = job.id .. '.' .. string.format('%d', tonumber(job.generation) + 1)
+    issue[#issue + 1] = job.id .. '.' .. text(job.generation + 1)
   end
 end
 
-local due = redis.call('ZRANGEBYSCORE', timers, '-inf', now, 'LIMIT', 0, batch)
+local due = call('ZRANGEBYSCORE', timers, '-inf', now, 'LIMIT', 0, batch)
 local more = #due == batch
 for _, timer in ipairs(due) do
   local kind, name = string.sub(timer, 1, 1), string.sub(timer, 2)
@@ -22,13 +22,13 @@ for _, timer in ipairs(due) do
     local id = release(name)
     local job = id and loadJob(id)
     if job and job.state == 'running' and job.attempt == name then
-      lose(job, 'WorkerLost', 'the worker stopped renewing its lease on pod ' .. job.pod)
+      lose(job, 'WorkerLost', 'the worker that ran the job stopped answering')
       more = true
     end
     ring()
   else
     local job = loadJob(name)
-    if job and not hasEnded(job) then fireJob(job) else redis.call('ZREM', timers, timer) end
+    if job and not job.expires then fireJob(job) else call('ZREM', timers, timer) end
   end
 end
 
@@ -37,17 +37,17 @@ end
 if tickets.waiting() < count('queued') then
   local present = {}
   for _, ticket in ipairs(tickets.front(batch)) do present[ticket] = true end
-  local oldest = redis.call('ZRANGE', index('queued'), 0, batch - 1)
+  local oldest = call('ZRANGE', index('queued'), 0, batch - 1)
   for _, id in ipairs(oldest) do
     local job = loadJob(id)
     if not job then
-      redis.call('ZREM', index('queued'), id)
+      call('ZREM', index('queued'), id)
     elseif not present[ticketOf(job)] then
-      requeue(job, 0, {})
+      requeue(job, 0)
       more = true
     end
   end
 end
 
 local wake = firstScore(timers)
-return pack({ issue = table.concat(issue, ' '), more = more, wake = wake and math.max(1, wake - now) })
+return { 'issue', table.concat(issue, ' '), 'more', more, 'wake', wake and math.max(1, wake - now) or false }

@@ -5,8 +5,8 @@ local ttl = tonumber(list[1])
 local stop = {}
 for i = 2, #list do
   local token = list[i]
-  local lease = redis.call('HGET', leases, token)
-  if lease then redis.call('ZADD', timers, now + ttl, 'l' .. token) end
-  stop[token] = not lease or redis.call('HGET', jobKey(string.match(lease, '^%S+')), 'state') ~= 'running'
+  local lease = call('HGET', leases, token)
+  if lease then call('ZADD', timers, now + ttl, 'l' .. token) end
+  append(stop, token, not lease or call('HGET', jobKey(string.match(lease, '^%S+')), 'state') ~= 'running')
 end
-return pack(stop)
+return stop

@@ -2,9 +2,9 @@
 -- Answers verdict: reserved, unneeded, known or closed.
 local name, claimant, need, revision, ttl = args()
 
-local function verdict(word) return pack({ verdict = word }) end
+local function verdict(word) return { 'verdict', word } end
 
-local holder = redis.call('HGET', podKey(name), 'claimant')
+local holder = call('HGET', podKey(name), 'claimant')
 if holder then return verdict(holder == claimant and 'reserved' or 'known') end
 if not isOpen(revision) then return verdict('closed') end
 if not hasRoom() or (need ~= 'adopt' and now < pool.retryAt) then return verdict('unneeded') end
@@ -14,10 +14,10 @@ if need == 'warm' then
   for _, pod in ipairs(loadPods()) do
     if pod.state ~= 'draining' then live = live + 1 end
   end
-  if live >= pool.min then return verdict('unneeded') end
+  if live >= numbers('min') then return verdict('unneeded') end
 end
 
-save(podKey(name), {}, { v = FORMAT, name = name, claimant = claimant, state = 'starting', load = 0, calls = 0, created = now })
-redis.call('SADD', podNames, name)
-redis.call('ZADD', timers, now + tonumber(ttl), 'p' .. name)
+call('HSET', podKey(name), 'v', FORMAT, 'name', name, 'claimant', claimant, 'state', 'starting', 'load', 0, 'calls', 0, 'created', now)
+call('SADD', podNames, name)
+call('ZADD', timers, now + tonumber(ttl), 'p' .. name)
 return verdict('reserved')

@@ -7,10 +7,10 @@ local found = {}
 for i = 4, #list do
   local flat
   if order == 'ascending' then
-    flat = redis.call('ZRANGEBYSCORE', prefix .. list[i], from, '+inf', 'WITHSCORES', 'LIMIT', 0, limit)
+    flat = call('ZRANGEBYSCORE', prefix .. list[i], from, '+inf', 'WITHSCORES', 'LIMIT', 0, limit)
   else
-    flat = redis.call('ZREVRANGEBYSCORE', prefix .. list[i], from, '-inf', 'WITHSCORES', 'LIMIT', 0, limit)
+    flat = call('ZREVRANGEBYSCORE', prefix .. list[i], from, '-inf', 'WITHSCORES', 'LIMIT', 0, limit)
   end
-  for j = 1, #flat, 2 do found[flat[j]] = tonumber(flat[j + 1]) end
+  for j = 1, #flat, 2 do append(found, flat[j], tonumber(flat[j + 1])) end
 end
-return pack(found)
+return found

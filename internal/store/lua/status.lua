@@ -1,7 +1,8 @@
--- Answers the pool's load, and pods, which holds each pod's packed record under its name.
-local pods = {}
-for _, pod in ipairs(loadPods()) do pods[pod.name] = pack(pod) end
+-- Answers the pool's load, and pods: as JSON, a list of names and values for each.
+local pods = call('SMEMBERS', podNames)
+for i = 1, #pods do pods[i] = call('HGETALL', podKey(pods[i])) end
 local reason, message = startError()
-return pack({
-  queued = count('queued') + count('held'), running = count('running'), reason = reason, message = message, pods = pack(pods),
-})
+return {
+  'queued', count('queued') + count('held'), 'running', count('running'), 'reason', reason, 'message', message,
+  'pods', #pods > 0 and cjson.encode(pods) or '[]',
+}

@@ -3,21 +3,18 @@
 -- a pod) and wake (recover after this long).
 local token, ttl = args()
 
-local function begin(job, name, message)
+local function begin(job, name)
   local key = podKey(name)
-  redis.call('ZADD', readyPods, redis.call('HINCRBY', key, 'load', 1), name)
-  local calls = redis.call('HINCRBY', key, 'calls', 1)
-  if pool.maxCalls > 0 and calls >= pool.maxCalls then drain(name) end
-  redis.call('HSET', leases, token, job.id .. ' ' .. name)
-  change(job, 'running', {
-    attempt = token, attempts = string.format('%d', tonumber(job.attempts) + 1), pod = name, started = now,
-  })
-  return job, message
+  call('ZADD', readyPods, text(call('HINCRBY', key, 'load', '1')), name)
+  local calls, maxCalls = call('HINCRBY', key, 'calls', '1'), numbers('maxCalls')
+  if maxCalls > 0 and calls >= maxCalls then drain(name) end
+  call('HSET', leases, token, job.id .. ' ' .. name)
+  change(job, 'running', 'attempt', token, 'attempts', text(job.attempts + 1), 'pod', name, 'started', text(now))
 end
 
 -- Gives the job and its ticket's message, or nil and whether a further take could find one.
 local function claim()
-  local lease = redis.call('HGET', leases, token)
+  local lease = call('HGET', leases, token)
   if lease then
     -- The reply to this very call was lost.
     local job = loadJob(string.match(lease, '^%S+'))
@@ -30,39 +27,38 @@ local function claim()
     local ticket = tickets.next()
     if not ticket then return nil, false end
     local job = loadJob(string.match(ticket, '^[^.]*'))
-    if not job or job.state ~= 'queued' or ticketOf(job) ~= ticket or not tickets.message(ticket) then
-      -- A copy of a running job's ticket must not take the original with it.
-      if job and job.state == 'running' and ticketOf(job) == ticket then tickets.skip() else tickets.withdraw(ticket) end
-    elseif tonumber(job.deadline) <= now then
+    local current = job and ticketOf(job) == ticket
+    if current and job.state == 'running' then
+      tickets.skip() -- a copy, which must not take the original with it
+    elseif not current or job.state ~= 'queued' or not tickets.message(ticket) then
+      tickets.withdraw(ticket)
+    elseif isOverdue(job) then
       expire(job)
     else
-      local name = freePod(job.pod)
+      local name = freePod(job.attempt and call('HGET', job.key, 'pod'))
       local message = name and runAsynq()
       if not message then return nil, false end
-      return begin(job, name, message)
+      begin(job, name)
+      return job, message
     end
   end
   return nil, true
 end
 
-local reply = {}
 local job, messageOrAgain = claim()
-local queued = count('queued') > 0
-if job then
-  redis.call('ZADD', timers, now + tonumber(ttl), 'l' .. token)
-  local address, secret = unpack(redis.call('HMGET', podKey(job.pod), 'address', 'secret'))
-  reply = {
-    id = job.id, ticket = ticketOf(job), message = messageOrAgain, input = redis.call('GET', inputKey(job.id)),
-    timeout = job.timeout, maxOutput = job.maxOutput, pod = job.pod, address = address, secret = secret,
-    slots = pool.slots, again = queued and freePod() ~= nil,
-  }
-else
-  reply.again = messageOrAgain
-end
+if job then call('ZADD', timers, text(now + ttl), 'l' .. token) end
 
-local wake = firstScore(timers)
+local queued, wake, grow = count('queued') > 0, firstScore(timers), false
 if queued and hasRoom() and isShort() then
-  if now >= pool.retryAt then reply.grow = true else wake = math.min(wake, pool.retryAt) end
+  if now >= pool.retryAt then grow = true else wake = math.min(wake, pool.retryAt) end
 end
-if wake then reply.wake = math.max(1, wake - now) end
-return pack(reply)
+wake = wake and math.max(1, wake - now) or false
+if not job then return { 'again', messageOrAgain, 'grow', grow, 'wake', wake } end
+
+local timeout, maxOutput, name = unpack(call('HMGET', job.key, 'timeout', 'maxOutput', 'pod'))
+local address, secret = unpack(call('HMGET', podKey(name), 'address', 'secret'))
+return {
+  'again', queued and freePod() ~= nil, 'grow', grow, 'wake', wake,
+  'id', job.id, 'ticket', ticketOf(job), 'message', messageOrAgain, 'input', call('GET', inputKey(job.id)),
+  'timeout', timeout, 'maxOutput', maxOutput, 'pod', name, 'address', address, 'secret', secret, 'slots', pool.slots,
+}
