@@ -28,18 +28,18 @@ type TakeFunc func(dequeue Op) (Taken, error)
 type Consumer struct {
 	gate    *gate
 	server  *asynq.Server
-	runs    sync.Map // ticket id to Taken.Run, on the way from the dequeue to the handler
+	done    sync.Map // ticket id to a channel that closes when its work has ended
+	spare   chan func()
 	running sync.WaitGroup
 }
 
 // Consume starts a consumer that works on at most concurrency tickets. It waits for a ring.
 func Consume(rdb redis.UniversalClient, queue string, concurrency int, take TakeFunc, log *slog.Logger) (*Consumer, error) {
-	c := &Consumer{gate: newGate(rdb, queue, log)}
+	c := &Consumer{gate: newGate(rdb, queue, log), spare: make(chan func())}
 	c.gate.dequeue = func(op Op) (string, bool, error) {
 		taken, err := take(op)
 		if err == nil && taken.Ticket != "" {
-			c.running.Add(1)
-			c.runs.Store(taken.Ticket, taken.Run)
+			c.start(taken)
 		}
 		return taken.Message, taken.Again, err
 	}
@@ -57,11 +57,32 @@ func Consume(rdb redis.UniversalClient, queue string, concurrency int, take Take
 	return c, nil
 }
 
+// start begins the work at once, on a goroutine that has done such work before if one is free. A new
+// one, as asynq's handler is, would have to grow its stack while the caller waits.
+func (c *Consumer) start(taken Taken) {
+	done := make(chan struct{})
+	c.done.Store(taken.Ticket, done)
+	work := func() {
+		defer close(done)
+		taken.Run()
+	}
+	select {
+	case c.spare <- work:
+	default:
+		c.running.Go(func() {
+			work()
+			for work := range c.spare {
+				work()
+			}
+		})
+	}
+}
+
+// handle holds one of asynq's places until the ticket's work has ended.
 func (c *Consumer) handle(ctx context.Context, _ *asynq.Task) error {
 	ticket, _ := asynq.GetTaskID(ctx)
-	if run, ok := c.runs.LoadAndDelete(ticket); ok {
-		defer c.running.Done()
-		run.(func())()
+	if done, ok := c.done.LoadAndDelete(ticket); ok {
+		<-done.(chan struct{})
 	}
 	return nil
 }
@@ -73,6 +94,7 @@ func (c *Consumer) Ring() { c.gate.bell.Ring() }
 func (c *Consumer) Close() {
 	close(c.gate.closed)
 	c.server.Stop()
+	close(c.spare)
 	c.running.Wait()
 	c.server.Shutdown()
 }
