@@ -28,8 +28,10 @@ var (
 	otherConfig   = flag.String("config", "", "its config, as key=value `words`")
 )
 
-// comparison times calls through the fleet against calls without it. The two take turns, so that both
-// meet the same machine.
+// rounds is how often the two sides of a comparison take turns, so that both meet the same machine.
+const rounds = 20
+
+// comparison times calls through the fleet against calls without it.
 type comparison struct {
 	work, against   string
 	fleet, baseline func() []byte
@@ -40,20 +42,21 @@ type comparison struct {
 
 func (c comparison) run(b *testing.B) (met bool) {
 	b.Helper()
-	const warmUp = 20
+	want := c.baseline()
 	var times [2][]time.Duration
-	for i := range warmUp + c.calls {
-		var outputs [2][]byte
+	for round := range 1 + rounds {
 		for side, call := range []func() []byte{c.fleet, c.baseline} {
-			time.Sleep(c.gap)
-			began := time.Now()
-			outputs[side] = call()
-			if took := time.Since(began); i >= warmUp {
-				times[side] = append(times[side], took)
+			for range c.calls / rounds {
+				time.Sleep(c.gap)
+				began := time.Now()
+				got := call()
+				if took := time.Since(began); round > 0 { // the first round warms up
+					times[side] = append(times[side], took)
+				}
+				if !bytes.Equal(got, want) {
+					b.Fatalf("%s: got\n%s\nwant\n%s", c.work, got, want)
+				}
 			}
-		}
-		if !bytes.Equal(outputs[0], outputs[1]) {
-			b.Fatalf("%s: the fleet answered\n%s\nand the baseline\n%s", c.work, outputs[0], outputs[1])
 		}
 	}
 

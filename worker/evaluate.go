@@ -71,14 +71,19 @@ func (w *worker) callPod(ctx context.Context, a *store.Attempt) (*agentpb.CallRe
 	}
 	defer release()
 
-	ctx, cancel := context.WithTimeout(ctx, a.Timeout+answerGrace)
+	// The agent has the timeout in the request, and needs no deadline besides.
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	defer time.AfterFunc(a.Timeout+answerGrace, cancel).Stop()
 	var reached peer.Peer
 	resp, err := agentpb.NewAgentClient(conn).Call(ctx,
 		&agentpb.CallRequest{Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots},
 		grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(int(a.MaxOutput)+2*agent.MaxLog))
-	if err != nil && reached.Addr == nil {
+	switch {
+	case err != nil && reached.Addr == nil:
 		return nil, fmt.Errorf("%w: %w", errUnreached, err)
+	case err != nil && ctx.Err() != nil:
+		return nil, errors.New("it did not answer")
 	}
 	return resp, err
 }

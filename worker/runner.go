@@ -18,8 +18,6 @@ const (
 	idleRunner = 30 * time.Second
 	// retryPause is the time between tries while Redis does not answer.
 	retryPause = 200 * time.Millisecond
-	// lastWords is how long a stopping worker keeps trying to store an outcome after its drain.
-	lastWords = 5 * time.Second
 )
 
 // runner serves one pool for as long as it has work.
@@ -32,11 +30,14 @@ type runner struct {
 	consumer *queue.Consumer // nil while the runner starts
 	rung     bool            // since the last check for idleness
 
-	next     *lease // the lease of the next take; it survives a failed one, which may have succeeded in Redis
-	wake     *time.Timer
-	grow     notify.Bell
-	attempts atomic.Int32
-	deleting sync.WaitGroup
+	// These belong to the takes.
+	next    *lease // the lease of the next take; it survives a failed one, which may have succeeded in Redis
+	tookAll bool   // the last take emptied the queue
+
+	wake         *time.Timer
+	grow, timers notify.Bell
+	attempts     atomic.Int32
+	deleting     sync.WaitGroup
 }
 
 func (r *runner) run() {
@@ -50,11 +51,12 @@ func (r *runner) run() {
 		return
 	}
 	defer func() {
+		consumer.Stop()
+		if r.next != nil {
+			r.revoke(r.next)
+		}
 		consumer.Close()
 		r.deleting.Wait()
-		if r.next != nil {
-			r.leases.close(r.next)
-		}
 	}()
 
 	for idle := time.Tick(idleRunner); ; {
@@ -64,6 +66,8 @@ func (r *runner) run() {
 				r.Log.Warn("cannot start a pod", "error", err)
 				r.wake.Reset(retryPause)
 			}
+		case <-r.timers:
+			r.recover(r.stopping)
 		case <-r.wake.C:
 			r.recover(r.stopping)
 			consumer.Ring()
@@ -82,7 +86,6 @@ func (r *runner) start() (*queue.Consumer, error) {
 	if r.pool, err = r.Store.Pool(r.stopping, r.poolID); err != nil {
 		return nil, err
 	}
-	r.grow, r.wake = notify.NewBell(), time.NewTimer(idleRunner)
 	consumer, err := queue.Consume(r.Store.Redis(), r.Store.Queue(r.poolID), r.Concurrency, r.take, r.Log)
 	if err != nil {
 		return nil, err
@@ -124,7 +127,8 @@ func (r *runner) take(dequeue queue.Op) (queue.Taken, error) {
 	if r.next == nil {
 		r.next = r.leases.open(r.calls)
 	}
-	attempt, advice, err := r.Store.Take(r.calls, r.poolID, r.next.token, dequeue)
+	attempt, advice, err := r.takeOrWait(dequeue)
+	r.tookAll = advice.Empty
 	if err != nil {
 		return queue.Taken{}, err
 	}
@@ -147,15 +151,37 @@ func (r *runner) take(dequeue queue.Op) (queue.Taken, error) {
 		defer r.attempts.Add(-1)
 		defer r.leases.close(l)
 		r.finish(attempt, r.evaluate(l.ctx, r.pool, attempt))
+		if advice.Empty {
+			r.ring(r.poolID) // to wait at the queue; doing so earlier would compete with the call
+		}
 	}}, nil
+}
+
+// takeOrWait has the worker that took a pool's last job wait at the queue for the next, which is
+// quicker than the doorbell. If none comes, or another worker gets it, the doorbell takes over.
+func (r *runner) takeOrWait(dequeue queue.Op) (*store.Attempt, store.Advice, error) {
+	if r.tookAll {
+		select {
+		case r.waiting <- struct{}{}:
+			defer func() { <-r.waiting }()
+			return r.Store.TakeNext(r.calls, r.Waiting, r.poolID, r.next.token, dequeue)
+		default:
+		}
+	}
+	return r.Store.Take(r.calls, r.poolID, r.next.token, dequeue)
+}
+
+// revoke makes sure that a take which was cut short costs no job an attempt.
+func (r *runner) revoke(l *lease) {
+	defer r.leases.close(l)
+	if r.Store.Revoke(r.writes, r.poolID, l.token) == nil {
+		r.recover(r.writes)
+	}
 }
 
 // finish stores an outcome, for as long as it takes Redis to answer.
 func (r *runner) finish(a *store.Attempt, outcome store.Outcome) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(r.calls))
-	defer cancel()
-	defer context.AfterFunc(r.calls, func() { time.AfterFunc(lastWords, cancel) })()
-
+	ctx := r.writes
 	after, err := r.Store.Finish(ctx, a, outcome)
 	if err != nil {
 		r.Log.Warn("cannot store an outcome yet", "job", a.JobID, "error", err)

@@ -11,16 +11,25 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/fnfleet/fnfleet/internal/notify"
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
+// MaxWaiting bounds the pools at whose queues a worker waits at once. The rest have the doorbell.
+const MaxWaiting = 128
+
+// lastWords is how long a worker keeps trying to store outcomes after its drain.
+const lastWords = 5 * time.Second
+
 // Config describes a worker.
 type Config struct {
 	Store    *store.Store
 	Launcher *pods.Launcher
+	// Waiting is a client of the store's Redis with [MaxWaiting] connections. The worker closes it.
+	Waiting redis.UniversalClient
 	// Concurrency bounds the calls that this worker makes at once for each pool. It is not shared
 	// between pools, so a slow one cannot hold up another.
 	Concurrency int
@@ -34,11 +43,12 @@ type Config struct {
 
 type worker struct {
 	Config
-	// stopping ends when the worker is told to stop, and calls when the drain is over.
-	stopping, calls context.Context
+	// stopping ends when the worker is told to stop, calls when the drain is over, and writes last.
+	stopping, calls, writes context.Context
 
 	leases   leases
 	conns    conns
+	waiting  chan struct{} // a semaphore
 	verdicts *prometheus.CounterVec
 
 	mu      sync.Mutex
@@ -51,10 +61,14 @@ type worker struct {
 func Run(ctx context.Context, cfg Config, ready func()) error {
 	calls, endCalls := context.WithCancel(context.WithoutCancel(ctx))
 	defer endCalls()
+	writes, endWrites := context.WithCancel(context.WithoutCancel(ctx))
+	defer endWrites()
 	w := &worker{
 		Config:   cfg,
 		stopping: ctx,
 		calls:    calls,
+		waiting:  make(chan struct{}, MaxWaiting),
+		writes:   writes,
 		runners:  map[string]*runner{},
 		verdicts: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "fnfleet_worker_attempts_total",
@@ -62,19 +76,19 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		}, []string{"verdict"}),
 	}
 	defer w.conns.close()
+	stopWaiting := func() { _ = cfg.Waiting.Close() }
+	defer stopWaiting()
+	defer context.AfterFunc(ctx, stopWaiting)()
 
 	look := notify.NewBell()
-	listener, err := cfg.Store.OnWork(ctx, w.ring, w.leases.stop, look.Ring)
+	listener, err := cfg.Store.OnWork(ctx, w.ring, w.resetTimer, w.leases.stop, look.Ring)
 	if err != nil {
 		return fmt.Errorf("listen for work in Redis: %w", err)
 	}
 	defer listener.Close()
 
 	var renewing sync.WaitGroup
-	defer renewing.Wait()
-	renewals, endRenewals := context.WithCancel(context.WithoutCancel(ctx))
-	defer endRenewals()
-	renewing.Go(func() { w.renew(renewals) })
+	renewing.Go(func() { w.renew(writes) })
 
 	ready()
 	look.Ring()
@@ -84,11 +98,13 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 
 	// A ring that holds the lock may still add a runner; any later one sees that ctx has ended.
 	w.mu.Lock()
-	deadline := time.AfterFunc(cfg.DrainTimeout, endCalls)
+	defer time.AfterFunc(cfg.DrainTimeout, endCalls).Stop()
+	defer time.AfterFunc(cfg.DrainTimeout+lastWords, endWrites).Stop()
 	w.mu.Unlock()
-	defer deadline.Stop()
 	w.running.Wait()
 	cfg.Launcher.Close(calls)
+	endWrites()
+	renewing.Wait()
 	return nil
 }
 
@@ -102,8 +118,22 @@ func (w *worker) poll(ctx context.Context) {
 	}
 }
 
-// ring has a pool's runner look at its queue, and starts one for a pool that has none.
+// ring has a pool's runner look at its queue.
 func (w *worker) ring(poolID string) {
+	w.withRunner(poolID, func(r *runner) {
+		if r.consumer != nil {
+			r.consumer.Ring()
+		}
+	})
+}
+
+// resetTimer has a pool's runner find out when the first timer is due.
+func (w *worker) resetTimer(poolID string) {
+	w.withRunner(poolID, func(r *runner) { r.timers.Ring() })
+}
+
+// withRunner starts a runner for a pool that has none, and keeps it from retiring.
+func (w *worker) withRunner(poolID string, do func(*runner)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.stopping.Err() != nil {
@@ -111,14 +141,12 @@ func (w *worker) ring(poolID string) {
 	}
 	r := w.runners[poolID]
 	if r == nil {
-		r = &runner{worker: w, poolID: poolID}
+		r = &runner{worker: w, poolID: poolID, grow: notify.NewBell(), timers: notify.NewBell(), wake: time.NewTimer(idleRunner)}
 		w.runners[poolID] = r
 		w.running.Go(r.run)
 	}
 	r.rung = true
-	if r.consumer != nil {
-		r.consumer.Ring()
-	}
+	do(r)
 }
 
 func (w *worker) renew(ctx context.Context) {

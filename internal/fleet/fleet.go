@@ -32,6 +32,7 @@ const reloadEvery = 2 * time.Second
 // process is what the roles of one process share.
 type process struct {
 	*Options
+	rdb     *redis.Client
 	store   *store.Store
 	catalog *catalog.Catalog
 	backend backend.Backend
@@ -50,6 +51,7 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 
 	p := &process{
 		Options: o,
+		rdb:     rdb,
 		store:   store.New(rdb, store.Config{Fleet: o.Name, LeaseTTL: o.LeaseTTL, MaxPools: o.MaxPools}),
 		catalog: catalog.New(rdb, o.Name),
 		metrics: prometheus.NewRegistry(),
@@ -113,7 +115,7 @@ func (p *process) play(ctx context.Context, ready func()) error {
 		if !serving.Load() || ctx.Err() != nil {
 			return errors.New("starting or draining")
 		}
-		return p.store.Redis().Ping(probe).Err()
+		return p.rdb.Ping(probe).Err()
 	}, p.metrics)
 
 	var starting, working sync.WaitGroup
@@ -194,7 +196,14 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 
 func (p *process) workerConfig() worker.Config {
 	return worker.Config{
-		Store: p.store, Launcher: p.launcher(), Concurrency: p.Concurrency, Poll: p.Poll, DrainTimeout: p.DrainTimeout, Metrics: p.metrics, Log: p.Log,
+		Store:        p.store,
+		Launcher:     p.launcher(),
+		Waiting:      redisconn.ForBlocking(p.rdb, worker.MaxWaiting, store.MaxTakeWait),
+		Concurrency:  p.Concurrency,
+		Poll:         p.Poll,
+		DrainTimeout: p.DrainTimeout,
+		Metrics:      p.metrics,
+		Log:          p.Log,
 	}
 }
 

@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"log/slog"
+	"runtime"
 	"sync"
 	"time"
 
@@ -31,6 +32,7 @@ type Consumer struct {
 	done    sync.Map // ticket id to a channel that closes when its work has ended
 	spare   chan func()
 	running sync.WaitGroup
+	stop    sync.Once
 }
 
 // Consume starts a consumer that works on at most concurrency tickets. It waits for a ring.
@@ -40,6 +42,7 @@ func Consume(rdb redis.UniversalClient, queue string, concurrency int, take Take
 		taken, err := take(op)
 		if err == nil && taken.Ticket != "" {
 			c.start(taken)
+			runtime.Gosched() // the work has a caller waiting; asynq's bookkeeping has none
 		}
 		return taken.Message, taken.Again, err
 	}
@@ -90,11 +93,18 @@ func (c *Consumer) handle(ctx context.Context, _ *asynq.Task) error {
 // Ring says that a take may succeed. It does not block.
 func (c *Consumer) Ring() { c.gate.bell.Ring() }
 
-// Close stops taking tickets, and waits for the work in hand.
+// Stop returns once no take is in progress and none will follow.
+func (c *Consumer) Stop() {
+	c.stop.Do(func() {
+		close(c.gate.closed)
+		c.server.Stop()
+		close(c.spare)
+	})
+}
+
+// Close stops the consumer, and waits for the work in hand.
 func (c *Consumer) Close() {
-	close(c.gate.closed)
-	c.server.Stop()
-	close(c.spare)
+	c.Stop()
 	c.running.Wait()
 	c.server.Shutdown()
 }

@@ -82,6 +82,12 @@ func (r *recorder) Eval(_ context.Context, source string, keys []string, args ..
 	return redis.NewCmdResult(int64(1), nil)
 }
 
+// AwaitTicket adds a command that holds up the rest of pipe until the queue has a ticket. It moves the
+// front ticket onto itself, and so changes nothing.
+func AwaitTicket(ctx context.Context, pipe redis.Pipeliner, queue string, timeout time.Duration) {
+	pipe.BLMove(ctx, key(queue, "pending"), key(queue, "pending"), "RIGHT", "RIGHT", timeout)
+}
+
 // Register shows a queue to asynq's own tools.
 func Register(ctx context.Context, rdb redis.UniversalClient, queue string) error {
 	return rdb.SAdd(ctx, allQueuesKey, queue).Err()

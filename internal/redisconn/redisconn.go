@@ -48,6 +48,16 @@ func Connect(ctx context.Context, opts *redis.Options) (*redis.Client, error) {
 	return rdb, nil
 }
 
+// ForBlocking returns another client of rdb's server, for up to n commands at once that block for up to
+// wait. On rdb itself they would keep every other command from a connection.
+func ForBlocking(rdb *redis.Client, n int, wait time.Duration) *redis.Client {
+	opts := *rdb.Options()
+	opts.PoolSize, opts.MaxConcurrentDials, opts.MaxActiveConns, opts.MinIdleConns = n, n, 0, 0
+	opts.ReadTimeout = wait + connectTimeout
+	opts.PushNotificationProcessor = nil // each client needs its own
+	return redis.NewClient(&opts)
+}
+
 // LogTo sends the client library's messages to log, for debugging. They repeat errors that callers get.
 func LogTo(log *slog.Logger) { redis.SetLogger(debugLog{log}) }
 

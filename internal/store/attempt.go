@@ -2,16 +2,17 @@ package store
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"time"
 
-	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/redis/go-redis/v9"
+
 	"github.com/fnfleet/fnfleet/internal/queue"
 )
+
+// MaxTakeWait is the longest that [Store.TakeNext] waits.
+const MaxTakeWait = 2 * time.Second
 
 // Attempt is one run of a job, and its lease on a slot of a pod.
 type Attempt struct {
@@ -36,6 +37,8 @@ type Endpoint struct {
 type Advice struct {
 	// Again means that another take may succeed.
 	Again bool
+	// Empty means that the attempt's job was the last in the queue.
+	Empty bool
 	// Grow means that the pool needs a pod and has room for one.
 	Grow bool
 	// Wake is the time until [Store.Recover] has work or a start may be retried, or 0 for never.
@@ -46,13 +49,49 @@ type Advice struct {
 // no job or no free slot, it returns no attempt and the queue stays as it was. After an error, a
 // repeat with the same token returns the attempt that the first call may have begun.
 func (s *Store) Take(ctx context.Context, poolID, token string, dequeue queue.Op) (*Attempt, Advice, error) {
-	r, err := s.run(ctx, call{script: "take", pool: poolID, op: dequeue, args: []any{token, s.cfg.LeaseTTL.Microseconds()}})
+	r, err := s.run(ctx, s.takeCall(poolID, token, dequeue))
 	if err != nil {
 		return nil, Advice{}, err
 	}
-	advice := Advice{Again: r.has("again"), Grow: r.has("grow"), Wake: r.duration("wake")}
+	attempt, advice := decodeTake(token, r)
+	return attempt, advice, nil
+}
+
+// TakeNext is [Store.Take] as soon as the queue has a ticket, or after [MaxTakeWait]. The take waits
+// inside Redis and runs right behind the submission, which spares the job the doorbell's round trip.
+// It holds one of the connections of waiting meanwhile, and closing that client interrupts it.
+func (s *Store) TakeNext(ctx context.Context, waiting redis.UniversalClient, poolID, token string, dequeue queue.Op) (*Attempt, Advice, error) {
+	c := s.takeCall(poolID, token, dequeue)
+	keys, args := s.operands(c)
+	pipe := waiting.Pipeline()
+	pipe.Set(ctx, s.poolKey(poolID, "waiting"), "", MaxTakeWait)
+	queue.AwaitTicket(ctx, pipe, s.Queue(poolID), MaxTakeWait)
+	pipe.Del(ctx, s.poolKey(poolID, "waiting"))
+	cmd := c.compile().EvalSha(ctx, pipe, keys, args...)
+	_, _ = pipe.Exec(ctx) // the take holds its own error, and the wait's does not matter
+	r, err := s.resolve(ctx, c, cmd)
+	if err != nil {
+		return nil, Advice{}, err
+	}
+	attempt, advice := decodeTake(token, r)
+	return attempt, advice, nil
+}
+
+// Revoke withdraws a take that failed and will not be repeated. If it began an attempt, the job is
+// handed back, and needs [Store.Recover] to issue its next ticket.
+func (s *Store) Revoke(ctx context.Context, poolID, token string) error {
+	_, err := s.run(ctx, call{script: "revoke", pool: poolID, args: []any{token, time.Minute.Milliseconds()}})
+	return err
+}
+
+func (s *Store) takeCall(poolID, token string, dequeue queue.Op) call {
+	return call{script: "take", pool: poolID, op: dequeue, args: []any{token, s.cfg.LeaseTTL.Microseconds()}}
+}
+
+func decodeTake(token string, r record) (*Attempt, Advice) {
+	advice := Advice{Again: r.has("again"), Empty: r.has("empty"), Grow: r.has("grow"), Wake: r.duration("wake")}
 	if !r.has("id") {
-		return nil, advice, nil
+		return nil, advice
 	}
 	return &Attempt{
 		Token:     token,
@@ -64,7 +103,7 @@ func (s *Store) Take(ctx context.Context, poolID, token string, dequeue queue.Op
 		MaxOutput: r.int("maxOutput"),
 		Pod:       Endpoint{Name: r["pod"], Address: r["address"], Secret: r["secret"]},
 		Slots:     r.int32("slots"),
-	}, advice, nil
+	}, advice
 }
 
 // Renew extends the leases of attempts. It returns the tokens of those that should stop, because
@@ -85,62 +124,4 @@ func (s *Store) Renew(ctx context.Context, attempts []*Attempt) (stop []string, 
 		stop = slices.AppendSeq(stop, maps.Keys(r))
 	}
 	return stop, err
-}
-
-// Verdict is how an attempt ended.
-type Verdict string
-
-const (
-	// Succeeded is final.
-	Succeeded Verdict = "succeeded"
-	// Failed is the function's own failure, and is final.
-	Failed Verdict = "failed"
-	// Lost spends the attempt. The job is retried if it has another.
-	Lost Verdict = "lost"
-	// Returned gives the job back without spending the attempt.
-	Returned Verdict = "returned"
-)
-
-// Outcome is what came of an attempt.
-type Outcome struct {
-	Verdict Verdict
-	// Evict takes the pod out of service in the same step, so that no retry can lease it.
-	Evict bool
-	// Pause holds a returned job back.
-	Pause time.Duration
-
-	Reason, Message string
-	ExitCode        *int32
-	Signal          string
-	Output, Log     []byte
-	Results         []*fnfleetv1.Result
-}
-
-// Aftermath is what is left to do after an attempt.
-type Aftermath struct {
-	// Held means that the job needs [Store.Recover] to issue its next ticket.
-	Held bool
-	// Drained means that the pod has served its last call and should be deleted.
-	Drained bool
-}
-
-// Finish ends an attempt and releases its lease. The outcome counts only if the attempt is still the
-// job's current one.
-func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (Aftermath, error) {
-	var exitCode string
-	if o.ExitCode != nil {
-		exitCode = strconv.Itoa(int(*o.ExitCode))
-	}
-	var results []byte
-	if len(o.Results) > 0 {
-		var err error
-		if results, err = json.Marshal(o.Results); err != nil {
-			return Aftermath{}, fmt.Errorf("encode results: %w", err)
-		}
-	}
-	r, err := s.run(ctx, call{script: "finish", pool: poolOf(a.JobID), args: []any{
-		a.Token, a.JobID, a.Pod.Name, string(o.Verdict), o.Evict, o.Pause.Microseconds(),
-		o.Reason, o.Message, exitCode, o.Signal, o.Output, o.Log, results,
-	}})
-	return Aftermath{Held: r.has("held"), Drained: r.has("drained")}, err
 }

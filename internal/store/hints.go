@@ -9,9 +9,10 @@ import (
 
 // Each of these calls missed when notifications may have been lost. No callback may block.
 
-// OnWork tells a worker of pools that may have a job for it, and of attempts that should stop.
-func (s *Store) OnWork(ctx context.Context, ring func(poolID string), stop func(token string), missed func()) (*notify.Listener, error) {
-	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("work"): ring, s.fleetKey("stop"): stop}, missed)
+// OnWork tells a worker of pools that may have a job for it, of pools whose first timer is now earlier,
+// and of attempts that should stop.
+func (s *Store) OnWork(ctx context.Context, ring, timer func(poolID string), stop func(token string), missed func()) (*notify.Listener, error) {
+	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("work"): ring, s.fleetKey("timer"): timer, s.fleetKey("stop"): stop}, missed)
 }
 
 // OnChange tells of pools in which a job has changed.

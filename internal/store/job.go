@@ -2,11 +2,11 @@ package store
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"regexp"
 	"strconv"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -106,10 +106,8 @@ func decodeJob(r record) (*Job, error) {
 	if r.has("exitCode") {
 		job.ExitCode = new(r.int32("exitCode"))
 	}
-	if r.has("results") {
-		if err := json.Unmarshal([]byte(r["results"]), &job.Results); err != nil {
-			return nil, fmt.Errorf("results of job %s: %w", job.GetId(), err)
-		}
+	if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal([]byte(r["results"]), job); err != nil {
+		return nil, fmt.Errorf("results of job %s: %w", job.GetId(), err)
 	}
 	return &Job{Job: job, Output: []byte(r["output"]), HasOutput: job.GetState().Ended() && int64(len(r["output"])) == job.GetOutputSize()}, nil
 }

@@ -147,7 +147,7 @@ func TestCancelKeepsTheSlotUntilTheProcessHasStopped(t *testing.T) {
 	f := newFixture(t)
 	f.addPods("a")
 	stops := make(chan string, 1)
-	listener := testkit.Must(f.OnWork(f.ctx, func(string) {}, func(token string) { stops <- token }, func() {}))
+	listener := testkit.Must(f.OnWork(f.ctx, func(string) {}, func(string) {}, func(token string) { stops <- token }, func() {}))
 	defer listener.Close()
 	id := f.submit()
 	attempt := f.take(f.Store)

@@ -90,13 +90,17 @@ func (s *Store) runEach(ctx context.Context, calls []call) []reply {
 	}
 	_, _ = pipe.Exec(ctx) // each command holds its own error
 	for i, c := range calls {
-		if redis.HasErrorPrefix(cmds[i].Err(), "NOSCRIPT") {
-			replies[i].record, replies[i].err = s.run(ctx, c)
-		} else {
-			replies[i].record, replies[i].err = c.decode(cmds[i])
-		}
+		replies[i].record, replies[i].err = s.resolve(ctx, c, cmds[i])
 	}
 	return replies
+}
+
+// resolve returns the answer to a call in a pipeline, where a script that Redis lacks is not sent along.
+func (s *Store) resolve(ctx context.Context, c call, cmd *redis.Cmd) (record, error) {
+	if redis.HasErrorPrefix(cmd.Err(), "NOSCRIPT") {
+		return s.run(ctx, c)
+	}
+	return c.decode(cmd)
 }
 
 // runAll is [Store.runEach] for callers that need every call to succeed.

@@ -9,13 +9,15 @@
 //	pool        hash: definition, limits, stored bytes, the last failed start
 //	job:ID      hash: the job's record
 //	in:ID       string: its input, until it ends
-//	out:ID      hash: its output, log and results
+//	out:ID      hash: its output, its log, and its results as a protobuf Job that has only those
 //	jobs:STATE  sorted set of job ids, by creation time
 //	changes     sorted set of job ids, by their last change
 //	expiry      sorted set of ended jobs, by when they are forgotten
 //	sync        set of unfinished jobs whose caller waits
 //	timers      sorted set of delays, deadlines, leases and reservations, by when they fall due
 //	leases      hash: an attempt's token to its job and pod
+//	waiting     string: marks that a take waits for the next ticket
+//	revoked:T   string: marks the token of a take that must not begin an attempt
 //	pods        set of pod names
 //	pod:NAME    hash: the pod's record
 //	ready       sorted set of ready pods, by load

@@ -9,7 +9,7 @@ if leased and evict == '1' then drain(name) end
 local job = loadJob(id)
 if leased and job and job.state == 'running' and job.attempt == token then
   if verdict == 'returned' then
-    requeue(job, pause, 'attempts', text(job.attempts - 1))
+    handBack(job, pause)
   elseif verdict == 'lost' then
     lose(job, reason, message)
   else

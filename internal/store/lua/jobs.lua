@@ -88,6 +88,9 @@ local function requeue(job, pause, ...)
   change(job, 'held', ...)
 end
 
+-- Requeues a running job without spending its attempt.
+local function handBack(job, pause) requeue(job, pause, 'attempts', text(job.attempts - 1)) end
+
 -- Gives a job its one outcome, and writes the further names and values. The caller has stored the
 -- result, if there is one: it takes size bytes, of which outputSize are the output.
 local function settle(job, state, size, outputSize, ...)

@@ -25,7 +25,6 @@ for _, timer in ipairs(due) do
       lose(job, 'WorkerLost', 'the worker that ran the job stopped answering')
       more = true
     end
-    ring()
   else
     local job = loadJob(name)
     if job and not job.expires then fireJob(job) else call('ZREM', timers, timer) end
@@ -48,6 +47,9 @@ if tickets.waiting() < count('queued') then
     end
   end
 end
+
+-- This also makes good the ring that a submission left out for a waiting worker that had died.
+ring()
 
 local wake = firstScore(timers)
 return { 'issue', table.concat(issue, ' '), 'more', more, 'wake', wake and math.max(1, wake - now) or false }

@@ -27,12 +27,16 @@ end
 
 if delayed then
   call('HSET', key, 'notBefore', timer)
-  -- A worker that looks learns when to look again.
-  if firstScore(timers) == tonumber(timer) then publish('work', poolID) end
+  -- Workers know the time of a pool's first timer only.
+  if firstScore(timers) == tonumber(timer) then publish('timer', poolID) end
 else
   runAsynq()
   local reason, message = startError()
-  if sync and reason and now < pool.retryAt then abort(loadJob(id), 'failed', reason, message) else ring() end
+  if sync and reason and now < pool.retryAt then
+    abort(loadJob(id), 'failed', reason, message)
+  elseif call('DEL', prefix .. 'waiting') == 0 then
+    ring() -- otherwise a take runs right behind this script, and no other worker need wake
+  end
 end
 if sync then return {} end
 return describe({ key = key, state = state }, 'summary')

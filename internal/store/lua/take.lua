@@ -1,7 +1,8 @@
 -- If a slot is free: dequeues a ticket, leases the slot and begins an attempt, all under token.
--- Answers the attempt, if any, and what the worker should do next: again (take another), grow (start
--- a pod) and wake (recover after this long).
+-- Answers the attempt, if any, and what the worker should do next: again (take another), empty (wait
+-- for the next ticket), grow (start a pod) and wake (recover after this long).
 local token, ttl = args()
+if call('EXISTS', prefix .. 'revoked:' .. token) == 1 then return {} end
 
 local function begin(job, name)
   local key = podKey(name)
@@ -58,7 +59,7 @@ if not job then return { 'again', messageOrAgain, 'grow', grow, 'wake', wake } e
 local timeout, maxOutput, name = unpack(call('HMGET', job.key, 'timeout', 'maxOutput', 'pod'))
 local address, secret = unpack(call('HMGET', podKey(name), 'address', 'secret'))
 return {
-  'again', queued and freePod() ~= nil, 'grow', grow, 'wake', wake,
+  'again', queued and freePod() ~= nil, 'empty', not queued, 'grow', grow, 'wake', wake,
   'id', job.id, 'ticket', ticketOf(job), 'message', messageOrAgain, 'input', call('GET', inputKey(job.id)),
   'timeout', timeout, 'maxOutput', maxOutput, 'pod', name, 'address', address, 'secret', secret, 'slots', pool.slots,
 }

@@ -1,0 +1,67 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+)
+
+// Verdict is how an attempt ended.
+type Verdict string
+
+const (
+	// Succeeded is final.
+	Succeeded Verdict = "succeeded"
+	// Failed is the function's own failure, and is final.
+	Failed Verdict = "failed"
+	// Lost spends the attempt. The job is retried if it has another.
+	Lost Verdict = "lost"
+	// Returned gives the job back without spending the attempt.
+	Returned Verdict = "returned"
+)
+
+// Outcome is what came of an attempt.
+type Outcome struct {
+	Verdict Verdict
+	// Evict takes the pod out of service in the same step, so that no retry can lease it.
+	Evict bool
+	// Pause holds a returned job back.
+	Pause time.Duration
+
+	Reason, Message string
+	ExitCode        *int32
+	Signal          string
+	Output, Log     []byte
+	Results         []*fnfleetv1.Result
+}
+
+// Aftermath is what is left to do after an attempt.
+type Aftermath struct {
+	// Held means that the job needs [Store.Recover] to issue its next ticket.
+	Held bool
+	// Drained means that the pod has served its last call and should be deleted.
+	Drained bool
+}
+
+// Finish ends an attempt and releases its lease. The outcome counts only if the attempt is still the
+// job's current one.
+func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (Aftermath, error) {
+	var exitCode string
+	if o.ExitCode != nil {
+		exitCode = strconv.Itoa(int(*o.ExitCode))
+	}
+	results, err := proto.Marshal(&fnfleetv1.Job{Results: o.Results})
+	if err != nil {
+		return Aftermath{}, fmt.Errorf("encode results: %w", err)
+	}
+	r, err := s.run(ctx, call{script: "finish", pool: poolOf(a.JobID), args: []any{
+		a.Token, a.JobID, a.Pod.Name, string(o.Verdict), o.Evict, o.Pause.Microseconds(),
+		o.Reason, o.Message, exitCode, o.Signal, o.Output, o.Log, results,
+	}})
+	return Aftermath{Held: r.has("held"), Drained: r.has("drained")}, err
+}
