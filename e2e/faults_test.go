@@ -52,6 +52,18 @@ func TestAKilledWorkersJobRunsAgainOnItsPod(t *testing.T) {
 	}
 }
 
+func TestAWorkerKilledAsItWaitsAtTheQueueStrandsNoJob(t *testing.T) {
+	c := newCluster(t).startSized(2, 1, 2, "FNFLEET_POLL_INTERVAL=0")
+	c.define("echo", "cat", "maxAttempts: 1")
+	c.call("echo", "")
+	c.add("worker")
+	testkit.Check(t, c.workers[0].Cmd.Process.Signal(syscall.SIGKILL))
+	testkit.Eventually(t, "Redis has dropped the dead worker", func() bool {
+		return c.workers[0].Exited() && c.redis.InfoMap(c.ctx, "clients").Item("Clients", "blocked_clients") == "0"
+	})
+	c.call("echo", "")
+}
+
 func TestAFrozenWorkerCannotWriteAnOutcome(t *testing.T) {
 	c := newCluster(t).startSized(2, 1, 2)
 	c.define("gated", gated+`; printf " by %s" $$`, "pods: {max: 1}")

@@ -165,6 +165,53 @@ func TestCancelKeepsTheSlotUntilTheProcessHasStopped(t *testing.T) {
 	f.take(f.Store)
 }
 
+func TestAWaitingTakeGetsTheNextJobWithNoDoorbell(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.addPods("a")
+	hints := make(chan string, 10)
+	note := func(kind string) func(string) { return func(string) { hints <- kind } }
+	listener := testkit.Must(f.OnWork(f.ctx, note("work"), note("timer"), note("stop"), func() {}))
+	defer listener.Close()
+
+	taken := make(chan *Attempt)
+	go func() {
+		var attempt *Attempt
+		for token := NewToken(); attempt == nil && f.ctx.Err() == nil; {
+			attempt, _, _ = f.TakeNext(f.ctx, f.rdb, f.pool.ID, token, f.dequeue)
+		}
+		taken <- attempt
+	}()
+	testkit.Eventually(t, "the take waits", func() bool { return f.rdb.PTTL(f.ctx, f.poolKey(f.pool.ID, "waiting")).Val() > MaxTakeWait/2 })
+	id := f.submit()
+	if got := testkit.Receive(t, "the attempt", taken).JobID; got != id {
+		t.Errorf("took %s, want %s", got, id)
+	}
+
+	// With nobody waiting, the doorbell rings again.
+	testkit.Must(f.Cancel(f.ctx, id, ""))
+	f.submit()
+	if got := []string{testkit.Receive(t, "a hint", hints), testkit.Receive(t, "a hint", hints)}; !cmp.Equal(got, []string{"stop", "work"}) {
+		t.Errorf("hints: %v", got)
+	}
+}
+
+func TestARevokedTakeCostsNoAttempt(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.addPods("a")
+	id := f.submit()
+	testkit.Check(t, f.Revoke(f.ctx, f.pool.ID, f.take(f.Store).Token))
+	f.recover()
+
+	// The revocation may also overtake its take.
+	testkit.Check(t, f.Revoke(f.ctx, f.pool.ID, "late"))
+	attempt, _, err := f.Take(f.ctx, f.pool.ID, "late", f.dequeue)
+	if job := f.want(id, queued, ""); attempt != nil || err != nil || job.GetAttempts() != 0 || f.pods()["a"].GetLeases() != 0 {
+		t.Errorf("took %v, %v; the job has %d attempts", attempt, err, job.GetAttempts())
+	}
+}
+
 func TestTicketsAreOnlyHints(t *testing.T) {
 	t.Parallel()
 	for name, tamper := range map[string]func(f *fixture, ticket string){
