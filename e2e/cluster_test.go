@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -130,7 +131,7 @@ func (c *cluster) startSized(dispatchers, workers, schedulers int, settings ...s
 
 func (c *cluster) add(role string, settings ...string) *node {
 	c.t.Helper()
-	return launch(c.t, append(c.env[:len(c.env):len(c.env)], settings...), role).awaitReady(c.t)
+	return launch(c.t, slices.Concat(c.env, settings), role).awaitReady(c.t)
 }
 
 func dial(tb testing.TB, dispatcher *node) *client.Client {

@@ -69,8 +69,10 @@ func (r *runner) run() {
 		case <-r.timers:
 			r.recover(r.stopping)
 		case <-r.wake.C:
-			r.recover(r.stopping)
-			consumer.Ring()
+			// While recovery fails its timer stays due, and a take would only report that again at once.
+			if r.recover(r.stopping) {
+				consumer.Ring()
+			}
 		case <-idle:
 			if r.retire(false) {
 				return
@@ -112,7 +114,7 @@ func (r *runner) retire(force bool) bool {
 }
 
 // recover fires the pool's timers. The scheduler does too, but only at its next tick.
-func (r *runner) recover(ctx context.Context) {
+func (r *runner) recover(ctx context.Context) (ok bool) {
 	wake, err := r.Store.Recover(ctx, r.poolID)
 	if err != nil {
 		r.Log.Debug("cannot recover", "pool", r.poolID, "error", err)
@@ -121,6 +123,7 @@ func (r *runner) recover(ctx context.Context) {
 	if wake > 0 {
 		r.wake.Reset(wake)
 	}
+	return err == nil
 }
 
 func (r *runner) take(dequeue queue.Op) (queue.Taken, error) {

@@ -170,8 +170,9 @@ func (c *Catalog) Delete(ctx context.Context, name string, force bool) error {
 }
 
 // Sync makes functions all that a source defines.
-func (c *Catalog) Sync(ctx context.Context, source string, functions []*v1alpha1.Function) (*Snapshot, error) {
-	return c.define(ctx, source, "sync", functions)
+func (c *Catalog) Sync(ctx context.Context, source string, functions []*v1alpha1.Function) error {
+	_, err := c.define(ctx, source, "sync", functions)
+	return err
 }
 
 func (c *Catalog) define(ctx context.Context, source, mode string, functions []*v1alpha1.Function) (*Snapshot, error) {

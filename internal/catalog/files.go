@@ -16,7 +16,7 @@ type Files struct {
 	path, source string
 	read         []definition.File
 	functions    []*v1alpha1.Function // the last that were valid
-	synced       *Snapshot            // the catalog after they were written, or nil
+	synced       *Snapshot            // the catalog as they were last written, or nil
 }
 
 // OpenFiles reads and checks the definitions at path.
@@ -45,10 +45,13 @@ func (f *Files) reload() error {
 // Sync writes the definitions to the catalog, if they or the catalog have changed since it last did.
 func (f *Files) Sync(ctx context.Context, c *Catalog) error {
 	latest, err := c.Refresh(ctx)
-	if err != nil || latest == f.synced {
+	if err != nil || latest == f.synced && latest.version != "" {
 		return err
 	}
-	f.synced, err = c.Sync(ctx, f.source, f.functions)
+	// The catalog is remembered as it was before the write, so that no change right after it goes unseen.
+	if err = c.Sync(ctx, f.source, f.functions); err == nil {
+		f.synced = latest
+	}
 	return err
 }
 

@@ -36,7 +36,8 @@ func put(t *testing.T, c *catalog.Catalog, f *v1alpha1.Function) *catalog.Entry 
 
 func define(t *testing.T, c *catalog.Catalog, source string, functions ...*v1alpha1.Function) *catalog.Snapshot {
 	t.Helper()
-	snapshot, err := c.Sync(t.Context(), source, functions)
+	testkit.Check(t, c.Sync(t.Context(), source, functions))
+	snapshot, err := c.Refresh(t.Context())
 	testkit.Check(t, err)
 	return snapshot
 }

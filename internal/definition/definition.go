@@ -20,12 +20,8 @@ type File struct {
 
 // Read reads a file, or the visible YAML and JSON files directly inside a folder.
 func Read(path string) ([]File, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read definitions: %w; name a YAML file or a folder of them", err)
-	}
 	paths := []string{path}
-	if info.IsDir() {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		if paths, err = list(path); err != nil {
 			return nil, fmt.Errorf("cannot read definitions: %w", err)
 		}
@@ -34,7 +30,7 @@ func Read(path string) ([]File, error) {
 	for i, path := range paths {
 		content, err := os.ReadFile(path) //nolint:gosec // the user names it
 		if err != nil {
-			return nil, fmt.Errorf("cannot read definitions: %w", err)
+			return nil, fmt.Errorf("cannot read definitions: %w; name a YAML file or a folder of them", err)
 		}
 		files[i] = File{Path: path, Content: string(content)}
 	}

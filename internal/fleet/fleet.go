@@ -104,8 +104,7 @@ func (p *process) define(ctx context.Context) error {
 	if p.Functions == nil {
 		return nil
 	}
-	_, err := p.catalog.Sync(ctx, "command line", p.Functions)
-	return err
+	return p.catalog.Sync(ctx, "command line", p.Functions)
 }
 
 func (p *process) play(ctx context.Context, ready func()) error {

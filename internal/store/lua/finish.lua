@@ -13,9 +13,9 @@ if leased and job and job.state == 'running' and job.attempt == token then
   elseif verdict == 'lost' then
     lose(job, reason, message)
   else
-    local size = #output + #log + #results
-    if size > 0 then call('HSET', resultKey(id), 'output', output, 'log', log, 'results', results) end
-    settle(job, verdict, size, #output, 'reason', reason, 'message', message, 'exitCode', exitCode, 'signal', signal)
+    if output ~= '' then call('HSET', resultKey(id), 'output', output) end
+    if log ~= '' or results ~= '' then call('HSET', resultKey(id), 'log', log, 'results', results) end
+    settle(job, verdict, #output + #log + #results, #output, 'reason', reason, 'message', message, 'exitCode', exitCode, 'signal', signal)
   end
 end
 
