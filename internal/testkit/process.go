@@ -50,12 +50,3 @@ func Alive(pid string) bool {
 	state, _ := exec.Command("ps", "-o", "stat=", "-p", strings.TrimSpace(pid)).Output()
 	return len(state) > 0 && !strings.HasPrefix(strings.TrimSpace(string(state)), "Z")
 }
-
-// Build compiles main packages of this module into dir.
-func Build(dir string, packages ...string) ([]byte, error) {
-	args := []string{"build", "-o", dir + "/"}
-	for _, name := range packages {
-		args = append(args, "github.com/fnfleet/fnfleet/"+name)
-	}
-	return exec.Command("go", args...).CombinedOutput()
-}
