@@ -144,11 +144,11 @@ func TestRunAndDevLeaveNothingBehind(t *testing.T) {
 	gone(1)
 	c.leftNothing()
 
-	for i, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+	for i, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGKILL} {
 		dev := launch(t, environment(c.path("tmp")), "dev", "--config", config, "--drain-timeout", "0s").awaitReady(t)
 		testkit.Must(dial(t, dev).Submit(c.ctx, "gated", []byte("b")))
 		c.runs(2 + i)
-		if code := dev.Stop(signal); signal == syscall.SIGTERM {
+		if code := dev.Stop(signal); signal != syscall.SIGKILL {
 			c.leftNothing()
 			if code != 0 {
 				t.Errorf("dev exited with %d", code)
@@ -182,10 +182,52 @@ func TestClientCommands(t *testing.T) {
 	c.fails(1, "result "+held, "cancelled")
 
 	c.succeeds("", "delete", "-f", "functions.yaml")
+	c.mentions(c.succeeds("private", "run", "shout", "--config", "functions.yaml"), "PRIVATE") // in spite of FNFLEET_SERVER
 	c.fails(2, "run shout", `"shout"`, "fnfleet apply")
 	c.fails(2, "delete shout", `"shout"`)
 	c.fails(2, "result made-up", "no job")
 	c.fails(2, "submit set-namespace "+c.write("big", strings.Repeat("x", 40<<20)), "--max-payload")
+}
+
+func TestDevSharesAFleetAndLeavesAtNoCost(t *testing.T) {
+	c := newCluster(t).startSized(1, 0, 0)
+	c.mentions(c.succeeds("", "status"), "no worker")
+	dev := c.add("dev", "FNFLEET_DRAIN_TIMEOUT=200ms")
+	c.define("gated", gated, "maxAttempts: 1")
+	id := c.submit("gated", "a")
+	c.runs(1)
+	c.add("worker")
+	c.mentions(c.succeeds("", "status", "-o", "json"), `"workers": 2`)
+
+	dev.Stop(syscall.SIGTERM)
+	c.release("a")
+	c.ends(id, succeeded, "")
+}
+
+func TestResultWaitsThroughARestart(t *testing.T) {
+	c := newCluster(t).start()
+	c.define("gated", gated)
+	id := c.submit("gated", "a")
+	var output strings.Builder
+	cmd := c.command("", "result", id, "--wait")
+	cmd.Stdout = &output
+	waiting := testkit.Start(t, cmd)
+	testkit.Eventually(t, "it waits", func() bool {
+		return c.redis.HExists(c.ctx, "fnfleet:{default."+id[:16]+"}:job:"+id, "inboxes").Val()
+	})
+
+	c.dispatchers[0].Stop(syscall.SIGKILL)
+	c.add("dispatcher", "FNFLEET_LISTEN="+c.dispatchers[0].grpc)
+	c.release("a")
+	if testkit.Eventually(t, "it ends", waiting.Exited); output.String() != "a" {
+		t.Errorf("it printed %q and exited with %d", &output, cmd.ProcessState.ExitCode())
+	}
+}
+
+func TestAnEvictingRedisGetsAWarning(t *testing.T) {
+	c := newCluster(t)
+	c.redis.ConfigSet(c.ctx, "maxmemory-policy", "allkeys-lru")
+	c.mentions(c.add("dispatcher").log(), "allkeys-lru", "noeviction")
 }
 
 func TestDefinitionsHaveOneOwner(t *testing.T) {
@@ -227,7 +269,12 @@ func TestBadInputGetsOneLine(t *testing.T) {
 	c.fails(2, "run fn --config empty.yaml", "empty.yaml", "spec.command")
 	c.fails(2, "run fn --config missing.yaml", "no-such-program", "spec.command")
 	c.fails(2, "run fn --config absent.yaml", "absent.yaml")
-	c.fails(2, "run ./absent", "absent", "not found")
+	c.fails(2, "run ./absent", "./absent", "correct the path")
+	c.fails(2, "run shout", `"shout"`, "--server", "--config", "./")
+	c.fails(2, "run gcr.io/kpt-fn/set-namespace:v0.3.0", "~0.4")
+	c.fails(2, "run fn --config empty.yaml --config=missing.yaml", "--config", "twice")
+	c.fails(2, "run set-namespace pkg -- namespace=x --timeout 1s", "--timeout", "before")
+	c.fails(2, "jobs -o yaml", " -o:", "json")
 	c.fails(2, "run set-namespace pkg -- namespace=x", "app.yaml", "line")
 	c.fails(2, "run set-namespace pkg namespace=x", "-- namespace=x")
 	c.fails(2, "run", "usage")

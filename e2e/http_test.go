@@ -107,6 +107,8 @@ func TestHTTPRunAndRefusals(t *testing.T) {
 	c.expect("POST /v1/jobs?function=shout&dely=5s", "", http.StatusBadRequest, "dely", "delay")
 	c.expect("GET /v1/jobs?state=done", "", http.StatusBadRequest, "succeeded")
 	c.expect("GET /v1/jobs/made-up", "", http.StatusNotFound, `"reason":"NotFound"`)
+	c.expect("GET /v1/run", "", http.StatusMethodNotAllowed, `"error"`, "POST")
+	c.expect("GET /v1/job", "", http.StatusNotFound, `"error"`, "/v1/jobs")
 	c.expect("GET /v1/jobs/%ff", "", http.StatusNotFound)
 	if page := c.request(c.dispatchers[0], "POST /v1/run?function=shout", "", "Sec-Fetch-Site", "cross-site"); page.status != http.StatusForbidden {
 		t.Errorf("a web page got %+v", page)

@@ -39,7 +39,7 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 	case agentpb.Ending_ENDING_TIMED_OUT:
 		return fail(fnfleetv1.ReasonTimeout, "function %s did not end within %s; raise the job's timeout or spec.timeout", spec.Function, a.Timeout)
 	case agentpb.Ending_ENDING_OUTPUT_TOO_LARGE:
-		return fail(fnfleetv1.ReasonOutputTooLarge, "function %s printed more than the limit of %s; raise the dispatcher's --max-payload if it is meant to",
+		return fail(fnfleetv1.ReasonOutputTooLarge, "function %s printed more than the limit of %s; raise --max-payload if it is meant to",
 			spec.Function, humanize.IBytes(uint64(a.MaxOutput))) //nolint:gosec // the limit is positive
 	case agentpb.Ending_ENDING_EXITED, agentpb.Ending_ENDING_UNSPECIFIED:
 	}

@@ -9,11 +9,21 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"strings"
+	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+)
+
+const (
+	waitRound  = 30 * time.Second
+	retryPause = 250 * time.Millisecond
 )
 
 // Client is a connection to a dispatcher. It is safe for concurrent use.
@@ -25,6 +35,9 @@ type Client struct {
 // New returns a client of the dispatcher at addr, such as "127.0.0.1:9445". It connects on first
 // use, in plaintext unless opts hold other transport credentials.
 func New(addr string, opts ...grpc.DialOption) (*Client, error) {
+	if strings.HasPrefix(addr, "http://") || strings.HasPrefix(addr, "https://") {
+		return nil, fmt.Errorf("fleet address %q is a URL; write the dispatcher's gRPC address as HOST:PORT", addr)
+	}
 	conn, err := grpc.NewClient(addr, append([]grpc.DialOption{
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		// The fleet's payload limit is the only one.
@@ -85,15 +98,24 @@ func (c *Client) Get(ctx context.Context, id string) (*fnfleetv1.Job, error) {
 	return resp.GetJob(), err
 }
 
-// Wait waits for a job to end, however long that takes. When ctx ends first the job goes on.
+// Wait waits for a job to end, however long that takes. It bears with a fleet that is out of reach for
+// up to half a minute, as during a restart. When it gives up or ctx ends, the job goes on.
 func (c *Client) Wait(ctx context.Context, id string) (*Result, error) {
-	for {
-		resp, err := c.api.Wait(ctx, &fnfleetv1.WaitRequest{Id: id, IncludeOutput: true})
-		if err != nil {
-			return nil, err
-		}
-		if resp.GetJob().GetState().Ended() {
+	for failures := 0; ; {
+		resp, err := c.api.Wait(ctx, &fnfleetv1.WaitRequest{Id: id, IncludeOutput: true, Timeout: durationpb.New(waitRound)})
+		switch {
+		case resp.GetJob().GetState().Ended():
 			return ended(resp.GetJob(), resp.GetOutput())
+		case err == nil:
+			failures = 0
+		case status.Code(err) != codes.Unavailable || failures == int(waitRound/retryPause):
+			return nil, err
+		default:
+			failures++
+			select {
+			case <-time.After(retryPause):
+			case <-ctx.Done():
+			}
 		}
 	}
 }

@@ -36,6 +36,9 @@ func flagsFirst(app *cli.App, argv []string) ([]string, error) {
 			i++
 		}
 	}
+	if err := refuseRepeatedPaths(flags); err != nil {
+		return nil, err
+	}
 	switch {
 	case len(words) == 0:
 		return argv, nil
@@ -43,6 +46,22 @@ func flagsFirst(app *cli.App, argv []string) ([]string, error) {
 		return slices.Concat(argv[:1], words), nil
 	}
 	return slices.Concat(argv[:1], words[:1], flags, []string{"--"}, words[1:]), nil
+}
+
+// refuseRepeatedPaths covers the flags that look as if they add up, where only the last would count.
+func refuseRepeatedPaths(flags []string) error {
+	canonical := map[string]string{"config": "--config", "fn-config": "--fn-config", "f": "-f", "filename": "-f"}
+	seen := map[string]bool{}
+	for _, flag := range flags {
+		name, _, _ := strings.Cut(strings.TrimLeft(flag, "-"), "=")
+		if name = canonical[name]; name != "" && strings.HasPrefix(flag, "-") {
+			if seen[name] {
+				return usagef("%s is given twice and takes one path; put the files into one, or definitions into one folder", name)
+			}
+			seen[name] = true
+		}
+	}
+	return nil
 }
 
 // arguments returns a command's arguments, if there are from least to most.

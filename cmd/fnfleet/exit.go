@@ -80,7 +80,7 @@ func explainStatus(server string, err error) error {
 		}
 		// gRPC itself turns away what is far over the limit.
 		if strings.HasPrefix(message, "grpc: ") {
-			return usagef("the input is over the fleet's payload limit; send less, or raise the dispatcher's --max-payload")
+			return usagef("the input is over the fleet's payload limit; send less, or raise --max-payload")
 		}
 	case codes.Canceled:
 		message = "interrupted"

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +17,14 @@ import (
 
 func variable(flag string) []string {
 	return []string{"FNFLEET_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))}
+}
+
+// typed reports whether a flag is on the command line, where IsSet also counts its variable.
+func typed(c *cli.Context, name string) bool {
+	return c.IsSet(name) && slices.ContainsFunc(os.Args, func(arg string) bool {
+		flag, _, _ := strings.Cut(arg, "=")
+		return flag == "--"+name || flag == "-"+name
+	})
 }
 
 func textFlag(name string, to *string, usage string, aliases ...string) cli.Flag {

@@ -43,6 +43,11 @@ func (j *jobFlags) spec(c *cli.Context) (*fnfleetv1.JobSpec, *folder.Package, er
 	if _, err := arguments(c, args, 1, 2); err != nil {
 		return nil, nil, err
 	}
+	for _, pair := range pairs {
+		if strings.HasPrefix(pair, "--") {
+			return nil, nil, usagef("%s follows \"--\", where the function's key=value words go; put flags before it", pair)
+		}
+	}
 	config, err := j.config(pairs)
 	if err != nil {
 		return nil, nil, usage(err)

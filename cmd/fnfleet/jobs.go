@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/urfave/cli/v2"
 
@@ -50,10 +51,15 @@ func resultCommand() *cli.Command {
 			id, asJSON := args[0], r.output == "json"
 			got, err := fleet.API().Get(c.Context, &fnfleetv1.GetRequest{Id: id, IncludeOutput: !asJSON})
 			job, output := got.GetJob(), got.GetOutput()
-			for err == nil && wait && !job.GetState().Ended() {
-				var waited *fnfleetv1.WaitResponse
-				waited, err = fleet.API().Wait(c.Context, &fnfleetv1.WaitRequest{Id: id, IncludeOutput: !asJSON})
-				job, output = waited.GetJob(), waited.GetOutput()
+			if err == nil && wait && !job.GetState().Ended() {
+				var result *client.Result
+				result, err = fleet.Wait(c.Context, id)
+				if failure, ok := errors.AsType[*client.JobError](err); ok {
+					result, err = &failure.Result, nil
+				}
+				if err == nil {
+					job, output = result.Job, result.Output
+				}
 			}
 			switch {
 			case err != nil:

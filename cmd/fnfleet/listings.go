@@ -105,6 +105,7 @@ func functionsCommand() *cli.Command {
 // summary is the JSON of "fnfleet status".
 type summary struct {
 	Server    string `json:"server"`
+	Workers   int64  `json:"workers"`
 	Functions int    `json:"functions"`
 	Queued    int64  `json:"queued"`
 	Running   int64  `json:"running"`
@@ -118,15 +119,18 @@ func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:     "status",
 		Category: listings,
-		Usage:    "sum up the fleet's functions, and show those whose pods do not start",
+		Usage:    "sum up the fleet, and show what keeps jobs from running",
 		Flags:    r.flags(),
 		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
 			resp, err := fleet.API().ListFunctions(c.Context, &fnfleetv1.ListFunctionsRequest{})
 			if err != nil {
 				return err
 			}
-			s := summary{Server: r.server, Functions: len(resp.GetFunctions()), Problems: map[string]string{}}
+			s := summary{Server: r.server, Workers: resp.GetWorkers(), Functions: len(resp.GetFunctions()), Problems: map[string]string{}}
 			var problems [][]any
+			if s.Workers == 0 {
+				problems = append(problems, []any{"Problem:", "no worker is running, so jobs only wait; start one with fnfleet worker"})
+			}
 			for _, f := range resp.GetFunctions() {
 				s.Queued += f.GetQueued()
 				s.Running += f.GetRunning()
@@ -137,7 +141,7 @@ func statusCommand() *cli.Command {
 				}
 			}
 			return r.show(c, s, append([][]any{
-				{"Server:", s.Server}, {"Functions:", s.Functions}, {"Queued jobs:", s.Queued}, {"Running jobs:", s.Running}, {"Ready pods:", s.ReadyPods},
+				{"Server:", s.Server}, {"Workers:", s.Workers}, {"Functions:", s.Functions}, {"Queued jobs:", s.Queued}, {"Running jobs:", s.Running}, {"Ready pods:", s.ReadyPods},
 			}, problems...)...)
 		}),
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"regexp"
 	"runtime/debug"
 	"strings"
 	"syscall"
@@ -23,7 +24,11 @@ func main() {
 	if len(os.Args) > 1 && os.Args[1] == agentCommand {
 		os.Exit(agent.Run(os.Args[2:]))
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	signals := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 
 	app := newApp()
@@ -68,8 +73,12 @@ func newApp() *cli.App {
 	return app
 }
 
+// longFlag finds a name that package flag has written with one dash.
+var longFlag = regexp.MustCompile(`flag -(\w[\w-]+)`)
+
 func explainFlagError(c *cli.Context, err error, _ bool) error {
-	message := strings.NewReplacer("flag provided but not defined: -", "unknown flag --", "for flag -", "for --").Replace(err.Error())
+	message := strings.Replace(err.Error(), "flag provided but not defined:", "unknown flag", 1)
+	message = longFlag.ReplaceAllString(message, "flag --$1")
 	return usagef("%s; see %s --help", message, c.Command.HelpName)
 }
 

@@ -40,7 +40,7 @@ func (r *remote) action(least, most int, run func(c *cli.Context, fleet *client.
 }
 
 func (r *remote) call(run func(*client.Client) error) error {
-	if _, _, err := net.SplitHostPort(r.server); err != nil || strings.HasPrefix(r.server, "http") && strings.Contains(r.server, "//") {
+	if _, _, err := net.SplitHostPort(r.server); err != nil {
 		return usagef("--server is %q; write the dispatcher's gRPC address as HOST:PORT, such as %s", r.server, defaultServer)
 	}
 	fleet, err := client.New(r.server)

@@ -6,12 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/fnfleet/fnfleet/api/client"
@@ -52,10 +55,12 @@ func runCommand() *cli.Command {
 				resp, err = fleet.API().Run(c.Context, &fnfleetv1.RunRequest{Spec: spec})
 				return err
 			}
+			// What was typed counts for more than a variable, which may be meant for other commands.
+			wantsPrivate := typed(c, "config") || typed(c, "max-payload") || isPath(spec.GetFunction())
 			switch {
-			case server.server == "":
+			case server.server == "" || wantsPrivate && !typed(c, "server"):
 				err = private.callOnce(c.Context, spec, run)
-			case private.config != "" || isPath(spec.GetFunction()) || c.IsSet("max-payload"):
+			case wantsPrivate:
 				err = usagef("--config, --max-payload and a function's path are for a private fleet; drop --server, or define the function there with fnfleet apply")
 			default:
 				err = server.call(run)
@@ -76,6 +81,9 @@ var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
 // functionAt defines the KRM function whose binary is at path.
 func functionAt(path string) (*v1alpha1.Function, error) {
+	if _, err := exec.LookPath(path); err != nil {
+		return nil, usagef("cannot run %s: %w; build it, or correct the path", path, errors.Unwrap(err))
+	}
 	here, err := filepath.Abs(".")
 	f := &v1alpha1.Function{Spec: v1alpha1.FunctionSpec{Command: []string{path}, WorkingDir: here}}
 	f.Name = cmp.Or(strings.Trim(notInName.ReplaceAllString(strings.ToLower(filepath.Base(path)), "-"), "-"), "function")
@@ -112,8 +120,13 @@ func (r *role) callOnce(ctx context.Context, spec *fnfleetv1.JobSpec, call func(
 	err = fleet.Run(ctx, r.Options, func() {
 		defer stop()
 		defer func() { _ = private.Close() }()
-		called = explainStatus("the private fleet", call(private))
+		called = call(private)
 	})
+	if status.Code(called) == codes.NotFound {
+		cause, _, _ := strings.Cut(status.Convert(called).Message(), "; ")
+		return usagef("%s; add --server to call a running fleet, define it with --config, or begin a binary's path with ./", cause)
+	}
+	called = explainStatus("the private fleet", called)
 	return errors.Join(called, err)
 }
 

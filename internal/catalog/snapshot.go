@@ -135,5 +135,8 @@ func (s *Snapshot) Resolve(name string) (*Entry, error) {
 			return r.entry, nil
 		}
 	}
+	if rules := s.rules[ref.Repository]; len(rules) > 0 {
+		return nil, fmt.Errorf("%w %q: %s stands in only for its versions %s", ErrUnknown, name, rules[0].entry.Function.Name, rules[0].versions)
+	}
 	return nil, fmt.Errorf("%w %q", ErrUnknown, name)
 }

@@ -14,7 +14,10 @@ import (
 	processbackend "github.com/fnfleet/fnfleet/internal/backend/process"
 )
 
-const cleanupTimeout = 10 * time.Second
+const (
+	cleanupTimeout = 10 * time.Second
+	drainPoll      = 20 * time.Millisecond
+)
 
 // openBackend sets p.backend. A whole fleet in one process leaves nothing behind; a single role's pods
 // outlive it.
@@ -33,26 +36,45 @@ func (p *process) openBackend() (closeBackend func(), err error) {
 		return func() {}, nil
 	}
 
+	p.tethered = b.Children
 	return func() {
-		ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
-		defer cancel()
-		launcher := p.launcher()
-		defer launcher.Close(ctx)
-		var deleting sync.WaitGroup
-		for _, pod := range b.Children() {
-			deleting.Go(func() {
-				if err := errors.Join(b.Delete(ctx, pod.Name), launcher.Evict(ctx, pod.Pool, pod.Name)); err != nil {
-					p.Log.Warn("cannot delete a pod", "pod", pod.Name, "error", err)
-				}
-			})
-		}
-		deleting.Wait()
+		p.deletePods()
 		if private {
 			_ = os.RemoveAll(dir)
 		} else {
 			_ = os.Remove(dir) // unless other processes have pods there
 		}
 	}, nil
+}
+
+// retirePods takes the pods that end with this process out of service, and reports whether all have
+// drained. Other processes' workers may be using them too.
+func (p *process) retirePods(ctx context.Context) bool {
+	all := true
+	for _, pod := range p.tethered() {
+		if drained, err := p.store.Evict(ctx, pod.Pool, pod.Name); err == nil && !drained {
+			all = false
+		}
+	}
+	return all
+}
+
+func (p *process) deletePods() {
+	ctx, cancel := context.WithTimeout(context.Background(), p.DrainTimeout+cleanupTimeout)
+	defer cancel()
+	for began := time.Now(); !p.retirePods(ctx) && time.Since(began) < p.DrainTimeout; {
+		time.Sleep(drainPoll)
+	}
+
+	var deleting sync.WaitGroup
+	for _, pod := range p.tethered() {
+		deleting.Go(func() {
+			if err := errors.Join(p.backend.Delete(ctx, pod.Name), p.store.Remove(ctx, pod.Pool, pod.Name)); err != nil {
+				p.Log.Warn("cannot delete a pod", "pod", pod.Name, "error", err)
+			}
+		})
+	}
+	deleting.Wait()
 }
 
 // podFolder keeps the pods of two fleets apart even if they have the same name, as on two Redis servers.

@@ -36,8 +36,10 @@ type process struct {
 	store   *store.Store
 	catalog *catalog.Catalog
 	backend backend.Backend
-	metrics *prometheus.Registry
-	mux     *http.ServeMux
+	// tethered lists the pods that end with this process.
+	tethered func() []backend.Pod
+	metrics  *prometheus.Registry
+	mux      *http.ServeMux
 }
 
 // Run plays the roles until ctx ends or one fails, and returns when they have drained. It calls ready
@@ -50,13 +52,17 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	defer disconnect()
 
 	p := &process{
-		Options: o,
-		rdb:     rdb,
-		store:   store.New(rdb, store.Config{Fleet: o.Name, LeaseTTL: o.LeaseTTL, MaxPools: o.MaxPools}),
-		catalog: catalog.New(rdb, o.Name),
-		metrics: prometheus.NewRegistry(),
+		Options:  o,
+		rdb:      rdb,
+		store:    store.New(rdb, store.Config{Fleet: o.Name, LeaseTTL: o.LeaseTTL, MaxPools: o.MaxPools}),
+		catalog:  catalog.New(rdb, o.Name),
+		tethered: func() []backend.Pod { return nil },
+		metrics:  prometheus.NewRegistry(),
 	}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if policy := redisconn.EvictionPolicy(ctx, rdb); policy != "" {
+		o.Log.Warn("Redis may drop jobs when it is full; set its maxmemory-policy to noeviction", "policy", policy)
+	}
 	if err := p.define(ctx); err != nil {
 		return err
 	}
@@ -136,6 +142,7 @@ func (p *process) play(ctx context.Context, ready func()) error {
 		behind, stopBehind = context.WithCancel(context.WithoutCancel(ctx))
 		start(func(ready func()) error {
 			defer stopBehind()
+			defer p.retirePods(behind) // no job that the worker hands back may land on them again
 			return dispatcher.Run(ctx, p.dispatcherConfig(), ready)
 		})
 	}

@@ -48,6 +48,14 @@ func Connect(ctx context.Context, opts *redis.Options) (*redis.Client, error) {
 	return rdb, nil
 }
 
+// EvictionPolicy returns the policy by which Redis drops keys, or "" if it drops none or does not say.
+func EvictionPolicy(ctx context.Context, rdb *redis.Client) string {
+	if policy := rdb.InfoMap(ctx, "memory").Item("Memory", "maxmemory_policy"); policy != "noeviction" {
+		return policy
+	}
+	return ""
+}
+
 // ForBlocking returns another client of rdb's server, for up to n commands at once that block for up to
 // wait. On rdb itself they would keep every other command from a connection.
 func ForBlocking(rdb *redis.Client, n int, wait time.Duration) *redis.Client {

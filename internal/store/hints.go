@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"strings"
 
 	"github.com/fnfleet/fnfleet/internal/notify"
@@ -13,6 +14,15 @@ import (
 // and of attempts that should stop.
 func (s *Store) OnWork(ctx context.Context, ring, timer func(poolID string), stop func(token string), missed func()) (*notify.Listener, error) {
 	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("work"): ring, s.fleetKey("timer"): timer, s.fleetKey("stop"): stop}, missed)
+}
+
+// Workers counts the workers that listen for work.
+func (s *Store) Workers(ctx context.Context) (int64, error) {
+	counts, err := s.rdb.PubSubNumSub(ctx, s.fleetKey("work")).Result()
+	if err != nil {
+		return 0, fmt.Errorf("count workers in Redis: %w", err)
+	}
+	return counts[s.fleetKey("work")], nil
 }
 
 // OnChange tells of pools in which a job has changed.

@@ -1593,8 +1593,10 @@ func (*ListFunctionsRequest) Descriptor() ([]byte, []int) {
 }
 
 type ListFunctionsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Functions     []*Function            `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Functions []*Function            `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
+	// The workers that are there to run them.
+	Workers       int64 `protobuf:"varint,2,opt,name=workers,proto3" json:"workers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1634,6 +1636,13 @@ func (x *ListFunctionsResponse) GetFunctions() []*Function {
 		return x.Functions
 	}
 	return nil
+}
+
+func (x *ListFunctionsResponse) GetWorkers() int64 {
+	if x != nil {
+		return x.Workers
+	}
+	return 0
 }
 
 type ApplyFunctionRequest struct {
@@ -2163,9 +2172,10 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\"2\n" +
 	"\rWatchResponse\x12!\n" +
 	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"\x16\n" +
-	"\x14ListFunctionsRequest\"K\n" +
+	"\x14ListFunctionsRequest\"e\n" +
 	"\x15ListFunctionsResponse\x122\n" +
-	"\tfunctions\x18\x01 \x03(\v2\x14.fnfleet.v1.FunctionR\tfunctions\"2\n" +
+	"\tfunctions\x18\x01 \x03(\v2\x14.fnfleet.v1.FunctionR\tfunctions\x12\x18\n" +
+	"\aworkers\x18\x02 \x01(\x03R\aworkers\"2\n" +
 	"\x14ApplyFunctionRequest\x12\x1a\n" +
 	"\bmanifest\x18\x01 \x01(\tR\bmanifest\"I\n" +
 	"\x15ApplyFunctionResponse\x120\n" +

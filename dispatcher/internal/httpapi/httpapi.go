@@ -2,7 +2,10 @@
 package httpapi
 
 import (
+	"maps"
 	"net/http"
+	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -20,14 +23,30 @@ type api struct {
 func New(service fnfleetv1.JobsServer, maxPayload int64) http.Handler {
 	a := api{service: service, maxPayload: maxPayload}
 	mux := http.NewServeMux()
-	mux.Handle("POST /v1/jobs", route(a.submit, jobParameters...))
-	mux.Handle("POST /v1/run", route(a.run, jobParameters...))
-	mux.Handle("GET /v1/jobs", route(a.list, "function", "state", "pageSize", "pageToken"))
-	mux.Handle("GET /v1/jobs/{id}", route(a.get, "wait"))
-	mux.Handle("GET /v1/jobs/{id}/output", route(a.output, "wait"))
-	mux.Handle("POST /v1/jobs/{id}/cancel", route(a.cancel))
-	mux.Handle("GET /v1/pods", route(a.pods, "function"))
-	mux.Handle("GET /v1/functions", route(a.functions))
+	for path, methods := range map[string]map[string]http.Handler{
+		"/v1/jobs": {
+			http.MethodPost: route(a.submit, jobParameters...),
+			http.MethodGet:  route(a.list, "function", "state", "pageSize", "pageToken"),
+		},
+		"/v1/run":              {http.MethodPost: route(a.run, jobParameters...)},
+		"/v1/jobs/{id}":        {http.MethodGet: route(a.get, "wait")},
+		"/v1/jobs/{id}/output": {http.MethodGet: route(a.output, "wait")},
+		"/v1/jobs/{id}/cancel": {http.MethodPost: route(a.cancel)},
+		"/v1/pods":             {http.MethodGet: route(a.pods, "function")},
+		"/v1/functions":        {http.MethodGet: route(a.functions)},
+	} {
+		for method, handler := range methods {
+			mux.Handle(method+" "+path, handler)
+		}
+		allowed := strings.Join(slices.Sorted(maps.Keys(methods)), ", ")
+		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Allow", allowed)
+			writeError(w, status.Errorf(codes.Unimplemented, "%s does not take %s; use %s", path, r.Method, allowed))
+		})
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		writeError(w, status.Errorf(codes.NotFound, "there is no route %q; use /v1/run, /v1/jobs, /v1/pods or /v1/functions", r.URL.Path))
+	})
 	return mux
 }
 

@@ -16,6 +16,7 @@ import (
 var statusOfCode = map[codes.Code]int{
 	codes.InvalidArgument:    http.StatusBadRequest,
 	codes.NotFound:           http.StatusNotFound,
+	codes.Unimplemented:      http.StatusMethodNotAllowed,
 	codes.AlreadyExists:      http.StatusConflict,
 	codes.FailedPrecondition: http.StatusConflict,
 	codes.ResourceExhausted:  http.StatusTooManyRequests,

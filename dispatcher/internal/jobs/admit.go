@@ -30,7 +30,7 @@ func TooLarge(size, limit int64) error {
 	if size >= 0 {
 		input = fmt.Sprintf("the input is %d bytes,", size)
 	}
-	refusal, err := status.Newf(codes.ResourceExhausted, "%s over the limit of %d bytes (%s); send less, or raise the dispatcher's --max-payload",
+	refusal, err := status.Newf(codes.ResourceExhausted, "%s over the limit of %d bytes (%s); send less, or raise --max-payload",
 		input, limit, bytesText(limit)).WithDetails(&fnfleetv1.Error{Reason: fnfleetv1.ReasonInputTooLarge})
 	return cmp.Or(err, refusal.Err())
 }
@@ -88,7 +88,7 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec) (store.Sub
 	case errors.Is(err, image.ErrMalformed):
 		return sub, status.Errorf(codes.InvalidArgument, "%q is neither a function's name nor an image reference; write NAME or REPOSITORY[:TAG], in lower case and without spaces", spec.GetFunction())
 	case errors.Is(err, catalog.ErrUnknown):
-		return sub, status.Errorf(codes.NotFound, "no function is named %q or matches it as an image; define one with --config or fnfleet apply", spec.GetFunction())
+		return sub, status.Errorf(codes.NotFound, "%v; define a function that has this name or matches this image, with --config or fnfleet apply", err)
 	case err != nil:
 		return sub, unavailable(ctx, err)
 	}

@@ -29,7 +29,11 @@ func (s *Service) ListFunctions(ctx context.Context, _ *fnfleetv1.ListFunctionsR
 	if err != nil {
 		return nil, err
 	}
-	return &fnfleetv1.ListFunctionsResponse{Functions: functions}, nil
+	workers, err := s.cfg.Store.Workers(ctx)
+	if err != nil {
+		return nil, unavailable(ctx, err)
+	}
+	return &fnfleetv1.ListFunctionsResponse{Functions: functions, Workers: workers}, nil
 }
 
 // ApplyFunction implements [fnfleetv1.JobsServer].
