@@ -94,8 +94,11 @@ func newCluster(tb testing.TB) *cluster {
 	c.redis = testkit.Connect(tb, c.redisURL)
 	c.backend = testkit.Must(process.New(process.Config{Dir: filepath.Join(c.dir, "pods", "default")}))
 	tb.Cleanup(func() {
-		for _, pod := range c.backendPods() {
-			testkit.Check(tb, c.backend.Delete(context.Background(), pod.Name))
+		for _, fleet := range testkit.Must(filepath.Glob(filepath.Join(c.dir, "pods", "*"))) {
+			pods := testkit.Must(process.New(process.Config{Dir: fleet}))
+			for _, pod := range testkit.Must(pods.List(context.Background())) {
+				testkit.Check(tb, pods.Delete(context.Background(), pod.Name))
+			}
 		}
 	})
 	c.env = environment(c.dir,
