@@ -1,34 +1,126 @@
-// Package image reads container image references.
+// Package image reads container image references, says which may run, and pins them to digests.
 package image
 
 import (
+	"cmp"
 	_ "crypto/sha256" // digests can be parsed only if their hash is linked
-	"errors"
-	"fmt"
+	"slices"
 	"strings"
+	"unicode"
 
+	"github.com/Masterminds/semver/v3"
 	"github.com/google/go-containerregistry/pkg/name"
 )
 
-// ErrMalformed means that a text is not an image reference.
-var ErrMalformed = errors.New("not an image reference")
-
-// Reference is an image reference in parts, with no default filled in.
+// Reference is an image reference in parts, with no default filled in. A text such as "1.x" is both
+// Tag and Range, and means the tag if the registry has it.
 type Reference struct {
-	Repository, Tag, Digest string
+	Repository, Tag, Digest, Range string
 }
 
-// Parse reads REPOSITORY[:TAG][@DIGEST].
+// Parse reads REPOSITORY[:TAG][@DIGEST] or REPOSITORY:RANGE. A version, even one such as v0.4, is a tag.
 func Parse(text string) (Reference, error) {
-	opts := []name.Option{name.WithDefaultRegistry(""), name.WithDefaultTag("")}
-	tagged, digest, pinned := strings.Cut(text, "@")
-	tag, err := name.NewTag(tagged, opts...)
+	var ref Reference
+	rest, digest, pinned := strings.Cut(text, "@")
+	// A colon before the last slash starts a port.
+	if i := strings.LastIndexAny(rest, ":/"); i >= 0 && rest[i] == ':' {
+		after := rest[i+1:]
+		rest = rest[:i]
+		if isTag(after) {
+			ref.Tag = after
+		}
+		if isRange(after) {
+			ref.Range = after
+		}
+		switch {
+		case ref.Tag == "" && ref.Range == "":
+			return Reference{}, malformed(text)
+		case ref.Tag == "" && pinned:
+			return Reference{}, Errorf(ErrMalformed, "%q has both a range and a digest; remove one", text)
+		case pinned:
+			ref.Range = ""
+		}
+	}
+
+	repo, err := name.NewRepository(rest, name.WithDefaultRegistry(""))
 	if err == nil && pinned {
-		_, err = name.NewDigest(text, opts...)
+		_, err = name.NewDigest(rest + "@" + digest)
 	}
 	// The library lets empty parts through, and takes the start of a relative path for a registry.
-	if err != nil || strings.HasSuffix(tagged, ":") || strings.Contains("/"+tag.Context().Name()+"/", "//") || strings.IndexAny(text, "./") == 0 {
-		return Reference{}, fmt.Errorf("%q is %w", text, ErrMalformed)
+	if err != nil || strings.Contains("/"+repo.Name()+"/", "//") || strings.IndexAny(text, "./") == 0 {
+		return Reference{}, malformed(text)
 	}
-	return Reference{Repository: tag.Context().Name(), Tag: tag.TagStr(), Digest: digest}, nil
+	ref.Repository, ref.Digest = repo.Name(), digest
+	return ref, nil
+}
+
+func malformed(text string) error {
+	return Errorf(ErrMalformed, "%q is not an image reference", text)
+}
+
+func isTag(text string) bool {
+	tag, err := name.NewTag("image:" + text)
+	return err == nil && tag.TagStr() == text
+}
+
+func isRange(text string) bool {
+	// The library takes any white space, even a line end.
+	if text != strings.TrimSpace(text) || strings.ContainsFunc(text, unicode.IsControl) {
+		return false
+	}
+	if _, err := semver.NewVersion(text); err == nil {
+		return false
+	}
+	_, err := semver.NewConstraint(text)
+	return err == nil
+}
+
+// String returns the text that parses to r.
+func (r Reference) String() string {
+	text := r.Repository
+	if after := cmp.Or(r.Tag, r.Range); after != "" {
+		text += ":" + after
+	}
+	if r.Digest != "" {
+		text += "@" + r.Digest
+	}
+	return text
+}
+
+// split returns the registry of a repository or a prefix, in its one spelling, and the path in it.
+func split(text string) (host, path string) {
+	host, path, _ = strings.Cut(text, "/")
+	if host != "localhost" && !strings.ContainsAny(host, ".:") {
+		return name.DefaultRegistry, text
+	}
+	return canonicalHost(host), path
+}
+
+// locate is split for a repository, whose one name on Docker Hub means an official image.
+func locate(repository string) (host, path string) {
+	if !strings.Contains(repository, "/") {
+		repository = name.DefaultRegistry + "/" + repository
+	}
+	host, path = split(repository)
+	if host == name.DefaultRegistry && !strings.Contains(path, "/") {
+		path = "library/" + path
+	}
+	return host, path
+}
+
+func canonicalHost(host string) string {
+	if host = strings.ToLower(host); host == "docker.io" {
+		return name.DefaultRegistry
+	}
+	return host
+}
+
+// wanders reports whether a server could take path for another one.
+func wanders(path string) bool {
+	return slices.ContainsFunc(strings.Split(path, "/"), func(part string) bool { return part == "." || part == ".." })
+}
+
+// under reports whether path is prefix or lies below it.
+func under(path, prefix string) bool {
+	return prefix == "" || strings.HasPrefix(path+"/", prefix+"/")
 }

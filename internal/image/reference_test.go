@@ -22,12 +22,22 @@ func TestParse(t *testing.T) {
 		"a port and a tag":      {"localhost:5000/fn:1", Reference{Repository: "localhost:5000/fn", Tag: "1"}},
 		"a digest":              {"example.com/fn@" + digest, Reference{Repository: "example.com/fn", Digest: digest}},
 		"a tag and a digest":    {"example.com/fn:v1@" + digest, Reference{Repository: "example.com/fn", Tag: "v1", Digest: digest}},
+		"a short version":       {"fn:v0.4", Reference{Repository: "fn", Tag: "v0.4"}},
+		"a tilde":               {"fn:~1.2", Reference{Repository: "fn", Range: "~1.2"}},
+		"a port and a range":    {"localhost:5000/fn:^1", Reference{Repository: "localhost:5000/fn", Range: "^1"}},
+		"two bounds":            {"fn:>=1.2 <2", Reference{Repository: "fn", Range: ">=1.2 <2"}},
+		"any version":           {"fn:*", Reference{Repository: "fn", Range: "*"}},
+		"a tag or a range":      {"fn:1.x", Reference{Repository: "fn", Tag: "1.x", Range: "1.x"}},
+		"only a tag, if pinned": {"fn:1.x@" + digest, Reference{Repository: "fn", Tag: "1.x", Digest: digest}},
 		"Docker Hub, in short":  {"docker.io/busybox", Reference{Repository: "index.docker.io/library/busybox"}},
 		"Docker Hub, spelt out": {"index.docker.io/library/busybox", Reference{Repository: "index.docker.io/library/busybox"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if got, err := Parse(tc.text); err != nil || got != tc.want {
 				t.Errorf("got %+v, %v; want %+v", got, err, tc.want)
+			}
+			if again, err := Parse(tc.want.String()); err != nil || again != tc.want {
+				t.Errorf("%q parses to %+v, %v", tc.want, again, err)
 			}
 		})
 	}
@@ -51,6 +61,11 @@ func TestParseMalformed(t *testing.T) {
 		"a long tag":       "fn:" + strings.Repeat("v", 129),
 		"an empty digest":  "fn@",
 		"a short digest":   "fn@sha256:abcd",
+		"a pinned range":   "fn:^1@" + digest,
+		"half a range":     "fn:>=",
+		"a broken line":    "fn:>1\n<2",
+		"a last space":     "fn:1 ",
+		"build metadata":   "fn:1.2.3+a",
 		"only a digest":    "@" + digest,
 		"two digests":      "fn@" + digest + "@" + digest,
 	} {
