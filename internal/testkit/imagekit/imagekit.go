@@ -1,0 +1,87 @@
+// Package imagekit makes images for tests out of this machine's own programs, so that no test needs
+// the internet or an image builder.
+package imagekit
+
+import (
+	"cmp"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/fnfleet/fnfleet/internal/testkit"
+)
+
+// Spec describes an image for Linux.
+type Spec struct {
+	Entrypoint, Cmd, Env []string
+	// Arch defaults to this machine's. It only labels the image.
+	User, WorkingDir, Arch string
+	// Files maps a path in the image to its content. Each is executable.
+	Files map[string]string
+	// Programs maps a path in the image to a file of this machine, whose shared libraries come along.
+	Programs map[string]string
+	// Bare leaves out busybox, /tmp and PATH.
+	Bare bool
+}
+
+// Registry returns the HOST:PORT of the registry that tests may push to.
+func Registry(tb testing.TB) string {
+	tb.Helper()
+	registry := os.Getenv("REGISTRY")
+	if registry == "" {
+		tb.Fatal("this test needs a registry; set REGISTRY to the HOST:PORT of one that takes anonymous pushes")
+	}
+	return registry
+}
+
+// Build returns the image that spec describes. The same spec gives the same digest.
+func Build(tb testing.TB, spec Spec) v1.Image {
+	tb.Helper()
+	config := v1.Config{Entrypoint: spec.Entrypoint, Cmd: spec.Cmd, Env: spec.Env, User: spec.User, WorkingDir: spec.WorkingDir}
+	var layers []v1.Layer
+	if !spec.Bare {
+		base, err := busybox()
+		testkit.Check(tb, err)
+		layers = append(layers, base)
+		if !slices.ContainsFunc(spec.Env, func(v string) bool { return strings.HasPrefix(v, "PATH=") }) {
+			config.Env = append([]string{"PATH=/bin:/usr/local/bin"}, spec.Env...)
+		}
+	}
+	// Runtimes refuse an image with no layer, so a bare one gets this even if it is empty.
+	if spec.Bare || len(spec.Files)+len(spec.Programs) > 0 {
+		own, err := spec.layer()
+		testkit.Check(tb, err)
+		layers = append(layers, own)
+	}
+
+	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS: "linux", Architecture: cmp.Or(spec.Arch, runtime.GOARCH), Config: config, RootFS: v1.RootFS{Type: "layers"},
+	})
+	testkit.Check(tb, err)
+	img, err = mutate.AppendLayers(img, layers...)
+	testkit.Check(tb, err)
+	return img
+}
+
+// Push builds an image and pushes it to ref, which names its registry. It returns REPOSITORY@DIGEST.
+func Push(tb testing.TB, ref string, spec Spec) (pinned string) {
+	tb.Helper()
+	Registry(tb)
+	target, err := name.ParseReference(ref, name.Insecure, name.WithDefaultRegistry(""))
+	testkit.Check(tb, err)
+	if target.Context().RegistryStr() == "" {
+		tb.Fatalf("%s names no registry; start it with imagekit.Registry", ref)
+	}
+	img := Build(tb, spec)
+	testkit.Check(tb, remote.Write(target, img, remote.WithAuth(authn.Anonymous), remote.WithContext(tb.Context())))
+	return target.Context().Name() + "@" + testkit.Must(img.Digest()).String()
+}
