@@ -4,6 +4,7 @@ package imagekit
 
 import (
 	"cmp"
+	"net/http"
 	"os"
 	"runtime"
 	"slices"
@@ -82,6 +83,7 @@ func Push(tb testing.TB, ref string, spec Spec) (pinned string) {
 		tb.Fatalf("%s names no registry; start it with imagekit.Registry", ref)
 	}
 	img := Build(tb, spec)
-	testkit.Check(tb, remote.Write(target, img, remote.WithAuth(authn.Anonymous), remote.WithContext(tb.Context())))
+	transport := &http.Transport{DisableKeepAlives: true} // an idle connection would look like a leak
+	testkit.Check(tb, remote.Write(target, img, remote.WithAuth(authn.Anonymous), remote.WithTransport(transport), remote.WithContext(tb.Context())))
 	return target.Context().Name() + "@" + testkit.Must(img.Digest()).String()
 }
