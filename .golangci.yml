@@ -51,10 +51,11 @@ linters:
             - {pkg: github.com/fnfleet/fnfleet/worker, desc: only internal/fleet assembles roles}
             - {pkg: github.com/fnfleet/fnfleet/scheduler, desc: only internal/fleet assembles roles}
         backends:
-          files: ["$all", "!**/internal/fleet/**", "!**/internal/backend/**", "!$test"]
+          files: ["$all", "!**/internal/fleet/**", "!**/internal/backend/**", "!**/scheduler/controller/**", "!$test"]
           deny:
-            - {pkg: github.com/fnfleet/fnfleet/internal/backend/process, desc: the core knows only the Backend interface}
-            - {pkg: k8s.io/client-go, desc: only backends talk to Kubernetes}
+            - {pkg: github.com/fnfleet/fnfleet/internal/backend/, desc: the core knows only the Backend interface}
+            - {pkg: k8s.io/client-go, desc: only backends and controllers talk to Kubernetes}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: only backends and controllers talk to Kubernetes}
             - {pkg: github.com/moby, desc: only backends talk to Docker}
         foreign-formats:
           files: ["$all", "!**/dispatcher/dispatcher.go", "!**/dispatcher/internal/porch/**", "!$test"]

@@ -1,6 +1,7 @@
 # Generators and linters are installed into bin/tools, and so stay out of go.mod.
 TOOLS := $(CURDIR)/bin/tools
 BUF := github.com/bufbuild/buf/cmd/buf@v1.75.0
+CONTROLLER_GEN := sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 PROTOC_GEN_GO := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 PROTOC_GEN_GO_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
@@ -8,7 +9,7 @@ PROTOC_GEN_GO_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 # The race detector needs a C compiler. Without one, tests run without it.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build demo test e2e bench lint generate check-generated clean help
+.PHONY: build demo test e2e e2e-docker e2e-kube bench bench-kube lint generate check-generated clean help
 
 build: ## Build fnfleet, its agent and the example function into bin/
 	CGO_ENABLED=0 go build -o bin/ ./cmd/... ./examples/set-team
@@ -22,26 +23,39 @@ test: ## Run the tests, on redis-server if it is on PATH
 	go test $(RACE) ./...
 
 e2e: ## Drive built binaries as a fleet; needs redis-server
-	go test $(RACE) -tags e2e -count=1 -timeout 15m ./e2e/...
+	go test $(RACE) -tags e2e -count=1 -timeout 15m ./e2e
+
+e2e-docker: ## Test the Docker backend and docker-compose.yaml; needs DOCKER_HOST and REGISTRY
+	go test $(RACE) -tags e2e -count=1 ./internal/backend/docker
+	go test $(RACE) -tags e2e -count=1 -timeout 15m -run TestDocker ./e2e/images
+
+e2e-kube: ## Test the Kubernetes backend and manifests/; needs KUBECONFIG and REGISTRY
+	go test $(RACE) -tags e2e -count=1 ./internal/backend/kubernetes
+	go test $(RACE) -tags e2e -count=1 -timeout 15m -run TestKube ./e2e/images
 
 bench: ## Measure latency against no fleet; needs redis-server. FUNCTION=PATH ARGS='k=v ...' adds a KRM function
 	go test -tags e2e -run '^$$' -bench . -benchtime 1x ./e2e -args -function '$(if $(FUNCTION),$(abspath $(FUNCTION)))' -config '$(ARGS)'
+
+bench-kube: ## Measure cold starts against a pod made the usual way; needs KUBECONFIG and REGISTRY
+	go test -tags e2e -run '^$$' -bench ColdStart -benchtime 1x -timeout 20m ./e2e/images
 
 lint: ## Run go vet and golangci-lint
 	go vet -tags e2e ./...
 	GOBIN=$(TOOLS) go install $(GOLANGCI_LINT)
 	$(TOOLS)/golangci-lint run
 
-generate: ## Lint the .proto files and generate their Go code
+generate: ## Generate code from the .proto files, and the CRD from api/v1alpha1
+	GOBIN=$(TOOLS) go install $(CONTROLLER_GEN)
 	GOBIN=$(TOOLS) go install $(BUF)
 	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GO)
 	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GO_GRPC)
 	$(TOOLS)/buf lint
 	$(TOOLS)/buf format --write
 	PATH="$(TOOLS):$$PATH" $(TOOLS)/buf generate
+	$(TOOLS)/controller-gen object crd paths=./api/v1alpha1 output:crd:dir=manifests/crds
 
 check-generated: generate ## Fail if generated code or go.mod is out of date
-	git diff --exit-code -- '*.proto' '*.pb.go'
+	git diff --exit-code -- '*.proto' '*.pb.go' '*.deepcopy.go' manifests/crds
 	go mod tidy -diff
 
 clean: ## Remove bin/

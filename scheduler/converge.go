@@ -38,10 +38,14 @@ func (s *scheduler) converge(ctx context.Context) error {
 		actual[pod.Name] = pod
 	}
 	for _, pod := range before {
-		found, exists := actual[pod.GetName()]
 		virtual := pod.GetAddress() == ""
-		if pod.GetState() == fnfleetv1.PodState_POD_STATE_READY && !virtual && (!exists || found.Exit != "") {
-			s.Log.Warn("evicting a pod that has vanished", "pod", pod.GetName())
+		if found, exists := actual[pod.GetName()]; pod.GetState() != fnfleetv1.PodState_POD_STATE_READY || virtual || exists && found.Exit == nil {
+			continue
+		}
+		// The listing may be too old to have the pod.
+		found, unsure := s.Launcher.Backend.Get(ctx, pod.GetName())
+		if err = errors.Join(err, unsure); unsure == nil && found.Exit != nil {
+			s.Log.Warn("evicting a pod that has vanished", "pod", pod.GetName(), "cause", found.Exit)
 			err = errors.Join(err, s.Launcher.Evict(ctx, pod.GetPool(), pod.GetName()))
 		}
 	}
@@ -57,10 +61,10 @@ func (s *scheduler) converge(ctx context.Context) error {
 func (s *scheduler) claim(ctx context.Context, unknown map[string]backend.Pod, functions *catalog.Snapshot) (err error) {
 	for _, pod := range unknown {
 		_, seenBefore := s.unknown[pod.Name]
-		if f := functions.ByPool(pod.Pool); f != nil && pod.Exit == "" {
+		if current, undecided := s.Resolver.Current(ctx, functions, pod.Function, pod.Pool); current != nil && pod.Exit == nil {
 			s.Log.Info("adopting a pod", "pod", pod.Name)
-			err = errors.Join(err, s.Launcher.Adopt(ctx, f.Pool, pod))
-		} else if seenBefore || pod.Exit != "" {
+			err = errors.Join(err, s.Launcher.Adopt(ctx, current, pod))
+		} else if seenBefore && !undecided || pod.Exit != nil {
 			s.Log.Info("deleting a pod that no function needs", "pod", pod.Name)
 			err = errors.Join(err, s.Launcher.Backend.Delete(ctx, pod.Name))
 		}

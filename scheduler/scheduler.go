@@ -19,6 +19,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/queue"
+	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -33,7 +34,10 @@ const (
 type Config struct {
 	Store    *store.Store
 	Catalog  *catalog.Catalog
+	Resolver *resolve.Resolver
 	Launcher *pods.Launcher
+	// Spares is how many spare pods to keep, if the backend has such.
+	Spares int
 	// Tick is the period of the tasks. All replicas need the same.
 	Tick time.Duration
 	// DrainTimeout is how long pods that are starting have once the scheduler is told to stop.
@@ -56,13 +60,17 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		Help: "Tasks that this scheduler ran, by task and result: ok or error.",
 	}, []string{"task", "result"})}
 
-	ready()
-	err := queue.RunPeriodic(ctx, cfg.Store.Redis(), cfg.Store.Queue("tasks"), []queue.Task{
+	tasks := []queue.Task{
 		s.task("recover", 1, s.recover),
 		s.task("warm", 1, s.warm),
 		s.task("collect", 1, s.collect),
 		s.task("converge", convergeTicks, s.converge),
-	}, cfg.Log)
+	}
+	if sparer, ok := cfg.Launcher.Backend.(backend.Sparer); ok {
+		tasks = append(tasks, s.task("spares", 1, func(ctx context.Context) error { return sparer.KeepSpares(ctx, cfg.Spares) }))
+	}
+	ready()
+	err := queue.RunPeriodic(ctx, cfg.Store.Redis(), cfg.Store.Queue("tasks"), tasks, cfg.Log)
 
 	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), cfg.DrainTimeout)
 	defer cancel()

@@ -27,8 +27,12 @@ func (s *scheduler) warm(ctx context.Context) error {
 		return err
 	}
 	for _, f := range functions.Entries() {
-		if f.Pool.Limits.MinPods > 0 {
-			err = errors.Join(err, s.Launcher.Grow(ctx, f.Pool, store.Warm))
+		if f.Function.Spec.Pods.Min == 0 {
+			continue
+		}
+		// Why an image cannot run shows in the function's listing.
+		if p, unresolved := s.Resolver.Peek(ctx, f); unresolved == nil {
+			err = errors.Join(err, s.Launcher.Grow(ctx, p, store.Warm))
 		}
 	}
 	return err
@@ -46,13 +50,13 @@ func (s *scheduler) collect(ctx context.Context) error {
 		return err
 	}
 	return eachPool(pools, func(p store.Entry) error {
-		f := functions.ByPool(p.ID)
-		collected, err := s.Store.Collect(ctx, p.ID, f == nil)
+		current, undecided := s.Resolver.Current(ctx, functions, p.Function, p.ID)
+		collected, err := s.Store.Collect(ctx, p.ID, current == nil && !undecided)
 		if err != nil {
 			return err
 		}
-		if f != nil && f.Pool.Revision > collected.Revision {
-			err = s.Store.Open(ctx, f.Pool) // its limits changed, and no job has brought them yet
+		if current != nil && current.Revision > collected.Revision {
+			err = s.Store.Open(ctx, current) // its limits changed, and no job has brought them yet
 		}
 		for _, name := range collected.Drained {
 			err = errors.Join(err, s.Launcher.Delete(ctx, p.ID, name))

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +17,6 @@ import (
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/builtin"
-	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -31,36 +31,41 @@ const (
 var errUnreached = errors.New("cannot reach the pod")
 
 // evaluate makes one attempt. ctx ends if the job is cancelled, the lease is lost or the drain is over.
-func (w *worker) evaluate(ctx context.Context, p *pool.Pool, a *store.Attempt) store.Outcome {
+func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 	var (
 		resp *agentpb.CallResponse
 		err  error
 	)
-	if p.Spec.Virtual() {
-		resp = callBuiltin(ctx, p.Spec.Builtin, a)
-	} else {
-		resp, err = w.callPod(ctx, a)
+	switch {
+	case r.pool.Spec.Builtin != "":
+		resp = callBuiltin(ctx, r.pool.Spec.Builtin, a)
+	case a.Pod.Address == "":
+		resp, err = r.callChild(ctx, a)
+	default:
+		resp, err = r.callPod(ctx, a)
 	}
 
 	switch code := status.Code(err); {
 	case ctx.Err() != nil && (err != nil || resp == nil):
 		return store.Outcome{Verdict: store.Returned}
 	case err == nil:
-		return judge(p.Spec, a, resp)
+		return judge(r.pool.Spec, a, resp)
 	case code == codes.Aborted:
 		return store.Outcome{Verdict: store.Returned, Pause: refusalPause}
 	case errors.Is(err, errUnreached), code == codes.Unauthenticated, code == codes.FailedPrecondition, code == codes.Unimplemented:
 		// Nothing is at the address, or something that is not this pod.
-		w.Log.Warn("evicting a pod that is gone", "pod", a.Pod.Name, "error", err)
+		r.Log.Warn("evicting a pod that is gone", "pod", a.Pod.Name, "error", err)
 		return store.Outcome{Verdict: store.Returned, Evict: true}
 	default:
-		w.Log.Warn("evicting a pod that failed in a call", "pod", a.Pod.Name, "job", a.JobID, "error", err)
-		return store.Outcome{
-			Verdict: store.Lost,
-			Evict:   true,
-			Reason:  fnfleetv1.ReasonPodLost,
-			Message: fmt.Sprintf("pod %s was lost during the call: %s", a.Pod.Name, status.Convert(err).Message()),
+		r.Log.Warn("evicting a pod that failed in a call", "pod", a.Pod.Name, "job", a.JobID, "error", err)
+		reason, cause := fnfleetv1.ReasonPodLost, status.Convert(err).Message()
+		// A container can die whole of its function's memory, and the record of that goes with the pod.
+		if r.pool.Spec.Container != nil {
+			if fault := r.Launcher.CauseOfDeath(ctx, a.Pod.Name); fault != nil {
+				reason, cause = cmp.Or(fault.Reason, reason), fault.Message
+			}
 		}
+		return store.Outcome{Verdict: store.Lost, Evict: true, Reason: reason, Message: bounded(fmt.Sprintf("pod %s was lost during the call: %s", a.Pod.Name, cause))}
 	}
 }
 

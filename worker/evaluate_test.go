@@ -49,11 +49,12 @@ func servePod(t *testing.T, call func(context.Context) (*agentpb.CallResponse, e
 	}
 }
 
-func newWorker(t *testing.T) *worker {
+func newRunner(t *testing.T, p *pool.Pool) *runner {
 	t.Helper()
-	w := &worker{Config: Config{Log: testkit.Log(t)}}
-	t.Cleanup(w.conns.close)
-	return w
+	r := &runner{worker: &worker{Config: Config{Concurrency: 1, Log: testkit.Log(t)}}, pool: p, children: newChildren()}
+	t.Cleanup(r.conns.close)
+	t.Cleanup(r.children.Close)
+	return r
 }
 
 func attemptOn(pod store.Endpoint) *store.Attempt {
@@ -87,7 +88,7 @@ func TestWhoIsToBlame(t *testing.T) {
 			if pod.Secret = tc.secret; tc.stopped {
 				stop()
 			}
-			if got := newWorker(t).evaluate(t.Context(), stdio, attemptOn(pod)); got.Verdict != tc.verdict || got.Evict != tc.evict {
+			if got := newRunner(t, stdio).evaluate(t.Context(), attemptOn(pod)); got.Verdict != tc.verdict || got.Evict != tc.evict {
 				t.Errorf("got %+v, want %s with eviction %t", got, tc.verdict, tc.evict)
 			}
 		})
@@ -103,7 +104,7 @@ func TestAnAbortedCallIsNotThePodsFault(t *testing.T) {
 		return nil, call.Err()
 	})
 	defer stop()
-	if got := newWorker(t).evaluate(ctx, stdio, attemptOn(pod)); got.Verdict != store.Returned || got.Evict {
+	if got := newRunner(t, stdio).evaluate(ctx, attemptOn(pod)); got.Verdict != store.Returned || got.Evict {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -111,11 +112,11 @@ func TestAnAbortedCallIsNotThePodsFault(t *testing.T) {
 func TestAConnectionIsSharedAndClosedWhenItsPodGoes(t *testing.T) {
 	t.Parallel()
 	pod, stop := servePod(t, func(context.Context) (*agentpb.CallResponse, error) { return exited, nil })
-	w := newWorker(t)
+	w := newRunner(t, stdio)
 	first, release, err := w.conns.get(pod)
 	testkit.Check(t, err)
 	release()
-	w.evaluate(t.Context(), stdio, attemptOn(pod))
+	w.evaluate(t.Context(), attemptOn(pod))
 	second, release, err := w.conns.get(pod)
 	testkit.Check(t, err)
 	if release(); first != second {
@@ -144,7 +145,7 @@ func TestABuiltinFailsLikeAProgram(t *testing.T) {
 		a.Input = fmt.Appendf(nil, list, tc.config)
 		tc.adjust(a)
 		p := &pool.Pool{Spec: pool.Spec{Protocol: v1alpha1.ProtocolKRM, Builtin: tc.builtin}}
-		if got := newWorker(t).evaluate(t.Context(), p, a); got.Reason != tc.reason || (got.Verdict == store.Succeeded) != (tc.reason == "") {
+		if got := newRunner(t, p).evaluate(t.Context(), a); got.Reason != tc.reason || (got.Verdict == store.Succeeded) != (tc.reason == "") {
 			t.Errorf("%s: got %s with reason %q, want %q", name, got.Verdict, got.Reason, tc.reason)
 		}
 	}

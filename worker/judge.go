@@ -10,6 +10,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/krm"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/store"
@@ -41,6 +42,8 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 	case agentpb.Ending_ENDING_OUTPUT_TOO_LARGE:
 		return fail(fnfleetv1.ReasonOutputTooLarge, "function %s printed more than the limit of %s; raise --max-payload if it is meant to",
 			spec.Function, humanize.IBytes(uint64(a.MaxOutput))) //nolint:gosec // the limit is positive
+	case agentpb.Ending_ENDING_OUT_OF_MEMORY:
+		return fail(fnfleetv1.ReasonOutOfMemory, "function %s was killed: %v", spec.Function, backend.OutOfMemory())
 	case agentpb.Ending_ENDING_EXITED, agentpb.Ending_ENDING_UNSPECIFIED:
 	}
 

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/notify"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/queue"
@@ -23,8 +24,9 @@ const (
 // runner serves one pool for as long as it has work.
 type runner struct {
 	*worker
-	poolID string
-	pool   *pool.Pool
+	poolID   string
+	pool     *pool.Pool
+	children *agent.Agent
 
 	// These are guarded by worker.mu.
 	consumer *queue.Consumer // nil while the runner starts
@@ -42,6 +44,7 @@ type runner struct {
 
 func (r *runner) run() {
 	defer r.retire(true)
+	defer r.children.Close()
 	consumer, err := r.start()
 	if err != nil {
 		// A fleet of the same name in another database of this Redis rings for pools that are not ours.
@@ -153,7 +156,7 @@ func (r *runner) take(dequeue queue.Op) (queue.Taken, error) {
 	return queue.Taken{Ticket: attempt.Ticket, Message: attempt.Message, Again: advice.Again, Run: func() {
 		defer r.attempts.Add(-1)
 		defer r.leases.close(l)
-		r.finish(attempt, r.evaluate(l.ctx, r.pool, attempt))
+		r.finish(attempt, r.evaluate(l.ctx, attempt))
 		if advice.Empty {
 			r.ring(r.poolID) // to wait at the queue; doing so earlier would compete with the call
 		}

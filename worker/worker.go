@@ -141,7 +141,7 @@ func (w *worker) withRunner(poolID string, do func(*runner)) {
 	}
 	r := w.runners[poolID]
 	if r == nil {
-		r = &runner{worker: w, poolID: poolID, grow: notify.NewBell(), timers: notify.NewBell(), wake: time.NewTimer(idleRunner)}
+		r = &runner{worker: w, poolID: poolID, children: newChildren(), grow: notify.NewBell(), timers: notify.NewBell(), wake: time.NewTimer(idleRunner)}
 		w.runners[poolID] = r
 		w.running.Go(r.run)
 	}

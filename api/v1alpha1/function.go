@@ -1,23 +1,43 @@
-// Package v1alpha1 holds the Function type: what a definition file contains.
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-// The apiVersion and kind of a [Function].
-const (
-	APIVersion   = "fnfleet.dev/v1alpha1"
-	FunctionKind = "Function"
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Function gives a name to something that the fleet can run.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:shortName=fn,categories=fnfleet
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name=Pods,type=integer,JSONPath=`.status.readyPods`
+// +kubebuilder:printcolumn:name=Image,type=string,JSONPath=`.spec.image`
+// +kubebuilder:printcolumn:name=Pinned,type=string,JSONPath=`.status.image`,priority=1
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type Function struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
 	Spec FunctionSpec `json:"spec"`
+	// +optional
+	Status FunctionStatus `json:"status,omitzero"`
+}
+
+// FunctionList is a list of functions.
+//
+// +kubebuilder:object:root=true
+type FunctionList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitzero"`
+
+	Items []Function `json:"items"`
 }
 
 // Protocol is how a function takes its input and gives its output.
+//
+// +kubebuilder:validation:Enum=krm;stdio
 type Protocol string
 
 const (
@@ -27,17 +47,30 @@ const (
 	ProtocolStdio Protocol = "stdio"
 )
 
-// FunctionSpec says what to run and within which limits. It has exactly one of Command and Builtin.
+// FunctionSpec says what to run and within which limits: an image, a command or a built-in function.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.image) || has(self.command) || has(self.builtin)",message="name what to run: set image, command or builtin"
+// +kubebuilder:validation:XValidation:rule="!has(self.builtin) || !(has(self.image) || has(self.command))",message="a builtin runs inside the fleet: remove image and command, or remove builtin"
 type FunctionSpec struct {
 	// Protocol defaults to krm.
 	Protocol Protocol `json:"protocol,omitempty"`
 
-	// Command is a program on the worker's machine, and its arguments. No shell reads it.
+	// Image is a container image: REPOSITORY, with a tag, a digest or a semver range.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=512
+	Image string `json:"image,omitempty"`
+	// Command is a program and its arguments, which no shell reads. With an image it replaces the
+	// image's Entrypoint and Cmd. Without one, it is a program on the worker's machine.
+	// +kubebuilder:validation:MinItems=1
 	Command []string `json:"command,omitempty"`
+	// Args replaces the image's Cmd.
+	Args []string `json:"args,omitempty"`
 	// Builtin names a function that is compiled into the fleet.
 	Builtin string `json:"builtin,omitempty"`
 
-	// Env is added to the command's otherwise clean environment.
+	// Env is added to the image's environment, or to a command's otherwise clean one.
+	// +listType=map
+	// +listMapKey=name
 	Env []EnvVar `json:"env,omitempty"`
 	// WorkingDir is the folder that the command runs in.
 	WorkingDir string `json:"workingDir,omitempty"`
@@ -45,23 +78,39 @@ type FunctionSpec struct {
 	// does nothing until it has read its input, so the default is true for krm and false for stdio.
 	StartAhead *bool `json:"startAhead,omitempty"`
 
+	PodSettings `json:",inline"`
+
 	// Matches lists the images that this function stands in for.
 	Matches []ImageMatch `json:"matches,omitempty"`
 
 	// Timeout bounds one attempt, unless the job sets its own. It defaults to 60s.
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('720h')",message="write a duration with its unit, such as 90s, from 1ms to 720h"
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
 	// MaxAttempts bounds how often a job is begun when pods or workers are lost. It defaults to 3.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100
 	MaxAttempts *int32 `json:"maxAttempts,omitempty"`
 	// MaxQueued bounds the jobs that wait, delayed ones included. It defaults to 100,000.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=999999999
 	MaxQueued *int32 `json:"maxQueued,omitempty"`
 
+	// +optional
 	Pods PodPolicy `json:"pods,omitzero"`
 }
 
 // EnvVar is one environment variable.
+//
+// +kubebuilder:validation:XValidation:rule="!(has(self.value) && has(self.valueFrom))",message="set value or valueFrom, not both"
 type EnvVar struct {
-	Name  string `json:"name"`
+	// +kubebuilder:validation:MinLength=1
+	Name string `json:"name"`
+	// Value is taken as written: $(NAME) is not expanded.
 	Value string `json:"value,omitempty"`
+	// ValueFrom takes the value from a Secret, a ConfigMap or the pod, on Kubernetes.
+	ValueFrom *corev1.EnvVarSource `json:"valueFrom,omitempty"`
 }
 
 // ImageMatch selects image references.
@@ -73,15 +122,31 @@ type ImageMatch struct {
 }
 
 // PodPolicy sizes a function's pods across the whole fleet.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.min) || !has(self.max) || self.min <= self.max",message="min must not be over max"
 type PodPolicy struct {
 	// Min pods are kept warm.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=1000
 	Min int32 `json:"min,omitempty"`
 	// Max defaults to 4, or to Min if that is more.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000
 	Max *int32 `json:"max,omitempty"`
 	// Concurrency is the calls that one pod serves at once. It defaults to 2.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000
 	Concurrency *int32 `json:"concurrency,omitempty"`
 	// IdleTimeout is how long a pod above Min may go unused. It defaults to 30m.
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) <= duration('720h')",message="write a duration with its unit, such as 30m, up to 720h"
 	IdleTimeout *metav1.Duration `json:"idleTimeout,omitempty"`
 	// MaxCalls replaces a pod after this many calls. 0 never does.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=999999999
 	MaxCalls int32 `json:"maxCalls,omitempty"`
 }
+
+// RunsOnWorker reports whether the function is a program of the worker's machine, outside any container.
+func (s *FunctionSpec) RunsOnWorker() bool { return len(s.Command) > 0 && s.Image == "" }

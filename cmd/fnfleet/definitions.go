@@ -62,10 +62,14 @@ func applyCommand() *cli.Command {
 					if err != nil {
 						return err
 					}
-					if _, err := fleet.API().ApplyFunction(c.Context, &fnfleetv1.ApplyFunctionRequest{Manifest: string(manifest)}); err != nil {
+					resp, err := fleet.API().ApplyFunction(c.Context, &fnfleetv1.ApplyFunctionRequest{Manifest: string(manifest)})
+					if err != nil {
 						return err
 					}
 					_, _ = fmt.Fprintf(c.App.Writer, "function %s applied\n", f.Name)
+					if cause := resp.GetFunction().GetStartError(); cause != nil {
+						_, _ = fmt.Fprintln(c.App.ErrWriter, "warning: it cannot run yet:", oneLine(cause.GetMessage()))
+					}
 				}
 				return nil
 			})

@@ -55,10 +55,10 @@ func jobFailure(job *fnfleetv1.Job) error {
 		return nil
 	}
 	code := exitFunction
-	switch job.GetError().GetReason() {
-	case fnfleetv1.ReasonInvalidCommand:
+	switch reason := job.GetError().GetReason(); {
+	case reason == fnfleetv1.ReasonInvalidCommand:
 		code = exitUsage
-	case fnfleetv1.ReasonPodStartFailed, fnfleetv1.ReasonPodLost, fnfleetv1.ReasonWorkerLost:
+	case fnfleetv1.StartFailed(reason), reason == fnfleetv1.ReasonPodLost, reason == fnfleetv1.ReasonWorkerLost:
 		code = exitFleet
 	}
 	return exitError{errors.New(job.GetError().GetMessage()), code}
@@ -85,7 +85,7 @@ func explainStatus(server string, err error) error {
 	case codes.Canceled:
 		message = "interrupted"
 	case codes.Unavailable, codes.Unimplemented:
-		if !strings.Contains(message, "Redis") {
+		if fnfleetv1.RefusalOf(err) == "" {
 			cause := strings.Trim(message[strings.LastIndex(message, ": ")+1:], ` "`)
 			message = fmt.Sprintf("cannot reach a dispatcher at %s: %s; start one (fnfleet dev), or give its gRPC address with --server", server, cause)
 		}

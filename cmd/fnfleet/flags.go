@@ -35,6 +35,29 @@ func boolFlag(name string, to *bool, usage string) cli.Flag {
 	return &cli.BoolFlag{Name: name, Value: *to, Destination: to, Usage: usage, EnvVars: variable(name), DisableDefaultText: !*to}
 }
 
+// listFlag may be repeated, and takes values with commas between them.
+func listFlag(name string, to *[]string, usage string) cli.Flag {
+	return &cli.StringSliceFlag{Name: name, Usage: usage, EnvVars: variable(name), Action: func(_ *cli.Context, values []string) error {
+		*to = strings.Fields(strings.Join(values, " "))
+		return nil
+	}}
+}
+
+// under gives flags a heading in the help.
+func under(heading string, flags ...cli.Flag) []cli.Flag {
+	for _, flag := range flags {
+		switch f := flag.(type) {
+		case *cli.StringFlag:
+			f.Category = heading
+		case *cli.StringSliceFlag:
+			f.Category = heading
+		case *cli.GenericFlag:
+			f.Category = heading
+		}
+	}
+	return flags
+}
+
 // checked is a flag's value that refuses, in words, what it cannot take.
 type checked[T any] struct {
 	to     *T
@@ -77,10 +100,14 @@ func durationFlag(name string, to *time.Duration, least time.Duration, usage str
 }
 
 func countFlag(name string, to *int, usage string) cli.Flag {
+	return numberFlag(name, to, 1, 1_000_000, usage)
+}
+
+func numberFlag(name string, to *int, least, most int, usage string) cli.Flag {
 	return checkedFlag(name, usage, checked[int]{to, func(text string) (int, error) {
 		n, err := strconv.Atoi(text)
-		if err != nil || n < 1 || n > 1_000_000 {
-			return 0, errors.New("write a whole number from 1 to 1000000")
+		if err != nil || n < least || n > most {
+			return 0, fmt.Errorf("write a whole number from %d to %d", least, most)
 		}
 		return n, nil
 	}, strconv.Itoa})

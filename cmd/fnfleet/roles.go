@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -17,6 +14,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/fleet"
+	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/redisconn"
 )
 
@@ -30,13 +28,14 @@ const (
 // role holds the flags of a process of a fleet. Those that are not yet in the form of its options are beside them.
 type role struct {
 	*fleet.Options
-	redis, config, agent, backend string
-	listen, http, logLevel        string
-	insecure                      bool
+	registries             image.RegistryConfig
+	redis, config, agent   string
+	listen, http, logLevel string
+	insecure               bool
 }
 
 func newRole(roles fleet.Roles) *role {
-	r := &role{Options: fleet.Defaults(roles), backend: "process", logLevel: "info", redis: "redis://127.0.0.1:6379"}
+	r := &role{Options: fleet.Defaults(roles), logLevel: "info", redis: "redis://127.0.0.1:6379"}
 	if roles.Dispatcher {
 		r.listen, r.http = defaultServer, defaultHTTP
 	}
@@ -62,9 +61,9 @@ func (r *role) payloadFlag() cli.Flag {
 func (r *role) flags() []cli.Flag {
 	flags := []cli.Flag{
 		textFlag("redis", &r.redis, "the `URL` of Redis"),
+		durationFlag("redis-wait", &r.RedisWait, 0, "wait for this `DURATION` at start for Redis to answer"),
 		textFlag("fleet", &r.Name, "the fleet's `NAME`; fleets that share a Redis need different ones"),
 		r.configFlag(),
-		choiceFlag("backend", &r.backend, []string{"process"}, "the `KIND` of pods"),
 		textFlag("http", &r.http, "serve HTTP, probes and metrics on `ADDR`"),
 		boolFlag("insecure", &r.insecure, "listen beyond loopback, although callers are not authenticated"),
 		countFlag("max-pools", &r.MaxPools, "the `NUMBER` of pools that may hold jobs, results or pods"),
@@ -81,13 +80,14 @@ func (r *role) flags() []cli.Flag {
 			sizeFlag("max-pool-bytes", &r.MaxPoolBytes, 1<<50, "refuse jobs while a pool's inputs and results take this `SIZE`"),
 			durationFlag("default-deadline", &r.DefaultDeadline, time.Millisecond, "the `DURATION` after which a job with no deadline of its own fails"),
 			durationFlag("result-ttl", &r.ResultTTL, time.Second, "the `DURATION` for which a job is kept after it ends"),
-			boolFlag("allow-commands", &r.AllowCommands, "let callers define functions that run a command on the workers"),
 		)
+	}
+	if r.Roles.Dispatcher || r.Roles.Scheduler {
+		flags = append(flags, boolFlag("allow-commands", &r.AllowCommands, "let callers and Function resources define functions that run a command on the workers"))
 	}
 	if r.Roles.Worker || r.Roles.Scheduler {
 		flags = append(flags,
-			textFlag("state-dir", &r.StateDir, "keep pods in `DIR` (default: in the user's cache folder, by Redis address)"),
-			textFlag("agent", &r.agent, "the agent's `PATH` (default: fnfleet-agent beside this program, or else this program)"),
+			textFlag("state-dir", &r.StateDir, "keep process pods in `DIR` (default: in the user's cache folder, by Redis address)"),
 			countFlag("max-pods", &r.MaxPods, "the `NUMBER` of pods that the fleet may have"),
 			durationFlag("pod-start-timeout", &r.StartTimeout, time.Millisecond, "the `DURATION` that a pod has to answer for the first time"),
 			durationFlag("lease-ttl", &r.LeaseTTL, 100*time.Millisecond, "the `DURATION` of silence after which a worker counts as dead"),
@@ -97,9 +97,13 @@ func (r *role) flags() []cli.Flag {
 		flags = append(flags, countFlag("concurrency", &r.Concurrency, "the `NUMBER` of calls that this worker makes at once for each pool"))
 	}
 	if r.Roles.Scheduler {
-		flags = append(flags, durationFlag("tick", &r.Tick, 10*time.Millisecond, "run the scheduler's tasks every `DURATION`"))
+		flags = append(flags,
+			durationFlag("tick", &r.Tick, 10*time.Millisecond, "run the scheduler's tasks every `DURATION`"),
+			numberFlag("spare-pods", &r.Spares, 0, 100, "kubernetes: the `NUMBER` of pods to keep waiting for an image"),
+			boolFlag("tear-down", &r.TearDown, "when stopped while no worker runs, delete every pod"),
+		)
 	}
-	return flags
+	return append(flags, r.backendFlags()...)
 }
 
 // resolve fills in the options that flags give as text.
@@ -117,31 +121,8 @@ func (r *role) resolve() (err error) {
 			return usage(err)
 		}
 	}
-	r.Agent, err = findAgent(r.agent)
 	redisconn.LogTo(r.Log)
-	return err
-}
-
-func findAgent(path string) ([]string, error) {
-	if path != "" {
-		found, err := exec.LookPath(path)
-		if err == nil {
-			found, err = filepath.Abs(found)
-		}
-		if err != nil {
-			return nil, usagef("cannot run the agent: %w; correct --agent", err)
-		}
-		return []string{found}, nil
-	}
-	self, err := os.Executable()
-	if err != nil {
-		return nil, fmt.Errorf("cannot find the agent: %w; name it with --agent", err)
-	}
-	// The separate agent is far smaller, and there is one in every pod.
-	if beside, err := exec.LookPath(filepath.Join(filepath.Dir(self), "fnfleet-agent")); err == nil {
-		return []string{beside}, nil
-	}
-	return []string{self, agentCommand}, nil
+	return r.resolveBackend()
 }
 
 func (r *role) serve(c *cli.Context) (err error) {

@@ -8,7 +8,7 @@ import (
 	"net"
 	"os/exec"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -22,6 +22,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/fleet"
 	"github.com/fnfleet/fnfleet/internal/krm/folder"
+	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/view"
 )
 
@@ -33,7 +34,8 @@ func runCommand() *cli.Command {
 		server  = &remote{}
 		private = newRole(fleet.AllRoles)
 	)
-	private.AllowCommands, private.DrainTimeout = false, 0
+	private.AllowCommands, private.DrainTimeout, private.Spares = false, 0, 0
+	privateFlags := append(private.backendFlags(), private.configFlag(), private.payloadFlag())
 	return &cli.Command{
 		Name:      "run",
 		Category:  "Run functions",
@@ -42,9 +44,9 @@ func runCommand() *cli.Command {
 		Description: "With DIR, the package there is updated in place, and only if the function succeeds. Otherwise\n" +
 			"FILE or standard input goes in, and the output is printed.\n\n" +
 			"With no --server, a private fleet runs for this one call. FUNCTION may then be the path of a\n" +
-			"KRM function's binary, such as ./set-team.\n\n" +
+			"KRM function's binary, such as ./set-team, and with --backend docker any image.\n\n" +
 			"Example: fnfleet run set-namespace ./package -- namespace=shop",
-		Flags: append(job.flags(), server.serverFlag(), private.configFlag(), private.payloadFlag()),
+		Flags: slices.Concat(job.flags(), []cli.Flag{server.serverFlag()}, privateFlags),
 		Action: func(c *cli.Context) error {
 			spec, pkg, err := job.spec(c)
 			if err != nil {
@@ -56,12 +58,12 @@ func runCommand() *cli.Command {
 				return err
 			}
 			// What was typed counts for more than a variable, which may be meant for other commands.
-			wantsPrivate := typed(c, "config") || typed(c, "max-payload") || isPath(spec.GetFunction())
+			wantsPrivate := isPath(spec.GetFunction()) || slices.ContainsFunc(privateFlags, func(f cli.Flag) bool { return typed(c, f.Names()[0]) })
 			switch {
 			case server.server == "" || wantsPrivate && !typed(c, "server"):
 				err = private.callOnce(c.Context, spec, run)
 			case wantsPrivate:
-				err = usagef("--config, --max-payload and a function's path are for a private fleet; drop --server, or define the function there with fnfleet apply")
+				err = usagef("--config, --max-payload, --backend with its flags, and a function's path are for a private fleet; drop --server, or define the function there with fnfleet apply")
 			default:
 				err = server.call(run)
 			}
@@ -77,8 +79,6 @@ func isPath(function string) bool {
 	return filepath.IsAbs(function) || strings.HasPrefix(function, "./") || strings.HasPrefix(function, "../")
 }
 
-var notInName = regexp.MustCompile(`[^a-z0-9]+`)
-
 // functionAt defines the KRM function whose binary is at path.
 func functionAt(path string) (*v1alpha1.Function, error) {
 	if _, err := exec.LookPath(path); err != nil {
@@ -86,7 +86,7 @@ func functionAt(path string) (*v1alpha1.Function, error) {
 	}
 	here, err := filepath.Abs(".")
 	f := &v1alpha1.Function{Spec: v1alpha1.FunctionSpec{Command: []string{path}, WorkingDir: here}}
-	f.Name = cmp.Or(strings.Trim(notInName.ReplaceAllString(strings.ToLower(filepath.Base(path)), "-"), "-"), "function")
+	f.Name = pods.Stem(path)
 	f.Spec.StartAhead = new(false) // there is no later call to be ahead of
 	f.Default()
 	return f, err
@@ -122,9 +122,9 @@ func (r *role) callOnce(ctx context.Context, spec *fnfleetv1.JobSpec, call func(
 		defer func() { _ = private.Close() }()
 		called = call(private)
 	})
-	if status.Code(called) == codes.NotFound {
+	if status.Code(called) == codes.NotFound && fnfleetv1.RefusalOf(called) == "" {
 		cause, _, _ := strings.Cut(status.Convert(called).Message(), "; ")
-		return usagef("%s; add --server to call a running fleet, define it with --config, or begin a binary's path with ./", cause)
+		return usagef("%s; add --server to call a running fleet, define it with --config, run an image with --backend docker, or begin a binary's path with ./", cause)
 	}
 	called = explainStatus("the private fleet", called)
 	return errors.Join(called, err)

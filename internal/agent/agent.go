@@ -17,6 +17,9 @@ import (
 // Agent implements the Agent service.
 type Agent struct {
 	agentpb.UnimplementedAgentServer
+	// Environ is what the function's own variables are added to. If it is nil, that is the agent's
+	// environment, which the backend keeps clean.
+	Environ []string
 
 	mu      sync.Mutex
 	pool    string
@@ -33,7 +36,7 @@ func (a *Agent) Load(_ context.Context, req *agentpb.LoadRequest) (*agentpb.Load
 	case a.closed:
 		return nil, status.Error(codes.Unavailable, "the agent is stopping")
 	case a.starter == nil:
-		prog, err := findProgram(req)
+		prog, err := findProgram(req, a.Environ)
 		if err != nil {
 			return nil, status.Error(codes.InvalidArgument, err.Error())
 		}
@@ -58,9 +61,13 @@ func (a *Agent) Call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.Ca
 	}
 	defer starter.replenish()
 
+	kills := starter.program.memory.kills()
 	resp := p.run(ctx, req)
 	if err := ctx.Err(); err != nil {
 		return nil, status.FromContextError(err).Err()
+	}
+	if resp.GetEnding() == agentpb.Ending_ENDING_EXITED && resp.GetExitCode() != 0 && starter.program.memory.kills() > kills {
+		resp.Ending = agentpb.Ending_ENDING_OUT_OF_MEMORY
 	}
 	return resp, nil
 }

@@ -16,24 +16,80 @@ import (
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 )
 
+// TokenVariable holds the pod's token in a container. The function does not inherit it.
+const TokenVariable = "FNFLEET_AGENT_TOKEN" //nolint:gosec // a name, not a credential
+
+type options struct {
+	listenFD, tokenFD      int
+	listen, install, spare string
+	tethered               bool
+}
+
 // Main is the agent program: it serves service until it is told to stop, and returns its exit code.
 func Main(args []string, service agentpb.AgentServer) int {
+	var o options
 	flags := flag.NewFlagSet("fnfleet-agent", flag.ContinueOnError)
-	listenFD := flags.Int("listen-fd", 0, "serve on this inherited socket")
-	tokenFD := flags.Int("token-fd", 0, "read the pod's token, one line, from this inherited pipe")
-	tethered := flags.Bool("tethered", false, "exit when the token's pipe closes")
+	flags.IntVar(&o.listenFD, "listen-fd", 0, "serve on this inherited socket")
+	flags.IntVar(&o.tokenFD, "token-fd", 0, "read the pod's token, one line, from this inherited pipe")
+	flags.StringVar(&o.listen, "listen", "", "in a container: serve on this address, with the token in "+TokenVariable)
+	flags.BoolVar(&o.tethered, "tethered", false, "exit when the token's pipe, or in a container standard input, closes")
+	flags.StringVar(&o.spare, "spare-while", "", "serve nothing if this file exists: the container does not have the function's image yet")
+	flags.StringVar(&o.install, "install", "", "copy this program to this path, and exit")
 	if flags.Parse(args) != nil {
 		return 2
 	}
-	if *listenFD <= 0 || *tokenFD <= 0 {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+
+	var err error
+	switch {
+	case o.install != "":
+		err = install(o.install)
+	case o.listen != "":
+		err = o.serveContainer(ctx, service)
+	case o.listenFD > 0 && o.tokenFD > 0:
+		err = o.serveInherited(ctx, service)
+	default:
 		fmt.Fprintln(os.Stderr, "fnfleet-agent: workers start this program inside each pod; to run a function, use fnfleet run")
 		return 2
 	}
-	if err := run(*listenFD, *tokenFD, *tethered, service); err != nil {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "fnfleet-agent:", err)
 		return 1
 	}
 	return 0
+}
+
+func install(path string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	program, err := os.ReadFile(self) //nolint:gosec // this program
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, program, 0o755) //nolint:gosec // the function's user, whoever that is, runs it
+}
+
+func (o options) serveContainer(ctx context.Context, service agentpb.AgentServer) error {
+	if _, err := os.Stat(o.spare); err == nil {
+		<-ctx.Done()
+		return nil
+	}
+	token := os.Getenv(TokenVariable)
+	if token == "" {
+		return errors.New(TokenVariable + " is not set")
+	}
+	_ = os.Unsetenv(TokenVariable)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", o.listen)
+	if err != nil {
+		return err
+	}
+	if os.Getpid() == 1 {
+		go reapOrphans(ctx)
+	}
+	return Serve(o.tether(ctx, os.Stdin), listener, token, service)
 }
 
 // inherited opens a descriptor from the backend, and keeps it from the function's processes.
@@ -42,29 +98,33 @@ func inherited(fd int) *os.File {
 	return os.NewFile(uintptr(fd), "inherited")
 }
 
-func run(listenFD, tokenFD int, tethered bool, service agentpb.AgentServer) error {
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	defer stop()
-
-	socket := inherited(listenFD)
+func (o options) serveInherited(ctx context.Context, service agentpb.AgentServer) error {
+	socket := inherited(o.listenFD)
 	listener, err := net.FileListener(socket)
 	if err != nil {
 		return fmt.Errorf("listen: %w", err)
 	}
 	_ = socket.Close() // the listener has its own copy
 
-	pipe := inherited(tokenFD)
+	pipe := inherited(o.tokenFD)
 	token, err := bufio.NewReader(pipe).ReadString('\n')
 	if err != nil {
 		return errors.New("the worker went away before it sent the pod's token")
 	}
-	if tethered {
-		go func() {
-			_, _ = io.Copy(io.Discard, pipe)
-			stop()
-		}()
+	return Serve(o.tether(ctx, pipe), listener, strings.TrimSpace(token), service)
+}
+
+// tether returns a context that also ends when pipe closes, if the agent is tethered.
+func (o options) tether(ctx context.Context, pipe io.Reader) context.Context {
+	if !o.tethered {
+		return ctx
 	}
-	return Serve(ctx, listener, strings.TrimSpace(token), service)
+	ctx, stop := context.WithCancel(ctx)
+	go func() {
+		defer stop()
+		_, _ = io.Copy(io.Discard, pipe)
+	}()
+	return ctx
 }
 
 // Run is [Main] for the real agent.

@@ -55,14 +55,10 @@ func (p *program) start() (*process, error) {
 		stdin:   ours[0], stdout: ours[1], stderr: ours[2],
 		exited: make(chan struct{}),
 	}
-	if err := proc.cmd.Start(); err != nil {
+	if err := startChild(proc.cmd, proc.exited); err != nil {
 		closeAll(ours[:]...)
 		return nil, p.explainStart(err)
 	}
-	go func() {
-		defer close(proc.exited)
-		_ = proc.cmd.Wait() // ProcessState has the outcome
-	}()
 	return proc, nil
 }
 

@@ -23,14 +23,23 @@ type program struct {
 	dir  string
 	// files are the executable and those arguments that name files, such as a script.
 	files []string
+	// place is where the program is, for messages.
+	place  string
+	memory memoryWatch
 }
 
-// findProgram checks a command. Its processes inherit the agent's environment, which the backend keeps clean.
-func findProgram(req *agentpb.LoadRequest) (*program, error) {
+// findProgram checks a command.
+func findProgram(req *agentpb.LoadRequest, environ []string) (*program, error) {
 	if len(req.GetCommand()) == 0 {
 		return nil, errors.New("the function has no command; set spec.command")
 	}
-	p := &program{args: req.GetCommand(), env: append(os.Environ(), req.GetEnv()...), dir: req.GetWorkingDir()}
+	if environ == nil {
+		environ = os.Environ()
+	}
+	p := &program{args: req.GetCommand(), env: slices.Concat(environ, req.GetEnv()), dir: req.GetWorkingDir(), place: "on the worker's machine"}
+	if req.GetImage() != "" {
+		p.place, p.memory = "in image "+req.GetImage(), watchMemory()
+	}
 	err := p.checkDir()
 	if err != nil {
 		return nil, err
@@ -49,7 +58,7 @@ func findProgram(req *agentpb.LoadRequest) (*program, error) {
 
 func (p *program) checkDir() error {
 	if info, err := os.Stat(p.dir); p.dir != "" && (err != nil || !info.IsDir()) {
-		return fmt.Errorf("there is no folder %q on the worker's machine; create it or correct spec.workingDir", p.dir)
+		return fmt.Errorf("there is no folder %q %s; create it or correct spec.workingDir", p.dir, p.place)
 	}
 	return nil
 }
@@ -59,11 +68,11 @@ func (p *program) checkDir() error {
 func (p *program) explainStart(err error) error {
 	switch {
 	case errors.Is(err, syscall.ENOEXEC):
-		return fmt.Errorf("command %q is not a program for this machine; rebuild it, or begin a script with a #! line", p.path)
+		return fmt.Errorf("command %q %s is not a program for this machine; rebuild it, or begin a script with a #! line", p.path, p.place)
 	case errors.Is(err, syscall.ENOENT):
 		_, missing := p.lookPath(p.path)
 		return cmp.Or(p.checkDir(), missing,
-			fmt.Errorf("command %q cannot start, as its interpreter is missing; check its #! line, which must not end in a carriage return", p.path))
+			fmt.Errorf("command %q %s cannot start, as its interpreter is missing; check its #! line, which must not end in a carriage return, or link it statically", p.path, p.place))
 	}
 	return fmt.Errorf("cannot start command %q: %w", p.path, err)
 }
@@ -82,11 +91,11 @@ func (p *program) lookPath(name string) (string, error) {
 		path, err := exec.LookPath(p.resolve(name))
 		switch {
 		case errors.Is(err, fs.ErrNotExist) && strings.Contains(name, " "):
-			return "", fmt.Errorf("command %q not found on the worker's machine; build it, or give each word as an item of its own in spec.command", p.resolve(name))
+			return "", fmt.Errorf("command %q not found %s; build it, or give each word as an item of its own in spec.command", p.resolve(name), p.place)
 		case errors.Is(err, fs.ErrNotExist):
-			return "", fmt.Errorf("command %q not found on the worker's machine; build it or correct spec.command", p.resolve(name))
+			return "", fmt.Errorf("command %q not found %s; build it or correct spec.command", p.resolve(name), p.place)
 		case err != nil:
-			return "", fmt.Errorf("command %q is not an executable file; run chmod +x on it or correct spec.command", p.resolve(name))
+			return "", fmt.Errorf("command %q is not an executable file for user %d %s; run chmod +x on it or correct spec.command", p.resolve(name), os.Getuid(), p.place)
 		}
 		return path, nil
 	}
@@ -103,9 +112,9 @@ func (p *program) lookPath(name string) (string, error) {
 		}
 	}
 	if strings.Contains(name, " ") {
-		return "", fmt.Errorf("command %q not found; give each word as an item of its own in spec.command", name)
+		return "", fmt.Errorf("command %q not found %s; give each word as an item of its own in spec.command", name, p.place)
 	}
-	return "", fmt.Errorf("command %q not found on the worker's PATH; install it or correct spec.command", name)
+	return "", fmt.Errorf("command %q not found on the PATH %s; install it or correct spec.command", name, p.place)
 }
 
 // version tells one edit or build of the program's files from another.

@@ -1,7 +1,7 @@
 // Package catalog says what a name means: it holds a fleet's functions in Redis, and a copy of them in
 // memory so that a warm call costs no round trip.
 //
-// Each entry has one owning source, the API or a path of files. The fleet's built-in functions are
+// Each entry has one owning source: the API, a path of files or a cluster. The fleet's built-in functions are
 // not stored; a definition of the same name shadows one.
 package catalog
 
@@ -22,10 +22,12 @@ import (
 	"github.com/fnfleet/fnfleet/internal/notify"
 )
 
-// Sources of entries. A path of files is "file:PATH".
+// Sources of entries. A path of files is "file:PATH", and a cluster's namespace "kubernetes:NAME".
 const (
 	SourceAPI     = "api"
 	SourceBuiltin = "builtin"
+	// SourceImage is that of an image with no definition, which the catalog does not hold.
+	SourceImage = "image"
 )
 
 // format is the version of a stored definition.
@@ -65,6 +67,9 @@ type stored struct {
 	Function *v1alpha1.Function `json:"function"`
 }
 
+// Current returns the copy in memory.
+func (c *Catalog) Current() *Snapshot { return c.current.Load() }
+
 // Refresh returns the catalog as it is in Redis now.
 func (c *Catalog) Refresh(ctx context.Context) (*Snapshot, error) {
 	// Of two refreshes that overlap, the slower must not put back an older copy.
@@ -98,7 +103,7 @@ func (c *Catalog) read(ctx context.Context, known *Snapshot) (*Snapshot, error) 
 	for name, value := range values.Val() {
 		digits, definition, _ := strings.Cut(value, " ")
 		revision, err := strconv.ParseInt(digits, 10, 64)
-		if old := known.byName[name]; old != nil && old.Pool.Revision == revision {
+		if old := known.byName[name]; old != nil && old.Revision == revision {
 			entries = append(entries, old)
 			continue
 		}

@@ -11,6 +11,8 @@ import (
 	"github.com/fnfleet/fnfleet/internal/definition"
 )
 
+const filePrefix = "file:"
+
 // Files is a file or folder of definitions, as a source of the catalog. It is not safe for concurrent use.
 type Files struct {
 	path, source string
@@ -25,7 +27,7 @@ func OpenFiles(path string) (*Files, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Files{path: path, source: "file:" + absolute}
+	f := &Files{path: path, source: filePrefix + absolute}
 	return f, f.reload()
 }
 

@@ -11,45 +11,10 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/builtin"
 	"github.com/fnfleet/fnfleet/internal/image"
-	"github.com/fnfleet/fnfleet/internal/pool"
 )
 
 // ErrUnknown means that no function has a name, or stands in for an image.
 var ErrUnknown = errors.New("unknown function")
-
-// Entry is a function and the pool that runs it. It must not be changed.
-type Entry struct {
-	Function *v1alpha1.Function
-	Source   string
-	Pool     *pool.Pool
-}
-
-func newEntry(f *v1alpha1.Function, source string, revision int64) *Entry {
-	f.Default()
-	s := f.Spec
-	spec := pool.Spec{
-		Function:   f.Name,
-		Shipped:    source == SourceBuiltin,
-		Protocol:   s.Protocol,
-		Builtin:    s.Builtin,
-		Command:    s.Command,
-		WorkingDir: s.WorkingDir,
-		StartAhead: *s.StartAhead && s.Builtin == "",
-	}
-	for _, v := range s.Env {
-		spec.Env = append(spec.Env, v.Name+"="+v.Value)
-	}
-	return &Entry{Function: f, Source: source, Pool: pool.New(spec, pool.Limits{
-		Timeout:     s.Timeout.Duration,
-		MaxAttempts: *s.MaxAttempts,
-		MaxQueued:   *s.MaxQueued,
-		MinPods:     s.Pods.Min,
-		MaxPods:     *s.Pods.Max,
-		Concurrency: *s.Pods.Concurrency,
-		IdleTimeout: s.Pods.IdleTimeout.Duration,
-		MaxCalls:    s.Pods.MaxCalls,
-	}, revision)}
-}
 
 // rule sends some versions of a repository to a function.
 type rule struct {
@@ -88,7 +53,9 @@ func newSnapshot(version string, defined []*Entry) *Snapshot {
 		}
 	}
 	for _, entry := range ordered {
-		s.byPool[entry.Pool.ID] = entry
+		if entry.Pool != nil {
+			s.byPool[entry.Pool.ID] = entry
+		}
 		for _, match := range entry.Function.Spec.Matches {
 			// Both were checked when the function was defined; an empty range gives nil.
 			ref, _ := image.Parse(match.Image)
@@ -117,7 +84,7 @@ func (s *Snapshot) Len() int { return len(s.byName) }
 // ByName returns the function of a name, or nil.
 func (s *Snapshot) ByName(name string) *Entry { return s.byName[name] }
 
-// ByPool returns the function that a pool serves now, or nil if the pool is superseded.
+// ByPool returns the function whose [Entry.Pool] has this id, or nil.
 func (s *Snapshot) ByPool(id string) *Entry { return s.byPool[id] }
 
 // Resolve returns the function of that name, or else the first that matches it as an image: defined

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
@@ -73,6 +75,8 @@ func atLine(line int, err error) error {
 	return fmt.Errorf("line %d: %w", line, err)
 }
 
+var longExponent = regexp.MustCompile(`[eE][-+]?\d{3}`)
+
 func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 	// In a list of words, "null" and "~" are words.
 	if krm.IsNull(n) && (v.Kind() != reflect.String || !strings.HasSuffix(path, "]")) {
@@ -85,7 +89,13 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 			return faultf(path, "is %s; write a duration with its unit, such as 90s, 5m or 2h", show(n))
 		}
 		return nil
-	case *metav1.Time, *metav1.FieldsV1:
+	case *resource.Quantity:
+		// A long exponent would take minutes to multiply out.
+		if longExponent.MatchString(n.Value) || target.UnmarshalJSON([]byte(n.Value)) != nil {
+			return faultf(path, "is %s; write a quantity such as 500m, 2 or 256Mi", show(n))
+		}
+		return nil
+	case *metav1.Time, *metav1.FieldsV1, *v1alpha1.FunctionStatus:
 		return nil // a cluster's bookkeeping
 	}
 
@@ -154,7 +164,7 @@ func (d decoder) decodeMapping(n *yaml.Node, v reflect.Value, path string) error
 			return err
 		}
 		if v.Kind() == reflect.Map {
-			v.SetMapIndex(reflect.ValueOf(name), field)
+			v.SetMapIndex(reflect.ValueOf(name).Convert(v.Type().Key()), field)
 		}
 	}
 	return nil

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/krm"
 )
@@ -75,7 +77,7 @@ func ParseFiles(files []File) ([]*v1alpha1.Function, error) {
 // anchor makes relative paths count from the definition's folder. A command that refers to nothing
 // there keeps its pod's own folder, so it may run on a machine that lacks this one.
 func anchor(spec *v1alpha1.FunctionSpec, dir string) error {
-	if len(spec.Command) == 0 || filepath.IsAbs(spec.WorkingDir) {
+	if !spec.RunsOnWorker() || filepath.IsAbs(spec.WorkingDir) {
 		return nil
 	}
 	program := spec.Command[0]
@@ -115,11 +117,21 @@ func parse(data []byte) (functions []*v1alpha1.Function, lines []int, err error)
 		if err != nil {
 			return nil, nil, err
 		}
-		f, line, err := decodeFunction(root)
-		if err != nil {
-			return nil, nil, err
+		for _, item := range itemsOf(root) {
+			f, line, err := decodeFunction(item)
+			if err != nil {
+				return nil, nil, err
+			}
+			functions, lines = append(functions, f), append(lines, line)
 		}
-		functions, lines = append(functions, f), append(lines, line)
 	}
 	return functions, lines, nil
+}
+
+// itemsOf opens the list that kubectl get prints.
+func itemsOf(root *yaml.Node) []*yaml.Node {
+	if items := krm.Get(root, "items"); strings.HasSuffix(krm.Value(root, "kind"), "List") && items != nil && items.Kind == yaml.SequenceNode {
+		return items.Content
+	}
+	return []*yaml.Node{root}
 }

@@ -3,6 +3,7 @@ package definition
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,6 +29,7 @@ func Validate(f *v1alpha1.Function) error {
 	s := &f.Spec
 	return cmp.Or(
 		validateProgram(s),
+		validateImage(s),
 		validateEnv(s.Env),
 		validateMatches(s.Matches),
 		within("spec.timeout", s.Timeout.Duration, time.Millisecond, MaxDuration),
@@ -54,19 +56,19 @@ func validateProgram(s *v1alpha1.FunctionSpec) error {
 		return faultf("spec.protocol", "is %q; use krm or stdio", s.Protocol)
 	}
 	if s.Builtin == "" {
-		if len(s.Command) == 0 || s.Command[0] == "" {
-			return faultf("spec.command", "is missing; name the program to run, as in \"command: [tr, a-z, A-Z]\", or set spec.builtin")
+		if len(s.Command) == 0 && s.Image == "" || len(s.Command) > 0 && s.Command[0] == "" {
+			return faultf("spec.command", "is missing; name the program to run, as in \"command: [tr, a-z, A-Z]\", or set spec.image or spec.builtin")
 		}
-		if strings.ContainsRune(strings.Join(s.Command, s.WorkingDir)+s.WorkingDir, 0) {
-			return faultf("spec.command", "or its folder holds a NUL character; remove it")
+		if strings.ContainsRune(strings.Join(slices.Concat(s.Command, s.Args), "")+s.WorkingDir, 0) {
+			return faultf("spec.command", "or its arguments or folder hold a NUL character; remove it")
 		}
 		return nil
 	}
 	if _, ok := builtin.Lookup(s.Builtin); !ok {
 		return faultf("spec.builtin", "is %q; use one of %s", s.Builtin, strings.Join(builtin.Names(), ", "))
 	}
-	if len(s.Command) > 0 || len(s.Env) > 0 || s.WorkingDir != "" || s.Protocol != v1alpha1.ProtocolKRM {
-		return faultf("spec.builtin", "runs inside the fleet and speaks krm; remove command, env, workingDir and protocol, or remove builtin")
+	if s.Image != "" || len(s.Command) > 0 || len(s.Env) > 0 || s.WorkingDir != "" || s.Protocol != v1alpha1.ProtocolKRM {
+		return faultf("spec.builtin", "runs inside the fleet and speaks krm; remove command, image, env, workingDir and protocol, or remove builtin")
 	}
 	return nil
 }
@@ -91,7 +93,7 @@ func validateEnv(env []v1alpha1.EnvVar) error {
 func validateMatches(matches []v1alpha1.ImageMatch) error {
 	for i, m := range matches {
 		path := fmt.Sprintf("spec.matches[%d]", i)
-		if ref, err := image.Parse(m.Image); err != nil || ref.Tag != "" || ref.Digest != "" {
+		if ref, err := image.Parse(m.Image); err != nil || ref != (image.Reference{Repository: ref.Repository}) {
 			return faultf(path, "has the image %q; write a repository with no tag, such as ghcr.io/example/set-team, and put tags under versions", m.Image)
 		}
 		if _, err := semver.NewConstraint(m.Versions); err != nil && m.Versions != "" {

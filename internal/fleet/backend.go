@@ -2,99 +2,120 @@ package fleet
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
-	"net/url"
-	"os"
-	"path/filepath"
-	"sync"
-	"time"
+	"log/slog"
+	"strings"
 
-	processbackend "github.com/fnfleet/fnfleet/internal/backend/process"
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/fnfleet/fnfleet/internal/backend/docker"
+	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
+	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/scheduler/controller"
 )
 
+// The values of [Options.Backend].
 const (
-	cleanupTimeout = 10 * time.Second
-	drainPoll      = 20 * time.Millisecond
+	BackendProcess    = "process"
+	BackendDocker     = "docker"
+	BackendKubernetes = "kubernetes"
 )
 
-// openBackend sets p.backend. A whole fleet in one process leaves nothing behind; a single role's pods
-// outlive it.
-func (p *process) openBackend() (closeBackend func(), err error) {
-	dir, private, err := p.podFolder()
+// openBackend sets p.backend for roles that have pods, and lets the resolver of the others find images.
+func (p *process) openBackend(ctx context.Context) (err error) {
+	switch p.Backend {
+	case BackendDocker:
+		err = p.openDocker(ctx)
+	case BackendKubernetes:
+		err = p.openKubernetes(ctx)
+	default:
+		return p.openProcessBackend()
+	}
 	if err != nil {
-		return nil, fmt.Errorf("no folder for pods: %w; name one with --state-dir", err)
+		return err
 	}
-	tethered := p.Roles == AllRoles
-	b, err := processbackend.New(processbackend.Config{Dir: dir, Agent: p.Agent, Tethered: tethered})
+	if p.Redis == nil {
+		p.tethered = p.allPods // no other process can know them
+	}
+	if !p.Roles.resolves() {
+		return nil
+	}
+	p.resolver.Pins, err = image.OpenPins(ctx, image.PinsConfig{Redis: p.rdb, Fleet: p.Name, Registries: p.Registries, Refresh: p.TagRefresh, Log: p.Log})
 	if err != nil {
-		return nil, fmt.Errorf("%w; name another with --state-dir", err)
+		return fmt.Errorf("follow images in Redis: %w", err)
 	}
-	p.backend = b
-	if !tethered {
-		return func() {}, nil
-	}
+	p.atExit(p.resolver.Pins.Close)
+	return nil
+}
 
-	p.tethered = b.Children
-	return func() {
-		p.deletePods()
-		if private {
-			_ = os.RemoveAll(dir)
-		} else {
-			_ = os.Remove(dir) // unless other processes have pods there
+// privateName is for a fleet on an embedded Redis, which must not take the pods of another for its own.
+func privateName() string { return "private-" + store.NewToken() }
+
+func (p *process) openDocker(ctx context.Context) error {
+	cfg := docker.Config{Fleet: privateName(), Network: p.DockerNetwork, Tethered: true, Keychain: p.Registries.Keychain(), Log: p.Log}
+	if p.Redis != nil {
+		// Every compose project calls its Redis the same, but has a network of its own.
+		cfg.Fleet, cfg.Tethered = strings.TrimSuffix(p.fullName()+"-"+p.DockerNetwork, "-"), false
+	}
+	if p.Roles.hasPods() {
+		cfg.Agent = p.Agent
+	}
+	b, err := docker.Open(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	p.atExit(b.Close)
+	p.backend, p.resolver.Site = b, b
+	return nil
+}
+
+func (p *process) openKubernetes(ctx context.Context) error {
+	logKubernetesTo(p.Log)
+	requests := promauto.With(p.metrics).NewCounterVec(prometheus.CounterOpts{
+		Name: "fnfleet_kubernetes_requests_total",
+		Help: "Requests that this process sent to the Kubernetes API, by HTTP method.",
+	}, []string{"method"})
+	cfg := p.Kubernetes
+	cfg.OnRequest = func(method string) { requests.WithLabelValues(method).Inc() }
+	cluster, err := kubernetes.Connect(cfg)
+	if err != nil {
+		return err
+	}
+	p.atExit(cluster.Close)
+
+	pods := kubernetes.BackendConfig{Fleet: p.Name, AgentImage: p.AgentImage, Log: p.Log}
+	if p.Roles.resolves() {
+		if pods.Site, err = cluster.OpenSite(ctx); err != nil {
+			return err
 		}
-	}, nil
+		p.resolver.Site = pods.Site
+	}
+	if !p.Roles.hasPods() {
+		return nil
+	}
+	if p.Redis == nil {
+		pods.Fleet = privateName()
+	} else if p.Roles.Scheduler {
+		p.controller = &controller.Controller{Config: controller.Config{
+			REST: cluster.REST, Namespace: cluster.Namespace, Fleet: p.Name,
+			Store: p.store, Resolver: p.resolver, AllowCommands: p.AllowCommands, Log: p.Log,
+		}}
+	}
+	b, err := cluster.OpenBackend(ctx, pods)
+	if err == nil {
+		p.backend = b
+	}
+	return err
 }
 
-// retirePods takes the pods that end with this process out of service, and reports whether all have
-// drained. Other processes' workers may be using them too.
-func (p *process) retirePods(ctx context.Context) bool {
-	all := true
-	for _, pod := range p.tethered() {
-		if drained, err := p.store.Evict(ctx, pod.Pool, pod.Name); err == nil && !drained {
-			all = false
-		}
-	}
-	return all
+// logKubernetesTo keeps the libraries' errors, and makes the rest of their talk debug messages.
+func logKubernetesTo(log *slog.Logger) {
+	quiet := logr.FromSlogHandler(log.Handler()).V(1)
+	klog.SetLoggerWithOptions(quiet, klog.ContextualLogger(true))
+	ctrllog.SetLogger(quiet)
 }
-
-func (p *process) deletePods() {
-	ctx, cancel := context.WithTimeout(context.Background(), p.DrainTimeout+cleanupTimeout)
-	defer cancel()
-	for began := time.Now(); !p.retirePods(ctx) && time.Since(began) < p.DrainTimeout; {
-		time.Sleep(drainPoll)
-	}
-
-	var deleting sync.WaitGroup
-	for _, pod := range p.tethered() {
-		deleting.Go(func() {
-			if err := errors.Join(p.backend.Delete(ctx, pod.Name), p.store.Remove(ctx, pod.Pool, pod.Name)); err != nil {
-				p.Log.Warn("cannot delete a pod", "pod", pod.Name, "error", err)
-			}
-		})
-	}
-	deleting.Wait()
-}
-
-// podFolder keeps the pods of two fleets apart even if they have the same name, as on two Redis servers.
-func (p *process) podFolder() (dir string, private bool, err error) {
-	switch {
-	case p.StateDir != "":
-		return filepath.Join(p.StateDir, p.Name), false, nil
-	case p.Redis == nil:
-		dir, err = os.MkdirTemp("", "fnfleet-")
-		return dir, true, err
-	}
-	host, port, err := net.SplitHostPort(p.Redis.Addr)
-	if err != nil {
-		host, port = "socket", p.Redis.Addr
-	} else if IsLoopback(host) {
-		host = "localhost"
-	}
-	cache, err := os.UserCacheDir()
-	return filepath.Join(cache, "fnfleet", url.PathEscape(fmt.Sprintf("%s-%s-%d-%s", host, port, p.Redis.DB, p.Name))), false, err
-}
-
-// IsLoopback reports whether host can mean only this machine.
-func IsLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }

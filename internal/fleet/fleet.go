@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,33 +20,50 @@ import (
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/httpserve"
-	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/redisconn"
+	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
 	"github.com/fnfleet/fnfleet/scheduler"
+	"github.com/fnfleet/fnfleet/scheduler/controller"
 	"github.com/fnfleet/fnfleet/worker"
 )
 
-// reloadEvery is how often definition files are read again.
-const reloadEvery = 2 * time.Second
+const (
+	// reloadEvery is how often definition files are read again.
+	reloadEvery  = 2 * time.Second
+	connectPause = time.Second
+)
 
 // process is what the roles of one process share.
 type process struct {
 	*Options
-	rdb     *redis.Client
-	store   *store.Store
-	catalog *catalog.Catalog
-	backend backend.Backend
+	rdb      *redis.Client
+	store    *store.Store
+	catalog  *catalog.Catalog
+	resolver *resolve.Resolver
+	backend  backend.Backend
+	// controller is nil unless this process may lead the one for Function resources.
+	controller *controller.Controller
 	// tethered lists the pods that end with this process.
 	tethered func() []backend.Pod
 	metrics  *prometheus.Registry
 	mux      *http.ServeMux
+	closers  []func()
+}
+
+// atExit adds to what is done, last first, when the roles have stopped.
+func (p *process) atExit(do func()) { p.closers = append(p.closers, do) }
+
+func (p *process) exit() {
+	for _, do := range slices.Backward(p.closers) {
+		do()
+	}
 }
 
 // Run plays the roles until ctx ends or one fails, and returns when they have drained. It calls ready
 // once all are at work.
 func Run(ctx context.Context, o *Options, ready func()) error {
-	rdb, disconnect, err := connect(ctx, o.Redis)
+	rdb, disconnect, err := connect(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -59,6 +77,8 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 		tethered: func() []backend.Pod { return nil },
 		metrics:  prometheus.NewRegistry(),
 	}
+	defer p.exit()
+	p.resolver = &resolve.Resolver{Catalog: p.catalog, Names: o.Images}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if policy := redisconn.EvictionPolicy(ctx, rdb); policy != "" {
 		o.Log.Warn("Redis may drop jobs when it is full; set its maxmemory-policy to noeviction", "policy", policy)
@@ -66,29 +86,30 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	if err := p.define(ctx); err != nil {
 		return err
 	}
-	if o.Roles.Worker || o.Roles.Scheduler {
-		closeBackend, err := p.openBackend()
-		if err != nil {
-			return err
-		}
-		defer closeBackend()
+	if err := p.openBackend(ctx); err != nil {
+		return err
 	}
+	defer p.deletePods()
 	return p.play(ctx, ready)
 }
 
-func connect(ctx context.Context, opts *redis.Options) (rdb *redis.Client, disconnect func(), err error) {
-	if opts != nil {
-		if rdb, err = redisconn.Connect(ctx, opts); err != nil {
+func connect(ctx context.Context, o *Options) (rdb *redis.Client, disconnect func(), err error) {
+	for began := time.Now(); o.Redis != nil; time.Sleep(connectPause) {
+		if rdb, err = redisconn.Connect(ctx, o.Redis); err == nil {
+			return rdb, func() { _ = rdb.Close() }, nil
+		}
+		if time.Since(began) >= o.RedisWait || ctx.Err() != nil {
 			return nil, nil, fmt.Errorf("%w; start it, or correct --redis", err)
 		}
-		return rdb, func() { _ = rdb.Close() }, nil
+		o.Log.Info("waiting for Redis", "error", err)
 	}
 
 	embedded, err := redisconn.Embed()
 	if err != nil {
 		return nil, nil, err
 	}
-	if opts, err = redisconn.Parse(embedded.URL()); err == nil {
+	opts, err := redisconn.Parse(embedded.URL())
+	if err == nil {
 		rdb, err = redisconn.Connect(ctx, opts)
 	}
 	if err != nil {
@@ -116,7 +137,7 @@ func (p *process) define(ctx context.Context) error {
 func (p *process) play(ctx context.Context, ready func()) error {
 	group, ctx := errgroup.WithContext(ctx)
 	var serving atomic.Bool
-	p.mux = httpserve.NewMux(func(probe context.Context) error {
+	p.mux = httpserve.NewMux(p.alive, func(probe context.Context) error {
 		if !serving.Load() || ctx.Err() != nil {
 			return errors.New("starting or draining")
 		}
@@ -153,6 +174,10 @@ func (p *process) play(ctx context.Context, ready func()) error {
 		start(func(ready func()) error { return scheduler.Run(behind, p.schedulerConfig(), ready) })
 	}
 
+	if p.controller != nil {
+		working.Go(func() { p.controller.Run(ctx) })
+	}
+
 	// Probes are answered for as long as a role drains.
 	probing, stopProbing := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopProbing()
@@ -175,46 +200,9 @@ func (p *process) play(ctx context.Context, ready func()) error {
 	return group.Wait()
 }
 
-func (p *process) launcher() *pods.Launcher {
-	return pods.NewLauncher(pods.Config{Store: p.store, Backend: p.backend, StartTimeout: p.StartTimeout, MaxPods: p.MaxPods, Log: p.Log})
-}
-
-func (p *process) dispatcherConfig() dispatcher.Config {
-	return dispatcher.Config{
-		Jobs: dispatcher.JobsConfig{
-			Store:           p.store,
-			Catalog:         p.catalog,
-			MaxPayload:      p.MaxPayload,
-			MaxPoolBytes:    p.MaxPoolBytes,
-			DefaultDeadline: p.DefaultDeadline,
-			ResultTTL:       p.ResultTTL,
-			Poll:            p.Poll,
-			AllowCommands:   p.AllowCommands,
-			Metrics:         p.metrics,
-			Log:             p.Log,
-		},
-		GRPC:         p.GRPC,
-		HTTP:         p.HTTP,
-		Mux:          p.mux,
-		DrainTimeout: p.DrainTimeout,
+func (p *process) alive() error {
+	if p.controller == nil {
+		return nil
 	}
-}
-
-func (p *process) workerConfig() worker.Config {
-	return worker.Config{
-		Store:        p.store,
-		Launcher:     p.launcher(),
-		Waiting:      redisconn.ForBlocking(p.rdb, worker.MaxWaiting, store.MaxTakeWait),
-		Concurrency:  p.Concurrency,
-		Poll:         p.Poll,
-		DrainTimeout: p.DrainTimeout,
-		Metrics:      p.metrics,
-		Log:          p.Log,
-	}
-}
-
-func (p *process) schedulerConfig() scheduler.Config {
-	return scheduler.Config{
-		Store: p.store, Catalog: p.catalog, Launcher: p.launcher(), Tick: p.Tick, DrainTimeout: p.DrainTimeout, Metrics: p.metrics, Log: p.Log,
-	}
+	return p.controller.Alive()
 }

@@ -8,14 +8,19 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
 	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
 // Roles are the roles that a process plays.
 type Roles struct{ Dispatcher, Worker, Scheduler bool }
 
-// AllRoles is a whole fleet in one process. Its pods end with it.
+func (r Roles) hasPods() bool  { return r.Worker || r.Scheduler }
+func (r Roles) resolves() bool { return r.Dispatcher || r.Scheduler }
+
+// AllRoles is a whole fleet in one process.
 var AllRoles = Roles{Dispatcher: true, Worker: true, Scheduler: true}
 
 // Options describes a process of a fleet. Most fields are those of the roles' configurations.
@@ -23,7 +28,8 @@ type Options struct {
 	Roles Roles
 	Name  string
 	// Redis is nil for an embedded one.
-	Redis *redis.Options
+	Redis     *redis.Options
+	RedisWait time.Duration
 	// Files and Functions are definitions for the catalog. Either may be nil.
 	Files     *catalog.Files
 	Functions []*v1alpha1.Function
@@ -31,10 +37,21 @@ type Options struct {
 	// GRPC is the dispatcher's. HTTP may be nil.
 	GRPC, HTTP net.Listener
 
+	Backend string
 	// StateDir holds the process backend's pods. If it is empty, a folder is derived from Redis's address.
 	StateDir string
 	// Agent is the command that starts an agent.
-	Agent []string
+	Agent         []string
+	DockerNetwork string
+	Kubernetes    kubernetes.Config
+	AgentImage    string
+	Spares        int
+	// TearDown deletes every pod if the process stops while the fleet has no worker.
+	TearDown bool
+
+	Images     image.Names
+	Registries *image.Registries
+	TagRefresh time.Duration
 
 	MaxPayload, MaxPoolBytes   int64
 	MaxPools, MaxPods          int
@@ -52,6 +69,11 @@ func Defaults(roles Roles) *Options {
 	return &Options{
 		Roles:           roles,
 		Name:            "default",
+		Backend:         BackendProcess,
+		Kubernetes:      kubernetes.Config{PodTemplate: "base"},
+		Spares:          2,
+		Images:          image.Names{DefaultPrefix: "ghcr.io/kptdev/krm-functions-catalog"},
+		TagRefresh:      time.Minute,
 		MaxPayload:      16 << 20,
 		MaxPoolBytes:    1 << 30,
 		MaxPools:        store.DefaultMaxPools,

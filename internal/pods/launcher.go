@@ -6,11 +6,13 @@
 package pods
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
+	"path"
 	"regexp"
 	"strings"
 	"sync"
@@ -28,6 +30,8 @@ const cleanupTimeout = 10 * time.Second
 type Config struct {
 	Store   *store.Store
 	Backend backend.Backend
+	// Containers says that the backend runs images, and nothing else.
+	Containers bool
 	// StartTimeout bounds the time from reserving a pod to its agent's first answer.
 	StartTimeout time.Duration
 	// MaxPods bounds the pods of the whole fleet. Starts that overlap can each pass it by one.
@@ -117,8 +121,11 @@ func (l *Launcher) Delete(ctx context.Context, poolID, name string) error {
 
 var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
 
-// newName returns a DNS label that has never been used.
-func newName(function string) string {
-	stem := notInLabel.ReplaceAllString(function, "-")
-	return strings.Trim(stem[:min(len(stem), 40)], "-") + "-" + strings.ToLower(rand.Text()[:10])
+// Stem returns the start of a DNS label that recalls a function's name, an image or a path.
+func Stem(name string) string {
+	stem := notInLabel.ReplaceAllString(strings.ToLower(path.Base(name)), "-")
+	return cmp.Or(strings.Trim(stem[:min(len(stem), 40)], "-"), "function")
 }
+
+// newName returns a DNS label that has never been used.
+func newName(function string) string { return Stem(function) + "-" + strings.ToLower(rand.Text()[:10]) }

@@ -1,33 +1,27 @@
 package pods
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/agent"
-	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
-// loadPause is the time between two tries to reach a starting agent.
-const loadPause = 10 * time.Millisecond
-
-// commandError is a failed start that no retry can mend.
-type commandError string
-
-func (e commandError) Error() string { return string(e) }
+// virtual reports whether a function runs inside the workers: a built-in, or a command where pods are
+// containers. Its pods are entries of the registry and nothing more, which gives it the same limits as any other.
+func (l *Launcher) virtual(spec pool.Spec) bool {
+	return spec.Builtin != "" || l.Containers && spec.Container == nil
+}
 
 func (l *Launcher) create(ctx context.Context, p *pool.Pool, name string) (backend.Pod, error) {
-	if p.Spec.Virtual() {
+	if l.virtual(p.Spec) {
 		return backend.Pod{Name: name}, nil
 	}
 	existing, err := l.Backend.List(ctx)
@@ -52,14 +46,16 @@ func (l *Launcher) bringUp(p *pool.Pool, name string, obtain func(context.Contex
 	l.starts.Go(func() { l.hold(ctx, p.ID, name, stop) })
 
 	pod, err := obtain(ctx)
-	if err == nil && !p.Spec.Virtual() {
-		err = l.load(ctx, p, pod)
+	if err == nil && !l.virtual(p.Spec) {
+		pod, err = l.load(ctx, p, pod)
 	}
-	if err != nil {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
+	switch {
+	case err != nil && ctx.Err() == nil:
 		return err
+	case err != nil && pod.Stall != nil && !errors.Is(context.Cause(ctx), store.ErrLapsed):
+		return pod.Stall
+	case err != nil:
+		return context.Cause(ctx)
 	}
 	if err := l.Store.Ready(l.ctx, p.ID, store.Endpoint{Name: name, Address: pod.Address, Secret: pod.Secret}); err != nil {
 		return errors.Join(store.ErrLapsed, err) // whatever the cause, the pod is not to blame
@@ -82,40 +78,6 @@ func (l *Launcher) hold(ctx context.Context, poolID, name string, stop context.C
 	}
 }
 
-// load gives the agent its function, as soon as it answers.
-func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) error {
-	conn, err := agent.Dial(pod.Address, pod.Secret)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
-
-	for {
-		_, err := agentpb.NewAgentClient(conn).Load(ctx, &agentpb.LoadRequest{
-			Pool:       p.ID,
-			Command:    p.Spec.Command,
-			Env:        p.Spec.Env,
-			WorkingDir: p.Spec.WorkingDir,
-			StartAhead: p.Spec.StartAhead,
-			Slots:      p.Limits.Concurrency,
-		})
-		if status.Code(err) == codes.InvalidArgument {
-			return commandError(status.Convert(err).Message())
-		}
-		if status.Code(err) != codes.Unavailable {
-			return err
-		}
-		if now, err := l.Backend.Get(ctx, pod.Name); err == nil && now.Exit != "" {
-			return errors.New(now.Exit)
-		}
-		select {
-		case <-time.After(loadPause):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
 // giveUp deletes a pod that did not become ready, and reports the cause, if there is one that the
 // pool's jobs should know.
 func (l *Launcher) giveUp(p *pool.Pool, name string, cause error) {
@@ -125,14 +87,22 @@ func (l *Launcher) giveUp(p *pool.Pool, name string, cause error) {
 	var err error
 	if cause != nil && l.ctx.Err() == nil && !errors.Is(cause, store.ErrLapsed) {
 		l.Log.Warn("pod did not start", "function", p.Spec.Function, "pod", name, "error", cause)
-		report := &fnfleetv1.Error{Reason: fnfleetv1.ReasonPodStartFailed, Message: fmt.Sprintf("pod %s did not start: %v", name, cause)}
-		_, permanent := errors.AsType[commandError](cause)
-		if permanent {
-			report = &fnfleetv1.Error{Reason: fnfleetv1.ReasonInvalidCommand, Message: cause.Error()}
+		fault, ok := errors.AsType[*backend.Fault](cause)
+		if !ok {
+			fault = &backend.Fault{Message: cause.Error()}
 		}
-		err = l.Store.FailStart(ctx, p.ID, name, report, permanent)
+		err = l.Store.FailStart(ctx, p.ID, name, report(name, fault), fault.Permanent)
 	}
 	if err = errors.Join(err, l.Evict(ctx, p.ID, name)); err != nil {
 		l.Log.Warn("cannot clean up after a pod; the scheduler will", "pod", name, "error", err)
 	}
+}
+
+// report puts a fault as a job shows it. A permanent one is the function's, whichever pod met it.
+func report(name string, fault *backend.Fault) *fnfleetv1.Error {
+	message := fault.Message
+	if !fault.Permanent {
+		message = fmt.Sprintf("pod %s did not start: %s", name, message)
+	}
+	return &fnfleetv1.Error{Reason: cmp.Or(fault.Reason, fnfleetv1.ReasonPodStartFailed), Message: message}
 }

@@ -10,6 +10,8 @@ import (
 	"encoding/json"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 )
 
@@ -37,11 +39,32 @@ type Spec struct {
 	Env        []string          `json:"env,omitempty"`
 	WorkingDir string            `json:"workingDir,omitempty"`
 	StartAhead bool              `json:"startAhead,omitempty"`
+	// Container is set if Command is in an image.
+	Container *Container `json:"container,omitempty"`
 }
 
-// Virtual reports whether the function runs inside the workers. Its pods are then entries of the
-// registry and nothing more, which gives it the same limits as any other.
-func (s Spec) Virtual() bool { return s.Builtin != "" }
+// Container is an image, and the pod around it.
+type Container struct {
+	// Image is REPOSITORY@DIGEST, or the id of an image that only the Docker engine has.
+	Image string `json:"image"`
+	// Platform is OS/ARCHITECTURE, and User the image's own.
+	Platform string               `json:"platform"`
+	User     string               `json:"user,omitempty"`
+	Settings v1alpha1.PodSettings `json:"settings,omitzero"`
+	// Env holds the variables whose values the backend looks up. The agent is given the others.
+	Env []corev1.EnvVar `json:"env,omitempty"`
+	// Inputs has the version of each object that the pods are made from, by KIND/NAME. That of a
+	// missing one is empty.
+	Inputs map[string]string `json:"inputs,omitempty"`
+}
+
+// Image returns the pinned image, or "" if there is none.
+func (s Spec) Image() string {
+	if s.Container == nil {
+		return ""
+	}
+	return s.Container.Image
+}
 
 // Limits change in place. The fields are those of [v1alpha1.FunctionSpec].
 type Limits struct {
@@ -57,7 +80,7 @@ type Limits struct {
 
 // New returns the pool that runs spec.
 func New(spec Spec, limits Limits, revision int64) *Pool {
-	encoded, _ := json.Marshal(spec) // strings and booleans always encode
+	encoded, _ := json.Marshal(spec) // none of its types can fail to encode
 	sum := sha256.Sum256(encoded)
 	return &Pool{ID: hex.EncodeToString(sum[:])[:IDLength], Spec: spec, Limits: limits, Revision: revision}
 }

@@ -86,6 +86,7 @@ func decodeJob(r record) (*Job, error) {
 	job := &fnfleetv1.Job{
 		Id:         r["id"],
 		Function:   r["function"],
+		Image:      r["image"],
 		State:      fnfleetv1.ParseJobState(r["state"]),
 		Attempts:   r.int32("attempts"),
 		Pod:        r["pod"],

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -82,9 +83,21 @@ func lapsed(r record, err error) error {
 // FailStart drains a reserved pod that did not start, and backs the pool off. If no pod is ready,
 // synchronous jobs fail with the cause, and so do all due jobs if it is permanent.
 func (s *Store) FailStart(ctx context.Context, poolID, name string, cause *fnfleetv1.Error, permanent bool) error {
+	if permanent {
+		return s.failStart(ctx, poolID, name, cause, "permanent")
+	}
+	return s.failStart(ctx, poolID, name, cause, "passing")
+}
+
+// Stall is [Store.FailStart] for a pod that may yet start, and so keeps its reservation.
+func (s *Store) Stall(ctx context.Context, poolID, name string, cause *fnfleetv1.Error) error {
+	return s.failStart(ctx, poolID, name, cause, "stall")
+}
+
+func (s *Store) failStart(ctx context.Context, poolID, name string, cause *fnfleetv1.Error, kind string) error {
 	for {
 		r, err := s.run(ctx, call{script: "fail_start", pool: poolID, args: []any{
-			name, cause.GetReason(), cause.GetMessage(), permanent,
+			name, cause.GetReason(), strings.ToValidUTF8(cause.GetMessage(), "\uFFFD"), kind,
 			firstStartPause.Microseconds(), longestStartPause.Microseconds(), batchSize,
 		}})
 		if err != nil || !r.has("more") {
@@ -132,6 +145,16 @@ type Status struct {
 	StartError *fnfleetv1.Error
 	// Pods are in order of name.
 	Pods []*fnfleetv1.Pod
+}
+
+// ReadyPods counts the pods that take calls.
+func (s Status) ReadyPods() (n int32) {
+	for _, pod := range s.Pods {
+		if pod.GetState() == fnfleetv1.PodState_POD_STATE_READY {
+			n++
+		}
+	}
+	return n
 }
 
 // Statuses returns the status of each pool, in order.

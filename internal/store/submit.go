@@ -59,7 +59,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 		calls = append(calls, call{script: "submit", pool: sub.Pool.ID, op: op, args: []any{
 			sub.ID, sub.Pool.Spec.Function, sub.Pool.Revision, sub.Input, sub.Timeout.Microseconds(),
 			sub.Pool.Limits.MaxAttempts, sub.MaxOutput, sub.Delay.Microseconds(), sub.Deadline.Microseconds(),
-			sub.Keep.Microseconds(), sub.KeepSuccess.Microseconds(), sub.MaxPoolBytes, sub.Inbox,
+			sub.Keep.Microseconds(), sub.KeepSuccess.Microseconds(), sub.MaxPoolBytes, sub.Inbox, sub.Pool.Spec.Image(),
 		}})
 	}
 

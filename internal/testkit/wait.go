@@ -15,7 +15,13 @@ const Patience = 30 * time.Second
 // Eventually waits until condition holds.
 func Eventually(tb testing.TB, what string, condition func() bool) {
 	tb.Helper()
-	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(5 * time.Millisecond) {
+	Within(tb, Patience, 5*time.Millisecond, what, condition)
+}
+
+// Within is [Eventually] for what is slow to happen, or costly to check.
+func Within(tb testing.TB, patience, pause time.Duration, what string, condition func() bool) {
+	tb.Helper()
+	for deadline := time.Now().Add(patience); !condition(); time.Sleep(pause) {
 		if time.Now().After(deadline) {
 			tb.Fatalf("gave up waiting until %s", what)
 		}

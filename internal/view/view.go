@@ -51,6 +51,7 @@ func Result(r *fnfleetv1.Result) krm.Result {
 type Job struct {
 	ID         string       `json:"id"`
 	Function   string       `json:"function"`
+	Image      string       `json:"image,omitempty"`
 	State      string       `json:"state"`
 	Attempts   int32        `json:"attempts"`
 	Pod        string       `json:"pod,omitempty"`
@@ -73,6 +74,7 @@ func JobOf(j *fnfleetv1.Job) Job {
 	return Job{
 		ID:         j.GetId(),
 		Function:   j.GetFunction(),
+		Image:      j.GetImage(),
 		State:      j.GetState().Word(),
 		Attempts:   j.GetAttempts(),
 		Pod:        j.GetPod(),
@@ -123,6 +125,7 @@ func PodOf(p *fnfleetv1.Pod) Pod {
 type Function struct {
 	Name       string          `json:"name"`
 	Source     string          `json:"source"`
+	Image      string          `json:"image,omitempty"`
 	Pool       string          `json:"pool"`
 	Queued     int64           `json:"queued"`
 	Running    int64           `json:"running"`
@@ -136,6 +139,7 @@ func FunctionOf(f *fnfleetv1.Function) Function {
 	return Function{
 		Name:       f.GetName(),
 		Source:     f.GetSource(),
+		Image:      f.GetImage(),
 		Pool:       f.GetPool(),
 		Queued:     f.GetQueued(),
 		Running:    f.GetRunning(),

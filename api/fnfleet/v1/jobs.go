@@ -25,25 +25,56 @@ const (
 	ReasonInvalidCommand = "InvalidCommand"
 	// ReasonPodStartFailed means that a pod did not start, for a cause that may pass.
 	ReasonPodStartFailed = "PodStartFailed"
+	// ReasonImagePullFailed means that the machine that runs pods could not pull the image.
+	ReasonImagePullFailed = "ImagePullFailed"
+	// ReasonUnschedulable means that no node has room for a pod, or suits it.
+	ReasonUnschedulable = "Unschedulable"
+	// ReasonQuotaExceeded means that a ResourceQuota refused a pod.
+	ReasonQuotaExceeded = "QuotaExceeded"
+	// ReasonOutOfMemory means that the function passed its pod's memory limit.
+	ReasonOutOfMemory = "OutOfMemory"
 	// ReasonPodLost means that the pod died during the job's last attempt.
 	ReasonPodLost = "PodLost"
 	// ReasonWorkerLost means that the worker died during the job's last attempt.
 	ReasonWorkerLost = "WorkerLost"
 )
 
-// ReasonInputTooLarge is the reason of the [Error] among the details of a ResourceExhausted status that
-// trying again cannot mend.
-const ReasonInputTooLarge = "InputTooLarge"
+// StartFailed reports whether a reason means that no pod could be started.
+func StartFailed(reason string) bool {
+	return reason == ReasonPodStartFailed || reason == ReasonImagePullFailed || reason == ReasonUnschedulable || reason == ReasonQuotaExceeded
+}
 
-// InputTooLarge reports whether err is the refusal of an input over the payload limit.
-func InputTooLarge(err error) bool {
+// Reasons why a job was refused. See [RefusalOf].
+const (
+	// ReasonInputTooLarge comes with a ResourceExhausted status that trying again cannot mend.
+	ReasonInputTooLarge = "InputTooLarge"
+	// ReasonRedisUnavailable means that the dispatcher cannot reach Redis.
+	ReasonRedisUnavailable = "RedisUnavailable"
+	// ReasonRegistryUnavailable means that the image is not known yet, and its registry is out of reach.
+	ReasonRegistryUnavailable = "RegistryUnavailable"
+	// ReasonImageNotFound means that the registry has no such repository or tag.
+	ReasonImageNotFound = "ImageNotFound"
+	// ReasonImageDenied means that the registry wants other credentials.
+	ReasonImageDenied = "ImageDenied"
+	// ReasonImageNotAllowed means that the image is outside the fleet's allow-list.
+	ReasonImageNotAllowed = "ImageNotAllowed"
+	// ReasonImageUnusable means that the fleet cannot run the image as it is: it has no command or is
+	// for another platform, say, or its registry is not trusted.
+	ReasonImageUnusable = "ImageUnusable"
+)
+
+// RefusalOf returns the reason among the details of err's status, or "" if it has none.
+func RefusalOf(err error) string {
 	for _, detail := range status.Convert(err).Details() {
-		if e, ok := detail.(*Error); ok && e.GetReason() == ReasonInputTooLarge {
-			return true
+		if e, ok := detail.(*Error); ok {
+			return e.GetReason()
 		}
 	}
-	return false
+	return ""
 }
+
+// InputTooLarge reports whether err is the refusal of an input over the payload limit.
+func InputTooLarge(err error) bool { return RefusalOf(err) == ReasonInputTooLarge }
 
 // Ended reports whether the state is final.
 func (x JobState) Ended() bool {

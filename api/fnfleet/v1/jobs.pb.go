@@ -139,7 +139,7 @@ func (PodState) EnumDescriptor() ([]byte, []int) {
 // JobSpec says what to evaluate.
 type JobSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A function's name, or an image reference that a function matches.
+	// A function's name, or an image: REPOSITORY, with a tag, a digest or a semver range.
 	Function string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
 	// The function's standard input.
 	Input []byte `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
@@ -257,7 +257,9 @@ type Job struct {
 	FinishedAt *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=finished_at,json=finishedAt,proto3" json:"finished_at,omitempty"`
 	Deadline   *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// When the fleet forgets a job that has ended.
-	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	// The image that the job runs, pinned when the job was accepted.
+	Image         string `protobuf:"bytes,18,opt,name=image,proto3" json:"image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -411,6 +413,13 @@ func (x *Job) GetExpiresAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Job) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
 // Error is a cause of failure.
 type Error struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -543,11 +552,12 @@ func (x *Result) GetFile() string {
 	return ""
 }
 
-// Function is an entry of the catalog.
+// Function is an entry of the catalog, or an image that has pods or jobs without one.
 type Function struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Who owns the definition: "builtin", "api" or "file:PATH".
+	// Who owns the definition: "builtin", "api", "file:PATH" or "kubernetes:NAMESPACE". An image
+	// that has none is "image".
 	Source string `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
 	// The fnfleet.dev/v1alpha1 Function as JSON, defaults filled in.
 	Manifest string `protobuf:"bytes,3,opt,name=manifest,proto3" json:"manifest,omitempty"`
@@ -556,8 +566,10 @@ type Function struct {
 	Queued    int64  `protobuf:"varint,5,opt,name=queued,proto3" json:"queued,omitempty"`
 	Running   int64  `protobuf:"varint,6,opt,name=running,proto3" json:"running,omitempty"`
 	ReadyPods int32  `protobuf:"varint,7,opt,name=ready_pods,json=readyPods,proto3" json:"ready_pods,omitempty"`
-	// Why the last pod did not start, until one does.
-	StartError    *Error `protobuf:"bytes,8,opt,name=start_error,json=startError,proto3" json:"start_error,omitempty"`
+	// Why the last pod did not start, until one does, or why the image cannot run.
+	StartError *Error `protobuf:"bytes,8,opt,name=start_error,json=startError,proto3" json:"start_error,omitempty"`
+	// The pinned image.
+	Image         string `protobuf:"bytes,9,opt,name=image,proto3" json:"image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -646,6 +658,13 @@ func (x *Function) GetStartError() *Error {
 		return x.StartError
 	}
 	return nil
+}
+
+func (x *Function) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
 }
 
 // Pod is an entry of the pod registry.
@@ -2060,7 +2079,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x125\n" +
 	"\bdeadline\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\x12/\n" +
 	"\x05delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x12'\n" +
-	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\xbe\x05\n" +
+	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\xd4\x05\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12*\n" +
@@ -2085,7 +2104,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"finishedAt\x126\n" +
 	"\bdeadline\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x129\n" +
 	"\n" +
-	"expires_at\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAtB\f\n" +
+	"expires_at\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x14\n" +
+	"\x05image\x18\x12 \x01(\tR\x05imageB\f\n" +
 	"\n" +
 	"_exit_code\"9\n" +
 	"\x05Error\x12\x16\n" +
@@ -2096,7 +2116,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
 	"\bresource\x18\x03 \x01(\tR\bresource\x12\x14\n" +
 	"\x05field\x18\x04 \x01(\tR\x05field\x12\x12\n" +
-	"\x04file\x18\x05 \x01(\tR\x04file\"\xeb\x01\n" +
+	"\x04file\x18\x05 \x01(\tR\x04file\"\x81\x02\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x1a\n" +
@@ -2107,7 +2127,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"ready_pods\x18\a \x01(\x05R\treadyPods\x122\n" +
 	"\vstart_error\x18\b \x01(\v2\x11.fnfleet.v1.ErrorR\n" +
-	"startError\"\xb3\x02\n" +
+	"startError\x12\x14\n" +
+	"\x05image\x18\t \x01(\tR\x05image\"\xb3\x02\n" +
 	"\x03Pod\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x12\n" +

@@ -41,7 +41,8 @@ const (
 //
 // A job that fails is not an RPC error: the call succeeds and the Job says what went wrong. Errors
 // mean that a request was refused (InvalidArgument, NotFound, AlreadyExists for a reused idempotency
-// key, ResourceExhausted for a limit) or that Redis is out of reach (Unavailable).
+// key, ResourceExhausted for a limit, PermissionDenied or FailedPrecondition for an image that may not
+// or cannot run) or that Redis or the image's registry is out of reach (Unavailable).
 type JobsClient interface {
 	// Submit accepts a job and returns without waiting for it.
 	Submit(ctx context.Context, in *SubmitRequest, opts ...grpc.CallOption) (*SubmitResponse, error)
@@ -217,7 +218,8 @@ func (c *jobsClient) ListPods(ctx context.Context, in *ListPodsRequest, opts ...
 //
 // A job that fails is not an RPC error: the call succeeds and the Job says what went wrong. Errors
 // mean that a request was refused (InvalidArgument, NotFound, AlreadyExists for a reused idempotency
-// key, ResourceExhausted for a limit) or that Redis is out of reach (Unavailable).
+// key, ResourceExhausted for a limit, PermissionDenied or FailedPrecondition for an image that may not
+// or cannot run) or that Redis or the image's registry is out of reach (Unavailable).
 type JobsServer interface {
 	// Submit accepts a job and returns without waiting for it.
 	Submit(context.Context, *SubmitRequest) (*SubmitResponse, error)

@@ -15,6 +15,7 @@ import (
 
 var statusOfCode = map[codes.Code]int{
 	codes.InvalidArgument:    http.StatusBadRequest,
+	codes.PermissionDenied:   http.StatusForbidden,
 	codes.NotFound:           http.StatusNotFound,
 	codes.Unimplemented:      http.StatusMethodNotAllowed,
 	codes.AlreadyExists:      http.StatusConflict,
@@ -26,12 +27,15 @@ var statusOfCode = map[codes.Code]int{
 }
 
 func statusOfFailure(reason string) int {
+	if fnfleetv1.StartFailed(reason) {
+		return http.StatusBadGateway
+	}
 	switch reason {
 	case fnfleetv1.ReasonTimeout, fnfleetv1.ReasonDeadlineExceeded:
 		return http.StatusGatewayTimeout
 	case fnfleetv1.ReasonCancelled:
 		return http.StatusConflict
-	case fnfleetv1.ReasonPodStartFailed, fnfleetv1.ReasonPodLost, fnfleetv1.ReasonWorkerLost:
+	case fnfleetv1.ReasonPodLost, fnfleetv1.ReasonWorkerLost:
 		return http.StatusBadGateway
 	default:
 		return http.StatusUnprocessableEntity

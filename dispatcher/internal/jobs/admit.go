@@ -18,6 +18,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/definition"
 	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -30,9 +31,8 @@ func TooLarge(size, limit int64) error {
 	if size >= 0 {
 		input = fmt.Sprintf("the input is %d bytes,", size)
 	}
-	refusal, err := status.Newf(codes.ResourceExhausted, "%s over the limit of %d bytes (%s); send less, or raise --max-payload",
-		input, limit, bytesText(limit)).WithDetails(&fnfleetv1.Error{Reason: fnfleetv1.ReasonInputTooLarge})
-	return cmp.Or(err, refusal.Err())
+	return refuse(codes.ResourceExhausted, fnfleetv1.ReasonInputTooLarge,
+		fmt.Sprintf("%s over the limit of %d bytes (%s); send less, or raise --max-payload", input, limit, bytesText(limit)))
 }
 
 func bytesText(n int64) string { return humanize.IBytes(uint64(n)) } //nolint:gosec // limits are positive
@@ -77,38 +77,54 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec) (store.Sub
 	}
 	sub.Deadline = cmp.Or(spec.GetDeadline().AsDuration(), sub.Delay+s.cfg.DefaultDeadline)
 
-	entry, err := s.cfg.Catalog.Resolve(ctx, spec.GetFunction())
+	p, err := s.cfg.Resolver.ForJob(ctx, spec.GetFunction(), spec.GetInput())
 	if err == nil {
-		sub.ID, sub.Pool = store.NewJobID(entry.Pool.ID), entry.Pool
+		sub.ID, sub.Pool = store.NewJobID(p.ID), p
 	}
 	if spec.GetIdempotencyKey() != "" {
 		err = s.bind(ctx, spec, &sub, err)
 	}
-	switch {
-	case errors.Is(err, image.ErrMalformed):
-		return sub, status.Errorf(codes.InvalidArgument, "%q is neither a function's name nor an image reference; write NAME or REPOSITORY[:TAG], in lower case and without spaces", spec.GetFunction())
-	case errors.Is(err, catalog.ErrUnknown):
-		return sub, status.Errorf(codes.NotFound, "%v; define a function that has this name or matches this image, with --config or fnfleet apply", err)
-	case err != nil:
-		return sub, unavailable(ctx, err)
+	if err != nil {
+		return sub, unresolved(ctx, spec.GetFunction(), err)
 	}
 	sub.Timeout = cmp.Or(spec.GetTimeout().AsDuration(), sub.Pool.Limits.Timeout)
 	return sub, nil
 }
 
+var codeOfRefusal = map[string]codes.Code{
+	fnfleetv1.ReasonImageNotFound:       codes.NotFound,
+	fnfleetv1.ReasonImageDenied:         codes.PermissionDenied,
+	fnfleetv1.ReasonImageNotAllowed:     codes.PermissionDenied,
+	fnfleetv1.ReasonImageUnusable:       codes.FailedPrecondition,
+	fnfleetv1.ReasonRegistryUnavailable: codes.Unavailable,
+}
+
+// unresolved explains why a name has no pool.
+func unresolved(ctx context.Context, name string, err error) error {
+	switch cause := resolve.Cause(err); {
+	case cause != nil:
+		return refuse(codeOfRefusal[cause.GetReason()], cause.GetReason(), cause.GetMessage())
+	case errors.Is(err, image.ErrMalformed):
+		return status.Errorf(codes.InvalidArgument, "%q is neither a function's name nor an image reference; write NAME or REPOSITORY[:TAG], in lower case and without spaces", name)
+	case errors.Is(err, catalog.ErrUnknown):
+		return status.Errorf(codes.NotFound, "%v; define a function that has this name or matches this image, with --config or fnfleet apply, or run images with --backend docker or kubernetes", err)
+	}
+	return unavailable(ctx, err)
+}
+
 // bind points a submission at the job that its idempotency key stands for. A repeat finds its job even
-// if the name no longer resolves, which unresolved reports.
-func (s *Service) bind(ctx context.Context, spec *fnfleetv1.JobSpec, sub *store.Submission, unresolved error) error {
+// if the name no longer resolves, which unknown reports.
+func (s *Service) bind(ctx context.Context, spec *fnfleetv1.JobSpec, sub *store.Submission, unknown error) error {
 	key := store.Key{Function: spec.GetFunction(), Key: spec.GetIdempotencyKey()}
 	request := fingerprint(spec)
 	var (
 		bound store.Binding
 		err   error
 	)
-	if unresolved == nil {
+	if unknown == nil {
 		bound, err = s.cfg.Store.Bind(ctx, key, store.Binding{JobID: sub.ID, Request: request, Pool: sub.Pool}, sub.Deadline+sub.Keep)
 	} else if bound, err = s.cfg.Store.Binding(ctx, key); errors.Is(err, store.ErrNotFound) {
-		return unresolved
+		return unknown
 	}
 	if err != nil {
 		return err

@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 
 	"google.golang.org/grpc/codes"
@@ -11,7 +10,6 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/definition"
-	"github.com/fnfleet/fnfleet/internal/store"
 )
 
 const (
@@ -29,11 +27,15 @@ func (s *Service) ListFunctions(ctx context.Context, _ *fnfleetv1.ListFunctionsR
 	if err != nil {
 		return nil, err
 	}
+	images, err := s.describeImages(ctx)
+	if err != nil {
+		return nil, err
+	}
 	workers, err := s.cfg.Store.Workers(ctx)
 	if err != nil {
 		return nil, unavailable(ctx, err)
 	}
-	return &fnfleetv1.ListFunctionsResponse{Functions: functions, Workers: workers}, nil
+	return &fnfleetv1.ListFunctionsResponse{Functions: append(functions, images...), Workers: workers}, nil
 }
 
 // ApplyFunction implements [fnfleetv1.JobsServer].
@@ -47,7 +49,7 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	case len(parsed) != 1:
 		return nil, status.Errorf(codes.InvalidArgument, "the manifest holds %d functions; send one at a time", len(parsed))
-	case len(parsed[0].Spec.Command) > 0 && !s.cfg.AllowCommands:
+	case parsed[0].Spec.RunsOnWorker() && !s.cfg.AllowCommands:
 		return nil, status.Errorf(codes.PermissionDenied,
 			"function %q would run a command on the workers; define it with --config, or start the dispatcher with --allow-commands", parsed[0].Name)
 	}
@@ -61,7 +63,7 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 		snapshot, err = s.cfg.Catalog.Put(ctx, f)
 	}
 	if err != nil {
-		return nil, catalogError(ctx, err, "edit that file")
+		return nil, catalogError(ctx, err, "change it there")
 	}
 	entry := snapshot.ByName(f.Name)
 	if entry == nil {
@@ -87,7 +89,7 @@ func (s *Service) DeleteFunction(ctx context.Context, req *fnfleetv1.DeleteFunct
 		return nil, status.Errorf(codes.FailedPrecondition, "function %q is built in; it cannot be deleted, but a definition of that name replaces it", req.GetName())
 	}
 	if err := s.cfg.Catalog.Delete(ctx, req.GetName(), req.GetForce()); err != nil {
-		return nil, catalogError(ctx, err, "remove it from that file, or use --force if no role loads the file any longer")
+		return nil, catalogError(ctx, err, "remove it there, or use --force if no role loads that any longer")
 	}
 	return &fnfleetv1.DeleteFunctionResponse{}, nil
 }
@@ -97,38 +99,4 @@ func catalogError(ctx context.Context, err error, fix string) error {
 		return status.Errorf(codes.FailedPrecondition, "%v; %s", owned, fix)
 	}
 	return unavailable(ctx, err)
-}
-
-func (s *Service) describe(ctx context.Context, entries ...*catalog.Entry) ([]*fnfleetv1.Function, error) {
-	pools := make([]store.Entry, len(entries))
-	for i, entry := range entries {
-		pools[i] = store.Entry{ID: entry.Pool.ID}
-	}
-	statuses, err := s.cfg.Store.Statuses(ctx, pools)
-	if err != nil {
-		return nil, unavailable(ctx, err)
-	}
-
-	functions := make([]*fnfleetv1.Function, len(entries))
-	for i, entry := range entries {
-		manifest, err := json.Marshal(entry.Function)
-		if err != nil {
-			return nil, status.Errorf(codes.Internal, "encode function %q: %v", entry.Function.Name, err)
-		}
-		functions[i] = &fnfleetv1.Function{
-			Name:       entry.Function.Name,
-			Source:     entry.Source,
-			Manifest:   string(manifest),
-			Pool:       entry.Pool.ID,
-			Queued:     statuses[i].Queued,
-			Running:    statuses[i].Running,
-			StartError: statuses[i].StartError,
-		}
-		for _, pod := range statuses[i].Pods {
-			if pod.GetState() == fnfleetv1.PodState_POD_STATE_READY {
-				functions[i].ReadyPods++
-			}
-		}
-	}
-	return functions, nil
 }

@@ -3,6 +3,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,13 +17,15 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
 // Config describes a [Service].
 type Config struct {
-	Store   *store.Store
-	Catalog *catalog.Catalog
+	Store    *store.Store
+	Catalog  *catalog.Catalog
+	Resolver *resolve.Resolver
 	// MaxPayload bounds a job's input, and its output.
 	MaxPayload int64
 	// MaxPoolBytes bounds the inputs and results that one pool holds.
@@ -94,7 +97,13 @@ func unavailable(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return status.FromContextError(ctx.Err()).Err()
 	}
-	return status.Errorf(codes.Unavailable, "%v; check Redis, then try again", err)
+	return refuse(codes.Unavailable, fnfleetv1.ReasonRedisUnavailable, fmt.Sprintf("%v; check Redis, then try again", err))
+}
+
+// refuse returns a status whose reason programs can read with [fnfleetv1.RefusalOf].
+func refuse(code codes.Code, reason, message string) error {
+	refusal, err := status.New(code, message).WithDetails(&fnfleetv1.Error{Reason: reason})
+	return cmp.Or(err, refusal.Err())
 }
 
 // jobError is [unavailable] for a call about one job.

@@ -55,6 +55,9 @@ func (e evaluator) EvaluateFunction(ctx context.Context, req *evaluatorpb.Evalua
 }
 
 func codeOf(reason string) codes.Code {
+	if fnfleetv1.StartFailed(reason) {
+		return codes.Unknown
+	}
 	switch reason {
 	case fnfleetv1.ReasonOutputTooLarge:
 		return codes.ResourceExhausted
@@ -64,8 +67,6 @@ func codeOf(reason string) codes.Code {
 		return codes.Canceled
 	case fnfleetv1.ReasonPodLost, fnfleetv1.ReasonWorkerLost:
 		return codes.Unavailable
-	case fnfleetv1.ReasonPodStartFailed:
-		return codes.Unknown
 	default:
 		return codes.Internal
 	}

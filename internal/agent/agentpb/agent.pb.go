@@ -31,6 +31,8 @@ const (
 	Ending_ENDING_TIMED_OUT        Ending = 2
 	Ending_ENDING_OUTPUT_TOO_LARGE Ending = 3
 	Ending_ENDING_NOT_STARTED      Ending = 4
+	// It failed, and meanwhile the kernel killed a process of the container for want of memory.
+	Ending_ENDING_OUT_OF_MEMORY Ending = 5
 )
 
 // Enum value maps for Ending.
@@ -41,6 +43,7 @@ var (
 		2: "ENDING_TIMED_OUT",
 		3: "ENDING_OUTPUT_TOO_LARGE",
 		4: "ENDING_NOT_STARTED",
+		5: "ENDING_OUT_OF_MEMORY",
 	}
 	Ending_value = map[string]int32{
 		"ENDING_UNSPECIFIED":      0,
@@ -48,6 +51,7 @@ var (
 		"ENDING_TIMED_OUT":        2,
 		"ENDING_OUTPUT_TOO_LARGE": 3,
 		"ENDING_NOT_STARTED":      4,
+		"ENDING_OUT_OF_MEMORY":    5,
 	}
 )
 
@@ -86,8 +90,10 @@ type LoadRequest struct {
 	Env        []string `protobuf:"bytes,3,rep,name=env,proto3" json:"env,omitempty"`
 	WorkingDir string   `protobuf:"bytes,4,opt,name=working_dir,json=workingDir,proto3" json:"working_dir,omitempty"`
 	// Keep a process waiting on its standard input for each slot.
-	StartAhead    bool  `protobuf:"varint,5,opt,name=start_ahead,json=startAhead,proto3" json:"start_ahead,omitempty"`
-	Slots         int32 `protobuf:"varint,6,opt,name=slots,proto3" json:"slots,omitempty"`
+	StartAhead bool  `protobuf:"varint,5,opt,name=start_ahead,json=startAhead,proto3" json:"start_ahead,omitempty"`
+	Slots      int32 `protobuf:"varint,6,opt,name=slots,proto3" json:"slots,omitempty"`
+	// The image that the agent is in, if it is in a container.
+	Image         string `protobuf:"bytes,7,opt,name=image,proto3" json:"image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -162,6 +168,13 @@ func (x *LoadRequest) GetSlots() int32 {
 		return x.Slots
 	}
 	return 0
+}
+
+func (x *LoadRequest) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
 }
 
 type LoadResponse struct {
@@ -358,7 +371,7 @@ var File_agent_agentpb_agent_proto protoreflect.FileDescriptor
 
 const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x19agent/agentpb/agent.proto\x12\x10fnfleet.agent.v1\x1a\x1egoogle/protobuf/duration.proto\"\xa5\x01\n" +
+	"\x19agent/agentpb/agent.proto\x12\x10fnfleet.agent.v1\x1a\x1egoogle/protobuf/duration.proto\"\xbb\x01\n" +
 	"\vLoadRequest\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x10\n" +
@@ -367,7 +380,8 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"workingDir\x12\x1f\n" +
 	"\vstart_ahead\x18\x05 \x01(\bR\n" +
 	"startAhead\x12\x14\n" +
-	"\x05slots\x18\x06 \x01(\x05R\x05slots\"\x0e\n" +
+	"\x05slots\x18\x06 \x01(\x05R\x05slots\x12\x14\n" +
+	"\x05image\x18\a \x01(\tR\x05image\"\x0e\n" +
 	"\fLoadResponse\"\x8d\x01\n" +
 	"\vCallRequest\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\fR\x05input\x123\n" +
@@ -382,13 +396,14 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\texit_code\x18\x04 \x01(\x05R\bexitCode\x12\x16\n" +
 	"\x06signal\x18\x05 \x01(\tR\x06signal\x12\x1f\n" +
 	"\vstart_error\x18\x06 \x01(\tR\n" +
-	"startError*~\n" +
+	"startError*\x98\x01\n" +
 	"\x06Ending\x12\x16\n" +
 	"\x12ENDING_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rENDING_EXITED\x10\x01\x12\x14\n" +
 	"\x10ENDING_TIMED_OUT\x10\x02\x12\x1b\n" +
 	"\x17ENDING_OUTPUT_TOO_LARGE\x10\x03\x12\x16\n" +
-	"\x12ENDING_NOT_STARTED\x10\x042\x95\x01\n" +
+	"\x12ENDING_NOT_STARTED\x10\x04\x12\x18\n" +
+	"\x14ENDING_OUT_OF_MEMORY\x10\x052\x95\x01\n" +
 	"\x05Agent\x12E\n" +
 	"\x04Load\x12\x1d.fnfleet.agent.v1.LoadRequest\x1a\x1e.fnfleet.agent.v1.LoadResponse\x12E\n" +
 	"\x04Call\x12\x1d.fnfleet.agent.v1.CallRequest\x1a\x1e.fnfleet.agent.v1.CallResponseB3Z1github.com/fnfleet/fnfleet/internal/agent/agentpbb\x06proto3"

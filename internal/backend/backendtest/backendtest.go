@@ -16,6 +16,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
@@ -63,7 +64,22 @@ func Start(t *testing.T, b backend.Backend, p *pool.Pool) backend.Pod {
 	deleteAtEnd(t, b, name)
 	pod, err := b.Create(t.Context(), p, name, rand.Text())
 	testkit.Check(t, err)
+	pod = awaitAddress(t, b, pod)
 	Load(t, pod, p)
+	return pod
+}
+
+func awaitAddress(t *testing.T, b backend.Backend, pod backend.Pod) backend.Pod {
+	t.Helper()
+	testkit.Eventually(t, "pod "+pod.Name+" has an address", func() bool {
+		if pod.Exit != nil {
+			t.Fatalf("pod %s did not start: %v", pod.Name, pod.Exit)
+		}
+		if pod.Address == "" {
+			pod = testkit.Must(b.Get(t.Context(), pod.Name))
+		}
+		return pod.Address != ""
+	})
 	return pod
 }
 
@@ -80,15 +96,9 @@ func deleteAtEnd(t *testing.T, b backend.Backend, name string) {
 func Load(t *testing.T, pod backend.Pod, p *pool.Pool) {
 	t.Helper()
 	testkit.Check(t, withAgent(t.Context(), pod, func(ctx context.Context, client agentpb.AgentClient) error {
-		_, err := client.Load(ctx, loadRequest(p), grpc.WaitForReady(true))
+		_, err := client.Load(ctx, pods.LoadRequest(p, pod.Name), grpc.WaitForReady(true))
 		return err
 	}))
-}
-
-func loadRequest(p *pool.Pool) *agentpb.LoadRequest {
-	return &agentpb.LoadRequest{
-		Pool: p.ID, Command: p.Spec.Command, Env: p.Spec.Env, WorkingDir: p.Spec.WorkingDir, StartAhead: p.Spec.StartAhead, Slots: 1,
-	}
 }
 
 // Call runs a pod's function, and returns its output.
@@ -125,7 +135,7 @@ func AwaitExit(t *testing.T, b backend.Backend, name string) (pod backend.Pod) {
 	t.Helper()
 	testkit.Eventually(t, "pod "+name+" has exited", func() bool {
 		pod = testkit.Must(b.Get(t.Context(), name))
-		return pod.Exit != ""
+		return pod.Exit != nil
 	})
 	return pod
 }

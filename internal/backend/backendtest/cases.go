@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -38,9 +40,9 @@ var cases = []struct {
 func wantListed(t *testing.T, b backend.Backend, want ...backend.Pod) {
 	t.Helper()
 	byName := cmpopts.SortSlices(func(a, b backend.Pod) bool { return a.Name < b.Name })
-	if diff := cmp.Diff(want, testkit.Must(b.List(t.Context())), byName, cmpopts.EquateEmpty()); diff != "" {
-		t.Errorf("pods (-want +got):\n%s", diff)
-	}
+	testkit.Eventually(t, fmt.Sprintf("the pods are %+v", want), func() bool {
+		return cmp.Equal(want, testkit.Must(b.List(t.Context())), byName, cmpopts.EquateEmpty())
+	})
 }
 
 func awaitUnlisted(t *testing.T, b backend.Backend, name string) {
@@ -59,7 +61,8 @@ func servesCalls(f fleet) {
 	pod, err := f.Create(ctx, p, name, secret)
 	cancel()
 	testkit.Check(t, err)
-	if diff := cmp.Diff(backend.Pod{Name: name, Pool: p.ID, Address: pod.Address, Secret: secret}, pod); diff != "" {
+	pod = awaitAddress(t, f, pod)
+	if diff := cmp.Diff(backend.Pod{Name: name, Function: p.Spec.Function, Pool: p.ID, Address: pod.Address, Secret: secret}, pod); diff != "" {
 		t.Errorf("pod (-want +got):\n%s", diff)
 	}
 	Load(t, pod, p)
@@ -76,7 +79,7 @@ func demandsItsSecret(f fleet) {
 		_, err := Call(t.Context(), wrong, "")
 		wantRefused(t, err)
 		wantRefused(t, withAgent(t.Context(), wrong, func(ctx context.Context, client agentpb.AgentClient) error {
-			_, err := client.Load(ctx, loadRequest(p))
+			_, err := client.Load(ctx, pods.LoadRequest(p, pod.Name))
 			return err
 		}))
 	}
@@ -105,7 +108,7 @@ func keepsFleetsApart(f fleet) {
 	t := f.t
 	pod, other := Start(t, f, f.Pool("cat")), f.newFleet(t)
 	wantListed(t, other)
-	if got := testkit.Must(other.Get(t.Context(), pod.Name)); got.Exit == "" || got.Secret != "" {
+	if got := testkit.Must(other.Get(t.Context(), pod.Name)); got.Exit == nil || got.Secret != "" {
 		t.Errorf("another fleet got %+v, want a pod that does not exist", got)
 	}
 	testkit.Check(t, other.Delete(t.Context(), pod.Name))
@@ -152,7 +155,7 @@ func deletesABusyPod(f fleet) {
 func reportsMissing(f fleet) {
 	t := f.t
 	name := NewName()
-	if got, err := f.Get(t.Context(), name); err != nil || got.Name != name || got.Exit == "" {
+	if got, err := f.Get(t.Context(), name); err != nil || got.Name != name || got.Exit == nil {
 		t.Errorf("got %+v, %v; want an exited pod of that name", got, err)
 	}
 	testkit.Check(t, f.Delete(t.Context(), name))
@@ -190,9 +193,10 @@ func createsConcurrently(f fleet) {
 	}
 	creating.Wait()
 	testkit.Check(t, errors.Join(errs...))
-	for _, pod := range pods {
-		Load(t, pod, p)
-		WantEcho(t, pod)
+	for i := range pods {
+		pods[i] = awaitAddress(t, f, pods[i])
+		Load(t, pods[i], p)
+		WantEcho(t, pods[i])
 	}
 	wantListed(t, f, pods...)
 }

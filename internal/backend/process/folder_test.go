@@ -58,7 +58,7 @@ func TestStaleRecordsProcessIsNeverSignalled(t *testing.T) {
 	b, name := open(t.TempDir()), backendtest.NewName()
 	write(t, b.path(name, recordFile), testkit.Must(json.Marshal(record{Format: format, Pool: "pool", PID: cmd.Process.Pid})))
 
-	if pod := testkit.Must(b.Get(t.Context(), name)); pod.Exit == "" {
+	if pod := testkit.Must(b.Get(t.Context(), name)); pod.Exit == nil {
 		t.Errorf("got %+v, want an exited pod", pod)
 	}
 	testkit.Check(t, b.Delete(t.Context(), name))

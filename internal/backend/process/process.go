@@ -76,7 +76,10 @@ func (b *Backend) exists(name string) bool {
 
 // Create implements [backend.Backend].
 func (b *Backend) Create(ctx context.Context, p *pool.Pool, name, secret string) (backend.Pod, error) {
-	r := record{Format: format, Pool: p.ID, Secret: secret}
+	if p.Spec.Container != nil {
+		return backend.Pod{}, errors.New("the process backend runs no images; give every role the same --backend")
+	}
+	r := record{Format: format, Function: p.Spec.Function, Pool: p.ID, Secret: secret}
 	if err := b.start(ctx, name, &r); err != nil {
 		return backend.Pod{}, fmt.Errorf("start agent: %w", err)
 	}
@@ -117,7 +120,7 @@ func (b *Backend) start(ctx context.Context, name string, r *record) error {
 	args := slices.Concat(b.cfg.Agent[1:], []string{"--listen-fd=3", "--token-fd=4", fmt.Sprint("--tethered=", b.cfg.Tethered)})
 	cmd := exec.Command(b.cfg.Agent[0], args...) //nolint:gosec,noctx // the operator's agent, which outlives ctx
 	cmd.Dir = work
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + work, "TMPDIR=" + work, "FNFLEET_POD=" + name, b.marker(name)}
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + work, "TMPDIR=" + work, b.marker(name)}
 	cmd.Stdin, cmd.Stderr = lock, log // as standard input, the lock reaches none of the function's processes
 	cmd.ExtraFiles = []*os.File{socket, theirs}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -164,7 +167,7 @@ func (b *Backend) Get(_ context.Context, name string) (backend.Pod, error) {
 	if !alive {
 		log, _ := os.ReadFile(b.path(name, logFile))
 		line, _, _ := strings.Cut(string(log), "\n")
-		pod.Exit = strings.TrimSuffix("its agent exited: "+line, ": ")
+		pod.Exit = &backend.Fault{Message: strings.TrimSuffix("its agent exited: "+line, ": ")}
 	}
 	return pod, nil
 }

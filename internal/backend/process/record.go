@@ -17,15 +17,16 @@ const (
 )
 
 type record struct {
-	Format  int    `json:"v"`
-	Pool    string `json:"pool"`
-	Address string `json:"address"`
-	Secret  string `json:"secret"`
-	PID     int    `json:"pid"`
+	Format   int    `json:"v"`
+	Function string `json:"function,omitempty"`
+	Pool     string `json:"pool"`
+	Address  string `json:"address"`
+	Secret   string `json:"secret"`
+	PID      int    `json:"pid"`
 }
 
 func (r record) pod(name string) backend.Pod {
-	return backend.Pod{Name: name, Pool: r.Pool, Address: r.Address, Secret: r.Secret}
+	return backend.Pod{Name: name, Function: r.Function, Pool: r.Pool, Address: r.Address, Secret: r.Secret}
 }
 
 func flock(f *os.File, how int) error {

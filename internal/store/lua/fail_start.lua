@@ -1,10 +1,10 @@
 -- Records that a reserved pod did not start, and backs the pool off. With no ready pod, synchronous
 -- jobs fail with the cause, and so do all due jobs if the cause is permanent.
--- Answers more if the batch was full.
-local name, reason, message, permanent, firstPause, longestPause, batch = args()
+-- kind is permanent, passing, or stall for a pod that stays reserved. Answers more if the batch was full.
+local name, reason, message, kind, firstPause, longestPause, batch = args()
 
 if call('HGET', podKey(name), 'state') == 'starting' then
-  drain(name)
+  if kind ~= 'stall' then drain(name) end
   -- Pods that were started together fail together, and count once.
   if now >= pool.retryAt then
     local failures = math.min(call('HINCRBY', KEYS[1], 'failures', 1), 20)
@@ -15,7 +15,7 @@ end
 if not startError() then return {} end
 
 local ids
-if permanent == '1' then
+if kind == 'permanent' then
   ids = call('ZRANGE', index('queued'), 0, tonumber(batch) - 1)
 else
   ids = call('SMEMBERS', prefix .. 'sync')
@@ -28,4 +28,4 @@ for _, id in ipairs(ids) do
     failed = failed + 1
   end
 end
-return { 'more', permanent == '1' and failed == tonumber(batch) }
+return { 'more', kind == 'permanent' and failed == tonumber(batch) }

@@ -1,0 +1,61 @@
+package v1alpha1
+
+import corev1 "k8s.io/api/core/v1"
+
+// PodSettings shapes the pods of a function that has an image. The objects that it names are those of
+// the namespace in which the pods run.
+type PodSettings struct {
+	// EnvFrom adds every key of a Secret or ConfigMap to the environment.
+	EnvFrom []corev1.EnvFromSource `json:"envFrom,omitempty"`
+	// Resources are those of one pod, which its calls share. Each value replaces its own default.
+	// +optional
+	Resources Resources `json:"resources,omitzero"`
+	// Mounts makes Secrets and ConfigMaps appear as files.
+	// +listType=map
+	// +listMapKey=path
+	Mounts []Mount `json:"mounts,omitempty"`
+
+	// ImagePullSecrets are used to look the image up, and to pull it.
+	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
+	// ServiceAccountName is the account that the pods run as.
+	ServiceAccountName string `json:"serviceAccountName,omitempty"`
+	// AutomountServiceAccountToken defaults to true if ServiceAccountName is set, and otherwise to false.
+	AutomountServiceAccountToken *bool `json:"automountServiceAccountToken,omitempty"`
+	// SecurityContext is the function's container's. Each field replaces its own default.
+	SecurityContext *corev1.SecurityContext `json:"securityContext,omitempty"`
+	// PodSecurityContext is the pod's. Each field replaces its own default.
+	PodSecurityContext *corev1.PodSecurityContext `json:"podSecurityContext,omitempty"`
+
+	// NodeSelector keeps the pods to nodes with these labels. Its kubernetes.io/arch also chooses the image's platform.
+	NodeSelector              map[string]string                 `json:"nodeSelector,omitempty"`
+	Tolerations               []corev1.Toleration               `json:"tolerations,omitempty"`
+	Affinity                  *corev1.Affinity                  `json:"affinity,omitempty"`
+	TopologySpreadConstraints []corev1.TopologySpreadConstraint `json:"topologySpreadConstraints,omitempty"`
+	PriorityClassName         string                            `json:"priorityClassName,omitempty"`
+	RuntimeClassName          string                            `json:"runtimeClassName,omitempty"`
+
+	PodLabels      map[string]string `json:"podLabels,omitempty"`
+	PodAnnotations map[string]string `json:"podAnnotations,omitempty"`
+
+	// PodTemplate names a PodTemplate to start from, in place of the fleet's.
+	PodTemplate string `json:"podTemplate,omitempty"`
+}
+
+// Resources is what a pod asks for, and the most that it may use.
+type Resources struct {
+	Requests corev1.ResourceList `json:"requests,omitempty"`
+	Limits   corev1.ResourceList `json:"limits,omitempty"`
+}
+
+// Mount is a read-only folder with a file for each key of a Secret or a ConfigMap.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.secret) != has(self.configMap)",message="set one of secret and configMap"
+type Mount struct {
+	// Path is absolute.
+	// +kubebuilder:validation:Pattern=`^/.+`
+	Path      string `json:"path"`
+	Secret    string `json:"secret,omitempty"`
+	ConfigMap string `json:"configMap,omitempty"`
+	// Key mounts only this key, as the file at Path.
+	Key string `json:"key,omitempty"`
+}

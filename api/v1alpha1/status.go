@@ -1,0 +1,28 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// The types of a function's conditions.
+const (
+	// ConditionAccepted holds while the fleet's catalog has the spec as it is now.
+	ConditionAccepted = "Accepted"
+	// ConditionReady holds while the function is accepted and nothing is known to keep its calls from
+	// running. A function with no pod can be ready.
+	ConditionReady = "Ready"
+)
+
+// FunctionStatus is what the fleet reports on a function in a cluster.
+type FunctionStatus struct {
+	// ObservedGeneration is the generation that the rest describes.
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// Image is the digest that new jobs run.
+	Image string `json:"image,omitempty"`
+	// Pool takes new jobs. It changes whenever the pods are replaced.
+	Pool string `json:"pool,omitempty"`
+	// ReadyPods counts the pool's pods that take calls.
+	// +optional
+	ReadyPods int32 `json:"readyPods"`
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}

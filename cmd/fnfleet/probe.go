@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/urfave/cli/v2"
+)
+
+// probeCommand is the health check of an image that has no shell and no curl.
+func probeCommand() *cli.Command {
+	address := defaultHTTP
+	return &cli.Command{
+		Name:     "probe",
+		Category: "Run a fleet",
+		Usage:    "exit with 0 if a role is ready",
+		Flags:    []cli.Flag{textFlag("http", &address, "the `ADDR` on which the role serves HTTP")},
+		Action: func(c *cli.Context) error {
+			ctx, cancel := context.WithTimeout(c.Context, 3*time.Second)
+			defer cancel()
+			req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/readyz", nil)
+			if err != nil {
+				return usagef("--http is %q; write HOST:PORT, such as %s", address, defaultHTTP)
+			}
+			resp, err := new(http.Transport).RoundTrip(req) // through no proxy
+			if err != nil {
+				return fmt.Errorf("no role answers at %s: %w", address, err)
+			}
+			defer func() { _ = resp.Body.Close() }()
+			if resp.StatusCode != http.StatusOK {
+				cause, _ := io.ReadAll(io.LimitReader(resp.Body, 1000))
+				return fmt.Errorf("the role at %s is not ready: %s", address, cause)
+			}
+			return nil
+		},
+	}
+}

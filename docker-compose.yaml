@@ -1,0 +1,85 @@
+# A fleet for development: see docs/compose.md.
+name: fnfleet
+
+x-role: &role
+  image: ${FNFLEET_IMAGE:-fnfleet:local}
+  pull_policy: never
+  restart: unless-stopped
+  stop_grace_period: 35s
+  # Whoever has the socket is root on the engine's machine, so another user would protect nothing.
+  user: "0:0"
+  cap_drop: [ALL]
+  cap_add: [DAC_READ_SEARCH] # to read a mounted Docker config, which only its owner may
+  security_opt: [no-new-privileges:true]
+  read_only: true
+  volumes:
+    - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
+  environment: &environment
+    FNFLEET_REDIS: redis://redis:6379
+    FNFLEET_REDIS_WAIT: 1m
+    FNFLEET_BACKEND: docker
+    FNFLEET_DOCKER_NETWORK: ${COMPOSE_PROJECT_NAME}_functions
+    FNFLEET_POD_START_TIMEOUT: 5m # it includes the pull
+    FNFLEET_HTTP: 127.0.0.1:9444
+    # These come from your shell or from .env, if they are set there.
+    FNFLEET_DEFAULT_IMAGE_PREFIX:
+    FNFLEET_ALLOW_IMAGE:
+    FNFLEET_PLAIN_HTTP_REGISTRY:
+    FNFLEET_TAG_REFRESH:
+    FNFLEET_LOG_LEVEL:
+  healthcheck:
+    test: [CMD, fnfleet, probe]
+    interval: 3s
+    timeout: 5s
+    retries: 20
+
+services:
+  redis:
+    image: ${REDIS_IMAGE:-redis:7}
+    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction, --dir, /data, --protected-mode, "no"]
+    restart: unless-stopped
+    volumes: [redis:/data]
+    healthcheck:
+      test: [CMD, redis-cli, -e, ping]
+      interval: 2s
+      retries: 30
+
+  # It starts before the workers and stops after them, and so is the one to delete the functions' containers.
+  scheduler:
+    <<: *role
+    command: [scheduler, --tear-down]
+    pull_policy: build
+    build:
+      context: .
+      args: [GO_IMAGE]
+    networks: [default, functions]
+    depends_on:
+      redis: {condition: service_healthy}
+
+  worker:
+    <<: *role
+    command: [worker]
+    networks: [default, functions]
+    deploy: {replicas: 2}
+    depends_on: [scheduler]
+
+  dispatcher:
+    <<: *role
+    command: [dispatcher]
+    environment:
+      <<: *environment
+      # Open inside its network, which no function is on. The ports below are on loopback.
+      FNFLEET_HTTP: :9444
+      FNFLEET_LISTEN: :9445
+      FNFLEET_INSECURE: "true"
+    ports:
+      - 127.0.0.1:${HTTP_PORT:-9444}:9444
+      - 127.0.0.1:${GRPC_PORT:-9445}:9445
+    depends_on: [worker]
+
+networks:
+  # Functions are on this one alone, and cannot reach Redis or the dispatcher.
+  functions:
+
+volumes:
+  redis:

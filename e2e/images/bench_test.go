@@ -1,0 +1,122 @@
+//go:build e2e
+
+package images
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/fnfleet/fnfleet/internal/agent"
+	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/backend/backendtest"
+	"github.com/fnfleet/fnfleet/internal/testkit"
+	"github.com/fnfleet/fnfleet/internal/testkit/imagekit"
+)
+
+const coldRounds = 11
+
+// usualPod has what the fleet's has, and an exec probe at the shortest period there is.
+const usualPod = `
+metadata: {name: %[1]s, labels: {usual: %[1]s}}
+spec:
+  automountServiceAccountToken: false
+  securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
+  volumes: [{name: agent, emptyDir: {}}]
+  initContainers:
+    - name: agent
+      image: %[2]s
+      command: [fnfleet-agent, --install, /agent/agent]
+      volumeMounts: &mounts [{name: agent, mountPath: /agent}]
+      securityContext: &restricted {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+  containers:
+    - name: function
+      image: %[3]s
+      command: [/agent/agent, "--listen=:9446"]
+      env: [{name: FNFLEET_AGENT_TOKEN, value: usual}]
+      volumeMounts: *mounts
+      securityContext: *restricted
+      readinessProbe: {exec: {command: [sh, -c, "netstat -ltn | grep -q 9446"]}, periodSeconds: 1}
+`
+
+// callUsualPod makes a Pod and a Service, polls its Endpoints, and calls it through the Service.
+func (k kube) callUsualPod(name, image string) string {
+	var pod corev1.Pod
+	testkit.Check(k.t, yaml.UnmarshalStrict(fmt.Appendf(nil, usualPod, name, k.cluster.image+":test", image), &pod))
+	core := k.cluster.core
+	testkit.Must(core.Pods(functionNamespace).Create(k.ctx, &pod, metav1.CreateOptions{}))
+	service := testkit.Must(core.Services(functionNamespace).Create(k.ctx, &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       corev1.ServiceSpec{Selector: pod.Labels, Ports: []corev1.ServicePort{{Port: backend.AgentPort}}},
+	}, metav1.CreateOptions{}))
+	await(k.t, "the Endpoints have the pod", func() bool {
+		endpoints, err := core.Endpoints(functionNamespace).Get(k.ctx, name, metav1.GetOptions{})
+		return err == nil && len(endpoints.Subsets) > 0 && len(endpoints.Subsets[0].Addresses) > 0
+	})
+
+	// Short tries, so that a packet sent ahead of kube-proxy does not cost this side a second.
+	address := net.JoinHostPort(service.Spec.ClusterIP, strconv.Itoa(backend.AgentPort))
+	testkit.Eventually(k.t, "the Service leads to the pod", func() bool {
+		conn, err := net.DialTimeout("tcp", address, 20*time.Millisecond)
+		return err == nil && conn.Close() == nil
+	})
+	conn := testkit.Must(agent.Dial(address, "usual"))
+	defer func() { _ = conn.Close() }()
+	testkit.Must(agentpb.NewAgentClient(conn).Load(k.ctx, &agentpb.LoadRequest{Command: []string{"cat"}}))
+	return testkit.Must(backendtest.Call(k.ctx, backend.Pod{Address: address, Secret: "usual"}, "hello"))
+}
+
+// BenchmarkColdStart prints its own report. Run it with "make bench-kube".
+func BenchmarkColdStart(b *testing.B) {
+	c := install(b)
+	cat := imagekit.Spec{Entrypoint: []string{"cat"}}
+	sides := []struct {
+		name   string
+		target float64
+		times  []time.Duration
+	}{{name: "the usual way"}, {name: "fnfleet, with a spare", target: 0.2}, {name: "fnfleet, with no spare", target: 0.7}}
+
+	// The first round pulls the image, and does not count.
+	for round := range 1 + coldRounds {
+		k, name := c.inKube(b), fmt.Sprint("cold-", round)
+		pinned := k.push(b, "cold:"+name, cat)
+		k.define(name, pinned, "podLabels: {unlike: spares}")
+		for i, call := range []func() string{
+			func() string { return k.callUsualPod(name, pinned) },
+			func() string { return k.call("cold:"+name, "hello") }, // a new tag, so its lookup is included
+			func() string { return k.call(name, "hello") },
+		} {
+			c.awaitSpares(b)
+			// The kubelet looks at its containers once a second, and each round meets another part of that second.
+			time.Sleep(2*time.Second + time.Duration(round)*time.Second/coldRounds)
+			began := time.Now()
+			if got := call(); got != "hello" {
+				b.Fatalf("%s answered %q", sides[i].name, got)
+			}
+			if round > 0 {
+				sides[i].times = append(sides[i].times, time.Since(began))
+			}
+		}
+		inFunctions.run(b, "delete", "pod/"+name, "service/"+name)
+	}
+
+	fmt.Printf("Time to the first answer, image on the node, %d starts each\n", coldRounds)
+	for _, side := range sides {
+		slices.Sort(side.times)
+		median := side.times[coldRounds/2]
+		fmt.Printf("  %-24s p50 %5d ms   from %5d to %5d ms", side.name, median.Milliseconds(), side.times[0].Milliseconds(), side.times[coldRounds-1].Milliseconds())
+		if ratio := median.Seconds() / sides[0].times[coldRounds/2].Seconds(); side.target > 0 {
+			fmt.Printf("   %.2fx, target at most %gx: %s", ratio, side.target, map[bool]string{true: "met", false: "MISSED"}[ratio <= side.target])
+		}
+		fmt.Println()
+	}
+	b.ReportMetric(0, "ns/op")
+}

@@ -1,0 +1,184 @@
+//go:build e2e
+
+package images
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/testkit"
+	"github.com/fnfleet/fnfleet/internal/testkit/imagekit"
+)
+
+const systemNamespace, functionNamespace = "fnfleet-system", "fnfleet-functions"
+
+var (
+	kubectl     = tool{args: []string{"kubectl"}}
+	inSystem    = tool{args: []string{"kubectl", "--namespace", systemNamespace}}
+	inFunctions = tool{args: []string{"kubectl", "--namespace", functionNamespace}}
+)
+
+// cluster is the shipped manifests, applied.
+type cluster struct {
+	*installation
+	core              corev1client.CoreV1Interface
+	image, redisImage string
+}
+
+// kube is one test's view of a cluster.
+type kube struct {
+	fleet
+	cluster *cluster
+}
+
+func (c *cluster) inKube(tb testing.TB) kube { return kube{c.in(tb), c} }
+
+func install(tb testing.TB) *cluster {
+	tb.Helper()
+	config := testkit.Must(clientcmd.BuildConfigFromFlags("", need(tb, "KUBECONFIG")))
+	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	c := &cluster{core: corev1client.NewForConfigOrDie(config)}
+	c.installation = &installation{outside: newOutside(tb), site: c}
+	if existing := kubectl.run(tb, "get", "namespace", systemNamespace, functionNamespace, "--ignore-not-found"); existing != "" {
+		tb.Fatalf("this test installs and removes fnfleet, so it needs a cluster without it:\n%s", existing)
+	}
+
+	// The Dockerfile's image, made without Docker.
+	c.image, c.redisImage = c.prefix+"/fnfleet", redisImage(tb, c.prefix)
+	imagekit.Push(tb, c.image+":test", imagekit.Spec{
+		Bare: true, User: "65532:65532", Env: []string{"PATH=/usr/local/bin"}, Entrypoint: []string{"fnfleet"},
+		Programs: map[string]string{"/usr/local/bin/fnfleet": bin("fnfleet"), "/usr/local/bin/fnfleet-agent": bin("fnfleet-agent")},
+	})
+	provideVolume(tb)
+
+	overlay := c.overlay(tb, "manifests")
+	tb.Cleanup(func() {
+		if tb.Failed() {
+			pods, _ := kubectl.try("", "get", "pods", "--all-namespaces")
+			logs, _ := inSystem.try("", "logs", "--selector=app.kubernetes.io/name=fnfleet", "--prefix", "--tail=100", "--max-log-requests=20")
+			tb.Log(pods, "\n", logs)
+		}
+		_, _ = kubectl.try("", "delete", "--ignore-not-found", "-k", overlay)
+	})
+	kubectl.run(tb, "apply", "-k", overlay)
+	awaitRollout(tb)
+	c.client = connect(tb, inSystem.run(tb, "get", "service/dispatcher", "-o=jsonpath={.spec.clusterIP}")+":9445")
+	return c
+}
+
+// provideVolume stands in for a storage provisioner, if the cluster has none.
+func provideVolume(tb testing.TB) {
+	tb.Helper()
+	if kubectl.run(tb, "get", "storageclasses", "-o=name") != "" {
+		return
+	}
+	dir, name := tb.TempDir(), unique("redis")
+	testkit.Check(tb, os.Chmod(dir, 0o777))
+	kubectl.feed(tb, fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %s},
+		spec: {capacity: {storage: 4Gi}, accessModes: [ReadWriteOnce], hostPath: {path: %q}}}`, name, dir), "apply", "-f=-")
+	tb.Cleanup(func() { _, _ = kubectl.try("", "delete", "persistentvolume", name) })
+}
+
+// overlay writes what a user would over a folder of the manifests: images, registries and settings.
+func (c *cluster) overlay(tb testing.TB, base string, settings ...string) string {
+	tb.Helper()
+	dir := tb.TempDir()
+	write(tb, filepath.Join(dir, "ca.pem"), c.trusted.ca)
+	write(tb, filepath.Join(dir, ".dockerconfigjson"), c.dockerConfig())
+	settings = append(append(settings, c.settings()...), "FNFLEET_REGISTRY_CA=/etc/fnfleet/ca.pem", "FNFLEET_IMAGE_PULL_SECRET=pull")
+	write(tb, filepath.Join(dir, "kustomization.yaml"), fmt.Sprintf(`
+resources: [%q]
+images: [{name: fnfleet, newName: %q, newTag: test}, {name: redis, newName: %q}]
+configMapGenerator:
+  - {name: fnfleet, namespace: fnfleet-system, behavior: merge, literals: %s}
+  - {name: ca, namespace: fnfleet-system, files: [ca.pem]}
+secretGenerator:
+  - {name: pull, namespace: fnfleet-functions, type: kubernetes.io/dockerconfigjson, files: [.dockerconfigjson], options: {disableNameSuffixHash: true}}
+patches:
+  - target: {kind: Deployment}
+    patch: |
+      {apiVersion: apps/v1, kind: Deployment, metadata: {name: any}, spec: {template: {spec: {
+        hostAliases: [{ip: %q, hostnames: [localhost]}], volumes: [{name: ca, configMap: {name: ca}}],
+        containers: [{name: fnfleet, volumeMounts: [{name: ca, mountPath: /etc/fnfleet}]}]}}}}
+`, testkit.Must(filepath.Rel(dir, filepath.Join(root, base))), c.image, c.redisImage[:strings.LastIndex(c.redisImage, ":")], testkit.Must(json.Marshal(settings)), c.host))
+	return dir
+}
+
+// awaitRollout returns once each role has two ready pods and no other.
+func awaitRollout(tb testing.TB) {
+	tb.Helper()
+	inSystem.run(tb, "rollout", "status", "deployments", "--timeout=3m")
+	await(tb, "the old pods have gone", func() bool {
+		return len(strings.Fields(inSystem.run(tb, "get", "pods", "--selector=app.kubernetes.io/name=fnfleet", "-o=name"))) == 6
+	})
+}
+
+func (c *cluster) list(tb testing.TB, namespace, selector string) []corev1.Pod {
+	tb.Helper()
+	list, err := c.core.Pods(namespace).List(context.Background(), metav1.ListOptions{LabelSelector: selector})
+	testkit.Check(tb, err)
+	return list.Items
+}
+
+// object returns the Kubernetes pod of one of the fleet's.
+func (c *cluster) object(tb testing.TB, pod string) corev1.Pod {
+	tb.Helper()
+	found := c.list(tb, functionNamespace, backend.LabelPod+"="+pod)
+	if len(found) != 1 {
+		tb.Fatalf("%d pods are labelled %s", len(found), pod)
+	}
+	return found[0]
+}
+
+// awaitSpares waits until there are two, both ready, and returns their names.
+func (c *cluster) awaitSpares(tb testing.TB) (names []string) {
+	tb.Helper()
+	await(tb, "two spares are ready", func() bool {
+		spares := c.list(tb, functionNamespace, "fnfleet.dev/spare")
+		names = nil
+		for _, pod := range spares {
+			if pod.DeletionTimestamp == nil && len(pod.Status.ContainerStatuses) > 0 && pod.Status.ContainerStatuses[0].Ready {
+				names = append(names, pod.Name)
+			}
+		}
+		return len(spares) == 2 && len(names) == 2
+	})
+	return names
+}
+
+func (c *cluster) pods(tb testing.TB) map[string]string {
+	tb.Helper()
+	pods := map[string]string{}
+	for _, pod := range c.list(tb, functionNamespace, backend.LabelPod) {
+		pods[pod.Labels[backend.LabelPod]] = pod.Annotations[backend.LabelFunction]
+	}
+	return pods
+}
+
+func (c *cluster) kill(tb testing.TB, pod string) {
+	tb.Helper()
+	inFunctions.run(tb, "delete", "pod", "--wait=false", "--selector", backend.LabelPod+"="+pod)
+}
+
+func (c *cluster) redis(tb testing.TB, command ...string) string {
+	tb.Helper()
+	return inSystem.run(tb, append([]string{"exec", "redis-0", "--", "redis-cli", "-e"}, command...)...)
+}
+
+func (c *cluster) restartRoles(tb testing.TB) {
+	tb.Helper()
+	inSystem.run(tb, "rollout", "restart", "deployments")
+	awaitRollout(tb)
+}

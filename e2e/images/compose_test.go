@@ -1,0 +1,200 @@
+//go:build e2e
+
+package images
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/fnfleet/fnfleet/api/client"
+	"github.com/fnfleet/fnfleet/internal/testkit"
+	"github.com/fnfleet/fnfleet/internal/testkit/imagekit"
+)
+
+var docker = tool{args: []string{"docker"}}
+
+// project is the shipped compose file, brought up.
+type project struct {
+	name    string
+	compose tool
+}
+
+// goImage is GO_IMAGE, or else a stand-in whose go command hands over the binaries that were built outside.
+func goImage(tb testing.TB, o *outside) string {
+	tb.Helper()
+	if named := os.Getenv("GO_IMAGE"); named != "" {
+		return named
+	}
+	return o.push(tb, "golang:stand-in", imagekit.Spec{
+		Programs: map[string]string{"/built/fnfleet": bin("fnfleet"), "/built/fnfleet-agent": bin("fnfleet-agent")},
+		Files: map[string]string{
+			"/etc/ssl/certs/ca-certificates.crt": "",
+			"/usr/local/bin/go":                  "#!/bin/sh\nwhile [ $# -gt 0 ]; do [ \"$1\" != -o ] || { mkdir -p $2 && cp /built/* $2; } || exit; shift; done\n",
+		},
+	})
+}
+
+func composeUp(t *testing.T, o *outside, localImage string) (*project, *installation) {
+	t.Helper()
+	dir, p := t.TempDir(), &project{name: unique("e2e")}
+	testkit.Check(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(o.dockerConfig()), 0o600))
+	write(t, filepath.Join(dir, "ca.pem"), o.trusted.ca)
+	role := fmt.Sprintf(`{volumes: ["%s:/etc/fnfleet:ro"], extra_hosts: ["localhost:%s"],
+    environment: {FNFLEET_DOCKER_CONFIG: /etc/fnfleet/config.json, FNFLEET_REGISTRY_CA: /etc/fnfleet/ca.pem}}`, dir, o.host)
+	override := write(t, filepath.Join(dir, "override.yaml"), "services:\n  dispatcher: &role "+role+"\n  worker: *role\n  scheduler: *role\n")
+
+	grpcAddress := testkit.FreeAddress(t)
+	_, grpcPort, _ := net.SplitHostPort(grpcAddress)
+	p.compose = tool{
+		args: []string{"docker", "compose", "-p", p.name, "-f", "docker-compose.yaml", "-f", override},
+		env: append(o.settings("docker.io/library/"+localImage), "GO_IMAGE="+goImage(t, o), "REDIS_IMAGE="+redisImage(t, o.prefix),
+			"FNFLEET_IMAGE="+p.name, "DOCKER_SOCKET="+strings.TrimPrefix(os.Getenv("DOCKER_HOST"), "unix://"), "GRPC_PORT="+grpcPort, "HTTP_PORT=0"),
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			logs, _ := p.compose.try("", "logs", "--tail=150")
+			t.Log(logs)
+		}
+		_, _ = p.compose.try("", "down", "--volumes", "--rmi=all")
+	})
+	p.compose.run(t, "up", "--detach", "--wait")
+	return p, &installation{outside: o, site: p, client: connect(t, grpcAddress)}
+}
+
+// containers returns the labels of the functions' containers on the project's network, by id.
+func (p *project) containers(tb testing.TB) map[string][]string {
+	tb.Helper()
+	found := map[string][]string{}
+	listing := docker.run(tb, "ps", "--all", "--filter", "label=fnfleet.dev/fleet", "--format",
+		`{{.ID}} {{.Label "fnfleet.dev/fleet"}} {{.Label "fnfleet.dev/pod"}} {{.Label "fnfleet.dev/function"}}`)
+	for line := range strings.Lines(listing) {
+		if words := strings.Fields(line); strings.Contains(words[1], p.name) {
+			found[words[0]] = words[2:]
+		}
+	}
+	return found
+}
+
+func (p *project) pods(tb testing.TB) map[string]string {
+	tb.Helper()
+	pods := map[string]string{}
+	for _, labels := range p.containers(tb) {
+		pods[labels[0]] = labels[1]
+	}
+	return pods
+}
+
+func (p *project) kill(tb testing.TB, pod string) {
+	tb.Helper()
+	docker.run(tb, "kill", docker.run(tb, "ps", "--quiet", "--filter", "label=fnfleet.dev/pod="+pod))
+}
+
+func (p *project) redis(tb testing.TB, command ...string) string {
+	tb.Helper()
+	return p.compose.run(tb, append([]string{"exec", "-T", "redis", "redis-cli", "-e"}, command...)...)
+}
+
+func (p *project) restartRoles(tb testing.TB) {
+	tb.Helper()
+	for id := range strings.FieldsSeq(p.compose.run(tb, "ps", "--quiet", "worker", "scheduler", "dispatcher")) {
+		docker.run(tb, "restart", "--time=35", id)
+		await(tb, "the role is healthy", func() bool { return docker.run(tb, "inspect", "--format={{.State.Health.Status}}", id) == "healthy" })
+	}
+}
+
+// wantHealthy checks the number of each service's containers, and that all publish only on loopback.
+func (p *project) wantHealthy(t *testing.T, workers int) {
+	t.Helper()
+	got := map[string]int{}
+	for line := range strings.Lines(p.compose.run(t, "ps", "--all", "--format=json")) {
+		var container struct {
+			Service, Health string
+			Publishers      []struct {
+				URL           string
+				PublishedPort int
+			}
+		}
+		testkit.Check(t, json.Unmarshal([]byte(line), &container))
+		got[container.Service+" "+container.Health]++
+		for _, port := range container.Publishers {
+			if port.PublishedPort != 0 && port.URL != "127.0.0.1" {
+				t.Errorf("%s publishes on %s", container.Service, port.URL)
+			}
+		}
+	}
+	if diff := cmp.Diff(map[string]int{"redis healthy": 1, "dispatcher healthy": 1, "scheduler healthy": 1, "worker healthy": workers}, got); diff != "" {
+		t.Errorf("containers (-want +got):\n%s", diff)
+	}
+}
+
+// buildLocally tags an image that no registry has.
+func buildLocally(tb testing.TB, o *outside, tag, says string) {
+	tb.Helper()
+	docker.feed(tb, fmt.Sprintf("FROM %s\nENV SAYS=%s\n", o.push(tb, "local-base:v1", shell("")), says), "build", "--tag", tag, "-")
+	tb.Cleanup(func() { _, _ = docker.try("", "rmi", "--force", tag) })
+}
+
+func TestDockerCompose(t *testing.T) {
+	need(t, "DOCKER_HOST")
+	o, local := newOutside(t), unique("local")
+	p, up := composeUp(t, o, local)
+
+	t.Run("up", func(t *testing.T) {
+		p.wantHealthy(t, 2)
+		mentions(t, p.redis(t, "info", "persistence"), "aof_enabled:1")
+		mentions(t, docker.run(t, "inspect", "--format={{.Config.User}}", p.name), "65532")
+	})
+	together(t, up.in, slices.Concat(podScenarios, imageScenarios, []scenario[fleet]{
+		{"an image that only the engine has", func(f fleet) {
+			buildLocally(f.t, o, local+":dev", "built")
+			f.want(local+":dev", "echo $SAYS", "built")
+			buildLocally(f.t, o, local+":dev", "rebuilt")
+			f.awaitAnswer(local+":dev", "echo $SAYS", "rebuilt")
+			f.awaitPods(local+":dev", 1)
+		}},
+		{"a function cannot reach Redis", func(f fleet) {
+			f.defineShell("curious")
+			address := docker.run(f.t, "inspect", "--format={{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}", p.compose.run(f.t, "ps", "--quiet", "redis"))
+			f.want("curious", "echo QUIT | timeout 2 nc "+address+" 6379 || echo closed", "closed")
+		}},
+	}))
+	t.Run("four workers", func(t *testing.T) {
+		f := up.in(t)
+		f.defineShell("scaled", "pods: {min: 1, max: 1}")
+		stop := f.load("scaled", "echo $FNFLEET_POD", f.awaitPods("scaled", 1)...)
+		p.compose.run(t, "up", "--detach", "--wait", "--scale", "worker=4")
+		p.wantHealthy(t, 4)
+		p.compose.run(t, "up", "--detach", "--wait")
+		stop()
+	})
+	inTurn(t, up.in, lastScenarios)
+	t.Run("down", func(t *testing.T) {
+		f, g := up.in(t), o.newGate()
+		f.push(t, "last:v1", shell("last"))
+		f.want("last:v1", "echo $SAYS", "last")
+		delayed := testkit.Must(f.client.Submit(f.ctx, "last:v1", []byte(g.command+"; echo $SAYS"), client.WithDelay(10*time.Second)))
+		volumes := docker.run(t, "volume", "ls", "--quiet", "--filter", "dangling=true")
+		p.compose.run(t, "down")
+		if left := p.containers(t); len(left) > 0 {
+			t.Errorf("containers are left: %v", left)
+		}
+		if left := strings.Fields(docker.run(t, "volume", "ls", "--quiet", "--filter", "dangling=true")); len(left) != len(strings.Fields(volumes))+1 {
+			t.Errorf("the unused volumes went from %q to %q, want only Redis's added", volumes, left)
+		}
+
+		// Redis's volume has kept what was accepted.
+		p.compose.run(t, "up", "--detach", "--wait")
+		awaitDispatcher(t, f.client)
+		g.open()
+		f.wantResult(delayed, "last")
+	})
+}

@@ -1,0 +1,175 @@
+package kubernetes
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/agent"
+	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/pool"
+)
+
+const (
+	functionContainer = "function"
+	// agentName is that of the init container, and of the volume that it fills.
+	agentName = "fnfleet-agent"
+	// agentInImage is where the fleet's own image has the agent.
+	agentInImage = "/usr/local/bin/fnfleet-agent"
+)
+
+// newPod lays a function's settings over a template, and fills the gaps with defaults that pass the
+// restricted Pod Security level. The function's container comes first. The pod has no name yet.
+func (b *Backend) newPod(template *corev1.PodTemplateSpec, c *pool.Container, secret string) *corev1.Pod {
+	template, s := template.DeepCopy(), &c.Settings
+	pod := &corev1.Pod{Spec: template.Spec}
+	pod.Labels = merged(template.Labels, s.PodLabels, map[string]string{backend.LabelFleet: b.fleet})
+	pod.Annotations = merged(map[string]string{"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}, template.Annotations, s.PodAnnotations)
+
+	spec := &pod.Spec
+	var function corev1.Container
+	if len(spec.Containers) > 0 {
+		i := max(0, slices.IndexFunc(spec.Containers, func(c corev1.Container) bool { return c.Name == functionContainer }))
+		function = spec.Containers[i]
+		spec.Containers = slices.Delete(spec.Containers, i, i+1)
+	}
+	volumes, mounts := volumesOf(s.Mounts)
+	setFunction(&function, c, secret, mounts)
+	spec.Volumes = append(append(spec.Volumes, volumes...), corev1.Volume{Name: agentName, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+
+	installer := corev1.Container{
+		Name:            agentName,
+		Image:           b.agentImage,
+		ImagePullPolicy: corev1.PullIfNotPresent,
+		Command:         []string{agentInImage, "--install", backend.AgentPath},
+		VolumeMounts:    []corev1.VolumeMount{{Name: agentName, MountPath: backend.AgentDir}},
+		Resources:       function.Resources, // a pod is charged the larger of the two, and a quota may demand both
+		SecurityContext: restricted(backend.DefaultUser, backend.DefaultUser),
+	}
+	secure(spec, &function, &installer, c)
+	spec.InitContainers = append(spec.InitContainers, installer)
+	spec.Containers = slices.Insert(spec.Containers, 0, function)
+
+	place(spec, c)
+	spec.ImagePullSecrets = b.pullSecrets(spec, c)
+	spec.ServiceAccountName, spec.DeprecatedServiceAccount = cmp.Or(s.ServiceAccountName, spec.ServiceAccountName), ""
+	spec.AutomountServiceAccountToken = cmp.Or(s.AutomountServiceAccountToken, spec.AutomountServiceAccountToken, new(spec.ServiceAccountName != ""))
+	spec.EnableServiceLinks = new(false)
+	spec.RestartPolicy = corev1.RestartPolicyNever // an agent that starts again has forgotten its function
+	return pod
+}
+
+func setFunction(function *corev1.Container, c *pool.Container, secret string, mounts []corev1.VolumeMount) {
+	function.Name, function.Image = functionContainer, c.Image
+	function.ImagePullPolicy = corev1.PullIfNotPresent // it is a digest
+	function.Command, function.Args = []string{backend.AgentPath, fmt.Sprintf("--listen=:%d", backend.AgentPort)}, nil
+	// A probe that a busy function starves would cost it its call.
+	function.StartupProbe, function.ReadinessProbe, function.LivenessProbe = nil, nil, nil
+	function.TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
+
+	function.EnvFrom = append(function.EnvFrom, c.Settings.EnvFrom...)
+	function.Env = overlay(function.Env, append(slices.Clone(c.Env), corev1.EnvVar{Name: agent.TokenVariable, Value: secret}),
+		func(v corev1.EnvVar) string { return v.Name })
+	function.VolumeMounts = overlay(function.VolumeMounts, append(mounts, corev1.VolumeMount{Name: agentName, MountPath: backend.AgentDir, ReadOnly: true}),
+		func(m corev1.VolumeMount) string { return path.Clean(m.MountPath) })
+
+	resources := backend.Resources(v1alpha1.Resources{Requests: function.Resources.Requests, Limits: function.Resources.Limits}, c.Settings.Resources)
+	function.Resources.Requests, function.Resources.Limits = resources.Requests, resources.Limits
+}
+
+func volumesOf(mounts []v1alpha1.Mount) (volumes []corev1.Volume, volumeMounts []corev1.VolumeMount) {
+	for i, m := range mounts {
+		volume := corev1.Volume{Name: fmt.Sprint("fnfleet-mount-", i)}
+		var items []corev1.KeyToPath
+		if m.Key != "" {
+			items = []corev1.KeyToPath{{Key: m.Key, Path: m.Key}} // so that a missing key is an error, and not an empty folder
+		}
+		if m.Secret != "" {
+			volume.Secret = &corev1.SecretVolumeSource{SecretName: m.Secret, Items: items}
+		} else {
+			volume.ConfigMap = &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: m.ConfigMap}, Items: items}
+		}
+		volumes = append(volumes, volume)
+		volumeMounts = append(volumeMounts, corev1.VolumeMount{Name: volume.Name, MountPath: m.Path, SubPath: m.Key, ReadOnly: true})
+	}
+	return volumes, volumeMounts
+}
+
+func restricted(uid, gid int64) *corev1.SecurityContext {
+	return &corev1.SecurityContext{
+		RunAsUser:                &uid,
+		RunAsGroup:               &gid,
+		AllowPrivilegeEscalation: new(false),
+		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+	}
+}
+
+// secure sets the security contexts. A default gives way to a setting that it would contradict.
+func secure(spec *corev1.PodSpec, function, installer *corev1.Container, c *pool.Container) {
+	pod := layered(&corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
+		spec.SecurityContext, c.Settings.PodSecurityContext)
+	given := layered(&corev1.SecurityContext{}, function.SecurityContext, c.Settings.SecurityContext)
+
+	uid, gid := backend.UserOf(c.User)
+	defaults := restricted(*cmp.Or(pod.RunAsUser, &uid), *cmp.Or(pod.RunAsGroup, &gid))
+	if given.Privileged != nil && *given.Privileged {
+		defaults.AllowPrivilegeEscalation, defaults.Capabilities = nil, nil
+	}
+	function.SecurityContext = layered(defaults, given)
+	if *function.SecurityContext.RunAsUser != 0 {
+		pod.RunAsNonRoot = cmp.Or(pod.RunAsNonRoot, new(true))
+		// A cluster that allows only some users allows this one.
+		installer.SecurityContext = restricted(*function.SecurityContext.RunAsUser, *function.SecurityContext.RunAsGroup)
+	}
+	installer.SecurityContext.ReadOnlyRootFilesystem = new(true)
+	spec.SecurityContext = pod
+}
+
+func place(spec *corev1.PodSpec, c *pool.Container) {
+	s := &c.Settings
+	spec.NodeSelector = merged(spec.NodeSelector, s.NodeSelector,
+		map[string]string{corev1.LabelOSStable: path.Dir(c.Platform), corev1.LabelArchStable: path.Base(c.Platform)})
+	spec.Tolerations = append(spec.Tolerations, s.Tolerations...)
+	spec.Affinity = cmp.Or(s.Affinity, spec.Affinity)
+	spec.TopologySpreadConstraints = overlay(spec.TopologySpreadConstraints, s.TopologySpreadConstraints,
+		func(t corev1.TopologySpreadConstraint) string { return t.TopologyKey })
+	spec.PriorityClassName = cmp.Or(s.PriorityClassName, spec.PriorityClassName)
+	if s.RuntimeClassName != "" {
+		spec.RuntimeClassName = new(s.RuntimeClassName)
+	}
+}
+
+func merged(layers ...map[string]string) map[string]string {
+	all := map[string]string{}
+	for _, layer := range layers {
+		maps.Copy(all, layer)
+	}
+	return all
+}
+
+// overlay adds items to base. One whose key is there already takes that place.
+func overlay[T any](base, items []T, key func(T) string) []T {
+	for _, item := range items {
+		if i := slices.IndexFunc(base, func(other T) bool { return key(other) == key(item) }); i >= 0 {
+			base[i] = item
+		} else {
+			base = append(base, item)
+		}
+	}
+	return base
+}
+
+// layered sets in base each field that a layer has.
+func layered[T any](base *T, layers ...*T) *T {
+	for _, layer := range layers {
+		encoded, _ := json.Marshal(layer) // these are Kubernetes' types, and nil changes nothing
+		_ = json.Unmarshal(encoded, base)
+	}
+	return base
+}

@@ -1,0 +1,58 @@
+package fleet
+
+import (
+	"github.com/fnfleet/fnfleet/dispatcher"
+	"github.com/fnfleet/fnfleet/internal/pods"
+	"github.com/fnfleet/fnfleet/internal/redisconn"
+	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/scheduler"
+	"github.com/fnfleet/fnfleet/worker"
+)
+
+func (p *process) launcher() *pods.Launcher {
+	return pods.NewLauncher(pods.Config{
+		Store: p.store, Backend: p.backend, Containers: p.Backend != BackendProcess, StartTimeout: p.StartTimeout, MaxPods: p.MaxPods, Log: p.Log,
+	})
+}
+
+func (p *process) dispatcherConfig() dispatcher.Config {
+	return dispatcher.Config{
+		Jobs: dispatcher.JobsConfig{
+			Store:           p.store,
+			Catalog:         p.catalog,
+			Resolver:        p.resolver,
+			MaxPayload:      p.MaxPayload,
+			MaxPoolBytes:    p.MaxPoolBytes,
+			DefaultDeadline: p.DefaultDeadline,
+			ResultTTL:       p.ResultTTL,
+			Poll:            p.Poll,
+			AllowCommands:   p.AllowCommands,
+			Metrics:         p.metrics,
+			Log:             p.Log,
+		},
+		GRPC:         p.GRPC,
+		HTTP:         p.HTTP,
+		Mux:          p.mux,
+		DrainTimeout: p.DrainTimeout,
+	}
+}
+
+func (p *process) workerConfig() worker.Config {
+	return worker.Config{
+		Store:        p.store,
+		Launcher:     p.launcher(),
+		Waiting:      redisconn.ForBlocking(p.rdb, worker.MaxWaiting, store.MaxTakeWait),
+		Concurrency:  p.Concurrency,
+		Poll:         p.Poll,
+		DrainTimeout: p.DrainTimeout,
+		Metrics:      p.metrics,
+		Log:          p.Log,
+	}
+}
+
+func (p *process) schedulerConfig() scheduler.Config {
+	return scheduler.Config{
+		Store: p.store, Catalog: p.catalog, Resolver: p.resolver, Launcher: p.launcher(),
+		Spares: p.Spares, Tick: p.Tick, DrainTimeout: p.DrainTimeout, Metrics: p.metrics, Log: p.Log,
+	}
+}

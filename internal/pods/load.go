@@ -1,0 +1,98 @@
+package pods
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/agent"
+	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/pool"
+)
+
+const (
+	// lookPause is the time between two looks at a pod that is starting or has just died.
+	lookPause = 10 * time.Millisecond
+	// stallEvery is how often a stall is reported, and so the longest that a synchronous caller waits for it.
+	stallEvery = time.Second
+	// exitLag is how long a backend may take to learn that a pod has died. The kubelet looks once a second.
+	exitLag = 3 * time.Second
+)
+
+// LoadRequest tells the agent of a pod what to run.
+func LoadRequest(p *pool.Pool, pod string) *agentpb.LoadRequest {
+	return &agentpb.LoadRequest{
+		Pool:       p.ID,
+		Image:      p.Spec.Image(),
+		Command:    p.Spec.Command,
+		Env:        append([]string{"FNFLEET_POD=" + pod}, p.Spec.Env...),
+		WorkingDir: p.Spec.WorkingDir,
+		StartAhead: p.Spec.StartAhead,
+		Slots:      p.Limits.Concurrency,
+	}
+}
+
+// load gives the agent its function as soon as it answers, and returns the pod as it was last seen.
+func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) (backend.Pod, error) {
+	var (
+		conn     *grpc.ClientConn
+		reported time.Time
+	)
+	for pod.Exit == nil {
+		if conn == nil && pod.Address != "" {
+			var err error
+			if conn, err = agent.Dial(pod.Address, pod.Secret); err != nil {
+				return pod, err
+			}
+			defer func() { _ = conn.Close() }()
+		}
+		if conn != nil {
+			_, err := agentpb.NewAgentClient(conn).Load(ctx, LoadRequest(p, pod.Name))
+			if status.Code(err) == codes.InvalidArgument {
+				return pod, &backend.Fault{Reason: fnfleetv1.ReasonInvalidCommand, Message: status.Convert(err).Message(), Permanent: true}
+			}
+			if status.Code(err) != codes.Unavailable {
+				return pod, err
+			}
+		}
+		// A stalled pod stays, as it is what makes a cluster's autoscaler add a node.
+		if pod.Stall != nil && time.Since(reported) >= stallEvery && l.Store.Stall(ctx, p.ID, pod.Name, report(pod.Name, pod.Stall)) == nil {
+			reported = time.Now()
+		}
+		if !l.lookAgain(ctx, &pod) {
+			return pod, ctx.Err()
+		}
+	}
+	return pod, pod.Exit
+}
+
+// lookAgain pauses and then updates pod, unless the backend cannot be asked. It reports whether ctx is still live.
+func (l *Launcher) lookAgain(ctx context.Context, pod *backend.Pod) bool {
+	select {
+	case <-time.After(lookPause):
+	case <-ctx.Done():
+		return false
+	}
+	if now, err := l.Backend.Get(ctx, pod.Name); err == nil {
+		*pod = now
+	}
+	return true
+}
+
+// CauseOfDeath returns why a pod that broke off a call has exited, or nil if its backend does not say so in time.
+func (l *Launcher) CauseOfDeath(ctx context.Context, name string) *backend.Fault {
+	ctx, cancel := context.WithTimeout(ctx, exitLag)
+	defer cancel()
+	pod := backend.Pod{Name: name}
+	for pod.Exit == nil {
+		if !l.lookAgain(ctx, &pod) {
+			break
+		}
+	}
+	return pod.Exit
+}

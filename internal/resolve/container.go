@@ -1,0 +1,120 @@
+package resolve
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	corev1 "k8s.io/api/core/v1"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/pool"
+)
+
+type lookup func(image.Request) (image.Image, error)
+
+func (r *Resolver) pool(ctx context.Context, e *catalog.Entry, pin lookup) (*pool.Pool, error) {
+	if e.Pool != nil {
+		return e.Pool, nil
+	}
+	spec := &e.Function.Spec
+	if r.Site == nil {
+		return nil, image.Errorf(image.ErrUnusable,
+			"function %s has the image %s, and the process backend runs no images; start the fleet with --backend docker or kubernetes", e.Function.Name, spec.Image)
+	}
+
+	c := &pool.Container{Settings: spec.PodSettings}
+	for _, v := range spec.Env {
+		if v.ValueFrom != nil {
+			c.Env = append(c.Env, corev1.EnvVar{Name: v.Name, ValueFrom: v.ValueFrom})
+		}
+	}
+	if err := r.Site.Prepare(c); err != nil {
+		return nil, image.Errorf(image.ErrUnusable, "function %s: %v", e.Function.Name, err)
+	}
+	found, err := r.find(ctx, spec.Image, c, pin)
+	if err != nil {
+		return nil, err
+	}
+	c.Image, c.User = found.Pinned, found.User
+
+	command := commandOf(spec, found)
+	if len(command) == 0 {
+		return nil, image.Errorf(image.ErrUnusable,
+			"image %s has no command; give it an ENTRYPOINT or a CMD, or define a function with this image and spec.command", found.Name)
+	}
+	if e.Source == catalog.SourceImage {
+		e = catalog.Undeclared(found.Name, spec.Protocol) // all spellings of a tag share its pods
+	}
+	return e.PoolOf(command, c), nil
+}
+
+// find looks where docker run would: among the images that are there already, then in the registry.
+func (r *Resolver) find(ctx context.Context, name string, c *pool.Container, pin lookup) (image.Image, error) {
+	ref, err := image.Parse(name)
+	if err != nil {
+		return image.Image{}, err
+	}
+	qualified := r.Names.Qualify(ref)
+	if ref.Digest == "" && qualified.Tag != "" {
+		for _, repository := range slices.Compact([]string{ref.Repository, qualified.Repository}) {
+			local := image.Reference{Repository: repository, Tag: qualified.Tag}
+			if r.Names.Allow(local) != nil {
+				continue
+			}
+			if found, err := r.Site.Local(ctx, local); !errors.Is(err, image.ErrNotFound) {
+				return found, err
+			}
+		}
+	}
+	if err := r.Names.Allow(qualified); err != nil {
+		return image.Image{}, err
+	}
+	return pin(image.Request{
+		Ref:      qualified,
+		Platform: c.Platform,
+		// A function cannot run a private image on the strength of another's credentials.
+		Scope: fmt.Sprintf("%q %q %q", c.Settings.ImagePullSecrets, c.Settings.ServiceAccountName, c.Settings.PodTemplate),
+		Keychains: func(ctx context.Context) ([]authn.Keychain, error) {
+			return r.Site.Keychains(ctx, &pool.Container{Settings: c.Settings})
+		},
+	})
+}
+
+// commandOf follows OCI, and for the function's own command and args, Kubernetes.
+func commandOf(spec *v1alpha1.FunctionSpec, found image.Image) []string {
+	entrypoint := found.Entrypoint
+	if slices.Equal(entrypoint, []string{""}) { // how a Dockerfile clears its base's
+		entrypoint = nil
+	}
+	switch {
+	case len(spec.Command) > 0:
+		return slices.Concat(spec.Command, spec.Args)
+	case len(spec.Args) > 0:
+		return slices.Concat(entrypoint, spec.Args)
+	}
+	return slices.Concat(entrypoint, found.Cmd)
+}
+
+var reasons = map[error]string{
+	image.ErrNotFound:    fnfleetv1.ReasonImageNotFound,
+	image.ErrDenied:      fnfleetv1.ReasonImageDenied,
+	image.ErrNotAllowed:  fnfleetv1.ReasonImageNotAllowed,
+	image.ErrUnusable:    fnfleetv1.ReasonImageUnusable,
+	image.ErrUnreachable: fnfleetv1.ReasonRegistryUnavailable,
+}
+
+// Cause puts the reason why an image cannot run as the API shows it. It gives nil for any other error.
+func Cause(err error) *fnfleetv1.Error {
+	for kind, reason := range reasons {
+		if errors.Is(err, kind) {
+			return &fnfleetv1.Error{Reason: reason, Message: err.Error()}
+		}
+	}
+	return nil
+}

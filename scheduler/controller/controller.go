@@ -1,0 +1,162 @@
+// Package controller fills the catalog from the Function resources of one namespace, and reports on each
+// in its status and in events. Of the schedulers, one at a time leads.
+//
+// Every change leads to one pass over all functions, and so does the clock: a pass also refills a
+// catalog that Redis has lost, and follows what happens to images and pods, of which no event tells.
+package controller
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/resolve"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+const (
+	// passEvery is the longest time between two passes.
+	passEvery = 2 * time.Second
+	// passTimeout bounds a pass. What it leaves undone, the next does.
+	passTimeout = 20 * time.Second
+	// stuckAfter is how long a leader may go without ending a pass, whether well or badly.
+	stuckAfter = 3 * passTimeout
+	// restartPause is the time before another try, after losing the lead or finding no CRD.
+	restartPause = 5 * time.Second
+)
+
+// Config describes a [Controller].
+type Config struct {
+	REST      *rest.Config
+	Namespace string
+	Fleet     string
+	Store     *store.Store
+	Resolver  *resolve.Resolver
+	// AllowCommands lets a resource define a command that runs on the workers.
+	AllowCommands bool
+	Log           *slog.Logger
+}
+
+// Controller is the controller of one process.
+type Controller struct {
+	Config
+	// beat is when the lead was taken or a pass ended, and nil while another replica leads.
+	beat atomic.Pointer[time.Time]
+}
+
+// Alive fails if this replica leads and makes no progress. An outage of Redis or of a registry is progress.
+func (c *Controller) Alive() error {
+	if beat := c.beat.Load(); beat != nil && time.Since(*beat) > stuckAfter {
+		return fmt.Errorf("the controller has been stuck for %s", time.Since(*beat).Round(time.Second))
+	}
+	return nil
+}
+
+// Run stands for election, and leads when it is elected, until ctx ends. The scheduler's other work does
+// not depend on it, so its failures only show in the log.
+func (c *Controller) Run(ctx context.Context) {
+	var reported string
+	for ctx.Err() == nil {
+		err := c.term(ctx)
+		if meta.IsNoMatchError(err) {
+			err = fmt.Errorf("the cluster has no CRD for %s; apply manifests/crds to define functions there", v1alpha1.APIVersion)
+		}
+		if err != nil && ctx.Err() == nil && err.Error() != reported {
+			reported = err.Error()
+			c.Log.Warn("the controller is not running", "error", err)
+		}
+		select {
+		case <-time.After(restartPause):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// newFunction returns a resource without a Go type. A typed cache would fail for all functions if one
+// held a value that the CRD's schema passes and the type does not.
+func newFunction() *unstructured.Unstructured {
+	f := &unstructured.Unstructured{}
+	f.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(v1alpha1.FunctionKind))
+	return f
+}
+
+func (c *Controller) term(ctx context.Context) error {
+	mgr, err := manager.New(c.REST, manager.Options{
+		Logger:                        logr.FromSlogHandler(c.Log.Handler()).V(1),
+		Cache:                         cache.Options{DefaultNamespaces: map[string]cache.Config{c.Namespace: {}}},
+		Client:                        client.Options{Cache: &client.CacheOptions{Unstructured: true}},
+		Controller:                    config.Controller{SkipNameValidation: new(true)}, // each term has one of the same name
+		Metrics:                       metricsserver.Options{BindAddress: "0"},
+		LeaderElection:                true,
+		LeaderElectionID:              "fnfleet-" + c.Fleet,
+		LeaderElectionNamespace:       c.Namespace,
+		LeaderElectionReleaseOnCancel: true,
+	})
+	if err != nil {
+		return err
+	}
+	kind := newFunction().GroupVersionKind()
+	if _, err := mgr.GetRESTMapper().RESTMapping(kind.GroupKind(), kind.Version); err != nil {
+		return err
+	}
+
+	r := &reconciler{Config: c.Config, client: mgr.GetClient(), events: mgr.GetEventRecorder("fnfleet")}
+	all := reconcile.Request{NamespacedName: types.NamespacedName{Name: "functions"}}
+	// Sources start when the lead is taken. This one has a pass made even if there is no function.
+	first := source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		c.Log.Info("leading the controller", "namespace", c.Namespace)
+		c.beat.Store(new(time.Now()))
+		queue.Add(all)
+		return nil
+	})
+	err = builder.ControllerManagedBy(mgr).Named("function").WatchesRawSource(first).
+		Watches(newFunction(), handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{all} }),
+			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Complete(c.heartbeat(r.pass))
+	if err != nil {
+		return err
+	}
+	defer c.beat.Store(nil)
+	return mgr.Start(ctx)
+}
+
+// heartbeat makes passes, and notes the end of each.
+func (c *Controller) heartbeat(pass func(context.Context) error) reconcile.Func {
+	var reported string
+	return func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+		bounded, cancel := context.WithTimeout(ctx, passTimeout)
+		defer cancel()
+		err := pass(bounded)
+		if ctx.Err() != nil {
+			return reconcile.Result{}, nil //nolint:nilerr // the term is over
+		}
+		c.beat.Store(new(time.Now()))
+		if err == nil {
+			reported = ""
+		} else if err.Error() != reported {
+			reported = err.Error()
+			c.Log.Warn("cannot reconcile functions", "error", err)
+		}
+		return reconcile.Result{RequeueAfter: passEvery}, nil
+	}
+}

@@ -1,0 +1,109 @@
+package controller
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/definition"
+)
+
+// Reasons why a function is not accepted.
+const (
+	reasonInvalid    = "Invalid"
+	reasonNotAllowed = "CommandNotAllowed"
+	reasonConflict   = "Conflict"
+)
+
+type reconciler struct {
+	Config
+	client client.Client
+	events events.EventRecorder
+}
+
+// resource is a function in the cluster, and what a pass makes of it.
+type resource struct {
+	object *unstructured.Unstructured
+	// refusal is nil if the spec is accepted.
+	refusal *metav1.Condition
+}
+
+func (r *reconciler) source() string { return "kubernetes:" + r.Namespace }
+
+func (r *reconciler) pass(ctx context.Context) error {
+	list := &unstructured.UnstructuredList{}
+	list.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(v1alpha1.FunctionKind + "List"))
+	if err := r.client.List(ctx, list); err != nil {
+		return fmt.Errorf("list functions: %w", err)
+	}
+	functions, err := r.Resolver.Catalog.Refresh(ctx)
+	if err != nil {
+		return err
+	}
+
+	resources := make([]resource, len(list.Items))
+	var wanted []*v1alpha1.Function
+	for i := range list.Items {
+		object, known := &list.Items[i], functions.ByName(list.Items[i].GetName())
+		f, refusal := r.admit(object, known)
+		if refusal != nil && known != nil && known.Source == r.source() {
+			f = known.Function // a bad edit does not take a function away from its callers
+			refusal.Message += " (its last valid spec stays in force)"
+		}
+		if resources[i] = (resource{object, refusal}); f != nil {
+			wanted = append(wanted, f)
+		}
+	}
+	if !r.holds(functions, wanted) {
+		if err := r.Resolver.Catalog.Sync(ctx, r.source(), wanted); err != nil {
+			return err
+		}
+	}
+	return r.report(ctx, resources)
+}
+
+// admit reads a resource as a file would be read, so that both mean the same.
+func (r *reconciler) admit(object *unstructured.Unstructured, known *catalog.Entry) (*v1alpha1.Function, *metav1.Condition) {
+	refuse := func(reason, format string, args ...any) (*v1alpha1.Function, *metav1.Condition) {
+		return nil, &metav1.Condition{Status: metav1.ConditionFalse, Reason: reason, Message: fmt.Sprintf(format, args...)}
+	}
+	bare := newFunction()
+	bare.SetName(object.GetName())
+	bare.Object["spec"] = object.Object["spec"]
+	manifest, err := json.Marshal(bare.Object)
+	parsed, invalid := definition.Parse(manifest)
+	switch err = errors.Join(err, invalid); {
+	case err != nil:
+		return refuse(reasonInvalid, "%v", err)
+	case parsed[0].Spec.RunsOnWorker() && !r.AllowCommands:
+		return refuse(reasonNotAllowed, "it would run a command on the workers; set spec.image, or start the schedulers with --allow-commands")
+	case known != nil && known.FromFile():
+		return refuse(reasonConflict, "a function of this name is defined by %s; rename or remove one", known.Source)
+	}
+	return parsed[0], nil
+}
+
+// holds reports whether the catalog has exactly these functions from the cluster.
+func (r *reconciler) holds(functions *catalog.Snapshot, wanted []*v1alpha1.Function) bool {
+	owned := 0
+	for _, entry := range functions.Entries() {
+		if entry.Source == r.source() {
+			owned++
+		}
+	}
+	for _, f := range wanted {
+		if known := functions.ByName(f.Name); known == nil || known.Source != r.source() || !equality.Semantic.DeepEqual(known.Function.Spec, f.Spec) {
+			return false
+		}
+	}
+	return owned == len(wanted)
+}
