@@ -107,7 +107,7 @@ func (r *replica) size() int {
 	return len(r.entries)
 }
 
-func redisKey(req Request) string { return "fnfleet:test:image:" + req.key().hash() }
+func redisKey(req Request) string { return "fnfleet:test:image:" + req.hash() }
 
 // backdate makes Redis's pins look long unconfirmed.
 func backdate(t *testing.T, rdb *redis.Client, reqs ...Request) {
@@ -215,7 +215,7 @@ func TestRecord(t *testing.T) {
 		}
 
 		slow := &pin{Image: &Image{User: "older"}, confirmed: time.Now().Add(-time.Minute)}
-		if stands := testkit.Must(b.share(t.Context(), &entry{hash: req.key().hash()}, slow)); stands.Image.User != "one" {
+		if stands, _ := b.share(t.Context(), req, slow); stands.Image.User != "one" {
 			t.Error("an older answer replaced a newer one")
 		}
 
@@ -243,7 +243,10 @@ func TestChangesReachOtherReplicas(t *testing.T) {
 
 		s.remove("v1.1.0")
 		b.peekUntil(s.request(":v1.1.0"), ErrNotFound)
-		b.want(req, "moved")
+		testkit.Eventually(t, "the range leaves the tag that is gone", func() bool {
+			img, _ := b.Peek(req)
+			return img.User == "moved"
+		})
 		s.remove("v1.0.0")
 		b.peekUntil(req, ErrNotFound)
 		s.set(status(http.StatusBadGateway))
@@ -251,29 +254,6 @@ func TestChangesReachOtherReplicas(t *testing.T) {
 			t.Error("a dropped pin came back")
 		}
 	})
-}
-
-func TestRangeLeavesATagThatIsGone(t *testing.T) {
-	s, rdb := serve(t, true), testkit.Redis(t)
-	s.push("v1.0.0", "one")
-	s.push("v1.1.0", "two")
-	req := s.request(":^1")
-	open(t, s, rdb, never).want(req, "two")
-	s.remove("v1.1.0")
-	backdate(t, rdb, req.at("v1.1.0"))
-	open(t, s, rdb, never).want(req, "one")
-}
-
-func TestRangeKeepsItsTagUntilTheNextWorks(t *testing.T) {
-	s := serve(t, true)
-	s.push("v1.0.0", "one")
-	a, req := open(t, s, testkit.Redis(t), often), s.request(":^1")
-	a.want(req, "one")
-	s.pushFor("v1.1.0", "arm", "linux/arm64")
-	testkit.Eventually(t, "it warns", func() bool { return a.warnings.Load() > 0 })
-	a.want(req, "one")
-	s.push("v1.1.0", "two")
-	a.becomes(req, "two")
 }
 
 func TestPeriodicCheck(t *testing.T) {
@@ -301,16 +281,24 @@ func TestPeriodicCheck(t *testing.T) {
 	a.peekUntil(req, ErrNotFound)
 }
 
-func TestAnnouncementOvertakesAHangingLookup(t *testing.T) {
+func TestOneReplicaChecksForAll(t *testing.T) {
 	s, rdb := serve(t, true), testkit.Redis(t)
 	s.push("v1", "one")
-	s.set(hang(nil))
-	a, req := open(t, s, rdb, never, func(l *limits) { l.lookup = never }), s.request(":v1")
-	a.peekUntil(req, ErrPending)
-	testkit.Eventually(t, "a hangs", func() bool { return s.count("") > 0 })
-	s.set(nil)
+	a, req := open(t, s, rdb, never), s.request(":v1")
+	a.want(req, "one")
+	backdate(t, rdb, req)
 	open(t, s, rdb, never).want(req, "one")
-	a.peekUntil(req, nil)
+
+	before := a.commands.Load()
+	a.announced("")
+	testkit.Eventually(t, "a has checked", func() bool {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		return a.commands.Load() > before && !a.entries[req.hash()].busy
+	})
+	if n := s.count("HEAD"); n != 1 {
+		t.Errorf("%d HEADs", n)
+	}
 }
 
 func TestOutageKeepsPins(t *testing.T) {
@@ -322,9 +310,10 @@ func TestOutageKeepsPins(t *testing.T) {
 	a.want(s.request(":v2"), "two")
 	for outage := range int64(2) {
 		s.set(status(http.StatusServiceUnavailable))
+		testkit.Eventually(t, "each pin warns", func() bool { return a.warnings.Load() >= 2*(outage+1) })
 		s.awaitMore("", 10)
 		a.want(s.request(":v1"), "one")
-		if n := a.warnings.Load(); n != outage+1 {
+		if n := a.warnings.Load(); n != 2*(outage+1) {
 			t.Fatalf("%d warnings in %d outages", n, outage+1)
 		}
 		s.set(nil)
@@ -391,6 +380,18 @@ func TestGetForgetsAFailure(t *testing.T) {
 	a.want(req, "one")
 }
 
+func TestGetDoesNotWaitOutPeeksPause(t *testing.T) {
+	s := serve(t, true)
+	a, req := open(t, s, testkit.Redis(t), never, func(l *limits) { l.failure = never }), s.request(":v1")
+	a.peekUntil(req, ErrNotFound)
+	s.push("v1", "one")
+	wantError(t, a.fail(req), ErrNotFound)
+	a.mu.Lock()
+	a.entries[req.hash()].checked = time.Now().Add(-never)
+	a.mu.Unlock()
+	a.want(req, "one")
+}
+
 func TestPeekRetriesAFailure(t *testing.T) {
 	s := serve(t, true)
 	a, req := open(t, s, testkit.Redis(t), 4*often, func(l *limits) { l.failure = often }), s.request(":^1")
@@ -423,11 +424,14 @@ func TestUnusedPinsLeaveMemory(t *testing.T) {
 func TestBounds(t *testing.T) {
 	s, rdb := serve(t, true), testkit.Redis(t)
 	s.push("v1", "one")
-	const entries = laneWidth + 4
-	a := open(t, s, rdb, never, func(l *limits) { l.entries, l.lookup, l.failure = entries, never, never })
+	const lookups, entries = 16, 20
+	a := open(t, s, rdb, never, func(l *limits) { l.entries, l.lookups, l.lookup, l.failure = entries, lookups, never, never })
 	a.want(s.request(":v1"), "one")
+	rdb.FlushAll(t.Context()) // only memory can answer with it now
+	s.remove("v1")
 	for i := range 2 * entries {
 		wantError(t, a.fail(s.request(fmt.Sprint(":absent", i))), ErrNotFound)
+		a.want(s.request(":v1"), "one")
 	}
 	if _, err := a.Peek(s.request(":v1")); err != nil || a.size() != entries {
 		t.Errorf("got %v with %d entries", err, a.size())
@@ -439,9 +443,9 @@ func TestBounds(t *testing.T) {
 		a.peekUntil(s.request(fmt.Sprint(":slow", i)), ErrPending)
 	}
 	wantError(t, a.fail(s.request(":more")), ErrUnreachable, "under way")
-	testkit.Eventually(t, "the lane is full", func() bool { return s.count("")-before >= laneWidth })
+	testkit.Eventually(t, "the lookups reach their bound", func() bool { return s.count("")-before >= lookups })
 	a.Close()
-	if n := s.count("") - before; n != laneWidth {
+	if n := s.count("") - before; n != lookups {
 		t.Errorf("%d lookups at once", n)
 	}
 	wantError(t, a.fail(s.request(":v1")), ErrUnreachable, "stopping")

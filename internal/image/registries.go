@@ -144,11 +144,7 @@ func (r *Registries) repository(ref Reference) (name.Repository, error) {
 	if wanders(path) || !isHost(host) || ref.Tag+ref.Range+ref.Digest == "" {
 		return name.Repository{}, Errorf(ErrMalformed, "%q names no image that a registry could hold; write REGISTRY/PATH:TAG", ref)
 	}
-	var opts []name.Option
-	if r.wire.allowsPlain(host) {
-		opts = append(opts, name.Insecure)
-	}
-	registry, err := name.NewRegistry(host, opts...)
+	registry, err := r.wire.registry(host)
 	if err != nil {
 		return name.Repository{}, malformed(ref.String())
 	}

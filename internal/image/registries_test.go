@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"reflect"
 	"strconv"
@@ -23,17 +22,9 @@ import (
 )
 
 // lookUp asks a registry, with no pins between.
-func lookUp(ctx context.Context, r *Registries, req Request) (found pin, err error) {
+func lookUp(ctx context.Context, r *Registries, req Request) (*pin, error) {
 	defer r.wire.base.CloseIdleConnections()
-	err = r.ask(ctx, req, func(s *session) (err error) {
-		if req.Ref.Range != "" {
-			found.Tag, err = s.tag(ctx)
-		} else {
-			found.Image, err = s.image(ctx, req.Platform, nil)
-		}
-		return err
-	})
-	return found, err
+	return r.lookUp(ctx, req, nil)
 }
 
 func failure(t *testing.T, r *Registries, req Request) error {
@@ -211,10 +202,7 @@ func TestPlainHTTP(t *testing.T) {
 	// Nor may another registry lead there.
 	led := secure.request(":v1")
 	led.Keychains = keychains
-	secure.set(on("/manifests/", func(w http.ResponseWriter, r *http.Request) bool {
-		http.Redirect(w, r, plain.URL+r.URL.Path, http.StatusTemporaryRedirect)
-		return true
-	}))
+	secure.set(redirect(plain.URL))
 	wantError(t, failure(t, secure.registries(RegistryConfig{}), led), ErrUnusable, "--plain-http-registry "+plain.host)
 	named := serve(t, false)
 	named.set(tokenAuth(strings.Replace(plain.URL, "127.0.0.1", "localhost", 1)))
@@ -233,12 +221,78 @@ func TestPlainHTTP(t *testing.T) {
 	wantError(t, failure(t, r, req), ErrUnreachable, "503")
 }
 
+func redirect(base string) gate {
+	return on("/manifests/", func(w http.ResponseWriter, r *http.Request) bool {
+		http.Redirect(w, r, base+r.URL.Path, http.StatusTemporaryRedirect)
+		return true
+	})
+}
+
 func TestRedirectRule(t *testing.T) {
-	from := []*http.Request{httptest.NewRequest(http.MethodGet, "https://10.0.0.1/", nil)}
-	for host, want := range map[string]bool{"10.0.0.1:444": true, "cdn.example": true, "192.0.2.1": true, "10.0.0.2": false, "[::1]": false, "127.1": false} {
-		if err := checkRedirect(httptest.NewRequest(http.MethodGet, "https://"+host, nil), from); (err == nil) != want {
-			t.Errorf("%s: %v", host, err)
+	s := serve(t, true)
+	r := s.registries(RegistryConfig{})
+	// No socket is opened but to s.
+	r.wire.base.Proxy = nil
+	r.wire.base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if address != s.host {
+			return nil, errors.New("followed")
 		}
+		return new(net.Dialer).DialContext(ctx, network, s.host)
+	}
+	for host, want := range map[string]string{"127.0.0.1:444": "followed", "cdn.example": "followed", "192.0.2.1": "followed",
+		"10.0.0.2": "private", "[::1]": "private", "127.1": "private", s.host: "too many redirects"} {
+		s.set(redirect("https://" + host))
+		wantError(t, failure(t, r, s.request(":v1")), ErrUnreachable, want)
+	}
+}
+
+func answer(code int, kind types.MediaType, body string) gate {
+	return func(w http.ResponseWriter, _ *http.Request) bool {
+		w.Header().Set("Content-Type", string(kind))
+		w.WriteHeader(code)
+		_, _ = io.WriteString(w, body)
+		return true
+	}
+}
+
+func TestOddAnswers(t *testing.T) {
+	s := serve(t, true)
+	r, pinned := s.registries(RegistryConfig{}), s.push("v1", "")
+	long := strings.Repeat(" ", maxDocument+1)
+	linked := func(link string) gate {
+		return func(w http.ResponseWriter, r *http.Request) bool {
+			if r.URL.Query().Has("lost") {
+				return status(http.StatusNotFound)(w, r)
+			}
+			w.Header().Set("Link", link)
+			return answer(http.StatusOK, "application/json", `{"tags": ["v1"]}`)(w, r)
+		}
+	}
+	for _, c := range []struct {
+		suffix string
+		gate   gate
+		kind   error
+		text   string
+	}{
+		{":v1", answer(http.StatusOK, types.OCIManifestSchema1, long), ErrUnusable, "more than 8 MiB"},
+		{":v1", answer(http.StatusServiceUnavailable, "text/html", long), ErrUnreachable, "503"},
+		{":v1", answer(http.StatusOK, "text/html", "<html>"), ErrUnusable, "cannot be read"},
+		{":v1", answer(http.StatusOK, types.DockerManifestSchema1Signed, `{"schemaVersion": 1}`), ErrUnusable, "schema 1"},
+		{"@" + pinned, answer(http.StatusOK, types.OCIManifestSchema1, "{}"), ErrUnusable, "does not match"},
+		{"@sha384:" + strings.Repeat("0", 96), status(http.StatusOK), ErrUnusable, "use sha256"},
+		{":^1", answer(http.StatusOK, "application/json", long), ErrUnusable, "more than 8 MiB"},
+		{":^1", linked(`<?again>; rel="next"`), ErrUnusable, "the same"},
+		{":^1", linked(`<?lost>; rel="next"`), ErrUnusable, "breaks off"},
+		{":^2", linked(`<?lost>; rel="prev"`), ErrNotFound, "no version matches"},
+	} {
+		s.set(on("/fn/", c.gate))
+		wantError(t, failure(t, r, s.request(c.suffix)), c.kind, c.text)
+	}
+
+	// A HEAD without a digest still shows that a tag is there.
+	s.set(on("/manifests/", answer(http.StatusOK, types.OCIManifestSchema1, "{}")))
+	if got, err := lookUp(t.Context(), r, s.request(":1.x")); err != nil || got.Tag != "1.x" {
+		t.Errorf("got %q, %v", got.Tag, err)
 	}
 }
 

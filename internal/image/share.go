@@ -2,22 +2,16 @@ package image
 
 import (
 	"context"
-	"crypto/sha256"
 	_ "embed"
-	"encoding/hex"
 	"encoding/json"
-	"fmt"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
 const (
-	pinTTL = 30 * 24 * time.Hour
-	// goneTTL outlasts the pin in the memory of a replica that missed the message.
-	goneTTL = 24 * time.Hour
-	// redisTimeout leaves most of a lookup's time to the registry.
-	redisTimeout = time.Second
+	pinTTL       = 30 * 24 * time.Hour
+	redisTimeout = time.Second // a Redis that hangs must not hold up a lookup
 )
 
 var (
@@ -25,17 +19,6 @@ var (
 	shareSource string
 	shareScript = redis.NewScript(shareSource)
 )
-
-// key is what requests must have in common to share a pin.
-type key struct {
-	ref             Reference
-	platform, scope string
-}
-
-func (k key) hash() string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{k.ref.Repository, k.ref.Tag, k.ref.Range, k.ref.Digest, k.platform, k.scope}))
-	return hex.EncodeToString(sum[:16])
-}
 
 // pin is what a registry said. It has one of its stored fields, and never changes.
 type pin struct {
@@ -45,42 +28,41 @@ type pin struct {
 	Tag   string `json:"tag,omitempty"`   // for a range
 	Image *Image `json:"image,omitempty"` // for a tag or a digest
 
-	// Only ages travel to and from Redis, so the clocks of replicas need not agree.
-	confirmed time.Time
-	shared    bool // whether Redis has had it
+	confirmed time.Time // only ages travel to and from Redis, so the clocks of replicas need not agree
+	shared    bool      // whether it came from Redis
 }
 
 func (p *pin) live() bool { return p != nil && p.Gone == "" }
 
-// share offers a pin to Redis, unless it is nil, and returns the one that stands there, or nil.
-func (p *Pins) share(ctx context.Context, e *entry, offer *pin) (*pin, error) {
+func (p *pin) err() error {
+	if p.live() {
+		return nil
+	}
+	return Errorf(ErrNotFound, "%s", p.Gone)
+}
+
+// share offers Redis a pin, which may be nil. It returns the one that stands there, or else the offer.
+func (p *Pins) share(ctx context.Context, req Request, offer *pin) (stands *pin, away bool) {
 	ctx, cancel := context.WithTimeout(ctx, redisTimeout)
 	defer cancel()
-	args := []any{pinTTL.Milliseconds(), goneTTL.Milliseconds()}
+	hash, args := req.hash(), []any{pinTTL.Milliseconds()}
 	if offer != nil {
-		body, err := json.Marshal(offer)
-		if err != nil {
-			return nil, err
-		}
-		args = append(args, body, time.Since(offer.confirmed).Milliseconds(), p.channel, p.id+" "+e.hash)
+		body, _ := json.Marshal(offer) // strings always encode
+		args = append(args, body, time.Since(offer.confirmed).Milliseconds(), offer.shared, p.channel, p.id+" "+hash)
 	}
-	reply, err := shareScript.Run(ctx, p.cfg.Redis, []string{p.channel + ":" + e.hash}, args...).Slice()
-	if err != nil || len(reply) != 2 {
-		return nil, err
+	reply, err := shareScript.Run(ctx, p.cfg.Redis, []string{p.channel + ":" + hash}, args...).Slice()
+	if err != nil {
+		p.cfg.Log.Debug("cannot share an image's pin through Redis", "image", req.Ref.String(), "error", err)
+	}
+	if len(reply) != 2 {
+		return offer, err != nil
 	}
 	body, _ := reply[0].(string)
 	age, _ := reply[1].(int64)
-	return decodePin(body, time.Duration(age)*time.Millisecond, e.key.ref), nil
-}
-
-// decodePin takes a damaged record for none, so that the next lookup replaces it.
-func decodePin(body string, age time.Duration, ref Reference) *pin {
-	stored := &pin{confirmed: time.Now().Add(-age), shared: true}
-	if json.Unmarshal([]byte(body), stored) != nil {
-		return nil
+	stands = &pin{confirmed: time.Now().Add(-time.Duration(age) * time.Millisecond), shared: true}
+	err = json.Unmarshal([]byte(body), stands)
+	if err != nil || stands.live() && (req.Ref.Range != "" && stands.Tag == "" || req.Ref.Range == "" && stands.Image == nil) {
+		return offer, false // damaged, and the next answer replaces it
 	}
-	if stored.live() && (ref.Range != "" && stored.Tag == "" || ref.Range == "" && stored.Image == nil) {
-		return nil
-	}
-	return stored
+	return stands, false
 }

@@ -3,11 +3,7 @@ package image
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"net/http"
-	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -24,7 +20,11 @@ func (s *session) tag(ctx context.Context) (string, error) {
 		return "", malformed(s.ref.String())
 	}
 	if s.ref.Tag != "" {
-		if _, _, err := s.fetch(ctx, http.MethodHead, s.url("manifests/"+s.ref.Tag), manifestTypes); !errors.Is(err, ErrNotFound) {
+		_, err := s.puller.Head(ctx, s.repo.Tag(s.ref.Tag))
+		if errors.Is(s.explain(err, badManifest, s.missing()), ErrUnusable) { // the library needs headers that some registries omit
+			_, err = s.puller.Get(ctx, s.repo.Tag(s.ref.Tag))
+		}
+		if err = s.explain(err, badManifest, s.missing()); !errors.Is(err, ErrNotFound) {
 			return s.ref.Tag, err
 		}
 	}
@@ -66,41 +66,26 @@ func newestFirst(tags []string) []*semver.Version {
 	return versions
 }
 
-var nextLink = regexp.MustCompile(`<([^>]+)>[^,]*;\s*rel="?next\b`)
-
+// tags pages by itself, as the library's List has no bound.
 func (s *session) tags(ctx context.Context) ([]string, error) {
+	const bad = "a list of tags that cannot be read, or whose next page is elsewhere"
+	lister, err := s.puller.Lister(ctx, s.repo)
+	if err != nil {
+		return nil, s.explain(err, bad, s.missing())
+	}
 	var tags []string
-	// ECR refuses a larger page.
-	for address, size := s.url("tags/list?n=1000"), 0; ; {
-		body, header, err := s.fetch(ctx, http.MethodGet, address, "application/json")
-		if size > 0 && errors.Is(err, ErrNotFound) { // the repository itself is there
-			return nil, s.garbled("a list of tags that breaks off")
+	for size, address := 0, ""; lister.HasNext(); {
+		page, err := lister.Next(ctx)
+		if err != nil { // the repository itself is there
+			return nil, s.explain(err, bad, s.garbled("a list of tags that breaks off"))
 		}
-		if err != nil {
-			return nil, err
+		if page.Next != "" && page.Next == address {
+			return nil, s.garbled("a list of tags whose next page is the same")
 		}
-		var page struct {
-			Tags []string `json:"tags"`
-		}
-		if json.Unmarshal(body, &page) != nil {
-			return nil, s.garbled("a list of tags that cannot be read")
-		}
-		tags, size = append(tags, page.Tags...), size+len(body)
+		tags, size, address = append(tags, page.Tags...), size+len(strings.Join(page.Tags, "")), page.Next
 		if len(tags) > maxTags || size > 4*maxDocument {
 			return nil, Errorf(ErrUnusable, "image %s has too many tags to search; name a tag", s.ref)
 		}
-
-		link := nextLink.FindStringSubmatch(strings.Join(header.Values("Link"), ","))
-		if link == nil {
-			return tags, nil
-		}
-		next, err := url.Parse(address)
-		if err == nil {
-			next, err = next.Parse(link[1])
-		}
-		if err != nil || !strings.EqualFold(next.Host, s.repo.RegistryStr()) || next.String() == address {
-			return nil, s.garbled("a list of tags whose next page is elsewhere, or the same")
-		}
-		address = next.String()
 	}
+	return tags, nil
 }
