@@ -48,7 +48,6 @@ services:
   scheduler:
     <<: *role
     command: [scheduler, --tear-down]
-    pull_policy: build
     build:
       context: .
       args: [GO_IMAGE]

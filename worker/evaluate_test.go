@@ -167,3 +167,17 @@ func TestResultsAreBoundedAndKeepTheErrors(t *testing.T) {
 		t.Errorf("the last result says %q", last)
 	}
 }
+
+func TestACommandRunsAsTheWorkersChildOnAVirtualPod(t *testing.T) {
+	t.Setenv("FNFLEET_TEST_PRIVATE", "private")
+	run := func(command ...string) store.Outcome {
+		p := &pool.Pool{Spec: pool.Spec{Protocol: v1alpha1.ProtocolStdio, Command: command, Env: []string{"OWN=own"}}}
+		return newRunner(t, p).evaluate(t.Context(), attemptOn(store.Endpoint{Name: "virtual"}))
+	}
+	if got := run("sh", "-c", "echo $OWN $FNFLEET_POD $FNFLEET_TEST_PRIVATE"); got.Verdict != store.Succeeded || string(got.Output) != "own virtual\n" {
+		t.Errorf("got %+v, want its own environment and no other", got)
+	}
+	if got := run("no-such-program"); got.Verdict != store.Failed || got.Reason != fnfleetv1.ReasonInvalidCommand {
+		t.Errorf("got %+v, want an invalid command", got)
+	}
+}

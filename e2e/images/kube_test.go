@@ -227,10 +227,11 @@ func usesBaseTemplate(k kube) {
 	k.push(k.t, "based:v1", imagekit.Spec{Cmd: []string{"sh", "-c", "echo ${REGION:-none}"}})
 	old := k.cluster.awaitSpares(k.t)
 	stop := k.load("based:v1", "", "none", "north")
+	first := k.registered(k.prefix + "/based:v1")[0].GetName()
 	k.apply(template("base", "REGION", "north"))
 	k.awaitAnswer("based:v1", "", "north")
 	stop()
-	k.awaitPods(k.prefix+"/based:v1", 1)
+	await(k.t, "the first pod has gone", func() bool { return k.pods(k.t)[first] == "" })
 	await(k.t, "the spares are new", func() bool {
 		return !slices.ContainsFunc(k.cluster.awaitSpares(k.t), func(name string) bool { return slices.Contains(old, name) })
 	})

@@ -93,7 +93,7 @@ func validatesResources(k kube) {
 			k.t.Errorf("%s: got %v, want an error with %q", field, err, want)
 		}
 	}
-	inFunctions.run(k.t, "apply", "--dry-run=server", "-f=examples/functions.yaml")
+	inFunctions.run(k.t, "apply", "--dry-run=server", "-f=examples/functions.yaml", "-f=examples/image.yaml")
 }
 
 func reportsBadResources(k kube) {

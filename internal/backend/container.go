@@ -69,19 +69,26 @@ func Resources(layers ...v1alpha1.Resources) v1alpha1.Resources {
 	return r
 }
 
-// Runtimes pass a registry's refusal on as text only.
+// Runtimes pass a registry's refusal on as text only, and each layer of theirs repeats the image's name.
 var (
+	pullLayers  = regexp.MustCompile(`rpc error: code = \w+ desc = |ErrImagePull: |(failed to pull and unpack image|failed to resolve reference|Back-off pulling image) "[^"]*": `)
 	pullDenied  = regexp.MustCompile(`(?i)unauthorized|\bdenied\b|forbidden|authorization failed|no basic auth credentials|authentication required`)
 	pullMissing = regexp.MustCompile(`(?i)not ?found|(manifest|name|blob) unknown|unknown blob|no such image|no match(ing manifest)? for`)
 )
 
 // PullFault explains a runtime's failure to pull an image. credentials says where the runtime gets its own.
 func PullFault(image, cause, credentials string) *Fault {
+	cause = strings.TrimPrefix(pullLayers.ReplaceAllString(cause, ""), image+": ")
+	// The words in a repository's name say nothing of the failure.
+	repository, _, _ := strings.Cut(image, "@")
+	_, path, _ := strings.Cut(repository, "/")
+	words := strings.ReplaceAll(cause, "/"+path, "/")
+
 	fix, permanent := "check that the machine which runs pods reaches and trusts the registry", false
 	switch {
-	case pullDenied.MatchString(cause):
+	case pullDenied.MatchString(words):
 		fix, permanent = "check the name, and the credentials in "+credentials, true
-	case pullMissing.MatchString(cause):
+	case pullMissing.MatchString(words):
 		fix, permanent = "push it again, or name another", true
 	}
 	return &Fault{Reason: fnfleetv1.ReasonImagePullFailed, Permanent: permanent, Message: fmt.Sprintf("cannot pull image %s: %.600s; %s", image, cause, fix)}

@@ -23,6 +23,7 @@ func wantExplained(t *testing.T, err error, place, cause, fix string) {
 func TestErrors(t *testing.T) {
 	// with puts lines into a valid definition, from line 6 on.
 	with := func(lines ...string) string { return document("fn", append([]string{"command: [cat]"}, lines...)...) }
+	withImage := func(lines ...string) string { return document("fn", append([]string{"image: fn:v1"}, lines...)...) }
 	for name, tc := range map[string]struct {
 		text       string
 		line       int
@@ -70,6 +71,29 @@ func TestErrors(t *testing.T) {
 		"a tag in a match":      {with("matches:", "- image: example.com/fn:v1"), 7, `"example.com/fn:v1"`, "under versions"},
 		"a match with no image": {with("matches:", "- versions: '1'"), 7, `the image ""`, "write a repository"},
 		"a bad range":           {with("matches:", "- {image: example.com/fn, versions: latest}"), 7, `"latest"`, "semver range"},
+
+		"a malformed image":             {document("fn", "image: Acme/Fn v1"), 5, `spec.image is "Acme/Fn v1"`, "lower case"},
+		"an image with a scheme":        {document("fn", "image: https://example.com/fn"), 5, "spec.image", "REPOSITORY"},
+		"built-in and image":            {withImage("builtin: set-namespace"), 6, "spec.builtin", "image"},
+		"args with no image":            {with("args: [-n]"), 6, "spec.args", "spec.command"},
+		"a setting with no image":       {with("serviceAccountName: a"), 6, "spec.serviceAccountName", "set spec.image"},
+		"a secret with no image":        {with("env:", "- {name: A, valueFrom: {secretKeyRef: {name: a, key: b}}}"), 7, "spec.env[0].valueFrom", "set spec.image"},
+		"a relative folder in an image": {withImage("workingDir: srv"), 6, "spec.workingDir", "absolute"},
+		"not a quantity":                {withImage("resources: {limits: {memory: 1GB}}"), 6, `spec.resources.limits.memory is "1GB"`, "256Mi"},
+		"a list for a quantity":         {withImage("resources: {limits: {cpu: [1]}}"), 6, "is a list", "500m"},
+		"a huge exponent":               {withImage("resources: {limits: {cpu: 1e-999999999}}"), 6, "spec.resources.limits.cpu", "500m"},
+		"memory with no unit":           {withImage("resources: {limits: {memory: 128}}"), 6, "is 128 bytes", "256Mi"},
+		"memory in millibytes":          {withImage("resources: {requests: {memory: 128m}}"), 6, "is 0.128 bytes", "256Mi"},
+		"a misspelt resource":           {withImage("resources: {limits: {mem: 1Gi}}"), 6, "unknown resource", "memory"},
+		"a request over its limit":      {withImage("resources:", "  limits: {cpu: 1}", "  requests: {cpu: 2}"), 8, "over the limit of 1", "lower it"},
+		"a mount with no source":        {withImage("mounts:", "- path: /a"), 7, "needs one source", "secret or configMap"},
+		"a mount over the agent":        {withImage("mounts:", "- {path: /.fnfleet/, secret: a}"), 7, "has the path", "other than"},
+		"a repeated mount":              {withImage("mounts:", "- {path: /a, secret: a}", "- {path: /a/, secret: b}"), 8, "a second time", "remove one"},
+		"a secret in another namespace": {withImage("envFrom:", "- secretRef: {name: prod/db}"), 7, `"prod/db"`, "pods' namespace"},
+		"the fleet's own label":         {withImage("podLabels: {fnfleet.dev/pool: a}"), 6, "fnfleet.dev/pool", "use another"},
+		"a label with a space":          {withImage("podLabels: {team: a b}"), 6, `"a b"`, "letters"},
+		"a misspelt setting":            {withImage("securityContext:", "  runAsuser: 5"), 7, "unknown field", "runAsUser"},
+		"a range in a match":            {with("matches:", "- image: example.com/fn:~1"), 7, `"example.com/fn:~1"`, "under versions"},
 
 		"no time":              {with("timeout: 0s"), 6, "spec.timeout is 0s", "from 1ms"},
 		"too much time":        {with("timeout: 9999h"), 6, "spec.timeout", "to 720h"},

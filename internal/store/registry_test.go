@@ -233,3 +233,17 @@ func TestAPoolSleepsAndRetires(t *testing.T) {
 		t.Errorf("backlogged pools: %v", got)
 	}
 }
+
+func TestAStalledPodIsReportedAndMayStillStart(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	waiting, patient := f.submit(func(s *Submission) { s.Inbox = "inbox" }), f.submit()
+	testkit.Check(t, f.Reserve(f.ctx, f.pool, "pending", Demand))
+	testkit.Check(t, f.Stall(f.ctx, f.pool.ID, "pending", &fnfleetv1.Error{Reason: "Unschedulable", Message: "no node"}))
+	f.want(waiting, failed, "Unschedulable")
+	f.want(patient, queued, "Unschedulable")
+
+	testkit.Check(t, f.Hold(f.ctx, f.pool.ID, "pending"))
+	testkit.Check(t, f.Ready(f.ctx, f.pool.ID, Endpoint{Name: "pending"}))
+	f.want(patient, queued, "")
+}

@@ -10,7 +10,7 @@ spec:
   template:
     metadata:
       annotations:
-        fnfleet.dev/agent-image: fnfleet
+        fnfleet.dev/agent-image: fnfleet:local
     spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: 40
@@ -26,7 +26,7 @@ spec:
           matchLabelKeys: [pod-template-hash]
       containers:
         - name: fnfleet
-          image: fnfleet
+          image: fnfleet:local
           envFrom:
             - configMapRef: {name: fnfleet}
           env:
