@@ -42,7 +42,10 @@ func (r *role) resolveBackend() (err error) {
 	if r.Registries, err = image.NewRegistries(r.registries); err != nil {
 		return usage(err)
 	}
-	if r.Backend == fleet.BackendKubernetes && (r.Roles.Worker || r.Roles.Scheduler) {
+	if !r.Roles.HasPods() {
+		return nil
+	}
+	if r.Backend == fleet.BackendKubernetes {
 		if _, err := image.Parse(r.AgentImage); err != nil {
 			return usagef("--agent-image is %q; name fnfleet's own image, from which pods on Kubernetes get their agent", r.AgentImage)
 		}

@@ -85,7 +85,7 @@ func (r *role) flags() []cli.Flag {
 	if r.Roles.Dispatcher || r.Roles.Scheduler {
 		flags = append(flags, boolFlag("allow-commands", &r.AllowCommands, "let callers and Function resources define functions that run a command on the workers"))
 	}
-	if r.Roles.Worker || r.Roles.Scheduler {
+	if r.Roles.HasPods() {
 		flags = append(flags,
 			textFlag("state-dir", &r.StateDir, "keep process pods in `DIR` (default: in the user's cache folder, by Redis address)"),
 			countFlag("max-pods", &r.MaxPods, "the `NUMBER` of pods that the fleet may have"),

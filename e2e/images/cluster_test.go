@@ -43,7 +43,10 @@ type kube struct {
 	cluster *cluster
 }
 
-func (c *cluster) inKube(tb testing.TB) kube { return kube{c.in(tb), c} }
+func (c *cluster) inKube(tb testing.TB) kube {
+	tb.Helper()
+	return kube{c.in(tb), c}
+}
 
 func install(tb testing.TB) *cluster {
 	tb.Helper()

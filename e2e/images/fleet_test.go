@@ -66,6 +66,7 @@ type fleet struct {
 }
 
 func (i *installation) in(tb testing.TB) fleet {
+	tb.Helper()
 	ctx, cancel := context.WithTimeout(tb.Context(), 2*slow)
 	tb.Cleanup(cancel)
 	return fleet{i, tb, ctx}
@@ -82,9 +83,11 @@ func (f fleet) define(name, image string, fields ...string) {
 	f.t.Helper()
 	_, err := f.client.API().ApplyFunction(f.ctx, &fnfleetv1.ApplyFunctionRequest{Manifest: manifest(name, image, fields...)})
 	testkit.Check(f.t, err)
-	f.t.Cleanup(func() {
-		_, _ = f.client.API().DeleteFunction(context.Background(), &fnfleetv1.DeleteFunctionRequest{Name: name})
-	})
+	f.t.Cleanup(func() { f.undefine(name) })
+}
+
+func (f fleet) undefine(name string) {
+	_, _ = f.client.API().DeleteFunction(context.Background(), &fnfleetv1.DeleteFunctionRequest{Name: name}) // it may be gone
 }
 
 // defineShell defines a function of a new shell image, whose tag is the function's name and v1.
@@ -116,10 +119,10 @@ func (f fleet) awaitAnswer(function, input, want string) {
 }
 
 // fails makes a call whose job must fail for a reason, with each of words in its message.
-func (f fleet) fails(function, input, reason string, words ...string) *fnfleetv1.Job {
+func (f fleet) fails(function, input, reason string, words ...string) {
 	f.t.Helper()
 	_, err := f.client.Run(f.ctx, function, []byte(input))
-	return f.failed(err, reason, words...)
+	f.failed(err, reason, words...)
 }
 
 func (f fleet) failed(err error, reason string, words ...string) *fnfleetv1.Job {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -34,6 +35,7 @@ func TestKube(t *testing.T) {
 		{"an unschedulable pod", namesScheduling},
 		{"a pod that cannot be made", namesBadSettings},
 		{"an image that defeats the swap gets an ordinary pod", fallsBackFromSpare},
+		{"fnfleet run, from outside the cluster", runsPrivately},
 		{"the roles have no rights to spare", hasLeastRights},
 	}, resourceScenarios...))
 	inTurn(t, c.inKube, []scenario[kube]{
@@ -80,7 +82,8 @@ var requestCount = regexp.MustCompile(`(?m)^fnfleet_kubernetes_requests_total\S*
 // requests counts what dispatchers and workers have sent to the API server. A scheduler is not on a call's path.
 func (k kube) requests() (n int) {
 	for _, pod := range k.cluster.list(k.t, systemNamespace, "app.kubernetes.io/component in (dispatcher, worker)") {
-		resp := testkit.Must(http.Get("http://" + pod.Status.PodIP + ":9444/metrics"))
+		resp, err := http.Get("http://" + pod.Status.PodIP + ":9444/metrics")
+		testkit.Check(k.t, err)
 		for _, match := range requestCount.FindAllSubmatch(testkit.Must(io.ReadAll(resp.Body)), -1) {
 			n += testkit.Must(strconv.Atoi(string(match[1])))
 		}
@@ -181,11 +184,18 @@ func namesBadSettings(k kube) {
 		name := fmt.Sprint("unmade-", i)
 		k.define(name, "unmade:v1", tc[0])
 		k.fails(name, "", fnfleetv1.ReasonPodStartFailed, tc[1:]...)
+		k.undefine(name) // a pod that waits for its volume goes with its function
+		k.awaitPods(name, 0)
 	}
-	k.apply(object("ConfigMap", "absent", "")) // the pod that waits for it may start, and is then collected
-	for i := range 6 {
-		k.awaitPods(fmt.Sprint("unmade-", i), 0)
+}
+
+func runsPrivately(k kube) {
+	k.push(k.t, "private:v1", shell("private"))
+	private := tool{[]string{bin("fnfleet")}, append(k.settings(), "FNFLEET_DOCKER_CONFIG="+write(k.t, filepath.Join(k.t.TempDir(), "config.json"), "{}"))}
+	if got := private.feed(k.t, "echo $SAYS", "run", "private:v1", "--backend=kubernetes", "--namespace", functionNamespace, "--agent-image", k.cluster.image+":test"); got != "private" {
+		k.t.Errorf("got %q, want private", got)
 	}
+	k.awaitPods(k.prefix+"/private:v1", 0)
 }
 
 func fallsBackFromSpare(k kube) {

@@ -59,7 +59,7 @@ type Pod struct {
 }
 
 // Fault is why a pod does not run.
-type Fault struct {
+type Fault struct { //nolint:errname // it is a pod's state first, and an error second
 	// Reason is one of a job's, or empty if none fits.
 	Reason string
 	// Message gives the cause and the fix.

@@ -26,8 +26,9 @@ const (
 )
 
 const (
-	// AgentDir is where a function's container has the agent, at AgentPath.
-	AgentDir  = "/.fnfleet"
+	// AgentDir is the volume that a function's container is given.
+	AgentDir = "/.fnfleet"
+	// AgentPath is the agent in it.
 	AgentPath = AgentDir + "/fnfleet-agent"
 	// AgentPort is where the agent listens.
 	AgentPort = 9446

@@ -62,7 +62,7 @@ func (p *process) openDocker(ctx context.Context) error {
 		// Every compose project calls its Redis the same, but has a network of its own.
 		cfg.Fleet, cfg.Tethered = strings.TrimSuffix(p.fullName()+"-"+p.DockerNetwork, "-"), false
 	}
-	if p.Roles.hasPods() {
+	if p.Roles.HasPods() {
 		cfg.Agent = p.Agent
 	}
 	b, err := docker.Open(ctx, cfg)
@@ -95,7 +95,7 @@ func (p *process) openKubernetes(ctx context.Context) error {
 		}
 		p.resolver.Site = pods.Site
 	}
-	if !p.Roles.hasPods() {
+	if !p.Roles.HasPods() {
 		return nil
 	}
 	if p.Redis == nil {

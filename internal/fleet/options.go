@@ -17,7 +17,10 @@ import (
 // Roles are the roles that a process plays.
 type Roles struct{ Dispatcher, Worker, Scheduler bool }
 
-func (r Roles) hasPods() bool  { return r.Worker || r.Scheduler }
+// HasPods reports whether the process starts and deletes pods.
+func (r Roles) HasPods() bool { return r.Worker || r.Scheduler }
+
+// resolves reports whether the process works out which pool a function has.
 func (r Roles) resolves() bool { return r.Dispatcher || r.Scheduler }
 
 // AllRoles is a whole fleet in one process.

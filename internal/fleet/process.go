@@ -12,7 +12,7 @@ import (
 
 // openProcessBackend tethers the pods of a whole fleet in one process. A single role's pods outlive it.
 func (p *process) openProcessBackend() error {
-	if !p.Roles.hasPods() {
+	if !p.Roles.HasPods() {
 		return nil
 	}
 	dir, private, err := p.podFolder()

@@ -247,3 +247,21 @@ func TestAStalledPodIsReportedAndMayStillStart(t *testing.T) {
 	testkit.Check(t, f.Ready(f.ctx, f.pool.ID, Endpoint{Name: "pending"}))
 	f.want(patient, queued, "")
 }
+
+func TestASupersededPoolGivesUpAStalledPodOnceNoJobWaits(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	patient := f.submit()
+	for _, name := range []string{"stalled", "starting"} {
+		testkit.Check(t, f.Reserve(f.ctx, f.pool, name, Adopt))
+	}
+	testkit.Check(t, f.Stall(f.ctx, f.pool.ID, "stalled", &fnfleetv1.Error{Reason: "Unschedulable"}))
+	drained := func(superseded bool) []string { return testkit.Must(f.Collect(f.ctx, f.pool.ID, superseded)).Drained }
+	if got := drained(true); len(got) > 0 {
+		t.Errorf("while a job waits, got %v", got)
+	}
+	testkit.Must(f.Cancel(f.ctx, patient, ""))
+	if current, superseded := drained(false), drained(true); len(current) > 0 || !cmp.Equal(superseded, []string{"stalled"}) {
+		t.Errorf("got %v, and once superseded %v", current, superseded)
+	}
+}

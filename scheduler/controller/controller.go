@@ -148,7 +148,7 @@ func (c *Controller) heartbeat(pass func(context.Context) error) reconcile.Func 
 		defer cancel()
 		err := pass(bounded)
 		if ctx.Err() != nil {
-			return reconcile.Result{}, nil //nolint:nilerr // the term is over
+			return reconcile.Result{}, nil // the term is over
 		}
 		c.beat.Store(new(time.Now()))
 		if err == nil {

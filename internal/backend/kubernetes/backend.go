@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"maps"
 	"strings"
+	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -40,6 +42,9 @@ type Backend struct {
 	site              *Site
 	log               *slog.Logger
 	pods, warnings    cache.Indexer
+
+	keeping      sync.Mutex
+	spareRefused time.Time // guarded by keeping
 }
 
 // OpenBackend watches a fleet's pods.

@@ -36,8 +36,8 @@ const (
 
 	// swapTimeout is how long a claimed spare has to answer. A pull that takes longer goes on in an ordinary pod.
 	swapTimeout = 10 * time.Second
-	// spareRetry is how long a spare that cannot start is left, so that it is not made again at every tick.
-	spareRetry = 30 * time.Second
+	// spareRetry keeps a spare that is refused, or cannot start, from being made again at every tick.
+	spareRetry = 15 * time.Second
 )
 
 var errNoSpare = errors.New("no spare")
@@ -61,6 +61,8 @@ func isWaitingSpare(pod *corev1.Pod) bool {
 
 // KeepSpares implements [backend.Sparer]. Spares suit functions that have no pod settings of their own.
 func (b *Backend) KeepSpares(ctx context.Context, n int) error {
+	b.keeping.Lock()
+	defer b.keeping.Unlock()
 	plain := &pool.Container{Image: b.agentImage}
 	if err := b.site.Prepare(plain); err != nil {
 		return err
@@ -86,8 +88,10 @@ func (b *Backend) KeepSpares(ctx context.Context, n int) error {
 			err = errors.Join(err, failed)
 		}
 	}
-	for ; n > 0 && err == nil; n-- {
-		err = b.createSpare(ctx, plain, shape)
+	for ; n > 0 && err == nil && time.Since(b.spareRefused) > spareRetry; n-- {
+		if err = b.createSpare(ctx, plain, shape); err != nil {
+			b.spareRefused = time.Now()
+		}
 	}
 	return err
 }

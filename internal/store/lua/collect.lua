@@ -1,5 +1,5 @@
 -- Deletes expired results, and drains pods that are surplus or have idled too long. A pool that no
--- function names any longer keeps no idle pod.
+-- function names any longer keeps no idle pod, nor a stalled one that no job waits for.
 -- Answers drained, the pods to delete; the pool's revision; and more, if the batch was full.
 local superseded, batch = args()
 local min, idleTimeout, revision = numbers('min', 'idle', 'revision')
@@ -10,16 +10,21 @@ for _, id in ipairs(expired) do
   if not loadJob(id) then call('ZREM', prefix .. 'expiry', id) end
 end
 
-local pods, ready = loadPods(), {}
+local pods, ready, wanted = loadPods(), {}, count('queued') > 0
 for _, pod in ipairs(pods) do
-  if pod.state == 'ready' then ready[#ready + 1] = pod end
+  if pod.state == 'ready' then
+    ready[#ready + 1] = pod
+  elseif superseded == '1' and not wanted and call('HEXISTS', podKey(pod.name), 'stalled') == 1 then
+    drain(pod.name)
+    pod.state = 'draining'
+  end
 end
 table.sort(ready, function(a, b)
   if a.load ~= b.load then return a.load < b.load end
   return a.released < b.released
 end)
 
-local left, wanted = #ready, count('queued') > 0
+local left = #ready
 for _, pod in ipairs(ready) do
   local idle = not wanted and pod.load == 0 and now - pod.released >= idleTimeout
   if left > pool.max or (idle and left > min) then

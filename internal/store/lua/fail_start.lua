@@ -4,7 +4,7 @@
 local name, reason, message, kind, firstPause, longestPause, batch = args()
 
 if call('HGET', podKey(name), 'state') == 'starting' then
-  if kind ~= 'stall' then drain(name) end
+  if kind == 'stall' then call('HSET', podKey(name), 'stalled', '1') else drain(name) end
   -- Pods that were started together fail together, and count once.
   if now >= pool.retryAt then
     local failures = math.min(call('HINCRBY', KEYS[1], 'failures', 1), 20)
