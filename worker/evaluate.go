@@ -62,7 +62,7 @@ func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 		// A container can die whole of its function's memory, and the record of that goes with the pod.
 		if r.pool.Spec.Container != nil {
 			if fault := r.Launcher.CauseOfDeath(ctx, a.Pod.Name); fault != nil {
-				reason, cause = cmp.Or(fault.Reason, reason), fault.Message
+				reason, cause = cmp.Or(fault.Reason, reason), r.pool.Spec.Advise(fault.Message)
 			}
 		}
 		return store.Outcome{Verdict: store.Lost, Evict: true, Reason: reason, Message: bounded(fmt.Sprintf("pod %s was lost during the call: %s", a.Pod.Name, cause))}

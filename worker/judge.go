@@ -27,7 +27,7 @@ const (
 func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.Outcome {
 	o := store.Outcome{Verdict: store.Succeeded, Output: resp.GetOutput(), Log: resp.GetLog()}
 	fail := func(reason, format string, args ...any) store.Outcome {
-		o.Verdict, o.Reason, o.Message = store.Failed, reason, bounded(fmt.Sprintf(format, args...))
+		o.Verdict, o.Reason, o.Message = store.Failed, reason, bounded(spec.Advise(fmt.Sprintf(format, args...)))
 		return o
 	}
 	if resp.GetEnding() == agentpb.Ending_ENDING_EXITED || resp.GetSignal() != "" {
@@ -59,7 +59,7 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 	case resp.GetExitCode() != 0:
 		return fail(fnfleetv1.ReasonFunctionFailed, "function %s exited with code %d", spec.Function, resp.GetExitCode())
 	case invalid != nil:
-		return fail(fnfleetv1.ReasonInvalidOutput, "function %s: %v (a program that is not a KRM function needs protocol stdio)", spec.Function, invalid)
+		return fail(fnfleetv1.ReasonInvalidOutput, "function %s: %v (a program that is not a KRM function needs spec.protocol stdio)", spec.Function, invalid)
 	}
 	return o
 }

@@ -47,7 +47,7 @@ func (r *role) resolveBackend() (err error) {
 	}
 	if r.Backend == fleet.BackendKubernetes {
 		if _, err := image.Parse(r.AgentImage); err != nil {
-			return usagef("--agent-image is %q; name fnfleet's own image, from which pods on Kubernetes get their agent", r.AgentImage)
+			return usagef("--agent-image is missing or malformed; name fnfleet's own image, from which pods on Kubernetes get their agent")
 		}
 	}
 	r.Agent, err = findAgent(r.agent)

@@ -121,7 +121,9 @@ func (f fleet) awaitAnswer(function, input, want string) {
 // fails makes a call whose job must fail for a reason, with each of words in its message.
 func (f fleet) fails(function, input, reason string, words ...string) {
 	f.t.Helper()
+	began := time.Now()
 	_, err := f.client.Run(f.ctx, function, []byte(input))
+	f.t.Logf("%s after %s", reason, time.Since(began).Round(time.Millisecond))
 	f.failed(err, reason, words...)
 }
 

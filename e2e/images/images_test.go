@@ -111,7 +111,7 @@ func refusesBadImages(f fleet) {
 	f.refused(bad+"silent:v1", codes.FailedPrecondition, bad+"silent:v1", "no command", "spec.command")
 	f.refused(bad+"foreign:v1", codes.FailedPrecondition, bad+"foreign:v1", otherArch(), "build it for linux/"+runtime.GOARCH)
 	f.refused(imagekit.Registry(f.t)+"/elsewhere:v1", codes.PermissionDenied, "elsewhere:v1", "--allow-image")
-	f.fails(bad+"hollow:v1", "", fnfleetv1.ReasonInvalidCommand, "/missing", bad+"hollow", "spec.command")
+	f.fails(bad+"hollow:v1", "", fnfleetv1.ReasonInvalidCommand, "/missing", bad+"hollow", "spec.command", "define a function")
 	for _, image := range []string{"missing:v1", "tagged:v2", "silent:v1", "foreign:v1", "hollow:v1"} {
 		f.awaitPods(bad+image, 0)
 	}

@@ -157,6 +157,8 @@ func usesOwnPullSecret(k kube) {
 	k.define("entitled", locked, "imagePullSecrets: [{name: own}]")
 	k.want("entitled", "echo $SAYS", "unlocked")
 	k.refused(locked, codes.PermissionDenied, locked) // although the node has it now
+	k.define("mistyped", locked, "imagePullSecrets: [{name: onw}]")
+	k.refused("mistyped", codes.PermissionDenied, "no pull secret onw")
 }
 
 func namesScheduling(k kube) {

@@ -77,9 +77,9 @@ func (s *session) explainStatus(e *transport.Error) error {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
 		sent := "no credentials were sent"
 		if s.sent {
-			sent = "credentials were sent"
+			sent = "credentials were sent and not accepted"
 		}
-		return Errorf(ErrDenied, "registry %s refused image %s (%s): %s, and some registries answer so for a repository that does not exist; check the name, or give credentials that may pull it with --docker-config or imagePullSecrets",
+		return Errorf(ErrDenied, "registry %s refused image %s (%s): %s (some registries also answer so for a repository that does not exist); check the name, or give credentials that may pull it with --docker-config or imagePullSecrets",
 			s.repo.RegistryStr(), s.ref, answer, sent)
 	case status == http.StatusTooManyRequests, status == http.StatusRequestTimeout, status >= 499:
 		return s.unreachable(answer)

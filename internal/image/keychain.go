@@ -139,3 +139,9 @@ func matchHost(pattern, host string) bool {
 	matched, _ := path.Match(parts.Replace(pattern), parts.Replace(host))
 	return pattern == host || matched && strings.Count(pattern, ":") == strings.Count(host, ":")
 }
+
+// Absent is a keychain that was asked for and does not exist. If the registry then refuses, its text is named.
+type Absent string
+
+// Resolve has no credentials.
+func (Absent) Resolve(authn.Resource) (authn.Authenticator, error) { return authn.Anonymous, nil }

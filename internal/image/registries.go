@@ -99,7 +99,7 @@ func (r *Registries) ask(ctx context.Context, req Request, question func(*sessio
 	if err != nil {
 		return err
 	}
-	auths, err := requestAuths(ctx, req, repo)
+	auths, absent, err := requestAuths(ctx, req, repo)
 	if err != nil {
 		return err
 	}
@@ -133,6 +133,9 @@ func (r *Registries) ask(ctx context.Context, req Request, question func(*sessio
 			refusal = err
 		}
 	}
+	if absent != "" && errors.Is(refusal, ErrDenied) {
+		return Errorf(ErrDenied, "there is no %s, and %v", absent, refusal)
+	}
 	return refusal
 }
 
@@ -151,10 +154,10 @@ func (r *Registries) repository(ref Reference) (name.Repository, error) {
 	return registry.Repo(path), nil
 }
 
-// requestAuths returns what the keychains of req hold for repo.
-func requestAuths(ctx context.Context, req Request, repo name.Repository) ([]authn.Authenticator, error) {
+// requestAuths returns what the keychains of req hold for repo, and the first of them that is absent.
+func requestAuths(ctx context.Context, req Request, repo name.Repository) (auths []authn.Authenticator, absent Absent, err error) {
 	if req.Keychains == nil {
-		return nil, nil
+		return nil, "", nil
 	}
 	fail := func(err error) error {
 		switch kind := kindOf(err); {
@@ -167,19 +170,21 @@ func requestAuths(ctx context.Context, req Request, repo name.Repository) ([]aut
 	}
 	keychains, err := req.Keychains(ctx)
 	if err != nil {
-		return nil, fail(err)
+		return nil, "", fail(err)
 	}
-	var auths []authn.Authenticator
 	for _, keychain := range keychains {
+		if missing, ok := keychain.(Absent); ok && absent == "" {
+			absent = missing
+		}
 		auth, err := authn.Resolve(ctx, keychain, repo)
 		if err != nil {
-			return nil, fail(err)
+			return nil, "", fail(err)
 		}
 		if auth != authn.Anonymous {
 			auths = append(auths, auth)
 		}
 	}
-	return auths, nil
+	return auths, absent, nil
 }
 
 // configAuth asks the Docker config. Its library cannot stop a helper that hangs, so one is left behind,

@@ -61,7 +61,7 @@ func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) (bac
 			}
 		}
 		// A stalled pod stays, as it is what makes a cluster's autoscaler add a node.
-		if pod.Stall != nil && time.Since(reported) >= stallEvery && l.Store.Stall(ctx, p.ID, pod.Name, report(pod.Name, pod.Stall)) == nil {
+		if pod.Stall != nil && time.Since(reported) >= stallEvery && l.Store.Stall(ctx, p.ID, pod.Name, report(p, pod.Name, pod.Stall)) == nil {
 			reported = time.Now()
 		}
 		if !l.lookAgain(ctx, &pod) {

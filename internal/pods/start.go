@@ -91,7 +91,7 @@ func (l *Launcher) giveUp(p *pool.Pool, name string, cause error) {
 		if !ok {
 			fault = &backend.Fault{Message: cause.Error()}
 		}
-		err = l.Store.FailStart(ctx, p.ID, name, report(name, fault), fault.Permanent)
+		err = l.Store.FailStart(ctx, p.ID, name, report(p, name, fault), fault.Permanent)
 	}
 	if err = errors.Join(err, l.Evict(ctx, p.ID, name)); err != nil {
 		l.Log.Warn("cannot clean up after a pod; the scheduler will", "pod", name, "error", err)
@@ -99,8 +99,8 @@ func (l *Launcher) giveUp(p *pool.Pool, name string, cause error) {
 }
 
 // report puts a fault as a job shows it. A permanent one is the function's, whichever pod met it.
-func report(name string, fault *backend.Fault) *fnfleetv1.Error {
-	message := fault.Message
+func report(p *pool.Pool, name string, fault *backend.Fault) *fnfleetv1.Error {
+	message := p.Spec.Advise(fault.Message)
 	if !fault.Permanent {
 		message = fmt.Sprintf("pod %s did not start: %s", name, message)
 	}

@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -56,6 +57,17 @@ type Container struct {
 	// Inputs has the version of each object that the pods are made from, by KIND/NAME. That of a
 	// missing one is empty.
 	Inputs map[string]string `json:"inputs,omitempty"`
+}
+
+// IsImage tells the names that no function can have: a pool with one runs an undeclared image.
+func IsImage(name string) bool { return strings.ContainsAny(name, "/:@") }
+
+// Advise completes a message whose fix is a field of the spec, for a caller whose image has none.
+func (s Spec) Advise(message string) string {
+	if IsImage(s.Function) && strings.Contains(message, " spec.") {
+		return message + " (to set that, define a function with this image)"
+	}
+	return message
 }
 
 // Image returns the pinned image, or "" if there is none.

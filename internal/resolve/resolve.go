@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strings"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/backend"
@@ -32,7 +31,7 @@ type Resolver struct {
 // image, or else the image's own.
 func (r *Resolver) ForJob(ctx context.Context, name string, input []byte) (*pool.Pool, error) {
 	entry, err := r.Catalog.Current().Resolve(name)
-	if err != nil && (r.Site == nil || !IsImage(name)) {
+	if err != nil && (r.Site == nil || !pool.IsImage(name)) {
 		entry, err = r.Catalog.Resolve(ctx, name)
 	}
 	if errors.Is(err, catalog.ErrUnknown) {
@@ -43,9 +42,6 @@ func (r *Resolver) ForJob(ctx context.Context, name string, input []byte) (*pool
 	}
 	return r.Pool(ctx, entry)
 }
-
-// IsImage tells the names that no function can have.
-func IsImage(name string) bool { return strings.ContainsAny(name, "/:@") }
 
 func (r *Resolver) undeclared(ctx context.Context, name string, input []byte, unknown error) (*pool.Pool, error) {
 	ref, _ := image.Parse(name) // the catalog has read it
@@ -63,7 +59,7 @@ func (r *Resolver) undeclared(ctx context.Context, name string, input []byte, un
 		if entry, err := r.Catalog.Current().Resolve(p.Spec.Function); err == nil {
 			return r.Pool(ctx, entry)
 		}
-	case IsImage(name):
+	case pool.IsImage(name):
 	case errors.Is(err, image.ErrDenied), errors.Is(err, image.ErrNotAllowed):
 		// It is more likely a misspelt function than a private image.
 		return nil, image.Errorf(image.ErrNotFound, "no function is named %q, and %v", name, err)
@@ -102,7 +98,7 @@ func (r *Resolver) Current(ctx context.Context, functions *catalog.Snapshot, fun
 	var candidates []*catalog.Entry
 	if entry := functions.ByName(function); entry != nil {
 		candidates = append(candidates, entry)
-	} else if IsImage(function) {
+	} else if pool.IsImage(function) {
 		candidates = append(candidates, catalog.Undeclared(function, v1alpha1.ProtocolKRM), catalog.Undeclared(function, v1alpha1.ProtocolStdio))
 	}
 	for _, entry := range candidates {

@@ -15,7 +15,9 @@ import (
 
 // Error is a cause of failure.
 type Error struct {
-	Reason  string `json:"reason"`
+	Reason string `json:"reason"`
+	// Cause is finer than a refused request's Reason, if there is one.
+	Cause   string `json:"cause,omitempty"`
 	Message string `json:"message"`
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/definition"
+	"github.com/fnfleet/fnfleet/internal/store"
 )
 
 // Reasons why a function is not accepted.
@@ -28,6 +29,8 @@ type reconciler struct {
 	Config
 	client client.Client
 	events events.EventRecorder
+	// awake holds the pools that were so in the last pass.
+	awake []store.Entry
 }
 
 // resource is a function in the cluster, and what a pass makes of it.

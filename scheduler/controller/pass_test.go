@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/resolve"
@@ -24,15 +25,52 @@ func command(name, program string) *v1alpha1.Function {
 	return f
 }
 
-func TestAResourceYieldsToAFileButNotToTheAPI(t *testing.T) {
-	ctx, rdb, scheme := t.Context(), testkit.Redis(t), runtime.NewScheme()
+func newReconciler(t *testing.T, resources ...client.Object) *reconciler {
+	t.Helper()
+	rdb, scheme := testkit.Redis(t), runtime.NewScheme()
 	testkit.Check(t, v1alpha1.AddToScheme(scheme))
-	functions, recorder := catalog.New(rdb, "test"), events.NewFakeRecorder(10)
-	cluster := fake.NewClientBuilder().WithScheme(scheme).WithStatusSubresource(&v1alpha1.Function{}).
-		WithObjects(command("filed", "cluster"), command("applied", "cluster")).Build()
-	r := &reconciler{client: cluster, events: recorder, Config: Config{
-		Namespace: "ns", AllowCommands: true, Store: store.New(rdb, store.Config{Fleet: "test"}), Resolver: &resolve.Resolver{Catalog: functions},
-	}}
+	return &reconciler{
+		client: fake.NewClientBuilder().WithScheme(scheme).WithStatusSubresource(&v1alpha1.Function{}).WithObjects(resources...).Build(),
+		events: events.NewFakeRecorder(10),
+		Config: Config{
+			Namespace: "ns", AllowCommands: true, Store: store.New(rdb, store.Config{Fleet: "test"}), Resolver: &resolve.Resolver{Catalog: catalog.New(rdb, "test")},
+		},
+	}
+}
+
+func TestAFailedStartStandsUntilAPodStarts(t *testing.T) {
+	ctx, r := t.Context(), newReconciler(t, command("fn", "cat"))
+	want := func(when, reason string) {
+		t.Helper()
+		testkit.Check(t, r.pass(ctx))
+		var f v1alpha1.Function
+		testkit.Check(t, r.client.Get(ctx, client.ObjectKey{Namespace: "ns", Name: "fn"}, &f))
+		if got := meta.FindStatusCondition(f.Status.Conditions, v1alpha1.ConditionReady).Reason; got != reason {
+			t.Errorf("%s: got %s, want %s", when, got, reason)
+		}
+	}
+	want("at first", "Ready")
+	p := r.Resolver.Catalog.Current().ByName("fn").Pool
+	testkit.Check(t, r.Store.Reserve(ctx, p, "broken", store.Adopt))
+	want("while a pod starts", "Ready")
+
+	testkit.Check(t, r.Store.FailStart(ctx, p.ID, "broken", &fnfleetv1.Error{Reason: fnfleetv1.ReasonQuotaExceeded, Message: "full"}, false))
+	testkit.Check(t, r.Store.Redis().Del(ctx, "fnfleet:{test}:visits").Err()) // as if it had gone to sleep
+	if awake := testkit.Must(r.Store.Awake(ctx)); len(awake) > 0 {
+		t.Fatalf("%v is still awake", awake)
+	}
+	want("just asleep", fnfleetv1.ReasonQuotaExceeded)
+	want("long asleep", fnfleetv1.ReasonQuotaExceeded)
+
+	testkit.Check(t, r.Store.Open(ctx, p))
+	testkit.Check(t, r.Store.Reserve(ctx, p, "good", store.Adopt))
+	testkit.Check(t, r.Store.Ready(ctx, p.ID, store.Endpoint{Name: "good"}))
+	want("with a pod", "Ready")
+}
+
+func TestAResourceYieldsToAFileButNotToTheAPI(t *testing.T) {
+	ctx, r := t.Context(), newReconciler(t, command("filed", "cluster"), command("applied", "cluster"))
+	functions, cluster, recorder := r.Resolver.Catalog, r.client, r.events.(*events.FakeRecorder)
 	testkit.Check(t, functions.Sync(ctx, "file:/a", []*v1alpha1.Function{command("filed", "file")}))
 	testkit.Must(functions.Put(ctx, command("applied", "api")))
 

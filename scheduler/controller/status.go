@@ -24,17 +24,21 @@ import (
 const maxNote = 1000
 
 func (r *reconciler) report(ctx context.Context, resources []resource) error {
-	// Only a pool that is awake has pods or a failed start.
+	// Nothing happens to a pool while it sleeps, but it may fail a start and fall asleep between two passes.
 	awake, err := r.Store.Awake(ctx)
 	if err != nil {
 		return err
 	}
-	statuses, err := r.Store.Statuses(ctx, awake)
+	asked := slices.Concat(awake, slices.DeleteFunc(r.awake, func(was store.Entry) bool {
+		return slices.ContainsFunc(awake, func(is store.Entry) bool { return is.ID == was.ID })
+	}))
+	r.awake = awake
+	statuses, err := r.Store.Statuses(ctx, asked)
 	if err != nil {
 		return err
 	}
 	pools := map[string]store.Status{}
-	for i, p := range awake {
+	for i, p := range asked {
 		pools[p.ID] = statuses[i]
 	}
 
@@ -81,6 +85,11 @@ func (r *reconciler) statusOf(ctx context.Context, f resource, old v1alpha1.Func
 		if p, err := r.Resolver.Peek(ctx, entry); err == nil {
 			status.Image, status.Pool, status.ReadyPods = p.Spec.Image(), p.ID, pools[p.ID].ReadyPods()
 			ready = readiness(pools[p.ID].StartError)
+			// A failed start stands until a pod of the pool has started, however long nobody calls.
+			was := meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionReady)
+			if _, asked := pools[p.ID]; !asked && p.ID == old.Pool && was != nil && isStartFailure(was.Reason) {
+				ready = *was
+			}
 		} else if cause := resolve.Cause(err); cause != nil {
 			ready = readiness(cause)
 		}
@@ -92,6 +101,10 @@ func (r *reconciler) statusOf(ctx context.Context, f resource, old v1alpha1.Func
 	set(v1alpha1.ConditionAccepted, accepted)
 	set(v1alpha1.ConditionReady, ready)
 	return status, ready.Status != metav1.ConditionUnknown
+}
+
+func isStartFailure(reason string) bool {
+	return fnfleetv1.StartFailed(reason) || reason == fnfleetv1.ReasonInvalidCommand || reason == fnfleetv1.ReasonOutOfMemory
 }
 
 func readiness(cause *fnfleetv1.Error) metav1.Condition {

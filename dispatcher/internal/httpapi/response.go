@@ -48,7 +48,7 @@ func writeError(w http.ResponseWriter, err error) {
 	if fnfleetv1.InputTooLarge(err) {
 		code = http.StatusRequestEntityTooLarge
 	}
-	writeJSON(w, code, map[string]view.Error{"error": {Reason: s.Code().String(), Message: s.Message()}})
+	writeJSON(w, code, map[string]view.Error{"error": {Reason: s.Code().String(), Cause: fnfleetv1.RefusalOf(err), Message: s.Message()}})
 }
 
 func writeJSON(w http.ResponseWriter, code int, body any) {

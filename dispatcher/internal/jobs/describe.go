@@ -12,6 +12,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
@@ -50,7 +51,7 @@ func (s *Service) describeImages(ctx context.Context) ([]*fnfleetv1.Function, er
 	}
 	var functions []*fnfleetv1.Function
 	for _, entry := range awake {
-		if !resolve.IsImage(entry.Function) {
+		if !pool.IsImage(entry.Function) {
 			continue
 		}
 		p, err := s.cfg.Store.Pool(ctx, entry.ID)

@@ -145,7 +145,8 @@ func (s *Site) Keychains(ctx context.Context, c *pool.Container) ([]authn.Keycha
 	for _, ref := range names {
 		secret, err := s.core.Secrets(s.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			continue // a public image needs none
+			keychains = append(keychains, image.Absent(fmt.Sprintf("pull secret %s in namespace %s", ref.Name, s.Namespace))) // a public image needs none
+			continue
 		}
 		if err != nil {
 			return nil, fmt.Errorf("read pull secret %s: %w", ref.Name, err)

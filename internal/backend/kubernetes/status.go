@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -15,16 +14,14 @@ import (
 	"github.com/fnfleet/fnfleet/internal/backend"
 )
 
-// stallAfter lets the kubelet get over a hiccup before its warning counts.
-const stallAfter = 3 * time.Second
-
 func (b *Backend) describe(pod *corev1.Pod) backend.Pod {
+	warnings := b.warningsOf(pod)
 	described := backend.Pod{
 		Name:     pod.Labels[backend.LabelPod],
 		Function: pod.Annotations[backend.LabelFunction],
 		Pool:     pod.Labels[backend.LabelPool],
-		Exit:     exitOf(pod),
-		Stall:    cmp.Or(unschedulable(pod), b.setupStall(pod)),
+		Exit:     cmp.Or(exitOf(pod), failedStart(pod, warnings)),
+		Stall:    cmp.Or(unschedulable(pod), setupStall(pod, warnings)),
 	}
 	if pod.Status.PodIP != "" {
 		described.Address = net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(backend.AgentPort))
@@ -118,26 +115,6 @@ func unschedulable(pod *corev1.Pod) *backend.Fault {
 		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
 			return backend.Faultf(fnfleetv1.ReasonUnschedulable,
 				"no node can take it: %s; add room to the cluster, or change spec.resources or where the pod may run", strings.TrimSuffix(oneLine(condition.Message), "."))
-		}
-	}
-	return nil
-}
-
-// setupStall finds what keeps the kubelet from making a pod's volumes and sandbox, which only events tell.
-func (b *Backend) setupStall(pod *corev1.Pod) *backend.Fault {
-	hasSandbox := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionTrue
-	})
-	if hasSandbox || pod.Status.PodIP != "" || time.Since(pod.CreationTimestamp.Time) < stallAfter {
-		return nil
-	}
-	events, _ := b.warnings.ByIndex(byPod, string(pod.UID)) // the index exists
-	for _, object := range events {
-		switch event := object.(*corev1.Event); event.Reason {
-		case "FailedMount", "FailedAttachVolume":
-			return backend.Faultf("", "%s; %s", oneLine(event.Message), fixSettings)
-		case "FailedCreatePodSandBox":
-			return backend.Faultf("", "%s; check node %s", oneLine(event.Message), pod.Spec.NodeName)
 		}
 	}
 	return nil

@@ -5,8 +5,10 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/cache"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
 func TestExit(t *testing.T) {
@@ -29,6 +31,32 @@ func TestExit(t *testing.T) {
 		got := exitOf(&pod)
 		if (got == nil) != (tc.words == "") || got != nil && (got.Reason != tc.reason || got.Permanent || !strings.Contains(got.Message, tc.words)) {
 			t.Errorf("%s: got %#v, want a passing fault with %q and %q", name, got, tc.reason, tc.words)
+		}
+	}
+}
+
+func TestAWarningTellsOfAFailedStartAheadOfTheStatus(t *testing.T) {
+	const (
+		swapped = "metadata: {annotations: {fnfleet.dev/spare-container: old}}\nstatus: {containerStatuses: [{name: function, containerID: old}]}"
+		started = "status: {containerStatuses: [{name: function, containerID: new}]}"
+		pull    = `Failed to pull image "fn": manifest unknown`
+		secret  = `Error: secret "a" not found`
+	)
+	for name, tc := range map[string]struct{ pod, message, words string }{
+		"a pull":                     {"", pull, "cannot pull image fn: manifest unknown; push it again"},
+		"a secret":                   {"", secret, `cannot start: secret "a" not found`},
+		"the word that follows":      {"", "Error: ErrImagePull", ""},
+		"a pull in a swap":           {swapped, pull, "manifest unknown"},
+		"a spare's own earlier pull": {swapped, `Failed to pull image "agent": timeout`, ""},
+		"a spare's earlier secret":   {swapped, secret, ""},
+		"a pod that got over it":     {started, pull, ""},
+	} {
+		pod := from[corev1.Pod](t, tc.pod)
+		pod.Spec.Containers = []corev1.Container{{Name: functionContainer, Image: "fn"}}
+		b := &Backend{warnings: cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{byPod: func(any) ([]string, error) { return []string{""}, nil }})}
+		testkit.Check(t, b.warnings.Add(&corev1.Event{Reason: "Failed", Message: tc.message, InvolvedObject: corev1.ObjectReference{FieldPath: "spec.containers{function}"}}))
+		if got := b.describe(&pod).Exit; (got == nil) != (tc.words == "") || got != nil && !strings.Contains(got.Message, tc.words) {
+			t.Errorf("%s: got %v, want %q", name, got, tc.words)
 		}
 	}
 }
