@@ -8,11 +8,16 @@ PROTOC_GEN_GO_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 
 # The race detector needs a C compiler. Without one, tests run without it.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+# "make lint" vets everything.
+TEST = go test -vet=off $(RACE)
 
-.PHONY: build demo test e2e e2e-docker e2e-kube bench bench-kube lint generate check-generated clean help
+# Without cgo the binaries are static, as an agent must be, and the other targets here share their build cache.
+build lint generators: export CGO_ENABLED = 0
+
+.PHONY: build demo test e2e e2e-docker e2e-kube bench bench-kube lint generators generate check-generated clean help
 
 build: ## Build fnfleet, its agent and the example function into bin/
-	CGO_ENABLED=0 go build -o bin/ ./cmd/... ./examples/set-team
+	go build -o bin/ ./cmd/... ./examples/set-team
 
 demo: build ## Run the example function on a copy of the example package
 	@rm -rf bin/demo && cp -R examples/package bin/demo
@@ -20,18 +25,18 @@ demo: build ## Run the example function on a copy of the example package
 	@diff -ru examples/package bin/demo || true
 
 test: ## Run the tests, on redis-server if it is on PATH
-	go test $(RACE) ./...
+	$(TEST) ./...
 
 e2e: ## Drive built binaries as a fleet; needs redis-server
-	go test $(RACE) -tags e2e -count=1 -timeout 15m ./e2e
+	$(TEST) -tags e2e -count=1 -timeout 15m ./e2e
 
 e2e-docker: ## Test the Docker backend and docker-compose.yaml; needs DOCKER_HOST and REGISTRY
-	go test $(RACE) -tags e2e -count=1 ./internal/backend/docker
-	go test $(RACE) -tags e2e -count=1 -timeout 15m -run TestDocker ./e2e/images
+	$(TEST) -tags e2e -count=1 ./internal/backend/docker
+	$(TEST) -tags e2e -count=1 -timeout 15m -run TestDocker ./e2e/images
 
 e2e-kube: ## Test the Kubernetes backend and manifests/; needs KUBECONFIG and REGISTRY
-	go test $(RACE) -tags e2e -count=1 ./internal/backend/kubernetes
-	go test $(RACE) -tags e2e -count=1 -timeout 15m -run TestKube ./e2e/images
+	$(TEST) -tags e2e -count=1 ./internal/backend/kubernetes
+	$(TEST) -tags e2e -count=1 -timeout 15m -run TestKube ./e2e/images
 
 bench: ## Measure latency against no fleet; needs redis-server. FUNCTION=PATH ARGS='k=v ...' adds a KRM function
 	go test -tags e2e -run '^$$' -bench . -benchtime 1x ./e2e -args -function '$(if $(FUNCTION),$(abspath $(FUNCTION)))' -config '$(ARGS)'
@@ -44,11 +49,13 @@ lint: ## Run go vet and golangci-lint
 	GOBIN=$(TOOLS) go install $(GOLANGCI_LINT)
 	$(TOOLS)/golangci-lint run
 
-generate: ## Generate code from the .proto files, and the CRD from api/v1alpha1
+generators:
 	GOBIN=$(TOOLS) go install $(CONTROLLER_GEN)
 	GOBIN=$(TOOLS) go install $(BUF)
 	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GO)
 	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GO_GRPC)
+
+generate: generators ## Generate code from the .proto files, and the CRD from api/v1alpha1
 	$(TOOLS)/buf lint
 	$(TOOLS)/buf format --write
 	PATH="$(TOOLS):$$PATH" $(TOOLS)/buf generate
