@@ -63,7 +63,7 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 		snapshot, err = s.cfg.Catalog.Put(ctx, f)
 	}
 	if err != nil {
-		return nil, catalogError(ctx, err, "change it there")
+		return nil, catalogError(ctx, err, "edit that file or resource")
 	}
 	entry := snapshot.ByName(f.Name)
 	if entry == nil {
@@ -89,7 +89,7 @@ func (s *Service) DeleteFunction(ctx context.Context, req *fnfleetv1.DeleteFunct
 		return nil, status.Errorf(codes.FailedPrecondition, "function %q is built in; it cannot be deleted, but a definition of that name replaces it", req.GetName())
 	}
 	if err := s.cfg.Catalog.Delete(ctx, req.GetName(), req.GetForce()); err != nil {
-		return nil, catalogError(ctx, err, "remove it there, or use --force if no role loads that any longer")
+		return nil, catalogError(ctx, err, "remove it from that file or cluster, or use --force if no role loads it any longer")
 	}
 	return &fnfleetv1.DeleteFunctionResponse{}, nil
 }
