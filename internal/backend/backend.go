@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/authn"
 
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/pool"
 )
@@ -34,8 +35,8 @@ type Site interface {
 	// Local returns an image that is there without a registry, or [image.ErrNotFound]. A warm answer
 	// comes from memory.
 	Local(ctx context.Context, ref image.Reference) (image.Image, error)
-	// Keychains returns the credentials that c's pods pull with, besides those of the Docker config.
-	Keychains(ctx context.Context, c *pool.Container) ([]authn.Keychain, error)
+	// Keychains returns the credentials that pods with these settings pull with, besides those of the Docker config.
+	Keychains(ctx context.Context, settings *v1alpha1.PodSettings) ([]authn.Keychain, error)
 }
 
 // Sparer is a backend that can start pods before it is known what they will run.

@@ -81,7 +81,7 @@ func (r *Resolver) find(ctx context.Context, name string, c *pool.Container, pin
 		// A function cannot run a private image on the strength of another's credentials.
 		Scope: fmt.Sprintf("%q %q %q", c.Settings.ImagePullSecrets, c.Settings.ServiceAccountName, c.Settings.PodTemplate),
 		Keychains: func(ctx context.Context) ([]authn.Keychain, error) {
-			return r.Site.Keychains(ctx, &pool.Container{Settings: c.Settings})
+			return r.Site.Keychains(ctx, &c.Settings)
 		},
 	})
 }

@@ -43,7 +43,9 @@ func (*site) Local(_ context.Context, ref image.Reference) (image.Image, error) 
 	return image.Image{Name: ref.String(), Pinned: "sha256:local", Cmd: []string{"cat"}}, nil
 }
 
-func (*site) Keychains(context.Context, *pool.Container) ([]authn.Keychain, error) { return nil, nil }
+func (*site) Keychains(context.Context, *v1alpha1.PodSettings) ([]authn.Keychain, error) {
+	return nil, nil
+}
 
 type fixture struct {
 	*resolve.Resolver

@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -102,7 +101,6 @@ func newFunction() *unstructured.Unstructured {
 
 func (c *Controller) term(ctx context.Context) error {
 	mgr, err := manager.New(c.REST, manager.Options{
-		Logger:                        logr.FromSlogHandler(c.Log.Handler()).V(1),
 		Cache:                         cache.Options{DefaultNamespaces: map[string]cache.Config{c.Namespace: {}}},
 		Client:                        client.Options{Cache: &client.CacheOptions{Unstructured: true}},
 		Controller:                    config.Controller{SkipNameValidation: new(true)}, // each term has one of the same name

@@ -8,6 +8,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/pool"
 )
 
@@ -60,6 +61,6 @@ func nodeProfile(parent string, seccomp *corev1.SeccompProfile, appArmor *corev1
 }
 
 // Keychains implements [backend.Site]. Pods pull with the Docker config alone.
-func (*Backend) Keychains(context.Context, *pool.Container) ([]authn.Keychain, error) {
+func (*Backend) Keychains(context.Context, *v1alpha1.PodSettings) ([]authn.Keychain, error) {
 	return nil, nil
 }

@@ -57,7 +57,7 @@ func (b *Backend) newPod(template *corev1.PodTemplateSpec, c *pool.Container, se
 	spec.Containers = slices.Insert(spec.Containers, 0, function)
 
 	place(spec, c)
-	spec.ImagePullSecrets = b.pullSecrets(spec, c)
+	spec.ImagePullSecrets = b.pullSecrets(spec, s)
 	spec.ServiceAccountName, spec.DeprecatedServiceAccount = cmp.Or(s.ServiceAccountName, spec.ServiceAccountName), ""
 	spec.AutomountServiceAccountToken = cmp.Or(s.AutomountServiceAccountToken, spec.AutomountServiceAccountToken, new(spec.ServiceAccountName != ""))
 	spec.EnableServiceLinks = new(false)

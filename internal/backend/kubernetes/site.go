@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/pool"
 )
@@ -51,13 +52,13 @@ func (s *Site) cached(kind, name string) metav1.Object {
 	return found
 }
 
-func (c *Cluster) templateName(container *pool.Container) string {
-	return cmp.Or(container.Settings.PodTemplate, c.PodTemplate)
+func (c *Cluster) templateName(settings *v1alpha1.PodSettings) string {
+	return cmp.Or(settings.PodTemplate, c.PodTemplate)
 }
 
 // baseSpec must not be changed.
-func (s *Site) baseSpec(c *pool.Container) *corev1.PodSpec {
-	if template, ok := s.cached(kindTemplate, s.templateName(c)).(*corev1.PodTemplate); ok {
+func (s *Site) baseSpec(settings *v1alpha1.PodSettings) *corev1.PodSpec {
+	if template, ok := s.cached(kindTemplate, s.templateName(settings)).(*corev1.PodTemplate); ok {
 		return &template.Template.Spec
 	}
 	return &corev1.PodSpec{}
@@ -73,10 +74,10 @@ func (s *Site) Prepare(c *pool.Container) error {
 		}
 	}
 	// The version is read ahead of the content, so a pool can be older than its template but never newer.
-	if name := s.templateName(c); c.Settings.PodTemplate != "" || s.cached(kindTemplate, name) != nil {
+	if name := s.templateName(&c.Settings); c.Settings.PodTemplate != "" || s.cached(kindTemplate, name) != nil {
 		use(kindTemplate, name)
 	}
-	base := s.baseSpec(c)
+	base := s.baseSpec(&c.Settings)
 	volumes, _ := volumesOf(c.Settings.Mounts)
 	visitInputs(base, use)
 	visitInputs(&corev1.PodSpec{Volumes: volumes, Containers: []corev1.Container{{Env: c.Env, EnvFrom: c.Settings.EnvFrom}}}, use)
@@ -129,11 +130,11 @@ func (*Site) Local(context.Context, image.Reference) (image.Image, error) {
 }
 
 // Keychains implements [backend.Site]. It finds the secrets that the kubelet will.
-func (s *Site) Keychains(ctx context.Context, c *pool.Container) ([]authn.Keychain, error) {
-	base := s.baseSpec(c)
-	names := s.pullSecrets(base, c)
+func (s *Site) Keychains(ctx context.Context, settings *v1alpha1.PodSettings) ([]authn.Keychain, error) {
+	base := s.baseSpec(settings)
+	names := s.pullSecrets(base, settings)
 	if len(names) == 0 {
-		name := cmp.Or(c.Settings.ServiceAccountName, base.ServiceAccountName, "default")
+		name := cmp.Or(settings.ServiceAccountName, base.ServiceAccountName, "default")
 		account, err := s.core.ServiceAccounts(s.Namespace).Get(ctx, name, metav1.GetOptions{})
 		if err != nil && !apierrors.IsNotFound(err) {
 			return nil, fmt.Errorf("read service account %s: %w", name, err)
@@ -164,8 +165,8 @@ func (s *Site) Keychains(ctx context.Context, c *pool.Container) ([]authn.Keycha
 	return keychains, nil
 }
 
-func (c *Cluster) pullSecrets(base *corev1.PodSpec, container *pool.Container) []corev1.LocalObjectReference {
-	all := slices.Concat(container.Settings.ImagePullSecrets, base.ImagePullSecrets)
+func (c *Cluster) pullSecrets(base *corev1.PodSpec, settings *v1alpha1.PodSettings) []corev1.LocalObjectReference {
+	all := slices.Concat(settings.ImagePullSecrets, base.ImagePullSecrets)
 	for _, name := range c.PullSecrets {
 		all = append(all, corev1.LocalObjectReference{Name: name})
 	}
