@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/builtin/setnamespace"
 	"github.com/fnfleet/fnfleet/internal/krm"
 )
@@ -22,16 +21,11 @@ type Func func(ctx context.Context, input []byte) (output []byte, err error)
 
 var funcs = map[string]struct {
 	run Func
-	// versions are those of the kpt catalog's image of the same name that run
-	// stands in for.
-	versions string
+	// declines is nil for a function that can do all that its image does.
+	declines func(input []byte) bool
 }{
-	"set-namespace": {adapt(setnamespace.Run), "~0.4"},
+	"set-namespace": {run: adapt(setnamespace.Run)},
 }
-
-// catalogPrefixes are where kpt's catalog is and was published. Kptfiles may
-// also leave the prefix out.
-var catalogPrefixes = []string{"ghcr.io/kptdev/krm-functions-catalog/", "gcr.io/kpt-fn/", ""}
 
 // Lookup returns the built-in function with the given name.
 func Lookup(name string) (Func, bool) {
@@ -39,13 +33,11 @@ func Lookup(name string) (Func, bool) {
 	return f.run, ok
 }
 
-// Images returns the images that the named built-in function stands in for.
-func Images(name string) []v1alpha1.ImageMatch {
-	var matches []v1alpha1.ImageMatch
-	for _, prefix := range catalogPrefixes {
-		matches = append(matches, v1alpha1.ImageMatch{Image: prefix + name, Versions: funcs[name].versions})
-	}
-	return matches
+// Declines reports whether an input needs something that only the named
+// function's real image has. The function itself would fail on it, naming that.
+func Declines(name string, input []byte) bool {
+	declines := funcs[name].declines
+	return declines != nil && declines(input)
 }
 
 // Names returns the names of the built-in functions, sorted.
