@@ -16,7 +16,6 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
-	"github.com/fnfleet/fnfleet/internal/builtin"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -91,36 +90,4 @@ func (w *worker) callPod(ctx context.Context, a *store.Attempt) (*agentpb.CallRe
 		return nil, errors.New("it did not answer")
 	}
 	return resp, err
-}
-
-// callBuiltin answers as an agent would, or with nil if ctx ends first.
-func callBuiltin(ctx context.Context, name string, a *store.Attempt) (resp *agentpb.CallResponse) {
-	function, ok := builtin.Lookup(name)
-	if !ok {
-		return &agentpb.CallResponse{
-			Ending:     agentpb.Ending_ENDING_NOT_STARTED,
-			StartError: fmt.Sprintf("this worker has no built-in function %q; upgrade it", name),
-		}
-	}
-	defer func() {
-		// One job's input must not take the worker, and every other job on it, down.
-		if cause := recover(); cause != nil {
-			resp = &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, ExitCode: 2, Log: fmt.Appendf(nil, "panic: %v\n", cause)}
-		}
-	}()
-
-	bounded, cancel := context.WithTimeout(ctx, a.Timeout)
-	defer cancel()
-	output, err := function(bounded, a.Input)
-	switch {
-	case ctx.Err() != nil:
-		return nil
-	case bounded.Err() != nil:
-		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_TIMED_OUT}
-	case int64(len(output)) > a.MaxOutput:
-		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_OUTPUT_TOO_LARGE}
-	case err != nil:
-		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: output, ExitCode: 1, Log: fmt.Appendf(nil, "%.*s\n", maxMessage, err)}
-	}
-	return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: output}
 }
