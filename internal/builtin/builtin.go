@@ -75,3 +75,8 @@ func fail(list *krm.List, cause error) ([]byte, error) {
 	}
 	return output, cause
 }
+
+// ServeIfChild returns at once, unless a built-in function started this process
+// to work in. A program that calls built-in functions must call it first thing
+// in main, and a test in TestMain.
+func ServeIfChild() {}
