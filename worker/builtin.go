@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 
@@ -27,16 +28,21 @@ func callBuiltin(ctx context.Context, name string, a *store.Attempt) (resp *agen
 
 	bounded, cancel := context.WithTimeout(ctx, a.Timeout)
 	defer cancel()
-	output, err := function(bounded, a.Input)
+	var log bytes.Buffer
+	output, err := function(bounded, a.Input, &log)
 	switch {
 	case ctx.Err() != nil:
 		return nil
 	case bounded.Err() != nil:
-		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_TIMED_OUT}
+		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_TIMED_OUT, Log: log.Bytes()}
 	case int64(len(output)) > a.MaxOutput:
-		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_OUTPUT_TOO_LARGE}
+		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_OUTPUT_TOO_LARGE, Log: log.Bytes()}
 	case err != nil:
-		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: output, ExitCode: 1, Log: fmt.Appendf(nil, "%.*s\n", maxMessage, err)}
+		// Where there is an output, the error is among its results, and callers show both.
+		if len(output) == 0 {
+			fmt.Fprintf(&log, "%.*s\n", maxMessage, err)
+		}
+		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: output, ExitCode: 1, Log: log.Bytes()}
 	}
-	return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: output}
+	return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: output, Log: log.Bytes()}
 }

@@ -1,30 +1,55 @@
-// Package builtin holds the KRM functions that run inside the worker, with no
-// process or pod to start.
+// Package builtin holds the KRM functions that are part of the worker, and so
+// need no image or pod.
 package builtin
 
 import (
 	"context"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
+	"time"
 
+	"github.com/fnfleet/fnfleet/internal/builtin/applyreplacements"
+	"github.com/fnfleet/fnfleet/internal/builtin/sandbox"
 	"github.com/fnfleet/fnfleet/internal/builtin/setnamespace"
+	"github.com/fnfleet/fnfleet/internal/builtin/starlark"
 	"github.com/fnfleet/fnfleet/internal/krm"
 )
 
-// A Func takes a ResourceList and returns one. It is safe for concurrent use.
+// A Func takes a ResourceList and returns one, and may write a bounded amount
+// to log. It is safe for concurrent use.
 //
 // When the function itself fails, as on a bad config, it returns both an error
 // and a ResourceList that reports it. When ctx ends, it returns only ctx's
 // error.
-type Func func(ctx context.Context, input []byte) (output []byte, err error)
+type Func func(ctx context.Context, input []byte, log io.Writer) (output []byte, err error)
 
 var funcs = map[string]struct {
 	run Func
 	// declines is nil for a function that can do all that its image does.
 	declines func(input []byte) bool
 }{
-	"set-namespace": {run: adapt(setnamespace.Run)},
+	"apply-replacements": {run: adapt(applyreplacements.Run)},
+	"set-namespace":      {run: adapt(setnamespace.Run)},
+	"starlark":           {run: runScript, declines: starlark.NeedsImage},
+}
+
+// scripts may take 768 MiB together, of the 1 GiB that a worker's container has.
+var scripts = sandbox.NewPool(sandbox.Config{
+	Slots:     4,
+	Limits:    sandbox.Limits{Memory: 192 << 20, CPU: 10 * time.Second, Steps: 200_000_000},
+	SlotInput: 1 << 20,
+	Idle:      time.Minute,
+})
+
+// ServeIfChild returns at once, unless a built-in function started this process
+// to work in. A program that calls built-in functions must call it first thing
+// in main, and a test in TestMain.
+func ServeIfChild() {
+	sandbox.Serve(func(input []byte, log io.Writer, limits sandbox.Limits) ([]byte, error) {
+		return starlark.Run(input, log, limits.Steps)
+	})
 }
 
 // Lookup returns the built-in function with the given name.
@@ -45,10 +70,19 @@ func Names() []string {
 	return slices.Sorted(maps.Keys(funcs))
 }
 
+func runScript(ctx context.Context, input []byte, log io.Writer) ([]byte, error) {
+	output, err := scripts.Call(ctx, input, log)
+	if output == nil && ctx.Err() == nil {
+		// The resources went with the script's process.
+		return fail(new(krm.List), err)
+	}
+	return output, err
+}
+
 // adapt makes a Func of a function that edits a list in place, and that
 // leaves the list alone if it fails.
 func adapt(run func(*krm.List) ([]krm.Finding, error)) Func {
-	return func(ctx context.Context, input []byte) ([]byte, error) {
+	return func(ctx context.Context, input []byte, _ io.Writer) ([]byte, error) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
@@ -75,8 +109,3 @@ func fail(list *krm.List, cause error) ([]byte, error) {
 	}
 	return output, cause
 }
-
-// ServeIfChild returns at once, unless a built-in function started this process
-// to work in. A program that calls built-in functions must call it first thing
-// in main, and a test in TestMain.
-func ServeIfChild() {}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"testing"
@@ -43,7 +44,7 @@ func wantResult(t *testing.T, output []byte, want krm.Result) {
 
 func TestRegistry(t *testing.T) {
 	t.Parallel()
-	if diff := cmp.Diff([]string{"set-namespace"}, builtin.Names()); diff != "" {
+	if diff := cmp.Diff([]string{"apply-replacements", "set-namespace", "starlark"}, builtin.Names()); diff != "" {
 		t.Errorf("names (-want +got):\n%s", diff)
 	}
 	if _, ok := builtin.Lookup("missing"); ok {
@@ -58,7 +59,7 @@ func TestConcurrentCalls(t *testing.T) {
 	for i := range 16 {
 		wg.Go(func() {
 			namespace := fmt.Sprint("ns", i)
-			output, err := f(t.Context(), input(1, namespace))
+			output, err := f(t.Context(), input(1, namespace), io.Discard)
 			if err != nil {
 				t.Error(err)
 			}
@@ -74,7 +75,7 @@ func TestConcurrentCalls(t *testing.T) {
 func TestFailureIsAlsoAResult(t *testing.T) {
 	t.Parallel()
 	for _, in := range [][]byte{input(1, "''"), []byte("garbage")} {
-		output, err := setNamespace(t)(t.Context(), in)
+		output, err := setNamespace(t)(t.Context(), in, io.Discard)
 		if err == nil {
 			t.Fatalf("no error for %q", in)
 		}
@@ -86,7 +87,7 @@ func TestCanceledCall(t *testing.T) {
 	t.Parallel()
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if output, err := setNamespace(t)(ctx, input(1, "new")); output != nil || !errors.Is(err, context.Canceled) {
+	if output, err := setNamespace(t)(ctx, input(1, "new"), io.Discard); output != nil || !errors.Is(err, context.Canceled) {
 		t.Errorf("got %q, %v; want only context.Canceled", output, err)
 	}
 }
@@ -96,7 +97,7 @@ func BenchmarkSetNamespace(b *testing.B) {
 		b.Run(fmt.Sprint(items), func(b *testing.B) {
 			f, in := setNamespace(b), input(items, "new")
 			for b.Loop() {
-				if _, err := f(b.Context(), in); err != nil {
+				if _, err := f(b.Context(), in, io.Discard); err != nil {
 					b.Fatal(err)
 				}
 			}

@@ -1,0 +1,78 @@
+package starlark
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.starlark.net/lib/json"
+	"go.starlark.net/lib/math"
+	"go.starlark.net/lib/time"
+	"go.starlark.net/starlark"
+	"go.starlark.net/starlarkstruct"
+	"go.starlark.net/syntax"
+
+	"github.com/fnfleet/fnfleet/internal/krm"
+)
+
+// modules are shared by all scripts, none of which can change one.
+var modules = map[string]*starlarkstruct.Module{
+	"encoding/base64.star": base64Module,
+	"encoding/csv.star":    csvModule,
+	"encoding/json.star":   json.Module,
+	"encoding/yaml.star":   yamlModule,
+	"hash.star":            hashModule,
+	"krmfn.star":           krmfnModule,
+	"math.star":            math.Module,
+	"re.star":              reModule,
+	"time.star":            time.Module,
+}
+
+// imageOnly are the other modules of the real image.
+var imageOnly = []string{"bsoup.star", "geo.star", "html.star", "http.star", "xlsx.star", "zipfile.star"}
+
+// maxInspected bounds the script that NeedsImage parses outside any sandbox.
+const maxInspected = 256 << 10
+
+func load(path string, o *origins) (starlark.StringDict, error) {
+	module := modules[path]
+	switch {
+	case slices.Contains(imageOnly, path):
+		return nil, errors.New("only the real starlark image has this module; to run that, use --backend docker or kubernetes")
+	case module == nil:
+		return nil, fmt.Errorf("there is no such module; use one of %s", strings.Join(slices.Sorted(maps.Keys(modules)), ", "))
+	case module == json.Module:
+		module = o.follow(module, "encode", "decode")
+	case module == yamlModule:
+		module = o.follow(module, "dumps", "loads")
+	}
+	return starlark.StringDict{module.Name: module}, nil
+}
+
+// NeedsImage reports whether the script in a ResourceList loads a module that
+// only the real image has. It runs nothing, and parses only an input that
+// spells out the name of such a module.
+func NeedsImage(input []byte) bool {
+	if !slices.ContainsFunc(imageOnly, func(path string) bool { return bytes.Contains(input, []byte(path)) }) {
+		return false
+	}
+	docs, err := krm.Parse(input)
+	if err != nil || len(docs) != 1 {
+		return false
+	}
+	script, err := parseConfig(krm.Get(docs[0].Content[0], "functionConfig"))
+	if err != nil {
+		return false
+	}
+	if len(script.source) > maxInspected {
+		return true // the image can run it either way
+	}
+	file, err := dialect.Parse(script.name, script.source, 0)
+	return err == nil && slices.ContainsFunc(file.Stmts, func(stmt syntax.Stmt) bool {
+		load, ok := stmt.(*syntax.LoadStmt)
+		return ok && slices.Contains(imageOnly, load.ModuleName())
+	})
+}

@@ -1,0 +1,125 @@
+// Package starlark is the starlark function: it runs the script in its config
+// on the resources.
+//
+// A script sees plain dicts and lists. What it leaves in them is merged into
+// the YAML nodes that they were made from, so that comments, order and spelling
+// survive.
+package starlark
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"go.starlark.net/starlark"
+	"go.starlark.net/syntax"
+
+	"github.com/fnfleet/fnfleet/internal/krm"
+)
+
+// maxLog is the most bytes of what a script prints that are kept.
+const maxLog = 64 << 10
+
+var dialect = &syntax.FileOptions{Set: true, While: true, TopLevelControl: true, GlobalReassign: true, Recursion: true}
+
+// Run takes a ResourceList and returns one. With an error, that one holds the
+// resources as they came and reports the error.
+//
+// Only steps are bounded here. A script can exhaust the memory or the stack of
+// the process, so call Run in one that can be lost.
+func Run(input []byte, log io.Writer, maxSteps uint64) ([]byte, error) {
+	list, err := krm.ParseList(input)
+	if err != nil {
+		return report(new(krm.List), fmt.Errorf("input is not a ResourceList: %w", err))
+	}
+	output, err := transform(list, log, maxSteps)
+	if err != nil {
+		return report(list, err)
+	}
+	return output, nil
+}
+
+func report(list *krm.List, cause error) ([]byte, error) {
+	var out krm.ListEncoder
+	for _, item := range list.Items {
+		if err := out.Add(item); err != nil {
+			return nil, errors.Join(cause, err)
+		}
+	}
+	output, err := out.Finish(list.Config, krm.Finding{Severity: krm.SeverityError, Message: strings.ToValidUTF8(cause.Error(), "\uFFFD")})
+	return output, errors.Join(cause, err)
+}
+
+func transform(list *krm.List, log io.Writer, maxSteps uint64) ([]byte, error) {
+	script, err := parseConfig(list.Config)
+	if err != nil {
+		return nil, err
+	}
+	origins := newOrigins(list.Items)
+	resourceList, err := newResourceList(list, origins)
+	if err != nil {
+		return nil, err
+	}
+
+	thread := &starlark.Thread{
+		Print: printTo(log),
+		Load:  func(_ *starlark.Thread, path string) (starlark.StringDict, error) { return load(path, origins) },
+	}
+	thread.SetMaxExecutionSteps(maxSteps)
+	thread.OnMaxSteps = func(thread *starlark.Thread) {
+		thread.Cancel(fmt.Sprintf("the script went over its limit of %d steps; look for a loop that never ends, or split the package", maxSteps))
+	}
+	if _, err := starlark.ExecFileOptions(dialect, thread, script.name, script.source, predeclared(resourceList)); err != nil {
+		return nil, locate(err)
+	}
+
+	items, err := itemsOf(resourceList)
+	if err != nil {
+		return nil, err
+	}
+	var out krm.ListEncoder
+	for i, item := range items {
+		node, err := origins.resource(item)
+		if err == nil {
+			err = out.Add(node)
+		}
+		if err != nil {
+			return nil, fmt.Errorf(`ctx.resource_list["items"][%d]: %w`, i, err)
+		}
+	}
+	return out.Finish(list.Config)
+}
+
+// locate puts the script's line before an error, but leaves the words of fail
+// as the script chose them.
+func locate(err error) error {
+	var eval *starlark.EvalError
+	if !errors.As(err, &eval) {
+		return err
+	}
+	for i := range eval.CallStack {
+		switch frame := eval.CallStack.At(i); {
+		case frame.Pos.Line > 0:
+			return fmt.Errorf("%s: %w", frame.Pos, err)
+		case frame.Name == "fail":
+			return err
+		}
+	}
+	return err
+}
+
+func printTo(log io.Writer) func(*starlark.Thread, string) {
+	room := maxLog
+	return func(_ *starlark.Thread, text string) {
+		switch {
+		case room < 0:
+			return
+		case len(text) < room:
+			_, _ = fmt.Fprintln(log, text)
+		default:
+			_, _ = fmt.Fprintf(log, "%s\n[the rest is cut]\n", text[:room])
+		}
+		room -= len(text) + 1
+	}
+}
