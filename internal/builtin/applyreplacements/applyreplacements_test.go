@@ -57,7 +57,7 @@ func TestRun(t *testing.T) {
 	tests := map[string]struct{ replacements, items string }{
 		"none":          {"", app("{}")},
 		"default paths": {"{source: {kind: ConfigMap}, targets: [{select: {kind: App}}]}", "\n- {apiVersion: v1, kind: App, metadata: {name: «app|settings»}}"},
-		"sourceValue":   {"{sourceValue: 3, targets: [{select: {name: app}, fieldPaths: [spec.replicas]}]}", app("{replicas: «1|3»}")},
+		"sourceValue":   {"{sourceValue: 1.10, targets: [{select: {name: app}, fieldPaths: [spec.tag]}]}", app("{tag: '«1.9|1.10»'}")},
 		"in order": {
 			toApp("data.tag", "spec.a", "") + ", {source: {name: app, fieldPath: spec.a}, targets: [{select: {name: app}, fieldPaths: [spec.b]}]}",
 			app("{a: «x|v2», b: «x|v2»}"),
@@ -138,8 +138,8 @@ func TestRunFailsWithoutChanges(t *testing.T) {
 		"no config":          {"null", "no function config"},
 		"ConfigMap":          {"{apiVersion: v1, kind: ConfigMap}", `kind "ConfigMap"`},
 		"misspelt list":      {"{apiVersion: fn.kpt.dev/v1alpha1, kind: ApplyReplacements, replacement: []}", "no list named replacements"},
-		"misspelt field":     {second("{" + fromTag + ", targets: [{select: {}, fieldPath: a}]}"), `replacements[1] has an unknown field "fieldPath"`},
-		"wrong type":         {second("{" + fromTag + ", targets: [{select: {}, fieldPaths: a}]}"), "targets.fieldPaths; write a list"},
+		"misspelt field":     {second("{" + fromTag + ", targets: [{select: {}, fieldPath: a}]}"), `replacements[1] has an unknown field "fieldPath"; a target has`},
+		"wrong type":         {second("{" + fromTag + ", targets: [{select: {}, fieldPaths: a}]}"), "(str `a`); write a list"},
 		"not a mapping":      {second("a"), "write a mapping"},
 		"no source":          {second("{targets: []}"), "either source or sourceValue"},
 		"empty source":       {second("{source: {}, targets: []}"), "names no resource"},

@@ -1,18 +1,16 @@
 package applyreplacements
 
 import (
+	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
+	"regexp"
 	"slices"
-	"strings"
 
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/resid"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
-	k8syaml "sigs.k8s.io/yaml"
 
 	"github.com/fnfleet/fnfleet/internal/krm"
 )
@@ -20,10 +18,6 @@ import (
 const (
 	configAPIVersion = "fn.kpt.dev/v1alpha1"
 	configKind       = "ApplyReplacements"
-
-	knownFields = "a replacement has source or sourceValue, and targets; " +
-		"a source has group, version, kind, name, namespace, fieldPath and options; " +
-		"a target has select, reject, fieldPaths and options"
 )
 
 // parseConfig returns the replacements with their defaults filled in.
@@ -51,10 +45,12 @@ func parseConfig(n *yaml.Node) ([]types.Replacement, error) {
 // name overwritten.
 func decode(entry *yaml.Node, r *types.Replacement) error {
 	text, err := yaml.Marshal(entry)
-	if err == nil {
-		err = k8syaml.UnmarshalStrict(text, r)
-	}
 	if err != nil {
+		return err
+	}
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder.KnownFields(true)
+	if err := decoder.Decode(r); err != nil {
 		return explain(err)
 	}
 	switch {
@@ -84,13 +80,27 @@ func decode(entry *yaml.Node, r *types.Replacement) error {
 	return nil
 }
 
+// The decoder's errors are only text.
+var (
+	unknownField = regexp.MustCompile(`field (.*) not found in type types\.(\w+)`)
+	wrongType    = regexp.MustCompile(`cannot unmarshal !!(.*) into (\[]|types|\w+)`)
+
+	fieldsOf = map[string]string{
+		"Replacement":    "a replacement has source or sourceValue, and targets",
+		"SourceSelector": "a source has group, version, kind, name, namespace, fieldPath and options",
+		"TargetSelector": "a target has select, reject, fieldPaths and options",
+		"Selector":       "a selector has group, version, kind, name, namespace, labelSelector and annotationSelector",
+		"FieldOptions":   "options are delimiter, index and create",
+	}
+	typeNames = map[string]string{"[]": "a list", "types": "a mapping", "string": "a string", "int": "a whole number", "bool": "true or false"}
+)
+
 func explain(err error) error {
-	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		want := map[reflect.Kind]string{reflect.Slice: "a list", reflect.Struct: "a mapping", reflect.Int: "a whole number", reflect.Bool: "true or false"}
-		return fmt.Errorf("has the wrong type of value in %s; write %s", cmp.Or(e.Field, "itself"), cmp.Or(want[e.Type.Kind()], "a string"))
+	if m := unknownField.FindStringSubmatch(err.Error()); m != nil {
+		return fmt.Errorf("has an unknown field %q; %s", m[1], fieldsOf[m[2]])
 	}
-	if _, field, ok := strings.Cut(err.Error(), "unknown field "); ok {
-		return fmt.Errorf("has an unknown field %s; check its spelling and indentation (%s)", field, knownFields)
+	if m := wrongType.FindStringSubmatch(err.Error()); m != nil {
+		return fmt.Errorf("has a value of the wrong type (%s); write %s there", m[1], typeNames[m[2]])
 	}
-	return fmt.Errorf("cannot be read: %w", err)
+	return fmt.Errorf("cannot be read: %q", err.Error())
 }

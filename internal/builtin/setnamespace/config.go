@@ -3,6 +3,7 @@ package setnamespace
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
@@ -12,6 +13,8 @@ import (
 // packageContext is the name of the ConfigMap in which kpt records the name of
 // a package.
 const packageContext = "kptfile.kpt.dev"
+
+const matcherKey = "namespaceMatcher"
 
 type config struct {
 	namespace string
@@ -38,10 +41,15 @@ func parseConfig(n *yaml.Node) (config, error) {
 			ref.APIVersion, ref.Kind)
 	}
 
-	// Taking a malformed matcher for none would move every resource.
-	matcher := krm.Get(fields, "namespaceMatcher")
+	// Taking a misspelt or malformed matcher for none would move every resource.
+	for i := 0; krm.IsMapping(fields) && i < len(fields.Content); i += 2 {
+		if name := fields.Content[i].Value; name != matcherKey && strings.EqualFold(name, matcherKey) {
+			return config{}, fmt.Errorf("function config has %s%s; spell it %s", prefix, name, matcherKey)
+		}
+	}
+	matcher := krm.Get(fields, matcherKey)
 	if matcher != nil && matcher.Kind != yaml.ScalarNode {
-		return config{}, fmt.Errorf("function config has a list or mapping in %snamespaceMatcher; set it to one namespace", prefix)
+		return config{}, fmt.Errorf("function config has a list or mapping in %s%s; set it to one namespace", prefix, matcherKey)
 	}
 	c := config{namespace: krm.Value(fields, key), matcher: krm.Value(matcher)}
 	if c.namespace == "" {

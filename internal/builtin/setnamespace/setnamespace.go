@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/kustomize/kyaml/openapi"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
@@ -56,9 +57,29 @@ func Run(list *krm.List) ([]krm.Finding, error) {
 		e.updateDependsOn(r)
 	}
 	if len(e.findings) == 0 {
-		return []krm.Finding{{Severity: krm.SeverityInfo, Message: fmt.Sprintf("nothing to move to namespace %q", cfg.namespace)}}, nil
+		e.findings = []krm.Finding{{Severity: krm.SeverityInfo, Message: fmt.Sprintf("nothing to move to namespace %q", cfg.namespace)}}
 	}
-	return e.findings, nil
+	return append(warnings(cfg, resources), e.findings...), nil
+}
+
+// warnings covers what the catalog's function lets pass in silence. Packages
+// rely on that, so none of it is an error.
+func warnings(cfg config, resources []resource) []krm.Finding {
+	var findings []krm.Finding
+	if len(validation.IsDNS1123Label(cfg.namespace)) > 0 {
+		findings = append(findings, krm.Finding{
+			Severity: krm.SeverityWarning,
+			Message:  fmt.Sprintf("a cluster will refuse the namespace %q; use up to 63 of a-z, 0-9 and -, with no - at either end", cfg.namespace),
+		})
+	}
+	for _, r := range resources {
+		if r.APIVersion == "v1" && r.Kind == "List" {
+			findings = append(findings, krm.Finding{
+				Severity: krm.SeverityWarning, Message: "the items of a List are not moved; make each a document of its own", Resource: r.node,
+			})
+		}
+	}
+	return findings
 }
 
 // A resource is an item with the identity that it had on input.
@@ -83,7 +104,7 @@ func deployable(items []*yaml.Node) ([]resource, error) {
 		ref := krm.RefOf(item)
 		namespaced, known := openapi.IsNamespaceScoped(yaml.TypeMeta{APIVersion: ref.APIVersion, Kind: ref.Kind})
 		if !known {
-			namespaced = ref.Namespace != ""
+			namespaced = !krm.IsNull(krm.Get(item, "metadata", "namespace"))
 		}
 		if namespaced && !krm.IsMapping(krm.Get(item, "metadata")) {
 			return nil, fmt.Errorf("%q has no metadata; give it a metadata.name", ref)

@@ -62,6 +62,7 @@ func TestRun(t *testing.T) {
 - {apiVersion: v1, kind: Node, metadata: {name: a, namespace: old}}
 - {apiVersion: example.com/v1, kind: Widget, metadata: {name: b, namespace: «old|new»}}
 - {apiVersion: example.com/v1, kind: Widget, metadata: {name: c}}
+- {apiVersion: example.com/v1, kind: Widget, metadata: {name: e, namespace: "«|new»"}}
 - {apiVersion: v1, kind: ConfigMap, metadata: {name: d, annotations: {config.kubernetes.io/local-config: "true"}}}
 `},
 		"alias": {toNew, `
@@ -111,6 +112,25 @@ func TestRun(t *testing.T) {
 	}
 }
 
+func TestRunWarns(t *testing.T) {
+	t.Parallel()
+	const items = `
+- {apiVersion: v1, kind: Pod, metadata: {namespace: «old|New»}}
+- {apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: Pod, metadata: {namespace: old}}]}`
+	config := strings.Replace(toNew, "new", "New", 1)
+	list := parse(t, config, change.ReplaceAllString(items, "$1"))
+	findings, err := setnamespace.Run(list)
+	if err != nil || len(findings) != 3 {
+		t.Fatal(findings, err)
+	}
+	for i, want := range []string{`refuse the namespace "New"`, "items of a List are not moved"} {
+		if f := findings[i]; f.Severity != krm.SeverityWarning || !strings.Contains(f.Message, want) {
+			t.Errorf("got %+v, want a warning with %q", f, want)
+		}
+	}
+	wantList(t, parse(t, config, change.ReplaceAllString(items, "$2")), list)
+}
+
 func TestRunFailsWithoutChanges(t *testing.T) {
 	t.Parallel()
 	from := func(id string) string {
@@ -123,6 +143,7 @@ func TestRunFailsWithoutChanges(t *testing.T) {
 		"no namespace":     {"{apiVersion: v1, kind: ConfigMap, data: {name: new}}", pod, "no data.namespace"},
 		"no package name":  {"{apiVersion: v1, kind: ConfigMap, metadata: {name: kptfile.kpt.dev}}", pod, "no data.name;"},
 		"list of matchers": {"{apiVersion: fn.kpt.dev/v1alpha1, kind: SetNamespace, namespace: a, namespaceMatcher: [b]}", pod, "one namespace"},
+		"misspelt matcher": {"{apiVersion: v1, kind: ConfigMap, data: {namespace: a, namespacematcher: b}}", pod, "spell it namespaceMatcher"},
 		"two origins":      {toNew, pod + from("|Pod|b|q"), `["a" "b"]; set namespaceMatcher`},
 		"malformed origin": {toNew, pod + from("Pod"), "malformed"},
 		"no metadata":      {toNew, pod + "\n- {apiVersion: v1, kind: Pod}", "has no metadata"},
