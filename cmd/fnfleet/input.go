@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -84,8 +85,11 @@ func readInput(c *cli.Context, path string, config *yaml.RNode) (input []byte, p
 		}
 		return input, pkg, err
 	}
-	if err == nil && config != nil {
-		input, err = krm.SetConfig(input, config)
+	if err != nil || config == nil {
+		return input, nil, err
+	}
+	if input, err = krm.SetConfig(input, config); err != nil && path != "-" {
+		err = fmt.Errorf("%s: %w", path, err)
 	}
 	return input, nil, err
 }

@@ -88,11 +88,7 @@ func asList(docs []*yaml.Node) (*yaml.Node, error) {
 
 // parseStream returns the expanded resources of a file that a user supplied.
 func parseStream(data []byte) ([]*yaml.Node, error) {
-	text, err := Text(data)
-	if err != nil {
-		return nil, err
-	}
-	docs, err := Parse(text)
+	docs, err := Parse(data)
 	if err != nil {
 		return nil, err
 	}

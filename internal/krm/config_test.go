@@ -94,9 +94,14 @@ func TestSetConfig(t *testing.T) {
 			input: header + "items:\n" + pod + "  a: &a {p: 1, q: 2}\n  b: {<<: *a, q: 3}\n",
 			want:  "items:\n" + pod + "  a: {p: 1, q: 2}\n  b: {p: 1, q: 3}\n",
 		},
-		"no input":      {want: "items: []\n"},
-		"two lists":     {input: header + "---\n" + header, wantErr: "among other documents"},
-		"invalid items": {input: header + "items: 1\n", wantErr: "not a list"},
+		"BOM and CRLF": {
+			input: "\ufeffapiVersion: v1\r\n# one\r\n# two\r\nkind: Pod\r\n",
+			want:  "items:\n- apiVersion: v1\n  # one\n  # two\n  kind: Pod\n",
+		},
+		"repeated JSON key": {input: "{\n\"a\": [\n],\n\"a\": 1}", wantErr: `line 4: key "a" appears twice`},
+		"no input":          {want: "items: []\n"},
+		"two lists":         {input: header + "---\n" + header, wantErr: "among other documents"},
+		"invalid items":     {input: header + "items: 1\n", wantErr: "line 3: items is"},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
@@ -112,5 +117,13 @@ func TestSetConfig(t *testing.T) {
 				t.Errorf("error %v, output (-want +got):\n%s", err, diff)
 			}
 		})
+	}
+}
+
+func TestParseListReadsJSONFromWindows(t *testing.T) {
+	t.Parallel()
+	list, err := krm.ParseList([]byte("\ufeff" + `{"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": [{"a": "\ud83d\ude00"}]}`))
+	if err != nil || krm.Value(list.Items[0], "a") != "\U0001F600" {
+		t.Errorf("got %v, %v", list, err)
 	}
 }

@@ -93,11 +93,11 @@ func checkList(root *yaml.Node) error {
 	}
 	items := Get(root, "items")
 	if !IsNull(items) && items.Kind != yaml.SequenceNode {
-		return fmt.Errorf("items is %s, not a list", describe(items))
+		return fmt.Errorf("line %d: items is %s, not a list", items.Line, describe(items))
 	}
 	for i, item := range Elements(items) {
 		if item = resolve(item); !IsMapping(item) {
-			return fmt.Errorf("items[%d] is %s, not a resource", i, describe(item))
+			return fmt.Errorf("line %d: items[%d] is %s, not a resource", item.Line, i, describe(item))
 		}
 	}
 	return nil

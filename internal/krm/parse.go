@@ -21,6 +21,13 @@ func Text(data []byte) ([]byte, error) {
 // Parse returns the document nodes of a YAML stream or a JSON value, leaving
 // out empty documents. Each has exactly one child. Aliases are not expanded.
 func Parse(data []byte) ([]*yaml.Node, error) {
+	data, err := Text(data)
+	if err != nil {
+		return nil, err
+	}
+	// The YAML parser sees a blank line after each comment that ends in CRLF.
+	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+
 	// The YAML parser rejects some valid JSON, such as the surrogate pairs
 	// that Python writes by default. Valid gives up on YAML within a few bytes.
 	if json.Valid(data) {
@@ -56,37 +63,61 @@ func parseYAML(data []byte) ([]*yaml.Node, error) {
 // parseJSON builds the nodes of a valid JSON value, in block style and with
 // its keys in order.
 func parseJSON(data []byte) (*yaml.Node, error) {
-	dec := json.NewDecoder(bytes.NewReader(data))
-	dec.UseNumber()
-	return jsonValue(dec)
+	p := jsonParser{Decoder: json.NewDecoder(bytes.NewReader(data)), data: data, line: 1}
+	p.UseNumber()
+	return p.value()
 }
 
-func jsonValue(dec *json.Decoder) (*yaml.Node, error) {
-	token, err := dec.Token()
+type jsonParser struct {
+	*json.Decoder
+	data []byte
+	// line is that of the offset counted.
+	line    int
+	counted int64
+}
+
+// next returns a token and moves line to it.
+func (p *jsonParser) next() (json.Token, error) {
+	token, err := p.Token()
+	p.line += bytes.Count(p.data[p.counted:p.InputOffset()], []byte("\n"))
+	p.counted = p.InputOffset()
+	return token, err
+}
+
+func (p *jsonParser) value() (*yaml.Node, error) {
+	token, err := p.next()
 	if err != nil {
 		return nil, err
 	}
+	n := jsonNode(token)
+	n.Line = p.line
+	if n.Kind == yaml.ScalarNode {
+		return n, nil
+	}
+	for p.More() {
+		child, err := p.value()
+		if err != nil {
+			return nil, err
+		}
+		n.Content = append(n.Content, child)
+	}
+	_, err = p.next()
+	return n, err
+}
+
+func jsonNode(token json.Token) *yaml.Node {
 	switch t := token.(type) {
 	case json.Delim:
-		n := Mapping()
 		if t == '[' {
-			n = Sequence()
+			return Sequence()
 		}
-		for dec.More() {
-			child, err := jsonValue(dec)
-			if err != nil {
-				return nil, err
-			}
-			n.Content = append(n.Content, child)
-		}
-		_, err := dec.Token()
-		return n, err
+		return Mapping()
 	case string:
-		return String(t), nil
+		return String(t)
 	case nil:
-		return &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagNull, Value: "null"}, nil
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: yaml.NodeTagNull, Value: "null"}
 	default:
 		// Numbers and booleans are spelled the same in YAML.
-		return &yaml.Node{Kind: yaml.ScalarNode, Value: fmt.Sprint(t)}, nil
+		return &yaml.Node{Kind: yaml.ScalarNode, Value: fmt.Sprint(t)}
 	}
 }

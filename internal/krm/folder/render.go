@@ -138,7 +138,7 @@ func (it *item) render(asJSON, last bool) (string, error) {
 // keepLayout returns after in the layout of d, if that leaves its data, which
 // is want, and its comments intact.
 func (d *document) keepLayout(after printout, style yaml.SequenceIndentStyle, want *yaml.Node) (string, bool) {
-	if root := d.tree.Content[0]; root.Line == 0 || !isBlock(root) {
+	if root := d.tree.Content[0]; root.Line == 0 || !isBlock(root) || d.isJSON() {
 		return "", false
 	}
 	before, err := printTree(merge(d.tree, d.value), style)
