@@ -38,8 +38,9 @@ e2e-kube: ## Test the Kubernetes backend and manifests/; needs KUBECONFIG and RE
 	$(TEST) -tags e2e -count=1 ./internal/backend/kubernetes
 	$(TEST) -tags e2e -count=1 -timeout 15m -run TestKube ./e2e/images
 
-bench: ## Measure latency against no fleet; needs redis-server. FUNCTION=PATH ARGS='k=v ...' adds a KRM function
-	go test -tags e2e -run '^$$' -bench . -benchtime 1x ./e2e -args -function '$(if $(FUNCTION),$(abspath $(FUNCTION)))' -config '$(ARGS)'
+bench: ## Measure latency against no fleet; needs redis-server. FUNCTION=PATH ARGS='k=v ...' adds a KRM function, SET_NAMESPACE=PATH the kpt catalog's binary, BENCH=REGEXP picks
+	go test -tags e2e -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 20m ./e2e -args \
+		-function '$(abspath $(FUNCTION))' -config '$(ARGS)' -set-namespace '$(abspath $(SET_NAMESPACE))'
 
 bench-kube: ## Measure cold starts against a pod made the usual way; needs KUBECONFIG and REGISTRY
 	go test -tags e2e -run '^$$' -bench ColdStart -benchtime 1x -timeout 20m ./e2e/images

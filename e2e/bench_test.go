@@ -35,14 +35,21 @@ const rounds = 20
 type comparison struct {
 	work, against   string
 	fleet, baseline func() []byte
-	calls           int
-	gap             time.Duration
-	target          float64
+	// check vets the first outputs of the two sides. If it is nil, they must be equal.
+	check  func(fleet, baseline []byte)
+	calls  int
+	gap    time.Duration
+	target float64
 }
 
 func (c comparison) run(b *testing.B) (met bool) {
 	b.Helper()
-	want := c.baseline()
+	baseline := c.baseline()
+	want := [2][]byte{baseline, baseline}
+	if c.check != nil {
+		want[0] = c.fleet()
+		c.check(want[0], baseline)
+	}
 	var times [2][]time.Duration
 	for round := range 1 + rounds {
 		for side, call := range []func() []byte{c.fleet, c.baseline} {
@@ -53,8 +60,8 @@ func (c comparison) run(b *testing.B) (met bool) {
 				if took := time.Since(began); round > 0 { // the first round warms up
 					times[side] = append(times[side], took)
 				}
-				if !bytes.Equal(got, want) {
-					b.Fatalf("%s: got\n%s\nwant\n%s", c.work, got, want)
+				if !bytes.Equal(got, want[side]) {
+					b.Fatalf("%s: got\n%.4000s\nwant\n%.4000s", c.work, got, want[side])
 				}
 			}
 		}
@@ -65,19 +72,44 @@ func (c comparison) run(b *testing.B) (met bool) {
 		return times[side][len(times[side])*percentile/100].Seconds() * 1000
 	}
 	ratio := ms(0, 50) / ms(1, 50)
-	verdict := map[bool]string{true: "met", false: "MISSED"}[ratio <= c.target]
 	fmt.Printf("%s, %d calls %s apart\n", c.work, c.calls, c.gap)
 	for side, name := range []string{"through the fleet", c.against} {
 		fmt.Printf("  %-24s p50 %6.2f ms   p90 %6.2f ms   p99 %6.2f ms\n", name, ms(side, 50), ms(side, 90), ms(side, 99))
 	}
-	fmt.Printf("  p50 ratio %.2fx, target at most %gx: %s\n\n", ratio, c.target, verdict)
-	return ratio <= c.target
+	return verdict("p50", ratio, c.target)
 }
+
+func verdict(figure string, ratio, target float64) (met bool) {
+	met = ratio <= target
+	fmt.Printf("  %s ratio %.2fx, target at most %gx: %s\n\n", figure, ratio, target, map[bool]string{true: "met", false: "MISSED"}[met])
+	return met
+}
+
+// A tally counts the targets of one benchmark.
+type tally struct{ met, all int }
+
+func (t *tally) measure(b *testing.B, name string, run func(*testing.B) (met bool)) {
+	b.Helper()
+	b.Run(name, func(b *testing.B) {
+		if t.all++; run(b) {
+			t.met++
+		}
+		b.ReportMetric(0, "ns/op")
+	})
+}
+
+func (t *tally) print() { fmt.Printf("%d of %d targets met\n", t.met, t.all) }
 
 // benchFleet has one process for each role, at default settings.
 func benchFleet(b *testing.B, settings ...string) *cluster {
 	b.Helper()
 	return newCluster(b).startSized(1, 1, 1, append(settings, "FNFLEET_TICK=1s")...)
+}
+
+func runProcess(path string, input []byte) []byte {
+	cmd := exec.Command(path)
+	cmd.Stdin = bytes.NewReader(input)
+	return testkit.Must(cmd.Output())
 }
 
 func compareKRM(b *testing.B, path, config string) comparison {
@@ -86,15 +118,11 @@ func compareKRM(b *testing.B, path, config string) comparison {
 	c.apply(header("krm") + fmt.Sprintf("  command: [%q]", path))
 	input := testkit.Must(testkit.Must(folder.Read("../examples/package")).ResourceList(testkit.Must(krm.ConfigFromArgs(strings.Fields(config)))))
 	return comparison{
-		work:    fmt.Sprintf("The example package (%d bytes) through %s", len(input), filepath.Base(path)),
-		against: "a process for each call",
-		fleet:   func() []byte { return c.call("krm", string(input)).Output },
-		baseline: func() []byte {
-			cmd := exec.Command(path)
-			cmd.Stdin = bytes.NewReader(input)
-			return testkit.Must(cmd.Output())
-		},
-		calls: 200, gap: 50 * time.Millisecond, target: 0.6,
+		work:     fmt.Sprintf("The example package (%d bytes) through %s", len(input), filepath.Base(path)),
+		against:  "a process for each call",
+		fleet:    func() []byte { return c.call("krm", string(input)).Output },
+		baseline: func() []byte { return runProcess(path, input) },
+		calls:    200, gap: 50 * time.Millisecond, target: 0.6,
 	}
 }
 
@@ -120,19 +148,11 @@ func compareNoOp(b *testing.B) comparison {
 
 // BenchmarkLatency prints its own report. Run it with "make bench".
 func BenchmarkLatency(b *testing.B) {
-	var met, all int
-	measure := func(name string, prepare func(*testing.B) comparison) {
-		b.Run(name, func(b *testing.B) {
-			if all++; prepare(b).run(b) {
-				met++
-			}
-			b.ReportMetric(0, "ns/op")
-		})
-	}
-	measure("example", func(b *testing.B) comparison { b.Helper(); return compareKRM(b, bin("set-team"), "team=payments") })
+	var t tally
+	t.measure(b, "example", func(b *testing.B) bool { b.Helper(); return compareKRM(b, bin("set-team"), "team=payments").run(b) })
 	if *otherFunction != "" {
-		measure("function", func(b *testing.B) comparison { b.Helper(); return compareKRM(b, *otherFunction, *otherConfig) })
+		t.measure(b, "function", func(b *testing.B) bool { b.Helper(); return compareKRM(b, *otherFunction, *otherConfig).run(b) })
 	}
-	measure("no-op", compareNoOp)
-	fmt.Printf("%d of %d targets met\n", met, all)
+	t.measure(b, "no-op", func(b *testing.B) bool { b.Helper(); return compareNoOp(b).run(b) })
+	t.print()
 }
