@@ -38,8 +38,8 @@ var funcs = map[string]struct {
 // scripts may take 768 MiB together, of the 1 GiB that a worker's container has.
 var scripts = sandbox.NewPool(sandbox.Config{
 	Slots:     4,
-	Limits:    sandbox.Limits{Memory: 192 << 20, CPU: 10 * time.Second, Steps: 200_000_000},
-	SlotInput: 1 << 20,
+	Limits:    sandbox.Limits{Memory: 192 << 20, CPU: 10 * time.Second, Steps: 100_000_000},
+	SlotInput: 1536 << 10,
 	Idle:      time.Minute,
 })
 

@@ -67,10 +67,10 @@ func transform(list *krm.List, log io.Writer, maxSteps uint64) ([]byte, error) {
 		Load:  func(_ *starlark.Thread, path string) (starlark.StringDict, error) { return load(path, origins) },
 	}
 	thread.SetMaxExecutionSteps(maxSteps)
-	thread.OnMaxSteps = func(thread *starlark.Thread) {
-		thread.Cancel(fmt.Sprintf("the script went over its limit of %d steps; look for a loop that never ends, or split the package", maxSteps))
-	}
 	if _, err := starlark.ExecFileOptions(dialect, thread, script.name, script.source, predeclared(resourceList)); err != nil {
+		if thread.Steps >= maxSteps {
+			return nil, fmt.Errorf("the script went over its limit of %d steps; look for a loop that never ends, or split the package", maxSteps)
+		}
 		return nil, locate(err)
 	}
 
@@ -94,8 +94,8 @@ func transform(list *krm.List, log io.Writer, maxSteps uint64) ([]byte, error) {
 // locate puts the script's line before an error, but leaves the words of fail
 // as the script chose them.
 func locate(err error) error {
-	var eval *starlark.EvalError
-	if !errors.As(err, &eval) {
+	eval, ok := errors.AsType[*starlark.EvalError](err)
+	if !ok {
 		return err
 	}
 	for i := range eval.CallStack {
