@@ -40,7 +40,16 @@ func ParseList(data []byte) (*List, error) {
 
 // Encode returns the list as YAML, with the results if there are any.
 func (l *List) Encode(results ...Finding) ([]byte, error) {
-	root := newList(l.Items)
+	if len(l.Items) > 0 {
+		var e ListEncoder
+		for _, item := range l.Items {
+			if err := e.Add(item); err != nil {
+				return nil, err
+			}
+		}
+		return e.Finish(l.Config, results...)
+	}
+	root := newList(nil)
 	if l.Config != nil {
 		Set(root, "functionConfig", l.Config)
 	}

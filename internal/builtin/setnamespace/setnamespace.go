@@ -28,9 +28,12 @@ const (
 	localConfigAnnotation = "config.kubernetes.io/local-config"
 	dependsOnAnnotation   = "config.kubernetes.io/depends-on"
 	defaultNamespace      = "default"
+
+	// maxListed keeps the results of a large package from costing a third of the call.
+	maxListed = 100
 )
 
-// Run edits the items of list and reports each change. If it fails, it has
+// Run edits the items of list and reports the changes. If it fails, it has
 // changed nothing.
 func Run(list *krm.List) ([]krm.Finding, error) {
 	cfg, err := parseConfig(list.Config)
@@ -56,8 +59,11 @@ func Run(list *krm.List) ([]krm.Finding, error) {
 	for _, r := range resources {
 		e.updateDependsOn(r)
 	}
-	if len(e.findings) == 0 {
+	switch changes := len(e.findings); {
+	case changes == 0:
 		e.findings = []krm.Finding{{Severity: krm.SeverityInfo, Message: fmt.Sprintf("nothing to move to namespace %q", cfg.namespace)}}
+	case changes > maxListed:
+		e.findings = append(e.findings[:maxListed], krm.Finding{Severity: krm.SeverityInfo, Message: fmt.Sprintf("and %d more changes", changes-maxListed)})
 	}
 	return append(warnings(cfg, resources), e.findings...), nil
 }

@@ -131,6 +131,14 @@ func TestRunWarns(t *testing.T) {
 	wantList(t, parse(t, config, change.ReplaceAllString(items, "$2")), list)
 }
 
+func TestRunCountsWhatItDoesNotList(t *testing.T) {
+	t.Parallel()
+	findings, err := setnamespace.Run(parse(t, toNew, strings.Repeat("\n- {apiVersion: v1, kind: Pod, metadata: {name: p}}", 130)))
+	if err != nil || len(findings) != 101 || findings[100].Message != "and 30 more changes" {
+		t.Errorf("got %v, %v", findings, err)
+	}
+}
+
 func TestRunFailsWithoutChanges(t *testing.T) {
 	t.Parallel()
 	from := func(id string) string {
