@@ -61,6 +61,10 @@ linters:
           files: ["$all", "!**/dispatcher/dispatcher.go", "!**/dispatcher/internal/porch/**", "!$test"]
           deny:
             - {pkg: github.com/fnfleet/fnfleet/dispatcher/internal/porch, desc: foreign protocols stay at the edge}
+        foreign-definitions:
+          files: ["$all", "!**/cmd/fnfleet/**", "!**/internal/fleet/**", "!**/scheduler/controller/**", "!$test"]
+          deny:
+            - {pkg: github.com/fnfleet/fnfleet/internal/functionconfig, desc: the core knows only Functions}
         light:
           files: ["**/api/client/*.go", "**/api/fnfleet/**", "**/internal/agent/**", "**/cmd/fnfleet-agent/**", "!$test"]
           list-mode: strict

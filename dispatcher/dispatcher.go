@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
@@ -24,6 +25,7 @@ import (
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/porch"
 	"github.com/fnfleet/fnfleet/internal/httpserve"
+	"github.com/fnfleet/fnfleet/internal/tracing"
 )
 
 // window is HTTP/2's flow-control window. A fixed one spares each call the pings that size it.
@@ -32,10 +34,15 @@ const window = 4 << 20
 // JobsConfig holds the limits of the Jobs service.
 type JobsConfig = jobs.Config
 
+// PorchConfig holds the limits of Porch's protocol.
+type PorchConfig = porch.Config
+
 // Config describes a dispatcher.
 type Config struct {
-	Jobs JobsConfig
-	GRPC net.Listener
+	Jobs   JobsConfig
+	Porch  PorchConfig
+	Tracer trace.Tracer
+	GRPC   net.Listener
 	// HTTP may be nil. Mux holds the routes that it serves beside the API's.
 	HTTP net.Listener
 	Mux  *http.ServeMux
@@ -70,9 +77,10 @@ func serveGRPC(ctx context.Context, cfg Config, service *jobs.Service) error {
 		grpc.StaticConnWindowSize(window),
 		grpc.NumStreamWorkers(16), // their stacks stay grown from call to call
 		grpc.WaitForHandlers(true),
+		grpc.UnaryInterceptor(tracing.Interceptor(cfg.Tracer)),
 	)
 	fnfleetv1.RegisterJobsServer(server, service)
-	porch.Register(server, service)
+	porch.Register(server, service, cfg.Porch)
 	checks := health.NewServer()
 	for name := range server.GetServiceInfo() {
 		checks.SetServingStatus(name, healthpb.HealthCheckResponse_SERVING)

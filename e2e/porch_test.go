@@ -14,8 +14,6 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
-	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
@@ -26,25 +24,7 @@ func (c *cluster) connect() *grpc.ClientConn {
 	return conn
 }
 
-// evaluate calls as Porch does. It writes fields by number (input, image, tag) and reads them the same
-// way (output, log), so that it shares no definition with the server.
-func evaluate(ctx context.Context, conn *grpc.ClientConn, fields ...string) (reply map[protowire.Number]string, err error) {
-	var wire []byte
-	for i, field := range fields {
-		wire = protowire.AppendString(protowire.AppendTag(wire, protowire.Number(i+1), protowire.BytesType), field)
-	}
-	var req, resp emptypb.Empty
-	req.ProtoReflect().SetUnknown(wire)
-	err = conn.Invoke(ctx, "/evaluator.FunctionEvaluator/EvaluateFunction", &req, &resp)
-
-	reply = map[protowire.Number]string{}
-	for wire = resp.ProtoReflect().GetUnknown(); len(wire) > 0; {
-		number, _, tagSize := protowire.ConsumeTag(wire)
-		value, size := protowire.ConsumeString(wire[tagSize:])
-		reply[number], wire = value, wire[tagSize+size:]
-	}
-	return reply, err
-}
+var evaluate = testkit.Evaluate
 
 const resourceList = `apiVersion: config.kubernetes.io/v1
 kind: ResourceList

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -34,6 +35,23 @@ func (s *scheduler) warm(ctx context.Context) error {
 		if p, unresolved := s.Resolver.Peek(ctx, f); unresolved == nil {
 			err = errors.Join(err, s.Launcher.Grow(ctx, p, store.Warm))
 		}
+	}
+	return errors.Join(err, s.warmUp(ctx, functions))
+}
+
+// warmUp gives the image that a profile names its first pod, once, as soon as the image can be found.
+func (s *scheduler) warmUp(ctx context.Context, functions *catalog.Snapshot) error {
+	profiles, err := s.Catalog.Cold(ctx, functions)
+	for _, profile := range profiles {
+		p, unresolved := s.Resolver.Peek(ctx, profile.WarmUp())
+		if unresolved != nil {
+			continue
+		}
+		failed := s.Launcher.Grow(ctx, p, store.First)
+		if failed == nil {
+			failed = s.Catalog.Warmed(ctx, profile)
+		}
+		err = errors.Join(err, failed)
 	}
 	return err
 }

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
+	otelcodes "go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
@@ -17,6 +20,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/tracing"
 )
 
 const (
@@ -28,6 +32,21 @@ const (
 
 // errUnreached marks a call that never left the worker, so the function cannot have run.
 var errUnreached = errors.New("cannot reach the pod")
+
+// attempt is evaluate, within a span of the job's trace.
+func (r *runner) attempt(ctx context.Context, a *store.Attempt) store.Outcome {
+	if a.Trace == "" {
+		return r.evaluate(ctx, a)
+	}
+	ctx, span := r.Tracer.Start(tracing.Unpack(ctx, a.Trace), "attempt", trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(
+		attribute.String("fnfleet.job", a.JobID), attribute.String("fnfleet.function", r.pool.Spec.Function), attribute.String("fnfleet.pod", a.Pod.Name)))
+	defer span.End()
+	outcome := r.evaluate(ctx, a)
+	if outcome.Reason != "" {
+		span.SetStatus(otelcodes.Error, outcome.Reason)
+	}
+	return outcome
+}
 
 // evaluate makes one attempt. ctx ends if the job is cancelled, the lease is lost or the drain is over.
 func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {

@@ -156,7 +156,7 @@ func (r *runner) take(dequeue queue.Op) (queue.Taken, error) {
 	return queue.Taken{Ticket: attempt.Ticket, Message: attempt.Message, Again: advice.Again, Run: func() {
 		defer r.attempts.Add(-1)
 		defer r.leases.close(l)
-		r.finish(attempt, r.evaluate(l.ctx, attempt))
+		r.finish(attempt, r.attempt(l.ctx, attempt))
 		if advice.Empty {
 			r.ring(r.poolID) // to wait at the queue; doing so earlier would compete with the call
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/redis/go-redis/v9"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/fnfleet/fnfleet/internal/notify"
 	"github.com/fnfleet/fnfleet/internal/pods"
@@ -38,6 +39,7 @@ type Config struct {
 	// DrainTimeout is how long running jobs have to end once the worker is told to stop.
 	DrainTimeout time.Duration
 	Metrics      prometheus.Registerer
+	Tracer       trace.Tracer
 	Log          *slog.Logger
 }
 

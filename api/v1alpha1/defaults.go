@@ -13,8 +13,10 @@ func (f *Function) Default() {
 	f.Kind = cmp.Or(f.Kind, FunctionKind)
 
 	s := &f.Spec
-	s.Protocol = cmp.Or(s.Protocol, ProtocolKRM)
-	s.StartAhead = cmp.Or(s.StartAhead, new(s.Protocol == ProtocolKRM))
+	if !s.IsProfile() {
+		s.Protocol = cmp.Or(s.Protocol, ProtocolKRM)
+		s.StartAhead = cmp.Or(s.StartAhead, new(s.Protocol == ProtocolKRM))
+	}
 	s.Timeout = cmp.Or(s.Timeout, &metav1.Duration{Duration: time.Minute})
 	s.MaxAttempts = cmp.Or(s.MaxAttempts, new(int32(3)))
 	s.MaxQueued = cmp.Or(s.MaxQueued, new(int32(100_000)))

@@ -48,11 +48,12 @@ const (
 )
 
 // FunctionSpec says what to run and within which limits: an image, a command or a built-in function.
+// With none of them it is a profile, which gives its settings and limits to the images that it matches.
 //
-// +kubebuilder:validation:XValidation:rule="has(self.image) || has(self.command) || has(self.builtin)",message="name what to run: set image, command or builtin"
+// +kubebuilder:validation:XValidation:rule="has(self.image) || has(self.command) || has(self.builtin) || has(self.matches)",message="name what to run: set image, command or builtin"
 // +kubebuilder:validation:XValidation:rule="!has(self.builtin) || !(has(self.image) || has(self.command))",message="a builtin runs inside the fleet: remove image and command, or remove builtin"
 type FunctionSpec struct {
-	// Protocol defaults to krm.
+	// Protocol defaults to krm. In a profile, it defaults to what each call's input looks like.
 	Protocol Protocol `json:"protocol,omitempty"`
 
 	// Image is a container image: REPOSITORY, with a tag, a digest or a semver range.
@@ -63,6 +64,8 @@ type FunctionSpec struct {
 	// image's Entrypoint and Cmd. Without one, it is a program on the worker's machine.
 	// +kubebuilder:validation:MinItems=1
 	Command []string `json:"command,omitempty"`
+	// CommandRoot is a folder on the worker's machine that the program must be in, symbolic links followed.
+	CommandRoot string `json:"commandRoot,omitempty"`
 	// Args replaces the image's Cmd.
 	Args []string `json:"args,omitempty"`
 	// Builtin names a function that is compiled into the fleet.
@@ -80,7 +83,7 @@ type FunctionSpec struct {
 
 	PodSettings `json:",inline"`
 
-	// Matches lists the images that this function stands in for.
+	// Matches lists the images that this function stands in for, or that this profile applies to.
 	Matches []ImageMatch `json:"matches,omitempty"`
 
 	// Timeout bounds one attempt, unless the job sets its own. It defaults to 60s.
@@ -115,10 +118,13 @@ type EnvVar struct {
 
 // ImageMatch selects image references.
 type ImageMatch struct {
-	// Image is a repository with no tag, such as ghcr.io/example/set-team.
+	// Image is a repository with no tag, such as ghcr.io/example/set-team. A profile may also have
+	// */set-team, for that name under any prefix, or * for every image.
 	Image string `json:"image"`
-	// Versions is a semver range that the tag must satisfy. Empty matches any tag or digest.
+	// Versions is a semver range that the tag must satisfy. With neither it nor Tag, any tag or digest matches.
 	Versions string `json:"versions,omitempty"`
+	// Tag is the one tag that matches. So does a call for a range that the tag is in.
+	Tag string `json:"tag,omitempty"`
 }
 
 // PodPolicy sizes a function's pods across the whole fleet.
@@ -146,7 +152,15 @@ type PodPolicy struct {
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=999999999
 	MaxCalls int32 `json:"maxCalls,omitempty"`
+	// WarmUp is an image that gets one pod whenever this profile is defined or changed. The pod expires like any other.
+	// +kubebuilder:validation:MaxLength=512
+	WarmUp string `json:"warmUp,omitempty"`
 }
 
 // RunsOnWorker reports whether the function is a program of the worker's machine, outside any container.
 func (s *FunctionSpec) RunsOnWorker() bool { return len(s.Command) > 0 && s.Image == "" }
+
+// IsProfile reports whether the function runs nothing of its own, but shapes the pods of the images that it matches.
+func (s *FunctionSpec) IsProfile() bool {
+	return len(s.Matches) > 0 && s.Image == "" && len(s.Command) == 0 && s.Builtin == ""
+}

@@ -2,8 +2,8 @@ package v1alpha1
 
 import corev1 "k8s.io/api/core/v1"
 
-// PodSettings shapes the pods of a function that has an image. The objects that it names are those of
-// the namespace in which the pods run.
+// PodSettings shapes the pods of a function that has an image, or of a profile. The objects that it names are
+// those of the namespace in which the pods run.
 type PodSettings struct {
 	// EnvFrom adds every key of a Secret or ConfigMap to the environment.
 	EnvFrom []corev1.EnvFromSource `json:"envFrom,omitempty"`
@@ -39,6 +39,39 @@ type PodSettings struct {
 
 	// PodTemplate names a PodTemplate to start from, in place of the fleet's.
 	PodTemplate string `json:"podTemplate,omitempty"`
+	// TemplateOverrides replaces parts of the PodTemplate, where the other settings are laid over it.
+	TemplateOverrides *TemplateOverrides `json:"templateOverrides,omitempty"`
+}
+
+// TemplateOverrides holds replacements for parts of a PodTemplate. A part that is present replaces the
+// template's whole, even if it is empty.
+type TemplateOverrides struct {
+	// SecurityContext is the pod's.
+	SecurityContext *corev1.PodSecurityContext `json:"securityContext,omitempty"`
+	// InitContainer is the one that installs the agent.
+	// +optional
+	InitContainer ContainerOverrides `json:"initContainer,omitzero"`
+	// Container is the function's.
+	// +optional
+	Container ContainerOverrides `json:"container,omitzero"`
+}
+
+// ContainerOverrides holds replacements for parts of a container.
+type ContainerOverrides struct {
+	// +optional
+	Resources ResourceOverrides `json:"resources,omitzero"`
+	// +optional
+	Env []corev1.EnvVar `json:"env,omitzero"`
+	// +optional
+	EnvFrom []corev1.EnvFromSource `json:"envFrom,omitzero"`
+}
+
+// ResourceOverrides replaces a container's requests, its limits, or both.
+type ResourceOverrides struct {
+	// +optional
+	Requests corev1.ResourceList `json:"requests,omitzero"`
+	// +optional
+	Limits corev1.ResourceList `json:"limits,omitzero"`
 }
 
 // Resources is what a pod asks for, and the most that it may use.

@@ -36,9 +36,6 @@ func (r *role) backendFlags() []cli.Flag {
 }
 
 func (r *role) resolveBackend() (err error) {
-	if err := r.Images.Check(); err != nil {
-		return usage(err)
-	}
 	if r.Registries, err = image.NewRegistries(r.registries); err != nil {
 		return usage(err)
 	}

@@ -10,6 +10,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/definition"
+	"github.com/fnfleet/fnfleet/internal/functionconfig"
 )
 
 func filenameFlag(to *string) cli.Flag {
@@ -17,7 +18,7 @@ func filenameFlag(to *string) cli.Flag {
 }
 
 // readDefinitions checks them all, so that a command acts on none if one is invalid.
-func readDefinitions(c *cli.Context, path string) ([]*v1alpha1.Function, error) {
+func readDefinitions(c *cli.Context, path string) ([]definition.Object, error) {
 	var (
 		files []definition.File
 		err   error
@@ -32,11 +33,20 @@ func readDefinitions(c *cli.Context, path string) ([]*v1alpha1.Function, error) 
 	if err != nil {
 		return nil, usage(err)
 	}
-	functions, err := definition.ParseFiles(files)
-	if err == nil && len(functions) == 0 {
+	// What a FunctionConfig means depends on flags, so the server translates it again with its own.
+	objects, err := functionconfig.DefaultRunner().Formats().ParseFiles(files)
+	if err == nil && len(objects) == 0 {
 		return nil, usagef("%s defines no function; check the path", path)
 	}
-	return functions, usage(err)
+	return objects, usage(err)
+}
+
+// nameOf names an object as the server does when it deletes one.
+func nameOf(object definition.Object) string {
+	if object.Kind == v1alpha1.FunctionKind {
+		return object.Name
+	}
+	return object.Kind + "/" + object.Name
 }
 
 func applyCommand() *cli.Command {
@@ -52,13 +62,13 @@ func applyCommand() *cli.Command {
 			if path == "" || c.Args().Present() {
 				return usagef("name the definitions with one -f; usage: fnfleet apply -f PATH")
 			}
-			functions, err := readDefinitions(c, path)
+			objects, err := readDefinitions(c, path)
 			if err != nil {
 				return err
 			}
 			return r.call(func(fleet *client.Client) error {
-				for _, f := range functions {
-					manifest, err := json.Marshal(f)
+				for _, object := range objects {
+					manifest, err := json.Marshal(object.Value)
 					if err != nil {
 						return err
 					}
@@ -66,7 +76,7 @@ func applyCommand() *cli.Command {
 					if err != nil {
 						return err
 					}
-					_, _ = fmt.Fprintf(c.App.Writer, "function %s applied\n", f.Name)
+					_, _ = fmt.Fprintf(c.App.Writer, "function %s applied\n", nameOf(object))
 					if cause := resp.GetFunction().GetStartError(); cause != nil {
 						_, _ = fmt.Fprintln(c.App.ErrWriter, "warning: it cannot run yet:", oneLine(cause.GetMessage()))
 					}
@@ -92,12 +102,12 @@ func deleteCommand() *cli.Command {
 		Action: func(c *cli.Context) error {
 			names := c.Args().Slice()
 			if path != "" {
-				functions, err := readDefinitions(c, path)
+				objects, err := readDefinitions(c, path)
 				if err != nil {
 					return err
 				}
-				for _, f := range functions {
-					names = append(names, f.Name)
+				for _, object := range objects {
+					names = append(names, nameOf(object))
 				}
 			}
 			if _, err := arguments(c, names, 1, len(names)); err != nil {

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strconv"
@@ -50,6 +51,8 @@ func under(heading string, flags ...cli.Flag) []cli.Flag {
 		case *cli.StringFlag:
 			f.Category = heading
 		case *cli.StringSliceFlag:
+			f.Category = heading
+		case *cli.BoolFlag:
 			f.Category = heading
 		case *cli.GenericFlag:
 			f.Category = heading
@@ -121,6 +124,20 @@ func sizeFlag(name string, to *int64, most uint64, usage string) cli.Flag {
 		}
 		return int64(n), nil //nolint:gosec // at most most
 	}, func(n int64) string { return humanize.IBytes(uint64(n)) }}) //nolint:gosec // positive
+}
+
+// levelFlag also takes the verbosities of Kubernetes' programs.
+func levelFlag(name string, to *slog.Level) cli.Flag {
+	const choices = "debug, info, warn, error; or 0 to 3 for info, and 4 or 5 for debug"
+	return checkedFlag(name, "the least `LEVEL` to log: "+choices, checked[slog.Level]{to, func(text string) (level slog.Level, err error) {
+		if n, err := strconv.Atoi(text); err == nil && n >= 0 {
+			text = map[bool]string{false: "info", true: "debug"}[n >= 4]
+		}
+		if level.UnmarshalText([]byte(text)) != nil {
+			return 0, errors.New("use one of " + choices)
+		}
+		return level, nil
+	}, func(level slog.Level) string { return strings.ToLower(level.String()) }})
 }
 
 func choiceFlag(name string, to *string, choices []string, usage string, aliases ...string) cli.Flag {

@@ -14,6 +14,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fnfleet/fnfleet/internal/agent"
+	"github.com/fnfleet/fnfleet/internal/builtin"
 	"github.com/fnfleet/fnfleet/internal/fleet"
 )
 
@@ -21,6 +22,7 @@ import (
 const agentCommand = "agent"
 
 func main() {
+	builtin.ServeIfChild()
 	if len(os.Args) > 1 && os.Args[1] == agentCommand {
 		os.Exit(agent.Run(os.Args[2:]))
 	}

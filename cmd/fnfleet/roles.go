@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"syscall"
 	"time"
 
@@ -28,14 +30,16 @@ const (
 // role holds the flags of a process of a fleet. Those that are not yet in the form of its options are beside them.
 type role struct {
 	*fleet.Options
-	registries             image.RegistryConfig
-	redis, config, agent   string
-	listen, http, logLevel string
-	insecure               bool
+	registries           image.RegistryConfig
+	runner               runnerFlags
+	redis, config, agent string
+	listen, http         string
+	logLevel             slog.Level
+	insecure             bool
 }
 
 func newRole(roles fleet.Roles) *role {
-	r := &role{Options: fleet.Defaults(roles), logLevel: "info", redis: "redis://127.0.0.1:6379"}
+	r := &role{Options: fleet.Defaults(roles), runner: defaultRunnerFlags(), redis: "redis://127.0.0.1:6379"}
 	if roles.Dispatcher {
 		r.listen, r.http = defaultServer, defaultHTTP
 	}
@@ -68,7 +72,7 @@ func (r *role) flags() []cli.Flag {
 		boolFlag("insecure", &r.insecure, "listen beyond loopback, although callers are not authenticated"),
 		countFlag("max-pools", &r.MaxPools, "the `NUMBER` of pools that may hold jobs, results or pods"),
 		durationFlag("drain-timeout", &r.DrainTimeout, 0, "the `DURATION` that work in progress gets after SIGTERM"),
-		choiceFlag("log-level", &r.logLevel, []string{"debug", "info", "warn", "error"}, "the least `LEVEL` to log"),
+		levelFlag("log-level", &r.logLevel),
 	}
 	if r.Roles.Dispatcher || r.Roles.Worker {
 		flags = append(flags, durationFlag("poll-interval", &r.Poll, 0, "look for what no notification announced every `DURATION`; 0 never does"))
@@ -103,11 +107,11 @@ func (r *role) flags() []cli.Flag {
 			boolFlag("tear-down", &r.TearDown, "when stopped while no worker runs, delete every pod"),
 		)
 	}
-	return append(flags, r.backendFlags()...)
+	return slices.Concat(flags, r.backendFlags(), r.porchFlags())
 }
 
 // resolve fills in the options that flags give as text.
-func (r *role) resolve() (err error) {
+func (r *role) resolve(c *cli.Context) (err error) {
 	if len(validation.IsDNS1123Label(r.Name)) > 0 {
 		return usagef("--fleet is %q; use lower-case letters, digits and '-'", r.Name)
 	}
@@ -116,8 +120,11 @@ func (r *role) resolve() (err error) {
 			return usagef("--redis is %w", err)
 		}
 	}
+	if err := cmp.Or(usage(r.Images.Check()), r.resolveRunner(c)); err != nil {
+		return err
+	}
 	if r.config != "" {
-		if r.Files, err = catalog.OpenFiles(r.config); err != nil {
+		if r.Files, err = catalog.OpenFiles(r.config, r.Porch.Runner.Formats()); err != nil {
 			return usage(err)
 		}
 	}
@@ -129,27 +136,29 @@ func (r *role) serve(c *cli.Context) (err error) {
 	if _, err := arguments(c, c.Args().Slice(), 0, 0); err != nil {
 		return err
 	}
-	var level slog.Level
-	if err := level.UnmarshalText([]byte(r.logLevel)); err != nil {
-		return usage(err)
-	}
-	r.Log = slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: level}))
-	if err := r.resolve(); err != nil {
+	r.Log = slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: r.logLevel}))
+	if err := r.resolve(c); err != nil {
 		return err
 	}
 
 	ready := []any{"role", c.Command.Name}
 	if r.Roles.Dispatcher {
-		if r.GRPC, err = r.open(c.Context, "listen", r.listen); err != nil {
+		if r.GRPC, err = r.open(c.Context, "--listen", r.listen); err != nil {
 			return err
 		}
 		ready = append(ready, "grpc", r.GRPC.Addr())
 	}
 	if r.http != "" {
-		if r.HTTP, err = r.open(c.Context, "http", r.http); err != nil {
+		if r.HTTP, err = r.open(c.Context, "--http", r.http); err != nil {
 			return err
 		}
 		ready = append(ready, "http", r.HTTP.Addr())
+	}
+	if address := metricsAddress(); address != "" {
+		// These variables may be meant for other programs too, so they never keep a role from starting.
+		if r.Metrics, err = r.open(c.Context, "OTEL_EXPORTER_PROMETHEUS_HOST and _PORT", address); err != nil {
+			r.Log.Warn("metrics are served only on --http", "error", err)
+		}
 	}
 	err = fleet.Run(c.Context, r.Options, func() { r.Log.Info("ready", ready...) })
 	if c.Err() != nil && errors.Is(err, context.Canceled) {
@@ -158,20 +167,20 @@ func (r *role) serve(c *cli.Context) (err error) {
 	return err
 }
 
-func (r *role) open(ctx context.Context, flag, address string) (net.Listener, error) {
+func (r *role) open(ctx context.Context, setting, address string) (net.Listener, error) {
 	host, _, err := net.SplitHostPort(address)
 	if err != nil {
-		return nil, usagef("--%s is %q; write HOST:PORT, such as %s", flag, address, defaultServer)
+		return nil, usagef("%s is %q; write HOST:PORT, such as %s", setting, address, defaultServer)
 	}
 	if !fleet.IsLoopback(host) && !r.insecure {
-		return nil, usagef("--%s %s is open to other machines, and callers are not authenticated; use 127.0.0.1, or add --insecure if the network is trusted", flag, address)
+		return nil, usagef("%s %s is open to other machines, and callers are not authenticated; use 127.0.0.1, or add --insecure if the network is trusted", setting, address)
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, fmt.Errorf("%s is already in use; stop the program that listens there, or choose another address with --%s", address, flag)
+		return nil, fmt.Errorf("%s is already in use; stop the program that listens there, or choose another address with %s", address, setting)
 	}
 	if err != nil {
-		return nil, usagef("%w; correct --%s", err, flag)
+		return nil, usagef("%w; correct %s", err, setting)
 	}
 	return listener, nil
 }

@@ -35,7 +35,7 @@ func runCommand() *cli.Command {
 		private = newRole(fleet.AllRoles)
 	)
 	private.AllowCommands, private.DrainTimeout, private.Spares = false, 0, 0
-	privateFlags := append(private.backendFlags(), private.configFlag(), private.payloadFlag())
+	privateFlags := append(private.backendFlags(), private.configFlag(), private.folderFlag(), private.payloadFlag())
 	return &cli.Command{
 		Name:      "run",
 		Category:  "Run functions",
@@ -61,9 +61,9 @@ func runCommand() *cli.Command {
 			wantsPrivate := isPath(spec.GetFunction()) || slices.ContainsFunc(privateFlags, func(f cli.Flag) bool { return typed(c, f.Names()[0]) })
 			switch {
 			case server.server == "" || wantsPrivate && !typed(c, "server"):
-				err = private.callOnce(c.Context, spec, run)
+				err = private.callOnce(c, spec, run)
 			case wantsPrivate:
-				err = usagef("--config, --max-payload, --backend with its flags, and a function's path are for a private fleet; drop --server, or define the function there with fnfleet apply")
+				err = usagef("--config, --functions, --max-payload, --backend with its flags, and a function's path are for a private fleet; drop --server, or define the function there with fnfleet apply")
 			default:
 				err = server.call(run)
 			}
@@ -93,8 +93,8 @@ func functionAt(path string) (*v1alpha1.Function, error) {
 }
 
 // callOnce runs a whole fleet for the length of one call, with no port open for its API.
-func (r *role) callOnce(ctx context.Context, spec *fnfleetv1.JobSpec, call func(*client.Client) error) error {
-	if err := r.resolve(); err != nil {
+func (r *role) callOnce(c *cli.Context, spec *fnfleetv1.JobSpec, call func(*client.Client) error) error {
+	if err := r.resolve(c); err != nil {
 		return err
 	}
 	if isPath(spec.GetFunction()) {
@@ -114,7 +114,7 @@ func (r *role) callOnce(ctx context.Context, spec *fnfleetv1.JobSpec, call func(
 	}
 
 	// The fleet outlives an interrupted call, to cancel its job.
-	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
+	ctx, stop := context.WithCancel(context.WithoutCancel(c.Context))
 	defer stop()
 	var called error
 	err = fleet.Run(ctx, r.Options, func() {

@@ -33,6 +33,9 @@ type process struct {
 }
 
 func (p *program) start() (*process, error) {
+	if err := p.checkRoot(p.path); err != nil { // a link can change at any time
+		return nil, err
+	}
 	var ours, theirs [3]*os.File
 	defer closeAll(theirs[:]...)
 	for i := range 3 {

@@ -21,6 +21,8 @@ type program struct {
 	args []string
 	env  []string
 	dir  string
+	// root, if it is set, is the folder that path must stay in.
+	root string
 	// files are the executable and those arguments that name files, such as a script.
 	files []string
 	// place is where the program is, for messages.
@@ -36,11 +38,11 @@ func findProgram(req *agentpb.LoadRequest, environ []string) (*program, error) {
 	if environ == nil {
 		environ = os.Environ()
 	}
-	p := &program{args: req.GetCommand(), env: slices.Concat(environ, req.GetEnv()), dir: req.GetWorkingDir(), place: "on the worker's machine"}
+	p := &program{args: req.GetCommand(), env: slices.Concat(environ, req.GetEnv()), dir: req.GetWorkingDir(), root: req.GetCommandRoot(), place: "on the worker's machine"}
 	if req.GetImage() != "" {
 		p.place, p.memory = "in image "+req.GetImage(), watchMemory()
 	}
-	err := p.checkDir()
+	err := cmp.Or(p.checkDir(), p.checkRoot(p.resolve(p.args[0])))
 	if err != nil {
 		return nil, err
 	}
@@ -59,6 +61,21 @@ func findProgram(req *agentpb.LoadRequest, environ []string) (*program, error) {
 func (p *program) checkDir() error {
 	if info, err := os.Stat(p.dir); p.dir != "" && (err != nil || !info.IsDir()) {
 		return fmt.Errorf("there is no folder %q %s; create it or correct spec.workingDir", p.dir, p.place)
+	}
+	return nil
+}
+
+func (p *program) checkRoot(path string) error {
+	if p.root == "" {
+		return nil
+	}
+	root, rootErr := filepath.EvalSymlinks(p.root)
+	target, err := filepath.EvalSymlinks(path)
+	if err = cmp.Or(rootErr, err); err != nil {
+		return fmt.Errorf("cannot find the program %q %s: %w; put it there, or correct its path", path, p.place, err)
+	}
+	if inside, err := filepath.Rel(root, target); err != nil || !filepath.IsLocal(inside) {
+		return fmt.Errorf("the program %q %s leads out of the folder %s; put the file itself there", path, p.place, p.root)
 	}
 	return nil
 }

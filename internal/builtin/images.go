@@ -21,5 +21,8 @@ func Images(name string) []v1alpha1.ImageMatch {
 	return matches
 }
 
+// Versions returns the range of the releases that the named built-in function stands in for.
+func Versions(name string) string { return releases[name].versions }
+
 // Newest returns the tag of the latest release that the named built-in function stands in for.
 func Newest(name string) string { return releases[name].newest }

@@ -22,7 +22,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/notify"
 )
 
-// Sources of entries. A path of files is "file:PATH", and a cluster's namespace "kubernetes:NAME".
+// Sources of entries. A path of files is "file:PATH", and a controller's is "WORD:NAMESPACE".
 const (
 	SourceAPI     = "api"
 	SourceBuiltin = "builtin"
@@ -57,7 +57,7 @@ type Catalog struct {
 // New returns a catalog that knows the built-in functions, and the rest once it is refreshed.
 func New(rdb redis.UniversalClient, fleet string) *Catalog {
 	key := "fnfleet:{" + fleet + "}:catalog"
-	c := &Catalog{rdb: rdb, keys: []string{key, key + ":owners", key + ":version"}, channel: "fnfleet:" + fleet + ":catalog"}
+	c := &Catalog{rdb: rdb, keys: []string{key, key + ":owners", key + ":version", key + ":warmed"}, channel: "fnfleet:" + fleet + ":catalog"}
 	c.current.Store(newSnapshot("", nil))
 	return c
 }
@@ -147,8 +147,8 @@ func (c *Catalog) Follow(ctx context.Context, poll time.Duration) (stop func(), 
 }
 
 // Resolve returns the function that a name or an image reference means. See [Snapshot.Resolve].
-func (c *Catalog) Resolve(ctx context.Context, name string) (*Entry, error) {
-	if entry, err := c.current.Load().Resolve(name); err == nil {
+func (c *Catalog) Resolve(ctx context.Context, q Query) (*Entry, error) {
+	if entry, err := c.current.Load().Resolve(q); err == nil {
 		return entry, nil
 	}
 	// It may have been defined a moment ago, through another replica.
@@ -156,32 +156,33 @@ func (c *Catalog) Resolve(ctx context.Context, name string) (*Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	return latest.Resolve(name)
+	return latest.Resolve(q)
 }
 
-// Put defines a function on behalf of the API. It must be valid, with defaults filled in.
-func (c *Catalog) Put(ctx context.Context, f *v1alpha1.Function) (*Snapshot, error) {
-	return c.define(ctx, SourceAPI, "put", []*v1alpha1.Function{f})
+// Put defines functions and removes others in one step, on behalf of the API. The functions must be valid,
+// with defaults filled in.
+func (c *Catalog) Put(ctx context.Context, functions []*v1alpha1.Function, remove ...string) (*Snapshot, error) {
+	return c.write(ctx, SourceAPI, "put", functions, remove)
 }
 
-// Delete removes a definition that came from the API, or with force any.
-func (c *Catalog) Delete(ctx context.Context, name string, force bool) error {
-	mode := "delete"
+// Delete removes definitions that came from the API, or with force any.
+func (c *Catalog) Delete(ctx context.Context, force bool, names ...string) error {
+	mode := "put"
 	if force {
 		mode = "force"
 	}
-	_, err := c.write(ctx, SourceAPI, mode, name)
+	_, err := c.write(ctx, SourceAPI, mode, nil, names)
 	return err
 }
 
 // Sync makes functions all that a source defines.
 func (c *Catalog) Sync(ctx context.Context, source string, functions []*v1alpha1.Function) error {
-	_, err := c.define(ctx, source, "sync", functions)
+	_, err := c.write(ctx, source, "sync", functions, nil)
 	return err
 }
 
-func (c *Catalog) define(ctx context.Context, source, mode string, functions []*v1alpha1.Function) (*Snapshot, error) {
-	var args []any
+func (c *Catalog) write(ctx context.Context, source, mode string, functions []*v1alpha1.Function, remove []string) (*Snapshot, error) {
+	args := []any{c.channel, source, mode}
 	for _, f := range functions {
 		definition, err := json.Marshal(stored{Format: format, Function: f})
 		if err != nil {
@@ -189,16 +190,15 @@ func (c *Catalog) define(ctx context.Context, source, mode string, functions []*
 		}
 		args = append(args, f.Name, definition)
 	}
-	return c.write(ctx, source, mode, args...)
-}
-
-func (c *Catalog) write(ctx context.Context, source, mode string, args ...any) (*Snapshot, error) {
-	owner, err := writeScript.Run(ctx, c.rdb, c.keys, append([]any{c.channel, source, mode}, args...)...).Text()
+	for _, name := range remove {
+		args = append(args, name, "")
+	}
+	owned, err := writeScript.Run(ctx, c.rdb, c.keys, args...).StringSlice()
 	if err != nil {
 		return nil, fmt.Errorf("write the catalog in Redis: %w", err)
 	}
-	if owner != "" {
-		return nil, &OwnedError{Name: fmt.Sprint(args[0]), Source: owner}
+	if len(owned) > 0 {
+		return nil, &OwnedError{Name: owned[0], Source: owned[1]}
 	}
 	return c.Refresh(ctx)
 }

@@ -1,9 +1,11 @@
 package catalog
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/definition"
 	"github.com/fnfleet/fnfleet/internal/pool"
 )
 
@@ -11,43 +13,72 @@ import (
 type Entry struct {
 	Function *v1alpha1.Function
 	Source   string
-	// Pool is nil for a function with an image, whose pool also depends on what the image is now.
+	// Pool is nil for a function with an image, whose pool also depends on what the image is now, and for a profile.
 	Pool     *pool.Pool
 	Revision int64
+	// profile names the one that the entry of an undeclared image was made from.
+	profile string
 }
 
 func newEntry(f *v1alpha1.Function, source string, revision int64) *Entry {
 	f.Default()
 	e := &Entry{Function: f, Source: source, Revision: revision}
-	if f.Spec.Image == "" {
+	if f.Spec.Image == "" && !f.Spec.IsProfile() {
 		e.Pool = e.PoolOf(f.Spec.Command, nil)
 	}
 	return e
 }
 
-// FromFile reports whether a role's --config defines the function.
-func (e *Entry) FromFile() bool { return strings.HasPrefix(e.Source, filePrefix) }
+// YieldsTo reports whether a controller may put its own function in this one's place. A source that keeps
+// its definitions in the catalog would only put this one back.
+func (e *Entry) YieldsTo(source string) bool {
+	kind, _, _ := strings.Cut(source, ":") // what a controller left behind in another namespace yields too
+	return e.Source == SourceAPI || e.Source == SourceBuiltin || strings.HasPrefix(e.Source, kind+":")
+}
 
-// Undeclared returns the entry of an image that nobody has defined: its name is the image's, and the
-// rest is defaults.
-func Undeclared(image string, protocol v1alpha1.Protocol) *Entry {
-	f := &v1alpha1.Function{Spec: v1alpha1.FunctionSpec{Image: image, Protocol: protocol}}
-	f.Name = image
-	return newEntry(f, SourceImage, 0)
+// Definer names what defines the function, for a message.
+func (e *Entry) Definer() string {
+	if origin := definition.OriginOf(e.Function); origin != "" {
+		return origin + " (" + e.Source + ")"
+	}
+	return e.Source
+}
+
+// Undeclared returns the entry of an image that nobody has defined. Its name is the image's, and the rest
+// is profile's or, if that is nil, defaults. It speaks protocol unless the profile names one.
+func Undeclared(image string, protocol v1alpha1.Protocol, profile *Entry) *Entry {
+	f, e := &v1alpha1.Function{}, &Entry{Source: SourceImage}
+	if profile != nil {
+		f.Spec, e.Revision, e.profile = profile.Function.Spec, profile.Revision, profile.Function.Name
+		f.Spec.Matches, f.Spec.Pods.WarmUp = nil, ""
+	}
+	f.Name, f.Spec.Image, f.Spec.Protocol = image, image, cmp.Or(f.Spec.Protocol, protocol)
+	f.Default()
+	e.Function = f
+	return e
+}
+
+// Named returns the entry under another name.
+func (e *Entry) Named(name string) *Entry {
+	named, f := *e, *e.Function
+	named.Function, f.Name = &f, name
+	return &named
 }
 
 // PoolOf returns the pool that runs the function as command, in container if that is not nil.
 func (e *Entry) PoolOf(command []string, container *pool.Container) *pool.Pool {
 	s := &e.Function.Spec
 	spec := pool.Spec{
-		Function:   e.Function.Name,
-		Shipped:    e.Source == SourceBuiltin,
-		Protocol:   s.Protocol,
-		Builtin:    s.Builtin,
-		Command:    command,
-		WorkingDir: s.WorkingDir,
-		StartAhead: *s.StartAhead && s.Builtin == "",
-		Container:  container,
+		Function:    e.Function.Name,
+		Shipped:     e.Source == SourceBuiltin,
+		Profile:     e.profile,
+		Protocol:    s.Protocol,
+		Builtin:     s.Builtin,
+		Command:     command,
+		CommandRoot: s.CommandRoot,
+		WorkingDir:  s.WorkingDir,
+		StartAhead:  *s.StartAhead && s.Builtin == "",
+		Container:   container,
 	}
 	for _, v := range s.Env {
 		if v.ValueFrom == nil {

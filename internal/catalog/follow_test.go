@@ -17,7 +17,7 @@ func TestFollowByNotification(t *testing.T) {
 
 	put(t, writer, function("fn", "command: [tac]"))
 	awaitProgram(t, follower, "tac")
-	testkit.Check(t, writer.Delete(t.Context(), "fn", false))
+	testkit.Check(t, writer.Delete(t.Context(), false, "fn"))
 	awaitGone(t, follower)
 }
 
@@ -36,7 +36,7 @@ func TestFollowByPoll(t *testing.T) {
 func awaitGone(t *testing.T, c *catalog.Catalog) {
 	t.Helper()
 	testkit.Eventually(t, "fn is unknown", func() bool {
-		_, err := c.Resolve(t.Context(), "fn")
+		_, err := c.Resolve(t.Context(), catalog.Query{Name: "fn"})
 		return errors.Is(err, catalog.ErrUnknown)
 	})
 }

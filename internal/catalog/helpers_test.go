@@ -29,7 +29,7 @@ func cat(name string) *v1alpha1.Function { return function(name, "command: [cat]
 
 func put(t *testing.T, c *catalog.Catalog, f *v1alpha1.Function) *catalog.Entry {
 	t.Helper()
-	snapshot, err := c.Put(t.Context(), f)
+	snapshot, err := c.Put(t.Context(), []*v1alpha1.Function{f})
 	testkit.Check(t, err)
 	return snapshot.ByName(f.Name)
 }
@@ -61,7 +61,7 @@ func wantOwners(t *testing.T, c *catalog.Catalog, want map[string]string) {
 func awaitProgram(t *testing.T, c *catalog.Catalog, program string) {
 	t.Helper()
 	testkit.Eventually(t, "fn runs "+program, func() bool {
-		entry, err := c.Resolve(t.Context(), "fn")
+		entry, err := c.Resolve(t.Context(), catalog.Query{Name: "fn"})
 		return err == nil && entry.Pool.Spec.Command[0] == program
 	})
 }

@@ -53,7 +53,7 @@ func TestResolve(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var got string
-			entry, err := c.Resolve(t.Context(), tc.asked)
+			entry, err := c.Resolve(t.Context(), catalog.Query{Name: tc.asked})
 			if err == nil {
 				got = entry.Function.Name
 			}
@@ -66,18 +66,18 @@ func TestResolve(t *testing.T) {
 
 func TestDefinitionShadowsABuiltInUntilItIsDeleted(t *testing.T) {
 	c := catalog.New(testkit.Redis(t), fleet)
-	shipped := testkit.Must(c.Resolve(t.Context(), "set-namespace"))
+	shipped := testkit.Must(c.Resolve(t.Context(), catalog.Query{Name: "set-namespace"}))
 
 	own := put(t, c, function("set-namespace", "builtin: set-namespace, timeout: 5s"))
 	if own.Source != catalog.SourceAPI || own.Pool.ID == shipped.Pool.ID {
 		t.Errorf("got %+v, want the API's definition in a pool of its own", own)
 	}
-	if _, err := c.Resolve(t.Context(), kptImage+":v0.4.1"); !errors.Is(err, catalog.ErrUnknown) {
+	if _, err := c.Resolve(t.Context(), catalog.Query{Name: kptImage+":v0.4.1"}); !errors.Is(err, catalog.ErrUnknown) {
 		t.Errorf("got error %v, want the built-in's images to go with it", err)
 	}
 
-	testkit.Check(t, c.Delete(t.Context(), "set-namespace", false))
-	if got := testkit.Must(c.Resolve(t.Context(), kptImage+":v0.4.1")); got.Pool.ID != shipped.Pool.ID {
+	testkit.Check(t, c.Delete(t.Context(), false, "set-namespace"))
+	if got := testkit.Must(c.Resolve(t.Context(), catalog.Query{Name: kptImage+":v0.4.1"})); got.Pool.ID != shipped.Pool.ID {
 		t.Errorf("got %+v, want the built-in again", got)
 	}
 }
@@ -86,18 +86,18 @@ func TestResolveAsksRedisOnlyForWhatItDoesNotKnow(t *testing.T) {
 	rdb := testkit.Redis(t)
 	c := catalog.New(rdb, fleet)
 	put(t, catalog.New(rdb, fleet), cat("fn"))
-	if _, err := c.Resolve(t.Context(), "fn"); err != nil {
+	if _, err := c.Resolve(t.Context(), catalog.Query{Name: "fn"}); err != nil {
 		t.Errorf("a function from another replica: %v", err)
 	}
-	if _, err := catalog.New(rdb, "another").Resolve(t.Context(), "fn"); !errors.Is(err, catalog.ErrUnknown) {
+	if _, err := catalog.New(rdb, "another").Resolve(t.Context(), catalog.Query{Name: "fn"}); !errors.Is(err, catalog.ErrUnknown) {
 		t.Errorf("another fleet got error %v, want ErrUnknown", err)
 	}
 
 	testkit.Check(t, rdb.Close())
-	if _, err := c.Resolve(t.Context(), "fn"); err != nil {
+	if _, err := c.Resolve(t.Context(), catalog.Query{Name: "fn"}); err != nil {
 		t.Errorf("a known function without Redis: %v", err)
 	}
-	if _, err := c.Resolve(t.Context(), "other"); err == nil || errors.Is(err, catalog.ErrUnknown) {
+	if _, err := c.Resolve(t.Context(), catalog.Query{Name: "other"}); err == nil || errors.Is(err, catalog.ErrUnknown) {
 		t.Errorf("got error %v, want an outage not to pass for an unknown function", err)
 	}
 }

@@ -1,10 +1,11 @@
--- Changes the catalog on behalf of a source. Answers '', or the source that owns an entry instead.
--- KEYS: the hash of name to "revision definition", the hash of name to source, and the version.
--- ARGV: the channel to announce a change on, the source, the mode, and pairs of name and definition.
---   put     defines one function, unless another source owns it
---   delete  removes one function, unless another source owns it; force does so regardless
---   sync    makes these all the source's functions, and takes over any that differ
-local entries, owners, versionKey = unpack(KEYS)
+-- Changes the catalog on behalf of a source. Answers nothing, or a name and the source that owns it instead.
+-- KEYS: the hash of name to "revision definition", the hash of name to source, the version, and the hash
+-- of name to the revision that was warmed up.
+-- ARGV: the channel to announce a change on, the source, the mode, and pairs of name and definition. An
+-- empty definition removes the function.
+--   put    writes all, unless another source owns one; force does so regardless
+--   sync   makes these all the source's functions, and takes over any that differ
+local entries, owners, versionKey, warmed = unpack(KEYS)
 local channel, source, mode = ARGV[1], ARGV[2], ARGV[3]
 
 local clock = redis.call('TIME')
@@ -14,35 +15,36 @@ local changed = false
 
 local function remove(name)
   redis.call('HDEL', owners, name)
+  redis.call('HDEL', warmed, name)
   if redis.call('HDEL', entries, name) == 1 then changed = true end
 end
 
-if mode == 'put' or mode == 'delete' then
-  local owner = redis.call('HGET', owners, ARGV[4])
-  if owner and owner ~= source then return owner end
+if mode == 'put' then
+  for i = 4, #ARGV, 2 do
+    local owner = redis.call('HGET', owners, ARGV[i])
+    if owner and owner ~= source then return { ARGV[i], owner } end
+  end
 end
 
-if mode == 'delete' or mode == 'force' then
-  remove(ARGV[4])
-else
-  local wanted = {}
-  for i = 4, #ARGV, 2 do
-    local name, definition = ARGV[i], ARGV[i + 1]
-    wanted[name] = true
-    local entry = redis.call('HGET', entries, name)
-    local same = entry and string.sub(entry, string.find(entry, ' ', 1, true) + 1) == definition
-    -- Two files that agree share an entry, but the API must not be able to change what a file defines.
-    if not same or (source ~= 'api' and redis.call('HGET', owners, name) == 'api') then
-      redis.call('HSET', entries, name, version .. ' ' .. definition)
-      redis.call('HSET', owners, name, source)
-      changed = true
-    end
+local wanted = {}
+for i = 4, #ARGV, 2 do
+  local name, definition = ARGV[i], ARGV[i + 1]
+  wanted[name] = true
+  local entry = redis.call('HGET', entries, name)
+  local same = entry and string.sub(entry, string.find(entry, ' ', 1, true) + 1) == definition
+  if definition == '' then
+    remove(name)
+  -- Two files that agree share an entry, but the API must not be able to change what a file defines.
+  elseif not same or (source ~= 'api' and redis.call('HGET', owners, name) == 'api') then
+    redis.call('HSET', entries, name, version .. ' ' .. definition)
+    redis.call('HSET', owners, name, source)
+    changed = true
   end
-  if mode == 'sync' then
-    local flat = redis.call('HGETALL', owners)
-    for i = 1, #flat, 2 do
-      if flat[i + 1] == source and not wanted[flat[i]] then remove(flat[i]) end
-    end
+end
+if mode == 'sync' then
+  local flat = redis.call('HGETALL', owners)
+  for i = 1, #flat, 2 do
+    if flat[i + 1] == source and not wanted[flat[i]] then remove(flat[i]) end
   end
 end
 
@@ -50,4 +52,4 @@ if changed then
   redis.call('SET', versionKey, version)
   redis.call('PUBLISH', channel, '')
 end
-return ''
+return {}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
@@ -15,8 +16,8 @@ func TestAPICannotChangeWhatAFileDefines(t *testing.T) {
 	c := catalog.New(testkit.Redis(t), fleet)
 	before := define(t, c, fileA, cat("fn"))
 
-	_, putErr := c.Put(t.Context(), function("fn", "command: [tac]"))
-	for _, err := range []error{putErr, c.Delete(t.Context(), "fn", false)} {
+	_, putErr := c.Put(t.Context(), []*v1alpha1.Function{function("fn", "command: [tac]")})
+	for _, err := range []error{putErr, c.Delete(t.Context(), false, "fn")} {
 		got, _ := errors.AsType[*catalog.OwnedError](err)
 		if diff := cmp.Diff(&catalog.OwnedError{Name: "fn", Source: fileA}, got); diff != "" {
 			t.Errorf("error %v (-want +got):\n%s", err, diff)
@@ -26,7 +27,7 @@ func TestAPICannotChangeWhatAFileDefines(t *testing.T) {
 		t.Error("a refused write changed the catalog")
 	}
 
-	testkit.Check(t, c.Delete(t.Context(), "fn", true))
+	testkit.Check(t, c.Delete(t.Context(), true, "fn"))
 	wantOwners(t, c, nil)
 	put(t, c, cat("fn"))
 	wantOwners(t, c, map[string]string{"fn": catalog.SourceAPI})
@@ -69,7 +70,7 @@ func TestRepeatsChangeNothing(t *testing.T) {
 	before := define(t, c, fileA, cat("fn"))
 
 	put(t, c, cat("applied"))
-	testkit.Check(t, c.Delete(t.Context(), "nobody", false))
+	testkit.Check(t, c.Delete(t.Context(), false, "nobody"))
 	if define(t, c, fileA, cat("fn")) != before {
 		t.Error("a repeat made a new version of the catalog")
 	}
@@ -77,7 +78,7 @@ func TestRepeatsChangeNothing(t *testing.T) {
 	define(t, c, fileA, cat("fn"), cat("added"))
 	after := testkit.Must(catalog.New(rdb, fleet).Refresh(t.Context()))
 	for _, want := range []*catalog.Entry{applied, before.ByName("fn")} {
-		if diff := cmp.Diff(want, after.ByName(want.Function.Name)); diff != "" {
+		if diff := cmp.Diff(want, after.ByName(want.Function.Name), cmp.AllowUnexported(catalog.Entry{})); diff != "" {
 			t.Errorf("an entry changed with its neighbour (-want +got):\n%s", diff)
 		}
 	}

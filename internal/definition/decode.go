@@ -1,8 +1,6 @@
 package definition
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -16,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
-	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/krm"
 )
 
@@ -29,36 +26,13 @@ type fault struct{ path, problem string }
 
 func (f *fault) Error() string { return f.path + " " + f.problem }
 
-func faultf(path, format string, args ...any) error {
+// Faultf returns the error of the field at path. In a file, it is reported with the field's line.
+func Faultf(path, format string, args ...any) error {
 	return &fault{path: path, problem: fmt.Sprintf(format, args...)}
 }
 
 // decoder remembers the line of each field that it has seen.
 type decoder struct{ lines map[string]int }
-
-// decodeFunction also returns the line of the function's name.
-func decodeFunction(root *yaml.Node) (f *v1alpha1.Function, line int, err error) {
-	if apiVersion, kind := krm.Value(root, "apiVersion"), krm.Value(root, "kind"); apiVersion != v1alpha1.APIVersion || kind != v1alpha1.FunctionKind {
-		wrong := krm.Get(root, "apiVersion")
-		if apiVersion == v1alpha1.APIVersion {
-			wrong = krm.Get(root, "kind")
-		}
-		return nil, 0, atLine(cmp.Or(wrong, root).Line, fmt.Errorf(
-			"found apiVersion %q and kind %q; a definition starts with \"apiVersion: %s\" and \"kind: %s\"",
-			apiVersion, kind, v1alpha1.APIVersion, v1alpha1.FunctionKind))
-	}
-
-	d := decoder{lines: map[string]int{"": root.Line}}
-	f = new(v1alpha1.Function)
-	if err = d.decode(root, reflect.ValueOf(f).Elem(), ""); err == nil {
-		f.Default()
-		err = Validate(f)
-	}
-	if at, ok := errors.AsType[*fault](err); ok {
-		return nil, 0, atLine(d.line(at.path), err)
-	}
-	return f, d.line("metadata.name"), err
-}
 
 // line returns the line of a field or, if it was left out, that of the nearest field around it.
 func (d decoder) line(path string) int {
@@ -86,16 +60,16 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 	case *metav1.Duration:
 		var err error
 		if target.Duration, err = time.ParseDuration(n.Value); err != nil {
-			return faultf(path, "is %s; write a duration with its unit, such as 90s, 5m or 2h", show(n))
+			return Faultf(path, "is %s; write a duration with its unit, such as 90s, 5m or 2h", show(n))
 		}
 		return nil
 	case *resource.Quantity:
 		// A long exponent would take minutes to multiply out.
 		if longExponent.MatchString(n.Value) || target.UnmarshalJSON([]byte(n.Value)) != nil {
-			return faultf(path, "is %s; write a quantity such as 500m, 2 or 256Mi", show(n))
+			return Faultf(path, "is %s; write a quantity such as 500m, 2 or 256Mi", show(n))
 		}
 		return nil
-	case *metav1.Time, *metav1.FieldsV1, *v1alpha1.FunctionStatus:
+	case *metav1.Time, *metav1.FieldsV1:
 		return nil // a cluster's bookkeeping
 	}
 
@@ -107,7 +81,7 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 		return d.decodeMapping(n, v, path)
 	case reflect.Slice:
 		if n.Kind != yaml.SequenceNode {
-			return faultf(path, "is %s; write a list, as in [one, two]", show(n))
+			return Faultf(path, "is %s; write a list, as in [one, two]", show(n))
 		}
 		v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
 		for i, item := range n.Content {
@@ -119,19 +93,19 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 		}
 	case reflect.String:
 		if n.Kind != yaml.ScalarNode {
-			return faultf(path, "is %s; write text, in quotes if it holds \": \" or brackets", show(n))
+			return Faultf(path, "is %s; write text, in quotes if it holds \": \" or brackets", show(n))
 		}
 		v.SetString(n.Value)
 	case reflect.Bool:
 		var value *bool
 		if yaml.Unmarshal([]byte(n.Value), &value) != nil || value == nil {
-			return faultf(path, "is %s; write true or false", show(n))
+			return Faultf(path, "is %s; write true or false", show(n))
 		}
 		v.SetBool(*value)
 	default:
 		digits, err := strconv.ParseInt(strings.ReplaceAll(n.Value, "_", ""), 10, v.Type().Bits())
 		if err != nil {
-			return faultf(path, "is %s; write a whole number of at most nine digits", show(n))
+			return Faultf(path, "is %s; write a whole number of at most nine digits", show(n))
 		}
 		v.SetInt(digits)
 	}
@@ -140,7 +114,7 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 
 func (d decoder) decodeMapping(n *yaml.Node, v reflect.Value, path string) error {
 	if !krm.IsMapping(n) {
-		return faultf(path, "is %s; write fields as \"name: value\"", show(n))
+		return Faultf(path, "is %s; write fields as \"name: value\"", show(n))
 	}
 	var fields map[string]reflect.Value
 	if v.Kind() == reflect.Map {
@@ -154,11 +128,14 @@ func (d decoder) decodeMapping(n *yaml.Node, v reflect.Value, path string) error
 		fieldPath := strings.TrimPrefix(path+"."+strings.Trim(strconv.Quote(name), `"`), ".")
 		d.lines[fieldPath] = pair[0].Line
 
+		if fieldPath == "status" {
+			continue // a cluster's bookkeeping
+		}
 		field, known := fields[name]
 		if v.Kind() == reflect.Map {
 			field = reflect.New(v.Type().Elem()).Elem()
 		} else if !known {
-			return faultf(fieldPath, "is an unknown field; the fields there are %s", strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
+			return Faultf(fieldPath, "is an unknown field; the fields there are %s", strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 		}
 		if err := d.decode(pair[1], field, fieldPath); err != nil {
 			return err

@@ -1,5 +1,5 @@
-// Package definition reads and checks Function definitions as people write them. Every error is one
-// line that says where the fault is and how to mend it.
+// Package definition reads and checks definitions as people write them: Functions, and other projects'
+// objects that stand for some. Every error is one line that says where the fault is and how to mend it.
 package definition
 
 import (
@@ -51,25 +51,30 @@ func list(dir string) ([]string, error) {
 	return paths, err
 }
 
-// ParseFiles returns the functions of files, valid and with defaults filled in.
-func ParseFiles(files []File) ([]*v1alpha1.Function, error) {
-	var all []*v1alpha1.Function
+// ParseFiles returns the objects of files.
+func (formats Formats) ParseFiles(files []File) ([]Object, error) {
+	var all []Object
 	definedIn := map[string]string{}
 	for _, file := range files {
-		functions, lines, err := parse([]byte(file.Content))
+		objects, err := formats.Parse([]byte(file.Content))
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", file.Path, err)
 		}
-		for i, f := range functions {
-			if first, ok := definedIn[f.Name]; ok {
-				return nil, fmt.Errorf("%s: %w", file.Path, atLine(lines[i], fmt.Errorf("function %q is also defined in %s; rename or remove one", f.Name, first)))
-			}
-			definedIn[f.Name] = file.Path
-			if err := anchor(&f.Spec, filepath.Dir(file.Path)); err != nil {
-				return nil, fmt.Errorf("%s: %w", file.Path, err)
+		for _, object := range objects {
+			for _, f := range object.Functions {
+				if first, ok := definedIn[f.Name]; ok {
+					return nil, fmt.Errorf("%s: %w", file.Path, atLine(object.line, Conflict(f, first)))
+				}
+				definedIn[f.Name] = "in " + file.Path
+				if origin := OriginOf(f); origin != "" {
+					definedIn[f.Name] = "by " + origin + " in " + file.Path
+				}
+				if err := anchor(&f.Spec, filepath.Dir(file.Path)); err != nil {
+					return nil, fmt.Errorf("%s: %w", file.Path, err)
+				}
 			}
 		}
-		all = append(all, functions...)
+		all = append(all, objects...)
 	}
 	return all, nil
 }
@@ -95,37 +100,40 @@ func anchor(spec *v1alpha1.FunctionSpec, dir string) error {
 	return err
 }
 
-// Parse returns the functions of a YAML stream or a JSON object, valid and with defaults filled in.
+// Parse returns the Functions of a YAML stream or a JSON object, valid and with defaults filled in.
 func Parse(data []byte) ([]*v1alpha1.Function, error) {
-	functions, _, err := parse(data)
-	return functions, err
+	objects, err := Formats(nil).Parse(data)
+	return FunctionsOf(objects), err
 }
 
-// parse also returns the line of each function's name.
-func parse(data []byte) (functions []*v1alpha1.Function, lines []int, err error) {
+// Parse returns the objects of a YAML stream or a JSON object.
+func (formats Formats) Parse(data []byte) ([]Object, error) {
 	text, err := krm.Text(data)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	documents, err := krm.Parse(text)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	var expander krm.Expander
+	var (
+		objects  []Object
+		expander krm.Expander
+	)
 	for _, document := range documents {
 		root, err := expander.Expand(document.Content[0])
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		for _, item := range itemsOf(root) {
-			f, line, err := decodeFunction(item)
+			object, err := formats.decode(item)
 			if err != nil {
-				return nil, nil, err
+				return nil, err
 			}
-			functions, lines = append(functions, f), append(lines, line)
+			objects = append(objects, object)
 		}
 	}
-	return functions, lines, nil
+	return objects, nil
 }
 
 // itemsOf opens the list that kubectl get prints.

@@ -109,13 +109,13 @@ func TestErrors(t *testing.T) {
 		"a repeated name": {with() + "---\n" + with(), 9, `"fn" is also defined in fn.yaml`, "rename or remove"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := definition.ParseFiles([]definition.File{{Path: "fn.yaml", Content: tc.text}})
+			_, err := definition.Formats(nil).ParseFiles([]definition.File{{Path: "fn.yaml", Content: tc.text}})
 			wantExplained(t, err, fmt.Sprintf("fn.yaml: line %d: ", tc.line), tc.cause, tc.fix)
 		})
 	}
 }
 
 func TestErrorInJSONNamesTheField(t *testing.T) {
-	_, err := definition.ParseFiles([]definition.File{{Path: "fn.json", Content: `{"apiVersion": "fnfleet.dev/v1alpha1", "kind": "Function", "spec": {"timeout": 60}}`}})
+	_, err := definition.Formats(nil).ParseFiles([]definition.File{{Path: "fn.json", Content: `{"apiVersion": "fnfleet.dev/v1alpha1", "kind": "Function", "spec": {"timeout": 60}}`}})
 	wantExplained(t, err, "fn.json: spec.timeout ", `"60"`, "unit")
 }

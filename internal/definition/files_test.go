@@ -27,7 +27,8 @@ func load(path string) ([]*v1alpha1.Function, error) {
 	if err != nil {
 		return nil, err
 	}
-	return definition.ParseFiles(files)
+	objects, err := definition.Formats(nil).ParseFiles(files)
+	return definition.FunctionsOf(objects), err
 }
 
 func TestFolder(t *testing.T) {

@@ -42,7 +42,8 @@ func (p *process) openBackend(ctx context.Context) (err error) {
 	if p.Redis == nil {
 		p.tethered = p.allPods // no other process can know them
 	}
-	if !p.Roles.resolves() {
+	if !p.Roles.resolves() || p.NoImages {
+		p.resolver.Site = nil
 		return nil
 	}
 	p.resolver.Pins, err = image.OpenPins(ctx, image.PinsConfig{Redis: p.rdb, Fleet: p.Name, Registries: p.Registries, Refresh: p.TagRefresh, Log: p.Log})
@@ -87,6 +88,7 @@ func (p *process) openKubernetes(ctx context.Context) error {
 		return err
 	}
 	p.atExit(cluster.Close)
+	p.namespace = cluster.Namespace
 
 	pods := kubernetes.BackendConfig{Fleet: p.Name, AgentImage: p.AgentImage, Log: p.Log}
 	if p.Roles.resolves() {
@@ -100,17 +102,36 @@ func (p *process) openKubernetes(ctx context.Context) error {
 	}
 	if p.Redis == nil {
 		pods.Fleet = privateName()
-	} else if p.Roles.Scheduler {
-		p.controller = &controller.Controller{Config: controller.Config{
-			REST: cluster.REST, Namespace: cluster.Namespace, Fleet: p.Name,
-			Store: p.store, Resolver: p.resolver, AllowCommands: p.AllowCommands, Log: p.Log,
-		}}
+	}
+	if p.Roles.Scheduler {
+		p.control(cluster)
 	}
 	b, err := cluster.OpenBackend(ctx, pods)
 	if err == nil {
 		p.backend = b
 	}
 	return err
+}
+
+// control adds a scheduler's work in the cluster. A fleet on an embedded Redis is a guest there, and
+// writes no status unasked.
+func (p *process) control(cluster *kubernetes.Cluster) {
+	cfg := controller.Config{
+		REST: cluster.REST, Namespace: cluster.Namespace, Fleet: p.Name,
+		Store: p.store, Resolver: p.resolver, AllowCommands: p.AllowCommands, Log: p.Log,
+	}
+	if p.Redis != nil {
+		p.controllers = append(p.controllers, controller.ForFunctions(cfg))
+	}
+	if p.Redis != nil || p.Porch.Watch {
+		p.controllers = append(p.controllers, controller.ForFunctionConfigs(cfg, p.Porch.Runner))
+	}
+	for _, c := range p.controllers {
+		p.chores = append(p.chores, c.Run)
+	}
+	if p.Porch.AuthFile != "" {
+		p.chores = append(p.chores, func(ctx context.Context) { cluster.KeepPullSecret(ctx, p.Porch.AuthSecret, p.Porch.AuthFile, p.Log) })
+	}
 }
 
 // logKubernetesTo keeps the libraries' errors, and makes the rest of their talk debug messages.

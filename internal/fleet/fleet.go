@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/redis/go-redis/v9"
+	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fnfleet/fnfleet/dispatcher"
@@ -23,6 +24,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/tracing"
 	"github.com/fnfleet/fnfleet/scheduler"
 	"github.com/fnfleet/fnfleet/scheduler/controller"
 	"github.com/fnfleet/fnfleet/worker"
@@ -42,8 +44,13 @@ type process struct {
 	catalog  *catalog.Catalog
 	resolver *resolve.Resolver
 	backend  backend.Backend
-	// controller is nil unless this process may lead the one for Function resources.
-	controller *controller.Controller
+	tracer   trace.Tracer
+	// namespace is that of the pods, on Kubernetes.
+	namespace string
+	// controllers are those that this process may lead.
+	controllers []*controller.Controller
+	// chores run beside the roles, until those are told to stop.
+	chores []func(context.Context)
 	// tethered lists the pods that end with this process.
 	tethered func() []backend.Pod
 	metrics  *prometheus.Registry
@@ -83,6 +90,11 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	if policy := redisconn.EvictionPolicy(ctx, rdb); policy != "" {
 		o.Log.Warn("Redis may drop jobs when it is full; set its maxmemory-policy to noeviction", "policy", policy)
 	}
+	var flush func()
+	if p.tracer, flush, err = tracing.Open(ctx, o.Log); err != nil {
+		return err
+	}
+	p.atExit(flush)
 	if err := p.define(ctx); err != nil {
 		return err
 	}
@@ -123,15 +135,20 @@ func connect(ctx context.Context, o *Options) (rdb *redis.Client, disconnect fun
 }
 
 func (p *process) define(ctx context.Context) error {
+	var sources []*catalog.Source
 	if p.Files != nil {
-		if err := p.Files.Sync(ctx, p.catalog); err != nil {
+		sources = append(sources, p.Files)
+	}
+	if p.Functions != nil {
+		sources = append(sources, catalog.CommandLine(p.Functions))
+	}
+	for _, source := range sources {
+		if err := source.Sync(ctx, p.catalog); err != nil {
 			return err
 		}
+		p.chores = append(p.chores, func(ctx context.Context) { source.Follow(ctx, p.catalog, reloadEvery, p.Log) })
 	}
-	if p.Functions == nil {
-		return nil
-	}
-	return p.catalog.Sync(ctx, "command line", p.Functions)
+	return nil
 }
 
 func (p *process) play(ctx context.Context, ready func()) error {
@@ -174,8 +191,8 @@ func (p *process) play(ctx context.Context, ready func()) error {
 		start(func(ready func()) error { return scheduler.Run(behind, p.schedulerConfig(), ready) })
 	}
 
-	if p.controller != nil {
-		working.Go(func() { p.controller.Run(ctx) })
+	for _, chore := range p.chores {
+		working.Go(func() { chore(ctx) })
 	}
 
 	// Probes are answered for as long as a role drains.
@@ -184,11 +201,8 @@ func (p *process) play(ctx context.Context, ready func()) error {
 	if p.HTTP != nil && !p.Roles.Dispatcher {
 		group.Go(func() error { return httpserve.Run(probing, p.HTTP, p.mux, time.Second) })
 	}
-	if p.Files != nil {
-		group.Go(func() error {
-			p.Files.Follow(ctx, p.catalog, reloadEvery, p.Log)
-			return nil
-		})
+	if p.Metrics != nil {
+		group.Go(func() error { return httpserve.Run(probing, p.Metrics, httpserve.Metrics(p.metrics), time.Second) })
 	}
 
 	if starting.Wait(); ctx.Err() == nil {
@@ -200,9 +214,9 @@ func (p *process) play(ctx context.Context, ready func()) error {
 	return group.Wait()
 }
 
-func (p *process) alive() error {
-	if p.controller == nil {
-		return nil
+func (p *process) alive() (err error) {
+	for _, c := range p.controllers {
+		err = errors.Join(err, c.Alive())
 	}
-	return p.controller.Alive()
+	return err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
 	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/functionconfig"
 	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
@@ -34,11 +35,11 @@ type Options struct {
 	Redis     *redis.Options
 	RedisWait time.Duration
 	// Files and Functions are definitions for the catalog. Either may be nil.
-	Files     *catalog.Files
+	Files     *catalog.Source
 	Functions []*v1alpha1.Function
 
-	// GRPC is the dispatcher's. HTTP may be nil.
-	GRPC, HTTP net.Listener
+	// GRPC is the dispatcher's. HTTP may be nil, and so may Metrics, which serves nothing else.
+	GRPC, HTTP, Metrics net.Listener
 
 	Backend string
 	// StateDir holds the process backend's pods. If it is empty, a folder is derived from Redis's address.
@@ -52,6 +53,8 @@ type Options struct {
 	// TearDown deletes every pod if the process stops while the fleet has no worker.
 	TearDown bool
 
+	// NoImages keeps a backend that could run images from doing so.
+	NoImages   bool
 	Images     image.Names
 	Registries *image.Registries
 	TagRefresh time.Duration
@@ -64,7 +67,19 @@ type Options struct {
 	LeaseTTL, StartTimeout     time.Duration
 	Poll, Tick, DrainTimeout   time.Duration
 
+	Porch Porch
+
 	Log *slog.Logger
+}
+
+// Porch holds what a fleet needs to take the place of kpt Porch's function runner.
+type Porch struct {
+	Runner     *functionconfig.Runner
+	MaxMessage int
+	// Watch has even a fleet on an embedded Redis read the cluster's FunctionConfigs.
+	Watch bool
+	// AuthFile, if it is set, is a Docker config that schedulers copy into the Secret AuthSecret.
+	AuthFile, AuthSecret string
 }
 
 // Defaults returns the options of roles that nobody has set.
@@ -89,6 +104,7 @@ func Defaults(roles Roles) *Options {
 		Poll:            time.Second,
 		Tick:            time.Second,
 		DrainTimeout:    25 * time.Second, // within Kubernetes' usual grace period
+		Porch:           Porch{Runner: functionconfig.DefaultRunner()},
 		Log:             slog.New(slog.DiscardHandler),
 	}
 }

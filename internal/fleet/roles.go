@@ -27,9 +27,12 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 			ResultTTL:       p.ResultTTL,
 			Poll:            p.Poll,
 			AllowCommands:   p.AllowCommands,
+			Formats:         p.Porch.Runner.Formats(),
 			Metrics:         p.metrics,
 			Log:             p.Log,
 		},
+		Porch:        dispatcher.PorchConfig{MaxMessage: p.Porch.MaxMessage, Namespace: p.namespace},
+		Tracer:       p.tracer,
 		GRPC:         p.GRPC,
 		HTTP:         p.HTTP,
 		Mux:          p.mux,
@@ -46,6 +49,7 @@ func (p *process) workerConfig() worker.Config {
 		Poll:         p.Poll,
 		DrainTimeout: p.DrainTimeout,
 		Metrics:      p.metrics,
+		Tracer:       p.tracer,
 		Log:          p.Log,
 	}
 }

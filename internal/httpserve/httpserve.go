@@ -21,8 +21,13 @@ func NewMux(alive func() error, ready func(context.Context) error, metrics prome
 		defer cancel()
 		answer(w, ready(ctx))
 	})
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", Metrics(metrics))
 	return mux
+}
+
+// Metrics answers Prometheus.
+func Metrics(metrics prometheus.Gatherer) http.Handler {
+	return promhttp.HandlerFor(metrics, promhttp.HandlerOpts{})
 }
 
 func answer(w http.ResponseWriter, err error) {

@@ -26,7 +26,7 @@ func Parse(text string) (Reference, error) {
 	if i := strings.LastIndexAny(rest, ":/"); i >= 0 && rest[i] == ':' {
 		after := rest[i+1:]
 		rest = rest[:i]
-		if isTag(after) {
+		if IsTag(after) {
 			ref.Tag = after
 		}
 		if isRange(after) {
@@ -58,7 +58,14 @@ func malformed(text string) error {
 	return Errorf(ErrMalformed, "%q is not an image reference", text)
 }
 
-func isTag(text string) bool {
+// IsRepository reports whether text is a reference with no version.
+func IsRepository(text string) bool {
+	ref, err := Parse(text)
+	return err == nil && ref == Reference{Repository: ref.Repository}
+}
+
+// IsTag reports whether a registry could have text as a tag.
+func IsTag(text string) bool {
 	tag, err := name.NewTag("image:" + text)
 	return err == nil && tag.TagStr() == text
 }
@@ -73,6 +80,16 @@ func isRange(text string) bool {
 	}
 	_, err := semver.NewConstraint(text)
 	return err == nil
+}
+
+// InRange reports whether tag is a version that a semver range allows.
+func InRange(tag, versions string) bool {
+	version, err := semver.NewVersion(tag)
+	if err != nil || versions == "" {
+		return false
+	}
+	constraint, err := semver.NewConstraint(versions)
+	return err == nil && constraint.Check(version)
 }
 
 // String returns the text that parses to r.

@@ -56,7 +56,7 @@ func newestFirst(tags []string) []*semver.Version {
 		if strings.HasPrefix(tag, "sha256-") || strings.Contains(tag, "-git-") {
 			continue
 		}
-		if version, err := semver.NewVersion(tag); err == nil && isTag(tag) {
+		if version, err := semver.NewVersion(tag); err == nil && IsTag(tag) {
 			versions = append(versions, version)
 		}
 	}

@@ -27,13 +27,14 @@ const (
 // LoadRequest tells the agent of a pod what to run.
 func LoadRequest(p *pool.Pool, pod string) *agentpb.LoadRequest {
 	return &agentpb.LoadRequest{
-		Pool:       p.ID,
-		Image:      p.Spec.Image(),
-		Command:    p.Spec.Command,
-		Env:        append([]string{"FNFLEET_POD=" + pod}, p.Spec.Env...),
-		WorkingDir: p.Spec.WorkingDir,
-		StartAhead: p.Spec.StartAhead,
-		Slots:      p.Limits.Concurrency,
+		Pool:        p.ID,
+		Image:       p.Spec.Image(),
+		Command:     p.Spec.Command,
+		CommandRoot: p.Spec.CommandRoot,
+		Env:         append([]string{"FNFLEET_POD=" + pod}, p.Spec.Env...),
+		WorkingDir:  p.Spec.WorkingDir,
+		StartAhead:  p.Spec.StartAhead,
+		Slots:       p.Limits.Concurrency,
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -13,6 +14,11 @@ import (
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
+
+const timeoutFix = "raise --pod-start-timeout if it needs longer"
+
+// TimedOut reports whether a start failed for taking too long. To jobs it has no reason of its own.
+func TimedOut(cause *fnfleetv1.Error) bool { return strings.HasSuffix(cause.GetMessage(), timeoutFix) }
 
 // virtual reports whether a function runs inside the workers: a built-in, or a command where pods are
 // containers. Its pods are entries of the registry and nothing more, which gives it the same limits as any other.
@@ -40,7 +46,7 @@ func (l *Launcher) bringUp(p *pool.Pool, name string, obtain func(context.Contex
 	ctx, stop := context.WithCancelCause(l.ctx)
 	defer stop(nil)
 	timeout := time.AfterFunc(l.StartTimeout, func() {
-		stop(fmt.Errorf("it did not answer within %s; raise --pod-start-timeout if it needs longer", l.StartTimeout))
+		stop(fmt.Errorf("it did not answer within %s; %s", l.StartTimeout, timeoutFix))
 	})
 	defer timeout.Stop()
 	l.starts.Go(func() { l.hold(ctx, p.ID, name, stop) })

@@ -33,13 +33,16 @@ type Spec struct {
 	// Function keeps apart two definitions that run the same thing under different limits.
 	Function string `json:"function"`
 	// Shipped marks the fleet's own definition, which one of the same name may shadow for a while.
-	Shipped    bool              `json:"shipped,omitempty"`
-	Protocol   v1alpha1.Protocol `json:"protocol"`
-	Builtin    string            `json:"builtin,omitempty"`
-	Command    []string          `json:"command,omitempty"`
-	Env        []string          `json:"env,omitempty"`
-	WorkingDir string            `json:"workingDir,omitempty"`
-	StartAhead bool              `json:"startAhead,omitempty"`
+	Shipped bool `json:"shipped,omitempty"`
+	// Profile names the one that an undeclared image has its settings and limits from.
+	Profile     string            `json:"profile,omitempty"`
+	Protocol    v1alpha1.Protocol `json:"protocol"`
+	Builtin     string            `json:"builtin,omitempty"`
+	Command     []string          `json:"command,omitempty"`
+	CommandRoot string            `json:"commandRoot,omitempty"`
+	Env         []string          `json:"env,omitempty"`
+	WorkingDir  string            `json:"workingDir,omitempty"`
+	StartAhead  bool              `json:"startAhead,omitempty"`
 	// Container is set if Command is in an image.
 	Container *Container `json:"container,omitempty"`
 }
@@ -52,7 +55,7 @@ type Container struct {
 	Platform string               `json:"platform"`
 	User     string               `json:"user,omitempty"`
 	Settings v1alpha1.PodSettings `json:"settings,omitzero"`
-	// Env holds the variables whose values the backend looks up. The agent is given the others.
+	// Env holds the variables that the backend sets, such as those whose values it looks up. The agent is given the others.
 	Env []corev1.EnvVar `json:"env,omitempty"`
 	// Inputs has the version of each object that the pods are made from, by KIND/NAME. That of a
 	// missing one is empty.
@@ -64,10 +67,13 @@ func IsImage(name string) bool { return strings.ContainsAny(name, "/:@") }
 
 // Advise completes a message whose fix is a field of the spec, for a caller whose image has none.
 func (s Spec) Advise(message string) string {
-	if IsImage(s.Function) && strings.Contains(message, " spec.") {
-		return message + " (to set that, define a function with this image)"
+	switch {
+	case !IsImage(s.Function) || !strings.Contains(message, " spec."):
+		return message
+	case s.Profile != "":
+		return message + " (this image has its settings from the profile " + s.Profile + ")"
 	}
-	return message
+	return message + " (to set that, define a function with this image)"
 }
 
 // Image returns the pinned image, or "" if there is none.

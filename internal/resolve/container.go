@@ -23,9 +23,12 @@ func (r *Resolver) pool(ctx context.Context, e *catalog.Entry, pin lookup) (*poo
 		return e.Pool, nil
 	}
 	spec := &e.Function.Spec
+	if spec.IsProfile() {
+		return nil, image.Errorf(image.ErrUnusable, "function %s is a profile, which only gives its settings to images; call one of those", e.Function.Name)
+	}
 	if r.Site == nil {
 		return nil, image.Errorf(image.ErrUnusable,
-			"function %s has the image %s, and the process backend runs no images; start the fleet with --backend docker or kubernetes", e.Function.Name, spec.Image)
+			"function %s has the image %s, and this fleet runs no images; start it with --backend docker or kubernetes, and pods enabled", e.Function.Name, spec.Image)
 	}
 
 	c := &pool.Container{Settings: spec.PodSettings}
@@ -49,7 +52,7 @@ func (r *Resolver) pool(ctx context.Context, e *catalog.Entry, pin lookup) (*poo
 			"image %s has no command; give it an ENTRYPOINT or a CMD, or define a function with this image and spec.command", found.Name)
 	}
 	if e.Source == catalog.SourceImage {
-		e = catalog.Undeclared(found.Name, spec.Protocol) // all spellings of a tag share its pods
+		e = e.Named(found.Name) // all spellings of a tag share its pods
 	}
 	return e.PoolOf(command, c), nil
 }

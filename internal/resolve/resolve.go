@@ -9,10 +9,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"regexp"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/builtin"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/pool"
@@ -22,51 +24,106 @@ import (
 type Resolver struct {
 	Catalog *catalog.Catalog
 	Names   image.Names
-	// Site and Pins are nil if the backend runs no images.
+	// Site and Pins are nil if the fleet runs no images.
 	Site backend.Site
 	Pins *image.Pins
 }
 
-// ForJob returns the pool for a job: that of the function of this name, or that stands in for this
+// Job is what decides a job's pool.
+type Job struct {
+	// Name and Range are those of a [catalog.Query].
+	Name, Range string
+	Input       []byte
+	// Protocol is what the caller speaks, if that is known. It counts only for an undeclared image.
+	Protocol v1alpha1.Protocol
+}
+
+// ForJob returns the pool for a job: that of the function of its name, or that stands in for its
 // image, or else the image's own.
-func (r *Resolver) ForJob(ctx context.Context, name string, input []byte) (*pool.Pool, error) {
-	entry, err := r.Catalog.Current().Resolve(name)
-	if err != nil && (r.Site == nil || !pool.IsImage(name)) {
-		entry, err = r.Catalog.Resolve(ctx, name)
-	}
-	if errors.Is(err, catalog.ErrUnknown) {
-		return r.undeclared(ctx, name, input, err)
+func (r *Resolver) ForJob(ctx context.Context, job Job) (*pool.Pool, error) {
+	entry, err := r.Function(ctx, job)
+	if errors.Is(err, catalog.ErrUnknown) && r.Site != nil {
+		return r.undeclared(ctx, job)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return r.Pool(ctx, entry)
+	return r.declared(ctx, job, entry)
 }
 
-func (r *Resolver) undeclared(ctx context.Context, name string, input []byte, unknown error) (*pool.Pool, error) {
-	ref, _ := image.Parse(name) // the catalog has read it
-	if entry, err := r.Catalog.Current().Resolve(r.Names.Qualify(ref).String()); err == nil {
+// Function returns the function that has a job's name, or stands in for its image. It asks no registry.
+func (r *Resolver) Function(ctx context.Context, job Job) (*catalog.Entry, error) {
+	q := catalog.Query{Name: job.Name, Range: job.Range, Names: r.Names, RunsImages: r.Site != nil}
+	if q.RunsImages && pool.IsImage(q.Name) {
+		return r.Catalog.Current().Resolve(q) // a miss is usual, and must cost no round trip
+	}
+	entry, err := r.Catalog.Resolve(ctx, q)
+	if errors.Is(err, catalog.ErrUnknown) && !q.RunsImages {
+		if newest := r.newestBuiltin(q); newest != nil {
+			return newest, nil
+		}
+	}
+	return entry, err
+}
+
+// newestBuiltin serves a range or a moving tag where no registry can say what it means.
+func (r *Resolver) newestBuiltin(q catalog.Query) *catalog.Entry {
+	ref, _ := image.Parse(q.Name) // the catalog has read it
+	newest := builtin.Newest(path.Base(ref.Repository))
+	if tag := r.Names.Qualify(ref).Tag; tag != "latest" && tag != "unstable" && !image.InRange(newest, ref.Range) || ref.Digest != "" {
+		return nil
+	}
+	q.Name = ref.Repository + ":" + newest
+	if entry, err := r.Catalog.Current().Resolve(q); err == nil && entry.Source == catalog.SourceBuiltin {
+		return entry
+	}
+	return nil
+}
+
+// declared passes a job that a built-in function declines on to the real image.
+func (r *Resolver) declared(ctx context.Context, job Job, entry *catalog.Entry) (*pool.Pool, error) {
+	name := entry.Function.Spec.Builtin
+	if r.Site == nil || !builtin.Declines(name, job.Input) {
 		return r.Pool(ctx, entry)
 	}
-	if r.Site == nil {
-		return nil, unknown
+	if job.Name == entry.Function.Name {
+		job.Name = name + ":" + builtin.Versions(name)
 	}
+	p, err := r.image(ctx, job)
+	if err != nil {
+		return nil, fmt.Errorf("this call needs more than the built-in %s has, and %w", name, err)
+	}
+	return p, nil
+}
 
-	p, err := r.Pool(ctx, catalog.Undeclared(name, protocolOf(input)))
-	switch {
-	case err == nil && ref.Range != "":
-		// The tag that was chosen may have a stand-in.
-		if entry, err := r.Catalog.Current().Resolve(p.Spec.Function); err == nil {
-			return r.Pool(ctx, entry)
-		}
-	case pool.IsImage(name):
+func (r *Resolver) undeclared(ctx context.Context, job Job) (*pool.Pool, error) {
+	p, err := r.image(ctx, job)
+	switch ref, _ := image.Parse(job.Name); {
+	case err == nil && ref.Range != "" && p.Spec.Function != job.Name:
+		// The tag that was chosen may have a stand-in, or a profile, of its own.
+		job.Name, job.Range = p.Spec.Function, ""
+		return r.ForJob(ctx, job)
+	case pool.IsImage(job.Name):
 	case errors.Is(err, image.ErrDenied), errors.Is(err, image.ErrNotAllowed):
 		// It is more likely a misspelt function than a private image.
-		return nil, image.Errorf(image.ErrNotFound, "no function is named %q, and %v", name, err)
+		return nil, image.Errorf(image.ErrNotFound, "no function is named %q, and %v", job.Name, err)
 	case err != nil:
-		return nil, fmt.Errorf("no function is named %q, and %w", name, err)
+		return nil, fmt.Errorf("no function is named %q, and %w", job.Name, err)
 	}
 	return p, err
+}
+
+// image returns the pool of the job's image itself, whatever stands in for it.
+func (r *Resolver) image(ctx context.Context, job Job) (*pool.Pool, error) {
+	if job.Protocol == "" {
+		job.Protocol = protocolOf(job.Input)
+	}
+	return r.Pool(ctx, r.Image(r.Catalog.Current(), job.Name, job.Protocol))
+}
+
+// Image returns the entry of an undeclared image, under its profile if it has one.
+func (r *Resolver) Image(functions *catalog.Snapshot, name string, protocol v1alpha1.Protocol) *catalog.Entry {
+	return catalog.Undeclared(name, protocol, functions.Profile(name, r.Names))
 }
 
 var resourceList = regexp.MustCompile(`kind["']?\s*:\s*["']?ResourceList\b`)
@@ -99,7 +156,7 @@ func (r *Resolver) Current(ctx context.Context, functions *catalog.Snapshot, fun
 	if entry := functions.ByName(function); entry != nil {
 		candidates = append(candidates, entry)
 	} else if pool.IsImage(function) {
-		candidates = append(candidates, catalog.Undeclared(function, v1alpha1.ProtocolKRM), catalog.Undeclared(function, v1alpha1.ProtocolStdio))
+		candidates = append(candidates, r.Image(functions, function, v1alpha1.ProtocolKRM), r.Image(functions, function, v1alpha1.ProtocolStdio))
 	}
 	for _, entry := range candidates {
 		p, err := r.Peek(ctx, entry)

@@ -76,12 +76,12 @@ func (f fixture) push(name string, entrypoint, cmd []string) {
 
 func (f fixture) define(name, spec string) {
 	parsed := testkit.Must(definition.Parse([]byte("{apiVersion: fnfleet.dev/v1alpha1, kind: Function, metadata: {name: " + name + "}, spec: {" + spec + "}}")))
-	testkit.Must(f.Catalog.Put(f.t.Context(), parsed[0]))
+	testkit.Must(f.Catalog.Put(f.t.Context(), parsed))
 }
 
 func (f fixture) pool(name, input string) *pool.Pool {
 	f.t.Helper()
-	p, err := f.ForJob(f.t.Context(), name, []byte(input))
+	p, err := f.ForJob(f.t.Context(), resolve.Job{Name: name, Input: []byte(input)})
 	testkit.Check(f.t, err)
 	return p
 }
@@ -132,7 +132,7 @@ func TestWhatANameMeans(t *testing.T) {
 	f.Names.Allowed = []string{f.prefix + "/plain"}
 	f.define("defined", "image: mine")
 	for _, name := range []string{"mine:latest", "defined"} {
-		if _, err := f.ForJob(t.Context(), name, nil); !errors.Is(err, image.ErrNotAllowed) {
+		if _, err := f.ForJob(t.Context(), resolve.Job{Name: name}); !errors.Is(err, image.ErrNotAllowed) {
 			t.Errorf("%s: got %v, want a refusal", name, err)
 		}
 	}
@@ -173,7 +173,7 @@ func TestCurrent(t *testing.T) {
 	want("after an input changed", false, false, pools...)
 	f.define("defined", "image: 'a:v2'")
 	want("with an image that cannot be looked up", false, true, pools[0])
-	testkit.Check(t, f.Catalog.Delete(t.Context(), "defined", false))
+	testkit.Check(t, f.Catalog.Delete(t.Context(), false, "defined"))
 	want("once deleted", false, false, pools[0])
 }
 
@@ -181,10 +181,10 @@ func TestWithNoBackendForImages(t *testing.T) {
 	f := newFixture(t)
 	f.Site, f.Pins = nil, nil
 	f.define("defined", "image: plain")
-	if _, err := f.ForJob(t.Context(), "defined", nil); !errors.Is(err, image.ErrUnusable) || !strings.Contains(err.Error(), "--backend docker") {
+	if _, err := f.ForJob(t.Context(), resolve.Job{Name: "defined"}); !errors.Is(err, image.ErrUnusable) || !strings.Contains(err.Error(), "--backend docker") {
 		t.Errorf("a function with an image: got %v", err)
 	}
-	if _, err := f.ForJob(t.Context(), "plain:v1", nil); !errors.Is(err, catalog.ErrUnknown) {
+	if _, err := f.ForJob(t.Context(), resolve.Job{Name: "plain:v1"}); !errors.Is(err, catalog.ErrUnknown) {
 		t.Errorf("an image: got %v", err)
 	}
 }
@@ -196,5 +196,57 @@ func TestGoldenPool(t *testing.T) {
 		resources: {limits: {cpu: 1000m, memory: 1Gi}}, mounts: [{path: /a, secret: a}], securityContext: {runAsUser: 5}, tolerations: [{operator: Exists}]`)
 	if got := f.pool("fn", ""); got.ID != "b7be4b1e9a3e75ae" {
 		t.Errorf("got the id %s for %+v", got.ID, got.Spec.Container)
+	}
+}
+
+func TestAProfileShapesTheImagesThatItMatches(t *testing.T) {
+	f := newFixture(t)
+	for _, name := range []string{"a:v1.0.0", "a:v2.0.0", "b:v1", "c:v1"} {
+		f.push(name, nil, []string{"cat"})
+	}
+	plain := f.pool("c:v1", "")
+	f.define("every", "matches: [{image: '*'}], pods: {max: 1}")
+	f.define("by-name", "matches: [{image: '*/a'}, {image: '*/b'}], pods: {max: 2}, protocol: krm")
+	f.define("exact", "matches: [{image: '"+f.prefix+"/a', versions: ^2}], pods: {max: 3}")
+	for name, want := range map[string]int32{"c:v1": 1, "b:v1": 2, "a:v1.0.0": 2, "a:v2.0.0": 3, "a:>=1": 3, f.prefix + "/a:<2": 2} {
+		p := f.pool(name, "")
+		if p.Limits.MaxPods != want || (p.Spec.Protocol == v1alpha1.ProtocolKRM) != (want == 2) {
+			t.Errorf("%s: got %+v, want at most %d pods", name, p, want)
+		}
+		if current, _ := f.Current(t.Context(), f.Catalog.Current(), p.Spec.Function, p.ID); current == nil {
+			t.Errorf("%s: its pool counts as superseded", name)
+		}
+	}
+	if _, err := f.ForJob(t.Context(), resolve.Job{Name: "every"}); err == nil || !strings.Contains(err.Error(), "is a profile") {
+		t.Errorf("a call to a profile: got %v", err)
+	}
+	testkit.Check(t, f.Catalog.Delete(t.Context(), false, "every"))
+	if got := f.pool("c:v1", ""); got.Limits != plain.Limits {
+		t.Errorf("with no profile, got the limits %+v, want %+v", got.Limits, plain.Limits)
+	}
+}
+
+func TestAScriptThatNeedsMoreRunsInTheRealImage(t *testing.T) {
+	script := func(module string) string {
+		return `{apiVersion: config.kubernetes.io/v1, kind: ResourceList, items: [], functionConfig:
+  {apiVersion: fn.kpt.dev/v1alpha1, kind: StarlarkRun, metadata: {name: a}, source: "load('` + module + `', 'x')"}}`
+	}
+	f := newFixture(t)
+	f.push("starlark:v0.5.1", nil, []string{"cat"})
+	f.push("starlark:v0.9.0", nil, []string{"cat"})
+	for _, name := range []string{"starlark", "starlark:v0.5.1"} {
+		if got := f.pool(name, script("encoding/json.star")).Spec; got.Builtin != "starlark" {
+			t.Errorf("%s with a module that is built in: got %+v", name, got)
+		}
+		if got := f.pool(name, script("xlsx.star")).Spec; got.Function != f.prefix+"/starlark:v0.5.1" {
+			t.Errorf("%s with a module of the image's: got %+v", name, got)
+		}
+	}
+
+	f.Site, f.Pins = nil, nil
+	for _, name := range []string{"starlark:v0.5.1", "starlark:latest", "starlark:>=0.5"} {
+		if got := f.pool(name, script("xlsx.star")).Spec; got.Builtin != "starlark" {
+			t.Errorf("%s with no backend for images: got %+v", name, got)
+		}
 	}
 }

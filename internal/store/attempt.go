@@ -26,6 +26,7 @@ type Attempt struct {
 	Pod             Endpoint
 	// Slots is the pool's concurrency.
 	Slots int32
+	Trace string
 }
 
 // Endpoint is how to call a pod. A virtual pod has only a name.
@@ -103,6 +104,7 @@ func decodeTake(token string, r record) (*Attempt, Advice) {
 		MaxOutput: r.int("maxOutput"),
 		Pod:       Endpoint{Name: r["pod"], Address: r["address"], Secret: r["secret"]},
 		Slots:     r.int32("slots"),
+		Trace:     r["trace"],
 	}, advice
 }
 

@@ -28,6 +28,8 @@ const (
 	Demand Need = "demand"
 	// Warm holds while the pool is below its minimum.
 	Warm Need = "warm"
+	// First holds while the pool has no pod.
+	First Need = "first"
 	// Adopt always holds: the pod exists already.
 	Adopt Need = "adopt"
 )

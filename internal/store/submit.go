@@ -32,6 +32,8 @@ type Submission struct {
 	MaxPoolBytes int64
 	// Inbox marks the job as synchronous, and is where it is sent when it ends.
 	Inbox string
+	// Trace is handed to each attempt as it is.
+	Trace string
 }
 
 // Accepted is a recorded job, or why it was refused.
@@ -59,7 +61,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 		calls = append(calls, call{script: "submit", pool: sub.Pool.ID, op: op, args: []any{
 			sub.ID, sub.Pool.Spec.Function, sub.Pool.Revision, sub.Input, sub.Timeout.Microseconds(),
 			sub.Pool.Limits.MaxAttempts, sub.MaxOutput, sub.Delay.Microseconds(), sub.Deadline.Microseconds(),
-			sub.Keep.Microseconds(), sub.KeepSuccess.Microseconds(), sub.MaxPoolBytes, sub.Inbox, sub.Pool.Spec.Image(),
+			sub.Keep.Microseconds(), sub.KeepSuccess.Microseconds(), sub.MaxPoolBytes, sub.Inbox, sub.Pool.Spec.Image(), sub.Trace,
 		}})
 	}
 

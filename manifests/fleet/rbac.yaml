@@ -58,7 +58,7 @@ subjects:
   - {kind: ServiceAccount, name: worker, namespace: fnfleet-system}
   - {kind: ServiceAccount, name: scheduler, namespace: fnfleet-system}
 ---
-# To lead the controller, report on functions, and delete spares.
+# To lead the controllers, report on functions and FunctionConfigs, and delete spares.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -67,6 +67,8 @@ metadata:
 rules:
   - {apiGroups: [fnfleet.dev], resources: [functions], verbs: [list, watch]}
   - {apiGroups: [fnfleet.dev], resources: [functions/status], verbs: [update]}
+  - {apiGroups: [config.porch.kpt.dev], resources: [functionconfigs], verbs: [list, watch, patch]}
+  - {apiGroups: [config.porch.kpt.dev], resources: [functionconfigs/status], verbs: [patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}

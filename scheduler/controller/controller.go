@@ -1,19 +1,25 @@
-// Package controller fills the catalog from the Function resources of one namespace, and reports on each
-// in its status and in events. Of the schedulers, one at a time leads.
+// Package controller fills the catalog from the resources of one namespace, and reports on each in its
+// status. There is a controller for each kind, and of the schedulers one at a time leads it.
 //
 // Every change leads to one pass over all functions, and so does the clock: a pass also refills a
 // catalog that Redis has lost, and follows what happens to images and pods, of which no event tells.
 package controller
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
@@ -29,6 +35,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
@@ -56,9 +63,15 @@ type Config struct {
 	Log           *slog.Logger
 }
 
-// Controller is the controller of one process.
+// Controller is one process's controller of one kind.
 type Controller struct {
 	Config
+	kind  schema.GroupVersionKind
+	lease string
+	// newPass begins a term as the leader.
+	newPass func(manager.Manager) func(context.Context) error
+	// noCRD is how loudly to say that the cluster lacks the kind.
+	noCRD slog.Level
 	// beat is when the lead was taken or a pass ended, and nil while another replica leads.
 	beat atomic.Pointer[time.Time]
 }
@@ -76,13 +89,13 @@ func (c *Controller) Alive() error {
 func (c *Controller) Run(ctx context.Context) {
 	var reported string
 	for ctx.Err() == nil {
-		err := c.term(ctx)
+		err, level := c.term(ctx), slog.LevelWarn
 		if meta.IsNoMatchError(err) {
-			err = fmt.Errorf("the cluster has no CRD for %s; apply manifests/crds to define functions there", v1alpha1.APIVersion)
+			err, level = errors.New("the cluster has no CRD for it; apply that to define functions there"), c.noCRD
 		}
 		if err != nil && ctx.Err() == nil && err.Error() != reported {
 			reported = err.Error()
-			c.Log.Warn("the controller is not running", "error", err)
+			c.Log.Log(ctx, level, "the controller is not running", "kind", c.kind.GroupKind(), "error", err)
 		}
 		select {
 		case <-time.After(restartPause):
@@ -91,12 +104,37 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 }
 
-// newFunction returns a resource without a Go type. A typed cache would fail for all functions if one
+// newObject returns a resource without a Go type. A typed cache would fail for all resources if one
 // held a value that the CRD's schema passes and the type does not.
-func newFunction() *unstructured.Unstructured {
-	f := &unstructured.Unstructured{}
-	f.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(v1alpha1.FunctionKind))
-	return f
+func newObject(kind schema.GroupVersionKind) *unstructured.Unstructured {
+	object := &unstructured.Unstructured{}
+	object.SetGroupVersionKind(kind)
+	return object
+}
+
+func list(ctx context.Context, cluster client.Reader, kind schema.GroupVersionKind, opts ...client.ListOption) ([]unstructured.Unstructured, error) {
+	all := &unstructured.UnstructuredList{}
+	all.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+	if err := cluster.List(ctx, all, opts...); err != nil {
+		return nil, fmt.Errorf("list %s resources: %w", kind.Kind, err)
+	}
+	return all.Items, nil
+}
+
+// sync makes wanted all that the catalog has from a source. It writes only if that changes something.
+func (c *Config) sync(ctx context.Context, source string, functions *catalog.Snapshot, wanted []*v1alpha1.Function) error {
+	var held []*v1alpha1.Function
+	for _, entry := range functions.Entries() {
+		if entry.Source == source {
+			held = append(held, entry.Function)
+		}
+	}
+	slices.SortFunc(wanted, func(a, b *v1alpha1.Function) int { return strings.Compare(a.Name, b.Name) })
+	have, _ := json.Marshal(held) // the catalog's write reports what cannot be encoded
+	if want, _ := json.Marshal(wanted); bytes.Equal(have, want) {
+		return nil
+	}
+	return c.Resolver.Catalog.Sync(ctx, source, wanted)
 }
 
 func (c *Controller) term(ctx context.Context) error {
@@ -106,31 +144,30 @@ func (c *Controller) term(ctx context.Context) error {
 		Controller:                    config.Controller{SkipNameValidation: new(true)}, // each term has one of the same name
 		Metrics:                       metricsserver.Options{BindAddress: "0"},
 		LeaderElection:                true,
-		LeaderElectionID:              "fnfleet-" + c.Fleet,
+		LeaderElectionID:              c.lease,
 		LeaderElectionNamespace:       c.Namespace,
 		LeaderElectionReleaseOnCancel: true,
 	})
 	if err != nil {
 		return err
 	}
-	kind := newFunction().GroupVersionKind()
-	if _, err := mgr.GetRESTMapper().RESTMapping(kind.GroupKind(), kind.Version); err != nil {
+	// Without the CRD, or the right to read it, there is nothing to lead.
+	if _, err := list(ctx, mgr.GetAPIReader(), c.kind, client.InNamespace(c.Namespace), client.Limit(1)); err != nil {
 		return err
 	}
 
-	r := &reconciler{Config: c.Config, client: mgr.GetClient(), events: mgr.GetEventRecorder("fnfleet")}
 	all := reconcile.Request{NamespacedName: types.NamespacedName{Name: "functions"}}
 	// Sources start when the lead is taken. This one has a pass made even if there is no function.
 	first := source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-		c.Log.Info("leading the controller", "namespace", c.Namespace)
+		c.Log.Info("leading the controller", "kind", c.kind.Kind, "namespace", c.Namespace)
 		c.beat.Store(new(time.Now()))
 		queue.Add(all)
 		return nil
 	})
-	err = builder.ControllerManagedBy(mgr).Named("function").WatchesRawSource(first).
-		Watches(newFunction(), handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{all} }),
+	err = builder.ControllerManagedBy(mgr).Named(strings.ToLower(c.kind.Kind)).WatchesRawSource(first).
+		Watches(newObject(c.kind), handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{all} }),
 			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		Complete(c.heartbeat(r.pass))
+		Complete(c.heartbeat(c.newPass(mgr)))
 	if err != nil {
 		return err
 	}
@@ -153,7 +190,7 @@ func (c *Controller) heartbeat(pass func(context.Context) error) reconcile.Func 
 			reported = ""
 		} else if err.Error() != reported {
 			reported = err.Error()
-			c.Log.Warn("cannot reconcile functions", "error", err)
+			c.Log.Warn("cannot reconcile", "kind", c.kind.Kind, "error", err)
 		}
 		return reconcile.Result{RequeueAfter: passEvery}, nil
 	}

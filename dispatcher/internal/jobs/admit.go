@@ -15,11 +15,13 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/definition"
 	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/tracing"
 )
 
 // maxNameLength bounds a function's name as submitted, and an idempotency key.
@@ -62,8 +64,14 @@ func checkDuration(name string, d *durationpb.Duration) error {
 	return nil
 }
 
+// Hints holds what a facade knows of a job and its spec cannot say. See [resolve.Job].
+type Hints struct {
+	Range    string
+	Protocol v1alpha1.Protocol
+}
+
 // admit checks a job and resolves its function. Nothing is queued yet.
-func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec) (store.Submission, error) {
+func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints) (store.Submission, error) {
 	if err := s.check(spec); err != nil {
 		return store.Submission{}, err
 	}
@@ -74,10 +82,11 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec) (store.Sub
 		KeepSuccess:  s.cfg.ResultTTL,
 		MaxOutput:    s.cfg.MaxPayload,
 		MaxPoolBytes: s.cfg.MaxPoolBytes,
+		Trace:        tracing.Pack(ctx),
 	}
 	sub.Deadline = cmp.Or(spec.GetDeadline().AsDuration(), sub.Delay+s.cfg.DefaultDeadline)
 
-	p, err := s.cfg.Resolver.ForJob(ctx, spec.GetFunction(), spec.GetInput())
+	p, err := s.cfg.Resolver.ForJob(ctx, resolve.Job{Name: spec.GetFunction(), Input: spec.GetInput(), Range: hints.Range, Protocol: hints.Protocol})
 	if err == nil {
 		sub.ID, sub.Pool = store.NewJobID(p.ID), p
 	}
@@ -107,7 +116,7 @@ func unresolved(ctx context.Context, name string, err error) error {
 	case errors.Is(err, image.ErrMalformed):
 		return status.Errorf(codes.InvalidArgument, "%q is neither a function's name nor an image reference; write NAME, REPOSITORY[:TAG] or REPOSITORY@sha256:DIGEST, in lower case, with no space, http:// or empty part, and all 64 digits of a digest", name)
 	case errors.Is(err, catalog.ErrUnknown):
-		return status.Errorf(codes.NotFound, "%v; define a function that has this name or matches this image, with --config or fnfleet apply, or run images with --backend docker or kubernetes", err)
+		return status.Errorf(codes.NotFound, "%v; define a function that has this name or matches this image, with --config or fnfleet apply, or run images with --backend docker or kubernetes and pods enabled", err)
 	}
 	return unavailable(ctx, err)
 }

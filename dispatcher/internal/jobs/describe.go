@@ -33,7 +33,9 @@ func (s *Service) describe(ctx context.Context, entries ...*catalog.Entry) ([]*f
 		if err != nil {
 			return nil, err
 		}
-		if p, err := s.cfg.Resolver.Pool(waiting, entry); err == nil {
+		if entry.Function.Spec.IsProfile() {
+			f.StartError = s.cannotWarmUp(ctx, entry)
+		} else if p, err := s.cfg.Resolver.Pool(waiting, entry); err == nil {
 			f.Pool, f.Image = p.ID, p.Spec.Image()
 		} else {
 			f.StartError = resolve.Cause(err)
@@ -41,6 +43,15 @@ func (s *Service) describe(ctx context.Context, entries ...*catalog.Entry) ([]*f
 		functions[i] = f
 	}
 	return functions, s.addLoad(ctx, functions)
+}
+
+// cannotWarmUp says why a profile's image has no pod, if that is known already.
+func (s *Service) cannotWarmUp(ctx context.Context, profile *catalog.Entry) *fnfleetv1.Error {
+	if profile.Function.Spec.Pods.WarmUp == "" || s.cfg.Resolver.Site == nil {
+		return nil
+	}
+	_, err := s.cfg.Resolver.Peek(ctx, profile.WarmUp())
+	return resolve.Cause(err)
 }
 
 // describeImages lists the pools of undeclared images that have pods or jobs.
@@ -58,7 +69,7 @@ func (s *Service) describeImages(ctx context.Context) ([]*fnfleetv1.Function, er
 		if err != nil {
 			continue // it is being opened, or has retired
 		}
-		f, err := functionOf(catalog.Undeclared(p.Spec.Function, p.Spec.Protocol))
+		f, err := functionOf(s.cfg.Resolver.Image(s.cfg.Catalog.Current(), p.Spec.Function, p.Spec.Protocol))
 		if err != nil {
 			return nil, err
 		}

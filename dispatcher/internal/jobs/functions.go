@@ -3,11 +3,15 @@ package jobs
 import (
 	"context"
 	"errors"
+	"path"
+	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/definition"
 )
@@ -43,31 +47,32 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 	if n := len(req.GetManifest()); n > maxManifest {
 		return nil, status.Errorf(codes.ResourceExhausted, "the definition is %d bytes; keep it to %d", n, maxManifest)
 	}
-	parsed, err := definition.Parse([]byte(req.GetManifest()))
+	objects, err := s.cfg.Formats.Parse([]byte(req.GetManifest()))
 	switch {
 	case err != nil:
 		return nil, status.Error(codes.InvalidArgument, err.Error())
-	case len(parsed) != 1:
-		return nil, status.Errorf(codes.InvalidArgument, "the manifest holds %d functions; send one at a time", len(parsed))
-	case parsed[0].Spec.RunsOnWorker() && !s.cfg.AllowCommands:
-		return nil, status.Errorf(codes.PermissionDenied,
-			"function %q would run a command on the workers; define it with --config, or start the dispatcher with --allow-commands", parsed[0].Name)
+	case len(objects) != 1:
+		return nil, status.Errorf(codes.InvalidArgument, "the manifest holds %d functions; send one at a time", len(objects))
 	}
-	f := parsed[0]
-
 	snapshot, err := s.cfg.Catalog.Refresh(ctx)
-	if err == nil && snapshot.ByName(f.Name) == nil && snapshot.Len() >= maxFunctions {
-		return nil, status.Errorf(codes.ResourceExhausted, "the catalog has its limit of %d functions; delete one", maxFunctions)
-	}
-	if err == nil {
-		snapshot, err = s.cfg.Catalog.Put(ctx, f)
-	}
 	if err != nil {
+		return nil, unavailable(ctx, err)
+	}
+	functions := objects[0].Functions
+	// An object may have stood for more functions before this edit.
+	stale := madeFrom(snapshot, definition.OriginOf(functions[0]))
+	for _, f := range functions {
+		if err := s.checkDefinition(snapshot, f); err != nil {
+			return nil, err
+		}
+		stale = slices.DeleteFunc(stale, func(name string) bool { return name == f.Name })
+	}
+	if snapshot, err = s.cfg.Catalog.Put(ctx, functions, stale...); err != nil {
 		return nil, catalogError(ctx, err, "edit that file or resource")
 	}
-	entry := snapshot.ByName(f.Name)
+	entry := snapshot.ByName(functions[0].Name)
 	if entry == nil {
-		return nil, status.Errorf(codes.Aborted, "function %q was deleted as it was applied", f.Name)
+		return nil, status.Errorf(codes.Aborted, "function %q was deleted as it was applied", functions[0].Name)
 	}
 	described, err := s.describe(ctx, entry)
 	if err != nil {
@@ -76,19 +81,46 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 	return &fnfleetv1.ApplyFunctionResponse{Function: described[0]}, nil
 }
 
+func (s *Service) checkDefinition(snapshot *catalog.Snapshot, f *v1alpha1.Function) error {
+	switch known, origin := snapshot.ByName(f.Name), definition.OriginOf(f); {
+	case f.Spec.RunsOnWorker() && !s.cfg.AllowCommands:
+		return status.Errorf(codes.PermissionDenied,
+			"function %q would run a command on the workers; define it with --config, or start the dispatcher with --allow-commands", f.Name)
+	case known == nil && snapshot.Len() >= maxFunctions:
+		return status.Errorf(codes.ResourceExhausted, "the catalog has its limit of %d functions; delete one", maxFunctions)
+	case known != nil && origin != "" && origin != definition.OriginOf(known.Function):
+		return status.Error(codes.FailedPrecondition, definition.Conflict(f, "by "+known.Definer()).Error())
+	}
+	return nil
+}
+
+// madeFrom names the functions that stand for a foreign object, given as KIND/NAME or as NAME.
+func madeFrom(snapshot *catalog.Snapshot, object string) (names []string) {
+	for _, entry := range snapshot.Entries() {
+		if origin := definition.OriginOf(entry.Function); origin != "" && (strings.EqualFold(origin, object) || path.Base(origin) == object) {
+			names = append(names, entry.Function.Name)
+		}
+	}
+	return names
+}
+
 // DeleteFunction implements [fnfleetv1.JobsServer].
 func (s *Service) DeleteFunction(ctx context.Context, req *fnfleetv1.DeleteFunctionRequest) (*fnfleetv1.DeleteFunctionResponse, error) {
 	snapshot, err := s.cfg.Catalog.Refresh(ctx)
 	if err != nil {
 		return nil, unavailable(ctx, err)
 	}
+	names := madeFrom(snapshot, req.GetName())
 	switch entry := snapshot.ByName(req.GetName()); {
+	case entry != nil && entry.Source != catalog.SourceBuiltin:
+		names = []string{req.GetName()}
+	case len(names) > 0:
 	case entry == nil:
 		return nil, status.Errorf(codes.NotFound, "no function is named %.80q; see fnfleet functions", req.GetName())
-	case entry.Source == catalog.SourceBuiltin:
+	default:
 		return nil, status.Errorf(codes.FailedPrecondition, "function %q is built in; it cannot be deleted, but a definition of that name replaces it", req.GetName())
 	}
-	if err := s.cfg.Catalog.Delete(ctx, req.GetName(), req.GetForce()); err != nil {
+	if err := s.cfg.Catalog.Delete(ctx, req.GetForce(), names...); err != nil {
 		return nil, catalogError(ctx, err, "remove it from that file or cluster, or use --force if no role loads it any longer")
 	}
 	return &fnfleetv1.DeleteFunctionResponse{}, nil

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -49,7 +50,7 @@ func (s *Service) ListPods(ctx context.Context, req *fnfleetv1.ListPodsRequest) 
 // functionOf lets a filter name a function as a job does. A deleted function keeps its name.
 func (s *Service) functionOf(ctx context.Context, filter string) string {
 	if filter != "" {
-		if entry, err := s.cfg.Catalog.Resolve(ctx, filter); err == nil {
+		if entry, err := s.cfg.Resolver.Function(ctx, resolve.Job{Name: filter}); err == nil {
 			return entry.Function.Name
 		}
 	}

@@ -24,13 +24,18 @@ const (
 
 // Run implements [fnfleetv1.JobsServer].
 func (s *Service) Run(ctx context.Context, req *fnfleetv1.RunRequest) (*fnfleetv1.RunResponse, error) {
-	sub, err := s.admit(ctx, req.GetSpec())
+	return s.RunWith(ctx, req.GetSpec(), Hints{})
+}
+
+// RunWith is [Service.Run] for a facade.
+func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints) (*fnfleetv1.RunResponse, error) {
+	sub, err := s.admit(ctx, spec, hints)
 	if err != nil {
 		s.count(err)
 		return nil, err
 	}
 	// With a key, the caller may come back for the job, so the job does not depend on this call.
-	owned := req.GetSpec().GetIdempotencyKey() == ""
+	owned := spec.GetIdempotencyKey() == ""
 	sub.Inbox = s.inbox.name
 	if owned {
 		sub.KeepSuccess = min(sub.Keep, keepDelivered)

@@ -17,6 +17,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/definition"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
@@ -38,8 +39,10 @@ type Config struct {
 	Poll time.Duration
 	// AllowCommands lets callers define functions that run a command.
 	AllowCommands bool
-	Metrics       prometheus.Registerer
-	Log           *slog.Logger
+	// Formats are those that callers may define functions in, besides the fleet's own.
+	Formats definition.Formats
+	Metrics prometheus.Registerer
+	Log     *slog.Logger
 }
 
 // Service implements [fnfleetv1.JobsServer].

@@ -49,7 +49,7 @@ func (s *Service) submit(ctx context.Context, specs ...*fnfleetv1.JobSpec) []sto
 		places   []int
 	)
 	for i, spec := range specs {
-		sub, err := s.admit(ctx, spec)
+		sub, err := s.admit(ctx, spec, Hints{})
 		if outcomes[i].Err = err; err == nil {
 			admitted, places = append(admitted, sub), append(places, i)
 		}

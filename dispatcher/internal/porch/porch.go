@@ -4,89 +4,88 @@ package porch
 
 import (
 	"context"
-	"fmt"
-	"strings"
 
+	"github.com/Masterminds/semver/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/porch/evaluatorpb"
 	"github.com/fnfleet/fnfleet/internal/image"
-	"github.com/fnfleet/fnfleet/internal/view"
 )
-
-// maxDetail bounds the results, and the log, in a status. It travels in a header, and gRPC libraries
-// in other languages refuse headers over 8 KiB.
-const maxDetail = 2000
 
 // Runner runs a job and waits for it.
 type Runner interface {
-	Run(context.Context, *fnfleetv1.RunRequest) (*fnfleetv1.RunResponse, error)
+	RunWith(context.Context, *fnfleetv1.JobSpec, jobs.Hints) (*fnfleetv1.RunResponse, error)
+}
+
+// Config describes the facade.
+type Config struct {
+	// MaxMessage bounds a whole request, and a whole response. With 0, only the limits of a job apply.
+	MaxMessage int
+	// Namespace is where pods run, if that is on Kubernetes.
+	Namespace string
 }
 
 // Register adds evaluator.FunctionEvaluator to server.
-func Register(server grpc.ServiceRegistrar, runner Runner) {
-	evaluatorpb.RegisterFunctionEvaluatorServer(server, evaluator{runner: runner})
+func Register(server grpc.ServiceRegistrar, runner Runner, cfg Config) {
+	evaluatorpb.RegisterFunctionEvaluatorServer(server, evaluator{Config: cfg, runner: runner})
 }
 
 type evaluator struct {
 	evaluatorpb.UnimplementedFunctionEvaluatorServer
+	Config
 	runner Runner
 }
 
 func (e evaluator) EvaluateFunction(ctx context.Context, req *evaluatorpb.EvaluateFunctionRequest) (*evaluatorpb.EvaluateFunctionResponse, error) {
-	name := req.GetImage()
-	if req.GetTag() != "" {
-		if ref, err := image.Parse(name); err == nil {
-			name = ref.Repository + ":" + req.GetTag()
-		}
+	if err := e.checkSize("received message", req); err != nil {
+		return nil, err
 	}
-	resp, err := e.runner.Run(ctx, &fnfleetv1.RunRequest{Spec: &fnfleetv1.JobSpec{Function: name, Input: req.GetResourceList()}})
+	name, hints, err := target(req.GetImage(), req.GetTag())
 	if err != nil {
 		return nil, err
 	}
-	job := resp.GetJob()
-	if job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
-		return nil, status.Error(codeOf(job.GetError().GetReason()), explain(name, job))
+	run, err := e.runner.RunWith(ctx, &fnfleetv1.JobSpec{Function: name, Input: req.GetResourceList()}, hints)
+	if err != nil {
+		return nil, refusal(name, err)
 	}
-	return &evaluatorpb.EvaluateFunctionResponse{ResourceList: resp.GetOutput(), Log: job.GetLog()}, nil
+	if run.GetJob().GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
+		return nil, e.failure(name, run.GetJob())
+	}
+	resp := &evaluatorpb.EvaluateFunctionResponse{ResourceList: run.GetOutput(), Log: run.GetJob().GetLog()}
+	if err := e.checkSize("trying to send message", resp); err != nil {
+		return nil, err
+	}
+	return resp, nil
 }
 
-func codeOf(reason string) codes.Code {
-	if fnfleetv1.StartFailed(reason) {
-		return codes.Unknown
+// checkSize uses gRPC's words. The server's own limit cannot serve, as it is that of every service.
+func (e evaluator) checkSize(what string, message proto.Message) error {
+	if size := proto.Size(message); e.MaxMessage > 0 && size > e.MaxMessage {
+		return status.Errorf(codes.ResourceExhausted, "%s larger than max (%d vs. %d); raise --max-request-body-size, here and in Porch", what, size, e.MaxMessage)
 	}
-	switch reason {
-	case fnfleetv1.ReasonOutputTooLarge:
-		return codes.ResourceExhausted
-	case fnfleetv1.ReasonTimeout, fnfleetv1.ReasonDeadlineExceeded:
-		return codes.DeadlineExceeded
-	case fnfleetv1.ReasonCancelled:
-		return codes.Canceled
-	case fnfleetv1.ReasonPodLost, fnfleetv1.ReasonWorkerLost:
-		return codes.Unavailable
-	default:
-		return codes.Internal
-	}
+	return nil
 }
 
-// explain puts all that is known into the message: a failed call has no response to carry it.
-func explain(name string, job *fnfleetv1.Job) string {
-	message := fmt.Sprintf("failed to evaluate function %q: %s", name, job.GetError().GetMessage())
-	if results := job.GetResults(); len(results) > 0 {
-		lines := make([]string, len(results))
-		for i, r := range results {
-			lines[i] = view.Result(r).String()
-		}
-		message += fmt.Sprintf("; structured results: %.*s", maxDetail, strings.Join(lines, "; "))
+// target applies a request's Tag to its image. Among the tags that functions list, even a version is a
+// range, so that v0.4 finds v0.4.2. In a registry it is that one tag.
+func target(name, tag string) (string, jobs.Hints, error) {
+	hints := jobs.Hints{Protocol: v1alpha1.ProtocolKRM}
+	ref, malformed := image.Parse(name)
+	if tag == "" || malformed != nil {
+		return name, hints, nil //nolint:nilerr // admission explains a malformed image
 	}
-	if log := strings.TrimSpace(string(job.GetLog())); log != "" {
-		if len(log) > maxDetail {
-			log = log[:maxDetail/2] + " [cut] " + log[len(log)-maxDetail/2:]
-		}
-		message += "; stderr: " + log
+	tagged, err := image.Parse(ref.Repository + ":" + tag)
+	if err != nil || tagged.Repository != ref.Repository || tagged.Digest != "" {
+		return "", hints, status.Errorf(codes.Unknown, "failed to resolve tag %.200q of image %q; write a version, a semver range or an image tag", tag, name)
 	}
-	return message
+	if _, err := semver.NewConstraint(tag); err == nil {
+		hints.Range = tag
+	}
+	return tagged.String(), hints, nil
 }

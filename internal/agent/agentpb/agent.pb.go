@@ -93,7 +93,9 @@ type LoadRequest struct {
 	StartAhead bool  `protobuf:"varint,5,opt,name=start_ahead,json=startAhead,proto3" json:"start_ahead,omitempty"`
 	Slots      int32 `protobuf:"varint,6,opt,name=slots,proto3" json:"slots,omitempty"`
 	// The image that the agent is in, if it is in a container.
-	Image         string `protobuf:"bytes,7,opt,name=image,proto3" json:"image,omitempty"`
+	Image string `protobuf:"bytes,7,opt,name=image,proto3" json:"image,omitempty"`
+	// A folder that the program must be in, symbolic links followed.
+	CommandRoot   string `protobuf:"bytes,8,opt,name=command_root,json=commandRoot,proto3" json:"command_root,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -173,6 +175,13 @@ func (x *LoadRequest) GetSlots() int32 {
 func (x *LoadRequest) GetImage() string {
 	if x != nil {
 		return x.Image
+	}
+	return ""
+}
+
+func (x *LoadRequest) GetCommandRoot() string {
+	if x != nil {
+		return x.CommandRoot
 	}
 	return ""
 }
@@ -371,7 +380,7 @@ var File_agent_agentpb_agent_proto protoreflect.FileDescriptor
 
 const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x19agent/agentpb/agent.proto\x12\x10fnfleet.agent.v1\x1a\x1egoogle/protobuf/duration.proto\"\xbb\x01\n" +
+	"\x19agent/agentpb/agent.proto\x12\x10fnfleet.agent.v1\x1a\x1egoogle/protobuf/duration.proto\"\xde\x01\n" +
 	"\vLoadRequest\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x10\n" +
@@ -381,7 +390,8 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\vstart_ahead\x18\x05 \x01(\bR\n" +
 	"startAhead\x12\x14\n" +
 	"\x05slots\x18\x06 \x01(\x05R\x05slots\x12\x14\n" +
-	"\x05image\x18\a \x01(\tR\x05image\"\x0e\n" +
+	"\x05image\x18\a \x01(\tR\x05image\x12!\n" +
+	"\fcommand_root\x18\b \x01(\tR\vcommandRoot\"\x0e\n" +
 	"\fLoadResponse\"\x8d\x01\n" +
 	"\vCallRequest\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\fR\x05input\x123\n" +

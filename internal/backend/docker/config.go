@@ -55,12 +55,15 @@ func (b *Backend) containerOf(p *pool.Pool, name, secret string, inherited map[s
 		Image: c.Image,
 		// With an entrypoint, the image's Cmd is not inherited.
 		Entrypoint:  slices.Concat([]string{backend.AgentPath}, b.cfg.Agent[1:], []string{fmt.Sprint("--listen=:", backend.AgentPort)}),
-		Env:         []string{agent.TokenVariable + "=" + secret},
 		User:        fmt.Sprintf("%d:%d", *cmp.Or(own.RunAsUser, shared.RunAsUser, &uid), *cmp.Or(own.RunAsGroup, shared.RunAsGroup, &gid)),
 		Labels:      b.labelsOf(p, name, secret, inherited),
 		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 		StopSignal:  "SIGTERM", // the image's is meant for its own program
 	}
+	for _, v := range c.Env {
+		config.Env = append(config.Env, v.Name+"="+v.Value)
+	}
+	config.Env = append(config.Env, agent.TokenVariable+"="+secret)
 	host := &container.HostConfig{
 		// A bind mount would name a path of the engine's machine, which this process may not see.
 		Mounts: []mount.Mount{{Type: mount.TypeVolume, Target: backend.AgentDir, VolumeOptions: &mount.VolumeOptions{

@@ -4,16 +4,19 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/pool"
 )
 
 // Prepare implements [backend.Site].
 func (b *Backend) Prepare(c *pool.Container) error {
+	foldOverrides(c)
 	if field := unsupported(c); field != "" {
 		return fmt.Errorf("spec.%s needs --backend kubernetes; remove it, or run the function there", field)
 	}
@@ -21,15 +24,28 @@ func (b *Backend) Prepare(c *pool.Container) error {
 	return nil
 }
 
+// foldOverrides makes ordinary settings of overrides, as there is no template whose parts they could replace.
+func foldOverrides(c *pool.Container) {
+	s := &c.Settings
+	if s.TemplateOverrides == nil {
+		return
+	}
+	o := s.TemplateOverrides.Container
+	s.PodSecurityContext = cmp.Or(s.PodSecurityContext, s.TemplateOverrides.SecurityContext)
+	s.Resources = backend.Resources(v1alpha1.Resources(o.Resources), s.Resources)
+	s.EnvFrom, c.Env = slices.Concat(o.EnvFrom, s.EnvFrom), slices.Concat(o.Env, c.Env)
+}
+
 // unsupported names a setting without which the function would behave otherwise, if there is one.
 func unsupported(c *pool.Container) string {
 	own := cmp.Or(c.Settings.SecurityContext, &corev1.SecurityContext{})
 	shared := cmp.Or(c.Settings.PodSecurityContext, &corev1.PodSecurityContext{})
+	lookedUp := slices.IndexFunc(c.Env, func(v corev1.EnvVar) bool { return v.ValueFrom != nil })
 	switch {
 	case len(c.Settings.EnvFrom) > 0:
 		return "envFrom"
-	case len(c.Env) > 0:
-		return "env[" + c.Env[0].Name + "].valueFrom"
+	case lookedUp >= 0:
+		return "env[" + c.Env[lookedUp].Name + "].valueFrom"
 	case len(c.Settings.Mounts) > 0:
 		return "mounts"
 	case c.Settings.PodTemplate != "":

@@ -33,12 +33,7 @@ func (b *Backend) newPod(template *corev1.PodTemplateSpec, c *pool.Container, se
 	pod.Annotations = merged(map[string]string{"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}, template.Annotations, s.PodAnnotations)
 
 	spec := &pod.Spec
-	var function corev1.Container
-	if len(spec.Containers) > 0 {
-		i := max(0, slices.IndexFunc(spec.Containers, func(c corev1.Container) bool { return c.Name == functionContainer }))
-		function = spec.Containers[i]
-		spec.Containers = slices.Delete(spec.Containers, i, i+1)
-	}
+	function, given := takeOwn(spec, s.TemplateOverrides)
 	volumes, mounts := volumesOf(s.Mounts)
 	setFunction(&function, c, secret, mounts)
 	spec.Volumes = append(append(spec.Volumes, volumes...), corev1.Volume{Name: agentName, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
@@ -49,8 +44,14 @@ func (b *Backend) newPod(template *corev1.PodTemplateSpec, c *pool.Container, se
 		ImagePullPolicy: corev1.PullIfNotPresent,
 		Command:         []string{agentInImage, "--install", backend.AgentPath},
 		VolumeMounts:    []corev1.VolumeMount{{Name: agentName, MountPath: backend.AgentDir}},
+		Env:             given.Env,
+		EnvFrom:         given.EnvFrom,
 		Resources:       function.Resources, // a pod is charged the larger of the two, and a quota may demand both
 		SecurityContext: restricted(backend.DefaultUser, backend.DefaultUser),
+	}
+	if own := given.Resources; len(own.Requests)+len(own.Limits) > 0 {
+		resources := backend.Resources(v1alpha1.Resources{Requests: own.Requests, Limits: own.Limits})
+		installer.Resources = corev1.ResourceRequirements{Requests: resources.Requests, Limits: resources.Limits}
 	}
 	secure(spec, &function, &installer, c)
 	spec.InitContainers = append(spec.InitContainers, installer)

@@ -144,3 +144,45 @@ func TestASpareSuitsOnlyPodsLikeIt(t *testing.T) {
 		}
 	}
 }
+
+// runnerTemplate installs a server of its own, as the template of Porch's function runner does.
+const runnerTemplate = `
+spec:
+  securityContext: {fsGroup: 1, runAsUser: 2}
+  initContainers:
+    - {name: copy, image: tools, volumeMounts: [{name: tools, mountPath: /to}], env: [{name: I, value: base}]}
+    - {name: prepare, image: other}
+  containers:
+    - name: function
+      command: [/tools/server]
+      volumeMounts: [{name: tools, mountPath: /tools}]
+      env: [{name: A, value: base}]
+      envFrom: [{secretRef: {name: base}}]
+      resources: {requests: {cpu: 30m, memory: 30Mi}, limits: {cpu: "1", memory: 300Mi}}
+  volumes: [{name: tools, emptyDir: {}}]`
+
+func TestTheAgentTakesThePlaceOfATemplatesServer(t *testing.T) {
+	for template, images := range map[string]string{
+		runnerTemplate: "[other, agent]",
+		"spec: {initContainers: [{name: a, image: kept, volumeMounts: [{name: v, mountPath: /v}]}], containers: [{volumeMounts: [{name: v, mountPath: /v}]}]}": "[kept, agent]",
+	} {
+		var got []string
+		for _, c := range podFor(t, template, "").Spec.InitContainers {
+			got = append(got, c.Image)
+		}
+		want(t, "init containers", got, images)
+	}
+}
+
+func TestOverridesReplacePartsOfTheTemplate(t *testing.T) {
+	spec := podFor(t, runnerTemplate, `templateOverrides: {securityContext: {runAsUser: 7},
+  container: {env: [{name: B, value: own}], resources: {limits: {memory: 500Mi}}},
+  initContainer: {env: [], resources: {requests: {cpu: 5m}}}}`).Spec
+	function, installer := spec.Containers[0], spec.InitContainers[1]
+	want(t, "env", function.Env, "[{name: B, value: own}, {name: FNFLEET_AGENT_TOKEN, value: token}]")
+	want(t, "envFrom", function.EnvFrom, "[{secretRef: {name: base}}]")
+	want(t, "resources", function.Resources, "{requests: {cpu: 30m, memory: 30Mi}, limits: {memory: 500Mi}}")
+	want(t, "the user and group", []*int64{spec.SecurityContext.RunAsUser, spec.SecurityContext.FSGroup}, "[7, null]")
+	want(t, "the installer's env", installer.Env, "[]")
+	want(t, "the installer's CPU", installer.Resources.Requests.Cpu().String(), "5m")
+}

@@ -81,6 +81,9 @@ func (s *Site) Prepare(c *pool.Container) error {
 	volumes, _ := volumesOf(c.Settings.Mounts)
 	visitInputs(base, use)
 	visitInputs(&corev1.PodSpec{Volumes: volumes, Containers: []corev1.Container{{Env: c.Env, EnvFrom: c.Settings.EnvFrom}}}, use)
+	if o := c.Settings.TemplateOverrides; o != nil {
+		visitInputs(&corev1.PodSpec{Containers: []corev1.Container{{Env: o.Container.Env, EnvFrom: o.Container.EnvFrom}}}, use)
+	}
 	c.Platform = "linux/" + cmp.Or(c.Settings.NodeSelector[corev1.LabelArchStable], base.NodeSelector[corev1.LabelArchStable], s.Arch)
 	return nil
 }

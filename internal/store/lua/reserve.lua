@@ -1,4 +1,4 @@
--- Reserves a pod's name, if the pool is under its maximum and has the need: demand, warm or adopt.
+-- Reserves a pod's name, if the pool is under its maximum and has the need: demand, warm, first or adopt.
 -- Answers verdict: reserved, unneeded, known or closed.
 local name, claimant, need, revision, ttl = args()
 
@@ -9,12 +9,12 @@ if holder then return verdict(holder == claimant and 'reserved' or 'known') end
 if not isOpen(revision) then return verdict('closed') end
 if not hasRoom() or (need ~= 'adopt' and now < pool.retryAt) then return verdict('unneeded') end
 if need == 'demand' and not isShort() then return verdict('unneeded') end
-if need == 'warm' then
+if need == 'warm' or need == 'first' then
   local live = 0
   for _, pod in ipairs(loadPods()) do
     if pod.state ~= 'draining' then live = live + 1 end
   end
-  if live >= numbers('min') then return verdict('unneeded') end
+  if live >= (need == 'first' and 1 or numbers('min')) then return verdict('unneeded') end
 end
 
 call('HSET', podKey(name), 'v', FORMAT, 'name', name, 'claimant', claimant, 'state', 'starting', 'load', 0, 'calls', 0, 'created', now)

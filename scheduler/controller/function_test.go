@@ -72,7 +72,7 @@ func TestAResourceYieldsToAFileButNotToTheAPI(t *testing.T) {
 	ctx, r := t.Context(), newReconciler(t, command("filed", "cluster"), command("applied", "cluster"))
 	functions, cluster, recorder := r.Resolver.Catalog, r.client, r.events.(*events.FakeRecorder)
 	testkit.Check(t, functions.Sync(ctx, "file:/a", []*v1alpha1.Function{command("filed", "file")}))
-	testkit.Must(functions.Put(ctx, command("applied", "api")))
+	testkit.Must(functions.Put(ctx, []*v1alpha1.Function{command("applied", "api")}))
 
 	state := func() (got []string, versions string) {
 		testkit.Check(t, r.pass(ctx))

@@ -82,7 +82,9 @@ func (r *reconciler) statusOf(ctx context.Context, f resource, old v1alpha1.Func
 
 	ready := metav1.Condition{Status: metav1.ConditionUnknown, Reason: "Resolving", Message: "its image is being looked up"}
 	if entry := r.Resolver.Catalog.Current().ByName(f.object.GetName()); entry != nil && entry.Source == r.source() {
-		if p, err := r.Resolver.Peek(ctx, entry); err == nil {
+		if entry.Function.Spec.IsProfile() {
+			status.Pool, ready = "", readiness(nil)
+		} else if p, err := r.Resolver.Peek(ctx, entry); err == nil {
 			status.Image, status.Pool, status.ReadyPods = p.Spec.Image(), p.ID, pools[p.ID].ReadyPods()
 			ready = readiness(pools[p.ID].StartError)
 			// A failed start stands until a pod of the pool has started, however long nobody calls.

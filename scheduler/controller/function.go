@@ -5,12 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/catalog"
@@ -24,6 +25,16 @@ const (
 	reasonNotAllowed = "CommandNotAllowed"
 	reasonConflict   = "Conflict"
 )
+
+var functionKind = v1alpha1.GroupVersion.WithKind(v1alpha1.FunctionKind)
+
+// ForFunctions returns the controller of the fleet's own Function resources.
+func ForFunctions(cfg Config) *Controller {
+	return &Controller{Config: cfg, kind: functionKind, lease: "fnfleet-" + cfg.Fleet, noCRD: slog.LevelWarn,
+		newPass: func(mgr manager.Manager) func(context.Context) error {
+			return (&reconciler{Config: cfg, client: mgr.GetClient(), events: mgr.GetEventRecorder("fnfleet")}).pass
+		}}
+}
 
 type reconciler struct {
 	Config
@@ -43,20 +54,19 @@ type resource struct {
 func (r *reconciler) source() string { return "kubernetes:" + r.Namespace }
 
 func (r *reconciler) pass(ctx context.Context) error {
-	list := &unstructured.UnstructuredList{}
-	list.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind(v1alpha1.FunctionKind + "List"))
-	if err := r.client.List(ctx, list); err != nil {
-		return fmt.Errorf("list functions: %w", err)
+	objects, err := list(ctx, r.client, functionKind)
+	if err != nil {
+		return err
 	}
 	functions, err := r.Resolver.Catalog.Refresh(ctx)
 	if err != nil {
 		return err
 	}
 
-	resources := make([]resource, len(list.Items))
+	resources := make([]resource, len(objects))
 	var wanted []*v1alpha1.Function
-	for i := range list.Items {
-		object, known := &list.Items[i], functions.ByName(list.Items[i].GetName())
+	for i := range objects {
+		object, known := &objects[i], functions.ByName(objects[i].GetName())
 		f, refusal := r.admit(object, known)
 		if refusal != nil && known != nil && known.Source == r.source() {
 			f = known.Function // a bad edit does not take a function away from its callers
@@ -66,10 +76,8 @@ func (r *reconciler) pass(ctx context.Context) error {
 			wanted = append(wanted, f)
 		}
 	}
-	if !r.holds(functions, wanted) {
-		if err := r.Resolver.Catalog.Sync(ctx, r.source(), wanted); err != nil {
-			return err
-		}
+	if err := r.sync(ctx, r.source(), functions, wanted); err != nil {
+		return err
 	}
 	return r.report(ctx, resources)
 }
@@ -79,7 +87,7 @@ func (r *reconciler) admit(object *unstructured.Unstructured, known *catalog.Ent
 	refuse := func(reason, format string, args ...any) (*v1alpha1.Function, *metav1.Condition) {
 		return nil, &metav1.Condition{Status: metav1.ConditionFalse, Reason: reason, Message: fmt.Sprintf(format, args...)}
 	}
-	bare := newFunction()
+	bare := newObject(functionKind)
 	bare.SetName(object.GetName())
 	bare.Object["spec"] = object.Object["spec"]
 	manifest, err := json.Marshal(bare.Object)
@@ -89,24 +97,8 @@ func (r *reconciler) admit(object *unstructured.Unstructured, known *catalog.Ent
 		return refuse(reasonInvalid, "%v", err)
 	case parsed[0].Spec.RunsOnWorker() && !r.AllowCommands:
 		return refuse(reasonNotAllowed, "it would run a command on the workers; set spec.image, or start the schedulers with --allow-commands")
-	case known != nil && known.FromFile():
-		return refuse(reasonConflict, "a function of this name is defined by %s; rename or remove one", known.Source)
+	case known != nil && !known.YieldsTo(r.source()):
+		return refuse(reasonConflict, "a function of this name is defined by %s; rename or remove one", known.Definer())
 	}
 	return parsed[0], nil
-}
-
-// holds reports whether the catalog has exactly these functions from the cluster.
-func (r *reconciler) holds(functions *catalog.Snapshot, wanted []*v1alpha1.Function) bool {
-	owned := 0
-	for _, entry := range functions.Entries() {
-		if entry.Source == r.source() {
-			owned++
-		}
-	}
-	for _, f := range wanted {
-		if known := functions.ByName(f.Name); known == nil || known.Source != r.source() || !equality.Semantic.DeepEqual(known.Function.Spec, f.Spec) {
-			return false
-		}
-	}
-	return owned == len(wanted)
 }

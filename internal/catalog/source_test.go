@@ -27,7 +27,7 @@ func follow(t *testing.T) *followed {
 	rdb, dir := testkit.Redis(t), t.TempDir()
 	f := &followed{rdb: rdb, catalog: catalog.New(rdb, fleet), path: filepath.Join(dir, "fn.yaml"), log: filepath.Join(dir, "log")}
 	f.save(t, document("fn", "command: [cat]"))
-	files := testkit.Must(catalog.OpenFiles(f.path))
+	files := testkit.Must(catalog.OpenFiles(f.path, nil))
 	testkit.Check(t, files.Sync(t.Context(), f.catalog))
 
 	log := testkit.Must(os.Create(f.log))
@@ -85,7 +85,7 @@ func TestFilesKeepTheLastValidDefinitions(t *testing.T) {
 func TestOpenFilesChecksThem(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "fn.yaml")
 	testkit.Check(t, os.WriteFile(path, []byte(document("fn", "")), 0o600))
-	if _, err := catalog.OpenFiles(path); err == nil || !strings.HasPrefix(err.Error(), path) {
+	if _, err := catalog.OpenFiles(path, nil); err == nil || !strings.HasPrefix(err.Error(), path) {
 		t.Errorf("got error %v, want one that names the file", err)
 	}
 }

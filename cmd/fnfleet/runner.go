@@ -1,0 +1,140 @@
+package main
+
+import (
+	"cmp"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fnfleet/fnfleet/internal/fleet"
+	"github.com/fnfleet/fnfleet/internal/functionconfig"
+)
+
+// runnerFlags holds those flags of kpt Porch's function runner that are not yet in the form of options.
+type runnerFlags struct {
+	port                             int
+	disabled                         []string
+	folder, podNamespace             string
+	scanInterval                     time.Duration
+	privateRegistries, privateTLS    bool
+	authFile, authSecret, tlsSecrets string
+}
+
+func defaultRunnerFlags() runnerFlags {
+	return runnerFlags{
+		port: 9445, folder: "./functions",
+		authFile: "/var/tmp/config-secret/.dockerconfigjson", authSecret: "auth-secret", tlsSecrets: "/var/tmp/tls-secret/", //nolint:gosec // names, not credentials
+	}
+}
+
+// limitFlags set the limits of every image once one of them is given.
+var limitFlags = []string{"pod-ttl", "max-waitlist-length", "max-parallel-pods-per-function", "max-grpc-retries"}
+
+func (r *role) folderFlag() cli.Flag {
+	return textFlag("functions", &r.runner.folder, "the `DIR` on the workers that holds the binaries of FunctionConfigs")
+}
+
+// porchFlags are the same for every role, so that all can be given the runner's arguments.
+func (r *role) porchFlags() []cli.Flag {
+	f, runner := &r.runner, r.Porch.Runner
+	return under("In place of Porch's function runner",
+		numberFlag("port", &f.port, 0, 65535, "the `PORT` of --listen, which with --insecure is then on all interfaces by default"),
+		listFlag("disable-runtimes", &f.disabled, "do not use the `RUNTIME`: exec for FunctionConfigs' binaries, or pod for images"),
+		r.folderFlag(),
+		boolFlag("warm-up-pod-cache", &runner.WarmUp, "start a pod for the first pod tag of each FunctionConfig"),
+		textFlag("pod-namespace", &f.podNamespace, "--namespace `NAME`, with --pod-template base-pod-template"),
+		durationFlag("pod-ttl", &runner.TimeToLive, 0, "the `DURATION` for which an image's pod may go unused"),
+		durationFlag("scan-interval", &f.scanInterval, 10*time.Millisecond, "look for idle pods at least every `DURATION`"),
+		numberFlag("max-request-body-size", &r.Porch.MaxMessage, 0, mostPayload, "the `BYTES` that a request or a response of Porch's may have; 0 leaves it to --max-payload"),
+		numberFlag("max-waitlist-length", &runner.QueueLength, 0, 1000, "the `NUMBER` of calls that an image's pod takes before another is started"),
+		numberFlag("max-parallel-pods-per-function", &runner.MaxPods, 0, 1000, "the `NUMBER` of pods that an image may have"),
+		numberFlag("max-grpc-retries", &runner.Retries, 0, 99, "the `NUMBER` of further attempts after a pod is lost"),
+		boolFlag("enable-private-registries", &f.privateRegistries, "look images up, and pull them, with the credentials at --registry-auth-secret-path"),
+		textFlag("registry-auth-secret-path", &f.authFile, "the `PATH` of a Docker config"),
+		textFlag("registry-auth-secret-name", &f.authSecret, "the `NAME` of the Secret that schedulers copy it to"),
+		boolFlag("enable-private-registries-tls", &f.privateTLS, "with --enable-private-registries, also trust the CA in --tls-secret-path"),
+		textFlag("tls-secret-path", &f.tlsSecrets, "the `DIR` with ca.crt or ca.pem"),
+	)
+}
+
+// resolveRunner turns the runner's flags and variables into the fleet's own, which win where both are given.
+func (r *role) resolveRunner(c *cli.Context) (err error) {
+	f, runner, defaults := &r.runner, r.Porch.Runner, functionconfig.DefaultRunner()
+	for _, runtime := range f.disabled {
+		if runtime != "exec" && runtime != "pod" {
+			return usagef("--disable-runtimes has %q; use exec, pod or both", runtime)
+		}
+	}
+	if r.NoImages = slices.Contains(f.disabled, "pod"); r.NoImages {
+		r.Spares = 0
+	}
+	runner.Names, runner.Binaries = r.Images, !slices.Contains(f.disabled, "exec")
+	if runner.Folder, err = filepath.Abs(f.folder); err != nil {
+		return usagef("%w; correct --functions", err)
+	}
+	// To the runner, 0 is the default too.
+	runner.MaxPods, runner.QueueLength = cmp.Or(runner.MaxPods, defaults.MaxPods), cmp.Or(runner.QueueLength, defaults.QueueLength)
+	runner.Retries = cmp.Or(runner.Retries, defaults.Retries)
+	if slices.ContainsFunc(limitFlags, c.IsSet) {
+		r.Functions = append(r.Functions, runner.Profile())
+	}
+
+	r.Tick = min(r.Tick, cmp.Or(f.scanInterval, r.Tick))
+	if !c.IsSet("max-payload") {
+		r.MaxPayload = max(r.MaxPayload, int64(r.Porch.MaxMessage))
+	}
+	if host, _, err := net.SplitHostPort(r.listen); err == nil && c.IsSet("port") {
+		if r.insecure && !c.IsSet("listen") {
+			host = ""
+		}
+		r.listen = net.JoinHostPort(host, strconv.Itoa(f.port))
+	}
+	if r.Porch.Watch = f.podNamespace != ""; r.Porch.Watch {
+		r.Kubernetes.Namespace = cmp.Or(r.Kubernetes.Namespace, f.podNamespace)
+		if !c.IsSet("pod-template") {
+			r.Kubernetes.PodTemplate = "base-pod-template"
+		}
+	}
+	if wrapper := os.Getenv("WRAPPER_SERVER_IMAGE"); r.AgentImage == "" && wrapper != "" && r.Backend == fleet.BackendKubernetes {
+		r.AgentImage = wrapper
+		r.Log.Warn("pods get their agent from WRAPPER_SERVER_IMAGE, which must be fnfleet's image and not Porch's", "image", wrapper)
+	}
+	return r.resolvePrivateRegistries()
+}
+
+func (r *role) resolvePrivateRegistries() error {
+	f := &r.runner
+	if !f.privateRegistries {
+		return nil
+	}
+	if _, err := os.Stat(f.authFile); err != nil {
+		return usagef("--enable-private-registries needs a Docker config: %w; mount one, or correct --registry-auth-secret-path", err)
+	}
+	r.registries.DockerConfig = cmp.Or(r.registries.DockerConfig, f.authFile)
+	r.Porch.AuthFile, r.Porch.AuthSecret = f.authFile, f.authSecret
+	r.Kubernetes.PullSecrets = append(r.Kubernetes.PullSecrets, f.authSecret)
+	if !f.privateTLS {
+		return nil
+	}
+	for _, name := range []string{"ca.crt", "ca.pem"} {
+		if _, err := os.Stat(filepath.Join(f.tlsSecrets, name)); err == nil {
+			r.registries.CAFile = cmp.Or(r.registries.CAFile, filepath.Join(f.tlsSecrets, name))
+			return nil
+		}
+	}
+	return usagef("--enable-private-registries-tls finds no ca.crt or ca.pem in %s; mount one, or correct --tls-secret-path", f.tlsSecrets)
+}
+
+// metricsAddress returns where OpenTelemetry's variables want Prometheus served, or "".
+func metricsAddress() string {
+	if !slices.Contains(strings.Split(os.Getenv("OTEL_METRICS_EXPORTER"), ","), "prometheus") {
+		return ""
+	}
+	return net.JoinHostPort(cmp.Or(os.Getenv("OTEL_EXPORTER_PROMETHEUS_HOST"), "localhost"), cmp.Or(os.Getenv("OTEL_EXPORTER_PROMETHEUS_PORT"), "9464"))
+}

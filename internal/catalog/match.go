@@ -1,0 +1,136 @@
+package catalog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/Masterminds/semver/v3"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/image"
+)
+
+// ErrUnknown means that no function has a name, or stands in for an image.
+var ErrUnknown = errors.New("unknown function")
+
+// anyImage is the match of a profile for every image. With "/NAME" after it, it stands for any prefix.
+const anyImage = "*"
+
+// rule sends some versions of a repository to a function.
+type rule struct {
+	v1alpha1.ImageMatch
+	versions *semver.Constraints
+	entry    *Entry
+}
+
+func (r rule) accepts(ref image.Reference) bool {
+	switch {
+	case r.Tag != "":
+		return ref.Digest == "" && (r.Tag == ref.Tag || image.InRange(r.Tag, ref.Range))
+	case r.versions != nil:
+		version, err := semver.NewVersion(ref.Tag)
+		return err == nil && r.versions.Check(version)
+	}
+	return true
+}
+
+// rules are kept by repository, in the order in which they are tried.
+type rules map[string][]rule
+
+func (all rules) add(entry *Entry) {
+	for _, match := range entry.Function.Spec.Matches {
+		// Both were checked when the function was defined; an empty range gives nil.
+		r, key := rule{ImageMatch: match, entry: entry}, match.Image
+		if ref, err := image.Parse(key); err == nil {
+			key = ref.Repository
+		}
+		if match.Versions != "" {
+			r.versions, _ = semver.NewConstraint(match.Versions)
+		}
+		all[key] = append(all[key], r)
+	}
+}
+
+// find returns the first function that accepts the version of ref under one of keys, or nil.
+func (all rules) find(ref image.Reference, keys ...string) *Entry {
+	for _, key := range keys {
+		for _, r := range all[key] {
+			if r.accepts(ref) {
+				return r.entry
+			}
+		}
+	}
+	return nil
+}
+
+// Query asks what a name means.
+type Query struct {
+	// Name is a function's, or an image reference.
+	Name string
+	// Range chooses among the tags that functions list, in place of the reference's own version.
+	Range string
+	Names image.Names
+	// RunsImages says that the fleet has a backend for images, without which no profile applies.
+	RunsImages bool
+}
+
+// Resolve returns the function of a name, or else the first that stands in for it as an image: defined
+// functions in order of name, then built-in ones. An image that a profile names is meant to run itself,
+// so no built-in stands in for it unasked. Resolve fails with [ErrUnknown] or [image.ErrMalformed].
+func (s *Snapshot) Resolve(q Query) (*Entry, error) {
+	if entry := s.byName[q.Name]; entry != nil {
+		return entry, nil
+	}
+	written, err := image.Parse(q.Name)
+	if err != nil {
+		return nil, err
+	}
+	ref := q.Names.Qualify(written)
+	ref.Range = cmp.Or(q.Range, ref.Range)
+	keys := slices.Compact([]string{written.Repository, ref.Repository})
+
+	entry := s.defined.find(ref, keys...)
+	if entry == nil && (!q.RunsImages || s.profiles.find(ref, profileKeys(ref, q.Names)...) == nil) {
+		entry = s.shipped.find(ref, keys...)
+	}
+	if entry != nil {
+		return entry, nil
+	}
+
+	var offers []string
+	for _, key := range keys {
+		for _, r := range slices.Concat(s.defined[key], s.shipped[key]) {
+			if offer := r.Tag + r.Versions; !slices.Contains(offers, offer) {
+				offers = append(offers, offer)
+			}
+		}
+	}
+	if len(offers) > 0 {
+		return nil, fmt.Errorf("%w %q: functions stand in only for its versions %s", ErrUnknown, q.Name, strings.Join(offers, ", "))
+	}
+	return nil, fmt.Errorf("%w %q", ErrUnknown, q.Name)
+}
+
+// Profile returns the profile that names an image most exactly, or nil.
+func (s *Snapshot) Profile(name string, names image.Names) *Entry {
+	if len(s.profiles) == 0 {
+		return nil
+	}
+	ref, _ := image.Parse(name) // one that is malformed fails when it is looked up
+	ref = names.Qualify(ref)
+	return s.profiles.find(ref, append(profileKeys(ref, names), anyImage)...)
+}
+
+// profileKeys returns the ways to name a qualified repository. All its spellings share one pool, so they
+// must find the same profile.
+func profileKeys(ref image.Reference, names image.Names) []string {
+	keys, base := []string{ref.Repository}, path.Base(ref.Repository)
+	if names.Qualify(image.Reference{Repository: base}).Repository == ref.Repository {
+		keys = append(keys, base)
+	}
+	return append(keys, anyImage+"/"+base)
+}
