@@ -48,14 +48,15 @@ func (c *cluster) inKube(tb testing.TB) kube {
 	return kube{c.in(tb), c}
 }
 
-func install(tb testing.TB) *cluster {
+// newCluster prepares to install a fleet in the namespaces, which must not exist yet.
+func newCluster(tb testing.TB, namespaces ...string) *cluster {
 	tb.Helper()
 	config := testkit.Must(clientcmd.BuildConfigFromFlags("", need(tb, "KUBECONFIG")))
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	c := &cluster{core: corev1client.NewForConfigOrDie(config)}
 	c.installation = &installation{outside: newOutside(tb), site: c}
-	if existing := kubectl.run(tb, "get", "namespace", systemNamespace, functionNamespace, "--ignore-not-found"); existing != "" {
-		tb.Fatalf("this test installs and removes fnfleet, so it needs a cluster without it:\n%s", existing)
+	if existing := kubectl.run(tb, append([]string{"get", "namespace", "--ignore-not-found"}, namespaces...)...); existing != "" {
+		tb.Fatalf("this test installs and removes fnfleet, so it needs a cluster without these:\n%s", existing)
 	}
 
 	// The Dockerfile's image, made without Docker.
@@ -65,14 +66,25 @@ func install(tb testing.TB) *cluster {
 		Programs: map[string]string{"/usr/local/bin/fnfleet": bin("fnfleet"), "/usr/local/bin/fnfleet-agent": bin("fnfleet-agent")},
 	})
 	provideVolume(tb)
+	return c
+}
 
+// explain shows the pods and the roles' logs, if the test has failed.
+func explain(tb testing.TB, system tool) {
+	tb.Helper()
+	if tb.Failed() {
+		pods, _ := kubectl.try("", "get", "pods", "--all-namespaces")
+		logs, _ := system.try("", "logs", "--selector=app.kubernetes.io/name=fnfleet", "--prefix", "--tail=100", "--max-log-requests=20")
+		tb.Log(pods, "\n", logs)
+	}
+}
+
+func install(tb testing.TB) *cluster {
+	tb.Helper()
+	c := newCluster(tb, systemNamespace, functionNamespace)
 	overlay := c.overlay(tb, "manifests")
 	tb.Cleanup(func() {
-		if tb.Failed() {
-			pods, _ := kubectl.try("", "get", "pods", "--all-namespaces")
-			logs, _ := inSystem.try("", "logs", "--selector=app.kubernetes.io/name=fnfleet", "--prefix", "--tail=100", "--max-log-requests=20")
-			tb.Log(pods, "\n", logs)
-		}
+		explain(tb, inSystem)
 		_, _ = kubectl.try("", "delete", "--ignore-not-found", "-k", overlay)
 	})
 	kubectl.run(tb, "apply", "-k", overlay)

@@ -1,0 +1,18 @@
+# Dispatchers answer to the runner's label, and have its port for metrics.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: fnfleet-dispatcher
+  namespace: porch-system
+spec:
+  template:
+    metadata:
+      labels: {app: function-runner}
+    spec:
+      containers:
+        - name: fnfleet
+          ports:
+            - {name: metrics, containerPort: 9464}
+          env:
+            - {name: OTEL_METRICS_EXPORTER, value: prometheus}
+            - {name: OTEL_EXPORTER_PROMETHEUS_HOST, value: 0.0.0.0}

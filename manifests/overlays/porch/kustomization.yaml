@@ -1,0 +1,46 @@
+# A fleet in place of kpt Porch's function runner: see docs/porch.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [moved, service.yaml]
+
+# The runner's flags, as Porch's own manifest sets them.
+configMapGenerator:
+  - name: fnfleet
+    namespace: porch-system
+    behavior: merge
+    literals:
+      - FNFLEET_NAMESPACE=porch-fn-system
+      - FNFLEET_REDIS=redis://fnfleet-redis.porch-system.svc.cluster.local:6379
+      - FNFLEET_POD_NAMESPACE=porch-fn-system
+      - FNFLEET_POD_START_TIMEOUT=1m
+      - FNFLEET_FUNCTIONS=/home/nonroot/functions
+      - FNFLEET_MAX_REQUEST_BODY_SIZE=6291456
+      - FNFLEET_MAX_PARALLEL_PODS_PER_FUNCTION=2
+      - FNFLEET_MAX_WAITLIST_LENGTH=1
+      - OTEL_SERVICE_NAME=porch-function-runner
+
+patches:
+  - path: dispatcher.yaml
+  - path: binaries.yaml
+  - target: {kind: NetworkPolicy, name: fnfleet-callers}
+    patch: |
+      - {op: add, path: /spec/ingress/0/ports/-, value: {port: metrics}}
+      - {op: add, path: /spec/ingress/-, value: {from: [{podSelector: {}}], ports: [{port: grpc}]}}
+  - target: {kind: NetworkPolicy, name: fnfleet-agents}
+    patch: |
+      - {op: replace, path: /spec/ingress/0/from/0/namespaceSelector/matchLabels/kubernetes.io~1metadata.name, value: porch-system}
+  # For --enable-private-registries.
+  - target: {kind: Role, name: fnfleet-control}
+    patch: |
+      - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [secrets], resourceNames: [auth-secret], verbs: [create, patch]}}
+
+# Kustomize does not follow a RoleBinding's subjects into another namespace.
+replacements:
+  - source: {kind: ServiceAccount, name: fnfleet-dispatcher, fieldPath: metadata.name}
+    targets: [{select: {kind: RoleBinding, name: fnfleet-resolve}, fieldPaths: ["subjects.[name=dispatcher].name"]}]
+  - source: {kind: ServiceAccount, name: fnfleet-worker, fieldPath: metadata.name}
+    targets: [{select: {kind: RoleBinding, name: fnfleet-pods}, fieldPaths: ["subjects.[name=worker].name"]}]
+  - source: {kind: ServiceAccount, name: fnfleet-scheduler, fieldPath: metadata.name}
+    targets: [{select: {kind: RoleBinding}, fieldPaths: ["subjects.[name=scheduler].name"]}]
+  - source: {kind: ServiceAccount, name: fnfleet-scheduler, fieldPath: metadata.namespace}
+    targets: [{select: {kind: RoleBinding}, fieldPaths: [subjects.*.namespace]}]
