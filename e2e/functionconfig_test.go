@@ -44,23 +44,23 @@ func TestFunctionConfigsFromFiles(t *testing.T) {
 		{"echo:v1.2.0", "", true},
 		{"echo:ignored", ">=1 <2", true},
 	} {
-		reply, err := evaluate(c.ctx, conn, resourceList, tc.image, tc.tag)
+		reply, err := testkit.Evaluate(c.ctx, conn, resourceList, tc.image, tc.tag)
 		if err != nil || (reply[2] == "binary") != tc.binary || (reply[1] == resourceList) != tc.binary {
 			t.Errorf("%+v: got %v, %v", tc, reply, err)
 		}
 	}
 
 	// The built-in's failure is the answer, although the binary is listed for that tag too.
-	_, err := evaluate(c.ctx, conn, "{apiVersion: config.kubernetes.io/v1, kind: ResourceList, items: []}", "set-namespace:v0.4.5")
+	_, err := testkit.Evaluate(c.ctx, conn, "{apiVersion: config.kubernetes.io/v1, kind: ResourceList, items: []}", "set-namespace:v0.4.5")
 	c.refused(err, codes.Internal, "namespace")
-	_, err = evaluate(c.ctx, conn, resourceList, "echo:v1.2")
+	_, err = testkit.Evaluate(c.ctx, conn, resourceList, "echo:v1.2")
 	c.refused(err, codes.NotFound, "echo:v1.2", "v1.2.0")
-	_, err = evaluate(c.ctx, conn, resourceList, "echo", "not a tag!")
+	_, err = testkit.Evaluate(c.ctx, conn, resourceList, "echo", "not a tag!")
 	c.refused(err, codes.Unknown, "not a tag!")
 
 	testkit.Check(t, os.Rename(c.write("next", setNamespace), path))
 	testkit.Eventually(t, "the binary is no longer mapped", func() bool {
-		_, err := evaluate(c.ctx, conn, resourceList, "echo:v1.2.0")
+		_, err := testkit.Evaluate(c.ctx, conn, resourceList, "echo:v1.2.0")
 		return status.Code(err) == codes.NotFound
 	})
 }
@@ -69,14 +69,14 @@ func TestFunctionConfigsThroughTheAPI(t *testing.T) {
 	c := newCluster(t).withBinaries().startSized(1, 1, 1)
 	conn := c.connect()
 	c.apply(functionConfig("first", "image: echo", "binaryExecutor: {tags: [v1], path: echo}"))
-	_, err := evaluate(c.ctx, conn, resourceList, "echo:v1")
+	_, err := testkit.Evaluate(c.ctx, conn, resourceList, "echo:v1")
 	testkit.Check(t, err)
 
 	_, err = c.fleet.API().ApplyFunction(c.ctx, &fnfleetv1.ApplyFunctionRequest{Manifest: functionConfig("second", "image: echo", "podExecutor: {}")})
 	c.refused(err, codes.FailedPrecondition, "image echo", "FunctionConfig/first")
 
 	testkit.Must(c.fleet.API().DeleteFunction(c.ctx, &fnfleetv1.DeleteFunctionRequest{Name: "first"}))
-	_, err = evaluate(c.ctx, conn, resourceList, "echo:v1")
+	_, err = testkit.Evaluate(c.ctx, conn, resourceList, "echo:v1")
 	c.refused(err, codes.NotFound)
 }
 
@@ -89,11 +89,11 @@ func TestABinaryStaysInItsFolder(t *testing.T) {
 		c.apply(functionConfig(name, "image: "+name, "binaryExecutor: {tags: [v1], path: "+name+"}"))
 	}
 
-	_, err := evaluate(c.ctx, conn, resourceList, "in:v1")
+	_, err := testkit.Evaluate(c.ctx, conn, resourceList, "in:v1")
 	testkit.Check(t, err)
-	_, err = evaluate(c.ctx, conn, resourceList, "missing:v1")
+	_, err = testkit.Evaluate(c.ctx, conn, resourceList, "missing:v1")
 	c.refused(err, codes.Internal, "functions/missing", "no such file")
-	_, err = evaluate(c.ctx, conn, resourceList, "out:v1")
+	_, err = testkit.Evaluate(c.ctx, conn, resourceList, "out:v1")
 	c.refused(err, codes.Internal, "leads out of the folder")
 	if _, err := os.Stat(c.path("outside.ran")); err == nil {
 		t.Error("the program outside ran")
@@ -111,19 +111,19 @@ func TestTheRunnersFlags(t *testing.T) {
 	).awaitReady(t)}
 	conn := c.connect()
 
-	_, err := evaluate(c.ctx, conn, resourceList, "echo:v1")
+	_, err := testkit.Evaluate(c.ctx, conn, resourceList, "echo:v1")
 	testkit.Check(t, err)
-	_, err = evaluate(c.ctx, conn, resourceList, "echo:v2")
+	_, err = testkit.Evaluate(c.ctx, conn, resourceList, "echo:v2")
 	c.refused(err, codes.NotFound)
 
 	// The limit is on a whole message. Here the request has 12 bytes besides its input, and the response 11.
 	padded := func(size int) string { return resourceList + strings.Repeat("#", size-len(resourceList)) }
-	_, err = evaluate(c.ctx, conn, padded(988), "echo:v1")
+	_, err = testkit.Evaluate(c.ctx, conn, padded(988), "echo:v1")
 	testkit.Check(t, err)
-	_, err = evaluate(c.ctx, conn, padded(989), "echo:v1")
+	_, err = testkit.Evaluate(c.ctx, conn, padded(989), "echo:v1")
 	c.refused(err, codes.ResourceExhausted, "received message", "1001 vs. 1000")
 	c.fleet = dial(t, c.dispatchers[0])
 	c.define("chatty", "cat; head -c 700 /dev/zero >&2", "protocol: krm")
-	_, err = evaluate(c.ctx, conn, resourceList, "chatty")
+	_, err = testkit.Evaluate(c.ctx, conn, resourceList, "chatty")
 	c.refused(err, codes.ResourceExhausted, "send message", "vs. 1000")
 }

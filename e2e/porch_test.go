@@ -24,8 +24,6 @@ func (c *cluster) connect() *grpc.ClientConn {
 	return conn
 }
 
-var evaluate = testkit.Evaluate
-
 const resourceList = `apiVersion: config.kubernetes.io/v1
 kind: ResourceList
 items:
@@ -45,12 +43,12 @@ func TestPorchProtocol(t *testing.T) {
 	c.apply(header("missing") + "  command: [no-such-program]")
 
 	for _, name := range [][]string{{"example.com/echo:v2.1"}, {"example.com/echo:v1", "v2.0.3"}} {
-		reply, err := evaluate(c.ctx, conn, append([]string{resourceList}, name...)...)
+		reply, err := testkit.Evaluate(c.ctx, conn, append([]string{resourceList}, name...)...)
 		if err != nil || reply[1] != resourceList || reply[2] != "note\n" {
 			t.Errorf("%v: got %v, %v", name, reply, err)
 		}
 	}
-	reply, err := evaluate(c.ctx, conn, resourceList, "ghcr.io/kptdev/krm-functions-catalog/set-namespace:v0.4.1")
+	reply, err := testkit.Evaluate(c.ctx, conn, resourceList, "ghcr.io/kptdev/krm-functions-catalog/set-namespace:v0.4.1")
 	testkit.Check(t, err)
 	c.mentions(reply[1], "name: web, namespace: new")
 
@@ -66,14 +64,14 @@ func TestPorchProtocol(t *testing.T) {
 		{strings.Repeat("x", 4097), "echo", codes.ResourceExhausted, []string{"4097", "4096"}},
 		{"", "example.com/echo:v1", codes.NotFound, []string{"example.com/echo:v1"}},
 	} {
-		_, err := evaluate(c.ctx, conn, tc.input, tc.image)
+		_, err := testkit.Evaluate(c.ctx, conn, tc.input, tc.image)
 		c.refused(err, tc.code, tc.words...)
 	}
 
 	c.awaitPods("gated", 1)
 	ctx, cancel := context.WithTimeout(c.ctx, 2*time.Second)
 	defer cancel()
-	_, err = evaluate(ctx, conn, "slow", "gated")
+	_, err = testkit.Evaluate(ctx, conn, "slow", "gated")
 	c.refused(err, codes.DeadlineExceeded)
 	c.awaitDeath(c.runs(1)[0].pid)
 }

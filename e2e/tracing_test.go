@@ -39,7 +39,7 @@ func TestACallersTraceContinuesThroughTheQueue(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 0, "OTEL_EXPORTER_OTLP_ENDPOINT="+collector.URL, "OTEL_BSP_SCHEDULE_DELAY=20")
 
 	ctx := metadata.AppendToOutgoingContext(c.ctx, "traceparent", "00-"+traceID+"-"+callerID+"-01")
-	_, err := evaluate(ctx, c.connect(), resourceList, "set-namespace")
+	_, err := testkit.Evaluate(ctx, c.connect(), resourceList, "set-namespace")
 	testkit.Check(t, err)
 
 	parent := callerID

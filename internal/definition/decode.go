@@ -42,12 +42,7 @@ func (d decoder) line(path string) int {
 	return d.lines[path]
 }
 
-func atLine(line int, err error) error {
-	if line == 0 { // JSON has none
-		return err
-	}
-	return fmt.Errorf("line %d: %w", line, err)
-}
+func atLine(line int, err error) error { return fmt.Errorf("line %d: %w", line, err) }
 
 var longExponent = regexp.MustCompile(`[eE][-+]?\d{3}`)
 

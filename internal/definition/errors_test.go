@@ -117,5 +117,5 @@ func TestErrors(t *testing.T) {
 
 func TestErrorInJSONNamesTheField(t *testing.T) {
 	_, err := definition.Formats(nil).ParseFiles([]definition.File{{Path: "fn.json", Content: `{"apiVersion": "fnfleet.dev/v1alpha1", "kind": "Function", "spec": {"timeout": 60}}`}})
-	wantExplained(t, err, "fn.json: spec.timeout ", `"60"`, "unit")
+	wantExplained(t, err, "fn.json: line 1: spec.timeout ", `"60"`, "unit")
 }

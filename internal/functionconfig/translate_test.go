@@ -69,7 +69,8 @@ func TestWhichExecutorTakesACall(t *testing.T) {
 		{"set-namespace:v0.4.1", "", "pod"},
 		{"set-namespace:v0.4", "", "pod"},
 		{"set-namespace:0.4.2", "", "pod"},
-		{"set-namespace", "", "pod"},
+		{"set-namespace:latest", "", "pod"},
+		{"set-namespace", "", "built-in set-namespace"}, // a function's own name
 		{"example.org/set-namespace:v0.4.2", "", "pod"},
 		{"example.com/other/deeper/set-namespace:v0.4.2", "", "pod"},
 		{"set-namespace:v0.4.2@sha256:" + strings.Repeat("ab", 32), "", "pod"},

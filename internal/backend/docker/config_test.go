@@ -37,7 +37,23 @@ func TestPrepareRefuses(t *testing.T) {
 	} {
 		wantError(t, offline().Prepare(&pool.Container{Settings: settingsOf(t, settings)}), "spec."+field+" needs --backend kubernetes")
 	}
-	wantError(t, offline().Prepare(&pool.Container{Env: []corev1.EnvVar{{Name: "KEY"}}}), "spec.env[KEY].valueFrom")
+	wantError(t, offline().Prepare(&pool.Container{Env: []corev1.EnvVar{{Name: "KEY", ValueFrom: &corev1.EnvVarSource{}}}}), "spec.env[KEY].valueFrom")
+}
+
+func TestPrepareFoldsTemplateOverrides(t *testing.T) {
+	c := &pool.Container{Settings: settingsOf(t, `
+templateOverrides:
+  securityContext: {runAsUser: 7}
+  container: {env: [{name: FROM, value: override}], resources: {limits: {memory: 99Mi}}}`)}
+	if err := offline().Prepare(c); err != nil {
+		t.Fatal(err)
+	}
+	wantEqual(t, "the variables", c.Env, []corev1.EnvVar{{Name: "FROM", Value: "override"}})
+	wantEqual(t, "the user", *c.Settings.PodSecurityContext.RunAsUser, int64(7))
+	wantEqual(t, "the memory limit", c.Settings.Resources.Limits.Memory().String(), "99Mi")
+
+	c = &pool.Container{Settings: settingsOf(t, "templateOverrides: {container: {envFrom: [{secretRef: {name: a}}]}}")}
+	wantError(t, offline().Prepare(c), "spec.envFrom needs --backend kubernetes")
 }
 
 func TestPrepareIgnoresWhatConcernsACluster(t *testing.T) {
