@@ -120,6 +120,21 @@ func TestSetConfig(t *testing.T) {
 	}
 }
 
+func TestParseListRejects(t *testing.T) {
+	t.Parallel()
+	for input, want := range map[string]string{
+		aliasBomb():                "too much data",
+		"a: &a {b: [*a]}":          "line 3: values are nested too deeply",
+		"a: &a {<<: *a}":           "line 3: values are nested too deeply",
+		"<<: {items: 3}":           "line 3: items is the text",
+		"a: &a [b]\nitems: *a":     "line 3: items[0] is the text",
+		"items:\n- a: 1\n  a: 2\n": `line 5: key "a" appears twice`,
+	} {
+		_, err := krm.ParseList([]byte(header + input))
+		wantError(t, err, want)
+	}
+}
+
 func TestParseListReadsJSONFromWindows(t *testing.T) {
 	t.Parallel()
 	list, err := krm.ParseList([]byte("\ufeff" + `{"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": [{"a": "\ud83d\ude00"}]}`))

@@ -2,6 +2,7 @@ package krm
 
 import (
 	"fmt"
+	"slices"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
@@ -20,6 +21,8 @@ const (
 // its calls: use one for each input. The zero value is ready to use.
 type Expander struct {
 	spent int
+	// inPlace copies only what aliases stand for, and changes the rest where it is.
+	inPlace bool
 }
 
 // Expand returns a copy of n that has no anchors, aliases or merge keys, and
@@ -28,7 +31,7 @@ func (e *Expander) Expand(n *yaml.Node) (*yaml.Node, error) {
 	return e.expand(n, nil, 0)
 }
 
-// expand copies n. via is the outermost alias that led to it, if any.
+// expand does the work of Expand. via is the outermost alias that led to it, if any.
 func (e *Expander) expand(n, via *yaml.Node, depth int) (*yaml.Node, error) {
 	if depth > maxDepth {
 		return nil, &SyntaxError{n.Line, "values are nested too deeply", "remove any alias that refers to its own parent"}
@@ -40,17 +43,18 @@ func (e *Expander) expand(n, via *yaml.Node, depth int) (*yaml.Node, error) {
 		return e.expand(n.Alias, via, depth)
 	}
 
-	out := *n
-	out.Anchor, out.Content, out.Style = "", nil, SafeStyle(n)
+	out := n
+	if via != nil || !e.inPlace {
+		out = new(*n)
+		out.Content = slices.Clone(n.Content)
+	}
+	out.Anchor, out.Style = "", SafeStyle(n)
 	if via != nil {
 		// The comments belong where the anchor is.
 		out.HeadComment, out.LineComment, out.FootComment = "", "", ""
 		if e.spent += nodeCost + len(n.Value) + 2*depth; e.spent > aliasBudget {
 			return nil, &SyntaxError{via.Line, "aliases expand to too much data", "use fewer nested aliases"}
 		}
-	}
-	if len(n.Content) > 0 {
-		out.Content = make([]*yaml.Node, len(n.Content))
 	}
 	for i, child := range n.Content {
 		child, err := e.expand(child, via, depth+1)
@@ -64,11 +68,11 @@ func (e *Expander) expand(n, via *yaml.Node, depth int) (*yaml.Node, error) {
 		out.Content[i] = child
 	}
 	if IsMapping(n) {
-		if err := flatten(&out); err != nil {
+		if err := flatten(out); err != nil {
 			return nil, err
 		}
 	}
-	return &out, nil
+	return out, nil
 }
 
 // flatten checks the keys of m and replaces its merge key with the fields

@@ -25,7 +25,11 @@ func ParseList(data []byte) (*List, error) {
 	if err != nil {
 		return nil, err
 	}
-	if root, err = new(Expander).Expand(root); err != nil {
+	if root, err = (&Expander{inPlace: true}).Expand(root); err != nil {
+		return nil, err
+	}
+	// A merge key may have brought in the items.
+	if err := checkList(root); err != nil {
 		return nil, err
 	}
 	list := new(List)

@@ -1,6 +1,7 @@
 package krm
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"strings"
@@ -47,7 +48,25 @@ func Inspect(output []byte) ([]Result, error) {
 	if err != nil {
 		return nil, fmt.Errorf("output is not a ResourceList: %w", err)
 	}
+	return resultsOf(root), nil
+}
 
+// InspectEncoded is [Inspect] for what [List.Encode] or a [ListEncoder] wrote.
+// It does not parse the items, which would take a third of a built-in's call.
+func InspectEncoded(output []byte) ([]Result, error) {
+	// The results come last, and only the list's own keys are not indented.
+	i := bytes.LastIndex(output, []byte("\nresults:\n"))
+	if i < 0 {
+		return nil, nil
+	}
+	docs, err := Parse(output[i:])
+	if err != nil {
+		return nil, fmt.Errorf("output is not a ResourceList: %w", err)
+	}
+	return resultsOf(docs[0].Content[0]), nil
+}
+
+func resultsOf(root *yaml.Node) []Result {
 	entries := Get(root, "results")
 	if IsMapping(entries) {
 		entries = Get(entries, "items") // the legacy shape, {name, items}
@@ -63,7 +82,7 @@ func Inspect(output []byte) ([]Result, error) {
 			results = append(results, r)
 		}
 	}
-	return results, nil
+	return results
 }
 
 func resultOf(entry *yaml.Node) Result {

@@ -82,6 +82,23 @@ results:
 	}
 }
 
+func TestInspectEncoded(t *testing.T) {
+	t.Parallel()
+	const decoy = "a\nresults:\n- message: decoy\n"
+	item := krm.Mapping(krm.String("results"), krm.Sequence(krm.String(decoy)))
+	item.FootComment = decoy
+	list := krm.List{Config: item}
+	list.Items = append(list.Items, item)
+	for _, findings := range [][]krm.Finding{nil, {{Severity: krm.SeverityInfo, Message: decoy}, {Message: "second"}}} {
+		output, err := list.Encode(findings...)
+		want, errWant := krm.Inspect(output)
+		got, errGot := krm.InspectEncoded(output)
+		if diff := cmp.Diff(want, got); diff != "" || len(got) != len(findings) || err != nil || errWant != nil || errGot != nil {
+			t.Errorf("errors %v, %v, %v; results (-want +got):\n%s", err, errWant, errGot, diff)
+		}
+	}
+}
+
 func TestInspectRejects(t *testing.T) {
 	t.Parallel()
 	for output, want := range map[string]string{
