@@ -101,6 +101,8 @@ func (e *editor) read(r types.Replacement) (*yaml.Node, error) {
 		return nil, err
 	}
 	carrier := newCarrier()
+	// The filter gives a mapping the whole value, but a new field only its text.
+	krm.Set(carrier, carrierField, krm.Mapping())
 	r.Targets = carry(&types.Selector{ResId: carrierID})
 	if err := filter(r, append(slices.Clip(e.items), carrier)...); err != nil {
 		return nil, fmt.Errorf("%w; make it name one resource, and a value that the resource has", err)
@@ -168,11 +170,14 @@ func (e *editor) write(item *yaml.Node, path string, value *yaml.Node, options *
 }
 
 // mend gives a field that was overwritten its comments back, and a type that
-// fits its value: a string stays one, and anything else is read anew.
+// fits its value: a string stays one, a list or mapping takes the source's type,
+// and anything else is read anew.
 func mend(field, before *yaml.Node) {
 	field.HeadComment, field.LineComment, field.FootComment = before.HeadComment, before.LineComment, before.FootComment
 	switch {
 	case field.Kind != yaml.ScalarNode || field.Value == before.Value:
+	case before.Kind != yaml.ScalarNode && field.ShortTag() == yaml.NodeTagString:
+		field.Style = krm.String(field.Value).Style
 	case before.ShortTag() != yaml.NodeTagString:
 		field.Tag, field.Style = "", 0
 	case field.Style == 0:

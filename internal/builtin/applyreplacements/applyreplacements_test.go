@@ -71,6 +71,7 @@ func TestRun(t *testing.T) {
 		"part of a source": {toApp("data.url, options: {delimiter: ':', index: 1}", "spec.port", ""), app("{port: «1|5432»}")},
 		"types":            {toApp("data.port", "spec.number, spec.string, spec.unset", ""), app(`{number: «1|8080», string: «a|"8080"», unset: «null|8080»}`)},
 		"word in a number": {toApp("data.tag", "spec.port", ""), app("{port: «80|v2»}")},
+		"over a mapping":   {toApp("data.port", "spec.a", ""), app(`{a: «{b: c}|"8080"»}`)},
 		"YAML 1.1 boolean": {toApp("data.flag", "spec.a", ""), app(`{a: «a|"no"»}`)},
 		"leading space":    {toApp("data.text", "spec.a", "create: true"), app(`{«|a: " a\nb"»}`)},
 		"create": {

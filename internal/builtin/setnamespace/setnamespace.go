@@ -60,6 +60,8 @@ func Run(list *krm.List) ([]krm.Finding, error) {
 		e.updateDependsOn(r)
 	}
 	switch changes := len(e.findings); {
+	case changes == 0 && cfg.matcher != "":
+		e.findings = []krm.Finding{{Severity: krm.SeverityInfo, Message: fmt.Sprintf("nothing to move from namespace %q to %q", cfg.matcher, cfg.namespace)}}
 	case changes == 0:
 		e.findings = []krm.Finding{{Severity: krm.SeverityInfo, Message: fmt.Sprintf("nothing to move to namespace %q", cfg.namespace)}}
 	case changes > maxListed:
@@ -110,7 +112,7 @@ func deployable(items []*yaml.Node) ([]resource, error) {
 		ref := krm.RefOf(item)
 		namespaced, known := openapi.IsNamespaceScoped(yaml.TypeMeta{APIVersion: ref.APIVersion, Kind: ref.Kind})
 		if !known {
-			namespaced = !krm.IsNull(krm.Get(item, "metadata", "namespace"))
+			namespaced = krm.Get(item, "metadata", "namespace") != nil
 		}
 		if namespaced && !krm.IsMapping(krm.Get(item, "metadata")) {
 			return nil, fmt.Errorf("%q has no metadata; give it a metadata.name", ref)
@@ -152,7 +154,7 @@ func (e *editor) move(r resource) {
 // updateReferences changes the fields in which r names another's namespace.
 func (e *editor) updateReferences(r resource) {
 	update := func(parent *yaml.Node, path string) {
-		if current := krm.Value(parent, "namespace"); current != "" && e.matches(current, "") {
+		if current := krm.Get(parent, "namespace"); current != nil && e.matches(cmp.Or(krm.Value(current), defaultNamespace), "") {
 			e.set(r, parent, path, "namespace", e.namespace)
 		}
 	}

@@ -63,6 +63,7 @@ func TestRun(t *testing.T) {
 - {apiVersion: example.com/v1, kind: Widget, metadata: {name: b, namespace: «old|new»}}
 - {apiVersion: example.com/v1, kind: Widget, metadata: {name: c}}
 - {apiVersion: example.com/v1, kind: Widget, metadata: {name: e, namespace: "«|new»"}}
+- {apiVersion: example.com/v1, kind: Widget, metadata: {name: f, namespace: «null|new»}}
 - {apiVersion: v1, kind: ConfigMap, metadata: {name: d, annotations: {config.kubernetes.io/local-config: "true"}}}
 `},
 		"alias": {toNew, `
@@ -75,6 +76,7 @@ func TestRun(t *testing.T) {
   subjects:
   - {kind: ServiceAccount, name: a, namespace: «old|new»}
   - {kind: ServiceAccount, name: b}
+  - {kind: ServiceAccount, name: blank, namespace: "«|new»"}
   - {kind: User, name: c, namespace: old}
 - {apiVersion: apiregistration.k8s.io/v1, kind: APIService, spec: {service: {namespace: «old|new»}}}
 - {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, spec: {}}
