@@ -79,29 +79,6 @@ func runScript(ctx context.Context, input []byte, log io.Writer) ([]byte, error)
 	return output, err
 }
 
-// adapt makes a Func of a function that edits a list in place, and that
-// leaves the list alone if it fails.
-func adapt(run func(*krm.List) ([]krm.Finding, error)) Func {
-	return func(ctx context.Context, input []byte, _ io.Writer) ([]byte, error) {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		list, err := krm.ParseList(input)
-		if err != nil {
-			return fail(new(krm.List), fmt.Errorf("input is not a ResourceList: %w", err))
-		}
-		findings, err := run(list)
-		if err != nil {
-			return fail(list, err)
-		}
-		// Encoding is the slowest step, so see first that someone still waits.
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		return list.Encode(findings...)
-	}
-}
-
 func fail(list *krm.List, cause error) ([]byte, error) {
 	output, err := list.Encode(krm.Finding{Severity: krm.SeverityError, Message: cause.Error()})
 	if err != nil {
