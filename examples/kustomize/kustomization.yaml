@@ -1,0 +1,5 @@
+# kustomize build --enable-alpha-plugins --enable-exec examples/kustomize
+resources:
+  - service.yaml
+transformers:
+  - namespace.yaml
