@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -126,4 +127,17 @@ func TestTheRunnersFlags(t *testing.T) {
 	c.define("chatty", "cat; head -c 700 /dev/zero >&2", "protocol: krm")
 	_, err = testkit.Evaluate(c.ctx, conn, resourceList, "chatty")
 	c.refused(err, codes.ResourceExhausted, "send message", "vs. 1000")
+}
+
+func TestALongLogIsWholeAndCountsTowardsTheLimit(t *testing.T) {
+	c := newCluster(t).startSized(1, 1, 0, "FNFLEET_MAX_REQUEST_BODY_SIZE=200000")
+	conn := c.connect()
+	c.define("long", "cat; head -c 150000 /dev/zero >&2", "protocol: krm")
+	c.define("longer", "cat; head -c 250000 /dev/zero >&2", "protocol: krm")
+
+	if reply, err := testkit.Evaluate(c.ctx, conn, resourceList, "long"); err != nil || reply[2] != string(make([]byte, 150_000)) {
+		t.Errorf("got a log of %d bytes and %v, want all 150000", len(reply[2]), err)
+	}
+	_, err := testkit.Evaluate(c.ctx, conn, resourceList, "longer")
+	c.refused(err, codes.ResourceExhausted, fmt.Sprintf("(%d vs. 200000)", 250_000+len(resourceList)+7))
 }

@@ -152,6 +152,18 @@ func TestAPodIsReplacedAfterItsMostCalls(t *testing.T) {
 	}
 }
 
+func TestPodsBurstAtTheMaximum(t *testing.T) {
+	c := newCluster(t).start()
+	c.define("gated", gated, "pods: {max: 2, concurrency: 1, burst: 3}")
+	for i := range 7 {
+		c.submit("gated", fmt.Sprint(i))
+	}
+	c.runs(6)
+	if pods, waiting := len(c.pods("gated")), len(c.jobs(client.Filter{State: queued})); pods != 2 || waiting != 1 {
+		t.Errorf("there are %d pods and %d waiting jobs, want 2 and 1", pods, waiting)
+	}
+}
+
 func TestASlowPoolHoldsUpNoOther(t *testing.T) {
 	c := newCluster(t).start("FNFLEET_CONCURRENCY=1")
 	c.define("gated", gated, "pods: {max: 1, concurrency: 10}")

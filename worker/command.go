@@ -5,7 +5,6 @@ import (
 	"os"
 
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
@@ -24,6 +23,7 @@ func (r *runner) callChild(ctx context.Context, a *store.Attempt) (*agentpb.Call
 		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_NOT_STARTED, StartError: status.Convert(err).Message()}, nil
 	}
 	// This one agent stands for all the pool's virtual pods, whose slots the registry counts.
-	slots := int32(r.Concurrency) //nolint:gosec // its flag is bounded
-	return r.children.Call(ctx, &agentpb.CallRequest{Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: slots})
+	req := callRequest(a)
+	req.Slots = int32(r.Concurrency) //nolint:gosec // its flag is bounded
+	return r.children.Call(ctx, req)
 }

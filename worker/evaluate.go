@@ -87,6 +87,10 @@ func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 	}
 }
 
+func callRequest(a *store.Attempt) *agentpb.CallRequest {
+	return &agentpb.CallRequest{Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots, Burst: a.Burst, WholeLog: a.WholeLog}
+}
+
 func (w *worker) callPod(ctx context.Context, a *store.Attempt) (*agentpb.CallResponse, error) {
 	conn, release, err := w.conns.get(a.Pod)
 	if err != nil {
@@ -99,9 +103,7 @@ func (w *worker) callPod(ctx context.Context, a *store.Attempt) (*agentpb.CallRe
 	defer cancel()
 	defer time.AfterFunc(a.Timeout+answerGrace, cancel).Stop()
 	var reached peer.Peer
-	resp, err := agentpb.NewAgentClient(conn).Call(ctx,
-		&agentpb.CallRequest{Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots},
-		grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(int(a.MaxOutput)+2*agent.MaxLog))
+	resp, err := agentpb.NewAgentClient(conn).Call(ctx, callRequest(a), grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(2*(int(a.MaxOutput)+agent.MaxLog)))
 	switch {
 	case err != nil && reached.Addr == nil:
 		return nil, fmt.Errorf("%w: %w", errUnreached, err)

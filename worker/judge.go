@@ -49,8 +49,12 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 
 	var invalid error
 	if spec.Protocol == v1alpha1.ProtocolKRM {
+		inspect := krm.Inspect
+		if spec.Builtin != "" {
+			inspect = krm.InspectEncoded
+		}
 		var results []krm.Result
-		results, invalid = krm.Inspect(o.Output)
+		results, invalid = inspect(o.Output)
 		o.Results = keepResults(results)
 	}
 	switch {
@@ -61,6 +65,7 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 	case invalid != nil:
 		return fail(fnfleetv1.ReasonInvalidOutput, "function %s: %v (a program that is not a KRM function needs spec.protocol stdio)", spec.Function, invalid)
 	}
+	o.WholeLog = resp.GetWholeLog()
 	return o
 }
 

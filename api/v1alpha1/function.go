@@ -143,6 +143,10 @@ type PodPolicy struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000
 	Concurrency *int32 `json:"concurrency,omitempty"`
+	// Burst is the calls that one pod serves at once while there are Max pods, if that is more than Concurrency.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=1000
+	Burst int32 `json:"burst,omitempty"`
 	// IdleTimeout is how long a pod above Min may go unused. It defaults to 30m.
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:Type=string

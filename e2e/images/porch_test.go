@@ -78,8 +78,10 @@ func TestKubePorch(t *testing.T) {
 	explain(t, inPorch)
 
 	inPorch.run(t, "set", "selector", "service/function-runner", "app=function-runner")
-	kubectl.run(t, "delete", "-k", overlay, "--selector=app.kubernetes.io/part-of=fnfleet")
-	if left := inPorch.run(t, "get", "services,deployments,statefulsets", "-o=name"); left != "service/function-runner" {
+	inPorch.run(t, "delete", "deployment/fnfleet-dispatcher", "--cascade=foreground")
+	kubectl.run(t, "delete", "-k", overlay, "--selector=app.kubernetes.io/part-of=fnfleet", "--ignore-not-found")
+	inPorch.run(t, "delete", "pvc", "data-fnfleet-redis-0")
+	if left := inPorch.run(t, "get", "services,deployments,statefulsets,pvc", "-o=name"); left != "service/function-runner" {
 		t.Errorf("after switching back, %s has %q", porchNamespace, left)
 	}
 }

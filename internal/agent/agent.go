@@ -49,7 +49,7 @@ func (a *Agent) Load(_ context.Context, req *agentpb.LoadRequest) (*agentpb.Load
 
 // Call runs the function once, if a slot is free.
 func (a *Agent) Call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.CallResponse, error) {
-	starter, err := a.enter(req.GetSlots())
+	starter, err := a.enter(max(req.GetSlots(), req.GetBurst()))
 	if err != nil {
 		return nil, err
 	}

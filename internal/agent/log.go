@@ -12,12 +12,16 @@ const MaxLog = 64 << 10
 type boundedLog struct {
 	head, tail []byte
 	total      int64
+	// whole gets everything, up to wholeLimit bytes.
+	whole      []byte
+	wholeLimit int64
 }
 
 const half = MaxLog / 2
 
 func (l *boundedLog) Write(p []byte) (int, error) {
 	l.total += int64(len(p))
+	l.whole = append(l.whole, p[:min(int64(len(p)), l.wholeLimit-int64(len(l.whole)))]...)
 	n := min(len(p), half-len(l.head))
 	l.head = append(l.head, p[:n]...)
 	l.tail = append(l.tail, p[n:]...)

@@ -101,6 +101,9 @@ func (p *process) run(ctx context.Context, req *agentpb.CallRequest) *agentpb.Ca
 		reading sync.WaitGroup
 		flooded = make(chan struct{})
 	)
+	if req.GetWholeLog() {
+		log.wholeLimit = req.GetMaxOutput()
+	}
 	go func() {
 		_, _ = p.stdin.Write(req.GetInput()) // a function need not read it all
 		_ = p.stdin.Close()
@@ -136,6 +139,9 @@ func (p *process) run(ctx context.Context, req *agentpb.CallRequest) *agentpb.Ca
 	<-p.exited
 
 	resp := &agentpb.CallResponse{Ending: ending, Output: output.Bytes(), Log: log.bytes()}
+	if len(log.whole) > MaxLog {
+		resp.WholeLog = log.whole
+	}
 	if int64(output.Len()) > req.GetMaxOutput() {
 		resp.Ending, resp.Output = agentpb.Ending_ENDING_OUTPUT_TOO_LARGE, nil
 	}

@@ -92,6 +92,7 @@ func (e *Entry) PoolOf(command []string, container *pool.Container) *pool.Pool {
 		MinPods:     s.Pods.Min,
 		MaxPods:     *s.Pods.Max,
 		Concurrency: *s.Pods.Concurrency,
+		Burst:       s.Pods.Burst,
 		IdleTimeout: s.Pods.IdleTimeout.Duration,
 		MaxCalls:    s.Pods.MaxCalls,
 	}, e.Revision)

@@ -102,6 +102,7 @@ func TestErrors(t *testing.T) {
 		"no pods":              {with("pods:", "  max: 0"), 7, "spec.pods.max is 0", "from 1 to 1000"},
 		"min over max":         {with("pods:", "  max: 2", "  min: 3"), 8, "spec.pods.min is 3", "from 0 to 2"},
 		"min over any max":     {with("pods:", "  min: 2000"), 7, "spec.pods.min is 2000", "from 0 to 1000"},
+		"a negative burst":     {with("pods: {burst: -1}"), 6, "spec.pods.burst is -1", "from 0"},
 		"no slots":             {with("pods: {concurrency: 0}"), 6, "spec.pods.concurrency is 0", "from 1"},
 		"a negative idle time": {with("pods: {idleTimeout: -1s}"), 6, "spec.pods.idleTimeout is -1s", "from 0s"},
 		"negative calls":       {with("pods: {maxCalls: -1}"), 6, "spec.pods.maxCalls is -1", "from 0"},

@@ -38,6 +38,7 @@ func Validate(f *v1alpha1.Function) error {
 		within("spec.pods.max", *s.Pods.Max, 1, MostPods),
 		within("spec.pods.min", s.Pods.Min, 0, *s.Pods.Max),
 		within("spec.pods.concurrency", *s.Pods.Concurrency, 1, MostPods),
+		within("spec.pods.burst", s.Pods.Burst, 0, MostPods),
 		within("spec.pods.idleTimeout", s.Pods.IdleTimeout.Duration, 0, MaxDuration),
 		within("spec.pods.maxCalls", s.Pods.MaxCalls, 0, 999_999_999),
 	)

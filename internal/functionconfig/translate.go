@@ -32,6 +32,8 @@ const (
 	timeout = 10 * time.Minute
 	// workerConcurrency is for each of the default four pods of a binary or a built-in.
 	workerConcurrency = 4
+	// burst stands for the runner's lack of a limit once an image has all its pods. Calls share a pod's memory.
+	burst = 8
 )
 
 // Translate implements [definition.Foreign]. A goExecutor that fnfleet lacks is the one fault that leaves
@@ -233,6 +235,7 @@ func (r *Runner) profile(executor *podExecutor) v1alpha1.FunctionSpec {
 		Pods: v1alpha1.PodPolicy{
 			Max:         count(executor.MaxParallelExecutions, r.MaxPods),
 			Concurrency: count(executor.PreferredMaxQueueLength, r.QueueLength),
+			Burst:       burst,
 			IdleTimeout: &metav1.Duration{Duration: min(cmp.Or(max(executor.TimeToLive.Duration, 0), r.TimeToLive), definition.MaxDuration)},
 		},
 	}

@@ -121,8 +121,8 @@ func TestPodLimits(t *testing.T) {
 	} {
 		s := snapshot.Profile(name, r.Names).Function.Spec
 		got := fmt.Sprintf("%d pods of %d for %s, %d attempts, warming %s", *s.Pods.Max, *s.Pods.Concurrency, s.Pods.IdleTimeout.Duration, *s.MaxAttempts, s.Pods.WarmUp)
-		if got != want {
-			t.Errorf("%s: got %s, want %s", name, got, want)
+		if got != want || s.Pods.Burst != 8 {
+			t.Errorf("%s: got %s and a burst of %d, want %s and 8", name, got, s.Pods.Burst, want)
 		}
 	}
 

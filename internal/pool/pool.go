@@ -92,6 +92,7 @@ type Limits struct {
 	MinPods     int32         `json:"minPods"`
 	MaxPods     int32         `json:"maxPods"`
 	Concurrency int32         `json:"concurrency"`
+	Burst       int32         `json:"burst,omitempty"`
 	IdleTimeout time.Duration `json:"idleTimeout"`
 	MaxCalls    int32         `json:"maxCalls"`
 }

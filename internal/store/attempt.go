@@ -24,9 +24,11 @@ type Attempt struct {
 	Timeout         time.Duration
 	MaxOutput       int64
 	Pod             Endpoint
-	// Slots is the pool's concurrency.
-	Slots int32
-	Trace string
+	// Slots and Burst are the pool's concurrency and burst.
+	Slots, Burst int32
+	// Trace and WholeLog are the submission's.
+	Trace    string
+	WholeLog bool
 }
 
 // Endpoint is how to call a pod. A virtual pod has only a name.
@@ -104,7 +106,9 @@ func decodeTake(token string, r record) (*Attempt, Advice) {
 		MaxOutput: r.int("maxOutput"),
 		Pod:       Endpoint{Name: r["pod"], Address: r["address"], Secret: r["secret"]},
 		Slots:     r.int32("slots"),
+		Burst:     r.int32("burst"),
 		Trace:     r["trace"],
+		WholeLog:  r.has("wholeLog"),
 	}, advice
 }
 

@@ -74,7 +74,7 @@ func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
 	}
 	l := p.Limits
 	_, err = s.run(ctx, call{script: "open", pool: p.ID, args: []any{
-		epoch, definition, p.Revision, l.MinPods, l.MaxPods, l.Concurrency, l.IdleTimeout.Microseconds(), l.MaxCalls, l.MaxQueued,
+		epoch, definition, p.Revision, l.MinPods, l.MaxPods, l.Concurrency, l.IdleTimeout.Microseconds(), l.MaxCalls, l.MaxQueued, l.Burst,
 	}})
 	return err
 }

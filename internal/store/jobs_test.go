@@ -366,3 +366,23 @@ func TestANewerFormatIsRefused(t *testing.T) {
 		t.Errorf("got %v, want an error that says to upgrade", err)
 	}
 }
+
+func TestAWholeLogComesAndGoesWithTheOutput(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.addPods("a")
+	id := f.submit(func(s *Submission) { s.WholeLog = true })
+	attempt := f.take(f.Store)
+	if !attempt.WholeLog {
+		t.Error("the attempt does not ask for the whole log")
+	}
+	f.finish(attempt, Outcome{Verdict: Succeeded, Output: []byte("out"), Log: []byte("cut"), WholeLog: []byte("whole")})
+	log := func(detail Detail) string { return string(testkit.Must(f.Get(f.ctx, id, detail, "")).GetLog()) }
+
+	got := []string{log(WithLog), log(WithOutput)}
+	testkit.Check(t, f.Discard(f.ctx, []string{id}))
+	got = append(got, log(WithOutput), f.rdb.HGet(f.ctx, f.poolKey(f.pool.ID, "pool"), "bytes").Val())
+	if diff := cmp.Diff([]string{"cut", "whole", "cut", "3"}, got); diff != "" {
+		t.Errorf("the log alone, with the output, after delivery, and the bytes left (-want +got):\n%s", diff)
+	}
+}

@@ -107,6 +107,7 @@ func (m *model) changeLimits(t *rapid.T) {
 	changed.Revision++
 	l := &changed.Limits
 	l.MaxPods, l.Concurrency = pick[int32](t, "max", 3, 2, 1), pick[int32](t, "slots", 2, 1)
+	l.Burst = pick[int32](t, "burst", 0, 3)
 	l.MaxCalls, l.IdleTimeout = pick[int32](t, "calls", 0, 2), pick(t, "idle", later, 0)
 	m.pool = &changed
 	testkit.Must(0, m.Open(m.ctx, m.pool))
@@ -128,9 +129,13 @@ func (m *model) takeOne(t *rapid.T) {
 	before := m.pods()
 	attempt, advice := m.tryTake(map[bool]*Store{false: m.Store, true: m.doomed}[dies])
 
+	slots := m.pool.Limits.Concurrency
+	if len(before) >= int(m.pool.Limits.MaxPods) {
+		slots = max(slots, m.pool.Limits.Burst)
+	}
 	var free []*fnfleetv1.Pod
 	for _, pod := range before {
-		if pod.GetState() == fnfleetv1.PodState_POD_STATE_READY && pod.GetLeases() < m.pool.Limits.Concurrency {
+		if pod.GetState() == fnfleetv1.PodState_POD_STATE_READY && pod.GetLeases() < slots {
 			free = append(free, pod)
 		}
 	}

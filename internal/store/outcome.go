@@ -38,6 +38,8 @@ type Outcome struct {
 	Signal          string
 	Output, Log     []byte
 	Results         []*fnfleetv1.Result
+	// WholeLog is read in place of a Log that is cut, for as long as the output is kept.
+	WholeLog []byte
 }
 
 // Aftermath is what is left to do after an attempt.
@@ -61,7 +63,7 @@ func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (Aftermath, e
 	}
 	r, err := s.run(ctx, call{script: "finish", pool: poolOf(a.JobID), args: []any{
 		a.Token, a.JobID, a.Pod.Name, string(o.Verdict), o.Evict, o.Pause.Microseconds(),
-		o.Reason, o.Message, exitCode, o.Signal, o.Output, o.Log, results,
+		o.Reason, o.Message, exitCode, o.Signal, o.Output, o.Log, results, o.WholeLog,
 	}})
 	return Aftermath{Held: r.has("held"), Drained: r.has("drained")}, err
 }

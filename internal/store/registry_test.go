@@ -265,3 +265,26 @@ func TestASupersededPoolGivesUpAStalledPodOnceNoJobWaits(t *testing.T) {
 		t.Errorf("got %v, and once superseded %v", current, superseded)
 	}
 }
+
+func TestPodsBurstOnlyOnceNoneCanBeAdded(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, func(l *pool.Limits) { l.MaxPods, l.Burst = 2, 3 })
+	f.addPods("a")
+	for range 4 {
+		f.submit()
+	}
+	f.take(f.Store)
+	if attempt, advice := f.tryTake(f.Store); attempt != nil || !advice.Grow {
+		t.Fatalf("a pool that may grow gave %v, %+v", attempt, advice)
+	}
+
+	testkit.Check(t, f.Reserve(f.ctx, f.pool, "starting", Demand))
+	for range 2 {
+		if attempt := f.take(f.Store); attempt.Pod.Name != "a" || attempt.Burst != 3 {
+			t.Errorf("got %+v, want a call beyond the slot of the pod a", attempt)
+		}
+	}
+	if attempt, _ := f.tryTake(f.Store); attempt != nil {
+		t.Error("the pod took more than its burst")
+	}
+}

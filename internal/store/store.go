@@ -9,7 +9,7 @@
 //	pool        hash: definition, limits, stored bytes, the last failed start
 //	job:ID      hash: the job's record
 //	in:ID       string: its input, until it ends
-//	out:ID      hash: its output, its log, and its results as a protobuf Job that has only those
+//	out:ID      hash: its output, its log (cut, and perhaps whole), and its results as a protobuf Job that has only those
 //	jobs:STATE  sorted set of job ids, by creation time
 //	changes     sorted set of job ids, by their last change
 //	expiry      sorted set of ended jobs, by when they are forgotten

@@ -34,6 +34,8 @@ type Submission struct {
 	Inbox string
 	// Trace is handed to each attempt as it is.
 	Trace string
+	// WholeLog keeps a long log of a success uncut, for as long as the output.
+	WholeLog bool
 }
 
 // Accepted is a recorded job, or why it was refused.
@@ -61,7 +63,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 		calls = append(calls, call{script: "submit", pool: sub.Pool.ID, op: op, args: []any{
 			sub.ID, sub.Pool.Spec.Function, sub.Pool.Revision, sub.Input, sub.Timeout.Microseconds(),
 			sub.Pool.Limits.MaxAttempts, sub.MaxOutput, sub.Delay.Microseconds(), sub.Deadline.Microseconds(),
-			sub.Keep.Microseconds(), sub.KeepSuccess.Microseconds(), sub.MaxPoolBytes, sub.Inbox, sub.Pool.Spec.Image(), sub.Trace,
+			sub.Keep.Microseconds(), sub.KeepSuccess.Microseconds(), sub.MaxPoolBytes, sub.Inbox, sub.Pool.Spec.Image(), sub.Trace, sub.WholeLog,
 		}})
 	}
 

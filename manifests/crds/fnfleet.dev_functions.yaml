@@ -1544,6 +1544,13 @@ spec:
               pods:
                 description: PodPolicy sizes a function's pods across the whole fleet.
                 properties:
+                  burst:
+                    description: Burst is the calls that one pod serves at once while
+                      there are Max pods, if that is more than Concurrency.
+                    format: int32
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
                   concurrency:
                     description: Concurrency is the calls that one pod serves at once.
                       It defaults to 2.

@@ -64,10 +64,11 @@ func checkDuration(name string, d *durationpb.Duration) error {
 	return nil
 }
 
-// Hints holds what a facade knows of a job and its spec cannot say. See [resolve.Job].
+// Hints holds what a facade knows of a job and its spec cannot say. See [resolve.Job] and [store.Submission].
 type Hints struct {
 	Range    string
 	Protocol v1alpha1.Protocol
+	WholeLog bool
 }
 
 // admit checks a job and resolves its function. Nothing is queued yet.
@@ -83,6 +84,7 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 		MaxOutput:    s.cfg.MaxPayload,
 		MaxPoolBytes: s.cfg.MaxPoolBytes,
 		Trace:        tracing.Pack(ctx),
+		WholeLog:     hints.WholeLog,
 	}
 	sub.Deadline = cmp.Or(spec.GetDeadline().AsDuration(), sub.Delay+s.cfg.DefaultDeadline)
 

@@ -25,7 +25,7 @@ type Runner interface {
 
 // Config describes the facade.
 type Config struct {
-	// MaxMessage bounds a whole request, and a whole response. With 0, only the limits of a job apply.
+	// MaxMessage bounds a whole request, and a whole response with its log uncut. With 0, only the limits of a job apply.
 	MaxMessage int
 	// Namespace is where pods run, if that is on Kubernetes.
 	Namespace string
@@ -50,6 +50,7 @@ func (e evaluator) EvaluateFunction(ctx context.Context, req *evaluatorpb.Evalua
 	if err != nil {
 		return nil, err
 	}
+	hints.WholeLog = e.MaxMessage > 0
 	run, err := e.runner.RunWith(ctx, &fnfleetv1.JobSpec{Function: name, Input: req.GetResourceList()}, hints)
 	if err != nil {
 		return nil, refusal(name, err)

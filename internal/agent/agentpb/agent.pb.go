@@ -228,7 +228,11 @@ type CallRequest struct {
 	Timeout   *durationpb.Duration   `protobuf:"bytes,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	MaxOutput int64                  `protobuf:"varint,3,opt,name=max_output,json=maxOutput,proto3" json:"max_output,omitempty"`
 	// The pool's concurrency as it is now: limits change without replacing pods.
-	Slots         int32 `protobuf:"varint,4,opt,name=slots,proto3" json:"slots,omitempty"`
+	Slots int32 `protobuf:"varint,4,opt,name=slots,proto3" json:"slots,omitempty"`
+	// The calls to admit, if that is more than slots. No process is started ahead for the further ones.
+	Burst int32 `protobuf:"varint,5,opt,name=burst,proto3" json:"burst,omitempty"`
+	// Asks for whole_log in the response.
+	WholeLog      bool `protobuf:"varint,6,opt,name=whole_log,json=wholeLog,proto3" json:"whole_log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -291,6 +295,20 @@ func (x *CallRequest) GetSlots() int32 {
 	return 0
 }
 
+func (x *CallRequest) GetBurst() int32 {
+	if x != nil {
+		return x.Burst
+	}
+	return 0
+}
+
+func (x *CallRequest) GetWholeLog() bool {
+	if x != nil {
+		return x.WholeLog
+	}
+	return false
+}
+
 type CallResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Ending   Ending                 `protobuf:"varint,1,opt,name=ending,proto3,enum=fnfleet.agent.v1.Ending" json:"ending,omitempty"`
@@ -299,7 +317,9 @@ type CallResponse struct {
 	ExitCode int32                  `protobuf:"varint,4,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
 	Signal   string                 `protobuf:"bytes,5,opt,name=signal,proto3" json:"signal,omitempty"`
 	// With ENDING_NOT_STARTED, the cause.
-	StartError    string `protobuf:"bytes,6,opt,name=start_error,json=startError,proto3" json:"start_error,omitempty"`
+	StartError string `protobuf:"bytes,6,opt,name=start_error,json=startError,proto3" json:"start_error,omitempty"`
+	// If it was asked for and log is cut: the first max_output bytes of standard error.
+	WholeLog      []byte `protobuf:"bytes,7,opt,name=whole_log,json=wholeLog,proto3" json:"whole_log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -376,6 +396,13 @@ func (x *CallResponse) GetStartError() string {
 	return ""
 }
 
+func (x *CallResponse) GetWholeLog() []byte {
+	if x != nil {
+		return x.WholeLog
+	}
+	return nil
+}
+
 var File_agent_agentpb_agent_proto protoreflect.FileDescriptor
 
 const file_agent_agentpb_agent_proto_rawDesc = "" +
@@ -392,13 +419,15 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x05slots\x18\x06 \x01(\x05R\x05slots\x12\x14\n" +
 	"\x05image\x18\a \x01(\tR\x05image\x12!\n" +
 	"\fcommand_root\x18\b \x01(\tR\vcommandRoot\"\x0e\n" +
-	"\fLoadResponse\"\x8d\x01\n" +
+	"\fLoadResponse\"\xc0\x01\n" +
 	"\vCallRequest\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\fR\x05input\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1d\n" +
 	"\n" +
 	"max_output\x18\x03 \x01(\x03R\tmaxOutput\x12\x14\n" +
-	"\x05slots\x18\x04 \x01(\x05R\x05slots\"\xc0\x01\n" +
+	"\x05slots\x18\x04 \x01(\x05R\x05slots\x12\x14\n" +
+	"\x05burst\x18\x05 \x01(\x05R\x05burst\x12\x1b\n" +
+	"\twhole_log\x18\x06 \x01(\bR\bwholeLog\"\xdd\x01\n" +
 	"\fCallResponse\x120\n" +
 	"\x06ending\x18\x01 \x01(\x0e2\x18.fnfleet.agent.v1.EndingR\x06ending\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\fR\x06output\x12\x10\n" +
@@ -406,7 +435,8 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\texit_code\x18\x04 \x01(\x05R\bexitCode\x12\x16\n" +
 	"\x06signal\x18\x05 \x01(\tR\x06signal\x12\x1f\n" +
 	"\vstart_error\x18\x06 \x01(\tR\n" +
-	"startError*\x98\x01\n" +
+	"startError\x12\x1b\n" +
+	"\twhole_log\x18\a \x01(\fR\bwholeLog*\x98\x01\n" +
 	"\x06Ending\x12\x16\n" +
 	"\x12ENDING_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rENDING_EXITED\x10\x01\x12\x14\n" +

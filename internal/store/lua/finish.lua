@@ -1,7 +1,7 @@
 -- Ends the attempt that holds token, and releases its slot. verdict is succeeded or failed; lost,
 -- which spends the attempt; or returned, which does not. Only a job's current attempt can affect it.
 -- Answers held if the job waits for a new ticket, and drained if the pod can now be deleted.
-local token, id, name, verdict, evict, pause, reason, message, exitCode, signal, output, log, results = args()
+local token, id, name, verdict, evict, pause, reason, message, exitCode, signal, output, log, results, wholeLog = args()
 
 local leased = release(token)
 if leased and evict == '1' then drain(name) end
@@ -15,7 +15,8 @@ if leased and job and job.state == 'running' and job.attempt == token then
   else
     if output ~= '' then call('HSET', resultKey(id), 'output', output) end
     if log ~= '' or results ~= '' then call('HSET', resultKey(id), 'log', log, 'results', results) end
-    settle(job, verdict, #output + #log + #results, #output, 'reason', reason, 'message', message, 'exitCode', exitCode, 'signal', signal)
+    if wholeLog ~= '' then call('HSET', resultKey(id), 'wholeLog', wholeLog) end
+    settle(job, verdict, #output + #log + #results + #wholeLog, #output, 'reason', reason, 'message', message, 'exitCode', exitCode, 'signal', signal)
   end
 end
 

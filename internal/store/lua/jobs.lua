@@ -1,8 +1,8 @@
 -- Job records. A job is held (waiting, with no ticket yet), queued (its ticket is pending), running
 -- (its ticket is taken), or has ended. Every unfinished job has a timer.
 
--- The most output that a notification carries.
-local INLINE_OUTPUT = 65536
+-- The largest result whose output comes with its notification.
+local INLINE_RESULT = 65536
 
 local function jobKey(id) return prefix .. 'job:' .. id end
 local function inputKey(id) return prefix .. 'in:' .. id end
@@ -65,8 +65,8 @@ local function describe(job, detail)
     append(view, 'reason', reason)
     append(view, 'message', message)
   elseif job.expires and detail ~= 'summary' then
-    local v = call('HMGET', resultKey(job.id), 'log', 'results', detail == 'output' and 'output' or '')
-    append(view, 'log', v[1])
+    local v = call('HMGET', resultKey(job.id), 'log', 'results', detail == 'output' and 'output' or '', detail == 'output' and 'wholeLog' or '')
+    append(view, 'log', v[4] or v[1])
     append(view, 'results', v[2])
     append(view, 'output', v[3])
   end
@@ -106,7 +106,7 @@ local function settle(job, state, size, outputSize, ...)
   call('ZADD', prefix .. 'expiry', job.expires, job.id)
 
   if inboxes then
-    local view = describe(job, outputSize <= INLINE_OUTPUT and 'output' or 'log')
+    local view = describe(job, size <= INLINE_RESULT and 'output' or 'log')
     -- An inbox's name is random and no function learns it, so it can part any bytes.
     for inbox in string.gmatch(inboxes, '%S+') do publish('inbox:' .. inbox, table.concat(view, '<' .. inbox .. '>')) end
   end

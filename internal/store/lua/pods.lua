@@ -24,14 +24,17 @@ end
 
 local function isDrained(pod) return pod and pod.state == 'draining' and pod.load == 0 end
 
+local function hasRoom() return call('SCARD', podNames) < pool.max end
+
+-- Whether pods take calls beyond their slots, because no further pod can come.
+local function isBursting() return pool.burst > pool.slots and not hasRoom() end
+
 -- Names the least loaded pod with a free slot, taking avoid only if there is no other.
 local function freePod(avoid)
-  local free = call('ZRANGEBYSCORE', readyPods, '-inf', text(pool.slots - 1), 'LIMIT', '0', '2')
+  local free = call('ZRANGEBYSCORE', readyPods, '-inf', text((isBursting() and pool.burst or pool.slots) - 1), 'LIMIT', '0', '2')
   if free[2] and free[1] == avoid then return free[2] end
   return free[1]
 end
-
-local function hasRoom() return call('SCARD', podNames) < pool.max end
 
 -- Whether due jobs exceed the slots that are free or on their way.
 local function isShort()

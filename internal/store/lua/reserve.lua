@@ -20,4 +20,5 @@ end
 call('HSET', podKey(name), 'v', FORMAT, 'name', name, 'claimant', claimant, 'state', 'starting', 'load', 0, 'calls', 0, 'created', now)
 call('SADD', podNames, name)
 call('ZADD', timers, now + tonumber(ttl), 'p' .. name)
+if isBursting() then ring() end
 return verdict('reserved')

@@ -1,7 +1,7 @@
 -- Records a job and, unless it is delayed, enqueues its ticket.
 -- Answers the job, or refused: closed, full or bytes. A synchronous job that now waits gets no answer
 -- here, because its end is sent to the inbox.
-local id, name, revision, input, timeout, maxAttempts, maxOutput, delay, deadline, keep, keepSuccess, maxBytes, inbox, image, trace = args()
+local id, name, revision, input, timeout, maxAttempts, maxOutput, delay, deadline, keep, keepSuccess, maxBytes, inbox, image, trace, wholeLog = args()
 
 local job = loadJob(id)
 if job then return describe(job, 'log') end
@@ -17,6 +17,7 @@ call('HSET', key, 'v', FORMAT, 'id', id, 'function', name, 'state', state, 'gene
   'keep', keep, 'keepSuccess', keepSuccess, 'created', created, 'changed', created, 'deadline', text(now + deadline))
 if image ~= '' then call('HSET', key, 'image', image) end
 if trace ~= '' then call('HSET', key, 'trace', trace) end
+if wholeLog == '1' then call('HSET', key, 'wholeLog', '1') end
 call('SET', inputKey(id), input)
 addBytes(#input)
 call('ZADD', index(state), created, id)

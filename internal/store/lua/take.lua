@@ -56,11 +56,11 @@ end
 wake = wake and math.max(1, wake - now) or false
 if not job then return { 'again', messageOrAgain, 'grow', grow, 'wake', wake } end
 
-local timeout, maxOutput, name, trace = unpack(call('HMGET', job.key, 'timeout', 'maxOutput', 'pod', 'trace'))
+local timeout, maxOutput, name, trace, wholeLog = unpack(call('HMGET', job.key, 'timeout', 'maxOutput', 'pod', 'trace', 'wholeLog'))
 local address, secret = unpack(call('HMGET', podKey(name), 'address', 'secret'))
 return {
   'again', queued and freePod() ~= nil, 'empty', not queued, 'grow', grow, 'wake', wake,
   'id', job.id, 'ticket', ticketOf(job), 'message', messageOrAgain, 'input', call('GET', inputKey(job.id)),
   'timeout', timeout, 'maxOutput', maxOutput, 'pod', name, 'address', address, 'secret', secret, 'slots', pool.slots,
-  'trace', trace,
+  'burst', pool.burst, 'trace', trace, 'wholeLog', wholeLog,
 }
