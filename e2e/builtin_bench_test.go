@@ -3,11 +3,8 @@
 package e2e
 
 import (
-	"context"
 	"flag"
 	"fmt"
-	"io"
-	"net/http"
 	"regexp"
 	"strconv"
 	"strings"
@@ -135,11 +132,11 @@ func compareMemory(b *testing.B, function string, resources int) (met bool) {
 	for i, size := range []int{resources, resources / 10} {
 		call, worker := c.caller(function, size), c.workers[0]
 		call()
-		before := allocatedBy(c.ctx, worker)
+		before := c.allocatedBy(worker)
 		for range calls {
 			call()
 		}
-		allocated[i] = (allocatedBy(c.ctx, worker) - before) / calls
+		allocated[i] = (c.allocatedBy(worker) - before) / calls
 		fmt.Printf("  %5d resources   %7.1f MiB allocated in a call\n", size, allocated[i]/(1<<20))
 	}
 	return verdict("allocation", allocated[0]/allocated[1], maxGrowth)
@@ -147,10 +144,8 @@ func compareMemory(b *testing.B, function string, resources int) (met bool) {
 
 var allocatedMetric = regexp.MustCompile(`(?m)^go_memstats_alloc_bytes_total (\S+)$`)
 
-func allocatedBy(ctx context.Context, n *node) float64 {
-	resp := testkit.Must(http.DefaultClient.Do(testkit.Must(http.NewRequestWithContext(ctx, http.MethodGet, n.http+"/metrics", nil))))
-	defer func() { _ = resp.Body.Close() }()
-	return testkit.Must(strconv.ParseFloat(string(allocatedMetric.FindSubmatch(testkit.Must(io.ReadAll(resp.Body)))[1]), 64))
+func (c *cluster) allocatedBy(n *node) float64 {
+	return testkit.Must(strconv.ParseFloat(allocatedMetric.FindStringSubmatch(c.request(n, "GET /metrics", "").body)[1], 64))
 }
 
 // BenchmarkBuiltins prints its own report. Run it with "make bench".

@@ -27,9 +27,9 @@ type runnerFlags struct {
 }
 
 func defaultRunnerFlags() runnerFlags {
-	return runnerFlags{
+	return runnerFlags{ //nolint:gosec // names, not credentials
 		port: 9445, folder: "./functions",
-		authFile: "/var/tmp/config-secret/.dockerconfigjson", authSecret: "auth-secret", tlsSecrets: "/var/tmp/tls-secret/", //nolint:gosec // names, not credentials
+		authFile: "/var/tmp/config-secret/.dockerconfigjson", authSecret: "auth-secret", tlsSecrets: "/var/tmp/tls-secret/",
 	}
 }
 

@@ -72,12 +72,12 @@ func TestDefinitionShadowsABuiltInUntilItIsDeleted(t *testing.T) {
 	if own.Source != catalog.SourceAPI || own.Pool.ID == shipped.Pool.ID {
 		t.Errorf("got %+v, want the API's definition in a pool of its own", own)
 	}
-	if _, err := c.Resolve(t.Context(), catalog.Query{Name: kptImage+":v0.4.1"}); !errors.Is(err, catalog.ErrUnknown) {
+	if _, err := c.Resolve(t.Context(), catalog.Query{Name: kptImage + ":v0.4.1"}); !errors.Is(err, catalog.ErrUnknown) {
 		t.Errorf("got error %v, want the built-in's images to go with it", err)
 	}
 
 	testkit.Check(t, c.Delete(t.Context(), false, "set-namespace"))
-	if got := testkit.Must(c.Resolve(t.Context(), catalog.Query{Name: kptImage+":v0.4.1"})); got.Pool.ID != shipped.Pool.ID {
+	if got := testkit.Must(c.Resolve(t.Context(), catalog.Query{Name: kptImage + ":v0.4.1"})); got.Pool.ID != shipped.Pool.ID {
 		t.Errorf("got %+v, want the built-in again", got)
 	}
 }

@@ -146,7 +146,9 @@ func TestOverridesKeepWhatIsEmpty(t *testing.T) {
 
 func TestFaults(t *testing.T) {
 	const pod = "podExecutor: {}"
-	binary := func(path string) string { return config("fn", "image: fn", "binaryExecutor: {tags: [v1], path: "+path+"}") }
+	binary := func(path string) string {
+		return config("fn", "image: fn", "binaryExecutor: {tags: [v1], path: "+path+"}")
+	}
 	for _, tc := range [][]string{
 		{config("fn", pod), "spec.image"},
 		{config("fn", "image: example.com/fn", pod), "line 5: spec.image", "prefixes"},

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -52,10 +53,10 @@ func obey(input []byte, log io.Writer, limits Limits) ([]byte, error) {
 			hoard = append(hoard, make([]byte, 1<<20))
 		}
 	case "recurse":
-		recurse(0)
+		return fmt.Append(nil, recurse(0)), nil
 	case "spin":
 		for {
-			recurse(-1)
+			runtime.Gosched()
 		}
 	case "block":
 		select {}
