@@ -76,6 +76,8 @@ func TestFunctionConfigsThroughTheAPI(t *testing.T) {
 	_, err = c.fleet.API().ApplyFunction(c.ctx, &fnfleetv1.ApplyFunctionRequest{Manifest: functionConfig("second", "image: echo", "podExecutor: {}")})
 	c.refused(err, codes.FailedPrecondition, "image echo", "FunctionConfig/first")
 
+	_, err = c.fleet.API().DeleteFunction(c.ctx, &fnfleetv1.DeleteFunctionRequest{Name: "echo.exec"})
+	c.refused(err, codes.FailedPrecondition, "part of FunctionConfig/first")
 	testkit.Must(c.fleet.API().DeleteFunction(c.ctx, &fnfleetv1.DeleteFunctionRequest{Name: "first"}))
 	_, err = testkit.Evaluate(c.ctx, conn, resourceList, "echo:v1")
 	c.refused(err, codes.NotFound)
@@ -140,4 +142,8 @@ func TestALongLogIsWholeAndCountsTowardsTheLimit(t *testing.T) {
 	}
 	_, err := testkit.Evaluate(c.ctx, conn, resourceList, "longer")
 	c.refused(err, codes.ResourceExhausted, fmt.Sprintf("(%d vs. 200000)", 250_000+len(resourceList)+7))
+}
+
+func TestTwoNamespacesAreRefused(t *testing.T) {
+	newCluster(t).fails(2, "worker --backend kubernetes --namespace one --pod-namespace two", "one", "two", "give only one")
 }

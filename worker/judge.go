@@ -62,6 +62,9 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 		return fail(fnfleetv1.ReasonFunctionFailed, "function %s was killed by %s", spec.Function, o.Signal)
 	case resp.GetExitCode() != 0:
 		return fail(fnfleetv1.ReasonFunctionFailed, "function %s exited with code %d", spec.Function, resp.GetExitCode())
+	case invalid != nil && (spec.Profile != "" || spec.CommandRoot != ""):
+		// Such a function comes of a definition that may have no field for the protocol.
+		return fail(fnfleetv1.ReasonInvalidOutput, "function %s: %v", spec.Function, invalid)
 	case invalid != nil:
 		return fail(fnfleetv1.ReasonInvalidOutput, "function %s: %v (a program that is not a KRM function needs spec.protocol stdio)", spec.Function, invalid)
 	}

@@ -48,7 +48,7 @@ func (r *role) porchFlags() []cli.Flag {
 		listFlag("disable-runtimes", &f.disabled, "do not use the `RUNTIME`: exec for FunctionConfigs' binaries, or pod for images"),
 		r.folderFlag(),
 		boolFlag("warm-up-pod-cache", &runner.WarmUp, "start a pod for the first pod tag of each FunctionConfig"),
-		textFlag("pod-namespace", &f.podNamespace, "--namespace `NAME`, with --pod-template base-pod-template"),
+		textFlag("pod-namespace", &f.podNamespace, "take the runner's place, for the pods, FunctionConfigs and base-pod-template of the namespace `NAME`"),
 		durationFlag("pod-ttl", &runner.TimeToLive, 0, "the `DURATION` for which an image's pod may go unused"),
 		durationFlag("scan-interval", &f.scanInterval, 10*time.Millisecond, "look for idle pods at least every `DURATION`"),
 		numberFlag("max-request-body-size", &r.Porch.MaxMessage, 0, mostPayload, "the `BYTES` that a request or a response of Porch's may have; 0 leaves it to --max-payload"),
@@ -95,17 +95,31 @@ func (r *role) resolveRunner(c *cli.Context) (err error) {
 		}
 		r.listen = net.JoinHostPort(host, strconv.Itoa(f.port))
 	}
-	if r.Porch.Watch = f.podNamespace != ""; r.Porch.Watch {
-		r.Kubernetes.Namespace = cmp.Or(r.Kubernetes.Namespace, f.podNamespace)
-		if !c.IsSet("pod-template") {
-			r.Kubernetes.PodTemplate = "base-pod-template"
-		}
+	if err := r.resolvePodNamespace(c); err != nil {
+		return err
 	}
 	if wrapper := os.Getenv("WRAPPER_SERVER_IMAGE"); r.AgentImage == "" && wrapper != "" && r.Backend == fleet.BackendKubernetes {
 		r.AgentImage = wrapper
 		r.Log.Warn("pods get their agent from WRAPPER_SERVER_IMAGE, which must be fnfleet's image and not Porch's", "image", wrapper)
 	}
 	return r.resolvePrivateRegistries()
+}
+
+func (r *role) resolvePodNamespace(c *cli.Context) error {
+	name, k := r.runner.podNamespace, &r.Kubernetes
+	switch {
+	case name == "":
+	case r.Backend != fleet.BackendKubernetes:
+		r.Log.Warn("no FunctionConfig is read from a cluster; add --backend kubernetes, or give files with --config", "pod-namespace", name)
+	case k.Namespace != "" && k.Namespace != name:
+		return usagef("--pod-namespace is %s and --namespace is %s; give only one", name, k.Namespace)
+	default:
+		r.Porch.InPlace, k.Namespace, k.ImageUser = true, name, true
+		if !c.IsSet("pod-template") {
+			k.PodTemplate = "base-pod-template"
+		}
+	}
+	return nil
 }
 
 func (r *role) resolvePrivateRegistries() error {

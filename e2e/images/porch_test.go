@@ -26,6 +26,7 @@ const (
 	porchNamespace, porchPodNamespace = "porch-system", "porch-fn-system"
 	porchFixture                      = "e2e/images/testdata/porch.yaml"
 	runnerFinalizer                   = "config.porch.kpt.dev/functionconfig-function-runner"
+	notBorrowed                       = "--selector=!fnfleet.dev/borrowed"
 	porchInput                        = `{"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList",
   "items": [{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}}],
   "functionConfig": {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "config"}, "data": {"namespace": "new"}}}`
@@ -61,9 +62,11 @@ func TestKubePorch(t *testing.T) {
 	inPorchPods.feed(t, functionConfig("early", "early", "podExecutor: {tags: [v1]}"), "apply", "-f=-")
 	address := inPorch.run(t, "get", "service/function-runner", "-o=jsonpath={.spec.clusterIP}") + ":9445"
 
-	kubectl.run(t, "apply", "-k", overlay)
+	kubectl.run(t, "apply", "-k", overlay, notBorrowed)
 	inPorch.run(t, "rollout", "status", "deployments", "--selector=app.kubernetes.io/part-of=fnfleet", "--timeout=3m")
+	kubectl.run(t, "apply", "-k", overlay)
 	c.client = connect(t, address)
+	mentions(t, inPorch.run(t, "exec", "deployment/fnfleet-dispatcher", "--", "fnfleet", "functions"), "early.pod")
 	conn := testkit.Must(grpc.NewClient(address, grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials())))
 	t.Cleanup(func() { _ = conn.Close() })
 
@@ -79,7 +82,7 @@ func TestKubePorch(t *testing.T) {
 
 	inPorch.run(t, "set", "selector", "service/function-runner", "app=function-runner")
 	inPorch.run(t, "delete", "deployment/fnfleet-dispatcher", "--cascade=foreground")
-	kubectl.run(t, "delete", "-k", overlay, "--selector=app.kubernetes.io/part-of=fnfleet", "--ignore-not-found")
+	kubectl.run(t, "delete", "-k", overlay, notBorrowed, "--ignore-not-found")
 	inPorch.run(t, "delete", "pvc", "data-fnfleet-redis-0")
 	if left := inPorch.run(t, "get", "services,deployments,statefulsets,pvc", "-o=name"); left != "service/function-runner" {
 		t.Errorf("after switching back, %s has %q", porchNamespace, left)
@@ -228,6 +231,11 @@ func runsUnconfigured(p porch) {
 	p.push(p.t, "plain:v1.0.0", logging("plain"))
 	if got := p.wantLog(p.prefix+"/plain:v1.0.0", "", "plain from template"); got != porchInput {
 		p.t.Errorf("the output was changed to %q", got)
+	}
+	p.wantCode("set-namespace:v0.4.1", "", codes.Unknown, "set-namespace") // no built-in stands in unasked
+	for user, uid := range map[string]string{"": "0", "1234": "1234"} {
+		p.push(p.t, "user:"+uid, imagekit.Spec{User: user, Entrypoint: []string{"sh", "-c", "cat; id -u >&2"}})
+		p.wantLog("user:"+uid, "", uid+"\n")
 	}
 	p.wantCode("plain", "v9", codes.Unknown, "plain:v9")
 	p.wantCode("plain", ">=2", codes.Unknown, ">=2")

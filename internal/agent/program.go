@@ -111,6 +111,8 @@ func (p *program) lookPath(name string) (string, error) {
 			return "", fmt.Errorf("command %q not found %s; build it, or give each word as an item of its own in spec.command", p.resolve(name), p.place)
 		case errors.Is(err, fs.ErrNotExist):
 			return "", fmt.Errorf("command %q not found %s; build it or correct spec.command", p.resolve(name), p.place)
+		case err != nil && p.root != "":
+			return "", fmt.Errorf("the program %q is not an executable file %s; run chmod +x on it, or correct its path", name, p.place)
 		case err != nil:
 			return "", fmt.Errorf("command %q is not an executable file for user %d %s; run chmod +x on it or correct spec.command", p.resolve(name), os.Getuid(), p.place)
 		}

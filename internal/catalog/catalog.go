@@ -51,13 +51,15 @@ type Catalog struct {
 	rdb     redis.UniversalClient
 	keys    []string // as write.lua takes them
 	channel string
+	// loaded is the set of the sources that have been read to their end.
+	loaded  string
 	current atomic.Pointer[Snapshot]
 }
 
 // New returns a catalog that knows the built-in functions, and the rest once it is refreshed.
 func New(rdb redis.UniversalClient, fleet string) *Catalog {
 	key := "fnfleet:{" + fleet + "}:catalog"
-	c := &Catalog{rdb: rdb, keys: []string{key, key + ":owners", key + ":version", key + ":warmed"}, channel: "fnfleet:" + fleet + ":catalog"}
+	c := &Catalog{rdb: rdb, keys: []string{key, key + ":owners", key + ":version", key + ":warmed"}, channel: "fnfleet:" + fleet + ":catalog", loaded: key + ":loaded"}
 	c.current.Store(newSnapshot("", nil))
 	return c
 }
@@ -179,6 +181,20 @@ func (c *Catalog) Delete(ctx context.Context, force bool, names ...string) error
 func (c *Catalog) Sync(ctx context.Context, source string, functions []*v1alpha1.Function) error {
 	_, err := c.write(ctx, source, "sync", functions, nil)
 	return err
+}
+
+// MarkLoaded records that the catalog has all that a source defines, which may be nothing.
+func (c *Catalog) MarkLoaded(ctx context.Context, source string) error {
+	return c.rdb.SAdd(ctx, c.loaded, source).Err()
+}
+
+// Loaded reports whether a source has been marked. If so, the copy in memory has its functions.
+func (c *Catalog) Loaded(ctx context.Context, source string) (bool, error) {
+	loaded, err := c.rdb.SIsMember(ctx, c.loaded, source).Result()
+	if loaded {
+		_, err = c.Refresh(ctx)
+	}
+	return loaded, err
 }
 
 func (c *Catalog) write(ctx context.Context, source, mode string, functions []*v1alpha1.Function, remove []string) (*Snapshot, error) {

@@ -76,6 +76,8 @@ type Query struct {
 	Names image.Names
 	// RunsImages says that the fleet has a backend for images, without which no profile applies.
 	RunsImages bool
+	// OnlyDefined keeps a built-in function from standing in for an image unless a definition says so.
+	OnlyDefined bool
 }
 
 // Resolve returns the function of a name, or else the first that stands in for it as an image: defined
@@ -93,24 +95,24 @@ func (s *Snapshot) Resolve(q Query) (*Entry, error) {
 	ref.Range = cmp.Or(q.Range, ref.Range)
 	keys := slices.Compact([]string{written.Repository, ref.Repository})
 
-	entry := s.defined.find(ref, keys...)
-	if entry == nil && (!q.RunsImages || s.profiles.find(ref, profileKeys(ref, q.Names)...) == nil) {
-		entry = s.shipped.find(ref, keys...)
+	shipped := s.shipped
+	if q.OnlyDefined || q.RunsImages && s.profiles.find(ref, profileKeys(ref, q.Names)...) != nil {
+		shipped = nil
 	}
-	if entry != nil {
+	if entry := cmp.Or(s.defined.find(ref, keys...), shipped.find(ref, keys...)); entry != nil {
 		return entry, nil
 	}
 
 	var offers []string
 	for _, key := range keys {
-		for _, r := range slices.Concat(s.defined[key], s.shipped[key]) {
+		for _, r := range slices.Concat(s.defined[key], shipped[key]) {
 			if offer := r.Tag + r.Versions; !slices.Contains(offers, offer) {
 				offers = append(offers, offer)
 			}
 		}
 	}
 	if len(offers) > 0 {
-		return nil, fmt.Errorf("%w %q: functions stand in only for its versions %s", ErrUnknown, q.Name, strings.Join(offers, ", "))
+		return nil, fmt.Errorf("%w %q: no function lists that version, only %s", ErrUnknown, q.Name, strings.Join(offers, ", "))
 	}
 	return nil, fmt.Errorf("%w %q", ErrUnknown, q.Name)
 }

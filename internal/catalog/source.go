@@ -27,7 +27,7 @@ type Source struct {
 
 // CommandLine returns the source of functions that flags or arguments define.
 func CommandLine(functions []*v1alpha1.Function) *Source {
-	return &Source{name: "command line", functions: functions}
+	return &Source{name: "flags", functions: functions}
 }
 
 // OpenFiles reads and checks the definitions in a file or a folder.

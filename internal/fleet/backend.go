@@ -123,7 +123,7 @@ func (p *process) control(cluster *kubernetes.Cluster) {
 	if p.Redis != nil {
 		p.controllers = append(p.controllers, controller.ForFunctions(cfg))
 	}
-	if p.Redis != nil || p.Porch.Watch {
+	if p.Redis != nil || p.Porch.InPlace {
 		p.controllers = append(p.controllers, controller.ForFunctionConfigs(cfg, p.Porch.Runner))
 	}
 	for _, c := range p.controllers {

@@ -85,7 +85,7 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 		metrics:  prometheus.NewRegistry(),
 	}
 	defer p.exit()
-	p.resolver = &resolve.Resolver{Catalog: p.catalog, Names: o.Images}
+	p.resolver = &resolve.Resolver{Catalog: p.catalog, Names: o.Images, OnlyDefined: o.Porch.InPlace}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if policy := redisconn.EvictionPolicy(ctx, rdb); policy != "" {
 		o.Log.Warn("Redis may drop jobs when it is full; set its maxmemory-policy to noeviction", "policy", policy)
@@ -157,6 +157,9 @@ func (p *process) play(ctx context.Context, ready func()) error {
 	p.mux = httpserve.NewMux(p.alive, func(probe context.Context) error {
 		if !serving.Load() || ctx.Err() != nil {
 			return errors.New("starting or draining")
+		}
+		if p.Roles.Dispatcher && p.Porch.InPlace {
+			return controller.ConfigsLoaded(probe, p.catalog, p.namespace)
 		}
 		return p.rdb.Ping(probe).Err()
 	}, p.metrics)

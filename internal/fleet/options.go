@@ -76,8 +76,9 @@ type Options struct {
 type Porch struct {
 	Runner     *functionconfig.Runner
 	MaxMessage int
-	// Watch has even a fleet on an embedded Redis read the cluster's FunctionConfigs.
-	Watch bool
+	// InPlace leaves it to the cluster's FunctionConfigs what stands in for an image. Even a fleet on an
+	// embedded Redis then reads them, and no dispatcher is ready before that.
+	InPlace bool
 	// AuthFile, if it is set, is a Docker config that schedulers copy into the Secret AuthSecret.
 	AuthFile, AuthSecret string
 }

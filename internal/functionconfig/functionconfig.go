@@ -62,7 +62,7 @@ type spec struct {
 
 type podExecutor struct {
 	Tags                    []string           `json:"tags,omitempty"`
-	TimeToLive              metav1.Duration    `json:"timeToLive,omitzero"`
+	TimeToLive              string             `json:"timeToLive,omitempty"`
 	MaxParallelExecutions   int                `json:"maxParallelExecutions,omitempty"`
 	PreferredMaxQueueLength int                `json:"preferredMaxQueueLength,omitempty"`
 	TemplateOverrides       *templateOverrides `json:"templateOverrides,omitempty"`

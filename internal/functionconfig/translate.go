@@ -193,7 +193,11 @@ func (c *functionConfig) binary(repositories []string) (v1alpha1.FunctionSpec, e
 // does not list run in their own image.
 func (c *functionConfig) pod(repositories []string) (v1alpha1.FunctionSpec, error) {
 	executor := cmp.Or(c.Spec.PodExecutor, &podExecutor{})
-	spec := c.runner.profile(executor)
+	timeToLive, err := time.ParseDuration(cmp.Or(executor.TimeToLive, "0"))
+	if err != nil {
+		return v1alpha1.FunctionSpec{}, definition.Faultf("spec.podExecutor.timeToLive", "is %q; write a duration with its unit, such as 90s, 30m or 24h", executor.TimeToLive)
+	}
+	spec := c.runner.profile(executor, timeToLive)
 	spec.Protocol = v1alpha1.ProtocolKRM
 	// Porch finds pod settings by the object's name, which is usually the image's.
 	for _, name := range slices.Compact([]string{c.Spec.Image, c.Name}) {
@@ -225,7 +229,7 @@ func (c *functionConfig) pod(repositories []string) (v1alpha1.FunctionSpec, erro
 	return spec, definition.ValidateOverrides(field, spec.TemplateOverrides)
 }
 
-func (r *Runner) profile(executor *podExecutor) v1alpha1.FunctionSpec {
+func (r *Runner) profile(executor *podExecutor, timeToLive time.Duration) v1alpha1.FunctionSpec {
 	count := func(own, flag int) *int32 {
 		return new(int32(min(cmp.Or(max(own, 0), flag), definition.MostPods))) //nolint:gosec // it is bounded
 	}
@@ -236,14 +240,14 @@ func (r *Runner) profile(executor *podExecutor) v1alpha1.FunctionSpec {
 			Max:         count(executor.MaxParallelExecutions, r.MaxPods),
 			Concurrency: count(executor.PreferredMaxQueueLength, r.QueueLength),
 			Burst:       burst,
-			IdleTimeout: &metav1.Duration{Duration: min(cmp.Or(max(executor.TimeToLive.Duration, 0), r.TimeToLive), definition.MaxDuration)},
+			IdleTimeout: &metav1.Duration{Duration: min(cmp.Or(max(timeToLive, 0), r.TimeToLive), definition.MaxDuration)},
 		},
 	}
 }
 
 // Profile returns the function that gives the runner's limits to every image that has no FunctionConfig.
 func (r *Runner) Profile() *v1alpha1.Function {
-	f := named("any-image", r.profile(&podExecutor{}))
+	f := named("any-image", r.profile(&podExecutor{}, 0))
 	f.Spec.Matches = []v1alpha1.ImageMatch{{Image: "*"}}
 	f.Default()
 	return f

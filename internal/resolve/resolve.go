@@ -24,6 +24,8 @@ import (
 type Resolver struct {
 	Catalog *catalog.Catalog
 	Names   image.Names
+	// OnlyDefined is that of a [catalog.Query].
+	OnlyDefined bool
 	// Site and Pins are nil if the fleet runs no images.
 	Site backend.Site
 	Pins *image.Pins
@@ -53,7 +55,7 @@ func (r *Resolver) ForJob(ctx context.Context, job Job) (*pool.Pool, error) {
 
 // Function returns the function that has a job's name, or stands in for its image. It asks no registry.
 func (r *Resolver) Function(ctx context.Context, job Job) (*catalog.Entry, error) {
-	q := catalog.Query{Name: job.Name, Range: job.Range, Names: r.Names, RunsImages: r.Site != nil}
+	q := catalog.Query{Name: job.Name, Range: job.Range, Names: r.Names, RunsImages: r.Site != nil, OnlyDefined: r.OnlyDefined}
 	if q.RunsImages && pool.IsImage(q.Name) {
 		return r.Catalog.Current().Resolve(q) // a miss is usual, and must cost no round trip
 	}

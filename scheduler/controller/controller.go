@@ -70,8 +70,8 @@ type Controller struct {
 	lease string
 	// newPass begins a term as the leader.
 	newPass func(manager.Manager) func(context.Context) error
-	// noCRD is how loudly to say that the cluster lacks the kind.
-	noCRD slog.Level
+	// noCRD is called when the cluster lacks the kind, and returns how loudly to say so.
+	noCRD func(context.Context) slog.Level
 	// beat is when the lead was taken or a pass ended, and nil while another replica leads.
 	beat atomic.Pointer[time.Time]
 }
@@ -91,7 +91,7 @@ func (c *Controller) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		err, level := c.term(ctx), slog.LevelWarn
 		if meta.IsNoMatchError(err) {
-			err, level = errors.New("the cluster has no CRD for it; apply that to define functions there"), c.noCRD
+			err, level = errors.New("the cluster has no CRD for it; apply that to define functions there"), c.noCRD(ctx)
 		}
 		if err != nil && ctx.Err() == nil && err.Error() != reported {
 			reported = err.Error()

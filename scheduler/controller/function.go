@@ -30,7 +30,8 @@ var functionKind = v1alpha1.GroupVersion.WithKind(v1alpha1.FunctionKind)
 
 // ForFunctions returns the controller of the fleet's own Function resources.
 func ForFunctions(cfg Config) *Controller {
-	return &Controller{Config: cfg, kind: functionKind, lease: "fnfleet-" + cfg.Fleet, noCRD: slog.LevelWarn,
+	return &Controller{Config: cfg, kind: functionKind, lease: "fnfleet-" + cfg.Fleet,
+		noCRD: func(context.Context) slog.Level { return slog.LevelWarn },
 		newPass: func(mgr manager.Manager) func(context.Context) error {
 			return (&reconciler{Config: cfg, client: mgr.GetClient(), events: mgr.GetEventRecorder("fnfleet")}).pass
 		}}

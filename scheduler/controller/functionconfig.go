@@ -31,10 +31,27 @@ const ownError = "fnfleet: "
 
 // ForFunctionConfigs returns the controller that does the part of Porch's function runner for its FunctionConfigs.
 func ForFunctionConfigs(cfg Config, runner *functionconfig.Runner) *Controller {
-	return &Controller{Config: cfg, kind: configKind, lease: "fnfleet-" + cfg.Fleet + ".functionconfigs", noCRD: slog.LevelDebug,
+	return &Controller{Config: cfg, kind: configKind, lease: "fnfleet-" + cfg.Fleet + ".functionconfigs",
+		noCRD: func(ctx context.Context) slog.Level {
+			// An early Porch has no FunctionConfigs. If the mark fails, the next try sets it.
+			_ = cfg.Resolver.Catalog.MarkLoaded(ctx, configSource(cfg.Namespace))
+			return slog.LevelDebug
+		},
 		newPass: func(mgr manager.Manager) func(context.Context) error {
 			return (&configReconciler{Config: cfg, runner: runner, client: mgr.GetClient()}).pass
 		}}
+}
+
+func configSource(namespace string) string { return "functionconfigs:" + namespace }
+
+// ConfigsLoaded fails until the catalog has the FunctionConfigs of a namespace. A call before then could go
+// to the wrong executor.
+func ConfigsLoaded(ctx context.Context, functions *catalog.Catalog, namespace string) error {
+	loaded, err := functions.Loaded(ctx, configSource(namespace))
+	if err == nil && !loaded {
+		return fmt.Errorf("no scheduler has read the FunctionConfigs in %s yet; see the schedulers' logs", namespace)
+	}
+	return err
 }
 
 type configReconciler struct {
@@ -46,7 +63,7 @@ type configReconciler struct {
 	patched map[types.UID]string
 }
 
-func (r *configReconciler) source() string { return "functionconfigs:" + r.Namespace }
+func (r *configReconciler) source() string { return configSource(r.Namespace) }
 
 // pass brings the catalog up to date before it lets an object go, so a deletion that has ended has taken effect.
 func (r *configReconciler) pass(ctx context.Context) error {
@@ -62,6 +79,7 @@ func (r *configReconciler) pass(ctx context.Context) error {
 	if err := r.sync(ctx, r.source(), functions, wanted); err != nil {
 		return err
 	}
+	err = r.Resolver.Catalog.MarkLoaded(ctx, r.source())
 
 	patched := map[types.UID]string{}
 	for i := range objects {

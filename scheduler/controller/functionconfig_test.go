@@ -149,7 +149,7 @@ func TestAnInvalidConfigDisturbsNoOther(t *testing.T) {
 	c.want(all...)
 	c.wantError("edited")
 	c.wantError("escaping", "spec.binaryExecutor.path")
-	c.wantError("undecodable", "soon")
+	c.wantError("undecodable", "spec.podExecutor.timeToLive", "soon", "30m")
 	c.wantError("foreign", "spec.goExecutor")
 
 	c.set("edited", binaryFor, "edited", "../bad")
@@ -170,4 +170,13 @@ func TestTheStatusOfOtherComponentsIsKept(t *testing.T) {
 	if diff := cmp.Diff(want, testkit.Must(c.get("fn")).Object["status"]); diff != "" {
 		t.Errorf("status (-want +got):\n%s", diff)
 	}
+}
+
+func TestConfigsAreLoadedAfterAPassEvenIfThereAreNone(t *testing.T) {
+	c := newConfigs(t)
+	if err := ConfigsLoaded(t.Context(), c.Resolver.Catalog, "ns"); err == nil || !strings.Contains(err.Error(), "FunctionConfigs in ns") {
+		t.Errorf("before the first pass, got %v", err)
+	}
+	c.want()
+	testkit.Check(t, ConfigsLoaded(t.Context(), c.Resolver.Catalog, "ns"))
 }

@@ -112,7 +112,9 @@ func (s *Service) DeleteFunction(ctx context.Context, req *fnfleetv1.DeleteFunct
 	}
 	names := madeFrom(snapshot, req.GetName())
 	switch entry := snapshot.ByName(req.GetName()); {
-	case entry != nil && entry.Source != catalog.SourceBuiltin:
+	case entry != nil && definition.OriginOf(entry.Function) != "" && len(names) == 0:
+		return nil, status.Errorf(codes.FailedPrecondition, "function %q is a part of %s; delete that", req.GetName(), definition.OriginOf(entry.Function))
+	case entry != nil && entry.Source != catalog.SourceBuiltin && definition.OriginOf(entry.Function) == "":
 		names = []string{req.GetName()}
 	case len(names) > 0:
 	case entry == nil:
@@ -121,7 +123,7 @@ func (s *Service) DeleteFunction(ctx context.Context, req *fnfleetv1.DeleteFunct
 		return nil, status.Errorf(codes.FailedPrecondition, "function %q is built in; it cannot be deleted, but a definition of that name replaces it", req.GetName())
 	}
 	if err := s.cfg.Catalog.Delete(ctx, req.GetForce(), names...); err != nil {
-		return nil, catalogError(ctx, err, "remove it from that file or cluster, or use --force if no role loads it any longer")
+		return nil, catalogError(ctx, err, "remove it there, or use --force if no role loads it any longer")
 	}
 	return &fnfleetv1.DeleteFunctionResponse{}, nil
 }

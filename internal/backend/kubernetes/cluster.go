@@ -42,6 +42,8 @@ type Config struct {
 	PodTemplate string
 	// PullSecrets are given to every pod.
 	PullSecrets []string
+	// ImageUser leaves a function to its image's user, even root, unless a setting names another.
+	ImageUser bool
 	// OnRequest is called for each request to the API server. It may be nil.
 	OnRequest func(method string)
 }

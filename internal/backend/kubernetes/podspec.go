@@ -53,7 +53,7 @@ func (b *Backend) newPod(template *corev1.PodTemplateSpec, c *pool.Container, se
 		resources := backend.Resources(v1alpha1.Resources{Requests: own.Requests, Limits: own.Limits})
 		installer.Resources = corev1.ResourceRequirements{Requests: resources.Requests, Limits: resources.Limits}
 	}
-	secure(spec, &function, &installer, c)
+	b.secure(spec, &function, &installer, c)
 	spec.InitContainers = append(spec.InitContainers, installer)
 	spec.Containers = slices.Insert(spec.Containers, 0, function)
 
@@ -112,21 +112,24 @@ func restricted(uid, gid int64) *corev1.SecurityContext {
 }
 
 // secure sets the security contexts. A default gives way to a setting that it would contradict.
-func secure(spec *corev1.PodSpec, function, installer *corev1.Container, c *pool.Container) {
+func (b *Backend) secure(spec *corev1.PodSpec, function, installer *corev1.Container, c *pool.Container) {
 	pod := layered(&corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
 		spec.SecurityContext, c.Settings.PodSecurityContext)
 	given := layered(&corev1.SecurityContext{}, function.SecurityContext, c.Settings.SecurityContext)
 
 	uid, gid := backend.UserOf(c.User)
 	defaults := restricted(*cmp.Or(pod.RunAsUser, &uid), *cmp.Or(pod.RunAsGroup, &gid))
+	if b.ImageUser {
+		defaults.RunAsUser, defaults.RunAsGroup = pod.RunAsUser, pod.RunAsGroup
+	}
 	if given.Privileged != nil && *given.Privileged {
 		defaults.AllowPrivilegeEscalation, defaults.Capabilities = nil, nil
 	}
 	function.SecurityContext = layered(defaults, given)
-	if *function.SecurityContext.RunAsUser != 0 {
+	if user := function.SecurityContext.RunAsUser; user != nil && *user != 0 {
 		pod.RunAsNonRoot = cmp.Or(pod.RunAsNonRoot, new(true))
 		// A cluster that allows only some users allows this one.
-		installer.SecurityContext = restricted(*function.SecurityContext.RunAsUser, *function.SecurityContext.RunAsGroup)
+		installer.SecurityContext = restricted(*user, *cmp.Or(function.SecurityContext.RunAsGroup, &gid))
 	}
 	installer.SecurityContext.ReadOnlyRootFilesystem = new(true)
 	spec.SecurityContext = pod

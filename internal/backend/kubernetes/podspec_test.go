@@ -86,6 +86,24 @@ func TestADefaultGivesWayToWhatItWouldContradict(t *testing.T) {
 	}
 }
 
+func TestTheUserCanBeLeftToTheImage(t *testing.T) {
+	b := &Backend{Cluster: &Cluster{Config: Config{ImageUser: true}}}
+	for template, users := range map[string]string{
+		"": "[null, 65532]",
+		"spec: {securityContext: {runAsNonRoot: true}}": "[null, 65532]",
+		"spec: {securityContext: {runAsUser: 7}}":       "[7, 7]",
+	} {
+		spec := b.newPod(new(from[corev1.PodTemplateSpec](t, template)), newContainer(t, ""), "token").Spec
+		want(t, "the users of "+template, []*int64{spec.Containers[0].SecurityContext.RunAsUser, spec.InitContainers[0].SecurityContext.RunAsUser}, users)
+		if (spec.SecurityContext.RunAsNonRoot == nil) != (template == "") {
+			t.Errorf("%q gave the pod %v", template, spec.SecurityContext)
+		}
+	}
+	if b.shape(&pool.Container{User: "1234"}) != b.shape(&pool.Container{}) {
+		t.Error("a spare does not suit an image with a user of its own")
+	}
+}
+
 func TestOnlyANamedServiceAccountBringsItsToken(t *testing.T) {
 	for settings, mounted := range map[string]string{
 		"": "false", "serviceAccountName: own": "true", "{serviceAccountName: own, automountServiceAccountToken: false}": "false",

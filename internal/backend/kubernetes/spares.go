@@ -46,6 +46,9 @@ var errNoSpare = errors.New("no spare")
 func (b *Backend) shape(c *pool.Container) string {
 	rest := *c
 	rest.Image, rest.User = "", fmt.Sprint(backend.UserOf(c.User))
+	if b.ImageUser {
+		rest.User = "" // the runtime reads it from the image
+	}
 	encoded, _ := json.Marshal([]any{rest, b.agentImage, b.PullSecrets}) // as in a pool's id
 	sum := sha256.Sum256(encoded)
 	return hex.EncodeToString(sum[:8])

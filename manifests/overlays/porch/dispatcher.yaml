@@ -1,4 +1,5 @@
-# Dispatchers answer to the runner's label, and have its port for metrics.
+# Dispatchers have the runner's port for metrics, and its label, which the Service's selector may keep
+# whatever is applied over it.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -9,7 +9,7 @@ configMapGenerator:
     namespace: porch-system
     behavior: merge
     literals:
-      - FNFLEET_NAMESPACE=porch-fn-system
+      - FNFLEET_NAMESPACE=
       - FNFLEET_REDIS=redis://fnfleet-redis.porch-system.svc.cluster.local:6379
       - FNFLEET_POD_NAMESPACE=porch-fn-system
       - FNFLEET_POD_START_TIMEOUT=1m

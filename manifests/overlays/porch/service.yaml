@@ -1,10 +1,10 @@
-# Porch's own Service, with a narrower selector. It lacks the label app.kubernetes.io/part-of, so that
-# removing the fleet by that label leaves it.
+# Porch's own Service, with a narrower selector. Its label lets the rest be applied first, and deleted without it.
 apiVersion: v1
 kind: Service
 metadata:
   name: function-runner
   namespace: porch-system
+  labels: {fnfleet.dev/borrowed: "true"}
 spec:
   selector: {app: function-runner, app.kubernetes.io/name: fnfleet}
   ports:
