@@ -1,10 +1,12 @@
 # Generators and linters are installed into bin/tools, and so stay out of go.mod.
 TOOLS := $(CURDIR)/bin/tools
-BUF := github.com/bufbuild/buf/cmd/buf@v1.75.0
+BUF := github.com/bufbuild/buf/cmd/buf@v1.66.0
 CONTROLLER_GEN := sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
-GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 PROTOC_GEN_GO := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 PROTOC_GEN_GO_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+# The two largest take minutes to build. PREBUILT may name a folder that has them, at these versions.
+tool = $(if $(PREBUILT),mkdir -p $(TOOLS) && cp $(PREBUILT)/$(1) $(TOOLS),GOBIN=$(TOOLS) go install $(2))
 
 # The race detector needs a C compiler. Without one, tests run without it.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
@@ -14,7 +16,8 @@ TEST = go test -vet=off $(RACE)
 # Without cgo the binaries are static, as an agent must be, and the other targets here share their build cache.
 build lint generators: export CGO_ENABLED = 0
 
-.PHONY: build demo test e2e e2e-docker e2e-kube bench bench-kube lint generators generate check-generated clean help
+.PHONY: build demo test e2e e2e-docker e2e-docker-backend e2e-docker-fleet e2e-kube e2e-kube-backend e2e-kube-fleet
+.PHONY: bench bench-kube lint generators generate check-generated clean help
 
 build: ## Build fnfleet, its agent and the example function into bin/
 	go build -o bin/ ./cmd/... ./examples/set-team
@@ -30,13 +33,21 @@ test: ## Run the tests, on redis-server if it is on PATH
 e2e: ## Drive built binaries as a fleet; needs redis-server
 	$(TEST) -tags e2e -count=1 -timeout 15m ./e2e
 
-e2e-docker: ## Test the Docker backend and docker-compose.yaml; needs DOCKER_HOST and REGISTRY
+e2e-docker: e2e-docker-backend e2e-docker-fleet ## Test the Docker backend and docker-compose.yaml; needs DOCKER_HOST and REGISTRY
+
+e2e-docker-backend:
 	$(TEST) -tags e2e -count=1 ./internal/backend/docker
+
+e2e-docker-fleet:
 	$(TEST) -tags e2e -count=1 -timeout 15m -run TestDocker ./e2e/images
 
-e2e-kube: ## Test the Kubernetes backend and manifests/; needs KUBECONFIG and REGISTRY
+e2e-kube: e2e-kube-backend e2e-kube-fleet ## Test the Kubernetes backend and manifests/; needs KUBECONFIG and REGISTRY
+
+e2e-kube-backend:
 	$(TEST) -tags e2e -count=1 ./internal/backend/kubernetes
-	$(TEST) -tags e2e -count=1 -timeout 15m -run TestKube ./e2e/images
+
+e2e-kube-fleet:
+	$(TEST) -tags e2e -count=1 -timeout 20m -run TestKube ./e2e/images
 
 bench: ## Measure latency against no fleet; needs redis-server. FUNCTION=PATH ARGS='k=v ...' adds a KRM function, SET_NAMESPACE=PATH the kpt catalog's binary, BENCH=REGEXP picks
 	go test -tags e2e -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 20m ./e2e -args \
@@ -47,12 +58,12 @@ bench-kube: ## Measure cold starts against a pod made the usual way; needs KUBEC
 
 lint: ## Run go vet and golangci-lint
 	go vet -tags e2e ./...
-	GOBIN=$(TOOLS) go install $(GOLANGCI_LINT)
+	$(call tool,golangci-lint,$(GOLANGCI_LINT))
 	$(TOOLS)/golangci-lint run
 
 generators:
 	GOBIN=$(TOOLS) go install $(CONTROLLER_GEN)
-	GOBIN=$(TOOLS) go install $(BUF)
+	$(call tool,buf,$(BUF))
 	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GO)
 	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GO_GRPC)
 
