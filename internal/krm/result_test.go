@@ -14,11 +14,11 @@ const header = "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\n"
 
 // aliasBomb defines the anchor l9, which stands for a billion values.
 func aliasBomb() string {
-	text := "l0: &l0 x\n"
+	text := []byte("l0: &l0 x\n")
 	for i := range 9 {
-		text += fmt.Sprintf("l%d: &l%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*l%d,", i), 10))
+		text = fmt.Appendf(text, "l%d: &l%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*l%d,", i), 10))
 	}
-	return text
+	return string(text)
 }
 
 func wantError(t *testing.T, err error, part string) {

@@ -49,7 +49,7 @@ func TestAStuckLeaderFailsItsLivenessProbe(t *testing.T) {
 		wantAfter("passes that fail", http.StatusOK)
 		behaviours <- func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
 		wantAfter("passes that time out", http.StatusOK)
-		behaviours <- func(context.Context) error { <-jam; return nil }
+		behaviours <- func(ctx context.Context) error { <-jam; return ctx.Err() }
 		time.Sleep(passTimeout)
 		wantAfter("a pass that never ends", http.StatusServiceUnavailable)
 		close(jam)

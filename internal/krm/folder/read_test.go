@@ -75,10 +75,11 @@ func TestReadFindsResources(t *testing.T) {
 
 func TestReadRejects(t *testing.T) {
 	t.Parallel()
-	bomb := configMap("a") + "l0: &l0 x\n"
+	levels := []byte(configMap("a") + "l0: &l0 x\n")
 	for i := range 9 {
-		bomb += fmt.Sprintf("l%d: &l%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*l%d,", i), 10))
+		levels = fmt.Appendf(levels, "l%d: &l%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*l%d,", i), 10))
 	}
+	bomb := string(levels)
 	tests := map[string]struct{ file, content, want string }{
 		"tab":             {"a.yaml", configMap("a") + "---\ndata:\n\tk: v\n", "a.yaml: line 7: invalid YAML: found character that cannot start any token; indent with spaces"},
 		"bad indentation": {"a.yaml", configMap("a") + "  labels:\n    a: b\n   c: d\ndata: {}\n", "line 7: invalid YAML"},

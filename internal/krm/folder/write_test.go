@@ -18,12 +18,12 @@ const (
 
 // listOf returns a ResourceList of ConfigMaps, each given as "name annotations".
 func listOf(items ...string) []byte {
-	text := header + "items: ["
+	text := []byte(header + "items: [")
 	for _, item := range items {
 		name, annotations, _ := strings.Cut(item, " ")
-		text += fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, annotations: {%s}}},", name, annotations)
+		text = fmt.Appendf(text, "{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, annotations: {%s}}},", name, annotations)
 	}
-	return []byte(text + "]\n")
+	return append(text, "]\n"...)
 }
 
 func TestWritePlacesResources(t *testing.T) {
