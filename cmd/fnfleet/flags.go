@@ -130,8 +130,11 @@ func sizeFlag(name string, to *int64, most uint64, usage string) cli.Flag {
 func levelFlag(name string, to *slog.Level) cli.Flag {
 	const choices = "debug, info, warn, error; or 0 to 3 for info, and 4 or 5 for debug"
 	return checkedFlag(name, "the least `LEVEL` to log: "+choices, checked[slog.Level]{to, func(text string) (level slog.Level, err error) {
-		if n, err := strconv.Atoi(text); err == nil && n >= 0 {
-			text = map[bool]string{false: "info", true: "debug"}[n >= 4]
+		switch n, err := strconv.Atoi(text); {
+		case err == nil && n >= 4:
+			return slog.LevelDebug, nil
+		case err == nil && n >= 0:
+			return slog.LevelInfo, nil
 		}
 		if level.UnmarshalText([]byte(text)) != nil {
 			return 0, errors.New("use one of " + choices)

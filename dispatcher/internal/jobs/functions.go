@@ -104,23 +104,33 @@ func madeFrom(snapshot *catalog.Snapshot, object string) (names []string) {
 	return names
 }
 
+// toDelete returns the function that was defined under a name, or else those of the foreign object that has it.
+func toDelete(snapshot *catalog.Snapshot, name string) ([]string, error) {
+	entry := snapshot.ByName(name)
+	if entry != nil && entry.Source != catalog.SourceBuiltin && definition.OriginOf(entry.Function) == "" {
+		return []string{name}, nil
+	}
+	switch parts := madeFrom(snapshot, name); {
+	case len(parts) > 0:
+		return parts, nil
+	case entry == nil:
+		return nil, status.Errorf(codes.NotFound, "no function is named %.80q; see fnfleet functions", name)
+	case entry.Source == catalog.SourceBuiltin:
+		return nil, status.Errorf(codes.FailedPrecondition, "function %q is built in; it cannot be deleted, but a definition of that name replaces it", name)
+	default:
+		return nil, status.Errorf(codes.FailedPrecondition, "function %q is a part of %s; delete that", name, definition.OriginOf(entry.Function))
+	}
+}
+
 // DeleteFunction implements [fnfleetv1.JobsServer].
 func (s *Service) DeleteFunction(ctx context.Context, req *fnfleetv1.DeleteFunctionRequest) (*fnfleetv1.DeleteFunctionResponse, error) {
 	snapshot, err := s.cfg.Catalog.Refresh(ctx)
 	if err != nil {
 		return nil, unavailable(ctx, err)
 	}
-	names := madeFrom(snapshot, req.GetName())
-	switch entry := snapshot.ByName(req.GetName()); {
-	case entry != nil && definition.OriginOf(entry.Function) != "" && len(names) == 0:
-		return nil, status.Errorf(codes.FailedPrecondition, "function %q is a part of %s; delete that", req.GetName(), definition.OriginOf(entry.Function))
-	case entry != nil && entry.Source != catalog.SourceBuiltin && definition.OriginOf(entry.Function) == "":
-		names = []string{req.GetName()}
-	case len(names) > 0:
-	case entry == nil:
-		return nil, status.Errorf(codes.NotFound, "no function is named %.80q; see fnfleet functions", req.GetName())
-	default:
-		return nil, status.Errorf(codes.FailedPrecondition, "function %q is built in; it cannot be deleted, but a definition of that name replaces it", req.GetName())
+	names, err := toDelete(snapshot, req.GetName())
+	if err != nil {
+		return nil, err
 	}
 	if err := s.cfg.Catalog.Delete(ctx, req.GetForce(), names...); err != nil {
 		return nil, catalogError(ctx, err, "remove it there, or use --force if no role loads it any longer")
