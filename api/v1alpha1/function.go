@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -37,7 +38,7 @@ type FunctionList struct {
 
 // Protocol is how a function takes its input and gives its output.
 //
-// +kubebuilder:validation:Enum=krm;stdio
+// +kubebuilder:validation:Enum=krm;stdio;crossplane
 type Protocol string
 
 const (
@@ -45,12 +46,14 @@ const (
 	ProtocolKRM Protocol = "krm"
 	// ProtocolStdio is any program: bytes on standard input, bytes on standard output.
 	ProtocolStdio Protocol = "stdio"
+	// ProtocolCrossplane is a gRPC server that takes a RunFunctionRequest and answers a RunFunctionResponse.
+	ProtocolCrossplane Protocol = "crossplane"
 )
 
-// FunctionSpec says what to run and within which limits: an image, a command or a built-in function.
+// FunctionSpec says what to run and within which limits: an image, a command, an endpoint or a built-in function.
 // With none of them it is a profile, which gives its settings and limits to the images that it matches.
 //
-// +kubebuilder:validation:XValidation:rule="has(self.image) || has(self.command) || has(self.builtin) || has(self.matches)",message="name what to run: set image, command or builtin"
+// +kubebuilder:validation:XValidation:rule="has(self.image) || has(self.command) || has(self.endpoint) || has(self.builtin) || has(self.matches)",message="name what to run: set image, command, endpoint or builtin"
 // +kubebuilder:validation:XValidation:rule="!has(self.builtin) || !(has(self.image) || has(self.command))",message="a builtin runs inside the fleet: remove image and command, or remove builtin"
 type FunctionSpec struct {
 	// Protocol defaults to krm. In a profile, it defaults to what each call's input looks like.
@@ -70,6 +73,21 @@ type FunctionSpec struct {
 	Args []string `json:"args,omitempty"`
 	// Builtin names a function that is compiled into the fleet.
 	Builtin string `json:"builtin,omitempty"`
+	// Port is where the image's server listens, with the protocol crossplane. It defaults to 9443.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=65535
+	Port int32 `json:"port,omitempty"`
+
+	// Endpoint is the HOST:PORT of a gRPC server that someone else runs. With the protocol krm, it speaks
+	// the protocol of Porch's function runner.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=512
+	Endpoint string `json:"endpoint,omitempty"`
+	// EndpointImage is the image that a krm endpoint is asked to run. It defaults to the function's name.
+	// +kubebuilder:validation:MaxLength=512
+	EndpointImage string `json:"endpointImage,omitempty"`
+	// TLS secures the connection to the endpoint, which is otherwise plaintext.
+	TLS *EndpointTLS `json:"tls,omitempty"`
 
 	// Env is added to the image's environment, or to a command's otherwise clean one.
 	// +listType=map
@@ -99,9 +117,31 @@ type FunctionSpec struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=999999999
 	MaxQueued *int32 `json:"maxQueued,omitempty"`
+	// Cache answers a repeated input from an earlier success, and lets identical calls share one run.
+	Cache *Cache `json:"cache,omitempty"`
 
 	// +optional
 	Pods PodPolicy `json:"pods,omitzero"`
+}
+
+// EndpointTLS says whom to trust at an endpoint, and what to present there.
+type EndpointTLS struct {
+	// Dir is a folder on the workers. Its ca.crt replaces the system's authorities, and its tls.crt and
+	// tls.key are the client's certificate. Either may be absent.
+	Dir string `json:"dir,omitempty"`
+	// ServerName is the name that the server's certificate must have. It defaults to the endpoint's host.
+	ServerName string `json:"serverName,omitempty"`
+}
+
+// Cache bounds the results that are kept of a function, across the whole fleet.
+type Cache struct {
+	// TTL is how long a result is reused. It defaults to 1h. A Crossplane response is kept no longer than its own ttl.
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('720h')",message="write a duration with its unit, such as 5m, from 1ms to 720h"
+	TTL *metav1.Duration `json:"ttl,omitempty"`
+	// MaxSize defaults to 32Mi. The results that would expire first make room for new ones.
+	MaxSize *resource.Quantity `json:"maxSize,omitempty"`
 }
 
 // EnvVar is one environment variable.
@@ -139,7 +179,7 @@ type PodPolicy struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000
 	Max *int32 `json:"max,omitempty"`
-	// Concurrency is the calls that one pod serves at once. It defaults to 2.
+	// Concurrency is the calls that one pod serves at once. It defaults to 2, and for a gRPC server to 16.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000
 	Concurrency *int32 `json:"concurrency,omitempty"`
@@ -166,5 +206,8 @@ func (s *FunctionSpec) RunsOnWorker() bool { return len(s.Command) > 0 && s.Imag
 
 // IsProfile reports whether the function runs nothing of its own, but shapes the pods of the images that it matches.
 func (s *FunctionSpec) IsProfile() bool {
-	return len(s.Matches) > 0 && s.Image == "" && len(s.Command) == 0 && s.Builtin == ""
+	return len(s.Matches) > 0 && s.Image == "" && len(s.Command) == 0 && s.Builtin == "" && s.Endpoint == ""
 }
+
+// IsServer reports whether the function is a gRPC server, where others are a process for each call.
+func (s *FunctionSpec) IsServer() bool { return s.Protocol == ProtocolCrossplane || s.Endpoint != "" }

@@ -78,14 +78,18 @@ func (e *Entry) PoolOf(command []string, container *pool.Container) *pool.Pool {
 		CommandRoot: s.CommandRoot,
 		WorkingDir:  s.WorkingDir,
 		StartAhead:  *s.StartAhead && s.Builtin == "",
+		Port:        s.Port,
 		Container:   container,
+	}
+	if s.Endpoint != "" {
+		spec.Endpoint = &pool.Endpoint{Target: s.Endpoint, Image: s.EndpointImage, TLS: s.TLS}
 	}
 	for _, v := range s.Env {
 		if v.ValueFrom == nil {
 			spec.Env = append(spec.Env, v.Name+"="+v.Value)
 		}
 	}
-	return pool.New(spec, pool.Limits{
+	limits := pool.Limits{
 		Timeout:     s.Timeout.Duration,
 		MaxAttempts: *s.MaxAttempts,
 		MaxQueued:   *s.MaxQueued,
@@ -95,5 +99,9 @@ func (e *Entry) PoolOf(command []string, container *pool.Container) *pool.Pool {
 		Burst:       s.Pods.Burst,
 		IdleTimeout: s.Pods.IdleTimeout.Duration,
 		MaxCalls:    s.Pods.MaxCalls,
-	}, e.Revision)
+	}
+	if s.Cache != nil {
+		limits.CacheTTL, limits.CacheSize = s.Cache.TTL.Duration, s.Cache.MaxSize.Value()
+	}
+	return pool.New(spec, limits, e.Revision)
 }

@@ -81,7 +81,11 @@ func (formats Formats) ParseFiles(files []File) ([]Object, error) {
 
 // anchor makes relative paths count from the definition's folder. A command that refers to nothing
 // there keeps its pod's own folder, so it may run on a machine that lacks this one.
-func anchor(spec *v1alpha1.FunctionSpec, dir string) error {
+func anchor(spec *v1alpha1.FunctionSpec, dir string) (err error) {
+	if tls := spec.TLS; tls != nil && tls.Dir != "" && !filepath.IsAbs(tls.Dir) {
+		tls.Dir, err = filepath.Abs(filepath.Join(dir, tls.Dir))
+		return err
+	}
 	if !spec.RunsOnWorker() || filepath.IsAbs(spec.WorkingDir) {
 		return nil
 	}
@@ -95,7 +99,6 @@ func anchor(spec *v1alpha1.FunctionSpec, dir string) error {
 	if !local {
 		return nil
 	}
-	var err error
 	spec.WorkingDir, err = filepath.Abs(filepath.Join(dir, spec.WorkingDir))
 	return err
 }

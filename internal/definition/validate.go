@@ -25,12 +25,15 @@ func Validate(f *v1alpha1.Function) error {
 	s := &f.Spec
 	return cmp.Or(
 		validateName(f.Name),
+		validateEndpoint(s),
 		validateProgram(s),
+		validateServer(s),
 		validateRoot(s),
 		validateProfile(s),
 		validateImage(s),
 		validateEnv("spec", s.Env),
 		validateMatches(s),
+		validateCache(s.Cache),
 		within("spec.timeout", s.Timeout.Duration, time.Millisecond, MaxDuration),
 		within("spec.maxAttempts", *s.MaxAttempts, 1, 100),
 		within("spec.maxQueued", *s.MaxQueued, 1, 999_999_999),
@@ -59,12 +62,12 @@ func within[T cmp.Ordered](path string, value, least, most T) error {
 }
 
 func validateProgram(s *v1alpha1.FunctionSpec) error {
-	if s.Protocol != "" && s.Protocol != v1alpha1.ProtocolKRM && s.Protocol != v1alpha1.ProtocolStdio {
-		return Faultf("spec.protocol", "is %q; use krm or stdio", s.Protocol)
+	if !slices.Contains([]v1alpha1.Protocol{"", v1alpha1.ProtocolKRM, v1alpha1.ProtocolStdio, v1alpha1.ProtocolCrossplane}, s.Protocol) {
+		return Faultf("spec.protocol", "is %q; use krm, stdio or crossplane", s.Protocol)
 	}
 	if s.Builtin == "" {
-		if len(s.Command) == 0 && s.Image == "" && !s.IsProfile() || len(s.Command) > 0 && s.Command[0] == "" {
-			return Faultf("spec.command", "is missing; name the program to run, as in \"command: [tr, a-z, A-Z]\", or set spec.image or spec.builtin")
+		if len(s.Command) == 0 && s.Image == "" && s.Endpoint == "" && !s.IsProfile() || len(s.Command) > 0 && s.Command[0] == "" {
+			return Faultf("spec.command", "is missing; name the program to run, as in \"command: [tr, a-z, A-Z]\", or set spec.image, spec.endpoint or spec.builtin")
 		}
 		if strings.ContainsRune(strings.Join(slices.Concat(s.Command, s.Args), "")+s.WorkingDir, 0) {
 			return Faultf("spec.command", "or its arguments or folder hold a NUL character; remove it")
@@ -85,6 +88,16 @@ func validateRoot(s *v1alpha1.FunctionSpec) error {
 		return Faultf("spec.commandRoot", "is for a command with no image, and both must be absolute paths; correct or remove it")
 	}
 	return nil
+}
+
+func validateCache(c *v1alpha1.Cache) error {
+	if c == nil {
+		return nil
+	}
+	if c.MaxSize.CmpInt64(1<<10) < 0 || c.MaxSize.CmpInt64(1<<40) > 0 {
+		return Faultf("spec.cache.maxSize", "is %s bytes; write a size with its unit, such as 32Mi, from 1Ki to 1Ti", c.MaxSize.AsDec())
+	}
+	return within("spec.cache.ttl", c.TTL.Duration, time.Millisecond, MaxDuration)
 }
 
 func validateEnv(parent string, env []v1alpha1.EnvVar) error {

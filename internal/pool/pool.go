@@ -43,8 +43,18 @@ type Spec struct {
 	Env         []string          `json:"env,omitempty"`
 	WorkingDir  string            `json:"workingDir,omitempty"`
 	StartAhead  bool              `json:"startAhead,omitempty"`
+	Port        int32             `json:"port,omitempty"`
+	// Endpoint is set if someone else runs the function.
+	Endpoint *Endpoint `json:"endpoint,omitempty"`
 	// Container is set if Command is in an image.
 	Container *Container `json:"container,omitempty"`
+}
+
+// Endpoint is a gRPC server outside the fleet.
+type Endpoint struct {
+	Target string                `json:"target"`
+	Image  string                `json:"image,omitempty"`
+	TLS    *v1alpha1.EndpointTLS `json:"tls,omitempty"`
 }
 
 // Container is an image, and the pod around it.
@@ -76,6 +86,9 @@ func (s Spec) Advise(message string) string {
 	return message + " (to set that, define a function with this image)"
 }
 
+// IsServer reports whether the function is a gRPC server, where others are a process for each call.
+func (s Spec) IsServer() bool { return s.Protocol == v1alpha1.ProtocolCrossplane || s.Endpoint != nil }
+
 // Image returns the pinned image, or "" if there is none.
 func (s Spec) Image() string {
 	if s.Container == nil {
@@ -95,6 +108,9 @@ type Limits struct {
 	Burst       int32         `json:"burst,omitempty"`
 	IdleTimeout time.Duration `json:"idleTimeout"`
 	MaxCalls    int32         `json:"maxCalls"`
+	// CacheTTL is 0 for a function with no cache.
+	CacheTTL  time.Duration `json:"cacheTTL,omitempty"`
+	CacheSize int64         `json:"cacheSize,omitempty"`
 }
 
 // New returns the pool that runs spec.

@@ -158,7 +158,9 @@ func (r *Resolver) Current(ctx context.Context, functions *catalog.Snapshot, fun
 	if entry := functions.ByName(function); entry != nil {
 		candidates = append(candidates, entry)
 	} else if pool.IsImage(function) {
-		candidates = append(candidates, r.Image(functions, function, v1alpha1.ProtocolKRM), r.Image(functions, function, v1alpha1.ProtocolStdio))
+		for _, protocol := range []v1alpha1.Protocol{v1alpha1.ProtocolKRM, v1alpha1.ProtocolStdio, v1alpha1.ProtocolCrossplane} {
+			candidates = append(candidates, r.Image(functions, function, protocol))
+		}
 	}
 	for _, entry := range candidates {
 		p, err := r.Peek(ctx, entry)

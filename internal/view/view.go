@@ -56,6 +56,7 @@ type Job struct {
 	Image      string       `json:"image,omitempty"`
 	State      string       `json:"state"`
 	Attempts   int32        `json:"attempts"`
+	Cached     bool         `json:"cached,omitempty"`
 	Pod        string       `json:"pod,omitempty"`
 	ExitCode   *int32       `json:"exitCode,omitempty"`
 	Signal     string       `json:"signal,omitempty"`
@@ -79,6 +80,7 @@ func JobOf(j *fnfleetv1.Job) Job {
 		Image:      j.GetImage(),
 		State:      j.GetState().Word(),
 		Attempts:   j.GetAttempts(),
+		Cached:     j.GetCached(),
 		Pod:        j.GetPod(),
 		ExitCode:   j.ExitCode,
 		Signal:     j.GetSignal(),

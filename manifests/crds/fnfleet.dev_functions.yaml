@@ -62,7 +62,7 @@ spec:
             type: object
           spec:
             description: |-
-              FunctionSpec says what to run and within which limits: an image, a command or a built-in function.
+              FunctionSpec says what to run and within which limits: an image, a command, an endpoint or a built-in function.
               With none of them it is a profile, which gives its settings and limits to the images that it matches.
             properties:
               affinity:
@@ -989,6 +989,29 @@ spec:
               builtin:
                 description: Builtin names a function that is compiled into the fleet.
                 type: string
+              cache:
+                description: Cache answers a repeated input from an earlier success,
+                  and lets identical calls share one run.
+                properties:
+                  maxSize:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: MaxSize defaults to 32Mi. The results that would
+                      expire first make room for new ones.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  ttl:
+                    description: TTL is how long a result is reused. It defaults to
+                      1h. A Crossplane response is kept no longer than its own ttl.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration with its unit, such as 5m, from 1ms
+                        to 720h
+                      rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
+                        >= duration('1ms') && duration(self) <= duration('720h')
+                type: object
               command:
                 description: |-
                   Command is a program and its arguments, which no shell reads. With an image it replaces the
@@ -1000,6 +1023,18 @@ spec:
               commandRoot:
                 description: CommandRoot is a folder on the worker's machine that
                   the program must be in, symbolic links followed.
+                type: string
+              endpoint:
+                description: |-
+                  Endpoint is the HOST:PORT of a gRPC server that someone else runs. With the protocol krm, it speaks
+                  the protocol of Porch's function runner.
+                maxLength: 512
+                minLength: 1
+                type: string
+              endpointImage:
+                description: EndpointImage is the image that a krm endpoint is asked
+                  to run. It defaults to the function's name.
+                maxLength: 512
                 type: string
               env:
                 description: Env is added to the image's environment, or to a command's
@@ -1553,7 +1588,7 @@ spec:
                     type: integer
                   concurrency:
                     description: Concurrency is the calls that one pod serves at once.
-                      It defaults to 2.
+                      It defaults to 2, and for a gRPC server to 16.
                     format: int32
                     maximum: 1000
                     minimum: 1
@@ -1596,6 +1631,13 @@ spec:
                 x-kubernetes-validations:
                 - message: min must not be over max
                   rule: '!has(self.min) || !has(self.max) || self.min <= self.max'
+              port:
+                description: Port is where the image's server listens, with the protocol
+                  crossplane. It defaults to 9443.
+                format: int32
+                maximum: 65535
+                minimum: 1
+                type: integer
               priorityClassName:
                 type: string
               protocol:
@@ -1604,6 +1646,7 @@ spec:
                 enum:
                 - krm
                 - stdio
+                - crossplane
                 type: string
               resources:
                 description: Resources are those of one pod, which its calls share.
@@ -2546,6 +2589,20 @@ spec:
                     720h
                   rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >=
                     duration('1ms') && duration(self) <= duration('720h')
+              tls:
+                description: TLS secures the connection to the endpoint, which is
+                  otherwise plaintext.
+                properties:
+                  dir:
+                    description: |-
+                      Dir is a folder on the workers. Its ca.crt replaces the system's authorities, and its tls.crt and
+                      tls.key are the client's certificate. Either may be absent.
+                    type: string
+                  serverName:
+                    description: ServerName is the name that the server's certificate
+                      must have. It defaults to the endpoint's host.
+                    type: string
+                type: object
               tolerations:
                 items:
                   description: |-
@@ -2763,8 +2820,9 @@ spec:
                 type: string
             type: object
             x-kubernetes-validations:
-            - message: 'name what to run: set image, command or builtin'
-              rule: has(self.image) || has(self.command) || has(self.builtin) || has(self.matches)
+            - message: 'name what to run: set image, command, endpoint or builtin'
+              rule: has(self.image) || has(self.command) || has(self.endpoint) ||
+                has(self.builtin) || has(self.matches)
             - message: 'a builtin runs inside the fleet: remove image and command,
                 or remove builtin'
               rule: '!has(self.builtin) || !(has(self.image) || has(self.command))'

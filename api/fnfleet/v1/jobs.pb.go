@@ -237,7 +237,8 @@ type Job struct {
 	Attempts int32 `protobuf:"varint,4,opt,name=attempts,proto3" json:"attempts,omitempty"`
 	// The pod of the current or last attempt.
 	Pod string `protobuf:"bytes,5,opt,name=pod,proto3" json:"pod,omitempty"`
-	// Set once the function has exited; 128 plus the signal's number if a signal ended it.
+	// Set once the function has exited; 128 plus the signal's number if a signal ended it. For a function
+	// that is a gRPC server, it is the status code of the call.
 	ExitCode *int32 `protobuf:"varint,6,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
 	// The signal that ended the function, such as SIGKILL.
 	Signal string `protobuf:"bytes,7,opt,name=signal,proto3" json:"signal,omitempty"`
@@ -245,7 +246,7 @@ type Job struct {
 	Log []byte `protobuf:"bytes,8,opt,name=log,proto3" json:"log,omitempty"`
 	// Why the job failed or was cancelled. On a queued job: why no pod has started yet.
 	Error *Error `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
-	// What a KRM function reported.
+	// What a KRM or Crossplane function reported.
 	Results []*Result `protobuf:"bytes,10,rep,name=results,proto3" json:"results,omitempty"`
 	// The size of the output in bytes.
 	OutputSize int64                  `protobuf:"varint,11,opt,name=output_size,json=outputSize,proto3" json:"output_size,omitempty"`
@@ -259,7 +260,9 @@ type Job struct {
 	// When the fleet forgets a job that has ended.
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// The image that the job runs, pinned when the job was accepted.
-	Image         string `protobuf:"bytes,18,opt,name=image,proto3" json:"image,omitempty"`
+	Image string `protobuf:"bytes,18,opt,name=image,proto3" json:"image,omitempty"`
+	// The outcome is that of another job with the same input: a cached one, or one whose run this job shared.
+	Cached        bool `protobuf:"varint,19,opt,name=cached,proto3" json:"cached,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -418,6 +421,13 @@ func (x *Job) GetImage() string {
 		return x.Image
 	}
 	return ""
+}
+
+func (x *Job) GetCached() bool {
+	if x != nil {
+		return x.Cached
+	}
+	return false
 }
 
 // Error is a cause of failure.
@@ -2079,7 +2089,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x125\n" +
 	"\bdeadline\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\x12/\n" +
 	"\x05delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x12'\n" +
-	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\xd4\x05\n" +
+	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\xec\x05\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12*\n" +
@@ -2105,7 +2115,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\bdeadline\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x129\n" +
 	"\n" +
 	"expires_at\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x14\n" +
-	"\x05image\x18\x12 \x01(\tR\x05imageB\f\n" +
+	"\x05image\x18\x12 \x01(\tR\x05image\x12\x16\n" +
+	"\x06cached\x18\x13 \x01(\bR\x06cachedB\f\n" +
 	"\n" +
 	"_exit_code\"9\n" +
 	"\x05Error\x12\x16\n" +

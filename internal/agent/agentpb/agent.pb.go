@@ -95,7 +95,10 @@ type LoadRequest struct {
 	// The image that the agent is in, if it is in a container.
 	Image string `protobuf:"bytes,7,opt,name=image,proto3" json:"image,omitempty"`
 	// A folder that the program must be in, symbolic links followed.
-	CommandRoot   string `protobuf:"bytes,8,opt,name=command_root,json=commandRoot,proto3" json:"command_root,omitempty"`
+	CommandRoot string `protobuf:"bytes,8,opt,name=command_root,json=commandRoot,proto3" json:"command_root,omitempty"`
+	// Set if the command is a server. Callers then do not use Call: the agent passes each TLS connection
+	// to its own port on to the server, and exits when the server does.
+	Server        *Server `protobuf:"bytes,9,opt,name=server,proto3" json:"server,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,6 +189,84 @@ func (x *LoadRequest) GetCommandRoot() string {
 	return ""
 }
 
+func (x *LoadRequest) GetServer() *Server {
+	if x != nil {
+		return x.Server
+	}
+	return nil
+}
+
+type Server struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where it listens. With 0, the agent chooses a port on loopback and tells it.
+	Port int32 `protobuf:"varint,1,opt,name=port,proto3" json:"port,omitempty"`
+	// The flag that takes a chosen address, unless the command has a place for it.
+	AddressFlag string `protobuf:"bytes,2,opt,name=address_flag,json=addressFlag,proto3" json:"address_flag,omitempty"`
+	// These are written to a private folder, which the variable names.
+	Files         map[string][]byte `protobuf:"bytes,3,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	FilesVariable string            `protobuf:"bytes,4,opt,name=files_variable,json=filesVariable,proto3" json:"files_variable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Server) Reset() {
+	*x = Server{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Server) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Server) ProtoMessage() {}
+
+func (x *Server) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Server.ProtoReflect.Descriptor instead.
+func (*Server) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Server) GetPort() int32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Server) GetAddressFlag() string {
+	if x != nil {
+		return x.AddressFlag
+	}
+	return ""
+}
+
+func (x *Server) GetFiles() map[string][]byte {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *Server) GetFilesVariable() string {
+	if x != nil {
+		return x.FilesVariable
+	}
+	return ""
+}
+
 type LoadResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -194,7 +275,7 @@ type LoadResponse struct {
 
 func (x *LoadResponse) Reset() {
 	*x = LoadResponse{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[1]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -206,7 +287,7 @@ func (x *LoadResponse) String() string {
 func (*LoadResponse) ProtoMessage() {}
 
 func (x *LoadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[1]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -219,7 +300,7 @@ func (x *LoadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadResponse.ProtoReflect.Descriptor instead.
 func (*LoadResponse) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{1}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{2}
 }
 
 type CallRequest struct {
@@ -239,7 +320,7 @@ type CallRequest struct {
 
 func (x *CallRequest) Reset() {
 	*x = CallRequest{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[2]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -251,7 +332,7 @@ func (x *CallRequest) String() string {
 func (*CallRequest) ProtoMessage() {}
 
 func (x *CallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[2]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -264,7 +345,7 @@ func (x *CallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallRequest.ProtoReflect.Descriptor instead.
 func (*CallRequest) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{2}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *CallRequest) GetInput() []byte {
@@ -326,7 +407,7 @@ type CallResponse struct {
 
 func (x *CallResponse) Reset() {
 	*x = CallResponse{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[3]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -338,7 +419,7 @@ func (x *CallResponse) String() string {
 func (*CallResponse) ProtoMessage() {}
 
 func (x *CallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[3]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -351,7 +432,7 @@ func (x *CallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallResponse.ProtoReflect.Descriptor instead.
 func (*CallResponse) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{3}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CallResponse) GetEnding() Ending {
@@ -407,7 +488,7 @@ var File_agent_agentpb_agent_proto protoreflect.FileDescriptor
 
 const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x19agent/agentpb/agent.proto\x12\x10fnfleet.agent.v1\x1a\x1egoogle/protobuf/duration.proto\"\xde\x01\n" +
+	"\x19agent/agentpb/agent.proto\x12\x10fnfleet.agent.v1\x1a\x1egoogle/protobuf/duration.proto\"\x90\x02\n" +
 	"\vLoadRequest\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x10\n" +
@@ -418,7 +499,17 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"startAhead\x12\x14\n" +
 	"\x05slots\x18\x06 \x01(\x05R\x05slots\x12\x14\n" +
 	"\x05image\x18\a \x01(\tR\x05image\x12!\n" +
-	"\fcommand_root\x18\b \x01(\tR\vcommandRoot\"\x0e\n" +
+	"\fcommand_root\x18\b \x01(\tR\vcommandRoot\x120\n" +
+	"\x06server\x18\t \x01(\v2\x18.fnfleet.agent.v1.ServerR\x06server\"\xdb\x01\n" +
+	"\x06Server\x12\x12\n" +
+	"\x04port\x18\x01 \x01(\x05R\x04port\x12!\n" +
+	"\faddress_flag\x18\x02 \x01(\tR\vaddressFlag\x129\n" +
+	"\x05files\x18\x03 \x03(\v2#.fnfleet.agent.v1.Server.FilesEntryR\x05files\x12%\n" +
+	"\x0efiles_variable\x18\x04 \x01(\tR\rfilesVariable\x1a8\n" +
+	"\n" +
+	"FilesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x0e\n" +
 	"\fLoadResponse\"\xc0\x01\n" +
 	"\vCallRequest\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\fR\x05input\x123\n" +
@@ -461,27 +552,31 @@ func file_agent_agentpb_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_agentpb_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_agent_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_agent_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_agent_agentpb_agent_proto_goTypes = []any{
 	(Ending)(0),                 // 0: fnfleet.agent.v1.Ending
 	(*LoadRequest)(nil),         // 1: fnfleet.agent.v1.LoadRequest
-	(*LoadResponse)(nil),        // 2: fnfleet.agent.v1.LoadResponse
-	(*CallRequest)(nil),         // 3: fnfleet.agent.v1.CallRequest
-	(*CallResponse)(nil),        // 4: fnfleet.agent.v1.CallResponse
-	(*durationpb.Duration)(nil), // 5: google.protobuf.Duration
+	(*Server)(nil),              // 2: fnfleet.agent.v1.Server
+	(*LoadResponse)(nil),        // 3: fnfleet.agent.v1.LoadResponse
+	(*CallRequest)(nil),         // 4: fnfleet.agent.v1.CallRequest
+	(*CallResponse)(nil),        // 5: fnfleet.agent.v1.CallResponse
+	nil,                         // 6: fnfleet.agent.v1.Server.FilesEntry
+	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
 }
 var file_agent_agentpb_agent_proto_depIdxs = []int32{
-	5, // 0: fnfleet.agent.v1.CallRequest.timeout:type_name -> google.protobuf.Duration
-	0, // 1: fnfleet.agent.v1.CallResponse.ending:type_name -> fnfleet.agent.v1.Ending
-	1, // 2: fnfleet.agent.v1.Agent.Load:input_type -> fnfleet.agent.v1.LoadRequest
-	3, // 3: fnfleet.agent.v1.Agent.Call:input_type -> fnfleet.agent.v1.CallRequest
-	2, // 4: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
-	4, // 5: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
-	4, // [4:6] is the sub-list for method output_type
-	2, // [2:4] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	2, // 0: fnfleet.agent.v1.LoadRequest.server:type_name -> fnfleet.agent.v1.Server
+	6, // 1: fnfleet.agent.v1.Server.files:type_name -> fnfleet.agent.v1.Server.FilesEntry
+	7, // 2: fnfleet.agent.v1.CallRequest.timeout:type_name -> google.protobuf.Duration
+	0, // 3: fnfleet.agent.v1.CallResponse.ending:type_name -> fnfleet.agent.v1.Ending
+	1, // 4: fnfleet.agent.v1.Agent.Load:input_type -> fnfleet.agent.v1.LoadRequest
+	4, // 5: fnfleet.agent.v1.Agent.Call:input_type -> fnfleet.agent.v1.CallRequest
+	3, // 6: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
+	5, // 7: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
+	6, // [6:8] is the sub-list for method output_type
+	4, // [4:6] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_agent_agentpb_agent_proto_init() }
@@ -495,7 +590,7 @@ func file_agent_agentpb_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_agentpb_agent_proto_rawDesc), len(file_agent_agentpb_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   4,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

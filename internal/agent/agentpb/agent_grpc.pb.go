@@ -31,7 +31,8 @@ const (
 // Pods outlive upgrades of the fleet, so changes here must be compatible.
 type AgentClient interface {
 	// Load tells the agent what to run, and may be repeated. InvalidArgument means that the command
-	// cannot run; AlreadyExists, that the agent serves another pool.
+	// cannot run; AlreadyExists, that the agent serves another pool. It returns once a server listens, and
+	// FailedPrecondition means that the server exited before that.
 	Load(ctx context.Context, in *LoadRequest, opts ...grpc.CallOption) (*LoadResponse, error)
 	// Call runs the function once. Aborted means that the agent refused, and nothing ran.
 	Call(ctx context.Context, in *CallRequest, opts ...grpc.CallOption) (*CallResponse, error)
@@ -73,7 +74,8 @@ func (c *agentClient) Call(ctx context.Context, in *CallRequest, opts ...grpc.Ca
 // Pods outlive upgrades of the fleet, so changes here must be compatible.
 type AgentServer interface {
 	// Load tells the agent what to run, and may be repeated. InvalidArgument means that the command
-	// cannot run; AlreadyExists, that the agent serves another pool.
+	// cannot run; AlreadyExists, that the agent serves another pool. It returns once a server listens, and
+	// FailedPrecondition means that the server exited before that.
 	Load(context.Context, *LoadRequest) (*LoadResponse, error)
 	// Call runs the function once. Aborted means that the agent refused, and nothing ran.
 	Call(context.Context, *CallRequest) (*CallResponse, error)

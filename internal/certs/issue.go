@@ -1,0 +1,67 @@
+package certs
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"fmt"
+	"time"
+)
+
+// Authority issues certificates.
+type Authority struct{ tls.Certificate }
+
+// Derive returns the same authority to everyone who knows a secret, so that it need not be stored. It is
+// valid whatever a machine's clock says.
+func Derive(secret string) (Authority, error) {
+	seed, err := hkdf.Key(sha256.New, []byte(secret), nil, "fnfleet authority", 32)
+	if err != nil {
+		return Authority{}, err
+	}
+	seed[0] &= 0x7f // below the curve's order
+	key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), seed)
+	if err != nil {
+		return Authority{}, err
+	}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{CommonName: "fnfleet"},
+		NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC),
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return Authority{}, err
+	}
+	leaf, err := x509.ParseCertificate(der)
+	return Authority{tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}}, err
+}
+
+// Issue returns a new key and its certificate, for a server or a client, with the authority as ca.crt.
+// It lasts as long as the authority.
+func (a Authority) Issue(usage x509.ExtKeyUsage, names ...string) (Files, error) {
+	// Not every function's TLS library takes Ed25519.
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
+		Subject: pkix.Name{Organization: []string{"fnfleet"}}, DNSNames: names,
+		NotBefore: a.Leaf.NotBefore, NotAfter: a.Leaf.NotAfter,
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{usage},
+	}, a.Leaf, key.Public(), a.PrivateKey)
+	if err != nil {
+		return nil, fmt.Errorf("issue a certificate: %w", err)
+	}
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	return Files{CertFile: encode("CERTIFICATE", der), KeyFile: encode("PRIVATE KEY", private), CAFile: encode("CERTIFICATE", a.Leaf.Raw)}, err
+}
+
+func encode(kind string, der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})
+}
