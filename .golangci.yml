@@ -58,9 +58,10 @@ linters:
             - {pkg: sigs.k8s.io/controller-runtime, desc: only backends and controllers talk to Kubernetes}
             - {pkg: github.com/moby, desc: only backends talk to Docker}
         foreign-formats:
-          files: ["$all", "!**/dispatcher/dispatcher.go", "!**/dispatcher/internal/porch/**", "!$test"]
+          files: ["$all", "!**/dispatcher/dispatcher.go", "!$test"]
           deny:
             - {pkg: github.com/fnfleet/fnfleet/dispatcher/internal/porch, desc: foreign protocols stay at the edge}
+            - {pkg: github.com/fnfleet/fnfleet/dispatcher/internal/composition, desc: foreign protocols stay at the edge}
         foreign-definitions:
           files: ["$all", "!**/cmd/fnfleet/**", "!**/internal/fleet/**", "!**/scheduler/controller/**", "!$test"]
           deny:

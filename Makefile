@@ -49,9 +49,10 @@ e2e-kube-backend:
 e2e-kube-fleet:
 	$(TEST) -tags e2e -count=1 -timeout 20m -run TestKube ./e2e/images
 
-bench: ## Measure latency against no fleet; needs redis-server. FUNCTION=PATH ARGS='k=v ...' adds a KRM function, SET_NAMESPACE=PATH the kpt catalog's binary, BENCH=REGEXP picks
+bench: ## Measure latency against no fleet; needs redis-server. FUNCTION=PATH ARGS='k=v ...' adds a KRM function, SET_NAMESPACE=PATH the kpt catalog's binary, COMPOSITION=PATH REQUEST=FILE a Crossplane function, BENCH=REGEXP picks
 	go test -tags e2e -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 20m ./e2e -args \
-		-function '$(abspath $(FUNCTION))' -config '$(ARGS)' -set-namespace '$(abspath $(SET_NAMESPACE))'
+		-function '$(abspath $(FUNCTION))' -config '$(ARGS)' -set-namespace '$(abspath $(SET_NAMESPACE))' \
+		-composition-function '$(abspath $(COMPOSITION))' -composition-request '$(abspath $(REQUEST))'
 
 bench-kube: ## Measure cold starts against a pod made the usual way; needs KUBECONFIG and REGISTRY
 	go test -tags e2e -run '^$$' -bench ColdStart -benchtime 1x -timeout 20m ./e2e/images

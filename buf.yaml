@@ -8,7 +8,5 @@ modules:
     lint:
       use: [BASIC]
       except: [PACKAGE_DIRECTORY_MATCH]
-  - path: dispatcher
-    lint:
       # Porch's protocol is not ours to restyle.
-      ignore: [dispatcher]
+      ignore: [internal/evaluatorpb]

@@ -1,7 +1,7 @@
 // Package dispatcher is a fleet's front door. It admits jobs, records them, and waits for them on behalf
 // of callers; it runs nothing itself, and any replica can answer for any job.
 //
-// The Jobs service in internal/jobs is the one way in. HTTP and Porch's protocol are translations onto it.
+// The Jobs service in internal/jobs is the one way in. HTTP, Porch's protocol and Crossplane's are translations onto it.
 package dispatcher
 
 import (
@@ -21,9 +21,11 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/composition"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/httpapi"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/porch"
+	"github.com/fnfleet/fnfleet/internal/certs"
 	"github.com/fnfleet/fnfleet/internal/httpserve"
 	"github.com/fnfleet/fnfleet/internal/tracing"
 )
@@ -37,12 +39,26 @@ type JobsConfig = jobs.Config
 // PorchConfig holds the limits of Porch's protocol.
 type PorchConfig = porch.Config
 
+// CrossplaneConfig describes the ports that serve only Crossplane's protocol.
+type CrossplaneConfig struct {
+	Ports []Port
+	// Certs returns the ports' certificates as they are now. If it is nil, they are plaintext.
+	Certs func() (certs.Files, error)
+}
+
+// Port is a listener, and the function that it stands for, if only one.
+type Port struct {
+	net.Listener
+	Function string
+}
+
 // Config describes a dispatcher.
 type Config struct {
-	Jobs   JobsConfig
-	Porch  PorchConfig
-	Tracer trace.Tracer
-	GRPC   net.Listener
+	Jobs       JobsConfig
+	Porch      PorchConfig
+	Crossplane CrossplaneConfig
+	Tracer     trace.Tracer
+	GRPC       net.Listener
 	// HTTP may be nil. Mux holds the routes that it serves beside the API's.
 	HTTP net.Listener
 	Mux  *http.ServeMux
@@ -59,7 +75,21 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	}
 	defer service.Close()
 
-	group.Go(func() error { return serveGRPC(ctx, cfg, service) })
+	server := newServer(cfg)
+	fnfleetv1.RegisterJobsServer(server, service)
+	porch.Register(server, service, cfg.Porch)
+	composition.Facade{Runner: service, Catalog: cfg.Jobs.Catalog}.Register(server)
+	group.Go(func() error { return serve(ctx, server, cfg.GRPC, cfg.DrainTimeout) })
+
+	var secure []grpc.ServerOption
+	if cfg.Crossplane.Certs != nil {
+		secure = composition.MutualTLS(cfg.Crossplane.Certs, cfg.Jobs.Log)
+	}
+	for _, port := range cfg.Crossplane.Ports {
+		server := newServer(cfg, secure...)
+		composition.Facade{Runner: service, Catalog: cfg.Jobs.Catalog, Function: port.Function}.Register(server)
+		group.Go(func() error { return serve(ctx, server, port.Listener, cfg.DrainTimeout) })
+	}
 	if cfg.HTTP != nil {
 		cfg.Mux.Handle("/v1/", httpapi.New(service, cfg.Jobs.MaxPayload))
 		group.Go(func() error { return httpserve.Run(ctx, cfg.HTTP, cfg.Mux, cfg.DrainTimeout) })
@@ -68,8 +98,8 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	return group.Wait()
 }
 
-func serveGRPC(ctx context.Context, cfg Config, service *jobs.Service) error {
-	server := grpc.NewServer(
+func newServer(cfg Config, options ...grpc.ServerOption) *grpc.Server {
+	return grpc.NewServer(append(options,
 		// With room to spare, a payload that is somewhat too large gets the refusal that names the flag.
 		grpc.MaxRecvMsgSize(int(2*cfg.Jobs.MaxPayload)+1<<20),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
@@ -78,9 +108,11 @@ func serveGRPC(ctx context.Context, cfg Config, service *jobs.Service) error {
 		grpc.NumStreamWorkers(16), // their stacks stay grown from call to call
 		grpc.WaitForHandlers(true),
 		grpc.UnaryInterceptor(tracing.Interceptor(cfg.Tracer)),
-	)
-	fnfleetv1.RegisterJobsServer(server, service)
-	porch.Register(server, service, cfg.Porch)
+	)...)
+}
+
+// serve adds health and reflection to a server, and runs it until it has drained.
+func serve(ctx context.Context, server *grpc.Server, listener net.Listener, drainTimeout time.Duration) error {
 	checks := health.NewServer()
 	for name := range server.GetServiceInfo() {
 		checks.SetServingStatus(name, healthpb.HealthCheckResponse_SERVING)
@@ -93,10 +125,10 @@ func serveGRPC(ctx context.Context, cfg Config, service *jobs.Service) error {
 		defer close(drained)
 		<-ctx.Done()
 		checks.Shutdown()
-		defer time.AfterFunc(cfg.DrainTimeout, server.Stop).Stop()
+		defer time.AfterFunc(drainTimeout, server.Stop).Stop()
 		server.GracefulStop()
 	}()
-	if err := server.Serve(cfg.GRPC); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+	if err := server.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
 		return fmt.Errorf("serve gRPC: %w", err)
 	}
 	<-drained

@@ -36,7 +36,9 @@ type comparison struct {
 	work, against   string
 	fleet, baseline func() []byte
 	// check vets the first outputs of the two sides. If it is nil, they must be equal.
-	check  func(fleet, baseline []byte)
+	check func(fleet, baseline []byte)
+	// normal, if it is set, is applied to each output before that is compared.
+	normal func([]byte) []byte
 	calls  int
 	gap    time.Duration
 	target float64
@@ -44,7 +46,10 @@ type comparison struct {
 
 func (c comparison) run(b *testing.B) (met bool) {
 	b.Helper()
-	baseline := c.baseline()
+	if c.normal == nil {
+		c.normal = func(output []byte) []byte { return output }
+	}
+	baseline := c.normal(c.baseline())
 	want := [2][]byte{baseline, baseline}
 	if c.check != nil {
 		want[0] = c.fleet()
@@ -60,7 +65,7 @@ func (c comparison) run(b *testing.B) (met bool) {
 				if took := time.Since(began); round > 0 { // the first round warms up
 					times[side] = append(times[side], took)
 				}
-				if !bytes.Equal(got, want[side]) {
+				if !bytes.Equal(c.normal(got), want[side]) {
 					b.Fatalf("%s: got\n%.4000s\nwant\n%.4000s", c.work, got, want[side])
 				}
 			}
@@ -81,9 +86,11 @@ func (c comparison) run(b *testing.B) (met bool) {
 
 func verdict(figure string, ratio, target float64) (met bool) {
 	met = ratio <= target
-	fmt.Printf("  %s ratio %.2fx, target at most %gx: %s\n\n", figure, ratio, target, map[bool]string{true: "met", false: "MISSED"}[met])
+	fmt.Printf("  %s ratio %.2fx, target at most %gx: %s\n\n", figure, ratio, target, metWord(met))
 	return met
 }
+
+func metWord(met bool) string { return map[bool]string{true: "met", false: "MISSED"}[met] }
 
 // A tally counts the targets of one benchmark.
 type tally struct{ met, all int }

@@ -17,6 +17,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/client"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/backend/process"
+	"github.com/fnfleet/fnfleet/internal/seal"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -25,11 +26,13 @@ type node struct {
 	*testkit.Process
 	logPath    string
 	grpc, http string
+	// crossplane holds the addresses of --crossplane-listen.
+	crossplane []string
 }
 
 func (n *node) log() string { return string(testkit.Must(os.ReadFile(n.logPath))) }
 
-var readyLine = regexp.MustCompile(`msg=ready role=\w+(?: grpc=(\S+))? http=(\S+)\n`)
+var readyLine = regexp.MustCompile(`msg=ready role=\w+(?: grpc=(\S+))? http=(\S+)(?: crossplane=(\S+))?\n`)
 
 // launch starts a role. Its log is shown if the test fails, and a data race in it fails the test.
 func launch(tb testing.TB, env []string, args ...string) *node {
@@ -61,7 +64,7 @@ func (n *node) awaitReady(tb testing.TB) *node {
 		}
 		match := readyLine.FindStringSubmatch(n.log())
 		if match != nil {
-			n.grpc, n.http = match[1], "http://"+match[2]
+			n.grpc, n.http, n.crossplane = match[1], "http://"+match[2], strings.Split(match[3], ",")
 		}
 		return match != nil
 	})
@@ -85,12 +88,12 @@ type cluster struct {
 }
 
 // newCluster starts Redis, and no role yet.
-func newCluster(tb testing.TB) *cluster {
+func newCluster(tb testing.TB, redisArgs ...string) *cluster {
 	tb.Helper()
 	if t, ok := tb.(*testing.T); ok {
 		t.Parallel()
 	}
-	c := &cluster{t: tb, dir: tb.TempDir(), redisURL: testkit.RealRedis(tb)}
+	c := &cluster{t: tb, dir: tb.TempDir(), redisURL: testkit.RealRedis(tb, redisArgs...)}
 	c.redis = testkit.Connect(tb, c.redisURL)
 	c.backend = testkit.Must(process.New(process.Config{Dir: filepath.Join(c.dir, "pods", "default")}))
 	tb.Cleanup(func() {
@@ -101,14 +104,28 @@ func newCluster(tb testing.TB) *cluster {
 			}
 		}
 	})
-	c.env = environment(c.dir,
+	c.env = environment(c.dir, "FNFLEET_SEAL_KEYS="+c.write("keys", string(seal.Generate())),
 		"FNFLEET_REDIS="+c.redisURL, "FNFLEET_STATE_DIR="+filepath.Join(c.dir, "pods"), "FNFLEET_ALLOW_COMMANDS=true", "FNFLEET_TICK=100ms")
+	c.ctx = patient(tb)
+	return c
+}
 
-	// A call that hangs fails its test, not the whole suite.
+// beside is [testing.T.Run] for a part of a test that runs beside the others, on the same fleet.
+func (c *cluster) beside(name string, part func(*cluster)) {
+	c.t.(*testing.T).Run(name, func(t *testing.T) {
+		t.Parallel()
+		view := *c
+		view.t, view.ctx = t, patient(t)
+		part(&view)
+	})
+}
+
+// patient returns a context with which a call that hangs fails its test, not the whole suite.
+func patient(tb testing.TB) context.Context {
+	tb.Helper()
 	ctx, cancel := context.WithTimeout(tb.Context(), 4*testkit.Patience)
 	tb.Cleanup(cancel)
-	c.ctx = ctx
-	return c
+	return ctx
 }
 
 // start gives the cluster its usual size. Each setting is a flag's variable.

@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 
 // build makes the binaries as "make build" does. If the tests have the race detector, so do the roles.
 func build() ([]byte, error) {
-	cmd := exec.Command("go", "build", "-o", binDir, "../cmd/...", "../examples/set-team", "./echoagent")
+	cmd := exec.Command("go", "build", "-o", binDir, "../cmd/...", "../examples/set-team", "./echoagent", "./testfunction")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	output, err := cmd.CombinedOutput()
 	if info, _ := debug.ReadBuildInfo(); err == nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {

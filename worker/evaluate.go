@@ -28,6 +28,8 @@ const (
 	answerGrace = 10 * time.Second
 	// refusalPause keeps a job that a pod turned away from spinning through the queue.
 	refusalPause = 50 * time.Millisecond
+	// keyPause is how long a job that this worker cannot unseal waits for another worker, or for the key.
+	keyPause = 2 * time.Second
 )
 
 // errUnreached marks a call that never left the worker, so the function cannot have run.
@@ -50,11 +52,17 @@ func (r *runner) attempt(ctx context.Context, a *store.Attempt) store.Outcome {
 
 // evaluate makes one attempt. ctx ends if the job is cancelled, the lease is lost or the drain is over.
 func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
+	if err := r.Store.Unseal(a); err != nil {
+		r.Log.Error("cannot run a job", "job", a.JobID, "error", err)
+		return store.Outcome{Verdict: store.Returned, Pause: keyPause, Reason: fnfleetv1.ReasonSealed, Message: err.Error()}
+	}
 	var (
 		resp *agentpb.CallResponse
 		err  error
 	)
 	switch {
+	case r.pool.Spec.IsServer():
+		return r.evaluateOnServer(ctx, a)
 	case r.pool.Spec.Builtin != "":
 		resp = callBuiltin(ctx, r.pool.Spec.Builtin, a)
 	case a.Pod.Address == "":
@@ -72,19 +80,31 @@ func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 		return store.Outcome{Verdict: store.Returned, Pause: refusalPause}
 	case errors.Is(err, errUnreached), code == codes.Unauthenticated, code == codes.FailedPrecondition, code == codes.Unimplemented:
 		// Nothing is at the address, or something that is not this pod.
-		r.Log.Warn("evicting a pod that is gone", "pod", a.Pod.Name, "error", err)
-		return store.Outcome{Verdict: store.Returned, Evict: true}
+		return r.unreached(a, err)
 	default:
-		r.Log.Warn("evicting a pod that failed in a call", "pod", a.Pod.Name, "job", a.JobID, "error", err)
-		reason, cause := fnfleetv1.ReasonPodLost, status.Convert(err).Message()
-		// A container can die whole of its function's memory, and the record of that goes with the pod.
-		if r.pool.Spec.Container != nil {
-			if fault := r.Launcher.CauseOfDeath(ctx, a.Pod.Name); fault != nil {
-				reason, cause = cmp.Or(fault.Reason, reason), r.pool.Spec.Advise(fault.Message)
-			}
-		}
-		return store.Outcome{Verdict: store.Lost, Evict: true, Reason: reason, Message: bounded(fmt.Sprintf("pod %s was lost during the call: %s", a.Pod.Name, cause))}
+		return r.lost(ctx, a, err)
 	}
+}
+
+func (r *runner) unreached(a *store.Attempt, err error) store.Outcome {
+	r.Log.Warn("evicting a pod that is gone", "pod", a.Pod.Name, "error", err)
+	return store.Outcome{Verdict: store.Returned, Evict: true}
+}
+
+func (r *runner) lost(ctx context.Context, a *store.Attempt, err error) store.Outcome {
+	r.Log.Warn("evicting a pod that failed in a call", "pod", a.Pod.Name, "job", a.JobID, "error", err)
+	spec, what, reason, cause := &r.pool.Spec, "pod "+a.Pod.Name, fnfleetv1.ReasonPodLost, status.Convert(err).Message()
+	if spec.Endpoint != nil {
+		what = "the connection to " + spec.Endpoint.Target
+	}
+	// A container can die whole of its function's memory, and so does any pod whose server exits. The record of
+	// that goes with the pod.
+	if spec.Container != nil || spec.IsServer() && a.Pod.Address != "" {
+		if fault := r.Launcher.CauseOfDeath(ctx, a.Pod.Name); fault != nil {
+			reason, cause = cmp.Or(fault.Reason, reason), spec.Advise(fault.Message)
+		}
+	}
+	return store.Outcome{Verdict: store.Lost, Evict: true, Reason: reason, Message: bounded(fmt.Sprintf("%s was lost during the call: %s", what, cause))}
 }
 
 func callRequest(a *store.Attempt) *agentpb.CallRequest {
@@ -92,7 +112,7 @@ func callRequest(a *store.Attempt) *agentpb.CallRequest {
 }
 
 func (w *worker) callPod(ctx context.Context, a *store.Attempt) (*agentpb.CallResponse, error) {
-	conn, release, err := w.conns.get(a.Pod)
+	conn, release, err := w.conns.get(a.Pod, agent.Dial)
 	if err != nil {
 		return nil, errors.Join(errUnreached, err)
 	}

@@ -51,7 +51,7 @@ func servePod(t *testing.T, call func(context.Context) (*agentpb.CallResponse, e
 
 func newRunner(t *testing.T, p *pool.Pool) *runner {
 	t.Helper()
-	r := &runner{worker: &worker{Config: Config{Concurrency: 1, Log: testkit.Log(t)}}, pool: p, children: newChildren()}
+	r := &runner{worker: &worker{Config: Config{Store: store.New(nil, store.Config{}), Concurrency: 1, Log: testkit.Log(t)}}, pool: p, children: newChildren()}
 	t.Cleanup(r.conns.close)
 	t.Cleanup(r.children.Close)
 	return r
@@ -113,11 +113,11 @@ func TestAConnectionIsSharedAndClosedWhenItsPodGoes(t *testing.T) {
 	t.Parallel()
 	pod, stop := servePod(t, func(context.Context) (*agentpb.CallResponse, error) { return exited, nil })
 	w := newRunner(t, stdio)
-	first, release, err := w.conns.get(pod)
+	first, release, err := w.conns.get(pod, agent.Dial)
 	testkit.Check(t, err)
 	release()
 	w.evaluate(t.Context(), attemptOn(pod))
-	second, release, err := w.conns.get(pod)
+	second, release, err := w.conns.get(pod, agent.Dial)
 	testkit.Check(t, err)
 	if release(); first != second {
 		t.Error("a second connection was made")

@@ -11,6 +11,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/crossplane"
 	"github.com/fnfleet/fnfleet/internal/krm"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/store"
@@ -47,6 +48,18 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 	case agentpb.Ending_ENDING_EXITED, agentpb.Ending_ENDING_UNSPECIFIED:
 	}
 
+	if spec.Protocol == v1alpha1.ProtocolCrossplane {
+		summary, invalid := crossplane.Summarize(a.Input, o.Output)
+		o.Results, o.MaxAge = keepResults(summary.Results), &summary.TTL
+		switch {
+		case invalid != nil:
+			return fail(fnfleetv1.ReasonInvalidOutput, "function %s: %v", spec.Function, invalid)
+		case summary.Fatal:
+			return fail(fnfleetv1.ReasonFunctionFailed, "function %s answered with a fatal result", spec.Function)
+		}
+		return o
+	}
+
 	var invalid error
 	if spec.Protocol == v1alpha1.ProtocolKRM {
 		inspect := krm.Inspect
@@ -62,7 +75,7 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 		return fail(fnfleetv1.ReasonFunctionFailed, "function %s was killed by %s", spec.Function, o.Signal)
 	case resp.GetExitCode() != 0:
 		return fail(fnfleetv1.ReasonFunctionFailed, "function %s exited with code %d", spec.Function, resp.GetExitCode())
-	case invalid != nil && (spec.Profile != "" || spec.CommandRoot != ""):
+	case invalid != nil && (spec.Profile != "" || spec.CommandRoot != "" || spec.Endpoint != nil):
 		// Such a function comes of a definition that may have no field for the protocol.
 		return fail(fnfleetv1.ReasonInvalidOutput, "function %s: %v", spec.Function, invalid)
 	case invalid != nil:

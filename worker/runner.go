@@ -27,6 +27,7 @@ type runner struct {
 	poolID   string
 	pool     *pool.Pool
 	children *agent.Agent
+	child    childServer
 
 	// These are guarded by worker.mu.
 	consumer *queue.Consumer // nil while the runner starts
@@ -45,6 +46,7 @@ type runner struct {
 func (r *runner) run() {
 	defer r.retire(true)
 	defer r.children.Close()
+	defer r.child.close()
 	consumer, err := r.start()
 	if err != nil {
 		// A fleet of the same name in another database of this Redis rings for pools that are not ours.

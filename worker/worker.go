@@ -13,9 +13,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/redis/go-redis/v9"
 	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/grpc"
 
 	"github.com/fnfleet/fnfleet/internal/notify"
 	"github.com/fnfleet/fnfleet/internal/pods"
+	"github.com/fnfleet/fnfleet/internal/remote"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -49,7 +51,8 @@ type worker struct {
 	stopping, calls, writes context.Context
 
 	leases   leases
-	conns    conns
+	conns    conns[*grpc.ClientConn] // to agents
+	servers  conns[*remote.Conn]
 	waiting  chan struct{} // a semaphore
 	verdicts *prometheus.CounterVec
 
@@ -78,6 +81,8 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		}, []string{"verdict"}),
 	}
 	defer w.conns.close()
+	defer w.servers.close()
+	defer cfg.Launcher.Endpoints.Close()
 	stopWaiting := func() { _ = cfg.Waiting.Close() }
 	defer stopWaiting()
 	defer context.AfterFunc(ctx, stopWaiting)()
@@ -89,8 +94,9 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	}
 	defer listener.Close()
 
-	var renewing sync.WaitGroup
-	renewing.Go(func() { w.renew(writes) })
+	var chores sync.WaitGroup
+	chores.Go(func() { w.renew(writes) })
+	chores.Go(func() { w.sweep(writes) })
 
 	ready()
 	look.Ring()
@@ -106,7 +112,7 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	w.running.Wait()
 	cfg.Launcher.Close(calls)
 	endWrites()
-	renewing.Wait()
+	chores.Wait()
 	return nil
 }
 
@@ -165,5 +171,20 @@ func (w *worker) renew(ctx context.Context) {
 		for _, token := range stop {
 			w.leases.stop(token)
 		}
+	}
+}
+
+// sweep closes the connection to an endpoint once its pool has no pod: it has idled, or its function has changed or gone.
+func (w *worker) sweep(ctx context.Context) {
+	for ticks := time.Tick(time.Second); ; {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+		w.Launcher.Endpoints.Sweep(func(poolIDs []string) []string {
+			podless, _ := w.Store.Podless(ctx, poolIDs) // while Redis is away, none is closed
+			return podless
+		})
 	}
 }

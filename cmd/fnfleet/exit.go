@@ -58,7 +58,7 @@ func jobFailure(job *fnfleetv1.Job) error {
 	switch reason := job.GetError().GetReason(); {
 	case reason == fnfleetv1.ReasonInvalidCommand:
 		code = exitUsage
-	case fnfleetv1.StartFailed(reason), reason == fnfleetv1.ReasonPodLost, reason == fnfleetv1.ReasonWorkerLost:
+	case fnfleetv1.StartFailed(reason), reason == fnfleetv1.ReasonPodLost, reason == fnfleetv1.ReasonWorkerLost, reason == fnfleetv1.ReasonSealed:
 		code = exitFleet
 	}
 	return exitError{errors.New(job.GetError().GetMessage()), code}

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -34,6 +35,7 @@ type role struct {
 	runner               runnerFlags
 	redis, config, agent string
 	listen, http         string
+	crossplaneListen     []string
 	logLevel             slog.Level
 	insecure             bool
 }
@@ -75,7 +77,10 @@ func (r *role) flags() []cli.Flag {
 		levelFlag("log-level", &r.logLevel),
 	}
 	if r.Roles.Dispatcher || r.Roles.Worker {
-		flags = append(flags, durationFlag("poll-interval", &r.Poll, 0, "look for what no notification announced every `DURATION`; 0 never does"))
+		flags = append(flags,
+			durationFlag("poll-interval", &r.Poll, 0, "look for what no notification announced every `DURATION`; 0 never does"),
+			textFlag("seal-keys", &r.SealKeys, "seal inputs and results in Redis with the keys in `FILE` or secret:NAMESPACE/NAME"),
+		)
 	}
 	if r.Roles.Dispatcher {
 		flags = append(flags,
@@ -107,7 +112,7 @@ func (r *role) flags() []cli.Flag {
 			boolFlag("tear-down", &r.TearDown, "when stopped while no worker runs, delete every pod"),
 		)
 	}
-	return slices.Concat(flags, r.backendFlags(), r.porchFlags())
+	return slices.Concat(flags, r.backendFlags(), r.porchFlags(), r.crossplaneFlags())
 }
 
 // resolve fills in the options that flags give as text.
@@ -120,7 +125,7 @@ func (r *role) resolve(c *cli.Context) (err error) {
 			return usagef("--redis is %w", err)
 		}
 	}
-	if err := cmp.Or(usage(r.Images.Check()), r.resolveRunner(c)); err != nil {
+	if err := cmp.Or(usage(r.Images.Check()), r.checkKeys(), r.resolveRunner(c)); err != nil {
 		return err
 	}
 	if r.config != "" {
@@ -154,6 +159,11 @@ func (r *role) serve(c *cli.Context) (err error) {
 		}
 		ready = append(ready, "http", r.HTTP.Addr())
 	}
+	if opened, err := r.openCrossplane(c.Context); err != nil {
+		return err
+	} else if len(opened) > 0 {
+		ready = append(ready, "crossplane", strings.Join(opened, ","))
+	}
 	if address := metricsAddress(); address != "" {
 		// These variables may be meant for other programs too, so they never keep a role from starting.
 		if r.Metrics, err = r.open(c.Context, "OTEL_EXPORTER_PROMETHEUS_HOST and _PORT", address); err != nil {
@@ -175,6 +185,10 @@ func (r *role) open(ctx context.Context, setting, address string) (net.Listener,
 	if !fleet.IsLoopback(host) && !r.insecure {
 		return nil, usagef("%s %s is open to other machines, and callers are not authenticated; use 127.0.0.1, or add --insecure if the network is trusted", setting, address)
 	}
+	return listen(ctx, setting, address)
+}
+
+func listen(ctx context.Context, setting, address string) (net.Listener, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("%s is already in use; stop the program that listens there, or choose another address with %s", address, setting)

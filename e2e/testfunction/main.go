@@ -16,9 +16,8 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -48,14 +47,11 @@ func main() {
 	var options []grpc.ServerOption
 	if !*insecure {
 		files, err := certs.ReadDir(os.Getenv("TLS_SERVER_CERTS_DIR"))
-		pair, noPair := files.Pair()
-		clients, noCA := files.Authorities()
-		if err = errors.Join(err, noPair, noCA); err != nil {
+		config, invalid := files.Server()
+		if err = cmp.Or(err, invalid); err != nil {
 			log.Fatal(err)
 		}
-		options = append(options, grpc.Creds(credentials.NewTLS(&tls.Config{
-			Certificates: []tls.Certificate{pair}, ClientCAs: clients, ClientAuth: tls.RequireAndVerifyClientCert, MinVersion: tls.VersionTLS12,
-		})))
+		options = append(options, grpc.Creds(credentials.NewTLS(config)))
 	}
 	f := &function{}
 	server := grpc.NewServer(append(options, grpc.UnknownServiceHandler(f.unknown))...)

@@ -1,4 +1,5 @@
-// Package agent is the gRPC server inside a pod. It runs the pod's function, one process for each call.
+// Package agent is the gRPC server inside a pod. It runs the pod's function, one process for each call,
+// or one server for all.
 //
 // It starts knowing only its token, and learns its command from the first Load. It ships inside every
 // pod, so it imports no more than gRPC.
@@ -6,7 +7,9 @@ package agent
 
 import (
 	"context"
+	"os"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -26,23 +29,43 @@ type Agent struct {
 	starter *starter // nil until loaded
 	calls   int32
 	closed  bool
+
+	// server is set in place of starter for a function that is one. Its end is sent to died.
+	server atomic.Pointer[Server]
+	died   chan<- error
 }
 
 // Load fixes the function that the agent serves for the rest of its life.
-func (a *Agent) Load(_ context.Context, req *agentpb.LoadRequest) (*agentpb.LoadResponse, error) {
+func (a *Agent) Load(ctx context.Context, req *agentpb.LoadRequest) (*agentpb.LoadResponse, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch {
 	case a.closed:
 		return nil, status.Error(codes.Unavailable, "the agent is stopping")
-	case a.starter == nil:
+	case a.starter != nil || a.server.Load() != nil:
+		if a.pool != req.GetPool() {
+			return nil, status.Errorf(codes.AlreadyExists, "the agent serves pool %s", a.pool)
+		}
+	case req.GetServer() != nil:
+		server, err := StartServer(ctx, req, a.Environ, os.Stdout)
+		if err != nil {
+			return nil, err
+		}
+		a.pool = req.GetPool()
+		a.server.Store(server)
+		if req.GetImage() != "" {
+			leaveWord("see the pod's log")
+		}
+		go func() {
+			<-server.exited
+			a.died <- server.Err()
+		}()
+	default:
 		prog, err := findProgram(req, a.Environ)
 		if err != nil {
 			return nil, status.Error(codes.InvalidArgument, err.Error())
 		}
 		a.pool, a.starter = req.GetPool(), newStarter(prog, req.GetStartAhead(), int(req.GetSlots()))
-	case a.pool != req.GetPool():
-		return nil, status.Errorf(codes.AlreadyExists, "the agent serves pool %s", a.pool)
 	}
 	return &agentpb.LoadResponse{}, nil
 }
@@ -91,12 +114,15 @@ func (a *Agent) leave() {
 	a.calls--
 }
 
-// Close kills the processes that wait for a call.
+// Close kills the processes that wait for a call, or the server.
 func (a *Agent) Close() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.closed = true
 	if a.starter != nil {
 		a.starter.close()
+	}
+	if server := a.server.Load(); server != nil {
+		server.Close()
 	}
 }

@@ -42,3 +42,10 @@ func (l *boundedLog) bytes() []byte {
 	}
 	return append(fmt.Appendf(l.head, "\n[%d bytes cut]\n", l.total-MaxLog), l.tail[len(l.tail)-half:]...)
 }
+
+// CutLog returns what a job keeps of a log.
+func CutLog(log []byte) []byte {
+	var l boundedLog
+	_, _ = l.Write(log)
+	return l.bytes()
+}

@@ -89,7 +89,19 @@ func (o options) serveContainer(ctx context.Context, service agentpb.AgentServer
 	if os.Getpid() == 1 {
 		go reapOrphans(ctx)
 	}
-	return Serve(o.tether(ctx, os.Stdin), listener, token, service)
+	if err = Serve(o.tether(ctx, os.Stdin), listener, token, service); err != nil {
+		leaveWord(err.Error())
+	}
+	return err
+}
+
+// leaveWord tells Kubernetes why the container ended. Without that it quotes the log, where a server may have
+// put a caller's secrets, and the quote would reach the fleet's own logs.
+func leaveWord(message string) {
+	if file, err := os.OpenFile("/dev/termination-log", os.O_WRONLY|os.O_TRUNC, 0); err == nil {
+		_, _ = file.WriteString(message)
+		_ = file.Close()
+	}
 }
 
 // inherited opens a descriptor from the backend, and keeps it from the function's processes.

@@ -3,6 +3,7 @@
 package certs
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -62,10 +63,20 @@ func (f Files) Authorities() (*x509.CertPool, error) {
 	return pool, nil
 }
 
+// Server returns the configuration of a server that demands a certificate from one of its authorities.
+func (f Files) Server() (*tls.Config, error) {
+	pair, noPair := f.Pair()
+	clients, noCA := f.Authorities()
+	if err := cmp.Or(noPair, noCA); err != nil {
+		return nil, err
+	}
+	return &tls.Config{Certificates: []tls.Certificate{pair}, ClientCAs: clients, ClientAuth: tls.RequireAndVerifyClientCert, MinVersion: tls.VersionTLS12}, nil
+}
+
 // Client returns a client's configuration. Without ca.crt it trusts the system's authorities, and without
 // the other two it presents no certificate.
-func (f Files) Client(serverName string) (config *tls.Config, err error) {
-	config = &tls.Config{ServerName: serverName, MinVersion: tls.VersionTLS12}
+func (f Files) Client() (config *tls.Config, err error) {
+	config = &tls.Config{MinVersion: tls.VersionTLS12}
 	if f[CAFile] != nil {
 		if config.RootCAs, err = f.Authorities(); err != nil {
 			return nil, err

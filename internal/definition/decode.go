@@ -47,6 +47,10 @@ func atLine(line int, err error) error { return fmt.Errorf("line %d: %w", line, 
 var longExponent = regexp.MustCompile(`[eE][-+]?\d{3}`)
 
 func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
+	// Taken as absent, either would be off where its writer meant the defaults.
+	if krm.IsNull(n) && n.Value == "" && (path == "spec.tls" || path == "spec.cache") {
+		return Faultf(path, "has no value; write {} for the defaults, or remove it")
+	}
 	// In a list of words, "null" and "~" are words.
 	if krm.IsNull(n) && (v.Kind() != reflect.String || !strings.HasSuffix(path, "]")) {
 		return nil

@@ -75,7 +75,11 @@ func (p *process) openDocker(ctx context.Context) error {
 	return nil
 }
 
-func (p *process) openKubernetes(ctx context.Context) error {
+// connectCluster returns the process's one connection to Kubernetes.
+func (p *process) connectCluster() (_ *kubernetes.Cluster, err error) {
+	if p.cluster != nil {
+		return p.cluster, nil
+	}
 	logKubernetesTo(p.Log)
 	requests := promauto.With(p.metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "fnfleet_kubernetes_requests_total",
@@ -83,11 +87,17 @@ func (p *process) openKubernetes(ctx context.Context) error {
 	}, []string{"method"})
 	cfg := p.Kubernetes
 	cfg.OnRequest = func(method string) { requests.WithLabelValues(method).Inc() }
-	cluster, err := kubernetes.Connect(cfg)
+	if p.cluster, err = kubernetes.Connect(cfg); err == nil {
+		p.atExit(p.cluster.Close)
+	}
+	return p.cluster, err
+}
+
+func (p *process) openKubernetes(ctx context.Context) error {
+	cluster, err := p.connectCluster()
 	if err != nil {
 		return err
 	}
-	p.atExit(cluster.Close)
 	p.namespace = cluster.Namespace
 
 	pods := kubernetes.BackendConfig{Fleet: p.Name, AgentImage: p.AgentImage, Log: p.Log}

@@ -19,7 +19,9 @@ import (
 
 	"github.com/fnfleet/fnfleet/dispatcher"
 	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
 	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/certs"
 	"github.com/fnfleet/fnfleet/internal/httpserve"
 	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/resolve"
@@ -45,6 +47,9 @@ type process struct {
 	resolver *resolve.Resolver
 	backend  backend.Backend
 	tracer   trace.Tracer
+	// cluster is nil until something needs Kubernetes, and certs unless Crossplane is served over TLS.
+	cluster *kubernetes.Cluster
+	certs   func() (certs.Files, error)
 	// namespace is that of the pods, on Kubernetes.
 	namespace string
 	// controllers are those that this process may lead.
@@ -79,12 +84,16 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	p := &process{
 		Options:  o,
 		rdb:      rdb,
-		store:    store.New(rdb, store.Config{Fleet: o.Name, LeaseTTL: o.LeaseTTL, MaxPools: o.MaxPools}),
 		catalog:  catalog.New(rdb, o.Name),
 		tethered: func() []backend.Pod { return nil },
 		metrics:  prometheus.NewRegistry(),
 	}
 	defer p.exit()
+	keys, err := p.openKeys(ctx)
+	if err != nil {
+		return err
+	}
+	p.store = store.New(rdb, store.Config{Fleet: o.Name, LeaseTTL: o.LeaseTTL, MaxPools: o.MaxPools, Keys: keys})
 	p.resolver = &resolve.Resolver{Catalog: p.catalog, Names: o.Images, OnlyDefined: o.Porch.InPlace}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if policy := redisconn.EvictionPolicy(ctx, rdb); policy != "" {
@@ -96,6 +105,9 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	}
 	p.atExit(flush)
 	if err := p.define(ctx); err != nil {
+		return err
+	}
+	if err := p.openCerts(ctx); err != nil {
 		return err
 	}
 	if err := p.openBackend(ctx); err != nil {

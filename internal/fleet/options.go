@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/dispatcher"
 	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/functionconfig"
@@ -34,6 +35,8 @@ type Options struct {
 	// Redis is nil for an embedded one.
 	Redis     *redis.Options
 	RedisWait time.Duration
+	// SealKeys is a file, or a Secret as [SecretName] reads it. It may be empty.
+	SealKeys string
 	// Files and Functions are definitions for the catalog. Either may be nil.
 	Files     *catalog.Source
 	Functions []*v1alpha1.Function
@@ -67,7 +70,8 @@ type Options struct {
 	LeaseTTL, StartTimeout     time.Duration
 	Poll, Tick, DrainTimeout   time.Duration
 
-	Porch Porch
+	Porch      Porch
+	Crossplane Crossplane
 
 	Log *slog.Logger
 }
@@ -81,6 +85,16 @@ type Porch struct {
 	InPlace bool
 	// AuthFile, if it is set, is a Docker config that schedulers copy into the Secret AuthSecret.
 	AuthFile, AuthSecret string
+}
+
+// Port is a listener for Crossplane's protocol.
+type Port = dispatcher.Port
+
+// Crossplane holds what a fleet needs to serve Crossplane.
+type Crossplane struct {
+	Ports []Port
+	// TLS is a folder of certificates, or a Secret as [SecretName] reads it. If it is empty, the ports are plaintext.
+	TLS string
 }
 
 // Defaults returns the options of roles that nobody has set.

@@ -4,14 +4,16 @@ import (
 	"github.com/fnfleet/fnfleet/dispatcher"
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/redisconn"
+	"github.com/fnfleet/fnfleet/internal/remote"
 	"github.com/fnfleet/fnfleet/internal/store"
 	"github.com/fnfleet/fnfleet/scheduler"
 	"github.com/fnfleet/fnfleet/worker"
 )
 
-func (p *process) launcher() *pods.Launcher {
+func (p *process) launcher(endpoints *remote.Endpoints) *pods.Launcher {
 	return pods.NewLauncher(pods.Config{
-		Store: p.store, Backend: p.backend, Containers: p.Backend != BackendProcess, StartTimeout: p.StartTimeout, MaxPods: p.MaxPods, Log: p.Log,
+		Store: p.store, Backend: p.backend, Endpoints: endpoints, Containers: p.Backend != BackendProcess,
+		StartTimeout: p.StartTimeout, MaxPods: p.MaxPods, Log: p.Log,
 	})
 }
 
@@ -32,6 +34,7 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 			Log:             p.Log,
 		},
 		Porch:        dispatcher.PorchConfig{MaxMessage: p.Porch.MaxMessage, Namespace: p.namespace},
+		Crossplane:   dispatcher.CrossplaneConfig{Ports: p.Crossplane.Ports, Certs: p.certs},
 		Tracer:       p.tracer,
 		GRPC:         p.GRPC,
 		HTTP:         p.HTTP,
@@ -43,7 +46,7 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 func (p *process) workerConfig() worker.Config {
 	return worker.Config{
 		Store:        p.store,
-		Launcher:     p.launcher(),
+		Launcher:     p.launcher(remote.NewEndpoints(p.metrics)),
 		Waiting:      redisconn.ForBlocking(p.rdb, worker.MaxWaiting, store.MaxTakeWait),
 		Concurrency:  p.Concurrency,
 		Poll:         p.Poll,
@@ -56,7 +59,7 @@ func (p *process) workerConfig() worker.Config {
 
 func (p *process) schedulerConfig() scheduler.Config {
 	return scheduler.Config{
-		Store: p.store, Catalog: p.catalog, Resolver: p.resolver, Launcher: p.launcher(),
+		Store: p.store, Catalog: p.catalog, Resolver: p.resolver, Launcher: p.launcher(nil),
 		Spares: p.Spares, Tick: p.Tick, DrainTimeout: p.DrainTimeout, Metrics: p.metrics, Log: p.Log,
 	}
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/remote"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -30,6 +31,8 @@ const cleanupTimeout = 10 * time.Second
 type Config struct {
 	Store   *store.Store
 	Backend backend.Backend
+	// Endpoints is a worker's. No other role starts the pods of an endpoint.
+	Endpoints *remote.Endpoints
 	// Containers says that the backend runs images, and nothing else.
 	Containers bool
 	// StartTimeout bounds the time from reserving a pod to its agent's first answer.

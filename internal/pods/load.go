@@ -2,6 +2,8 @@ package pods
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc"
@@ -12,7 +14,9 @@ import (
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/crossplane"
 	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/remote"
 )
 
 const (
@@ -25,8 +29,8 @@ const (
 )
 
 // LoadRequest tells the agent of a pod what to run.
-func LoadRequest(p *pool.Pool, pod string) *agentpb.LoadRequest {
-	return &agentpb.LoadRequest{
+func LoadRequest(p *pool.Pool, pod, secret string) (req *agentpb.LoadRequest, err error) {
+	req = &agentpb.LoadRequest{
 		Pool:        p.ID,
 		Image:       p.Spec.Image(),
 		Command:     p.Spec.Command,
@@ -36,28 +40,53 @@ func LoadRequest(p *pool.Pool, pod string) *agentpb.LoadRequest {
 		StartAhead:  p.Spec.StartAhead,
 		Slots:       p.Limits.Concurrency,
 	}
+	if p.Spec.IsServer() {
+		req.Server, err = remote.ServerOf(&p.Spec, secret)
+	}
+	return req, err
+}
+
+// ProbeServer fails unless the server that an agent has started answers over mutual TLS.
+func ProbeServer(ctx context.Context, address, secret string) error {
+	conn, err := remote.DialPod(address, secret)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	if err := conn.Probe(ctx); err != nil {
+		return fmt.Errorf("the function's server does not answer over mutual TLS: %w; remove any --insecure, and have it use the certificates in %s", err, crossplane.CertsVariable)
+	}
+	return nil
 }
 
 // load gives the agent its function as soon as it answers, and returns the pod as it was last seen.
 func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) (backend.Pod, error) {
 	var (
 		conn     *grpc.ClientConn
+		req      *agentpb.LoadRequest
 		reported time.Time
 	)
 	for pod.Exit == nil {
 		if conn == nil && pod.Address != "" {
 			var err error
+			if req, err = LoadRequest(p, pod.Name, pod.Secret); err != nil {
+				return pod, err
+			}
 			if conn, err = agent.Dial(pod.Address, pod.Secret); err != nil {
 				return pod, err
 			}
 			defer func() { _ = conn.Close() }()
 		}
 		if conn != nil {
-			_, err := agentpb.NewAgentClient(conn).Load(ctx, LoadRequest(p, pod.Name))
-			if status.Code(err) == codes.InvalidArgument {
-				return pod, &backend.Fault{Reason: fnfleetv1.ReasonInvalidCommand, Message: status.Convert(err).Message(), Permanent: true}
-			}
-			if status.Code(err) != codes.Unavailable {
+			_, err := agentpb.NewAgentClient(conn).Load(ctx, req)
+			switch refusal := status.Convert(err); {
+			case err == nil && p.Spec.IsServer():
+				return pod, ProbeServer(ctx, pod.Address, pod.Secret)
+			case refusal.Code() == codes.InvalidArgument:
+				return pod, &backend.Fault{Reason: fnfleetv1.ReasonInvalidCommand, Message: refusal.Message(), Permanent: true}
+			case refusal.Code() == codes.FailedPrecondition:
+				return pod, errors.New(refusal.Message())
+			case refusal.Code() != codes.Unavailable:
 				return pod, err
 			}
 		}

@@ -12,6 +12,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/remote"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -20,13 +21,30 @@ const timeoutFix = "raise --pod-start-timeout if it needs longer"
 // TimedOut reports whether a start failed for taking too long. To jobs it has no reason of its own.
 func TimedOut(cause *fnfleetv1.Error) bool { return strings.HasSuffix(cause.GetMessage(), timeoutFix) }
 
-// virtual reports whether a function runs inside the workers: a built-in, or a command where pods are
-// containers. Its pods are entries of the registry and nothing more, which gives it the same limits as any other.
+// listenFix is the other cause of a server's silence.
+func listenFix(spec *pool.Spec) string {
+	switch {
+	case !spec.IsServer() || spec.Endpoint != nil:
+		return ""
+	case spec.Container == nil:
+		return "have it listen at the address that it is given, or "
+	}
+	return fmt.Sprintf("set spec.port if it does not listen on %d, or ", remote.Port(spec))
+}
+
+// virtual reports whether a function runs inside the workers: a built-in, an endpoint's client, or a command
+// where pods are containers. Its pods are entries of the registry and nothing more, which gives it the same limits
+// as any other.
 func (l *Launcher) virtual(spec pool.Spec) bool {
-	return spec.Builtin != "" || l.Containers && spec.Container == nil
+	return spec.Builtin != "" || spec.Endpoint != nil || l.Containers && spec.Container == nil
 }
 
 func (l *Launcher) create(ctx context.Context, p *pool.Pool, name string) (backend.Pod, error) {
+	if p.Spec.Endpoint != nil {
+		if err := l.Endpoints.Probe(ctx, p); err != nil {
+			return backend.Pod{}, backend.Faultf(fnfleetv1.ReasonEndpointUnavailable, "%v", err)
+		}
+	}
 	if l.virtual(p.Spec) {
 		return backend.Pod{Name: name}, nil
 	}
@@ -46,7 +64,7 @@ func (l *Launcher) bringUp(p *pool.Pool, name string, obtain func(context.Contex
 	ctx, stop := context.WithCancelCause(l.ctx)
 	defer stop(nil)
 	timeout := time.AfterFunc(l.StartTimeout, func() {
-		stop(fmt.Errorf("it did not answer within %s; %s", l.StartTimeout, timeoutFix))
+		stop(fmt.Errorf("it did not answer within %s; %s%s", l.StartTimeout, listenFix(&p.Spec), timeoutFix))
 	})
 	defer timeout.Stop()
 	l.starts.Go(func() { l.hold(ctx, p.ID, name, stop) })
@@ -107,7 +125,7 @@ func (l *Launcher) giveUp(p *pool.Pool, name string, cause error) {
 // report puts a fault as a job shows it. A permanent one is the function's, whichever pod met it.
 func report(p *pool.Pool, name string, fault *backend.Fault) *fnfleetv1.Error {
 	message := p.Spec.Advise(fault.Message)
-	if !fault.Permanent {
+	if !fault.Permanent && p.Spec.Endpoint == nil {
 		message = fmt.Sprintf("pod %s did not start: %s", name, message)
 	}
 	return &fnfleetv1.Error{Reason: cmp.Or(fault.Reason, fnfleetv1.ReasonPodStartFailed), Message: message}

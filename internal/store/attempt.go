@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/fnfleet/fnfleet/internal/queue"
+	"github.com/fnfleet/fnfleet/internal/seal"
 )
 
 // MaxTakeWait is the longest that [Store.TakeNext] waits.
@@ -29,6 +30,13 @@ type Attempt struct {
 	// Trace and WholeLog are the submission's.
 	Trace    string
 	WholeLog bool
+
+	keyID string
+	key   *seal.Key // set by [Store.Unseal]
+	// These are the submission's digest, and its pool's limits then.
+	digest    string
+	cacheTTL  time.Duration
+	cacheSize int64
 }
 
 // Endpoint is how to call a pod. A virtual pod has only a name.
@@ -109,6 +117,10 @@ func decodeTake(token string, r record) (*Attempt, Advice) {
 		Burst:     r.int32("burst"),
 		Trace:     r["trace"],
 		WholeLog:  r.has("wholeLog"),
+		keyID:     r["key"],
+		digest:    r["digest"],
+		cacheTTL:  r.duration("cacheTTL"),
+		cacheSize: r.int("cacheSize"),
 	}, advice
 }
 

@@ -13,7 +13,11 @@ import (
 // OnWork tells a worker of pools that may have a job for it, of pools whose first timer is now earlier,
 // and of attempts that should stop.
 func (s *Store) OnWork(ctx context.Context, ring, timer func(poolID string), stop func(token string), missed func()) (*notify.Listener, error) {
-	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("work"): ring, s.fleetKey("timer"): timer, s.fleetKey("stop"): stop}, missed)
+	handlers := notify.Handlers{s.fleetKey("work"): ring, s.fleetKey("timer"): timer, s.fleetKey("stop"): stop}
+	if s.HasSharedKeys() {
+		handlers[s.fleetKey("keyed")] = func(string) {} // only to be counted
+	}
+	return notify.Listen(ctx, s.rdb, handlers, missed)
 }
 
 // Workers counts the workers that listen for work.
@@ -33,7 +37,7 @@ func (s *Store) OnChange(ctx context.Context, changed func(poolID string), misse
 // OnEnd delivers the jobs that are sent to an inbox. A large output does not come with its job.
 func (s *Store) OnEnd(ctx context.Context, inbox string, ended func(*Job), missed func()) (*notify.Listener, error) {
 	deliver := func(message string) {
-		job, err := decodeJob(newRecord(strings.Split(message, "<"+inbox+">")))
+		job, err := s.decodeJob(newRecord(strings.Split(message, "<"+inbox+">")))
 		if err != nil {
 			missed() // reading the record reports the fault to whoever waits for it
 			return

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -56,7 +57,7 @@ func (s *Store) runOnJob(ctx context.Context, script, id string, args ...any) (*
 	if err != nil {
 		return nil, err
 	}
-	return decodeJob(r)
+	return s.decodeJob(r)
 }
 
 // Discard deletes the output of jobs that have ended.
@@ -76,7 +77,7 @@ func (s *Store) Discard(ctx context.Context, ids []string) error {
 	return err
 }
 
-func decodeJob(r record) (*Job, error) {
+func (s *Store) decodeJob(r record) (*Job, error) {
 	if len(r) == 0 {
 		return nil, ErrNotFound
 	}
@@ -91,7 +92,7 @@ func decodeJob(r record) (*Job, error) {
 		Attempts:   r.int32("attempts"),
 		Pod:        r["pod"],
 		Signal:     r["signal"],
-		Log:        []byte(r["log"]),
+		Cached:     r.has("cached"),
 		Error:      r.cause(),
 		OutputSize: r.int("outputSize"),
 		CreatedAt:  r.timestamp("created"),
@@ -107,10 +108,24 @@ func decodeJob(r record) (*Job, error) {
 	if r.has("exitCode") {
 		job.ExitCode = new(r.int32("exitCode"))
 	}
-	if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal([]byte(r["results"]), job); err != nil {
+	// A function's failure may quote its input. A listing must not fail for want of a key.
+	if job.Error != nil && r.has("ran") {
+		message, err := s.unsealed(r, "message")
+		if job.Error.Message = string(message); err != nil {
+			job.Error.Message = err.Error()
+		}
+	}
+	output, noOutput := s.unsealed(r, "output")
+	results, noResults := s.unsealed(r, "results")
+	log, noLog := s.unsealed(r, "log")
+	if err := cmp.Or(noOutput, noResults, noLog); err != nil {
+		return nil, err
+	}
+	if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal(results, job); err != nil {
 		return nil, fmt.Errorf("results of job %s: %w", job.GetId(), err)
 	}
-	return &Job{Job: job, Output: []byte(r["output"]), HasOutput: job.GetState().Ended() && int64(len(r["output"])) == job.GetOutputSize()}, nil
+	job.Log = log
+	return &Job{Job: job, Output: output, HasOutput: job.GetState().Ended() && int64(len(output)) == job.GetOutputSize()}, nil
 }
 
 func (r record) cause() *fnfleetv1.Error {

@@ -117,7 +117,7 @@ func (s *Store) summaries(ctx context.Context, page []position, keep func(positi
 	}
 	var jobs []*fnfleetv1.Job
 	for i, r := range records {
-		job, err := decodeJob(r)
+		job, err := s.decodeJob(r)
 		if errors.Is(err, ErrNotFound) {
 			continue
 		}

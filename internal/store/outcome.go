@@ -21,7 +21,8 @@ const (
 	Failed Verdict = "failed"
 	// Lost spends the attempt. The job is retried if it has another.
 	Lost Verdict = "lost"
-	// Returned gives the job back without spending the attempt.
+	// Returned gives the job back without spending the attempt. With a reason, the job shows that while it
+	// waits, and a synchronous one fails with it.
 	Returned Verdict = "returned"
 )
 
@@ -40,6 +41,8 @@ type Outcome struct {
 	Results         []*fnfleetv1.Result
 	// WholeLog is read in place of a Log that is cut, for as long as the output is kept.
 	WholeLog []byte
+	// MaxAge is the longest that a success may be cached, if the function says so itself.
+	MaxAge *time.Duration
 }
 
 // Aftermath is what is left to do after an attempt.
@@ -61,9 +64,19 @@ func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (Aftermath, e
 	if err != nil {
 		return Aftermath{}, fmt.Errorf("encode results: %w", err)
 	}
+	sealed := func(field string, plain []byte) []byte { return a.key.Seal(plain, place(a.JobID, a.digest, field)) }
+	message := []byte(o.Message)
+	if o.Verdict == Failed {
+		message = sealed("message", message)
+	}
+	ttl := a.cacheTTL
+	if o.MaxAge != nil {
+		ttl = min(ttl, *o.MaxAge)
+	}
 	r, err := s.run(ctx, call{script: "finish", pool: poolOf(a.JobID), args: []any{
-		a.Token, a.JobID, a.Pod.Name, string(o.Verdict), o.Evict, o.Pause.Microseconds(),
-		o.Reason, o.Message, exitCode, o.Signal, o.Output, o.Log, results, o.WholeLog,
+		a.Token, a.JobID, a.Pod.Name, string(o.Verdict), o.Evict, o.Pause.Microseconds(), o.Reason, message, exitCode, o.Signal,
+		sealed("output", o.Output), len(o.Output), sealed("log", o.Log), sealed("results", results), sealed("log", o.WholeLog),
+		a.digest, ttl.Microseconds(), a.cacheSize,
 	}})
 	return Aftermath{Held: r.has("held"), Drained: r.has("drained")}, err
 }

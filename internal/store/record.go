@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// format is the version that this release writes into each record, and the newest that it reads.
-// prelude.lua has the same number.
-const format = 1
+// format is the version that this release writes into a record. prelude.lua has the same number. A sealed job
+// has sealedFormat, so that a release which cannot open it does not hand its bytes out.
+const format, sealedFormat = 1, 2
 
 // record is a script's answer: named fields, any of which may be absent or, which is the same, empty.
 type record map[string]string
@@ -30,8 +30,8 @@ func newRecord[T any](flat []T) record {
 }
 
 func checkFormat(version int64) error {
-	if version > format {
-		return fmt.Errorf("a record has format %d and this release reads up to %d: upgrade fnfleet", version, format)
+	if version > sealedFormat {
+		return fmt.Errorf("a record has format %d and this release reads up to %d: upgrade fnfleet", version, sealedFormat)
 	}
 	return nil
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/pool"
 )
@@ -177,6 +179,24 @@ func (s *Store) Statuses(ctx context.Context, pools []Entry) ([]Status, error) {
 		}
 	}
 	return statuses, nil
+}
+
+// Podless returns those of the pools that have no pod.
+func (s *Store) Podless(ctx context.Context, poolIDs []string) (podless []string, err error) {
+	pipe := s.rdb.Pipeline()
+	found := make([]*redis.IntCmd, len(poolIDs))
+	for i, id := range poolIDs {
+		found[i] = pipe.Exists(ctx, s.poolKey(id, "pods"))
+	}
+	if _, err := pipe.Exec(ctx); err != nil {
+		return nil, fmt.Errorf("count pods in Redis: %w", err)
+	}
+	for i, id := range poolIDs {
+		if found[i].Val() == 0 {
+			podless = append(podless, id)
+		}
+	}
+	return podless, nil
 }
 
 // Pods returns the pods of a function, or with "" of all, in order of function.

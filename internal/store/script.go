@@ -41,7 +41,7 @@ func (c call) compile() *redis.Script {
 	if !ok {
 		script = redis.NewScript(strings.Join([]string{
 			"local function asynq(KEYS, ARGV)", c.op.Source, "end",
-			queue.Lua, lua("prelude"), lua("pods"), lua("jobs"), lua(c.script),
+			queue.Lua, lua("prelude"), lua("pods"), lua("jobs"), lua("cache"), lua(c.script),
 		}, "\n"))
 		scripts.Store(key, script)
 	}

@@ -10,6 +10,11 @@
 //	job:ID      hash: the job's record
 //	in:ID       string: its input, until it ends
 //	out:ID      hash: its output, its log (cut, and perhaps whole), and its results as a protobuf Job that has only those
+//	cache:D     hash: the result of the input with digest D, as in out:ID, and its sizes
+//	cached      sorted set of those digests, by when they expire
+//	cachedBytes hash: what each of them takes, and the total
+//	flights     hash: a digest and a timeout, to the unfinished job that identical ones follow
+//	after:ID    list of the jobs that follow that one
 //	jobs:STATE  sorted set of job ids, by creation time
 //	changes     sorted set of job ids, by their last change
 //	expiry      sorted set of ended jobs, by when they are forgotten
@@ -24,6 +29,8 @@
 //
 // The fleet's index of pools is "fnfleet:{FLEET}:pools" and "fnfleet:{FLEET}:visits", and an
 // idempotency key is "fnfleet:FLEET:key:HASH".
+//
+// A job whose record names a key has its input, its result and the message of its function's failure sealed.
 package store
 
 import (
@@ -34,6 +41,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/fnfleet/fnfleet/internal/seal"
 )
 
 // ErrNotFound means that a job or pool does not exist, or no longer does.
@@ -56,6 +65,8 @@ type Config struct {
 	LeaseTTL time.Duration
 	// MaxPools bounds the pools that have jobs, results or pods.
 	MaxPools int
+	// Keys open what is sealed. It may be nil.
+	Keys *seal.Ring
 }
 
 // Store is one fleet's records. It is safe for concurrent use.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/queue"
+	"github.com/fnfleet/fnfleet/internal/seal"
 )
 
 // Refusals of a submission.
@@ -36,11 +37,16 @@ type Submission struct {
 	Trace string
 	// WholeLog keeps a long log of a success uncut, for as long as the output.
 	WholeLog bool
+	// Key seals the job, unless it is nil.
+	Key *seal.Key
+	// Digest is set if the pool has a cache. Jobs that have the same one may be given each other's outcome.
+	Digest string
 }
 
 // Accepted is a recorded job, or why it was refused.
 type Accepted struct {
-	// Job is nil for a synchronous job that was recorded just now. It comes to the inbox when it ends.
+	// Job is nil for a synchronous job that was recorded just now, and comes to the inbox when it ends. One that
+	// the cache answered is here, with its output.
 	Job *Job
 	Err error
 }
@@ -61,9 +67,10 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 		}
 		waiting = append(waiting, i)
 		calls = append(calls, call{script: "submit", pool: sub.Pool.ID, op: op, args: []any{
-			sub.ID, sub.Pool.Spec.Function, sub.Pool.Revision, sub.Input, sub.Timeout.Microseconds(),
+			sub.ID, sub.Pool.Spec.Function, sub.Pool.Revision, sub.Key.Seal(sub.Input, place(sub.ID, "", "input")), sub.Timeout.Microseconds(),
 			sub.Pool.Limits.MaxAttempts, sub.MaxOutput, sub.Delay.Microseconds(), sub.Deadline.Microseconds(),
 			sub.Keep.Microseconds(), sub.KeepSuccess.Microseconds(), sub.MaxPoolBytes, sub.Inbox, sub.Pool.Spec.Image(), sub.Trace, sub.WholeLog,
+			sub.Key.ID(), sub.Digest, sub.Pool.Limits.CacheTTL.Microseconds(), sub.Pool.Limits.CacheSize,
 		}})
 	}
 
@@ -72,7 +79,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 		again := 0
 		for n, r := range s.runEach(ctx, calls) {
 			i := waiting[n]
-			accepted[i] = admit(r)
+			accepted[i] = s.admit(r)
 			if !errors.Is(accepted[i].Err, errClosed) || round == openRounds {
 				continue
 			}
@@ -90,7 +97,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 	return accepted
 }
 
-func admit(r reply) Accepted {
+func (s *Store) admit(r reply) Accepted {
 	if r.err != nil {
 		return Accepted{Err: r.err}
 	}
@@ -105,6 +112,6 @@ func admit(r reply) Accepted {
 	if len(r.record) == 0 {
 		return Accepted{}
 	}
-	job, err := decodeJob(r.record)
+	job, err := s.decodeJob(r.record)
 	return Accepted{Job: job, Err: err}
 }

@@ -10,6 +10,7 @@ import (
 // Values of [Error.Reason].
 const (
 	// ReasonFunctionFailed means that the function exited with a code other than 0, or died of a signal.
+	// A server answered with an error, or with a fatal result.
 	ReasonFunctionFailed = "FunctionFailed"
 	// ReasonInvalidOutput means that a KRM function exited with 0 but printed no ResourceList.
 	ReasonInvalidOutput = "InvalidOutput"
@@ -37,16 +38,22 @@ const (
 	ReasonPodLost = "PodLost"
 	// ReasonWorkerLost means that the worker died during the job's last attempt.
 	ReasonWorkerLost = "WorkerLost"
+	// ReasonEndpointUnavailable means that a worker cannot connect to the function's endpoint.
+	ReasonEndpointUnavailable = "EndpointUnavailable"
+	// ReasonSealed means that a worker cannot unseal the job's input, or a dispatcher its result.
+	ReasonSealed = "Sealed"
 )
 
-// StartFailed reports whether a reason means that no pod could be started.
+// StartFailed reports whether a reason means that no pod could be started, or no endpoint reached.
 func StartFailed(reason string) bool {
-	return reason == ReasonPodStartFailed || reason == ReasonImagePullFailed || reason == ReasonUnschedulable || reason == ReasonQuotaExceeded
+	return reason == ReasonPodStartFailed || reason == ReasonImagePullFailed || reason == ReasonUnschedulable || reason == ReasonQuotaExceeded ||
+		reason == ReasonEndpointUnavailable
 }
 
 // Reasons why a job was refused. See [RefusalOf].
 const (
-	// ReasonInputTooLarge comes with a ResourceExhausted status that trying again cannot mend.
+	// ReasonInputTooLarge comes with a ResourceExhausted status that trying again cannot mend. On a job, it
+	// means that the input is over the function's own limit.
 	ReasonInputTooLarge = "InputTooLarge"
 	// ReasonRedisUnavailable means that the dispatcher cannot reach Redis.
 	ReasonRedisUnavailable = "RedisUnavailable"

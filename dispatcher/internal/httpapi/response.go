@@ -35,7 +35,7 @@ func statusOfFailure(reason string) int {
 		return http.StatusGatewayTimeout
 	case fnfleetv1.ReasonCancelled:
 		return http.StatusConflict
-	case fnfleetv1.ReasonPodLost, fnfleetv1.ReasonWorkerLost:
+	case fnfleetv1.ReasonPodLost, fnfleetv1.ReasonWorkerLost, fnfleetv1.ReasonSealed:
 		return http.StatusBadGateway
 	default:
 		return http.StatusUnprocessableEntity

@@ -99,7 +99,8 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 		return sub, unresolved(ctx, spec.GetFunction(), err)
 	}
 	sub.Timeout = cmp.Or(spec.GetTimeout().AsDuration(), sub.Pool.Limits.Timeout)
-	return sub, nil
+	err = s.prepare(&sub, hints)
+	return sub, err
 }
 
 var codeOfRefusal = map[string]codes.Code{

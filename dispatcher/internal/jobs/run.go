@@ -58,12 +58,14 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	if s.count(err); err != nil {
 		return nil, err
 	}
-	if accepted.Job != nil {
-		waiter.look.Ring() // a job that existed before does not know this inbox
-	}
-	job, err := s.await(ctx, waiter, store.WithOutput, nil)
-	if err != nil {
-		return nil, err
+	job := accepted.Job
+	if job == nil || !job.GetCached() || !job.HasOutput {
+		if job != nil {
+			waiter.look.Ring() // a job that existed before does not know this inbox
+		}
+		if job, err = s.await(ctx, waiter, store.WithOutput, nil); err != nil {
+			return nil, err
+		}
 	}
 	if owned {
 		s.delivered.add(job.GetId())
@@ -78,6 +80,7 @@ func (s *Service) abandon(ctx context.Context, id string) {
 	if _, err := s.cfg.Store.Cancel(ctx, id, "its caller stopped waiting"); err != nil && !errors.Is(err, store.ErrNotFound) {
 		s.cfg.Log.Warn("cannot cancel a job whose caller left", "job", id, "error", err)
 	}
+	s.delivered.add(id) // it may have ended first
 }
 
 // deliveries deletes the outputs that have gone to their callers. It does so in batches, a little

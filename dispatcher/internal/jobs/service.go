@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -19,6 +20,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/definition"
 	"github.com/fnfleet/fnfleet/internal/resolve"
+	"github.com/fnfleet/fnfleet/internal/seal"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -56,8 +58,9 @@ type Service struct {
 	delivered   *deliveries
 	watches     chan struct{} // a semaphore
 	submissions *prometheus.CounterVec
+	sealsAll    atomic.Bool
 
-	unfollow func()
+	unfollow, stopLooking func()
 }
 
 // Start returns a service, which must be closed. ctx ends when the dispatcher begins to drain.
@@ -71,7 +74,7 @@ func Start(ctx context.Context, cfg Config) (*Service, error) {
 		unfollow()
 		return nil, fmt.Errorf("listen for results in Redis: %w", err)
 	}
-	return &Service{
+	s := &Service{
 		cfg:       cfg,
 		stopping:  ctx.Done(),
 		inbox:     inbox,
@@ -82,20 +85,26 @@ func Start(ctx context.Context, cfg Config) (*Service, error) {
 			Name: "fnfleet_dispatcher_submissions_total",
 			Help: "Jobs offered to this dispatcher, by gRPC status code: OK means accepted.",
 		}, []string{"code"}),
-	}, nil
+	}
+	s.stopLooking = s.beginSealing(ctx)
+	return s, nil
 }
 
 // Close releases the service, once no call is in progress.
 func (s *Service) Close() {
 	s.unfollow()
+	s.stopLooking()
 	s.inbox.listener.Close()
 	s.delivered.flush()
 }
 
-// unavailable reports a fault of Redis, unless the caller has gone or err is a status already.
+// unavailable reports a fault of Redis, unless the caller has gone, a key is missing or err is a status already.
 func unavailable(ctx context.Context, err error) error {
 	if _, ok := status.FromError(err); ok {
 		return err
+	}
+	if errors.Is(err, seal.ErrUnreadable) {
+		return refuse(codes.FailedPrecondition, fnfleetv1.ReasonSealed, err.Error())
 	}
 	if ctx.Err() != nil {
 		return status.FromContextError(ctx.Err()).Err()

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/seal"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -115,7 +116,7 @@ func (s *Service) await(ctx context.Context, w *waiter, wanted store.Detail, ove
 		switch {
 		case err == nil && (last || job.GetState().Ended()):
 			return job, nil
-		case err != nil && (last || errors.Is(err, store.ErrNotFound)):
+		case err != nil && (last || errors.Is(err, store.ErrNotFound) || errors.Is(err, seal.ErrUnreadable)):
 			return nil, s.jobError(ctx, w.id, err)
 		case err != nil:
 			retry = time.After(retryPause)

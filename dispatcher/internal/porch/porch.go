@@ -14,7 +14,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
-	"github.com/fnfleet/fnfleet/dispatcher/internal/porch/evaluatorpb"
+	"github.com/fnfleet/fnfleet/internal/evaluatorpb"
 	"github.com/fnfleet/fnfleet/internal/image"
 )
 

@@ -38,13 +38,13 @@ func codeOf(cause *fnfleetv1.Error) (code codes.Code, neverReady bool) {
 			return codes.DeadlineExceeded, true
 		}
 		return codes.Unknown, false
-	case fnfleetv1.ReasonOutputTooLarge:
+	case fnfleetv1.ReasonOutputTooLarge, fnfleetv1.ReasonInputTooLarge:
 		return codes.ResourceExhausted, false
 	case fnfleetv1.ReasonTimeout, fnfleetv1.ReasonDeadlineExceeded:
 		return codes.DeadlineExceeded, false
 	case fnfleetv1.ReasonCancelled:
 		return codes.Canceled, false
-	case fnfleetv1.ReasonPodLost, fnfleetv1.ReasonWorkerLost:
+	case fnfleetv1.ReasonPodLost, fnfleetv1.ReasonWorkerLost, fnfleetv1.ReasonEndpointUnavailable:
 		return codes.Unavailable, false
 	default:
 		return codes.Internal, false

@@ -96,7 +96,7 @@ func deleteAtEnd(t *testing.T, b backend.Backend, name string) {
 func Load(t *testing.T, pod backend.Pod, p *pool.Pool) {
 	t.Helper()
 	testkit.Check(t, withAgent(t.Context(), pod, func(ctx context.Context, client agentpb.AgentClient) error {
-		_, err := client.Load(ctx, pods.LoadRequest(p, pod.Name), grpc.WaitForReady(true))
+		_, err := client.Load(ctx, testkit.Must(pods.LoadRequest(p, pod.Name, pod.Secret)), grpc.WaitForReady(true))
 		return err
 	}))
 }

@@ -79,7 +79,7 @@ func demandsItsSecret(f fleet) {
 		_, err := Call(t.Context(), wrong, "")
 		wantRefused(t, err)
 		wantRefused(t, withAgent(t.Context(), wrong, func(ctx context.Context, client agentpb.AgentClient) error {
-			_, err := client.Load(ctx, pods.LoadRequest(p, pod.Name))
+			_, err := client.Load(ctx, testkit.Must(pods.LoadRequest(p, pod.Name, pod.Secret)))
 			return err
 		}))
 	}

@@ -82,8 +82,9 @@ func (b *Backend) exitOf(ctx context.Context, c *container.InspectResponse) *bac
 		return backend.OutOfMemory()
 	}
 	var line strings.Builder
+	// Standard output is that of a function's server, and may hold secrets.
 	// Not every log driver can be read, nor the log of a container that is being removed.
-	if log, err := b.engine.ContainerLogs(ctx, c.ID, client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Tail: "1"}); err == nil {
+	if log, err := b.engine.ContainerLogs(ctx, c.ID, client.ContainerLogsOptions{ShowStderr: true, Tail: "1"}); err == nil {
 		_, _ = stdcopy.StdCopy(&line, &line, io.LimitReader(log, 64<<10))
 		_ = log.Close()
 	}

@@ -113,9 +113,11 @@ func (c counted) RoundTrip(req *http.Request) (*http.Response, error) {
 // watch is a kind of object to keep in memory.
 type watch struct {
 	resource string
-	source   *cache.ListWatch
-	example  k8sruntime.Object
-	indexers cache.Indexers
+	// namespace is set if it is not that of the pods.
+	namespace string
+	source    *cache.ListWatch
+	example   k8sruntime.Object
+	indexers  cache.Indexers
 }
 
 // coreWatch selects whole objects of a resource.
@@ -139,7 +141,7 @@ func (c *Cluster) start(ctx context.Context, w watch) (cache.Indexer, error) {
 	defer cancel()
 	// An informer would try for ever, and tell only the log.
 	if _, err := w.source.ListWithContext(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
-		return nil, fmt.Errorf("cannot list %s in namespace %s: %w; grant the role of manifests/, or correct --namespace", w.resource, c.Namespace, err)
+		return nil, fmt.Errorf("cannot list %s in namespace %s: %w; grant the role of manifests/, or correct --namespace", w.resource, cmp.Or(w.namespace, c.Namespace), err)
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot reach Kubernetes: %w; check the cluster, or correct --kubeconfig", err)
 	}
@@ -151,7 +153,7 @@ func (c *Cluster) start(ctx context.Context, w watch) (cache.Indexer, error) {
 	c.watches.Go(func() { informer.RunWithContext(c.watching) })
 	for !informer.HasSynced() {
 		if !pause(ctx) {
-			return nil, fmt.Errorf("cannot watch %s in namespace %s: %w", w.resource, c.Namespace, ctx.Err())
+			return nil, fmt.Errorf("cannot watch %s in namespace %s: %w", w.resource, cmp.Or(w.namespace, c.Namespace), ctx.Err())
 		}
 	}
 	return informer.GetIndexer(), nil

@@ -149,8 +149,8 @@ func place(spec *corev1.PodSpec, c *pool.Container) {
 	}
 }
 
-func merged(layers ...map[string]string) map[string]string {
-	all := map[string]string{}
+func merged[V any](layers ...map[string]V) map[string]V {
+	all := map[string]V{}
 	for _, layer := range layers {
 		maps.Copy(all, layer)
 	}

@@ -3,10 +3,11 @@
 //
 // A pod is a folder, named after it, inside the fleet's folder:
 //
-//	pod.json   its record. The agent holds a lock on it for as long as it lives, which tells a live
-//	           pod from a dead one whatever has become of its process id
-//	agent.log  the agent's standard error
-//	work/      the function's home, and its default working folder
+//	pod.json    its record. The agent holds a lock on it for as long as it lives, which tells a live
+//	            pod from a dead one whatever has become of its process id
+//	agent.log   the agent's standard error
+//	server.log  the output of a function that is a server
+//	work/       the function's home, and its default working folder
 package process
 
 import (
@@ -106,6 +107,11 @@ func (b *Backend) start(ctx context.Context, name string, r *record) error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
+	output, err := os.OpenFile(b.path(name, "server.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = output.Close() }()
 	socket, address, err := listen(ctx)
 	if err != nil {
 		return err
@@ -121,7 +127,7 @@ func (b *Backend) start(ctx context.Context, name string, r *record) error {
 	cmd := exec.Command(b.cfg.Agent[0], args...) //nolint:gosec,noctx // the operator's agent, which outlives ctx
 	cmd.Dir = work
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + work, "TMPDIR=" + work, b.marker(name)}
-	cmd.Stdin, cmd.Stderr = lock, log // as standard input, the lock reaches none of the function's processes
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = lock, output, log // as standard input, the lock reaches none of the function's processes
 	cmd.ExtraFiles = []*os.File{socket, theirs}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {

@@ -995,6 +995,67 @@ func (x *MatchLabels) GetLabels() map[string]string {
 	return nil
 }
 
+// RequestSummary reads which requirements a RunFunctionRequest meets.
+type RequestSummary struct {
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	ExtraResources    map[string][]byte      `protobuf:"bytes,6,rep,name=extra_resources,json=extraResources,proto3" json:"extra_resources,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	RequiredResources map[string][]byte      `protobuf:"bytes,8,rep,name=required_resources,json=requiredResources,proto3" json:"required_resources,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	RequiredSchemas   map[string][]byte      `protobuf:"bytes,9,rep,name=required_schemas,json=requiredSchemas,proto3" json:"required_schemas,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *RequestSummary) Reset() {
+	*x = RequestSummary{}
+	mi := &file_crossplane_fnpb_function_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RequestSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RequestSummary) ProtoMessage() {}
+
+func (x *RequestSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_crossplane_fnpb_function_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RequestSummary.ProtoReflect.Descriptor instead.
+func (*RequestSummary) Descriptor() ([]byte, []int) {
+	return file_crossplane_fnpb_function_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *RequestSummary) GetExtraResources() map[string][]byte {
+	if x != nil {
+		return x.ExtraResources
+	}
+	return nil
+}
+
+func (x *RequestSummary) GetRequiredResources() map[string][]byte {
+	if x != nil {
+		return x.RequiredResources
+	}
+	return nil
+}
+
+func (x *RequestSummary) GetRequiredSchemas() map[string][]byte {
+	if x != nil {
+		return x.RequiredSchemas
+	}
+	return nil
+}
+
 // ResponseSummary reads a RunFunctionResponse without decoding its resources.
 type ResponseSummary struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1007,7 +1068,7 @@ type ResponseSummary struct {
 
 func (x *ResponseSummary) Reset() {
 	*x = ResponseSummary{}
-	mi := &file_crossplane_fnpb_function_proto_msgTypes[15]
+	mi := &file_crossplane_fnpb_function_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1019,7 +1080,7 @@ func (x *ResponseSummary) String() string {
 func (*ResponseSummary) ProtoMessage() {}
 
 func (x *ResponseSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_crossplane_fnpb_function_proto_msgTypes[15]
+	mi := &file_crossplane_fnpb_function_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1032,7 +1093,7 @@ func (x *ResponseSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResponseSummary.ProtoReflect.Descriptor instead.
 func (*ResponseSummary) Descriptor() ([]byte, []int) {
-	return file_crossplane_fnpb_function_proto_rawDescGZIP(), []int{15}
+	return file_crossplane_fnpb_function_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ResponseSummary) GetMeta() *ResponseMeta {
@@ -1168,7 +1229,20 @@ const file_crossplane_fnpb_function_proto_rawDesc = "" +
 	"\x06labels\x18\x01 \x03(\v22.apiextensions.fn.proto.v1.MatchLabels.LabelsEntryR\x06labels\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd8\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa1\x04\n" +
+	"\x0eRequestSummary\x12f\n" +
+	"\x0fextra_resources\x18\x06 \x03(\v2=.apiextensions.fn.proto.v1.RequestSummary.ExtraResourcesEntryR\x0eextraResources\x12o\n" +
+	"\x12required_resources\x18\b \x03(\v2@.apiextensions.fn.proto.v1.RequestSummary.RequiredResourcesEntryR\x11requiredResources\x12i\n" +
+	"\x10required_schemas\x18\t \x03(\v2>.apiextensions.fn.proto.v1.RequestSummary.RequiredSchemasEntryR\x0frequiredSchemas\x1aA\n" +
+	"\x13ExtraResourcesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1aD\n" +
+	"\x16RequiredResourcesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1aB\n" +
+	"\x14RequiredSchemasEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xd8\x01\n" +
 	"\x0fResponseSummary\x12;\n" +
 	"\x04meta\x18\x01 \x01(\v2'.apiextensions.fn.proto.v1.ResponseMetaR\x04meta\x12;\n" +
 	"\aresults\x18\x03 \x03(\v2!.apiextensions.fn.proto.v1.ResultR\aresults\x12K\n" +
@@ -1194,7 +1268,7 @@ func file_crossplane_fnpb_function_proto_rawDescGZIP() []byte {
 }
 
 var file_crossplane_fnpb_function_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_crossplane_fnpb_function_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_crossplane_fnpb_function_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_crossplane_fnpb_function_proto_goTypes = []any{
 	(Severity)(0),               // 0: apiextensions.fn.proto.v1.Severity
 	(*RunFunctionRequest)(nil),  // 1: apiextensions.fn.proto.v1.RunFunctionRequest
@@ -1212,71 +1286,78 @@ var file_crossplane_fnpb_function_proto_goTypes = []any{
 	(*Requirements)(nil),        // 13: apiextensions.fn.proto.v1.Requirements
 	(*Selector)(nil),            // 14: apiextensions.fn.proto.v1.Selector
 	(*MatchLabels)(nil),         // 15: apiextensions.fn.proto.v1.MatchLabels
-	(*ResponseSummary)(nil),     // 16: apiextensions.fn.proto.v1.ResponseSummary
-	nil,                         // 17: apiextensions.fn.proto.v1.RunFunctionRequest.ExtraResourcesEntry
-	nil,                         // 18: apiextensions.fn.proto.v1.RunFunctionRequest.CredentialsEntry
-	nil,                         // 19: apiextensions.fn.proto.v1.RunFunctionRequest.RequiredResourcesEntry
-	nil,                         // 20: apiextensions.fn.proto.v1.RunFunctionRequest.RequiredSchemasEntry
-	nil,                         // 21: apiextensions.fn.proto.v1.State.ResourcesEntry
-	nil,                         // 22: apiextensions.fn.proto.v1.Resource.ConnectionDetailsEntry
-	nil,                         // 23: apiextensions.fn.proto.v1.CredentialData.DataEntry
-	nil,                         // 24: apiextensions.fn.proto.v1.Requirements.ExtraResourcesEntry
-	nil,                         // 25: apiextensions.fn.proto.v1.Requirements.ResourcesEntry
-	nil,                         // 26: apiextensions.fn.proto.v1.Requirements.SchemasEntry
-	nil,                         // 27: apiextensions.fn.proto.v1.MatchLabels.LabelsEntry
-	(*structpb.Struct)(nil),     // 28: google.protobuf.Struct
-	(*durationpb.Duration)(nil), // 29: google.protobuf.Duration
+	(*RequestSummary)(nil),      // 16: apiextensions.fn.proto.v1.RequestSummary
+	(*ResponseSummary)(nil),     // 17: apiextensions.fn.proto.v1.ResponseSummary
+	nil,                         // 18: apiextensions.fn.proto.v1.RunFunctionRequest.ExtraResourcesEntry
+	nil,                         // 19: apiextensions.fn.proto.v1.RunFunctionRequest.CredentialsEntry
+	nil,                         // 20: apiextensions.fn.proto.v1.RunFunctionRequest.RequiredResourcesEntry
+	nil,                         // 21: apiextensions.fn.proto.v1.RunFunctionRequest.RequiredSchemasEntry
+	nil,                         // 22: apiextensions.fn.proto.v1.State.ResourcesEntry
+	nil,                         // 23: apiextensions.fn.proto.v1.Resource.ConnectionDetailsEntry
+	nil,                         // 24: apiextensions.fn.proto.v1.CredentialData.DataEntry
+	nil,                         // 25: apiextensions.fn.proto.v1.Requirements.ExtraResourcesEntry
+	nil,                         // 26: apiextensions.fn.proto.v1.Requirements.ResourcesEntry
+	nil,                         // 27: apiextensions.fn.proto.v1.Requirements.SchemasEntry
+	nil,                         // 28: apiextensions.fn.proto.v1.MatchLabels.LabelsEntry
+	nil,                         // 29: apiextensions.fn.proto.v1.RequestSummary.ExtraResourcesEntry
+	nil,                         // 30: apiextensions.fn.proto.v1.RequestSummary.RequiredResourcesEntry
+	nil,                         // 31: apiextensions.fn.proto.v1.RequestSummary.RequiredSchemasEntry
+	(*structpb.Struct)(nil),     // 32: google.protobuf.Struct
+	(*durationpb.Duration)(nil), // 33: google.protobuf.Duration
 }
 var file_crossplane_fnpb_function_proto_depIdxs = []int32{
 	3,  // 0: apiextensions.fn.proto.v1.RunFunctionRequest.meta:type_name -> apiextensions.fn.proto.v1.RequestMeta
 	5,  // 1: apiextensions.fn.proto.v1.RunFunctionRequest.observed:type_name -> apiextensions.fn.proto.v1.State
 	5,  // 2: apiextensions.fn.proto.v1.RunFunctionRequest.desired:type_name -> apiextensions.fn.proto.v1.State
-	28, // 3: apiextensions.fn.proto.v1.RunFunctionRequest.input:type_name -> google.protobuf.Struct
-	28, // 4: apiextensions.fn.proto.v1.RunFunctionRequest.context:type_name -> google.protobuf.Struct
-	17, // 5: apiextensions.fn.proto.v1.RunFunctionRequest.extra_resources:type_name -> apiextensions.fn.proto.v1.RunFunctionRequest.ExtraResourcesEntry
-	18, // 6: apiextensions.fn.proto.v1.RunFunctionRequest.credentials:type_name -> apiextensions.fn.proto.v1.RunFunctionRequest.CredentialsEntry
-	19, // 7: apiextensions.fn.proto.v1.RunFunctionRequest.required_resources:type_name -> apiextensions.fn.proto.v1.RunFunctionRequest.RequiredResourcesEntry
-	20, // 8: apiextensions.fn.proto.v1.RunFunctionRequest.required_schemas:type_name -> apiextensions.fn.proto.v1.RunFunctionRequest.RequiredSchemasEntry
+	32, // 3: apiextensions.fn.proto.v1.RunFunctionRequest.input:type_name -> google.protobuf.Struct
+	32, // 4: apiextensions.fn.proto.v1.RunFunctionRequest.context:type_name -> google.protobuf.Struct
+	18, // 5: apiextensions.fn.proto.v1.RunFunctionRequest.extra_resources:type_name -> apiextensions.fn.proto.v1.RunFunctionRequest.ExtraResourcesEntry
+	19, // 6: apiextensions.fn.proto.v1.RunFunctionRequest.credentials:type_name -> apiextensions.fn.proto.v1.RunFunctionRequest.CredentialsEntry
+	20, // 7: apiextensions.fn.proto.v1.RunFunctionRequest.required_resources:type_name -> apiextensions.fn.proto.v1.RunFunctionRequest.RequiredResourcesEntry
+	21, // 8: apiextensions.fn.proto.v1.RunFunctionRequest.required_schemas:type_name -> apiextensions.fn.proto.v1.RunFunctionRequest.RequiredSchemasEntry
 	4,  // 9: apiextensions.fn.proto.v1.RunFunctionResponse.meta:type_name -> apiextensions.fn.proto.v1.ResponseMeta
 	5,  // 10: apiextensions.fn.proto.v1.RunFunctionResponse.desired:type_name -> apiextensions.fn.proto.v1.State
 	11, // 11: apiextensions.fn.proto.v1.RunFunctionResponse.results:type_name -> apiextensions.fn.proto.v1.Result
-	28, // 12: apiextensions.fn.proto.v1.RunFunctionResponse.context:type_name -> google.protobuf.Struct
+	32, // 12: apiextensions.fn.proto.v1.RunFunctionResponse.context:type_name -> google.protobuf.Struct
 	13, // 13: apiextensions.fn.proto.v1.RunFunctionResponse.requirements:type_name -> apiextensions.fn.proto.v1.Requirements
 	12, // 14: apiextensions.fn.proto.v1.RunFunctionResponse.conditions:type_name -> apiextensions.fn.proto.v1.Condition
-	28, // 15: apiextensions.fn.proto.v1.RunFunctionResponse.output:type_name -> google.protobuf.Struct
-	29, // 16: apiextensions.fn.proto.v1.ResponseMeta.ttl:type_name -> google.protobuf.Duration
+	32, // 15: apiextensions.fn.proto.v1.RunFunctionResponse.output:type_name -> google.protobuf.Struct
+	33, // 16: apiextensions.fn.proto.v1.ResponseMeta.ttl:type_name -> google.protobuf.Duration
 	6,  // 17: apiextensions.fn.proto.v1.State.composite:type_name -> apiextensions.fn.proto.v1.Resource
-	21, // 18: apiextensions.fn.proto.v1.State.resources:type_name -> apiextensions.fn.proto.v1.State.ResourcesEntry
-	28, // 19: apiextensions.fn.proto.v1.Resource.resource:type_name -> google.protobuf.Struct
-	22, // 20: apiextensions.fn.proto.v1.Resource.connection_details:type_name -> apiextensions.fn.proto.v1.Resource.ConnectionDetailsEntry
+	22, // 18: apiextensions.fn.proto.v1.State.resources:type_name -> apiextensions.fn.proto.v1.State.ResourcesEntry
+	32, // 19: apiextensions.fn.proto.v1.Resource.resource:type_name -> google.protobuf.Struct
+	23, // 20: apiextensions.fn.proto.v1.Resource.connection_details:type_name -> apiextensions.fn.proto.v1.Resource.ConnectionDetailsEntry
 	6,  // 21: apiextensions.fn.proto.v1.Resources.items:type_name -> apiextensions.fn.proto.v1.Resource
 	9,  // 22: apiextensions.fn.proto.v1.Credentials.credential_data:type_name -> apiextensions.fn.proto.v1.CredentialData
-	23, // 23: apiextensions.fn.proto.v1.CredentialData.data:type_name -> apiextensions.fn.proto.v1.CredentialData.DataEntry
-	28, // 24: apiextensions.fn.proto.v1.Schema.openapi_v3:type_name -> google.protobuf.Struct
+	24, // 23: apiextensions.fn.proto.v1.CredentialData.data:type_name -> apiextensions.fn.proto.v1.CredentialData.DataEntry
+	32, // 24: apiextensions.fn.proto.v1.Schema.openapi_v3:type_name -> google.protobuf.Struct
 	0,  // 25: apiextensions.fn.proto.v1.Result.severity:type_name -> apiextensions.fn.proto.v1.Severity
-	24, // 26: apiextensions.fn.proto.v1.Requirements.extra_resources:type_name -> apiextensions.fn.proto.v1.Requirements.ExtraResourcesEntry
-	25, // 27: apiextensions.fn.proto.v1.Requirements.resources:type_name -> apiextensions.fn.proto.v1.Requirements.ResourcesEntry
-	26, // 28: apiextensions.fn.proto.v1.Requirements.schemas:type_name -> apiextensions.fn.proto.v1.Requirements.SchemasEntry
+	25, // 26: apiextensions.fn.proto.v1.Requirements.extra_resources:type_name -> apiextensions.fn.proto.v1.Requirements.ExtraResourcesEntry
+	26, // 27: apiextensions.fn.proto.v1.Requirements.resources:type_name -> apiextensions.fn.proto.v1.Requirements.ResourcesEntry
+	27, // 28: apiextensions.fn.proto.v1.Requirements.schemas:type_name -> apiextensions.fn.proto.v1.Requirements.SchemasEntry
 	15, // 29: apiextensions.fn.proto.v1.Selector.match_labels:type_name -> apiextensions.fn.proto.v1.MatchLabels
-	27, // 30: apiextensions.fn.proto.v1.MatchLabels.labels:type_name -> apiextensions.fn.proto.v1.MatchLabels.LabelsEntry
-	4,  // 31: apiextensions.fn.proto.v1.ResponseSummary.meta:type_name -> apiextensions.fn.proto.v1.ResponseMeta
-	11, // 32: apiextensions.fn.proto.v1.ResponseSummary.results:type_name -> apiextensions.fn.proto.v1.Result
-	13, // 33: apiextensions.fn.proto.v1.ResponseSummary.requirements:type_name -> apiextensions.fn.proto.v1.Requirements
-	7,  // 34: apiextensions.fn.proto.v1.RunFunctionRequest.ExtraResourcesEntry.value:type_name -> apiextensions.fn.proto.v1.Resources
-	8,  // 35: apiextensions.fn.proto.v1.RunFunctionRequest.CredentialsEntry.value:type_name -> apiextensions.fn.proto.v1.Credentials
-	7,  // 36: apiextensions.fn.proto.v1.RunFunctionRequest.RequiredResourcesEntry.value:type_name -> apiextensions.fn.proto.v1.Resources
-	10, // 37: apiextensions.fn.proto.v1.RunFunctionRequest.RequiredSchemasEntry.value:type_name -> apiextensions.fn.proto.v1.Schema
-	6,  // 38: apiextensions.fn.proto.v1.State.ResourcesEntry.value:type_name -> apiextensions.fn.proto.v1.Resource
-	14, // 39: apiextensions.fn.proto.v1.Requirements.ExtraResourcesEntry.value:type_name -> apiextensions.fn.proto.v1.Selector
-	14, // 40: apiextensions.fn.proto.v1.Requirements.ResourcesEntry.value:type_name -> apiextensions.fn.proto.v1.Selector
-	14, // 41: apiextensions.fn.proto.v1.Requirements.SchemasEntry.value:type_name -> apiextensions.fn.proto.v1.Selector
-	1,  // 42: apiextensions.fn.proto.v1.FunctionRunnerService.RunFunction:input_type -> apiextensions.fn.proto.v1.RunFunctionRequest
-	2,  // 43: apiextensions.fn.proto.v1.FunctionRunnerService.RunFunction:output_type -> apiextensions.fn.proto.v1.RunFunctionResponse
-	43, // [43:44] is the sub-list for method output_type
-	42, // [42:43] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	28, // 30: apiextensions.fn.proto.v1.MatchLabels.labels:type_name -> apiextensions.fn.proto.v1.MatchLabels.LabelsEntry
+	29, // 31: apiextensions.fn.proto.v1.RequestSummary.extra_resources:type_name -> apiextensions.fn.proto.v1.RequestSummary.ExtraResourcesEntry
+	30, // 32: apiextensions.fn.proto.v1.RequestSummary.required_resources:type_name -> apiextensions.fn.proto.v1.RequestSummary.RequiredResourcesEntry
+	31, // 33: apiextensions.fn.proto.v1.RequestSummary.required_schemas:type_name -> apiextensions.fn.proto.v1.RequestSummary.RequiredSchemasEntry
+	4,  // 34: apiextensions.fn.proto.v1.ResponseSummary.meta:type_name -> apiextensions.fn.proto.v1.ResponseMeta
+	11, // 35: apiextensions.fn.proto.v1.ResponseSummary.results:type_name -> apiextensions.fn.proto.v1.Result
+	13, // 36: apiextensions.fn.proto.v1.ResponseSummary.requirements:type_name -> apiextensions.fn.proto.v1.Requirements
+	7,  // 37: apiextensions.fn.proto.v1.RunFunctionRequest.ExtraResourcesEntry.value:type_name -> apiextensions.fn.proto.v1.Resources
+	8,  // 38: apiextensions.fn.proto.v1.RunFunctionRequest.CredentialsEntry.value:type_name -> apiextensions.fn.proto.v1.Credentials
+	7,  // 39: apiextensions.fn.proto.v1.RunFunctionRequest.RequiredResourcesEntry.value:type_name -> apiextensions.fn.proto.v1.Resources
+	10, // 40: apiextensions.fn.proto.v1.RunFunctionRequest.RequiredSchemasEntry.value:type_name -> apiextensions.fn.proto.v1.Schema
+	6,  // 41: apiextensions.fn.proto.v1.State.ResourcesEntry.value:type_name -> apiextensions.fn.proto.v1.Resource
+	14, // 42: apiextensions.fn.proto.v1.Requirements.ExtraResourcesEntry.value:type_name -> apiextensions.fn.proto.v1.Selector
+	14, // 43: apiextensions.fn.proto.v1.Requirements.ResourcesEntry.value:type_name -> apiextensions.fn.proto.v1.Selector
+	14, // 44: apiextensions.fn.proto.v1.Requirements.SchemasEntry.value:type_name -> apiextensions.fn.proto.v1.Selector
+	1,  // 45: apiextensions.fn.proto.v1.FunctionRunnerService.RunFunction:input_type -> apiextensions.fn.proto.v1.RunFunctionRequest
+	2,  // 46: apiextensions.fn.proto.v1.FunctionRunnerService.RunFunction:output_type -> apiextensions.fn.proto.v1.RunFunctionResponse
+	46, // [46:47] is the sub-list for method output_type
+	45, // [45:46] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_crossplane_fnpb_function_proto_init() }
@@ -1293,7 +1374,7 @@ func file_crossplane_fnpb_function_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_crossplane_fnpb_function_proto_rawDesc), len(file_crossplane_fnpb_function_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   27,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,22 +1,29 @@
 -- Ends the attempt that holds token, and releases its slot. verdict is succeeded or failed; lost,
 -- which spends the attempt; or returned, which does not. Only a job's current attempt can affect it.
 -- Answers held if the job waits for a new ticket, and drained if the pod can now be deleted.
-local token, id, name, verdict, evict, pause, reason, message, exitCode, signal, output, log, results, wholeLog = args()
+local token, id, name, verdict, evict, pause, reason, message, exitCode, signal, output, outputSize, log, results, wholeLog,
+  digest, cacheTTL, cacheSize = args()
 
 local leased = release(token)
 if leased and evict == '1' then drain(name) end
 
 local job = loadJob(id)
 if leased and job and job.state == 'running' and job.attempt == token then
-  if verdict == 'returned' then
-    handBack(job, pause)
+  if verdict == 'returned' and reason ~= '' and call('HEXISTS', job.key, 'sync') == 1 then
+    abort(job, 'failed', reason, message)
+  elseif verdict == 'returned' then
+    handBack(job, pause, 'reason', reason, 'message', message)
   elseif verdict == 'lost' then
     lose(job, reason, message)
   else
     if output ~= '' then call('HSET', resultKey(id), 'output', output) end
     if log ~= '' or results ~= '' then call('HSET', resultKey(id), 'log', log, 'results', results) end
     if wholeLog ~= '' then call('HSET', resultKey(id), 'wholeLog', wholeLog) end
-    settle(job, verdict, #output + #log + #results + #wholeLog, #output, 'reason', reason, 'message', message, 'exitCode', exitCode, 'signal', signal)
+    local size = #output + #log + #results + #wholeLog
+    if verdict == 'succeeded' and digest ~= '' and tonumber(cacheTTL) > 0 then
+      remember(id, digest, size, outputSize, tonumber(cacheTTL), tonumber(cacheSize))
+    end
+    settle(job, verdict, size, tonumber(outputSize), 'ran', '1', 'reason', reason, 'message', message, 'exitCode', exitCode, 'signal', signal)
   end
 end
 

@@ -89,12 +89,14 @@ local function requeue(job, pause, ...)
 end
 
 -- Requeues a running job without spending its attempt.
-local function handBack(job, pause) requeue(job, pause, 'attempts', text(job.attempts - 1)) end
+local function handBack(job, pause, ...) requeue(job, pause, 'attempts', text(job.attempts - 1), ...) end
+
+local land -- cache.lua has it
 
 -- Gives a job its one outcome, and writes the further names and values. The caller has stored the
 -- result, if there is one: it takes size bytes, of which outputSize are the output.
 local function settle(job, state, size, outputSize, ...)
-  local keep, keepSuccess, sync, inboxes = unpack(call('HMGET', job.key, 'keep', 'keepSuccess', 'sync', 'inboxes'))
+  local keep, keepSuccess, sync, inboxes, flight = unpack(call('HMGET', job.key, 'keep', 'keepSuccess', 'sync', 'inboxes', 'flight'))
   dropTicket(job)
   call('DEL', inputKey(job.id))
   call('ZREM', timers, 'j' .. job.id)
@@ -110,6 +112,7 @@ local function settle(job, state, size, outputSize, ...)
     -- An inbox's name is random and no function learns it, so it can part any bytes.
     for inbox in string.gmatch(inboxes, '%S+') do publish('inbox:' .. inbox, table.concat(view, '<' .. inbox .. '>')) end
   end
+  if flight then land(job, flight, size, outputSize, ...) end
 end
 
 -- Ends a job with no result. If it runs, its lease stays until the worker has stopped the process.

@@ -12,7 +12,7 @@ local prefix, fleet, poolID = string.match(KEYS[1], '^(fnfleet:{([^.]*)%.([^}]*)
 local tickets = ticketsOf(fleet .. '.' .. poolID)
 local timers, leases = prefix .. 'timers', prefix .. 'leases'
 local call = redis.call
-local FORMAT = '1'
+local FORMAT, SEALED_FORMAT = '1', '2'
 
 local function text(n) return string.format('%d', n) end
 

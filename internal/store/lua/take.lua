@@ -10,6 +10,7 @@ local function begin(job, name)
   local calls, maxCalls = call('HINCRBY', key, 'calls', '1'), numbers('maxCalls')
   if maxCalls > 0 and calls >= maxCalls then drain(name) end
   call('HSET', leases, token, job.id .. ' ' .. name)
+  if job.attempt then call('HDEL', job.key, 'reason', 'message') end
   change(job, 'running', 'attempt', token, 'attempts', text(job.attempts + 1), 'pod', name, 'started', text(now))
 end
 
@@ -56,11 +57,12 @@ end
 wake = wake and math.max(1, wake - now) or false
 if not job then return { 'again', messageOrAgain, 'grow', grow, 'wake', wake } end
 
-local timeout, maxOutput, name, trace, wholeLog = unpack(call('HMGET', job.key, 'timeout', 'maxOutput', 'pod', 'trace', 'wholeLog'))
+local timeout, maxOutput, name, trace, wholeLog, keyID, digest, cacheTTL, cacheSize =
+  unpack(call('HMGET', job.key, 'timeout', 'maxOutput', 'pod', 'trace', 'wholeLog', 'key', 'digest', 'cacheTTL', 'cacheSize'))
 local address, secret = unpack(call('HMGET', podKey(name), 'address', 'secret'))
 return {
   'again', queued and freePod() ~= nil, 'empty', not queued, 'grow', grow, 'wake', wake,
   'id', job.id, 'ticket', ticketOf(job), 'message', messageOrAgain, 'input', call('GET', inputKey(job.id)),
   'timeout', timeout, 'maxOutput', maxOutput, 'pod', name, 'address', address, 'secret', secret, 'slots', pool.slots,
-  'burst', pool.burst, 'trace', trace, 'wholeLog', wholeLog,
+  'burst', pool.burst, 'trace', trace, 'wholeLog', wholeLog, 'key', keyID, 'digest', digest, 'cacheTTL', cacheTTL, 'cacheSize', cacheSize,
 }

@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        (unknown)
-// source: internal/porch/evaluatorpb/evaluator.proto
+// source: evaluatorpb/evaluator.proto
 
 // Names and numbers are fixed by the clients of kpt Porch's function runner.
 
@@ -36,7 +36,7 @@ type EvaluateFunctionRequest struct {
 
 func (x *EvaluateFunctionRequest) Reset() {
 	*x = EvaluateFunctionRequest{}
-	mi := &file_internal_porch_evaluatorpb_evaluator_proto_msgTypes[0]
+	mi := &file_evaluatorpb_evaluator_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -48,7 +48,7 @@ func (x *EvaluateFunctionRequest) String() string {
 func (*EvaluateFunctionRequest) ProtoMessage() {}
 
 func (x *EvaluateFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_porch_evaluatorpb_evaluator_proto_msgTypes[0]
+	mi := &file_evaluatorpb_evaluator_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -61,7 +61,7 @@ func (x *EvaluateFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EvaluateFunctionRequest.ProtoReflect.Descriptor instead.
 func (*EvaluateFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_internal_porch_evaluatorpb_evaluator_proto_rawDescGZIP(), []int{0}
+	return file_evaluatorpb_evaluator_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *EvaluateFunctionRequest) GetResourceList() []byte {
@@ -97,7 +97,7 @@ type EvaluateFunctionResponse struct {
 
 func (x *EvaluateFunctionResponse) Reset() {
 	*x = EvaluateFunctionResponse{}
-	mi := &file_internal_porch_evaluatorpb_evaluator_proto_msgTypes[1]
+	mi := &file_evaluatorpb_evaluator_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -109,7 +109,7 @@ func (x *EvaluateFunctionResponse) String() string {
 func (*EvaluateFunctionResponse) ProtoMessage() {}
 
 func (x *EvaluateFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_porch_evaluatorpb_evaluator_proto_msgTypes[1]
+	mi := &file_evaluatorpb_evaluator_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -122,7 +122,7 @@ func (x *EvaluateFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EvaluateFunctionResponse.ProtoReflect.Descriptor instead.
 func (*EvaluateFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_internal_porch_evaluatorpb_evaluator_proto_rawDescGZIP(), []int{1}
+	return file_evaluatorpb_evaluator_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *EvaluateFunctionResponse) GetResourceList() []byte {
@@ -139,11 +139,11 @@ func (x *EvaluateFunctionResponse) GetLog() []byte {
 	return nil
 }
 
-var File_internal_porch_evaluatorpb_evaluator_proto protoreflect.FileDescriptor
+var File_evaluatorpb_evaluator_proto protoreflect.FileDescriptor
 
-const file_internal_porch_evaluatorpb_evaluator_proto_rawDesc = "" +
+const file_evaluatorpb_evaluator_proto_rawDesc = "" +
 	"\n" +
-	"*internal/porch/evaluatorpb/evaluator.proto\x12\tevaluator\"f\n" +
+	"\x1bevaluatorpb/evaluator.proto\x12\tevaluator\"f\n" +
 	"\x17EvaluateFunctionRequest\x12#\n" +
 	"\rresource_list\x18\x01 \x01(\fR\fresourceList\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x12\x10\n" +
@@ -152,26 +152,26 @@ const file_internal_porch_evaluatorpb_evaluator_proto_rawDesc = "" +
 	"\rresource_list\x18\x01 \x01(\fR\fresourceList\x12\x10\n" +
 	"\x03log\x18\x02 \x01(\fR\x03log2p\n" +
 	"\x11FunctionEvaluator\x12[\n" +
-	"\x10EvaluateFunction\x12\".evaluator.EvaluateFunctionRequest\x1a#.evaluator.EvaluateFunctionResponseBBZ@github.com/fnfleet/fnfleet/dispatcher/internal/porch/evaluatorpbb\x06proto3"
+	"\x10EvaluateFunction\x12\".evaluator.EvaluateFunctionRequest\x1a#.evaluator.EvaluateFunctionResponseB1Z/github.com/fnfleet/fnfleet/internal/evaluatorpbb\x06proto3"
 
 var (
-	file_internal_porch_evaluatorpb_evaluator_proto_rawDescOnce sync.Once
-	file_internal_porch_evaluatorpb_evaluator_proto_rawDescData []byte
+	file_evaluatorpb_evaluator_proto_rawDescOnce sync.Once
+	file_evaluatorpb_evaluator_proto_rawDescData []byte
 )
 
-func file_internal_porch_evaluatorpb_evaluator_proto_rawDescGZIP() []byte {
-	file_internal_porch_evaluatorpb_evaluator_proto_rawDescOnce.Do(func() {
-		file_internal_porch_evaluatorpb_evaluator_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_internal_porch_evaluatorpb_evaluator_proto_rawDesc), len(file_internal_porch_evaluatorpb_evaluator_proto_rawDesc)))
+func file_evaluatorpb_evaluator_proto_rawDescGZIP() []byte {
+	file_evaluatorpb_evaluator_proto_rawDescOnce.Do(func() {
+		file_evaluatorpb_evaluator_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_evaluatorpb_evaluator_proto_rawDesc), len(file_evaluatorpb_evaluator_proto_rawDesc)))
 	})
-	return file_internal_porch_evaluatorpb_evaluator_proto_rawDescData
+	return file_evaluatorpb_evaluator_proto_rawDescData
 }
 
-var file_internal_porch_evaluatorpb_evaluator_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
-var file_internal_porch_evaluatorpb_evaluator_proto_goTypes = []any{
+var file_evaluatorpb_evaluator_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_evaluatorpb_evaluator_proto_goTypes = []any{
 	(*EvaluateFunctionRequest)(nil),  // 0: evaluator.EvaluateFunctionRequest
 	(*EvaluateFunctionResponse)(nil), // 1: evaluator.EvaluateFunctionResponse
 }
-var file_internal_porch_evaluatorpb_evaluator_proto_depIdxs = []int32{
+var file_evaluatorpb_evaluator_proto_depIdxs = []int32{
 	0, // 0: evaluator.FunctionEvaluator.EvaluateFunction:input_type -> evaluator.EvaluateFunctionRequest
 	1, // 1: evaluator.FunctionEvaluator.EvaluateFunction:output_type -> evaluator.EvaluateFunctionResponse
 	1, // [1:2] is the sub-list for method output_type
@@ -181,26 +181,26 @@ var file_internal_porch_evaluatorpb_evaluator_proto_depIdxs = []int32{
 	0, // [0:0] is the sub-list for field type_name
 }
 
-func init() { file_internal_porch_evaluatorpb_evaluator_proto_init() }
-func file_internal_porch_evaluatorpb_evaluator_proto_init() {
-	if File_internal_porch_evaluatorpb_evaluator_proto != nil {
+func init() { file_evaluatorpb_evaluator_proto_init() }
+func file_evaluatorpb_evaluator_proto_init() {
+	if File_evaluatorpb_evaluator_proto != nil {
 		return
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_porch_evaluatorpb_evaluator_proto_rawDesc), len(file_internal_porch_evaluatorpb_evaluator_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_evaluatorpb_evaluator_proto_rawDesc), len(file_evaluatorpb_evaluator_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
-		GoTypes:           file_internal_porch_evaluatorpb_evaluator_proto_goTypes,
-		DependencyIndexes: file_internal_porch_evaluatorpb_evaluator_proto_depIdxs,
-		MessageInfos:      file_internal_porch_evaluatorpb_evaluator_proto_msgTypes,
+		GoTypes:           file_evaluatorpb_evaluator_proto_goTypes,
+		DependencyIndexes: file_evaluatorpb_evaluator_proto_depIdxs,
+		MessageInfos:      file_evaluatorpb_evaluator_proto_msgTypes,
 	}.Build()
-	File_internal_porch_evaluatorpb_evaluator_proto = out.File
-	file_internal_porch_evaluatorpb_evaluator_proto_goTypes = nil
-	file_internal_porch_evaluatorpb_evaluator_proto_depIdxs = nil
+	File_evaluatorpb_evaluator_proto = out.File
+	file_evaluatorpb_evaluator_proto_goTypes = nil
+	file_evaluatorpb_evaluator_proto_depIdxs = nil
 }

@@ -2,7 +2,7 @@
 // versions:
 // - protoc-gen-go-grpc v1.6.2
 // - protoc             (unknown)
-// source: internal/porch/evaluatorpb/evaluator.proto
+// source: evaluatorpb/evaluator.proto
 
 // Names and numbers are fixed by the clients of kpt Porch's function runner.
 
@@ -119,5 +119,5 @@ var FunctionEvaluator_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams:  []grpc.StreamDesc{},
-	Metadata: "internal/porch/evaluatorpb/evaluator.proto",
+	Metadata: "evaluatorpb/evaluator.proto",
 }

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"net"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/fnfleet/fnfleet/internal/certs"
+	"github.com/fnfleet/fnfleet/internal/fleet"
+)
+
+func (r *role) crossplaneFlags() (flags []cli.Flag) {
+	if r.Roles.Dispatcher {
+		flags = append(flags, listFlag("crossplane-listen", &r.crossplaneListen,
+			"serve Crossplane's protocol on `[FUNCTION=]ADDR`; with FUNCTION, every call there goes to that one"))
+	}
+	if r.Roles.Dispatcher || r.Roles.Scheduler {
+		flags = append(flags, textFlag("crossplane-tls", &r.Crossplane.TLS,
+			"those ports demand mutual TLS, with tls.crt, tls.key and ca.crt from `DIR` or secret:NAMESPACE/NAME"))
+	}
+	return under("Crossplane", flags...)
+}
+
+// checkSecret reports whether a flag's value names a Secret, and fails if it does so wrongly.
+func checkSecret(flag, value string) (bool, error) {
+	namespace, name, ok := fleet.SecretName(value)
+	if ok && (len(validation.IsDNS1123Subdomain(name)) > 0 || namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0) {
+		return true, usagef("%s is %q; write secret:NAMESPACE/NAME in lower case, or a path", flag, value)
+	}
+	return ok, nil
+}
+
+func (r *role) checkCerts() error {
+	dir := r.Crossplane.TLS
+	inSecret, err := checkSecret("--crossplane-tls", dir)
+	switch {
+	case err != nil || dir == "" || !r.Roles.Dispatcher:
+		return err
+	case len(r.crossplaneListen) == 0:
+		return usagef("--crossplane-tls secures only the ports of --crossplane-listen; add one, such as :9443")
+	case inSecret:
+		return nil
+	}
+	files, err := certs.ReadDir(dir)
+	if err == nil {
+		_, err = files.Server()
+	}
+	if err != nil {
+		return usagef("--crossplane-tls: %w; name a folder with a server's tls.crt and tls.key, and the callers' authority as ca.crt", err)
+	}
+	return nil
+}
+
+// openCrossplane opens Crossplane's ports, and returns their addresses for the log.
+func (r *role) openCrossplane(ctx context.Context) (opened []string, err error) {
+	if err := r.checkCerts(); err != nil {
+		return nil, err
+	}
+	for _, value := range r.crossplaneListen {
+		function, address, own := strings.Cut(value, "=")
+		if !own {
+			function, address = "", value
+		}
+		host, _, err := net.SplitHostPort(address)
+		switch {
+		case err != nil || own && function == "":
+			return nil, usagef("--crossplane-listen is %q; write HOST:PORT or FUNCTION=HOST:PORT, such as 127.0.0.1:9443", value)
+		case r.Crossplane.TLS == "" && !fleet.IsLoopback(host) && !r.insecure:
+			return nil, usagef("--crossplane-listen %s is open to other machines, in plaintext; use 127.0.0.1, or add --crossplane-tls", value)
+		}
+		listener, err := listen(ctx, "--crossplane-listen", address)
+		if err != nil {
+			return nil, err
+		}
+		r.Crossplane.Ports = append(r.Crossplane.Ports, fleet.Port{Listener: listener, Function: function})
+		opened = append(opened, listener.Addr().String())
+	}
+	return opened, nil
+}

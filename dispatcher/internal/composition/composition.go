@@ -1,0 +1,132 @@
+// Package composition serves the protocol of Crossplane's composition functions, by running each call as a
+// synchronous job. No message names a function, so the way in does.
+package composition
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
+	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/crossplane"
+)
+
+// functionKey is the metadata that names a function, or an image.
+const functionKey = "fnfleet-function"
+
+// Runner runs a job and waits for it.
+type Runner interface {
+	RunWith(context.Context, *fnfleetv1.JobSpec, jobs.Hints) (*fnfleetv1.RunResponse, error)
+}
+
+// Facade is FunctionRunnerService on one port.
+type Facade struct {
+	Runner  Runner
+	Catalog *catalog.Catalog
+	// Function is set if the port is that one's own.
+	Function string
+}
+
+// Register adds every version of the service to server.
+func (f Facade) Register(server grpc.ServiceRegistrar) {
+	for _, service := range crossplane.Services {
+		info := &grpc.UnaryServerInfo{FullMethod: "/" + service + "/" + crossplane.Method}
+		handle := func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's order
+			request := crossplane.Raw(nil)
+			if err := decode(request); err != nil {
+				return nil, err
+			}
+			return intercept(ctx, request, info, func(ctx context.Context, _ any) (any, error) { return f.run(ctx, crossplane.Bytes(request)) })
+		}
+		server.RegisterService(&grpc.ServiceDesc{ServiceName: service, Methods: []grpc.MethodDesc{{MethodName: crossplane.Method, Handler: handle}}}, nil)
+	}
+}
+
+func (f Facade) run(ctx context.Context, request []byte) (*emptypb.Empty, error) {
+	name, err := f.find(ctx)
+	if err != nil {
+		return nil, err
+	}
+	run, err := f.Runner.RunWith(ctx, &fnfleetv1.JobSpec{Function: name, Input: request}, jobs.Hints{Protocol: v1alpha1.ProtocolCrossplane})
+	if err != nil {
+		return nil, err
+	}
+	if err := failure(run.GetJob()); err != nil {
+		return nil, err
+	}
+	return crossplane.Raw(run.GetOutput()), nil
+}
+
+func (f Facade) find(ctx context.Context) (string, error) {
+	if f.Function != "" {
+		return f.Function, nil
+	}
+	if names := metadata.ValueFromIncomingContext(ctx, functionKey); len(names) > 0 {
+		return names[0], nil
+	}
+	authority := strings.Join(metadata.ValueFromIncomingContext(ctx, ":authority"), "")
+	if host, _, err := net.SplitHostPort(authority); err == nil {
+		authority = host
+	}
+	hosts := []string{serverName(ctx), authority}
+	if name := byHost(f.Catalog.Current(), hosts); name != "" {
+		return name, nil
+	}
+	// It may have been defined a moment ago.
+	latest, err := f.Catalog.Refresh(ctx)
+	if err != nil {
+		return "", status.Errorf(codes.Unavailable, "%v; check Redis, then try again", err)
+	}
+	if name := byHost(latest, hosts); name != "" {
+		return name, nil
+	}
+	return "", status.Errorf(codes.NotFound, "the host %.253q begins with no function's name; define that function, or name one in the host, "+
+		"in the metadata %s, or with --crossplane-listen FUNCTION=ADDR", cmp.Or(hosts...), functionKey)
+}
+
+// byHost returns the longest name that a host begins with, as a function's may have dots.
+func byHost(functions *catalog.Snapshot, hosts []string) string {
+	for _, host := range hosts {
+		for name := strings.ToLower(host); name != ""; name = name[:max(0, strings.LastIndex(name, "."))] {
+			if functions.ByName(name) != nil {
+				return name
+			}
+		}
+	}
+	return ""
+}
+
+var codeOfReason = map[string]codes.Code{
+	fnfleetv1.ReasonInputTooLarge:    codes.ResourceExhausted,
+	fnfleetv1.ReasonOutputTooLarge:   codes.ResourceExhausted,
+	fnfleetv1.ReasonOutOfMemory:      codes.ResourceExhausted,
+	fnfleetv1.ReasonTimeout:          codes.DeadlineExceeded,
+	fnfleetv1.ReasonDeadlineExceeded: codes.DeadlineExceeded,
+	fnfleetv1.ReasonCancelled:        codes.Canceled,
+	fnfleetv1.ReasonInvalidCommand:   codes.FailedPrecondition,
+	fnfleetv1.ReasonSealed:           codes.FailedPrecondition,
+	fnfleetv1.ReasonInvalidOutput:    codes.Internal,
+}
+
+// failure is nil if the function gave a response. A fatal result fails the job, but is for Crossplane to read.
+func failure(job *fnfleetv1.Job) error {
+	cause := job.GetError()
+	switch {
+	case cause == nil || cause.GetReason() == fnfleetv1.ReasonFunctionFailed && job.GetExitCode() == 0:
+		return nil
+	case cause.GetReason() == fnfleetv1.ReasonFunctionFailed:
+		// A status travels in a header, and gRPC libraries in other languages refuse those over 8 KiB.
+		return status.Errorf(codes.Code(job.GetExitCode()), "%.2000s", job.GetLog()) //nolint:gosec // it was a code
+	}
+	return status.Error(cmp.Or(codeOfReason[cause.GetReason()], codes.Unavailable), cause.GetMessage())
+}

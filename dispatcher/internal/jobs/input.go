@@ -1,0 +1,43 @@
+package jobs
+
+import (
+	"encoding/hex"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/crossplane"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+// prepare checks a job's input against its pool's protocol, and gives the job its key and its digest.
+func (s *Service) prepare(sub *store.Submission, hints Hints) (err error) {
+	spec, cached := &sub.Pool.Spec, sub.Pool.Limits.CacheTTL > 0
+	if hints.Protocol != "" && hints.Protocol != spec.Protocol && (hints.Protocol == v1alpha1.ProtocolCrossplane || spec.Protocol == v1alpha1.ProtocolCrossplane) {
+		return status.Errorf(codes.FailedPrecondition, "function %s has the protocol %s, and this call is in %s; call another, or correct its spec.protocol",
+			spec.Function, spec.Protocol, hints.Protocol)
+	}
+	canonical := sub.Input
+	if spec.Protocol == v1alpha1.ProtocolCrossplane {
+		if cached {
+			canonical, err = crossplane.Canonical(sub.Input)
+		} else {
+			err = crossplane.CheckRequest(sub.Input)
+		}
+		if err != nil {
+			return status.Errorf(codes.InvalidArgument, "function %s: %v", spec.Function, err)
+		}
+	}
+	if sub.Key, err = s.keyFor(spec.Protocol); err != nil || !cached {
+		return err
+	}
+
+	// With the ttl in it, lowering that takes effect at once.
+	hash := sub.Key.Hash()
+	_, _ = fmt.Fprintf(hash, "%s %d %d %t ", sub.Pool.ID, sub.Pool.Limits.CacheTTL, sub.MaxOutput, sub.WholeLog)
+	_, _ = hash.Write(canonical)
+	sub.Digest = hex.EncodeToString(hash.Sum(nil))
+	return nil
+}

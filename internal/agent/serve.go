@@ -1,0 +1,68 @@
+package agent
+
+import (
+	"context"
+	"crypto/subtle"
+	"math"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
+
+	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+)
+
+const (
+	authorization = "authorization"
+	bearer        = "Bearer "
+
+	// pingInterval is how long a connection with calls may be silent before the worker pings.
+	pingInterval = 10 * time.Second
+	// window is HTTP/2's flow-control window. A fixed one spares each call the pings that size it.
+	window = 4 << 20
+)
+
+// Serve answers holders of the token until ctx ends, which aborts the calls in progress. It fails if the
+// function is a server, and that exits.
+func Serve(ctx context.Context, listener net.Listener, token string, service agentpb.AgentServer) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	died := make(chan error, 1)
+	if a, ok := service.(*Agent); ok {
+		a.died, listener = died, newRelay(ctx, listener, a.server.Load)
+	}
+	server := grpc.NewServer(
+		// The tap runs before a message is read, so a stranger cannot make the agent hold one.
+		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
+			if got := info.Header.Get(authorization); len(got) != 1 || subtle.ConstantTimeCompare([]byte(got[0]), []byte(bearer+token)) != 1 {
+				return ctx, status.Error(codes.Unauthenticated, "not this pod's token")
+			}
+			return ctx, nil
+		}),
+		grpc.MaxRecvMsgSize(math.MaxInt32), // the dispatcher has applied the payload limit
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingInterval / 2, PermitWithoutStream: true}),
+		grpc.StaticStreamWindowSize(window),
+		grpc.StaticConnWindowSize(window),
+		grpc.WaitForHandlers(true),
+	)
+	agentpb.RegisterAgentServer(server, service)
+
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(listener) }()
+	defer server.Stop()
+	defer stop() // first, as Stop waits for the listener
+	select {
+	case err := <-died:
+		return err
+	case err := <-served:
+		if ctx.Err() == nil {
+			return err
+		}
+	case <-ctx.Done():
+	}
+	return nil
+}

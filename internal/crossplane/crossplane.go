@@ -1,0 +1,110 @@
+// Package crossplane holds what the fleet must know of Crossplane's composition functions: how one is started,
+// and the little that it reads of their messages. The messages themselves pass through as bytes.
+package crossplane
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/fnfleet/fnfleet/internal/crossplane/fnpb"
+	"github.com/fnfleet/fnfleet/internal/crossplane/fnpb/v1beta1"
+	"github.com/fnfleet/fnfleet/internal/krm"
+)
+
+// Conventions of a function's server.
+const (
+	Port = 9443
+	// CertsVariable names the folder of its certificates.
+	CertsVariable = "TLS_SERVER_CERTS_DIR"
+	// AddressFlag is that of the functions which start from Crossplane's templates.
+	AddressFlag = "--address"
+)
+
+// Services are the versions of the protocol, newest first. Each has the one Method.
+var Services = [...]string{fnpb.FunctionRunnerService_ServiceDesc.ServiceName, v1beta1.FunctionRunnerService_ServiceDesc.ServiceName}
+
+// Method runs a function.
+const Method = "RunFunction"
+
+// Raw returns a message that gRPC sends as exactly these bytes.
+func Raw(wire []byte) *emptypb.Empty {
+	message := &emptypb.Empty{}
+	message.ProtoReflect().SetUnknown(wire)
+	return message
+}
+
+// Bytes returns what a [Raw] message was read from.
+func Bytes(message *emptypb.Empty) []byte { return message.ProtoReflect().GetUnknown() }
+
+var errNotRequest = errors.New("the input is not a RunFunctionRequest; send one in protobuf's binary form")
+
+// CheckRequest turns away what is plainly no request, such as JSON. The function has the last word.
+func CheckRequest(request []byte) error {
+	if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(request, &emptypb.Empty{}) != nil {
+		return errNotRequest
+	}
+	return nil
+}
+
+// Canonical returns the same bytes for equal requests. Crossplane writes their maps in a random order.
+// The tag cannot stand in: it stays the same while requirements are added.
+func Canonical(request []byte) ([]byte, error) {
+	var decoded fnpb.RunFunctionRequest
+	if proto.Unmarshal(request, &decoded) != nil {
+		return nil, errNotRequest
+	}
+	return proto.MarshalOptions{Deterministic: true}.Marshal(&decoded)
+}
+
+// Summary is what a response says of itself.
+type Summary struct {
+	Results []krm.Result
+	// Fatal means that the function failed.
+	Fatal bool
+	// TTL is how long the response may be reused. It is 0 while the request lacks something that it requires.
+	TTL time.Duration
+}
+
+var severities = map[fnpb.Severity]string{fnpb.Severity_SEVERITY_FATAL: krm.SeverityError, fnpb.Severity_SEVERITY_WARNING: krm.SeverityWarning}
+
+// Summarize reads the response to a request.
+func Summarize(request, response []byte) (Summary, error) {
+	var decoded fnpb.ResponseSummary
+	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(response, &decoded); err != nil {
+		return Summary{}, fmt.Errorf("its answer is not a RunFunctionResponse: %w", err)
+	}
+	var s Summary
+	for _, result := range decoded.GetResults() {
+		s.Fatal = s.Fatal || result.GetSeverity() == fnpb.Severity_SEVERITY_FATAL
+		s.Results = append(s.Results, krm.Result{Severity: cmp.Or(severities[result.GetSeverity()], krm.SeverityInfo), Message: result.GetMessage()})
+	}
+	if meets(request, decoded.GetRequirements()) {
+		s.TTL = max(0, decoded.GetMeta().GetTtl().AsDuration())
+	}
+	return s, nil
+}
+
+func meets(request []byte, wanted *fnpb.Requirements) bool {
+	if proto.Size(wanted) == 0 {
+		return true
+	}
+	var given fnpb.RequestSummary
+	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(request, &given) == nil &&
+		hasAll(given.GetExtraResources(), wanted.GetExtraResources()) &&
+		hasAll(given.GetRequiredResources(), wanted.GetResources()) &&
+		hasAll(given.GetRequiredSchemas(), wanted.GetSchemas())
+}
+
+func hasAll(given map[string][]byte, wanted map[string]*fnpb.Selector) bool {
+	for name := range wanted {
+		if _, ok := given[name]; !ok {
+			return false
+		}
+	}
+	return true
+}

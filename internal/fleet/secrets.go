@@ -1,0 +1,93 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
+	"github.com/fnfleet/fnfleet/internal/certs"
+	"github.com/fnfleet/fnfleet/internal/seal"
+)
+
+// keysInSecret is the key of a Secret's data that holds the seal keys.
+const keysInSecret = "keys"
+
+// SecretName reads a flag's value as secret:[NAMESPACE/]NAME. Any other value is a path.
+func SecretName(value string) (namespace, name string, ok bool) {
+	if name, ok = strings.CutPrefix(value, "secret:"); !ok {
+		return "", "", false
+	}
+	if namespace, name, found := strings.Cut(name, "/"); found {
+		return namespace, name, true
+	}
+	return "", name, true
+}
+
+// followSecret looks in the pods' namespace, unless it is given another.
+func (p *process) followSecret(ctx context.Context, namespace, name string) (*kubernetes.Secret, error) {
+	cluster, err := p.connectCluster()
+	if err != nil {
+		return nil, err
+	}
+	return cluster.FollowSecret(ctx, cmp.Or(namespace, cluster.Namespace), name)
+}
+
+// OpenKeyFile returns the ring of a file of keys.
+func OpenKeyFile(path string) (*seal.Ring, error) {
+	return seal.Open(func() ([]byte, error) { return os.ReadFile(path) }) //nolint:gosec // the operator names it
+}
+
+// openKeys gives a scheduler none, as it reads no input or result.
+func (p *process) openKeys(ctx context.Context) (ring *seal.Ring, err error) {
+	switch namespace, name, inSecret := SecretName(p.SealKeys); {
+	case !p.Roles.Dispatcher && !p.Roles.Worker:
+		return nil, nil
+	case p.SealKeys == "" && p.Redis == nil:
+		return seal.Ephemeral(), nil
+	case p.SealKeys == "":
+		return seal.Local(), nil
+	case inSecret:
+		ring, err = p.keysOfSecret(ctx, namespace, name)
+	default:
+		ring, err = OpenKeyFile(p.SealKeys)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--seal-keys %s: %w", p.SealKeys, err)
+	}
+	p.chores = append(p.chores, func(ctx context.Context) { ring.Follow(ctx, reloadEvery, p.Log) })
+	return ring, nil
+}
+
+// keysOfSecret puts a first key into a Secret that has none.
+func (p *process) keysOfSecret(ctx context.Context, namespace, name string) (*seal.Ring, error) {
+	secret, err := p.followSecret(ctx, namespace, name)
+	if err != nil {
+		return nil, err
+	}
+	if err := secret.Fill(ctx, keysInSecret, seal.Generate()); err != nil {
+		return nil, err
+	}
+	return seal.Open(func() ([]byte, error) {
+		data, err := secret.Data()
+		return data[keysInSecret], err
+	})
+}
+
+// openCerts sets p.certs, if this process serves Crossplane over TLS.
+func (p *process) openCerts(ctx context.Context) error {
+	switch namespace, name, inSecret := SecretName(p.Crossplane.TLS); {
+	case !p.Roles.Dispatcher || p.Crossplane.TLS == "":
+	case inSecret:
+		secret, err := p.followSecret(ctx, namespace, name)
+		if err != nil {
+			return fmt.Errorf("--crossplane-tls %s: %w", p.Crossplane.TLS, err)
+		}
+		p.certs = func() (certs.Files, error) { return secret.Data() }
+	default:
+		p.certs = func() (certs.Files, error) { return certs.ReadDir(p.Crossplane.TLS) }
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"google.golang.org/grpc/codes"
+
+	"github.com/fnfleet/fnfleet/internal/pool"
+)
+
+// Endpoints keeps one connection for each pool that has an endpoint. Another target is another pool.
+type Endpoints struct {
+	calls   *prometheus.CounterVec
+	seconds *prometheus.HistogramVec
+	bytes   *prometheus.CounterVec
+	open    *prometheus.GaugeVec
+
+	mu     sync.Mutex
+	byPool map[string]*endpoint
+}
+
+type endpoint struct {
+	*Conn
+	function string
+	used     bool // since a sweep began
+}
+
+// NewEndpoints returns a set, which must be closed.
+func NewEndpoints(metrics prometheus.Registerer) *Endpoints {
+	made, function := promauto.With(metrics), []string{"function"}
+	return &Endpoints{
+		byPool: map[string]*endpoint{},
+		calls: made.NewCounterVec(prometheus.CounterOpts{
+			Name: "fnfleet_endpoint_calls_total", Help: "Calls that this worker made to a function's endpoint, by gRPC status code.",
+		}, []string{"function", "code"}),
+		seconds: made.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "fnfleet_endpoint_call_seconds", Help: "How long those calls took.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 9),
+		}, function),
+		bytes: made.NewCounterVec(prometheus.CounterOpts{
+			Name: "fnfleet_endpoint_bytes_total", Help: "The size of their inputs and outputs.",
+		}, []string{"function", "direction"}),
+		open: made.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "fnfleet_endpoint_connections", Help: "Connections that this worker keeps for a function. One spans all addresses of its endpoint.",
+		}, function),
+	}
+}
+
+func (e *Endpoints) conn(p *pool.Pool) (*Conn, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	known := e.byPool[p.ID]
+	if known == nil {
+		conn, err := dialEndpoint(p.Spec.Endpoint)
+		if err != nil {
+			return nil, err
+		}
+		known = &endpoint{Conn: conn, function: p.Spec.Function}
+		e.byPool[p.ID] = known
+		e.open.WithLabelValues(known.function).Inc()
+	}
+	known.used = true
+	return known.Conn, nil
+}
+
+// Probe fails, with the cause and the fix, unless a pool's endpoint answers.
+func (e *Endpoints) Probe(ctx context.Context, p *pool.Pool) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*connectTimeout)
+	defer cancel()
+	conn, err := e.conn(p)
+	if err == nil {
+		err = conn.Probe(ctx)
+	}
+	if err == nil {
+		return nil
+	}
+	fix := "start its server, or correct spec.endpoint"
+	switch cause := err.Error(); {
+	case strings.Contains(cause, "no children to pick from"):
+		err = errors.New("its name has no address")
+	case strings.Contains(cause, "tls") || strings.Contains(cause, "x509"):
+		fix = "correct spec.tls, or the certificates"
+	case !strings.Contains(cause, "EOF") && !strings.Contains(cause, "reset by peer") && !strings.Contains(cause, "broken pipe"):
+	case p.Spec.Endpoint.TLS == nil:
+		fix = "if it serves TLS, set spec.tls"
+	default:
+		fix = "check that it takes the client certificate in spec.tls.dir"
+	}
+	return fmt.Errorf("cannot connect to the endpoint %s of function %s: %w; %s", p.Spec.Endpoint.Target, p.Spec.Function, err, fix)
+}
+
+// Call is [Conn.Call] at a pool's endpoint.
+func (e *Endpoints) Call(ctx context.Context, p *pool.Pool, input []byte, maxOutput int64) (Answer, error) {
+	conn, err := e.conn(p)
+	if err != nil {
+		return Answer{}, fmt.Errorf("%w: %w", ErrUnreached, err)
+	}
+	began := time.Now()
+	answer, err := conn.Call(ctx, &p.Spec, input, maxOutput)
+
+	code := answer.Status.Code()
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		code = codes.DeadlineExceeded
+	case errors.Is(err, context.Canceled):
+		code = codes.Canceled
+	case err != nil:
+		code = codes.Unavailable
+	}
+	function := p.Spec.Function
+	e.calls.WithLabelValues(function, code.String()).Inc()
+	e.seconds.WithLabelValues(function).Observe(time.Since(began).Seconds())
+	e.bytes.WithLabelValues(function, "input").Add(float64(len(input)))
+	e.bytes.WithLabelValues(function, "output").Add(float64(len(answer.Output)))
+	return answer, err
+}
+
+// Sweep closes the connections of the pools that gone picks, unless they are used meanwhile.
+func (e *Endpoints) Sweep(gone func(poolIDs []string) []string) {
+	e.mu.Lock()
+	for _, known := range e.byPool {
+		known.used = false
+	}
+	ids := slices.Collect(maps.Keys(e.byPool))
+	e.mu.Unlock()
+	if len(ids) == 0 {
+		return
+	}
+
+	ids = gone(ids)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, id := range ids {
+		if known := e.byPool[id]; known != nil && !known.used {
+			_ = known.Close()
+			e.open.WithLabelValues(known.function).Dec()
+			delete(e.byPool, id)
+		}
+	}
+}
+
+// Close closes every connection, once no call is in progress.
+func (e *Endpoints) Close() { e.Sweep(func(all []string) []string { return all }) }

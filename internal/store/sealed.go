@@ -1,0 +1,57 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/fnfleet/fnfleet/internal/seal"
+)
+
+// place is where a sealed field belongs. A cached function's result belongs to its input's digest, as scripts
+// copy it from job to job.
+func place(jobID, digest, field string) string { return cmp.Or(digest, jobID) + " " + field }
+
+// SealKey returns the key for a new job.
+func (s *Store) SealKey() (*seal.Key, error) { return s.cfg.Keys.Current() }
+
+// HasSharedKeys reports whether the fleet is meant to seal every job.
+func (s *Store) HasSharedKeys() bool { return s.cfg.Keys.Shared() }
+
+// KeylessWorkers counts the workers that have no shared keys. One of a release that does not seal would take
+// a sealed input for the real one.
+func (s *Store) KeylessWorkers(ctx context.Context) (int64, error) {
+	all, keyed := s.fleetKey("work"), s.fleetKey("keyed")
+	counts, err := s.rdb.PubSubNumSub(ctx, all, keyed).Result()
+	if err != nil {
+		return 0, fmt.Errorf("count workers in Redis: %w", err)
+	}
+	return counts[all] - counts[keyed], nil
+}
+
+// Unseal must be called once, before an attempt's input is used. Its outcome is sealed with the same key.
+func (s *Store) Unseal(a *Attempt) (err error) {
+	if a.key, err = s.cfg.Keys.Find(a.keyID); err == nil {
+		a.Input, err = a.key.Open(a.Input, place(a.JobID, "", "input"))
+	}
+	if err != nil {
+		return fmt.Errorf("the job's input %w", err)
+	}
+	return nil
+}
+
+// unsealed returns a field of a job's result. The key is needed only if the field was read.
+func (s *Store) unsealed(r record, field string) ([]byte, error) {
+	if !r.has(field) {
+		return nil, nil
+	}
+	key, err := s.cfg.Keys.Find(r["key"])
+	var plain []byte
+	if err == nil {
+		plain, err = key.Open([]byte(r[field]), place(r["id"], r["digest"], field))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the result of job %s %w", r["id"], err)
+	}
+	return plain, nil
+}
