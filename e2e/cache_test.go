@@ -79,6 +79,7 @@ func keysOnRequest(c *cluster) {
 	for range 10 {
 		c.equal("the run", keyed.ask(wide, "run"), "1")
 	}
+	c.mentions(c.dispatchers[0].metrics(), `fnfleet_dispatcher_cache_total{function="keyed",result="hit"} 9`)
 	other := request(wide)
 	other.Credentials = map[string]*fnpb.Credentials{"db": {}}
 	c.equal("the run for the same tag and other credentials", about(keyed.answer(other), "run"), "2")

@@ -47,9 +47,9 @@ func atLine(line int, err error) error { return fmt.Errorf("line %d: %w", line, 
 var longExponent = regexp.MustCompile(`[eE][-+]?\d{3}`)
 
 func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
-	// Taken as absent, either would be off where its writer meant the defaults.
-	if krm.IsNull(n) && n.Value == "" && (path == "spec.tls" || path == "spec.cache") {
-		return Faultf(path, "has no value; write {} for the defaults, or remove it")
+	// These are on by being there, so one with no value must not pass for absent.
+	if (path == "spec.tls" || path == "spec.cache") && n.Kind == yaml.ScalarNode && n.Value != "null" {
+		return Faultf(path, "is %s; write {} to turn it on with its defaults, or remove it", show(n))
 	}
 	// In a list of words, "null" and "~" are words.
 	if krm.IsNull(n) && (v.Kind() != reflect.String || !strings.HasSuffix(path, "]")) {

@@ -18,6 +18,12 @@ func (m *model) hash(name string) record {
 	return m.rdb.HGetAll(m.ctx, m.poolKey(m.pool.ID, name)).Val()
 }
 
+func (m *model) hasLeader(id string) bool {
+	return slices.ContainsFunc(m.ids, func(leader string) bool {
+		return slices.Contains(m.rdb.LRange(m.ctx, m.poolKey(m.pool.ID, "after:"+leader), 0, -1).Val(), id) && !m.hash("job:"+leader).has("finished")
+	})
+}
+
 // check reads Redis directly, so that a fault in a script cannot hide itself.
 func (m *model) check(t *rapid.T) {
 	timers := m.members("timers")
@@ -40,6 +46,8 @@ func (m *model) check(t *rapid.T) {
 			t.Fatalf("the outcome of job %s changed from %v to %v", id, job.outcome, r)
 		case (job.outcome == nil) != slices.Contains(timers, "j"+id):
 			t.Fatalf("job %s is %s, and timers are %v", id, state, timers)
+		case state == "held" && r["generation"] == "0" && !r.has("notBefore") && !r.has("flight") && !m.hasLeader(id):
+			t.Fatalf("job %s follows no job", id)
 		case (state == "running") != (job.current != nil):
 			t.Fatalf("job %s is %s, and its current attempt is %v", id, state, job.current)
 		case r.int32("attempts") != job.spent || job.spent > m.pool.Limits.MaxAttempts:

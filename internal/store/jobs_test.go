@@ -361,7 +361,7 @@ func TestANewerFormatIsRefused(t *testing.T) {
 	if stored := testkit.Must(f.rdb.HGet(f.ctx, f.poolKey(f.pool.ID, "job:"+id), "v").Int()); stored != format {
 		t.Errorf("the scripts write format %d and Go reads %d", stored, format)
 	}
-	f.rdb.HSet(f.ctx, f.poolKey(f.pool.ID, "job:"+id), "v", format+1)
+	f.rdb.HSet(f.ctx, f.poolKey(f.pool.ID, "job:"+id), "v", sealedFormat+1)
 	if _, err := f.Get(f.ctx, id, Summary, ""); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got %v, want an error that says to upgrade", err)
 	}

@@ -109,6 +109,7 @@ func (m *model) changeLimits(t *rapid.T) {
 	l.MaxPods, l.Concurrency = pick[int32](t, "max", 3, 2, 1), pick[int32](t, "slots", 2, 1)
 	l.Burst = pick[int32](t, "burst", 0, 3)
 	l.MaxCalls, l.IdleTimeout = pick[int32](t, "calls", 0, 2), pick(t, "idle", later, 0)
+	l.CacheTTL, l.CacheSize = later, pick[int64](t, "cache", 1<<20, 1)
 	m.pool = &changed
 	testkit.Must(0, m.Open(m.ctx, m.pool))
 }
@@ -117,6 +118,7 @@ func (m *model) submitOne(t *rapid.T) {
 	id := m.submit(func(s *Submission) {
 		s.Delay = pick(t, "delay", 0, 0, 0, time.Microsecond, later)
 		s.Inbox = pick(t, "inbox", "", "inbox")
+		s.Digest = pick(t, "digest", "", "", "a", "a", "b")
 		if s.Delay == 0 {
 			s.Deadline = pick(t, "deadline", later, later, later, past)
 		}

@@ -57,7 +57,7 @@ func (f Facade) run(ctx context.Context, request []byte) (*emptypb.Empty, error)
 	if err != nil {
 		return nil, err
 	}
-	run, err := f.Runner.RunWith(ctx, &fnfleetv1.JobSpec{Function: name, Input: request}, jobs.Hints{Protocol: v1alpha1.ProtocolCrossplane})
+	run, err := f.Runner.RunWith(ctx, &fnfleetv1.JobSpec{Function: name, Input: request}, jobs.Hints{Protocol: v1alpha1.ProtocolCrossplane, OnlyOutput: true})
 	if err != nil {
 		return nil, err
 	}

@@ -69,6 +69,8 @@ type Hints struct {
 	Range    string
 	Protocol v1alpha1.Protocol
 	WholeLog bool
+	// OnlyOutput says that the caller sees nothing else of a success, so a cached one needs no job.
+	OnlyOutput bool
 }
 
 // admit checks a job and resolves its function. Nothing is queued yet.

@@ -34,6 +34,13 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 		s.count(err)
 		return nil, err
 	}
+	if hints.OnlyOutput && sub.Digest != "" {
+		// The submission looks again, and reports what is wrong with Redis.
+		if output, found, _ := s.cfg.Store.Recall(ctx, sub); found {
+			s.countCache(sub, true)
+			return &fnfleetv1.RunResponse{Job: &fnfleetv1.Job{State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Cached: true}, Output: output}, nil
+		}
+	}
 	// With a key, the caller may come back for the job, so the job does not depend on this call.
 	owned := spec.GetIdempotencyKey() == ""
 	sub.Inbox = s.inbox.name
@@ -59,6 +66,7 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 		return nil, err
 	}
 	job := accepted.Job
+	s.countCache(sub, job != nil && job.GetCached())
 	if job == nil || !job.GetCached() || !job.HasOutput {
 		if job != nil {
 			waiter.look.Ring() // a job that existed before does not know this inbox

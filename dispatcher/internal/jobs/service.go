@@ -58,6 +58,7 @@ type Service struct {
 	delivered   *deliveries
 	watches     chan struct{} // a semaphore
 	submissions *prometheus.CounterVec
+	lookups     *prometheus.CounterVec
 	sealsAll    atomic.Bool
 
 	unfollow, stopLooking func()
@@ -85,6 +86,10 @@ func Start(ctx context.Context, cfg Config) (*Service, error) {
 			Name: "fnfleet_dispatcher_submissions_total",
 			Help: "Jobs offered to this dispatcher, by gRPC status code: OK means accepted.",
 		}, []string{"code"}),
+		lookups: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
+			Name: "fnfleet_dispatcher_cache_total",
+			Help: "Calls to a function that has a cache, by result: hit or miss.",
+		}, []string{"function", "result"}),
 	}
 	s.stopLooking = s.beginSealing(ctx)
 	return s, nil

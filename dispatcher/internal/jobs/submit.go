@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 
 	"google.golang.org/grpc/codes"
@@ -56,6 +57,9 @@ func (s *Service) submit(ctx context.Context, specs ...*fnfleetv1.JobSpec) []sto
 	}
 	for n, accepted := range s.cfg.Store.Submit(ctx, admitted...) {
 		outcomes[places[n]] = store.Accepted{Job: accepted.Job, Err: s.refusal(ctx, admitted[n], accepted.Err)}
+		if accepted.Err == nil {
+			s.countCache(admitted[n], accepted.Job.GetCached())
+		}
 	}
 	for _, outcome := range outcomes {
 		s.count(outcome.Err)
@@ -64,3 +68,15 @@ func (s *Service) submit(ctx context.Context, specs ...*fnfleetv1.JobSpec) []sto
 }
 
 func (s *Service) count(err error) { s.submissions.WithLabelValues(status.Code(err).String()).Inc() }
+
+func (s *Service) countCache(sub store.Submission, hit bool) {
+	if sub.Digest == "" {
+		return
+	}
+	result := "miss"
+	if hit {
+		result = "hit"
+	}
+	// Images have no bound on their number, but their profiles do.
+	s.lookups.WithLabelValues(cmp.Or(sub.Pool.Spec.Profile, sub.Pool.Spec.Function), result).Inc()
+}
