@@ -14,9 +14,11 @@ x-role: &role
   read_only: true
   volumes:
     - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
+    - keys:/keys:ro
   environment: &environment
     FNFLEET_REDIS: redis://redis:6379
     FNFLEET_REDIS_WAIT: 1m
+    FNFLEET_SEAL_KEYS: /keys/seal-keys
     FNFLEET_BACKEND: docker
     FNFLEET_DOCKER_NETWORK: ${COMPOSE_PROJECT_NAME}_functions
     FNFLEET_POD_START_TIMEOUT: 5m # it includes the pull
@@ -55,12 +57,24 @@ services:
     depends_on:
       redis: {condition: service_healthy}
 
+  # It makes the key that seals inputs and results in Redis, unless there is one, and ends.
+  keygen:
+    <<: *role
+    command: [keygen, /keys/seal-keys]
+    restart: "no"
+    network_mode: none
+    volumes: [keys:/keys]
+    healthcheck: {disable: true}
+    depends_on: [scheduler] # which builds the image
+
   worker:
     <<: *role
     command: [worker]
     networks: [default, functions]
     deploy: {replicas: 2}
-    depends_on: [scheduler]
+    depends_on:
+      scheduler: {condition: service_started}
+      keygen: {condition: service_completed_successfully}
 
   dispatcher:
     <<: *role
@@ -82,3 +96,4 @@ networks:
 
 volumes:
   redis:
+  keys:

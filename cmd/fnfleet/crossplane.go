@@ -21,7 +21,29 @@ func (r *role) crossplaneFlags() (flags []cli.Flag) {
 		flags = append(flags, textFlag("crossplane-tls", &r.Crossplane.TLS,
 			"those ports demand mutual TLS, with tls.crt, tls.key and ca.crt from `DIR` or secret:NAMESPACE/NAME"))
 	}
+	if r.Roles.Scheduler {
+		flags = append(flags,
+			textFlag("crossplane-service", &r.crossplaneService, "run Crossplane's Functions, each behind a copy of the Service `NAMESPACE/NAME`"),
+			textFlag("crossplane-namespace", &r.Crossplane.Namespace, "the `NAME` of Crossplane's own namespace"),
+		)
+	}
 	return under("Crossplane", flags...)
+}
+
+// resolveRuntime checks the flags that make schedulers Crossplane's runtime.
+func (r *role) resolveRuntime() error {
+	namespace, name, _ := strings.Cut(r.crossplaneService, "/")
+	switch {
+	case r.crossplaneService == "":
+	case len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Label(name)) > 0:
+		return usagef("--crossplane-service is %q; write NAMESPACE/NAME in lower case", r.crossplaneService)
+	case len(validation.IsDNS1123Label(r.Crossplane.Namespace)) > 0:
+		return usagef("--crossplane-namespace is %q; write a namespace's name in lower case", r.Crossplane.Namespace)
+	case r.Backend != fleet.BackendKubernetes:
+		return usagef("--crossplane-service is for a fleet on Kubernetes; add --backend kubernetes")
+	}
+	r.Crossplane.Service.Namespace, r.Crossplane.Service.Name = namespace, name
+	return nil
 }
 
 // checkSecret reports whether a flag's value names a Secret, and fails if it does so wrongly.

@@ -36,6 +36,7 @@ type role struct {
 	redis, config, agent string
 	listen, http         string
 	crossplaneListen     []string
+	crossplaneService    string
 	logLevel             slog.Level
 	insecure             bool
 }
@@ -125,7 +126,7 @@ func (r *role) resolve(c *cli.Context) (err error) {
 			return usagef("--redis is %w", err)
 		}
 	}
-	if err := cmp.Or(usage(r.Images.Check()), r.checkKeys(), r.resolveRunner(c)); err != nil {
+	if err := cmp.Or(usage(r.Images.Check()), r.checkKeys(), r.resolveRunner(c), r.resolveRuntime()); err != nil {
 		return err
 	}
 	if r.config != "" {

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/certs"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 	"github.com/fnfleet/fnfleet/internal/testkit/imagekit"
 )
@@ -35,6 +36,8 @@ type cluster struct {
 	*installation
 	core              corev1client.CoreV1Interface
 	image, redisImage string
+	// authority is Crossplane's.
+	authority certs.Authority
 }
 
 // kube is one test's view of a cluster.
@@ -79,10 +82,12 @@ func explain(tb testing.TB, system tool) {
 	}
 }
 
+// install applies the overlay for Crossplane, which only adds to the usual fleet.
 func install(tb testing.TB) *cluster {
 	tb.Helper()
-	c := newCluster(tb, systemNamespace, functionNamespace)
-	overlay := c.overlay(tb, "manifests")
+	c := newCluster(tb, systemNamespace, functionNamespace, crossplaneNamespace)
+	c.installCrossplane(tb)
+	overlay := c.overlay(tb, "manifests/overlays/crossplane")
 	tb.Cleanup(func() {
 		explain(tb, inSystem)
 		_, _ = kubectl.try("", "delete", "--ignore-not-found", "-k", overlay)

@@ -197,6 +197,17 @@ func (f fleet) awaitPods(function string, n int) (names []string) {
 
 // load keeps a function busy with synchronous calls. Each must succeed, with an answer among want.
 func (f fleet) load(function, input string, want ...string) (stop func()) {
+	return f.repeat(function, func() (string, error) {
+		result, err := f.client.Run(f.ctx, function, []byte(input))
+		if err != nil {
+			return "", err
+		}
+		return strings.TrimSpace(string(result.Output)), nil
+	}, want...)
+}
+
+// repeat is [fleet.load] with any kind of call.
+func (f fleet) repeat(function string, call func() (string, error), want ...string) (stop func()) {
 	var (
 		stopped atomic.Bool
 		calls   atomic.Int64
@@ -205,9 +216,9 @@ func (f fleet) load(function, input string, want ...string) (stop func()) {
 	for range 2 {
 		callers.Go(func() {
 			for pace := time.Tick(25 * time.Millisecond); !stopped.Load(); <-pace {
-				result, err := f.client.Run(f.ctx, function, []byte(input))
-				if calls.Add(1); err != nil || !slices.Contains(want, strings.TrimSpace(string(result.Output))) {
-					f.t.Errorf("a call under load got %v, %v; want one of %q", result, err, want)
+				answer, err := call()
+				if calls.Add(1); err != nil || !slices.Contains(want, answer) {
+					f.t.Errorf("a call under load got %q, %v; want one of %q", answer, err, want)
 					return
 				}
 			}

@@ -27,8 +27,8 @@ func TestKube(t *testing.T) {
 		{"warm calls send no request", asksNobody},
 		{"a spare takes an image, and is replaced", usesSpares},
 	})
-	together(t, c.in, slices.Concat(podScenarios, imageScenarios))
-	together(t, c.inKube, append([]scenario[kube]{
+	together(t, c.in, slices.Concat(podScenarios, imageScenarios, serverScenarios))
+	together(t, c.inKube, slices.Concat(crossplaneScenarios, []scenario[kube]{
 		{"settings reach the pod", appliesSettings},
 		{"a changed Secret, ConfigMap or template rolls the pods", rollsPods},
 		{"a function's own pull secret", usesOwnPullSecret},
@@ -37,9 +37,10 @@ func TestKube(t *testing.T) {
 		{"an image that defeats the swap gets an ordinary pod", fallsBackFromSpare},
 		{"fnfleet run, from outside the cluster", runsPrivately},
 		{"the roles have no rights to spare", hasLeastRights},
-	}, resourceScenarios...))
+	}, resourceScenarios))
 	inTurn(t, c.inKube, []scenario[kube]{
 		{"a quota refuses a pod", namesQuota},
+		{"Crossplane gets a new authority", followsAuthority},
 		{"the controller refills Redis", refillsCatalog},
 	})
 	inTurn(t, c.in, lastScenarios)
@@ -212,8 +213,9 @@ func fallsBackFromSpare(k kube) {
 
 func hasLeastRights(k kube) {
 	for _, line := range []string{
-		"dispatcher create pods " + functionNamespace, "worker get secrets " + functionNamespace, "worker update functions " + functionNamespace,
+		"dispatcher create pods " + functionNamespace, "worker get secrets " + functionNamespace, "worker update functions.fnfleet.dev " + functionNamespace,
 		"scheduler list secrets " + systemNamespace, "worker create pods " + systemNamespace, "scheduler list nodes default",
+		"scheduler get secrets/fnfleet-seal-keys " + systemNamespace, "dispatcher get secrets/crossplane-root-ca " + crossplaneNamespace,
 	} {
 		w := strings.Fields(line)
 		if answer, _ := kubectl.try("", "auth", "can-i", w[1], w[2], "--namespace", w[3], "--as", "system:serviceaccount:"+systemNamespace+":"+w[0]); answer != "no" {

@@ -32,7 +32,7 @@ func bin(name string) string { return filepath.Join(binDir, name) }
 
 func TestMain(m *testing.M) {
 	binDir, root = testkit.Must(os.MkdirTemp("", "e2e-bin-")), testkit.Must(filepath.Abs("../.."))
-	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", binDir, "./cmd/...", "./examples/set-team")
+	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", binDir, "./cmd/...", "./examples/set-team", "./e2e/testfunction")
 	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0")
 	code := 1
 	if output, err := build.CombinedOutput(); err != nil {

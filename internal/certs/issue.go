@@ -62,6 +62,20 @@ func (a Authority) Issue(usage x509.ExtKeyUsage, names ...string) (Files, error)
 	return Files{CertFile: encode("CERTIFICATE", der), KeyFile: encode("PRIVATE KEY", private), CAFile: encode("CERTIFICATE", a.Leaf.Raw)}, err
 }
 
+// Vouches reports whether files are those of a server of this name, which the authority has issued and
+// whose clients it certifies.
+func (a Authority) Vouches(files Files, name string) bool {
+	config, err := files.Server()
+	if err != nil {
+		return false
+	}
+	own := x509.NewCertPool()
+	own.AddCert(a.Leaf)
+	_, notIssued := config.Certificates[0].Leaf.Verify(x509.VerifyOptions{Roots: own, DNSName: name})
+	_, notTrusted := a.Leaf.Verify(x509.VerifyOptions{Roots: config.ClientCAs, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}})
+	return notIssued == nil && notTrusted == nil
+}
+
 func encode(kind string, der []byte) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})
 }

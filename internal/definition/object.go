@@ -80,6 +80,25 @@ func Translate(kind string, object Foreign) ([]*v1alpha1.Function, error) {
 	return functions, err
 }
 
+// Amend sets the fields of a spec that some YAML has, and leaves the others.
+func Amend(spec *v1alpha1.FunctionSpec, text string) error {
+	documents, err := krm.Parse([]byte(text))
+	if err != nil {
+		return err
+	}
+	var expander krm.Expander
+	for _, document := range documents {
+		root, err := expander.Expand(document.Content[0])
+		if err != nil {
+			return err
+		}
+		if err := (decoder{lines: map[string]int{}}).decode(root, reflect.ValueOf(spec).Elem(), "spec"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (formats Formats) decode(root *yaml.Node) (o Object, err error) {
 	meta := metav1.TypeMeta{APIVersion: krm.Value(root, "apiVersion"), Kind: krm.Value(root, "kind")}
 	d := decoder{lines: map[string]int{"": root.Line}}

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -135,6 +136,13 @@ func (p *process) control(cluster *kubernetes.Cluster) {
 	}
 	if p.Redis != nil || p.Porch.InPlace {
 		p.controllers = append(p.controllers, controller.ForFunctionConfigs(cfg, p.Porch.Runner))
+	}
+	if x := p.Crossplane; x.Service.Name != "" {
+		where := controller.Crossplane{Namespace: x.Namespace, Service: x.Service}
+		if namespace, name, inSecret := SecretName(x.TLS); inSecret {
+			where.Certificate.Namespace, where.Certificate.Name = cmp.Or(namespace, cluster.Namespace), name
+		}
+		p.controllers = append(p.controllers, controller.ForCrossplane(cfg, where))
 	}
 	for _, c := range p.controllers {
 		p.chores = append(p.chores, c.Run)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/dispatcher"
@@ -95,6 +96,9 @@ type Crossplane struct {
 	Ports []Port
 	// TLS is a folder of certificates, or a Secret as [SecretName] reads it. If it is empty, the ports are plaintext.
 	TLS string
+	// Service, if it has a name, makes the schedulers the External runtime of the Crossplane in Namespace.
+	Service   types.NamespacedName
+	Namespace string
 }
 
 // Defaults returns the options of roles that nobody has set.
@@ -120,6 +124,7 @@ func Defaults(roles Roles) *Options {
 		Tick:            time.Second,
 		DrainTimeout:    25 * time.Second, // within Kubernetes' usual grace period
 		Porch:           Porch{Runner: functionconfig.DefaultRunner()},
+		Crossplane:      Crossplane{Namespace: "crossplane-system"},
 		Log:             slog.New(slog.DiscardHandler),
 	}
 }

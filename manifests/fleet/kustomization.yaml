@@ -5,6 +5,7 @@ resources:
   - ../crds
   - namespaces.yaml
   - rbac.yaml
+  - seal-keys.yaml
   - dispatcher.yaml
   - worker.yaml
   - scheduler.yaml
@@ -25,6 +26,7 @@ configMapGenerator:
       - FNFLEET_NAMESPACE=fnfleet-functions
       - FNFLEET_REDIS=redis://redis.fnfleet-system.svc.cluster.local:6379
       - FNFLEET_REDIS_WAIT=5m
+      - FNFLEET_SEAL_KEYS=secret:fnfleet-system/fnfleet-seal-keys
       - FNFLEET_POD_START_TIMEOUT=5m
       - FNFLEET_HTTP=:9444
       - FNFLEET_LISTEN=:9445

@@ -1,4 +1,4 @@
-# No role has any right outside the functions' namespace.
+# Outside the functions' namespace, a role has no right but those of seal-keys.yaml.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

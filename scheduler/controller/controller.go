@@ -1,4 +1,4 @@
-// Package controller fills the catalog from the resources of one namespace, and reports on each in its
+// Package controller fills the catalog from resources in Kubernetes, and reports on each in its
 // status. There is a controller for each kind, and of the schedulers one at a time leads it.
 //
 // Every change leads to one pass over all functions, and so does the clock: a pass also refills a
@@ -7,6 +7,7 @@ package controller
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -70,6 +71,10 @@ type Controller struct {
 	lease string
 	// newPass begins a term as the leader.
 	newPass func(manager.Manager) func(context.Context) error
+	// readsStatus has a change to a resource's status lead to a pass too.
+	readsStatus bool
+	// cached is the namespace whose objects a pass reads, if that is not the fleet's.
+	cached string
 	// noCRD is called when the cluster lacks the kind, and returns how loudly to say so.
 	noCRD func(context.Context) slog.Level
 	// beat is when the lead was taken or a pass ended, and nil while another replica leads.
@@ -139,7 +144,7 @@ func (c *Config) sync(ctx context.Context, source string, functions *catalog.Sna
 
 func (c *Controller) term(ctx context.Context) error {
 	mgr, err := manager.New(c.REST, manager.Options{
-		Cache:                         cache.Options{DefaultNamespaces: map[string]cache.Config{c.Namespace: {}}},
+		Cache:                         cache.Options{DefaultNamespaces: map[string]cache.Config{cmp.Or(c.cached, c.Namespace): {}}},
 		Client:                        client.Options{Cache: &client.CacheOptions{Unstructured: true}},
 		Controller:                    config.Controller{SkipNameValidation: new(true)}, // each term has one of the same name
 		Metrics:                       metricsserver.Options{BindAddress: "0"},
@@ -164,9 +169,13 @@ func (c *Controller) term(ctx context.Context) error {
 		queue.Add(all)
 		return nil
 	})
+	var changed predicate.Predicate = predicate.GenerationChangedPredicate{}
+	if c.readsStatus {
+		changed = predicate.ResourceVersionChangedPredicate{}
+	}
 	err = builder.ControllerManagedBy(mgr).Named(strings.ToLower(c.kind.Kind)).WatchesRawSource(first).
 		Watches(newObject(c.kind), handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{all} }),
-			builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+			builder.WithPredicates(changed)).
 		Complete(c.heartbeat(c.newPass(mgr)))
 	if err != nil {
 		return err

@@ -16,7 +16,6 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/definition"
-	"github.com/fnfleet/fnfleet/internal/store"
 )
 
 // Reasons why a function is not accepted.
@@ -41,8 +40,7 @@ type reconciler struct {
 	Config
 	client client.Client
 	events events.EventRecorder
-	// awake holds the pools that were so in the last pass.
-	awake []store.Entry
+	pools  poolReader
 }
 
 // resource is a function in the cluster, and what a pass makes of it.

@@ -14,9 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
-	"github.com/fnfleet/fnfleet/internal/resolve"
+	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -24,24 +23,10 @@ import (
 const maxNote = 1000
 
 func (r *reconciler) report(ctx context.Context, resources []resource) error {
-	// Nothing happens to a pool while it sleeps, but it may fail a start and fall asleep between two passes.
-	awake, err := r.Store.Awake(ctx)
+	pools, err := r.pools.read(ctx, r.Store)
 	if err != nil {
 		return err
 	}
-	asked := slices.Concat(awake, slices.DeleteFunc(r.awake, func(was store.Entry) bool {
-		return slices.ContainsFunc(awake, func(is store.Entry) bool { return is.ID == was.ID })
-	}))
-	r.awake = awake
-	statuses, err := r.Store.Statuses(ctx, asked)
-	if err != nil {
-		return err
-	}
-	pools := map[string]store.Status{}
-	for i, p := range asked {
-		pools[p.ID] = statuses[i]
-	}
-
 	for _, f := range resources {
 		if failed := r.update(ctx, f, pools); failed != nil && !apierrors.IsConflict(failed) && !apierrors.IsNotFound(failed) {
 			err = errors.Join(err, fmt.Errorf("status of %s: %w", f.object.GetName(), failed))
@@ -80,20 +65,13 @@ func (r *reconciler) statusOf(ctx context.Context, f resource, old v1alpha1.Func
 		meta.SetStatusCondition(&status.Conditions, condition)
 	}
 
-	ready := metav1.Condition{Status: metav1.ConditionUnknown, Reason: "Resolving", Message: "its image is being looked up"}
+	ready := resolving
 	if entry := r.Resolver.Catalog.Current().ByName(f.object.GetName()); entry != nil && entry.Source == r.source() {
+		var p *pool.Pool
 		if entry.Function.Spec.IsProfile() {
 			status.Pool, ready = "", readiness(nil)
-		} else if p, err := r.Resolver.Peek(ctx, entry); err == nil {
+		} else if p, ready = r.health(ctx, entry, pools, old.Pool, meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionReady)); p != nil {
 			status.Image, status.Pool, status.ReadyPods = p.Spec.Image(), p.ID, pools[p.ID].ReadyPods()
-			ready = readiness(pools[p.ID].StartError)
-			// A failed start stands until a pod of the pool has started, however long nobody calls.
-			was := meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionReady)
-			if _, asked := pools[p.ID]; !asked && p.ID == old.Pool && was != nil && isStartFailure(was.Reason) {
-				ready = *was
-			}
-		} else if cause := resolve.Cause(err); cause != nil {
-			ready = readiness(cause)
 		}
 	}
 	accepted := metav1.Condition{Status: metav1.ConditionTrue, Reason: "Accepted", Message: "it is in the fleet's catalog"}
@@ -103,17 +81,6 @@ func (r *reconciler) statusOf(ctx context.Context, f resource, old v1alpha1.Func
 	set(v1alpha1.ConditionAccepted, accepted)
 	set(v1alpha1.ConditionReady, ready)
 	return status, ready.Status != metav1.ConditionUnknown
-}
-
-func isStartFailure(reason string) bool {
-	return fnfleetv1.StartFailed(reason) || reason == fnfleetv1.ReasonInvalidCommand || reason == fnfleetv1.ReasonOutOfMemory
-}
-
-func readiness(cause *fnfleetv1.Error) metav1.Condition {
-	if cause != nil {
-		return metav1.Condition{Status: metav1.ConditionFalse, Reason: cause.GetReason(), Message: cause.GetMessage()}
-	}
-	return metav1.Condition{Status: metav1.ConditionTrue, Reason: "Ready", Message: "it takes calls"}
 }
 
 func (r *reconciler) announce(f resource, old, status v1alpha1.FunctionStatus) {

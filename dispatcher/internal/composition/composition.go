@@ -91,7 +91,7 @@ func (f Facade) find(ctx context.Context) (string, error) {
 		return name, nil
 	}
 	return "", status.Errorf(codes.NotFound, "the host %.253q begins with no function's name; define that function, or name one in the host, "+
-		"in the metadata %s, or with --crossplane-listen FUNCTION=ADDR", cmp.Or(hosts...), functionKey)
+		"in the metadata %s, or with --crossplane-listen FUNCTION=ADDR; if Crossplane has installed it, see its revision's condition RuntimeHealthy", cmp.Or(hosts...), functionKey)
 }
 
 // byHost returns the longest name that a host begins with, as a function's may have dots.

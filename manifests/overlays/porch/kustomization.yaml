@@ -11,6 +11,7 @@ configMapGenerator:
     literals:
       - FNFLEET_NAMESPACE=
       - FNFLEET_REDIS=redis://fnfleet-redis.porch-system.svc.cluster.local:6379
+      - FNFLEET_SEAL_KEYS=secret:porch-system/fnfleet-seal-keys
       - FNFLEET_POD_NAMESPACE=porch-fn-system
       - FNFLEET_POD_START_TIMEOUT=1m
       - FNFLEET_FUNCTIONS=/home/nonroot/functions
@@ -37,10 +38,14 @@ patches:
 # Kustomize does not follow a RoleBinding's subjects into another namespace.
 replacements:
   - source: {kind: ServiceAccount, name: fnfleet-dispatcher, fieldPath: metadata.name}
-    targets: [{select: {kind: RoleBinding, name: fnfleet-resolve}, fieldPaths: ["subjects.[name=dispatcher].name"]}]
+    targets:
+      - {select: {kind: RoleBinding, name: fnfleet-resolve}, fieldPaths: ["subjects.[name=dispatcher].name"]}
+      - {select: {kind: RoleBinding, name: fnfleet-seal}, fieldPaths: ["subjects.[name=dispatcher].name"]}
   - source: {kind: ServiceAccount, name: fnfleet-worker, fieldPath: metadata.name}
-    targets: [{select: {kind: RoleBinding, name: fnfleet-pods}, fieldPaths: ["subjects.[name=worker].name"]}]
+    targets:
+      - {select: {kind: RoleBinding, name: fnfleet-pods}, fieldPaths: ["subjects.[name=worker].name"]}
+      - {select: {kind: RoleBinding, name: fnfleet-seal}, fieldPaths: ["subjects.[name=worker].name"]}
   - source: {kind: ServiceAccount, name: fnfleet-scheduler, fieldPath: metadata.name}
-    targets: [{select: {kind: RoleBinding}, fieldPaths: ["subjects.[name=scheduler].name"]}]
+    targets: [{select: {kind: RoleBinding, namespace: porch-fn-system}, fieldPaths: ["subjects.[name=scheduler].name"]}]
   - source: {kind: ServiceAccount, name: fnfleet-scheduler, fieldPath: metadata.namespace}
     targets: [{select: {kind: RoleBinding}, fieldPaths: [subjects.*.namespace]}]
