@@ -66,6 +66,7 @@ linters:
           files: ["$all", "!**/cmd/fnfleet/**", "!**/internal/fleet/**", "!**/scheduler/controller/**", "!$test"]
           deny:
             - {pkg: github.com/fnfleet/fnfleet/internal/functionconfig, desc: the core knows only Functions}
+            - {pkg: github.com/fnfleet/fnfleet/internal/functionrevision, desc: the core knows only Functions}
         light:
           files: ["**/api/client/*.go", "**/api/fnfleet/**", "**/internal/agent/**", "**/cmd/fnfleet-agent/**", "!$test"]
           list-mode: strict
