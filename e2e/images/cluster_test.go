@@ -82,12 +82,12 @@ func explain(tb testing.TB, system tool) {
 	}
 }
 
-// install applies the overlay for Crossplane, which only adds to the usual fleet.
+// install applies the overlay for Crossplane. With the fleet's CRD, that only adds to the usual fleet.
 func install(tb testing.TB) *cluster {
 	tb.Helper()
 	c := newCluster(tb, systemNamespace, functionNamespace, crossplaneNamespace)
 	c.installCrossplane(tb)
-	overlay := c.overlay(tb, "manifests/overlays/crossplane")
+	overlay := c.overlay(tb, "manifests/overlays/crossplane", "manifests/crds")
 	tb.Cleanup(func() {
 		explain(tb, inSystem)
 		_, _ = kubectl.try("", "delete", "--ignore-not-found", "-k", overlay)
@@ -111,15 +111,18 @@ func provideVolume(tb testing.TB) {
 	tb.Cleanup(func() { _, _ = kubectl.try("", "delete", "persistentvolume", name) })
 }
 
-// overlay writes what a user would over a folder of the manifests: images, registries and settings.
-func (c *cluster) overlay(tb testing.TB, base string, settings ...string) string {
+// overlay writes what a user would over folders of the manifests: images, registries and settings.
+func (c *cluster) overlay(tb testing.TB, bases ...string) string {
 	tb.Helper()
 	dir := tb.TempDir()
 	write(tb, filepath.Join(dir, "ca.pem"), c.trusted.ca)
 	write(tb, filepath.Join(dir, ".dockerconfigjson"), c.dockerConfig())
-	settings = append(append(settings, c.settings()...), "FNFLEET_REGISTRY_CA=/etc/fnfleet/ca.pem", "FNFLEET_IMAGE_PULL_SECRET=pull")
+	for i, base := range bases {
+		bases[i] = testkit.Must(filepath.Rel(dir, filepath.Join(root, base)))
+	}
+	settings := append(c.settings(), "FNFLEET_REGISTRY_CA=/etc/fnfleet/ca.pem", "FNFLEET_IMAGE_PULL_SECRET=pull")
 	write(tb, filepath.Join(dir, "kustomization.yaml"), fmt.Sprintf(`
-resources: [%q]
+resources: %s
 images: [{name: fnfleet, newName: %q, newTag: test}, {name: redis, newName: %q}]
 configMapGenerator:
   - {name: fnfleet, namespace: fnfleet-system, behavior: merge, literals: %s}
@@ -132,7 +135,7 @@ patches:
       {apiVersion: apps/v1, kind: Deployment, metadata: {name: any}, spec: {template: {spec: {
         hostAliases: [{ip: %q, hostnames: [localhost]}], volumes: [{name: ca, configMap: {name: ca}}],
         containers: [{name: fnfleet, volumeMounts: [{name: ca, mountPath: /etc/fnfleet}]}]}}}}
-`, testkit.Must(filepath.Rel(dir, filepath.Join(root, base))), c.image, c.redisImage[:strings.LastIndex(c.redisImage, ":")], testkit.Must(json.Marshal(settings)), c.host))
+`, testkit.Must(json.Marshal(bases)), c.image, c.redisImage[:strings.LastIndex(c.redisImage, ":")], testkit.Must(json.Marshal(settings)), c.host))
 	return dir
 }
 

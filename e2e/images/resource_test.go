@@ -94,6 +94,7 @@ func validatesResources(k kube) {
 		}
 	}
 	inFunctions.run(k.t, "apply", "--dry-run=server", "-f=examples/functions.yaml", "-f=examples/image.yaml")
+	kubectl.run(k.t, "apply", "--dry-run=server", "-k=manifests")
 }
 
 func reportsBadResources(k kube) {
