@@ -145,7 +145,7 @@ func compareMemory(b *testing.B, function string, resources int) (met bool) {
 var allocatedMetric = regexp.MustCompile(`(?m)^go_memstats_alloc_bytes_total (\S+)$`)
 
 func (c *cluster) allocatedBy(n *node) float64 {
-	return testkit.Must(strconv.ParseFloat(allocatedMetric.FindStringSubmatch(c.request(n, "GET /metrics", "").body)[1], 64))
+	return testkit.Must(strconv.ParseFloat(allocatedMetric.FindStringSubmatch(c.metrics(n))[1], 64))
 }
 
 // BenchmarkBuiltins prints its own report. Run it with "make bench".

@@ -79,7 +79,7 @@ func keysOnRequest(c *cluster) {
 	for range 10 {
 		c.equal("the run", keyed.ask(wide, "run"), "1")
 	}
-	c.mentions(c.dispatchers[0].metrics(), `fnfleet_dispatcher_cache_total{function="keyed",result="hit"} 9`)
+	c.mentions(c.metrics(c.dispatchers[0]), `fnfleet_dispatcher_cache_total{function="keyed",result="hit"} 9`)
 	other := request(wide)
 	other.Credentials = map[string]*fnpb.Credentials{"db": {}}
 	c.equal("the run for the same tag and other credentials", about(keyed.answer(other), "run"), "2")
@@ -89,7 +89,8 @@ func skipsUncacheable(c *cluster) {
 	c.compose("fresh", "", "cache: {maxSize: 8Ki}", "pods: {max: 1}")
 	fresh := c.callerOf("fresh")
 	reused := func(req *fnpb.RunFunctionRequest) bool {
-		return about(fresh.answer(req), "run") == about(fresh.answer(req), "run")
+		first := about(fresh.answer(req), "run")
+		return about(fresh.answer(req), "run") == first
 	}
 	for what, in := range map[string]input{
 		"no ttl":             {},

@@ -7,8 +7,6 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -126,8 +124,4 @@ func (c *cluster) folder(name string, files certs.Files) string {
 	return c.path(name)
 }
 
-func (n *node) metrics() string {
-	resp := testkit.Must(http.Get(n.http + "/metrics"))
-	defer func() { _ = resp.Body.Close() }()
-	return string(testkit.Must(io.ReadAll(resp.Body)))
-}
+func (c *cluster) metrics(n *node) string { return c.request(n, "GET /metrics", "").body }

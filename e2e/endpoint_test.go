@@ -104,7 +104,7 @@ func findsNewAddresses(c *cluster) {
 
 func (c *cluster) awaitMetric(line string) {
 	c.t.Helper()
-	testkit.Eventually(c.t, "a worker reports "+line, func() bool { return strings.Contains(c.workers[0].metrics(), line+"\n") })
+	testkit.Eventually(c.t, "a worker reports "+line, func() bool { return strings.Contains(c.metrics(c.workers[0]), line+"\n") })
 }
 
 // serveCounted is serveAt behind a proxy, which counts the connections that were made and that are open.
@@ -142,7 +142,7 @@ func followsTarget(c *cluster) {
 	}
 	c.refused(moved.fail(input{"error": "its own"}), codes.Unavailable, "its own")
 	c.equal("the number of connections", fmt.Sprint(made.Load()), "1")
-	c.mentions(c.workers[0].metrics(), `fnfleet_endpoint_calls_total{code="OK",function="moved"} 5`,
+	c.mentions(c.metrics(c.workers[0]), `fnfleet_endpoint_calls_total{code="OK",function="moved"} 5`,
 		`fnfleet_endpoint_calls_total{code="Unavailable",function="moved"} 1`, `fnfleet_endpoint_call_seconds_count{function="moved"} 6`)
 
 	c.point("moved", "dns:///"+second)

@@ -125,7 +125,7 @@ func TestEveryRoleAnswersProbes(t *testing.T) {
 		c.schedulers[0]:  `fnfleet_scheduler_task_runs_total{result="ok",task="collect"}`,
 	}
 	for role, metric := range roles {
-		testkit.Eventually(t, metric+" is served", func() bool { return strings.Contains(c.request(role, "GET /metrics", "").body, metric) })
+		testkit.Eventually(t, metric+" is served", func() bool { return strings.Contains(c.metrics(role), metric) })
 		if probe := c.request(role, "GET /readyz", ""); probe.status != http.StatusOK {
 			t.Errorf("%s is not ready: %+v", role.Args[1], probe)
 		}

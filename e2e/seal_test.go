@@ -89,7 +89,7 @@ func TestACredentialIsNowhereButWithItsCaller(t *testing.T) {
 		return len(c.redis.Keys(c.ctx, "*:in:*").Val()) == 0 && len(outputs) == 2
 	})
 
-	places := map[string]string{"Redis": c.stored(), "metrics": c.dispatchers[0].metrics() + c.workers[0].metrics()}
+	places := map[string]string{"Redis": c.stored(), "metrics": c.metrics(c.dispatchers[0]) + c.metrics(c.workers[0])}
 	for _, listing := range []string{"jobs", "pods", "functions", "status"} {
 		places["listings"] += c.succeeds("", listing) + c.succeeds("", listing, "-o", "json")
 	}

@@ -68,11 +68,11 @@ func revision(function string, number int, state, image string) string {
 // verify is what Crossplane does once it has read the revisions' packages.
 func (k kube) verify(names ...string) {
 	k.t.Helper()
-	var statuses string
+	var statuses strings.Builder
 	for _, name := range names {
-		statuses += "---\n{apiVersion: pkg.crossplane.io/v1, kind: FunctionRevision, metadata: {name: " + name + "}, status: {conditions: [{type: RevisionHealthy, status: 'True'}]}}\n"
+		fmt.Fprintf(&statuses, "---\n{apiVersion: pkg.crossplane.io/v1, kind: FunctionRevision, metadata: {name: %s}, status: {conditions: [{type: RevisionHealthy, status: 'True'}]}}\n", name)
 	}
-	kubectl.feed(k.t, statuses, "apply", "--server-side", "--subresource=status", "-f=-")
+	kubectl.feed(k.t, statuses.String(), "apply", "--server-side", "--subresource=status", "-f=-")
 }
 
 // awaitRuntime waits until a revision's condition has a reason, and returns the message and the endpoint.

@@ -87,9 +87,9 @@ func peek(conn net.Conn) (first byte, ok bool) {
 	defer func() { _ = conn.SetReadDeadline(time.Time{}) }()
 	var buffer [1]byte
 	_ = raw.Read(func(fd uintptr) bool {
-		n, _, err := syscall.Recvfrom(int(fd), buffer[:], syscall.MSG_PEEK) //nolint:gosec // a descriptor
+		n, _, err := syscall.Recvfrom(int(fd), buffer[:], syscall.MSG_PEEK)
 		ok = n == 1
-		return err != syscall.EAGAIN //nolint:errorlint // it is the bare number
+		return err != syscall.EAGAIN
 	})
 	return buffer[0], ok
 }

@@ -14,7 +14,7 @@ import (
 
 const (
 	// authoritySecret holds Crossplane's certificate authority.
-	authoritySecret = "crossplane-root-ca" //nolint:gosec // a name
+	authoritySecret = "crossplane-root-ca"
 	// certifyEvery is how soon a new authority is noticed.
 	certifyEvery = 10 * time.Second
 )

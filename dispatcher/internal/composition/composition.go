@@ -41,7 +41,7 @@ type Facade struct {
 func (f Facade) Register(server grpc.ServiceRegistrar) {
 	for _, service := range crossplane.Services {
 		info := &grpc.UnaryServerInfo{FullMethod: "/" + service + "/" + crossplane.Method}
-		handle := func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's order
+		handle := func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 			request := crossplane.Raw(nil)
 			if err := decode(request); err != nil {
 				return nil, err
