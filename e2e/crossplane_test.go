@@ -231,7 +231,7 @@ func TestCrossplanePorts(t *testing.T) {
 	c := newCluster(t)
 	ours, theirs := newAuthority(), newAuthority()
 	dir := c.folder("tls", ours.server("*.functions", "dotted.name.functions"))
-	c.startSized(1, 1, 0, "FNFLEET_CROSSPLANE_LISTEN=127.0.0.1:0,second=127.0.0.1:0", "FNFLEET_CROSSPLANE_TLS="+dir)
+	c.startSized(1, 1, 0, "FNFLEET_CROSSPLANE_LISTEN=127.0.0.1:0,second=127.0.0.1:0,misspelt=127.0.0.1:0", "FNFLEET_CROSSPLANE_TLS="+dir)
 	for _, name := range []string{"first", "second", "dotted", "dotted.name"} {
 		c.compose(name, "")
 	}
@@ -261,6 +261,7 @@ func TestCrossplanePorts(t *testing.T) {
 		c.equal("the function found by "+way, tc.ask(nil, "says"), tc.want)
 	}
 	c.refused(c.dialAs(ours.client(), shared, "absent.functions").fail(nil), codes.NotFound, "absent.functions", "--crossplane-listen")
+	c.refused(c.dialAs(ours.client(), c.dispatchers[0].crossplane[2], "first.functions").fail(nil), codes.NotFound, "misspelt", "--crossplane-listen")
 	_, err := testkit.Evaluate(c.ctx, named.ClientConn, resourceList, "set-namespace")
 	c.refused(err, codes.Unimplemented)
 
@@ -271,11 +272,16 @@ func TestCrossplanePorts(t *testing.T) {
 	c.refused(c.dialAs(certs.Files{certs.CAFile: stranger[certs.CAFile]}, shared, "first.functions").fail(nil), codes.Unauthenticated, "no client certificate")
 	c.refused(c.dialAs(ours.server(), shared, "first.functions").fail(nil), codes.Unauthenticated, "key usage")
 
+	plain := testkit.Must(grpc.NewClient(shared, grpc.WithTransportCredentials(insecure.NewCredentials())))
+	defer func() { _ = plain.Close() }()
+	plain.Connect()
+	testkit.Eventually(t, "a plaintext caller is logged", func() bool { return strings.Contains(c.dispatchers[0].log(), "callers must use TLS") })
+
 	// A renewal that is half written leaves the old certificate in force.
 	renewed := theirs.server("*.functions")
 	c.folder("tls", certs.Files{certs.CertFile: renewed[certs.CertFile]})
 	c.dialAs(ours.client(), shared, "first.functions").answer(request(nil))
-	c.mentions(c.dispatchers[0].log(), "--crossplane-tls", "does not match")
+	c.mentions(c.dispatchers[0].log(), "cannot use the certificates", "does not match")
 	c.folder("tls", renewed)
 	c.dialAs(theirs.client(), shared, "first.functions").answer(request(nil))
 	named.answer(request(nil))

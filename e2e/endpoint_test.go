@@ -15,6 +15,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 	"google.golang.org/grpc/codes"
 
+	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/certs"
 	"github.com/fnfleet/fnfleet/internal/testkit"
@@ -23,11 +24,12 @@ import (
 func TestEndpoints(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1)
 	for name, part := range map[string]func(*cluster){
-		"a name that gains addresses":        findsNewAddresses,
-		"a target that changes, and goes":    followsTarget,
-		"a server that is away":              waitsForEndpoint,
-		"TLS":                                securesEndpoint,
-		"a server that has Porch's protocol": callsPorchEndpoint,
+		"a name that gains addresses":          findsNewAddresses,
+		"a target that changes, and goes":      followsTarget,
+		"a server that is away":                waitsForEndpoint,
+		"TLS":                                  securesEndpoint,
+		"a server that has Porch's protocol":   callsPorchEndpoint,
+		"a target that is the function itself": refusesLoop,
 	} {
 		c.beside(name, part)
 	}
@@ -205,4 +207,10 @@ func callsPorchEndpoint(c *cluster) {
 
 	c.define("behind", `echo broken >&2; exit 1`, "protocol: krm")
 	c.mentions(string(c.ends(c.submit("runner", resourceList), failed, fnfleetv1.ReasonFunctionFailed).Job.GetLog()), "broken")
+}
+
+func refusesLoop(c *cluster) {
+	c.apply(header("circular") + "  endpoint: " + c.dispatchers[0].grpc)
+	c.mentions(string(c.ends(c.submit("circular", resourceList), failed, fnfleetv1.ReasonFunctionFailed).Job.GetLog()), "leads back", "spec.endpoint")
+	c.equal("the number of jobs", fmt.Sprint(len(c.jobs(client.Filter{Function: "circular"}))), "1")
 }

@@ -156,6 +156,10 @@ func TestKeysRotateWithNoJobLost(t *testing.T) {
 
 	c.fails(2, "worker --seal-keys "+c.path("absent"), "absent", "fnfleet keygen")
 	c.fails(2, "worker --seal-keys "+c.write("short", "hunter2\n"), "line 1", "fnfleet keygen")
+	key := strings.TrimSpace(next)
+	if got := c.cli("", "worker", "--seal-keys", key); got.code != 2 || !strings.Contains(got.stderr, "a key itself") || strings.Contains(got.stderr, key) {
+		t.Errorf("a key in place of its file should be refused, and not quoted: %+v", got)
+	}
 	c.fails(2, "worker --seal-keys secret:Not/A/Name", "secret:NAMESPACE/NAME")
 }
 
@@ -182,6 +186,7 @@ func TestAFleetIsGivenKeysInAnyOrder(t *testing.T) {
 	before, after := rand.Text(), rand.Text()
 	unsealed := c.submit("cat", before)
 	c.ends(unsealed, succeeded, "")
+	c.mentions(c.succeeds("", "status"), "1 of the workers", "--seal-keys")
 
 	c.add("worker")
 	keyless.Stop(syscall.SIGTERM)
@@ -191,6 +196,26 @@ func TestAFleetIsGivenKeysInAnyOrder(t *testing.T) {
 	if stored := c.stored(); !strings.Contains(stored, before) || strings.Contains(stored, after) {
 		t.Error("Redis should have the first input as it is, and not the second")
 	}
+}
+
+func TestCrossplaneGoesOnWhileAFleetIsGivenKeys(t *testing.T) {
+	c := newCluster(t).startSized(1, 1, 0, "FNFLEET_SEAL_KEYS=")
+	keyless, keylessWorker := c.dispatchers[0], c.workers[0]
+	c.compose("steady", "")
+	early := c.submit("steady", encoded(nil))
+	c.ends(early, succeeded, "")
+
+	keys := "FNFLEET_SEAL_KEYS=" + c.path("keys")
+	keyed := c.add("dispatcher", keys)
+	c.dialAs(nil, keyed.grpc, "steady").answer(request(nil))
+
+	c.add("worker", keys)
+	keylessWorker.Stop(syscall.SIGTERM)
+	testkit.Eventually(t, "the dispatcher seals", func() bool { return strings.Contains(keyed.log(), "every job is sealed") })
+	for _, dispatcher := range []*node{keyless, keyed} {
+		c.dialAs(nil, dispatcher.grpc, "steady").answer(request(nil))
+	}
+	c.equal("the early answer", about(decoded([]byte(c.request(keyed, "GET /v1/jobs/"+early+"/output", "").body)), "says"), "steady")
 }
 
 func TestCrossplaneIsSealedWithNoKeysGiven(t *testing.T) {

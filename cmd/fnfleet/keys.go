@@ -45,6 +45,8 @@ func (r *role) checkKeys() error {
 	}
 	_, err := fleet.OpenKeyFile(r.SealKeys)
 	switch _, unreadable := errors.AsType[*fs.PathError](err); {
+	case unreadable && seal.IsKeyFile([]byte(r.SealKeys)):
+		return usagef("--seal-keys is a key itself; save it in a file, and name that")
 	case unreadable:
 		return usagef("--seal-keys: %w; name the fleet's key file, or make the first with fnfleet keygen FILE", err)
 	case err != nil:

@@ -110,6 +110,8 @@ type summary struct {
 	Queued    int64  `json:"queued"`
 	Running   int64  `json:"running"`
 	ReadyPods int32  `json:"readyPods"`
+	// KeylessWorkers lack the dispatcher's seal keys.
+	KeylessWorkers int64 `json:"keylessWorkers,omitempty"`
 	// Problems maps a function to why its pods do not start.
 	Problems map[string]string `json:"problems"`
 }
@@ -130,6 +132,9 @@ func statusCommand() *cli.Command {
 			var problems [][]any
 			if s.Workers == 0 {
 				problems = append(problems, []any{"Problem:", "no worker is running, so jobs only wait; start one with fnfleet worker"})
+			}
+			if s.KeylessWorkers = resp.GetKeylessWorkers(); s.KeylessWorkers > 0 {
+				problems = append(problems, []any{"Problem:", fmt.Sprintf("%d of the workers cannot run sealed jobs; give them the dispatcher's --seal-keys", s.KeylessWorkers)})
 			}
 			for _, f := range resp.GetFunctions() {
 				s.Queued += f.GetQueued()

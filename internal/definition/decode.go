@@ -65,7 +65,7 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 	case *resource.Quantity:
 		// A long exponent would take minutes to multiply out.
 		if longExponent.MatchString(n.Value) || target.UnmarshalJSON([]byte(n.Value)) != nil {
-			return Faultf(path, "is %s; write a quantity such as 500m, 2 or 256Mi", show(n))
+			return Faultf(path, "is %s; write a quantity, such as 256Mi or 256M for a size, and 500m or 2 for CPU", show(n))
 		}
 		return nil
 	case *metav1.Time, *metav1.FieldsV1:

@@ -50,6 +50,9 @@ type Spec struct {
 	Container *Container `json:"container,omitempty"`
 }
 
+// CallerKey is the metadata that names the pool of a call to an endpoint, by which a fleet knows a call of its own.
+const CallerKey = "fnfleet-pool"
+
 // Endpoint is a gRPC server outside the fleet.
 type Endpoint struct {
 	Target string                `json:"target"`

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/fnfleet/fnfleet/internal/pool"
 )
@@ -104,7 +105,7 @@ func (e *Endpoints) Call(ctx context.Context, p *pool.Pool, input []byte, maxOut
 		return Answer{}, fmt.Errorf("%w: %w", ErrUnreached, err)
 	}
 	began := time.Now()
-	answer, err := conn.Call(ctx, &p.Spec, input, maxOutput)
+	answer, err := conn.Call(metadata.AppendToOutgoingContext(ctx, pool.CallerKey, p.ID), &p.Spec, input, maxOutput)
 
 	code := answer.Status.Code()
 	switch {

@@ -21,14 +21,16 @@ type Ring struct {
 	read func() ([]byte, error)
 	// create is set for a ring whose source is made when it is first needed.
 	create func() error
+	// local is what a fleet sealed with before it was given this ring. It may be nil.
+	local *Ring
 
 	loading sync.Mutex
 	keys    atomic.Pointer[[]*Key]
 }
 
-// Open returns the ring of the key file that read returns.
+// Open returns the ring of the key file that read returns. It also opens what [Local] has sealed.
 func Open(read func() ([]byte, error)) (*Ring, error) {
-	r := &Ring{read: read}
+	r := &Ring{read: read, local: Local()}
 	return r, r.load()
 }
 
@@ -60,9 +62,15 @@ func parse(file []byte) ([]*Key, error) {
 		keys = append(keys, newKey(secret))
 	}
 	if len(keys) == 0 {
-		return nil, errors.New("it holds no key; add one from fnfleet keygen")
+		return nil, errors.New("it holds no key; add the line that fnfleet keygen prints")
 	}
 	return keys, nil
+}
+
+// IsKeyFile reports whether some text holds keys, and so must not be shown.
+func IsKeyFile(text []byte) bool {
+	_, err := parse(text)
+	return err == nil
 }
 
 func (r *Ring) load() error {
@@ -102,18 +110,29 @@ func (r *Ring) Current() (key *Key, err error) {
 	return r.loaded()[0], nil
 }
 
+// Interim is [Ring.Current] for a fleet of which some workers have no shared keys yet. Those have the local
+// key, if that has been made.
+func (r *Ring) Interim() (*Key, error) {
+	if r.local != nil && (r.local.loaded() != nil || r.local.load() == nil) {
+		return r.local.Current()
+	}
+	return r.Current()
+}
+
 // Find returns the key of an id, and nil for the empty one.
 func (r *Ring) Find(id string) (*Key, error) {
 	if id == "" {
 		return nil, nil
 	}
-	for try := 0; r != nil && try < 2; try++ {
-		if try > 0 {
-			_ = r.load() // another replica may have seen the key first
-		}
-		keys := r.loaded()
-		if i := slices.IndexFunc(keys, func(k *Key) bool { return k.id == id }); i >= 0 {
-			return keys[i], nil
+	for _, reload := range []bool{false, true} {
+		for ring := r; ring != nil; ring = ring.local {
+			if reload {
+				_ = ring.load() // another replica may have seen the key first
+			}
+			keys := ring.loaded()
+			if i := slices.IndexFunc(keys, func(k *Key) bool { return k.id == id }); i >= 0 {
+				return keys[i], nil
+			}
 		}
 	}
 	return nil, fmt.Errorf("%w without the key %s; give every dispatcher and worker the same --seal-keys, with that key among them", ErrUnreadable, id)

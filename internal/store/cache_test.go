@@ -24,7 +24,7 @@ func cachedFixture(t *testing.T, rdb *redis.Client) *fixture {
 }
 
 func (f *fixture) about(digest string) func(*Submission) {
-	return func(s *Submission) { s.Digest, s.Key = digest, testkit.Must(f.SealKey()) }
+	return func(s *Submission) { s.Digest, s.Key = digest, testkit.Must(f.Keys().Current()) }
 }
 
 func synchronous(s *Submission) { s.Inbox = "inbox" }

@@ -14,7 +14,7 @@ import (
 // and of attempts that should stop.
 func (s *Store) OnWork(ctx context.Context, ring, timer func(poolID string), stop func(token string), missed func()) (*notify.Listener, error) {
 	handlers := notify.Handlers{s.fleetKey("work"): ring, s.fleetKey("timer"): timer, s.fleetKey("stop"): stop}
-	if s.HasSharedKeys() {
+	if s.cfg.Keys.Shared() {
 		handlers[s.fleetKey("keyed")] = func(string) {} // only to be counted
 	}
 	return notify.Listen(ctx, s.rdb, handlers, missed)

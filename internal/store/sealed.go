@@ -12,11 +12,8 @@ import (
 // copy it from job to job.
 func place(jobID, digest, field string) string { return cmp.Or(digest, jobID) + " " + field }
 
-// SealKey returns the key for a new job.
-func (s *Store) SealKey() (*seal.Key, error) { return s.cfg.Keys.Current() }
-
-// HasSharedKeys reports whether the fleet is meant to seal every job.
-func (s *Store) HasSharedKeys() bool { return s.cfg.Keys.Shared() }
+// Keys returns those that seal the fleet's jobs.
+func (s *Store) Keys() *seal.Ring { return s.cfg.Keys }
 
 // KeylessWorkers counts the workers that have no shared keys. One of a release that does not seal would take
 // a sealed input for the real one.

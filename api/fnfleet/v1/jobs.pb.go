@@ -1625,9 +1625,11 @@ type ListFunctionsResponse struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Functions []*Function            `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
 	// The workers that are there to run them.
-	Workers       int64 `protobuf:"varint,2,opt,name=workers,proto3" json:"workers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Workers int64 `protobuf:"varint,2,opt,name=workers,proto3" json:"workers,omitempty"`
+	// Those of them that have no seal keys, if the dispatcher has some.
+	KeylessWorkers int64 `protobuf:"varint,3,opt,name=keyless_workers,json=keylessWorkers,proto3" json:"keyless_workers,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ListFunctionsResponse) Reset() {
@@ -1670,6 +1672,13 @@ func (x *ListFunctionsResponse) GetFunctions() []*Function {
 func (x *ListFunctionsResponse) GetWorkers() int64 {
 	if x != nil {
 		return x.Workers
+	}
+	return 0
+}
+
+func (x *ListFunctionsResponse) GetKeylessWorkers() int64 {
+	if x != nil {
+		return x.KeylessWorkers
 	}
 	return 0
 }
@@ -2204,10 +2213,11 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\"2\n" +
 	"\rWatchResponse\x12!\n" +
 	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"\x16\n" +
-	"\x14ListFunctionsRequest\"e\n" +
+	"\x14ListFunctionsRequest\"\x8e\x01\n" +
 	"\x15ListFunctionsResponse\x122\n" +
 	"\tfunctions\x18\x01 \x03(\v2\x14.fnfleet.v1.FunctionR\tfunctions\x12\x18\n" +
-	"\aworkers\x18\x02 \x01(\x03R\aworkers\"2\n" +
+	"\aworkers\x18\x02 \x01(\x03R\aworkers\x12'\n" +
+	"\x0fkeyless_workers\x18\x03 \x01(\x03R\x0ekeylessWorkers\"2\n" +
 	"\x14ApplyFunctionRequest\x12\x1a\n" +
 	"\bmanifest\x18\x01 \x01(\tR\bmanifest\"I\n" +
 	"\x15ApplyFunctionResponse\x120\n" +

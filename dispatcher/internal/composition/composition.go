@@ -58,7 +58,9 @@ func (f Facade) run(ctx context.Context, request []byte) (*emptypb.Empty, error)
 		return nil, err
 	}
 	run, err := f.Runner.RunWith(ctx, &fnfleetv1.JobSpec{Function: name, Input: request}, jobs.Hints{Protocol: v1alpha1.ProtocolCrossplane, OnlyOutput: true})
-	if err != nil {
+	if status.Code(err) == codes.NotFound && f.Function != "" {
+		return nil, status.Errorf(codes.NotFound, "--crossplane-listen gives this port to %q, so correct that name, or else: %s", f.Function, status.Convert(err).Message())
+	} else if err != nil {
 		return nil, err
 	}
 	if err := failure(run.GetJob()); err != nil {

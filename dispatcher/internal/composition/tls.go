@@ -47,10 +47,11 @@ func MutualTLS(read func() (certs.Files, error), log *slog.Logger) []grpc.Server
 
 type mutual struct {
 	credentials.TransportCredentials
-	read     func() (certs.Files, error)
-	log      *slog.Logger
-	valid    atomic.Pointer[tls.Config]
-	reported atomic.Int64
+	read  func() (certs.Files, error)
+	log   *slog.Logger
+	valid atomic.Pointer[tls.Config]
+	// When each kind of fault was last reported.
+	badFiles, badHandshake atomic.Int64
 }
 
 // caller is the other end of a connection.
@@ -80,7 +81,7 @@ func (m *mutual) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 	if err = cmp.Or(err, invalid); err == nil {
 		m.valid.Store(config)
 	} else {
-		m.report("cannot use the certificates of --crossplane-tls; the last valid ones, if any, stay in force", "error", err)
+		m.report(&m.badFiles, "cannot use the certificates of --crossplane-tls; the last valid ones, if any, stay in force", "error", err)
 		if config = m.valid.Load(); config == nil {
 			return nil, nil, err
 		}
@@ -90,7 +91,7 @@ func (m *mutual) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 	conn, info, err := credentials.NewTLS(&tls.Config{Certificates: config.Certificates, ClientAuth: tls.RequestClientCert, MinVersion: config.MinVersion}).ServerHandshake(raw)
 	if err != nil {
 		if !errors.Is(err, io.EOF) {
-			m.report("a handshake failed; callers must use TLS, trust the issuer of tls.crt, and call one of its names",
+			m.report(&m.badHandshake, "a handshake failed; callers must use TLS, trust the issuer of tls.crt, and call one of its names",
 				"caller", raw.RemoteAddr(), "names", config.Certificates[0].Leaf.DNSNames, "error", err)
 		}
 		return nil, nil, err
@@ -114,9 +115,9 @@ func verify(chain []*x509.Certificate, authorities *x509.CertPool) error {
 	return nil
 }
 
-func (m *mutual) report(message string, args ...any) {
-	last, now := m.reported.Load(), time.Now().UnixNano()
-	if now-last > int64(reportEvery) && m.reported.CompareAndSwap(last, now) {
+func (m *mutual) report(reported *atomic.Int64, message string, args ...any) {
+	last, now := reported.Load(), time.Now().UnixNano()
+	if now-last > int64(reportEvery) && reported.CompareAndSwap(last, now) {
 		m.log.Warn(message, args...)
 	}
 }

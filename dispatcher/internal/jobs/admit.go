@@ -7,10 +7,12 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -19,6 +21,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/definition"
 	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
 	"github.com/fnfleet/fnfleet/internal/tracing"
@@ -99,6 +102,10 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 	}
 	if err != nil {
 		return sub, unresolved(ctx, spec.GetFunction(), err)
+	}
+	if sub.Pool.Spec.Endpoint != nil && slices.Contains(metadata.ValueFromIncomingContext(ctx, pool.CallerKey), sub.Pool.ID) {
+		return sub, status.Errorf(codes.FailedPrecondition, "the endpoint %s of function %s leads back to that function; set spec.endpoint to its own server, not to the fleet",
+			sub.Pool.Spec.Endpoint.Target, sub.Pool.Spec.Function)
 	}
 	sub.Timeout = cmp.Or(spec.GetTimeout().AsDuration(), sub.Pool.Limits.Timeout)
 	err = s.prepare(&sub, hints)

@@ -35,11 +35,14 @@ func (s *Service) ListFunctions(ctx context.Context, _ *fnfleetv1.ListFunctionsR
 	if err != nil {
 		return nil, err
 	}
-	workers, err := s.cfg.Store.Workers(ctx)
+	resp := &fnfleetv1.ListFunctionsResponse{Functions: append(functions, images...)}
+	if resp.Workers, err = s.cfg.Store.Workers(ctx); err == nil && s.cfg.Store.Keys().Shared() {
+		resp.KeylessWorkers, err = s.cfg.Store.KeylessWorkers(ctx)
+	}
 	if err != nil {
 		return nil, unavailable(ctx, err)
 	}
-	return &fnfleetv1.ListFunctionsResponse{Functions: append(functions, images...), Workers: workers}, nil
+	return resp, nil
 }
 
 // ApplyFunction implements [fnfleetv1.JobsServer].

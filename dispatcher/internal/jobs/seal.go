@@ -20,7 +20,7 @@ func (s *Service) beginSealing(ctx context.Context) (stop func()) {
 		s.sealsAll.Store(err == nil && keyless == 0)
 		return s.sealsAll.Load()
 	}
-	if !s.cfg.Store.HasSharedKeys() {
+	if !s.cfg.Store.Keys().Shared() {
 		s.cfg.Log.Warn("inputs and results are stored unsealed, except Crossplane's; give dispatchers and workers --seal-keys")
 		return func() {}
 	}
@@ -49,11 +49,13 @@ func (s *Service) beginSealing(ctx context.Context) (stop func()) {
 }
 
 // keyFor returns the key of a new job, or nil. Crossplane's messages hold credentials, and are never stored unsealed.
-func (s *Service) keyFor(protocol v1alpha1.Protocol) (*seal.Key, error) {
-	if !s.sealsAll.Load() && protocol != v1alpha1.ProtocolCrossplane {
-		return nil, nil
+func (s *Service) keyFor(protocol v1alpha1.Protocol) (key *seal.Key, err error) {
+	switch keys := s.cfg.Store.Keys(); {
+	case s.sealsAll.Load():
+		key, err = keys.Current()
+	case protocol == v1alpha1.ProtocolCrossplane:
+		key, err = keys.Interim()
 	}
-	key, err := s.cfg.Store.SealKey()
 	if err != nil {
 		return nil, refuse(codes.FailedPrecondition, fnfleetv1.ReasonSealed,
 			fmt.Sprintf("there is no key to seal this call with: %v; give dispatchers and workers --seal-keys", err))
