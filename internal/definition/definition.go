@@ -115,28 +115,40 @@ func (formats Formats) Parse(data []byte) ([]Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	documents, err := krm.Parse(text)
-	if err != nil {
-		return nil, err
-	}
-	var (
-		objects  []Object
-		expander krm.Expander
-	)
-	for _, document := range documents {
-		root, err := expander.Expand(document.Content[0])
-		if err != nil {
-			return nil, err
-		}
+	var objects []Object
+	err = eachDocument(text, func(root *yaml.Node) error {
 		for _, item := range itemsOf(root) {
 			object, err := formats.decode(item)
 			if err != nil {
-				return nil, err
+				return err
 			}
 			objects = append(objects, object)
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	return objects, nil
+}
+
+// eachDocument visits the documents of some YAML, with their aliases expanded, until the first error.
+func eachDocument(text []byte, visit func(root *yaml.Node) error) error {
+	documents, err := krm.Parse(text)
+	if err != nil {
+		return err
+	}
+	var expander krm.Expander
+	for _, document := range documents {
+		root, err := expander.Expand(document.Content[0])
+		if err != nil {
+			return err
+		}
+		if err := visit(root); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // itemsOf opens the list that kubectl get prints.

@@ -82,21 +82,9 @@ func Translate(kind string, object Foreign) ([]*v1alpha1.Function, error) {
 
 // Amend sets the fields of a spec that some YAML has, and leaves the others.
 func Amend(spec *v1alpha1.FunctionSpec, text string) error {
-	documents, err := krm.Parse([]byte(text))
-	if err != nil {
-		return err
-	}
-	var expander krm.Expander
-	for _, document := range documents {
-		root, err := expander.Expand(document.Content[0])
-		if err != nil {
-			return err
-		}
-		if err := (decoder{lines: map[string]int{}}).decode(root, reflect.ValueOf(spec).Elem(), "spec"); err != nil {
-			return err
-		}
-	}
-	return nil
+	return eachDocument([]byte(text), func(root *yaml.Node) error {
+		return decoder{lines: map[string]int{}}.decode(root, reflect.ValueOf(spec).Elem(), "spec")
+	})
 }
 
 func (formats Formats) decode(root *yaml.Node) (o Object, err error) {

@@ -106,8 +106,10 @@ func (r *revisionReconciler) conditionOf(ctx context.Context, p *installed, faul
 		return resolving, false
 	}
 	// A new leader takes the condition to be about the pool that there is.
-	if now, err := r.Resolver.Peek(ctx, entry); err == nil {
-		memo.pool = cmp.Or(memo.pool, now.ID)
+	if memo.pool == "" {
+		if now, err := r.Resolver.Peek(ctx, entry); err == nil {
+			memo.pool = now.ID
+		}
 	}
 	pool, condition := r.health(ctx, entry, pools, memo.pool, meta.FindStatusCondition(p.active.Status.Conditions, conditionRuntime))
 	if pool != nil {

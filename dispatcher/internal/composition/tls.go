@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
@@ -33,7 +34,7 @@ const reportEvery = 10 * time.Second
 // handshake for a server that is not up yet, and would wait out its deadline.
 func MutualTLS(read func() (certs.Files, error), log *slog.Logger) []grpc.ServerOption {
 	return []grpc.ServerOption{
-		grpc.Creds(&mutual{TransportCredentials: credentials.NewTLS(nil), read: read, log: log}),
+		grpc.Creds(&mutual{TransportCredentials: credentials.NewTLS(nil), read: read, warnOfFiles: spaced(log), warnOfHandshake: spaced(log)}),
 		// The tap runs before a message is read.
 		grpc.InTapHandle(func(ctx context.Context, _ *tap.Info) (context.Context, error) {
 			c, ok := callerOf(ctx)
@@ -48,10 +49,9 @@ func MutualTLS(read func() (certs.Files, error), log *slog.Logger) []grpc.Server
 type mutual struct {
 	credentials.TransportCredentials
 	read  func() (certs.Files, error)
-	log   *slog.Logger
 	valid atomic.Pointer[tls.Config]
-	// When each kind of fault was last reported.
-	badFiles, badHandshake atomic.Int64
+	// These are two, so that one kind of fault cannot hide the other.
+	warnOfFiles, warnOfHandshake func(message string, args ...any)
 }
 
 // caller is the other end of a connection.
@@ -81,7 +81,7 @@ func (m *mutual) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 	if err = cmp.Or(err, invalid); err == nil {
 		m.valid.Store(config)
 	} else {
-		m.report(&m.badFiles, "cannot use the certificates of --crossplane-tls; the last valid ones, if any, stay in force", "error", err)
+		m.warnOfFiles("cannot use the certificates of --crossplane-tls; the last valid ones, if any, stay in force", "error", err)
 		if config = m.valid.Load(); config == nil {
 			return nil, nil, err
 		}
@@ -91,7 +91,7 @@ func (m *mutual) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 	conn, info, err := credentials.NewTLS(&tls.Config{Certificates: config.Certificates, ClientAuth: tls.RequestClientCert, MinVersion: config.MinVersion}).ServerHandshake(raw)
 	if err != nil {
 		if !errors.Is(err, io.EOF) {
-			m.report(&m.badHandshake, "a handshake failed; callers must use TLS, trust the issuer of tls.crt, and call one of its names",
+			m.warnOfHandshake("a handshake failed; callers must use TLS, trust the issuer of tls.crt, and call one of its names",
 				"caller", raw.RemoteAddr(), "names", config.Certificates[0].Leaf.DNSNames, "error", err)
 		}
 		return nil, nil, err
@@ -115,9 +115,8 @@ func verify(chain []*x509.Certificate, authorities *x509.CertPool) error {
 	return nil
 }
 
-func (m *mutual) report(reported *atomic.Int64, message string, args ...any) {
-	last, now := reported.Load(), time.Now().UnixNano()
-	if now-last > int64(reportEvery) && reported.CompareAndSwap(last, now) {
-		m.log.Warn(message, args...)
-	}
+// spaced warns at most once in [reportEvery].
+func spaced(log *slog.Logger) func(message string, args ...any) {
+	sometimes := &rate.Sometimes{Interval: reportEvery}
+	return func(message string, args ...any) { sometimes.Do(func() { log.Warn(message, args...) }) }
 }
