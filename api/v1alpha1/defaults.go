@@ -14,6 +14,13 @@ func (f *Function) Default() {
 	f.Kind = cmp.Or(f.Kind, FunctionKind)
 
 	s := &f.Spec
+	if s.Source != nil {
+		s.Protocol = cmp.Or(s.Protocol, ProtocolHTTP)
+		s.LoadTimeout = cmp.Or(s.LoadTimeout, &metav1.Duration{Duration: 30 * time.Second})
+		if git := s.Source.Git; git != nil {
+			git.Interval = cmp.Or(git.Interval, &metav1.Duration{Duration: time.Minute})
+		}
+	}
 	if !s.IsProfile() {
 		s.Protocol = cmp.Or(s.Protocol, ProtocolKRM)
 		s.StartAhead = cmp.Or(s.StartAhead, new(s.Protocol == ProtocolKRM && !s.IsServer()))

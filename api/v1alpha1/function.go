@@ -16,6 +16,7 @@ import (
 // +kubebuilder:printcolumn:name=Pods,type=integer,JSONPath=`.status.readyPods`
 // +kubebuilder:printcolumn:name=Image,type=string,JSONPath=`.spec.image`
 // +kubebuilder:printcolumn:name=Pinned,type=string,JSONPath=`.status.image`,priority=1
+// +kubebuilder:printcolumn:name=Commit,type=string,JSONPath=`.status.commit`,priority=1
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type Function struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -38,7 +39,7 @@ type FunctionList struct {
 
 // Protocol is how a function takes its input and gives its output.
 //
-// +kubebuilder:validation:Enum=krm;stdio;crossplane
+// +kubebuilder:validation:Enum=krm;stdio;crossplane;http
 type Protocol string
 
 const (
@@ -48,15 +49,17 @@ const (
 	ProtocolStdio Protocol = "stdio"
 	// ProtocolCrossplane is a gRPC server that takes a RunFunctionRequest and answers a RunFunctionResponse.
 	ProtocolCrossplane Protocol = "crossplane"
+	// ProtocolHTTP is a server that takes an HTTP request and answers it.
+	ProtocolHTTP Protocol = "http"
 )
 
-// FunctionSpec says what to run and within which limits: an image, a command, an endpoint or a built-in function.
+// FunctionSpec says what to run and within which limits: an image, a command, source, an endpoint or a built-in function.
 // With none of them it is a profile, which gives its settings and limits to the images that it matches.
 //
-// +kubebuilder:validation:XValidation:rule="has(self.image) || has(self.command) || has(self.endpoint) || has(self.builtin) || has(self.matches)",message="name what to run: set image, command, endpoint or builtin"
+// +kubebuilder:validation:XValidation:rule="has(self.image) || has(self.command) || has(self.source) || has(self.endpoint) || has(self.builtin) || has(self.matches)",message="name what to run: set image, command, source, endpoint or builtin"
 // +kubebuilder:validation:XValidation:rule="!has(self.builtin) || !(has(self.image) || has(self.command))",message="a builtin runs inside the fleet: remove image and command, or remove builtin"
 type FunctionSpec struct {
-	// Protocol defaults to krm. In a profile, it defaults to what each call's input looks like.
+	// Protocol defaults to krm, and with source to http. In a profile, it defaults to what each call's input looks like.
 	Protocol Protocol `json:"protocol,omitempty"`
 
 	// Image is a container image: REPOSITORY, with a tag, a digest or a semver range.
@@ -73,10 +76,23 @@ type FunctionSpec struct {
 	Args []string `json:"args,omitempty"`
 	// Builtin names a function that is compiled into the fleet.
 	Builtin string `json:"builtin,omitempty"`
-	// Port is where the image's server listens, with the protocol crossplane. It defaults to 9443.
+	// Port is where the image's server listens. It defaults to 9443 for crossplane, 8080 for http, and 8888 for a Fission environment.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65535
 	Port int32 `json:"port,omitempty"`
+
+	// Source is the function's code, which Runtime loads. Image then replaces the runtime's.
+	Source  *Source `json:"source,omitempty"`
+	Runtime Runtime `json:"runtime,omitempty"`
+	// Handler is the entry point, as FILE.FUNCTION. For the fleet's own runtimes it defaults to handler.main.
+	// +kubebuilder:validation:MaxLength=512
+	Handler string `json:"handler,omitempty"`
+	Build   *Build `json:"build,omitempty"`
+	// LoadTimeout is how long a pod has to load the handler. It defaults to 30s.
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('24h')",message="write a duration with its unit, such as 90s, from 1ms to 24h"
+	LoadTimeout *metav1.Duration `json:"loadTimeout,omitempty"`
 
 	// Endpoint is the HOST:PORT of a gRPC server that someone else runs. With the protocol krm, it speaks
 	// the protocol of Porch's function runner.
@@ -179,7 +195,7 @@ type PodPolicy struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000
 	Max *int32 `json:"max,omitempty"`
-	// Concurrency is the calls that one pod serves at once. It defaults to 2, and for a gRPC server to 16.
+	// Concurrency is the calls that one pod serves at once. It defaults to 2, and for a server to 16.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000
 	Concurrency *int32 `json:"concurrency,omitempty"`
@@ -196,6 +212,11 @@ type PodPolicy struct {
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=999999999
 	MaxCalls int32 `json:"maxCalls,omitempty"`
+	// Generic is how many pods wait with the function's runtime and settings, but no code. Functions that are alike
+	// in those share them. It defaults to the fleet's number, or to 0 if the pods read a Secret or a ConfigMap.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=1000
+	Generic *int32 `json:"generic,omitempty"`
 	// WarmUp is an image that gets one pod whenever this profile is defined or changed. The pod expires like any other.
 	// +kubebuilder:validation:MaxLength=512
 	WarmUp string `json:"warmUp,omitempty"`
@@ -206,8 +227,10 @@ func (s *FunctionSpec) RunsOnWorker() bool { return len(s.Command) > 0 && s.Imag
 
 // IsProfile reports whether the function runs nothing of its own, but shapes the pods of the images that it matches.
 func (s *FunctionSpec) IsProfile() bool {
-	return len(s.Matches) > 0 && s.Image == "" && len(s.Command) == 0 && s.Builtin == "" && s.Endpoint == ""
+	return len(s.Matches) > 0 && s.Image == "" && len(s.Command) == 0 && s.Builtin == "" && s.Endpoint == "" && s.Source == nil
 }
 
-// IsServer reports whether the function is a gRPC server, where others are a process for each call.
-func (s *FunctionSpec) IsServer() bool { return s.Protocol == ProtocolCrossplane || s.Endpoint != "" }
+// IsServer reports whether the function is a server, where others are a process for each call.
+func (s *FunctionSpec) IsServer() bool {
+	return s.Protocol == ProtocolCrossplane || s.Protocol == ProtocolHTTP || s.Endpoint != ""
+}

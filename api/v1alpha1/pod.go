@@ -1,8 +1,11 @@
 package v1alpha1
 
-import corev1 "k8s.io/api/core/v1"
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
-// PodSettings shapes the pods of a function that has an image, or of a profile. The objects that it names are
+// PodSettings shapes the pods of a function that has an image or source, or of a profile. The objects that it names are
 // those of the namespace in which the pods run.
 type PodSettings struct {
 	// EnvFrom adds every key of a Secret or ConfigMap to the environment.
@@ -33,6 +36,12 @@ type PodSettings struct {
 	TopologySpreadConstraints []corev1.TopologySpreadConstraint `json:"topologySpreadConstraints,omitempty"`
 	PriorityClassName         string                            `json:"priorityClassName,omitempty"`
 	RuntimeClassName          string                            `json:"runtimeClassName,omitempty"`
+
+	// GracePeriod is how long an HTTP server has to end its calls and exit when its pod is deleted. It defaults to 30s.
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) <= duration('24h')",message="write a duration with its unit, such as 90s, up to 24h"
+	GracePeriod *metav1.Duration `json:"gracePeriod,omitempty"`
 
 	PodLabels      map[string]string `json:"podLabels,omitempty"`
 	PodAnnotations map[string]string `json:"podAnnotations,omitempty"`

@@ -9,6 +9,10 @@ const (
 	// ConditionReady holds while the function is accepted and nothing is known to keep its calls from
 	// running. A function with no pod can be ready.
 	ConditionReady = "Ready"
+	// ConditionUpToDate holds while the newest revision of a function's source is built, has loaded, and takes the calls.
+	ConditionUpToDate = "UpToDate"
+	// ConditionResponsive is false from when a call to an HTTP function times out until another is answered.
+	ConditionResponsive = "Responsive"
 )
 
 // FunctionStatus is what the fleet reports on a function in a cluster.
@@ -17,6 +21,9 @@ type FunctionStatus struct {
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 	// Image is the digest that new jobs run.
 	Image string `json:"image,omitempty"`
+	// Commit is the Git commit that new jobs run, and Artifact where its build is stored.
+	Commit   string `json:"commit,omitempty"`
+	Artifact string `json:"artifact,omitempty"`
 	// Pool takes new jobs. It changes whenever the pods are replaced.
 	Pool string `json:"pool,omitempty"`
 	// ReadyPods counts the pool's pods that take calls.

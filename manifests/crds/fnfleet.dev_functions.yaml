@@ -35,6 +35,10 @@ spec:
       name: Pinned
       priority: 1
       type: string
+    - jsonPath: .status.commit
+      name: Commit
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -62,7 +66,7 @@ spec:
             type: object
           spec:
             description: |-
-              FunctionSpec says what to run and within which limits: an image, a command, an endpoint or a built-in function.
+              FunctionSpec says what to run and within which limits: an image, a command, source, an endpoint or a built-in function.
               With none of them it is a profile, which gives its settings and limits to the images that it matches.
             properties:
               affinity:
@@ -986,6 +990,212 @@ spec:
                 description: AutomountServiceAccountToken defaults to true if ServiceAccountName
                   is set, and otherwise to false.
                 type: boolean
+              build:
+                description: |-
+                  Build says how a revision of the source becomes what pods load. Without a command, the fleet's own runtimes
+                  install the dependencies that the source lists, and any other gets the source as it is.
+                properties:
+                  command:
+                    description: Command runs in the source, which $SRC_PKG names.
+                      The result is what it puts at $DEPLOY_PKG, or else that folder.
+                    items:
+                      type: string
+                    type: array
+                  env:
+                    description: Env is the build's. It does not get the function's.
+                    items:
+                      description: EnvVar is one environment variable.
+                      properties:
+                        name:
+                          minLength: 1
+                          type: string
+                        value:
+                          description: 'Value is taken as written: $(NAME) is not
+                            expanded.'
+                          type: string
+                        valueFrom:
+                          description: ValueFrom takes the value from a Secret, a
+                            ConfigMap or the pod, on Kubernetes.
+                          properties:
+                            configMapKeyRef:
+                              description: Selects a key of a ConfigMap.
+                              properties:
+                                key:
+                                  description: |-
+                                    The key to select from the ConfigMap's Data field.
+                                    Keys in the BinaryData field are not currently propagated to container env vars.
+                                  type: string
+                                name:
+                                  default: ""
+                                  description: |-
+                                    Name of the referent.
+                                    This field is effectively required, but due to backwards compatibility is
+                                    allowed to be empty. Instances of this type with an empty value here are
+                                    almost certainly wrong.
+                                    More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names
+                                  type: string
+                                optional:
+                                  description: Specify whether the ConfigMap or its
+                                    key must be defined
+                                  type: boolean
+                              required:
+                              - key
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            fieldRef:
+                              description: |-
+                                Selects a field of the pod: supports metadata.name, metadata.namespace, `metadata.labels['<KEY>']`, `metadata.annotations['<KEY>']`,
+                                spec.nodeName, spec.serviceAccountName, status.hostIP, status.podIP, status.podIPs.
+                              properties:
+                                apiVersion:
+                                  description: Version of the schema the FieldPath
+                                    is written in terms of, defaults to "v1".
+                                  type: string
+                                fieldPath:
+                                  description: Path of the field to select in the
+                                    specified API version.
+                                  type: string
+                              required:
+                              - fieldPath
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            fileKeyRef:
+                              description: |-
+                                FileKeyRef selects a key of the env file.
+                                Requires the EnvFiles feature gate to be enabled.
+                              properties:
+                                key:
+                                  description: |-
+                                    The key within the env file. An invalid key will prevent the pod from starting.
+                                    The keys defined within a source may consist of any printable ASCII characters except '='.
+                                    During Alpha stage of the EnvFiles feature gate, the key size is limited to 128 characters.
+                                  type: string
+                                optional:
+                                  default: false
+                                  description: |-
+                                    Specify whether the file or its key must be defined. If the file or key
+                                    does not exist, then the env var is not published.
+                                    If optional is set to true and the specified key does not exist,
+                                    the environment variable will not be set in the Pod's containers.
+
+                                    If optional is set to false and the specified key does not exist,
+                                    an error will be returned during Pod creation.
+                                  type: boolean
+                                path:
+                                  description: |-
+                                    The path within the volume from which to select the file.
+                                    Must be relative and may not contain the '..' path or start with '..'.
+                                  type: string
+                                volumeName:
+                                  description: The name of the volume mount containing
+                                    the env file.
+                                  type: string
+                              required:
+                              - key
+                              - path
+                              - volumeName
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            resourceFieldRef:
+                              description: |-
+                                Selects a resource of the container: only resources limits and requests
+                                (limits.cpu, limits.memory, limits.ephemeral-storage, requests.cpu, requests.memory and requests.ephemeral-storage) are currently supported.
+                              properties:
+                                containerName:
+                                  description: 'Container name: required for volumes,
+                                    optional for env vars'
+                                  type: string
+                                divisor:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  description: Specifies the output format of the
+                                    exposed resources, defaults to "1"
+                                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  description: 'Required: resource to select'
+                                  type: string
+                              required:
+                              - resource
+                              type: object
+                              x-kubernetes-map-type: atomic
+                            secretKeyRef:
+                              description: Selects a key of a secret in the pod's
+                                namespace
+                              properties:
+                                key:
+                                  description: The key of the secret to select from.  Must
+                                    be a valid secret key.
+                                  type: string
+                                name:
+                                  default: ""
+                                  description: |-
+                                    Name of the referent.
+                                    This field is effectively required, but due to backwards compatibility is
+                                    allowed to be empty. Instances of this type with an empty value here are
+                                    almost certainly wrong.
+                                    More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names
+                                  type: string
+                                optional:
+                                  description: Specify whether the Secret or its key
+                                    must be defined
+                                  type: boolean
+                              required:
+                              - key
+                              type: object
+                              x-kubernetes-map-type: atomic
+                          type: object
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set value or valueFrom, not both
+                        rule: '!(has(self.value) && has(self.valueFrom))'
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  image:
+                    description: Image is where the build runs. It defaults to the
+                      runtime's.
+                    maxLength: 512
+                    type: string
+                  resources:
+                    description: Resources is what a pod asks for, and the most that
+                      it may use.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                        description: ResourceList is a set of (resource name, quantity)
+                          pairs.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                        description: ResourceList is a set of (resource name, quantity)
+                          pairs.
+                        type: object
+                    type: object
+                  timeout:
+                    description: Timeout defaults to 10m.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration with its unit, such as 20m, from 1ms
+                        to 24h
+                      rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
+                        >= duration('1ms') && duration(self) <= duration('24h')
+                type: object
               builtin:
                 description: Builtin names a function that is compiled into the fleet.
                 type: string
@@ -1238,6 +1448,20 @@ spec:
                       x-kubernetes-map-type: atomic
                   type: object
                 type: array
+              gracePeriod:
+                description: GracePeriod is how long an HTTP server has to end its
+                  calls and exit when its pod is deleted. It defaults to 30s.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: write a duration with its unit, such as 90s, up to 24h
+                  rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) <=
+                    duration('24h')
+              handler:
+                description: Handler is the entry point, as FILE.FUNCTION. For the
+                  fleet's own runtimes it defaults to handler.main.
+                maxLength: 512
+                type: string
               image:
                 description: 'Image is a container image: REPOSITORY, with a tag,
                   a digest or a semver range.'
@@ -1264,6 +1488,16 @@ spec:
                   type: object
                   x-kubernetes-map-type: atomic
                 type: array
+              loadTimeout:
+                description: LoadTimeout is how long a pod has to load the handler.
+                  It defaults to 30s.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: write a duration with its unit, such as 90s, from 1ms to
+                    24h
+                  rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >=
+                    duration('1ms') && duration(self) <= duration('24h')
               matches:
                 description: Matches lists the images that this function stands in
                   for, or that this profile applies to.
@@ -1588,10 +1822,18 @@ spec:
                     type: integer
                   concurrency:
                     description: Concurrency is the calls that one pod serves at once.
-                      It defaults to 2, and for a gRPC server to 16.
+                      It defaults to 2, and for a server to 16.
                     format: int32
                     maximum: 1000
                     minimum: 1
+                    type: integer
+                  generic:
+                    description: |-
+                      Generic is how many pods wait with the function's runtime and settings, but no code. Functions that are alike
+                      in those share them. It defaults to the fleet's number, or to 0 if the pods read a Secret or a ConfigMap.
+                    format: int32
+                    maximum: 1000
+                    minimum: 0
                     type: integer
                   idleTimeout:
                     description: IdleTimeout is how long a pod above Min may go unused.
@@ -1632,8 +1874,8 @@ spec:
                 - message: min must not be over max
                   rule: '!has(self.min) || !has(self.max) || self.min <= self.max'
               port:
-                description: Port is where the image's server listens, with the protocol
-                  crossplane. It defaults to 9443.
+                description: Port is where the image's server listens. It defaults
+                  to 9443 for crossplane, 8080 for http, and 8888 for a Fission environment.
                 format: int32
                 maximum: 65535
                 minimum: 1
@@ -1641,12 +1883,13 @@ spec:
               priorityClassName:
                 type: string
               protocol:
-                description: Protocol defaults to krm. In a profile, it defaults to
-                  what each call's input looks like.
+                description: Protocol defaults to krm, and with source to http. In
+                  a profile, it defaults to what each call's input looks like.
                 enum:
                 - krm
                 - stdio
                 - crossplane
+                - http
                 type: string
               resources:
                 description: Resources are those of one pod, which its calls share.
@@ -1673,6 +1916,12 @@ spec:
                       pairs.
                     type: object
                 type: object
+              runtime:
+                description: |-
+                  Runtime is what loads a function's source and calls its handler. The fleet's own two may have a version
+                  after their name, as in nodejs24 and python313, which chooses the base image.
+                pattern: ^(nodejs([1-9][0-9])?|python(3[0-9]{1,2})?|fission-v[12])$
+                type: string
               runtimeClassName:
                 type: string
               securityContext:
@@ -1868,6 +2117,99 @@ spec:
               serviceAccountName:
                 description: ServiceAccountName is the account that the pods run as.
                 type: string
+              source:
+                description: Source is the function's code, which Runtime loads. Image
+                  then replaces the runtime's.
+                properties:
+                  archive:
+                    description: ArchiveSource is a zip or tar archive, which may
+                      be gzipped, or else a single file.
+                    properties:
+                      data:
+                        description: Data is the archive itself, in base64.
+                        type: string
+                      sha256:
+                        description: SHA256 is the archive's checksum, in hex.
+                        type: string
+                      url:
+                        description: URL is fetched with HTTP or HTTPS, and needs
+                          SHA256.
+                        type: string
+                    type: object
+                  exclude:
+                    description: Exclude leaves out what these patterns match in Path.
+                    items:
+                      type: string
+                    type: array
+                  git:
+                    description: GitSource is a folder of a Git repository.
+                    properties:
+                      baseDir:
+                        description: BaseDir is the folder with the function. It defaults
+                          to the top.
+                        type: string
+                      interval:
+                        description: Interval is how often Ref is looked up. It defaults
+                          to 1m.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: write a duration with its unit, such as 5m, from
+                            100ms to 720h
+                          rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
+                            >= duration('100ms') && duration(self) <= duration('720h')
+                      knownHosts:
+                        description: KnownHosts holds the SSH server's keys as a known_hosts
+                          file does, beside any in the Secret's known_hosts.
+                        type: string
+                      ref:
+                        description: Ref is a branch, a tag or a whole commit id.
+                          It defaults to the repository's default branch.
+                        type: string
+                      secret:
+                        description: Secret has username and password for HTTP. For
+                          SSH it has ssh-privatekey or key, and password if that is
+                          encrypted.
+                        type: string
+                      url:
+                        description: URL starts with https://, http:// or ssh://,
+                          or is USER@HOST:PATH.
+                        minLength: 1
+                        type: string
+                    required:
+                    - url
+                    type: object
+                  include:
+                    description: Include takes only what these patterns match in Path,
+                      each under the last part of its name.
+                    items:
+                      type: string
+                    type: array
+                  inline:
+                    additionalProperties:
+                      type: string
+                    description: Inline holds files by their names, such as handler.js
+                      and package.json.
+                    type: object
+                  keepArchive:
+                    description: KeepArchive gives the runtime an archive as the file
+                      that it is, such as a jar.
+                    type: boolean
+                  path:
+                    description: |-
+                      Path is a folder, a file or an archive beside the definition. "fnfleet apply" uploads it, and under
+                      --config the schedulers follow it. A resource in a cluster cannot have one.
+                    type: string
+                  upload:
+                    description: Upload is what the fleet answered when it was sent
+                      the code.
+                    maxLength: 1024
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: set one of inline, upload, archive and git
+                  rule: '[has(self.inline), has(self.path), has(self.upload), has(self.archive),
+                    has(self.git)].exists_one(set, set)'
               startAhead:
                 description: |-
                   StartAhead starts each call's process before the call. That is safe only for a program that
@@ -2820,9 +3162,10 @@ spec:
                 type: string
             type: object
             x-kubernetes-validations:
-            - message: 'name what to run: set image, command, endpoint or builtin'
-              rule: has(self.image) || has(self.command) || has(self.endpoint) ||
-                has(self.builtin) || has(self.matches)
+            - message: 'name what to run: set image, command, source, endpoint or
+                builtin'
+              rule: has(self.image) || has(self.command) || has(self.source) || has(self.endpoint)
+                || has(self.builtin) || has(self.matches)
             - message: 'a builtin runs inside the fleet: remove image and command,
                 or remove builtin'
               rule: '!has(self.builtin) || !(has(self.image) || has(self.command))'
@@ -2830,6 +3173,12 @@ spec:
             description: FunctionStatus is what the fleet reports on a function in
               a cluster.
             properties:
+              artifact:
+                type: string
+              commit:
+                description: Commit is the Git commit that new jobs run, and Artifact
+                  where its build is stored.
+                type: string
               conditions:
                 items:
                   description: Condition contains details for one aspect of the current

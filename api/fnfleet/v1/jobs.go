@@ -42,12 +42,32 @@ const (
 	ReasonEndpointUnavailable = "EndpointUnavailable"
 	// ReasonSealed means that a worker cannot unseal the job's input, or a dispatcher its result.
 	ReasonSealed = "Sealed"
+	// ReasonLoadFailed means that the runtime could not load the handler.
+	ReasonLoadFailed = "LoadFailed"
+	// ReasonArtifactUnavailable means that a function's code cannot be stored, or read from where it was stored.
+	ReasonArtifactUnavailable = "ArtifactUnavailable"
+)
+
+// Reasons why a revision of a function's source does not serve. See [Build].
+const (
+	// ReasonSourceNotFound means that there is no such repository, ref, folder, file or URL.
+	ReasonSourceNotFound = "SourceNotFound"
+	// ReasonSourceDenied means that credentials are missing or wrong, or that an SSH server's key is not the known one.
+	ReasonSourceDenied = "SourceDenied"
+	// ReasonSourceInvalid means that the source is too large, fails its checksum or reaches outside its folder.
+	ReasonSourceInvalid = "SourceInvalid"
+	// ReasonSourceUnavailable means that the source's server is out of reach.
+	ReasonSourceUnavailable = "SourceUnavailable"
+	// ReasonBuildFailed means that the build's command failed.
+	ReasonBuildFailed = "BuildFailed"
+	// ReasonBuilding means that the first revision is not ready yet.
+	ReasonBuilding = "Building"
 )
 
 // StartFailed reports whether a reason means that no pod could be started, or no endpoint reached.
 func StartFailed(reason string) bool {
 	return reason == ReasonPodStartFailed || reason == ReasonImagePullFailed || reason == ReasonUnschedulable || reason == ReasonQuotaExceeded ||
-		reason == ReasonEndpointUnavailable
+		reason == ReasonEndpointUnavailable || reason == ReasonLoadFailed || reason == ReasonArtifactUnavailable
 }
 
 // Reasons why a job was refused. See [RefusalOf].
@@ -96,6 +116,11 @@ func (x JobState) Word() string {
 // Word returns the state as HTTP and the CLI spell it, such as "ready".
 func (x PodState) Word() string {
 	return strings.ToLower(strings.TrimPrefix(x.String(), "POD_STATE_"))
+}
+
+// Word returns the phase as HTTP and the CLI spell it, such as "building".
+func (x BuildPhase) Word() string {
+	return strings.ToLower(strings.TrimPrefix(x.String(), "BUILD_PHASE_"))
 }
 
 // ParseJobState is the inverse of [JobState.Word]. An unknown word is JOB_STATE_UNSPECIFIED.

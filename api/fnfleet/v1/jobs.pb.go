@@ -82,6 +82,70 @@ func (JobState) EnumDescriptor() ([]byte, []int) {
 	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{0}
 }
 
+// BuildPhase is a step on the way from source to calls.
+type BuildPhase int32
+
+const (
+	BuildPhase_BUILD_PHASE_UNSPECIFIED BuildPhase = 0
+	// No scheduler has seen the definition yet.
+	BuildPhase_BUILD_PHASE_PENDING  BuildPhase = 1
+	BuildPhase_BUILD_PHASE_FETCHING BuildPhase = 2
+	BuildPhase_BUILD_PHASE_BUILDING BuildPhase = 3
+	// A first pod loads the handler.
+	BuildPhase_BUILD_PHASE_LOADING BuildPhase = 4
+	BuildPhase_BUILD_PHASE_READY   BuildPhase = 5
+	BuildPhase_BUILD_PHASE_FAILED  BuildPhase = 6
+)
+
+// Enum value maps for BuildPhase.
+var (
+	BuildPhase_name = map[int32]string{
+		0: "BUILD_PHASE_UNSPECIFIED",
+		1: "BUILD_PHASE_PENDING",
+		2: "BUILD_PHASE_FETCHING",
+		3: "BUILD_PHASE_BUILDING",
+		4: "BUILD_PHASE_LOADING",
+		5: "BUILD_PHASE_READY",
+		6: "BUILD_PHASE_FAILED",
+	}
+	BuildPhase_value = map[string]int32{
+		"BUILD_PHASE_UNSPECIFIED": 0,
+		"BUILD_PHASE_PENDING":     1,
+		"BUILD_PHASE_FETCHING":    2,
+		"BUILD_PHASE_BUILDING":    3,
+		"BUILD_PHASE_LOADING":     4,
+		"BUILD_PHASE_READY":       5,
+		"BUILD_PHASE_FAILED":      6,
+	}
+)
+
+func (x BuildPhase) Enum() *BuildPhase {
+	p := new(BuildPhase)
+	*p = x
+	return p
+}
+
+func (x BuildPhase) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (BuildPhase) Descriptor() protoreflect.EnumDescriptor {
+	return file_fnfleet_v1_jobs_proto_enumTypes[1].Descriptor()
+}
+
+func (BuildPhase) Type() protoreflect.EnumType {
+	return &file_fnfleet_v1_jobs_proto_enumTypes[1]
+}
+
+func (x BuildPhase) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use BuildPhase.Descriptor instead.
+func (BuildPhase) EnumDescriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{1}
+}
+
 // PodState is where a pod stands.
 type PodState int32
 
@@ -120,11 +184,11 @@ func (x PodState) String() string {
 }
 
 func (PodState) Descriptor() protoreflect.EnumDescriptor {
-	return file_fnfleet_v1_jobs_proto_enumTypes[1].Descriptor()
+	return file_fnfleet_v1_jobs_proto_enumTypes[2].Descriptor()
 }
 
 func (PodState) Type() protoreflect.EnumType {
-	return &file_fnfleet_v1_jobs_proto_enumTypes[1]
+	return &file_fnfleet_v1_jobs_proto_enumTypes[2]
 }
 
 func (x PodState) Number() protoreflect.EnumNumber {
@@ -133,7 +197,7 @@ func (x PodState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PodState.Descriptor instead.
 func (PodState) EnumDescriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{1}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{2}
 }
 
 // JobSpec says what to evaluate.
@@ -141,7 +205,7 @@ type JobSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A function's name, or an image: REPOSITORY, with a tag, a digest or a semver range.
 	Function string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
-	// The function's standard input.
+	// The function's standard input, or the body of its request.
 	Input []byte `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
 	// Bounds one attempt. The default is the function's timeout.
 	Timeout *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
@@ -151,8 +215,10 @@ type JobSpec struct {
 	Delay *durationpb.Duration `protobuf:"bytes,5,opt,name=delay,proto3" json:"delay,omitempty"`
 	// Makes the request safe to repeat: the same key and request name the same job.
 	IdempotencyKey string `protobuf:"bytes,6,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The rest of the request to a function with the protocol http. Without it, the input is posted to "/".
+	Http          *HTTPRequest `protobuf:"bytes,7,opt,name=http,proto3" json:"http,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *JobSpec) Reset() {
@@ -227,6 +293,182 @@ func (x *JobSpec) GetIdempotencyKey() string {
 	return ""
 }
 
+func (x *JobSpec) GetHttp() *HTTPRequest {
+	if x != nil {
+		return x.Http
+	}
+	return nil
+}
+
+// HTTPRequest is a request less its body.
+type HTTPRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It defaults to POST.
+	Method string `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
+	// The path and the query as they are sent, such as /a%20b?c=d. It defaults to "/".
+	Target        string        `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	Headers       []*HTTPHeader `protobuf:"bytes,3,rep,name=headers,proto3" json:"headers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HTTPRequest) Reset() {
+	*x = HTTPRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HTTPRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HTTPRequest) ProtoMessage() {}
+
+func (x *HTTPRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HTTPRequest.ProtoReflect.Descriptor instead.
+func (*HTTPRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *HTTPRequest) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *HTTPRequest) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *HTTPRequest) GetHeaders() []*HTTPHeader {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+// HTTPResponse is a response less its body.
+type HTTPResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Status        int32                  `protobuf:"varint,1,opt,name=status,proto3" json:"status,omitempty"`
+	Headers       []*HTTPHeader          `protobuf:"bytes,2,rep,name=headers,proto3" json:"headers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HTTPResponse) Reset() {
+	*x = HTTPResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HTTPResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HTTPResponse) ProtoMessage() {}
+
+func (x *HTTPResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HTTPResponse.ProtoReflect.Descriptor instead.
+func (*HTTPResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *HTTPResponse) GetStatus() int32 {
+	if x != nil {
+		return x.Status
+	}
+	return 0
+}
+
+func (x *HTTPResponse) GetHeaders() []*HTTPHeader {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+// HTTPHeader is one value of a header.
+type HTTPHeader struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Value         []byte                 `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HTTPHeader) Reset() {
+	*x = HTTPHeader{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HTTPHeader) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HTTPHeader) ProtoMessage() {}
+
+func (x *HTTPHeader) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HTTPHeader.ProtoReflect.Descriptor instead.
+func (*HTTPHeader) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *HTTPHeader) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *HTTPHeader) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
 // Job is one evaluation.
 type Job struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -262,14 +504,16 @@ type Job struct {
 	// The image that the job runs, pinned when the job was accepted.
 	Image string `protobuf:"bytes,18,opt,name=image,proto3" json:"image,omitempty"`
 	// The outcome is that of another job with the same input: a cached one, or one whose run this job shared.
-	Cached        bool `protobuf:"varint,19,opt,name=cached,proto3" json:"cached,omitempty"`
+	Cached bool `protobuf:"varint,19,opt,name=cached,proto3" json:"cached,omitempty"`
+	// What a function with the protocol http answered. The body is the output. From status 400 on, the job has failed.
+	Http          *HTTPResponse `protobuf:"bytes,20,opt,name=http,proto3" json:"http,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[1]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -281,7 +525,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[1]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -294,7 +538,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{1}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Job) GetId() string {
@@ -430,6 +674,13 @@ func (x *Job) GetCached() bool {
 	return false
 }
 
+func (x *Job) GetHttp() *HTTPResponse {
+	if x != nil {
+		return x.Http
+	}
+	return nil
+}
+
 // Error is a cause of failure.
 type Error struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -443,7 +694,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[2]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +706,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[2]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +719,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{2}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Error) GetReason() string {
@@ -499,7 +750,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[3]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -511,7 +762,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[3]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -524,7 +775,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{3}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Result) GetSeverity() string {
@@ -579,14 +830,18 @@ type Function struct {
 	// Why the last pod did not start, until one does, or why the image cannot run.
 	StartError *Error `protobuf:"bytes,8,opt,name=start_error,json=startError,proto3" json:"start_error,omitempty"`
 	// The pinned image.
-	Image         string `protobuf:"bytes,9,opt,name=image,proto3" json:"image,omitempty"`
+	Image string `protobuf:"bytes,9,opt,name=image,proto3" json:"image,omitempty"`
+	// Set for a function with source.
+	Build *Build `protobuf:"bytes,10,opt,name=build,proto3" json:"build,omitempty"`
+	// Set from when a call to an HTTP function times out until another is answered.
+	Unresponsive  *Error `protobuf:"bytes,11,opt,name=unresponsive,proto3" json:"unresponsive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Function) Reset() {
 	*x = Function{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[4]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -598,7 +853,7 @@ func (x *Function) String() string {
 func (*Function) ProtoMessage() {}
 
 func (x *Function) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[4]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -611,7 +866,7 @@ func (x *Function) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Function.ProtoReflect.Descriptor instead.
 func (*Function) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{4}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Function) GetName() string {
@@ -677,6 +932,109 @@ func (x *Function) GetImage() string {
 	return ""
 }
 
+func (x *Function) GetBuild() *Build {
+	if x != nil {
+		return x.Build
+	}
+	return nil
+}
+
+func (x *Function) GetUnresponsive() *Error {
+	if x != nil {
+		return x.Unresponsive
+	}
+	return nil
+}
+
+// Build is where the newest revision of a function's source stands, and which one serves.
+type Build struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Phase BuildPhase             `protobuf:"varint,1,opt,name=phase,proto3,enum=fnfleet.v1.BuildPhase" json:"phase,omitempty"`
+	// Why it failed.
+	Error *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// The newest Git commit that is known.
+	Commit string `protobuf:"bytes,3,opt,name=commit,proto3" json:"commit,omitempty"`
+	// The job that builds it, or did.
+	Job string `protobuf:"bytes,4,opt,name=job,proto3" json:"job,omitempty"`
+	// The commit and the artifact that new jobs run. After a failure they are those of the last good revision.
+	ServingCommit   string `protobuf:"bytes,5,opt,name=serving_commit,json=servingCommit,proto3" json:"serving_commit,omitempty"`
+	ServingArtifact string `protobuf:"bytes,6,opt,name=serving_artifact,json=servingArtifact,proto3" json:"serving_artifact,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *Build) Reset() {
+	*x = Build{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Build) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Build) ProtoMessage() {}
+
+func (x *Build) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Build.ProtoReflect.Descriptor instead.
+func (*Build) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Build) GetPhase() BuildPhase {
+	if x != nil {
+		return x.Phase
+	}
+	return BuildPhase_BUILD_PHASE_UNSPECIFIED
+}
+
+func (x *Build) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *Build) GetCommit() string {
+	if x != nil {
+		return x.Commit
+	}
+	return ""
+}
+
+func (x *Build) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Build) GetServingCommit() string {
+	if x != nil {
+		return x.ServingCommit
+	}
+	return ""
+}
+
+func (x *Build) GetServingArtifact() string {
+	if x != nil {
+		return x.ServingArtifact
+	}
+	return ""
+}
+
 // Pod is an entry of the pod registry.
 type Pod struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -699,7 +1057,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -711,7 +1069,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -724,7 +1082,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{5}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Pod) GetName() string {
@@ -799,7 +1157,7 @@ type SubmitRequest struct {
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -811,7 +1169,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -824,7 +1182,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{6}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SubmitRequest) GetSpec() *JobSpec {
@@ -843,7 +1201,7 @@ type SubmitResponse struct {
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -855,7 +1213,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,7 +1226,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{7}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SubmitResponse) GetJob() *Job {
@@ -887,7 +1245,7 @@ type BatchSubmitRequest struct {
 
 func (x *BatchSubmitRequest) Reset() {
 	*x = BatchSubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -899,7 +1257,7 @@ func (x *BatchSubmitRequest) String() string {
 func (*BatchSubmitRequest) ProtoMessage() {}
 
 func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -912,7 +1270,7 @@ func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitRequest.ProtoReflect.Descriptor instead.
 func (*BatchSubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{8}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *BatchSubmitRequest) GetSpecs() []*JobSpec {
@@ -932,7 +1290,7 @@ type BatchSubmitResponse struct {
 
 func (x *BatchSubmitResponse) Reset() {
 	*x = BatchSubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -944,7 +1302,7 @@ func (x *BatchSubmitResponse) String() string {
 func (*BatchSubmitResponse) ProtoMessage() {}
 
 func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -957,7 +1315,7 @@ func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *BatchSubmitResponse) GetItems() []*BatchSubmitResponse_Item {
@@ -976,7 +1334,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +1346,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +1359,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{10}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RunRequest) GetSpec() *JobSpec {
@@ -1022,7 +1380,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1392,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1405,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{11}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RunResponse) GetJob() *Job {
@@ -1076,7 +1434,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1446,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1459,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetRequest) GetId() string {
@@ -1128,7 +1486,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1498,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1511,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetResponse) GetJob() *Job {
@@ -1183,7 +1541,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1195,7 +1553,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1208,7 +1566,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WaitRequest) GetId() string {
@@ -1242,7 +1600,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1254,7 +1612,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1267,7 +1625,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WaitResponse) GetJob() *Job {
@@ -1293,7 +1651,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1305,7 +1663,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1318,7 +1676,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CancelRequest) GetId() string {
@@ -1337,7 +1695,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1349,7 +1707,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1362,7 +1720,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CancelResponse) GetJob() *Job {
@@ -1387,7 +1745,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1399,7 +1757,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1412,7 +1770,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListRequest) GetFunction() string {
@@ -1454,7 +1812,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1824,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1837,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListResponse) GetJobs() []*Job {
@@ -1506,7 +1864,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1876,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1889,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WatchRequest) GetFunction() string {
@@ -1550,7 +1908,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1562,7 +1920,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1575,7 +1933,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WatchResponse) GetJob() *Job {
@@ -1593,7 +1951,7 @@ type ListFunctionsRequest struct {
 
 func (x *ListFunctionsRequest) Reset() {
 	*x = ListFunctionsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1605,7 +1963,7 @@ func (x *ListFunctionsRequest) String() string {
 func (*ListFunctionsRequest) ProtoMessage() {}
 
 func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1618,7 +1976,7 @@ func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsRequest.ProtoReflect.Descriptor instead.
 func (*ListFunctionsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
 }
 
 type ListFunctionsResponse struct {
@@ -1634,7 +1992,7 @@ type ListFunctionsResponse struct {
 
 func (x *ListFunctionsResponse) Reset() {
 	*x = ListFunctionsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1646,7 +2004,7 @@ func (x *ListFunctionsResponse) String() string {
 func (*ListFunctionsResponse) ProtoMessage() {}
 
 func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1659,7 +2017,7 @@ func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsResponse.ProtoReflect.Descriptor instead.
 func (*ListFunctionsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListFunctionsResponse) GetFunctions() []*Function {
@@ -1693,7 +2051,7 @@ type ApplyFunctionRequest struct {
 
 func (x *ApplyFunctionRequest) Reset() {
 	*x = ApplyFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1705,7 +2063,7 @@ func (x *ApplyFunctionRequest) String() string {
 func (*ApplyFunctionRequest) ProtoMessage() {}
 
 func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1718,7 +2076,7 @@ func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionRequest.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ApplyFunctionRequest) GetManifest() string {
@@ -1737,7 +2095,7 @@ type ApplyFunctionResponse struct {
 
 func (x *ApplyFunctionResponse) Reset() {
 	*x = ApplyFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1749,7 +2107,7 @@ func (x *ApplyFunctionResponse) String() string {
 func (*ApplyFunctionResponse) ProtoMessage() {}
 
 func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1762,7 +2120,7 @@ func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionResponse.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ApplyFunctionResponse) GetFunction() *Function {
@@ -1783,7 +2141,7 @@ type DeleteFunctionRequest struct {
 
 func (x *DeleteFunctionRequest) Reset() {
 	*x = DeleteFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1795,7 +2153,7 @@ func (x *DeleteFunctionRequest) String() string {
 func (*DeleteFunctionRequest) ProtoMessage() {}
 
 func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1808,7 +2166,7 @@ func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DeleteFunctionRequest) GetName() string {
@@ -1833,7 +2191,7 @@ type DeleteFunctionResponse struct {
 
 func (x *DeleteFunctionResponse) Reset() {
 	*x = DeleteFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1845,7 +2203,7 @@ func (x *DeleteFunctionResponse) String() string {
 func (*DeleteFunctionResponse) ProtoMessage() {}
 
 func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1858,7 +2216,192 @@ func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
+}
+
+type UploadSourceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A gzipped tar archive, of at most the payload limit.
+	Archive       []byte `protobuf:"bytes,1,opt,name=archive,proto3" json:"archive,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UploadSourceRequest) Reset() {
+	*x = UploadSourceRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UploadSourceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UploadSourceRequest) ProtoMessage() {}
+
+func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UploadSourceRequest.ProtoReflect.Descriptor instead.
+func (*UploadSourceRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *UploadSourceRequest) GetArchive() []byte {
+	if x != nil {
+		return x.Archive
+	}
+	return nil
+}
+
+type UploadSourceResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Upload        string                 `protobuf:"bytes,1,opt,name=upload,proto3" json:"upload,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UploadSourceResponse) Reset() {
+	*x = UploadSourceResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UploadSourceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UploadSourceResponse) ProtoMessage() {}
+
+func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UploadSourceResponse.ProtoReflect.Descriptor instead.
+func (*UploadSourceResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *UploadSourceResponse) GetUpload() string {
+	if x != nil {
+		return x.Upload
+	}
+	return ""
+}
+
+type GetBuildRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetBuildRequest) Reset() {
+	*x = GetBuildRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetBuildRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetBuildRequest) ProtoMessage() {}
+
+func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetBuildRequest.ProtoReflect.Descriptor instead.
+func (*GetBuildRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *GetBuildRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type GetBuildResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Build         *Build                 `protobuf:"bytes,1,opt,name=build,proto3" json:"build,omitempty"`
+	Log           []byte                 `protobuf:"bytes,2,opt,name=log,proto3" json:"log,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetBuildResponse) Reset() {
+	*x = GetBuildResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetBuildResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetBuildResponse) ProtoMessage() {}
+
+func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetBuildResponse.ProtoReflect.Descriptor instead.
+func (*GetBuildResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *GetBuildResponse) GetBuild() *Build {
+	if x != nil {
+		return x.Build
+	}
+	return nil
+}
+
+func (x *GetBuildResponse) GetLog() []byte {
+	if x != nil {
+		return x.Log
+	}
+	return nil
 }
 
 type ListPodsRequest struct {
@@ -1871,7 +2414,7 @@ type ListPodsRequest struct {
 
 func (x *ListPodsRequest) Reset() {
 	*x = ListPodsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1883,7 +2426,7 @@ func (x *ListPodsRequest) String() string {
 func (*ListPodsRequest) ProtoMessage() {}
 
 func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1896,7 +2439,7 @@ func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsRequest.ProtoReflect.Descriptor instead.
 func (*ListPodsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListPodsRequest) GetFunction() string {
@@ -1915,7 +2458,7 @@ type ListPodsResponse struct {
 
 func (x *ListPodsResponse) Reset() {
 	*x = ListPodsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1927,7 +2470,7 @@ func (x *ListPodsResponse) String() string {
 func (*ListPodsResponse) ProtoMessage() {}
 
 func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1940,7 +2483,7 @@ func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsResponse.ProtoReflect.Descriptor instead.
 func (*ListPodsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListPodsResponse) GetPods() []*Pod {
@@ -1962,7 +2505,7 @@ type BatchSubmitResponse_Refusal struct {
 
 func (x *BatchSubmitResponse_Refusal) Reset() {
 	*x = BatchSubmitResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1974,7 +2517,7 @@ func (x *BatchSubmitResponse_Refusal) String() string {
 func (*BatchSubmitResponse_Refusal) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1987,7 +2530,7 @@ func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Refusal.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Refusal) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9, 0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13, 0}
 }
 
 func (x *BatchSubmitResponse_Refusal) GetCode() uint32 {
@@ -2017,7 +2560,7 @@ type BatchSubmitResponse_Item struct {
 
 func (x *BatchSubmitResponse_Item) Reset() {
 	*x = BatchSubmitResponse_Item{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2029,7 +2572,7 @@ func (x *BatchSubmitResponse_Item) String() string {
 func (*BatchSubmitResponse_Item) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2042,7 +2585,7 @@ func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Item.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Item) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9, 1}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13, 1}
 }
 
 func (x *BatchSubmitResponse_Item) GetOutcome() isBatchSubmitResponse_Item_Outcome {
@@ -2091,14 +2634,26 @@ var File_fnfleet_v1_jobs_proto protoreflect.FileDescriptor
 const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"\x15fnfleet/v1/jobs.proto\x12\n" +
-	"fnfleet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\x02\n" +
+	"fnfleet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\x02\n" +
 	"\aJobSpec\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x123\n" +
 	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x125\n" +
 	"\bdeadline\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\x12/\n" +
 	"\x05delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x12'\n" +
-	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\"\xec\x05\n" +
+	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\x12+\n" +
+	"\x04http\x18\a \x01(\v2\x17.fnfleet.v1.HTTPRequestR\x04http\"o\n" +
+	"\vHTTPRequest\x12\x16\n" +
+	"\x06method\x18\x01 \x01(\tR\x06method\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x120\n" +
+	"\aheaders\x18\x03 \x03(\v2\x16.fnfleet.v1.HTTPHeaderR\aheaders\"X\n" +
+	"\fHTTPResponse\x12\x16\n" +
+	"\x06status\x18\x01 \x01(\x05R\x06status\x120\n" +
+	"\aheaders\x18\x02 \x03(\v2\x16.fnfleet.v1.HTTPHeaderR\aheaders\"6\n" +
+	"\n" +
+	"HTTPHeader\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\x9a\x06\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12*\n" +
@@ -2125,7 +2680,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"expires_at\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x14\n" +
 	"\x05image\x18\x12 \x01(\tR\x05image\x12\x16\n" +
-	"\x06cached\x18\x13 \x01(\bR\x06cachedB\f\n" +
+	"\x06cached\x18\x13 \x01(\bR\x06cached\x12,\n" +
+	"\x04http\x18\x14 \x01(\v2\x18.fnfleet.v1.HTTPResponseR\x04httpB\f\n" +
 	"\n" +
 	"_exit_code\"9\n" +
 	"\x05Error\x12\x16\n" +
@@ -2136,7 +2692,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
 	"\bresource\x18\x03 \x01(\tR\bresource\x12\x14\n" +
 	"\x05field\x18\x04 \x01(\tR\x05field\x12\x12\n" +
-	"\x04file\x18\x05 \x01(\tR\x04file\"\x81\x02\n" +
+	"\x04file\x18\x05 \x01(\tR\x04file\"\xe1\x02\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x1a\n" +
@@ -2148,7 +2704,17 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"ready_pods\x18\a \x01(\x05R\treadyPods\x122\n" +
 	"\vstart_error\x18\b \x01(\v2\x11.fnfleet.v1.ErrorR\n" +
 	"startError\x12\x14\n" +
-	"\x05image\x18\t \x01(\tR\x05image\"\xb3\x02\n" +
+	"\x05image\x18\t \x01(\tR\x05image\x12'\n" +
+	"\x05build\x18\n" +
+	" \x01(\v2\x11.fnfleet.v1.BuildR\x05build\x125\n" +
+	"\funresponsive\x18\v \x01(\v2\x11.fnfleet.v1.ErrorR\funresponsive\"\xda\x01\n" +
+	"\x05Build\x12,\n" +
+	"\x05phase\x18\x01 \x01(\x0e2\x16.fnfleet.v1.BuildPhaseR\x05phase\x12'\n" +
+	"\x05error\x18\x02 \x01(\v2\x11.fnfleet.v1.ErrorR\x05error\x12\x16\n" +
+	"\x06commit\x18\x03 \x01(\tR\x06commit\x12\x10\n" +
+	"\x03job\x18\x04 \x01(\tR\x03job\x12%\n" +
+	"\x0eserving_commit\x18\x05 \x01(\tR\rservingCommit\x12)\n" +
+	"\x10serving_artifact\x18\x06 \x01(\tR\x0fservingArtifact\"\xb3\x02\n" +
 	"\x03Pod\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x12\n" +
@@ -2225,7 +2791,16 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x15DeleteFunctionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"\x18\n" +
-	"\x16DeleteFunctionResponse\"-\n" +
+	"\x16DeleteFunctionResponse\"/\n" +
+	"\x13UploadSourceRequest\x12\x18\n" +
+	"\aarchive\x18\x01 \x01(\fR\aarchive\".\n" +
+	"\x14UploadSourceResponse\x12\x16\n" +
+	"\x06upload\x18\x01 \x01(\tR\x06upload\"%\n" +
+	"\x0fGetBuildRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"M\n" +
+	"\x10GetBuildResponse\x12'\n" +
+	"\x05build\x18\x01 \x01(\v2\x11.fnfleet.v1.BuildR\x05build\x12\x10\n" +
+	"\x03log\x18\x02 \x01(\fR\x03log\"-\n" +
 	"\x0fListPodsRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\"7\n" +
 	"\x10ListPodsResponse\x12#\n" +
@@ -2236,12 +2811,21 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x11JOB_STATE_RUNNING\x10\x02\x12\x17\n" +
 	"\x13JOB_STATE_SUCCEEDED\x10\x03\x12\x14\n" +
 	"\x10JOB_STATE_FAILED\x10\x04\x12\x17\n" +
-	"\x13JOB_STATE_CANCELLED\x10\x05*j\n" +
+	"\x13JOB_STATE_CANCELLED\x10\x05*\xbe\x01\n" +
+	"\n" +
+	"BuildPhase\x12\x1b\n" +
+	"\x17BUILD_PHASE_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13BUILD_PHASE_PENDING\x10\x01\x12\x18\n" +
+	"\x14BUILD_PHASE_FETCHING\x10\x02\x12\x18\n" +
+	"\x14BUILD_PHASE_BUILDING\x10\x03\x12\x17\n" +
+	"\x13BUILD_PHASE_LOADING\x10\x04\x12\x15\n" +
+	"\x11BUILD_PHASE_READY\x10\x05\x12\x16\n" +
+	"\x12BUILD_PHASE_FAILED\x10\x06*j\n" +
 	"\bPodState\x12\x19\n" +
 	"\x15POD_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12POD_STATE_STARTING\x10\x01\x12\x13\n" +
 	"\x0fPOD_STATE_READY\x10\x02\x12\x16\n" +
-	"\x12POD_STATE_DRAINING\x10\x032\xca\x06\n" +
+	"\x12POD_STATE_DRAINING\x10\x032\xe4\a\n" +
 	"\x04Jobs\x12?\n" +
 	"\x06Submit\x12\x19.fnfleet.v1.SubmitRequest\x1a\x1a.fnfleet.v1.SubmitResponse\x12N\n" +
 	"\vBatchSubmit\x12\x1e.fnfleet.v1.BatchSubmitRequest\x1a\x1f.fnfleet.v1.BatchSubmitResponse\x126\n" +
@@ -2253,7 +2837,9 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x05Watch\x12\x18.fnfleet.v1.WatchRequest\x1a\x19.fnfleet.v1.WatchResponse0\x01\x12T\n" +
 	"\rListFunctions\x12 .fnfleet.v1.ListFunctionsRequest\x1a!.fnfleet.v1.ListFunctionsResponse\x12T\n" +
 	"\rApplyFunction\x12 .fnfleet.v1.ApplyFunctionRequest\x1a!.fnfleet.v1.ApplyFunctionResponse\x12W\n" +
-	"\x0eDeleteFunction\x12!.fnfleet.v1.DeleteFunctionRequest\x1a\".fnfleet.v1.DeleteFunctionResponse\x12E\n" +
+	"\x0eDeleteFunction\x12!.fnfleet.v1.DeleteFunctionRequest\x1a\".fnfleet.v1.DeleteFunctionResponse\x12Q\n" +
+	"\fUploadSource\x12\x1f.fnfleet.v1.UploadSourceRequest\x1a .fnfleet.v1.UploadSourceResponse\x12E\n" +
+	"\bGetBuild\x12\x1b.fnfleet.v1.GetBuildRequest\x1a\x1c.fnfleet.v1.GetBuildResponse\x12E\n" +
 	"\bListPods\x12\x1b.fnfleet.v1.ListPodsRequest\x1a\x1c.fnfleet.v1.ListPodsResponseB5Z3github.com/fnfleet/fnfleet/api/fnfleet/v1;fnfleetv1b\x06proto3"
 
 var (
@@ -2268,110 +2854,132 @@ func file_fnfleet_v1_jobs_proto_rawDescGZIP() []byte {
 	return file_fnfleet_v1_jobs_proto_rawDescData
 }
 
-var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(JobState)(0),                       // 0: fnfleet.v1.JobState
-	(PodState)(0),                       // 1: fnfleet.v1.PodState
-	(*JobSpec)(nil),                     // 2: fnfleet.v1.JobSpec
-	(*Job)(nil),                         // 3: fnfleet.v1.Job
-	(*Error)(nil),                       // 4: fnfleet.v1.Error
-	(*Result)(nil),                      // 5: fnfleet.v1.Result
-	(*Function)(nil),                    // 6: fnfleet.v1.Function
-	(*Pod)(nil),                         // 7: fnfleet.v1.Pod
-	(*SubmitRequest)(nil),               // 8: fnfleet.v1.SubmitRequest
-	(*SubmitResponse)(nil),              // 9: fnfleet.v1.SubmitResponse
-	(*BatchSubmitRequest)(nil),          // 10: fnfleet.v1.BatchSubmitRequest
-	(*BatchSubmitResponse)(nil),         // 11: fnfleet.v1.BatchSubmitResponse
-	(*RunRequest)(nil),                  // 12: fnfleet.v1.RunRequest
-	(*RunResponse)(nil),                 // 13: fnfleet.v1.RunResponse
-	(*GetRequest)(nil),                  // 14: fnfleet.v1.GetRequest
-	(*GetResponse)(nil),                 // 15: fnfleet.v1.GetResponse
-	(*WaitRequest)(nil),                 // 16: fnfleet.v1.WaitRequest
-	(*WaitResponse)(nil),                // 17: fnfleet.v1.WaitResponse
-	(*CancelRequest)(nil),               // 18: fnfleet.v1.CancelRequest
-	(*CancelResponse)(nil),              // 19: fnfleet.v1.CancelResponse
-	(*ListRequest)(nil),                 // 20: fnfleet.v1.ListRequest
-	(*ListResponse)(nil),                // 21: fnfleet.v1.ListResponse
-	(*WatchRequest)(nil),                // 22: fnfleet.v1.WatchRequest
-	(*WatchResponse)(nil),               // 23: fnfleet.v1.WatchResponse
-	(*ListFunctionsRequest)(nil),        // 24: fnfleet.v1.ListFunctionsRequest
-	(*ListFunctionsResponse)(nil),       // 25: fnfleet.v1.ListFunctionsResponse
-	(*ApplyFunctionRequest)(nil),        // 26: fnfleet.v1.ApplyFunctionRequest
-	(*ApplyFunctionResponse)(nil),       // 27: fnfleet.v1.ApplyFunctionResponse
-	(*DeleteFunctionRequest)(nil),       // 28: fnfleet.v1.DeleteFunctionRequest
-	(*DeleteFunctionResponse)(nil),      // 29: fnfleet.v1.DeleteFunctionResponse
-	(*ListPodsRequest)(nil),             // 30: fnfleet.v1.ListPodsRequest
-	(*ListPodsResponse)(nil),            // 31: fnfleet.v1.ListPodsResponse
-	(*BatchSubmitResponse_Refusal)(nil), // 32: fnfleet.v1.BatchSubmitResponse.Refusal
-	(*BatchSubmitResponse_Item)(nil),    // 33: fnfleet.v1.BatchSubmitResponse.Item
-	(*durationpb.Duration)(nil),         // 34: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),       // 35: google.protobuf.Timestamp
+	(BuildPhase)(0),                     // 1: fnfleet.v1.BuildPhase
+	(PodState)(0),                       // 2: fnfleet.v1.PodState
+	(*JobSpec)(nil),                     // 3: fnfleet.v1.JobSpec
+	(*HTTPRequest)(nil),                 // 4: fnfleet.v1.HTTPRequest
+	(*HTTPResponse)(nil),                // 5: fnfleet.v1.HTTPResponse
+	(*HTTPHeader)(nil),                  // 6: fnfleet.v1.HTTPHeader
+	(*Job)(nil),                         // 7: fnfleet.v1.Job
+	(*Error)(nil),                       // 8: fnfleet.v1.Error
+	(*Result)(nil),                      // 9: fnfleet.v1.Result
+	(*Function)(nil),                    // 10: fnfleet.v1.Function
+	(*Build)(nil),                       // 11: fnfleet.v1.Build
+	(*Pod)(nil),                         // 12: fnfleet.v1.Pod
+	(*SubmitRequest)(nil),               // 13: fnfleet.v1.SubmitRequest
+	(*SubmitResponse)(nil),              // 14: fnfleet.v1.SubmitResponse
+	(*BatchSubmitRequest)(nil),          // 15: fnfleet.v1.BatchSubmitRequest
+	(*BatchSubmitResponse)(nil),         // 16: fnfleet.v1.BatchSubmitResponse
+	(*RunRequest)(nil),                  // 17: fnfleet.v1.RunRequest
+	(*RunResponse)(nil),                 // 18: fnfleet.v1.RunResponse
+	(*GetRequest)(nil),                  // 19: fnfleet.v1.GetRequest
+	(*GetResponse)(nil),                 // 20: fnfleet.v1.GetResponse
+	(*WaitRequest)(nil),                 // 21: fnfleet.v1.WaitRequest
+	(*WaitResponse)(nil),                // 22: fnfleet.v1.WaitResponse
+	(*CancelRequest)(nil),               // 23: fnfleet.v1.CancelRequest
+	(*CancelResponse)(nil),              // 24: fnfleet.v1.CancelResponse
+	(*ListRequest)(nil),                 // 25: fnfleet.v1.ListRequest
+	(*ListResponse)(nil),                // 26: fnfleet.v1.ListResponse
+	(*WatchRequest)(nil),                // 27: fnfleet.v1.WatchRequest
+	(*WatchResponse)(nil),               // 28: fnfleet.v1.WatchResponse
+	(*ListFunctionsRequest)(nil),        // 29: fnfleet.v1.ListFunctionsRequest
+	(*ListFunctionsResponse)(nil),       // 30: fnfleet.v1.ListFunctionsResponse
+	(*ApplyFunctionRequest)(nil),        // 31: fnfleet.v1.ApplyFunctionRequest
+	(*ApplyFunctionResponse)(nil),       // 32: fnfleet.v1.ApplyFunctionResponse
+	(*DeleteFunctionRequest)(nil),       // 33: fnfleet.v1.DeleteFunctionRequest
+	(*DeleteFunctionResponse)(nil),      // 34: fnfleet.v1.DeleteFunctionResponse
+	(*UploadSourceRequest)(nil),         // 35: fnfleet.v1.UploadSourceRequest
+	(*UploadSourceResponse)(nil),        // 36: fnfleet.v1.UploadSourceResponse
+	(*GetBuildRequest)(nil),             // 37: fnfleet.v1.GetBuildRequest
+	(*GetBuildResponse)(nil),            // 38: fnfleet.v1.GetBuildResponse
+	(*ListPodsRequest)(nil),             // 39: fnfleet.v1.ListPodsRequest
+	(*ListPodsResponse)(nil),            // 40: fnfleet.v1.ListPodsResponse
+	(*BatchSubmitResponse_Refusal)(nil), // 41: fnfleet.v1.BatchSubmitResponse.Refusal
+	(*BatchSubmitResponse_Item)(nil),    // 42: fnfleet.v1.BatchSubmitResponse.Item
+	(*durationpb.Duration)(nil),         // 43: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),       // 44: google.protobuf.Timestamp
 }
 var file_fnfleet_v1_jobs_proto_depIdxs = []int32{
-	34, // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	34, // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
-	34, // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
-	0,  // 3: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
-	4,  // 4: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
-	5,  // 5: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
-	35, // 6: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	35, // 7: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
-	35, // 8: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	35, // 9: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
-	35, // 10: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	35, // 11: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
-	4,  // 12: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
-	1,  // 13: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
-	35, // 14: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	35, // 15: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
-	2,  // 16: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
-	3,  // 17: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
-	2,  // 18: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
-	33, // 19: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
-	2,  // 20: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
-	3,  // 21: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
-	3,  // 22: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
-	34, // 23: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
-	3,  // 24: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
-	3,  // 25: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
-	0,  // 26: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
-	3,  // 27: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
-	3,  // 28: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
-	6,  // 29: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
-	6,  // 30: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
-	7,  // 31: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
-	3,  // 32: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
-	32, // 33: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
-	8,  // 34: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
-	10, // 35: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
-	12, // 36: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
-	14, // 37: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
-	16, // 38: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
-	18, // 39: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
-	20, // 40: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
-	22, // 41: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
-	24, // 42: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
-	26, // 43: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
-	28, // 44: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
-	30, // 45: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
-	9,  // 46: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
-	11, // 47: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
-	13, // 48: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
-	15, // 49: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
-	17, // 50: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
-	19, // 51: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
-	21, // 52: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
-	23, // 53: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
-	25, // 54: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
-	27, // 55: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
-	29, // 56: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
-	31, // 57: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
-	46, // [46:58] is the sub-list for method output_type
-	34, // [34:46] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	43, // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	43, // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	43, // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
+	4,  // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
+	6,  // 4: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
+	6,  // 5: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
+	0,  // 6: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
+	8,  // 7: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
+	9,  // 8: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
+	44, // 9: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	44, // 10: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
+	44, // 11: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	44, // 12: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
+	44, // 13: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	44, // 14: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
+	5,  // 15: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
+	8,  // 16: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
+	11, // 17: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
+	8,  // 18: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
+	1,  // 19: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
+	8,  // 20: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
+	2,  // 21: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
+	44, // 22: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	44, // 23: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
+	3,  // 24: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
+	7,  // 25: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
+	3,  // 26: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
+	42, // 27: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
+	3,  // 28: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
+	7,  // 29: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
+	7,  // 30: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
+	43, // 31: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
+	7,  // 32: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
+	7,  // 33: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
+	0,  // 34: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
+	7,  // 35: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
+	7,  // 36: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
+	10, // 37: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
+	10, // 38: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
+	11, // 39: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
+	12, // 40: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
+	7,  // 41: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
+	41, // 42: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
+	13, // 43: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
+	15, // 44: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
+	17, // 45: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
+	19, // 46: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
+	21, // 47: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
+	23, // 48: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
+	25, // 49: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
+	27, // 50: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
+	29, // 51: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
+	31, // 52: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
+	33, // 53: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
+	35, // 54: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
+	37, // 55: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
+	39, // 56: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
+	14, // 57: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
+	16, // 58: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
+	18, // 59: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
+	20, // 60: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
+	22, // 61: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
+	24, // 62: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
+	26, // 63: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
+	28, // 64: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
+	30, // 65: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
+	32, // 66: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
+	34, // 67: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
+	36, // 68: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
+	38, // 69: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
+	40, // 70: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
+	57, // [57:71] is the sub-list for method output_type
+	43, // [43:57] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_fnfleet_v1_jobs_proto_init() }
@@ -2379,8 +2987,8 @@ func file_fnfleet_v1_jobs_proto_init() {
 	if File_fnfleet_v1_jobs_proto != nil {
 		return
 	}
-	file_fnfleet_v1_jobs_proto_msgTypes[1].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[31].OneofWrappers = []any{
+	file_fnfleet_v1_jobs_proto_msgTypes[4].OneofWrappers = []any{}
+	file_fnfleet_v1_jobs_proto_msgTypes[39].OneofWrappers = []any{
 		(*BatchSubmitResponse_Item_Job)(nil),
 		(*BatchSubmitResponse_Item_Refusal)(nil),
 	}
@@ -2389,8 +2997,8 @@ func file_fnfleet_v1_jobs_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fnfleet_v1_jobs_proto_rawDesc), len(file_fnfleet_v1_jobs_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   32,
+			NumEnums:      3,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

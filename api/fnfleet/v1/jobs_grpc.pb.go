@@ -30,6 +30,8 @@ const (
 	Jobs_ListFunctions_FullMethodName  = "/fnfleet.v1.Jobs/ListFunctions"
 	Jobs_ApplyFunction_FullMethodName  = "/fnfleet.v1.Jobs/ApplyFunction"
 	Jobs_DeleteFunction_FullMethodName = "/fnfleet.v1.Jobs/DeleteFunction"
+	Jobs_UploadSource_FullMethodName   = "/fnfleet.v1.Jobs/UploadSource"
+	Jobs_GetBuild_FullMethodName       = "/fnfleet.v1.Jobs/GetBuild"
 	Jobs_ListPods_FullMethodName       = "/fnfleet.v1.Jobs/ListPods"
 )
 
@@ -69,6 +71,10 @@ type JobsClient interface {
 	ApplyFunction(ctx context.Context, in *ApplyFunctionRequest, opts ...grpc.CallOption) (*ApplyFunctionResponse, error)
 	// DeleteFunction removes a definition. Jobs that were already accepted still run.
 	DeleteFunction(ctx context.Context, in *DeleteFunctionRequest, opts ...grpc.CallOption) (*DeleteFunctionResponse, error)
+	// UploadSource stores a function's code, for a definition to name in spec.source.upload.
+	UploadSource(ctx context.Context, in *UploadSourceRequest, opts ...grpc.CallOption) (*UploadSourceResponse, error)
+	// GetBuild returns where a function's source stands, with the log of its last build.
+	GetBuild(ctx context.Context, in *GetBuildRequest, opts ...grpc.CallOption) (*GetBuildResponse, error)
 	// ListPods returns the pod registry.
 	ListPods(ctx context.Context, in *ListPodsRequest, opts ...grpc.CallOption) (*ListPodsResponse, error)
 }
@@ -200,6 +206,26 @@ func (c *jobsClient) DeleteFunction(ctx context.Context, in *DeleteFunctionReque
 	return out, nil
 }
 
+func (c *jobsClient) UploadSource(ctx context.Context, in *UploadSourceRequest, opts ...grpc.CallOption) (*UploadSourceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UploadSourceResponse)
+	err := c.cc.Invoke(ctx, Jobs_UploadSource_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *jobsClient) GetBuild(ctx context.Context, in *GetBuildRequest, opts ...grpc.CallOption) (*GetBuildResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetBuildResponse)
+	err := c.cc.Invoke(ctx, Jobs_GetBuild_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *jobsClient) ListPods(ctx context.Context, in *ListPodsRequest, opts ...grpc.CallOption) (*ListPodsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListPodsResponse)
@@ -246,6 +272,10 @@ type JobsServer interface {
 	ApplyFunction(context.Context, *ApplyFunctionRequest) (*ApplyFunctionResponse, error)
 	// DeleteFunction removes a definition. Jobs that were already accepted still run.
 	DeleteFunction(context.Context, *DeleteFunctionRequest) (*DeleteFunctionResponse, error)
+	// UploadSource stores a function's code, for a definition to name in spec.source.upload.
+	UploadSource(context.Context, *UploadSourceRequest) (*UploadSourceResponse, error)
+	// GetBuild returns where a function's source stands, with the log of its last build.
+	GetBuild(context.Context, *GetBuildRequest) (*GetBuildResponse, error)
 	// ListPods returns the pod registry.
 	ListPods(context.Context, *ListPodsRequest) (*ListPodsResponse, error)
 	mustEmbedUnimplementedJobsServer()
@@ -290,6 +320,12 @@ func (UnimplementedJobsServer) ApplyFunction(context.Context, *ApplyFunctionRequ
 }
 func (UnimplementedJobsServer) DeleteFunction(context.Context, *DeleteFunctionRequest) (*DeleteFunctionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteFunction not implemented")
+}
+func (UnimplementedJobsServer) UploadSource(context.Context, *UploadSourceRequest) (*UploadSourceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UploadSource not implemented")
+}
+func (UnimplementedJobsServer) GetBuild(context.Context, *GetBuildRequest) (*GetBuildResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetBuild not implemented")
 }
 func (UnimplementedJobsServer) ListPods(context.Context, *ListPodsRequest) (*ListPodsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListPods not implemented")
@@ -506,6 +542,42 @@ func _Jobs_DeleteFunction_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Jobs_UploadSource_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UploadSourceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).UploadSource(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_UploadSource_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).UploadSource(ctx, req.(*UploadSourceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Jobs_GetBuild_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetBuildRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).GetBuild(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_GetBuild_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).GetBuild(ctx, req.(*GetBuildRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Jobs_ListPods_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListPodsRequest)
 	if err := dec(in); err != nil {
@@ -570,6 +642,14 @@ var Jobs_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteFunction",
 			Handler:    _Jobs_DeleteFunction_Handler,
+		},
+		{
+			MethodName: "UploadSource",
+			Handler:    _Jobs_UploadSource_Handler,
+		},
+		{
+			MethodName: "GetBuild",
+			Handler:    _Jobs_GetBuild_Handler,
 		},
 		{
 			MethodName: "ListPods",

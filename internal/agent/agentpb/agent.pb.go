@@ -22,6 +22,61 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Loader is how a server is given its code.
+type Loader int32
+
+const (
+	// It has its code.
+	Loader_LOADER_UNSPECIFIED Loader = 0
+	// One of the fleet's own runtimes.
+	Loader_LOADER_OWN        Loader = 1
+	Loader_LOADER_FISSION_V1 Loader = 2
+	Loader_LOADER_FISSION_V2 Loader = 3
+)
+
+// Enum value maps for Loader.
+var (
+	Loader_name = map[int32]string{
+		0: "LOADER_UNSPECIFIED",
+		1: "LOADER_OWN",
+		2: "LOADER_FISSION_V1",
+		3: "LOADER_FISSION_V2",
+	}
+	Loader_value = map[string]int32{
+		"LOADER_UNSPECIFIED": 0,
+		"LOADER_OWN":         1,
+		"LOADER_FISSION_V1":  2,
+		"LOADER_FISSION_V2":  3,
+	}
+)
+
+func (x Loader) Enum() *Loader {
+	p := new(Loader)
+	*p = x
+	return p
+}
+
+func (x Loader) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Loader) Descriptor() protoreflect.EnumDescriptor {
+	return file_agent_agentpb_agent_proto_enumTypes[0].Descriptor()
+}
+
+func (Loader) Type() protoreflect.EnumType {
+	return &file_agent_agentpb_agent_proto_enumTypes[0]
+}
+
+func (x Loader) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Loader.Descriptor instead.
+func (Loader) EnumDescriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{0}
+}
+
 // Ending says what ended the process.
 type Ending int32
 
@@ -33,6 +88,8 @@ const (
 	Ending_ENDING_NOT_STARTED      Ending = 4
 	// It failed, and meanwhile the kernel killed a process of the container for want of memory.
 	Ending_ENDING_OUT_OF_MEMORY Ending = 5
+	// An HTTP server broke off its answer, or gave none that is HTTP, and lives on.
+	Ending_ENDING_BROKEN Ending = 6
 )
 
 // Enum value maps for Ending.
@@ -44,6 +101,7 @@ var (
 		3: "ENDING_OUTPUT_TOO_LARGE",
 		4: "ENDING_NOT_STARTED",
 		5: "ENDING_OUT_OF_MEMORY",
+		6: "ENDING_BROKEN",
 	}
 	Ending_value = map[string]int32{
 		"ENDING_UNSPECIFIED":      0,
@@ -52,6 +110,7 @@ var (
 		"ENDING_OUTPUT_TOO_LARGE": 3,
 		"ENDING_NOT_STARTED":      4,
 		"ENDING_OUT_OF_MEMORY":    5,
+		"ENDING_BROKEN":           6,
 	}
 )
 
@@ -66,11 +125,11 @@ func (x Ending) String() string {
 }
 
 func (Ending) Descriptor() protoreflect.EnumDescriptor {
-	return file_agent_agentpb_agent_proto_enumTypes[0].Descriptor()
+	return file_agent_agentpb_agent_proto_enumTypes[1].Descriptor()
 }
 
 func (Ending) Type() protoreflect.EnumType {
-	return &file_agent_agentpb_agent_proto_enumTypes[0]
+	return &file_agent_agentpb_agent_proto_enumTypes[1]
 }
 
 func (x Ending) Number() protoreflect.EnumNumber {
@@ -79,7 +138,7 @@ func (x Ending) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Ending.Descriptor instead.
 func (Ending) EnumDescriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{0}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{1}
 }
 
 type LoadRequest struct {
@@ -96,9 +155,11 @@ type LoadRequest struct {
 	Image string `protobuf:"bytes,7,opt,name=image,proto3" json:"image,omitempty"`
 	// A folder that the program must be in, symbolic links followed.
 	CommandRoot string `protobuf:"bytes,8,opt,name=command_root,json=commandRoot,proto3" json:"command_root,omitempty"`
-	// Set if the command is a server. Callers then do not use Call: the agent passes each TLS connection
-	// to its own port on to the server, and exits when the server does.
-	Server        *Server `protobuf:"bytes,9,opt,name=server,proto3" json:"server,omitempty"`
+	// Set if the command is a server. The agent exits when the server does. Unless it speaks HTTP, callers do not
+	// use Call: the agent passes each TLS connection to its own port on to the server.
+	Server *Server `protobuf:"bytes,9,opt,name=server,proto3" json:"server,omitempty"`
+	// The command is a build. A call's input is a BuildInput, and its output the bundle that was built.
+	Build         bool `protobuf:"varint,10,opt,name=build,proto3" json:"build,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -196,6 +257,13 @@ func (x *LoadRequest) GetServer() *Server {
 	return nil
 }
 
+func (x *LoadRequest) GetBuild() bool {
+	if x != nil {
+		return x.Build
+	}
+	return false
+}
+
 type Server struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Where it listens. With 0, the agent chooses a port on loopback and tells it.
@@ -205,6 +273,8 @@ type Server struct {
 	// These are written to a private folder, which the variable names.
 	Files         map[string][]byte `protobuf:"bytes,3,rep,name=files,proto3" json:"files,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	FilesVariable string            `protobuf:"bytes,4,opt,name=files_variable,json=filesVariable,proto3" json:"files_variable,omitempty"`
+	// Set if it speaks HTTP. A call's input is then a request as HTTP/1.1 writes it.
+	Http          *HTTPServer `protobuf:"bytes,5,opt,name=http,proto3" json:"http,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -267,6 +337,66 @@ func (x *Server) GetFilesVariable() string {
 	return ""
 }
 
+func (x *Server) GetHttp() *HTTPServer {
+	if x != nil {
+		return x.Http
+	}
+	return nil
+}
+
+type HTTPServer struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Loader Loader                 `protobuf:"varint,1,opt,name=loader,proto3,enum=fnfleet.agent.v1.Loader" json:"loader,omitempty"`
+	// How long it has to end its calls and exit, once the agent is told to stop.
+	Grace         *durationpb.Duration `protobuf:"bytes,2,opt,name=grace,proto3" json:"grace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HTTPServer) Reset() {
+	*x = HTTPServer{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HTTPServer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HTTPServer) ProtoMessage() {}
+
+func (x *HTTPServer) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HTTPServer.ProtoReflect.Descriptor instead.
+func (*HTTPServer) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *HTTPServer) GetLoader() Loader {
+	if x != nil {
+		return x.Loader
+	}
+	return Loader_LOADER_UNSPECIFIED
+}
+
+func (x *HTTPServer) GetGrace() *durationpb.Duration {
+	if x != nil {
+		return x.Grace
+	}
+	return nil
+}
+
 type LoadResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -275,7 +405,7 @@ type LoadResponse struct {
 
 func (x *LoadResponse) Reset() {
 	*x = LoadResponse{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[2]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -287,7 +417,7 @@ func (x *LoadResponse) String() string {
 func (*LoadResponse) ProtoMessage() {}
 
 func (x *LoadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[2]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -300,7 +430,206 @@ func (x *LoadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadResponse.ProtoReflect.Descriptor instead.
 func (*LoadResponse) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{2}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{3}
+}
+
+type SpecializeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Pool  string                 `protobuf:"bytes,1,opt,name=pool,proto3" json:"pool,omitempty"`
+	// The pool of generic pods, which the agent may have served so far.
+	GenericPool string `protobuf:"bytes,2,opt,name=generic_pool,json=genericPool,proto3" json:"generic_pool,omitempty"`
+	Bundle      []byte `protobuf:"bytes,3,opt,name=bundle,proto3" json:"bundle,omitempty"`
+	Handler     string `protobuf:"bytes,4,opt,name=handler,proto3" json:"handler,omitempty"`
+	// NAME=value, which the runtime sets before it loads the handler.
+	Env           []string             `protobuf:"bytes,5,rep,name=env,proto3" json:"env,omitempty"`
+	Function      string               `protobuf:"bytes,6,opt,name=function,proto3" json:"function,omitempty"`
+	Namespace     string               `protobuf:"bytes,7,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Runtime       string               `protobuf:"bytes,8,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	Timeout       *durationpb.Duration `protobuf:"bytes,9,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SpecializeRequest) Reset() {
+	*x = SpecializeRequest{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SpecializeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SpecializeRequest) ProtoMessage() {}
+
+func (x *SpecializeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SpecializeRequest.ProtoReflect.Descriptor instead.
+func (*SpecializeRequest) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *SpecializeRequest) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *SpecializeRequest) GetGenericPool() string {
+	if x != nil {
+		return x.GenericPool
+	}
+	return ""
+}
+
+func (x *SpecializeRequest) GetBundle() []byte {
+	if x != nil {
+		return x.Bundle
+	}
+	return nil
+}
+
+func (x *SpecializeRequest) GetHandler() string {
+	if x != nil {
+		return x.Handler
+	}
+	return ""
+}
+
+func (x *SpecializeRequest) GetEnv() []string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *SpecializeRequest) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *SpecializeRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *SpecializeRequest) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+func (x *SpecializeRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+type SpecializeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SpecializeResponse) Reset() {
+	*x = SpecializeResponse{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SpecializeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SpecializeResponse) ProtoMessage() {}
+
+func (x *SpecializeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SpecializeResponse.ProtoReflect.Descriptor instead.
+func (*SpecializeResponse) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{5}
+}
+
+type BuildInput struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Bundle []byte                 `protobuf:"bytes,1,opt,name=bundle,proto3" json:"bundle,omitempty"`
+	// These are written to the build's home folder, which is no part of its result.
+	Home          map[string][]byte `protobuf:"bytes,2,rep,name=home,proto3" json:"home,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BuildInput) Reset() {
+	*x = BuildInput{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BuildInput) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BuildInput) ProtoMessage() {}
+
+func (x *BuildInput) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BuildInput.ProtoReflect.Descriptor instead.
+func (*BuildInput) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *BuildInput) GetBundle() []byte {
+	if x != nil {
+		return x.Bundle
+	}
+	return nil
+}
+
+func (x *BuildInput) GetHome() map[string][]byte {
+	if x != nil {
+		return x.Home
+	}
+	return nil
 }
 
 type CallRequest struct {
@@ -320,7 +649,7 @@ type CallRequest struct {
 
 func (x *CallRequest) Reset() {
 	*x = CallRequest{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[3]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -332,7 +661,7 @@ func (x *CallRequest) String() string {
 func (*CallRequest) ProtoMessage() {}
 
 func (x *CallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[3]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -345,7 +674,7 @@ func (x *CallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallRequest.ProtoReflect.Descriptor instead.
 func (*CallRequest) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{3}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CallRequest) GetInput() []byte {
@@ -397,17 +726,20 @@ type CallResponse struct {
 	Log      []byte                 `protobuf:"bytes,3,opt,name=log,proto3" json:"log,omitempty"`
 	ExitCode int32                  `protobuf:"varint,4,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
 	Signal   string                 `protobuf:"bytes,5,opt,name=signal,proto3" json:"signal,omitempty"`
-	// With ENDING_NOT_STARTED, the cause.
+	// With ENDING_NOT_STARTED or ENDING_BROKEN, the cause.
 	StartError string `protobuf:"bytes,6,opt,name=start_error,json=startError,proto3" json:"start_error,omitempty"`
 	// If it was asked for and log is cut: the first max_output bytes of standard error.
-	WholeLog      []byte `protobuf:"bytes,7,opt,name=whole_log,json=wholeLog,proto3" json:"whole_log,omitempty"`
+	WholeLog []byte `protobuf:"bytes,7,opt,name=whole_log,json=wholeLog,proto3" json:"whole_log,omitempty"`
+	// What an HTTP server answered. Each header is a name and then its value.
+	Status        int32    `protobuf:"varint,8,opt,name=status,proto3" json:"status,omitempty"`
+	Headers       [][]byte `protobuf:"bytes,9,rep,name=headers,proto3" json:"headers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CallResponse) Reset() {
 	*x = CallResponse{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[4]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -419,7 +751,7 @@ func (x *CallResponse) String() string {
 func (*CallResponse) ProtoMessage() {}
 
 func (x *CallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[4]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -432,7 +764,7 @@ func (x *CallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallResponse.ProtoReflect.Descriptor instead.
 func (*CallResponse) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{4}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CallResponse) GetEnding() Ending {
@@ -484,11 +816,25 @@ func (x *CallResponse) GetWholeLog() []byte {
 	return nil
 }
 
+func (x *CallResponse) GetStatus() int32 {
+	if x != nil {
+		return x.Status
+	}
+	return 0
+}
+
+func (x *CallResponse) GetHeaders() [][]byte {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
 var File_agent_agentpb_agent_proto protoreflect.FileDescriptor
 
 const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x19agent/agentpb/agent.proto\x12\x10fnfleet.agent.v1\x1a\x1egoogle/protobuf/duration.proto\"\x90\x02\n" +
+	"\x19agent/agentpb/agent.proto\x12\x10fnfleet.agent.v1\x1a\x1egoogle/protobuf/duration.proto\"\xa6\x02\n" +
 	"\vLoadRequest\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x10\n" +
@@ -500,17 +846,42 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x05slots\x18\x06 \x01(\x05R\x05slots\x12\x14\n" +
 	"\x05image\x18\a \x01(\tR\x05image\x12!\n" +
 	"\fcommand_root\x18\b \x01(\tR\vcommandRoot\x120\n" +
-	"\x06server\x18\t \x01(\v2\x18.fnfleet.agent.v1.ServerR\x06server\"\xdb\x01\n" +
+	"\x06server\x18\t \x01(\v2\x18.fnfleet.agent.v1.ServerR\x06server\x12\x14\n" +
+	"\x05build\x18\n" +
+	" \x01(\bR\x05build\"\x8d\x02\n" +
 	"\x06Server\x12\x12\n" +
 	"\x04port\x18\x01 \x01(\x05R\x04port\x12!\n" +
 	"\faddress_flag\x18\x02 \x01(\tR\vaddressFlag\x129\n" +
 	"\x05files\x18\x03 \x03(\v2#.fnfleet.agent.v1.Server.FilesEntryR\x05files\x12%\n" +
-	"\x0efiles_variable\x18\x04 \x01(\tR\rfilesVariable\x1a8\n" +
+	"\x0efiles_variable\x18\x04 \x01(\tR\rfilesVariable\x120\n" +
+	"\x04http\x18\x05 \x01(\v2\x1c.fnfleet.agent.v1.HTTPServerR\x04http\x1a8\n" +
 	"\n" +
 	"FilesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x0e\n" +
-	"\fLoadResponse\"\xc0\x01\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"o\n" +
+	"\n" +
+	"HTTPServer\x120\n" +
+	"\x06loader\x18\x01 \x01(\x0e2\x18.fnfleet.agent.v1.LoaderR\x06loader\x12/\n" +
+	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\x0e\n" +
+	"\fLoadResponse\"\x97\x02\n" +
+	"\x11SpecializeRequest\x12\x12\n" +
+	"\x04pool\x18\x01 \x01(\tR\x04pool\x12!\n" +
+	"\fgeneric_pool\x18\x02 \x01(\tR\vgenericPool\x12\x16\n" +
+	"\x06bundle\x18\x03 \x01(\fR\x06bundle\x12\x18\n" +
+	"\ahandler\x18\x04 \x01(\tR\ahandler\x12\x10\n" +
+	"\x03env\x18\x05 \x03(\tR\x03env\x12\x1a\n" +
+	"\bfunction\x18\x06 \x01(\tR\bfunction\x12\x1c\n" +
+	"\tnamespace\x18\a \x01(\tR\tnamespace\x12\x18\n" +
+	"\aruntime\x18\b \x01(\tR\aruntime\x123\n" +
+	"\atimeout\x18\t \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\x14\n" +
+	"\x12SpecializeResponse\"\x99\x01\n" +
+	"\n" +
+	"BuildInput\x12\x16\n" +
+	"\x06bundle\x18\x01 \x01(\fR\x06bundle\x12:\n" +
+	"\x04home\x18\x02 \x03(\v2&.fnfleet.agent.v1.BuildInput.HomeEntryR\x04home\x1a7\n" +
+	"\tHomeEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xc0\x01\n" +
 	"\vCallRequest\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\fR\x05input\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1d\n" +
@@ -518,7 +889,7 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"max_output\x18\x03 \x01(\x03R\tmaxOutput\x12\x14\n" +
 	"\x05slots\x18\x04 \x01(\x05R\x05slots\x12\x14\n" +
 	"\x05burst\x18\x05 \x01(\x05R\x05burst\x12\x1b\n" +
-	"\twhole_log\x18\x06 \x01(\bR\bwholeLog\"\xdd\x01\n" +
+	"\twhole_log\x18\x06 \x01(\bR\bwholeLog\"\x8f\x02\n" +
 	"\fCallResponse\x120\n" +
 	"\x06ending\x18\x01 \x01(\x0e2\x18.fnfleet.agent.v1.EndingR\x06ending\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\fR\x06output\x12\x10\n" +
@@ -527,16 +898,27 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x06signal\x18\x05 \x01(\tR\x06signal\x12\x1f\n" +
 	"\vstart_error\x18\x06 \x01(\tR\n" +
 	"startError\x12\x1b\n" +
-	"\twhole_log\x18\a \x01(\fR\bwholeLog*\x98\x01\n" +
+	"\twhole_log\x18\a \x01(\fR\bwholeLog\x12\x16\n" +
+	"\x06status\x18\b \x01(\x05R\x06status\x12\x18\n" +
+	"\aheaders\x18\t \x03(\fR\aheaders*^\n" +
+	"\x06Loader\x12\x16\n" +
+	"\x12LOADER_UNSPECIFIED\x10\x00\x12\x0e\n" +
+	"\n" +
+	"LOADER_OWN\x10\x01\x12\x15\n" +
+	"\x11LOADER_FISSION_V1\x10\x02\x12\x15\n" +
+	"\x11LOADER_FISSION_V2\x10\x03*\xab\x01\n" +
 	"\x06Ending\x12\x16\n" +
 	"\x12ENDING_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rENDING_EXITED\x10\x01\x12\x14\n" +
 	"\x10ENDING_TIMED_OUT\x10\x02\x12\x1b\n" +
 	"\x17ENDING_OUTPUT_TOO_LARGE\x10\x03\x12\x16\n" +
 	"\x12ENDING_NOT_STARTED\x10\x04\x12\x18\n" +
-	"\x14ENDING_OUT_OF_MEMORY\x10\x052\x95\x01\n" +
+	"\x14ENDING_OUT_OF_MEMORY\x10\x05\x12\x11\n" +
+	"\rENDING_BROKEN\x10\x062\xee\x01\n" +
 	"\x05Agent\x12E\n" +
-	"\x04Load\x12\x1d.fnfleet.agent.v1.LoadRequest\x1a\x1e.fnfleet.agent.v1.LoadResponse\x12E\n" +
+	"\x04Load\x12\x1d.fnfleet.agent.v1.LoadRequest\x1a\x1e.fnfleet.agent.v1.LoadResponse\x12W\n" +
+	"\n" +
+	"Specialize\x12#.fnfleet.agent.v1.SpecializeRequest\x1a$.fnfleet.agent.v1.SpecializeResponse\x12E\n" +
 	"\x04Call\x12\x1d.fnfleet.agent.v1.CallRequest\x1a\x1e.fnfleet.agent.v1.CallResponseB3Z1github.com/fnfleet/fnfleet/internal/agent/agentpbb\x06proto3"
 
 var (
@@ -551,32 +933,45 @@ func file_agent_agentpb_agent_proto_rawDescGZIP() []byte {
 	return file_agent_agentpb_agent_proto_rawDescData
 }
 
-var file_agent_agentpb_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_agent_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_agent_agentpb_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_agent_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_agent_agentpb_agent_proto_goTypes = []any{
-	(Ending)(0),                 // 0: fnfleet.agent.v1.Ending
-	(*LoadRequest)(nil),         // 1: fnfleet.agent.v1.LoadRequest
-	(*Server)(nil),              // 2: fnfleet.agent.v1.Server
-	(*LoadResponse)(nil),        // 3: fnfleet.agent.v1.LoadResponse
-	(*CallRequest)(nil),         // 4: fnfleet.agent.v1.CallRequest
-	(*CallResponse)(nil),        // 5: fnfleet.agent.v1.CallResponse
-	nil,                         // 6: fnfleet.agent.v1.Server.FilesEntry
-	(*durationpb.Duration)(nil), // 7: google.protobuf.Duration
+	(Loader)(0),                 // 0: fnfleet.agent.v1.Loader
+	(Ending)(0),                 // 1: fnfleet.agent.v1.Ending
+	(*LoadRequest)(nil),         // 2: fnfleet.agent.v1.LoadRequest
+	(*Server)(nil),              // 3: fnfleet.agent.v1.Server
+	(*HTTPServer)(nil),          // 4: fnfleet.agent.v1.HTTPServer
+	(*LoadResponse)(nil),        // 5: fnfleet.agent.v1.LoadResponse
+	(*SpecializeRequest)(nil),   // 6: fnfleet.agent.v1.SpecializeRequest
+	(*SpecializeResponse)(nil),  // 7: fnfleet.agent.v1.SpecializeResponse
+	(*BuildInput)(nil),          // 8: fnfleet.agent.v1.BuildInput
+	(*CallRequest)(nil),         // 9: fnfleet.agent.v1.CallRequest
+	(*CallResponse)(nil),        // 10: fnfleet.agent.v1.CallResponse
+	nil,                         // 11: fnfleet.agent.v1.Server.FilesEntry
+	nil,                         // 12: fnfleet.agent.v1.BuildInput.HomeEntry
+	(*durationpb.Duration)(nil), // 13: google.protobuf.Duration
 }
 var file_agent_agentpb_agent_proto_depIdxs = []int32{
-	2, // 0: fnfleet.agent.v1.LoadRequest.server:type_name -> fnfleet.agent.v1.Server
-	6, // 1: fnfleet.agent.v1.Server.files:type_name -> fnfleet.agent.v1.Server.FilesEntry
-	7, // 2: fnfleet.agent.v1.CallRequest.timeout:type_name -> google.protobuf.Duration
-	0, // 3: fnfleet.agent.v1.CallResponse.ending:type_name -> fnfleet.agent.v1.Ending
-	1, // 4: fnfleet.agent.v1.Agent.Load:input_type -> fnfleet.agent.v1.LoadRequest
-	4, // 5: fnfleet.agent.v1.Agent.Call:input_type -> fnfleet.agent.v1.CallRequest
-	3, // 6: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
-	5, // 7: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
-	6, // [6:8] is the sub-list for method output_type
-	4, // [4:6] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	3,  // 0: fnfleet.agent.v1.LoadRequest.server:type_name -> fnfleet.agent.v1.Server
+	11, // 1: fnfleet.agent.v1.Server.files:type_name -> fnfleet.agent.v1.Server.FilesEntry
+	4,  // 2: fnfleet.agent.v1.Server.http:type_name -> fnfleet.agent.v1.HTTPServer
+	0,  // 3: fnfleet.agent.v1.HTTPServer.loader:type_name -> fnfleet.agent.v1.Loader
+	13, // 4: fnfleet.agent.v1.HTTPServer.grace:type_name -> google.protobuf.Duration
+	13, // 5: fnfleet.agent.v1.SpecializeRequest.timeout:type_name -> google.protobuf.Duration
+	12, // 6: fnfleet.agent.v1.BuildInput.home:type_name -> fnfleet.agent.v1.BuildInput.HomeEntry
+	13, // 7: fnfleet.agent.v1.CallRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 8: fnfleet.agent.v1.CallResponse.ending:type_name -> fnfleet.agent.v1.Ending
+	2,  // 9: fnfleet.agent.v1.Agent.Load:input_type -> fnfleet.agent.v1.LoadRequest
+	6,  // 10: fnfleet.agent.v1.Agent.Specialize:input_type -> fnfleet.agent.v1.SpecializeRequest
+	9,  // 11: fnfleet.agent.v1.Agent.Call:input_type -> fnfleet.agent.v1.CallRequest
+	5,  // 12: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
+	7,  // 13: fnfleet.agent.v1.Agent.Specialize:output_type -> fnfleet.agent.v1.SpecializeResponse
+	10, // 14: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
+	12, // [12:15] is the sub-list for method output_type
+	9,  // [9:12] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_agent_agentpb_agent_proto_init() }
@@ -589,8 +984,8 @@ func file_agent_agentpb_agent_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_agentpb_agent_proto_rawDesc), len(file_agent_agentpb_agent_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   6,
+			NumEnums:      2,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

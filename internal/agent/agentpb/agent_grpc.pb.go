@@ -19,8 +19,9 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Agent_Load_FullMethodName = "/fnfleet.agent.v1.Agent/Load"
-	Agent_Call_FullMethodName = "/fnfleet.agent.v1.Agent/Call"
+	Agent_Load_FullMethodName       = "/fnfleet.agent.v1.Agent/Load"
+	Agent_Specialize_FullMethodName = "/fnfleet.agent.v1.Agent/Specialize"
+	Agent_Call_FullMethodName       = "/fnfleet.agent.v1.Agent/Call"
 )
 
 // AgentClient is the client API for Agent service.
@@ -34,6 +35,9 @@ type AgentClient interface {
 	// cannot run; AlreadyExists, that the agent serves another pool. It returns once a server listens, and
 	// FailedPrecondition means that the server exited before that.
 	Load(ctx context.Context, in *LoadRequest, opts ...grpc.CallOption) (*LoadResponse, error)
+	// Specialize gives a runtime its code, once, and makes the agent the pool's. It may be repeated. AlreadyExists
+	// means that the agent serves another pool; InvalidArgument, that the handler did not load.
+	Specialize(ctx context.Context, in *SpecializeRequest, opts ...grpc.CallOption) (*SpecializeResponse, error)
 	// Call runs the function once. Aborted means that the agent refused, and nothing ran.
 	Call(ctx context.Context, in *CallRequest, opts ...grpc.CallOption) (*CallResponse, error)
 }
@@ -50,6 +54,16 @@ func (c *agentClient) Load(ctx context.Context, in *LoadRequest, opts ...grpc.Ca
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(LoadResponse)
 	err := c.cc.Invoke(ctx, Agent_Load_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentClient) Specialize(ctx context.Context, in *SpecializeRequest, opts ...grpc.CallOption) (*SpecializeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SpecializeResponse)
+	err := c.cc.Invoke(ctx, Agent_Specialize_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -77,6 +91,9 @@ type AgentServer interface {
 	// cannot run; AlreadyExists, that the agent serves another pool. It returns once a server listens, and
 	// FailedPrecondition means that the server exited before that.
 	Load(context.Context, *LoadRequest) (*LoadResponse, error)
+	// Specialize gives a runtime its code, once, and makes the agent the pool's. It may be repeated. AlreadyExists
+	// means that the agent serves another pool; InvalidArgument, that the handler did not load.
+	Specialize(context.Context, *SpecializeRequest) (*SpecializeResponse, error)
 	// Call runs the function once. Aborted means that the agent refused, and nothing ran.
 	Call(context.Context, *CallRequest) (*CallResponse, error)
 	mustEmbedUnimplementedAgentServer()
@@ -91,6 +108,9 @@ type UnimplementedAgentServer struct{}
 
 func (UnimplementedAgentServer) Load(context.Context, *LoadRequest) (*LoadResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Load not implemented")
+}
+func (UnimplementedAgentServer) Specialize(context.Context, *SpecializeRequest) (*SpecializeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Specialize not implemented")
 }
 func (UnimplementedAgentServer) Call(context.Context, *CallRequest) (*CallResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Call not implemented")
@@ -134,6 +154,24 @@ func _Agent_Load_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Agent_Specialize_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SpecializeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServer).Specialize(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Agent_Specialize_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServer).Specialize(ctx, req.(*SpecializeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Agent_Call_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CallRequest)
 	if err := dec(in); err != nil {
@@ -162,6 +200,10 @@ var Agent_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Load",
 			Handler:    _Agent_Load_Handler,
+		},
+		{
+			MethodName: "Specialize",
+			Handler:    _Agent_Specialize_Handler,
 		},
 		{
 			MethodName: "Call",
