@@ -82,6 +82,11 @@ func (formats Formats) ParseFiles(files []File) ([]Object, error) {
 // anchor makes relative paths count from the definition's folder. A command that refers to nothing
 // there keeps its pod's own folder, so it may run on a machine that lacks this one.
 func anchor(spec *v1alpha1.FunctionSpec, dir string) (err error) {
+	if code := spec.Source; code != nil && code.Path != "" && !filepath.IsAbs(code.Path) {
+		if code.Path, err = filepath.Abs(filepath.Join(dir, code.Path)); err != nil {
+			return err
+		}
+	}
 	if tls := spec.TLS; tls != nil && tls.Dir != "" && !filepath.IsAbs(tls.Dir) {
 		tls.Dir, err = filepath.Abs(filepath.Join(dir, tls.Dir))
 		return err

@@ -24,6 +24,13 @@ func TestErrors(t *testing.T) {
 	// with puts lines into a valid definition, from line 6 on.
 	with := func(lines ...string) string { return document("fn", append([]string{"command: [cat]"}, lines...)...) }
 	withImage := func(lines ...string) string { return document("fn", append([]string{"image: fn:v1"}, lines...)...) }
+	// withSource puts lines into a function with source, from line 7 on.
+	withSource := func(runtime string, lines ...string) string {
+		return document("fn", append([]string{"source: {inline: {handler.js: code}}", "runtime: " + runtime}, lines...)...)
+	}
+	withGit := func(fields string) string {
+		return document("fn", "runtime: nodejs", "source:", "  git: {url: 'https://example.com/a.git', "+fields+"}")
+	}
 	for name, tc := range map[string]struct {
 		text       string
 		line       int
@@ -62,7 +69,7 @@ func TestErrors(t *testing.T) {
 		"no command":            {document("fn", "timeout: 5s"), 4, "spec.command is missing", "name the program"},
 		"an empty program":      {document("fn", `command: [""]`), 5, "spec.command is missing", "name the program"},
 		"NUL in a command":      {document("fn", `command: [echo, "\0"]`), 5, "NUL", "remove it"},
-		"an unknown protocol":   {with("protocol: grpc"), 6, `spec.protocol is "grpc"`, "krm, stdio or crossplane"},
+		"an unknown protocol":   {with("protocol: grpc"), 6, `spec.protocol is "grpc"`, "krm, stdio, crossplane or http"},
 		"an unknown built-in":   {document("fn", "builtin: nope"), 5, `spec.builtin is "nope"`, "set-namespace"},
 		"built-in and command":  {with("builtin: set-namespace"), 6, "spec.builtin", "remove command"},
 		"a bad variable":        {with("env:", "- name: A=b"), 7, `spec.env[0] has the name "A=b"`, "without '='"},
@@ -110,6 +117,41 @@ func TestErrors(t *testing.T) {
 		"a label with a space":          {withImage("podLabels: {team: a b}"), 6, `"a b"`, "letters"},
 		"a misspelt setting":            {withImage("securityContext:", "  runAsuser: 5"), 7, "unknown field", "runAsUser"},
 		"a range in a match":            {with("matches:", "- image: example.com/fn:~1"), 7, `"example.com/fn:~1"`, "under versions"},
+
+		"an endpoint for HTTP":       {document("fn", "protocol: http", "endpoint: a:1"), 6, "spec.endpoint is a gRPC server", "spec.image"},
+		"a built-in for HTTP":        {withSource("nodejs", "builtin: set-namespace"), 7, "spec.builtin speaks krm", "remove it"},
+		"a match for HTTP":           {withImage("protocol: http", "matches: [{image: a}]"), 7, "spec.matches", "by its name"},
+		"a cache for HTTP":           {withSource("nodejs", "cache: {}"), 7, "spec.cache", "HTTP cache"},
+		"a port for an HTTP command": {with("protocol: http", "port: 80"), 7, "spec.port", "$PORT"},
+		"a grace period for krm":     {withImage("gracePeriod: 5s"), 6, "spec.gracePeriod", "remove it"},
+		"a negative grace period":    {withSource("nodejs", "gracePeriod: -1s"), 7, "spec.gracePeriod is -1s", "from 0s"},
+
+		"a runtime with no source":     {document("fn", "runtime: nodejs"), 5, "spec.runtime", "set spec.source"},
+		"a handler with no source":     {withImage("handler: a.b"), 6, "spec.handler", "set spec.source"},
+		"a build with no source":       {withImage("build: {}"), 6, "spec.build", "set spec.source"},
+		"a load with no source":        {withImage("loadTimeout: 1s"), 6, "spec.loadTimeout", "set spec.source"},
+		"generic pods with no source":  {withImage("pods: {generic: 0}"), 6, "spec.pods.generic", "set spec.source"},
+		"source with no runtime":       {withSource(""), 6, "spec.runtime is missing", "nodejs or python"},
+		"an unknown runtime":           {withSource("python3.12"), 6, `spec.runtime is "python3.12"`, "python313"},
+		"source for another protocol":  {withSource("nodejs", "protocol: krm"), 7, `spec.protocol is "krm"`, "remove it"},
+		"a command for our runtime":    {withSource("nodejs24", "command: [node]"), 7, "spec.command", "remove it"},
+		"args for our runtime":         {withSource("python", "args: [-u]"), 7, "spec.args", "remove it"},
+		"a port for our runtime":       {withSource("python", "image: a", "port: 80"), 8, "spec.port", "remove it"},
+		"no environment":               {withSource("fission-v2"), 6, "needs an environment", "spec.image"},
+		"an environment with no port":  {withSource("fission-v1", "command: [node, server.js]"), 7, "where to listen", "$(FNFLEET_PORT)"},
+		"a setting for an environment": {withSource("fission-v1", `command: [a, "$(FNFLEET_PORT)"]`, "podLabels: {a: b}"), 8, "spec.podLabels", "set spec.image"},
+		"a handler of two lines":       {withSource("nodejs", `handler: "a\nb"`), 7, "spec.handler", "FILE.FUNCTION"},
+		"a mount over the code":        {withSource("nodejs", "mounts:", "- {path: /userfunc/a, secret: a}"), 8, "spec.mounts[0]", "outside /userfunc"},
+		"no time to load":              {withSource("nodejs", "loadTimeout: 0s"), 7, "spec.loadTimeout is 0s", "from 1ms"},
+		"negative generic pods":        {withSource("nodejs", "pods: {generic: -1}"), 7, "spec.pods.generic is -1", "from 0"},
+		"a malformed builder":          {withSource("nodejs", "build: {image: A B}"), 7, `spec.build.image is "A B"`, "lower case"},
+		"a builder with no command":    {withSource("fission-v2", "image: a", "build: {image: b}"), 8, "spec.build.command is missing", "[build]"},
+		"a build with no program":      {withSource("nodejs", `build: {command: [""]}`), 7, "has no program", "name one"},
+		"a build's variable twice":     {withSource("nodejs", "build:", "  env:", "  - name: A", "  - name: A"), 10, "spec.build.env[1]", "remove one"},
+		"a build's memory":             {withSource("nodejs", "build: {resources: {limits: {memory: 5}}}"), 7, "spec.build.resources.limits.memory", "256Mi"},
+		"a build for days":             {withSource("nodejs", "build: {timeout: 48h}"), 7, "spec.build.timeout", "to 24h"},
+		"a malformed Git secret":       {withGit("secret: Prod/git"), 7, "spec.source.git.secret", "lower case"},
+		"Git polled without a pause":   {withGit("interval: 1ms"), 7, "spec.source.git.interval", "100ms"},
 
 		"no time":              {with("timeout: 0s"), 6, "spec.timeout is 0s", "from 1ms"},
 		"too much time":        {with("timeout: 9999h"), 6, "spec.timeout", "to 720h"},

@@ -97,3 +97,12 @@ func TestRelativePathsCountFromTheFile(t *testing.T) {
 		})
 	}
 }
+
+func TestSourceCountsFromTheFile(t *testing.T) {
+	enter(t, map[string]string{"fns/fn.yaml": document("fn", "runtime: fission-v2", "source: {path: ../code}", `command: [./server, "$(FNFLEET_PORT)"]`)})
+	functions, err := load("fns")
+	testkit.Check(t, err)
+	if s := functions[0].Spec; s.Source.Path != testkit.Must(filepath.Abs("code")) || s.WorkingDir != testkit.Must(filepath.Abs("fns")) {
+		t.Errorf("got the source %q and the working folder %q, want both to count from fns", s.Source.Path, s.WorkingDir)
+	}
+}

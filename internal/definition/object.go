@@ -41,7 +41,9 @@ type Object struct {
 	Value any
 	// Functions are valid, with defaults filled in.
 	Functions []*v1alpha1.Function
-	line      int // of its name
+	// Notes name what is not honoured, each on one line, with what to do instead.
+	Notes []string
+	line  int // of its name
 }
 
 // FunctionsOf returns the functions of all objects.

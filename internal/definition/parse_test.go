@@ -67,6 +67,15 @@ func TestFields(t *testing.T) {
 		"max follows a high min":     {[]string{"command: [cat]", "pods: {min: 9}"}, spec{Command: cat, Pods: v1alpha1.PodPolicy{Min: 9, Max: new(int32(9))}}},
 		"a built-in":                 {[]string{"builtin: set-namespace"}, spec{Builtin: "set-namespace"}},
 		"empty fields are left out":  {[]string{"command: [cat]", "timeout:", "env: []", "pods: null"}, spec{Command: cat}},
+		"an HTTP image":              {[]string{"image: web", "protocol: http", "port: 80"}, spec{Image: "web", Protocol: "http", Port: 80}},
+		"an HTTP command":            {[]string{"command: [cat]", "protocol: http", "gracePeriod: 0s"}, spec{Command: cat, Protocol: "http", PodSettings: v1alpha1.PodSettings{GracePeriod: duration(0)}}},
+		"source has pods' settings with no image": {
+			[]string{"runtime: python313", "source: {inline: {handler.py: code}}", "serviceAccountName: a"},
+			spec{
+				Protocol: "http", Runtime: "python313", Source: &v1alpha1.Source{Inline: map[string]string{"handler.py": "code"}},
+				PodSettings: v1alpha1.PodSettings{ServiceAccountName: "a"},
+			},
+		},
 		"zero and false are kept": {
 			[]string{"command: [cat]", "startAhead: no", "pods: {idleTimeout: 0}"},
 			spec{Command: cat, StartAhead: new(false), Pods: v1alpha1.PodPolicy{IdleTimeout: duration(0)}},

@@ -17,14 +17,16 @@ import (
 	"github.com/fnfleet/fnfleet/internal/image"
 )
 
+const malformedImage = "is %q; write REPOSITORY in lower case, and then :TAG, :RANGE or @DIGEST"
+
 // validateImage checks an image's function for the slips that people make. Kubernetes checks the rest
 // when it is given a pod, and its verdict reaches the caller.
 func validateImage(s *v1alpha1.FunctionSpec) error {
-	if s.Image == "" && !s.IsProfile() {
+	if s.Image == "" && !s.IsProfile() && (s.Source == nil || s.RunsOnWorker()) {
 		return needsImage(s)
 	}
 	if _, err := image.Parse(s.Image); err != nil && s.Image != "" {
-		return Faultf("spec.image", "is %q; write REPOSITORY in lower case, and then :TAG, :RANGE or @DIGEST", s.Image)
+		return Faultf("spec.image", malformedImage, s.Image)
 	}
 	if s.WorkingDir != "" && !path.IsAbs(s.WorkingDir) {
 		return Faultf("spec.workingDir", "is %q; write an absolute path inside the image", s.WorkingDir)
@@ -46,6 +48,7 @@ func needsImage(s *v1alpha1.FunctionSpec) error {
 		return Faultf(fmt.Sprintf("spec.env[%d].valueFrom", i), problem)
 	}
 	settings := fieldsOf(reflect.ValueOf(s.PodSettings))
+	delete(settings, "gracePeriod") // a command's server has one too
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
 		if !settings[name].IsZero() {
 			return Faultf("spec."+name, problem)

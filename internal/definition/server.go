@@ -45,14 +45,35 @@ func validateEndpoint(s *v1alpha1.FunctionSpec) error {
 	return nil
 }
 
+func validateHTTP(s *v1alpha1.FunctionSpec) error {
+	switch {
+	case s.Protocol != v1alpha1.ProtocolHTTP && s.GracePeriod != nil:
+		return Faultf("spec.gracePeriod", "is for a function with the protocol http; remove it")
+	case s.Protocol != v1alpha1.ProtocolHTTP:
+	case s.Endpoint != "":
+		return Faultf("spec.endpoint", "is a gRPC server, and this function speaks http; remove it, and set spec.image, spec.command or spec.source")
+	case s.Builtin != "":
+		return Faultf("spec.builtin", "speaks krm, and this function speaks http; remove it, or remove protocol and source")
+	case len(s.Matches) > 0:
+		return Faultf("spec.matches", "is for calls that name an image, which never speak http; remove it, and call the function by its name")
+	case s.Cache != nil:
+		return Faultf("spec.cache", "cannot tell which HTTP requests are safe to answer from an earlier response; remove it, and put an HTTP cache before the dispatchers")
+	case s.GracePeriod != nil:
+		return within("spec.gracePeriod", s.GracePeriod.Duration, 0, longestWait)
+	}
+	return nil
+}
+
 func validateServer(s *v1alpha1.FunctionSpec) error {
 	switch {
 	case s.IsServer() && s.StartAhead != nil && *s.StartAhead:
 		return Faultf("spec.startAhead", "is for a program that serves one call; remove it, and keep a server warm with spec.pods.min")
 	case s.Port == 0:
 		return nil
-	case s.Protocol != v1alpha1.ProtocolCrossplane || s.Image == "" && !s.IsProfile():
-		return Faultf("spec.port", "is for an image with the protocol crossplane; remove it")
+	case s.Protocol == v1alpha1.ProtocolHTTP && s.Image == "":
+		return Faultf("spec.port", "is for an image, as a command is given a free port; remove it, and listen on $PORT or pass %s", portReference)
+	case s.Protocol != v1alpha1.ProtocolCrossplane && s.Protocol != v1alpha1.ProtocolHTTP || s.Image == "" && !s.IsProfile():
+		return Faultf("spec.port", "is for an image with the protocol crossplane or http; remove it")
 	case s.Port == backend.AgentPort:
 		return Faultf("spec.port", "is %d, which is the agent's; have the function listen on another", s.Port)
 	}

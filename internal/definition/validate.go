@@ -25,6 +25,8 @@ func Validate(f *v1alpha1.Function) error {
 	s := &f.Spec
 	return cmp.Or(
 		validateName(f.Name),
+		validateSource(s),
+		validateHTTP(s),
 		validateEndpoint(s),
 		validateProgram(s),
 		validateServer(s),
@@ -62,12 +64,12 @@ func within[T cmp.Ordered](path string, value, least, most T) error {
 }
 
 func validateProgram(s *v1alpha1.FunctionSpec) error {
-	if !slices.Contains([]v1alpha1.Protocol{"", v1alpha1.ProtocolKRM, v1alpha1.ProtocolStdio, v1alpha1.ProtocolCrossplane}, s.Protocol) {
-		return Faultf("spec.protocol", "is %q; use krm, stdio or crossplane", s.Protocol)
+	if !slices.Contains([]v1alpha1.Protocol{"", v1alpha1.ProtocolKRM, v1alpha1.ProtocolStdio, v1alpha1.ProtocolCrossplane, v1alpha1.ProtocolHTTP}, s.Protocol) {
+		return Faultf("spec.protocol", "is %q; use krm, stdio, crossplane or http", s.Protocol)
 	}
 	if s.Builtin == "" {
-		if len(s.Command) == 0 && s.Image == "" && s.Endpoint == "" && !s.IsProfile() || len(s.Command) > 0 && s.Command[0] == "" {
-			return Faultf("spec.command", "is missing; name the program to run, as in \"command: [tr, a-z, A-Z]\", or set spec.image, spec.endpoint or spec.builtin")
+		if len(s.Command) == 0 && s.Image == "" && s.Source == nil && s.Endpoint == "" && !s.IsProfile() || len(s.Command) > 0 && s.Command[0] == "" {
+			return Faultf("spec.command", "is missing; name the program to run, as in \"command: [tr, a-z, A-Z]\", or set spec.image, spec.source, spec.endpoint or spec.builtin")
 		}
 		if strings.ContainsRune(strings.Join(slices.Concat(s.Command, s.Args), "")+s.WorkingDir, 0) {
 			return Faultf("spec.command", "or its arguments or folder hold a NUL character; remove it")
