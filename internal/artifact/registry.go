@@ -1,0 +1,129 @@
+package artifact
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/static"
+
+	"github.com/fnfleet/fnfleet/internal/image"
+)
+
+// registry is one repository, which may have one address for writing and another for reading.
+type registry struct {
+	client      *image.Registries
+	push, pull  image.Access
+	credentials string // where they come from, for messages
+}
+
+func (r *registry) put(ctx context.Context, key string, bundle []byte) (reference, error) {
+	m, _ := newManifest(bundle)
+	ref := reference{r.pull.Repository, digestOf(m)}
+	err := r.with(ctx, r.push, func(t *image.Transfer) error {
+		absent := image.Errorf(image.ErrUnusable, "the registry has no repository %s; create it", r.push.Repository)
+		for _, blob := range []v1.Layer{static.NewLayer([]byte(emptyConfig), configType), static.NewLayer(bundle, bundleType)} {
+			if err := t.Pusher.Upload(ctx, t.Repository, blob); err != nil {
+				return t.Explain(err, absent)
+			}
+		}
+		for _, tag := range tags(ref.digest, key) {
+			if err := t.Pusher.Push(ctx, t.Repository.Tag(tag), m); err != nil {
+				return t.Explain(err, absent)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return reference{}, fmt.Errorf("cannot store the function's code: %w", err)
+	}
+	return ref, nil
+}
+
+// find logs in as put does, since registries tell only those who may push that a repository does not exist yet.
+func (r *registry) find(ctx context.Context, key string) (ref reference, err error) {
+	err = r.with(ctx, r.push, func(t *image.Transfer) error {
+		found, err := t.Puller.Get(ctx, t.Repository.Tag(keyTag(key)))
+		if err != nil {
+			return t.Explain(err, noBuild(key))
+		}
+		ref = reference{r.pull.Repository, digestOf(found.Manifest)}
+		if _, err := manifest(found.Manifest).layer(ref); err != nil {
+			return noBuild(key) // the next put takes the tag over
+		}
+		return nil
+	})
+	return ref, err
+}
+
+// get falls back on the address for writing: the other may be a mirror that lags, or, as in Kyma, a port
+// that only nodes reach.
+func (r *registry) get(ctx context.Context, digest v1.Hash) ([]byte, error) {
+	ref := reference{r.pull.Repository, digest}
+	bundle, err := r.read(ctx, r.pull, ref)
+	if err == nil || r.push.Repository == r.pull.Repository {
+		return bundle, err
+	}
+	source := r.push
+	source.Push = false
+	bundle, second := r.read(ctx, source, ref)
+	if second == nil || errors.Is(second, ErrNotFound) {
+		return bundle, second
+	}
+	return nil, fmt.Errorf("%w (and from the push address: %s)", err, second.Error())
+}
+
+func (r *registry) read(ctx context.Context, from image.Access, ref reference) (bundle []byte, err error) {
+	err = r.with(ctx, from, func(t *image.Transfer) error {
+		found, err := t.Puller.Get(ctx, t.Repository.Digest(ref.digest.String()))
+		if err != nil {
+			return t.Explain(err, ref.missing())
+		}
+		layer, err := manifest(found.Manifest).layer(ref)
+		if err != nil {
+			return err
+		}
+		if bundle, err = readBlob(ctx, t, layer); err != nil {
+			return t.Explain(err, ref.missing())
+		}
+		return ref.verify(bundle, layer.Digest)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return bundle, nil
+}
+
+// readBlob asks by digest alone, so that the URLs which a descriptor can carry are never followed.
+func readBlob(ctx context.Context, t *image.Transfer, layer v1.Descriptor) ([]byte, error) {
+	blob, err := t.Puller.Layer(ctx, t.Repository.Digest(layer.Digest.String()))
+	if err != nil {
+		return nil, err
+	}
+	body, err := blob.Compressed()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = body.Close() }()
+	content := make([]byte, layer.Size)
+	_, err = io.ReadFull(body, content)
+	return content, err
+}
+
+// with logs in for do, and says of a refusal which credentials to mend.
+func (r *registry) with(ctx context.Context, access image.Access, do func(*image.Transfer) error) error {
+	t, err := r.client.Open(ctx, access)
+	if err == nil {
+		err = do(t)
+	}
+	if !errors.Is(err, image.ErrDenied) {
+		return err
+	}
+	action := "pull from"
+	if access.Push {
+		action = "push to"
+	}
+	return image.Errorf(image.ErrDenied, "the registry does not let the fleet %s %s; put credentials that may do so in %s", action, access.Repository, r.credentials)
+}
