@@ -14,62 +14,73 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-// inEachPlace runs a test with a fleet that has only that place.
-func inEachPlace(t *testing.T, test func(*testing.T, Config)) {
+var places = []string{"registry", "folder", "Redis", "embedded Redis"}
+
+// only returns a fleet that has only that place.
+func only(t *testing.T, place string) Config {
 	t.Helper()
-	t.Run("registry", func(t *testing.T) {
+	switch place {
+	case "registry":
 		s := serve(t, newContent(), basicAuth)
-		test(t, Config{Push: s.host + "/team/", Registries: client(t, dockerConfig(s.host), s)})
-	})
-	t.Run("folder", func(t *testing.T) { test(t, Config{Dir: filepath.Join(t.TempDir(), "new")}) })
-	t.Run("Redis", func(t *testing.T) { test(t, Config{Redis: testkit.Redis(t)}) })
-	t.Run("embedded Redis", func(t *testing.T) { test(t, Config{Redis: testkit.EmbeddedRedis(t)}) })
+		return Config{Push: s.host + "/team/", Registries: client(t, dockerConfig(s.host), s)}
+	case "folder":
+		return Config{Dir: filepath.Join(t.TempDir(), "new")}
+	case "Redis":
+		return Config{Redis: testkit.Redis(t)}
+	}
+	return Config{Redis: testkit.EmbeddedRedis(t)}
 }
 
 func TestBundlesAreStoredByContentAndFoundByKey(t *testing.T) {
-	inEachPlace(t, func(t *testing.T, cfg Config) {
-		wantFound(t, cfg, "aa", "")
-		ref := put(t, cfg, "", code)
-		testkit.Check(t, Check(ref))
-		wantBundle(t, cfg, ref, code)
-		wantFound(t, cfg, "aa", "")
+	for _, place := range places {
+		t.Run(place, func(t *testing.T) {
+			cfg := only(t, place)
+			wantFound(t, cfg, "aa", "")
+			ref := put(t, cfg, "", code)
+			testkit.Check(t, Check(ref))
+			wantBundle(t, cfg, ref, code)
+			wantFound(t, cfg, "aa", "")
 
-		for _, key := range []string{"aa", "aa", strings.Repeat("b", 120)} {
-			if again := put(t, cfg, key, code); again != ref {
-				t.Errorf("the same bundle is %s and %s", ref, again)
+			for _, key := range []string{"aa", "aa", strings.Repeat("b", 120)} {
+				if again := put(t, cfg, key, code); again != ref {
+					t.Errorf("the same bundle is %s and %s", ref, again)
+				}
+				wantFound(t, cfg, key, ref)
 			}
-			wantFound(t, cfg, key, ref)
-		}
 
-		other := put(t, cfg, "aa", otherCode)
-		wantFound(t, cfg, "aa", other)
-		wantBundle(t, cfg, other, otherCode)
-		wantBundle(t, cfg, ref, code)
-		wantNoBundle(t, cfg, ref[:len(ref)-len(noDigest)]+noDigest, ErrNotFound)
-	})
+			other := put(t, cfg, "aa", otherCode)
+			wantFound(t, cfg, "aa", other)
+			wantBundle(t, cfg, other, otherCode)
+			wantBundle(t, cfg, ref, code)
+			wantNoBundle(t, cfg, ref[:len(ref)-len(noDigest)]+noDigest, ErrNotFound)
+		})
+	}
 }
 
 func TestWritersLoseNothingToEachOther(t *testing.T) {
-	inEachPlace(t, func(t *testing.T, cfg Config) {
-		refs := make([]string, 8)
-		var writers sync.WaitGroup
-		for i := range refs {
-			writers.Go(func() {
-				var err error
-				if refs[i], err = open(cfg).Put(t.Context(), fmt.Sprint(i), fmt.Append(nil, i/2)); err == nil {
-					err = open(cfg).Collect(t.Context(), nil, time.Hour)
-				}
-				if err != nil {
-					t.Error(err)
-				}
-			})
-		}
-		writers.Wait()
-		for i, ref := range refs {
-			wantFound(t, cfg, fmt.Sprint(i), ref)
-			wantBundle(t, cfg, ref, fmt.Append(nil, i/2))
-		}
-	})
+	for _, place := range places {
+		t.Run(place, func(t *testing.T) {
+			cfg := only(t, place)
+			refs := make([]string, 8)
+			var writers sync.WaitGroup
+			for i := range refs {
+				writers.Go(func() {
+					var err error
+					if refs[i], err = open(cfg).Put(t.Context(), fmt.Sprint(i), fmt.Append(nil, i/2)); err == nil {
+						err = open(cfg).Collect(t.Context(), nil, time.Hour)
+					}
+					if err != nil {
+						t.Error(err)
+					}
+				})
+			}
+			writers.Wait()
+			for i, ref := range refs {
+				wantFound(t, cfg, fmt.Sprint(i), ref)
+				wantBundle(t, cfg, ref, fmt.Append(nil, i/2))
+			}
+		})
+	}
 }
 
 // backdate makes a bundle two hours old.
@@ -84,32 +95,35 @@ func backdate(t *testing.T, cfg Config, ref string) {
 }
 
 func TestCollectRemovesOnlyWhatIsOldAndNotKept(t *testing.T) {
-	inEachPlace(t, func(t *testing.T, cfg Config) {
-		testkit.Check(t, open(cfg).Collect(t.Context(), nil, 0))
-		const kept, found, putAgain, replaced, unused = "a", "b", "c", "d", "e"
-		refs := map[string]string{}
-		for _, key := range []string{kept, found, putAgain, replaced, unused} {
-			refs[key] = put(t, cfg, key, []byte(key))
-			backdate(t, cfg, refs[key])
-		}
-		wantFound(t, cfg, found, refs[found])
-		put(t, cfg, "", []byte(putAgain))
-		young := put(t, cfg, replaced, code)
+	for _, place := range places {
+		t.Run(place, func(t *testing.T) {
+			cfg := only(t, place)
+			testkit.Check(t, open(cfg).Collect(t.Context(), nil, 0))
+			const kept, found, putAgain, replaced, unused = "a", "b", "c", "d", "e"
+			refs := map[string]string{}
+			for _, key := range []string{kept, found, putAgain, replaced, unused} {
+				refs[key] = put(t, cfg, key, []byte(key))
+				backdate(t, cfg, refs[key])
+			}
+			wantFound(t, cfg, found, refs[found])
+			put(t, cfg, "", []byte(putAgain))
+			young := put(t, cfg, replaced, code)
 
-		testkit.Check(t, open(cfg).Collect(t.Context(), []string{"", refs[kept]}, time.Hour))
-		for _, key := range []string{kept, found, putAgain} {
-			wantBundle(t, cfg, refs[key], []byte(key))
-			wantFound(t, cfg, key, refs[key])
-		}
-		wantFound(t, cfg, replaced, young)
-		if cfg.Push != "" {
-			wantBundle(t, cfg, refs[unused], []byte(unused))
-			return
-		}
-		wantFound(t, cfg, unused, "")
-		wantNoBundle(t, cfg, refs[unused], ErrNotFound)
-		wantNoBundle(t, cfg, refs[replaced], ErrNotFound)
-	})
+			testkit.Check(t, open(cfg).Collect(t.Context(), []string{"", refs[kept]}, time.Hour))
+			for _, key := range []string{kept, found, putAgain} {
+				wantBundle(t, cfg, refs[key], []byte(key))
+				wantFound(t, cfg, key, refs[key])
+			}
+			wantFound(t, cfg, replaced, young)
+			if cfg.Push != "" {
+				wantBundle(t, cfg, refs[unused], []byte(unused))
+				return
+			}
+			wantFound(t, cfg, unused, "")
+			wantNoBundle(t, cfg, refs[unused], ErrNotFound)
+			wantNoBundle(t, cfg, refs[replaced], ErrNotFound)
+		})
+	}
 }
 
 func TestPutRefusesBadInput(t *testing.T) {
