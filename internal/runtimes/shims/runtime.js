@@ -463,8 +463,8 @@ function findScript(name) {
 function packageMain() {
   if (!fs.existsSync('package.json')) return undefined;
   try {
-    const { main } = JSON.parse(fs.readFileSync('package.json', 'utf8'));
-    return main && findScript(main);
+    const manifest = JSON.parse(fs.readFileSync('package.json', 'utf8'));
+    return manifest.main && findScript(manifest.main);
   } catch (error) {
     throw new Refusal(422, `package.json: ${error}`);
   }
@@ -594,6 +594,16 @@ function takeTimeout(req) {
 }
 
 /**
+ * Leaves out an error's other members, which often hold the credentials of a failed request.
+ * @param {unknown} error
+ * @returns {string} The stack, and that of the error's cause.
+ */
+function stackOf(error) {
+  if (!(error instanceof Error)) return util.inspect(error);
+  return error.cause instanceof Error ? `${error.stack}\nCaused by ${error.cause.stack}` : String(error.stack);
+}
+
+/**
  * @param {string} text
  * @returns {string} As many whole characters as fit in the header, percent-encoded.
  */
@@ -617,8 +627,7 @@ function fail(res, error) {
     res.status(error.status).type('text').send(error.message.replace(/\s*\n\s*/g, ' '));
     return;
   }
-  // Only the stack: an error's other members often hold the credentials of a failed request.
-  const stack = error instanceof Error ? String(error.stack) : util.inspect(error);
+  const stack = stackOf(error);
   console.error(stack);
   if (res.writableEnded) return;
   if (res.headersSent) {
@@ -704,7 +713,7 @@ async function main() {
   });
   server.listen({ fd: LISTENER_FD }, () => {
     // Unhandled rejections arrive here too. Other calls share the process, so it goes on.
-    process.on('uncaughtException', (error) => console.error('uncaught:', error));
+    process.on('uncaughtException', (error) => console.error('uncaught:', stackOf(error)));
     // A log that nobody reads any more must not raise errors that are logged in turn.
     process.stderr.on('error', () => {});
   });

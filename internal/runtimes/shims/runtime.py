@@ -176,13 +176,13 @@ class Request:
         return MultiDict((name, morsel.value) for name, morsel in jar.items())
 
     @functools.cached_property
-    def POST(self) -> MultiDict:  # noqa: N802 (Bottle's name)
+    def POST(self) -> MultiDict:
         if self.media_type.startswith("multipart/"):
             return MultiDict(self._parts())
         return MultiDict(urllib.parse.parse_qsl(self.content.decode(errors="replace"), keep_blank_values=True))
 
     @property
-    def GET(self) -> MultiDict:  # noqa: N802 (Bottle's name)
+    def GET(self) -> MultiDict:
         return self.query
 
     @property
@@ -210,7 +210,7 @@ class Request:
                 yield name, content.decode(errors="replace")
 
 
-class HTTPResponse(Exception):  # noqa: N818 (Bottle's name)
+class HTTPResponse(Exception):
     """Bottle's response, which a handler returns or raises."""
 
     def __init__(
@@ -310,9 +310,10 @@ def apply_result(response: HTTPResponse, result: Any) -> None:
     match result:
         case _ if is_response(result):
             response.body, response.status = result.body, result.status_code
-            headers = Headers(result.headers.allitems() if isinstance(result.body, dict) else result.headerlist)
-            kept = [item for item in response.headerlist if item[0] not in headers]
-            response.headers = Headers(kept + headers.allitems())
+            kept = [item for item in response.headerlist if item[0] not in result.headers]
+            # Only Bottle's headerlist has the cookies, but it also has a default type and re-encoded values.
+            own = [item for item in result.headers.allitems() if item[0] != "Set-Cookie"]
+            response.headers = Headers(kept + own + [item for item in result.headerlist if item[0] == "Set-Cookie"])
         case tuple((body, int(status))):
             response.body, response.status = body, status
         case _:
@@ -469,8 +470,12 @@ class Event(dict[str, Any]):
         if not address:
             raise RuntimeError("cannot emit a CloudEvent: PUBLISHER_PROXY_ADDRESS is not set")
         body = json.dumps(data, default=str).encode()
-        with urllib.request.urlopen(urllib.request.Request(address, body, {"Content-Type": STRUCTURED_EVENT})) as answer:
-            return types.SimpleNamespace(ok=True, status_code=answer.status, text=answer.read().decode(errors="replace"))
+        with urllib.request.urlopen(
+            urllib.request.Request(address, body, {"Content-Type": STRUCTURED_EVENT})
+        ) as answer:
+            return types.SimpleNamespace(
+                ok=True, status_code=answer.status, text=answer.read().decode(errors="replace")
+            )
 
 
 # Loading
@@ -525,7 +530,7 @@ def describe_import_error(error: BaseException, file: Path, root: Path) -> str:
         message = error.msg
     places = [f"{Path(name).relative_to(root)}:{line}" for name, line in frames if Path(name).is_relative_to(root)]
     own = [place for place in places if not place.startswith(f"{PACKAGES}/")]
-    return f"{(own or [file])[-1]}: {type(error).__name__}: {message.replace(f'{root}/', '')}"
+    return f"{own[-1] if own else file}: {type(error).__name__}: {message.replace(f'{root}/', '')}"
 
 
 def find_handler(handler: str, root: Path) -> Any:
@@ -634,7 +639,7 @@ class Server:
         with socket.socket(fileno=LISTENER_FD) as listener:
             listener.set_inheritable(False)
             while not self.stopping:
-                if self.woken in select.select([listener, self.woken], [], [])[0]:
+                if self.woken in select.select([LISTENER_FD, self.woken], [], [])[0]:
                     self.stopping = signal.SIGTERM in os.read(self.woken, 64)
                     self.run_loads()
                 else:
@@ -672,7 +677,9 @@ class Server:
 
     def answer(self, request: Request) -> bytes:
         try:
-            return serialize(call(self.function, request) if self.function else self.specialize(request), request.method)
+            return serialize(
+                call(self.function, request) if self.function else self.specialize(request), request.method
+            )
         except BaseException as error:  # sys.exit() in a handler ends only its call
             return serialize(failure(error), request.method)
 
