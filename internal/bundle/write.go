@@ -16,7 +16,7 @@ import (
 // Write makes a bundle of entries in any order, adding the folders that their names imply. It opens no file
 // before names, links and sizes have passed.
 func Write(entries []Entry) ([]byte, error) {
-	entries, err := arrange(entries)
+	entries, err := Arrange(entries)
 	if err != nil {
 		return nil, err
 	}
@@ -37,8 +37,8 @@ func Write(entries []Entry) ([]byte, error) {
 	return packed.buffer.Bytes(), nil
 }
 
-// arrange completes, sorts and checks the entries.
-func arrange(given []Entry) ([]Entry, error) {
+// Arrange returns entries as [Write] would store them: completed, sorted and checked.
+func Arrange(given []Entry) ([]Entry, error) {
 	named := map[string]bool{".": true}
 	for _, e := range given {
 		if err := CheckName(e.Name); err != nil {

@@ -5,11 +5,23 @@
 package source
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strings"
+	"time"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/bundle"
 	"github.com/fnfleet/fnfleet/internal/secrets"
+)
+
+// These end a wait for a server that has gone silent, whatever the caller's context allows.
+const (
+	lookTimeout  = time.Minute
+	fetchTimeout = 10 * time.Minute
 )
 
 // Options are what the function and its fleet add to a source.
@@ -25,35 +37,82 @@ type Options struct {
 	Unwrap bool
 }
 
+// loneName is the name of a single file in its bundle.
+func (o Options) loneName(name string) string {
+	if o.Lone != nil {
+		name = o.Lone(name)
+	}
+	return cmp.Or(name, bundle.Lone)
+}
+
 // Revision is one state of a source.
 type Revision struct {
-	// ID changes exactly when the content may have.
+	// ID is 64 hex digits, and changes exactly when the content may have.
 	ID string
 	// Commit is set for Git.
 	Commit string
 }
 
-// Error says why a source cannot be had. It holds no credentials.
-type Error struct {
-	// Reason is SourceNotFound, SourceDenied, SourceInvalid or SourceUnavailable.
-	Reason  string
-	Message string
+// Look returns the current revision. Only a Git branch or tag takes a call to a server.
+func Look(ctx context.Context, s *v1alpha1.Source, o Options) (rev Revision, err error) {
+	if err := check(s); err != nil {
+		return Revision{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	switch {
+	case s.Git != nil:
+		rev, err = lookGit(ctx, s.Git, o)
+	case s.Path != "":
+		rev.ID, err = lookPath(ctx, s, o)
+	case s.Archive != nil:
+		rev.ID = lookArchive(s, o)
+	case s.Upload != "":
+		rev.ID = digest("upload", s.Upload)
+	default:
+		rev.ID, err = digestEntries(ctx, inlineEntries(s.Inline, o))
+	}
+	if err != nil {
+		return Revision{}, explain(ctx, err)
+	}
+	return rev, nil
 }
 
-func (e *Error) Error() string { return e.Message }
-
-// Look returns the current revision.
-func Look(context.Context, *v1alpha1.Source, Options) (Revision, error) {
-	return Revision{}, errors.ErrUnsupported
+// Fetch returns the bundle of a revision, or of the current one if rev is zero. For Git that is the revision's
+// commit, wherever the ref is by now. A Path keeps no past, so it is unavailable if it changed since [Look].
+// The caller fetches an Upload itself.
+func Fetch(ctx context.Context, s *v1alpha1.Source, rev Revision, o Options) (packed []byte, err error) {
+	if err := check(s); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	switch {
+	case s.Git != nil:
+		packed, err = fetchGit(ctx, s.Git, rev.Commit, o)
+	case s.Path != "":
+		packed, err = fetchPath(ctx, s, rev.ID, o)
+	case s.Archive != nil:
+		packed, err = fetchArchive(ctx, s, o)
+	case s.Upload != "":
+		err = invalid("an upload is read from the fleet that took it")
+	default:
+		packed, err = bundle.Write(inlineEntries(s.Inline, o))
+	}
+	if err != nil {
+		return nil, explain(ctx, err)
+	}
+	return packed, nil
 }
 
-// Fetch returns the bundle of a revision. The caller fetches an Upload itself.
-func Fetch(context.Context, *v1alpha1.Source, Revision, Options) ([]byte, error) {
-	return nil, errors.ErrUnsupported
+func check(s *v1alpha1.Source) error {
+	if field, problem := Validate(s); problem != "" {
+		return invalid("%s: %s", strings.TrimSuffix("source."+field, "."), problem)
+	}
+	return nil
 }
 
-// Repack makes a bundle of a zip or tar archive or a single file. With keep, an archive is a single file too.
-func Repack(string, []byte, bool, Options) ([]byte, error) { return nil, errors.ErrUnsupported }
-
-// Validate returns the first problem that shows without fetching, and its field, such as "git.url".
-func Validate(*v1alpha1.Source) (field, problem string) { return "", "" }
+func digest(parts ...string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
+	return hex.EncodeToString(sum[:])
+}

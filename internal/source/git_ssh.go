@@ -1,0 +1,178 @@
+package source
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"io"
+	"net"
+	"strings"
+
+	"github.com/go-git/go-git/v5/plumbing/format/pktline"
+	"github.com/go-git/go-git/v5/plumbing/protocol/packp"
+	"golang.org/x/crypto/ssh"
+)
+
+// sshSession stands in for go-git's, which reads the machine's SSH settings and has no way to end a handshake.
+type sshSession struct {
+	remote  *remote
+	command *ssh.Session
+	in      io.Writer
+	out     io.ReadCloser
+	stderr  head
+	asked   bool
+	hangUp  func()
+}
+
+func (r *remote) dialSSH(ctx context.Context) (_ session, err error) {
+	key, err := r.privateKey()
+	if err != nil {
+		return nil, err
+	}
+	known, err := r.knownHosts()
+	if err != nil {
+		return nil, err
+	}
+	address := net.JoinHostPort(r.url.Hostname(), cmp.Or(r.url.Port(), "22"))
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	// Closing the connection ends whatever waits on it.
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	s := &sshSession{remote: r, hangUp: func() { stop(); _ = conn.Close() }}
+	defer func() {
+		if err != nil {
+			s.hangUp()
+		}
+	}()
+
+	user, trust := cmp.Or(r.url.User.Username(), "git"), known.of(address)
+	client, channels, requests, err := ssh.NewClientConn(conn, address, &ssh.ClientConfig{
+		User:              user,
+		Auth:              []ssh.AuthMethod{ssh.PublicKeys(key)},
+		HostKeyCallback:   trust.verify,
+		HostKeyAlgorithms: trust.algorithms(),
+	})
+	if err != nil {
+		// The library has no value for this error.
+		if strings.Contains(err.Error(), "unable to authenticate") {
+			return nil, denied("%s refused the key in the Secret %s (%s) for the user %s; add its public key to the repository as a deploy key, or correct the user in git.url",
+				r.shown, r.git.Secret, ssh.FingerprintSHA256(key.PublicKey()), user)
+		}
+		return nil, err
+	}
+	return s, s.start(ssh.NewClient(client, channels, requests))
+}
+
+func (r *remote) privateKey() (ssh.Signer, error) {
+	name := r.git.Secret
+	if name == "" {
+		return nil, denied("%s needs a private key; put it in a Secret as ssh-privatekey, and name that in git.secret", r.shown)
+	}
+	pem := []byte(strings.TrimSpace(cmp.Or(r.line("ssh-privatekey"), r.line("key"))))
+	if len(pem) == 0 {
+		return nil, denied("the Secret %s has neither ssh-privatekey nor key; add the private key, or for a password use an HTTPS URL", name)
+	}
+	key, err := ssh.ParsePrivateKey(pem)
+	if _, encrypted := errors.AsType[*ssh.PassphraseMissingError](err); encrypted {
+		if r.line("password") == "" {
+			return nil, denied("the private key in the Secret %s is encrypted; add its passphrase as password", name)
+		}
+		key, err = ssh.ParsePrivateKeyWithPassphrase(pem, []byte(r.line("password")))
+	}
+	switch {
+	case errors.Is(err, x509.IncorrectPasswordError):
+		return nil, denied("the password in the Secret %s does not decrypt its private key; correct it", name)
+	case err != nil:
+		return nil, denied("cannot read the private key in the Secret %s (%v); give the file that ssh-keygen wrote, with its line breaks, and not the .pub", name, err)
+	}
+	return key, nil
+}
+
+func (r *remote) knownHosts() (knownHosts, error) {
+	own, err := parseKnownHosts(r.git.KnownHosts)
+	if err != nil {
+		return nil, err
+	}
+	more, err := parseKnownHosts(string(r.secret["known_hosts"]))
+	if err != nil {
+		return nil, denied("known_hosts in the Secret %s: %v", r.git.Secret, err)
+	}
+	return append(own, more...), nil
+}
+
+func (s *sshSession) start(client *ssh.Client) (err error) {
+	if s.command, err = client.NewSession(); err != nil {
+		return err
+	}
+	if s.in, err = s.command.StdinPipe(); err != nil {
+		return err
+	}
+	out, err := s.command.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	s.out, s.command.Stderr = metered{io.NopCloser(out), &s.remote.room}, &s.stderr
+	repository := s.remote.url.Path
+	// Git writes a path in a home folder as ssh://HOST/~USER/PATH.
+	if strings.HasPrefix(repository, "/~") {
+		repository = repository[1:]
+	}
+	return s.command.Start("git-upload-pack '" + strings.NewReplacer(`'`, `'\''`, `!`, `'\!'`).Replace(repository) + "'")
+}
+
+func (s *sshSession) AdvertisedReferencesContext(context.Context) (*packp.AdvRefs, error) {
+	refs := packp.NewAdvRefs()
+	err := refs.Decode(s.out)
+	if refusal, ok := errors.AsType[*pktline.ErrorLine](err); ok {
+		return nil, s.refused(refusal.Text)
+	}
+	if errors.Is(err, packp.ErrEmptyInput) {
+		if _, failed := errors.AsType[*ssh.ExitError](s.command.Wait()); failed {
+			return nil, s.refused(s.stderr.text.String())
+		}
+	}
+	if err == nil && refs.IsEmpty() {
+		err = packp.ErrEmptyAdvRefs
+	}
+	return refs, err
+}
+
+// refused passes on the server's words, which alone tell a missing repository from a forbidden one.
+func (s *sshSession) refused(words string) error {
+	return notFound("there is no repository %s that this key may read (the server says %.300q); check git.url and the key's access",
+		s.remote.shown, strings.Join(strings.Fields(words), " "))
+}
+
+func (s *sshSession) UploadPack(_ context.Context, request *packp.UploadPackRequest) (*packp.UploadPackResponse, error) {
+	s.asked = true
+	if err := request.UploadRequest.Encode(s.in); err != nil {
+		return nil, err
+	}
+	if err := pktline.NewEncoder(s.in).EncodeString("done\n"); err != nil {
+		return nil, err
+	}
+	response := packp.NewUploadPackResponse(request)
+	return response, response.Decode(s.out)
+}
+
+func (s *sshSession) Close() error {
+	// This tells the server that nothing is wanted, so that it logs no failure at each poll.
+	if !s.asked {
+		_, _ = s.in.Write(pktline.FlushPkt)
+	}
+	s.hangUp()
+	return nil
+}
+
+// head keeps the start of what is written to it.
+type head struct{ text bytes.Buffer }
+
+func (h *head) Write(p []byte) (int, error) {
+	const most = 1024
+	h.text.Write(p[:min(len(p), most-h.text.Len())])
+	return len(p), nil
+}
