@@ -54,8 +54,9 @@ func (s *shim) eval(js, py string, r request) answer {
 
 func evalAll(t *testing.T, cases map[string]evalCase) {
 	t.Helper()
-	inBoth(t, evalJS, evalPython, func(t *testing.T, s *shim) {
-		s.load(t, nil)
+	inBoth(t, evalJS, evalPython, func(s *shim) {
+		t := s.t
+		s.load(nil)
 		for name, c := range cases {
 			if s.lang == node && c.js != "" || s.lang == python && c.py != "" {
 				t.Run(name, func(t *testing.T) { s.eval(c.js, c.py, c.request).expect(t, c.want) })
@@ -151,7 +152,8 @@ func TestReceivesCloudEvents(t *testing.T) {
 
 func TestEmitsCloudEvents(t *testing.T) {
 	t.Parallel()
-	inBoth(t, evalJS, evalPython, func(t *testing.T, s *shim) {
+	inBoth(t, evalJS, evalPython, func(s *shim) {
+		t := s.t
 		events := make(chan map[string]any, 2)
 		publisher := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			var event map[string]any
@@ -162,7 +164,7 @@ func TestEmitsCloudEvents(t *testing.T) {
 			events <- event
 		}))
 		defer publisher.Close()
-		s.load(t, map[string]string{"PUBLISHER_PROXY_ADDRESS": publisher.URL})
+		s.load(map[string]string{"PUBLISHER_PROXY_ADDRESS": publisher.URL})
 
 		const emit = "event.emitCloudEvent('sold', '/shop', {'n': 'é'}, {'team': 'a'})"
 		s.eval(emit+".then(() => {})", emit, request{}).expect(t, answer{})
@@ -231,8 +233,9 @@ func TestWhatAHandlerAnswers(t *testing.T) {
 
 func TestRefusesBadBodies(t *testing.T) {
 	t.Parallel()
-	inBoth(t, commonJS, pythonMain, func(t *testing.T, s *shim) {
-		s.load(t, map[string]string{"REQ_MB_LIMIT": "0.5", "FUNC_MEMFILE_MAX": "524288"})
+	inBoth(t, commonJS, pythonMain, func(s *shim) {
+		t := s.t
+		s.load(map[string]string{"REQ_MB_LIMIT": "0.5", "FUNC_MEMFILE_MAX": "524288"})
 		s.send(typed(jsonType, "{")).expectLine(t, http.StatusBadRequest, "cannot read the body as application/json")
 		s.send(typed("text/plain; charset=none", "a")).expectLine(t, http.StatusBadRequest, "cannot read the body")
 		s.send(typed(structuredType, "null")).expectLine(t, http.StatusBadRequest, "a CloudEvent needs a type")
@@ -244,8 +247,9 @@ func TestRefusesBadBodies(t *testing.T) {
 
 func TestReportsTheStack(t *testing.T) {
 	t.Parallel()
-	inBoth(t, evalJS, evalPython, func(t *testing.T, s *shim) {
-		s.load(t, nil)
+	inBoth(t, evalJS, evalPython, func(s *shim) {
+		t := s.t
+		s.load(nil)
 		throw := func(message string) string {
 			got := s.eval("throw Error(event.data)", "fail(ValueError(event.data))", typed("text/plain", message))
 			got.expect(t, internalError)

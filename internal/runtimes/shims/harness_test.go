@@ -36,12 +36,12 @@ type (
 )
 
 // inBoth runs a test on each runtime, with the handler that is written for it.
-func inBoth(t *testing.T, js, py string, test func(t *testing.T, s *shim)) {
+func inBoth(t *testing.T, js, py string, test func(*shim)) {
 	t.Helper()
 	for lang, source := range map[*language]string{node: js, python: py} {
 		t.Run(lang.command[0], func(t *testing.T) {
 			t.Parallel()
-			test(t, start(t, lang, files{"handler" + lang.extension: source}))
+			test(start(t, lang, files{"handler" + lang.extension: source}))
 		})
 	}
 }
@@ -49,6 +49,7 @@ func inBoth(t *testing.T, js, py string, test func(t *testing.T, s *shim)) {
 // shim is a running runtime, and the folder of the function that it is to load.
 type shim struct {
 	*testkit.Process
+	t      *testing.T
 	lang   *language
 	dir    string
 	log    string
@@ -63,6 +64,7 @@ func start(t *testing.T, lang *language, source files) *shim {
 	home := testkit.Must(os.MkdirTemp("", "shim")) //nolint:usetesting // see above
 	t.Cleanup(func() { _ = os.RemoveAll(home) })
 	s := &shim{
+		t:      t,
 		lang:   lang,
 		dir:    filepath.Join(home, "my fünction"),
 		log:    filepath.Join(home, "log"),
@@ -113,9 +115,9 @@ func (s *shim) specialize(handler string, env map[string]string) answer {
 	})))})
 }
 
-func (s *shim) load(t *testing.T, env map[string]string) {
-	t.Helper()
-	s.specialize("", env).expect(t, answer{status: http.StatusNoContent})
+func (s *shim) load(env map[string]string) {
+	s.t.Helper()
+	s.specialize("", env).expect(s.t, answer{status: http.StatusNoContent})
 }
 
 // request is a POST to / unless it says otherwise.

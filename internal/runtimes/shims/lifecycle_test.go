@@ -12,7 +12,8 @@ import (
 )
 
 // hold starts a call that stays under way until the returned function lets it finish and checks its answer.
-func (s *shim) hold(t *testing.T) (finish func()) {
+func (s *shim) hold() (finish func()) {
+	t := s.t
 	t.Helper()
 	arrived, release := make(chan struct{}), make(chan struct{})
 	gate := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
@@ -37,9 +38,10 @@ func (s *shim) hold(t *testing.T) (finish func()) {
 
 func TestFinishesCallsOnSIGTERM(t *testing.T) {
 	t.Parallel()
-	inBoth(t, evalJS, evalPython, func(t *testing.T, s *shim) {
-		s.load(t, nil)
-		first, second := s.hold(t), s.hold(t)
+	inBoth(t, evalJS, evalPython, func(s *shim) {
+		t := s.t
+		s.load(nil)
+		first, second := s.hold(), s.hold()
 		// What a handler leaves running must not keep the process.
 		s.eval("void setInterval(() => {}, 1e6)", "sys.modules['threading'].Timer(1e6, print).start()", request{}).
 			expect(t, answer{})
@@ -63,7 +65,8 @@ func TestFinishesCallsOnSIGTERM(t *testing.T) {
 
 func TestStopsWhileGeneric(t *testing.T) {
 	t.Parallel()
-	inBoth(t, "", "", func(t *testing.T, s *shim) {
+	inBoth(t, "", "", func(s *shim) {
+		t := s.t
 		if code := s.Stop(syscall.SIGTERM); code != 0 {
 			t.Errorf("got exit code %d", code)
 		}
@@ -73,8 +76,8 @@ func TestStopsWhileGeneric(t *testing.T) {
 func TestStrayErrorsSpareOtherCalls(t *testing.T) {
 	t.Parallel()
 	s := start(t, node, files{"handler.js": evalJS})
-	s.load(t, nil)
-	finish := s.hold(t)
+	s.load(nil)
+	finish := s.hold()
 	s.eval("Promise.reject(Error('rejected')), setImmediate(() => { throw Error('thrown') }), 'a'", "", request{}).
 		expect(t, answer{body: "a"})
 	testkit.Eventually(t, "both errors are logged", func() bool {
@@ -96,7 +99,7 @@ def main(event, context):
     child.terminate()
     child.join()
     return child.exitcode`})
-	s.load(t, nil)
+	s.load(nil)
 	for range 2 {
 		s.send(request{}).expect(t, answer{body: "-15"})
 	}

@@ -119,8 +119,9 @@ exports.main = () => seen`, `
 import os
 seen = [os.environ["GREETING"], os.environ["FUNC_NAME"], os.path.exists("handler.py")]
 def main(event, context): return seen`,
-		func(t *testing.T, s *shim) {
-			s.load(t, map[string]string{"GREETING": "grüß"})
+		func(s *shim) {
+			t := s.t
+			s.load(map[string]string{"GREETING": "grüß"})
 			s.send(request{}).expect(t, answer{body: `["grüß","greet",true]`})
 		})
 }
