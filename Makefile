@@ -5,6 +5,8 @@ CONTROLLER_GEN := sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 PROTOC_GEN_GO := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 PROTOC_GEN_GO_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+RUFF := ruff=0.16.9
+MYPY := mypy=2.3.0
 # The two largest take minutes to build. PREBUILT may name a folder that has them, at these versions.
 tool = $(if $(PREBUILT),mkdir -p $(TOOLS) && cp $(PREBUILT)/$(1) $(TOOLS),GOBIN=$(TOOLS) go install $(2))
 
@@ -17,7 +19,7 @@ TEST = go test -vet=off $(RACE)
 build lint generators: export CGO_ENABLED = 0
 
 .PHONY: build demo test e2e e2e-docker e2e-docker-backend e2e-docker-fleet e2e-kube e2e-kube-backend e2e-kube-fleet
-.PHONY: bench bench-kube lint generators generate check-generated clean help
+.PHONY: bench bench-kube lint lint-shims generators generate check-generated clean help
 
 build: ## Build fnfleet, its agent and the example function into bin/
 	go build -o bin/ ./cmd/... ./examples/set-team
@@ -61,6 +63,18 @@ lint: ## Run go vet and golangci-lint
 	go vet -tags e2e ./...
 	$(call tool,golangci-lint,$(GOLANGCI_LINT))
 	$(TOOLS)/golangci-lint run
+
+# Go ignores a folder whose name starts with a dot, and some npm packages hold Go files.
+lint-shims: LINTERS = $(TOOLS)/.shims
+lint-shims: CONDA_BIN = $(or $(PREBUILT),$(LINTERS)/conda/bin)
+lint-shims: ## Lint and type-check the Node and Python runtimes; needs npm, and micromamba or PREBUILT
+	mkdir -p $(LINTERS) && cp internal/runtimes/shims/package*.json $(LINTERS)
+	npm ci --prefix $(LINTERS) --ignore-scripts --no-audit --no-fund
+	$(if $(PREBUILT),,micromamba create -y -q -p $(LINTERS)/conda -c conda-forge $(RUFF) $(MYPY))
+	cd internal/runtimes/shims && NODE_PATH=$(LINTERS)/node_modules $(LINTERS)/node_modules/.bin/eslint
+	cd internal/runtimes/shims && $(LINTERS)/node_modules/.bin/tsc --typeRoots $(LINTERS)/node_modules/@types
+	cd internal/runtimes/shims && $(CONDA_BIN)/ruff check --no-cache && $(CONDA_BIN)/ruff format --no-cache --diff
+	cd internal/runtimes/shims && $(CONDA_BIN)/mypy --cache-dir $(LINTERS)/mypy
 
 generators:
 	GOBIN=$(TOOLS) go install $(CONTROLLER_GEN)
