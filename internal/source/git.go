@@ -148,8 +148,11 @@ func plan(refs *packp.AdvRefs, ref string, id plumbing.Hash, thorough bool) (wan
 			wants = append(wants, t.object)
 		}
 	}
-	if moved, ok := findRef(refs, ref); ok && !thorough {
-		return []plumbing.Hash{moved.object}, recentCommits
+	if moved, ok := findRef(refs, ref); ok {
+		if !thorough {
+			return []plumbing.Hash{moved.object}, recentCommits
+		}
+		wants = append(wants, moved.object)
 	}
 	return wants, 0
 }

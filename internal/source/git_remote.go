@@ -142,6 +142,9 @@ func (r *remote) explain(ctx context.Context, err error) error {
 		if r.git.Secret == "" {
 			return denied("%s needs credentials; put username and password in a Secret, and name it in git.secret", r.shown)
 		}
+		if password := r.line("password"); password != strings.TrimSpace(password) {
+			return denied("%s refused the password in the Secret %s, which starts or ends with a space; remove that, or correct the password", r.shown, r.git.Secret)
+		}
 		return denied("%s refused the username and password in the Secret %s; correct them, or let that user read the repository", r.shown, r.git.Secret)
 	}
 	return unreachable(ctx, r.shown, err)

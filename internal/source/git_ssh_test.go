@@ -4,6 +4,7 @@ import (
 	"crypto"
 	"crypto/ed25519"
 	"encoding/pem"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -66,8 +67,10 @@ func TestGitHostKeys(t *testing.T) {
 	_, _, public, _, _, err := ssh.ParseKnownHosts([]byte(server.KnownHosts))
 	testkit.Check(t, err)
 	other := string(ssh.MarshalAuthorizedKey(testkit.Must(ssh.NewPublicKey(newKey().Public()))))
+	_, port, _ := strings.Cut(host, "]:")
 
 	for _, known := range append(fromWindows(server.KnownHosts),
+		string(testkit.Must(exec.Command("ssh-keyscan", "-H", "-t", "ecdsa", "-p", port, "127.0.0.1").Output())),
 		"# a comment\n\n"+host+" "+other+"example.com,"+host+"\t"+key+" a comment of many words",
 		knownhosts.HashHostname(host)+" "+key,
 		"[127.0.0.?]:* "+key,

@@ -144,6 +144,7 @@ func TestGitPasswords(t *testing.T) {
 	wantFiles(t, as(server.User), secret(files{"password": server.Password}), files{"a": ""})
 
 	wantFailure(t, as(hidden), secret(files{"password": hidden}), denied, "refused", "Secret git")
+	wantFailure(t, s, secret(files{"username": server.User, "password": server.Password + " \n"}), denied, "ends with a space")
 	wantFailure(t, s, secret(files{"password": hidden}), denied, "no username")
 	wantFailure(t, s, secret(files{"key": hidden}), denied, "no password")
 	wantFailure(t, s, source.Options{}, denied, "no Secret git", "create it")
