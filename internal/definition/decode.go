@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/fnfleet/fnfleet/internal/krm"
@@ -32,7 +33,15 @@ func Faultf(path, format string, args ...any) error {
 }
 
 // decoder remembers the line of each field that it has seen.
-type decoder struct{ lines map[string]int }
+type decoder struct {
+	lines   map[string]int
+	anyCase bool
+}
+
+// AnyCase is embedded in a foreign object whose own tools take its fields in either case.
+type AnyCase struct{}
+
+func (AnyCase) anyCase() {}
 
 // line returns the line of a field or, if it was left out, that of the nearest field around it.
 func (d decoder) line(path string) int {
@@ -67,6 +76,15 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 		if longExponent.MatchString(n.Value) || target.UnmarshalJSON([]byte(n.Value)) != nil {
 			return Faultf(path, "is %s; write a quantity, such as 256Mi or 256M for a size, and 500m or 2 for CPU", show(n))
 		}
+		return nil
+	case *intstr.IntOrString:
+		if n.Kind != yaml.ScalarNode {
+			return Faultf(path, "is %s; write a number or a name", show(n))
+		}
+		*target = intstr.Parse(n.Value)
+		return nil
+	case *Opaque:
+		target.node = n
 		return nil
 	case *metav1.Time, *metav1.FieldsV1:
 		return nil // a cluster's bookkeeping
@@ -123,9 +141,15 @@ func (d decoder) decodeMapping(n *yaml.Node, v reflect.Value, path string) error
 	}
 	for pair := range slices.Chunk(n.Content, 2) {
 		name := pair[0].Value
+		if d.anyCase {
+			name = spelling(name, fields)
+		}
 		// Escaped, a line end in a key cannot break the message in two.
 		fieldPath := strings.TrimPrefix(path+"."+strings.Trim(strconv.Quote(name), `"`), ".")
 		d.lines[fieldPath] = pair[0].Line
+		if name != pair[0].Value && krm.Get(n, name) != nil {
+			return Faultf(fieldPath, "is also written as %s; remove one", pair[0].Value)
+		}
 
 		if fieldPath == "status" {
 			continue // a cluster's bookkeeping
@@ -144,6 +168,16 @@ func (d decoder) decodeMapping(n *yaml.Node, v reflect.Value, path string) error
 		}
 	}
 	return nil
+}
+
+// spelling returns the field that has a name in some case, or else the name.
+func spelling(name string, fields map[string]reflect.Value) string {
+	for field := range fields {
+		if strings.EqualFold(field, name) {
+			return field
+		}
+	}
+	return name
 }
 
 // fieldsOf returns a struct's fields under their JSON names.

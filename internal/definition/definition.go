@@ -15,6 +15,9 @@ import (
 	"github.com/fnfleet/fnfleet/internal/krm"
 )
 
+// StandardInput is the path of definitions that came through a pipe.
+const StandardInput = "standard input"
+
 // File is a definition file that has been read.
 type File struct {
 	Path, Content string
@@ -51,30 +54,28 @@ func list(dir string) ([]string, error) {
 	return paths, err
 }
 
-// ParseFiles returns the objects of files.
+// ParseFiles returns the objects of files, which may refer to each other.
 func (formats Formats) ParseFiles(files []File) ([]Object, error) {
+	read, err := formats.read(files...)
+	if err != nil {
+		return nil, err
+	}
 	var all []Object
 	definedIn := map[string]string{}
-	for _, file := range files {
-		objects, err := formats.Parse([]byte(file.Content))
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", file.Path, err)
-		}
-		for _, object := range objects {
-			for _, f := range object.Functions {
-				if first, ok := definedIn[f.Name]; ok {
-					return nil, fmt.Errorf("%s: %w", file.Path, atLine(object.line, Conflict(f, first)))
-				}
-				definedIn[f.Name] = "in " + file.Path
-				if origin := OriginOf(f); origin != "" {
-					definedIn[f.Name] = "by " + origin + " in " + file.Path
-				}
-				if err := anchor(&f.Spec, filepath.Dir(file.Path)); err != nil {
-					return nil, fmt.Errorf("%s: %w", file.Path, err)
-				}
+	for _, d := range read {
+		for _, f := range d.Functions {
+			if first, ok := definedIn[f.Name]; ok {
+				return nil, d.locate("metadata.name", Conflict(f, first))
+			}
+			definedIn[f.Name] = "in " + d.file
+			if origin := OriginOf(f); origin != "" {
+				definedIn[f.Name] = "by " + origin + " in " + d.file
+			}
+			if err := anchor(&f.Spec, filepath.Dir(d.file)); err != nil {
+				return nil, inFile(d.file, err)
 			}
 		}
-		all = append(all, objects...)
+		all = append(all, d.Object)
 	}
 	return all, nil
 }
@@ -114,27 +115,52 @@ func Parse(data []byte) ([]*v1alpha1.Function, error) {
 	return FunctionsOf(objects), err
 }
 
-// Parse returns the objects of a YAML stream or a JSON object.
+// Parse returns those objects of a YAML stream or a JSON object that have functions. The first also has the
+// notes of those that have none.
 func (formats Formats) Parse(data []byte) ([]Object, error) {
-	text, err := krm.Text(data)
-	if err != nil {
-		return nil, err
-	}
-	var objects []Object
-	err = eachDocument(text, func(root *yaml.Node) error {
-		for _, item := range itemsOf(root) {
-			object, err := formats.decode(item)
-			if err != nil {
-				return err
-			}
-			objects = append(objects, object)
+	read, err := formats.read(File{Content: string(data)})
+	var (
+		objects []Object
+		notes   []string
+	)
+	for _, d := range read {
+		if _, supports := d.Value.(Supporter); supports {
+			notes = append(notes, d.Notes...)
+		} else {
+			objects = append(objects, d.Object)
 		}
-		return nil
-	})
-	if err != nil {
+	}
+	if len(objects) > 0 {
+		objects[0].Notes = append(objects[0].Notes, notes...)
+	}
+	return objects, err
+}
+
+func (formats Formats) read(files ...File) ([]*document, error) {
+	var read []*document
+	for _, file := range files {
+		text, err := krm.Text([]byte(file.Content))
+		if err != nil {
+			return nil, inFile(file.Path, err)
+		}
+		err = eachDocument(text, func(root *yaml.Node) error {
+			for _, item := range itemsOf(root) {
+				d, err := formats.decode(item)
+				if err != nil {
+					return err
+				}
+				d.file, read = file.Path, append(read, d)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, inFile(file.Path, err)
+		}
+	}
+	if err := convert(read); err != nil {
 		return nil, err
 	}
-	return objects, nil
+	return read, nil
 }
 
 // eachDocument visits the documents of some YAML, with their aliases expanded, until the first error.

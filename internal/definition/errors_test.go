@@ -132,6 +132,7 @@ func TestErrors(t *testing.T) {
 		"a load with no source":        {withImage("loadTimeout: 1s"), 6, "spec.loadTimeout", "set spec.source"},
 		"generic pods with no source":  {withImage("pods: {generic: 0}"), 6, "spec.pods.generic", "set spec.source"},
 		"source with no runtime":       {withSource(""), 6, "spec.runtime is missing", "nodejs or python"},
+		"an empty source":              {document("fn", "runtime: nodejs", "source: {}"), 6, "spec.source is invalid", "inline"},
 		"an unknown runtime":           {withSource("python3.12"), 6, `spec.runtime is "python3.12"`, "python313"},
 		"source for another protocol":  {withSource("nodejs", "protocol: krm"), 7, `spec.protocol is "krm"`, "remove it"},
 		"a command for our runtime":    {withSource("nodejs24", "command: [node]"), 7, "spec.command", "remove it"},
@@ -150,7 +151,7 @@ func TestErrors(t *testing.T) {
 		"a build's variable twice":     {withSource("nodejs", "build:", "  env:", "  - name: A", "  - name: A"), 10, "spec.build.env[1]", "remove one"},
 		"a build's memory":             {withSource("nodejs", "build: {resources: {limits: {memory: 5}}}"), 7, "spec.build.resources.limits.memory", "256Mi"},
 		"a build for days":             {withSource("nodejs", "build: {timeout: 48h}"), 7, "spec.build.timeout", "to 24h"},
-		"a malformed Git secret":       {withGit("secret: Prod/git"), 7, "spec.source.git.secret", "lower case"},
+		"a malformed Git secret":       {withGit("secret: Prod/git"), 7, "spec.source.git.secret", "lower-case"},
 		"Git polled without a pause":   {withGit("interval: 1ms"), 7, "spec.source.git.interval", "100ms"},
 
 		"no time":              {with("timeout: 0s"), 6, "spec.timeout is 0s", "from 1ms"},

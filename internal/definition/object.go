@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -23,9 +24,13 @@ const (
 	subjectAnnotation = "fnfleet.dev/subject"
 )
 
-// Foreign is a pointer to a struct that holds an object of another project's.
-type Foreign interface {
-	GetName() string
+// Foreign is a pointer to a struct that holds an object of another project's. It is a [Translator], a
+// [Converter] or a [Supporter].
+type Foreign interface{ GetName() string }
+
+// Translator is a foreign object that the catalog knows by its kind and name.
+type Translator interface {
+	Foreign
 	// Translate returns what the object is about, and the functions that it stands for. Two objects
 	// about the same thing must share the name of one. An error should come from [Faultf].
 	Translate() (subject string, functions []*v1alpha1.Function, err error)
@@ -37,13 +42,32 @@ type Formats map[metav1.TypeMeta]func() Foreign
 // Object is one definition.
 type Object struct {
 	Kind, Name string
-	// Value is the object as it was read, and encodes as JSON.
+	// Value is the object as it was read or, for a [Converter], its function. It encodes as JSON if there are Functions.
 	Value any
-	// Functions are valid, with defaults filled in.
+	// Functions are valid, with defaults filled in. A [Supporter] has none.
 	Functions []*v1alpha1.Function
-	// Notes name what is not honoured, each on one line, with what to do instead.
+	// Notes name what is not honoured, each on one line with its place, and with what to do instead.
 	Notes []string
-	line  int // of its name
+}
+
+// document is an object, and where it was written.
+type document struct {
+	Object
+	decoder
+	file string
+	used bool // by a conversion
+}
+
+// locate gives an error the place of the field at path.
+func (d *document) locate(path string, err error) error {
+	return inFile(d.file, atLine(d.line(path), err))
+}
+
+func inFile(file string, err error) error {
+	if file == "" {
+		return err
+	}
+	return fmt.Errorf("%s: %w", file, err)
 }
 
 // FunctionsOf returns the functions of all objects.
@@ -66,12 +90,16 @@ func Conflict(f *v1alpha1.Function, where string) error {
 	return fmt.Errorf("function %q is also defined %s; rename or remove one", f.Name, where)
 }
 
-// Translate returns the functions of a foreign object, valid and with defaults filled in.
+// Translate returns the functions of a [Translator], valid and with defaults filled in.
 func Translate(kind string, object Foreign) ([]*v1alpha1.Function, error) {
 	if err := validateName(object.GetName()); err != nil {
 		return nil, err
 	}
-	subject, functions, err := object.Translate()
+	translator, ok := object.(Translator)
+	if !ok {
+		return nil, fmt.Errorf("a %s cannot be translated alone; read it from a file", kind)
+	}
+	subject, functions, err := translator.Translate()
 	for _, f := range functions {
 		f.Annotations = map[string]string{originAnnotation: kind + "/" + object.GetName(), subjectAnnotation: subject}
 		f.Default()
@@ -89,9 +117,9 @@ func Amend(spec *v1alpha1.FunctionSpec, text string) error {
 	})
 }
 
-func (formats Formats) decode(root *yaml.Node) (o Object, err error) {
+func (formats Formats) decode(root *yaml.Node) (d *document, err error) {
 	meta := metav1.TypeMeta{APIVersion: krm.Value(root, "apiVersion"), Kind: krm.Value(root, "kind")}
-	d := decoder{lines: map[string]int{"": root.Line}}
+	d = &document{Object: Object{Kind: meta.Kind}, decoder: decoder{lines: map[string]int{"": root.Line}}}
 	switch {
 	case meta == metav1.TypeMeta{APIVersion: v1alpha1.APIVersion, Kind: v1alpha1.FunctionKind}:
 		f := new(v1alpha1.Function)
@@ -99,40 +127,53 @@ func (formats Formats) decode(root *yaml.Node) (o Object, err error) {
 			f.Default()
 			err = Validate(f)
 		}
-		o = Object{Name: f.Name, Value: f, Functions: []*v1alpha1.Function{f}}
+		d.Name, d.Value, d.Functions = f.Name, f, []*v1alpha1.Function{f}
 	case formats[meta] != nil:
 		foreign := formats[meta]()
-		if err = d.decode(root, reflect.ValueOf(foreign).Elem(), ""); err == nil {
-			o.Functions, err = Translate(meta.Kind, foreign)
+		_, d.anyCase = foreign.(interface{ anyCase() })
+		err = d.decode(root, reflect.ValueOf(foreign).Elem(), "")
+		if _, ok := foreign.(Translator); ok && err == nil {
+			d.Functions, err = Translate(meta.Kind, foreign)
 		}
-		o.Name, o.Value = foreign.GetName(), foreign
+		d.Name, d.Value = foreign.GetName(), foreign
 	default:
-		return o, formats.unknown(root, meta)
+		return nil, formats.unknown(root, meta)
 	}
 
-	o.Kind, o.line = meta.Kind, d.line("metadata.name")
 	if at, ok := errors.AsType[*fault](err); ok {
-		o.line = d.line(at.path)
+		return nil, d.locate(at.path, err)
 	}
 	if err != nil {
-		return o, atLine(o.line, err)
+		return nil, d.locate("metadata.name", err)
 	}
-	return o, nil
+	return d, nil
 }
 
+// unknown lists the kinds that define functions, and the others of the object's apiVersion.
 func (formats Formats) unknown(root *yaml.Node, meta metav1.TypeMeta) error {
-	wrong, others := "apiVersion", []string{}
-	for other := range formats {
-		others = append(others, fmt.Sprintf(", or is a %s of %s", other.Kind, other.APIVersion))
-		if meta.APIVersion == other.APIVersion {
+	wrong, kinds := "apiVersion", map[string][]string{}
+	for other, empty := range formats {
+		related := meta.APIVersion == other.APIVersion && meta.APIVersion != ""
+		if _, supports := empty().(Supporter); related || !supports {
+			kinds[other.APIVersion] = append(kinds[other.APIVersion], other.Kind)
+		}
+		if related {
 			wrong = "kind"
 		}
 	}
 	if meta.APIVersion == v1alpha1.APIVersion {
 		wrong = "kind"
 	}
-	slices.Sort(others)
+	var others strings.Builder
+	for _, version := range slices.Sorted(maps.Keys(kinds)) {
+		form := ", or is a %s of %s"
+		if len(kinds[version]) > 1 {
+			form = ", or is one of the kinds %s of %s"
+		}
+		slices.Sort(kinds[version])
+		fmt.Fprintf(&others, form, strings.Join(kinds[version], ", "), version)
+	}
 	return atLine(cmp.Or(krm.Get(root, wrong), root).Line, fmt.Errorf(
 		"found apiVersion %q and kind %q; a definition starts with \"apiVersion: %s\" and \"kind: %s\"%s",
-		meta.APIVersion, meta.Kind, v1alpha1.APIVersion, v1alpha1.FunctionKind, strings.Join(others, "")))
+		meta.APIVersion, meta.Kind, v1alpha1.APIVersion, v1alpha1.FunctionKind, others.String()))
 }

@@ -35,11 +35,8 @@ func validateSource(s *v1alpha1.FunctionSpec) error {
 	if s.Protocol != v1alpha1.ProtocolHTTP {
 		return Faultf("spec.protocol", "is %q, and a function with source speaks http; remove it", s.Protocol)
 	}
-	if field, problem := source.Validate(s.Source); problem != "" {
-		return Faultf(strings.TrimSuffix("spec.source."+field, "."), "%s", problem)
-	}
 	return cmp.Or(
-		validateGit(s.Source.Git),
+		validatePlace(s.Source),
 		validateRuntime(s),
 		validateHandler(s.Handler),
 		validateBuild(s),
@@ -66,14 +63,16 @@ func needsSource(s *v1alpha1.FunctionSpec) error {
 	return nil
 }
 
-func validateGit(git *v1alpha1.GitSource) error {
-	if git == nil {
+func validatePlace(code *v1alpha1.Source) error {
+	field, problem := source.Validate(code)
+	field = strings.TrimSuffix("spec.source."+field, ".")
+	switch {
+	case problem == "":
 		return nil
+	case strings.Contains(problem, "; "): // a cause, and then the fix
+		return Faultf(field, "is invalid: %s", problem)
 	}
-	if err := ValidateReference("spec.source.git.secret", git.Secret); err != nil && git.Secret != "" {
-		return err
-	}
-	return within("spec.source.git.interval", git.Interval.Duration, 100*time.Millisecond, MaxDuration)
+	return Faultf(field, "is invalid; %s", problem)
 }
 
 func validateRuntime(s *v1alpha1.FunctionSpec) error {

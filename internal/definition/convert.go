@@ -1,0 +1,126 @@
+package definition
+
+import (
+	"errors"
+	"maps"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+)
+
+// Converter is a foreign object that becomes one Function and leaves no trace of itself. It is asked once
+// all of a read is decoded, so it may refer to objects in other documents and files.
+type Converter interface {
+	Foreign
+	// Convert returns the function without its defaults. An error should come from [Field.Faultf].
+	Convert(c *Conversion) (*v1alpha1.Function, error)
+}
+
+// Supporter is a foreign object that stands for no function, though a [Converter] may refer to it.
+type Supporter interface {
+	Foreign
+	// Unused is called with the top of the object's document if no conversion has used it.
+	Unused(top Field)
+}
+
+// Conversion is what a [Converter] has to work with.
+type Conversion struct {
+	// Top is the top of the object's document.
+	Top Field
+
+	read    []*document
+	origins map[string]Field
+}
+
+// Found is a supporting object, and the top of its document.
+type Found[T Supporter] struct {
+	Object T
+	Top    Field
+}
+
+// Use marks the object as a part of some function.
+func (f Found[T]) Use() { f.Top.document.used = true }
+
+// Find returns the objects of a type and a name in the same read.
+func Find[T Supporter](c *Conversion, name string) []Found[T] {
+	var found []Found[T]
+	for _, d := range c.read {
+		if object, ok := d.Value.(T); ok && d.Name == name {
+			found = append(found, Found[T]{object, Field{document: d}})
+		}
+	}
+	return found
+}
+
+// From records where the function's field at path came from, so that a fault in or below it is reported there.
+func (c *Conversion) From(path string, origin Field) { c.origins[path] = origin }
+
+// NewFunction returns a function with the name, the labels and the annotations of the object.
+func (c *Conversion) NewFunction(meta *metav1.ObjectMeta) *v1alpha1.Function {
+	if meta.Namespace != "" && meta.Namespace != metav1.NamespaceDefault {
+		c.Top.At("metadata.namespace").Notef("is not kept, as a fleet's pods share one namespace; put the function's Secrets and ConfigMaps there")
+	}
+	c.From("metadata", c.Top.At("metadata"))
+	return &v1alpha1.Function{ObjectMeta: metav1.ObjectMeta{Name: meta.Name, Labels: meta.Labels, Annotations: OwnAnnotations(meta)}}
+}
+
+// OwnAnnotations returns a copy of an object's annotations, without kubectl's.
+func OwnAnnotations(meta *metav1.ObjectMeta) map[string]string {
+	annotations := maps.Clone(meta.Annotations)
+	delete(annotations, corev1.LastAppliedConfigAnnotation)
+	return annotations
+}
+
+// Resources returns the requests and limits at a field, which are checked where they were written.
+func (f Field) Resources(r corev1.ResourceRequirements) (v1alpha1.Resources, error) {
+	f.NoteOthers(r, "is not honoured; put it in a PodTemplate, and name that in podTemplate", "requests", "limits")
+	resources := v1alpha1.Resources{Requests: r.Requests, Limits: r.Limits}
+	if at, ok := errors.AsType[*fault](validateResources(f.path, resources)); ok {
+		return resources, f.document.locate(at.path, at)
+	}
+	return resources, nil
+}
+
+// convert gives each [Converter] of a read its function.
+func convert(read []*document) error {
+	for _, d := range read {
+		object, ok := d.Value.(Converter)
+		if !ok {
+			continue
+		}
+		c := &Conversion{Top: Field{document: d}, read: read, origins: map[string]Field{}}
+		f, err := object.Convert(c)
+		if err != nil {
+			return err
+		}
+		f.Default()
+		if at, ok := errors.AsType[*fault](Validate(f)); ok {
+			return c.blame(at)
+		}
+		d.Value, d.Functions = f, []*v1alpha1.Function{f}
+	}
+	for _, d := range read {
+		if object, ok := d.Value.(Supporter); ok && !d.used {
+			object.Unused(Field{document: d})
+		}
+	}
+	return nil
+}
+
+// blame moves the fault of a converted function to the field that was written.
+func (c *Conversion) blame(at *fault) error {
+	for path := at.path; path != ""; path = path[:max(0, strings.LastIndexAny(path, ".["))] {
+		origin, known := c.origins[path]
+		if !known {
+			continue
+		}
+		if below := origin.path + at.path[len(path):]; origin.document.lines[below] > 0 {
+			return Field{origin.document, below}.Faultf("%s", at.problem)
+		}
+		return origin.Faultf("gives %s, which %s", at.path, at.problem)
+	}
+	return c.Top.At("spec").Faultf("gives %s, which %s", at.path, at.problem)
+}
