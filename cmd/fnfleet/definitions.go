@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -9,6 +10,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/definition"
+	"github.com/fnfleet/fnfleet/internal/fleet"
 	"github.com/fnfleet/fnfleet/internal/functionconfig"
 )
 
@@ -17,27 +19,34 @@ func filenameFlag(to *string) cli.Flag {
 }
 
 // readDefinitions checks them all, so that a command acts on none if one is invalid.
-func readDefinitions(c *cli.Context, path string) ([]definition.Object, error) {
-	var (
-		files []definition.File
-		err   error
-	)
-	if path == "-" {
-		var content []byte
-		content, err = readStdin(c)
-		files = []definition.File{{Path: "standard input", Content: string(content)}}
-	} else {
-		files, err = definition.Read(path)
-	}
-	if err != nil {
-		return nil, usage(err)
+func readDefinitions(c *cli.Context, paths ...string) ([]definition.Object, error) {
+	var files []definition.File
+	for _, path := range paths {
+		read, err := readFiles(c, path)
+		if err != nil {
+			return nil, usage(err)
+		}
+		files = append(files, read...)
 	}
 	// What a FunctionConfig means depends on flags, so the server translates it again with its own.
-	objects, err := functionconfig.DefaultRunner().Formats().ParseFiles(files)
-	if err == nil && len(objects) == 0 {
-		return nil, usagef("%s defines no function; check the path", path)
+	objects, err := fleet.Formats(functionconfig.DefaultRunner()).ParseFiles(files)
+	switch named := strings.Join(paths, " with "); {
+	case err != nil:
+		return nil, usage(err)
+	case len(objects) == 0:
+		return nil, usagef("%s defines no function; check the path", named)
+	case len(definition.FunctionsOf(objects)) == 0:
+		return nil, usagef("%s defines no function, and the fleet stores no %s; give it in the same command as the Functions that go with it", named, objects[0].Kind)
 	}
-	return objects, usage(err)
+	return objects, nil
+}
+
+func readFiles(c *cli.Context, path string) ([]definition.File, error) {
+	if path != "-" {
+		return definition.Read(path)
+	}
+	content, err := readStdin(c)
+	return []definition.File{{Path: definition.StandardInput, Content: string(content)}}, err
 }
 
 // nameOf names an object as the server does when it deletes one.
@@ -68,7 +77,9 @@ func deleteCommand() *cli.Command {
 					return err
 				}
 				for _, object := range objects {
-					names = append(names, nameOf(object))
+					if len(object.Functions) > 0 {
+						names = append(names, nameOf(object))
+					}
 				}
 			}
 			if _, err := arguments(c, names, 1, len(names)); err != nil {

@@ -23,6 +23,7 @@ type Source struct {
 	path    string
 	formats definition.Formats
 	read    []definition.File
+	notes   []string // on what was read, until they are logged
 }
 
 // CommandLine returns the source of functions that flags or arguments define.
@@ -53,6 +54,10 @@ func (s *Source) reload() error {
 		return err
 	}
 	s.read, s.functions, s.synced = read, definition.FunctionsOf(objects), nil
+	s.notes = nil
+	for _, object := range objects {
+		s.notes = append(s.notes, object.Notes...)
+	}
 	return nil
 }
 
@@ -74,6 +79,10 @@ func (s *Source) Sync(ctx context.Context, c *Catalog) error {
 func (s *Source) Follow(ctx context.Context, c *Catalog, every time.Duration, log *slog.Logger) {
 	var reported string
 	for ticks := time.Tick(every); ; {
+		for _, note := range s.notes {
+			log.Warn("a part of the definitions is not honoured", "note", note)
+		}
+		s.notes = nil
 		select {
 		case <-ticks:
 		case <-ctx.Done():

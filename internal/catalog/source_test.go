@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/definition"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -27,7 +28,9 @@ func follow(t *testing.T) *followed {
 	rdb, dir := testkit.Redis(t), t.TempDir()
 	f := &followed{rdb: rdb, catalog: catalog.New(rdb, fleet), path: filepath.Join(dir, "fn.yaml"), log: filepath.Join(dir, "log")}
 	f.save(t, document("fn", "command: [cat]"))
-	files := testkit.Must(catalog.OpenFiles(f.path, nil))
+	files := testkit.Must(catalog.OpenFiles(f.path, definition.Formats{
+		{APIVersion: "example.com/v1", Kind: "Trigger"}: definition.NewBystander(func(definition.Opaque) string { return "use a CronJob" }),
+	}))
 	testkit.Check(t, files.Sync(t.Context(), f.catalog))
 
 	log := testkit.Must(os.Create(f.log))
@@ -79,6 +82,20 @@ func TestFilesKeepTheLastValidDefinitions(t *testing.T) {
 	awaitProgram(t, f.catalog, "tac")
 	if lines := testkit.Lines(t, f.log, 2); len(lines) != 2 || !strings.Contains(lines[0], "spec.timeout") || !strings.Contains(lines[1], "cannot read") {
 		t.Errorf("got the log %q, want each fault once", lines)
+	}
+}
+
+func TestFilesLogTheirNotesOnceForEachChange(t *testing.T) {
+	const trigger = "\n---\napiVersion: example.com/v1\nkind: Trigger\nmetadata: {name: nightly}\n"
+	f := follow(t)
+	for i, program := range []string{"tac", "rev"} {
+		f.save(t, document("fn", "command: ["+program+"]")+trigger)
+		awaitProgram(t, f.catalog, program)
+		testkit.Check(t, f.rdb.FlushAll(t.Context()).Err())
+		awaitProgram(t, catalog.New(f.rdb, fleet), program)
+		if lines := testkit.Lines(t, f.log, i+1); len(lines) != i+1 || !strings.Contains(lines[i], "Trigger nightly is not honoured") {
+			t.Fatalf("got the log %q, want the note %d times", lines, i+1)
+		}
 	}
 }
 
