@@ -77,6 +77,7 @@ linters:
             - google.golang.org/protobuf
             - github.com/fnfleet/fnfleet/api/fnfleet/v1
             - github.com/fnfleet/fnfleet/internal/agent
+            - github.com/fnfleet/fnfleet/internal/bundle
   exclusions:
     generated: strict
     rules:

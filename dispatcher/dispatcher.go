@@ -92,7 +92,8 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	}
 	if cfg.HTTP != nil {
 		cfg.Mux.Handle("/v1/", httpapi.New(service, cfg.Jobs.MaxPayload))
-		group.Go(func() error { return httpserve.Run(ctx, cfg.HTTP, cfg.Mux, cfg.DrainTimeout) })
+		handler := httpapi.Functions(service, cfg.Jobs.MaxPayload, cfg.Mux)
+		group.Go(func() error { return httpserve.Run(ctx, cfg.HTTP, handler, cfg.DrainTimeout) })
 	}
 	ready()
 	return group.Wait()

@@ -1,5 +1,5 @@
 // Package scheduler does a fleet's housekeeping: it recovers from dead workers, warms pods up, collects
-// idle ones, and keeps the registry and the backend in agreement.
+// idle ones, keeps the registry and the backend in agreement, and has functions' source built.
 //
 // Replicas share the work through an asynq queue, with no leader. Each task is safe to run twice, and
 // one that fails is made good by its next run.
@@ -14,18 +14,23 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/builder"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/queue"
 	"github.com/fnfleet/fnfleet/internal/resolve"
+	"github.com/fnfleet/fnfleet/internal/secrets"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
 const (
 	// convergeTicks is how many ticks pass between two listings of the backend.
 	convergeTicks = 5
+	// pruneTicks is how many pass between two searches for code that is not needed.
+	pruneTicks = 60
 	// taskTimeout keeps a task that hangs from blocking its successors for ever.
 	taskTimeout = time.Minute
 )
@@ -36,6 +41,7 @@ type Config struct {
 	Catalog  *catalog.Catalog
 	Resolver *resolve.Resolver
 	Launcher *pods.Launcher
+	Secrets  secrets.Reader
 	// Spares is how many spare pods to keep, if the backend has such.
 	Spares int
 	// Tick is the period of the tasks. All replicas need the same.
@@ -65,12 +71,27 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		s.task("warm", 1, s.warm),
 		s.task("collect", 1, s.collect),
 		s.task("converge", convergeTicks, s.converge),
+		s.task("prune", pruneTicks, s.prune),
 	}
 	if sparer, ok := cfg.Launcher.Backend.(backend.Sparer); ok {
 		tasks = append(tasks, s.task("spares", 1, func(ctx context.Context) error { return sparer.KeepSpares(ctx, cfg.Spares) }))
 	}
+	unfollow, err := cfg.Catalog.Follow(ctx, 0) // the tasks look too
+	if err != nil {
+		return fmt.Errorf("follow the catalog: %w", err)
+	}
+	defer unfollow()
+
 	ready()
-	err := queue.RunPeriodic(ctx, cfg.Store.Redis(), cfg.Store.Queue("tasks"), tasks, cfg.Log)
+	group, working := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		builder.Run(working, builder.Config{Store: cfg.Store, Resolver: cfg.Resolver, Launcher: cfg.Launcher, Secrets: cfg.Secrets, Log: cfg.Log})
+		return nil
+	})
+	group.Go(func() error {
+		return queue.RunPeriodic(ctx, cfg.Store.Redis(), cfg.Store.Queue("tasks"), tasks, cfg.Log)
+	})
+	err = group.Wait()
 
 	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), cfg.DrainTimeout)
 	defer cancel()

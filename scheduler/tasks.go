@@ -21,7 +21,7 @@ func (s *scheduler) recover(ctx context.Context) error {
 	})
 }
 
-// warm starts pods for functions that have fewer than their minimum.
+// warm starts pods for functions and generic pools that have fewer than their minimum.
 func (s *scheduler) warm(ctx context.Context) error {
 	functions, err := s.Catalog.Refresh(ctx)
 	if err != nil {
@@ -36,7 +36,7 @@ func (s *scheduler) warm(ctx context.Context) error {
 			err = errors.Join(err, s.Launcher.Grow(ctx, p, store.Warm))
 		}
 	}
-	return errors.Join(err, s.warmUp(ctx, functions))
+	return errors.Join(err, s.warmUp(ctx, functions), s.refill(ctx, functions))
 }
 
 // warmUp gives the image that a profile names its first pod, once, as soon as the image can be found.

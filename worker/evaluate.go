@@ -61,8 +61,12 @@ func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 		err  error
 	)
 	switch {
-	case r.pool.Spec.IsServer():
+	case r.pool.Spec.IsGRPC():
 		return r.evaluateOnServer(ctx, a)
+	case r.pool.Spec.IsHTTP():
+		return r.evaluateOnHTTP(ctx, a)
+	case r.pool.Spec.Build:
+		return r.evaluateBuild(ctx, a)
 	case r.pool.Spec.Builtin != "":
 		resp = callBuiltin(ctx, r.pool.Spec.Builtin, a)
 	case a.Pod.Address == "":
@@ -71,11 +75,17 @@ func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 		resp, err = r.callPod(ctx, a)
 	}
 
+	if err != nil || resp == nil && ctx.Err() != nil {
+		return r.unanswered(ctx, a, err)
+	}
+	return judge(r.pool.Spec, a, resp)
+}
+
+// unanswered is the outcome of a call to which the agent gave no response.
+func (r *runner) unanswered(ctx context.Context, a *store.Attempt, err error) store.Outcome {
 	switch code := status.Code(err); {
-	case ctx.Err() != nil && (err != nil || resp == nil):
+	case ctx.Err() != nil:
 		return store.Outcome{Verdict: store.Returned}
-	case err == nil:
-		return judge(r.pool.Spec, a, resp)
 	case code == codes.Aborted:
 		return store.Outcome{Verdict: store.Returned, Pause: refusalPause}
 	case errors.Is(err, errUnreached), code == codes.Unauthenticated, code == codes.FailedPrecondition, code == codes.Unimplemented:
@@ -99,7 +109,7 @@ func (r *runner) lost(ctx context.Context, a *store.Attempt, err error) store.Ou
 	}
 	// A container can die whole of its function's memory, and so does any pod whose server exits. The record of
 	// that goes with the pod.
-	if spec.Container != nil || spec.IsServer() && a.Pod.Address != "" {
+	if spec.Container != nil || spec.IsGRPC() && a.Pod.Address != "" {
 		if fault := r.Launcher.CauseOfDeath(ctx, a.Pod.Name); fault != nil {
 			reason, cause = cmp.Or(fault.Reason, reason), spec.Advise(fault.Message)
 		}

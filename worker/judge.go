@@ -45,7 +45,7 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 			spec.Function, humanize.IBytes(uint64(a.MaxOutput))) //nolint:gosec // the limit is positive
 	case agentpb.Ending_ENDING_OUT_OF_MEMORY:
 		return fail(fnfleetv1.ReasonOutOfMemory, "function %s was killed: %v", spec.Function, backend.OutOfMemory())
-	case agentpb.Ending_ENDING_EXITED, agentpb.Ending_ENDING_UNSPECIFIED:
+	default:
 	}
 
 	if spec.Protocol == v1alpha1.ProtocolCrossplane {

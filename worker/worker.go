@@ -18,6 +18,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/notify"
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/remote"
+	"github.com/fnfleet/fnfleet/internal/secrets"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -33,6 +34,9 @@ type Config struct {
 	Launcher *pods.Launcher
 	// Waiting is a client of the store's Redis with [MaxWaiting] connections. The worker closes it.
 	Waiting redis.UniversalClient
+	// The keys of the first of PackageSecrets that exists are files in each build's home folder.
+	Secrets        secrets.Reader
+	PackageSecrets []string
 	// Concurrency bounds the calls that this worker makes at once for each pool. It is not shared
 	// between pools, so a slow one cannot hold up another.
 	Concurrency int

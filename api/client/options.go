@@ -1,6 +1,8 @@
 package client
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -38,4 +40,16 @@ func WithDelay(d time.Duration) JobOption {
 // WithIdempotencyKey makes the request safe to repeat: the same key and request name the same job.
 func WithIdempotencyKey(key string) JobOption {
 	return func(s *fnfleetv1.JobSpec) { s.IdempotencyKey = key }
+}
+
+// WithRequest makes the input the body of this request, for a function with the protocol http. target is the path and
+// the query, and header may be nil.
+func WithRequest(method, target string, header map[string][]string) JobOption {
+	req := &fnfleetv1.HTTPRequest{Method: method, Target: target}
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		for _, value := range header[name] {
+			req.Headers = append(req.Headers, &fnfleetv1.HTTPHeader{Name: name, Value: []byte(value)})
+		}
+	}
+	return func(s *fnfleetv1.JobSpec) { s.Http = req }
 }

@@ -1,8 +1,8 @@
 // Package agent is the gRPC server inside a pod. It runs the pod's function, one process for each call,
-// or one server for all.
+// or one server for all. It gives a runtime its code, and turns each call to an HTTP server into a request.
 //
 // It starts knowing only its token, and learns its command from the first Load. It ships inside every
-// pod, so it imports no more than gRPC.
+// pod, so it imports no library but gRPC.
 package agent
 
 import (
@@ -33,6 +33,27 @@ type Agent struct {
 	// server is set in place of starter for a function that is one. Its end is sent to died.
 	server atomic.Pointer[Server]
 	died   chan<- error
+	// specialized is set once a runtime has been given code, and loadError if that did not load.
+	specialized bool
+	loadError   error
+	// build is set in place of starter for a command that is one.
+	build *agentpb.LoadRequest
+}
+
+// httpServer returns nil unless the function is a server that speaks HTTP.
+func (a *Agent) httpServer() *httpServer {
+	if server := a.server.Load(); server != nil {
+		return server.http
+	}
+	return nil
+}
+
+// grpcServer returns nil unless the function is a server that speaks gRPC.
+func (a *Agent) grpcServer() *Server {
+	if server := a.server.Load(); server != nil && server.http == nil {
+		return server
+	}
+	return nil
 }
 
 // Load fixes the function that the agent serves for the rest of its life.
@@ -42,10 +63,12 @@ func (a *Agent) Load(ctx context.Context, req *agentpb.LoadRequest) (*agentpb.Lo
 	switch {
 	case a.closed:
 		return nil, status.Error(codes.Unavailable, "the agent is stopping")
-	case a.starter != nil || a.server.Load() != nil:
+	case a.starter != nil || a.server.Load() != nil || a.build != nil:
 		if a.pool != req.GetPool() {
 			return nil, status.Errorf(codes.AlreadyExists, "the agent serves pool %s", a.pool)
 		}
+	case req.GetBuild():
+		a.pool, a.build = req.GetPool(), req
 	case req.GetServer() != nil:
 		server, err := StartServer(ctx, req, a.Environ, os.Stdout)
 		if err != nil {
@@ -72,40 +95,45 @@ func (a *Agent) Load(ctx context.Context, req *agentpb.LoadRequest) (*agentpb.Lo
 
 // Call runs the function once, if a slot is free.
 func (a *Agent) Call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.CallResponse, error) {
-	starter, err := a.enter(max(req.GetSlots(), req.GetBurst()))
-	if err != nil {
+	if err := a.enter(max(req.GetSlots(), req.GetBurst())); err != nil {
 		return nil, err
 	}
 	defer a.leave()
 
-	p, err := starter.take(int(req.GetSlots()))
-	if err != nil {
-		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_NOT_STARTED, StartError: err.Error()}, nil
+	var resp *agentpb.CallResponse
+	switch server := a.httpServer(); {
+	case server != nil:
+		return server.call(ctx, req)
+	case a.build != nil:
+		resp = build(ctx, a.build, a.Environ, req)
+	default:
+		p, err := a.starter.take(int(req.GetSlots()))
+		if err != nil {
+			return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_NOT_STARTED, StartError: err.Error()}, nil
+		}
+		defer a.starter.replenish()
+		resp = a.starter.program.watch(func() *agentpb.CallResponse { return p.run(ctx, req) })
 	}
-	defer starter.replenish()
-
-	kills := starter.program.memory.kills()
-	resp := p.run(ctx, req)
 	if err := ctx.Err(); err != nil {
 		return nil, status.FromContextError(err).Err()
-	}
-	if resp.GetEnding() == agentpb.Ending_ENDING_EXITED && resp.GetExitCode() != 0 && starter.program.memory.kills() > kills {
-		resp.Ending = agentpb.Ending_ENDING_OUT_OF_MEMORY
 	}
 	return resp, nil
 }
 
-func (a *Agent) enter(slots int32) (*starter, error) {
+// enter takes a slot. What the agent runs does not change afterwards.
+func (a *Agent) enter(slots int32) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	server := a.httpServer()
+	serves := server != nil && (server.codePath() == "" || a.specialized && a.loadError == nil)
 	switch {
-	case a.starter == nil || a.closed:
-		return nil, status.Error(codes.FailedPrecondition, "the agent has no function")
+	case a.starter == nil && a.build == nil && !serves || a.closed:
+		return status.Error(codes.FailedPrecondition, "the agent has no function")
 	case a.calls >= slots:
-		return nil, status.Errorf(codes.Aborted, "all %d slots are in use", slots)
+		return status.Errorf(codes.Aborted, "all %d slots are in use", slots)
 	}
 	a.calls++
-	return a.starter, nil
+	return nil
 }
 
 func (a *Agent) leave() {

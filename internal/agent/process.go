@@ -58,6 +58,9 @@ func (p *program) start() (*process, error) {
 		stdin:   ours[0], stdout: ours[1], stderr: ours[2],
 		exited: make(chan struct{}),
 	}
+	if p.logsAll {
+		proc.cmd.Stdout = theirs[2]
+	}
 	if err := startChild(proc.cmd, proc.exited); err != nil {
 		closeAll(ours[:]...)
 		return nil, p.explainStart(err)

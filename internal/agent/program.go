@@ -28,6 +28,18 @@ type program struct {
 	// place is where the program is, for messages.
 	place  string
 	memory memoryWatch
+	// logsAll makes standard output a part of the log.
+	logsAll bool
+}
+
+// watch tells a run that failed for want of memory from others.
+func (p *program) watch(run func() *agentpb.CallResponse) *agentpb.CallResponse {
+	kills := p.memory.kills()
+	resp := run()
+	if resp.GetEnding() == agentpb.Ending_ENDING_EXITED && resp.GetExitCode() != 0 && p.memory.kills() > kills {
+		resp.Ending = agentpb.Ending_ENDING_OUT_OF_MEMORY
+	}
+	return resp
 }
 
 // findProgram checks a command.

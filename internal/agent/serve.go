@@ -26,14 +26,15 @@ const (
 	window = 4 << 20
 )
 
-// Serve answers holders of the token until ctx ends, which aborts the calls in progress. It fails if the
-// function is a server, and that exits.
+// Serve answers holders of the token until ctx ends, which aborts the calls in progress, except that an HTTP
+// server has its grace period. It fails if the function is a server, and that exits.
 func Serve(ctx context.Context, listener net.Listener, token string, service agentpb.AgentServer) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	died := make(chan error, 1)
-	if a, ok := service.(*Agent); ok {
-		a.died, listener = died, newRelay(ctx, listener, a.server.Load)
+	a, isAgent := service.(*Agent)
+	if isAgent {
+		a.died, listener = died, newRelay(ctx, listener, a.grpcServer)
 	}
 	server := grpc.NewServer(
 		// The tap runs before a message is read, so a stranger cannot make the agent hold one.
@@ -57,12 +58,19 @@ func Serve(ctx context.Context, listener net.Listener, token string, service age
 	defer stop() // first, as Stop waits for the listener
 	select {
 	case err := <-died:
+		if a.httpServer() != nil {
+			stop()
+			a.httpServer().drain(server.GracefulStop) // the calls that it broke off say why
+		}
 		return err
 	case err := <-served:
 		if ctx.Err() == nil {
 			return err
 		}
 	case <-ctx.Done():
+	}
+	if isAgent && a.httpServer() != nil {
+		a.httpServer().drain(server.GracefulStop)
 	}
 	return nil
 }

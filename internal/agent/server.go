@@ -1,18 +1,15 @@
 package agent
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -23,23 +20,24 @@ import (
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 )
 
+// These variables tell a server where to listen, and where its code will be. In an argument, one is written as $(NAME).
 const (
-	// addressVariable tells a server where to listen. In an argument, it is written as $(NAME).
 	addressVariable = "FNFLEET_ADDRESS"
-	// lastWords is how much of its output is quoted for a server that never listened.
-	lastWords = 600
-	// maxLogFile is the size at which a server's log starts afresh, if it is a file.
-	maxLogFile = 8 << 20
+	portVariable    = "FNFLEET_PORT"
+	codeVariable    = "FNFLEET_CODE"
 )
 
 // Server is a function that is one process for all its calls, in a process group of its own.
 type Server struct {
-	// Address is where it listens, on loopback.
+	// Address is where it listens: on loopback, or for one of the fleet's own runtimes the path of a socket.
 	Address string
 
 	cmd    *exec.Cmd
 	dir    string
+	output *serverLog
 	exited chan struct{}
+	// http is nil for a gRPC server.
+	http *httpServer
 }
 
 // StartServer returns once the command listens. Its output goes to log, which may be nil. An error is a status
@@ -49,37 +47,43 @@ func StartServer(ctx context.Context, req *agentpb.LoadRequest, environ []string
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	s := &Server{exited: make(chan struct{})}
-	if s.dir, err = writeFiles(req.GetServer().GetFiles(), req.GetImage() != ""); err != nil {
-		return nil, status.Errorf(codes.FailedPrecondition, "cannot write the function's certificates: %v", err)
+	s := &Server{exited: make(chan struct{}), output: &serverLog{to: log, done: make(chan struct{})}}
+	spec, speaks, parent := req.GetServer(), "gRPC", ""
+	switch {
+	case spec.GetHttp() != nil:
+		s.http, speaks = &httpServer{Server: s, spec: spec.GetHttp(), scratch: scratchOf(req)}, "HTTP"
+		parent = s.http.scratch
+	case req.GetImage() != "":
+		parent = "/dev/shm" // the image may be read-only, or have no /tmp
 	}
-	output := &serverLog{to: log, done: make(chan struct{})}
-	if err := s.start(ctx, p, req.GetServer(), output); err != nil {
+	if s.dir, err = writeFiles(parent, spec.GetFiles()); err != nil {
+		return nil, status.Errorf(codes.FailedPrecondition, "cannot write the server's files: %v", err)
+	}
+	if err := s.start(ctx, p, spec); err != nil {
 		_ = os.RemoveAll(s.dir)
 		return nil, err
 	}
 
-	for {
-		if conn, err := new(net.Dialer).DialContext(ctx, "tcp", s.Address); err == nil {
-			_ = conn.Close()
-			return s, nil
-		}
+	for !s.listens(ctx) {
 		select {
 		case <-time.After(2 * time.Millisecond):
 		case <-s.exited:
 			s.Close()
-			return nil, status.Errorf(codes.FailedPrecondition, "%v before it listened, and printed %q; it must serve gRPC at %s", s.Err(), output.end(), s.Address)
+			return nil, status.Errorf(codes.FailedPrecondition, "%v before it listened, and printed %q; it must serve %s at %s", s.Err(), s.output.end(), speaks, s.Address)
 		case <-ctx.Done():
 			s.Close()
 			return nil, status.FromContextError(ctx.Err()).Err()
 		}
 	}
+	return s, nil
 }
 
-func writeFiles(files map[string][]byte, inContainer bool) (string, error) {
-	parent := ""
-	if inContainer {
-		parent = "/dev/shm" // the image may be read-only, or have no /tmp
+// writeFiles puts files into a new private folder inside parent, or with "" among the temporary ones.
+func writeFiles(parent string, files map[string][]byte) (string, error) {
+	if parent != "" {
+		if err := os.MkdirAll(parent, 0o700); err != nil {
+			return "", err
+		}
 	}
 	dir, err := os.MkdirTemp(parent, "fnfleet-")
 	if err != nil {
@@ -94,21 +98,76 @@ func writeFiles(files map[string][]byte, inContainer bool) (string, error) {
 	return dir, err
 }
 
-func (s *Server) start(ctx context.Context, p *program, spec *agentpb.Server, output *serverLog) error {
-	s.Address = fmt.Sprint("127.0.0.1:", spec.GetPort())
-	if spec.GetPort() == 0 {
-		free, err := new(net.ListenConfig).Listen(ctx, "tcp", s.Address)
+func (s *Server) listens(ctx context.Context) bool {
+	if s.http.isOwn() {
+		return s.http.greet(ctx)
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", s.Address)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
+}
+
+// chooseAddress sets s.Address, and returns the socket that the server inherits, if there is one.
+func (s *Server) chooseAddress(ctx context.Context, port int32) (*os.File, error) {
+	if s.http.isOwn() {
+		// No other pod can reach such a socket, and give the runtime code of its own.
+		s.Address = filepath.Join(s.dir, "socket")
+		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: s.Address})
 		if err != nil {
-			return status.Errorf(codes.FailedPrecondition, "no port for the function: %v", err)
+			return nil, err
 		}
-		s.Address = free.Addr().String()
-		_ = free.Close()
+		listener.SetUnlinkOnClose(false)
+		defer func() { _ = listener.Close() }()
+		return listener.File()
 	}
-	args := slices.Clone(p.args)
-	for i := range args {
-		args[i] = strings.ReplaceAll(args[i], "$("+addressVariable+")", s.Address)
+	s.Address = fmt.Sprint("127.0.0.1:", port)
+	if port != 0 {
+		return nil, nil
 	}
-	if spec.GetPort() == 0 && !strings.Contains(strings.Join(p.args, " "), addressVariable) {
+	free, err := new(net.ListenConfig).Listen(ctx, "tcp", s.Address)
+	if err != nil {
+		return nil, err
+	}
+	s.Address = free.Addr().String()
+	return nil, free.Close()
+}
+
+// variables returns what the server is told, by name.
+func (s *Server) variables(spec *agentpb.Server) map[string]string {
+	all := map[string]string{}
+	if spec.GetFilesVariable() != "" {
+		all[spec.GetFilesVariable()] = absolute(s.dir)
+	}
+	if s.http.isOwn() {
+		return all
+	}
+	all[addressVariable] = s.Address
+	if s.http != nil {
+		_, all[portVariable], _ = net.SplitHostPort(s.Address)
+		all["PORT"] = all[portVariable]
+		if code := s.http.codePath(); code != "" {
+			all[codeVariable] = code
+		}
+	}
+	return all
+}
+
+func (s *Server) start(ctx context.Context, p *program, spec *agentpb.Server) error {
+	socket, err := s.chooseAddress(ctx, spec.GetPort())
+	if err != nil {
+		return status.Errorf(codes.FailedPrecondition, "no port for the function: %v", err)
+	}
+	defer closeAll(socket)
+	args, env := slices.Clone(p.args), p.env
+	for name, value := range s.variables(spec) {
+		env = append(env, name+"="+value)
+		for i := range args {
+			args[i] = strings.ReplaceAll(args[i], "$("+name+")", value)
+		}
+	}
+	if spec.GetAddressFlag() != "" && spec.GetPort() == 0 && !strings.Contains(strings.Join(p.args, " "), addressVariable) {
 		args = append(args, spec.GetAddressFlag()+"="+s.Address)
 	}
 
@@ -117,25 +176,25 @@ func (s *Server) start(ctx context.Context, p *program, spec *agentpb.Server, ou
 		return status.Errorf(codes.FailedPrecondition, "cannot start command %q: %v", p.path, err)
 	}
 	defer closeAll(theirs)
-	s.cmd = &exec.Cmd{
-		Path: p.path, Args: args, Dir: p.dir, SysProcAttr: ownGroup(), Stdout: theirs, Stderr: theirs,
-		Env: append(p.env, addressVariable+"="+s.Address, spec.GetFilesVariable()+"="+s.dir),
+	s.cmd = &exec.Cmd{Path: p.path, Args: args, Env: env, Dir: p.dir, SysProcAttr: ownGroup(), Stdout: theirs, Stderr: theirs}
+	if socket != nil {
+		s.cmd.ExtraFiles = []*os.File{socket}
 	}
 	reaped := make(chan struct{})
 	if err := startChild(s.cmd, reaped); err != nil {
 		closeAll(ours)
 		return status.Error(codes.InvalidArgument, p.explainStart(err).Error())
 	}
-	go output.copy(ours)
+	go s.output.copy(ours)
 	go func() {
 		defer close(s.exited)
 		<-reaped
-		s.killGroup()
+		s.signal(syscall.SIGKILL)
 	}()
 	return nil
 }
 
-func (s *Server) killGroup() { _ = syscall.Kill(-s.cmd.Process.Pid, syscall.SIGKILL) }
+func (s *Server) signal(signal syscall.Signal) { _ = syscall.Kill(-s.cmd.Process.Pid, signal) }
 
 // Err says how the server ended, and is nil while it runs. It quotes no output, which may hold a caller's secrets.
 func (s *Server) Err() error {
@@ -153,47 +212,11 @@ func (s *Server) Err() error {
 // Close kills the server.
 func (s *Server) Close() {
 	if s.Err() == nil {
-		s.killGroup()
+		s.signal(syscall.SIGKILL)
 	}
 	<-s.exited
+	if s.http != nil {
+		s.http.closeIdle()
+	}
 	_ = os.RemoveAll(s.dir)
-}
-
-// serverLog passes a server's output on, and keeps its end.
-type serverLog struct {
-	to      *os.File
-	written int
-	done    chan struct{}
-
-	mu   sync.Mutex
-	tail []byte
-}
-
-func (l *serverLog) copy(from *os.File) {
-	defer close(l.done)
-	defer closeAll(from)
-	_, _ = io.CopyBuffer(l, struct{ io.Reader }{from}, make([]byte, 4096)) // an error ends the log
-}
-
-func (l *serverLog) Write(p []byte) (int, error) {
-	if l.written += len(p); l.written > maxLogFile {
-		l.written = 0
-		_ = l.to.Truncate(0) // a container's log is a pipe, and its runtime bounds that
-	}
-	_, _ = l.to.Write(p) // the server must not block or die for its log
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.tail = append(l.tail, p...)
-	l.tail = l.tail[max(0, len(l.tail)-lastWords):]
-	return len(p), nil
-}
-
-func (l *serverLog) end() []byte {
-	select {
-	case <-l.done:
-	case <-time.After(strayGrace):
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return bytes.Join(bytes.Fields(l.tail), []byte(" "))
 }

@@ -45,6 +45,11 @@ type Sparer interface {
 	KeepSpares(ctx context.Context, n int) error
 }
 
+// Relabeler is a backend that can record that a generic pod has become a function's.
+type Relabeler interface {
+	Relabel(ctx context.Context, p *pool.Pool, name string) error
+}
+
 // Pod is a pod as its backend has it: enough to adopt it into an empty registry.
 type Pod struct {
 	Name     string

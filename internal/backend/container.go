@@ -12,6 +12,8 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/agent"
+	"github.com/fnfleet/fnfleet/internal/pool"
 )
 
 // This file holds what the backends that run images agree on, so that a function behaves alike on each.
@@ -35,6 +37,17 @@ const (
 	// DefaultUser runs an image that names no user of its own by number, or names root.
 	DefaultUser = 65532
 )
+
+// ScratchDirs returns the folders that a container needs a volume for, in order to write there.
+func ScratchDirs(c *pool.Container, readOnlyRoot bool) []string {
+	switch {
+	case !c.Scratch:
+		return nil
+	case readOnlyRoot:
+		return []string{agent.ScratchDir, "/tmp"}
+	}
+	return []string{agent.ScratchDir}
+}
 
 // UserOf returns the user and group that an image's User stands for. The group is 0 if it names none.
 func UserOf(imageUser string) (uid, gid int64) {

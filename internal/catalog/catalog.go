@@ -33,6 +33,16 @@ const (
 // format is the version of a stored definition.
 const format = 1
 
+// The places of the keys, as the scripts take them.
+const (
+	keyEntries = iota
+	keyOwners
+	keyVersion
+	keyWarmed
+	keyBuilds
+	keyLogs
+)
+
 var (
 	//go:embed write.lua
 	writeSource string
@@ -49,7 +59,7 @@ func (e *OwnedError) Error() string {
 // Catalog is one fleet's functions. It is safe for concurrent use.
 type Catalog struct {
 	rdb     redis.UniversalClient
-	keys    []string // as write.lua takes them
+	keys    []string
 	channel string
 	// loaded is the set of the sources that have been read to their end.
 	loaded  string
@@ -59,7 +69,8 @@ type Catalog struct {
 // New returns a catalog that knows the built-in functions, and the rest once it is refreshed.
 func New(rdb redis.UniversalClient, fleet string) *Catalog {
 	key := "fnfleet:{" + fleet + "}:catalog"
-	c := &Catalog{rdb: rdb, keys: []string{key, key + ":owners", key + ":version", key + ":warmed"}, channel: "fnfleet:" + fleet + ":catalog", loaded: key + ":loaded"}
+	c := &Catalog{rdb: rdb, channel: "fnfleet:" + fleet + ":catalog", loaded: key + ":loaded"}
+	c.keys = []string{key, key + ":owners", key + ":version", key + ":warmed", key + ":builds", key + ":logs"}
 	c.current.Store(newSnapshot("", nil))
 	return c
 }
@@ -82,13 +93,16 @@ func (c *Catalog) Refresh(ctx context.Context) (*Snapshot, error) {
 			return nil, fmt.Errorf("read the catalog in Redis: %w", err)
 		}
 		if c.current.CompareAndSwap(known, latest) {
+			if latest != known {
+				close(known.outdated)
+			}
 			return latest, nil
 		}
 	}
 }
 
 func (c *Catalog) read(ctx context.Context, known *Snapshot) (*Snapshot, error) {
-	version, err := c.rdb.Get(ctx, c.keys[2]).Result()
+	version, err := c.rdb.Get(ctx, c.keys[keyVersion]).Result()
 	if err != nil && !errors.Is(err, redis.Nil) {
 		return nil, err
 	}
@@ -97,7 +111,7 @@ func (c *Catalog) read(ctx context.Context, known *Snapshot) (*Snapshot, error) 
 	}
 
 	pipe := c.rdb.TxPipeline()
-	values, owners := pipe.HGetAll(ctx, c.keys[0]), pipe.HGetAll(ctx, c.keys[1])
+	values, owners, builds := pipe.HGetAll(ctx, c.keys[keyEntries]), pipe.HGetAll(ctx, c.keys[keyOwners]), pipe.HGetAll(ctx, c.keys[keyBuilds])
 	if _, err := pipe.Exec(ctx); err != nil {
 		return nil, err
 	}
@@ -105,7 +119,7 @@ func (c *Catalog) read(ctx context.Context, known *Snapshot) (*Snapshot, error) 
 	for name, value := range values.Val() {
 		digits, definition, _ := strings.Cut(value, " ")
 		revision, err := strconv.ParseInt(digits, 10, 64)
-		if old := known.byName[name]; old != nil && old.Revision == revision {
+		if old := known.byName[name]; old != nil && old.Revision == revision && old.storedBuild == builds.Val()[name] {
 			entries = append(entries, old)
 			continue
 		}
@@ -116,7 +130,13 @@ func (c *Catalog) read(ctx context.Context, known *Snapshot) (*Snapshot, error) 
 		if s.Format != format {
 			return nil, fmt.Errorf("function %q has format %d and this release reads %d: upgrade fnfleet", name, s.Format, format)
 		}
-		entries = append(entries, newEntry(s.Function, owners.Val()[name], revision))
+		entry := newEntry(s.Function, owners.Val()[name], revision)
+		if entry.storedBuild = builds.Val()[name]; entry.storedBuild != "" {
+			if err := json.Unmarshal([]byte(entry.storedBuild), &entry.Build); err != nil {
+				return nil, fmt.Errorf("the build of function %q: %w", name, err)
+			}
+		}
+		entries = append(entries, entry)
 	}
 	return newSnapshot(version, entries), nil
 }

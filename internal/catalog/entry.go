@@ -13,9 +13,14 @@ import (
 type Entry struct {
 	Function *v1alpha1.Function
 	Source   string
-	// Pool is nil for a function with an image, whose pool also depends on what the image is now, and for a profile.
+	// Pool is nil for a function with an image or source, whose pool also depends on what that is now, and for a profile.
 	Pool     *pool.Pool
 	Revision int64
+	// Build is zero until a scheduler has seen the function's source.
+	Build       Build
+	storedBuild string
+	// Artifact is set in the entry of a release.
+	Artifact string
 	// profile names the one that the entry of an undeclared image was made from.
 	profile string
 }
@@ -23,7 +28,7 @@ type Entry struct {
 func newEntry(f *v1alpha1.Function, source string, revision int64) *Entry {
 	f.Default()
 	e := &Entry{Function: f, Source: source, Revision: revision}
-	if f.Spec.Image == "" && !f.Spec.IsProfile() {
+	if f.Spec.Image == "" && f.Spec.Source == nil && !f.Spec.IsProfile() {
 		e.Pool = e.PoolOf(f.Spec.Command, nil)
 	}
 	return e
@@ -65,8 +70,20 @@ func (e *Entry) Named(name string) *Entry {
 	return &named
 }
 
+// With returns the entry with another spec.
+func (e *Entry) With(spec v1alpha1.FunctionSpec) *Entry {
+	other := e.Named(e.Function.Name)
+	other.Function.Spec = spec
+	return other
+}
+
 // PoolOf returns the pool that runs the function as command, in container if that is not nil.
 func (e *Entry) PoolOf(command []string, container *pool.Container) *pool.Pool {
+	return pool.New(e.SpecOf(command, container), e.Limits(), e.Revision)
+}
+
+// SpecOf returns the spec of [Entry.PoolOf].
+func (e *Entry) SpecOf(command []string, container *pool.Container) pool.Spec {
 	s := &e.Function.Spec
 	spec := pool.Spec{
 		Function:    e.Function.Name,
@@ -89,6 +106,12 @@ func (e *Entry) PoolOf(command []string, container *pool.Container) *pool.Pool {
 			spec.Env = append(spec.Env, v.Name+"="+v.Value)
 		}
 	}
+	return spec
+}
+
+// Limits returns those of the function's pool.
+func (e *Entry) Limits() pool.Limits {
+	s := &e.Function.Spec
 	limits := pool.Limits{
 		Timeout:     s.Timeout.Duration,
 		MaxAttempts: *s.MaxAttempts,
@@ -103,5 +126,5 @@ func (e *Entry) PoolOf(command []string, container *pool.Container) *pool.Pool {
 	if s.Cache != nil {
 		limits.CacheTTL, limits.CacheSize = s.Cache.TTL.Duration, s.Cache.MaxSize.Value()
 	}
-	return pool.New(spec, limits, e.Revision)
+	return limits
 }

@@ -3,6 +3,7 @@ package catalog
 import (
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/builtin"
@@ -15,10 +16,12 @@ type Snapshot struct {
 	byPool  map[string]*Entry
 	// The rules of defined functions, of built-in ones and of profiles.
 	defined, shipped, profiles rules
+	outdated                   chan struct{}
 }
 
 func newSnapshot(version string, defined []*Entry) *Snapshot {
 	s := &Snapshot{version: version, byName: map[string]*Entry{}, byPool: map[string]*Entry{}, defined: rules{}, shipped: rules{}, profiles: rules{}}
+	s.outdated = make(chan struct{})
 	for _, entry := range defined {
 		s.byName[entry.Function.Name] = entry
 	}
@@ -64,3 +67,12 @@ func (s *Snapshot) ByName(name string) *Entry { return s.byName[name] }
 
 // ByPool returns the function whose [Entry.Pool] has this id, or nil.
 func (s *Snapshot) ByPool(id string) *Entry { return s.byPool[id] }
+
+// Version grows with every change. Like a revision, it counts microseconds.
+func (s *Snapshot) Version() int64 {
+	version, _ := strconv.ParseInt(s.version, 10, 64) // that of an empty catalog is 0
+	return version
+}
+
+// Outdated closes when the catalog has a newer snapshot in memory.
+func (s *Snapshot) Outdated() <-chan struct{} { return s.outdated }

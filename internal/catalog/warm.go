@@ -20,7 +20,7 @@ func (c *Catalog) Cold(ctx context.Context, s *Snapshot) ([]*Entry, error) {
 	if len(profiles) == 0 {
 		return nil, nil
 	}
-	warmed, err := c.rdb.HGetAll(ctx, c.keys[3]).Result()
+	warmed, err := c.rdb.HGetAll(ctx, c.keys[keyWarmed]).Result()
 	if err != nil {
 		return nil, fmt.Errorf("read the catalog in Redis: %w", err)
 	}
@@ -29,5 +29,5 @@ func (c *Catalog) Cold(ctx context.Context, s *Snapshot) ([]*Entry, error) {
 
 // Warmed takes a profile out of those that are [Catalog.Cold].
 func (c *Catalog) Warmed(ctx context.Context, profile *Entry) error {
-	return c.rdb.HSet(ctx, c.keys[3], profile.Function.Name, profile.Revision).Err()
+	return c.rdb.HSet(ctx, c.keys[keyWarmed], profile.Function.Name, profile.Revision).Err()
 }

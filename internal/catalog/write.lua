@@ -1,11 +1,11 @@
 -- Changes the catalog on behalf of a source. Answers nothing, or a name and the source that owns it instead.
--- KEYS: the hash of name to "revision definition", the hash of name to source, the version, and the hash
--- of name to the revision that was warmed up.
+-- KEYS: the hash of name to "revision definition", the hash of name to source, the version, and the hashes
+-- of name to the revision that was warmed up, to where its source stands, and to its build's log.
 -- ARGV: the channel to announce a change on, the source, the mode, and pairs of name and definition. An
 -- empty definition removes the function.
 --   put    writes all, unless another source owns one; force does so regardless
 --   sync   makes these all the source's functions, and takes over any that differ
-local entries, owners, versionKey, warmed = unpack(KEYS)
+local entries, owners, versionKey, warmed, builds, logs = unpack(KEYS)
 local channel, source, mode = ARGV[1], ARGV[2], ARGV[3]
 
 local clock = redis.call('TIME')
@@ -14,8 +14,7 @@ version = string.format('%d', version)
 local changed = false
 
 local function remove(name)
-  redis.call('HDEL', owners, name)
-  redis.call('HDEL', warmed, name)
+  for _, hash in ipairs({ owners, warmed, builds, logs }) do redis.call('HDEL', hash, name) end
   if redis.call('HDEL', entries, name) == 1 then changed = true end
 end
 

@@ -8,7 +8,6 @@ package pods
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fnfleet/fnfleet/internal/artifact"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/remote"
@@ -33,6 +33,9 @@ type Config struct {
 	Backend backend.Backend
 	// Endpoints is a worker's. No other role starts the pods of an endpoint.
 	Endpoints *remote.Endpoints
+	Artifacts *artifact.Store
+	// Namespace is the one that a handler is told it is in.
+	Namespace string
 	// Containers says that the backend runs images, and nothing else.
 	Containers bool
 	// StartTimeout bounds the time from reserving a pod to its agent's first answer.
@@ -69,19 +72,15 @@ func (l *Launcher) Close(ctx context.Context) {
 // not depend on the job that caused it.
 func (l *Launcher) Grow(ctx context.Context, p *pool.Pool, need store.Need) error {
 	for {
-		name := newName(p.Spec.Function)
-		err := l.Store.Reserve(ctx, p, name, need)
+		r := newReservation(p)
+		err := l.Store.Reserve(ctx, p, r.name, need)
 		if errors.Is(err, store.ErrUnneeded) {
 			return nil
 		}
 		if err != nil {
 			return fmt.Errorf("reserve a pod for %s: %w", p.Spec.Function, err)
 		}
-		l.starts.Go(func() {
-			if err := l.bringUp(p, name, func(ctx context.Context) (backend.Pod, error) { return l.create(ctx, p, name) }); err != nil {
-				l.giveUp(p, name, err)
-			}
-		})
+		l.starts.Go(func() { _ = l.start(r) }) // the pool's jobs learn of a failure
 	}
 }
 
@@ -97,7 +96,7 @@ func (l *Launcher) Adopt(ctx context.Context, p *pool.Pool, pod backend.Pod) err
 		return fmt.Errorf("adopt pod %s: %w", pod.Name, err)
 	}
 	l.starts.Go(func() {
-		if l.bringUp(p, pod.Name, func(context.Context) (backend.Pod, error) { return pod, nil }) != nil {
+		if l.bringUp(&reservation{pool: p, name: pod.Name, adopted: &pod}) != nil {
 			l.giveUp(p, pod.Name, nil)
 		}
 	})
@@ -129,6 +128,3 @@ func Stem(name string) string {
 	stem := notInLabel.ReplaceAllString(strings.ToLower(path.Base(name)), "-")
 	return cmp.Or(strings.Trim(stem[:min(len(stem), 40)], "-"), "function")
 }
-
-// newName returns a DNS label that has never been used.
-func newName(function string) string { return Stem(function) + "-" + strings.ToLower(rand.Text()[:10]) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -17,6 +18,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/crossplane"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/remote"
+	"github.com/fnfleet/fnfleet/internal/runtimes"
 )
 
 const (
@@ -39,9 +41,13 @@ func LoadRequest(p *pool.Pool, pod, secret string) (req *agentpb.LoadRequest, er
 		WorkingDir:  p.Spec.WorkingDir,
 		StartAhead:  p.Spec.StartAhead,
 		Slots:       p.Limits.Concurrency,
+		Build:       p.Spec.Build,
 	}
-	if p.Spec.IsServer() {
+	switch {
+	case p.Spec.IsGRPC():
 		req.Server, err = remote.ServerOf(&p.Spec, secret)
+	case p.Spec.IsHTTP():
+		req.Server = httpServerOf(&p.Spec)
 	}
 	return req, err
 }
@@ -80,8 +86,11 @@ func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) (bac
 		if conn != nil {
 			_, err := agentpb.NewAgentClient(conn).Load(ctx, req)
 			switch refusal := status.Convert(err); {
-			case err == nil && p.Spec.IsServer():
+			case err == nil && p.Spec.IsGRPC():
 				return pod, ProbeServer(ctx, pod.Address, pod.Secret)
+			case refusal.Code() == codes.InvalidArgument && runtimes.Of(p.Spec.Runtime) != nil:
+				cause, _, _ := strings.Cut(refusal.Message(), "; ")
+				return pod, &backend.Fault{Reason: fnfleetv1.ReasonInvalidCommand, Message: cause + "; install it there, or run the function in an image that has it", Permanent: true}
 			case refusal.Code() == codes.InvalidArgument:
 				return pod, &backend.Fault{Reason: fnfleetv1.ReasonInvalidCommand, Message: refusal.Message(), Permanent: true}
 			case refusal.Code() == codes.FailedPrecondition:

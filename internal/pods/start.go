@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/remote"
+	"github.com/fnfleet/fnfleet/internal/runtimes"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -24,10 +26,14 @@ func TimedOut(cause *fnfleetv1.Error) bool { return strings.HasSuffix(cause.GetM
 // listenFix is the other cause of a server's silence.
 func listenFix(spec *pool.Spec) string {
 	switch {
-	case !spec.IsServer() || spec.Endpoint != nil:
+	case !spec.IsGRPC() && !spec.IsHTTP() || spec.Endpoint != nil || runtimes.Of(spec.Runtime) != nil:
 		return ""
+	case spec.Container == nil && spec.IsHTTP():
+		return "have it listen on the port in $PORT, or "
 	case spec.Container == nil:
 		return "have it listen at the address that it is given, or "
+	case spec.IsHTTP():
+		return fmt.Sprintf("set spec.port if it does not listen on %d, or ", httpServerOf(spec).GetPort())
 	}
 	return fmt.Sprintf("set spec.port if it does not listen on %d, or ", remote.Port(spec))
 }
@@ -58,20 +64,59 @@ func (l *Launcher) create(ctx context.Context, p *pool.Pool, name string) (backe
 	return l.Backend.Create(ctx, p, name, rand.Text())
 }
 
+// reservation is a pod's place in the registry while it starts.
+type reservation struct {
+	pool *pool.Pool
+	// adopted is set if the pod runs already.
+	adopted *backend.Pod
+	// claimed is set once a generic pod has taken the place, and given it its name.
+	claimed bool
+
+	renaming sync.Mutex // held to change name, and to use it from another goroutine
+	name     string
+}
+
+// newReservation chooses a DNS label that has never been used. A generic pod keeps its own as a function's.
+func newReservation(p *pool.Pool) *reservation {
+	stem := p.Spec.Function
+	if pool.IsGeneric(stem) {
+		stem = string(p.Spec.Runtime)
+	}
+	return &reservation{pool: p, name: Stem(stem) + "-" + strings.ToLower(rand.Text()[:10])}
+}
+
+func (l *Launcher) start(r *reservation) error {
+	err := l.bringUp(r)
+	if r.claimed && errors.Is(err, errLost) {
+		err = errors.Join(store.ErrLapsed, err) // it may have died as it waited, which is not the function's doing
+	}
+	if err != nil {
+		l.giveUp(r.pool, r.name, err)
+	} else if r.claimed {
+		l.starts.Go(func() { l.relabel(r.pool, r.name) })
+	}
+	return err
+}
+
 // bringUp takes a reserved pod to ready, holding the reservation meanwhile.
-func (l *Launcher) bringUp(p *pool.Pool, name string, obtain func(context.Context) (backend.Pod, error)) error {
-	began := time.Now()
+func (l *Launcher) bringUp(r *reservation) error {
+	p, began := r.pool, time.Now()
 	ctx, stop := context.WithCancelCause(l.ctx)
 	defer stop(nil)
 	timeout := time.AfterFunc(l.StartTimeout, func() {
 		stop(fmt.Errorf("it did not answer within %s; %s%s", l.StartTimeout, listenFix(&p.Spec), timeoutFix))
 	})
 	defer timeout.Stop()
-	l.starts.Go(func() { l.hold(ctx, p.ID, name, stop) })
+	l.starts.Go(func() { l.hold(ctx, r, stop) })
 
-	pod, err := obtain(ctx)
-	if err == nil && !l.virtual(p.Spec) {
-		pod, err = l.load(ctx, p, pod)
+	var pod backend.Pod
+	code, err := l.fetchCode(ctx, p) // first, so that no pod is spent on code that cannot be had
+	if err == nil {
+		pod, err = l.obtain(ctx, r)
+	}
+	if err == nil && code != nil {
+		timeout.Stop()
+		err = l.specialize(ctx, p, pod, code)
 	}
 	switch {
 	case err != nil && ctx.Err() == nil:
@@ -81,25 +126,58 @@ func (l *Launcher) bringUp(p *pool.Pool, name string, obtain func(context.Contex
 	case err != nil:
 		return context.Cause(ctx)
 	}
-	if err := l.Store.Ready(l.ctx, p.ID, store.Endpoint{Name: name, Address: pod.Address, Secret: pod.Secret}); err != nil {
+	if err := l.Store.Ready(l.ctx, p.ID, store.Endpoint{Name: r.name, Address: pod.Address, Secret: pod.Secret}); err != nil {
 		return errors.Join(store.ErrLapsed, err) // whatever the cause, the pod is not to blame
 	}
-	l.Log.Info("pod ready", "function", p.Spec.Function, "pod", name, "took", time.Since(began).Round(time.Millisecond))
+	l.Log.Info("pod ready", "function", p.Spec.Function, "pod", r.name, "took", time.Since(began).Round(time.Millisecond))
 	return nil
 }
 
-func (l *Launcher) hold(ctx context.Context, poolID, name string, stop context.CancelCauseFunc) {
+// obtain returns a pod whose agent runs the pool's command.
+func (l *Launcher) obtain(ctx context.Context, r *reservation) (backend.Pod, error) {
+	if r.adopted != nil {
+		return l.load(ctx, r.pool, *r.adopted)
+	}
+	if r.pool.Spec.Code != nil {
+		if pod, err := l.claim(ctx, r); !errors.Is(err, store.ErrNotFound) {
+			r.claimed = true
+			return pod, err
+		}
+	}
+	pod, err := l.create(ctx, r.pool, r.name)
+	if err != nil || l.virtual(r.pool.Spec) {
+		return pod, err
+	}
+	return l.load(ctx, r.pool, pod)
+}
+
+func (l *Launcher) hold(ctx context.Context, r *reservation, stop context.CancelCauseFunc) {
 	ticks := time.Tick(l.Store.RenewInterval())
 	for {
 		select {
 		case <-ticks:
-			if err := l.Store.Hold(ctx, poolID, name); errors.Is(err, store.ErrLapsed) {
+			r.renaming.Lock()
+			err := l.Store.Hold(ctx, r.pool.ID, r.name)
+			r.renaming.Unlock()
+			if errors.Is(err, store.ErrLapsed) {
 				stop(err)
 			}
 		case <-ctx.Done():
 			return
 		}
 	}
+}
+
+// isToBlame reports whether the cause of a failed start lies with the pod or its function.
+func (l *Launcher) isToBlame(cause error) bool {
+	return cause != nil && l.ctx.Err() == nil && !errors.Is(cause, store.ErrLapsed)
+}
+
+func faultOf(cause error) *backend.Fault {
+	if fault, ok := errors.AsType[*backend.Fault](cause); ok {
+		return fault
+	}
+	return &backend.Fault{Message: cause.Error()}
 }
 
 // giveUp deletes a pod that did not become ready, and reports the cause, if there is one that the
@@ -109,12 +187,9 @@ func (l *Launcher) giveUp(p *pool.Pool, name string, cause error) {
 	defer cancel()
 
 	var err error
-	if cause != nil && l.ctx.Err() == nil && !errors.Is(cause, store.ErrLapsed) {
+	if l.isToBlame(cause) {
 		l.Log.Warn("pod did not start", "function", p.Spec.Function, "pod", name, "error", cause)
-		fault, ok := errors.AsType[*backend.Fault](cause)
-		if !ok {
-			fault = &backend.Fault{Message: cause.Error()}
-		}
+		fault := faultOf(cause)
 		err = l.Store.FailStart(ctx, p.ID, name, report(p, name, fault), fault.Permanent)
 	}
 	if err = errors.Join(err, l.Evict(ctx, p.ID, name)); err != nil {

@@ -48,6 +48,11 @@ type Spec struct {
 	Endpoint *Endpoint `json:"endpoint,omitempty"`
 	// Container is set if Command is in an image.
 	Container *Container `json:"container,omitempty"`
+	// Runtime is set if Command is one. Its pods load Code or, in a generic pool, wait for that of another pool.
+	Runtime v1alpha1.Runtime `json:"runtime,omitempty"`
+	Code    *Code            `json:"code,omitempty"`
+	// Build is set if Command builds a function's source. Each job's input is a [BuildOrder].
+	Build bool `json:"build,omitempty"`
 }
 
 // CallerKey is the metadata that names the pool of a call to an endpoint, by which a fleet knows a call of its own.
@@ -73,6 +78,8 @@ type Container struct {
 	// Inputs has the version of each object that the pods are made from, by KIND/NAME. That of a
 	// missing one is empty.
 	Inputs map[string]string `json:"inputs,omitempty"`
+	// Scratch gives the container a folder to write code to.
+	Scratch bool `json:"scratch,omitempty"`
 }
 
 // IsImage tells the names that no function can have: a pool with one runs an undeclared image.
@@ -89,8 +96,11 @@ func (s Spec) Advise(message string) string {
 	return message + " (to set that, define a function with this image)"
 }
 
-// IsServer reports whether the function is a gRPC server, where others are a process for each call.
-func (s Spec) IsServer() bool { return s.Protocol == v1alpha1.ProtocolCrossplane || s.Endpoint != nil }
+// IsGRPC reports whether the function is a gRPC server, which workers call themselves.
+func (s Spec) IsGRPC() bool { return s.Protocol == v1alpha1.ProtocolCrossplane || s.Endpoint != nil }
+
+// IsHTTP reports whether the function is an HTTP server, which the agent calls.
+func (s Spec) IsHTTP() bool { return s.Protocol == v1alpha1.ProtocolHTTP }
 
 // Image returns the pinned image, or "" if there is none.
 func (s Spec) Image() string {

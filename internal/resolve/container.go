@@ -19,42 +19,56 @@ import (
 type lookup func(image.Request) (image.Image, error)
 
 func (r *Resolver) pool(ctx context.Context, e *catalog.Entry, pin lookup) (*pool.Pool, error) {
-	if e.Pool != nil {
+	switch spec := &e.Function.Spec; {
+	case e.Pool != nil && r.Containers && e.Pool.Spec.IsHTTP():
+		return nil, needsImage(e)
+	case e.Pool != nil:
 		return e.Pool, nil
-	}
-	spec := &e.Function.Spec
-	if spec.IsProfile() {
+	case spec.Source != nil:
+		return r.serving(ctx, e, pin)
+	case e.Artifact != "":
+		return r.runtime(ctx, e, pin)
+	case spec.IsProfile():
 		return nil, image.Errorf(image.ErrUnusable, "function %s is a profile, which only gives its settings to images; call one of those", e.Function.Name)
 	}
+	command, c, name, err := r.container(ctx, e, pin)
+	if err != nil {
+		return nil, err
+	}
+	if e.Source == catalog.SourceImage {
+		e = e.Named(name) // all spellings of a tag share its pods
+	}
+	return e.PoolOf(command, c), nil
+}
+
+// container looks a function's image up. name is the image's full one.
+func (r *Resolver) container(ctx context.Context, e *catalog.Entry, pin lookup) (command []string, c *pool.Container, name string, err error) {
+	spec := &e.Function.Spec
 	if r.Site == nil {
-		return nil, image.Errorf(image.ErrUnusable,
+		return nil, nil, "", image.Errorf(image.ErrUnusable,
 			"function %s has the image %s, and this fleet runs no images; start it with --backend docker or kubernetes, and pods enabled", e.Function.Name, spec.Image)
 	}
 
-	c := &pool.Container{Settings: spec.PodSettings}
+	c = &pool.Container{Settings: spec.PodSettings}
 	for _, v := range spec.Env {
 		if v.ValueFrom != nil {
 			c.Env = append(c.Env, corev1.EnvVar{Name: v.Name, ValueFrom: v.ValueFrom})
 		}
 	}
 	if err := r.Site.Prepare(c); err != nil {
-		return nil, image.Errorf(image.ErrUnusable, "function %s: %v", e.Function.Name, err)
+		return nil, nil, "", image.Errorf(image.ErrUnusable, "function %s: %v", e.Function.Name, err)
 	}
 	found, err := r.find(ctx, spec.Image, c, pin)
 	if err != nil {
-		return nil, err
+		return nil, nil, "", err
 	}
 	c.Image, c.User = found.Pinned, found.User
 
-	command := commandOf(spec, found)
-	if len(command) == 0 {
-		return nil, image.Errorf(image.ErrUnusable,
+	if command = commandOf(spec, found); len(command) == 0 {
+		return nil, nil, "", image.Errorf(image.ErrUnusable,
 			"image %s has no command; give it an ENTRYPOINT or a CMD, or define a function with this image and spec.command", found.Name)
 	}
-	if e.Source == catalog.SourceImage {
-		e = e.Named(found.Name) // all spellings of a tag share its pods
-	}
-	return e.PoolOf(command, c), nil
+	return command, c, found.Name, nil
 }
 
 // find looks where docker run would: among the images that are there already, then in the registry.
@@ -112,8 +126,11 @@ var reasons = map[error]string{
 	image.ErrUnreachable: fnfleetv1.ReasonRegistryUnavailable,
 }
 
-// Cause puts the reason why an image cannot run as the API shows it. It gives nil for any other error.
+// Cause puts the reason why an image or source cannot run as the API shows it. It gives nil for any other error.
 func Cause(err error) *fnfleetv1.Error {
+	if unreleased, ok := errors.AsType[*UnreleasedError](err); ok {
+		return unreleased.Cause
+	}
 	for kind, reason := range reasons {
 		if errors.Is(err, kind) {
 			return &fnfleetv1.Error{Reason: reason, Message: err.Error()}

@@ -1,5 +1,6 @@
 // Package resolve finds the pool that a name means now. For a command or a built-in function the catalog
-// knows that. For an image it also depends on the tag's digest, and on the objects that pods are made from.
+// knows that. For an image it also depends on the tag's digest, and on the objects that pods are made from,
+// and for source on which release serves.
 //
 // Every role works a pool out for itself, from the same inputs. When one changes, roles disagree for a
 // moment, which does no harm: a pool that counts as superseded still runs its jobs.
@@ -18,6 +19,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/runtimes"
 )
 
 // Resolver is safe for concurrent use. A warm answer takes no round trip.
@@ -29,6 +31,11 @@ type Resolver struct {
 	// Site and Pins are nil if the fleet runs no images.
 	Site backend.Site
 	Pins *image.Pins
+	// Containers says that the fleet's pods are such, whether or not it runs images.
+	Containers bool
+	Runtimes   runtimes.Images
+	// GenericPods is the size of a generic pool for which no function names one.
+	GenericPods int32
 }
 
 // Job is what decides a job's pool.
@@ -38,13 +45,15 @@ type Job struct {
 	Input       []byte
 	// Protocol is what the caller speaks, if that is known. It counts only for an undeclared image.
 	Protocol v1alpha1.Protocol
+	// OnlyDefined keeps Name from meaning an undeclared image.
+	OnlyDefined bool
 }
 
 // ForJob returns the pool for a job: that of the function of its name, or that stands in for its
 // image, or else the image's own.
 func (r *Resolver) ForJob(ctx context.Context, job Job) (*pool.Pool, error) {
 	entry, err := r.Function(ctx, job)
-	if errors.Is(err, catalog.ErrUnknown) && r.Site != nil {
+	if errors.Is(err, catalog.ErrUnknown) && r.Site != nil && !job.OnlyDefined {
 		return r.undeclared(ctx, job)
 	}
 	if err != nil {
@@ -154,8 +163,15 @@ func (r *Resolver) Current(ctx context.Context, functions *catalog.Snapshot, fun
 	if entry := functions.ByPool(id); entry != nil {
 		return entry.Pool, false
 	}
+	if pool.IsGeneric(function) {
+		pools, undecided := r.Generic(ctx, functions)
+		return pools[id], pools[id] == nil && undecided
+	}
 	var candidates []*catalog.Entry
 	if entry := functions.ByName(function); entry != nil {
+		if entry.Build.Next != nil {
+			candidates = append(candidates, entry.Released(entry.Build.Next))
+		}
 		candidates = append(candidates, entry)
 	} else if pool.IsImage(function) {
 		for _, protocol := range []v1alpha1.Protocol{v1alpha1.ProtocolKRM, v1alpha1.ProtocolStdio, v1alpha1.ProtocolCrossplane} {
@@ -164,12 +180,14 @@ func (r *Resolver) Current(ctx context.Context, functions *catalog.Snapshot, fun
 	}
 	for _, entry := range candidates {
 		p, err := r.Peek(ctx, entry)
-		if err != nil {
-			return nil, errors.Is(err, image.ErrPending) || errors.Is(err, image.ErrUnreachable)
-		}
-		if p.ID == id {
+		if err == nil && p.ID == id {
 			return p, false
 		}
+		undecided = undecided || isUndecided(err)
 	}
-	return nil, false
+	return nil, undecided
+}
+
+func isUndecided(err error) bool {
+	return errors.Is(err, image.ErrPending) || errors.Is(err, image.ErrUnreachable)
 }

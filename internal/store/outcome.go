@@ -39,6 +39,7 @@ type Outcome struct {
 	Signal          string
 	Output, Log     []byte
 	Results         []*fnfleetv1.Result
+	HTTP            *fnfleetv1.HTTPResponse
 	// WholeLog is read in place of a Log that is cut, for as long as the output is kept.
 	WholeLog []byte
 	// MaxAge is the longest that a success may be cached, if the function says so itself.
@@ -60,7 +61,7 @@ func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (Aftermath, e
 	if o.ExitCode != nil {
 		exitCode = strconv.Itoa(int(*o.ExitCode))
 	}
-	results, err := proto.Marshal(&fnfleetv1.Job{Results: o.Results})
+	results, err := proto.Marshal(&fnfleetv1.Job{Results: o.Results, Http: o.HTTP})
 	if err != nil {
 		return Aftermath{}, fmt.Errorf("encode results: %w", err)
 	}

@@ -147,8 +147,18 @@ type Status struct {
 	Queued, Running int64
 	// StartError is why the last pod did not start, while none is ready.
 	StartError *fnfleetv1.Error
+	// Unanswered means that the last call to end did so by its timeout, and cost a server its pod.
+	Unanswered bool
 	// Pods are in order of name.
 	Pods []*fnfleetv1.Pod
+}
+
+// Unresponsive explains [Status.Unanswered], and is nil without it.
+func (s Status) Unresponsive() *fnfleetv1.Error {
+	if !s.Unanswered {
+		return nil
+	}
+	return &fnfleetv1.Error{Reason: fnfleetv1.ReasonTimeout, Message: "its last call got no answer in time, so that pod was replaced; have it answer every request, or raise spec.timeout"}
 }
 
 // ReadyPods counts the pods that take calls.
@@ -173,7 +183,7 @@ func (s *Store) Statuses(ctx context.Context, pools []Entry) ([]Status, error) {
 	}
 	statuses := make([]Status, len(pools))
 	for i, r := range records {
-		statuses[i] = Status{Queued: r.int("queued"), Running: r.int("running"), StartError: r.cause()}
+		statuses[i] = Status{Queued: r.int("queued"), Running: r.int("running"), StartError: r.cause(), Unanswered: r.has("unanswered")}
 		if statuses[i].Pods, err = decodePods(pools[i], r["pods"]); err != nil {
 			return nil, err
 		}

@@ -6,10 +6,10 @@
 //
 // A pool's keys start with "fnfleet:{FLEET.POOL}:", and so share a Cluster slot with its asynq queue:
 //
-//	pool        hash: definition, limits, stored bytes, the last failed start
+//	pool        hash: definition, limits, stored bytes, the last failed start, whether the last call went unanswered
 //	job:ID      hash: the job's record
 //	in:ID       string: its input, until it ends
-//	out:ID      hash: its output, its log (cut, and perhaps whole), and its results as a protobuf Job that has only those
+//	out:ID      hash: its output, its log (cut, and perhaps whole), and its results or HTTP head as a protobuf Job that has only those
 //	cache:D     hash: the result of the input with digest D, as in out:ID, and its sizes
 //	cached      sorted set of those digests, by when they expire
 //	cachedBytes hash: what each of them takes, and the total

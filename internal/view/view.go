@@ -63,6 +63,7 @@ type Job struct {
 	Log        string       `json:"log,omitempty"`
 	Error      *Error       `json:"error,omitempty"`
 	Results    []krm.Result `json:"results,omitempty"`
+	HTTPStatus int32        `json:"httpStatus,omitempty"`
 	OutputSize int64        `json:"outputSize"`
 	CreatedAt  time.Time    `json:"createdAt"`
 	NotBefore  time.Time    `json:"notBefore,omitzero"`
@@ -87,6 +88,7 @@ func JobOf(j *fnfleetv1.Job) Job {
 		Log:        string(j.GetLog()),
 		Error:      errorOf(j.GetError()),
 		Results:    All(j.GetResults(), Result),
+		HTTPStatus: j.GetHttp().GetStatus(),
 		OutputSize: j.GetOutputSize(),
 		CreatedAt:  timeOf(j.GetCreatedAt()),
 		NotBefore:  timeOf(j.GetNotBefore()),
@@ -127,29 +129,60 @@ func PodOf(p *fnfleetv1.Pod) Pod {
 
 // Function is [fnfleetv1.Function].
 type Function struct {
-	Name       string          `json:"name"`
-	Source     string          `json:"source"`
-	Image      string          `json:"image,omitempty"`
-	Pool       string          `json:"pool"`
-	Queued     int64           `json:"queued"`
-	Running    int64           `json:"running"`
-	ReadyPods  int32           `json:"readyPods"`
-	StartError *Error          `json:"startError,omitempty"`
-	Manifest   json.RawMessage `json:"manifest"`
+	Name         string          `json:"name"`
+	Source       string          `json:"source"`
+	Image        string          `json:"image,omitempty"`
+	Pool         string          `json:"pool"`
+	Queued       int64           `json:"queued"`
+	Running      int64           `json:"running"`
+	ReadyPods    int32           `json:"readyPods"`
+	StartError   *Error          `json:"startError,omitempty"`
+	Unresponsive *Error          `json:"unresponsive,omitempty"`
+	Build        *Build          `json:"build,omitempty"`
+	Manifest     json.RawMessage `json:"manifest"`
+}
+
+// Build is [fnfleetv1.Build].
+type Build struct {
+	Phase           string `json:"phase"`
+	Error           *Error `json:"error,omitempty"`
+	Commit          string `json:"commit,omitempty"`
+	Job             string `json:"job,omitempty"`
+	ServingCommit   string `json:"servingCommit,omitempty"`
+	ServingArtifact string `json:"servingArtifact,omitempty"`
+}
+
+// BuildLog is a build, and the log of the last job that it had.
+type BuildLog struct {
+	*Build
+	Log string `json:"log"`
+}
+
+// BuildOf converts a build, which may be nil.
+func BuildOf(b *fnfleetv1.Build) *Build {
+	if b == nil {
+		return nil
+	}
+	return &Build{
+		Phase: b.GetPhase().Word(), Error: errorOf(b.GetError()), Commit: b.GetCommit(), Job: b.GetJob(),
+		ServingCommit: b.GetServingCommit(), ServingArtifact: b.GetServingArtifact(),
+	}
 }
 
 // FunctionOf converts a function.
 func FunctionOf(f *fnfleetv1.Function) Function {
 	return Function{
-		Name:       f.GetName(),
-		Source:     f.GetSource(),
-		Image:      f.GetImage(),
-		Pool:       f.GetPool(),
-		Queued:     f.GetQueued(),
-		Running:    f.GetRunning(),
-		ReadyPods:  f.GetReadyPods(),
-		StartError: errorOf(f.GetStartError()),
-		Manifest:   json.RawMessage(f.GetManifest()),
+		Name:         f.GetName(),
+		Source:       f.GetSource(),
+		Image:        f.GetImage(),
+		Pool:         f.GetPool(),
+		Queued:       f.GetQueued(),
+		Running:      f.GetRunning(),
+		ReadyPods:    f.GetReadyPods(),
+		StartError:   errorOf(f.GetStartError()),
+		Unresponsive: errorOf(f.GetUnresponsive()),
+		Build:        BuildOf(f.GetBuild()),
+		Manifest:     json.RawMessage(f.GetManifest()),
 	}
 }
 

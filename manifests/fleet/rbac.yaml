@@ -47,6 +47,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, create, patch, deletecollection]}
   - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  # To fetch and store functions' code, and to build it. These are the defaults of --artifact-secret and --package-secret.
+  - {apiGroups: [""], resources: [secrets], verbs: [get], resourceNames: [fnfleet-artifacts, fnfleet-packages, serverless-package-registry-config]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -94,6 +94,8 @@ func (r *reconciler) admit(object *unstructured.Unstructured, known *catalog.Ent
 	switch err = errors.Join(err, invalid); {
 	case err != nil:
 		return refuse(reasonInvalid, "%v", err)
+	case parsed[0].Spec.Source != nil && parsed[0].Spec.Source.Path != "":
+		return refuse(reasonInvalid, "spec.source.path means nothing in a cluster; use inline, archive or git, or send the folder with fnfleet apply")
 	case parsed[0].Spec.RunsOnWorker() && !r.AllowCommands:
 		return refuse(reasonNotAllowed, "it would run a command on the workers; set spec.image, or start the schedulers with --allow-commands")
 	case known != nil && !known.YieldsTo(r.source()):

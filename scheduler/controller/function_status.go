@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/store"
@@ -73,6 +74,18 @@ func (r *reconciler) statusOf(ctx context.Context, f resource, old v1alpha1.Func
 		} else if p, ready = r.health(ctx, entry, pools, old.Pool, meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionReady)); p != nil {
 			status.Image, status.Pool, status.ReadyPods = p.Spec.Image(), p.ID, pools[p.ID].ReadyPods()
 		}
+		progress := entry.Progress()
+		if status.Commit, status.Artifact = progress.GetServingCommit(), progress.GetServingArtifact(); progress != nil {
+			set(v1alpha1.ConditionUpToDate, upToDate(progress))
+		} else {
+			meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionUpToDate)
+		}
+		// Nothing happens to a pool while it sleeps.
+		if now, awake := pools[status.Pool]; p == nil || !p.Spec.IsHTTP() {
+			meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionResponsive)
+		} else if awake || status.Pool != old.Pool {
+			set(v1alpha1.ConditionResponsive, responsive(now.Unresponsive()))
+		}
 	}
 	accepted := metav1.Condition{Status: metav1.ConditionTrue, Reason: "Accepted", Message: "it is in the fleet's catalog"}
 	if f.refusal != nil {
@@ -90,12 +103,16 @@ func (r *reconciler) announce(f resource, old, status v1alpha1.FunctionStatus) {
 	if old.Pool != "" && status.Pool != old.Pool {
 		note(corev1.EventTypeNormal, "Rolled", fmt.Sprintf("new calls go to new pods, of pool %s", status.Pool))
 	}
+	if was, is := meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionUpToDate), meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionUpToDate); is != nil &&
+		is.Status == metav1.ConditionFalse && status.Artifact != "" && (was == nil || was.Message != is.Message) {
+		note(corev1.EventTypeWarning, is.Reason, is.Message)
+	}
 	was, ready := meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionReady), meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	switch {
 	case was != nil && was.Reason == ready.Reason:
 	case ready.Status == metav1.ConditionTrue:
 		note(corev1.EventTypeNormal, ready.Reason, ready.Message)
-	case ready.Status == metav1.ConditionFalse:
+	case ready.Status == metav1.ConditionFalse && ready.Reason != fnfleetv1.ReasonBuilding:
 		note(corev1.EventTypeWarning, ready.Reason, ready.Message)
 	}
 }

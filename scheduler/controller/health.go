@@ -69,3 +69,20 @@ func readiness(cause *fnfleetv1.Error) metav1.Condition {
 	}
 	return metav1.Condition{Status: metav1.ConditionTrue, Reason: "Ready", Message: "it takes calls"}
 }
+
+func upToDate(build *fnfleetv1.Build) metav1.Condition {
+	switch {
+	case build.GetError() != nil:
+		return readiness(build.GetError())
+	case build.GetPhase() != fnfleetv1.BuildPhase_BUILD_PHASE_READY:
+		return metav1.Condition{Status: metav1.ConditionUnknown, Reason: fnfleetv1.ReasonBuilding, Message: "its newest source is on the way: " + build.GetPhase().Word()}
+	}
+	return metav1.Condition{Status: metav1.ConditionTrue, Reason: "Released", Message: "its newest source takes the calls"}
+}
+
+func responsive(cause *fnfleetv1.Error) metav1.Condition {
+	if cause != nil {
+		return readiness(cause)
+	}
+	return metav1.Condition{Status: metav1.ConditionTrue, Reason: "Answering", Message: "no call has gone unanswered since the last answer"}
+}

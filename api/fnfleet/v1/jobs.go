@@ -70,6 +70,12 @@ func StartFailed(reason string) bool {
 		reason == ReasonEndpointUnavailable || reason == ReasonLoadFailed || reason == ReasonArtifactUnavailable
 }
 
+// SourceFailed reports whether a reason means that a function's source could not be fetched or built.
+func SourceFailed(reason string) bool {
+	return reason == ReasonSourceNotFound || reason == ReasonSourceDenied || reason == ReasonSourceInvalid || reason == ReasonSourceUnavailable ||
+		reason == ReasonBuildFailed
+}
+
 // Reasons why a job was refused. See [RefusalOf].
 const (
 	// ReasonInputTooLarge comes with a ResourceExhausted status that trying again cannot mend. On a job, it

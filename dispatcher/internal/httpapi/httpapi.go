@@ -28,12 +28,13 @@ func New(service fnfleetv1.JobsServer, maxPayload int64) http.Handler {
 			http.MethodPost: route(a.submit, jobParameters...),
 			http.MethodGet:  route(a.list, "function", "state", "pageSize", "pageToken"),
 		},
-		"/v1/run":              {http.MethodPost: route(a.run, jobParameters...)},
-		"/v1/jobs/{id}":        {http.MethodGet: route(a.get, "wait")},
-		"/v1/jobs/{id}/output": {http.MethodGet: route(a.output, "wait")},
-		"/v1/jobs/{id}/cancel": {http.MethodPost: route(a.cancel)},
-		"/v1/pods":             {http.MethodGet: route(a.pods, "function")},
-		"/v1/functions":        {http.MethodGet: route(a.functions)},
+		"/v1/run":                {http.MethodPost: route(a.run, jobParameters...)},
+		"/v1/jobs/{id}":          {http.MethodGet: route(a.get, "wait")},
+		"/v1/jobs/{id}/output":   {http.MethodGet: route(a.output, "wait")},
+		"/v1/jobs/{id}/response": {http.MethodGet: route(a.response, "wait")},
+		"/v1/jobs/{id}/cancel":   {http.MethodPost: route(a.cancel)},
+		"/v1/pods":               {http.MethodGet: route(a.pods, "function")},
+		"/v1/functions":          {http.MethodGet: route(a.functions)},
 	} {
 		for method, handler := range methods {
 			mux.Handle(method+" "+path, handler)

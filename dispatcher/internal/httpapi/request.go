@@ -71,15 +71,9 @@ func (r *request) jobSpec(w http.ResponseWriter, maxPayload int64) (*fnfleetv1.J
 		return nil, err
 	}
 
-	if r.ContentLength > maxPayload {
-		return nil, jobs.TooLarge(r.ContentLength, maxPayload)
-	}
-	input, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxPayload))
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, jobs.TooLarge(-1, maxPayload)
-	}
+	input, err := readBody(w, r.Request, maxPayload)
 	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "cannot read the body: %v", err)
+		return nil, err
 	}
 	return &fnfleetv1.JobSpec{
 		Function:       r.query.Get("function"),
@@ -89,6 +83,20 @@ func (r *request) jobSpec(w http.ResponseWriter, maxPayload int64) (*fnfleetv1.J
 		Delay:          delay,
 		IdempotencyKey: r.Header.Get("Idempotency-Key"),
 	}, nil
+}
+
+func readBody(w http.ResponseWriter, r *http.Request, maxPayload int64) ([]byte, error) {
+	if r.ContentLength > maxPayload {
+		return nil, jobs.TooLarge(r.ContentLength, maxPayload)
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxPayload))
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, jobs.TooLarge(-1, maxPayload)
+	}
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "cannot read the body: %v", err)
+	}
+	return body, nil
 }
 
 func (r *request) listRequest() (*fnfleetv1.ListRequest, error) {

@@ -48,6 +48,9 @@ func writeError(w http.ResponseWriter, err error) {
 	if fnfleetv1.InputTooLarge(err) {
 		code = http.StatusRequestEntityTooLarge
 	}
+	if cause := fnfleetv1.RefusalOf(err); code == http.StatusConflict && (fnfleetv1.StartFailed(cause) || fnfleetv1.SourceFailed(cause)) {
+		code = http.StatusBadGateway
+	}
 	writeJSON(w, code, map[string]view.Error{"error": {Reason: s.Code().String(), Cause: fnfleetv1.RefusalOf(err), Message: s.Message()}})
 }
 

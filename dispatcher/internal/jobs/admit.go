@@ -77,7 +77,7 @@ type Hints struct {
 }
 
 // admit checks a job and resolves its function. Nothing is queued yet.
-func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints) (store.Submission, error) {
+func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints, arrived time.Time) (store.Submission, error) {
 	if err := s.check(spec); err != nil {
 		return store.Submission{}, err
 	}
@@ -93,7 +93,8 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 	}
 	sub.Deadline = cmp.Or(spec.GetDeadline().AsDuration(), sub.Delay+s.cfg.DefaultDeadline)
 
-	p, err := s.cfg.Resolver.ForJob(ctx, resolve.Job{Name: spec.GetFunction(), Input: spec.GetInput(), Range: hints.Range, Protocol: hints.Protocol})
+	job := resolve.Job{Name: spec.GetFunction(), Input: spec.GetInput(), Range: hints.Range, Protocol: hints.Protocol, OnlyDefined: spec.GetHttp() != nil}
+	p, err := s.poolFor(ctx, job, arrived.Add(cmp.Or(spec.GetDeadline().AsDuration(), releaseWait)))
 	if err == nil {
 		sub.ID, sub.Pool = store.NewJobID(p.ID), p
 	}
@@ -101,14 +102,14 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 		err = s.bind(ctx, spec, &sub, err)
 	}
 	if err != nil {
-		return sub, unresolved(ctx, spec.GetFunction(), err)
+		return sub, unresolved(ctx, job, err)
 	}
 	if sub.Pool.Spec.Endpoint != nil && slices.Contains(metadata.ValueFromIncomingContext(ctx, pool.CallerKey), sub.Pool.ID) {
 		return sub, status.Errorf(codes.FailedPrecondition, "the endpoint %s of function %s leads back to that function; set spec.endpoint to its own server, not to the fleet",
 			sub.Pool.Spec.Endpoint.Target, sub.Pool.Spec.Function)
 	}
 	sub.Timeout = cmp.Or(spec.GetTimeout().AsDuration(), sub.Pool.Limits.Timeout)
-	err = s.prepare(&sub, hints)
+	err = s.prepare(&sub, spec.GetHttp(), hints)
 	return sub, err
 }
 
@@ -118,13 +119,16 @@ var codeOfRefusal = map[string]codes.Code{
 	fnfleetv1.ReasonImageNotAllowed:     codes.PermissionDenied,
 	fnfleetv1.ReasonImageUnusable:       codes.FailedPrecondition,
 	fnfleetv1.ReasonRegistryUnavailable: codes.Unavailable,
+	fnfleetv1.ReasonBuilding:            codes.Unavailable,
 }
 
 // unresolved explains why a name has no pool.
-func unresolved(ctx context.Context, name string, err error) error {
-	switch cause := resolve.Cause(err); {
+func unresolved(ctx context.Context, job resolve.Job, err error) error {
+	switch name, cause := job.Name, resolve.Cause(err); {
 	case cause != nil:
-		return refuse(codeOfRefusal[cause.GetReason()], cause.GetReason(), cause.GetMessage())
+		return refuse(cmp.Or(codeOfRefusal[cause.GetReason()], codes.FailedPrecondition), cause.GetReason(), cause.GetMessage())
+	case job.OnlyDefined && (errors.Is(err, catalog.ErrUnknown) || errors.Is(err, image.ErrMalformed)):
+		return status.Errorf(codes.NotFound, "no function is named %.80q; see fnfleet functions, or define it with fnfleet deploy or apply", name)
 	case errors.Is(err, image.ErrMalformed):
 		return status.Errorf(codes.InvalidArgument, "%q is neither a function's name nor an image reference; write NAME, REPOSITORY[:TAG] or REPOSITORY@sha256:DIGEST, in lower case, with no space, http:// or empty part, and all 64 digits of a digest", name)
 	case errors.Is(err, catalog.ErrUnknown):
@@ -162,6 +166,9 @@ func fingerprint(spec *fnfleetv1.JobSpec) string {
 	hash := sha256.New()
 	for _, d := range []time.Duration{spec.GetTimeout().AsDuration(), spec.GetDeadline().AsDuration(), spec.GetDelay().AsDuration()} {
 		_, _ = fmt.Fprintf(hash, "%d ", d)
+	}
+	if req := spec.GetHttp(); req != nil { // headers, such as a trace's, differ from one try to the next
+		_, _ = fmt.Fprintf(hash, "%q %q ", req.GetMethod(), req.GetTarget())
 	}
 	_, _ = hash.Write(spec.GetInput())
 	return hex.EncodeToString(hash.Sum(nil))

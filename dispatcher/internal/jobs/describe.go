@@ -87,7 +87,7 @@ func functionOf(entry *catalog.Entry) (*fnfleetv1.Function, error) {
 	if err != nil {
 		return nil, status.Errorf(codes.Internal, "encode function %q: %v", entry.Function.Name, err)
 	}
-	return &fnfleetv1.Function{Name: entry.Function.Name, Source: entry.Source, Manifest: string(manifest)}, nil
+	return &fnfleetv1.Function{Name: entry.Function.Name, Source: entry.Source, Manifest: string(manifest), Build: entry.Progress()}, nil
 }
 
 // addLoad fills in what the registry knows of each function that has a pool.
@@ -103,6 +103,7 @@ func (s *Service) addLoad(ctx context.Context, functions []*fnfleetv1.Function) 
 	}
 	for i, f := range functions {
 		f.Queued, f.Running, f.ReadyPods, f.StartError = statuses[i].Queued, statuses[i].Running, statuses[i].ReadyPods(), statuses[i].StartError
+		f.Unresponsive = statuses[i].Unresponsive()
 	}
 	return nil
 }

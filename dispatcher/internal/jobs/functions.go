@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	maxManifest  = 256 << 10
+	maxManifest  = 1 << 20
 	maxFunctions = 10_000
 )
 
@@ -56,6 +56,8 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	case len(objects) != 1:
 		return nil, status.Errorf(codes.InvalidArgument, "the manifest holds %d functions; send one at a time", len(objects))
+	case len(objects[0].Functions) == 0:
+		return nil, status.Errorf(codes.InvalidArgument, "a %s is no function by itself; use fnfleet apply, with the functions that need it", objects[0].Kind)
 	}
 	snapshot, err := s.cfg.Catalog.Refresh(ctx)
 	if err != nil {
@@ -94,7 +96,7 @@ func (s *Service) checkDefinition(snapshot *catalog.Snapshot, f *v1alpha1.Functi
 	case known != nil && origin != "" && origin != definition.OriginOf(known.Function):
 		return status.Error(codes.FailedPrecondition, definition.Conflict(f, "by "+known.Definer()).Error())
 	}
-	return nil
+	return s.admitSource(f)
 }
 
 // madeFrom names the functions that stand for a foreign object, given as KIND/NAME or as NAME.

@@ -7,17 +7,27 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/crossplane"
+	"github.com/fnfleet/fnfleet/internal/httpcall"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
 // prepare checks a job's input against its pool's protocol, and gives the job its key and its digest.
-func (s *Service) prepare(sub *store.Submission, hints Hints) (err error) {
+func (s *Service) prepare(sub *store.Submission, head *fnfleetv1.HTTPRequest, hints Hints) (err error) {
 	spec, cached := &sub.Pool.Spec, sub.Pool.Limits.CacheTTL > 0
-	if hints.Protocol != "" && hints.Protocol != spec.Protocol && (hints.Protocol == v1alpha1.ProtocolCrossplane || spec.Protocol == v1alpha1.ProtocolCrossplane) {
+	if head != nil {
+		hints.Protocol = v1alpha1.ProtocolHTTP
+	}
+	if hints.Protocol != "" && hints.Protocol != spec.Protocol && (head != nil || hints.Protocol == v1alpha1.ProtocolCrossplane || spec.Protocol == v1alpha1.ProtocolCrossplane) {
 		return status.Errorf(codes.FailedPrecondition, "function %s has the protocol %s, and this call is in %s; call another, or correct its spec.protocol",
 			spec.Function, spec.Protocol, hints.Protocol)
+	}
+	if spec.IsHTTP() {
+		if sub.Input, err = httpcall.Encode(head, sub.Input); err != nil {
+			return status.Error(codes.InvalidArgument, err.Error())
+		}
 	}
 	canonical := sub.Input
 	if spec.Protocol == v1alpha1.ProtocolCrossplane {

@@ -29,7 +29,7 @@ func (s *Service) Run(ctx context.Context, req *fnfleetv1.RunRequest) (*fnfleetv
 
 // RunWith is [Service.Run] for a facade.
 func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints) (*fnfleetv1.RunResponse, error) {
-	sub, err := s.admit(ctx, spec, hints)
+	sub, err := s.admit(ctx, spec, hints, time.Now())
 	if err != nil {
 		s.count(err)
 		return nil, err

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/artifact"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/definition"
 	"github.com/fnfleet/fnfleet/internal/resolve"
@@ -26,9 +27,10 @@ import (
 
 // Config describes a [Service].
 type Config struct {
-	Store    *store.Store
-	Catalog  *catalog.Catalog
-	Resolver *resolve.Resolver
+	Store     *store.Store
+	Catalog   *catalog.Catalog
+	Resolver  *resolve.Resolver
+	Artifacts *artifact.Store
 	// MaxPayload bounds a job's input, and its output.
 	MaxPayload int64
 	// MaxPoolBytes bounds the inputs and results that one pool holds.

@@ -3,6 +3,7 @@ package jobs
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -48,9 +49,10 @@ func (s *Service) submit(ctx context.Context, specs ...*fnfleetv1.JobSpec) []sto
 	var (
 		admitted []store.Submission
 		places   []int
+		arrived  = time.Now()
 	)
 	for i, spec := range specs {
-		sub, err := s.admit(ctx, spec, Hints{})
+		sub, err := s.admit(ctx, spec, Hints{}, arrived)
 		if outcomes[i].Err = err; err == nil {
 			admitted, places = append(admitted, sub), append(places, i)
 		}

@@ -79,6 +79,10 @@ func (b *Backend) containerOf(p *pool.Pool, name, secret string, inherited map[s
 		Runtime:        c.Settings.RuntimeClassName,
 		Resources:      resourcesOf(c.Settings.Resources, b.cpus),
 	}
+	host.Tmpfs = map[string]string{}
+	for _, dir := range backend.ScratchDirs(c, host.ReadonlyRootfs) {
+		host.Tmpfs[dir] = "exec,mode=1777"
+	}
 	if b.cfg.Network == "" {
 		config.ExposedPorts = network.PortSet{agentPort: {}}
 		host.PortBindings = network.PortMap{agentPort: {{HostIP: netip.AddrFrom4([4]byte{127, 0, 0, 1})}}}

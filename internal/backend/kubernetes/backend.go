@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/tools/cache"
 
@@ -35,7 +37,7 @@ type BackendConfig struct {
 	Log  *slog.Logger
 }
 
-// Backend implements [backend.Backend] and [backend.Sparer].
+// Backend implements [backend.Backend], [backend.Sparer] and [backend.Relabeler].
 type Backend struct {
 	*Cluster
 	fleet, agentImage string
@@ -84,6 +86,18 @@ func (b *Backend) Create(ctx context.Context, p *pool.Pool, name, secret string)
 		return backend.Pod{}, b.refusal(p.Spec.Function, err)
 	}
 	return b.describe(created), nil
+}
+
+// Relabel implements [backend.Relabeler]. Only a spare's object has a name other than its pod's, and none becomes generic.
+func (b *Backend) Relabel(ctx context.Context, p *pool.Pool, name string) error {
+	patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{ // strings always encode
+		"labels": labelsOf(p, name), "annotations": map[string]string{backend.LabelFunction: p.Spec.Function},
+	}})
+	_, err := b.core.Pods(b.Namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil // it has served its one call
+	}
+	return err
 }
 
 // labelsOf includes the function's name only if a label can hold it. An annotation always does.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"path"
 	"slices"
 
@@ -54,6 +55,7 @@ func (b *Backend) newPod(template *corev1.PodTemplateSpec, c *pool.Container, se
 		installer.Resources = corev1.ResourceRequirements{Requests: resources.Requests, Limits: resources.Limits}
 	}
 	b.secure(spec, &function, &installer, c)
+	addScratch(spec, &function, c)
 	spec.InitContainers = append(spec.InitContainers, installer)
 	spec.Containers = slices.Insert(spec.Containers, 0, function)
 
@@ -61,6 +63,9 @@ func (b *Backend) newPod(template *corev1.PodTemplateSpec, c *pool.Container, se
 	spec.ImagePullSecrets = b.pullSecrets(spec, s)
 	spec.ServiceAccountName, spec.DeprecatedServiceAccount = cmp.Or(s.ServiceAccountName, spec.ServiceAccountName), ""
 	spec.AutomountServiceAccountToken = cmp.Or(s.AutomountServiceAccountToken, spec.AutomountServiceAccountToken, new(spec.ServiceAccountName != ""))
+	if s.GracePeriod != nil {
+		spec.TerminationGracePeriodSeconds = new(int64(math.Ceil(s.GracePeriod.Seconds())))
+	}
 	spec.EnableServiceLinks = new(false)
 	spec.RestartPolicy = corev1.RestartPolicyNever // an agent that starts again has forgotten its function
 	return pod
@@ -82,6 +87,18 @@ func setFunction(function *corev1.Container, c *pool.Container, secret string, m
 
 	resources := backend.Resources(v1alpha1.Resources{Requests: function.Resources.Requests, Limits: function.Resources.Limits}, c.Settings.Resources)
 	function.Resources.Requests, function.Resources.Limits = resources.Requests, resources.Limits
+}
+
+// addScratch leaves a folder alone that the template or the function has a volume for.
+func addScratch(spec *corev1.PodSpec, function *corev1.Container, c *pool.Container) {
+	readOnly := function.SecurityContext.ReadOnlyRootFilesystem
+	for i, dir := range backend.ScratchDirs(c, readOnly != nil && *readOnly) {
+		if !slices.ContainsFunc(function.VolumeMounts, func(m corev1.VolumeMount) bool { return path.Clean(m.MountPath) == dir }) {
+			name := fmt.Sprint("fnfleet-scratch-", i)
+			spec.Volumes = append(spec.Volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+			function.VolumeMounts = append(function.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: dir})
+		}
+	}
 }
 
 func volumesOf(mounts []v1alpha1.Mount) (volumes []corev1.Volume, volumeMounts []corev1.VolumeMount) {

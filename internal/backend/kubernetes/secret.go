@@ -5,11 +5,26 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
+
+	"github.com/fnfleet/fnfleet/internal/secrets"
 )
+
+// ReadSecret is a [secrets.Reader] for the pods' namespace.
+func (c *Cluster) ReadSecret(ctx context.Context, name string) (map[string][]byte, error) {
+	secret, err := c.core.Secrets(c.Namespace).Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, fmt.Errorf("%w %s in namespace %s", secrets.ErrNotFound, name, c.Namespace)
+	case err != nil:
+		return nil, fmt.Errorf("read Secret %s: %w", name, err)
+	}
+	return secret.Data, nil
+}
 
 // Secret is one that a role follows. A mounted one would lag by a minute or more.
 type Secret struct {
@@ -42,14 +57,14 @@ func (s *Secret) Fill(ctx context.Context, key string, value []byte) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
-	secrets := s.cluster.core.Secrets(s.namespace)
+	client := s.cluster.core.Secrets(s.namespace)
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		secret, err := secrets.Get(ctx, s.name, metav1.GetOptions{})
+		secret, err := client.Get(ctx, s.name, metav1.GetOptions{})
 		if err != nil || len(secret.Data[key]) > 0 {
 			return err
 		}
 		secret.Data = merged(secret.Data, map[string][]byte{key: value})
-		_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{})
+		_, err = client.Update(ctx, secret, metav1.UpdateOptions{})
 		return err
 	})
 	for err == nil {

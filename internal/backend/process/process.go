@@ -15,6 +15,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -41,6 +42,8 @@ type Config struct {
 	Agent []string
 	// Tethered pods end with this process, however that ends.
 	Tethered bool
+	// Echo, unless it is nil, gets what tethered HTTP servers print, in place of their server.log.
+	Echo io.Writer
 }
 
 // Backend implements [backend.Backend].
@@ -81,13 +84,13 @@ func (b *Backend) Create(ctx context.Context, p *pool.Pool, name, secret string)
 		return backend.Pod{}, errors.New("the process backend runs no images; give every role the same --backend")
 	}
 	r := record{Format: format, Function: p.Spec.Function, Pool: p.ID, Secret: secret}
-	if err := b.start(ctx, name, &r); err != nil {
+	if err := b.start(ctx, name, &r, b.cfg.Echo != nil && b.cfg.Tethered && p.Spec.IsHTTP()); err != nil {
 		return backend.Pod{}, fmt.Errorf("start agent: %w", err)
 	}
 	return r.pod(name), nil
 }
 
-func (b *Backend) start(ctx context.Context, name string, r *record) error {
+func (b *Backend) start(ctx context.Context, name string, r *record, echo bool) error {
 	// The record comes first: a folder without one is nobody's to delete.
 	if err := os.MkdirAll(b.path(name), 0o700); err != nil {
 		return err
@@ -128,6 +131,9 @@ func (b *Backend) start(ctx context.Context, name string, r *record) error {
 	cmd.Dir = work
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + work, "TMPDIR=" + work, b.marker(name)}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = lock, output, log // as standard input, the lock reaches none of the function's processes
+	if echo {
+		cmd.Stdout = struct{ io.Writer }{b.cfg.Echo} // by way of a pipe, as the agent would cut a file short
+	}
 	cmd.ExtraFiles = []*os.File{socket, theirs}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {

@@ -16,6 +16,11 @@ if leased and job and job.state == 'running' and job.attempt == token then
   elseif verdict == 'lost' then
     lose(job, reason, message)
   else
+    if reason == 'Timeout' and evict == '1' then
+      call('HSET', KEYS[1], 'unanswered', '1')
+    elseif pool.unanswered then
+      call('HDEL', KEYS[1], 'unanswered')
+    end
     if output ~= '' then call('HSET', resultKey(id), 'output', output) end
     if log ~= '' or results ~= '' then call('HSET', resultKey(id), 'log', log, 'results', results) end
     if wholeLog ~= '' then call('HSET', resultKey(id), 'wholeLog', wholeLog) end

@@ -28,8 +28,11 @@ local function publish(topic, message) call('PUBLISH', 'fnfleet:' .. fleet .. ':
 local function firstScore(key) return tonumber(call('ZRANGE', key, '0', '0', 'WITHSCORES')[2] or '') end
 
 -- The numbers that most scripts need; all are 0 for a pool that does not exist.
-local pool = call('HMGET', KEYS[1], 'max', 'slots', 'retryAt', 'burst')
-pool = { max = tonumber(pool[1] or 0), slots = tonumber(pool[2] or 0), retryAt = tonumber(pool[3] or 0), burst = tonumber(pool[4] or 0) }
+local pool = call('HMGET', KEYS[1], 'max', 'slots', 'retryAt', 'burst', 'unanswered')
+pool = {
+  max = tonumber(pool[1] or 0), slots = tonumber(pool[2] or 0), retryAt = tonumber(pool[3] or 0), burst = tonumber(pool[4] or 0),
+  unanswered = pool[5],
+}
 
 -- Reads further numbers of the pool.
 local function numbers(...)

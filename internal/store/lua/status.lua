@@ -4,5 +4,5 @@ for i = 1, #pods do pods[i] = call('HGETALL', podKey(pods[i])) end
 local reason, message = startError()
 return {
   'queued', count('queued') + count('held'), 'running', count('running'), 'reason', reason, 'message', message,
-  'pods', #pods > 0 and cjson.encode(pods) or '[]',
+  'unanswered', pool.unanswered, 'pods', #pods > 0 and cjson.encode(pods) or '[]',
 }

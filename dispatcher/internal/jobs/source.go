@@ -1,0 +1,111 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/artifact"
+	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/resolve"
+	"github.com/fnfleet/fnfleet/internal/source"
+)
+
+const (
+	// releaseWait is how long a job with no deadline of its own waits to be admitted, while its function has no release yet.
+	releaseWait = time.Minute
+	// annotationApplied makes each definition with source a new one, so that applying it again tries again.
+	annotationApplied = "fnfleet.dev/applied-at"
+)
+
+// UploadSource implements [fnfleetv1.JobsServer].
+func (s *Service) UploadSource(ctx context.Context, req *fnfleetv1.UploadSourceRequest) (*fnfleetv1.UploadSourceResponse, error) {
+	if size := int64(len(req.GetArchive())); size > s.cfg.MaxPayload {
+		return nil, refuse(codes.ResourceExhausted, fnfleetv1.ReasonInputTooLarge,
+			"the source is "+bytesText(size)+", over the limit of "+bytesText(s.cfg.MaxPayload)+"; leave files out with a .fnfleetignore, or raise --max-payload")
+	}
+	code, err := source.Repack("", req.GetArchive(), false, source.Options{})
+	if err != nil {
+		return nil, refuse(codes.InvalidArgument, fnfleetv1.ReasonSourceInvalid, err.Error())
+	}
+	upload, err := s.cfg.Artifacts.Put(ctx, "", code)
+	if err != nil {
+		return nil, refuse(codes.FailedPrecondition, fnfleetv1.ReasonArtifactUnavailable, "cannot store the source: "+err.Error())
+	}
+	return &fnfleetv1.UploadSourceResponse{Upload: upload}, nil
+}
+
+// GetBuild implements [fnfleetv1.JobsServer].
+func (s *Service) GetBuild(ctx context.Context, req *fnfleetv1.GetBuildRequest) (*fnfleetv1.GetBuildResponse, error) {
+	functions, err := s.cfg.Catalog.Refresh(ctx)
+	if err != nil {
+		return nil, unavailable(ctx, err)
+	}
+	entry := functions.ByName(req.GetName())
+	switch {
+	case entry == nil:
+		return nil, status.Errorf(codes.NotFound, "no function is named %.80q; see fnfleet functions", req.GetName())
+	case entry.Function.Spec.Source == nil:
+		return nil, status.Errorf(codes.FailedPrecondition, "function %s has no source, so nothing builds it", req.GetName())
+	}
+	log, err := s.cfg.Catalog.BuildLog(ctx, req.GetName())
+	if err != nil {
+		return nil, unavailable(ctx, err)
+	}
+	return &fnfleetv1.GetBuildResponse{Build: entry.Progress(), Log: log}, nil
+}
+
+// admitSource checks the source of a definition that a caller has sent, and stamps that.
+func (s *Service) admitSource(f *v1alpha1.Function) error {
+	switch from := f.Spec.Source; {
+	case from == nil:
+		return nil
+	case from.Path != "":
+		return status.Errorf(codes.InvalidArgument, "function %q has spec.source.path, which the fleet cannot read; use fnfleet apply, which uploads it", f.Name)
+	case !s.cfg.Resolver.Containers && !s.cfg.AllowCommands:
+		return status.Errorf(codes.PermissionDenied,
+			"function %q would run its source on the workers' machine; define it with --config, or start the dispatcher with --allow-commands", f.Name)
+	case from.Upload != "":
+		if err := artifact.Check(from.Upload); err != nil {
+			return status.Errorf(codes.InvalidArgument, "function %q: spec.source.upload: %v", f.Name, err)
+		}
+	}
+	if f.Annotations == nil {
+		f.Annotations = map[string]string{}
+	}
+	f.Annotations[annotationApplied] = time.Now().UTC().Format(time.RFC3339Nano)
+	return nil
+}
+
+// poolFor resolves a job. While its function's first release is on the way, it waits for that until the given time.
+func (s *Service) poolFor(ctx context.Context, job resolve.Job, until time.Time) (*pool.Pool, error) {
+	for {
+		functions := s.cfg.Catalog.Current()
+		p, err := s.cfg.Resolver.ForJob(ctx, job)
+		unreleased, ok := errors.AsType[*resolve.UnreleasedError](err)
+		if !ok {
+			return p, err
+		}
+		// Another replica may have told the caller of a release, or a new definition, that this one has not heard of.
+		if latest, _ := s.cfg.Catalog.Refresh(ctx); latest != nil && latest != functions {
+			continue
+		}
+		if unreleased.Cause.GetReason() != fnfleetv1.ReasonBuilding {
+			return nil, err
+		}
+		select {
+		case <-functions.Outdated():
+		case <-time.After(time.Until(until)):
+			return nil, err
+		case <-s.stopping:
+			return nil, err
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
+}

@@ -1,0 +1,237 @@
+package agent
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+)
+
+const (
+	// The fleet's own runtimes are told a call's timeout in seconds, and answer with the stack of a handler that threw.
+	timeoutHeader = "Fnfleet-Timeout"
+	logHeader     = "Fnfleet-Log"
+
+	// maxHead bounds the status line and the headers of an answer.
+	maxHead = 64 << 10
+	// smallRequest fits into a socket's buffer, so that it can be written before the answer is read.
+	smallRequest = 16 << 10
+	// exitNotice is how long after it dropped a connection a server may turn out to have exited.
+	exitNotice = 100 * time.Millisecond
+)
+
+var (
+	errTooLarge = errors.New("the answer is too large")
+	// errSilent means that a connection ended before the first byte of an answer.
+	errSilent = errors.New("it closed the connection without an answer")
+)
+
+// httpServer calls a [Server] that speaks HTTP. A request arrives as it is to be sent, so unlike an [http.Transport]
+// this neither parses nor rewrites it, and a call stays on one goroutine.
+type httpServer struct {
+	*Server
+	spec    *agentpb.HTTPServer
+	scratch string
+	// headers are added to each request, as lines. They are set before the first.
+	headers []byte
+
+	mu   sync.Mutex
+	idle []*httpConn
+}
+
+type httpConn struct {
+	net.Conn
+	limit  io.LimitedReader
+	reader *bufio.Reader
+}
+
+// isOwn reports whether the server is one of the fleet's own runtimes. h may be nil.
+func (h *httpServer) isOwn() bool { return h != nil && h.spec.GetLoader() == agentpb.Loader_LOADER_OWN }
+
+// call makes one request. It fails only if the server has exited or ctx has ended.
+func (h *httpServer) call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.CallResponse, error) {
+	timeout := req.GetTimeout().AsDuration()
+	line, rest, _ := bytes.Cut(req.GetInput(), []byte("\r\n"))
+	head := fmt.Appendf(nil, "%s\r\n%s", line, h.headers)
+	if h.isOwn() {
+		head = fmt.Appendf(head, "%s: %g\r\n", timeoutHeader, timeout.Seconds())
+	}
+	bounded, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+
+	answer, body, err := h.exchange(bounded, head, rest, req.GetMaxOutput())
+	switch {
+	case err == nil:
+		return h.responseOf(answer, body), nil
+	case ctx.Err() != nil:
+		return nil, status.FromContextError(ctx.Err()).Err()
+	case bounded.Err() != nil:
+		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_TIMED_OUT}, nil
+	case errors.Is(err, errTooLarge):
+		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_OUTPUT_TOO_LARGE}, nil
+	case h.hasJustExited():
+		return nil, status.Error(codes.Unavailable, h.Err().Error())
+	}
+	return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_BROKEN, StartError: fmt.Sprintf("%+.200q", err)}, nil
+}
+
+func (h *httpServer) hasJustExited() bool {
+	select {
+	case <-h.exited:
+		return true
+	case <-time.After(exitNotice):
+		return false
+	}
+}
+
+func (h *httpServer) responseOf(answer *http.Response, body []byte) *agentpb.CallResponse {
+	resp := &agentpb.CallResponse{Status: int32(answer.StatusCode), Output: body} //nolint:gosec // three digits
+	if h.isOwn() {
+		log, _ := url.PathUnescape(answer.Header.Get(logHeader))
+		resp.Log = []byte(log)
+		answer.Header.Del(logHeader)
+	}
+	for name, values := range answer.Header {
+		for _, value := range values {
+			resp.Headers = append(resp.Headers, []byte(name), []byte(value))
+		}
+	}
+	return resp
+}
+
+// exchange sends a request, which comes in two parts, and reads the whole answer.
+func (h *httpServer) exchange(ctx context.Context, head, rest []byte, maxBody int64) (*http.Response, []byte, error) {
+	for c := h.takeIdle(); ; c = nil {
+		reused := c != nil
+		if !reused {
+			var err error
+			if c, err = h.dial(ctx); err != nil {
+				return nil, nil, err
+			}
+		}
+		unwatch := context.AfterFunc(ctx, func() { _ = c.Close() })
+		answer, body, reusable, err := c.exchange(head, rest, maxBody)
+		if unwatch() && reusable {
+			h.putIdle(c)
+		} else {
+			_ = c.Close()
+		}
+		// A server may close an idle connection at any moment.
+		if !reused || !errors.Is(err, errSilent) || ctx.Err() != nil {
+			return answer, body, err
+		}
+	}
+}
+
+func (c *httpConn) exchange(head, rest []byte, maxBody int64) (answer *http.Response, body []byte, reusable bool, err error) {
+	// A server may answer before it has read all, and the answer says more than a failed write.
+	written := make(chan error, 1)
+	write := func() {
+		_, err := (&net.Buffers{head, rest}).WriteTo(c.Conn)
+		written <- err
+	}
+	if len(head)+len(rest) <= smallRequest {
+		write()
+	} else {
+		go write()
+	}
+
+	c.limit.N = maxHead
+	if _, err := c.reader.Peek(1); err != nil {
+		return nil, nil, false, errSilent
+	}
+	method, _, _ := bytes.Cut(head, []byte(" "))
+	for answer == nil || answer.StatusCode < http.StatusOK {
+		if answer, err = http.ReadResponse(c.reader, &http.Request{Method: string(method)}); err != nil { //nolint:bodyclose // the connection is what is closed
+			if c.limit.N <= 0 {
+				err = fmt.Errorf("its headers are over %d bytes", maxHead)
+			}
+			return nil, nil, false, err
+		}
+	}
+	c.limit.N = 1<<63 - 1
+	var buffer bytes.Buffer
+	buffer.Grow(int(min(max(answer.ContentLength, 0), maxBody)) + bytes.MinRead)
+	if _, err := buffer.ReadFrom(io.LimitReader(answer.Body, maxBody+1)); err != nil {
+		return nil, nil, false, err
+	}
+	if int64(buffer.Len()) > maxBody {
+		return nil, nil, false, errTooLarge
+	}
+	select {
+	case err := <-written:
+		reusable = err == nil && !answer.Close && c.reader.Buffered() == 0
+	default:
+	}
+	return answer, buffer.Bytes(), reusable, nil
+}
+
+func (h *httpServer) dial(ctx context.Context) (*httpConn, error) {
+	network := "tcp"
+	if h.isOwn() {
+		network = "unix"
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, network, h.Address)
+	if err != nil {
+		return nil, err
+	}
+	c := &httpConn{Conn: conn, limit: io.LimitedReader{R: conn}}
+	c.reader = bufio.NewReader(&c.limit)
+	return c, nil
+}
+
+func (h *httpServer) takeIdle() (c *httpConn) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if last := len(h.idle) - 1; last >= 0 {
+		c, h.idle = h.idle[last], h.idle[:last]
+	}
+	return c
+}
+
+func (h *httpServer) putIdle(c *httpConn) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.idle = append(h.idle, c)
+}
+
+func (h *httpServer) closeIdle() {
+	for c := h.takeIdle(); c != nil; c = h.takeIdle() {
+		_ = c.Close()
+	}
+}
+
+// drain lets the calls in progress end, which endCalls waits for, and then the server, all within its grace period.
+func (h *httpServer) drain(endCalls func()) {
+	over, ended := time.After(h.spec.GetGrace().AsDuration()), make(chan struct{})
+	go func() {
+		defer close(ended)
+		endCalls()
+	}()
+	select {
+	case <-ended:
+	case <-over:
+		return
+	}
+	h.closeIdle()
+	if h.Err() == nil {
+		h.signal(syscall.SIGTERM)
+	}
+	select {
+	case <-h.exited:
+	case <-over:
+	}
+}

@@ -1,0 +1,86 @@
+// Package httpcall is the protocol http as jobs hold it. A job's input is its request as HTTP/1.1 writes it. Its output is
+// the body of the response, whose head is beside that.
+package httpcall
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+)
+
+// MaxHead bounds a request less its body.
+const MaxHead = 64 << 10
+
+// ofConnection holds the headers that describe one connection, or how a message was sent on it.
+var ofConnection = []string{"Connection", "Expect", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade"}
+
+// HeadersOf lists, in order of name, the headers that are meant for the other end. It changes header.
+func HeadersOf(header http.Header) (headers []*fnfleetv1.HTTPHeader) {
+	for name := range strings.SplitSeq(strings.Join(header["Connection"], ","), ",") {
+		header.Del(strings.TrimSpace(name))
+	}
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		if !slices.Contains(ofConnection, name) && httpguts.ValidHeaderFieldName(name) {
+			for _, value := range header[name] {
+				headers = append(headers, &fnfleetv1.HTTPHeader{Name: name, Value: []byte(value)})
+			}
+		}
+	}
+	return headers
+}
+
+// isReserved tells the headers that the fleet writes itself, and a caller must not be able to.
+func isReserved(name string) bool {
+	return name == "Content-Length" || name == "Fnfleet-Timeout" || strings.HasPrefix(name, "X-Fission-Function-") || slices.Contains(ofConnection, name)
+}
+
+// Encode returns a job's input. req may be nil.
+func Encode(req *fnfleetv1.HTTPRequest, body []byte) ([]byte, error) {
+	method, target := cmp.Or(req.GetMethod(), http.MethodPost), cmp.Or(req.GetTarget(), "/")
+	switch {
+	case !httpguts.ValidHeaderFieldName(method) || method == http.MethodConnect:
+		return nil, fmt.Errorf("the method is %.40q; use one such as GET or POST", method)
+	case target[0] != '/' || strings.ContainsFunc(target, func(r rune) bool { return r <= ' ' || r == 0x7f }):
+		return nil, fmt.Errorf("the target is %.80q; write a path that begins with /, and percent-encode its spaces", target)
+	}
+	input := fmt.Appendf(make([]byte, 0, 512+len(body)), "%s %s HTTP/1.1\r\n", method, target)
+	hosts := 0
+	for _, h := range req.GetHeaders() {
+		name := http.CanonicalHeaderKey(h.GetName())
+		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(string(h.GetValue())) {
+			return nil, fmt.Errorf("the header %.40q has a character that HTTP does not allow there; remove or encode it", name)
+		}
+		if name == "Host" {
+			hosts++
+		}
+		if !isReserved(name) && (name != "Host" || hosts == 1) {
+			input = fmt.Appendf(input, "%s: %s\r\n", name, h.GetValue())
+		}
+	}
+	if hosts == 0 {
+		input = append(input, "Host: localhost\r\n"...)
+	}
+	if len(body) > 0 || method != http.MethodGet && method != http.MethodHead {
+		input = fmt.Appendf(input, "Content-Length: %d\r\n", len(body))
+	}
+	if len(input) > MaxHead {
+		return nil, fmt.Errorf("the target and the headers are %d bytes; keep them to %d", len(input), MaxHead)
+	}
+	return append(append(input, "\r\n"...), body...), nil
+}
+
+// Response returns the head that an agent has reported, with each header as a name and then its value.
+func Response(status int32, flat [][]byte) *fnfleetv1.HTTPResponse {
+	header := http.Header{}
+	for i := 0; i+1 < len(flat); i += 2 {
+		header.Add(string(flat[i]), string(flat[i+1]))
+	}
+	return &fnfleetv1.HTTPResponse{Status: status, Headers: HeadersOf(header)}
+}
