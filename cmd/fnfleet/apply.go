@@ -2,23 +2,33 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/definition"
 )
 
+func noWaitFlag(to *bool) cli.Flag {
+	return boolFlag("no-wait", to, "do not wait until source is built and takes calls")
+}
+
 func applyCommand() *cli.Command {
-	var path string
+	var (
+		path   string
+		noWait bool
+	)
 	r := newRemote()
 	return &cli.Command{
 		Name:        "apply",
 		Category:    "Define functions",
 		Usage:       "define functions, or change them",
-		Description: "Example: fnfleet apply -f functions.yaml",
-		Flags:       []cli.Flag{filenameFlag(&path), r.serverFlag()},
+		Description: "It also takes the YAML of Porch, Kyma and Fission.\n\nExample: fnfleet apply -f functions.yaml",
+		Flags:       []cli.Flag{filenameFlag(&path), noWaitFlag(&noWait), r.serverFlag()},
 		Action: func(c *cli.Context) error {
 			if path == "" || c.Args().Present() {
 				return usagef("name the definitions with one -f; usage: fnfleet apply -f PATH")
@@ -27,23 +37,57 @@ func applyCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			return r.call(func(fleet *client.Client) error {
-				for _, object := range objects {
-					manifest, err := json.Marshal(object.Value)
-					if err != nil {
-						return err
-					}
-					resp, err := fleet.API().ApplyFunction(c.Context, &fnfleetv1.ApplyFunctionRequest{Manifest: string(manifest)})
-					if err != nil {
-						return err
-					}
-					_, _ = fmt.Fprintf(c.App.Writer, "function %s applied\n", nameOf(object))
-					if cause := resp.GetFunction().GetStartError(); cause != nil {
-						_, _ = fmt.Fprintln(c.App.ErrWriter, "warning: it cannot run yet:", oneLine(cause.GetMessage()))
-					}
-				}
-				return nil
-			})
+			return r.call(func(fleet *client.Client) error { return apply(c, fleet, objects, !noWait) })
 		},
 	}
+}
+
+// apply changes no function unless all their folders could be sent.
+func apply(c *cli.Context, fleet *client.Client, objects []definition.Object, wait bool) (err error) {
+	for _, object := range objects {
+		for _, note := range object.Notes {
+			_, _ = fmt.Fprintln(c.App.ErrWriter, "note:", oneLine(note))
+		}
+		if f, ok := object.Value.(*v1alpha1.Function); ok {
+			if err := upload(c, fleet, f); err != nil {
+				return err
+			}
+		}
+	}
+	var building []string
+	for _, object := range objects {
+		if len(object.Functions) == 0 {
+			continue
+		}
+		manifest, err := json.Marshal(object.Value)
+		if err != nil {
+			return err
+		}
+		resp, err := fleet.API().ApplyFunction(c.Context, &fnfleetv1.ApplyFunctionRequest{Manifest: string(manifest)})
+		if err != nil {
+			return err
+		}
+		_, _ = fmt.Fprintf(c.App.Writer, "function %s applied\n", nameOf(object))
+		if f := resp.GetFunction(); f.GetBuild() != nil {
+			building = append(building, f.GetName())
+		} else if cause := f.GetStartError(); cause != nil {
+			_, _ = fmt.Fprintln(c.App.ErrWriter, "warning: it cannot run yet:", oneLine(cause.GetMessage()))
+		}
+	}
+	for _, name := range building {
+		if !wait {
+			break
+		}
+		failure := awaitRelease(c, fleet, name)
+		if _, own := errors.AsType[exitError](failure); failure != nil && !own {
+			return failure
+		}
+		if err != nil && failure != nil {
+			_, _ = fmt.Fprintln(c.App.ErrWriter, "fnfleet:", oneLine(err.Error()))
+		}
+		if failure != nil {
+			err = failure
+		}
+	}
+	return err
 }

@@ -58,6 +58,7 @@ func jobFailure(job *fnfleetv1.Job) error {
 	switch reason := job.GetError().GetReason(); {
 	case reason == fnfleetv1.ReasonInvalidCommand:
 		code = exitUsage
+	case reason == fnfleetv1.ReasonLoadFailed:
 	case fnfleetv1.StartFailed(reason), reason == fnfleetv1.ReasonPodLost, reason == fnfleetv1.ReasonWorkerLost, reason == fnfleetv1.ReasonSealed:
 		code = exitFleet
 	}

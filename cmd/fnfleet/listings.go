@@ -95,11 +95,23 @@ func functionsCommand() *cli.Command {
 			}
 			rows := [][]any{{"NAME", "QUEUED", "RUNNING", "PODS", "PROBLEM", "SOURCE"}}
 			for _, f := range resp.GetFunctions() {
-				rows = append(rows, []any{f.GetName(), f.GetQueued(), f.GetRunning(), f.GetReadyPods(), cmp.Or(f.GetStartError().GetReason(), "-"), f.GetSource()})
+				rows = append(rows, []any{f.GetName(), f.GetQueued(), f.GetRunning(), f.GetReadyPods(), cmp.Or(problemOf(f).GetReason(), "-"), f.GetSource()})
 			}
 			return r.show(c, view.Functions{Functions: view.All(resp.GetFunctions(), view.FunctionOf)}, rows...)
 		}),
 	}
+}
+
+// problemOf returns the gravest, or nil.
+func problemOf(f *fnfleetv1.Function) *fnfleetv1.Error {
+	var stale *fnfleetv1.Error
+	if cause := f.GetBuild().GetError(); cause != nil {
+		stale = &fnfleetv1.Error{Reason: cause.GetReason(), Message: buildProblem(f.GetBuild())}
+		if f.GetBuild().GetServingArtifact() == "" {
+			return stale
+		}
+	}
+	return cmp.Or(f.GetStartError(), stale, f.GetUnresponsive())
 }
 
 // summary is the JSON of "fnfleet status".
@@ -112,7 +124,7 @@ type summary struct {
 	ReadyPods int32  `json:"readyPods"`
 	// KeylessWorkers lack the dispatcher's seal keys.
 	KeylessWorkers int64 `json:"keylessWorkers,omitempty"`
-	// Problems maps a function to why its pods do not start.
+	// Problems maps a function to why its pods do not start or answer, or its newest source does not serve.
 	Problems map[string]string `json:"problems"`
 }
 
@@ -140,7 +152,7 @@ func statusCommand() *cli.Command {
 				s.Queued += f.GetQueued()
 				s.Running += f.GetRunning()
 				s.ReadyPods += f.GetReadyPods()
-				if cause := f.GetStartError(); cause != nil {
+				if cause := problemOf(f); cause != nil {
 					s.Problems[f.GetName()] = cause.GetMessage()
 					problems = append(problems, []any{"Problem:", f.GetName() + ": " + cause.GetMessage()})
 				}

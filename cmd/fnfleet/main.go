@@ -53,7 +53,7 @@ func newApp() *cli.App {
 		Version: version(),
 		Commands: []*cli.Command{
 			runCommand(), submitCommand(), resultCommand(), cancelCommand(),
-			jobsCommand(), podsCommand(), functionsCommand(), statusCommand(), applyCommand(), deleteCommand(),
+			jobsCommand(), podsCommand(), functionsCommand(), statusCommand(), buildLogCommand(), deployCommand(), applyCommand(), deleteCommand(), convertCommand(),
 			roleCommand("dev", "run all three roles in one process, by default on an embedded Redis", fleet.AllRoles),
 			roleCommand("dispatcher", "accept jobs over gRPC and HTTP", fleet.Roles{Dispatcher: true}),
 			roleCommand("worker", "run jobs on pods", fleet.Roles{Worker: true}),

@@ -36,6 +36,7 @@ type role struct {
 	redis, config, agent string
 	listen, http         string
 	crossplaneListen     []string
+	runtimeImages        []string
 	crossplaneService    string
 	logLevel             slog.Level
 	insecure             bool
@@ -113,7 +114,7 @@ func (r *role) flags() []cli.Flag {
 			boolFlag("tear-down", &r.TearDown, "when stopped while no worker runs, delete every pod"),
 		)
 	}
-	return slices.Concat(flags, r.backendFlags(), r.porchFlags(), r.crossplaneFlags())
+	return slices.Concat(flags, r.backendFlags(), r.sourceFlags(), r.porchFlags(), r.crossplaneFlags())
 }
 
 // resolve fills in the options that flags give as text.
@@ -130,12 +131,15 @@ func (r *role) resolve(c *cli.Context) (err error) {
 		return err
 	}
 	if r.config != "" {
-		if r.Files, err = catalog.OpenFiles(r.config, r.Porch.Runner.Formats()); err != nil {
+		if r.Files, err = catalog.OpenFiles(r.config, fleet.Formats(r.Porch.Runner)); err != nil {
 			return usage(err)
 		}
 	}
 	redisconn.LogTo(r.Log)
-	return r.resolveBackend()
+	if err := r.resolveBackend(); err != nil {
+		return err
+	}
+	return r.resolveSource()
 }
 
 func (r *role) serve(c *cli.Context) (err error) {
@@ -143,6 +147,7 @@ func (r *role) serve(c *cli.Context) (err error) {
 		return err
 	}
 	r.Log = slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: r.logLevel}))
+	r.Source.Echo = c.App.ErrWriter
 	if err := r.resolve(c); err != nil {
 		return err
 	}

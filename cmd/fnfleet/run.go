@@ -34,8 +34,8 @@ func runCommand() *cli.Command {
 		server  = &remote{}
 		private = newRole(fleet.AllRoles)
 	)
-	private.AllowCommands, private.DrainTimeout, private.Spares = false, 0, 0
-	privateFlags := append(private.backendFlags(), private.configFlag(), private.folderFlag(), private.payloadFlag())
+	private.AllowCommands, private.DrainTimeout, private.Spares, private.Source.GenericPods = false, 0, 0, 0
+	privateFlags := slices.Concat(private.backendFlags(), private.sourceFlags(), []cli.Flag{private.configFlag(), private.folderFlag(), private.payloadFlag()})
 	return &cli.Command{
 		Name:      "run",
 		Category:  "Run functions",

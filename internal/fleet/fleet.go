@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fnfleet/fnfleet/dispatcher"
+	"github.com/fnfleet/fnfleet/internal/artifact"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
 	"github.com/fnfleet/fnfleet/internal/catalog"
@@ -25,6 +26,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/httpserve"
 	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/resolve"
+	"github.com/fnfleet/fnfleet/internal/secrets"
 	"github.com/fnfleet/fnfleet/internal/store"
 	"github.com/fnfleet/fnfleet/internal/tracing"
 	"github.com/fnfleet/fnfleet/scheduler"
@@ -41,12 +43,14 @@ const (
 // process is what the roles of one process share.
 type process struct {
 	*Options
-	rdb      *redis.Client
-	store    *store.Store
-	catalog  *catalog.Catalog
-	resolver *resolve.Resolver
-	backend  backend.Backend
-	tracer   trace.Tracer
+	rdb       *redis.Client
+	store     *store.Store
+	catalog   *catalog.Catalog
+	resolver  *resolve.Resolver
+	backend   backend.Backend
+	tracer    trace.Tracer
+	secrets   secrets.Reader
+	artifacts *artifact.Store
 	// cluster is nil until something needs Kubernetes, and certs unless Crossplane is served over TLS.
 	cluster *kubernetes.Cluster
 	certs   func() (certs.Files, error)
@@ -94,7 +98,10 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 		return err
 	}
 	p.store = store.New(rdb, store.Config{Fleet: o.Name, LeaseTTL: o.LeaseTTL, MaxPools: o.MaxPools, Keys: keys})
-	p.resolver = &resolve.Resolver{Catalog: p.catalog, Names: o.Images, OnlyDefined: o.Porch.InPlace}
+	p.resolver = &resolve.Resolver{
+		Catalog: p.catalog, Names: o.Images, OnlyDefined: o.Porch.InPlace,
+		Containers: o.Backend != BackendProcess, Runtimes: o.Source.Images, GenericPods: int32(o.Source.GenericPods), //nolint:gosec // its flag is bounded
+	}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if policy := redisconn.EvictionPolicy(ctx, rdb); policy != "" {
 		o.Log.Warn("Redis may drop jobs when it is full; set its maxmemory-policy to noeviction", "policy", policy)
@@ -111,6 +118,9 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 		return err
 	}
 	if err := p.openBackend(ctx); err != nil {
+		return err
+	}
+	if err := p.openArtifacts(); err != nil {
 		return err
 	}
 	defer p.deletePods()

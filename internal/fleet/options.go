@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"io"
 	"log/slog"
 	"net"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/functionconfig"
 	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/runtimes"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -71,10 +73,25 @@ type Options struct {
 	LeaseTTL, StartTimeout     time.Duration
 	Poll, Tick, DrainTimeout   time.Duration
 
+	Source     Source
 	Porch      Porch
 	Crossplane Crossplane
 
 	Log *slog.Logger
+}
+
+// Source holds what a fleet needs to run functions from source.
+type Source struct {
+	// Secrets is a folder of them. If it is empty, they are those of the pods' namespace, on Kubernetes.
+	Secrets string
+	// Of each list, the first Secret that exists counts.
+	ArtifactSecrets, PackageSecrets []string
+	// Push, Pull and Dir are those of an [artifact.Config].
+	Push, Pull, Dir string
+	Images          runtimes.Images
+	GenericPods     int
+	// Echo, unless it is nil, gets what HTTP functions print, if they are processes of a whole fleet in one.
+	Echo io.Writer
 }
 
 // Porch holds what a fleet needs to take the place of kpt Porch's function runner.
@@ -123,8 +140,11 @@ func Defaults(roles Roles) *Options {
 		Poll:            time.Second,
 		Tick:            time.Second,
 		DrainTimeout:    25 * time.Second, // within Kubernetes' usual grace period
-		Porch:           Porch{Runner: functionconfig.DefaultRunner()},
-		Crossplane:      Crossplane{Namespace: "crossplane-system"},
-		Log:             slog.New(slog.DiscardHandler),
+		Source: Source{
+			ArtifactSecrets: []string{"fnfleet-artifacts"}, PackageSecrets: []string{"fnfleet-packages", "serverless-package-registry-config"}, GenericPods: 2,
+		},
+		Porch:      Porch{Runner: functionconfig.DefaultRunner()},
+		Crossplane: Crossplane{Namespace: "crossplane-system"},
+		Log:        slog.New(slog.DiscardHandler),
 	}
 }

@@ -20,7 +20,7 @@ func (p *process) openProcessBackend() error {
 		return fmt.Errorf("no folder for pods: %w; name one with --state-dir", err)
 	}
 	tethered := p.Roles == AllRoles
-	b, err := processbackend.New(processbackend.Config{Dir: dir, Agent: p.Agent, Tethered: tethered})
+	b, err := processbackend.New(processbackend.Config{Dir: dir, Agent: p.Agent, Tethered: tethered, Echo: p.Source.Echo})
 	if err != nil {
 		return fmt.Errorf("%w; name another with --state-dir", err)
 	}

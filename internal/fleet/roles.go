@@ -1,6 +1,8 @@
 package fleet
 
 import (
+	"cmp"
+
 	"github.com/fnfleet/fnfleet/dispatcher"
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/redisconn"
@@ -12,7 +14,8 @@ import (
 
 func (p *process) launcher(endpoints *remote.Endpoints) *pods.Launcher {
 	return pods.NewLauncher(pods.Config{
-		Store: p.store, Backend: p.backend, Endpoints: endpoints, Containers: p.Backend != BackendProcess,
+		Store: p.store, Backend: p.backend, Endpoints: endpoints, Containers: p.resolver.Containers,
+		Artifacts: p.artifacts, Namespace: cmp.Or(p.namespace, "default"),
 		StartTimeout: p.StartTimeout, MaxPods: p.MaxPods, Log: p.Log,
 	})
 }
@@ -23,13 +26,14 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 			Store:           p.store,
 			Catalog:         p.catalog,
 			Resolver:        p.resolver,
+			Artifacts:       p.artifacts,
 			MaxPayload:      p.MaxPayload,
 			MaxPoolBytes:    p.MaxPoolBytes,
 			DefaultDeadline: p.DefaultDeadline,
 			ResultTTL:       p.ResultTTL,
 			Poll:            p.Poll,
 			AllowCommands:   p.AllowCommands,
-			Formats:         p.Porch.Runner.Formats(),
+			Formats:         Formats(p.Porch.Runner),
 			Metrics:         p.metrics,
 			Log:             p.Log,
 		},
@@ -45,21 +49,23 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 
 func (p *process) workerConfig() worker.Config {
 	return worker.Config{
-		Store:        p.store,
-		Launcher:     p.launcher(remote.NewEndpoints(p.metrics)),
-		Waiting:      redisconn.ForBlocking(p.rdb, worker.MaxWaiting, store.MaxTakeWait),
-		Concurrency:  p.Concurrency,
-		Poll:         p.Poll,
-		DrainTimeout: p.DrainTimeout,
-		Metrics:      p.metrics,
-		Tracer:       p.tracer,
-		Log:          p.Log,
+		Store:          p.store,
+		Launcher:       p.launcher(remote.NewEndpoints(p.metrics)),
+		Waiting:        redisconn.ForBlocking(p.rdb, worker.MaxWaiting, store.MaxTakeWait),
+		Secrets:        p.secrets,
+		PackageSecrets: p.Source.PackageSecrets,
+		Concurrency:    p.Concurrency,
+		Poll:           p.Poll,
+		DrainTimeout:   p.DrainTimeout,
+		Metrics:        p.metrics,
+		Tracer:         p.tracer,
+		Log:            p.Log,
 	}
 }
 
 func (p *process) schedulerConfig() scheduler.Config {
 	return scheduler.Config{
-		Store: p.store, Catalog: p.catalog, Resolver: p.resolver, Launcher: p.launcher(nil),
+		Store: p.store, Catalog: p.catalog, Resolver: p.resolver, Launcher: p.launcher(nil), Secrets: p.secrets,
 		Spares: p.Spares, Tick: p.Tick, DrainTimeout: p.DrainTimeout, Metrics: p.metrics, Log: p.Log,
 	}
 }

@@ -3,10 +3,12 @@ package fleet
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/pool"
 )
 
 const (
@@ -24,11 +26,27 @@ func (p *process) allPods() []backend.Pod {
 	return pods
 }
 
+// ownPods returns the pods that end with this process, each with the pool that the registry has it in: to its backend,
+// one that was generic may still be so.
+func (p *process) ownPods(ctx context.Context) []backend.Pod {
+	own := p.tethered()
+	if !slices.ContainsFunc(own, func(pod backend.Pod) bool { return pool.IsGeneric(pod.Function) }) {
+		return own
+	}
+	known, _ := p.store.Pods(ctx, "") // without Redis there is no registry to keep
+	for _, entry := range known {
+		if i := slices.IndexFunc(own, func(pod backend.Pod) bool { return pod.Name == entry.GetName() }); i >= 0 {
+			own[i].Pool = entry.GetPool()
+		}
+	}
+	return own
+}
+
 // retirePods takes the pods that end with this process out of service, and reports whether all have
 // drained. Other processes' workers may be using them too.
 func (p *process) retirePods(ctx context.Context) bool {
 	all := true
-	for _, pod := range p.tethered() {
+	for _, pod := range p.ownPods(ctx) {
 		if drained, err := p.store.Evict(ctx, pod.Pool, pod.Name); err == nil && !drained {
 			all = false
 		}
@@ -53,7 +71,7 @@ func (p *process) deletePods() {
 	}
 
 	var deleting sync.WaitGroup
-	for _, pod := range p.tethered() {
+	for _, pod := range p.ownPods(ctx) {
 		deleting.Go(func() {
 			if err := errors.Join(p.backend.Delete(ctx, pod.Name), p.store.Remove(ctx, pod.Pool, pod.Name)); err != nil {
 				p.Log.Warn("cannot delete a pod", "pod", pod.Name, "error", err)

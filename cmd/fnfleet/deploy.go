@@ -1,0 +1,114 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fnfleet/fnfleet/api/client"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/definition"
+	"github.com/fnfleet/fnfleet/internal/runtimes"
+)
+
+func deployCommand() *cli.Command {
+	var (
+		spec    v1alpha1.FunctionSpec
+		timeout time.Duration
+		noWait  bool
+	)
+	r := newRemote()
+	return &cli.Command{
+		Name:      "deploy",
+		Category:  "Define functions",
+		Usage:     "make a function of a handler's file, folder or archive",
+		ArgsUsage: "NAME PATH",
+		Description: "It replaces the whole definition of NAME. For other settings, write one with spec.source.path, and apply that.\n\n" +
+			"Example: fnfleet deploy hello ./handler.js",
+		Flags: []cli.Flag{
+			textFlag("runtime", (*string)(&spec.Runtime), "the `RUNTIME`, such as nodejs, python313 or fission-v2 (default: by the files' names)"),
+			textFlag("handler", &spec.Handler, "the entry point, as `FILE.FUNCTION` (default: handler.main, or main in the only script)"),
+			textFlag("image", &spec.Image, "the runtime's `IMAGE`, in place of the stock one"),
+			envFlag(&spec.Env),
+			durationFlag("timeout", &timeout, time.Millisecond, "bound each call to `DURATION` (default: 1m)"),
+			noWaitFlag(&noWait), r.serverFlag(),
+		},
+		Action: r.action(2, 2, func(c *cli.Context, fleet *client.Client, args []string) error {
+			if timeout > 0 {
+				spec.Timeout = &metav1.Duration{Duration: timeout}
+			}
+			f, err := functionOfSource(args[0], args[1], spec)
+			if err != nil {
+				return usage(err)
+			}
+			object := definition.Object{Kind: f.Kind, Name: f.Name, Value: f, Functions: []*v1alpha1.Function{f}}
+			if err := apply(c, fleet, []definition.Object{object}, !noWait); err != nil {
+				return err
+			}
+			address := "DISPATCHER"
+			if r.server == defaultServer {
+				address = defaultHTTP
+			}
+			_, _ = fmt.Fprintf(c.App.ErrWriter, "call it with: curl http://%s/fn/%s\n", address, f.Name)
+			return nil
+		}),
+	}
+}
+
+// envFlag may be repeated. Unlike a [listFlag], it leaves commas and spaces in a value.
+func envFlag(to *[]v1alpha1.EnvVar) cli.Flag {
+	return checkedFlag("env", "give the function the variable `NAME=VALUE`; repeat it for more", checked[[]v1alpha1.EnvVar]{to, func(text string) ([]v1alpha1.EnvVar, error) {
+		name, value, found := strings.Cut(text, "=")
+		if !found {
+			return nil, errors.New("write NAME=VALUE")
+		}
+		return append(*to, v1alpha1.EnvVar{Name: name, Value: value}), nil
+	}, func([]v1alpha1.EnvVar) string { return "" }})
+}
+
+// functionOfSource checks the function as a file's would be.
+func functionOfSource(name, path string, spec v1alpha1.FunctionSpec) (*v1alpha1.Function, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w; name a handler's file, folder or archive", err)
+	}
+	names := []string{info.Name()}
+	if info.IsDir() {
+		entries, err := os.ReadDir(path)
+		if err != nil {
+			return nil, err
+		}
+		names = nil
+		for _, entry := range entries {
+			names = append(names, entry.Name())
+		}
+	}
+	if spec.Runtime == "" {
+		if spec.Runtime = runtimes.Guess(names); spec.Runtime == "" {
+			return nil, fmt.Errorf("cannot tell which language %s is in; add --runtime nodejs or --runtime python", path)
+		}
+	}
+	spec.Source = &v1alpha1.Source{}
+	if spec.Source.Path, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
+
+	f := &v1alpha1.Function{Spec: spec}
+	f.APIVersion, f.Kind, f.Name = v1alpha1.APIVersion, v1alpha1.FunctionKind, name
+	manifest, err := json.Marshal(f)
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := definition.Parse(manifest)
+	if err != nil {
+		return nil, err
+	}
+	return parsed[0], nil
+}

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/fnfleet/fnfleet/api/client"
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/runtimes"
+	"github.com/fnfleet/fnfleet/internal/source"
+	"github.com/fnfleet/fnfleet/internal/view"
+)
+
+const (
+	// progressPause is the time between two looks at a build.
+	progressPause = 100 * time.Millisecond
+	// schedulerWait is how long a definition may go unseen before that counts as a fault.
+	schedulerWait = 30 * time.Second
+	// logLines is how much of its log is shown for a build that failed.
+	logLines = 20
+)
+
+// upload sends the folder or file that a function names, and has the function name that instead.
+func upload(c *cli.Context, fleet *client.Client, f *v1alpha1.Function) error {
+	from := f.Spec.Source
+	if from == nil || from.Path == "" {
+		return nil
+	}
+	code, err := source.Fetch(c.Context, from, source.Revision{}, runtimes.SourceOptions(&f.Spec))
+	if err != nil {
+		return usagef("function %s: %w", f.Name, err)
+	}
+	size := humanize.IBytes(uint64(len(code)))
+	_, _ = fmt.Fprintf(c.App.ErrWriter, "%s: uploading %s\n", f.Name, size)
+	resp, err := fleet.API().UploadSource(c.Context, &fnfleetv1.UploadSourceRequest{Archive: code})
+	if status.Code(err) == codes.ResourceExhausted {
+		return usagef("function %s: the source is %s, over the fleet's payload limit; leave files out with a .fnfleetignore, or raise --max-payload", f.Name, size)
+	}
+	f.Spec.Source = &v1alpha1.Source{Upload: resp.GetUpload()}
+	return err
+}
+
+// awaitRelease shows each step until a function's newest source takes calls, or has failed.
+func awaitRelease(c *cli.Context, fleet *client.Client, name string) error {
+	shown := fnfleetv1.BuildPhase_BUILD_PHASE_PENDING
+	for began := time.Now(); ; time.Sleep(progressPause) {
+		resp, err := fleet.API().GetBuild(c.Context, &fnfleetv1.GetBuildRequest{Name: name})
+		if err != nil {
+			return err
+		}
+		switch build := resp.GetBuild(); {
+		case build.GetError() != nil:
+			return releaseFailure(c, name, resp)
+		case build.GetPhase() == fnfleetv1.BuildPhase_BUILD_PHASE_READY:
+			_, _ = fmt.Fprintf(c.App.Writer, "function %s is ready%s\n", name, atCommit(build.GetServingCommit()))
+			return nil
+		case build.GetPhase() != shown:
+			shown = build.GetPhase()
+			_, _ = fmt.Fprintf(c.App.ErrWriter, "%s: %s%s\n", name, shown.Word(), atCommit(build.GetCommit()))
+		case shown == fnfleetv1.BuildPhase_BUILD_PHASE_PENDING && time.Since(began) > schedulerWait:
+			return fmt.Errorf("function %s is defined, but nothing builds it; start a scheduler with fnfleet scheduler", name)
+		}
+	}
+}
+
+func atCommit(commit string) string {
+	if commit == "" {
+		return ""
+	}
+	return fmt.Sprintf(" (commit %.12s)", commit)
+}
+
+func releaseFailure(c *cli.Context, name string, resp *fnfleetv1.GetBuildResponse) error {
+	build, code := resp.GetBuild(), exitFunction
+	switch reason := build.GetError().GetReason(); {
+	case reason == fnfleetv1.ReasonBuildFailed:
+		lines := strings.FieldsFunc(string(resp.GetLog()), func(r rune) bool { return r == '\n' })
+		for _, line := range lines[max(0, len(lines)-logLines):] {
+			_, _ = fmt.Fprintln(c.App.ErrWriter, "  "+oneLine(line))
+		}
+	case fnfleetv1.StartFailed(reason) && reason != fnfleetv1.ReasonLoadFailed:
+		code = exitFleet
+	}
+	return exitError{fmt.Errorf("function %s: %s", name, buildProblem(build)), code}
+}
+
+// buildProblem explains a build that has an error.
+func buildProblem(build *fnfleetv1.Build) string {
+	if build.GetServingArtifact() == "" {
+		return build.GetError().GetMessage()
+	}
+	return build.GetError().GetMessage() + " (its last good revision still serves)"
+}
+
+func buildLogCommand() *cli.Command {
+	r := newRemote()
+	return &cli.Command{
+		Name:        "build-log",
+		Category:    listings,
+		Usage:       "show where a function's source stands, and the log of its last build",
+		ArgsUsage:   "NAME",
+		Description: "Example: fnfleet build-log hello",
+		Flags:       r.flags(),
+		Action: r.action(1, 1, func(c *cli.Context, fleet *client.Client, args []string) error {
+			resp, err := fleet.API().GetBuild(c.Context, &fnfleetv1.GetBuildRequest{Name: args[0]})
+			if err != nil {
+				return err
+			}
+			build := resp.GetBuild()
+			if r.output == "json" {
+				return printJSON(c.App.Writer, view.BuildLog{Build: view.BuildOf(build), Log: string(resp.GetLog())})
+			}
+			state := build.GetPhase().Word() + atCommit(build.GetCommit())
+			if build.GetError() != nil {
+				state += ": " + buildProblem(build)
+			} else if build.GetJob() == "" && build.GetPhase() == fnfleetv1.BuildPhase_BUILD_PHASE_READY {
+				state += ", with no build of its own"
+			}
+			_, _ = fmt.Fprintf(c.App.ErrWriter, "%s: %s\n", args[0], oneLine(state))
+			_, err = c.App.Writer.Write(resp.GetLog())
+			return err
+		}),
+	}
+}

@@ -1,0 +1,41 @@
+package fleet
+
+import (
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"github.com/fnfleet/fnfleet/internal/artifact"
+	"github.com/fnfleet/fnfleet/internal/secrets"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+// openArtifacts sets p.secrets and p.artifacts.
+func (p *process) openArtifacts() (err error) {
+	if p.secrets = secrets.Folder(p.Source.Secrets); p.Source.Secrets == "" && p.Backend == BackendKubernetes {
+		p.secrets = p.cluster.ReadSecret
+	}
+	cfg := artifact.Config{
+		Fleet: p.Name, Secrets: p.secrets, SecretNames: p.Source.ArtifactSecrets, Push: p.Source.Push, Pull: p.Source.Pull, Dir: p.Source.Dir,
+		Redis: p.rdb, Registries: p.Registries,
+	}
+	if cfg.Dir == "" {
+		cfg.Dir = p.artifactFolder()
+	}
+	p.artifacts, err = artifact.New(cfg)
+	return err
+}
+
+// artifactFolder returns "" unless the fleet is on one machine.
+func (p *process) artifactFolder() string {
+	if p.Redis == nil {
+		dir := filepath.Join(os.TempDir(), "fnfleet-artifacts-"+store.NewToken())
+		p.atExit(func() { _ = os.RemoveAll(dir) })
+		return dir
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil || p.Backend != BackendProcess {
+		return ""
+	}
+	return filepath.Join(cache, "fnfleet", url.PathEscape(p.fullName())+".artifacts")
+}
