@@ -63,7 +63,6 @@ func (c *Conversion) NewFunction(meta *metav1.ObjectMeta) *v1alpha1.Function {
 	if meta.Namespace != "" && meta.Namespace != metav1.NamespaceDefault {
 		c.Top.At("metadata.namespace").Notef("is not kept, as a fleet's pods share one namespace; put the function's Secrets and ConfigMaps there")
 	}
-	c.From("metadata", c.Top.At("metadata"))
 	return &v1alpha1.Function{ObjectMeta: metav1.ObjectMeta{Name: meta.Name, Labels: meta.Labels, Annotations: OwnAnnotations(meta)}}
 }
 

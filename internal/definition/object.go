@@ -131,9 +131,14 @@ func (formats Formats) decode(root *yaml.Node) (d *document, err error) {
 	case formats[meta] != nil:
 		foreign := formats[meta]()
 		_, d.anyCase = foreign.(interface{ anyCase() })
-		err = d.decode(root, reflect.ValueOf(foreign).Elem(), "")
-		if _, ok := foreign.(Translator); ok && err == nil {
-			d.Functions, err = Translate(meta.Kind, foreign)
+		if err = d.decode(root, reflect.ValueOf(foreign).Elem(), ""); err == nil {
+			switch foreign.(type) {
+			case Translator:
+				d.Functions, err = Translate(meta.Kind, foreign)
+			case *Bystander: // nothing refers to it
+			case metav1.Object:
+				err = validateName(foreign.GetName())
+			}
 		}
 		d.Name, d.Value = foreign.GetName(), foreign
 	default:

@@ -123,6 +123,7 @@ func TestErrors(t *testing.T) {
 		`fn.yaml: line 5: spec.environment names the Environment "node", which is not among these definitions; give it in the same command`: {valid[0], valid[2]},
 
 		`fn.yaml: line 6: spec.package.packageref names the Package "code"`: valid[:2],
+		`env.yaml: line 3: metadata.name is "Node"`:                         {valid[0], {Path: "env.yaml", Content: object("Environment", "Node")}},
 		"is defined 2 times":                                       {valid[0], valid[1], valid[1], valid[2]},
 		`function "fn" is also defined in fn.yaml`:                 {valid[0], valid[0], valid[1], valid[2]},
 		"fn.yaml: line 7: spec.timeout is an unknown field":        specs{function: "timeout: 5"}.files(),
