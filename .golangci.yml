@@ -67,6 +67,8 @@ linters:
           deny:
             - {pkg: github.com/fnfleet/fnfleet/internal/functionconfig, desc: the core knows only Functions}
             - {pkg: github.com/fnfleet/fnfleet/internal/functionrevision, desc: the core knows only Functions}
+            - {pkg: github.com/fnfleet/fnfleet/internal/kyma, desc: the core knows only Functions}
+            - {pkg: github.com/fnfleet/fnfleet/internal/fission, desc: the core knows only Functions}
         light:
           files: ["**/api/client/*.go", "**/api/fnfleet/**", "**/internal/agent/**", "**/cmd/fnfleet-agent/**", "!$test"]
           list-mode: strict

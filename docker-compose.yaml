@@ -15,10 +15,12 @@ x-role: &role
   volumes:
     - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
     - keys:/keys:ro
+    - artifacts:/artifacts
   environment: &environment
     FNFLEET_REDIS: redis://redis:6379
     FNFLEET_REDIS_WAIT: 1m
     FNFLEET_SEAL_KEYS: /keys/seal-keys
+    FNFLEET_ARTIFACT_DIR: /artifacts
     FNFLEET_BACKEND: docker
     FNFLEET_DOCKER_NETWORK: ${COMPOSE_PROJECT_NAME}_functions
     FNFLEET_POD_START_TIMEOUT: 5m # it includes the pull
@@ -28,6 +30,7 @@ x-role: &role
     FNFLEET_ALLOW_IMAGE:
     FNFLEET_PLAIN_HTTP_REGISTRY:
     FNFLEET_TAG_REFRESH:
+    FNFLEET_RUNTIME_IMAGE:
     FNFLEET_LOG_LEVEL:
   healthcheck:
     test: [CMD, fnfleet, probe]
@@ -97,3 +100,4 @@ networks:
 volumes:
   redis:
   keys:
+  artifacts:

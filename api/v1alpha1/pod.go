@@ -37,7 +37,7 @@ type PodSettings struct {
 	PriorityClassName         string                            `json:"priorityClassName,omitempty"`
 	RuntimeClassName          string                            `json:"runtimeClassName,omitempty"`
 
-	// GracePeriod is how long an HTTP server has to end its calls and exit when its pod is deleted. It defaults to 30s.
+	// GracePeriod is how long an HTTP server has to end its calls and exit when its pod is deleted, on Kubernetes. It defaults to 30s.
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) <= duration('24h')",message="write a duration with its unit, such as 90s, up to 24h"

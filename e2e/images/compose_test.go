@@ -153,7 +153,7 @@ func TestDockerCompose(t *testing.T) {
 		mentions(t, p.redis(t, "info", "persistence"), "aof_enabled:1")
 		mentions(t, docker.run(t, "inspect", "--format={{.Config.User}}", p.name), "65532")
 	})
-	together(t, up.in, slices.Concat(podScenarios, imageScenarios, serverScenarios, []scenario[fleet]{
+	together(t, up.in, slices.Concat(podScenarios, imageScenarios, serverScenarios, sourceScenarios, []scenario[fleet]{
 		{"an image that only the engine has", func(f fleet) {
 			buildLocally(f.t, o, local+":dev", "built")
 			f.want(local+":dev", "echo $SAYS", "built")
@@ -187,8 +187,8 @@ func TestDockerCompose(t *testing.T) {
 		if left := p.containers(t); len(left) > 0 {
 			t.Errorf("containers are left: %v", left)
 		}
-		if left := strings.Fields(docker.run(t, "volume", "ls", "--quiet", "--filter", "dangling=true")); len(left) != len(strings.Fields(volumes))+2 {
-			t.Errorf("the unused volumes went from %q to %q, want only Redis's and the keys' added", volumes, left)
+		if left := strings.Fields(docker.run(t, "volume", "ls", "--quiet", "--filter", "dangling=true")); len(left) != len(strings.Fields(volumes))+3 {
+			t.Errorf("the unused volumes went from %q to %q, want only the project's own added", volumes, left)
 		}
 
 		// Redis's volume has kept what was accepted.

@@ -27,8 +27,8 @@ func TestKube(t *testing.T) {
 		{"warm calls send no request", asksNobody},
 		{"a spare takes an image, and is replaced", usesSpares},
 	})
-	together(t, c.in, slices.Concat(podScenarios, imageScenarios, serverScenarios))
-	together(t, c.inKube, slices.Concat(crossplaneScenarios, []scenario[kube]{
+	together(t, c.in, slices.Concat(podScenarios, imageScenarios, serverScenarios, sourceScenarios))
+	together(t, c.inKube, slices.Concat(kubeSourceScenarios, crossplaneScenarios, []scenario[kube]{
 		{"settings reach the pod", appliesSettings},
 		{"a changed Secret, ConfigMap or template rolls the pods", rollsPods},
 		{"a function's own pull secret", usesOwnPullSecret},

@@ -41,6 +41,7 @@ type outside struct {
 	trusted, untrusted, private, locked, flaky, fickle *front
 	gateURL                                            string
 	gates                                              sync.Map
+	node                                               sync.Once
 }
 
 // front is a registry that a test controls. Its name is localhost:PORT, which runtimes pull from over plain
@@ -127,6 +128,7 @@ func (o *outside) settings(alsoAllowed ...string) []string {
 		"FNFLEET_ALLOW_IMAGE=" + strings.Join(append(append(alsoAllowed, o.prefix, o.trusted.name, o.untrusted.name), plain...), ","),
 		"FNFLEET_PLAIN_HTTP_REGISTRY=" + strings.Join(append(plain, registry), ","),
 		"FNFLEET_TAG_REFRESH=2s",
+		"FNFLEET_RUNTIME_IMAGE=nodejs=node:test,python=python:test",
 	}
 }
 

@@ -46,6 +46,9 @@ func (t *turn) artifactOf(ctx context.Context, revision source.Revision) (string
 	}
 	if p != nil {
 		if built, err := t.Launcher.Artifacts.Find(ctx, t.Key); !errors.Is(err, artifact.ErrNotFound) {
+			if err == nil && t.Job != "" {
+				_, _ = t.await(ctx) // for its log, as it may have ended between two turns
+			}
 			return built, storeFault(err)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"path"
 	"regexp"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/builtin"
@@ -158,7 +159,7 @@ func (r *Resolver) Peek(ctx context.Context, e *catalog.Entry) (*pool.Pool, erro
 }
 
 // Current returns a pool if new jobs still go to it. It gives nil for a superseded one, and also, with
-// undecided set, while the function's registry has not said what its image is.
+// undecided set, while the function's registry has not said what its image is, or its first release is on the way.
 func (r *Resolver) Current(ctx context.Context, functions *catalog.Snapshot, function, id string) (p *pool.Pool, undecided bool) {
 	if entry := functions.ByPool(id); entry != nil {
 		return entry.Pool, false
@@ -189,5 +190,5 @@ func (r *Resolver) Current(ctx context.Context, functions *catalog.Snapshot, fun
 }
 
 func isUndecided(err error) bool {
-	return errors.Is(err, image.ErrPending) || errors.Is(err, image.ErrUnreachable)
+	return errors.Is(err, image.ErrPending) || errors.Is(err, image.ErrUnreachable) || Cause(err).GetReason() == fnfleetv1.ReasonBuilding
 }

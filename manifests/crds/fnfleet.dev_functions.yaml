@@ -1450,7 +1450,8 @@ spec:
                 type: array
               gracePeriod:
                 description: GracePeriod is how long an HTTP server has to end its
-                  calls and exit when its pod is deleted. It defaults to 30s.
+                  calls and exit when its pod is deleted, on Kubernetes. It defaults
+                  to 30s.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:

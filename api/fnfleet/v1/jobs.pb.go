@@ -2087,8 +2087,10 @@ func (x *ApplyFunctionRequest) GetManifest() string {
 }
 
 type ApplyFunctionResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Function      *Function              `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Function *Function              `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	// What the fleet does not honour in a manifest of another project's.
+	Notes         []string `protobuf:"bytes,2,rep,name=notes,proto3" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2126,6 +2128,13 @@ func (*ApplyFunctionResponse) Descriptor() ([]byte, []int) {
 func (x *ApplyFunctionResponse) GetFunction() *Function {
 	if x != nil {
 		return x.Function
+	}
+	return nil
+}
+
+func (x *ApplyFunctionResponse) GetNotes() []string {
+	if x != nil {
+		return x.Notes
 	}
 	return nil
 }
@@ -2785,9 +2794,10 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\aworkers\x18\x02 \x01(\x03R\aworkers\x12'\n" +
 	"\x0fkeyless_workers\x18\x03 \x01(\x03R\x0ekeylessWorkers\"2\n" +
 	"\x14ApplyFunctionRequest\x12\x1a\n" +
-	"\bmanifest\x18\x01 \x01(\tR\bmanifest\"I\n" +
+	"\bmanifest\x18\x01 \x01(\tR\bmanifest\"_\n" +
 	"\x15ApplyFunctionResponse\x120\n" +
-	"\bfunction\x18\x01 \x01(\v2\x14.fnfleet.v1.FunctionR\bfunction\"A\n" +
+	"\bfunction\x18\x01 \x01(\v2\x14.fnfleet.v1.FunctionR\bfunction\x12\x14\n" +
+	"\x05notes\x18\x02 \x03(\tR\x05notes\"A\n" +
 	"\x15DeleteFunctionRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"\x18\n" +

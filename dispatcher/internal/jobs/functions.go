@@ -56,8 +56,6 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	case len(objects) != 1:
 		return nil, status.Errorf(codes.InvalidArgument, "the manifest holds %d functions; send one at a time", len(objects))
-	case len(objects[0].Functions) == 0:
-		return nil, status.Errorf(codes.InvalidArgument, "a %s is no function by itself; use fnfleet apply, with the functions that need it", objects[0].Kind)
 	}
 	snapshot, err := s.cfg.Catalog.Refresh(ctx)
 	if err != nil {
@@ -83,7 +81,7 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 	if err != nil {
 		return nil, err
 	}
-	return &fnfleetv1.ApplyFunctionResponse{Function: described[0]}, nil
+	return &fnfleetv1.ApplyFunctionResponse{Function: described[0], Notes: objects[0].Notes}, nil
 }
 
 func (s *Service) checkDefinition(snapshot *catalog.Snapshot, f *v1alpha1.Function) error {

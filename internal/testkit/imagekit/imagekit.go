@@ -30,6 +30,8 @@ type Spec struct {
 	Files map[string]string
 	// Programs maps a path in the image to a file of this machine, whose shared libraries come along.
 	Programs map[string]string
+	// Folders are this machine's, and have the same paths in the image. Those inside them that Omit names are left out.
+	Folders, Omit []string
 	// Bare leaves out busybox, /tmp and PATH.
 	Bare bool
 }
@@ -58,7 +60,7 @@ func Build(tb testing.TB, spec Spec) v1.Image {
 		}
 	}
 	// Runtimes refuse an image with no layer, so a bare one gets this even if it is empty.
-	if spec.Bare || len(spec.Files)+len(spec.Programs) > 0 {
+	if spec.Bare || len(spec.Files)+len(spec.Programs)+len(spec.Folders) > 0 {
 		own, err := spec.layer()
 		testkit.Check(tb, err)
 		layers = append(layers, own)

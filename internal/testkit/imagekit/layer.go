@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
 	"path"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -54,6 +56,32 @@ func (t tree) copy(name, from string) error {
 	return err
 }
 
+func (t tree) copyProgram(name, from string) error {
+	err := t.copy(name, from)
+	for _, library := range libraries(from) {
+		if _, has := t[path.Clean(library)[1:]]; !has {
+			err = errors.Join(err, t.copy(library, library))
+		}
+	}
+	return err
+}
+
+func (t tree) copyFolder(folder string, omit []string) error {
+	return filepath.WalkDir(folder, func(name string, e fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case e.IsDir() && slices.Contains(omit, e.Name()):
+			return fs.SkipDir
+		case !e.Type().IsRegular():
+			return nil
+		case path.Ext(name) == ".so":
+			return t.copyProgram(name, name)
+		}
+		return t.copy(name, name)
+	})
+}
+
 func (t tree) layer() (v1.Layer, error) {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
@@ -96,11 +124,12 @@ var busybox = sync.OnceValues(func() (v1.Layer, error) {
 func (s Spec) layer() (v1.Layer, error) {
 	t := tree{}
 	for name, program := range s.Programs {
-		err := t.copy(name, program)
-		for _, library := range libraries(program) {
-			err = errors.Join(err, t.copy(library, library))
+		if err := t.copyProgram(name, program); err != nil {
+			return nil, err
 		}
-		if err != nil {
+	}
+	for _, folder := range s.Folders {
+		if err := t.copyFolder(folder, s.Omit); err != nil {
 			return nil, err
 		}
 	}
