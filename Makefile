@@ -56,8 +56,8 @@ bench: ## Measure latency against no fleet; needs redis-server. FUNCTION=PATH AR
 		-function '$(abspath $(FUNCTION))' -config '$(ARGS)' -set-namespace '$(abspath $(SET_NAMESPACE))' \
 		-composition-function '$(abspath $(COMPOSITION))' -composition-request '$(abspath $(REQUEST))'
 
-bench-kube: ## Measure cold starts against a pod made the usual way; needs KUBECONFIG and REGISTRY
-	go test -tags e2e -run '^$$' -bench ColdStart -benchtime 1x -timeout 20m ./e2e/images
+bench-kube: ## Measure cold starts, and functions from source; needs KUBECONFIG and REGISTRY. FISSION_NODE=DIR adds Fission's Node environment, BENCH=REGEXP picks
+	go test -tags e2e -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m ./e2e/images -args -fission-node '$(abspath $(FISSION_NODE))'
 
 lint: ## Run go vet and golangci-lint
 	go vet -tags e2e ./...

@@ -78,11 +78,7 @@ func (k kube) callUsualPod(name, image string) string {
 func BenchmarkColdStart(b *testing.B) {
 	c := install(b)
 	cat := imagekit.Spec{Entrypoint: []string{"cat"}}
-	sides := []struct {
-		name   string
-		target float64
-		times  []time.Duration
-	}{{name: "the usual way"}, {name: "fnfleet, with a spare", target: 0.2}, {name: "fnfleet, with no spare", target: 0.7}}
+	sides := []side{{name: "the usual way"}, {name: "fnfleet, with a spare", target: 0.2}, {name: "fnfleet, with no spare", target: 0.7}}
 
 	// The first round pulls the image, and does not count.
 	for round := range 1 + coldRounds {
@@ -95,8 +91,7 @@ func BenchmarkColdStart(b *testing.B) {
 			func() string { return k.call(name, "hello") },
 		} {
 			c.awaitSpares(b)
-			// The kubelet looks at its containers once a second, and each round meets another part of that second.
-			time.Sleep(2*time.Second + time.Duration(round)*time.Second/coldRounds)
+			settle(round)
 			began := time.Now()
 			if got := call(); got != "hello" {
 				b.Fatalf("%s answered %q", sides[i].name, got)
@@ -108,15 +103,31 @@ func BenchmarkColdStart(b *testing.B) {
 		inFunctions.run(b, "delete", "pod/"+name, "service/"+name)
 	}
 
-	fmt.Printf("Time to the first answer, image on the node, %d starts each\n", coldRounds)
-	for _, side := range sides {
-		slices.Sort(side.times)
-		median := side.times[coldRounds/2]
-		fmt.Printf("  %-24s p50 %5d ms   from %5d to %5d ms", side.name, median.Milliseconds(), side.times[0].Milliseconds(), side.times[coldRounds-1].Milliseconds())
-		if ratio := median.Seconds() / sides[0].times[coldRounds/2].Seconds(); side.target > 0 {
-			fmt.Printf("   %.2fx, target at most %gx: %s", ratio, side.target, map[bool]string{true: "met", false: "MISSED"}[ratio <= side.target])
+	report(fmt.Sprintf("Time to the first answer, image on the node, %d starts each", coldRounds), sides)
+	b.ReportMetric(0, "ns/op")
+}
+
+// side is one way to do a benchmark's work. Its target is a ratio to the first side, unless it is 0.
+type side struct {
+	name   string
+	target float64
+	times  []time.Duration
+}
+
+func report(title string, sides []side) {
+	fmt.Println(title)
+	quantile := func(s side, q float64) float64 {
+		return slices.Sorted(slices.Values(s.times))[int(q*float64(len(s.times)-1))].Seconds() * 1000
+	}
+	for _, s := range sides {
+		fmt.Printf("  %-34s p50 %8.2f ms   p10 to p90 %8.2f to %8.2f ms", s.name, quantile(s, 0.5), quantile(s, 0.1), quantile(s, 0.9))
+		if ratio := quantile(s, 0.5) / quantile(sides[0], 0.5); s.target > 0 {
+			fmt.Printf("   %.3fx, target at most %gx: %s", ratio, s.target, map[bool]string{true: "met", false: "MISSED"}[ratio <= s.target])
 		}
 		fmt.Println()
 	}
-	b.ReportMetric(0, "ns/op")
 }
+
+// settle waits for the node to calm down. The kubelet looks at its containers once a second, and each round meets
+// another part of that second.
+func settle(round int) { time.Sleep(2*time.Second + time.Duration(round)*time.Second/coldRounds) }

@@ -131,8 +131,9 @@ func rollsSource(k kube) {
 	const expression = "word + ' ' + require('fs').readFileSync('/token/value')"
 	first := git.Commit(withDependency("one", expression))
 	token := func(value string) string { return object("Secret", "token", "stringData: {value: "+value+"}") }
+	// This one stays, as other tests' functions are stored there from now on.
+	inFunctions.feed(k.t, object("Secret", "fnfleet-artifacts", fmt.Sprintf("stringData: {registryAddress: %q, username: %s, password: %s}", k.private.name+"/code", user, password)), "apply", "-f=-")
 	k.apply(token("a") + object("Secret", "git", fmt.Sprintf("stringData: {ssh-privatekey: %q, known_hosts: %q}", git.PrivateKey, git.KnownHosts)) +
-		object("Secret", "fnfleet-artifacts", fmt.Sprintf("stringData: {registryAddress: %q, username: %s, password: %s}", k.private.name+"/code", user, password)) +
 		"---\n" + sourceManifest("pushed", "nodejs", fmt.Sprintf("{git: {url: %q, secret: git, interval: 500ms}}", git.SSHURL), "mounts: [{path: /token, secret: token}]"))
 	f, _ := k.awaitCondition("pushed", v1alpha1.ConditionUpToDate, "Released")
 	if f.Status.Commit != first || !strings.HasPrefix(f.Status.Artifact, k.private.name+"/code/") {

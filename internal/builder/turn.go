@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/catalog"
-	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/runtimes"
 	"github.com/fnfleet/fnfleet/internal/source"
@@ -177,9 +175,6 @@ func causeOf(err error) *fnfleetv1.Error {
 	}
 	if fault, ok := errors.AsType[*backend.Fault](err); ok {
 		return &fnfleetv1.Error{Reason: cmp.Or(fault.Reason, fnfleetv1.ReasonPodStartFailed), Message: fault.Message}
-	}
-	if errors.Is(err, image.ErrMalformed) {
-		return &fnfleetv1.Error{Reason: fnfleetv1.ReasonImageUnusable, Message: fmt.Sprintf("%v; correct --runtime-image", err)}
 	}
 	return resolve.Cause(err)
 }

@@ -79,6 +79,10 @@ func (c *conversion) generic(field definition.Field, env *environment) {
 			field.At("poolsize").Notef("is read from version 3 on, here as in Fission, so the pool has %d pods; set version to 3", fixedSize)
 		}
 	}
+	// In Fission these come with the code. Here they shape the pod, so each such function would hold a whole pool.
+	if own := &c.fn.Spec; len(own.Secrets)+len(own.ConfigMaps)+len(own.Env)+len(own.EnvFrom) > 0 {
+		c.spec.Pods.Generic = new(min(*c.spec.Pods.Generic, 1))
+	}
 }
 
 // build has the builder of a package's environment make the package's source into what pods load.

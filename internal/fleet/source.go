@@ -15,9 +15,9 @@ func (p *process) openArtifacts() (err error) {
 	if p.secrets = secrets.Folder(p.Source.Secrets); p.Source.Secrets == "" && p.Backend == BackendKubernetes {
 		p.secrets = p.cluster.ReadSecret
 	}
-	cfg := artifact.Config{
-		Fleet: p.Name, Secrets: p.secrets, SecretNames: p.Source.ArtifactSecrets, Push: p.Source.Push, Pull: p.Source.Pull, Dir: p.Source.Dir,
-		Redis: p.rdb, Registries: p.Registries,
+	cfg := artifact.Config{Fleet: p.Name, Push: p.Source.Push, Pull: p.Source.Pull, Dir: p.Source.Dir, Redis: p.rdb, Registries: p.Registries}
+	if p.Source.Secrets != "" || p.Backend == BackendKubernetes {
+		cfg.Secrets, cfg.SecretNames = p.secrets, p.Source.ArtifactSecrets
 	}
 	if cfg.Dir == "" {
 		cfg.Dir = p.artifactFolder()

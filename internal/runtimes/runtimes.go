@@ -13,6 +13,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/bundle"
+	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/runtimes/shims"
 )
 
@@ -72,7 +73,7 @@ var own = []*Own{
 // Of returns one of the fleet's own runtimes, or nil for any other.
 func Of(runtime v1alpha1.Runtime) *Own {
 	for _, o := range own {
-		if strings.HasPrefix(string(runtime), string(o.Name)) {
+		if strings.TrimRight(string(runtime), "0123456789") == string(o.Name) {
 			return o
 		}
 	}
@@ -107,11 +108,11 @@ type Images map[v1alpha1.Runtime]string
 func ParseImages(settings []string) (Images, error) {
 	images := Images{}
 	for _, setting := range settings {
-		name, image, _ := strings.Cut(setting, "=")
-		if Of(v1alpha1.Runtime(name)) == nil || image == "" {
+		name, ref, _ := strings.Cut(setting, "=")
+		if _, err := image.Parse(ref); err != nil || Of(v1alpha1.Runtime(name)) == nil {
 			return nil, fmt.Errorf("%q is not RUNTIME=IMAGE, with a runtime such as nodejs or python313", setting)
 		}
-		images[v1alpha1.Runtime(name)] = image
+		images[v1alpha1.Runtime(name)] = ref
 	}
 	return images, nil
 }

@@ -1,6 +1,7 @@
 package runtimes
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -26,11 +27,8 @@ func SourceOptions(spec *v1alpha1.FunctionSpec) source.Options {
 			if o.isScript(name) {
 				return name
 			}
-			file, _, found := strings.Cut(path.Base(spec.Handler), ".")
-			if !found || file == "" {
-				file = "handler"
-			}
-			return file + o.extensions[0]
+			file, _, _ := strings.Cut(spec.Handler, ".")
+			return cmp.Or(file, "handler") + o.extensions[0]
 		},
 	}
 }

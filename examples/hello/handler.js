@@ -1,0 +1,1 @@
+exports.main = (event) => `Hello, ${event.extensions.request.query.name ?? "world"}\n`;
