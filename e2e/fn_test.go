@@ -118,6 +118,7 @@ func TestHTTPFunctions(t *testing.T) {
 		c.expect("GET /fn/nobody", "", http.StatusNotFound, "no function is named")
 		c.expect("GET /fn/set-namespace", "", http.StatusConflict, "protocol krm")
 		c.expect("POST /fn/mirror", strings.Repeat("x", 1<<20+1), http.StatusRequestEntityTooLarge, "--max-payload")
+		c.mentions(c.request(c.dispatchers[0], "GET /fn/mirror", "", "Connection", "Upgrade", "Upgrade", "websocket").body, "WebSocket")
 		_, err := c.fleet.Submit(c.ctx, "mirror", nil, client.WithRequest("GET", "/", http.Header{"A": {"b\r\nC: d"}}))
 		c.refused(err, codes.InvalidArgument, `"A"`)
 	})
@@ -151,7 +152,7 @@ func TestBadSources(t *testing.T) {
 		"python-export": {"python", inline(files{"handler.py": "def mian(e, c): pass\n"}), "", fnfleetv1.ReasonLoadFailed, []string{"main", "mian"}},
 		"endless-load":  {"nodejs", inline(files{"handler.js": "for (;;);"}), "loadTimeout: 300ms", fnfleetv1.ReasonLoadFailed, []string{"300ms", "spec.loadTimeout"}},
 		"exits":         {"nodejs", inline(files{"handler.js": "console.log('no config'); process.exit(4)"}), "", fnfleetv1.ReasonLoadFailed, []string{"code 4", "no config"}},
-		"no-builder":    {"nodejs", nodeHandler(""), "build: {command: [mkae]}", fnfleetv1.ReasonBuildFailed, []string{"mkae", "spec.build.command"}},
+		"no-builder":    {"nodejs", nodeHandler(""), "build: {command: [no-such-tool]}", fnfleetv1.ReasonBuildFailed, []string{"no-such-tool", "spec.build.command"}},
 		"endless-build": {"nodejs", nodeHandler(""), "build: {command: [sleep, '60'], timeout: 200ms}", fnfleetv1.ReasonBuildFailed, []string{"spec.build.timeout"}},
 		"checksum":      {"nodejs", at("/app.zip", nil), "", fnfleetv1.ReasonSourceInvalid, []string{fmt.Sprintf("%x", sha256.Sum256(good))}},
 		"oversized":     {"nodejs", at("/huge.zip", good), "", fnfleetv1.ReasonSourceInvalid, []string{"128 MiB"}},

@@ -194,6 +194,8 @@ func TestInlineHandlers(t *testing.T) {
 		c.apply(sourceManifest("v1", "fission-v1", inline(files{"-": "module.exports = " + fissionHandler}), command))
 		c.apply(sourceManifest("v2", "fission-v2", inline(files{"a.js": "exports.b = " + fissionHandler, "other.js": ""}), command, "handler: a.b"))
 		c.apply(sourceManifest("unloaded", "fission-v2", inline(files{"-": "\n\n)"}), command))
+		c.apply(sourceManifest("v1-folder", "fission-v1", inline(files{"a.js": "", "b.js": ""}), command))
+		c.awaitFailure("v1-folder", fnfleetv1.ReasonLoadFailed, "one file")
 		c.answers("v1", "v1 /")
 		c.answers("v2/x?y", "v2 /x?y")
 		c.awaitFailure("unloaded", fnfleetv1.ReasonLoadFailed, "500", "SyntaxError", "deployarchive:3")
@@ -250,7 +252,7 @@ func TestGenericPods(t *testing.T) {
 
 func TestDeploy(t *testing.T) {
 	c := newCluster(t)
-	c.startSized(1, 1, 1, "FNFLEET_GENERIC_PODS=0", "FNFLEET_MAX_PAYLOAD=64KiB", "FNFLEET_SECRETS="+c.writeTree("secrets", files{"fnfleet-packages/.npmrc": "who=the-secret\n"}))
+	c.startSized(1, 1, 1, "FNFLEET_GENERIC_PODS=0", "FNFLEET_MAX_PAYLOAD=64KiB", "no_proxy=intranet", "PRIVATE=1", "FNFLEET_SECRETS="+c.writeTree("secrets", files{"fnfleet-packages/.npmrc": "who=the-secret\n"}))
 
 	c.beside("a file", func(c *cluster) {
 		c.write("hello.py", "import os\ndef main(event, context):\n    return os.environ['SAYS']\n")
@@ -264,13 +266,13 @@ func TestDeploy(t *testing.T) {
 			return asJSON(map[string]any{"dependencies": files{"lib": "file:lib"}, "scripts": files{"postinstall": script}})
 		}
 		tree := files{
-			"package.json": manifest("cat $HOME/.npmrc"), "lib/package.json": `{"name": "lib", "version": "1.0.0"}`, "lib/index.js": `module.exports = "local"`,
+			"package.json": manifest(`cat $HOME/.npmrc; echo "[$no_proxy$PRIVATE]"`), "lib/package.json": `{"name": "lib", "version": "1.0.0"}`, "lib/index.js": `module.exports = "local"`,
 			"handler.js":            `exports.main = () => require("lib") + " " + require("fs").readdirSync(".", {recursive: true}).filter(name => /npmrc|stale/.test(name)).length`,
 			"node_modules/stale.js": "what the author's machine has",
 		}
 		c.succeeds("", "deploy", "folder", c.writeTree("folder", tree))
 		c.answers("folder", "local 0")
-		c.mentions(c.succeeds("", "build-log", "folder"), "who=the-secret")
+		c.mentions(c.succeeds("", "build-log", "folder"), "who=the-secret", "[intranet]")
 
 		// Neither the same source nor a new setting is built again.
 		c.succeeds("", "deploy", "folder", "folder", "--env", "A=b")
@@ -295,11 +297,14 @@ func TestDeploy(t *testing.T) {
 	c.beside("mistakes", func(c *cluster) {
 		c.fails(2, "deploy x nowhere", "nowhere", "file, folder or archive")
 		c.fails(2, "deploy x "+c.writeTree("mixed", files{"a.js": "", "b.py": ""}), "--runtime")
-		c.fails(2, "deploy Big_Name "+c.write("a.js", ""), "name")
+		c.fails(2, "deploy Big_Name "+c.write("a.js", ""), "NAME")
 		c.fails(2, "deploy x --runtime nodejs "+c.write("escapes.zip", string(zipOf(files{"../outside.js": ""}))), "../outside.js", "outside")
+		c.fails(2, "deploy x a.js --runtime fission-v2", "fnfleet: --runtime", "--image")
+		mounted := c.cli(sourceManifest("mounted", "nodejs", nodeHandler(""), "mounts: [{path: /a, secret: a}]"), "apply", "-f", "-")
+		c.mentions(mounted.stderr, "fnfleet: function mounted: spec.mounts needs --backend kubernetes")
 		c.fails(2, "build-log nobody", "no function")
 		got := c.cli("", "deploy", "large", c.writeTree("large", files{"handler.js": "", "noise": noise(200 << 10)}))
-		c.mentions(got.stderr, ".fnfleetignore", "--max-payload")
+		c.mentions(got.stderr, "--max-payload")
 
 		_, err := c.fleet.API().ApplyFunction(c.ctx, &fnfleetv1.ApplyFunctionRequest{Manifest: sourceManifest("x", "nodejs", "{path: /etc}")})
 		c.refused(err, codes.InvalidArgument, "spec.source.path", "fnfleet apply")

@@ -52,11 +52,11 @@ func deployCommand() *cli.Command {
 			if err := apply(c, fleet, []definition.Object{object}, !noWait); err != nil {
 				return err
 			}
-			address := "DISPATCHER"
 			if r.server == defaultServer {
-				address = defaultHTTP
+				_, _ = fmt.Fprintf(c.App.ErrWriter, "call it with: curl http://%s/fn/%s\n", defaultHTTP, f.Name)
+			} else {
+				_, _ = fmt.Fprintf(c.App.ErrWriter, "call it at /fn/%s, on the dispatcher's HTTP address\n", f.Name)
 			}
-			_, _ = fmt.Fprintf(c.App.ErrWriter, "call it with: curl http://%s/fn/%s\n", address, f.Name)
 			return nil
 		}),
 	}
@@ -72,6 +72,8 @@ func envFlag(to *[]v1alpha1.EnvVar) cli.Flag {
 		return append(*to, v1alpha1.EnvVar{Name: name, Value: value}), nil
 	}, func([]v1alpha1.EnvVar) string { return "" }})
 }
+
+var asFlags = strings.NewReplacer("spec.image", "--image", "spec.runtime", "--runtime", "spec.handler", "--handler", "spec.env", "--env", "spec.timeout", "--timeout", "metadata.name", "NAME")
 
 // functionOfSource checks the function as a file's would be.
 func functionOfSource(name, path string, spec v1alpha1.FunctionSpec) (*v1alpha1.Function, error) {
@@ -108,7 +110,8 @@ func functionOfSource(name, path string, spec v1alpha1.FunctionSpec) (*v1alpha1.
 	}
 	parsed, err := definition.Parse(manifest)
 	if err != nil {
-		return nil, err
+		_, problem, _ := strings.Cut(err.Error(), ": ") // the user wrote no line
+		return nil, errors.New(asFlags.Replace(problem))
 	}
 	return parsed[0], nil
 }

@@ -41,7 +41,7 @@ func upload(c *cli.Context, fleet *client.Client, f *v1alpha1.Function) error {
 	_, _ = fmt.Fprintf(c.App.ErrWriter, "%s: uploading %s\n", f.Name, size)
 	resp, err := fleet.API().UploadSource(c.Context, &fnfleetv1.UploadSourceRequest{Archive: code})
 	if status.Code(err) == codes.ResourceExhausted {
-		return usagef("function %s: the source is %s, over the fleet's payload limit; leave files out with a .fnfleetignore, or raise --max-payload", f.Name, size)
+		return usagef("function %s: the source is %s, over the fleet's --max-payload (by default 16 MiB); raise that, use Git or an archive's URL, or leave files out of a folder with a .fnfleetignore", f.Name, size)
 	}
 	f.Spec.Source = &v1alpha1.Source{Upload: resp.GetUpload()}
 	return err

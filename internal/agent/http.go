@@ -72,7 +72,7 @@ func (h *httpServer) call(ctx context.Context, req *agentpb.CallRequest) (*agent
 	bounded, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
-	answer, body, err := h.exchange(bounded, head, rest, req.GetMaxOutput())
+	answer, body, err := h.exchange(bounded, head, rest, req.GetMaxOutput()) //nolint:bodyclose // it has been read
 	switch {
 	case err == nil:
 		return h.responseOf(answer, body), nil
@@ -155,7 +155,7 @@ func (c *httpConn) exchange(head, rest []byte, maxBody int64) (answer *http.Resp
 	}
 	method, _, _ := bytes.Cut(head, []byte(" "))
 	for answer == nil || answer.StatusCode < http.StatusOK {
-		if answer, err = http.ReadResponse(c.reader, &http.Request{Method: string(method)}); err != nil { //nolint:bodyclose // the connection is what is closed
+		if answer, err = http.ReadResponse(c.reader, &http.Request{Method: string(method)}); err != nil {
 			if c.limit.N <= 0 {
 				err = fmt.Errorf("its headers are over %d bytes", maxHead)
 			}

@@ -48,6 +48,7 @@ func Serve(ctx context.Context, listener net.Listener, token string, service age
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingInterval / 2, PermitWithoutStream: true}),
 		grpc.StaticStreamWindowSize(window),
 		grpc.StaticConnWindowSize(window),
+		grpc.NumStreamWorkers(2), // their stacks stay grown from call to call
 		grpc.WaitForHandlers(true),
 	)
 	agentpb.RegisterAgentServer(server, service)

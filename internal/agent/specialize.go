@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -79,6 +80,9 @@ func (h *httpServer) greet(ctx context.Context) bool {
 func (h *httpServer) specialize(ctx context.Context, req *agentpb.SpecializeRequest) error {
 	if err := bundle.Unpack(req.GetBundle(), h.codePath()); err != nil {
 		return status.Errorf(codes.FailedPrecondition, "cannot write the function's code: %v", err)
+	}
+	if info, err := os.Stat(h.codePath()); err == nil && info.IsDir() && h.spec.GetLoader() == agentpb.Loader_LOADER_FISSION_V1 {
+		return status.Error(codes.InvalidArgument, "the runtime fission-v1 takes one file, and this source is a folder; give the file, or use fission-v2")
 	}
 	path, body := h.loadRequest(req)
 	head := fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n", path, len(body))

@@ -158,7 +158,12 @@ func (t *turn) fail(ctx context.Context, err error, interval time.Duration) erro
 	if cause == nil || ctx.Err() != nil {
 		return err
 	}
-	t.Reason, t.Message, t.Next = cause.GetReason(), strings.ToValidUTF8(cause.GetMessage(), "\uFFFD"), nil
+	// Whoever shows the message names the function.
+	message := strings.TrimPrefix(cause.GetMessage(), "function "+t.entry.Function.Name+": ")
+	if rest, named := strings.CutPrefix(message, "function "+t.entry.Function.Name+" "); named {
+		message = "it " + rest
+	}
+	t.Reason, t.Message, t.Next = cause.GetReason(), strings.ToValidUTF8(message, "\uFFFD"), nil
 	if was := t.entry.Progress().GetError(); was.GetMessage() != t.Message {
 		t.Log.Warn("cannot release a function", "function", t.entry.Function.Name, "reason", t.Reason, "error", t.Message)
 	} else if t.entry.Function.Spec.Source.Path != "" && t.Source == "" {

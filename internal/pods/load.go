@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -30,6 +33,9 @@ const (
 	exitLag = 3 * time.Second
 )
 
+// networkSetting matches the variables by which npm and pip reach their registries from this machine.
+var networkSetting = regexp.MustCompile(`(?i)^((https?|no)_proxy|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|REQUESTS_CA_BUNDLE|PIP_CERT)=`)
+
 // LoadRequest tells the agent of a pod what to run.
 func LoadRequest(p *pool.Pool, pod, secret string) (req *agentpb.LoadRequest, err error) {
 	req = &agentpb.LoadRequest{
@@ -46,6 +52,8 @@ func LoadRequest(p *pool.Pool, pod, secret string) (req *agentpb.LoadRequest, er
 	switch {
 	case p.Spec.IsGRPC():
 		req.Server, err = remote.ServerOf(&p.Spec, secret)
+	case p.Spec.Build && p.Spec.Container == nil:
+		req.Env = append(slices.DeleteFunc(os.Environ(), func(variable string) bool { return !networkSetting.MatchString(variable) }), req.Env...)
 	case p.Spec.IsHTTP():
 		req.Server = httpServerOf(&p.Spec)
 	}

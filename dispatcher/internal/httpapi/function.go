@@ -38,6 +38,9 @@ func Functions(service fnfleetv1.JobsServer, maxPayload int64, next http.Handler
 func (a api) call(w http.ResponseWriter, r *http.Request) error {
 	escaped, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), functionPrefix), "/")
 	name, _ := url.PathUnescape(escaped) // the server has parsed it
+	if strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
+		return status.Error(codes.InvalidArgument, "a call is one request and one response, so a function cannot have a WebSocket; send plain requests")
+	}
 	body, err := readBody(w, r, a.maxPayload)
 	if err != nil {
 		return err
@@ -137,5 +140,5 @@ func writeResponse(w http.ResponseWriter, r *http.Request, job *fnfleetv1.Job, b
 		header.Set("Content-Length", strconv.Itoa(len(body)))
 	}
 	w.WriteHeader(int(job.GetHttp().GetStatus()))
-	_, _ = w.Write(body) //nolint:gosec // it is the function's page, in a sandbox
+	_, _ = w.Write(body)
 }

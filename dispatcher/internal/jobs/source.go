@@ -27,7 +27,7 @@ const (
 func (s *Service) UploadSource(ctx context.Context, req *fnfleetv1.UploadSourceRequest) (*fnfleetv1.UploadSourceResponse, error) {
 	if size := int64(len(req.GetArchive())); size > s.cfg.MaxPayload {
 		return nil, refuse(codes.ResourceExhausted, fnfleetv1.ReasonInputTooLarge,
-			"the source is "+bytesText(size)+", over the limit of "+bytesText(s.cfg.MaxPayload)+"; leave files out with a .fnfleetignore, or raise --max-payload")
+			"the source is "+bytesText(size)+", over the limit of "+bytesText(s.cfg.MaxPayload)+"; leave files out, or raise --max-payload")
 	}
 	code, err := source.Repack("", req.GetArchive(), false, source.Options{})
 	if err != nil {

@@ -100,6 +100,7 @@ func TestNamesTheCauseOfAFailedLoad(t *testing.T) {
 			python, "handler.run", files{"handler.py": pythonMain}, `handler.py has no export "run"; exports: main`,
 		},
 		"not callable":        {python, "", files{"handler.py": "main = 1"}, `handler.py: the export "main" is not a function`},
+		"no parameters":       {python, "", files{"handler.py": "\ndef main(): pass"}, "handler.py: main must take two arguments"},
 		"missing Python file": {python, "app.main", files{"a.py": ""}, "there is no app.py; scripts: a.py"},
 	} {
 		t.Run(name, func(t *testing.T) {

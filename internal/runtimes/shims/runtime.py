@@ -14,6 +14,7 @@ import http.cookies
 import importlib
 import importlib.machinery
 import importlib.util
+import inspect
 import io
 import json
 import os
@@ -546,6 +547,11 @@ def find_handler(handler: str, root: Path) -> Any:
     found = getattr(module, name)
     if not callable(found):
         raise RefusalError(422, f'{file}: the export "{name}" is not a function: its type is {type(found).__name__}')
+    if isinstance(found, types.FunctionType):
+        try:
+            inspect.signature(found, follow_wrapped=False).bind(None, None)
+        except TypeError as error:
+            raise RefusalError(422, f"{file}: {name} must take two arguments; write {name}(event, context)") from error
     return found
 
 
