@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -129,9 +130,13 @@ func TestABuildOutlivesItsScheduler(t *testing.T) {
 	}
 
 	// A build that is overtaken is stopped.
-	c.apply(slow("old"))
+	applied := make(chan outcome, 1)
+	go func() { applied <- c.cli(slow("old"), "apply", "-f", "-") }()
 	overtaken := c.runs(1)[0]
 	c.apply(slow("new"))
+	if got := testkit.Receive(t, "the first apply to end", applied); got.code != 1 || !strings.Contains(got.stderr, "defined again") {
+		t.Errorf("the first apply ended with %+v", got)
+	}
 	c.runs(2)
 	c.awaitDeath(overtaken.pid)
 
@@ -142,4 +147,20 @@ func TestABuildOutlivesItsScheduler(t *testing.T) {
 		t.Errorf("the builds were %v, and the log is %q", c.runs(2), log)
 	}
 	c.answers("slow", "new")
+}
+
+func TestLostCodeIsFetchedAgain(t *testing.T) {
+	c := newCluster(t)
+	c.startSized(1, 0, 1, "FNFLEET_GENERIC_PODS=0", "FNFLEET_ARTIFACT_DIR="+c.path("artifacts"))
+	c.apply(sourceManifest("inline", "nodejs", nodeHandler(`return "again"`), "pods: {idleTimeout: 0s}"))
+	c.awaitRelease("inline", "")
+	c.mentions(c.cli("", "deploy", "uploaded", c.write("handler.js", "exports.main = () => 1")).stderr, "no worker is running")
+	c.awaitPods("inline", 0)
+
+	c.schedulers[0].Stop(syscall.SIGTERM)
+	testkit.Check(t, os.RemoveAll(c.path("artifacts")))
+	c.add("scheduler")
+	c.add("worker")
+	c.awaitFailure("uploaded", fnfleetv1.ReasonArtifactUnavailable, "deploy or apply")
+	c.ends(c.submit("inline", ""), succeeded, "")
 }

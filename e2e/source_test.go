@@ -299,7 +299,7 @@ func TestDeploy(t *testing.T) {
 		c.fails(2, "deploy x "+c.writeTree("mixed", files{"a.js": "", "b.py": ""}), "--runtime")
 		c.fails(2, "deploy Big_Name "+c.write("a.js", ""), "NAME")
 		c.fails(2, "deploy x --runtime nodejs "+c.write("escapes.zip", string(zipOf(files{"../outside.js": ""}))), "../outside.js", "outside")
-		c.fails(2, "deploy x a.js --runtime fission-v2", "fnfleet: --runtime", "--image")
+		c.fails(2, "deploy x a.js --runtime fission-v2", "fnfleet: --runtime", "--base-image")
 		mounted := c.cli(sourceManifest("mounted", "nodejs", nodeHandler(""), "mounts: [{path: /a, secret: a}]"), "apply", "-f", "-")
 		c.mentions(mounted.stderr, "fnfleet: function mounted: spec.mounts needs --backend kubernetes")
 		c.fails(2, "build-log nobody", "no function")
@@ -334,6 +334,7 @@ func TestDevFollowsAFolder(t *testing.T) {
 	}
 
 	c.dispatchers = nil
+	c.fails(1, "run broken --config "+c.write("broken.yaml", sourceManifest("broken", "nodejs", nodeHandler("]"))), "handler.js:2")
 	if got := c.succeeds("", "run", "app", "--config", config); got != "two" {
 		t.Errorf("a private fleet answered %q", got)
 	}

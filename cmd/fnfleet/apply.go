@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 
 	"github.com/urfave/cli/v2"
@@ -43,7 +42,7 @@ func applyCommand() *cli.Command {
 }
 
 // apply changes no function unless all their folders could be sent.
-func apply(c *cli.Context, fleet *client.Client, objects []definition.Object, wait bool) (err error) {
+func apply(c *cli.Context, fleet *client.Client, objects []definition.Object, wait bool) error {
 	for _, object := range objects {
 		for _, note := range object.Notes {
 			_, _ = fmt.Fprintln(c.App.ErrWriter, "note:", oneLine(note))
@@ -54,7 +53,7 @@ func apply(c *cli.Context, fleet *client.Client, objects []definition.Object, wa
 			}
 		}
 	}
-	var building []string
+	var building []*fnfleetv1.Function
 	for _, object := range objects {
 		if len(object.Functions) == 0 {
 			continue
@@ -69,25 +68,13 @@ func apply(c *cli.Context, fleet *client.Client, objects []definition.Object, wa
 		}
 		_, _ = fmt.Fprintf(c.App.Writer, "function %s applied\n", nameOf(object))
 		if f := resp.GetFunction(); f.GetBuild() != nil {
-			building = append(building, f.GetName())
+			building = append(building, f)
 		} else if cause := f.GetStartError(); cause != nil {
 			_, _ = fmt.Fprintln(c.App.ErrWriter, "warning: it cannot run yet:", oneLine(cause.GetMessage()))
 		}
 	}
-	for _, name := range building {
-		if !wait {
-			break
-		}
-		failure := awaitRelease(c, fleet, name)
-		if _, own := errors.AsType[exitError](failure); failure != nil && !own {
-			return failure
-		}
-		if err != nil && failure != nil {
-			_, _ = fmt.Fprintln(c.App.ErrWriter, "fnfleet:", oneLine(err.Error()))
-		}
-		if failure != nil {
-			err = failure
-		}
+	if !wait || len(building) == 0 {
+		return nil
 	}
-	return err
+	return awaitReleases(c, fleet, building)
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -35,7 +36,7 @@ func deployCommand() *cli.Command {
 		Flags: []cli.Flag{
 			textFlag("runtime", (*string)(&spec.Runtime), "the `RUNTIME`, such as nodejs, python313 or fission-v2 (default: by the files' names)"),
 			textFlag("handler", &spec.Handler, "the entry point, as `FILE.FUNCTION` (default: handler.main, or main in the only script)"),
-			textFlag("image", &spec.Image, "the runtime's `IMAGE`, in place of the stock one"),
+			textFlag("base-image", &spec.Image, "the runtime's `IMAGE`, in place of the stock one"),
 			envFlag(&spec.Env),
 			durationFlag("timeout", &timeout, time.Millisecond, "bound each call to `DURATION` (default: 1m)"),
 			noWaitFlag(&noWait), r.serverFlag(),
@@ -44,7 +45,7 @@ func deployCommand() *cli.Command {
 			if timeout > 0 {
 				spec.Timeout = &metav1.Duration{Duration: timeout}
 			}
-			f, err := functionOfSource(args[0], args[1], spec)
+			f, err := functionOfSource(c.Context, args[0], args[1], spec)
 			if err != nil {
 				return usage(err)
 			}
@@ -73,33 +74,21 @@ func envFlag(to *[]v1alpha1.EnvVar) cli.Flag {
 	}, func([]v1alpha1.EnvVar) string { return "" }})
 }
 
-var asFlags = strings.NewReplacer("spec.image", "--image", "spec.runtime", "--runtime", "spec.handler", "--handler", "spec.env", "--env", "spec.timeout", "--timeout", "metadata.name", "NAME")
+var asFlags = strings.NewReplacer("spec.image", "--base-image", "spec.runtime", "--runtime", "spec.handler", "--handler", "spec.env", "--env", "spec.timeout", "--timeout", "metadata.name", "NAME")
 
 // functionOfSource checks the function as a file's would be.
-func functionOfSource(name, path string, spec v1alpha1.FunctionSpec) (*v1alpha1.Function, error) {
-	info, err := os.Stat(path)
+func functionOfSource(ctx context.Context, name, path string, spec v1alpha1.FunctionSpec) (*v1alpha1.Function, error) {
+	absolute, err := filepath.Abs(path)
+	if err == nil {
+		_, err = os.Stat(path)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w; name a handler's file, folder or archive", err)
 	}
-	names := []string{info.Name()}
-	if info.IsDir() {
-		entries, err := os.ReadDir(path)
-		if err != nil {
-			return nil, err
+	if spec.Source = (&v1alpha1.Source{Path: absolute}); spec.Runtime == "" {
+		if spec.Runtime, err = runtimes.Guess(ctx, &spec); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
 		}
-		names = nil
-		for _, entry := range entries {
-			names = append(names, entry.Name())
-		}
-	}
-	if spec.Runtime == "" {
-		if spec.Runtime = runtimes.Guess(names); spec.Runtime == "" {
-			return nil, fmt.Errorf("cannot tell which language %s is in; add --runtime nodejs or --runtime python", path)
-		}
-	}
-	spec.Source = &v1alpha1.Source{}
-	if spec.Source.Path, err = filepath.Abs(path); err != nil {
-		return nil, err
 	}
 
 	f := &v1alpha1.Function{Spec: spec}

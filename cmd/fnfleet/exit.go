@@ -72,6 +72,9 @@ func explainStatus(server string, err error) error {
 		return err
 	}
 	message := s.Message()
+	if cause := fnfleetv1.RefusalOf(err); s.Code() == codes.FailedPrecondition && (fnfleetv1.SourceFailed(cause) || cause == fnfleetv1.ReasonLoadFailed) {
+		return exitError{errors.New(message), exitFunction}
+	}
 	switch s.Code() { //nolint:exhaustive // the rest are faults of the fleet
 	case codes.InvalidArgument, codes.NotFound, codes.AlreadyExists, codes.FailedPrecondition, codes.PermissionDenied:
 		return usagef("%s", message)

@@ -22,7 +22,7 @@ const (
 	// progressPause is the time between two looks at a build.
 	progressPause = 100 * time.Millisecond
 	// schedulerWait is how long a definition may go unseen before that counts as a fault.
-	schedulerWait = 30 * time.Second
+	schedulerWait = 15 * time.Second
 	// logLines is how much of its log is shown for a build that failed.
 	logLines = 20
 )
@@ -47,15 +47,39 @@ func upload(c *cli.Context, fleet *client.Client, f *v1alpha1.Function) error {
 	return err
 }
 
-// awaitRelease shows each step until a function's newest source takes calls, or has failed.
-func awaitRelease(c *cli.Context, fleet *client.Client, name string) error {
-	shown := fnfleetv1.BuildPhase_BUILD_PHASE_PENDING
+// awaitReleases reports every function that fails, and returns the last failure.
+func awaitReleases(c *cli.Context, fleet *client.Client, applied []*fnfleetv1.Function) (last error) {
+	if resp, err := fleet.API().ListFunctions(c.Context, &fnfleetv1.ListFunctionsRequest{}); err == nil && resp.GetWorkers() == 0 {
+		_, _ = fmt.Fprintln(c.App.ErrWriter, "warning: no worker is running, so builds and calls only wait; start one with fnfleet worker")
+	}
+	for _, f := range applied {
+		err := awaitRelease(c, fleet, f)
+		if err == nil {
+			continue
+		}
+		if last != nil {
+			_, _ = fmt.Fprintln(c.App.ErrWriter, "fnfleet:", oneLine(last.Error()))
+		}
+		if code := status.Code(err); code == codes.Canceled || code == codes.Unavailable {
+			_, _ = fmt.Fprintln(c.App.ErrWriter, "the fleet goes on without this wait; see fnfleet build-log", f.GetName())
+			return err
+		}
+		last = err
+	}
+	return last
+}
+
+// awaitRelease shows each step until the source that was applied takes calls, or has failed.
+func awaitRelease(c *cli.Context, fleet *client.Client, applied *fnfleetv1.Function) error {
+	name, shown := applied.GetName(), fnfleetv1.BuildPhase_BUILD_PHASE_PENDING
 	for began := time.Now(); ; time.Sleep(progressPause) {
 		resp, err := fleet.API().GetBuild(c.Context, &fnfleetv1.GetBuildRequest{Name: name})
 		if err != nil {
 			return err
 		}
 		switch build := resp.GetBuild(); {
+		case build.GetRevision() != applied.GetBuild().GetRevision():
+			return exitError{fmt.Errorf("function %s was defined again meanwhile, and that replaces this; see fnfleet build-log %[1]s", name), exitFunction}
 		case build.GetError() != nil:
 			return releaseFailure(c, name, resp)
 		case build.GetPhase() == fnfleetv1.BuildPhase_BUILD_PHASE_READY:

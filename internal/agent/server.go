@@ -69,7 +69,11 @@ func StartServer(ctx context.Context, req *agentpb.LoadRequest, environ []string
 		case <-time.After(2 * time.Millisecond):
 		case <-s.exited:
 			s.Close()
-			return nil, status.Errorf(codes.FailedPrecondition, "%v before it listened, and printed %q; it must serve %s at %s", s.Err(), s.output.end(), speaks, s.Address)
+			fix := fmt.Sprintf("it must serve %s at %s", speaks, s.Address)
+			if s.http.isOwn() {
+				fix = "check the interpreter's version, and the variables that it reads as it starts"
+			}
+			return nil, status.Errorf(codes.FailedPrecondition, "%v before it listened, and printed %q; %s", s.Err(), s.output.end(), fix)
 		case <-ctx.Done():
 			s.Close()
 			return nil, status.FromContextError(ctx.Err()).Err()

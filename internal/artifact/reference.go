@@ -31,6 +31,12 @@ func Check(ref string) error {
 	return err
 }
 
+// InFolder reports whether ref is to a folder, which can be lost while Redis and its references stay.
+func InFolder(ref string) bool {
+	parsed, _ := parse(ref)
+	return parsed.place == inFolder
+}
+
 func parse(text string) (reference, error) {
 	if parts := referencePattern.FindStringSubmatch(text); parts != nil {
 		if parts[1] != "" {

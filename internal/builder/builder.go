@@ -13,6 +13,7 @@ import (
 	"time"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/artifact"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/resolve"
@@ -95,14 +96,16 @@ func Run(ctx context.Context, cfg Config) {
 
 // follow returns when nothing is left to do for a definition.
 func (b *builder) follow(ctx context.Context, name string, revision int64) {
+	lost := b.hasLostCode(ctx, b.catalog.Current().ByName(name))
 	for token := store.NewToken(); ctx.Err() == nil; {
 		e := b.catalog.Current().ByName(name)
-		if e == nil || e.Revision != revision || isSettled(e) {
+		if e == nil || e.Revision != revision || isSettled(e) && !lost {
 			return
 		}
 		wait, err := b.catalog.TakeTurn(ctx, e, token, b.turnTTL())
 		if err == nil && wait == 0 {
-			wait, err = b.work(ctx, e, token)
+			wait, err = b.work(ctx, e, token, lost)
+			lost = lost && err != nil
 		}
 		if err != nil {
 			if wait = retryPause; ctx.Err() == nil && !errors.Is(err, catalog.ErrRedefined) {
@@ -111,6 +114,17 @@ func (b *builder) follow(ctx context.Context, name string, revision int64) {
 		}
 		sleep(ctx, wait)
 	}
+}
+
+// hasLostCode reports whether a release's code has gone from its folder, as when someone has emptied their cache. e may be nil.
+func (b *builder) hasLostCode(ctx context.Context, e *catalog.Entry) bool {
+	if e == nil || e.Build.Serving == nil || !artifact.InFolder(e.Build.Serving.Artifact) {
+		return false
+	}
+	_, err := limited(ctx, b.fetches, func(ctx context.Context) ([]byte, error) {
+		return b.Launcher.Artifacts.Get(ctx, e.Build.Serving.Artifact)
+	})
+	return err != nil
 }
 
 func isSettled(e *catalog.Entry) bool {
@@ -122,8 +136,8 @@ func isSettled(e *catalog.Entry) bool {
 
 func (b *builder) turnTTL() time.Duration { return 3 * b.Store.RenewInterval() }
 
-// work uses a turn, and returns how long until the next.
-func (b *builder) work(ctx context.Context, e *catalog.Entry, token string) (rest time.Duration, err error) {
+// work uses a turn, and returns how long until the next. With afresh, the revision that serves counts as new.
+func (b *builder) work(ctx context.Context, e *catalog.Entry, token string, afresh bool) (rest time.Duration, err error) {
 	ctx, stop := context.WithCancel(ctx)
 	var holding sync.WaitGroup
 	holding.Go(func() {
@@ -151,7 +165,11 @@ func (b *builder) work(ctx context.Context, e *catalog.Entry, token string) (res
 	if latest == nil || latest.Revision != e.Revision {
 		return 0, catalog.ErrRedefined
 	}
-	return (&turn{builder: b, entry: latest, Build: latest.Build}).run(ctx)
+	t := &turn{builder: b, entry: latest, Build: latest.Build}
+	if afresh {
+		t.Source = ""
+	}
+	return t.run(ctx)
 }
 
 // sleep reports whether ctx is still live.

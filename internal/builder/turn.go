@@ -14,6 +14,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/runtimes"
 	"github.com/fnfleet/fnfleet/internal/source"
+	"github.com/fnfleet/fnfleet/internal/store"
 )
 
 // pathInterval is how often a folder is read again.
@@ -180,6 +181,9 @@ func causeOf(err error) *fnfleetv1.Error {
 	}
 	if fault, ok := errors.AsType[*backend.Fault](err); ok {
 		return &fnfleetv1.Error{Reason: cmp.Or(fault.Reason, fnfleetv1.ReasonPodStartFailed), Message: fault.Message}
+	}
+	if errors.Is(err, store.ErrTooManyPools) || errors.Is(err, store.ErrTooManyBytes) {
+		return &fnfleetv1.Error{Reason: fnfleetv1.ReasonPodStartFailed, Message: err.Error() + "; wait until results have expired, or raise --max-pools"}
 	}
 	return resolve.Cause(err)
 }

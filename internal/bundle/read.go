@@ -19,6 +19,15 @@ func Check(data []byte) error {
 	return err
 }
 
+// Names lists a bundle's entries.
+func Names(data []byte) (names []string, err error) {
+	_, err = scan(data, func(e Entry, _ io.Reader) error {
+		names = append(names, e.Name)
+		return nil
+	})
+	return names, err
+}
+
 // ReadFile returns a file of a bundle, following links. If there is none, the error wraps [fs.ErrNotExist].
 func ReadFile(data []byte, name string) ([]byte, error) {
 	var content []byte

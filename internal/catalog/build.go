@@ -78,7 +78,7 @@ func (e *Entry) Progress() *fnfleetv1.Build {
 	if e.Function.Spec.Source == nil {
 		return nil
 	}
-	b, progress := &e.Build, &fnfleetv1.Build{Phase: fnfleetv1.BuildPhase_BUILD_PHASE_PENDING}
+	b, progress := &e.Build, &fnfleetv1.Build{Phase: fnfleetv1.BuildPhase_BUILD_PHASE_PENDING, Revision: e.Revision}
 	if b.Revision == e.Revision {
 		progress.Phase, progress.Commit, progress.Job = b.Phase, b.Commit, b.Job
 		if b.Reason != "" {

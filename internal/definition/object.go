@@ -178,6 +178,10 @@ func (formats Formats) unknown(root *yaml.Node, meta metav1.TypeMeta) error {
 		slices.Sort(kinds[version])
 		fmt.Fprintf(&others, form, strings.Join(kinds[version], ", "), version)
 	}
+	if meta.APIVersion == "v1" && (meta.Kind == "Secret" || meta.Kind == "ConfigMap") {
+		others.Reset()
+		others.WriteString("; move this one to a file of its own, and apply that with kubectl in the pods' namespace")
+	}
 	return atLine(cmp.Or(krm.Get(root, wrong), root).Line, fmt.Errorf(
 		"found apiVersion %q and kind %q; a definition starts with \"apiVersion: %s\" and \"kind: %s\"%s",
 		meta.APIVersion, meta.Kind, v1alpha1.APIVersion, v1alpha1.FunctionKind, others.String()))

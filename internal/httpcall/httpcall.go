@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,6 +19,9 @@ import (
 
 // MaxHead bounds a request less its body.
 const MaxHead = 64 << 10
+
+// nonASCII matches what curl sends as it was typed, and a strict server refuses.
+var nonASCII = regexp.MustCompile(`[^\x00-\x7f]+`)
 
 // ofConnection holds the headers that describe one connection, or how a message was sent on it.
 var ofConnection = []string{"Connection", "Expect", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade"}
@@ -50,7 +55,7 @@ func Encode(req *fnfleetv1.HTTPRequest, body []byte) ([]byte, error) {
 	case target[0] != '/' || strings.ContainsFunc(target, func(r rune) bool { return r <= ' ' || r == 0x7f }):
 		return nil, fmt.Errorf("the target is %.80q; write a path that begins with /, and percent-encode its spaces", target)
 	}
-	input := fmt.Appendf(make([]byte, 0, 512+len(body)), "%s %s HTTP/1.1\r\n", method, target)
+	input := fmt.Appendf(make([]byte, 0, 512+len(body)), "%s %s HTTP/1.1\r\n", method, nonASCII.ReplaceAllStringFunc(target, url.PathEscape))
 	hosts := 0
 	for _, h := range req.GetHeaders() {
 		name := http.CanonicalHeaderKey(h.GetName())

@@ -18,7 +18,7 @@ import (
 )
 
 // FilesVariable names the folder that a pod has [Own.Files] in.
-const FilesVariable = "FNFLEET_RUNTIME"
+const FilesVariable = "FNFLEET_RUNTIME_DIR"
 
 // Own is one of the fleet's own runtimes.
 type Own struct {
@@ -80,24 +80,12 @@ func Of(runtime v1alpha1.Runtime) *Own {
 	return nil
 }
 
-// Guess returns the runtime that files of these names are for, or "" if that is not just one.
-func Guess(names []string) (runtime v1alpha1.Runtime) {
-	for _, o := range own {
-		if slices.ContainsFunc(names, func(name string) bool { return name == o.Manifest || o.isScript(name) }) {
-			if runtime != "" {
-				return ""
-			}
-			runtime = o.Name
-		}
-	}
-	return runtime
-}
-
 func (o *Own) isScript(name string) bool { return slices.Contains(o.extensions, path.Ext(name)) }
 
 // NeedsInstall reports whether a bundle of source lists dependencies.
 func (o *Own) NeedsInstall(source []byte) bool {
 	manifest, err := bundle.ReadFile(source, o.Manifest)
+	manifest = bytes.TrimPrefix(manifest, []byte("\uFEFF"))
 	return err == nil && len(bytes.TrimSpace(manifest)) > 0 && o.lists(manifest)
 }
 

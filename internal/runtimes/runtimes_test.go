@@ -2,6 +2,7 @@ package runtimes_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
@@ -40,7 +41,7 @@ func TestOnlyListedDependenciesNeedABuild(t *testing.T) {
 	}{
 		{"nodejs", " \n", false}, {"nodejs", `{"type": "module", "dependencies": {}, "devDependencies": {"a": "1"}}`, false},
 		{"nodejs", `{"dependencies": {"a": "1"}}`, true}, {"nodejs", "\uFEFF" + `{"dependencies": {"a": "1"}}`, true}, {"nodejs", `{"dependencies": `, true},
-		{"python", "# none yet\r\n\r\n", false}, {"python", "# one\r\n  requests\r\n", true},
+		{"nodejs", "\uFEFF{}", false}, {"python", "\uFEFF# none yet\r\n\r\n", false}, {"python", "# one\r\n  requests\r\n", true},
 	} {
 		own := runtimes.Of(c.runtime)
 		code := testkit.Must(source.Fetch(t.Context(), &v1alpha1.Source{Inline: map[string]string{own.Manifest: c.manifest, "other": ""}}, source.Revision{}, source.Options{}))
@@ -67,5 +68,24 @@ func TestSplitEnv(t *testing.T) {
 	}
 	if early, _ := runtimes.SplitEnv("fission-v2", env); !slices.Equal(early, env) {
 		t.Errorf("an environment starts with %q", early)
+	}
+}
+
+func TestGuess(t *testing.T) {
+	for _, c := range []struct {
+		handler, files string
+		want           v1alpha1.Runtime
+	}{
+		{"", "handler.js tool.py", "nodejs"}, {"lib/orders.create", "lib/orders.py package.json", "python"},
+		{"", "app.py static/page.js requirements.txt", "python"}, {"", "src/a.mjs", "nodejs"}, {"", "a.js b.py", ""}, {"", "handler.ts", ""},
+	} {
+		inline := map[string]string{}
+		for name := range strings.FieldsSeq(c.files) {
+			inline[name] = "text"
+		}
+		got, err := runtimes.Guess(t.Context(), &v1alpha1.FunctionSpec{Handler: c.handler, Source: &v1alpha1.Source{Inline: inline}})
+		if got != c.want || (err != nil) != (c.want == "") {
+			t.Errorf("%+v: got %q, %v", c, got, err)
+		}
 	}
 }

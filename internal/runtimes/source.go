@@ -2,6 +2,8 @@ package runtimes
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"path"
 	"slices"
 	"strings"
@@ -14,6 +16,44 @@ import (
 // installed holds the folders that tools fill on the author's machine. A build makes its own.
 var installed = []string{"node_modules", ".packages", ".venv", "venv", "__pycache__"}
 
+func isInstalled(rel string, _ bool) bool { return slices.Contains(installed, path.Base(rel)) }
+
+// Guess tells a function's runtime from its files: by the handler's, else by a list of dependencies, else by all.
+func Guess(ctx context.Context, spec *v1alpha1.FunctionSpec) (v1alpha1.Runtime, error) {
+	code, err := source.Fetch(ctx, spec.Source, source.Revision{}, source.Options{Unwrap: true, Skip: isInstalled})
+	if err != nil {
+		return "", err
+	}
+	names, err := bundle.Names(code)
+	if err != nil {
+		return "", err
+	}
+	for _, tells := range []func(o *Own, name string) bool{
+		func(o *Own, name string) bool {
+			return o.isScript(name) && strings.TrimSuffix(name, path.Ext(name)) == handlerFile(spec)
+		},
+		func(o *Own, name string) bool { return name == o.Manifest },
+		(*Own).isScript,
+	} {
+		switch found := slices.DeleteFunc(slices.Clone(own), func(o *Own) bool {
+			return !slices.ContainsFunc(names, func(name string) bool { return tells(o, name) })
+		}); len(found) {
+		case 0:
+		case 1:
+			return found[0].Name, nil
+		default:
+			return "", errors.New("it has files of both languages; add --runtime nodejs or --runtime python")
+		}
+	}
+	return "", errors.New("it has no JavaScript or Python file; compile it to one, or name a Fission environment with --runtime and --base-image")
+}
+
+// handlerFile has no extension.
+func handlerFile(spec *v1alpha1.FunctionSpec) string {
+	file, _, _ := strings.Cut(spec.Handler, ".")
+	return cmp.Or(file, "handler")
+}
+
 // SourceOptions says how a function's runtime wants its source.
 func SourceOptions(spec *v1alpha1.FunctionSpec) source.Options {
 	o := Of(spec.Runtime)
@@ -22,13 +62,12 @@ func SourceOptions(spec *v1alpha1.FunctionSpec) source.Options {
 	}
 	return source.Options{
 		Unwrap: true,
-		Skip:   func(rel string, _ bool) bool { return slices.Contains(installed, path.Base(rel)) },
+		Skip:   isInstalled,
 		Lone: func(name string) string {
 			if o.isScript(name) {
 				return name
 			}
-			file, _, _ := strings.Cut(spec.Handler, ".")
-			return cmp.Or(file, "handler") + o.extensions[0]
+			return handlerFile(spec) + o.extensions[0]
 		},
 	}
 }

@@ -20,7 +20,7 @@ type Reader func(ctx context.Context, name string) (map[string][]byte, error)
 func Folder(dir string) Reader {
 	return func(_ context.Context, name string) (map[string][]byte, error) {
 		if dir == "" {
-			return nil, fmt.Errorf("%w %s, as outside Kubernetes they come from the folder of --secrets", ErrNotFound, name)
+			return nil, fmt.Errorf("%w %s, as outside Kubernetes they come from a folder that --secrets names to each role", ErrNotFound, name)
 		}
 		secret := filepath.Join(dir, filepath.Base(name))
 		keys, err := os.ReadDir(secret)

@@ -959,8 +959,10 @@ type Build struct {
 	// The commit and the artifact that new jobs run. After a failure they are those of the last good revision.
 	ServingCommit   string `protobuf:"bytes,5,opt,name=serving_commit,json=servingCommit,proto3" json:"serving_commit,omitempty"`
 	ServingArtifact string `protobuf:"bytes,6,opt,name=serving_artifact,json=servingArtifact,proto3" json:"serving_artifact,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// It grows whenever the function is defined anew.
+	Revision      int64 `protobuf:"varint,7,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Build) Reset() {
@@ -1033,6 +1035,13 @@ func (x *Build) GetServingArtifact() string {
 		return x.ServingArtifact
 	}
 	return ""
+}
+
+func (x *Build) GetRevision() int64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
 }
 
 // Pod is an entry of the pod registry.
@@ -2716,14 +2725,15 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x05image\x18\t \x01(\tR\x05image\x12'\n" +
 	"\x05build\x18\n" +
 	" \x01(\v2\x11.fnfleet.v1.BuildR\x05build\x125\n" +
-	"\funresponsive\x18\v \x01(\v2\x11.fnfleet.v1.ErrorR\funresponsive\"\xda\x01\n" +
+	"\funresponsive\x18\v \x01(\v2\x11.fnfleet.v1.ErrorR\funresponsive\"\xf6\x01\n" +
 	"\x05Build\x12,\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x16.fnfleet.v1.BuildPhaseR\x05phase\x12'\n" +
 	"\x05error\x18\x02 \x01(\v2\x11.fnfleet.v1.ErrorR\x05error\x12\x16\n" +
 	"\x06commit\x18\x03 \x01(\tR\x06commit\x12\x10\n" +
 	"\x03job\x18\x04 \x01(\tR\x03job\x12%\n" +
 	"\x0eserving_commit\x18\x05 \x01(\tR\rservingCommit\x12)\n" +
-	"\x10serving_artifact\x18\x06 \x01(\tR\x0fservingArtifact\"\xb3\x02\n" +
+	"\x10serving_artifact\x18\x06 \x01(\tR\x0fservingArtifact\x12\x1a\n" +
+	"\brevision\x18\a \x01(\x03R\brevision\"\xb3\x02\n" +
 	"\x03Pod\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x12\n" +

@@ -325,7 +325,7 @@ function parseBody(req, sent, maxBytes) {
   if (sent.length === 0) return type === MEDIA_TYPES.json ? {} : undefined;
   try {
     const body = DECOMPRESSORS.get(req.headers['content-encoding'])?.(sent, { maxOutputLength: maxBytes }) ?? sent;
-    if (type === MEDIA_TYPES.json || type === STRUCTURED_EVENT) return JSON.parse(body.toString());
+    if (type === MEDIA_TYPES.json || type === STRUCTURED_EVENT) return JSON.parse(new TextDecoder().decode(body));
     if (type === MEDIA_TYPES.urlencoded) return parseForm(body.toString());
     if (!type.startsWith('text/')) return body;
     return new TextDecoder(new util.MIMEType(contentType).params.get('charset') ?? 'utf-8').decode(body);
@@ -463,7 +463,7 @@ function findScript(name) {
 function packageMain() {
   if (!fs.existsSync('package.json')) return undefined;
   try {
-    const manifest = JSON.parse(fs.readFileSync('package.json', 'utf8'));
+    const manifest = JSON.parse(new TextDecoder().decode(fs.readFileSync('package.json')));
     return manifest.main && findScript(manifest.main);
   } catch (error) {
     throw new Refusal(422, `package.json: ${error}`);

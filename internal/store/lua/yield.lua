@@ -4,6 +4,7 @@ local name, claimant = args()
 if call('HGET', podKey(name), 'claimant') == claimant then
   call('DEL', podKey(name))
   call('SREM', podNames, name)
+  call('ZREM', readyPods, name)
   call('ZREM', timers, 'p' .. name)
 end
 return {}
