@@ -35,7 +35,7 @@ func (r *runner) evaluateBuild(ctx context.Context, a *store.Attempt) store.Outc
 	if err != nil {
 		return fail(fnfleetv1.ReasonArtifactUnavailable, "cannot fetch the source to build: %v", err)
 	}
-	if _, input.Home, err = r.Secrets.First(ctx, r.PackageSecrets); err == nil {
+	if input.Home, err = r.Secrets.First(ctx, r.PackageSecrets); err == nil {
 		call.Input, err = proto.Marshal(&input)
 	}
 	if err != nil {

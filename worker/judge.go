@@ -45,7 +45,8 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 			spec.Function, humanize.IBytes(uint64(a.MaxOutput))) //nolint:gosec // the limit is positive
 	case agentpb.Ending_ENDING_OUT_OF_MEMORY:
 		return fail(fnfleetv1.ReasonOutOfMemory, "function %s was killed: %v", spec.Function, backend.OutOfMemory())
-	default:
+	case agentpb.Ending_ENDING_EXITED, agentpb.Ending_ENDING_UNSPECIFIED:
+	case agentpb.Ending_ENDING_BROKEN: // only a build or an HTTP server ends so, and their callers see to it
 	}
 
 	if spec.Protocol == v1alpha1.ProtocolCrossplane {

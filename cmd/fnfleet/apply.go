@@ -44,9 +44,7 @@ func applyCommand() *cli.Command {
 // apply changes no function unless all their folders could be sent.
 func apply(c *cli.Context, fleet *client.Client, objects []definition.Object, wait bool) error {
 	for _, object := range objects {
-		for _, note := range object.Notes {
-			_, _ = fmt.Fprintln(c.App.ErrWriter, "note:", oneLine(note))
-		}
+		printNotes(c, object)
 		if f, ok := object.Value.(*v1alpha1.Function); ok {
 			if err := upload(c, fleet, f); err != nil {
 				return err
@@ -77,4 +75,10 @@ func apply(c *cli.Context, fleet *client.Client, objects []definition.Object, wa
 		return nil
 	}
 	return awaitReleases(c, fleet, building)
+}
+
+func printNotes(c *cli.Context, object definition.Object) {
+	for _, note := range object.Notes {
+		_, _ = fmt.Fprintln(c.App.ErrWriter, "note:", oneLine(note))
+	}
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"fmt"
 
 	"github.com/urfave/cli/v2"
 
@@ -34,9 +33,7 @@ func convertCommand() *cli.Command {
 			}
 			var documents [][]byte
 			for _, object := range objects {
-				for _, note := range object.Notes {
-					_, _ = fmt.Fprintln(c.App.ErrWriter, "note:", oneLine(note))
-				}
+				printNotes(c, object)
 				if f, ok := object.Value.(*v1alpha1.Function); ok {
 					document, err := definition.Encode(f)
 					if err != nil {

@@ -125,7 +125,7 @@ func (a *Agent) enter(slots int32) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	server := a.httpServer()
-	serves := server != nil && (server.codePath() == "" || a.specialized && a.loadError == nil)
+	serves := server != nil && (server.code == "" || a.specialized && a.loadError == nil)
 	switch {
 	case a.starter == nil && a.build == nil && !serves || a.closed:
 		return status.Error(codes.FailedPrecondition, "the agent has no function")

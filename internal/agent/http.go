@@ -43,8 +43,9 @@ var (
 // this neither parses nor rewrites it, and a call stays on one goroutine.
 type httpServer struct {
 	*Server
-	spec    *agentpb.HTTPServer
-	scratch string
+	spec *agentpb.HTTPServer
+	// code is from [codePath].
+	code string
 	// headers are added to each request, as lines. They are set before the first.
 	headers []byte
 

@@ -51,10 +51,10 @@ func StartServer(ctx context.Context, req *agentpb.LoadRequest, environ []string
 	spec, speaks, parent := req.GetServer(), "gRPC", ""
 	switch {
 	case spec.GetHttp() != nil:
-		s.http, speaks = &httpServer{Server: s, spec: spec.GetHttp(), scratch: scratchOf(req)}, "HTTP"
-		parent = s.http.scratch
+		speaks, parent = "HTTP", scratchOf(req)
+		s.http = &httpServer{Server: s, spec: spec.GetHttp(), code: codePath(spec.GetHttp().GetLoader(), parent)}
 	case req.GetImage() != "":
-		parent = "/dev/shm" // the image may be read-only, or have no /tmp
+		parent = memoryDir
 	}
 	if s.dir, err = writeFiles(parent, spec.GetFiles()); err != nil {
 		return nil, status.Errorf(codes.FailedPrecondition, "cannot write the server's files: %v", err)
@@ -151,8 +151,8 @@ func (s *Server) variables(spec *agentpb.Server) map[string]string {
 	if s.http != nil {
 		_, all[portVariable], _ = net.SplitHostPort(s.Address)
 		all["PORT"] = all[portVariable]
-		if code := s.http.codePath(); code != "" {
-			all[codeVariable] = code
+		if s.http.code != "" {
+			all[codeVariable] = s.http.code
 		}
 	}
 	return all

@@ -19,6 +19,9 @@ import (
 // ScratchDir is the writable folder of a container that loads or builds code. Fission's environments look there.
 const ScratchDir = "/userfunc"
 
+// memoryDir is where a container with no [ScratchDir] can write: its image may be read-only, or have no /tmp.
+const memoryDir = "/dev/shm"
+
 // maxRefusal bounds what a runtime says of a handler that did not load.
 const maxRefusal = 1 << 20
 
@@ -28,7 +31,7 @@ func scratchOf(req *agentpb.LoadRequest) string {
 	case req.GetImage() == "":
 		return filepath.Base(ScratchDir)
 	case server != nil && server.GetHttp().GetLoader() == agentpb.Loader_LOADER_UNSPECIFIED:
-		return "/dev/shm" // a server that has its code gets no folder
+		return memoryDir // a server that has its code gets no folder
 	}
 	return ScratchDir
 }
@@ -43,7 +46,7 @@ func (a *Agent) Specialize(ctx context.Context, req *agentpb.SpecializeRequest) 
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch server := a.httpServer(); {
-	case server == nil || server.codePath() == "" || a.closed:
+	case server == nil || server.code == "" || a.closed:
 		return nil, status.Error(codes.Unavailable, "the agent has no runtime")
 	case a.pool != req.GetPool() && (a.specialized || a.pool != req.GetGenericPool()):
 		return nil, status.Errorf(codes.AlreadyExists, "the agent serves pool %s", a.pool)
@@ -57,15 +60,15 @@ func (a *Agent) Specialize(ctx context.Context, req *agentpb.SpecializeRequest) 
 	return &agentpb.SpecializeResponse{}, nil
 }
 
-// codePath returns where the server expects its code, or "" if it has that already.
-func (h *httpServer) codePath() string {
-	switch h.spec.GetLoader() {
+// codePath returns where a server expects its code, or "" if it has that already.
+func codePath(loader agentpb.Loader, scratch string) string {
+	switch loader {
 	case agentpb.Loader_LOADER_OWN:
-		return absolute(filepath.Join(h.scratch, "function"))
+		return absolute(filepath.Join(scratch, "function"))
 	case agentpb.Loader_LOADER_FISSION_V1:
-		return absolute(filepath.Join(h.scratch, "user"))
+		return absolute(filepath.Join(scratch, "user"))
 	case agentpb.Loader_LOADER_FISSION_V2:
-		return absolute(filepath.Join(h.scratch, "deployarchive"))
+		return absolute(filepath.Join(scratch, "deployarchive"))
 	default:
 		return ""
 	}
@@ -78,10 +81,10 @@ func (h *httpServer) greet(ctx context.Context) bool {
 }
 
 func (h *httpServer) specialize(ctx context.Context, req *agentpb.SpecializeRequest) error {
-	if err := bundle.Unpack(req.GetBundle(), h.codePath()); err != nil {
+	if err := bundle.Unpack(req.GetBundle(), h.code); err != nil {
 		return status.Errorf(codes.FailedPrecondition, "cannot write the function's code: %v", err)
 	}
-	if info, err := os.Stat(h.codePath()); err == nil && info.IsDir() && h.spec.GetLoader() == agentpb.Loader_LOADER_FISSION_V1 {
+	if info, err := os.Stat(h.code); err == nil && info.IsDir() && h.spec.GetLoader() == agentpb.Loader_LOADER_FISSION_V1 {
 		return status.Error(codes.InvalidArgument, "the runtime fission-v1 takes one file, and this source is a folder; give the file, or use fission-v2")
 	}
 	path, body := h.loadRequest(req)
@@ -121,7 +124,7 @@ func (h *httpServer) loadRequest(req *agentpb.SpecializeRequest) (path string, b
 			env[name] = value
 		}
 		body, _ = json.Marshal(map[string]any{ // strings always encode
-			"dir": h.codePath(), "handler": req.GetHandler(), "env": env, "function": req.GetFunction(), "namespace": req.GetNamespace(), "runtime": req.GetRuntime(),
+			"dir": h.code, "handler": req.GetHandler(), "env": env, "function": req.GetFunction(), "namespace": req.GetNamespace(), "runtime": req.GetRuntime(),
 		})
 		return "/", body
 	}
@@ -133,7 +136,7 @@ func (h *httpServer) loadRequest(req *agentpb.SpecializeRequest) (path string, b
 		return "/specialize", nil
 	}
 	body, _ = json.Marshal(map[string]any{
-		"filepath": h.codePath(), "functionName": req.GetHandler(), "url": "", "envVersion": 2,
+		"filepath": h.code, "functionName": req.GetHandler(), "url": "", "envVersion": 2,
 		"FunctionMetadata": map[string]string{"name": req.GetFunction(), "namespace": req.GetNamespace(), "uid": req.GetPool()},
 	})
 	return "/v2/specialize", body

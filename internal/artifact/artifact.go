@@ -25,12 +25,13 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/fnfleet/fnfleet/internal/bundle"
 	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/secrets"
 )
 
 // MaxBundle is the size of the largest bundle, in bytes.
-const MaxBundle = 128 << 20
+const MaxBundle = bundle.MaxSize
 
 const (
 	cacheBytes = 2 * MaxBundle

@@ -1,7 +1,6 @@
 package builder
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -136,9 +135,9 @@ func buildFault(function string, job *fnfleetv1.Job) error {
 		message += fmt.Sprintf("; see its log with fnfleet build-log %s", function)
 	}
 	if reason == fnfleetv1.ReasonCancelled {
-		reason, message = "", "the build was cancelled"
+		reason, message = fnfleetv1.ReasonBuildFailed, "the build was cancelled"
 	}
-	return &backend.Fault{Reason: cmp.Or(reason, fnfleetv1.ReasonBuildFailed), Message: message}
+	return &backend.Fault{Reason: reason, Message: message}
 }
 
 // cancelJob ends a build whose result nobody wants.

@@ -74,7 +74,8 @@ func TestUnpackGivesWhatWasPacked(t *testing.T) {
 	})
 	testkit.Check(t, os.Chmod(filepath.Join(dir, "greet/cli.js"), 0o700))
 	data := testkit.Must(bundle.Pack(dir, func(rel string, dir bool) bool { return dir && filepath.Base(rel) == "skipped" }))
-	testkit.Check(t, bundle.Check(data))
+	_, err := bundle.Names(data)
+	testkit.Check(t, err)
 	dest := filepath.Join(t.TempDir(), "new", "code")
 	testkit.Check(t, bundle.Unpack(data, dest))
 
@@ -176,7 +177,8 @@ func TestBadBundlesAreRefusedAndLeaveNothing(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			for _, err := range []error{bundle.Check(tc.data), bundle.Unpack(tc.data, filepath.Join(dir, "code"))} {
+			_, listing := bundle.Names(tc.data)
+			for _, err := range []error{listing, bundle.Unpack(tc.data, filepath.Join(dir, "code"))} {
 				if err == nil || !strings.Contains(err.Error(), tc.want) {
 					t.Errorf("got %v, want %q", err, tc.want)
 				}

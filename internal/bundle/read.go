@@ -13,13 +13,7 @@ import (
 // maxPadding is how much may follow the end of the tar, which other programs fill to a whole record.
 const maxPadding = 1 << 20
 
-// Check returns an error unless data is a bundle that keeps every rule and limit.
-func Check(data []byte) error {
-	_, err := scan(data, func(Entry, io.Reader) error { return nil })
-	return err
-}
-
-// Names lists a bundle's entries.
+// Names lists a bundle's entries. It fails unless the bundle keeps every rule and limit.
 func Names(data []byte) (names []string, err error) {
 	_, err = scan(data, func(e Entry, _ io.Reader) error {
 		names = append(names, e.Name)

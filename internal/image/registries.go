@@ -125,10 +125,8 @@ func (r *Registries) ask(ctx context.Context, req Request, question func(*sessio
 		case !missing && !errors.Is(err, ErrDenied):
 			return err
 		case unread != nil && !errors.Is(refusal, ErrNotFound):
-			// A helper's output follows, and may hold anything.
-			cause, _, _ := strings.Cut(unread.Error(), ", out:")
 			refusal = Errorf(ErrDenied, "image %s may need the Docker config's credentials, which could not be read and were not sent: %s; mend the file or helper of --docker-config, or use imagePullSecrets",
-				req.Ref, tame(cause))
+				req.Ref, tame(unread.Error()))
 		case refusal == nil, missing && auth != authn.Anonymous:
 			refusal = err
 		}
@@ -208,7 +206,11 @@ func (r *Registries) configAuth(ctx context.Context, repo name.Repository) (auth
 	}()
 	select {
 	case err := <-done:
-		return auth, err
+		if err != nil {
+			cause, _, _ := strings.Cut(err.Error(), ", out:") // a helper's output follows, and may hold anything
+			return nil, errors.New(cause)
+		}
+		return auth, nil
 	case <-ctx.Done():
 		return nil, late
 	}

@@ -2,7 +2,6 @@ package image
 
 import (
 	"context"
-	"io"
 	"net/http"
 	"strings"
 	"time"
@@ -52,8 +51,7 @@ func (r *Registries) Open(ctx context.Context, access Access) (*Transfer, error)
 	repo, auth := registry.Repo(path), access.Auth
 	if auth == nil {
 		if auth, err = r.configAuth(ctx, repo); err != nil {
-			cause, _, _ := strings.Cut(err.Error(), ", out:") // a helper's output follows
-			return nil, Errorf(ErrUnusable, "cannot read the Docker config's credentials for %s: %s; mend the file or helper of --docker-config", host, tame(cause))
+			return nil, Errorf(ErrUnusable, "cannot read the Docker config's credentials for %s: %s; mend the file or helper of --docker-config", host, tame(err.Error()))
 		}
 	}
 	t := &Transfer{Repository: repo, session: session{
@@ -91,20 +89,9 @@ type wideWire struct {
 }
 
 func (w wideWire) RoundTrip(req *http.Request) (*http.Response, error) {
-	if w.wire.admit(req) != nil {
-		return w.wire.RoundTrip(req) // which refuses it
+	resp, err := w.wire.send(req)
+	if err == nil && resp.StatusCode == http.StatusOK {
+		cutBody(resp, w.maxBytes)
 	}
-	resp, err := w.wire.base.RoundTrip(req)
-	if err != nil {
-		return nil, err
-	}
-	limit := w.maxBytes
-	if resp.StatusCode != http.StatusOK {
-		limit = maxComplaint
-	}
-	resp.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.LimitReader(resp.Body, limit), resp.Body}
-	return resp, nil
+	return resp, err
 }

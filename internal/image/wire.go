@@ -42,6 +42,17 @@ func (w *wire) registry(host string) (name.Registry, error) {
 }
 
 func (w *wire) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := w.send(req)
+	if err != nil {
+		return nil, err
+	}
+	resp.Body = http.MaxBytesReader(nil, resp.Body, maxDocument)
+	w.mendLink(resp)
+	return resp, nil
+}
+
+// send leaves it to its caller to bound the body of a 200.
+func (w *wire) send(req *http.Request) (*http.Response, error) {
 	if err := w.admit(req); err != nil {
 		if req.Body != nil {
 			_ = req.Body.Close()
@@ -53,14 +64,16 @@ func (w *wire) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	if resp.StatusCode != http.StatusOK {
-		resp.Body = struct {
-			io.Reader
-			io.Closer
-		}{io.LimitReader(resp.Body, maxComplaint), resp.Body}
+		cutBody(resp, maxComplaint)
 	}
-	resp.Body = http.MaxBytesReader(nil, resp.Body, maxDocument)
-	w.mendLink(resp)
 	return resp, nil
+}
+
+func cutBody(resp *http.Response, limit int64) {
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.LimitReader(resp.Body, limit), resp.Body}
 }
 
 func (w *wire) admit(req *http.Request) error {

@@ -150,7 +150,11 @@ func protocolOf(input []byte) v1alpha1.Protocol {
 
 // Pool returns the pool of a function, and waits for its registry if the image is not known yet.
 func (r *Resolver) Pool(ctx context.Context, e *catalog.Entry) (*pool.Pool, error) {
-	return r.pool(ctx, e, func(req image.Request) (image.Image, error) { return r.Pins.Get(ctx, req) })
+	return r.pool(ctx, e, r.waitingLookup(ctx))
+}
+
+func (r *Resolver) waitingLookup(ctx context.Context) lookup {
+	return func(req image.Request) (image.Image, error) { return r.Pins.Get(ctx, req) }
 }
 
 // Peek is [Resolver.Pool], except that it gives [image.ErrPending] where that would wait.

@@ -118,7 +118,7 @@ func (r *Resolver) Build(ctx context.Context, e *catalog.Entry, source []byte) (
 	f.Default()
 
 	job := e.With(f.Spec)
-	built, err := r.withScratch(ctx, job, func(req image.Request) (image.Image, error) { return r.Pins.Get(ctx, req) })
+	built, err := r.withScratch(ctx, job, r.waitingLookup(ctx))
 	if err != nil {
 		return nil, err
 	}

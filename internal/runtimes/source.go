@@ -35,14 +35,18 @@ func Guess(ctx context.Context, spec *v1alpha1.FunctionSpec) (v1alpha1.Runtime, 
 		func(o *Own, name string) bool { return name == o.Manifest },
 		(*Own).isScript,
 	} {
-		switch found := slices.DeleteFunc(slices.Clone(own), func(o *Own) bool {
-			return !slices.ContainsFunc(names, func(name string) bool { return tells(o, name) })
-		}); len(found) {
-		case 0:
-		case 1:
-			return found[0].Name, nil
-		default:
-			return "", errors.New("it has files of both languages; add --runtime nodejs or --runtime python")
+		var found v1alpha1.Runtime
+		for _, o := range own {
+			if !slices.ContainsFunc(names, func(name string) bool { return tells(o, name) }) {
+				continue
+			}
+			if found != "" {
+				return "", errors.New("it has files of both languages; add --runtime nodejs or --runtime python")
+			}
+			found = o.Name
+		}
+		if found != "" {
+			return found, nil
 		}
 	}
 	return "", errors.New("it has no JavaScript or Python file; compile it to one, or name a Fission environment with --runtime and --base-image")

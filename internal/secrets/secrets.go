@@ -41,12 +41,12 @@ func Folder(dir string) Reader {
 	}
 }
 
-// First returns the first of the Secrets that exists, and its name, which is "" if none does.
-func (read Reader) First(ctx context.Context, names []string) (name string, data map[string][]byte, err error) {
+// First returns the first of the Secrets that exists, or nil if none does.
+func (read Reader) First(ctx context.Context, names []string) (map[string][]byte, error) {
 	for _, name := range names {
 		if data, err := read(ctx, name); !errors.Is(err, ErrNotFound) {
-			return name, data, err
+			return data, err
 		}
 	}
-	return "", nil, nil
+	return nil, nil
 }

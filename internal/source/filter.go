@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/fnfleet/fnfleet/internal/krm"
 )
 
 // ignoreFile lists what to leave out of its folder, in the syntax of .gitignore.
@@ -122,6 +122,6 @@ func readRules(file string) ([]rule, error) {
 
 // text decodes a file that a person saved.
 func text(data []byte) string {
-	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	decoded, _ := krm.Text(data)
 	return string(decoded)
 }

@@ -109,8 +109,7 @@ func (a api) response(w http.ResponseWriter, r *request) error {
 
 func writeAccepted(w http.ResponseWriter, job *fnfleetv1.Job) {
 	w.Header().Set("Location", "/v1/jobs/"+job.GetId()+"/response")
-	w.Header().Set("Fnfleet-Job-Id", job.GetId())
-	w.Header().Set("Fnfleet-Job-State", job.GetState().Word())
+	nameJob(w, job)
 	writeJSON(w, http.StatusAccepted, view.JobOf(job))
 }
 
@@ -120,8 +119,7 @@ func writeResponse(w http.ResponseWriter, r *http.Request, job *fnfleetv1.Job, b
 	for _, h := range job.GetHttp().GetHeaders() {
 		header.Add(h.GetName(), string(h.GetValue()))
 	}
-	header.Set("Fnfleet-Job-Id", job.GetId())
-	header.Set("Fnfleet-Job-State", job.GetState().Word())
+	nameJob(w, job)
 	if job.GetHttp() == nil {
 		code := statusOfFailure(job.GetError().GetReason())
 		if code == http.StatusUnprocessableEntity {

@@ -66,7 +66,11 @@ func writeOutput(w http.ResponseWriter, job *fnfleetv1.Job, output []byte) {
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Content-Length", strconv.Itoa(len(output)))
+	nameJob(w, job)
+	_, _ = w.Write(output)
+}
+
+func nameJob(w http.ResponseWriter, job *fnfleetv1.Job) {
 	w.Header().Set("Fnfleet-Job-Id", job.GetId())
 	w.Header().Set("Fnfleet-Job-State", job.GetState().Word())
-	_, _ = w.Write(output)
 }

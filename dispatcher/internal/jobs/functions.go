@@ -117,7 +117,7 @@ func toDelete(snapshot *catalog.Snapshot, name string) ([]string, error) {
 	case len(parts) > 0:
 		return parts, nil
 	case entry == nil:
-		return nil, status.Errorf(codes.NotFound, "no function is named %.80q; see fnfleet functions", name)
+		return nil, noFunction(name)
 	case entry.Source == catalog.SourceBuiltin:
 		return nil, status.Errorf(codes.FailedPrecondition, "function %q is built in; it cannot be deleted, but a definition of that name replaces it", name)
 	default:
@@ -146,4 +146,8 @@ func catalogError(ctx context.Context, err error, fix string) error {
 		return status.Errorf(codes.FailedPrecondition, "%v; %s", owned, fix)
 	}
 	return unavailable(ctx, err)
+}
+
+func noFunction(name string) error {
+	return status.Errorf(codes.NotFound, "no function is named %.80q; see fnfleet functions", name)
 }

@@ -49,7 +49,7 @@ func (s *Service) GetBuild(ctx context.Context, req *fnfleetv1.GetBuildRequest) 
 	entry := functions.ByName(req.GetName())
 	switch {
 	case entry == nil:
-		return nil, status.Errorf(codes.NotFound, "no function is named %.80q; see fnfleet functions", req.GetName())
+		return nil, noFunction(req.GetName())
 	case entry.Function.Spec.Source == nil:
 		return nil, status.Errorf(codes.FailedPrecondition, "function %s has no source, so nothing builds it", req.GetName())
 	}
