@@ -48,6 +48,7 @@ type kube struct {
 
 func (c *cluster) inKube(tb testing.TB) kube {
 	tb.Helper()
+	tb.Cleanup(func() { explain(tb, inSystem) }) // later scenarios replace the roles, and their logs
 	return kube{c.in(tb), c}
 }
 

@@ -26,6 +26,11 @@ var resourceScenarios = []scenario[kube]{
 // awaitCondition waits until a condition of the current generation has a reason.
 func (k kube) awaitCondition(name, kind, reason string) (f v1alpha1.Function, condition *metav1.Condition) {
 	k.t.Helper()
+	defer func() {
+		if k.t.Failed() {
+			k.t.Logf("the last status of %s: %+v", name, f.Status)
+		}
+	}()
 	await(k.t, name+" has the condition "+kind+" for the reason "+reason, func() bool {
 		var got struct {
 			Metadata metav1.ObjectMeta

@@ -159,12 +159,12 @@ func rollsSource(k kube) {
 func reportsBadSource(k kube) {
 	k.needNode()
 	k.apply(strings.Join([]string{
-		sourceManifest("misspelt", "nodejs", nodeHandler("]"), "pods: {generic: 0}"),
+		sourceManifest("unparsed", "nodejs", nodeHandler("]"), "pods: {generic: 0}"),
 		sourceManifest("silent", "nodejs", nodeHandler("event.data?.length ? 'awake' : new Promise(() => {})"), "pods: {generic: 0}", "timeout: 1s", "gracePeriod: 1s"),
 		sourceManifest("private", "nodejs", fmt.Sprintf("{git: {url: %q, secret: absent}}", k.gateURL), "pods: {generic: 0}"),
 		sourceManifest("local", "nodejs", "{path: "+filepath.Join(root, "examples")+"}"),
 	}, "---\n"))
-	_, unloaded := k.awaitCondition("misspelt", v1alpha1.ConditionReady, fnfleetv1.ReasonLoadFailed)
+	_, unloaded := k.awaitCondition("unparsed", v1alpha1.ConditionReady, fnfleetv1.ReasonLoadFailed)
 	mentions(k.t, unloaded.Message, "handler.js:2", "SyntaxError")
 	_, denied := k.awaitCondition("private", v1alpha1.ConditionReady, fnfleetv1.ReasonSourceDenied)
 	mentions(k.t, denied.Message, "Secret absent", functionNamespace)
