@@ -300,8 +300,11 @@ func TestDeploy(t *testing.T) {
 		c.fails(2, "deploy Big_Name "+c.write("a.js", ""), "NAME")
 		c.fails(2, "deploy x --runtime nodejs "+c.write("escapes.zip", string(zipOf(files{"../outside.js": ""}))), "../outside.js", "outside")
 		c.fails(2, "deploy x a.js --runtime fission-v2", "fnfleet: --runtime", "--base-image")
-		mounted := c.cli(sourceManifest("mounted", "nodejs", nodeHandler(""), "mounts: [{path: /a, secret: a}]"), "apply", "-f", "-")
+		mounted := c.cli(sourceManifest("mounted", "nodejs", nodeHandler(""), "mounts: [{path: /a, secret: a}]", "build: {command: [echo]}"), "apply", "-f", "-")
 		c.mentions(mounted.stderr, "fnfleet: function mounted: spec.mounts needs --backend kubernetes")
+		if builds := c.jobs(client.Filter{Function: "build_mounted"}); len(builds) > 0 {
+			c.t.Errorf("a function that cannot run was built: %v", builds)
+		}
 		c.fails(2, "build-log nobody", "no function")
 		got := c.cli("", "deploy", "large", c.writeTree("large", files{"handler.js": "", "noise": noise(200 << 10)}))
 		c.mentions(got.stderr, "--max-payload")

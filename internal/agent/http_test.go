@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
@@ -31,6 +32,9 @@ require("net").createServer(socket => {
       case "/cut": return socket.end(ok("whole").slice(0, -1));
       case "/endless-head": return socket.write("HTTP/1.1 200 OK\r\nA: " + "b".repeat(1 << 17));
       case "/specialize": fs.appendFileSync("loads", "load\n"); return socket.write(ok(""));
+      case "/v2/specialize":
+        console.error("Traceback:\n  File " + process.env.FNFLEET_CODE + ", line 3\n" + "  File importlib, line 1\n".repeat(50) + "ImportError: no flask");
+        return socket.write(ok("<!doctype html><title>Oops</title>").replace("200", "500"));
       case "/gated": fs.writeFileSync("pids", process.pid + "\n");
         const timer = setInterval(() => fs.existsSync("open") && (clearInterval(timer), socket.write(ok("late"))), 5);
     }
@@ -116,5 +120,25 @@ func TestARuntimeTakesCodeOnce(t *testing.T) {
 	}
 	if resp := p.call(post("/connection", "")); resp.GetStatus() != 200 {
 		t.Errorf("got %v", resp)
+	}
+}
+
+func TestALongStackLeavesRoomForItsCause(t *testing.T) {
+	p := serving(t, agentpb.Loader_LOADER_FISSION_V2)
+	p.write("code", "the code", 0o600)
+	_, err := p.Specialize(t.Context(), &agentpb.SpecializeRequest{
+		Pool: "pool", Bundle: testkit.Must(bundle.Pack(p.path("code"), nil)), Timeout: durationpb.New(time.Hour),
+	})
+	wantCode(t, err, codes.InvalidArgument)
+	want := `answered 500 "Internal Server Error", and printed "Traceback: File ` + testkit.Must(os.Getwd()) + `/userfunc/deployarchive, line 3 ImportError: no flask"`
+	if got := status.Convert(err).Message(); !strings.Contains(got, want) {
+		t.Errorf("got %s, want %s", got, want)
+	}
+
+	// Node prints its frames after the cause.
+	missing := p.function("node", "--stack-trace-limit=50", "-e", `(function deep(n) { n ? deep(n - 1) : require("./absent") })(40)`)
+	missing.Server = &agentpb.Server{Http: &agentpb.HTTPServer{}}
+	if _, err := newPod(t).Load(t.Context(), missing); !strings.Contains(status.Convert(err).Message(), "Cannot find module './absent'") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -11,6 +11,8 @@ import (
 const (
 	// lastWords is how much of its output is quoted for a server that never listened, or did not load its code.
 	lastWords = 600
+	// maxTail is how much is kept to choose that from.
+	maxTail = 8 << 10
 	// maxLogFile is the size at which a server's log starts afresh, if it is a file.
 	maxLogFile = 8 << 20
 )
@@ -40,7 +42,7 @@ func (l *serverLog) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.tail = append(l.tail, p...)
-	l.tail = l.tail[max(0, len(l.tail)-lastWords):]
+	l.tail = l.tail[max(0, len(l.tail)-maxTail):]
 	return len(p), nil
 }
 
@@ -50,6 +52,8 @@ func (l *serverLog) forget() {
 	l.tail = nil
 }
 
+// end returns the last words, on one line. Where they are too many, the frames of a stack would push its cause out,
+// so indented lines go first, unless they name a place in the function's code.
 func (l *serverLog) end() []byte {
 	select {
 	case <-l.done:
@@ -57,5 +61,14 @@ func (l *serverLog) end() []byte {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return bytes.Join(bytes.Fields(l.tail), []byte(" "))
+	var kept []byte
+	for line := range bytes.Lines(l.tail) {
+		if len(l.tail) <= lastWords || line[0] != ' ' && line[0] != '\t' || bytes.Contains(line, []byte(ScratchDir+"/")) {
+			kept = append(kept, line...)
+		}
+	}
+	if len(bytes.TrimSpace(kept)) == 0 {
+		kept = l.tail
+	}
+	return bytes.Join(bytes.Fields(kept[max(0, len(kept)-lastWords):]), []byte(" "))
 }

@@ -102,7 +102,10 @@ func (h *httpServer) specialize(ctx context.Context, req *agentpb.SpecializeRequ
 	case err == nil && h.isOwn():
 		cause = string(said)
 	case err == nil:
-		cause = fmt.Sprintf("the environment answered %d %.300q, and printed %q; check spec.handler, and the code's syntax", answer.StatusCode, said, h.output.end())
+		if strings.HasPrefix(http.DetectContentType(said), "text/html") {
+			said = []byte(http.StatusText(answer.StatusCode)) // a framework's stock page says no more
+		}
+		cause = fmt.Sprintf("the environment answered %d %.300q, and printed %q; check spec.handler, the code and its dependencies", answer.StatusCode, said, h.output.end())
 	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()
 	case bounded.Err() != nil:

@@ -115,6 +115,9 @@ func (t *turn) release(ctx context.Context, revision source.Revision) error {
 	if err := t.enter(ctx, fnfleetv1.BuildPhase_BUILD_PHASE_FETCHING); err != nil {
 		return err
 	}
+	if err := t.Resolver.CanRun(ctx, t.entry); err != nil {
+		return err // before a build, which may take minutes
+	}
 	artifact, err := t.artifactOf(ctx, revision)
 	if err != nil {
 		return err

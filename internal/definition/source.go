@@ -95,7 +95,7 @@ func validateRuntime(s *v1alpha1.FunctionSpec) error {
 	case len(s.Command) == 0:
 		return Faultf("spec.runtime", "is %s, which needs an environment; set spec.image to its image or, on a machine without containers, spec.command to its server", s.Runtime)
 	case !slices.ContainsFunc(s.Command, func(word string) bool { return strings.Contains(word, portReference) }):
-		return Faultf("spec.command", "does not tell the environment where to listen; pass it %s, as in [node, server.js, --port, %[1]q]", portReference)
+		return Faultf("spec.command", "does not tell the environment where to listen; pass it %s, as in [node, /path/to/server.js, --port, %[1]q]", portReference)
 	}
 	return nil
 }

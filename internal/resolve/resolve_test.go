@@ -250,3 +250,21 @@ func TestAScriptThatNeedsMoreRunsInTheRealImage(t *testing.T) {
 		}
 	}
 }
+
+func TestABuildAsksForProcessorTime(t *testing.T) {
+	f := newFixture(t)
+	for resources, want := range map[string]string{
+		"{}":                        "250m 0",
+		"{requests: {memory: 1Gi}}": "250m 1Gi",
+		"{requests: {cpu: 20m}}":    "20m 0",
+		"{limits: {cpu: 100m}}":     "100m 0",
+		"{limits: {cpu: 2}}":        "250m 0",
+	} {
+		f.define("built", "runtime: nodejs, image: mine, source: {inline: {a.js: ''}}, build: {command: [make], resources: "+resources+"}")
+		entry := testkit.Must(f.Catalog.Refresh(t.Context())).ByName("built")
+		requests := testkit.Must(f.Build(t.Context(), entry, nil)).Spec.Container.Settings.Resources.Requests
+		if got := requests.Cpu().String() + " " + requests.Memory().String(); got != want {
+			t.Errorf("with %s it requests %s, want %s", resources, got, want)
+		}
+	}
+}

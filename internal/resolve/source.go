@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -52,6 +55,12 @@ func (r *Resolver) runtime(ctx context.Context, e *catalog.Entry, pin lookup) (*
 	spec.Runtime, spec.Code = given.Runtime, &pool.Code{Artifact: e.Artifact, Handler: given.Handler, Timeout: given.LoadTimeout.Duration}
 	spec.Env, spec.Code.Env = runtimes.SplitEnv(given.Runtime, spec.Env)
 	return pool.New(spec, e.Limits(), e.Revision), nil
+}
+
+// CanRun says why no revision of a function's source could have pods here, such as for a setting that the backend lacks.
+func (r *Resolver) CanRun(ctx context.Context, e *catalog.Entry) error {
+	_, err := r.runtime(ctx, e, r.waitingLookup(ctx))
+	return err
 }
 
 // imageOf returns "" where the machine's interpreter takes the place of a base image.
@@ -114,7 +123,7 @@ func (r *Resolver) Build(ctx context.Context, e *catalog.Entry, source []byte) (
 	if len(spec.Command) == 0 {
 		return nil, nil
 	}
-	spec.Mounts, spec.EnvFrom, spec.Resources, spec.AutomountServiceAccountToken = nil, nil, build.Resources, new(false)
+	spec.Mounts, spec.EnvFrom, spec.Resources, spec.AutomountServiceAccountToken = nil, nil, buildResources(build.Resources), new(false)
 	f.Default()
 
 	job := e.With(f.Spec)
@@ -124,6 +133,18 @@ func (r *Resolver) Build(ctx context.Context, e *catalog.Entry, source []byte) (
 	}
 	built.Function, built.Build = pool.BuildName(e.Function.Name), true
 	return pool.New(built, job.Limits(), e.Revision), nil
+}
+
+// buildResources asks for more processor time than a function does by default. A pod's share of a busy node goes by
+// its request, and a build, unlike a function, never idles.
+func buildResources(given v1alpha1.Resources) v1alpha1.Resources {
+	requests := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("250m")}
+	if limit := given.Limits.Cpu(); !limit.IsZero() && limit.Cmp(*requests.Cpu()) < 0 {
+		requests[corev1.ResourceCPU] = *limit
+	}
+	maps.Copy(requests, given.Requests)
+	given.Requests = requests
+	return given
 }
 
 // Generic returns, by id, the generic pools that functions call for. With undecided, an image is not known yet, so there
