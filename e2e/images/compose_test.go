@@ -111,6 +111,24 @@ func (p *project) restartRoles(tb testing.TB) {
 	}
 }
 
+// down takes the project down, and checks that no container is left.
+func (p *project) down(tb testing.TB) {
+	tb.Helper()
+	_, err := p.compose.try("", "down")
+	if left := p.containers(tb); len(left) > 0 {
+		tb.Errorf("containers are left: %v", left)
+	}
+	// The engine counts a network's endpoints apart from its list of them, and the two can part:
+	// https://github.com/moby/moby/issues/42119. It then keeps a network that has nothing on it.
+	if err != nil && strings.Contains(err.Error(), "has active endpoints") &&
+		docker.run(tb, "network", "inspect", "--format={{len .Containers}}", p.name+"_functions") == "0" &&
+		p.compose.run(tb, "ps", "--all", "--quiet") == "" {
+		tb.Logf("the engine keeps an empty network: %v", err)
+		return
+	}
+	testkit.Check(tb, err)
+}
+
 // wantHealthy checks the number of each service's containers, and that all publish only on loopback.
 func (p *project) wantHealthy(t *testing.T, workers int) {
 	t.Helper()
@@ -183,10 +201,7 @@ func TestDockerCompose(t *testing.T) {
 		f.want("last:v1", "echo $SAYS", "last")
 		delayed := testkit.Must(f.client.Submit(f.ctx, "last:v1", []byte(g.command+"; echo $SAYS"), client.WithDelay(10*time.Second)))
 		volumes := docker.run(t, "volume", "ls", "--quiet", "--filter", "dangling=true")
-		p.compose.run(t, "down")
-		if left := p.containers(t); len(left) > 0 {
-			t.Errorf("containers are left: %v", left)
-		}
+		p.down(t)
 		if left := strings.Fields(docker.run(t, "volume", "ls", "--quiet", "--filter", "dangling=true")); len(left) != len(strings.Fields(volumes))+3 {
 			t.Errorf("the unused volumes went from %q to %q, want only the project's own added", volumes, left)
 		}
