@@ -167,7 +167,11 @@ func waitsForEndpoint(c *cluster) {
 	server.Stop(syscall.SIGKILL)
 
 	testkit.Eventually(c.t, "the job shows the cause", func() bool { return c.job(id).GetError().GetReason() == fnfleetv1.ReasonEndpointUnavailable })
-	c.refused(away.fail(nil), codes.Unavailable, address, "connection refused", "spec.endpoint")
+	// While it ends, the server may still take a connection and reset it, so the cause has more than one wording.
+	c.refused(away.fail(nil), codes.Unavailable, address, "start its server")
+	testkit.Eventually(c.t, "the cause is a refused connection", func() bool {
+		return strings.Contains(c.job(id).GetError().GetMessage(), "connection refused")
+	})
 	c.write("away", "")
 	c.serveAt(address, "")
 	c.equal("the attempts", fmt.Sprint(c.ends(id, succeeded, "").Job.GetAttempts()), "2")

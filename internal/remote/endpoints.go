@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -83,19 +84,33 @@ func (e *Endpoints) Probe(ctx context.Context, p *pool.Pool) error {
 	if err == nil {
 		return nil
 	}
-	fix := "start its server, or correct spec.endpoint"
-	switch cause := err.Error(); {
-	case strings.Contains(cause, "no children to pick from"):
+	if strings.Contains(err.Error(), "no children to pick from") {
 		err = errors.New("its name has no address")
-	case strings.Contains(cause, "tls") || strings.Contains(cause, "x509"):
-		fix = "correct spec.tls, or the certificates"
-	case !strings.Contains(cause, "EOF") && !strings.Contains(cause, "reset by peer") && !strings.Contains(cause, "broken pipe"):
-	case p.Spec.Endpoint.TLS == nil:
-		fix = "if it serves TLS, set spec.tls"
-	default:
-		fix = "check that it takes the client certificate in spec.tls.dir"
 	}
-	return fmt.Errorf("cannot connect to the endpoint %s of function %s: %w; %s", p.Spec.Endpoint.Target, p.Spec.Function, err, fix)
+	at := p.Spec.Endpoint
+	return fmt.Errorf("cannot connect to the endpoint %s of function %s: %w; %s", at.Target, p.Spec.Function, err, advice(err.Error(), at.TLS != nil))
+}
+
+// gRPC keeps only the text of a failure to connect.
+var (
+	tlsFailure = regexp.MustCompile(`(^| )(tls|x509|spec\.tls\.dir): `)
+	hangUp     = regexp.MustCompile(`EOF|reset by peer|broken pipe`)
+)
+
+// advice says what to do about a failure to connect.
+func advice(cause string, withTLS bool) string {
+	const absent = "start its server, or correct spec.endpoint"
+	switch {
+	case tlsFailure.MatchString(cause):
+		return "correct spec.tls, or the certificates"
+	case !hangUp.MatchString(cause):
+		return absent
+	// A server hangs up on a client whose TLS it dislikes. So does one that is ending, and a proxy with none behind it.
+	case withTLS:
+		return absent + "; if it runs, check that it takes the client certificate in spec.tls.dir"
+	default:
+		return absent + "; if it runs and serves TLS, set spec.tls"
+	}
 }
 
 // Call is [Conn.Call] at a pool's endpoint.
