@@ -14,6 +14,7 @@ import (
 
 // hangingUp serves as a proxy with nothing behind it does. A linger of 0 resets each connection.
 func hangingUp(t *testing.T, linger int) string {
+	t.Helper()
 	listener := testkit.Must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
