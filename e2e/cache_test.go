@@ -22,7 +22,7 @@ func TestTheCache(t *testing.T) {
 		"the key is the whole request":         keysOnRequest,
 		"what Crossplane may not reuse":        skipsUncacheable,
 	} {
-		c.beside(name, part)
+		c.part(name, part)
 	}
 }
 

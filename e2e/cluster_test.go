@@ -110,13 +110,13 @@ func newCluster(tb testing.TB, redisArgs ...string) *cluster {
 	return c
 }
 
-// beside is [testing.T.Run] for a part of a test that runs beside the others, on the same fleet.
-func (c *cluster) beside(name string, part func(*cluster)) {
+// part is [testing.T.Run] on the same fleet. Parts run in turn: parallel ones would queue behind every
+// other test, and their fleets would all be ticking meanwhile.
+func (c *cluster) part(name string, run func(*cluster)) {
 	c.t.(*testing.T).Run(name, func(t *testing.T) {
-		t.Parallel()
 		view := *c
 		view.t, view.ctx = t, patient(t)
-		part(&view)
+		run(&view)
 	})
 }
 

@@ -44,7 +44,7 @@ func TestCrossplaneFunctions(t *testing.T) {
 		"a change takes over with no failed call":      rollsServer,
 		"a backlog adds pods, and idle ones hold none": scalesToZero,
 	} {
-		c.beside(name, part)
+		c.part(name, part)
 	}
 }
 

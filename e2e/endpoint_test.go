@@ -31,7 +31,7 @@ func TestEndpoints(t *testing.T) {
 		"a server that has Porch's protocol":   callsPorchEndpoint,
 		"a target that is the function itself": refusesLoop,
 	} {
-		c.beside(name, part)
+		c.part(name, part)
 	}
 }
 

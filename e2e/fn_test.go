@@ -50,7 +50,7 @@ func TestHTTPFunctions(t *testing.T) {
 	c := newCluster(t).startSized(2, 2, 1, "FNFLEET_MAX_PAYLOAD=1MiB")
 	c.defineMirror("mirror")
 
-	c.beside("a request and its response pass whole", func(c *cluster) {
+	c.part("a request and its response pass whole", func(c *cluster) {
 		body := noise(900 << 10)
 		got := c.request(c.dispatchers[0], "PATCH /fn/mirror/a%2Fb//../c?x=1&x=%20;y", body, "X-Note", "caf\xe9", "Connection", "X-Hop", "X-Hop", "secret")
 		if want := "PATCH /a%2Fb//../c?x=1&x=%20;y caf\xe9 /fn/mirror"; got.header.Get("X-Request") != want || got.body != body {
@@ -69,7 +69,7 @@ func TestHTTPFunctions(t *testing.T) {
 		}
 	})
 
-	c.beside("a request becomes a job", func(c *cluster) {
+	c.part("a request becomes a job", func(c *cluster) {
 		submit := func(route, trace string) response {
 			return c.request(c.dispatchers[0], route, "later", "Prefer", "wait=5, Respond-Async", "Idempotency-Key", "order-1", "X-Note", trace)
 		}
@@ -86,7 +86,7 @@ func TestHTTPFunctions(t *testing.T) {
 		}
 	})
 
-	c.beside("a handler that never answers", func(c *cluster) {
+	c.part("a handler that never answers", func(c *cluster) {
 		c.defineMirror("silent", "timeout: 1s")
 		c.expect("GET /fn/silent/hang/timeout", "", http.StatusGatewayTimeout, "did not answer within 1s", "spec.timeout")
 		c.mentions(c.function("silent").GetUnresponsive().GetMessage(), "no answer")
@@ -96,7 +96,7 @@ func TestHTTPFunctions(t *testing.T) {
 		}
 	})
 
-	c.beside("a cancelled handler goes with its pod", func(c *cluster) {
+	c.part("a cancelled handler goes with its pod", func(c *cluster) {
 		c.defineMirror("left")
 		id := c.submit("left", "", client.WithRequest("GET", "/hang/cancel", nil))
 		testkit.Lines(c.t, c.path("hanging-cancel"), 1)
@@ -105,7 +105,7 @@ func TestHTTPFunctions(t *testing.T) {
 		c.awaitPods("left", 0)
 	})
 
-	c.beside("a server that fails", func(c *cluster) {
+	c.part("a server that fails", func(c *cluster) {
 		c.defineMirror("frail", "maxAttempts: 2")
 		c.expect("GET /fn/frail/drop", "", http.StatusBadGateway, "no whole HTTP answer")
 		c.expect("GET /fn/frail/flood", "", http.StatusBadGateway, "--max-payload")
@@ -114,7 +114,7 @@ func TestHTTPFunctions(t *testing.T) {
 		c.expect("GET /fn/deaf", "", http.StatusBadGateway, "before it listened", "no licence")
 	})
 
-	c.beside("refusals", func(c *cluster) {
+	c.part("refusals", func(c *cluster) {
 		c.expect("GET /fn/nobody", "", http.StatusNotFound, "no function is named")
 		c.expect("GET /fn/set-namespace", "", http.StatusConflict, "protocol krm")
 		c.expect("POST /fn/mirror", strings.Repeat("x", 1<<20+1), http.StatusRequestEntityTooLarge, "--max-payload")
@@ -138,7 +138,7 @@ func TestBadSources(t *testing.T) {
 		return fmt.Sprintf("{archive: {url: %q, sha256: %x}}", server.URL+path, sha256.Sum256(content))
 	}
 
-	c.beside("an archive with its checksum", func(c *cluster) {
+	c.part("an archive with its checksum", func(c *cluster) {
 		c.apply(sourceManifest("sound", "nodejs", at("/app.zip", good)))
 		c.answers("sound", "unpacked")
 	})
@@ -160,7 +160,7 @@ func TestBadSources(t *testing.T) {
 			"nodejs", "{archive: {data: " + base64.StdEncoding.EncodeToString(zipOf(files{"a/../../evil.js": ""})) + "}}", "", fnfleetv1.ReasonSourceInvalid, []string{"evil.js", "outside"},
 		},
 	} {
-		c.beside(name, func(c *cluster) {
+		c.part(name, func(c *cluster) {
 			c.apply(sourceManifest(name, bad.runtime, bad.source, bad.field))
 			resp := c.request(c.dispatchers[0], "GET /fn/"+name, "")
 			if c.mentions(fmt.Sprint(resp.field("error", "message")), bad.words...); resp.status != http.StatusBadGateway || resp.field("error", "cause") != bad.reason {

@@ -58,7 +58,7 @@ func newGitCluster(t *testing.T) *cluster {
 func TestGit(t *testing.T) {
 	c := newGitCluster(t)
 	for runtime, saying := range map[string]func(string) files{"nodejs": nodeSaying, "python": pythonSaying} {
-		c.beside(runtime, func(c *cluster) {
+		c.part(runtime, func(c *cluster) {
 			git := c.gitServer(runtime)
 			first := git.Commit(saying("one"))
 			git.Tag("v1")

@@ -134,7 +134,7 @@ func (c *cluster) function(name string) *fnfleetv1.Function {
 func TestInlineHandlers(t *testing.T) {
 	c := newCluster(t).startSized(2, 1, 2, "FNFLEET_GENERIC_PODS=0")
 
-	c.beside("Node, with a CloudEvent and variables", func(c *cluster) {
+	c.part("Node, with a CloudEvent and variables", func(c *cluster) {
 		c.apply(sourceManifest("node", "nodejs",
 			nodeHandler(`return [event.data.name, event["ce-type"], context["function-name"], context.timeout, process.env.LATE, new Date(0).getHours()].join(" ")`),
 			"timeout: 7s", "env: [{name: LATE, value: späť}, {name: TZ, value: Asia/Tokyo}]"))
@@ -146,7 +146,7 @@ func TestInlineHandlers(t *testing.T) {
 		}
 	})
 
-	c.beside("Python, by gRPC", func(c *cluster) {
+	c.part("Python, by gRPC", func(c *cluster) {
 		c.apply(sourceManifest("python", "python", inline(files{
 			"app.py":    "import words\ndef greet(event, context):\n    r = event['extensions']['request']\n    return f'{words.HI} {r.method} {r.path} {event.data}'\n",
 			"words.py":  "HI = 'hello'\n",
@@ -158,13 +158,13 @@ func TestInlineHandlers(t *testing.T) {
 		}
 	})
 
-	c.beside("a throw is the function's own answer, and its stack the job's log", func(c *cluster) {
+	c.part("a throw is the function's own answer, and its stack the job's log", func(c *cluster) {
 		c.apply(sourceManifest("throws", "nodejs", nodeHandler(`throw new Error("no stock")`)))
 		id := c.expect("GET /fn/throws", "", http.StatusInternalServerError).header.Get("Fnfleet-Job-Id")
 		c.mentions(string(c.ends(id, failed, fnfleetv1.ReasonFunctionFailed).Job.GetLog()), "no stock", "handler.js:2")
 	})
 
-	c.beside("an edit that does not load takes nothing away", func(c *cluster) {
+	c.part("an edit that does not load takes nothing away", func(c *cluster) {
 		c.apply(sourceManifest("edited", "nodejs", nodeHandler(`return process.env.SAYS`), "env: [{name: SAYS, value: one}]"))
 		c.awaitRelease("edited", "")
 		stop := c.keepCalling("edited", "one", "three")
@@ -178,7 +178,7 @@ func TestInlineHandlers(t *testing.T) {
 		c.awaitPods("edited", 1)
 	})
 
-	c.beside("a function that gives up its source forgets its release", func(c *cluster) {
+	c.part("a function that gives up its source forgets its release", func(c *cluster) {
 		c.apply(sourceManifest("fickle", "nodejs", nodeHandler(`return "source"`)))
 		c.answers("fickle", "source")
 		c.define("fickle", "printf command")
@@ -190,7 +190,7 @@ func TestInlineHandlers(t *testing.T) {
 	environment := testkit.Must(filepath.Abs("testdata/environment.cjs"))
 	command := fmt.Sprintf("command: [node, %q, $(FNFLEET_PORT), $(FNFLEET_CODE)]", environment)
 	const fissionHandler = `request => request.headers["x-fission-function-name"] + " " + request.url`
-	c.beside("Fission's protocols", func(c *cluster) {
+	c.part("Fission's protocols", func(c *cluster) {
 		c.apply(sourceManifest("v1", "fission-v1", inline(files{"-": "module.exports = " + fissionHandler}), command))
 		c.apply(sourceManifest("v2", "fission-v2", inline(files{"a.js": "exports.b = " + fissionHandler, "other.js": ""}), command, "handler: a.b"))
 		c.apply(sourceManifest("unloaded", "fission-v2", inline(files{"-": "\n\n)"}), command))
@@ -201,7 +201,7 @@ func TestInlineHandlers(t *testing.T) {
 		c.awaitFailure("unloaded", fnfleetv1.ReasonLoadFailed, "500", "SyntaxError", "deployarchive:3")
 	})
 
-	c.beside("a Fission builder", func(c *cluster) {
+	c.part("a Fission builder", func(c *cluster) {
 		c.apply(sourceManifest("built", "fission-v2", inline(files{"text": "by a builder", "build.sh": "#!/bin/sh\necho at work\n" +
 			`echo "module.exports = () => '$(cat "$SRC_PKG/text") $WHO'" >"$DEPLOY_PKG"`}), command, "build: {command: [./build.sh], env: [{name: WHO, value: of ours}]}"))
 		c.answers("built", "by a builder of ours")
@@ -254,14 +254,14 @@ func TestDeploy(t *testing.T) {
 	c := newCluster(t)
 	c.startSized(1, 1, 1, "FNFLEET_GENERIC_PODS=0", "FNFLEET_MAX_PAYLOAD=64KiB", "no_proxy=intranet", "PRIVATE=1", "FNFLEET_SECRETS="+c.writeTree("secrets", files{"fnfleet-packages/.npmrc": "who=the-secret\n"}))
 
-	c.beside("a file", func(c *cluster) {
+	c.part("a file", func(c *cluster) {
 		c.write("hello.py", "import os\ndef main(event, context):\n    return os.environ['SAYS']\n")
 		got := c.cli("", "deploy", "hello", "hello.py", "--env", "SAYS=a, b", "--env", "OTHER=1")
 		c.mentions(got.stdout+got.stderr, "uploading", "function hello is ready", "/fn/hello")
 		c.answers("hello", "a, b")
 	})
 
-	c.beside("a folder, whose build fails and is mended", func(c *cluster) {
+	c.part("a folder, whose build fails and is mended", func(c *cluster) {
 		manifest := func(script string) string {
 			return asJSON(map[string]any{"dependencies": files{"lib": "file:lib"}, "scripts": files{"postinstall": script}})
 		}
@@ -288,13 +288,13 @@ func TestDeploy(t *testing.T) {
 		c.answers("folder", "local 0")
 	})
 
-	c.beside("Kyma's YAML", func(c *cluster) {
+	c.part("Kyma's YAML", func(c *cluster) {
 		c.succeeds(`{apiVersion: serverless.kyma-project.io/v1alpha2, kind: Function, metadata: {name: kyma}, spec: {runtime: nodejs22,
 			env: [{name: SAYS, value: hello}], source: {inline: {source: "module.exports = {main: () => process.env.SAYS}"}}}}`, "apply", "-f", "-")
 		c.answers("kyma", "hello")
 	})
 
-	c.beside("mistakes", func(c *cluster) {
+	c.part("mistakes", func(c *cluster) {
 		c.fails(2, "deploy x nowhere", "nowhere", "file, folder or archive")
 		c.fails(2, "deploy x "+c.writeTree("mixed", files{"a.js": "", "b.py": ""}), "--runtime")
 		c.fails(2, "deploy Big_Name "+c.write("a.js", ""), "NAME")
