@@ -6,8 +6,6 @@ package dispatcher
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"time"
@@ -15,23 +13,14 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/health"
-	healthpb "google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/reflection"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/composition"
-	"github.com/fnfleet/fnfleet/dispatcher/internal/httpapi"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/porch"
 	"github.com/fnfleet/fnfleet/internal/certs"
 	"github.com/fnfleet/fnfleet/internal/httpserve"
-	"github.com/fnfleet/fnfleet/internal/tracing"
 )
-
-// window is HTTP/2's flow-control window. A fixed one spares each call the pings that size it.
-const window = 4 << 20
 
 // JobsConfig holds the limits of the Jobs service.
 type JobsConfig = jobs.Config
@@ -55,6 +44,7 @@ type Port struct {
 // Config describes a dispatcher.
 type Config struct {
 	Jobs       JobsConfig
+	Limits     Limits
 	Porch      PorchConfig
 	Crossplane CrossplaneConfig
 	Tracer     trace.Tracer
@@ -74,8 +64,9 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		return err
 	}
 	defer service.Close()
+	doors := newDoors(cfg)
 
-	server := newServer(cfg)
+	server := doors.newServer()
 	fnfleetv1.RegisterJobsServer(server, service)
 	porch.Register(server, service, cfg.Porch)
 	composition.Facade{Runner: service, Catalog: cfg.Jobs.Catalog}.Register(server)
@@ -86,52 +77,14 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		secure = composition.MutualTLS(cfg.Crossplane.Certs, cfg.Jobs.Log)
 	}
 	for _, port := range cfg.Crossplane.Ports {
-		server := newServer(cfg, secure...)
+		server := doors.newServer(secure...)
 		composition.Facade{Runner: service, Catalog: cfg.Jobs.Catalog, Function: port.Function}.Register(server)
 		group.Go(func() error { return serve(ctx, server, port.Listener, cfg.DrainTimeout) })
 	}
 	if cfg.HTTP != nil {
-		cfg.Mux.Handle("/v1/", httpapi.New(service, cfg.Jobs.MaxPayload))
-		handler := httpapi.Functions(service, cfg.Jobs.MaxPayload, cfg.Mux)
+		handler := doors.newHandler(service)
 		group.Go(func() error { return httpserve.Run(ctx, cfg.HTTP, handler, cfg.DrainTimeout) })
 	}
 	ready()
 	return group.Wait()
-}
-
-func newServer(cfg Config, options ...grpc.ServerOption) *grpc.Server {
-	return grpc.NewServer(append(options,
-		// With room to spare, a payload that is somewhat too large gets the refusal that names the flag.
-		grpc.MaxRecvMsgSize(int(2*cfg.Jobs.MaxPayload)+1<<20),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
-		grpc.StaticStreamWindowSize(window),
-		grpc.StaticConnWindowSize(window),
-		grpc.NumStreamWorkers(16), // their stacks stay grown from call to call
-		grpc.WaitForHandlers(true),
-		grpc.UnaryInterceptor(tracing.Interceptor(cfg.Tracer)),
-	)...)
-}
-
-// serve adds health and reflection to a server, and runs it until it has drained.
-func serve(ctx context.Context, server *grpc.Server, listener net.Listener, drainTimeout time.Duration) error {
-	checks := health.NewServer()
-	for name := range server.GetServiceInfo() {
-		checks.SetServingStatus(name, healthpb.HealthCheckResponse_SERVING)
-	}
-	healthpb.RegisterHealthServer(server, checks)
-	reflection.Register(server)
-
-	drained := make(chan struct{})
-	go func() {
-		defer close(drained)
-		<-ctx.Done()
-		checks.Shutdown()
-		defer time.AfterFunc(drainTimeout, server.Stop).Stop()
-		server.GracefulStop()
-	}()
-	if err := server.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
-		return fmt.Errorf("serve gRPC: %w", err)
-	}
-	<-drained
-	return nil
 }

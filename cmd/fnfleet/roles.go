@@ -18,37 +18,38 @@ import (
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/fleet"
 	"github.com/fnfleet/fnfleet/internal/image"
-	"github.com/fnfleet/fnfleet/internal/redisconn"
 )
 
 const (
 	defaultServer = "127.0.0.1:9445"
 	defaultHTTP   = "127.0.0.1:9444"
-	// mostPayload leaves a job's script call well within what Redis takes.
-	mostPayload = 256 << 20
 )
 
 // role holds the flags of a process of a fleet. Those that are not yet in the form of its options are beside them.
 type role struct {
 	*fleet.Options
-	registries           image.RegistryConfig
-	runner               runnerFlags
-	redis, config, agent string
-	listen, http         string
-	crossplaneListen     []string
-	runtimeImages        []string
-	crossplaneService    string
-	logLevel             slog.Level
-	insecure             bool
+	registries        image.RegistryConfig
+	runner            runnerFlags
+	redis             redisFlags
+	config, agent     string
+	listen, http      string
+	crossplaneListen  []string
+	runtimeImages     []string
+	crossplaneService string
+	logLevel          slog.Level
+	insecure          bool
 }
 
 func newRole(roles fleet.Roles) *role {
-	r := &role{Options: fleet.Defaults(roles), runner: defaultRunnerFlags(), redis: "redis://127.0.0.1:6379"}
+	r := &role{Options: fleet.Defaults(roles), runner: defaultRunnerFlags()}
+	if roles != fleet.AllRoles {
+		r.redis.url = defaultRedis
+	}
 	if roles.Dispatcher {
 		r.listen, r.http = defaultServer, defaultHTTP
 	}
 	if roles == fleet.AllRoles {
-		r.redis, r.AllowCommands, r.DrainTimeout = "", true, 2*time.Second
+		r.AllowCommands, r.DrainTimeout = true, 2*time.Second
 	}
 	return r
 }
@@ -62,14 +63,8 @@ func (r *role) configFlag() cli.Flag {
 	return textFlag("config", &r.config, "define the functions in `PATH`, a YAML file or a folder of them")
 }
 
-func (r *role) payloadFlag() cli.Flag {
-	return sizeFlag("max-payload", &r.MaxPayload, mostPayload, "the largest `SIZE` of a job's input, and of its output")
-}
-
 func (r *role) flags() []cli.Flag {
 	flags := []cli.Flag{
-		textFlag("redis", &r.redis, "the `URL` of Redis"),
-		durationFlag("redis-wait", &r.RedisWait, 0, "wait for this `DURATION` at start for Redis to answer"),
 		textFlag("fleet", &r.Name, "the fleet's `NAME`; fleets that share a Redis need different ones"),
 		r.configFlag(),
 		textFlag("http", &r.http, "serve HTTP, probes and metrics on `ADDR`"),
@@ -85,13 +80,7 @@ func (r *role) flags() []cli.Flag {
 		)
 	}
 	if r.Roles.Dispatcher {
-		flags = append(flags,
-			textFlag("listen", &r.listen, "serve gRPC on `ADDR`"),
-			r.payloadFlag(),
-			sizeFlag("max-pool-bytes", &r.MaxPoolBytes, 1<<50, "refuse jobs while a pool's inputs and results take this `SIZE`"),
-			durationFlag("default-deadline", &r.DefaultDeadline, time.Millisecond, "the `DURATION` after which a job with no deadline of its own fails"),
-			durationFlag("result-ttl", &r.ResultTTL, time.Second, "the `DURATION` for which a job is kept after it ends"),
-		)
+		flags = append(flags, textFlag("listen", &r.listen, "serve gRPC on `ADDR`"))
 	}
 	if r.Roles.Dispatcher || r.Roles.Scheduler {
 		flags = append(flags, boolFlag("allow-commands", &r.AllowCommands, "let callers and Function resources define functions that run a command on the workers"))
@@ -114,7 +103,7 @@ func (r *role) flags() []cli.Flag {
 			boolFlag("tear-down", &r.TearDown, "when stopped while no worker runs, delete every pod"),
 		)
 	}
-	return slices.Concat(flags, r.backendFlags(), r.sourceFlags(), r.porchFlags(), r.crossplaneFlags())
+	return slices.Concat(r.redisFlags(), flags, r.limitFlags(), r.backendFlags(), r.sourceFlags(), r.porchFlags(), r.crossplaneFlags())
 }
 
 // resolve fills in the options that flags give as text.
@@ -122,12 +111,7 @@ func (r *role) resolve(c *cli.Context) (err error) {
 	if len(validation.IsDNS1123Label(r.Name)) > 0 {
 		return usagef("--fleet is %q; use lower-case letters, digits and '-'", r.Name)
 	}
-	if r.redis != "" || r.Roles != fleet.AllRoles {
-		if r.Redis, err = redisconn.Parse(r.redis); err != nil {
-			return usagef("--redis is %w", err)
-		}
-	}
-	if err := cmp.Or(usage(r.Images.Check()), r.checkKeys(), r.resolveRunner(c), r.resolveRuntime()); err != nil {
+	if err := cmp.Or(r.resolveRedis(), usage(r.Images.Check()), r.checkKeys(), r.resolveRunner(c), r.resolveRuntime()); err != nil {
 		return err
 	}
 	if r.config != "" {
@@ -135,7 +119,6 @@ func (r *role) resolve(c *cli.Context) (err error) {
 			return usage(err)
 		}
 	}
-	redisconn.LogTo(r.Log)
 	if err := r.resolveBackend(); err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ package fleet
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"sync"
@@ -24,7 +23,6 @@ import (
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/certs"
 	"github.com/fnfleet/fnfleet/internal/httpserve"
-	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/secrets"
 	"github.com/fnfleet/fnfleet/internal/store"
@@ -34,16 +32,13 @@ import (
 	"github.com/fnfleet/fnfleet/worker"
 )
 
-const (
-	// reloadEvery is how often definition files are read again.
-	reloadEvery  = 2 * time.Second
-	connectPause = time.Second
-)
+// reloadEvery is how often definition files are read again.
+const reloadEvery = 2 * time.Second
 
 // process is what the roles of one process share.
 type process struct {
 	*Options
-	rdb       *redis.Client
+	rdb       redis.UniversalClient
 	store     *store.Store
 	catalog   *catalog.Catalog
 	resolver  *resolve.Resolver
@@ -97,15 +92,12 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	if err != nil {
 		return err
 	}
-	p.store = store.New(rdb, store.Config{Fleet: o.Name, LeaseTTL: o.LeaseTTL, MaxPools: o.MaxPools, Keys: keys})
+	p.openStore(ctx, keys)
 	p.resolver = &resolve.Resolver{
 		Catalog: p.catalog, Names: o.Images, OnlyDefined: o.Porch.InPlace,
 		Containers: o.Backend != BackendProcess, Runtimes: o.Source.Images, GenericPods: int32(o.Source.GenericPods), //nolint:gosec // its flag is bounded
 	}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	if policy := redisconn.EvictionPolicy(ctx, rdb); policy != "" {
-		o.Log.Warn("Redis may drop jobs when it is full; set its maxmemory-policy to noeviction", "policy", policy)
-	}
 	var flush func()
 	if p.tracer, flush, err = tracing.Open(ctx, o.Log); err != nil {
 		return err
@@ -125,35 +117,6 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	}
 	defer p.deletePods()
 	return p.play(ctx, ready)
-}
-
-func connect(ctx context.Context, o *Options) (rdb *redis.Client, disconnect func(), err error) {
-	for began := time.Now(); o.Redis != nil; time.Sleep(connectPause) {
-		if rdb, err = redisconn.Connect(ctx, o.Redis); err == nil {
-			return rdb, func() { _ = rdb.Close() }, nil
-		}
-		if time.Since(began) >= o.RedisWait || ctx.Err() != nil {
-			return nil, nil, fmt.Errorf("%w; start it, or correct --redis", err)
-		}
-		o.Log.Info("waiting for Redis", "error", err)
-	}
-
-	embedded, err := redisconn.Embed()
-	if err != nil {
-		return nil, nil, err
-	}
-	opts, err := redisconn.Parse(embedded.URL())
-	if err == nil {
-		rdb, err = redisconn.Connect(ctx, opts)
-	}
-	if err != nil {
-		embedded.Close()
-		return nil, nil, err
-	}
-	return rdb, func() {
-		_ = rdb.Close()
-		embedded.Close()
-	}, nil
 }
 
 func (p *process) define(ctx context.Context) error {

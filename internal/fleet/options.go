@@ -6,7 +6,6 @@ import (
 	"net"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
@@ -15,6 +14,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/functionconfig"
 	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/runtimes"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
@@ -36,7 +36,7 @@ type Options struct {
 	Roles Roles
 	Name  string
 	// Redis is nil for an embedded one.
-	Redis     *redis.Options
+	Redis     *redisconn.Config
 	RedisWait time.Duration
 	// SealKeys is a file, or a Secret as [SecretName] reads it. It may be empty.
 	SealKeys string
@@ -65,6 +65,7 @@ type Options struct {
 	Registries *image.Registries
 	TagRefresh time.Duration
 
+	Limits                     dispatcher.Limits
 	MaxPayload, MaxPoolBytes   int64
 	MaxPools, MaxPods          int
 	Concurrency                int
@@ -128,6 +129,7 @@ func Defaults(roles Roles) *Options {
 		Spares:          2,
 		Images:          image.Names{DefaultPrefix: "ghcr.io/kptdev/krm-functions-catalog"},
 		TagRefresh:      time.Minute,
+		Limits:          dispatcher.DefaultLimits(),
 		MaxPayload:      16 << 20,
 		MaxPoolBytes:    1 << 30,
 		MaxPools:        store.DefaultMaxPools,

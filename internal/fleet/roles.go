@@ -5,9 +5,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/dispatcher"
 	"github.com/fnfleet/fnfleet/internal/pods"
-	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/remote"
-	"github.com/fnfleet/fnfleet/internal/store"
 	"github.com/fnfleet/fnfleet/scheduler"
 	"github.com/fnfleet/fnfleet/worker"
 )
@@ -37,6 +35,7 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 			Metrics:         p.metrics,
 			Log:             p.Log,
 		},
+		Limits:       p.Limits,
 		Porch:        dispatcher.PorchConfig{MaxMessage: p.Porch.MaxMessage, Namespace: p.namespace},
 		Crossplane:   dispatcher.CrossplaneConfig{Ports: p.Crossplane.Ports, Certs: p.certs},
 		Tracer:       p.tracer,
@@ -51,7 +50,7 @@ func (p *process) workerConfig() worker.Config {
 	return worker.Config{
 		Store:          p.store,
 		Launcher:       p.launcher(remote.NewEndpoints(p.metrics)),
-		Waiting:        redisconn.ForBlocking(p.rdb, worker.MaxWaiting, store.MaxTakeWait),
+		Waiting:        p.waitingClient(),
 		Secrets:        p.secrets,
 		PackageSecrets: p.Source.PackageSecrets,
 		Concurrency:    p.Concurrency,

@@ -14,6 +14,9 @@ import (
 
 const connectTimeout = 5 * time.Second
 
+// Config says how to reach Redis.
+type Config = redis.Options
+
 // Parse reads a Redis URL. Its errors repeat no part of the URL. The libraries' errors do, and a
 // password with a character such as '/' in it ends up in any part.
 func Parse(rawURL string) (*redis.Options, error) {

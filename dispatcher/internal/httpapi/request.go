@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
-	"github.com/fnfleet/fnfleet/internal/view"
 )
 
 var jobParameters = []string{"function", "timeout", "deadline", "delay"}
@@ -97,16 +95,4 @@ func readBody(w http.ResponseWriter, r *http.Request, maxPayload int64) ([]byte,
 		return nil, status.Errorf(codes.InvalidArgument, "cannot read the body: %v", err)
 	}
 	return body, nil
-}
-
-func (r *request) listRequest() (*fnfleetv1.ListRequest, error) {
-	state, err := view.ParseState(r.query.Get("state"))
-	if err != nil {
-		return nil, status.Error(codes.InvalidArgument, err.Error())
-	}
-	size, err := strconv.ParseInt(cmp.Or(r.query.Get("pageSize"), "0"), 10, 32)
-	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "pageSize is %q; write a whole number", r.query.Get("pageSize"))
-	}
-	return &fnfleetv1.ListRequest{Function: r.query.Get("function"), State: state, PageSize: int32(size), PageToken: r.query.Get("pageToken")}, nil
 }
