@@ -14,12 +14,16 @@ tool = $(if $(PREBUILT),mkdir -p $(TOOLS) && cp $(PREBUILT)/$(1) $(TOOLS),GOBIN=
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 # "make lint" vets everything.
 TEST = go test -vet=off $(RACE)
+FUZZTIME ?= 10s
+# The protos of the last release. They are committed, as a checkout may have no history.
+RELEASED := e2e/testdata/protos
 
 # Without cgo the binaries are static, as an agent must be, and the other targets here share their build cache.
-build lint generators: export CGO_ENABLED = 0
+build lint buf generators: export CGO_ENABLED = 0
 
 .PHONY: build demo test e2e e2e-docker e2e-docker-backend e2e-docker-fleet e2e-kube e2e-kube-backend e2e-kube-fleet
 .PHONY: bench bench-kube lint lint-shims generators generate check-generated clean help
+.PHONY: fuzz buf check-breaking baseline
 
 build: ## Build fnfleet, its agent and the example function into bin/
 	go build -o bin/ ./cmd/... ./examples/set-team
@@ -31,6 +35,11 @@ demo: build ## Run the example function on a copy of the example package
 
 test: ## Run the tests, on redis-server if it is on PATH
 	$(TEST) ./...
+
+fuzz: ## Run each fuzz target for FUZZTIME. FUZZ=REGEXP picks
+	@grep -rEo --include='*_test.go' '^func Fuzz\w+' * | sed 's|/[^/]*:func | |' | grep -E '$(or $(FUZZ),.)' | while read -r dir target; do \
+		echo "$$dir $$target"; go test -vet=off -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./$$dir || exit; \
+	done
 
 e2e: ## Drive built binaries as a fleet; needs redis-server
 	$(TEST) -tags e2e -count=1 -timeout 15m ./e2e
@@ -76,9 +85,11 @@ lint-shims: ## Lint and type-check the Node and Python runtimes; needs npm, and 
 	cd internal/runtimes/shims && $(CONDA_BIN)/ruff check --no-cache && $(CONDA_BIN)/ruff format --no-cache --diff
 	cd internal/runtimes/shims && $(CONDA_BIN)/mypy --cache-dir $(LINTERS)/mypy
 
-generators:
-	GOBIN=$(TOOLS) go install $(CONTROLLER_GEN)
+buf:
 	$(call tool,buf,$(BUF))
+
+generators: buf
+	GOBIN=$(TOOLS) go install $(CONTROLLER_GEN)
 	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GO)
 	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GO_GRPC)
 
@@ -91,6 +102,14 @@ generate: generators ## Generate code from the .proto files, and the CRD from ap
 check-generated: generate ## Fail if generated code or go.mod is out of date
 	git diff --exit-code -- '*.proto' '*.pb.go' '*.deepcopy.go' manifests/crds
 	go mod tidy -diff
+
+check-breaking: buf ## Fail if a proto would break a client or a pod of the last release
+	$(TOOLS)/buf breaking api --against $(RELEASED)/api
+	$(TOOLS)/buf breaking internal --against $(RELEASED)/internal
+
+baseline: check-breaking ## At a release: make today's protos those that check-breaking compares with
+	$(TOOLS)/buf export api --exclude-imports --output $(RELEASED)/api
+	$(TOOLS)/buf export internal --path internal/agent --exclude-imports --output $(RELEASED)/internal
 
 clean: ## Remove bin/
 	rm -rf bin
