@@ -13,18 +13,19 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 	"github.com/fnfleet/fnfleet/internal/tracing"
 )
 
-// window is HTTP/2's flow-control window. A fixed one spares each call the pings that size it.
+// window is HTTP/2's flow-control window for a connection. A fixed one spares each call the pings that size it.
 const window = 4 << 20
 
-func (d *doors) newServer(options ...grpc.ServerOption) *grpc.Server {
-	return grpc.NewServer(append(options,
-		// With room to spare, a payload that is somewhat too large gets the refusal that names the flag.
-		grpc.MaxRecvMsgSize(int(2*d.Jobs.MaxPayload)+1<<20),
+func (d *doors) newServer(options ...grpc.ServerOption) *inflight.Server {
+	tooLarge := func(size int64) error { return jobs.TooLarge(size, d.Jobs.MaxPayload) }
+	// A request holds more than its input, and a batch may hold two of the largest.
+	return d.gate.NewServer(2*d.Jobs.MaxPayload+1<<20, tooLarge, append(options,
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
-		grpc.StaticStreamWindowSize(window),
 		grpc.StaticConnWindowSize(window),
 		grpc.NumStreamWorkers(16), // their stacks stay grown from call to call
 		grpc.WaitForHandlers(true),
@@ -32,24 +33,26 @@ func (d *doors) newServer(options ...grpc.ServerOption) *grpc.Server {
 	)...)
 }
 
-// serve adds health and reflection to a server, and runs it until it has drained.
-func serve(ctx context.Context, server *grpc.Server, listener net.Listener, drainTimeout time.Duration) error {
+// serve adds health and reflection to a server, which answer however busy it is, and runs it until it has drained.
+func serve(ctx context.Context, server *inflight.Server, listener net.Listener, drainTimeout time.Duration) error {
 	checks := health.NewServer()
 	for name := range server.GetServiceInfo() {
 		checks.SetServingStatus(name, healthpb.HealthCheckResponse_SERVING)
 	}
-	healthpb.RegisterHealthServer(server, checks)
-	reflection.Register(server)
+	healthpb.RegisterHealthServer(server.Server, checks)
+	reflection.Register(server.Server)
 
+	limited := server.Listen(listener)
 	drained := make(chan struct{})
 	go func() {
 		defer close(drained)
 		<-ctx.Done()
 		checks.Shutdown()
+		limited.DropHandshakes()
 		defer time.AfterFunc(drainTimeout, server.Stop).Stop()
 		server.GracefulStop()
 	}()
-	if err := server.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+	if err := server.Serve(limited); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
 		return fmt.Errorf("serve gRPC: %w", err)
 	}
 	<-drained

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/internal/httpcall"
 	"github.com/fnfleet/fnfleet/internal/view"
 )
@@ -24,13 +25,18 @@ const (
 
 // Functions serves each function under /fn/NAME, and passes other requests on. It stands ahead of any
 // [http.ServeMux], which would clean a path that is the function's to read.
-func Functions(service fnfleetv1.JobsServer, maxPayload int64, next http.Handler) http.Handler {
+func Functions(service fnfleetv1.JobsServer, maxPayload int64, gate *inflight.Gate, next http.Handler) http.Handler {
 	a := api{service: service, maxPayload: maxPayload}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !strings.HasPrefix(r.URL.EscapedPath(), functionPrefix) {
-			next.ServeHTTP(w, r)
-		} else if err := a.call(w, r); err != nil {
+	call := Admit(gate, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := a.call(w, r); err != nil {
 			writeError(w, err)
+		}
+	}))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.EscapedPath(), functionPrefix) {
+			call.ServeHTTP(w, r)
+		} else {
+			next.ServeHTTP(w, r)
 		}
 	})
 }

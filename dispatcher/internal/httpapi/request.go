@@ -3,7 +3,6 @@ package httpapi
 import (
 	"cmp"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -15,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 )
 
@@ -84,15 +84,18 @@ func (r *request) jobSpec(w http.ResponseWriter, maxPayload int64) (*fnfleetv1.J
 }
 
 func readBody(w http.ResponseWriter, r *http.Request, maxPayload int64) ([]byte, error) {
-	if r.ContentLength > maxPayload {
+	body, err := inflight.ReadAll(r.Context(), r.Body, r.ContentLength, maxPayload)
+	switch _, explained := status.FromError(err); {
+	case err == nil:
+		return body, nil
+	case errors.Is(err, inflight.ErrTooLarge):
 		return nil, jobs.TooLarge(r.ContentLength, maxPayload)
+	case explained:
+		inflight.Discard(w, r)
+		return nil, err
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxPayload))
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, jobs.TooLarge(-1, maxPayload)
-	}
-	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "cannot read the body: %v", err)
-	}
-	return body, nil
+	return nil, status.Errorf(codes.InvalidArgument, "cannot read the body: %v", err)
 }
+
+// Admit counts each request against the gate's limit on calls.
+func Admit(gate *inflight.Gate, next http.Handler) http.Handler { return gate.Admit(next, writeError) }

@@ -1,0 +1,98 @@
+package inflight
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/status"
+)
+
+// StalledError is the error of an HTTP body that came too slowly.
+type StalledError struct{ status *status.Status }
+
+func (e StalledError) Error() string { return e.status.Message() }
+
+// GRPCStatus makes the error a status.
+func (e StalledError) GRPCStatus() *status.Status { return e.status }
+
+// Admit counts each request as a call, and passes those over the limit to refuse.
+func (g *Gate) Admit(next http.Handler, refuse func(http.ResponseWriter, error)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx, c, err := g.enter(r.Context())
+		if err != nil {
+			Discard(w, r)
+			refuse(w, err)
+			return
+		}
+		defer c.leave()
+		next.ServeHTTP(w, r.WithContext(ctx))
+	})
+}
+
+// Pace cuts off a caller that stalls in its request's body or in the response. No deadline runs between the two.
+func (g *Gate) Pace(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		control := http.NewResponseController(w)
+		extending := func(set func(time.Time) error) pace {
+			return pace{extend: func() { _ = set(time.Now().Add(g.StallTimeout)) }} // it fails only if the caller has gone
+		}
+		if r.ContentLength != 0 {
+			body := &pacedBody{ReadCloser: r.Body, gate: g, pace: extending(control.SetReadDeadline)}
+			body.extend() // the server reads what the handler does not
+			r = r.WithContext(r.Context())
+			r.Body = body
+		}
+		writer := &pacedWriter{ResponseWriter: w, gate: g, pace: extending(control.SetWriteDeadline)}
+		defer writer.extend() // for what the server still has to flush
+		next.ServeHTTP(writer, r)
+	})
+}
+
+// Discard reads on for a moment in a body that was refused. Many clients send all of it before they look for an
+// answer, and would see only a broken connection.
+func Discard(w http.ResponseWriter, r *http.Request) {
+	if body, ok := r.Body.(*pacedBody); ok && body.err == nil && !strings.EqualFold(r.Header.Get("Expect"), "100-continue") {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(ShortWait))
+		_, _ = io.Copy(io.Discard, body.ReadCloser)
+	}
+}
+
+type pacedBody struct {
+	io.ReadCloser
+	pace
+	gate *Gate
+	// Once the body has ended, a deadline would cancel the request.
+	err error
+}
+
+func (b *pacedBody) Read(p []byte) (n int, err error) {
+	if b.err == nil {
+		if n, b.err = b.move(p, b.ReadCloser.Read); errors.Is(b.err, os.ErrDeadlineExceeded) {
+			b.err = StalledError{b.gate.stalled("the request sent")}
+		}
+	}
+	return n, b.err
+}
+
+type pacedWriter struct {
+	http.ResponseWriter
+	pace
+	gate *Gate
+}
+
+func (w *pacedWriter) Write(p []byte) (written int, err error) {
+	for n := 0; written < len(p) && err == nil; written += n {
+		n, err = w.move(p[written:], w.ResponseWriter.Write)
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		w.gate.stalled("the caller read")
+	}
+	return written, err
+}
+
+// Unwrap is for [http.ResponseController].
+func (w *pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -1,0 +1,164 @@
+// Package inflight bounds what callers can make a dispatcher hold: connections, calls, and the bytes of their
+// inputs and outputs. Room for a body is reserved before it is read, and a caller that stalls loses it.
+package inflight
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	// Small is the size up to which a body needs no room, and so never waits. The limit on calls bounds those.
+	Small = 64 << 10
+	// medium is the size up to which bodies have a share of the room to themselves.
+	medium = 1 << 20
+	// step is how much of a body must move within the stall timeout.
+	step = 1 << 20
+	// ShortWait is how long a call waits for room if it loses nothing by a refusal.
+	ShortWait = time.Second
+)
+
+// Config holds the limits.
+type Config struct {
+	// MaxBytes bounds the inputs and outputs in memory. One that is larger is still admitted, by itself.
+	MaxBytes int64
+	// MaxCalls bounds the calls in progress, and MaxWatches the streams among them, which each hold a connection to Redis.
+	MaxCalls, MaxWatches int
+	// MaxConnections bounds those of each listener.
+	MaxConnections int
+	// StallTimeout is the time that a caller has to send or to read each MiB.
+	StallTimeout time.Duration
+}
+
+// Gate applies the limits to all of a dispatcher's servers.
+type Gate struct {
+	Config
+	log           *slog.Logger
+	medium, large lane
+	calls, bytes  atomic.Int64
+	watches       *semaphore.Weighted
+	conns         sync.Map // of *conn, by the net.Addr that it gives as its remote one
+	connections   prometheus.Gauge
+	refusals      *prometheus.CounterVec
+}
+
+// lane is a share of the room, which is given out in order of arrival.
+type lane struct {
+	*semaphore.Weighted
+	size int64
+}
+
+func newLane(size int64) lane { return lane{semaphore.NewWeighted(size), size} }
+
+// New returns a gate with nothing in flight.
+func New(cfg Config, metrics prometheus.Registerer, log *slog.Logger) *Gate {
+	share, factory := cfg.MaxBytes/4, promauto.With(metrics)
+	g := &Gate{
+		Config: cfg, log: log, medium: newLane(max(1, share)), large: newLane(cfg.MaxBytes - share),
+		watches:     semaphore.NewWeighted(int64(cfg.MaxWatches)),
+		connections: factory.NewGauge(prometheus.GaugeOpts{Name: "fnfleet_dispatcher_connections", Help: "Open connections of callers."}),
+		refusals: factory.NewCounterVec(prometheus.CounterOpts{
+			Name: "fnfleet_dispatcher_limited_total",
+			Help: "Calls and connections that were refused or cut off, by the flag of the limit.",
+		}, []string{"limit"}),
+	}
+	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "fnfleet_dispatcher_calls", Help: "Calls in progress."},
+		func() float64 { return float64(g.calls.Load()) })
+	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "fnfleet_dispatcher_inflight_bytes", Help: "Room reserved for inputs and outputs."},
+		func() float64 { return float64(g.bytes.Load()) })
+	return g
+}
+
+// call is a call in progress, and the room that it holds. One goroutine uses it at a time.
+type call struct {
+	*Gate
+	lane *lane
+	held int64
+}
+
+type callKey struct{}
+
+// enter admits a call, which must leave.
+func (g *Gate) enter(ctx context.Context) (context.Context, *call, error) {
+	if g.calls.Add(1) > int64(g.MaxCalls) {
+		g.calls.Add(-1)
+		return nil, nil, g.full("max-calls", "its limit of %d calls in progress", g.MaxCalls)
+	}
+	c := &call{Gate: g}
+	return context.WithValue(ctx, callKey{}, c), c, nil
+}
+
+func (c *call) leave() {
+	c.release()
+	c.calls.Add(-1)
+}
+
+func (c *call) release() {
+	if c.lane != nil {
+		c.lane.Release(c.held)
+		c.bytes.Add(-c.held)
+		c.lane, c.held = nil, 0
+	}
+}
+
+// Hold reserves room for a body, in place of what ctx's call holds, until [Release] or the end of the call.
+func Hold(ctx context.Context, size int64, patience time.Duration) error {
+	c, ok := ctx.Value(callKey{}).(*call)
+	if !ok || size <= Small {
+		return nil
+	}
+	lane := &c.large
+	if size <= medium {
+		lane = &c.medium
+	}
+	if lane == c.lane {
+		c.release() // or it could wait for itself
+	}
+	share := min(size, lane.size)
+	if !lane.TryAcquire(share) {
+		waiting, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		if patience == 0 || lane.Acquire(waiting, share) != nil {
+			if ctx.Err() != nil {
+				return status.FromContextError(ctx.Err()).Err()
+			}
+			return c.full("max-inflight-bytes", "no room for %s more among its %s of inputs and outputs", bytesText(size), bytesText(c.MaxBytes))
+		}
+	}
+	c.release()
+	c.lane, c.held = lane, share
+	c.bytes.Add(share)
+	return nil
+}
+
+// Release gives back the room of ctx's call, which no longer refers to its body.
+func Release(ctx context.Context) {
+	if c, ok := ctx.Value(callKey{}).(*call); ok {
+		c.release()
+	}
+}
+
+// full counts a refusal, and explains it.
+func (g *Gate) full(flag, has string, args ...any) error {
+	g.refusals.WithLabelValues(flag).Inc()
+	return status.Errorf(codes.ResourceExhausted, "this dispatcher has %s; try again, add a dispatcher, or raise --%s", fmt.Sprintf(has, args...), flag)
+}
+
+// stalled counts a caller that is cut off, and tells it why.
+func (g *Gate) stalled(what string) *status.Status {
+	g.refusals.WithLabelValues("stall-timeout").Inc()
+	return status.Newf(codes.DeadlineExceeded, "%s less than %s in %s; keep it moving, or raise --stall-timeout", what, bytesText(step), g.StallTimeout)
+}
+
+func bytesText(n int64) string { return humanize.IBytes(uint64(n)) } //nolint:gosec // sizes are positive
