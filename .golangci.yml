@@ -80,6 +80,7 @@ linters:
             - github.com/fnfleet/fnfleet/api/fnfleet/v1
             - github.com/fnfleet/fnfleet/internal/agent
             - github.com/fnfleet/fnfleet/internal/bundle
+            - github.com/fnfleet/fnfleet/internal/certs
   exclusions:
     generated: strict
     rules:

@@ -68,10 +68,10 @@ func (k kube) callUsualPod(name, image string) string {
 		conn, err := net.DialTimeout("tcp", address, 20*time.Millisecond)
 		return err == nil && conn.Close() == nil
 	})
-	conn := testkit.Must(agent.Dial(address, "usual"))
+	conn := testkit.Must(agent.Dial(address, agent.TLSPrefix+"usual"))
 	defer func() { _ = conn.Close() }()
 	testkit.Must(agentpb.NewAgentClient(conn).Load(k.ctx, &agentpb.LoadRequest{Command: []string{"cat"}}))
-	return testkit.Must(backendtest.Call(k.ctx, backend.Pod{Address: address, Secret: "usual"}, "hello"))
+	return testkit.Must(backendtest.Call(k.ctx, backend.Pod{Address: address, Secret: "usual", TLS: true}, "hello"))
 }
 
 // BenchmarkColdStart prints its own report. Run it with "make bench-kube".

@@ -5,7 +5,6 @@ import (
 	"os"
 	"testing"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
@@ -41,11 +40,8 @@ func TestSlots(t *testing.T) {
 
 func TestOnlyThePodsTokenIsAccepted(t *testing.T) {
 	p := running(t, "echo $$ >>pids")
-	bare := testkit.Must(grpc.NewClient("passthrough:///"+p.address, grpc.WithTransportCredentials(insecure.NewCredentials())))
-	defer func() { _ = bare.Close() }()
-
 	for name, client := range map[string]agentpb.AgentClient{
-		"no credential":  agentpb.NewAgentClient(bare),
+		"no credential":  connect(t, p.address, insecure.NewCredentials()),
 		"an empty token": dial(t, p.address, ""),
 		"another token":  dial(t, p.address, "another"),
 		"a prefix of it": dial(t, p.address, token[:len(token)-1]),

@@ -2,20 +2,32 @@ package agent
 
 import (
 	"context"
+	"crypto/x509"
 	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
+
+	"github.com/fnfleet/fnfleet/internal/certs"
 )
 
-// Dial returns a connection to the agent at address, which presents token with every request.
+// Dial returns a connection to the agent at address. With a token that has [TLSPrefix], each end proves in a TLS
+// handshake that it has the token, and there is no other way. Any other goes with every request, in plaintext.
 func Dial(address, token string) (*grpc.ClientConn, error) {
-	conn, err := grpc.NewClient("passthrough:///"+address,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithPerRPCCredentials(credential{authorization: bearer + token}),
+	security := []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithPerRPCCredentials(credential{authorization: bearer + token})}
+	if token, secure := strings.CutPrefix(token, TLSPrefix); secure {
+		config, err := tlsConfig(token, x509.ExtKeyUsageClientAuth, certs.Files.Client)
+		if err != nil {
+			return nil, err
+		}
+		security = []grpc.DialOption{grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithAuthority(serverName)}
+	}
+	conn, err := grpc.NewClient("passthrough:///"+address, append(security,
 		grpc.WithNoProxy(),
 		grpc.WithDisableRetry(),
 		// A starting pod is polled briskly.
@@ -26,7 +38,7 @@ func Dial(address, token string) (*grpc.ClientConn, error) {
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval, Timeout: pingInterval / 2}),
 		grpc.WithStaticStreamWindowSize(window),
 		grpc.WithStaticConnWindowSize(window),
-	)
+	)...)
 	if err != nil {
 		return nil, fmt.Errorf("dial pod at %s: %w", address, err)
 	}

@@ -49,7 +49,7 @@ func newPod(t *testing.T) *pod {
 		testkit.Check(t, testkit.Receive(t, "the agent to stop", served))
 		p.agent.Close()
 	})
-	p.AgentClient = dial(t, p.address, token)
+	p.AgentClient = dial(t, p.address, agent.TLSPrefix+token)
 	return p
 }
 

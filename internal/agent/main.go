@@ -44,7 +44,9 @@ func Main(args []string, service agentpb.AgentServer) int {
 	var err error
 	switch {
 	case o.install != "":
-		err = install(o.install)
+		if err = install(o.install); err == nil {
+			leaveWord(SpeaksTLS)
+		}
 	case o.listen != "":
 		err = o.serveContainer(ctx, service)
 	case o.listenFD > 0 && o.tokenFD > 0:

@@ -9,7 +9,10 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
@@ -32,14 +35,17 @@ func Serve(ctx context.Context, listener net.Listener, token string, service age
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	died := make(chan error, 1)
+	relay := newRelay(ctx, token)
 	a, isAgent := service.(*Agent)
 	if isAgent {
-		a.died, listener = died, newRelay(ctx, listener, a.grpcServer)
+		a.died, relay.server = died, a.grpcServer
 	}
 	server := grpc.NewServer(
+		grpc.Creds(relay),
+		grpc.ConnectionTimeout(silenceLimit),
 		// The tap runs before a message is read, so a stranger cannot make the agent hold one.
 		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
-			if got := info.Header.Get(authorization); len(got) != 1 || subtle.ConstantTimeCompare([]byte(got[0]), []byte(bearer+token)) != 1 {
+			if !isSecure(ctx) && !presents(info.Header, token) && !presents(info.Header, TLSPrefix+token) {
 				return ctx, status.Error(codes.Unauthenticated, "not this pod's token")
 			}
 			return ctx, nil
@@ -56,7 +62,7 @@ func Serve(ctx context.Context, listener net.Listener, token string, service age
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()
 	defer server.Stop()
-	defer stop() // first, as Stop waits for the listener
+	defer stop() // first, as Stop waits for the relay
 	select {
 	case err := <-died:
 		if a.httpServer() != nil {
@@ -74,4 +80,19 @@ func Serve(ctx context.Context, listener net.Listener, token string, service age
 		a.httpServer().drain(server.GracefulStop)
 	}
 	return nil
+}
+
+// isSecure reports whether a call came by TLS, where the handshake has proved that the caller has the token.
+func isSecure(ctx context.Context) bool {
+	caller, known := peer.FromContext(ctx)
+	if !known {
+		return false
+	}
+	_, secure := caller.AuthInfo.(credentials.TLSInfo)
+	return secure
+}
+
+func presents(header metadata.MD, token string) bool {
+	got := header.Get(authorization)
+	return len(got) == 1 && subtle.ConstantTimeCompare([]byte(got[0]), []byte(bearer+token)) == 1
 }

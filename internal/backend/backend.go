@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/pool"
 )
@@ -58,10 +59,20 @@ type Pod struct {
 	// Address is empty until the pod has one.
 	Address string
 	Secret  string
+	// TLS says that the agent is known to speak it. It is settled by the time that there is an address.
+	TLS bool
 	// Exit says why the pod has exited or will never run, and is nil until then.
 	Exit *Fault
 	// Stall says what a pod waits for that may take long, such as room on a node.
 	Stall *Fault
+}
+
+// Token returns what [agent.Dial] takes.
+func (p Pod) Token() string {
+	if p.TLS {
+		return agent.TLSPrefix + p.Secret
+	}
+	return p.Secret
 }
 
 // Fault is why a pod does not run.

@@ -86,7 +86,7 @@ func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) (bac
 			if req, err = LoadRequest(p, pod.Name, pod.Secret); err != nil {
 				return pod, err
 			}
-			if conn, err = agent.Dial(pod.Address, pod.Secret); err != nil {
+			if conn, err = agent.Dial(pod.Address, pod.Token()); err != nil {
 				return pod, err
 			}
 			defer func() { _ = conn.Close() }()

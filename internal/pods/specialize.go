@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -50,12 +51,13 @@ func (l *Launcher) claim(ctx context.Context, r *reservation) (backend.Pod, erro
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		err = errors.Join(store.ErrLapsed, err)
 	}
-	return backend.Pod{Name: pod.Name, Address: pod.Address, Secret: pod.Secret}, err
+	secret, secure := strings.CutPrefix(pod.Secret, agent.TLSPrefix)
+	return backend.Pod{Name: pod.Name, Address: pod.Address, Secret: secret, TLS: secure}, err
 }
 
 // specialize returns once the handler has loaded.
 func (l *Launcher) specialize(ctx context.Context, p *pool.Pool, pod backend.Pod, code []byte) error {
-	conn, err := agent.Dial(pod.Address, pod.Secret)
+	conn, err := agent.Dial(pod.Address, pod.Token())
 	if err != nil {
 		return err
 	}

@@ -126,8 +126,15 @@ func (l *Launcher) bringUp(r *reservation) error {
 	case err != nil:
 		return context.Cause(ctx)
 	}
-	if err := l.Store.Ready(l.ctx, p.ID, store.Endpoint{Name: r.name, Address: pod.Address, Secret: pod.Secret}); err != nil {
+	at := store.Endpoint{Name: r.name, Address: pod.Address, Secret: pod.Token()}
+	if p.Spec.IsGRPC() {
+		at.Secret = pod.Secret // workers call the function's own server, not the agent
+	}
+	if err := l.Store.Ready(l.ctx, p.ID, at); err != nil {
 		return errors.Join(store.ErrLapsed, err) // whatever the cause, the pod is not to blame
+	}
+	if l.Containers && pod.Address != "" && !pod.TLS {
+		l.Log.Warn("a pod's agent is not known to speak TLS, and is called in plaintext; update --agent-image or --agent", "pod", r.name)
 	}
 	l.Log.Info("pod ready", "function", p.Spec.Function, "pod", r.name, "took", time.Since(began).Round(time.Millisecond))
 	return nil

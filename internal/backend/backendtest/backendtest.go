@@ -30,6 +30,8 @@ type Harness struct {
 	Pool func(script string) *pool.Pool
 	// Kill ends a pod for good behind its backend's back, as a crash would.
 	Kill func(t *testing.T, fleet string, pod backend.Pod)
+	// Loopback says that calls never leave the machine, and so need no TLS.
+	Loopback bool
 }
 
 // Run runs the suite. Each case has a fleet of its own, and deletes its pods.
@@ -112,7 +114,7 @@ func Call(ctx context.Context, pod backend.Pod, input string) (output string, er
 }
 
 func withAgent(ctx context.Context, pod backend.Pod, use func(context.Context, agentpb.AgentClient) error) error {
-	conn, err := agent.Dial(pod.Address, pod.Secret)
+	conn, err := agent.Dial(pod.Address, pod.Token())
 	if err != nil {
 		return err
 	}
@@ -142,7 +144,7 @@ func AwaitExit(t *testing.T, b backend.Backend, name string) (pod backend.Pod) {
 
 func wantRefused(t *testing.T, err error) {
 	t.Helper()
-	if status.Code(err) != codes.Unauthenticated {
-		t.Errorf("got error %v, want Unauthenticated", err)
+	if status.Code(err) != codes.Unauthenticated && !strings.Contains(status.Convert(err).Message(), "authentication handshake failed") {
+		t.Errorf("got error %v, want a failure to authenticate", err)
 	}
 }

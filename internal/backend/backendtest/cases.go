@@ -62,7 +62,7 @@ func servesCalls(f fleet) {
 	cancel()
 	testkit.Check(t, err)
 	pod = awaitAddress(t, f, pod)
-	if diff := cmp.Diff(backend.Pod{Name: name, Function: p.Spec.Function, Pool: p.ID, Address: pod.Address, Secret: secret}, pod); diff != "" {
+	if diff := cmp.Diff(backend.Pod{Name: name, Function: p.Spec.Function, Pool: p.ID, Address: pod.Address, Secret: secret, TLS: !f.Loopback}, pod); diff != "" {
 		t.Errorf("pod (-want +got):\n%s", diff)
 	}
 	Load(t, pod, p)
@@ -73,9 +73,8 @@ func demandsItsSecret(f fleet) {
 	t := f.t
 	p := f.Pool("cat")
 	pod, sibling := Start(t, f, p), Start(t, f, p)
-	for _, secret := range []string{"", sibling.Secret} {
-		wrong := pod
-		wrong.Secret = secret
+	for _, wrong := range []backend.Pod{{}, {Secret: sibling.Secret}, {Secret: sibling.Secret, TLS: true}} {
+		wrong.Address = pod.Address
 		_, err := Call(t.Context(), wrong, "")
 		wantRefused(t, err)
 		wantRefused(t, withAgent(t.Context(), wrong, func(ctx context.Context, client agentpb.AgentClient) error {

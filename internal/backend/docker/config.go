@@ -24,6 +24,7 @@ import (
 const (
 	// labelToken spares List a request for each container. Whoever can read it can read the environment too.
 	labelToken    = backend.LabelPrefix + "token"
+	labelTLS      = backend.LabelPrefix + "tls"
 	composePrefix = "com.docker.compose."
 	// pidsLimit counts threads too. It stops a runaway function, and leaves room for a JVM in each slot.
 	pidsLimit = 4096
@@ -97,6 +98,7 @@ func (b *Backend) containerOf(p *pool.Pool, name, secret string, inherited map[s
 func (b *Backend) labelsOf(p *pool.Pool, name, secret string, inherited map[string]string) map[string]string {
 	labels := map[string]string{
 		backend.LabelFleet: b.cfg.Fleet, backend.LabelPod: name, backend.LabelPool: p.ID, backend.LabelFunction: p.Spec.Function, labelToken: secret,
+		labelTLS: strconv.FormatBool(b.agent.tls),
 	}
 	for key, value := range p.Spec.Container.Settings.PodLabels {
 		if !strings.HasPrefix(key, backend.LabelPrefix) && !strings.HasPrefix(key, composePrefix) {

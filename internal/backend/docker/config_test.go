@@ -12,7 +12,7 @@ import (
 )
 
 func offline() *Backend {
-	return &Backend{cfg: Config{Fleet: "one", Agent: []string{"/bin/fnfleet", "agent"}}, arch: "arm64", cpus: 4}
+	return &Backend{cfg: Config{Fleet: "one", Agent: []string{"/bin/fnfleet", "agent"}}, arch: "arm64", cpus: 4, agent: &program{tls: true}}
 }
 
 func wantEqual(t *testing.T, what string, got, want any) {
@@ -106,7 +106,7 @@ podLabels: {team: a, fnfleet.dev/fleet: other, com.docker.compose.service: web}`
 	wantEqual(t, "runtime", got.HostConfig.Runtime, "runsc")
 	wantEqual(t, "groups", got.HostConfig.GroupAdd, []string{"7", "8"})
 	wantEqual(t, "labels", got.Config.Labels, map[string]string{
-		backend.LabelFleet: "one", backend.LabelPod: "pod", backend.LabelPool: p.ID, backend.LabelFunction: "test", labelToken: "secret",
+		backend.LabelFleet: "one", backend.LabelPod: "pod", backend.LabelPool: p.ID, backend.LabelFunction: "test", labelToken: "secret", labelTLS: "true",
 		"team": "a", "com.docker.compose.project": "",
 	})
 	if other := (&Backend{cfg: Config{Fleet: "two"}}); other.containerName("pod") == got.Name {

@@ -247,7 +247,7 @@ func TestStatesBeforeAndAfterRunning(t *testing.T) {
 	defer func() { testkit.Check(t, b.Delete(t.Context(), pod)) }()
 
 	testkit.Must(b.create(t.Context(), b.containerOf(p, pod, "secret", nil)))
-	created := backend.Pod{Name: pod, Function: "test", Pool: p.ID, Secret: "secret"}
+	created := backend.Pod{Name: pod, Function: "test", Pool: p.ID, Secret: "secret", TLS: true}
 	wantEqual(t, "pod", testkit.Must(b.Get(t.Context(), pod)), created)
 	wantEqual(t, "pods", testkit.Must(b.List(t.Context())), []backend.Pod{created})
 	testkit.Check(t, b.Delete(t.Context(), pod))
@@ -262,7 +262,7 @@ func TestStatesBeforeAndAfterRunning(t *testing.T) {
 
 func TestFunctionRunsOutOfMemory(t *testing.T) {
 	pod := start(t, open(t, Config{}), "resources: {limits: {memory: 96Mi}}", "exec dd if=/dev/zero of=/dev/null bs=512M count=1")
-	conn := testkit.Must(agent.Dial(pod.Address, pod.Secret))
+	conn := testkit.Must(agent.Dial(pod.Address, pod.Token()))
 	defer func() { _ = conn.Close() }()
 	resp, err := agentpb.NewAgentClient(conn).Call(t.Context(), &agentpb.CallRequest{Timeout: durationpb.New(testkit.Patience), MaxOutput: 1, Slots: 1})
 	if resp.GetEnding() != agentpb.Ending_ENDING_OUT_OF_MEMORY {

@@ -41,7 +41,10 @@ func (b *Backend) owns(labels map[string]string, names ...string) bool {
 }
 
 func podOf(labels map[string]string) backend.Pod {
-	return backend.Pod{Name: labels[backend.LabelPod], Function: labels[backend.LabelFunction], Pool: labels[backend.LabelPool], Secret: labels[labelToken]}
+	return backend.Pod{
+		Name: labels[backend.LabelPod], Function: labels[backend.LabelFunction], Pool: labels[backend.LabelPool],
+		Secret: labels[labelToken], TLS: labels[labelTLS] == "true",
+	}
 }
 
 // address returns a container's address in the fleet's network.

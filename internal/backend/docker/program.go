@@ -11,6 +11,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/backend"
 )
 
@@ -20,6 +21,7 @@ type program struct {
 	file   *os.File
 	size   int64
 	header []byte
+	tls    bool
 }
 
 var machines = map[string]elf.Machine{
@@ -58,6 +60,11 @@ func (p *program) read(arch string) error {
 	if slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
 		return errors.New("it needs shared libraries")
 	}
+	content := make([]byte, info.Size())
+	if _, err := p.file.ReadAt(content, 0); err != nil {
+		return err
+	}
+	p.tls = bytes.Contains(content, []byte(agent.SpeaksTLS)) // it may be for another machine, and so cannot be run
 	var header bytes.Buffer
 	err = tar.NewWriter(&header).WriteHeader(&tar.Header{Name: path.Base(backend.AgentPath), Mode: 0o755, Size: info.Size(), ModTime: info.ModTime()})
 	p.size, p.header = info.Size(), header.Bytes()

@@ -30,7 +30,7 @@ const byPod = "pod"
 // BackendConfig describes a [Backend].
 type BackendConfig struct {
 	Fleet string
-	// AgentImage is an image of this release.
+	// AgentImage is an image of this release, or of an earlier one.
 	AgentImage string
 	// Site is needed only to keep spares.
 	Site *Site

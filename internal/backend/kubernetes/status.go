@@ -23,8 +23,10 @@ func (b *Backend) describe(pod *corev1.Pod) backend.Pod {
 		Exit:     cmp.Or(exitOf(pod), failedStart(pod, warnings)),
 		Stall:    cmp.Or(unschedulable(pod), setupStall(pod, warnings)),
 	}
-	if pod.Status.PodIP != "" {
+	// The kubelet reports the installer's end before it starts the agent.
+	if installed := statusOf(pod.Status.InitContainerStatuses, agentName).State.Terminated; installed != nil && pod.Status.PodIP != "" {
 		described.Address = net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(backend.AgentPort))
+		described.TLS = strings.Contains(installed.Message, agent.SpeaksTLS)
 	}
 	// A webhook may have put a container of its own first.
 	for _, v := range containerOf(pod, functionContainer).Env {
@@ -45,8 +47,12 @@ func containerOf(pod *corev1.Pod, name string) corev1.Container {
 }
 
 func functionStatus(pod *corev1.Pod) corev1.ContainerStatus {
-	for _, status := range pod.Status.ContainerStatuses {
-		if status.Name == functionContainer {
+	return statusOf(pod.Status.ContainerStatuses, functionContainer)
+}
+
+func statusOf(statuses []corev1.ContainerStatus, name string) corev1.ContainerStatus {
+	for _, status := range statuses {
+		if status.Name == name {
 			return status
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -35,6 +36,23 @@ func TestExit(t *testing.T) {
 	}
 }
 
+func noWarnings() cache.Indexer {
+	return cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{byPod: func(any) ([]string, error) { return []string{""}, nil }})
+}
+
+func TestTheInstallerSaysWhetherTheAgentSpeaksTLS(t *testing.T) {
+	for state, want := range map[string]backend.Pod{
+		"running: {}":    {},
+		"terminated: {}": {Address: "192.0.2.1:9446"},
+		"terminated: {message: this fnfleet-agent speaks TLS}": {Address: "192.0.2.1:9446", TLS: true},
+	} {
+		pod := from[corev1.Pod](t, "status: {podIP: 192.0.2.1, initContainerStatuses: [{name: fnfleet-agent, state: {"+state+"}}]}")
+		if got := (&Backend{warnings: noWarnings()}).describe(&pod); got != want {
+			t.Errorf("%s: got %+v, want %+v", state, got, want)
+		}
+	}
+}
+
 func TestAWarningTellsOfAFailedStartAheadOfTheStatus(t *testing.T) {
 	const (
 		swapped = "metadata: {annotations: {fnfleet.dev/spare-container: old}}\nstatus: {containerStatuses: [{name: function, containerID: old}]}"
@@ -53,7 +71,7 @@ func TestAWarningTellsOfAFailedStartAheadOfTheStatus(t *testing.T) {
 	} {
 		pod := from[corev1.Pod](t, tc.pod)
 		pod.Spec.Containers = []corev1.Container{{Name: functionContainer, Image: "fn"}}
-		b := &Backend{warnings: cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{byPod: func(any) ([]string, error) { return []string{""}, nil }})}
+		b := &Backend{warnings: noWarnings()}
 		testkit.Check(t, b.warnings.Add(&corev1.Event{Reason: "Failed", Message: tc.message, InvolvedObject: corev1.ObjectReference{FieldPath: "spec.containers{function}"}}))
 		if got := b.describe(&pod).Exit; (got == nil) != (tc.words == "") || got != nil && !strings.Contains(got.Message, tc.words) {
 			t.Errorf("%s: got %v, want %q", name, got, tc.words)

@@ -1,5 +1,5 @@
 // Package process runs pods as processes of this machine. It suits one host, and isolates a function
-// no more than any program of the same user.
+// no more than any program of the same user. Agents listen on loopback, and are called in plaintext.
 //
 // A pod is a folder, named after it, inside the fleet's folder:
 //
