@@ -126,16 +126,24 @@ func (c *Client) Cancel(ctx context.Context, id string) (*fnfleetv1.Job, error) 
 	return resp.GetJob(), err
 }
 
+// Retry submits a failed job's input again, and returns the new job. A repeat returns the same one.
+func (c *Client) Retry(ctx context.Context, id string) (*fnfleetv1.Job, error) {
+	resp, err := c.api.Retry(ctx, &fnfleetv1.RetryRequest{Id: id})
+	return resp.GetJob(), err
+}
+
 // Filter selects jobs. The zero value selects all.
 type Filter struct {
 	Function string
 	State    fnfleetv1.JobState
+	// Reason is that of a job's end, such as [fnfleetv1.ReasonTimeout].
+	Reason string
 }
 
 // Jobs yields jobs, newest first, fetching pages as they are needed. An error ends the sequence.
 func (c *Client) Jobs(ctx context.Context, filter Filter) iter.Seq2[*fnfleetv1.Job, error] {
 	return func(yield func(*fnfleetv1.Job, error) bool) {
-		req := &fnfleetv1.ListRequest{Function: filter.Function, State: filter.State}
+		req := &fnfleetv1.ListRequest{Function: filter.Function, State: filter.State, Reason: filter.Reason}
 		for {
 			page, err := c.api.List(ctx, req)
 			if err != nil {

@@ -25,15 +25,19 @@ func age(t *timestamppb.Timestamp) string {
 
 func functionFlag(to *string) cli.Flag { return textFlag("function", to, "only the function `NAME`") }
 
+func reasonFlag(to *string) cli.Flag {
+	return textFlag("reason", to, "only jobs that ended with this `REASON`, such as Timeout")
+}
+
 func jobsCommand() *cli.Command {
-	var function, state string
+	var function, state, reason string
 	limit := 50
 	r := newRemote()
 	return &cli.Command{
 		Name:     "jobs",
 		Category: listings,
 		Usage:    "list jobs, newest first",
-		Flags: r.flags(functionFlag(&function),
+		Flags: r.flags(functionFlag(&function), reasonFlag(&reason),
 			textFlag("state", &state, "only jobs in `STATE`: queued, running, succeeded, failed or cancelled"),
 			countFlag("limit", &limit, "the `NUMBER` of jobs to list")),
 		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
@@ -43,7 +47,7 @@ func jobsCommand() *cli.Command {
 			}
 			list := view.Jobs{Jobs: []view.Job{}}
 			rows := [][]any{{"ID", "FUNCTION", "STATE", "ATTEMPTS", "AGE", "REASON"}}
-			for job, err := range fleet.Jobs(c.Context, client.Filter{Function: function, State: wanted}) {
+			for job, err := range fleet.Jobs(c.Context, client.Filter{Function: function, State: wanted, Reason: reason}) {
 				if err != nil {
 					return err
 				}
@@ -52,11 +56,18 @@ func jobsCommand() *cli.Command {
 					break
 				}
 				list.Jobs = append(list.Jobs, view.JobOf(job))
-				rows = append(rows, []any{job.GetId(), job.GetFunction(), job.GetState().Word(), job.GetAttempts(), age(job.GetCreatedAt()), cmp.Or(job.GetError().GetReason(), "-")})
+				rows = append(rows, []any{job.GetId(), job.GetFunction(), job.GetState().Word(), job.GetAttempts(), age(job.GetCreatedAt()), reasonOf(job)})
 			}
 			return r.show(c, list, rows...)
 		}),
 	}
+}
+
+func reasonOf(job *fnfleetv1.Job) string {
+	if job.GetRetriedAs() != "" {
+		return job.GetError().GetReason() + " (retried)"
+	}
+	return cmp.Or(job.GetError().GetReason(), "-")
 }
 
 func podsCommand() *cli.Command {
@@ -95,7 +106,7 @@ func functionsCommand() *cli.Command {
 			}
 			rows := [][]any{{"NAME", "QUEUED", "RUNNING", "PODS", "PROBLEM", "SOURCE"}}
 			for _, f := range resp.GetFunctions() {
-				rows = append(rows, []any{f.GetName(), f.GetQueued(), f.GetRunning(), f.GetReadyPods(), cmp.Or(problemOf(f).GetReason(), "-"), f.GetSource()})
+				rows = append(rows, []any{f.GetName(), f.GetQueued(), f.GetRunning(), f.GetReadyPods(), cmp.Or(problemOf(f).GetReason(), "-"), cmp.Or(f.GetSource(), "-")})
 			}
 			return r.show(c, view.Functions{Functions: view.All(resp.GetFunctions(), view.FunctionOf)}, rows...)
 		}),

@@ -52,7 +52,7 @@ func newApp() *cli.App {
 			"Flags may follow arguments, and each has an FNFLEET_* variable.",
 		Version: version(),
 		Commands: []*cli.Command{
-			runCommand(), submitCommand(), resultCommand(), cancelCommand(),
+			runCommand(), submitCommand(), resultCommand(), cancelCommand(), retryCommand(),
 			jobsCommand(), podsCommand(), functionsCommand(), statusCommand(), buildLogCommand(), deployCommand(), applyCommand(), deleteCommand(), convertCommand(),
 			roleCommand("dev", "run all three roles in one process, by default on an embedded Redis", fleet.AllRoles),
 			roleCommand("dispatcher", "accept jobs over gRPC and HTTP", fleet.Roles{Dispatcher: true}),

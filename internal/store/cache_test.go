@@ -147,7 +147,7 @@ func TestSealedBytesOpenOnlyInTheirPlace(t *testing.T) {
 	if record["v"] != "2" || strings.Contains(record["message"], "private") {
 		t.Errorf("the record is %q", record)
 	}
-	if jobs, _, err := f.doomed.List(f.ctx, Query{Limit: 10}); err != nil || !strings.Contains(jobs[0].GetError().GetMessage(), "--seal-keys") {
+	if jobs, _, err := f.doomed.List(f.ctx, Query{Limit: 10}, anyFunction); err != nil || !strings.Contains(jobs[0].GetError().GetMessage(), "--seal-keys") {
 		t.Errorf("a listing with no key gave %v, %v", jobs, err)
 	}
 }

@@ -33,7 +33,7 @@ func (f *Feed) Next(ctx context.Context, poolID string) (jobs []*fnfleetv1.Job, 
 	}
 	// A job that has not changed since it was recorded is only in the index of its state.
 	r, err := f.store.run(ctx, call{script: "scan", pool: poolID, args: []any{
-		"ascending", cursor.time, batchSize + tieSlack, "jobs:held", "jobs:queued", "changes",
+		cursor.time, batchSize + tieSlack, "jobs:held", "jobs:queued", "changes",
 	}})
 	if err != nil {
 		return nil, false, err

@@ -16,8 +16,8 @@ import (
 var bindScript = redis.NewScript(lua("bind"))
 
 // Key is an idempotency key. It is scoped to the name as submitted and lives outside the pools, so
-// that a repeat finds its job even if the name has come to mean something else.
-type Key struct{ Function, Key string }
+// that a repeat finds its job even if the name has come to mean something else. Each owner has keys of its own.
+type Key struct{ Function, Key, Owner string }
 
 // Binding is what an idempotency key stands for.
 type Binding struct {
@@ -30,7 +30,7 @@ type Binding struct {
 }
 
 func (s *Store) bindingKey(k Key) string {
-	return s.fleetKey(fmt.Sprintf("key:%x", sha256.Sum256(fmt.Appendf(nil, "%q%q", k.Function, k.Key))))
+	return s.fleetKey(fmt.Sprintf("key:%x", sha256.Sum256(fmt.Appendf(nil, "%q%q%s", k.Function, k.Key, k.Owner))))
 }
 
 // Bind binds a key to proposal unless it is bound, keeps it for at least ttl, and returns its binding.

@@ -20,6 +20,8 @@ type Job struct {
 	// Output is valid if HasOutput is set: the job has ended, and the output was read with it.
 	Output    []byte
 	HasOutput bool
+	// Unconfirmed marks news of an outcome that a failover could still undo. [Store.Get] confirms it.
+	Unconfirmed bool
 }
 
 // Detail is how much of a job to read.
@@ -33,6 +35,9 @@ const (
 )
 
 var jobIDPattern = regexp.MustCompile(`^[0-9a-f]{` + strconv.Itoa(pool.IDLength) + `}-[0-9a-f]{20}$`)
+
+// firstJobID sorts ahead of every other.
+var firstJobID = fmt.Sprintf("%0*d-%020d", pool.IDLength, 0, 0)
 
 // NewJobID returns an id that names its pool and cannot be guessed.
 func NewJobID(poolID string) string { return poolID + "-" + NewToken() }
@@ -93,6 +98,10 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 		Pod:        r["pod"],
 		Signal:     r["signal"],
 		Cached:     r.has("cached"),
+		Owner:      r["owner"],
+		Retryable:  r.has("inputSize"),
+		RetryOf:    r["retryOf"],
+		RetriedAs:  r["retriedAs"],
 		Error:      r.cause(),
 		OutputSize: r.int("outputSize"),
 		CreatedAt:  r.timestamp("created"),

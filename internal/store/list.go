@@ -17,6 +17,10 @@ import (
 // and drops the entries that it has seen.
 const tieSlack = 16
 
+// A listing by owner or reason looks at searchWindow jobs of each index in a round, and at searchRounds of those
+// for one page. That bounds how long it holds Redis, and its caller.
+const searchWindow, searchRounds = 2000, 25
+
 // ErrBadCursor means that a cursor did not come from [Store.List].
 var ErrBadCursor = errors.New("malformed cursor")
 
@@ -40,18 +44,21 @@ func positions(r record) []position {
 
 // Query selects jobs to list.
 type Query struct {
-	// Function and State may be left empty, to select all.
-	Function string
-	State    fnfleetv1.JobState
-	Cursor   string
-	Limit    int
+	// Those up to Reason may be left empty, to select all. Reason is that of a job's end.
+	Function, Owner string
+	State           fnfleetv1.JobState
+	Reason          string
+	Cursor          string
+	Limit           int
 }
 
 func (q Query) indexes() []any {
-	switch q.State {
-	case fnfleetv1.JobState_JOB_STATE_UNSPECIFIED:
+	switch {
+	case q.Reason != "" && q.State == fnfleetv1.JobState_JOB_STATE_UNSPECIFIED:
+		return []any{"jobs:failed", "jobs:cancelled"}
+	case q.State == fnfleetv1.JobState_JOB_STATE_UNSPECIFIED:
 		return []any{"jobs:held", "jobs:queued", "jobs:running", "jobs:succeeded", "jobs:failed", "jobs:cancelled"}
-	case fnfleetv1.JobState_JOB_STATE_QUEUED:
+	case q.State == fnfleetv1.JobState_JOB_STATE_QUEUED:
 		return []any{"jobs:held", "jobs:queued"}
 	default:
 		return []any{"jobs:" + q.State.Word()}
@@ -70,8 +77,9 @@ func (q Query) start() (position, error) {
 	return position{t, id}, nil
 }
 
-// List returns summaries of jobs, newest first, and the cursor of the next page, if there is one.
-func (s *Store) List(ctx context.Context, q Query) (jobs []*fnfleetv1.Job, next string, err error) {
+// List returns summaries of the jobs of those functions that are wanted, newest first, and the cursor of the next
+// page, if there is one.
+func (s *Store) List(ctx context.Context, q Query, wanted func(function string) bool) (jobs []*fnfleetv1.Job, next string, err error) {
 	start, err := q.start()
 	if err != nil {
 		return nil, "", err
@@ -80,29 +88,51 @@ func (s *Store) List(ctx context.Context, q Query) (jobs []*fnfleetv1.Job, next 
 	if err != nil {
 		return nil, "", err
 	}
-	calls := make([]call, len(pools))
-	for i, p := range pools {
-		calls[i] = call{script: "scan", pool: p.ID, args: append([]any{"descending", start.time, q.Limit + tieSlack}, q.indexes()...)}
-	}
-	records, err := s.runAll(ctx, calls)
-	if err != nil {
-		return nil, "", err
-	}
+	pools = slices.DeleteFunc(pools, func(e Entry) bool { return !wanted(e.Function) })
 
 	var page []position
-	for _, r := range records {
-		page = append(page, positions(r)...)
+	for round := 0; round < searchRounds && start.time > 0 && len(page) <= q.Limit; round++ {
+		var found []position
+		if found, start, err = s.search(ctx, pools, q, start); err != nil {
+			return nil, "", err
+		}
+		page = append(page, found...)
 	}
-	page = slices.DeleteFunc(page, func(p position) bool { return p.compare(start) >= 0 })
-	slices.SortFunc(page, func(a, b position) int { return b.compare(a) })
 	if len(page) > q.Limit {
-		page = page[:q.Limit]
-		next = fmt.Sprintf("%d.%s", page[q.Limit-1].time, page[q.Limit-1].id)
+		page, start = page[:q.Limit], page[q.Limit-1]
+	}
+	if start.time > 0 {
+		next = fmt.Sprintf("%d.%s", start.time, start.id)
 	}
 	jobs, err = s.summaries(ctx, page, func(_ position, _ record, job *fnfleetv1.Job) bool {
 		return q.State == fnfleetv1.JobState_JOB_STATE_UNSPECIFIED || job.GetState() == q.State
 	})
 	return jobs, next, err
+}
+
+// search returns jobs from before start, newest first. Unless they fill more than a page, they are all that there
+// are down to rest, which is zero at the end.
+func (s *Store) search(ctx context.Context, pools []Entry, q Query, start position) (found []position, rest position, err error) {
+	limit := q.Limit + tieSlack
+	window := limit
+	if q.Owner != "" || q.Reason != "" {
+		window = searchWindow
+	}
+	calls := make([]call, len(pools))
+	for i, p := range pools {
+		calls[i] = call{script: "list", pool: p.ID, args: append([]any{start.time, limit, window, q.Owner, q.Reason}, q.indexes()...)}
+	}
+	records, err := s.runAll(ctx, calls)
+	for _, r := range records {
+		if horizon := r.int("horizon"); horizon > 0 && horizon >= rest.time {
+			rest = position{horizon + 1, firstJobID}
+		}
+		delete(r, "horizon")
+		found = append(found, positions(r)...)
+	}
+	found = slices.DeleteFunc(found, func(p position) bool { return p.compare(start) >= 0 || p.compare(rest) < 0 })
+	slices.SortFunc(found, func(a, b position) int { return b.compare(a) })
+	return found, rest, err
 }
 
 // summaries reads the jobs of a scan. They may have changed or expired since, so keep has a last say.

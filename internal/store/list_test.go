@@ -11,11 +11,13 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
+func anyFunction(string) bool { return true }
+
 func (f *fixture) listAll(q Query) []string {
 	f.t.Helper()
 	var ids []string
 	for q.Limit = 4; ; {
-		jobs, next, err := f.List(f.ctx, q)
+		jobs, next, err := f.List(f.ctx, q, anyFunction)
 		testkit.Check(f.t, err)
 		for _, job := range jobs {
 			ids = append(ids, job.GetId())
@@ -58,8 +60,51 @@ func TestListMergesPoolsAndStates(t *testing.T) {
 			t.Errorf("%+v (-want +got):\n%s", q, diff)
 		}
 	}
-	if _, _, err := f.List(f.ctx, Query{Cursor: "page two", Limit: 1}); !errors.Is(err, ErrBadCursor) {
+	if _, _, err := f.List(f.ctx, Query{Cursor: "page two", Limit: 1}, anyFunction); !errors.Is(err, ErrBadCursor) {
 		t.Errorf("a made-up cursor gives %v", err)
+	}
+}
+
+func TestListFindsFewJobsAmongMany(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	other := newPool("other")
+	var (
+		batch      []Submission
+		hers, late []string
+	)
+	for i := range 2*searchWindow + 100 {
+		batch = append(batch, f.submission(func(s *Submission) {
+			if i%1000 == 500 {
+				s.Pool = other // whose few jobs are all found in the first round
+			}
+			if i%500 == 0 {
+				s.Owner = "ci"
+			}
+			if i%1500 == 0 {
+				s.Deadline = past
+			}
+		}))
+		if sub := batch[i]; sub.Owner != "" {
+			// Each is sent after those before it, whichever pool it has.
+			for _, accepted := range append(f.Submit(f.ctx, batch[max(0, i-499):i]...), f.Submit(f.ctx, sub)...) {
+				testkit.Check(t, accepted.Err)
+			}
+			if hers = slices.Insert(hers, 0, sub.ID); sub.Deadline == past {
+				late = slices.Insert(late, 0, sub.ID)
+			}
+		}
+	}
+	f.recover()
+	testkit.Must(f.Recover(f.ctx, other.ID))
+
+	for q, want := range map[Query][]string{
+		{Owner: "ci"}: hers, {Reason: "DeadlineExceeded"}: late, {Owner: "ci", Reason: "DeadlineExceeded"}: late,
+		{Owner: "nobody"}: nil, {Reason: "Timeout"}: nil,
+	} {
+		if diff := cmp.Diff(want, f.listAll(q)); diff != "" {
+			t.Errorf("%+v (-want +got):\n%s", q, diff)
+		}
 	}
 }
 

@@ -118,6 +118,7 @@ func (m *model) submitOne(t *rapid.T) {
 	id := m.submit(func(s *Submission) {
 		s.Delay = pick(t, "delay", 0, 0, 0, time.Microsecond, later)
 		s.Inbox = pick(t, "inbox", "", "inbox")
+		s.Retry = pick(t, "retry", "", NewTimeout)
 		s.Digest = pick(t, "digest", "", "", "a", "a", "b")
 		if s.Delay == 0 {
 			s.Deadline = pick(t, "deadline", later, later, later, past)

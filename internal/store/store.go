@@ -8,7 +8,7 @@
 //
 //	pool        hash: definition, limits, stored bytes, the last failed start, whether the last call went unanswered
 //	job:ID      hash: the job's record
-//	in:ID       string: its input, until it ends
+//	in:ID       string: its input, until it ends or, if it fails, until it is retried
 //	out:ID      hash: its output, its log (cut, and perhaps whole), and its results or HTTP head as a protobuf Job that has only those
 //	cache:D     hash: the result of the input with digest D, as in out:ID, and its sizes
 //	cached      sorted set of those digests, by when they expire

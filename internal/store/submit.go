@@ -41,6 +41,11 @@ type Submission struct {
 	Key *seal.Key
 	// Digest is set if the pool has a cache. Jobs that have the same one may be given each other's outcome.
 	Digest string
+	// Owner names the caller.
+	Owner string
+	// Retry says whether the job can be retried if it fails, and RetryOf names the one that it retries.
+	Retry   Retry
+	RetryOf string
 }
 
 // Accepted is a recorded job, or why it was refused.
@@ -70,7 +75,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 			sub.ID, sub.Pool.Spec.Function, sub.Pool.Revision, sub.Key.Seal(sub.Input, place(sub.ID, "", "input")), sub.Timeout.Microseconds(),
 			sub.Pool.Limits.MaxAttempts, sub.MaxOutput, sub.Delay.Microseconds(), sub.Deadline.Microseconds(),
 			sub.Keep.Microseconds(), sub.KeepSuccess.Microseconds(), sub.MaxPoolBytes, sub.Inbox, sub.Pool.Spec.Image(), sub.Trace, sub.WholeLog,
-			sub.Key.ID(), sub.Digest, sub.Pool.Limits.CacheTTL.Microseconds(), sub.Pool.Limits.CacheSize,
+			sub.Key.ID(), sub.Digest, sub.Pool.Limits.CacheTTL.Microseconds(), sub.Pool.Limits.CacheSize, sub.Owner, string(sub.Retry), sub.RetryOf,
 		}})
 	}
 

@@ -57,6 +57,10 @@ type Job struct {
 	State      string       `json:"state"`
 	Attempts   int32        `json:"attempts"`
 	Cached     bool         `json:"cached,omitempty"`
+	Owner      string       `json:"owner,omitempty"`
+	Retryable  bool         `json:"retryable,omitempty"`
+	RetryOf    string       `json:"retryOf,omitempty"`
+	RetriedAs  string       `json:"retriedAs,omitempty"`
 	Pod        string       `json:"pod,omitempty"`
 	ExitCode   *int32       `json:"exitCode,omitempty"`
 	Signal     string       `json:"signal,omitempty"`
@@ -82,6 +86,10 @@ func JobOf(j *fnfleetv1.Job) Job {
 		State:      j.GetState().Word(),
 		Attempts:   j.GetAttempts(),
 		Cached:     j.GetCached(),
+		Owner:      j.GetOwner(),
+		Retryable:  j.GetRetryable(),
+		RetryOf:    j.GetRetryOf(),
+		RetriedAs:  j.GetRetriedAs(),
 		Pod:        j.GetPod(),
 		ExitCode:   j.ExitCode,
 		Signal:     j.GetSignal(),

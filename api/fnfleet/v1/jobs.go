@@ -83,6 +83,10 @@ const (
 	ReasonInputTooLarge = "InputTooLarge"
 	// ReasonRedisUnavailable means that the dispatcher cannot reach Redis.
 	ReasonRedisUnavailable = "RedisUnavailable"
+	// ReasonRedisFull means that Redis has reached its maxmemory.
+	ReasonRedisFull = "RedisFull"
+	// ReasonNotReplicated means that Redis has the job or its outcome, but too few replicas have said that they do.
+	ReasonNotReplicated = "NotReplicated"
 	// ReasonRegistryUnavailable means that the image is not known yet, and its registry is out of reach.
 	ReasonRegistryUnavailable = "RegistryUnavailable"
 	// ReasonImageNotFound means that the registry has no such repository or tag.

@@ -506,7 +506,14 @@ type Job struct {
 	// The outcome is that of another job with the same input: a cached one, or one whose run this job shared.
 	Cached bool `protobuf:"varint,19,opt,name=cached,proto3" json:"cached,omitempty"`
 	// What a function with the protocol http answered. The body is the output. From status 400 on, the job has failed.
-	Http          *HTTPResponse `protobuf:"bytes,20,opt,name=http,proto3" json:"http,omitempty"`
+	Http *HTTPResponse `protobuf:"bytes,20,opt,name=http,proto3" json:"http,omitempty"`
+	// The caller that submitted the job, if the fleet tells callers apart.
+	Owner string `protobuf:"bytes,21,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The job has failed, and Retry would submit it again.
+	Retryable bool `protobuf:"varint,22,opt,name=retryable,proto3" json:"retryable,omitempty"`
+	// The failed job that this one retries, and the job that retries this one.
+	RetryOf       string `protobuf:"bytes,23,opt,name=retry_of,json=retryOf,proto3" json:"retry_of,omitempty"`
+	RetriedAs     string `protobuf:"bytes,24,opt,name=retried_as,json=retriedAs,proto3" json:"retried_as,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -679,6 +686,34 @@ func (x *Job) GetHttp() *HTTPResponse {
 		return x.Http
 	}
 	return nil
+}
+
+func (x *Job) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Job) GetRetryable() bool {
+	if x != nil {
+		return x.Retryable
+	}
+	return false
+}
+
+func (x *Job) GetRetryOf() string {
+	if x != nil {
+		return x.RetryOf
+	}
+	return ""
+}
+
+func (x *Job) GetRetriedAs() string {
+	if x != nil {
+		return x.RetriedAs
+	}
+	return ""
 }
 
 // Error is a cause of failure.
@@ -1739,6 +1774,227 @@ func (x *CancelResponse) GetJob() *Job {
 	return nil
 }
 
+type RetryRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryRequest) Reset() {
+	*x = RetryRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryRequest) ProtoMessage() {}
+
+func (x *RetryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
+func (*RetryRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *RetryRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type RetryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The new job.
+	Job           *Job `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryResponse) Reset() {
+	*x = RetryResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryResponse) ProtoMessage() {}
+
+func (x *RetryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
+func (*RetryResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *RetryResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+type RetryFailedRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These select jobs as in ListRequest.
+	Function      string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryFailedRequest) Reset() {
+	*x = RetryFailedRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryFailedRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryFailedRequest) ProtoMessage() {}
+
+func (x *RetryFailedRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryFailedRequest.ProtoReflect.Descriptor instead.
+func (*RetryFailedRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *RetryFailedRequest) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *RetryFailedRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *RetryFailedRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type RetryFailedResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The new jobs.
+	Jobs     []*Job                         `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	Refusals []*RetryFailedResponse_Refusal `protobuf:"bytes,2,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	// The failed jobs of this page whose input was not kept.
+	Skipped int32 `protobuf:"varint,3,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,4,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryFailedResponse) Reset() {
+	*x = RetryFailedResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryFailedResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryFailedResponse) ProtoMessage() {}
+
+func (x *RetryFailedResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryFailedResponse.ProtoReflect.Descriptor instead.
+func (*RetryFailedResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *RetryFailedResponse) GetJobs() []*Job {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+func (x *RetryFailedResponse) GetRefusals() []*RetryFailedResponse_Refusal {
+	if x != nil {
+		return x.Refusals
+	}
+	return nil
+}
+
+func (x *RetryFailedResponse) GetSkipped() int32 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
+}
+
+func (x *RetryFailedResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 type ListRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this function's jobs.
@@ -1746,15 +2002,17 @@ type ListRequest struct {
 	// Only jobs in this state.
 	State JobState `protobuf:"varint,2,opt,name=state,proto3,enum=fnfleet.v1.JobState" json:"state,omitempty"`
 	// 100 by default, 1,000 at most.
-	PageSize      int32  `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize  int32  `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only jobs that ended with this Error.reason.
+	Reason        string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1766,7 +2024,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1779,7 +2037,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListRequest) GetFunction() string {
@@ -1810,10 +2068,17 @@ func (x *ListRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type ListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Jobs  []*Job                 `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
-	// Empty on the last page.
+	// Empty on the last page. A page before that may be short, or empty, if few jobs match.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1821,7 +2086,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1833,7 +2098,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1846,7 +2111,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListResponse) GetJobs() []*Job {
@@ -1873,7 +2138,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +2150,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +2163,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WatchRequest) GetFunction() string {
@@ -1917,7 +2182,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1929,7 +2194,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1942,7 +2207,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WatchResponse) GetJob() *Job {
@@ -1960,7 +2225,7 @@ type ListFunctionsRequest struct {
 
 func (x *ListFunctionsRequest) Reset() {
 	*x = ListFunctionsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1972,7 +2237,7 @@ func (x *ListFunctionsRequest) String() string {
 func (*ListFunctionsRequest) ProtoMessage() {}
 
 func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1985,7 +2250,7 @@ func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsRequest.ProtoReflect.Descriptor instead.
 func (*ListFunctionsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
 }
 
 type ListFunctionsResponse struct {
@@ -2001,7 +2266,7 @@ type ListFunctionsResponse struct {
 
 func (x *ListFunctionsResponse) Reset() {
 	*x = ListFunctionsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2013,7 +2278,7 @@ func (x *ListFunctionsResponse) String() string {
 func (*ListFunctionsResponse) ProtoMessage() {}
 
 func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2026,7 +2291,7 @@ func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsResponse.ProtoReflect.Descriptor instead.
 func (*ListFunctionsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListFunctionsResponse) GetFunctions() []*Function {
@@ -2060,7 +2325,7 @@ type ApplyFunctionRequest struct {
 
 func (x *ApplyFunctionRequest) Reset() {
 	*x = ApplyFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2072,7 +2337,7 @@ func (x *ApplyFunctionRequest) String() string {
 func (*ApplyFunctionRequest) ProtoMessage() {}
 
 func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2085,7 +2350,7 @@ func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionRequest.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ApplyFunctionRequest) GetManifest() string {
@@ -2106,7 +2371,7 @@ type ApplyFunctionResponse struct {
 
 func (x *ApplyFunctionResponse) Reset() {
 	*x = ApplyFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2118,7 +2383,7 @@ func (x *ApplyFunctionResponse) String() string {
 func (*ApplyFunctionResponse) ProtoMessage() {}
 
 func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2131,7 +2396,7 @@ func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionResponse.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ApplyFunctionResponse) GetFunction() *Function {
@@ -2159,7 +2424,7 @@ type DeleteFunctionRequest struct {
 
 func (x *DeleteFunctionRequest) Reset() {
 	*x = DeleteFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2171,7 +2436,7 @@ func (x *DeleteFunctionRequest) String() string {
 func (*DeleteFunctionRequest) ProtoMessage() {}
 
 func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2184,7 +2449,7 @@ func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DeleteFunctionRequest) GetName() string {
@@ -2209,7 +2474,7 @@ type DeleteFunctionResponse struct {
 
 func (x *DeleteFunctionResponse) Reset() {
 	*x = DeleteFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2221,7 +2486,7 @@ func (x *DeleteFunctionResponse) String() string {
 func (*DeleteFunctionResponse) ProtoMessage() {}
 
 func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2234,7 +2499,7 @@ func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
 }
 
 type UploadSourceRequest struct {
@@ -2247,7 +2512,7 @@ type UploadSourceRequest struct {
 
 func (x *UploadSourceRequest) Reset() {
 	*x = UploadSourceRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2259,7 +2524,7 @@ func (x *UploadSourceRequest) String() string {
 func (*UploadSourceRequest) ProtoMessage() {}
 
 func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2272,7 +2537,7 @@ func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceRequest.ProtoReflect.Descriptor instead.
 func (*UploadSourceRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *UploadSourceRequest) GetArchive() []byte {
@@ -2291,7 +2556,7 @@ type UploadSourceResponse struct {
 
 func (x *UploadSourceResponse) Reset() {
 	*x = UploadSourceResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2303,7 +2568,7 @@ func (x *UploadSourceResponse) String() string {
 func (*UploadSourceResponse) ProtoMessage() {}
 
 func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2316,7 +2581,7 @@ func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceResponse.ProtoReflect.Descriptor instead.
 func (*UploadSourceResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *UploadSourceResponse) GetUpload() string {
@@ -2335,7 +2600,7 @@ type GetBuildRequest struct {
 
 func (x *GetBuildRequest) Reset() {
 	*x = GetBuildRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2347,7 +2612,7 @@ func (x *GetBuildRequest) String() string {
 func (*GetBuildRequest) ProtoMessage() {}
 
 func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2360,7 +2625,7 @@ func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildRequest.ProtoReflect.Descriptor instead.
 func (*GetBuildRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GetBuildRequest) GetName() string {
@@ -2380,7 +2645,7 @@ type GetBuildResponse struct {
 
 func (x *GetBuildResponse) Reset() {
 	*x = GetBuildResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2392,7 +2657,7 @@ func (x *GetBuildResponse) String() string {
 func (*GetBuildResponse) ProtoMessage() {}
 
 func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2405,7 +2670,7 @@ func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildResponse.ProtoReflect.Descriptor instead.
 func (*GetBuildResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *GetBuildResponse) GetBuild() *Build {
@@ -2432,7 +2697,7 @@ type ListPodsRequest struct {
 
 func (x *ListPodsRequest) Reset() {
 	*x = ListPodsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2444,7 +2709,7 @@ func (x *ListPodsRequest) String() string {
 func (*ListPodsRequest) ProtoMessage() {}
 
 func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2457,7 +2722,7 @@ func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsRequest.ProtoReflect.Descriptor instead.
 func (*ListPodsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListPodsRequest) GetFunction() string {
@@ -2476,7 +2741,7 @@ type ListPodsResponse struct {
 
 func (x *ListPodsResponse) Reset() {
 	*x = ListPodsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2488,7 +2753,7 @@ func (x *ListPodsResponse) String() string {
 func (*ListPodsResponse) ProtoMessage() {}
 
 func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2501,7 +2766,7 @@ func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsResponse.ProtoReflect.Descriptor instead.
 func (*ListPodsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListPodsResponse) GetPods() []*Pod {
@@ -2523,7 +2788,7 @@ type BatchSubmitResponse_Refusal struct {
 
 func (x *BatchSubmitResponse_Refusal) Reset() {
 	*x = BatchSubmitResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2535,7 +2800,7 @@ func (x *BatchSubmitResponse_Refusal) String() string {
 func (*BatchSubmitResponse_Refusal) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2578,7 +2843,7 @@ type BatchSubmitResponse_Item struct {
 
 func (x *BatchSubmitResponse_Item) Reset() {
 	*x = BatchSubmitResponse_Item{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2590,7 +2855,7 @@ func (x *BatchSubmitResponse_Item) String() string {
 func (*BatchSubmitResponse_Item) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2647,6 +2912,68 @@ func (*BatchSubmitResponse_Item_Job) isBatchSubmitResponse_Item_Outcome() {}
 
 func (*BatchSubmitResponse_Item_Refusal) isBatchSubmitResponse_Item_Outcome() {}
 
+// Refusal is the status that Retry would have returned.
+type RetryFailedResponse_Refusal struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// A gRPC status code.
+	Code          uint32 `protobuf:"varint,2,opt,name=code,proto3" json:"code,omitempty"`
+	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryFailedResponse_Refusal) Reset() {
+	*x = RetryFailedResponse_Refusal{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryFailedResponse_Refusal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryFailedResponse_Refusal) ProtoMessage() {}
+
+func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryFailedResponse_Refusal.ProtoReflect.Descriptor instead.
+func (*RetryFailedResponse_Refusal) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25, 0}
+}
+
+func (x *RetryFailedResponse_Refusal) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *RetryFailedResponse_Refusal) GetCode() uint32 {
+	if x != nil {
+		return x.Code
+	}
+	return 0
+}
+
+func (x *RetryFailedResponse_Refusal) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 var File_fnfleet_v1_jobs_proto protoreflect.FileDescriptor
 
 const file_fnfleet_v1_jobs_proto_rawDesc = "" +
@@ -2671,7 +2998,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"HTTPHeader\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\x9a\x06\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\x88\a\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12*\n" +
@@ -2699,7 +3026,12 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"expires_at\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x14\n" +
 	"\x05image\x18\x12 \x01(\tR\x05image\x12\x16\n" +
 	"\x06cached\x18\x13 \x01(\bR\x06cached\x12,\n" +
-	"\x04http\x18\x14 \x01(\v2\x18.fnfleet.v1.HTTPResponseR\x04httpB\f\n" +
+	"\x04http\x18\x14 \x01(\v2\x18.fnfleet.v1.HTTPResponseR\x04http\x12\x14\n" +
+	"\x05owner\x18\x15 \x01(\tR\x05owner\x12\x1c\n" +
+	"\tretryable\x18\x16 \x01(\bR\tretryable\x12\x19\n" +
+	"\bretry_of\x18\x17 \x01(\tR\aretryOf\x12\x1d\n" +
+	"\n" +
+	"retried_as\x18\x18 \x01(\tR\tretriedAsB\f\n" +
 	"\n" +
 	"_exit_code\"9\n" +
 	"\x05Error\x12\x16\n" +
@@ -2784,13 +3116,32 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\rCancelRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"3\n" +
 	"\x0eCancelResponse\x12!\n" +
-	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"\x91\x01\n" +
+	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"\x1e\n" +
+	"\fRetryRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"2\n" +
+	"\rRetryResponse\x12!\n" +
+	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"g\n" +
+	"\x12RetryFailedRequest\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"\x8a\x02\n" +
+	"\x13RetryFailedResponse\x12#\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x0f.fnfleet.v1.JobR\x04jobs\x12C\n" +
+	"\brefusals\x18\x02 \x03(\v2'.fnfleet.v1.RetryFailedResponse.RefusalR\brefusals\x12\x18\n" +
+	"\askipped\x18\x03 \x01(\x05R\askipped\x12&\n" +
+	"\x0fnext_page_token\x18\x04 \x01(\tR\rnextPageToken\x1aG\n" +
+	"\aRefusal\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04code\x18\x02 \x01(\rR\x04code\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\"\xa9\x01\n" +
 	"\vListRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.fnfleet.v1.JobStateR\x05state\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x04 \x01(\tR\tpageToken\"[\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\x12\x16\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\"[\n" +
 	"\fListResponse\x12#\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x0f.fnfleet.v1.JobR\x04jobs\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"*\n" +
@@ -2845,14 +3196,16 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x15POD_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12POD_STATE_STARTING\x10\x01\x12\x13\n" +
 	"\x0fPOD_STATE_READY\x10\x02\x12\x16\n" +
-	"\x12POD_STATE_DRAINING\x10\x032\xe4\a\n" +
+	"\x12POD_STATE_DRAINING\x10\x032\xf2\b\n" +
 	"\x04Jobs\x12?\n" +
 	"\x06Submit\x12\x19.fnfleet.v1.SubmitRequest\x1a\x1a.fnfleet.v1.SubmitResponse\x12N\n" +
 	"\vBatchSubmit\x12\x1e.fnfleet.v1.BatchSubmitRequest\x1a\x1f.fnfleet.v1.BatchSubmitResponse\x126\n" +
 	"\x03Run\x12\x16.fnfleet.v1.RunRequest\x1a\x17.fnfleet.v1.RunResponse\x126\n" +
 	"\x03Get\x12\x16.fnfleet.v1.GetRequest\x1a\x17.fnfleet.v1.GetResponse\x129\n" +
 	"\x04Wait\x12\x17.fnfleet.v1.WaitRequest\x1a\x18.fnfleet.v1.WaitResponse\x12?\n" +
-	"\x06Cancel\x12\x19.fnfleet.v1.CancelRequest\x1a\x1a.fnfleet.v1.CancelResponse\x129\n" +
+	"\x06Cancel\x12\x19.fnfleet.v1.CancelRequest\x1a\x1a.fnfleet.v1.CancelResponse\x12<\n" +
+	"\x05Retry\x12\x18.fnfleet.v1.RetryRequest\x1a\x19.fnfleet.v1.RetryResponse\x12N\n" +
+	"\vRetryFailed\x12\x1e.fnfleet.v1.RetryFailedRequest\x1a\x1f.fnfleet.v1.RetryFailedResponse\x129\n" +
 	"\x04List\x12\x17.fnfleet.v1.ListRequest\x1a\x18.fnfleet.v1.ListResponse\x12>\n" +
 	"\x05Watch\x12\x18.fnfleet.v1.WatchRequest\x1a\x19.fnfleet.v1.WatchResponse0\x01\x12T\n" +
 	"\rListFunctions\x12 .fnfleet.v1.ListFunctionsRequest\x1a!.fnfleet.v1.ListFunctionsResponse\x12T\n" +
@@ -2875,7 +3228,7 @@ func file_fnfleet_v1_jobs_proto_rawDescGZIP() []byte {
 }
 
 var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(JobState)(0),                       // 0: fnfleet.v1.JobState
 	(BuildPhase)(0),                     // 1: fnfleet.v1.BuildPhase
@@ -2902,43 +3255,48 @@ var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(*WaitResponse)(nil),                // 22: fnfleet.v1.WaitResponse
 	(*CancelRequest)(nil),               // 23: fnfleet.v1.CancelRequest
 	(*CancelResponse)(nil),              // 24: fnfleet.v1.CancelResponse
-	(*ListRequest)(nil),                 // 25: fnfleet.v1.ListRequest
-	(*ListResponse)(nil),                // 26: fnfleet.v1.ListResponse
-	(*WatchRequest)(nil),                // 27: fnfleet.v1.WatchRequest
-	(*WatchResponse)(nil),               // 28: fnfleet.v1.WatchResponse
-	(*ListFunctionsRequest)(nil),        // 29: fnfleet.v1.ListFunctionsRequest
-	(*ListFunctionsResponse)(nil),       // 30: fnfleet.v1.ListFunctionsResponse
-	(*ApplyFunctionRequest)(nil),        // 31: fnfleet.v1.ApplyFunctionRequest
-	(*ApplyFunctionResponse)(nil),       // 32: fnfleet.v1.ApplyFunctionResponse
-	(*DeleteFunctionRequest)(nil),       // 33: fnfleet.v1.DeleteFunctionRequest
-	(*DeleteFunctionResponse)(nil),      // 34: fnfleet.v1.DeleteFunctionResponse
-	(*UploadSourceRequest)(nil),         // 35: fnfleet.v1.UploadSourceRequest
-	(*UploadSourceResponse)(nil),        // 36: fnfleet.v1.UploadSourceResponse
-	(*GetBuildRequest)(nil),             // 37: fnfleet.v1.GetBuildRequest
-	(*GetBuildResponse)(nil),            // 38: fnfleet.v1.GetBuildResponse
-	(*ListPodsRequest)(nil),             // 39: fnfleet.v1.ListPodsRequest
-	(*ListPodsResponse)(nil),            // 40: fnfleet.v1.ListPodsResponse
-	(*BatchSubmitResponse_Refusal)(nil), // 41: fnfleet.v1.BatchSubmitResponse.Refusal
-	(*BatchSubmitResponse_Item)(nil),    // 42: fnfleet.v1.BatchSubmitResponse.Item
-	(*durationpb.Duration)(nil),         // 43: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),       // 44: google.protobuf.Timestamp
+	(*RetryRequest)(nil),                // 25: fnfleet.v1.RetryRequest
+	(*RetryResponse)(nil),               // 26: fnfleet.v1.RetryResponse
+	(*RetryFailedRequest)(nil),          // 27: fnfleet.v1.RetryFailedRequest
+	(*RetryFailedResponse)(nil),         // 28: fnfleet.v1.RetryFailedResponse
+	(*ListRequest)(nil),                 // 29: fnfleet.v1.ListRequest
+	(*ListResponse)(nil),                // 30: fnfleet.v1.ListResponse
+	(*WatchRequest)(nil),                // 31: fnfleet.v1.WatchRequest
+	(*WatchResponse)(nil),               // 32: fnfleet.v1.WatchResponse
+	(*ListFunctionsRequest)(nil),        // 33: fnfleet.v1.ListFunctionsRequest
+	(*ListFunctionsResponse)(nil),       // 34: fnfleet.v1.ListFunctionsResponse
+	(*ApplyFunctionRequest)(nil),        // 35: fnfleet.v1.ApplyFunctionRequest
+	(*ApplyFunctionResponse)(nil),       // 36: fnfleet.v1.ApplyFunctionResponse
+	(*DeleteFunctionRequest)(nil),       // 37: fnfleet.v1.DeleteFunctionRequest
+	(*DeleteFunctionResponse)(nil),      // 38: fnfleet.v1.DeleteFunctionResponse
+	(*UploadSourceRequest)(nil),         // 39: fnfleet.v1.UploadSourceRequest
+	(*UploadSourceResponse)(nil),        // 40: fnfleet.v1.UploadSourceResponse
+	(*GetBuildRequest)(nil),             // 41: fnfleet.v1.GetBuildRequest
+	(*GetBuildResponse)(nil),            // 42: fnfleet.v1.GetBuildResponse
+	(*ListPodsRequest)(nil),             // 43: fnfleet.v1.ListPodsRequest
+	(*ListPodsResponse)(nil),            // 44: fnfleet.v1.ListPodsResponse
+	(*BatchSubmitResponse_Refusal)(nil), // 45: fnfleet.v1.BatchSubmitResponse.Refusal
+	(*BatchSubmitResponse_Item)(nil),    // 46: fnfleet.v1.BatchSubmitResponse.Item
+	(*RetryFailedResponse_Refusal)(nil), // 47: fnfleet.v1.RetryFailedResponse.Refusal
+	(*durationpb.Duration)(nil),         // 48: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),       // 49: google.protobuf.Timestamp
 }
 var file_fnfleet_v1_jobs_proto_depIdxs = []int32{
-	43, // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	43, // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
-	43, // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
+	48, // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	48, // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	48, // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
 	4,  // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
 	6,  // 4: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
 	6,  // 5: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
 	0,  // 6: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
 	8,  // 7: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
 	9,  // 8: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
-	44, // 9: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	44, // 10: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
-	44, // 11: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	44, // 12: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
-	44, // 13: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	44, // 14: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
+	49, // 9: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	49, // 10: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
+	49, // 11: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	49, // 12: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
+	49, // 13: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	49, // 14: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
 	5,  // 15: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
 	8,  // 16: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
 	11, // 17: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
@@ -2946,60 +3304,67 @@ var file_fnfleet_v1_jobs_proto_depIdxs = []int32{
 	1,  // 19: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
 	8,  // 20: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
 	2,  // 21: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
-	44, // 22: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	44, // 23: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
+	49, // 22: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	49, // 23: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
 	3,  // 24: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
 	7,  // 25: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
 	3,  // 26: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
-	42, // 27: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
+	46, // 27: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
 	3,  // 28: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
 	7,  // 29: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
 	7,  // 30: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
-	43, // 31: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
+	48, // 31: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
 	7,  // 32: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
 	7,  // 33: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
-	0,  // 34: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
-	7,  // 35: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
-	7,  // 36: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
-	10, // 37: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
-	10, // 38: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
-	11, // 39: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
-	12, // 40: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
-	7,  // 41: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
-	41, // 42: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
-	13, // 43: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
-	15, // 44: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
-	17, // 45: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
-	19, // 46: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
-	21, // 47: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
-	23, // 48: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
-	25, // 49: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
-	27, // 50: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
-	29, // 51: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
-	31, // 52: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
-	33, // 53: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
-	35, // 54: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
-	37, // 55: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
-	39, // 56: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
-	14, // 57: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
-	16, // 58: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
-	18, // 59: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
-	20, // 60: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
-	22, // 61: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
-	24, // 62: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
-	26, // 63: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
-	28, // 64: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
-	30, // 65: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
-	32, // 66: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
-	34, // 67: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
-	36, // 68: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
-	38, // 69: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
-	40, // 70: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
-	57, // [57:71] is the sub-list for method output_type
-	43, // [43:57] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	7,  // 34: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
+	7,  // 35: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
+	47, // 36: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	0,  // 37: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
+	7,  // 38: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
+	7,  // 39: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
+	10, // 40: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
+	10, // 41: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
+	11, // 42: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
+	12, // 43: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
+	7,  // 44: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
+	45, // 45: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
+	13, // 46: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
+	15, // 47: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
+	17, // 48: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
+	19, // 49: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
+	21, // 50: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
+	23, // 51: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
+	25, // 52: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
+	27, // 53: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
+	29, // 54: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
+	31, // 55: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
+	33, // 56: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
+	35, // 57: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
+	37, // 58: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
+	39, // 59: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
+	41, // 60: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
+	43, // 61: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
+	14, // 62: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
+	16, // 63: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
+	18, // 64: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
+	20, // 65: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
+	22, // 66: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
+	24, // 67: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
+	26, // 68: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
+	28, // 69: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
+	30, // 70: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
+	32, // 71: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
+	34, // 72: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
+	36, // 73: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
+	38, // 74: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
+	40, // 75: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
+	42, // 76: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
+	44, // 77: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
+	62, // [62:78] is the sub-list for method output_type
+	46, // [46:62] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_fnfleet_v1_jobs_proto_init() }
@@ -3008,7 +3373,7 @@ func file_fnfleet_v1_jobs_proto_init() {
 		return
 	}
 	file_fnfleet_v1_jobs_proto_msgTypes[4].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[39].OneofWrappers = []any{
+	file_fnfleet_v1_jobs_proto_msgTypes[43].OneofWrappers = []any{
 		(*BatchSubmitResponse_Item_Job)(nil),
 		(*BatchSubmitResponse_Item_Refusal)(nil),
 	}
@@ -3018,7 +3383,7 @@ func file_fnfleet_v1_jobs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fnfleet_v1_jobs_proto_rawDesc), len(file_fnfleet_v1_jobs_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   40,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,8 @@ const (
 	Jobs_Get_FullMethodName            = "/fnfleet.v1.Jobs/Get"
 	Jobs_Wait_FullMethodName           = "/fnfleet.v1.Jobs/Wait"
 	Jobs_Cancel_FullMethodName         = "/fnfleet.v1.Jobs/Cancel"
+	Jobs_Retry_FullMethodName          = "/fnfleet.v1.Jobs/Retry"
+	Jobs_RetryFailed_FullMethodName    = "/fnfleet.v1.Jobs/RetryFailed"
 	Jobs_List_FullMethodName           = "/fnfleet.v1.Jobs/List"
 	Jobs_Watch_FullMethodName          = "/fnfleet.v1.Jobs/Watch"
 	Jobs_ListFunctions_FullMethodName  = "/fnfleet.v1.Jobs/ListFunctions"
@@ -44,7 +46,8 @@ const (
 // A job that fails is not an RPC error: the call succeeds and the Job says what went wrong. Errors
 // mean that a request was refused (InvalidArgument, NotFound, AlreadyExists for a reused idempotency
 // key, ResourceExhausted for a limit, PermissionDenied or FailedPrecondition for an image that may not
-// or cannot run) or that Redis or the image's registry is out of reach (Unavailable).
+// or cannot run, Unauthenticated or PermissionDenied for a caller that may not) or that
+// Redis or the image's registry is out of reach (Unavailable).
 type JobsClient interface {
 	// Submit accepts a job and returns without waiting for it.
 	Submit(ctx context.Context, in *SubmitRequest, opts ...grpc.CallOption) (*SubmitResponse, error)
@@ -59,6 +62,11 @@ type JobsClient interface {
 	Wait(ctx context.Context, in *WaitRequest, opts ...grpc.CallOption) (*WaitResponse, error)
 	// Cancel ends a job and stops its process. A job that has ended keeps its outcome.
 	Cancel(ctx context.Context, in *CancelRequest, opts ...grpc.CallOption) (*CancelResponse, error)
+	// Retry submits a failed job's input again, as a new job of the function as it is now. The failed job
+	// keeps its outcome. A repeat returns the same new job.
+	Retry(ctx context.Context, in *RetryRequest, opts ...grpc.CallOption) (*RetryResponse, error)
+	// RetryFailed is Retry for a page of the failed jobs that have not been retried, newest first.
+	RetryFailed(ctx context.Context, in *RetryFailedRequest, opts ...grpc.CallOption) (*RetryFailedResponse, error)
 	// List returns jobs, newest first, without their logs and results.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 	// Watch streams jobs, without their logs and results, as they change. It starts before the
@@ -141,6 +149,26 @@ func (c *jobsClient) Cancel(ctx context.Context, in *CancelRequest, opts ...grpc
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CancelResponse)
 	err := c.cc.Invoke(ctx, Jobs_Cancel_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *jobsClient) Retry(ctx context.Context, in *RetryRequest, opts ...grpc.CallOption) (*RetryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RetryResponse)
+	err := c.cc.Invoke(ctx, Jobs_Retry_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *jobsClient) RetryFailed(ctx context.Context, in *RetryFailedRequest, opts ...grpc.CallOption) (*RetryFailedResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RetryFailedResponse)
+	err := c.cc.Invoke(ctx, Jobs_RetryFailed_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -245,7 +273,8 @@ func (c *jobsClient) ListPods(ctx context.Context, in *ListPodsRequest, opts ...
 // A job that fails is not an RPC error: the call succeeds and the Job says what went wrong. Errors
 // mean that a request was refused (InvalidArgument, NotFound, AlreadyExists for a reused idempotency
 // key, ResourceExhausted for a limit, PermissionDenied or FailedPrecondition for an image that may not
-// or cannot run) or that Redis or the image's registry is out of reach (Unavailable).
+// or cannot run, Unauthenticated or PermissionDenied for a caller that may not) or that
+// Redis or the image's registry is out of reach (Unavailable).
 type JobsServer interface {
 	// Submit accepts a job and returns without waiting for it.
 	Submit(context.Context, *SubmitRequest) (*SubmitResponse, error)
@@ -260,6 +289,11 @@ type JobsServer interface {
 	Wait(context.Context, *WaitRequest) (*WaitResponse, error)
 	// Cancel ends a job and stops its process. A job that has ended keeps its outcome.
 	Cancel(context.Context, *CancelRequest) (*CancelResponse, error)
+	// Retry submits a failed job's input again, as a new job of the function as it is now. The failed job
+	// keeps its outcome. A repeat returns the same new job.
+	Retry(context.Context, *RetryRequest) (*RetryResponse, error)
+	// RetryFailed is Retry for a page of the failed jobs that have not been retried, newest first.
+	RetryFailed(context.Context, *RetryFailedRequest) (*RetryFailedResponse, error)
 	// List returns jobs, newest first, without their logs and results.
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	// Watch streams jobs, without their logs and results, as they change. It starts before the
@@ -305,6 +339,12 @@ func (UnimplementedJobsServer) Wait(context.Context, *WaitRequest) (*WaitRespons
 }
 func (UnimplementedJobsServer) Cancel(context.Context, *CancelRequest) (*CancelResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Cancel not implemented")
+}
+func (UnimplementedJobsServer) Retry(context.Context, *RetryRequest) (*RetryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Retry not implemented")
+}
+func (UnimplementedJobsServer) RetryFailed(context.Context, *RetryFailedRequest) (*RetryFailedResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RetryFailed not implemented")
 }
 func (UnimplementedJobsServer) List(context.Context, *ListRequest) (*ListResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method List not implemented")
@@ -455,6 +495,42 @@ func _Jobs_Cancel_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(JobsServer).Cancel(ctx, req.(*CancelRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Jobs_Retry_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RetryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).Retry(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_Retry_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).Retry(ctx, req.(*RetryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Jobs_RetryFailed_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RetryFailedRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).RetryFailed(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_RetryFailed_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).RetryFailed(ctx, req.(*RetryFailedRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -626,6 +702,14 @@ var Jobs_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Cancel",
 			Handler:    _Jobs_Cancel_Handler,
+		},
+		{
+			MethodName: "Retry",
+			Handler:    _Jobs_Retry_Handler,
+		},
+		{
+			MethodName: "RetryFailed",
+			Handler:    _Jobs_RetryFailed_Handler,
 		},
 		{
 			MethodName: "List",

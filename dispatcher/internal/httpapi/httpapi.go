@@ -26,13 +26,15 @@ func New(service fnfleetv1.JobsServer, maxPayload int64) http.Handler {
 	for path, methods := range map[string]map[string]http.Handler{
 		"/v1/jobs": {
 			http.MethodPost: route(a.submit, jobParameters...),
-			http.MethodGet:  route(a.list, "function", "state", "pageSize", "pageToken"),
+			http.MethodGet:  route(a.list, "function", "state", "reason", "pageSize", "pageToken"),
 		},
 		"/v1/run":                {http.MethodPost: route(a.run, jobParameters...)},
 		"/v1/jobs/{id}":          {http.MethodGet: route(a.get, "wait")},
 		"/v1/jobs/{id}/output":   {http.MethodGet: route(a.output, "wait")},
 		"/v1/jobs/{id}/response": {http.MethodGet: route(a.response, "wait")},
 		"/v1/jobs/{id}/cancel":   {http.MethodPost: route(a.cancel)},
+		"/v1/jobs/{id}/retry":    {http.MethodPost: route(a.retry)},
+		"/v1/retry":              {http.MethodPost: route(a.retryFailed, "function", "reason", "pageToken")},
 		"/v1/pods":               {http.MethodGet: route(a.pods, "function")},
 		"/v1/functions":          {http.MethodGet: route(a.functions)},
 	} {
@@ -46,7 +48,7 @@ func New(service fnfleetv1.JobsServer, maxPayload int64) http.Handler {
 		})
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		writeError(w, status.Errorf(codes.NotFound, "there is no route %q; use /v1/run, /v1/jobs, /v1/pods or /v1/functions", r.URL.Path))
+		writeError(w, status.Errorf(codes.NotFound, "there is no route %q; use /v1/run, /v1/jobs, /v1/retry, /v1/pods or /v1/functions", r.URL.Path))
 	})
 	return mux
 }
@@ -128,16 +130,24 @@ func (a api) cancel(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
-func (a api) list(w http.ResponseWriter, r *request) error {
-	req, err := r.listRequest()
+func (a api) retry(w http.ResponseWriter, r *request) error {
+	resp, err := a.service.Retry(r.Context(), &fnfleetv1.RetryRequest{Id: r.PathValue("id")})
 	if err != nil {
 		return err
 	}
-	resp, err := a.service.List(r.Context(), req)
+	w.Header().Set("Location", "/v1/jobs/"+resp.GetJob().GetId())
+	writeJSON(w, http.StatusAccepted, view.JobOf(resp.GetJob()))
+	return nil
+}
+
+func (a api) retryFailed(w http.ResponseWriter, r *request) error {
+	resp, err := a.service.RetryFailed(r.Context(), &fnfleetv1.RetryFailedRequest{
+		Function: r.query.Get("function"), Reason: r.query.Get("reason"), PageToken: r.query.Get("pageToken"),
+	})
 	if err != nil {
 		return err
 	}
-	writeJSON(w, http.StatusOK, view.Jobs{Jobs: view.All(resp.GetJobs(), view.JobOf), NextPageToken: resp.GetNextPageToken()})
+	writeJSON(w, http.StatusOK, view.RetriesOf(resp))
 	return nil
 }
 

@@ -15,6 +15,7 @@ import (
 
 var statusOfCode = map[codes.Code]int{
 	codes.InvalidArgument:    http.StatusBadRequest,
+	codes.Unauthenticated:    http.StatusUnauthorized,
 	codes.PermissionDenied:   http.StatusForbidden,
 	codes.NotFound:           http.StatusNotFound,
 	codes.Unimplemented:      http.StatusMethodNotAllowed,

@@ -18,6 +18,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/access"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/definition"
 	"github.com/fnfleet/fnfleet/internal/image"
@@ -76,20 +77,22 @@ type Hints struct {
 	OnlyOutput bool
 }
 
+func (s *Service) newSubmission(ctx context.Context, input []byte) store.Submission {
+	return store.Submission{
+		Input: input, Keep: s.cfg.ResultTTL, KeepSuccess: s.cfg.ResultTTL, MaxOutput: s.cfg.MaxPayload, MaxPoolBytes: s.cfg.MaxPoolBytes,
+		Trace: tracing.Pack(ctx),
+	}
+}
+
 // admit checks a job and resolves its function. Nothing is queued yet.
 func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints, arrived time.Time) (store.Submission, error) {
 	if err := s.check(spec); err != nil {
 		return store.Submission{}, err
 	}
-	sub := store.Submission{
-		Input:        spec.GetInput(),
-		Delay:        spec.GetDelay().AsDuration(),
-		Keep:         s.cfg.ResultTTL,
-		KeepSuccess:  s.cfg.ResultTTL,
-		MaxOutput:    s.cfg.MaxPayload,
-		MaxPoolBytes: s.cfg.MaxPoolBytes,
-		Trace:        tracing.Pack(ctx),
-		WholeLog:     hints.WholeLog,
+	sub := s.newSubmission(ctx, spec.GetInput())
+	sub.Delay, sub.WholeLog, sub.Owner, sub.Retry = spec.GetDelay().AsDuration(), hints.WholeLog, access.From(ctx).Name, store.NewTimeout
+	if spec.GetTimeout().AsDuration() > 0 {
+		sub.Retry = store.SameTimeout
 	}
 	sub.Deadline = cmp.Or(spec.GetDeadline().AsDuration(), sub.Delay+s.cfg.DefaultDeadline)
 
@@ -98,7 +101,7 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 	if err == nil {
 		sub.ID, sub.Pool = store.NewJobID(p.ID), p
 	}
-	if spec.GetIdempotencyKey() != "" {
+	if spec.GetIdempotencyKey() != "" && status.Code(err) != codes.PermissionDenied {
 		err = s.bind(ctx, spec, &sub, err)
 	}
 	if err != nil {
@@ -140,7 +143,7 @@ func unresolved(ctx context.Context, job resolve.Job, err error) error {
 // bind points a submission at the job that its idempotency key stands for. A repeat finds its job even
 // if the name no longer resolves, which unknown reports.
 func (s *Service) bind(ctx context.Context, spec *fnfleetv1.JobSpec, sub *store.Submission, unknown error) error {
-	key := store.Key{Function: spec.GetFunction(), Key: spec.GetIdempotencyKey()}
+	key := store.Key{Function: spec.GetFunction(), Key: spec.GetIdempotencyKey(), Owner: sub.Owner}
 	request := fingerprint(spec)
 	var (
 		bound store.Binding

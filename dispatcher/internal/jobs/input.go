@@ -14,9 +14,9 @@ import (
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
-// prepare checks a job's input against its pool's protocol, and gives the job its key and its digest.
+// prepare checks a job's input against its pool's protocol, and gives it the form in which it is stored.
 func (s *Service) prepare(sub *store.Submission, head *fnfleetv1.HTTPRequest, hints Hints) (err error) {
-	spec, cached := &sub.Pool.Spec, sub.Pool.Limits.CacheTTL > 0
+	spec := &sub.Pool.Spec
 	if head != nil {
 		hints.Protocol = v1alpha1.ProtocolHTTP
 	}
@@ -29,7 +29,12 @@ func (s *Service) prepare(sub *store.Submission, head *fnfleetv1.HTTPRequest, hi
 			return status.Error(codes.InvalidArgument, err.Error())
 		}
 	}
-	canonical := sub.Input
+	return s.identify(sub)
+}
+
+// identify gives a job its key and its digest.
+func (s *Service) identify(sub *store.Submission) (err error) {
+	spec, cached, canonical := &sub.Pool.Spec, sub.Pool.Limits.CacheTTL > 0, sub.Input
 	if spec.Protocol == v1alpha1.ProtocolCrossplane {
 		if cached {
 			canonical, err = crossplane.Canonical(sub.Input)

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/access"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
@@ -18,17 +21,35 @@ const (
 	maxPageSize     = 1000
 )
 
+// endReasons are those that a job can end with. A misspelt one must not pass for a sign that no job failed so.
+var endReasons = []string{
+	fnfleetv1.ReasonArtifactUnavailable, fnfleetv1.ReasonBuildFailed, fnfleetv1.ReasonCancelled, fnfleetv1.ReasonDeadlineExceeded,
+	fnfleetv1.ReasonEndpointUnavailable, fnfleetv1.ReasonFunctionFailed, fnfleetv1.ReasonImagePullFailed, fnfleetv1.ReasonInputTooLarge,
+	fnfleetv1.ReasonInvalidCommand, fnfleetv1.ReasonInvalidOutput, fnfleetv1.ReasonLoadFailed, fnfleetv1.ReasonOutOfMemory,
+	fnfleetv1.ReasonOutputTooLarge, fnfleetv1.ReasonPodLost, fnfleetv1.ReasonPodStartFailed, fnfleetv1.ReasonQuotaExceeded,
+	fnfleetv1.ReasonSealed, fnfleetv1.ReasonTimeout, fnfleetv1.ReasonUnschedulable, fnfleetv1.ReasonWorkerLost,
+}
+
 // List implements [fnfleetv1.JobsServer].
 func (s *Service) List(ctx context.Context, req *fnfleetv1.ListRequest) (*fnfleetv1.ListResponse, error) {
 	if _, known := fnfleetv1.JobState_name[int32(req.GetState())]; !known || req.GetPageSize() < 0 {
 		return nil, status.Error(codes.InvalidArgument, "the state is unknown or the page size is negative")
 	}
-	jobs, next, err := s.cfg.Store.List(ctx, store.Query{
+	if req.GetReason() != "" && !slices.Contains(endReasons, req.GetReason()) {
+		return nil, status.Errorf(codes.InvalidArgument, "no job ends with the reason %.80q; use one of %s", req.GetReason(), strings.Join(endReasons, ", "))
+	}
+	q := store.Query{
 		Function: s.functionOf(ctx, req.GetFunction()),
 		State:    req.GetState(),
+		Reason:   req.GetReason(),
 		Cursor:   req.GetPageToken(),
 		Limit:    min(cmp.Or(int(req.GetPageSize()), defaultPageSize), maxPageSize),
-	})
+	}
+	caller := access.From(ctx)
+	if !caller.Admin {
+		q.Owner = caller.Name
+	}
+	jobs, next, err := s.cfg.Store.List(ctx, q, caller.MayUse)
 	if errors.Is(err, store.ErrBadCursor) {
 		return nil, status.Error(codes.InvalidArgument, "the page token is malformed; pass the one from the previous page unchanged")
 	}
@@ -40,10 +61,14 @@ func (s *Service) List(ctx context.Context, req *fnfleetv1.ListRequest) (*fnflee
 
 // ListPods implements [fnfleetv1.JobsServer].
 func (s *Service) ListPods(ctx context.Context, req *fnfleetv1.ListPodsRequest) (*fnfleetv1.ListPodsResponse, error) {
+	if err := mayAdminister(ctx); err != nil {
+		return nil, err
+	}
 	pods, err := s.cfg.Store.Pods(ctx, s.functionOf(ctx, req.GetFunction()))
 	if err != nil {
 		return nil, unavailable(ctx, err)
 	}
+	pods = slices.DeleteFunc(pods, func(pod *fnfleetv1.Pod) bool { return !access.From(ctx).MayUse(pod.GetFunction()) })
 	return &fnfleetv1.ListPodsResponse{Pods: pods}, nil
 }
 

@@ -7,6 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
@@ -45,7 +48,7 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	owned := spec.GetIdempotencyKey() == ""
 	sub.Inbox = s.inbox.name
 	if owned {
-		sub.KeepSuccess = min(sub.Keep, keepDelivered)
+		sub.KeepSuccess, sub.Retry = min(sub.Keep, keepDelivered), ""
 		if deadline, ok := ctx.Deadline(); ok {
 			sub.Deadline = min(sub.Deadline, max(time.Until(deadline), sub.Delay)+deadlineSlack)
 		}
@@ -71,7 +74,11 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 		if job != nil {
 			waiter.look.Ring() // a job that existed before does not know this inbox
 		}
-		if job, err = s.await(ctx, waiter, store.WithOutput, nil); err != nil {
+		if job, err = s.await(ctx, waiter, store.WithOutput, nil); status.Code(err) == codes.NotFound {
+			// To a facade's caller, NotFound would mean that there is no such function.
+			return nil, refuse(codes.Unavailable, fnfleetv1.ReasonRedisUnavailable,
+				"Redis has lost the job, as it does when it is emptied or fails over to a replica that lags; call again")
+		} else if err != nil {
 			return nil, err
 		}
 	}

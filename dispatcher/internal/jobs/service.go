@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/redis/go-redis/v9"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -113,8 +114,15 @@ func unavailable(ctx context.Context, err error) error {
 	if errors.Is(err, seal.ErrUnreadable) {
 		return refuse(codes.FailedPrecondition, fnfleetv1.ReasonSealed, err.Error())
 	}
-	if ctx.Err() != nil {
+	switch {
+	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()
+	case redis.IsOOMError(err):
+		return refuse(codes.ResourceExhausted, fnfleetv1.ReasonRedisFull,
+			"Redis is full; try again when jobs have ended and results expired, raise its maxmemory, or lower --result-ttl")
+	case errors.Is(err, store.ErrNotReplicated):
+		return refuse(codes.Unavailable, fnfleetv1.ReasonNotReplicated,
+			fmt.Sprintf("%v; check Redis's replicas or lower --redis-replicas, then try again, with the same idempotency key, as the job may run", err))
 	}
 	return refuse(codes.Unavailable, fnfleetv1.ReasonRedisUnavailable, fmt.Sprintf("%v; check Redis, then try again", err))
 }

@@ -25,6 +25,9 @@ const (
 
 // UploadSource implements [fnfleetv1.JobsServer].
 func (s *Service) UploadSource(ctx context.Context, req *fnfleetv1.UploadSourceRequest) (*fnfleetv1.UploadSourceResponse, error) {
+	if err := mayAdminister(ctx); err != nil {
+		return nil, err
+	}
 	if size := int64(len(req.GetArchive())); size > s.cfg.MaxPayload {
 		return nil, refuse(codes.ResourceExhausted, fnfleetv1.ReasonInputTooLarge,
 			"the source is "+bytesText(size)+", over the limit of "+bytesText(s.cfg.MaxPayload)+"; leave files out, or raise --max-payload")
@@ -42,6 +45,9 @@ func (s *Service) UploadSource(ctx context.Context, req *fnfleetv1.UploadSourceR
 
 // GetBuild implements [fnfleetv1.JobsServer].
 func (s *Service) GetBuild(ctx context.Context, req *fnfleetv1.GetBuildRequest) (*fnfleetv1.GetBuildResponse, error) {
+	if err := mayAdminister(ctx, req.GetName()); err != nil {
+		return nil, err
+	}
 	functions, err := s.cfg.Catalog.Refresh(ctx)
 	if err != nil {
 		return nil, unavailable(ctx, err)
@@ -84,12 +90,18 @@ func (s *Service) admitSource(f *v1alpha1.Function) error {
 
 // poolFor resolves a job. While its function's first release is on the way, it waits for that until the given time.
 func (s *Service) poolFor(ctx context.Context, job resolve.Job, until time.Time) (*pool.Pool, error) {
+	if err := s.mayResolve(ctx, job); err != nil {
+		return nil, err
+	}
 	for {
 		functions := s.cfg.Catalog.Current()
 		p, err := s.cfg.Resolver.ForJob(ctx, job)
+		if err == nil {
+			return p, mayUse(ctx, p.Spec.Function)
+		}
 		unreleased, ok := errors.AsType[*resolve.UnreleasedError](err)
 		if !ok {
-			return p, err
+			return nil, err
 		}
 		// Another replica may have told the caller of a release, or a new definition, that this one has not heard of.
 		if latest, _ := s.cfg.Catalog.Refresh(ctx); latest != nil && latest != functions {

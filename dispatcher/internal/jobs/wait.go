@@ -22,9 +22,9 @@ const (
 
 // Get implements [fnfleetv1.JobsServer].
 func (s *Service) Get(ctx context.Context, req *fnfleetv1.GetRequest) (*fnfleetv1.GetResponse, error) {
-	job, err := s.cfg.Store.Get(ctx, req.GetId(), detail(req.GetIncludeOutput()), "")
+	job, err := s.read(ctx, req.GetId(), detail(req.GetIncludeOutput()), "")
 	if err != nil {
-		return nil, s.jobError(ctx, req.GetId(), err)
+		return nil, err
 	}
 	output, err := outputOf(job, req.GetIncludeOutput())
 	if err != nil {
@@ -42,9 +42,9 @@ func (s *Service) Wait(ctx context.Context, req *fnfleetv1.WaitRequest) (*fnflee
 	defer s.inbox.forget(waiter)
 
 	wanted := detail(req.GetIncludeOutput())
-	job, err := s.cfg.Store.Get(ctx, req.GetId(), wanted, s.inbox.name)
+	job, err := s.read(ctx, req.GetId(), wanted, s.inbox.name)
 	if err != nil {
-		return nil, s.jobError(ctx, req.GetId(), err)
+		return nil, err
 	}
 	if !job.GetState().Ended() {
 		over := time.After(min(cmp.Or(req.GetTimeout().AsDuration(), maxWait), maxWait))
@@ -61,6 +61,9 @@ func (s *Service) Wait(ctx context.Context, req *fnfleetv1.WaitRequest) (*fnflee
 
 // Cancel implements [fnfleetv1.JobsServer].
 func (s *Service) Cancel(ctx context.Context, req *fnfleetv1.CancelRequest) (*fnfleetv1.CancelResponse, error) {
+	if _, err := s.read(ctx, req.GetId(), store.Summary, ""); err != nil {
+		return nil, err
+	}
 	job, err := s.cfg.Store.Cancel(ctx, req.GetId(), "the job was cancelled")
 	if err != nil {
 		return nil, s.jobError(ctx, req.GetId(), err)
@@ -98,7 +101,7 @@ func (s *Service) await(ctx context.Context, w *waiter, wanted store.Detail, ove
 		last := false
 		select {
 		case job := <-w.ended:
-			if job.HasOutput || wanted != store.WithOutput {
+			if !job.Unconfirmed && (job.HasOutput || wanted != store.WithOutput) {
 				return job, nil
 			}
 		case <-w.look:

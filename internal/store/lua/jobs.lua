@@ -25,7 +25,7 @@ local function loadJob(id)
       attempt = v[5], attempts = v[6], size = v[7], expires = v[8],
     }
   end
-  call('DEL', key, resultKey(id))
+  call('DEL', key, resultKey(id), inputKey(id))
   for _, set in ipairs({ index(v[1]), prefix .. 'changes', prefix .. 'expiry' }) do call('ZREM', set, id) end
   addBytes(-tonumber(v[7]))
   return nil
@@ -96,15 +96,24 @@ local land -- cache.lua has it
 -- Gives a job its one outcome, and writes the further names and values. The caller has stored the
 -- result, if there is one: it takes size bytes, of which outputSize are the output.
 local function settle(job, state, size, outputSize, ...)
-  local keep, keepSuccess, sync, inboxes, flight = unpack(call('HMGET', job.key, 'keep', 'keepSuccess', 'sync', 'inboxes', 'flight'))
+  local keep, keepSuccess, sync, inboxes, flight, retry =
+    unpack(call('HMGET', job.key, 'keep', 'keepSuccess', 'sync', 'inboxes', 'flight', 'retry'))
   dropTicket(job)
-  call('DEL', inputKey(job.id))
+  local held = size
+  if state == 'failed' and retry and retry ~= '' then
+    -- The input expires by itself too, as a release that keeps none would not delete it with the job.
+    call('PEXPIRE', inputKey(job.id), text(keep / 1000 + 60000))
+    call('HSET', job.key, 'inputSize', job.size)
+    held = size + job.size
+  else
+    call('DEL', inputKey(job.id))
+  end
   call('ZREM', timers, 'j' .. job.id)
   if sync then call('SREM', prefix .. 'sync', job.id) end
-  addBytes(size - job.size)
+  addBytes(held - job.size)
 
   job.expires = text(now + (state == 'succeeded' and keepSuccess or keep))
-  change(job, state, 'finished', text(now), 'expires', job.expires, 'size', text(size), 'outputSize', text(outputSize), ...)
+  change(job, state, 'finished', text(now), 'expires', job.expires, 'size', text(held), 'outputSize', text(outputSize), ...)
   call('ZADD', prefix .. 'expiry', job.expires, job.id)
 
   if inboxes then

@@ -2,7 +2,7 @@
 -- Answers the job, or refused: closed, full or bytes. A synchronous job that now waits gets no answer
 -- here, because its end is sent to the inbox.
 local id, name, revision, input, timeout, maxAttempts, maxOutput, delay, deadline, keep, keepSuccess, maxBytes, inbox, image, trace, wholeLog,
-  keyID, digest, cacheTTL, cacheSize = args()
+  keyID, digest, cacheTTL, cacheSize, owner, retry, retryOf = args()
 
 local job = loadJob(id)
 if job then return describe(job, 'log') end
@@ -19,11 +19,13 @@ local held = delayed or hit or follows
 local state, timer = held and 'held' or 'queued', text(now + (delayed and delay or deadline))
 call('HSET', key, 'v', keyID == '' and FORMAT or SEALED_FORMAT, 'id', id, 'function', name, 'state', state, 'generation', held and '0' or '1',
   'attempts', '0', 'maxAttempts', maxAttempts, 'timeout', timeout, 'maxOutput', maxOutput, 'size', text(#input),
-  'keep', keep, 'keepSuccess', keepSuccess, 'created', created, 'changed', created, 'deadline', text(now + deadline), 'key', keyID)
+  'keep', keep, 'keepSuccess', keepSuccess, 'created', created, 'changed', created, 'deadline', text(now + deadline), 'key', keyID, 'retry', retry)
 if digest ~= '' then call('HSET', key, 'digest', digest, 'cacheTTL', cacheTTL, 'cacheSize', cacheSize) end
 if image ~= '' then call('HSET', key, 'image', image) end
 if trace ~= '' then call('HSET', key, 'trace', trace) end
 if wholeLog == '1' then call('HSET', key, 'wholeLog', '1') end
+if owner ~= '' then call('HSET', key, 'owner', owner) end
+if retryOf ~= '' then call('HSET', key, 'retryOf', retryOf) end
 if hit then
   job = { id = id, key = key, state = state, created = created, size = 0 }
   call('COPY', cacheKey(digest), resultKey(id))

@@ -1,0 +1,71 @@
+package jobs
+
+import (
+	"context"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/access"
+	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/resolve"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+// mayUse refuses a caller whose functions do not include this one.
+func mayUse(ctx context.Context, function string) error {
+	if c := access.From(ctx); !c.MayUse(function) {
+		return status.Errorf(codes.PermissionDenied, "caller %q may not use %.200q, only %s; add it to that caller's functions in --access",
+			c.Name, function, strings.Join(c.Functions, ", "))
+	}
+	return nil
+}
+
+// mayAdminister refuses a caller that lacks the role, or any of the functions.
+func mayAdminister(ctx context.Context, functions ...string) error {
+	if c := access.From(ctx); !c.Admin {
+		return status.Errorf(codes.PermissionDenied, "caller %q has the role call, and this needs administer; change that in --access, or be another caller", c.Name)
+	}
+	for _, function := range functions {
+		if err := mayUse(ctx, function); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mayDefine also keeps a caller with only some functions from drawing the calls of others to them.
+func mayDefine(ctx context.Context, f *v1alpha1.Function) error {
+	if c := access.From(ctx); c.Functions != nil && len(f.Spec.Matches) > 0 {
+		return status.Errorf(codes.PermissionDenied, "caller %q has only some functions, so it may not define one that stands in for images; remove spec.matches", c.Name)
+	}
+	return mayAdminister(ctx, f.Name)
+}
+
+// mayResolve refuses a name before any registry is asked about it. The pool that it leads to is checked again.
+func (s *Service) mayResolve(ctx context.Context, job resolve.Job) error {
+	if access.From(ctx).Functions == nil {
+		return nil
+	}
+	if entry, err := s.cfg.Resolver.Function(ctx, job); err == nil {
+		return mayUse(ctx, entry.Function.Name)
+	}
+	if ref, err := image.Parse(job.Name); err == nil && mayUse(ctx, s.cfg.Resolver.Names.Qualify(ref).String()) == nil {
+		return nil
+	}
+	return mayUse(ctx, job.Name)
+}
+
+// read returns a job. To its caller, one that it may not see does not exist.
+func (s *Service) read(ctx context.Context, id string, wanted store.Detail, inbox string) (*store.Job, error) {
+	job, err := s.cfg.Store.Get(ctx, id, wanted, inbox)
+	if err == nil && !access.From(ctx).MaySee(job.GetOwner(), job.GetFunction()) {
+		err = store.ErrNotFound
+	}
+	if err != nil {
+		return nil, s.jobError(ctx, id, err)
+	}
+	return job, nil
+}

@@ -1,0 +1,118 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/resolve"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+// Retry implements [fnfleetv1.JobsServer].
+func (s *Service) Retry(ctx context.Context, req *fnfleetv1.RetryRequest) (*fnfleetv1.RetryResponse, error) {
+	job, err := s.retry(ctx, req.GetId(), time.Now().Add(releaseWait))
+	if err != nil {
+		return nil, err
+	}
+	return &fnfleetv1.RetryResponse{Job: job}, nil
+}
+
+// RetryFailed implements [fnfleetv1.JobsServer]. New jobs are ahead of the page, so none is retried in its turn.
+func (s *Service) RetryFailed(ctx context.Context, req *fnfleetv1.RetryFailedRequest) (*fnfleetv1.RetryFailedResponse, error) {
+	page, err := s.List(ctx, &fnfleetv1.ListRequest{
+		Function: req.GetFunction(), State: fnfleetv1.JobState_JOB_STATE_FAILED, Reason: req.GetReason(), PageToken: req.GetPageToken(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	resp, until := &fnfleetv1.RetryFailedResponse{NextPageToken: page.GetNextPageToken()}, time.Now().Add(releaseWait)
+	for _, failed := range page.GetJobs() {
+		if !failed.GetRetryable() {
+			if failed.GetRetriedAs() == "" {
+				resp.Skipped++
+			}
+		} else if job, err := s.retry(ctx, failed.GetId(), until); err != nil {
+			refusal := status.Convert(err)
+			resp.Refusals = append(resp.Refusals, &fnfleetv1.RetryFailedResponse_Refusal{Id: failed.GetId(), Code: uint32(refusal.Code()), Message: refusal.Message()})
+		} else {
+			resp.Jobs = append(resp.Jobs, job)
+		}
+	}
+	return resp, nil
+}
+
+// retry returns the one job that retries a failed one. A key stands for that job before it is recorded, so retries
+// that overlap, or are cut short and repeated, agree on it.
+func (s *Service) retry(ctx context.Context, id string, until time.Time) (*fnfleetv1.Job, error) {
+	if _, err := s.read(ctx, id, store.Summary, ""); err != nil {
+		return nil, err
+	}
+	original, err := s.cfg.Store.Original(ctx, id)
+	if errors.Is(err, store.ErrNotFound) {
+		return s.successor(ctx, id)
+	} else if err != nil {
+		return nil, unavailable(ctx, err)
+	}
+	sub, err := s.readmit(ctx, id, original, until)
+	if err != nil {
+		return nil, err
+	}
+	accepted := s.cfg.Store.Submit(ctx, sub)[0]
+	err = s.refusal(ctx, sub, accepted.Err)
+	if s.count(err); err != nil {
+		return nil, err
+	}
+	if err := s.cfg.Store.Retried(ctx, id, sub.ID); err != nil {
+		return nil, unavailable(ctx, err)
+	}
+	return accepted.Job.Job, nil
+}
+
+// readmit is [Service.admit] for a failed job. The new one is its owner's, whoever retries it.
+func (s *Service) readmit(ctx context.Context, id string, original store.Submission, until time.Time) (store.Submission, error) {
+	was := &original.Pool.Spec
+	job := resolve.Job{Name: was.Function, Input: original.Input, Protocol: was.Protocol}
+	p, err := s.poolFor(ctx, job, until)
+	if err != nil {
+		return store.Submission{}, unresolved(ctx, job, err)
+	}
+	if p.Spec.IsHTTP() != was.IsHTTP() {
+		return store.Submission{}, status.Errorf(codes.FailedPrecondition, "job %s is in the protocol %s, and function %s now has %s; submit a new job",
+			id, was.Protocol, was.Function, p.Spec.Protocol)
+	}
+
+	sub := s.newSubmission(ctx, original.Input)
+	sub.Deadline, sub.Owner, sub.Retry, sub.RetryOf = original.Deadline, original.Owner, original.Retry, id
+	// No caller's key has an empty function.
+	bound, err := s.cfg.Store.Bind(ctx, store.Key{Key: id}, store.Binding{JobID: store.NewJobID(p.ID), Pool: p}, sub.Keep)
+	if err != nil {
+		return sub, unavailable(ctx, err)
+	}
+	sub.ID, sub.Pool, sub.Timeout = bound.JobID, bound.Pool, cmp.Or(original.Timeout, bound.Pool.Limits.Timeout)
+	err = s.identify(&sub)
+	return sub, err
+}
+
+// successor returns the retry of a job that has no input, or says why there can be none.
+func (s *Service) successor(ctx context.Context, id string) (*fnfleetv1.Job, error) {
+	job, err := s.read(ctx, id, store.Summary, "")
+	switch {
+	case err != nil:
+		return nil, err
+	case job.GetState() != fnfleetv1.JobState_JOB_STATE_FAILED:
+		return nil, status.Errorf(codes.FailedPrecondition, "job %s has the state %s, and only a failed one can be retried", id, job.GetState().Word())
+	case job.GetRetriedAs() == "":
+		return nil, status.Errorf(codes.FailedPrecondition,
+			"the input of job %s was not kept, as that of a build or of a synchronous call with no idempotency key is not; submit it again", id)
+	}
+	if job, err = s.read(ctx, job.GetRetriedAs(), store.Summary, ""); err != nil {
+		return nil, err
+	}
+	return job.Job, nil
+}
