@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path"
@@ -12,6 +13,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/access"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/definition"
 )
@@ -27,7 +29,8 @@ func (s *Service) ListFunctions(ctx context.Context, _ *fnfleetv1.ListFunctionsR
 	if err != nil {
 		return nil, unavailable(ctx, err)
 	}
-	functions, err := s.describe(ctx, snapshot.Entries()...)
+	caller := access.From(ctx)
+	functions, err := s.describe(ctx, slices.DeleteFunc(snapshot.Entries(), func(e *catalog.Entry) bool { return !caller.MayUse(e.Function.Name) })...)
 	if err != nil {
 		return nil, err
 	}
@@ -35,7 +38,13 @@ func (s *Service) ListFunctions(ctx context.Context, _ *fnfleetv1.ListFunctionsR
 	if err != nil {
 		return nil, err
 	}
+	images = slices.DeleteFunc(images, func(f *fnfleetv1.Function) bool { return !caller.MayUse(f.GetName()) })
 	resp := &fnfleetv1.ListFunctionsResponse{Functions: append(functions, images...)}
+	for _, f := range resp.GetFunctions() {
+		if !caller.Admin {
+			f.Manifest, f.Source = "", "" // a definition may hold credentials
+		}
+	}
 	if resp.Workers, err = s.cfg.Store.Workers(ctx); err == nil && s.cfg.Store.Keys().Shared() {
 		resp.KeylessWorkers, err = s.cfg.Store.KeylessWorkers(ctx)
 	}
@@ -47,6 +56,9 @@ func (s *Service) ListFunctions(ctx context.Context, _ *fnfleetv1.ListFunctionsR
 
 // ApplyFunction implements [fnfleetv1.JobsServer].
 func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctionRequest) (*fnfleetv1.ApplyFunctionResponse, error) {
+	if err := mayAdminister(ctx); err != nil {
+		return nil, err
+	}
 	if n := len(req.GetManifest()); n > maxManifest {
 		return nil, status.Errorf(codes.ResourceExhausted, "the definition is %d bytes; keep it to %d", n, maxManifest)
 	}
@@ -65,10 +77,13 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 	// An object may have stood for more functions before this edit.
 	stale := madeFrom(snapshot, definition.OriginOf(functions[0]))
 	for _, f := range functions {
-		if err := s.checkDefinition(snapshot, f); err != nil {
+		if err := cmp.Or(mayDefine(ctx, f), s.checkDefinition(snapshot, f)); err != nil {
 			return nil, err
 		}
 		stale = slices.DeleteFunc(stale, func(name string) bool { return name == f.Name })
+	}
+	if err := mayAdminister(ctx, stale...); err != nil {
+		return nil, err
 	}
 	if snapshot, err = s.cfg.Catalog.Put(ctx, functions, stale...); err != nil {
 		return nil, catalogError(ctx, err, "edit that file or resource")
@@ -127,12 +142,15 @@ func toDelete(snapshot *catalog.Snapshot, name string) ([]string, error) {
 
 // DeleteFunction implements [fnfleetv1.JobsServer].
 func (s *Service) DeleteFunction(ctx context.Context, req *fnfleetv1.DeleteFunctionRequest) (*fnfleetv1.DeleteFunctionResponse, error) {
+	if err := mayAdminister(ctx); err != nil {
+		return nil, err
+	}
 	snapshot, err := s.cfg.Catalog.Refresh(ctx)
 	if err != nil {
 		return nil, unavailable(ctx, err)
 	}
 	names, err := toDelete(snapshot, req.GetName())
-	if err != nil {
+	if err = cmp.Or(err, mayAdminister(ctx, names...)); err != nil {
 		return nil, err
 	}
 	if err := s.cfg.Catalog.Delete(ctx, req.GetForce(), names...); err != nil {

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/access"
 	"github.com/fnfleet/fnfleet/internal/notify"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
@@ -92,13 +93,14 @@ func (s *Service) Watch(req *fnfleetv1.WatchRequest, stream grpc.ServerStreaming
 func (s *Service) sendChanges(
 	ctx context.Context, function string, changed *changes, feed *store.Feed, stream grpc.ServerStreamingServer[fnfleetv1.WatchResponse],
 ) error {
+	caller := access.From(ctx)
 	noted, all := changed.take()
 	pools, err := s.cfg.Store.Pools(ctx, function)
 	if err != nil {
 		return err
 	}
 	for _, p := range pools {
-		if !all && !noted[p.ID] {
+		if !all && !noted[p.ID] || !caller.MayUse(p.Function) {
 			continue
 		}
 		jobs, more, err := feed.Next(ctx, p.ID)
@@ -109,6 +111,9 @@ func (s *Service) sendChanges(
 			changed.note(p.ID) // after the other pools have had their turn
 		}
 		for _, job := range jobs {
+			if !caller.MaySee(job.GetOwner(), job.GetFunction()) {
+				continue
+			}
 			if err := stream.Send(&fnfleetv1.WatchResponse{Job: job}); err != nil {
 				return err
 			}
