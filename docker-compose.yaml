@@ -88,6 +88,7 @@ services:
       FNFLEET_HTTP: :9444
       FNFLEET_LISTEN: :9445
       FNFLEET_INSECURE: "true"
+      FNFLEET_ALLOW_HOST: ${FNFLEET_ALLOW_HOST:-dispatcher} # any name but this and localhost may be a web page's
     ports:
       - 127.0.0.1:${HTTP_PORT:-9444}:9444
       - 127.0.0.1:${GRPC_PORT:-9445}:9445

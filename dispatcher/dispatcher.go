@@ -12,13 +12,12 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/composition"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/porch"
-	"github.com/fnfleet/fnfleet/internal/certs"
+	"github.com/fnfleet/fnfleet/internal/guard"
 	"github.com/fnfleet/fnfleet/internal/httpserve"
 )
 
@@ -31,8 +30,7 @@ type PorchConfig = porch.Config
 // CrossplaneConfig describes the ports that serve only Crossplane's protocol.
 type CrossplaneConfig struct {
 	Ports []Port
-	// Certs returns the ports' certificates as they are now. If it is nil, they are plaintext.
-	Certs func() (certs.Files, error)
+	Guard *guard.Guard
 }
 
 // Port is a listener, and the function that it stands for, if only one.
@@ -48,7 +46,11 @@ type Config struct {
 	Porch      PorchConfig
 	Crossplane CrossplaneConfig
 	Tracer     trace.Tracer
-	GRPC       net.Listener
+	// Guard is that of GRPC and HTTP.
+	Guard *guard.Guard
+	GRPC  net.Listener
+	// PorchPort may be nil. It has no guard, as Porch has no TLS and no credentials.
+	PorchPort net.Listener
 	// HTTP may be nil. Mux holds the routes that it serves beside the API's.
 	HTTP net.Listener
 	Mux  *http.ServeMux
@@ -66,24 +68,25 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	defer service.Close()
 	doors := newDoors(cfg)
 
-	server := doors.newServer()
+	server := doors.newServer(cfg.Guard.ServerOptions()...)
 	fnfleetv1.RegisterJobsServer(server, service)
 	porch.Register(server, service, cfg.Porch)
 	composition.Facade{Runner: service, Catalog: cfg.Jobs.Catalog}.Register(server)
 	group.Go(func() error { return serve(ctx, server, cfg.GRPC, cfg.DrainTimeout) })
 
-	var secure []grpc.ServerOption
-	if cfg.Crossplane.Certs != nil {
-		secure = composition.MutualTLS(cfg.Crossplane.Certs, cfg.Jobs.Log)
+	if cfg.PorchPort != nil {
+		server := doors.newServer()
+		porch.Register(server, service, cfg.Porch)
+		group.Go(func() error { return serve(ctx, server, cfg.PorchPort, cfg.DrainTimeout) })
 	}
 	for _, port := range cfg.Crossplane.Ports {
-		server := doors.newServer(secure...)
+		server := doors.newServer(cfg.Crossplane.Guard.ServerOptions()...)
 		composition.Facade{Runner: service, Catalog: cfg.Jobs.Catalog, Function: port.Function}.Register(server)
 		group.Go(func() error { return serve(ctx, server, port.Listener, cfg.DrainTimeout) })
 	}
 	if cfg.HTTP != nil {
 		handler := doors.newHandler(service)
-		group.Go(func() error { return httpserve.Run(ctx, cfg.HTTP, handler, cfg.DrainTimeout) })
+		group.Go(func() error { return httpserve.Run(ctx, doors.gate.Listen(cfg.HTTP), cfg.Guard, handler, cfg.DrainTimeout) })
 	}
 	ready()
 	return group.Wait()

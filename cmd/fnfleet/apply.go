@@ -27,7 +27,7 @@ func applyCommand() *cli.Command {
 		Category:    "Define functions",
 		Usage:       "define functions, or change them",
 		Description: "It also takes the YAML of Porch, Kyma and Fission.\n\nExample: fnfleet apply -f functions.yaml",
-		Flags:       []cli.Flag{filenameFlag(&path), noWaitFlag(&noWait), r.serverFlag()},
+		Flags:       r.serverFlags(filenameFlag(&path), noWaitFlag(&noWait)),
 		Action: func(c *cli.Context) error {
 			if path == "" || c.Args().Present() {
 				return usagef("name the definitions with one -f; usage: fnfleet apply -f PATH")

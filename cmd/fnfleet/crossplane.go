@@ -81,19 +81,19 @@ func (r *role) openCrossplane(ctx context.Context) (opened []string, err error) 
 	if err := r.checkCerts(); err != nil {
 		return nil, err
 	}
+	var lacking string
+	if r.Crossplane.TLS == "" && r.lacking(true) != "" {
+		lacking = r.lacking(true) + " or --crossplane-tls"
+	}
 	for _, value := range r.crossplaneListen {
 		function, address, own := strings.Cut(value, "=")
 		if !own {
 			function, address = "", value
 		}
-		host, _, err := net.SplitHostPort(address)
-		switch {
-		case err != nil || own && function == "":
+		if _, _, err := net.SplitHostPort(address); err != nil || own && function == "" {
 			return nil, usagef("--crossplane-listen is %q; write HOST:PORT or FUNCTION=HOST:PORT, such as 127.0.0.1:9443", value)
-		case r.Crossplane.TLS == "" && !fleet.IsLoopback(host) && !r.insecure:
-			return nil, usagef("--crossplane-listen %s is open to other machines, in plaintext; use 127.0.0.1, or add --crossplane-tls", value)
 		}
-		listener, err := listen(ctx, "--crossplane-listen", address)
+		listener, err := r.open(ctx, "--crossplane-listen", address, lacking)
 		if err != nil {
 			return nil, err
 		}

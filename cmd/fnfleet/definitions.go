@@ -68,7 +68,7 @@ func deleteCommand() *cli.Command {
 		Category:  "Define functions",
 		Usage:     "delete functions; jobs that were accepted still run",
 		ArgsUsage: "NAME... | -f PATH",
-		Flags:     []cli.Flag{filenameFlag(&path), boolFlag("force", &force, "also delete a function that came from --config"), r.serverFlag()},
+		Flags:     r.serverFlags(filenameFlag(&path), boolFlag("force", &force, "also delete a function that came from --config")),
 		Action: func(c *cli.Context) error {
 			names := c.Args().Slice()
 			if path != "" {

@@ -33,14 +33,14 @@ func deployCommand() *cli.Command {
 		ArgsUsage: "NAME PATH",
 		Description: "It replaces the whole definition of NAME. For other settings, write one with spec.source.path, and apply that.\n\n" +
 			"Example: fnfleet deploy hello ./handler.js",
-		Flags: []cli.Flag{
+		Flags: r.serverFlags(
 			textFlag("runtime", (*string)(&spec.Runtime), "the `RUNTIME`, such as nodejs, python313 or fission-v2 (default: by the files' names)"),
 			textFlag("handler", &spec.Handler, "the entry point, as `FILE.FUNCTION` (default: handler.main, or main in the only script)"),
 			textFlag("base-image", &spec.Image, "the runtime's `IMAGE`, in place of the stock one"),
 			envFlag(&spec.Env),
 			durationFlag("timeout", &timeout, time.Millisecond, "bound each call to `DURATION` (default: 1m)"),
-			noWaitFlag(&noWait), r.serverFlag(),
-		},
+			noWaitFlag(&noWait),
+		),
 		Action: r.action(2, 2, func(c *cli.Context, fleet *client.Client, args []string) error {
 			if timeout > 0 {
 				spec.Timeout = &metav1.Duration{Duration: timeout}
@@ -53,7 +53,7 @@ func deployCommand() *cli.Command {
 			if err := apply(c, fleet, []definition.Object{object}, !noWait); err != nil {
 				return err
 			}
-			if r.server == defaultServer {
+			if r.server == defaultServer && r.credentials == (credentials{}) {
 				_, _ = fmt.Fprintf(c.App.ErrWriter, "call it with: curl http://%s/fn/%s\n", defaultHTTP, f.Name)
 			} else {
 				_, _ = fmt.Fprintf(c.App.ErrWriter, "call it at /fn/%s, on the dispatcher's HTTP address\n", f.Name)

@@ -21,8 +21,10 @@ func variable(flag string) []string {
 }
 
 // typed reports whether a flag is on the command line, where IsSet also counts its variable.
-func typed(c *cli.Context, name string) bool {
-	return c.IsSet(name) && slices.ContainsFunc(os.Args, func(arg string) bool {
+func typed(c *cli.Context, name string) bool { return c.IsSet(name) && amongArguments(name) }
+
+func amongArguments(name string) bool {
+	return slices.ContainsFunc(os.Args, func(arg string) bool {
 		flag, _, _ := strings.Cut(arg, "=")
 		return flag == "--"+name || flag == "-"+name
 	})

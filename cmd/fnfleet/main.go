@@ -58,7 +58,7 @@ func newApp() *cli.App {
 			roleCommand("dispatcher", "accept jobs over gRPC and HTTP", fleet.Roles{Dispatcher: true}),
 			roleCommand("worker", "run jobs on pods", fleet.Roles{Worker: true}),
 			roleCommand("scheduler", "collect, warm up and recover pods and jobs", fleet.Roles{Scheduler: true}),
-			keygenCommand(), probeCommand(),
+			keygenCommand(), tokenCommand(), probeCommand(),
 		},
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,20 +13,28 @@ import (
 
 // probeCommand is the health check of an image that has no shell and no curl.
 func probeCommand() *cli.Command {
-	address := defaultHTTP
+	address, certificates := defaultHTTP, ""
 	return &cli.Command{
 		Name:     "probe",
 		Category: "Run a fleet",
 		Usage:    "exit with 0 if a role is ready",
-		Flags:    []cli.Flag{textFlag("http", &address, "the `ADDR` on which the role serves HTTP")},
+		Flags: []cli.Flag{
+			textFlag("http", &address, "the `ADDR` on which the role serves HTTP"),
+			textFlag("tls", &certificates, "the role's own `VALUE`; with any, the probe uses TLS"),
+		},
 		Action: func(c *cli.Context) error {
 			ctx, cancel := context.WithTimeout(c.Context, 3*time.Second)
 			defer cancel()
-			req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/readyz", nil)
+			scheme := "http://"
+			if certificates != "" {
+				scheme = "https://"
+			}
+			req, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+address+"/readyz", nil)
 			if err != nil {
 				return usagef("--http is %q; write HOST:PORT, such as %s", address, defaultHTTP)
 			}
-			resp, err := new(http.Transport).RoundTrip(req) // through no proxy
+			transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}} //nolint:gosec // like the kubelet's, it sends no secret
+			resp, err := transport.RoundTrip(req)                                                // through no proxy
 			if err != nil {
 				return fmt.Errorf("no role answers at %s: %w", address, err)
 			}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -16,16 +17,18 @@ import (
 // remote holds the flags of a command that calls a dispatcher.
 type remote struct {
 	server, output string
+	credentials    credentials
 }
 
 func newRemote() *remote { return &remote{server: defaultServer, output: "text"} }
 
-func (r *remote) serverFlag() cli.Flag {
-	return textFlag("server", &r.server, "the dispatcher's gRPC `ADDR`")
+// serverFlags adds to more those that lead to the dispatcher.
+func (r *remote) serverFlags(more ...cli.Flag) []cli.Flag {
+	return append(append(more, textFlag("server", &r.server, "the dispatcher's gRPC `ADDR`")), r.credentials.flags()...)
 }
 
 func (r *remote) flags(more ...cli.Flag) []cli.Flag {
-	return append(more, r.serverFlag(), choiceFlag("output", &r.output, []string{"text", "json"}, "the `FORMAT`", "o"))
+	return append(r.serverFlags(more...), choiceFlag("output", &r.output, []string{"text", "json"}, "the `FORMAT`", "o"))
 }
 
 // action is the action of a command that takes from least to most arguments.
@@ -43,12 +46,17 @@ func (r *remote) call(run func(*client.Client) error) error {
 	if _, _, err := net.SplitHostPort(r.server); err != nil {
 		return usagef("--server is %q; write the dispatcher's gRPC address as HOST:PORT, such as %s", r.server, defaultServer)
 	}
-	fleet, err := client.New(r.server)
+	options, err := r.credentials.dialOptions()
+	if err != nil {
+		return err
+	}
+	fleet, err := client.New(r.server, options...)
 	if err != nil {
 		return usage(err)
 	}
 	defer func() { _ = fleet.Close() }()
-	return explainStatus(r.server, run(fleet))
+	err = run(fleet)
+	return cmp.Or(r.credentials.explain(r.server, err), explainStatus(r.server, err))
 }
 
 // show prints value as JSON if that was asked for, and otherwise rows as a table.

@@ -4,12 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"net"
 	"slices"
-	"strings"
-	"syscall"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -33,6 +29,7 @@ type role struct {
 	redis             redisFlags
 	config, agent     string
 	listen, http      string
+	porchListen       string
 	crossplaneListen  []string
 	runtimeImages     []string
 	crossplaneService string
@@ -68,7 +65,6 @@ func (r *role) flags() []cli.Flag {
 		textFlag("fleet", &r.Name, "the fleet's `NAME`; fleets that share a Redis need different ones"),
 		r.configFlag(),
 		textFlag("http", &r.http, "serve HTTP, probes and metrics on `ADDR`"),
-		boolFlag("insecure", &r.insecure, "listen beyond loopback, although callers are not authenticated"),
 		countFlag("max-pools", &r.MaxPools, "the `NUMBER` of pools that may hold jobs, results or pods"),
 		durationFlag("drain-timeout", &r.DrainTimeout, 0, "the `DURATION` that work in progress gets after SIGTERM"),
 		levelFlag("log-level", &r.logLevel),
@@ -103,7 +99,7 @@ func (r *role) flags() []cli.Flag {
 			boolFlag("tear-down", &r.TearDown, "when stopped while no worker runs, delete every pod"),
 		)
 	}
-	return slices.Concat(r.redisFlags(), flags, r.limitFlags(), r.backendFlags(), r.sourceFlags(), r.porchFlags(), r.crossplaneFlags())
+	return slices.Concat(r.redisFlags(), flags, r.accessFlags(), r.limitFlags(), r.backendFlags(), r.sourceFlags(), r.porchFlags(), r.crossplaneFlags())
 }
 
 // resolve fills in the options that flags give as text.
@@ -111,7 +107,7 @@ func (r *role) resolve(c *cli.Context) (err error) {
 	if len(validation.IsDNS1123Label(r.Name)) > 0 {
 		return usagef("--fleet is %q; use lower-case letters, digits and '-'", r.Name)
 	}
-	if err := cmp.Or(r.resolveRedis(), usage(r.Images.Check()), r.checkKeys(), r.resolveRunner(c), r.resolveRuntime()); err != nil {
+	if err := cmp.Or(r.resolveRedis(), usage(r.Images.Check()), r.checkKeys(), r.resolveAccess(), r.resolveRunner(c), r.resolveRuntime()); err != nil {
 		return err
 	}
 	if r.config != "" {
@@ -125,7 +121,7 @@ func (r *role) resolve(c *cli.Context) (err error) {
 	return r.resolveSource()
 }
 
-func (r *role) serve(c *cli.Context) (err error) {
+func (r *role) serve(c *cli.Context) error {
 	if _, err := arguments(c, c.Args().Slice(), 0, 0); err != nil {
 		return err
 	}
@@ -135,55 +131,13 @@ func (r *role) serve(c *cli.Context) (err error) {
 		return err
 	}
 
-	ready := []any{"role", c.Command.Name}
-	if r.Roles.Dispatcher {
-		if r.GRPC, err = r.open(c.Context, "--listen", r.listen); err != nil {
-			return err
-		}
-		ready = append(ready, "grpc", r.GRPC.Addr())
-	}
-	if r.http != "" {
-		if r.HTTP, err = r.open(c.Context, "--http", r.http); err != nil {
-			return err
-		}
-		ready = append(ready, "http", r.HTTP.Addr())
-	}
-	if opened, err := r.openCrossplane(c.Context); err != nil {
+	opened, err := r.openListeners(c.Context)
+	if err != nil {
 		return err
-	} else if len(opened) > 0 {
-		ready = append(ready, "crossplane", strings.Join(opened, ","))
 	}
-	if address := metricsAddress(); address != "" {
-		// These variables may be meant for other programs too, so they never keep a role from starting.
-		if r.Metrics, err = r.open(c.Context, "OTEL_EXPORTER_PROMETHEUS_HOST and _PORT", address); err != nil {
-			r.Log.Warn("metrics are served only on --http", "error", err)
-		}
-	}
-	err = fleet.Run(c.Context, r.Options, func() { r.Log.Info("ready", ready...) })
+	err = fleet.Run(c.Context, r.Options, func() { r.Log.Info("ready", append([]any{"role", c.Command.Name}, opened...)...) })
 	if c.Err() != nil && errors.Is(err, context.Canceled) {
 		return nil // told to stop while it started
 	}
 	return err
-}
-
-func (r *role) open(ctx context.Context, setting, address string) (net.Listener, error) {
-	host, _, err := net.SplitHostPort(address)
-	if err != nil {
-		return nil, usagef("%s is %q; write HOST:PORT, such as %s", setting, address, defaultServer)
-	}
-	if !fleet.IsLoopback(host) && !r.insecure {
-		return nil, usagef("%s %s is open to other machines, and callers are not authenticated; use 127.0.0.1, or add --insecure if the network is trusted", setting, address)
-	}
-	return listen(ctx, setting, address)
-}
-
-func listen(ctx context.Context, setting, address string) (net.Listener, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, fmt.Errorf("%s is already in use; stop the program that listens there, or choose another address with %s", address, setting)
-	}
-	if err != nil {
-		return nil, usagef("%w; correct %s", err, setting)
-	}
-	return listener, nil
 }

@@ -46,7 +46,7 @@ func runCommand() *cli.Command {
 			"With no --server, a private fleet runs for this one call. FUNCTION may then be the path of a\n" +
 			"KRM function's binary, such as ./set-team, and with --backend docker any image.\n\n" +
 			"Example: fnfleet run set-namespace ./package -- namespace=shop",
-		Flags: slices.Concat(job.flags(), []cli.Flag{server.serverFlag()}, privateFlags),
+		Flags: slices.Concat(job.flags(), server.serverFlags(), privateFlags),
 		Action: func(c *cli.Context) error {
 			spec, pkg, err := job.spec(c)
 			if err != nil {

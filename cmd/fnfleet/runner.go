@@ -44,7 +44,8 @@ func (r *role) folderFlag() cli.Flag {
 func (r *role) porchFlags() []cli.Flag {
 	f, runner := &r.runner, r.Porch.Runner
 	return under("In place of Porch's function runner",
-		numberFlag("port", &f.port, 0, 65535, "the `PORT` of --listen, which with --insecure is then on all interfaces by default"),
+		textFlag("porch-listen", &r.porchListen, "dispatcher: also serve only Porch's protocol on `ADDR`, in plaintext and to anyone"),
+		numberFlag("port", &f.port, 0, 65535, "the `PORT` of --porch-listen, or else of --listen, which with --insecure is then on all interfaces by default"),
 		listFlag("disable-runtimes", &f.disabled, "do not use the `RUNTIME`: exec for FunctionConfigs' binaries, or pod for images"),
 		r.folderFlag(),
 		boolFlag("warm-up-pod-cache", &runner.WarmUp, "start a pod for the first pod tag of each FunctionConfig"),
@@ -89,11 +90,15 @@ func (r *role) resolveRunner(c *cli.Context) (err error) {
 	if !c.IsSet("max-payload") {
 		r.MaxPayload = max(r.MaxPayload, int64(r.Porch.MaxMessage))
 	}
-	if host, _, err := net.SplitHostPort(r.listen); err == nil && c.IsSet("port") {
-		if r.insecure && !c.IsSet("listen") {
+	address, flag := &r.listen, "listen"
+	if r.porchListen != "" {
+		address, flag = &r.porchListen, "porch-listen"
+	}
+	if host, _, err := net.SplitHostPort(*address); err == nil && c.IsSet("port") {
+		if r.insecure && !c.IsSet(flag) {
 			host = ""
 		}
-		r.listen = net.JoinHostPort(host, strconv.Itoa(f.port))
+		*address = net.JoinHostPort(host, strconv.Itoa(f.port))
 	}
 	if err := r.resolvePodNamespace(c); err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"fmt"
+	"net"
 	"time"
 )
 
@@ -43,18 +44,26 @@ func Derive(secret string) (Authority, error) {
 }
 
 // Issue returns a new key and its certificate, for a server or a client, with the authority as ca.crt.
-// It lasts as long as the authority.
+// Each name is a host or an address. It lasts as long as the authority.
 func (a Authority) Issue(usage x509.ExtKeyUsage, names ...string) (Files, error) {
 	// Not every function's TLS library takes Ed25519.
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
 	}
-	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject: pkix.Name{Organization: []string{"fnfleet"}}, DNSNames: names,
+	template := &x509.Certificate{
+		Subject:   pkix.Name{Organization: []string{"fnfleet"}},
 		NotBefore: a.Leaf.NotBefore, NotAfter: a.Leaf.NotAfter,
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{usage},
-	}, a.Leaf, key.Public(), a.PrivateKey)
+	}
+	for _, name := range names {
+		if ip := net.ParseIP(name); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else {
+			template.DNSNames = append(template.DNSNames, name)
+		}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, a.Leaf, key.Public(), a.PrivateKey)
 	if err != nil {
 		return nil, fmt.Errorf("issue a certificate: %w", err)
 	}

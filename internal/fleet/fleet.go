@@ -21,7 +21,6 @@ import (
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
 	"github.com/fnfleet/fnfleet/internal/catalog"
-	"github.com/fnfleet/fnfleet/internal/certs"
 	"github.com/fnfleet/fnfleet/internal/httpserve"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/secrets"
@@ -46,9 +45,9 @@ type process struct {
 	tracer    trace.Tracer
 	secrets   secrets.Reader
 	artifacts *artifact.Store
-	// cluster is nil until something needs Kubernetes, and certs unless Crossplane is served over TLS.
+	guards    guards
+	// cluster is nil until something needs Kubernetes.
 	cluster *kubernetes.Cluster
-	certs   func() (certs.Files, error)
 	// namespace is that of the pods, on Kubernetes.
 	namespace string
 	// controllers are those that this process may lead.
@@ -106,7 +105,7 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	if err := p.define(ctx); err != nil {
 		return err
 	}
-	if err := p.openCerts(ctx); err != nil {
+	if err := p.openGuards(ctx); err != nil {
 		return err
 	}
 	if err := p.openBackend(ctx); err != nil {
@@ -187,10 +186,12 @@ func (p *process) play(ctx context.Context, ready func()) error {
 	probing, stopProbing := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopProbing()
 	if p.HTTP != nil && !p.Roles.Dispatcher {
-		group.Go(func() error { return httpserve.Run(probing, p.HTTP, p.mux, time.Second) })
+		group.Go(func() error { return httpserve.Run(probing, p.HTTP, p.guards.monitor, p.mux, time.Second) })
 	}
 	if p.Metrics != nil {
-		group.Go(func() error { return httpserve.Run(probing, p.Metrics, httpserve.Metrics(p.metrics), time.Second) })
+		group.Go(func() error {
+			return httpserve.Run(probing, p.Metrics, p.guards.monitor, httpserve.Metrics(p.metrics), time.Second)
+		})
 	}
 
 	if starting.Wait(); ctx.Err() == nil {

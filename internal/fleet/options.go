@@ -13,6 +13,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/functionconfig"
+	"github.com/fnfleet/fnfleet/internal/guard"
 	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/runtimes"
@@ -46,6 +47,9 @@ type Options struct {
 
 	// GRPC is the dispatcher's. HTTP may be nil, and so may Metrics, which serves nothing else.
 	GRPC, HTTP, Metrics net.Listener
+	// TLS is a folder of certificates and Access a file of callers, or each a Secret as [SecretName] reads it. They may be empty.
+	TLS, Access string
+	Hosts       guard.Hosts
 
 	Backend string
 	// StateDir holds the process backend's pods. If it is empty, a folder is derived from Redis's address.
@@ -97,6 +101,8 @@ type Source struct {
 
 // Porch holds what a fleet needs to take the place of kpt Porch's function runner.
 type Porch struct {
+	// Listener, unless it is nil, serves only Porch's protocol, to anyone and in plaintext.
+	Listener   net.Listener
 	Runner     *functionconfig.Runner
 	MaxMessage int
 	// InPlace leaves it to the cluster's FunctionConfigs what stands in for an image. Even a fleet on an
@@ -112,7 +118,7 @@ type Port = dispatcher.Port
 // Crossplane holds what a fleet needs to serve Crossplane.
 type Crossplane struct {
 	Ports []Port
-	// TLS is a folder of certificates, or a Secret as [SecretName] reads it. If it is empty, the ports are plaintext.
+	// TLS is a folder of certificates, or a Secret as [SecretName] reads it. If it is empty, the ports are guarded as the main one is.
 	TLS string
 	// Service, if it has a name, makes the schedulers the External runtime of the Crossplane in Namespace.
 	Service   types.NamespacedName

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
-	"github.com/fnfleet/fnfleet/internal/certs"
 	"github.com/fnfleet/fnfleet/internal/seal"
 )
 
@@ -33,6 +33,18 @@ func (p *process) followSecret(ctx context.Context, namespace, name string) (*ku
 		return nil, err
 	}
 	return cluster.FollowSecret(ctx, cmp.Or(namespace, cluster.Namespace), name)
+}
+
+// ReadSecret reads a Secret for a client, which finds its cluster as kubectl does.
+func ReadSecret(namespace, name string) (map[string][]byte, error) {
+	cluster, err := kubernetes.Connect(kubernetes.Config{Namespace: namespace})
+	if err != nil {
+		return nil, err
+	}
+	defer cluster.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+	defer cancel()
+	return cluster.ReadSecret(ctx, name)
 }
 
 // OpenKeyFile returns the ring of a file of keys.
@@ -67,27 +79,11 @@ func (p *process) keysOfSecret(ctx context.Context, namespace, name string) (*se
 	if err != nil {
 		return nil, err
 	}
-	if err := secret.Fill(ctx, keysInSecret, seal.Generate()); err != nil {
+	if err := secret.Fill(ctx, keysInSecret, map[string][]byte{keysInSecret: seal.Generate()}); err != nil {
 		return nil, err
 	}
 	return seal.Open(func() ([]byte, error) {
 		data, err := secret.Data()
 		return data[keysInSecret], err
 	})
-}
-
-// openCerts sets p.certs, if this process serves Crossplane over TLS.
-func (p *process) openCerts(ctx context.Context) error {
-	switch namespace, name, inSecret := SecretName(p.Crossplane.TLS); {
-	case !p.Roles.Dispatcher || p.Crossplane.TLS == "":
-	case inSecret:
-		secret, err := p.followSecret(ctx, namespace, name)
-		if err != nil {
-			return fmt.Errorf("--crossplane-tls %s: %w", p.Crossplane.TLS, err)
-		}
-		p.certs = func() (certs.Files, error) { return secret.Data() }
-	default:
-		p.certs = func() (certs.Files, error) { return certs.ReadDir(p.Crossplane.TLS) }
-	}
-	return nil
 }

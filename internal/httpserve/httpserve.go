@@ -10,6 +10,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/fnfleet/fnfleet/internal/guard"
+	"github.com/fnfleet/fnfleet/internal/httpcall"
 )
 
 // NewMux serves /healthz, which asks alive; /readyz, which asks ready; and /metrics.
@@ -39,15 +42,10 @@ func answer(w http.ResponseWriter, err error) {
 }
 
 // Run serves until ctx ends, and then gives requests in progress drain to end.
-func Run(ctx context.Context, listener net.Listener, handler http.Handler, drain time.Duration) error {
-	server := &http.Server{
-		// A web page in the user's browser must not be able to submit jobs to a fleet on localhost.
-		Handler:           http.NewCrossOriginProtection().Handler(handler),
-		ReadHeaderTimeout: 10 * time.Second,
-		IdleTimeout:       2 * time.Minute,
-	}
+func Run(ctx context.Context, listener net.Listener, g *guard.Guard, handler http.Handler, drain time.Duration) error {
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 2 * httpcall.MaxHead}
 	served := make(chan error, 1)
-	go func() { served <- server.Serve(listener) }()
+	go func() { served <- g.Serve(server, listener) }()
 	select {
 	case err := <-served:
 		return fmt.Errorf("serve HTTP: %w", err)

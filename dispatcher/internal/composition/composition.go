@@ -19,6 +19,7 @@ import (
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/crossplane"
+	"github.com/fnfleet/fnfleet/internal/guard"
 )
 
 // functionKey is the metadata that names a function, or an image.
@@ -80,7 +81,7 @@ func (f Facade) find(ctx context.Context) (string, error) {
 	if host, _, err := net.SplitHostPort(authority); err == nil {
 		authority = host
 	}
-	hosts := []string{serverName(ctx), authority}
+	hosts := []string{guard.ServerName(ctx), authority}
 	if name := byHost(f.Catalog.Current(), hosts); name != "" {
 		return name, nil
 	}

@@ -50,8 +50,8 @@ func (s *Secret) Data() (map[string][]byte, error) {
 	return object.(*corev1.Secret).Data, nil
 }
 
-// Fill gives a key this value, unless it has one, and returns once [Secret.Data] has the one that stands.
-func (s *Secret) Fill(ctx context.Context, key string, value []byte) error {
+// Fill adds values to the data, unless key has one, and returns once [Secret.Data] has those that stand.
+func (s *Secret) Fill(ctx context.Context, key string, values map[string][]byte) error {
 	if data, err := s.Data(); err != nil || len(data[key]) > 0 {
 		return err
 	}
@@ -63,7 +63,7 @@ func (s *Secret) Fill(ctx context.Context, key string, value []byte) error {
 		if err != nil || len(secret.Data[key]) > 0 {
 			return err
 		}
-		secret.Data = merged(secret.Data, map[string][]byte{key: value})
+		secret.Data = merged(secret.Data, values)
 		_, err = client.Update(ctx, secret, metav1.UpdateOptions{})
 		return err
 	})

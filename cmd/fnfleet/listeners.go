@@ -1,0 +1,123 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"strings"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fnfleet/fnfleet/internal/certs"
+	"github.com/fnfleet/fnfleet/internal/fleet"
+	"github.com/fnfleet/fnfleet/internal/guard"
+)
+
+func (r *role) accessFlags() []cli.Flag {
+	flags := []cli.Flag{
+		textFlag("tls", &r.TLS, "serve TLS, with tls.crt, tls.key and the callers' authority ca.crt, if any, from `DIR` or secret:NAMESPACE/NAME"),
+		boolFlag("insecure", &r.insecure, "listen beyond loopback even in plaintext, or without telling callers apart"),
+		listFlag("allow-host", &r.Hosts.Sites, "let browsers call HTTP by this `NAME`, in which * is any text, and other sites link to it"),
+	}
+	if r.Roles.Dispatcher {
+		flags = append(flags, textFlag("access", &r.Access, "admit only the callers that are listed in `FILE` or secret:NAMESPACE/NAME"))
+	}
+	return under("Access", flags...)
+}
+
+// resolveAccess checks the flags that guard the listeners.
+func (r *role) resolveAccess() error {
+	for _, host := range r.Hosts.Sites {
+		if strings.ContainsAny(host, "/[") || strings.Count(host, ":") == 1 {
+			return usagef("--allow-host has %q; write only a name, such as fleet.example.com, with no scheme or port", host)
+		}
+	}
+	r.Hosts.Any = r.insecure && len(r.Hosts.Sites) == 0
+
+	if inSecret, err := checkSecret("--tls", r.TLS); err != nil {
+		return err
+	} else if !inSecret && r.TLS != "" {
+		if err := guard.NewTLS("--tls", func() (certs.Files, error) { return certs.ReadDir(r.TLS) }, r.Log).Load(); err != nil {
+			return usagef("--tls: %w; name a folder with a server's tls.crt and tls.key, in PEM", err)
+		}
+	}
+
+	if inSecret, err := checkSecret("--access", r.Access); inSecret || r.Access == "" {
+		return err
+	}
+	_, err := fleet.OpenAccessFile(r.Access)
+	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
+		return usagef("--access %s: %w; name a file with the lines that fnfleet token prints", showPath(r.Access), unreadable.Err)
+	} else if err != nil {
+		return usagef("--access %s: %w", r.Access, err)
+	}
+	return nil
+}
+
+// openListeners returns the addresses for the log.
+func (r *role) openListeners(ctx context.Context) (opened []any, err error) {
+	if r.Roles.Dispatcher {
+		if r.GRPC, err = r.open(ctx, "--listen", r.listen, r.lacking(true)); err != nil {
+			return nil, err
+		}
+		opened = append(opened, "grpc", r.GRPC.Addr())
+	}
+	if r.Roles.Dispatcher && r.porchListen != "" {
+		if r.Porch.Listener, err = r.open(ctx, "--porch-listen", r.porchListen, "and Porch's protocol has no TLS and no credentials; use 127.0.0.1"); err != nil {
+			return nil, err
+		}
+		r.Log.Info("serving Porch in plaintext, to whoever can connect", "porch", r.Porch.Listener.Addr())
+	}
+	if r.http != "" {
+		if r.HTTP, err = r.open(ctx, "--http", r.http, r.lacking(r.Roles.Dispatcher)); err != nil {
+			return nil, err
+		}
+		opened = append(opened, "http", r.HTTP.Addr())
+	}
+	if addresses, err := r.openCrossplane(ctx); err != nil {
+		return nil, err
+	} else if len(addresses) > 0 {
+		opened = append(opened, "crossplane", strings.Join(addresses, ","))
+	}
+	if address := metricsAddress(); address != "" {
+		// These variables may be meant for other programs too, so they never keep a role from starting.
+		if r.Metrics, err = r.open(ctx, "OTEL_EXPORTER_PROMETHEUS_HOST and _PORT", address, r.lacking(false)); err != nil {
+			r.Log.Warn("metrics are served only on --http", "error", err)
+		}
+	}
+	return opened, nil
+}
+
+// lacking says what keeps a listener on loopback, if anything does. One that takes no calls serves only probes and metrics.
+func (r *role) lacking(takesCalls bool) string {
+	switch anyone := takesCalls && r.Access == ""; {
+	case r.TLS == "" && anyone:
+		return "in plaintext and to anyone; use 127.0.0.1, or add --tls and --access"
+	case r.TLS == "":
+		return "in plaintext; use 127.0.0.1, or add --tls"
+	case anyone:
+		return "and callers are not authenticated; use 127.0.0.1, or add --access"
+	}
+	return ""
+}
+
+func (r *role) open(ctx context.Context, setting, address, lacking string) (net.Listener, error) {
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, usagef("%s is %q; write HOST:PORT, such as %s", setting, address, defaultServer)
+	}
+	if lacking != "" && !fleet.IsLoopback(host) && !r.insecure {
+		return nil, usagef("%s %s is open to other machines, %s, or add --insecure if the network is trusted", setting, address, lacking)
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("%s is already in use; stop the program that listens there, or choose another address with %s", address, setting)
+	}
+	if err != nil {
+		return nil, usagef("%w; correct %s", err, setting)
+	}
+	return listener, nil
+}

@@ -1,0 +1,102 @@
+package guard
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"sync/atomic"
+
+	"github.com/fnfleet/fnfleet/internal/access"
+	"github.com/fnfleet/fnfleet/internal/certs"
+)
+
+// TLS is a server's certificates. It reads its files for each new connection, and keeps the last valid ones.
+type TLS struct {
+	// Mutual demands of every gRPC call a certificate from ca.crt, whatever its name.
+	Mutual bool
+
+	flag  string
+	read  func() (certs.Files, error)
+	valid atomic.Pointer[loaded]
+	warn  func(message string, args ...any)
+}
+
+type loaded struct {
+	files certs.Files
+	pair  tls.Certificate
+	// clients is nil without ca.crt.
+	clients *x509.CertPool
+}
+
+// NewTLS returns the certificates that a flag names.
+func NewTLS(flag string, read func() (certs.Files, error), log *slog.Logger) *TLS {
+	return &TLS{flag: flag, read: read, warn: spaced(log)}
+}
+
+// Load puts the files in force, if they are valid.
+func (t *TLS) Load() error {
+	files, err := t.read()
+	if last := t.valid.Load(); err != nil || last != nil && maps.EqualFunc(files, last.files, bytes.Equal) {
+		return err
+	}
+	var noPair, noCA error
+	next := &loaded{files: files}
+	next.pair, noPair = files.Pair()
+	if t.Mutual || len(files[certs.CAFile]) > 0 {
+		next.clients, noCA = files.Authorities()
+	}
+	if err = cmp.Or(noPair, noCA); err == nil {
+		t.valid.Store(next)
+	}
+	return err
+}
+
+// handshake returns the configuration of a new connection.
+//
+// A client's certificate is only asked for, and [TLS.verify] checks it later. So a probe needs none, and a refusal can say why:
+// Crossplane takes a failed handshake for a server that is not up yet, and would wait out its deadline.
+func (g *Guard) handshake() (*tls.Config, error) {
+	err := g.TLS.Load()
+	if err != nil {
+		g.TLS.warn("cannot use the certificates of "+g.TLS.flag+"; the last valid ones, if any, stay in force", "error", err)
+	}
+	valid := g.TLS.valid.Load()
+	if valid == nil {
+		return nil, err
+	}
+	config := &tls.Config{Certificates: []tls.Certificate{valid.pair}, MinVersion: tls.VersionTLS12}
+	// A caller that is told which authorities count sends no certificate of another, and could not be told why that fails.
+	if g.TLS.Mutual || g.Callers != nil {
+		config.ClientAuth = tls.RequestClientCert
+	}
+	return config, nil
+}
+
+func (g *Guard) handshakeFailed(args ...any) {
+	if valid := g.TLS.valid.Load(); valid != nil {
+		g.warnOfHandshake("a handshake failed; callers must use TLS, trust the issuer of tls.crt, and call one of its names", append(args, "names", valid.pair.Leaf.DNSNames)...)
+	}
+}
+
+// verify checks the certificate of a connection, whose state is nil if it is plaintext.
+func (t *TLS) verify(state *tls.ConnectionState) access.Certificate {
+	if state == nil || len(state.PeerCertificates) == 0 {
+		return access.Certificate{Fault: access.ErrNoCertificate}
+	}
+	options := x509.VerifyOptions{Roots: t.valid.Load().clients, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+	if options.Roots == nil { // which would mean the system's
+		return access.Certificate{Fault: errors.New("no client certificate is valid here, as the fleet has no ca.crt")}
+	}
+	for _, intermediate := range state.PeerCertificates[1:] {
+		options.Intermediates.AddCert(intermediate)
+	}
+	if _, err := state.PeerCertificates[0].Verify(options); err != nil {
+		return access.Certificate{Fault: fmt.Errorf("the client certificate is not valid here: %w", err)}
+	}
+	return access.Certificate{Leaf: state.PeerCertificates[0]}
+}
