@@ -38,7 +38,7 @@ test: ## Run the tests, on redis-server if it is on PATH
 
 fuzz: ## Run each fuzz target for FUZZTIME. FUZZ=REGEXP picks
 	@grep -rEo --include='*_test.go' '^func Fuzz\w+' * | sed 's|/[^/]*:func | |' | grep -E '$(or $(FUZZ),.)' | while read -r dir target; do \
-		echo "$$dir $$target"; go test -vet=off -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./$$dir || exit; \
+		echo "$$dir $$target"; go test -vet=off -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x ./$$dir || exit; \
 	done
 
 e2e: ## Drive built binaries as a fleet; needs redis-server

@@ -45,3 +45,34 @@ func TestEveryFlagHasAVariableAndOneKind(t *testing.T) {
 		}
 	}
 }
+
+// The words are parted by spaces.
+func FuzzFlagsFirst(f *testing.F) {
+	for _, line := range []string{"run fn --timeout 5s - -- a=b --x", "--server a:1 result id --wait", "submit --idempotency-key -- fn", "apply -f a --filename=b", "help run"} {
+		f.Add(line)
+	}
+	app := newApp()
+	f.Fuzz(func(t *testing.T, line string) {
+		argv := strings.Split("fnfleet "+line, " ")
+		got, err := flagsFirst(app, slices.Clone(argv))
+		if err != nil {
+			if exitCode(err) != exitUsage {
+				t.Fatalf("got error %v, want one of usage", err)
+			}
+			return
+		}
+		if app.Command(got[1]) == nil {
+			return
+		}
+		if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(append(argv, "--")))) {
+			t.Fatalf("%q has other words than %q and two dashes", got, argv)
+		}
+		// Without the dashes that were added, it is a line that has its flags first already.
+		for i := range got {
+			if again, _ := flagsFirst(app, slices.Delete(slices.Clone(got), i, i+1)); got[i] == "--" && slices.Equal(again, got) {
+				return
+			}
+		}
+		t.Fatalf("%q is not settled", got)
+	})
+}

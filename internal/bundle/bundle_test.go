@@ -46,6 +46,16 @@ func forge(headers ...tar.Header) []byte {
 	return data.Bytes()
 }
 
+func TestLinksAreFollowedInBoundedTime(t *testing.T) {
+	var entries []bundle.Entry
+	for i := range 45 {
+		entries = append(entries, bundle.Entry{Name: fmt.Sprint(i), Mode: fs.ModeSymlink, Target: fmt.Sprint(min(i-1, 38)) + strings.Repeat("/a", 500)})
+	}
+	if _, err := bundle.Write(entries); !errors.Is(err, bundle.ErrTooLarge) {
+		t.Errorf("got error %v, want one of size", err)
+	}
+}
+
 func TestEqualContentGivesEqualBytes(t *testing.T) {
 	files := map[string]string{"handler.js": "a", "lib/util.js": "b", "lib-old/x": "", "link": "-> lib"}
 	first, second := folder(t, files), folder(t, files)

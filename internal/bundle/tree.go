@@ -8,11 +8,16 @@ import (
 	"strings"
 )
 
-// maxHops is how many links one path may pass through, as on Linux.
-const maxHops = 40
+const (
+	// maxHops is how many links one path may pass through, as on Linux.
+	maxHops = 40
+	// maxWalk bounds the work of following all links to a second or so. A step costs its path's bytes, and stepCost.
+	maxWalk, stepCost = 1 << 28, 16
+)
 
 var (
 	errLoop      = errors.New("leads in a circle")
+	errTangled   = fmt.Errorf("is one too many to follow, so %w", ErrTooLarge)
 	errTooMany   = fmt.Errorf("%w: it has over %d files and folders; leave out what the function does not need", ErrTooLarge, MaxEntries)
 	errOversized = fmt.Errorf("%w: it packs to over %d MiB; leave out what the function does not need", ErrTooLarge, MaxSize>>20)
 )
@@ -22,6 +27,7 @@ type tree struct {
 	entries map[string]Entry
 	links   []Entry
 	size    int64
+	walked  int
 }
 
 func newTree() *tree { return &tree{entries: map[string]Entry{}} }
@@ -94,7 +100,9 @@ func (t *tree) resolve(name string) (string, error) {
 		}
 		next := path.Join(at, step)
 		link := t.entries[next]
-		switch {
+		switch t.walked += len(next) + stepCost; {
+		case t.walked > maxWalk:
+			return "", errTangled
 		case !link.isLink():
 			at = next
 		case path.IsAbs(link.Target):

@@ -28,11 +28,12 @@ type Expander struct {
 // Expand returns a copy of n that has no anchors, aliases or merge keys, and
 // in which every mapping has distinct scalar keys.
 func (e *Expander) Expand(n *yaml.Node) (*yaml.Node, error) {
-	return e.expand(n, nil, 0)
+	return e.expand(n, nil, 0, false)
 }
 
 // expand does the work of Expand. via is the outermost alias that led to it, if any.
-func (e *Expander) expand(n, via *yaml.Node, depth int) (*yaml.Node, error) {
+// With flow, something around n is in flow style, and so n will be written in it.
+func (e *Expander) expand(n, via *yaml.Node, depth int, flow bool) (*yaml.Node, error) {
 	if depth > maxDepth {
 		return nil, &SyntaxError{n.Line, "values are nested too deeply", "remove any alias that refers to its own parent"}
 	}
@@ -40,7 +41,7 @@ func (e *Expander) expand(n, via *yaml.Node, depth int) (*yaml.Node, error) {
 		if via == nil {
 			via = n
 		}
-		return e.expand(n.Alias, via, depth)
+		return e.expand(n.Alias, via, depth, flow)
 	}
 
 	out := n
@@ -56,13 +57,14 @@ func (e *Expander) expand(n, via *yaml.Node, depth int) (*yaml.Node, error) {
 			return nil, &SyntaxError{via.Line, "aliases expand to too much data", "use fewer nested aliases"}
 		}
 	}
+	flow = flow || n.Style&yaml.FlowStyle != 0
 	for i, child := range n.Content {
-		child, err := e.expand(child, via, depth+1)
+		child, err := e.expand(child, via, depth+1, flow)
 		if err != nil {
 			return nil, err
 		}
-		if n.Style&yaml.FlowStyle != 0 && IsNull(child) && child.Value == "" {
-			// In flow style the encoder would write an empty null as a string.
+		if (flow || IsMapping(n) && i%2 == 0) && IsNull(child) && child.Value == "" {
+			// In flow style, or as a key, the encoder would write an empty null as a string.
 			child.Value = "null"
 		}
 		out.Content[i] = child

@@ -40,7 +40,7 @@ func readCSV(c call) (starlark.Value, error) {
 	}
 	r := csv.NewReader(strings.NewReader(lineEnds.Replace(source)))
 	r.Comma, r.Comment, r.LazyQuotes, r.TrimLeadingSpace, r.FieldsPerRecord = rune(comma), rune(comment), lazy, trim, fields
-	for range skip {
+	for range min(skip, len(source)) {
 		_, _ = r.Read() // what is skipped need not be valid
 	}
 	records, err := r.ReadAll()
