@@ -19,11 +19,17 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"google.golang.org/grpc"
 
+	"github.com/fnfleet/fnfleet/internal/access"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 	"github.com/fnfleet/fnfleet/internal/testkit/imagekit"
 )
 
 type object = map[string]any
+
+const (
+	shopToken = access.TokenPrefix + "SHOPOFTHEUPGRADESFIXTUREAA"
+	bankToken = access.TokenPrefix + "BANKOFTHEUPGRADESFIXTUREAA"
+)
 
 // storedScript is a function whose definition holds no path, as that would go into its pool's id. An input that starts with
 // "held" never ends while the test's folder has the file "recording".
@@ -42,17 +48,25 @@ type recorder struct {
 	conns map[string]*grpc.ClientConn
 	// reads are asked once the fleet stands still. What it answers then, a later release must.
 	reads []exchange
+	// token goes with each exchange that is noted while it is set.
+	token string
+	// failures holds the ids of the jobs that keep their input.
+	failures []string
 }
 
 // record returns the two files of a fixture, and leaves no role, pod or key behind.
 func (c *cluster) record() (described, stored string) {
 	r := &recorder{cluster: c, fixture: fixture{
-		Files: files{"keys": base64.StdEncoding.EncodeToString([]byte("the key of the upgrade's fixture")) + "\n"},
+		Files: files{
+			"keys":        base64.StdEncoding.EncodeToString([]byte("the key of the upgrade's fixture")) + "\n",
+			"access.yaml": asJSON([]object{{"name": "shop", "role": "call", "token": shopToken}, {"name": "bank", "role": "call", "token": bankToken}}),
+		},
 		// With no home, code is stored in Redis.
 		Settings: []string{"HOME=", "FNFLEET_GENERIC_PODS=0"},
 		Dispatchers: map[string][]string{
 			"main":    {},
 			"keyless": {"FNFLEET_SEAL_KEYS="},
+			"closed":  {"FNFLEET_ACCESS=" + c.path("access.yaml")},
 			"images":  {"FNFLEET_FLEET=images", "FNFLEET_BACKEND=docker", "FNFLEET_PLAIN_HTTP_REGISTRY=registry.test"},
 		},
 	}}
@@ -69,12 +83,14 @@ func (c *cluster) record() (described, stored string) {
 
 	r.source()
 	r.endedJobs()
+	r.ownedJobs()
 	r.images(docker)
 	r.unfinishedJobs(func() {
 		for _, role := range roles {
 			role.Stop(syscall.SIGKILL)
 		}
 	})
+	r.retries()
 	r.read("the jobs", "main", "List", object{})
 	r.read("the pods", "main", "ListPods", object{})
 	r.read("the functions", "main", "ListFunctions", object{})
@@ -94,7 +110,7 @@ func (c *cluster) record() (described, stored string) {
 }
 
 func (r *recorder) read(about, via, method string, request object) {
-	r.reads = append(r.reads, exchange{About: about, Via: via, Method: method, Request: request})
+	r.reads = append(r.reads, exchange{About: about, Via: via, Token: r.token, Method: method, Request: request})
 }
 
 // askReads puts them ahead of the exchanges that change something.
@@ -120,7 +136,7 @@ func spec(function, input string, more object) object {
 
 // accept submits a job, which is read back in the end.
 func (r *recorder) accept(about, via string, request object) (id string) {
-	answer := r.answer(r.conns, exchange{Via: via, Method: "Submit", Request: request})
+	answer := r.answer(r.conns, exchange{Via: via, Token: r.token, Method: "Submit", Request: request})
 	job, accepted := answer["job"].(object)
 	if !accepted {
 		r.t.Fatalf("%s: %v", about, answer)
@@ -131,7 +147,7 @@ func (r *recorder) accept(about, via string, request object) (id string) {
 
 // opens and finishes note an exchange whose answer is known beforehand.
 func (r *recorder) opens(about, via, method string, request, answer object) {
-	r.Opens = append(r.Opens, exchange{About: about, Via: via, Method: method, Request: request, Answer: answer})
+	r.Opens = append(r.Opens, exchange{About: about, Via: via, Token: r.token, Method: method, Request: request, Answer: answer})
 }
 
 func (r *recorder) finishes(about, method string, request, job object, output string) {
@@ -167,7 +183,7 @@ func httpJob() object {
 func (r *recorder) endedJobs() {
 	for _, via := range []string{"main", "keyless"} {
 		r.ends(r.accept("a job that succeeded", via, spec("work", "done", nil)), succeeded, "")
-		r.ends(r.accept("a job that failed", via, spec("work", "fail", nil)), failed, "FunctionFailed")
+		r.failures = append(r.failures, r.fail(via))
 		r.ends(r.accept("a job with results", via, spec("set-namespace", resourceList, nil)), succeeded, "")
 
 		once := object{"idempotencyKey": via}
@@ -181,6 +197,37 @@ func (r *recorder) endedJobs() {
 	}
 	testkit.Must(r.fleet.Cancel(r.ctx, r.accept("a cancelled job", "main", spec("work", "never", object{"delay": "600s"}))))
 	r.read("a synchronous job", "main", "Get", object{"id": r.call("work", "now").Job.GetId()})
+}
+
+func (r *recorder) fail(via string) (id string) {
+	return r.ends(r.accept("a job that failed", via, spec("work", "fail", nil)), failed, "FunctionFailed").Job.GetId()
+}
+
+func (r *recorder) ownedJobs() {
+	defer func() { r.token = "" }()
+	r.token = shopToken
+	once := spec("work", "owned", object{"idempotencyKey": "shop"})
+	id := r.ends(r.accept("a caller's job", "closed", once), succeeded, "").Job.GetId()
+	r.opens("a caller's repeat", "closed", "Submit", once, object{"job": object{"id": id, "owner": "shop"}})
+
+	failure := r.fail("closed")
+	retry := r.ends(testkit.Must(r.fleet.Retry(r.ctx, failure)).GetId(), failed, "FunctionFailed").Job.GetId()
+	r.read("a retry", "closed", "Get", object{"id": retry, "includeOutput": true})
+	r.opens("a second retry", "closed", "Retry", object{"id": failure}, object{"job": object{"id": retry, "retryOf": failure}})
+	r.read("a caller's jobs", "closed", "List", object{})
+
+	r.token = bankToken
+	r.opens("another caller's job", "closed", "Get", object{"id": id}, object{"refused": "NotFound"})
+	r.opens("another caller's jobs", "closed", "List", object{}, object{"jobs": []any{}})
+}
+
+// retries go ahead of the last job of [recorder.unfinishedJobs], and only the input that was kept makes them exit with 3.
+func (r *recorder) retries() {
+	for _, id := range r.failures {
+		r.opens("a retry of a job from before", "main", "Retry", object{"id": id}, object{"job": object{"retryOf": id}})
+		r.Ends = append(r.Ends, exchange{About: "a kept input", Via: "main", Method: "List", Request: object{"function": "work"},
+			Answer: object{"jobs": []object{{"retryOf": id, "exitCode": 3}}}})
+	}
 }
 
 func (r *recorder) images(address string) {

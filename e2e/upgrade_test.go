@@ -19,6 +19,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -62,6 +63,7 @@ type survivor struct {
 type exchange struct {
 	About   string `json:"about"`
 	Via     string `json:"via"`
+	Token   string `json:"token,omitempty"`
 	Method  string `json:"method"`
 	Request any    `json:"request"`
 	Answer  any    `json:"answer"`
@@ -157,7 +159,11 @@ func (c *cluster) answer(dispatchers map[string]*grpc.ClientConn, e exchange) (a
 	method := fnfleetv1.File_fnfleet_v1_jobs_proto.Services().ByName("Jobs").Methods().ByName(protoreflect.Name(e.Method))
 	req, resp := dynamicpb.NewMessage(method.Input()), dynamicpb.NewMessage(method.Output())
 	testkit.Check(c.t, protojson.Unmarshal([]byte(asJSON(e.Request)), req))
-	if err := dispatchers[e.Via].Invoke(c.ctx, "/fnfleet.v1.Jobs/"+e.Method, req, resp); err != nil {
+	ctx := c.ctx
+	if e.Token != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+e.Token)
+	}
+	if err := dispatchers[e.Via].Invoke(ctx, "/fnfleet.v1.Jobs/"+e.Method, req, resp); err != nil {
 		return object{"refused": status.Code(err).String(), "message": status.Convert(err).Message()}
 	}
 	testkit.Check(c.t, json.Unmarshal(testkit.Must(protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(resp)), &answer))
