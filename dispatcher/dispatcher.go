@@ -86,7 +86,9 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	}
 	if cfg.HTTP != nil {
 		handler := doors.newHandler(service)
-		group.Go(func() error { return httpserve.Run(ctx, doors.gate.Listen(cfg.HTTP), cfg.Guard, handler, cfg.DrainTimeout) })
+		group.Go(func() error {
+			return httpserve.Run(ctx, doors.gate.Listen(cfg.HTTP), cfg.Guard, handler, cfg.DrainTimeout)
+		})
 	}
 	ready()
 	return group.Wait()

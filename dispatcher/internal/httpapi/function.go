@@ -47,7 +47,7 @@ func (a api) call(w http.ResponseWriter, r *http.Request) error {
 	if strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
 		return status.Error(codes.InvalidArgument, "a call is one request and one response, so a function cannot have a WebSocket; send plain requests")
 	}
-	body, err := readBody(w, r, a.maxPayload)
+	body, err := readBody(r, a.maxPayload)
 	if err != nil {
 		return err
 	}

@@ -54,7 +54,7 @@ func New(service fnfleetv1.JobsServer, maxPayload int64) http.Handler {
 }
 
 func (a api) submit(w http.ResponseWriter, r *request) error {
-	spec, err := r.jobSpec(w, a.maxPayload)
+	spec, err := r.jobSpec(a.maxPayload)
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func (a api) submit(w http.ResponseWriter, r *request) error {
 }
 
 func (a api) run(w http.ResponseWriter, r *request) error {
-	spec, err := r.jobSpec(w, a.maxPayload)
+	spec, err := r.jobSpec(a.maxPayload)
 	if err != nil {
 		return err
 	}

@@ -61,7 +61,7 @@ func (r *request) duration(name string) (*durationpb.Duration, error) {
 	return durationpb.New(d), nil
 }
 
-func (r *request) jobSpec(w http.ResponseWriter, maxPayload int64) (*fnfleetv1.JobSpec, error) {
+func (r *request) jobSpec(maxPayload int64) (*fnfleetv1.JobSpec, error) {
 	timeout, badTimeout := r.duration("timeout")
 	deadline, badDeadline := r.duration("deadline")
 	delay, badDelay := r.duration("delay")
@@ -69,7 +69,7 @@ func (r *request) jobSpec(w http.ResponseWriter, maxPayload int64) (*fnfleetv1.J
 		return nil, err
 	}
 
-	input, err := readBody(w, r.Request, maxPayload)
+	input, err := readBody(r.Request, maxPayload)
 	if err != nil {
 		return nil, err
 	}
@@ -83,18 +83,15 @@ func (r *request) jobSpec(w http.ResponseWriter, maxPayload int64) (*fnfleetv1.J
 	}, nil
 }
 
-func readBody(w http.ResponseWriter, r *http.Request, maxPayload int64) ([]byte, error) {
+func readBody(r *http.Request, maxPayload int64) ([]byte, error) {
 	body, err := inflight.ReadAll(r.Context(), r.Body, r.ContentLength, maxPayload)
-	switch _, explained := status.FromError(err); {
-	case err == nil:
-		return body, nil
-	case errors.Is(err, inflight.ErrTooLarge):
+	if errors.Is(err, inflight.ErrTooLarge) {
 		return nil, jobs.TooLarge(r.ContentLength, maxPayload)
-	case explained:
-		inflight.Discard(w, r)
-		return nil, err
 	}
-	return nil, status.Errorf(codes.InvalidArgument, "cannot read the body: %v", err)
+	if _, ok := status.FromError(err); !ok {
+		return nil, status.Errorf(codes.InvalidArgument, "cannot read the body: %v", err)
+	}
+	return body, err
 }
 
 // Admit counts each request against the gate's limit on calls.

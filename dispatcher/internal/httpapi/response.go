@@ -1,8 +1,10 @@
 package httpapi
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"strconv"
 
@@ -10,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/internal/view"
 )
 
@@ -49,17 +52,27 @@ func writeError(w http.ResponseWriter, err error) {
 	if fnfleetv1.InputTooLarge(err) {
 		code = http.StatusRequestEntityTooLarge
 	}
+	if _, stalled := errors.AsType[inflight.StalledError](err); stalled {
+		code = http.StatusRequestTimeout
+	}
+	if code == http.StatusTooManyRequests {
+		w.Header().Set("Retry-After", "1")
+	}
 	if cause := fnfleetv1.RefusalOf(err); code == http.StatusConflict && (fnfleetv1.StartFailed(cause) || fnfleetv1.SourceFailed(cause)) {
 		code = http.StatusBadGateway
 	}
 	writeJSON(w, code, map[string]view.Error{"error": {Reason: s.Code().String(), Cause: fnfleetv1.RefusalOf(err), Message: s.Message()}})
 }
 
+// writeJSON gives the length, so that a refusal is whole while its request is still being sent.
 func writeJSON(w http.ResponseWriter, code int, body any) {
+	var text bytes.Buffer
+	_ = json.NewEncoder(&text).Encode(body) // every view can be encoded
+	w.Header().Set("Content-Length", strconv.Itoa(text.Len()))
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(code)
-	_ = json.NewEncoder(w).Encode(body) // it fails only if the caller has gone
+	_, _ = text.WriteTo(w)
 }
 
 // writeOutput sends a function's bytes in a way that no browser takes for a page.

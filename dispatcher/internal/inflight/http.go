@@ -5,11 +5,13 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/status"
 )
+
+// maxDiscarded is the largest payload that a fleet can be set to take.
+const maxDiscarded = 256 << 20
 
 // StalledError is the error of an HTTP body that came too slowly.
 type StalledError struct{ status *status.Status }
@@ -24,7 +26,6 @@ func (g *Gate) Admit(next http.Handler, refuse func(http.ResponseWriter, error))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, c, err := g.enter(r.Context())
 		if err != nil {
-			Discard(w, r)
 			refuse(w, err)
 			return
 		}
@@ -40,25 +41,23 @@ func (g *Gate) Pace(next http.Handler) http.Handler {
 		extending := func(set func(time.Time) error) pace {
 			return pace{extend: func() { _ = set(time.Now().Add(g.StallTimeout)) }} // it fails only if the caller has gone
 		}
-		if r.ContentLength != 0 {
-			body := &pacedBody{ReadCloser: r.Body, gate: g, pace: extending(control.SetReadDeadline)}
-			body.extend() // the server reads what the handler does not
-			r = r.WithContext(r.Context())
-			r.Body = body
-		}
 		writer := &pacedWriter{ResponseWriter: w, gate: g, pace: extending(control.SetWriteDeadline)}
 		defer writer.extend() // for what the server still has to flush
-		next.ServeHTTP(writer, r)
-	})
-}
+		if r.ContentLength == 0 {
+			next.ServeHTTP(writer, r)
+			return
+		}
 
-// Discard reads on for a moment in a body that was refused. Many clients send all of it before they look for an
-// answer, and would see only a broken connection.
-func Discard(w http.ResponseWriter, r *http.Request) {
-	if body, ok := r.Body.(*pacedBody); ok && body.err == nil && !strings.EqualFold(r.Header.Get("Expect"), "100-continue") {
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(ShortWait))
-		_, _ = io.Copy(io.Discard, body.ReadCloser)
-	}
+		body := &pacedBody{ReadCloser: r.Body, gate: g, pace: extending(control.SetReadDeadline)}
+		body.extend() // the server reads some of what the handler does not
+		r = r.WithContext(r.Context())
+		r.Body = body
+		next.ServeHTTP(writer, r)
+		// Many clients send all of a refused body before they look for an answer, and would see only a broken connection.
+		if writer.extend(); body.err == nil && control.Flush() == nil {
+			_, _ = io.CopyN(io.Discard, body, maxDiscarded)
+		}
+	})
 }
 
 type pacedBody struct {

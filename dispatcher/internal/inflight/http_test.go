@@ -23,7 +23,6 @@ func serveHTTP(t *testing.T, g *Gate) (address string) {
 			return
 		}
 		if _, err := ReadAll(r.Context(), r.Body, r.ContentLength, 32*mib); err != nil {
-			Discard(w, r)
 			refuse(w, err)
 			return
 		}

@@ -10,12 +10,16 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
 // Retry implements [fnfleetv1.JobsServer].
 func (s *Service) Retry(ctx context.Context, req *fnfleetv1.RetryRequest) (*fnfleetv1.RetryResponse, error) {
+	if err := s.holdInput(ctx); err != nil {
+		return nil, err
+	}
 	job, err := s.retry(ctx, req.GetId(), time.Now().Add(releaseWait))
 	if err != nil {
 		return nil, err
@@ -29,6 +33,9 @@ func (s *Service) RetryFailed(ctx context.Context, req *fnfleetv1.RetryFailedReq
 		Function: req.GetFunction(), State: fnfleetv1.JobState_JOB_STATE_FAILED, Reason: req.GetReason(), PageToken: req.GetPageToken(),
 	})
 	if err != nil {
+		return nil, err
+	}
+	if err := s.holdInput(ctx); err != nil {
 		return nil, err
 	}
 	resp, until := &fnfleetv1.RetryFailedResponse{NextPageToken: page.GetNextPageToken()}, time.Now().Add(releaseWait)
@@ -45,6 +52,11 @@ func (s *Service) RetryFailed(ctx context.Context, req *fnfleetv1.RetryFailedReq
 		}
 	}
 	return resp, nil
+}
+
+// holdInput reserves room for one stored input at a time, whose size is not known until it is read.
+func (s *Service) holdInput(ctx context.Context) error {
+	return inflight.Hold(ctx, s.cfg.MaxPayload, inflight.ShortWait)
 }
 
 // retry returns the one job that retries a failed one. A key stands for that job before it is recorded, so retries

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -39,7 +40,7 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	}
 	if hints.OnlyOutput && sub.Digest != "" {
 		// The submission looks again, and reports what is wrong with Redis.
-		if output, found, _ := s.cfg.Store.Recall(ctx, sub); found {
+		if output, found, _ := s.cfg.Store.Recall(ctx, sub); found && hasRoom(ctx, output) {
 			s.countCache(sub, true)
 			return &fnfleetv1.RunResponse{Job: &fnfleetv1.Job{State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Cached: true}, Output: output}, nil
 		}
@@ -68,9 +69,11 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	if s.count(err); err != nil {
 		return nil, err
 	}
+	sub.Input = nil // Redis has it, and no caller refers to it again
+	inflight.Release(ctx)
 	job := accepted.Job
 	s.countCache(sub, job != nil && job.GetCached())
-	if job == nil || !job.GetCached() || !job.HasOutput {
+	if job == nil || !job.GetCached() || !job.HasOutput || !hasRoom(ctx, job.Output) {
 		if job != nil {
 			waiter.look.Ring() // a job that existed before does not know this inbox
 		}
@@ -86,6 +89,11 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 		s.delivered.add(job.GetId())
 	}
 	return &fnfleetv1.RunResponse{Job: job.Job, Output: job.Output}, nil
+}
+
+// hasRoom reserves room for an output that came from the cache. Without room, it is dropped and read again in its turn.
+func hasRoom(ctx context.Context, output []byte) bool {
+	return inflight.Hold(ctx, int64(len(output)), 0) == nil
 }
 
 // abandon cancels the job of a caller that has left.

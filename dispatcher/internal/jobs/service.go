@@ -59,7 +59,6 @@ type Service struct {
 	stopping    <-chan struct{}
 	inbox       *inbox
 	delivered   *deliveries
-	watches     chan struct{} // a semaphore
 	submissions *prometheus.CounterVec
 	lookups     *prometheus.CounterVec
 	sealsAll    atomic.Bool
@@ -83,7 +82,6 @@ func Start(ctx context.Context, cfg Config) (*Service, error) {
 		stopping:  ctx.Done(),
 		inbox:     inbox,
 		delivered: &deliveries{store: cfg.Store, log: cfg.Log},
-		watches:   make(chan struct{}, maxWatches),
 		unfollow:  unfollow,
 		submissions: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "fnfleet_dispatcher_submissions_total",

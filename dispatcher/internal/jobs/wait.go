@@ -10,21 +10,27 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/internal/seal"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
 const (
 	maxWait = 5 * time.Minute
+	// outputWait is how long a call that waits for its job also waits for room for the output. It is within [keepDelivered].
+	outputWait = 30 * time.Second
 	// retryPause is the time between two reads of a job while Redis does not answer.
 	retryPause = 200 * time.Millisecond
 )
 
 // Get implements [fnfleetv1.JobsServer].
 func (s *Service) Get(ctx context.Context, req *fnfleetv1.GetRequest) (*fnfleetv1.GetResponse, error) {
-	job, err := s.read(ctx, req.GetId(), detail(req.GetIncludeOutput()), "")
+	job, err := s.read(ctx, req.GetId(), store.WithLog, "")
 	if err != nil {
 		return nil, err
+	}
+	if job, err = s.complete(ctx, job, detail(req.GetIncludeOutput()), inflight.ShortWait); err != nil {
+		return nil, s.jobError(ctx, req.GetId(), err)
 	}
 	output, err := outputOf(job, req.GetIncludeOutput())
 	if err != nil {
@@ -42,7 +48,7 @@ func (s *Service) Wait(ctx context.Context, req *fnfleetv1.WaitRequest) (*fnflee
 	defer s.inbox.forget(waiter)
 
 	wanted := detail(req.GetIncludeOutput())
-	job, err := s.read(ctx, req.GetId(), wanted, s.inbox.name)
+	job, err := s.read(ctx, req.GetId(), store.WithLog, s.inbox.name)
 	if err != nil {
 		return nil, err
 	}
@@ -51,6 +57,8 @@ func (s *Service) Wait(ctx context.Context, req *fnfleetv1.WaitRequest) (*fnflee
 		if job, err = s.await(ctx, waiter, wanted, over); err != nil {
 			return nil, err
 		}
+	} else if job, err = s.complete(ctx, job, wanted, outputWait); err != nil {
+		return nil, s.jobError(ctx, req.GetId(), err)
 	}
 	output, err := outputOf(job, req.GetIncludeOutput())
 	if err != nil {
@@ -76,6 +84,17 @@ func detail(includeOutput bool) store.Detail {
 		return store.WithOutput
 	}
 	return store.WithLog
+}
+
+// complete reads a job again with its output, if that is wanted, once there is room for it.
+func (s *Service) complete(ctx context.Context, job *store.Job, wanted store.Detail, patience time.Duration) (*store.Job, error) {
+	if wanted != store.WithOutput || !job.GetState().Ended() {
+		return job, nil
+	}
+	if err := inflight.Hold(ctx, job.GetOutputSize(), patience); err != nil {
+		return nil, status.Errorf(status.Code(err), "job %s has ended, but %s", job.GetId(), status.Convert(err).Message())
+	}
+	return s.cfg.Store.Get(ctx, job.GetId(), store.WithOutput, "")
 }
 
 func outputOf(job *store.Job, wanted bool) ([]byte, error) {
@@ -115,11 +134,14 @@ func (s *Service) await(ctx context.Context, w *waiter, wanted store.Detail, ove
 			return nil, status.FromContextError(ctx.Err()).Err()
 		}
 
-		job, err := s.cfg.Store.Get(ctx, w.id, wanted, s.inbox.name)
+		job, err := s.cfg.Store.Get(ctx, w.id, store.WithLog, s.inbox.name)
+		if err == nil {
+			job, err = s.complete(ctx, job, wanted, outputWait)
+		}
 		switch {
 		case err == nil && (last || job.GetState().Ended()):
 			return job, nil
-		case err != nil && (last || errors.Is(err, store.ErrNotFound) || errors.Is(err, seal.ErrUnreadable)):
+		case err != nil && (last || errors.Is(err, store.ErrNotFound) || errors.Is(err, seal.ErrUnreadable) || status.Code(err) == codes.ResourceExhausted):
 			return nil, s.jobError(ctx, w.id, err)
 		case err != nil:
 			retry = time.After(retryPause)

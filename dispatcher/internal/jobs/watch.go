@@ -15,9 +15,6 @@ import (
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
-// maxWatches bounds a dispatcher's watches, each of which holds a connection to Redis.
-const maxWatches = 256
-
 // changes collects the pools that a watch should read.
 type changes struct {
 	bell notify.Bell
@@ -51,13 +48,6 @@ func (c *changes) take() (pools map[string]bool, all bool) {
 
 // Watch implements [fnfleetv1.JobsServer].
 func (s *Service) Watch(req *fnfleetv1.WatchRequest, stream grpc.ServerStreamingServer[fnfleetv1.WatchResponse]) error {
-	select {
-	case s.watches <- struct{}{}:
-		defer func() { <-s.watches }()
-	default:
-		return status.Errorf(codes.ResourceExhausted, "this dispatcher has its limit of %d watches; end one, or add a dispatcher", maxWatches)
-	}
-
 	ctx := stream.Context()
 	changed := &changes{bell: notify.NewBell(), pools: map[string]bool{}}
 	listener, err := s.cfg.Store.OnChange(ctx, changed.note, changed.noteAll)
