@@ -6,6 +6,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -17,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/fnfleet/fnfleet/api/client"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/certs"
 	"github.com/fnfleet/fnfleet/internal/testkit"
@@ -38,6 +41,9 @@ type cluster struct {
 	image, redisImage string
 	// authority is Crossplane's.
 	authority certs.Authority
+	// address is that of the dispatchers' Service, and web trusts their certificate.
+	address, token string
+	web            *http.Transport
 }
 
 // kube is one test's view of a cluster.
@@ -95,8 +101,32 @@ func install(tb testing.TB) *cluster {
 	})
 	kubectl.run(tb, "apply", "-k", overlay)
 	awaitRollout(tb)
-	c.client = connect(tb, inSystem.run(tb, "get", "service/dispatcher", "-o=jsonpath={.spec.clusterIP}")+":9445")
+	c.enter(tb, systemNamespace, "dispatcher")
 	return c
+}
+
+// enter connects to the dispatchers' Service as the first caller, with what the roles have put into their Secrets.
+func (c *cluster) enter(tb testing.TB, namespace, service string) {
+	tb.Helper()
+	data := func(name string) map[string][]byte {
+		return testkit.Must(c.core.Secrets(namespace).Get(tb.Context(), name, metav1.GetOptions{})).Data
+	}
+	config := testkit.Must(certs.Files{certs.CAFile: data("fnfleet-tls")[certs.CAFile]}.Client())
+	config.ServerName = service + "." + namespace + ".svc"
+	c.address = testkit.Must(c.core.Services(namespace).Get(tb.Context(), service, metav1.GetOptions{})).Spec.ClusterIP
+	c.token, c.web = string(data("fnfleet-access")["token"]), &http.Transport{TLSClientConfig: config.Clone()}
+	c.client = connect(tb, c.address+":9445", client.WithTLS(config), client.WithToken(c.token))
+}
+
+// get returns the body at a URL, on a connection that stays open.
+func (c *cluster) get(tb testing.TB, url string) string {
+	tb.Helper()
+	req := testkit.Must(http.NewRequest(http.MethodGet, url, nil))
+	req.Header.Set("Authorization", "Bearer "+c.token)
+	resp, err := c.web.RoundTrip(req)
+	testkit.Check(tb, err)
+	defer func() { _ = resp.Body.Close() }()
+	return string(testkit.Must(io.ReadAll(resp.Body)))
 }
 
 // provideVolume stands in for a storage provisioner, if the cluster has none.
@@ -118,12 +148,18 @@ func (c *cluster) overlay(tb testing.TB, bases ...string) string {
 	dir := tb.TempDir()
 	write(tb, filepath.Join(dir, "ca.pem"), c.trusted.ca)
 	write(tb, filepath.Join(dir, ".dockerconfigjson"), c.dockerConfig())
-	for i, base := range bases {
-		bases[i] = testkit.Must(filepath.Rel(dir, filepath.Join(root, base)))
+	resources, components := []string{}, []string{}
+	for _, base := range bases {
+		if path := testkit.Must(filepath.Rel(dir, filepath.Join(root, base))); strings.Contains(base, "/components/") {
+			components = append(components, path)
+		} else {
+			resources = append(resources, path)
+		}
 	}
 	settings := append(c.settings(), "FNFLEET_REGISTRY_CA=/etc/fnfleet/ca.pem", "FNFLEET_IMAGE_PULL_SECRET=pull")
 	write(tb, filepath.Join(dir, "kustomization.yaml"), fmt.Sprintf(`
 resources: %s
+components: %s
 images: [{name: fnfleet, newName: %q, newTag: test}, {name: redis, newName: %q}]
 configMapGenerator:
   - {name: fnfleet, namespace: fnfleet-system, behavior: merge, literals: %s}
@@ -136,7 +172,7 @@ patches:
       {apiVersion: apps/v1, kind: Deployment, metadata: {name: any}, spec: {template: {spec: {
         hostAliases: [{ip: %q, hostnames: [localhost]}], volumes: [{name: ca, configMap: {name: ca}}],
         containers: [{name: fnfleet, volumeMounts: [{name: ca, mountPath: /etc/fnfleet}]}]}}}}
-`, testkit.Must(json.Marshal(bases)), c.image, c.redisImage[:strings.LastIndex(c.redisImage, ":")], testkit.Must(json.Marshal(settings)), c.host))
+`, testkit.Must(json.Marshal(resources)), testkit.Must(json.Marshal(components)), c.image, c.redisImage[:strings.LastIndex(c.redisImage, ":")], testkit.Must(json.Marshal(settings)), c.host))
 	return dir
 }
 

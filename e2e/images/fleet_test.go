@@ -40,9 +40,9 @@ type installation struct {
 	client *client.Client
 }
 
-func connect(tb testing.TB, address string) *client.Client {
+func connect(tb testing.TB, address string, options ...grpc.DialOption) *client.Client {
 	tb.Helper()
-	c := testkit.Must(client.New(address, grpc.WithNoProxy()))
+	c := testkit.Must(client.New(address, append(options, grpc.WithNoProxy())...))
 	tb.Cleanup(func() { _ = c.Close() })
 	awaitDispatcher(tb, c)
 	return c

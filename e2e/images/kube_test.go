@@ -4,8 +4,6 @@ package images
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -36,6 +34,7 @@ func TestKube(t *testing.T) {
 		{"a pod that cannot be made", namesBadSettings},
 		{"an image that defeats the swap gets an ordinary pod", fallsBackFromSpare},
 		{"fnfleet run, from outside the cluster", runsPrivately},
+		{"only listed callers get in", admitsListedCallers},
 		{"the roles have no rights to spare", hasLeastRights},
 	}, resourceScenarios))
 	inTurn(t, c.inKube, []scenario[kube]{
@@ -46,7 +45,7 @@ func TestKube(t *testing.T) {
 	inTurn(t, c.in, lastScenarios)
 	inTurn(t, c.inKube, []scenario[kube]{
 		{"the base template shapes undeclared images and spares", usesBaseTemplate},
-		{"the overlay for an outside Redis", usesOutsideRedis},
+		{"the overlay for an outside Redis, and the component for an open fleet", usesOutsideRedis},
 	})
 }
 
@@ -83,12 +82,9 @@ var requestCount = regexp.MustCompile(`(?m)^fnfleet_kubernetes_requests_total\S*
 // requests counts what dispatchers and workers have sent to the API server. A scheduler is not on a call's path.
 func (k kube) requests() (n int) {
 	for _, pod := range k.cluster.list(k.t, systemNamespace, "app.kubernetes.io/component in (dispatcher, worker)") {
-		resp, err := http.Get("http://" + pod.Status.PodIP + ":9444/metrics")
-		testkit.Check(k.t, err)
-		for _, match := range requestCount.FindAllSubmatch(testkit.Must(io.ReadAll(resp.Body)), -1) {
-			n += testkit.Must(strconv.Atoi(string(match[1])))
+		for _, match := range requestCount.FindAllStringSubmatch(k.cluster.get(k.t, "https://"+pod.Status.PodIP+":9444/metrics"), -1) {
+			n += testkit.Must(strconv.Atoi(match[1]))
 		}
-		_ = resp.Body.Close()
 	}
 	return n
 }
@@ -211,10 +207,30 @@ func fallsBackFromSpare(k kube) {
 	k.awaitPods(k.prefix+"/lookalike:v1", 1)
 }
 
+// admitsListedCallers follows docs/security.md.
+func admitsListedCallers(k kube) {
+	mentions(k.t, inSystem.run(k.t, "exec", "deployment/dispatcher", "--", "fnfleet", "functions"), "set-namespace")
+	fnfleet := tool{[]string{bin("fnfleet")}, []string{
+		"FNFLEET_SERVER=" + k.cluster.address + ":9445", "FNFLEET_CLIENT_TLS=secret:fnfleet-system/fnfleet-tls", "FNFLEET_SERVER_NAME=dispatcher.fnfleet-system.svc",
+	}}
+	fnfleet.run(k.t, "pods", "--token-file=secret:fnfleet-system/fnfleet-access")
+	_, err := fnfleet.try("", "functions")
+	mentions(k.t, fmt.Sprint(err), "exit status 2", "FNFLEET_TOKEN")
+
+	token := filepath.Join(k.t.TempDir(), "token")
+	callers := inSystem.run(k.t, "get", "secret/fnfleet-access", `-o=go-template={{index .data "access.yaml" | base64decode}}`) + "\n" + fnfleet.run(k.t, "token", "shop", token)
+	inSystem.run(k.t, "patch", "secret/fnfleet-access", fmt.Sprintf(`-p={"stringData": {"access.yaml": %q}}`, callers))
+	await(k.t, "the new caller gets in", func() bool {
+		_, err := fnfleet.try("", "functions", "--token-file", token)
+		return err == nil
+	})
+}
+
 func hasLeastRights(k kube) {
 	for _, line := range []string{
 		"dispatcher create pods " + functionNamespace, "worker get secrets " + functionNamespace, "worker update functions.fnfleet.dev " + functionNamespace,
 		"scheduler list secrets " + systemNamespace, "worker create pods " + systemNamespace, "scheduler list nodes default",
+		"worker get secrets/fnfleet-access " + systemNamespace, "scheduler get secrets/fnfleet-access " + systemNamespace,
 		"scheduler get secrets/fnfleet-seal-keys " + systemNamespace, "dispatcher get secrets/crossplane-root-ca " + crossplaneNamespace,
 	} {
 		w := strings.Fields(line)
@@ -254,8 +270,10 @@ func usesBaseTemplate(k kube) {
 func usesOutsideRedis(k kube) {
 	url := strings.Replace(testkit.RealRedis(k.t, "--bind", "127.0.0.1", k.host, "--protected-mode", "no"), "127.0.0.1", k.host, 1)
 	inSystem.run(k.t, "create", "secret", "generic", "redis", "--from-literal=url="+url)
-	kubectl.run(k.t, "apply", "-k", k.cluster.overlay(k.t, "manifests/overlays/external-redis"))
+	kubectl.run(k.t, "apply", "-k", k.cluster.overlay(k.t, "manifests/overlays/external-redis", "manifests/components/open"))
 	awaitRollout(k.t)
+	k.client = connect(k.t, k.cluster.address+":9445")
+	mentions(k.t, inSystem.run(k.t, "exec", "deployment/dispatcher", "--", "fnfleet", "functions"), "set-namespace")
 
 	k.push(k.t, "outside:v1", shell("outside"))
 	job := k.wantResult(k.submit("outside:v1", "echo $SAYS"), "outside")

@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 	"github.com/fnfleet/fnfleet/internal/testkit/imagekit"
@@ -65,10 +66,13 @@ func TestKubePorch(t *testing.T) {
 	kubectl.run(t, "apply", "-k", overlay, notBorrowed)
 	inPorch.run(t, "rollout", "status", "deployments", "--selector=app.kubernetes.io/part-of=fnfleet", "--timeout=3m")
 	kubectl.run(t, "apply", "-k", overlay)
-	c.client = connect(t, address)
+	c.enter(t, porchNamespace, "fnfleet-dispatcher")
 	mentions(t, inPorch.run(t, "exec", "deployment/fnfleet-dispatcher", "--", "fnfleet", "functions"), "early.pod")
 	conn := testkit.Must(grpc.NewClient(address, grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials())))
 	t.Cleanup(func() { _ = conn.Close() })
+	if _, err := fnfleetv1.NewJobsClient(conn).List(t.Context(), &fnfleetv1.ListRequest{}, grpc.WaitForReady(true)); status.Code(err) != codes.Unimplemented {
+		t.Errorf("Porch's port answers a listing of jobs with %v", err)
+	}
 
 	together(t, func(tb testing.TB) porch { return porch{c.in(tb), c, conn} }, []scenario[porch]{ //nolint:thelper // it cannot fail
 		{"pods are warmed up, and expire", warmsUp},

@@ -5,14 +5,12 @@ package images
 import (
 	"flag"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/fnfleet/fnfleet/internal/testkit"
 	"github.com/fnfleet/fnfleet/internal/testkit/imagekit"
 )
 
@@ -25,13 +23,10 @@ const (
 )
 
 // timeGet makes a request on a connection that stays open, whose answer must be hello.
-func timeGet(tb testing.TB, url string) time.Duration {
+func (c *cluster) timeGet(tb testing.TB, url string) time.Duration {
 	tb.Helper()
 	began := time.Now()
-	resp, err := http.Get(url)
-	testkit.Check(tb, err)
-	defer func() { _ = resp.Body.Close() }()
-	if body := testkit.Must(io.ReadAll(resp.Body)); string(body) != "hello" {
+	if body := c.get(tb, url); body != "hello" {
 		tb.Fatalf("%s answered %q", url, body)
 	}
 	return time.Since(began)
@@ -41,7 +36,7 @@ func timeGet(tb testing.TB, url string) time.Duration {
 func BenchmarkSource(b *testing.B) {
 	c := install(b)
 	c.inKube(b).needNode()
-	functions := "http://" + inSystem.run(b, "get", "service/dispatcher", "-o=jsonpath={.spec.clusterIP}") + ":9444/fn/"
+	functions := "https://" + c.address + ":9444/fn/"
 	firstCalls(b, c, functions)
 	warmCallsAgainstServer(b, c, functions)
 	b.ReportMetric(0, "ns/op")
@@ -60,7 +55,7 @@ func firstCalls(b *testing.B, c *cluster, functions string) {
 				k.awaitGeneric(1)
 			}
 			settle(round)
-			if took := timeGet(b, functions+name); round > 0 {
+			if took := c.timeGet(b, functions+name); round > 0 {
 				sides[i].times = append(sides[i].times, took)
 			}
 		}
@@ -103,7 +98,7 @@ func warmCallsAgainstServer(b *testing.B, c *cluster, functions string) {
 	for call := -warmCalls / 4; call < warmCalls; call++ { // the first let Node compile
 		for i, url := range urls {
 			time.Sleep(5 * time.Millisecond)
-			if took := timeGet(b, url); call >= 0 {
+			if took := c.timeGet(b, url); call >= 0 {
 				sides[i].times = append(sides[i].times, took)
 			}
 		}

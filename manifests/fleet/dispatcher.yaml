@@ -40,5 +40,5 @@ metadata:
 spec:
   selector: {app.kubernetes.io/name: fnfleet, app.kubernetes.io/component: dispatcher}
   ports:
-    - {name: http, port: 9444, targetPort: http}
-    - {name: grpc, port: 9445, targetPort: grpc, appProtocol: kubernetes.io/h2c}
+    - {name: http, port: 9444, targetPort: http, appProtocol: https}
+    - {name: grpc, port: 9445, targetPort: grpc, appProtocol: tls}

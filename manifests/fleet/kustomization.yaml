@@ -6,6 +6,7 @@ resources:
   - namespaces.yaml
   - rbac.yaml
   - seal-keys.yaml
+  - access.yaml
   - dispatcher.yaml
   - worker.yaml
   - scheduler.yaml
@@ -30,4 +31,8 @@ configMapGenerator:
       - FNFLEET_POD_START_TIMEOUT=5m
       - FNFLEET_HTTP=:9444
       - FNFLEET_LISTEN=:9445
-      - FNFLEET_INSECURE=true
+      - FNFLEET_TLS=secret:fnfleet-system/fnfleet-tls
+      - FNFLEET_ACCESS=secret:fnfleet-system/fnfleet-access
+      # For the client commands, in a dispatcher's container.
+      - FNFLEET_CLIENT_TLS=secret:fnfleet-system/fnfleet-tls
+      - FNFLEET_TOKEN_FILE=secret:fnfleet-system/fnfleet-access

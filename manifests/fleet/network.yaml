@@ -9,7 +9,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: fnfleet}
   policyTypes: [Ingress]
   ingress:
-    # Callers are not authenticated, so a namespace must be let in. So must one that scrapes metrics.
+    # A caller's namespace must be let in, whatever its credentials. So must one that scrapes metrics.
     - from:
         - namespaceSelector:
             matchLabels: {fnfleet.dev/caller: "true"}

@@ -1,4 +1,4 @@
-# Dispatchers have the runner's port for metrics, and its label, which the Service's selector may keep
+# Dispatchers have the runner's ports, and its label, which the Service's selector may keep
 # whatever is applied over it.
 apiVersion: apps/v1
 kind: Deployment
@@ -13,6 +13,8 @@ spec:
       containers:
         - name: fnfleet
           ports:
+            - {name: porch, containerPort: 9445}
+            - {name: grpc, containerPort: 9447}
             - {name: metrics, containerPort: 9464}
           env:
             - {name: OTEL_METRICS_EXPORTER, value: prometheus}
