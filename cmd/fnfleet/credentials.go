@@ -35,7 +35,7 @@ func (k *credentials) flags() []cli.Flag {
 	return under("Access",
 		textFlag("token", &k.token, "call with this bearer `TOKEN`; other users can see a flag, so prefer its variable"),
 		textFlag("token-file", &k.tokenFile, "call with the token in `FILE` or secret:NAMESPACE/NAME"),
-		textFlag("client-tls", &k.tls, "call over TLS, with ca.crt and any client's tls.crt and tls.key from `DIR` or secret:NAMESPACE/NAME; \"system\" trusts the system's authorities"),
+		textFlag("client-tls", &k.tls, "call over TLS, with ca.crt and any tls.crt and tls.key in `DIR`; or trust the ca.crt of secret:NAMESPACE/NAME, or \"system\""),
 		textFlag("server-name", &k.serverName, "the `NAME` in the dispatcher's certificate, if it is not the host of --server"),
 		boolFlag("allow-plaintext", &k.allowPlaintext, "send the token beyond loopback without TLS"),
 	)
@@ -64,6 +64,7 @@ func (k *credentials) readTLS() (_ *tls.Config, err error) {
 	var files certs.Files
 	if namespace, name, inSecret := fleet.SecretName(k.tls); inSecret {
 		files, err = fleet.ReadSecret(namespace, name)
+		files = certs.Files{certs.CAFile: files[certs.CAFile]} // the rest is the server's
 	} else if k.tls != systemTLS {
 		files, err = certs.ReadDir(k.tls)
 	}
