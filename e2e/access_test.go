@@ -283,6 +283,7 @@ func explainsRefusals(f closed) {
 	f.fails(2, "jobs --token-file ops.token", "uses TLS", "--client-tls")
 	f.fails(2, "jobs --client-tls system", "unknown authority", "ca.crt")
 	f.fails(2, "jobs --client-tls trust --server-name other.test", "fleet.test", "--server-name")
+	f.fails(2, "jobs --client-tls trust --server "+strings.TrimPrefix(f.dispatchers[0].http, "http://"), "not gRPC")
 	f.fails(2, "jobs --client-tls trust", "FNFLEET_TOKEN", "--token-file")
 	f.fails(2, "delete ledger --client-tls trust --token-file bank.token", "administer")
 	f.fails(2, "jobs --client-tls absent", "absent", "ca.crt")

@@ -117,6 +117,8 @@ func (k *credentials) explain(server string, err error) error {
 		return usagef("%s: %s; call one of its names, or give one with --server-name", server, untrusted)
 	case strings.Contains(message, "does not look like a TLS handshake"):
 		return usagef("%s does not use TLS; drop --client-tls, or start the dispatcher with --tls", server)
+	case strings.Contains(message, "ALPN"):
+		return usagef("%s serves HTTPS, but not gRPC; give the dispatcher's --listen address with --server", server)
 	case k.tls == "" && speaksTLS(server):
 		return usagef("%s uses TLS; add --client-tls, with a folder that has the fleet's authority as ca.crt, or with %s", server, systemTLS)
 	}

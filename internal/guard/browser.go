@@ -32,7 +32,7 @@ func (h Hosts) checkSite(r *http.Request) error {
 		return errors.New("a web page of another origin may not call the fleet; call it from a program, or put a proxy in front")
 	// A page cannot pass for a proxy here: its browser would first ask, without that header.
 	case !h.isSite(r) && !proxied(r):
-		return fmt.Errorf("a web page of another origin may not call the fleet; type the address yourself, or let pages link to it with --allow-host %.253s", hostOf(r))
+		return fmt.Errorf("a web page of another origin may not call the fleet; type the address yourself, or let every page send a GET with --allow-host %.253s", hostOf(r))
 	}
 	return nil
 }
@@ -61,7 +61,7 @@ func (h Hosts) isSite(r *http.Request) bool {
 
 func hostOf(r *http.Request) string { return strings.ToLower((&url.URL{Host: r.Host}).Hostname()) }
 
-// fromBrowser looks for what browsers add to a request. A page can change the last two, but not leave Accept-Language out.
+// fromBrowser looks for what browsers add to a request. A page can change the last two, but cannot leave Accept-Language out.
 func fromBrowser(r *http.Request) bool {
 	return r.Header["Origin"] != nil || r.Header["Accept-Language"] != nil || strings.Contains(r.UserAgent(), "Gecko")
 }
