@@ -70,11 +70,11 @@ func TestPagesAreKeptOutAndProgramsAreNot(t *testing.T) {
 		"POST rebound.test/v1/run|Origin: http://rebound.test":     "---",
 		"GET localhost.rebound.test/fn/a|Accept-Language: en":      "---",
 	} {
-		var got string
+		var got []byte
 		for _, hosts := range fleets {
-			got += map[int]string{http.StatusOK: "+", http.StatusForbidden: "-"}[send(t, Config{Hosts: hosts}, request).Code]
+			got = append(got, map[int]byte{http.StatusOK: '+', http.StatusForbidden: '-'}[send(t, Config{Hosts: hosts}, request).Code])
 		}
-		if got != want {
+		if string(got) != want {
 			t.Errorf("%s: got %s, want %s", request, got, want)
 		}
 	}
