@@ -35,12 +35,12 @@ func (d *doors) newServer(options ...grpc.ServerOption) *inflight.Server {
 
 // serve adds health and reflection to a server, which answer however busy it is, and runs it until it has drained.
 func serve(ctx context.Context, server *inflight.Server, listener net.Listener, drainTimeout time.Duration) error {
-	checks := health.NewServer()
+	checks, aside := health.NewServer(), server.Aside()
 	for name := range server.GetServiceInfo() {
 		checks.SetServingStatus(name, healthpb.HealthCheckResponse_SERVING)
 	}
-	healthpb.RegisterHealthServer(server.Server, checks)
-	reflection.Register(server.Server)
+	healthpb.RegisterHealthServer(aside, checks)
+	reflection.Register(aside)
 
 	limited := server.Listen(listener)
 	drained := make(chan struct{})

@@ -2,17 +2,20 @@ package inflight
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
 	protocodec "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
 )
 
-// Server is a gRPC server whose services pass through a gate. Those of the embedded server do not, and take only
-// small messages. It must serve a [Listener].
+// Server is a gRPC server whose services pass through a gate. It must serve a [Listener].
 type Server struct {
 	*grpc.Server
 	*Gate
@@ -35,7 +38,16 @@ func (g *Gate) NewServer(maxMessage int64, tooLarge func(size int64) error, opti
 	)...)}
 }
 
-// RegisterService implements [grpc.ServiceRegistrar], for methods that take one request.
+// Aside returns the same server for services that must answer however busy the others are. Their calls are counted
+// apart, and take only small messages.
+func (s *Server) Aside() *Server {
+	apart := &Gate{Config: s.Config, log: s.log, refusals: s.refusals, watches: semaphore.NewWeighted(math.MaxInt64)}
+	return &Server{Server: s.Server, Gate: apart, maxMessage: Small, tooLarge: func(int64) error {
+		return status.Errorf(codes.ResourceExhausted, "the request is over %s; send less", bytesText(Small))
+	}}
+}
+
+// RegisterService implements [grpc.ServiceRegistrar].
 func (s *Server) RegisterService(desc *grpc.ServiceDesc, service any) {
 	gated := *desc
 	gated.Methods, gated.Streams = slices.Clone(desc.Methods), slices.Clone(desc.Streams)
@@ -43,7 +55,7 @@ func (s *Server) RegisterService(desc *grpc.ServiceDesc, service any) {
 		gated.Methods[i].Handler = s.unary(method.Handler)
 	}
 	for i, stream := range desc.Streams {
-		gated.Streams[i].Handler = s.streaming(stream.Handler)
+		gated.Streams[i].Handler = s.streaming(stream)
 	}
 	s.Server.RegisterService(&gated, service)
 }
@@ -63,7 +75,7 @@ func (s *Server) unary(handle grpc.MethodHandler) grpc.MethodHandler {
 	}
 }
 
-func (s *Server) streaming(handle grpc.StreamHandler) grpc.StreamHandler {
+func (s *Server) streaming(desc grpc.StreamDesc) grpc.StreamHandler {
 	return func(service any, stream grpc.ServerStream) error {
 		if !s.watches.TryAcquire(1) {
 			return s.full("max-watches", "its limit of %d watches", s.MaxWatches)
@@ -74,7 +86,7 @@ func (s *Server) streaming(handle grpc.StreamHandler) grpc.StreamHandler {
 			return err
 		}
 		defer c.leave()
-		return handle(service, pacedStream{stream, s.Gate})
+		return desc.Handler(service, pacedStream{ServerStream: stream, gate: s.Gate, mayIdle: desc.ClientStreams})
 	}
 }
 
@@ -82,10 +94,14 @@ func (s *Server) streaming(handle grpc.StreamHandler) grpc.StreamHandler {
 type pacedStream struct {
 	grpc.ServerStream
 	gate *Gate
+	// mayIdle is set if requests come when the caller likes.
+	mayIdle bool
 }
 
 func (s pacedStream) RecvMsg(m any) error {
-	defer s.gate.cutOff(s.Context(), "the request sent").Stop()
+	if !s.mayIdle {
+		defer s.gate.cutOff(s.Context(), "the request sent").Stop()
+	}
 	return s.ServerStream.RecvMsg(m)
 }
 

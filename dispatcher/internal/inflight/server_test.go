@@ -17,6 +17,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/encoding/gzip"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -56,6 +58,7 @@ func serveGRPC(t *testing.T, g *Gate) served {
 	s := served{t: t, listener: g.listenLocally()}
 	s.server = g.NewServer(4*mib, func(int64) error { return status.Error(codes.OutOfRange, "too large") }, grpc.WaitForHandlers(true))
 	fnfleetv1.RegisterJobsServer(s.server, echo{})
+	healthpb.RegisterHealthServer(s.server.Aside(), health.NewServer())
 	go func() { _ = s.server.Serve(s.listener) }()
 	t.Cleanup(s.server.Stop)
 	s.JobsClient = fnfleetv1.NewJobsClient(s.dial())
@@ -149,6 +152,13 @@ func TestGRPCRefusals(t *testing.T) {
 	s.stall(fnfleetv1.Jobs_Run_FullMethodName, nil)
 	g.await(t, 3, 3*mib)
 	refused(t, s.echoes(runOf(1)), codes.ResourceExhausted, "--max-calls")
+
+	checks := healthpb.NewHealthClient(s.dial())
+	for range 3 {
+		testkit.Must(testkit.Must(checks.Watch(t.Context(), &healthpb.HealthCheckRequest{})).Recv())
+	}
+	_, err = checks.Check(t.Context(), &healthpb.HealthCheckRequest{})
+	refused(t, err, codes.ResourceExhausted, "--max-calls")
 }
 
 func TestUnreadResponseKeepsItsRoom(t *testing.T) {
@@ -180,6 +190,7 @@ func TestGRPCCallersThatStall(t *testing.T) {
 		s.stall(fnfleetv1.Jobs_Run_FullMethodName, nil),
 		s.stall(fnfleetv1.Jobs_Run_FullMethodName, append(headerOf(3*mib), "some"...)),
 		s.stall(fnfleetv1.Jobs_Watch_FullMethodName, nil),
+		s.stall(healthpb.Health_Check_FullMethodName, headerOf(10)),
 	}
 	readers := []grpc.ClientStream{s.unread(t.Context(), s.dial(), 2*mib), s.unread(t.Context(), s.dial(), 2*Small, grpc.UseCompressor(gzip.Name))}
 	watch := testkit.Must(s.Watch(t.Context(), &fnfleetv1.WatchRequest{}))
