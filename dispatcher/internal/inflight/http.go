@@ -84,8 +84,10 @@ type pacedWriter struct {
 }
 
 func (w *pacedWriter) Write(p []byte) (written int, err error) {
-	for n := 0; written < len(p) && err == nil; written += n {
+	for written < len(p) && err == nil {
+		var n int
 		n, err = w.move(p[written:], w.ResponseWriter.Write)
+		written += n
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		w.gate.stalled("the caller read")
