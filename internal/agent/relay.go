@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/binary"
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -83,7 +84,7 @@ func peek(conn net.Conn, size int) []byte {
 	if raw, err := conn.(syscall.Conn).SyscallConn(); err == nil {
 		_ = raw.Read(func(fd uintptr) bool {
 			n, _, err = syscall.Recvfrom(int(fd), buffer, syscall.MSG_PEEK)
-			return err != syscall.EAGAIN && (n <= 0 || n == size)
+			return !errors.Is(err, syscall.EAGAIN) && (n <= 0 || n == size)
 		})
 	}
 	if n < size {
