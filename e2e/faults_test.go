@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -170,4 +171,52 @@ func TestJobsSurviveCutConnections(t *testing.T) {
 			t.Errorf("job %d printed %q", i, got)
 		}
 	}
+}
+
+func TestEveryJobEndsWhenRedisRefusesTheirOutcomes(t *testing.T) {
+	c := newCluster(t).startSized(1, 2, 1)
+	c.define("gated", gated, "pods: {max: 2, concurrency: 4}")
+	var ids []string
+	for i := range 8 {
+		ids = append(ids, c.submit("gated", fmt.Sprint(i)))
+	}
+	c.runs(8)
+
+	testkit.Check(t, c.redis.ConfigSet(c.ctx, "min-replicas-to-write", "1").Err())
+	c.release("all")
+	testkit.Eventually(t, "every outcome has been refused", func() bool {
+		return strings.Count(c.workers[0].log()+c.workers[1].log(), "cannot store an outcome yet") == 8
+	})
+	testkit.Check(t, c.redis.ConfigSet(c.ctx, "min-replicas-to-write", "0").Err())
+	for i, id := range ids {
+		if got := string(c.ends(id, succeeded, "").Output); got != fmt.Sprint(i) {
+			t.Errorf("job %d printed %q", i, got)
+		}
+	}
+	if left := c.redis.Keys(c.ctx, "asynq:{default.[0-9a-f]*").Val(); len(left) > 0 || len(c.runs(8)) != 8 {
+		t.Errorf("the tickets %v are left, after the runs %v", left, c.runs(8))
+	}
+}
+
+// A server hangs up at the third ping that comes too soon, so the healthy call lasts for more than three.
+func TestASilentPodIsEvictedAndAQuietOneIsNot(t *testing.T) {
+	c := newCluster(t)
+	c.startSized(1, 1, 1, c.wrapAgent(""))
+	c.define("quiet", gated, "maxAttempts: 1", "timeout: 10m")
+	c.define("silent", gated, "pods: {max: 1}", "timeout: 10m", "maxAttempts: 4")
+	quiet := c.submit("quiet", "a")
+	c.runs(1)
+	silent := c.submit("silent", "b")
+
+	for i := 1; i <= 3; i++ {
+		run := c.runs(i + 1)[i]
+		testkit.Check(t, syscall.Kill(testkit.Must(strconv.Atoi(testkit.Lines(t, c.path("starts"), i+1)[i])), syscall.SIGSTOP))
+		if next := c.runs(i + 2)[i+1]; next.pod == run.pod {
+			t.Fatalf("the job went to the silent pod %s again", run.pod)
+		}
+		c.awaitDeath(run.pid)
+	}
+	c.release("all")
+	c.ends(silent, succeeded, "")
+	c.ends(quiet, succeeded, "")
 }

@@ -8,8 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"testing"
 
 	"github.com/fnfleet/fnfleet/internal/testkit"
@@ -33,10 +31,10 @@ func TestMain(m *testing.M) {
 
 // build makes the binaries as "make build" does. If the tests have the race detector, so do the roles.
 func build() ([]byte, error) {
-	cmd := exec.Command("go", "build", "-o", binDir, "../cmd/...", "../examples/set-team", "./echoagent", "./testfunction")
+	cmd := exec.Command("go", "build", "-o", binDir, "../cmd/...", "../examples/set-team", "./echoagent", "./testfunction", "./chaosfunction")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	output, err := cmd.CombinedOutput()
-	if info, _ := debug.ReadBuildInfo(); err == nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if err == nil && testkit.Race() {
 		return exec.Command("go", "build", "-race", "-o", binDir, "../cmd/fnfleet").CombinedOutput()
 	}
 	return output, err

@@ -93,6 +93,9 @@ func (r *runner) start() (*queue.Consumer, error) {
 	if r.pool, err = r.Store.Pool(r.stopping, r.poolID); err != nil {
 		return nil, err
 	}
+	if err := r.Store.Reindex(r.stopping, r.pool); err != nil {
+		r.Log.Warn("cannot check that a pool is in the index", "pool", r.poolID, "error", err)
+	}
 	consumer, err := queue.Consume(r.Store.Redis(), r.Store.Queue(r.poolID), r.Concurrency, r.take, r.Log)
 	if err != nil {
 		return nil, err

@@ -161,16 +161,20 @@ func (w *worker) withRunner(poolID string, do func(*runner)) {
 	do(r)
 }
 
+// renew tries often while Redis is away, as leases get only a short grace when it is back.
 func (w *worker) renew(ctx context.Context) {
-	for ticks := time.Tick(w.Store.RenewInterval()); ; {
+	for pause := w.Store.RenewInterval(); ; {
 		select {
-		case <-ticks:
+		case <-time.After(pause):
 		case <-ctx.Done():
 			return
 		}
 		stop, err := w.Store.Renew(ctx, w.leases.held())
-		if err != nil && ctx.Err() == nil {
+		if err != nil && ctx.Err() == nil && pause == w.Store.RenewInterval() {
 			w.Log.Warn("cannot renew leases", "error", err)
+		}
+		if pause = w.Store.RenewInterval(); err != nil {
+			pause /= 5
 		}
 		for _, token := range stop {
 			w.leases.stop(token)

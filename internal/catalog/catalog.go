@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -47,6 +48,9 @@ var (
 	//go:embed write.lua
 	writeSource string
 	writeScript = redis.NewScript(writeSource)
+	//go:embed read.lua
+	readSource string
+	readScript = redis.NewScript(readSource)
 )
 
 // OwnedError means that another source owns an entry.
@@ -110,16 +114,17 @@ func (c *Catalog) read(ctx context.Context, known *Snapshot) (*Snapshot, error) 
 		return known, nil
 	}
 
-	pipe := c.rdb.TxPipeline()
-	values, owners, builds := pipe.HGetAll(ctx, c.keys[keyEntries]), pipe.HGetAll(ctx, c.keys[keyOwners]), pipe.HGetAll(ctx, c.keys[keyBuilds])
-	if _, err := pipe.Exec(ctx); err != nil {
+	// A full Redis refuses even a transaction that only reads.
+	hashes, err := readScript.Run(ctx, c.rdb, []string{c.keys[keyEntries], c.keys[keyOwners], c.keys[keyBuilds]}).Slice()
+	if err != nil {
 		return nil, err
 	}
+	values, owners, builds := fieldsOf(hashes[0]), fieldsOf(hashes[1]), fieldsOf(hashes[2])
 	var entries []*Entry
-	for name, value := range values.Val() {
+	for name, value := range values {
 		digits, definition, _ := strings.Cut(value, " ")
 		revision, err := strconv.ParseInt(digits, 10, 64)
-		if old := known.byName[name]; old != nil && old.Revision == revision && old.storedBuild == builds.Val()[name] {
+		if old := known.byName[name]; old != nil && old.Revision == revision && old.storedBuild == builds[name] {
 			entries = append(entries, old)
 			continue
 		}
@@ -130,8 +135,8 @@ func (c *Catalog) read(ctx context.Context, known *Snapshot) (*Snapshot, error) 
 		if s.Format != format {
 			return nil, fmt.Errorf("function %q has format %d and this release reads %d: upgrade fnfleet", name, s.Format, format)
 		}
-		entry := newEntry(s.Function, owners.Val()[name], revision)
-		if entry.storedBuild = builds.Val()[name]; entry.storedBuild != "" {
+		entry := newEntry(s.Function, owners[name], revision)
+		if entry.storedBuild = builds[name]; entry.storedBuild != "" {
 			if err := json.Unmarshal([]byte(entry.storedBuild), &entry.Build); err != nil {
 				return nil, fmt.Errorf("the build of function %q: %w", name, err)
 			}
@@ -139,6 +144,15 @@ func (c *Catalog) read(ctx context.Context, known *Snapshot) (*Snapshot, error) 
 		entries = append(entries, entry)
 	}
 	return newSnapshot(version, entries), nil
+}
+
+func fieldsOf(hash any) map[string]string {
+	flat, _ := hash.([]any)
+	fields := make(map[string]string, len(flat)/2)
+	for pair := range slices.Chunk(flat, 2) {
+		fields[pair[0].(string)] = pair[1].(string)
+	}
+	return fields
 }
 
 // Follow keeps the copy in memory fresh until stop is called. It also looks every poll, unless that is 0.

@@ -57,6 +57,9 @@ func (p *process) fullName() string {
 	} else if IsLoopback(host) {
 		host = "localhost"
 	}
+	if p.Redis.Master != "" {
+		port += "-" + p.Redis.Master
+	}
 	return fmt.Sprintf("%s-%s-%d-%s", host, port, p.Redis.DB, p.Name)
 }
 

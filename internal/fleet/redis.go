@@ -13,11 +13,21 @@ import (
 	"github.com/fnfleet/fnfleet/worker"
 )
 
-const connectPause = time.Second
+const (
+	connectPause = time.Second
+	// maxConfirming bounds the calls that wait for a master's replicas at once.
+	maxConfirming = 128
+)
 
-func connect(ctx context.Context, o *Options) (rdb *redis.Client, disconnect func(), err error) {
+// embeddedClient is that of a Redis which no option names.
+type embeddedClient struct {
+	redis.UniversalClient
+	cfg *redisconn.Config
+}
+
+func connect(ctx context.Context, o *Options) (rdb redis.UniversalClient, disconnect func(), err error) {
 	for began := time.Now(); o.Redis != nil; time.Sleep(connectPause) {
-		if rdb, err = redisconn.Connect(ctx, o.Redis); err == nil {
+		if rdb, err = o.Redis.Connect(ctx); err == nil {
 			return rdb, func() { _ = rdb.Close() }, nil
 		}
 		if time.Since(began) >= o.RedisWait || ctx.Err() != nil {
@@ -30,27 +40,38 @@ func connect(ctx context.Context, o *Options) (rdb *redis.Client, disconnect fun
 	if err != nil {
 		return nil, nil, err
 	}
-	opts, err := redisconn.Parse(embedded.URL())
+	cfg, err := redisconn.Parse(embedded.URL())
 	if err == nil {
-		rdb, err = redisconn.Connect(ctx, opts)
+		rdb, err = cfg.Connect(ctx)
 	}
 	if err != nil {
 		embedded.Close()
 		return nil, nil, err
 	}
-	return rdb, func() {
+	return embeddedClient{rdb, cfg}, func() {
 		_ = rdb.Close()
 		embedded.Close()
 	}, nil
 }
 
 func (p *process) openStore(ctx context.Context, keys *seal.Ring) {
-	p.store = store.New(p.rdb, store.Config{Fleet: p.Name, LeaseTTL: p.LeaseTTL, MaxPools: p.MaxPools, Keys: keys})
-	if policy := redisconn.EvictionPolicy(ctx, p.rdb.(*redis.Client)); policy != "" {
-		p.Log.Warn("Redis may drop jobs when it is full; set its maxmemory-policy to noeviction", "policy", policy)
+	cfg := store.Config{Fleet: p.Name, LeaseTTL: p.LeaseTTL, MaxPools: p.MaxPools, Keys: keys}
+	if p.Redis != nil {
+		for _, risk := range p.Redis.Risks(ctx, p.rdb) {
+			p.Log.Warn(risk)
+		}
+		if cfg.Replicas = p.Redis.Replicas; cfg.Replicas > 0 {
+			cfg.Confirming = p.Redis.ForBlocking(maxConfirming, store.ReplicaWait)
+			p.atExit(func() { _ = cfg.Confirming.Close() })
+		}
 	}
+	p.store = store.New(p.rdb, cfg)
 }
 
 func (p *process) waitingClient() redis.UniversalClient {
-	return redisconn.ForBlocking(p.rdb.(*redis.Client), worker.MaxWaiting, store.MaxTakeWait)
+	cfg := p.Redis
+	if embedded, ok := p.rdb.(embeddedClient); ok {
+		cfg = embedded.cfg
+	}
+	return cfg.ForBlocking(worker.MaxWaiting, store.MaxTakeWait)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -56,7 +57,10 @@ func RunPeriodic(ctx context.Context, rdb redis.UniversalClient, queue string, t
 		tickers.Go(func() {
 			for ctx.Err() == nil {
 				slot := task.slot()
-				if err := task.enqueue(ctx, client, queue, slot); err != nil && ctx.Err() == nil {
+				// asynq keeps only the text of Redis's error.
+				if err := task.enqueue(ctx, client, queue, slot); err != nil && strings.Contains(err.Error(), "OOM ") {
+					_ = mux.ProcessTask(ctx, task.of(slot)) // a full Redis takes no task, and only tasks empty it
+				} else if err != nil && ctx.Err() == nil {
 					log.Debug("cannot schedule", "task", task.Name, "error", err)
 				}
 				// The replica that enqueued the task may have died since, so every replica looks.
@@ -81,8 +85,12 @@ func janitorInterval(tasks []Task) time.Duration {
 	return interval
 }
 
+func (t Task) of(slot int64) *asynq.Task {
+	return asynq.NewTask(t.Name, strconv.AppendInt(nil, slot, 10))
+}
+
 func (t Task) enqueue(ctx context.Context, client *asynq.Client, queue string, slot int64) error {
-	_, err := client.EnqueueContext(ctx, asynq.NewTask(t.Name, strconv.AppendInt(nil, slot, 10)),
+	_, err := client.EnqueueContext(ctx, t.of(slot),
 		asynq.Queue(queue),
 		asynq.TaskID(fmt.Sprintf("%s.%d", t.Name, slot)),
 		asynq.Retention(t.Every+slotMemory),

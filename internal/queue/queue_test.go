@@ -24,7 +24,7 @@ func send(ctx context.Context, rdb redis.Scripter, op Op) *redis.Cmd {
 	return rdb.Eval(ctx, op.Source, op.Keys, op.Args...)
 }
 
-func put(t *testing.T, rdb *redis.Client, tickets ...string) {
+func put(t *testing.T, rdb redis.UniversalClient, tickets ...string) {
 	t.Helper()
 	testkit.Check(t, Register(t.Context(), rdb, name))
 	for _, ticket := range tickets {
@@ -33,15 +33,15 @@ func put(t *testing.T, rdb *redis.Client, tickets ...string) {
 }
 
 // lua runs code with tickets in scope.
-func lua(t *testing.T, rdb *redis.Client, code string) *redis.Cmd {
+func lua(t *testing.T, rdb redis.UniversalClient, code string) *redis.Cmd {
 	t.Helper()
-	return rdb.Eval(t.Context(), Lua+"\nlocal tickets = ticketsOf(ARGV[1])\n"+code, nil, name)
+	return rdb.Eval(t.Context(), Lua+"\nlocal tickets = ticketsOf(ARGV[1])\n"+code, []string{key(name, "pending")}, name)
 }
 
 // taker takes tickets as the store does, while its gate is open.
 type taker struct {
 	t     *testing.T
-	rdb   *redis.Client
+	rdb   redis.UniversalClient
 	shut  atomic.Bool
 	takes atomic.Int32
 	ran   chan string
@@ -57,13 +57,13 @@ func (k *taker) take(dequeue Op) (Taken, error) {
 	return Taken{Ticket: ticket, Message: message, Again: true, Run: func() { k.ran <- ticket }}, err
 }
 
-func consume(t *testing.T, rdb *redis.Client) (*taker, *Consumer) {
+func consume(t *testing.T, rdb redis.UniversalClient) (*taker, *Consumer) {
 	t.Helper()
 	k := &taker{t: t, rdb: rdb, ran: make(chan string)}
 	return k, testkit.Must(Consume(rdb, name, 4, k.take, testkit.Log(t)))
 }
 
-func stateOf(t *testing.T, rdb *redis.Client, ticket string) string {
+func stateOf(t *testing.T, rdb redis.UniversalClient, ticket string) string {
 	t.Helper()
 	info, err := asynq.NewInspectorFromRedisClient(rdb).GetTaskInfo(name, ticket)
 	if errors.Is(err, asynq.ErrTaskNotFound) {
@@ -75,7 +75,7 @@ func stateOf(t *testing.T, rdb *redis.Client, ticket string) string {
 
 func TestConsumerTakesOnlyWhenRung(t *testing.T) {
 	t.Parallel()
-	rdb := testkit.Redis(t)
+	rdb := testkit.AnyRedis(t)
 	put(t, rdb, "a")
 	k, c := consume(t, rdb)
 	c.Close()
@@ -97,7 +97,7 @@ func TestConsumerTakesOnlyWhenRung(t *testing.T) {
 
 func TestTicketStaysPendingWhileItCannotBeUsed(t *testing.T) {
 	t.Parallel()
-	rdb := testkit.Redis(t)
+	rdb := testkit.AnyRedis(t)
 	put(t, rdb, "a")
 	k, c := consume(t, rdb)
 	defer c.Close()
@@ -118,7 +118,7 @@ func TestTicketStaysPendingWhileItCannotBeUsed(t *testing.T) {
 func TestConsumerTriesAgainAfterAnError(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int32
-	c := testkit.Must(Consume(testkit.Redis(t), name, 1, func(Op) (Taken, error) {
+	c := testkit.Must(Consume(testkit.AnyRedis(t), name, 1, func(Op) (Taken, error) {
 		if calls.Add(1) == 1 {
 			return Taken{}, errors.New("no answer")
 		}
@@ -132,7 +132,7 @@ func TestConsumerTriesAgainAfterAnError(t *testing.T) {
 // The scripts' view of a queue must be asynq's own.
 func TestLuaAgreesWithAsynq(t *testing.T) {
 	t.Parallel()
-	rdb := testkit.Redis(t)
+	rdb := testkit.AnyRedis(t)
 	put(t, rdb, "a", "b", "c", "d")
 	if got := testkit.Must(lua(t, rdb, "return {tickets.next(), tickets.waiting(), unpack(tickets.front(2))}").Slice()); fmt.Sprint(got) != "[a 4 b a]" {
 		t.Errorf("next, waiting and front are %v", got)
@@ -155,14 +155,14 @@ func TestLuaAgreesWithAsynq(t *testing.T) {
 
 	put(t, rdb, "e")
 	testkit.Check(t, lua(t, rdb, "tickets.spend('a') tickets.spend('c') tickets.spend('d') tickets.purge() return 0").Err())
-	if left := rdb.Keys(t.Context(), key(name, "*")).Val(); len(left) > 0 {
+	if left := testkit.Keys(rdb, key(name, "*")); len(left) > 0 {
 		t.Errorf("keys are left: %v", left)
 	}
 }
 
 func TestEachPeriodRunsOnceAcrossReplicas(t *testing.T) {
 	t.Parallel()
-	rdb := testkit.Redis(t)
+	rdb := testkit.AnyRedis(t)
 	var (
 		mu       sync.Mutex
 		runs     = map[int64]int{}

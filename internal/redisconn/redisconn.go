@@ -1,72 +1,148 @@
-// Package redisconn connects to Redis, or embeds one for development.
+// Package redisconn connects to Redis, be it one server, a set under Sentinel or a Cluster, or embeds one for development.
 package redisconn
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
-const connectTimeout = 5 * time.Second
-
-// Config says how to reach Redis.
-type Config = redis.Options
-
-// Parse reads a Redis URL. Its errors repeat no part of the URL. The libraries' errors do, and a
-// password with a character such as '/' in it ends up in any part.
-func Parse(rawURL string) (*redis.Options, error) {
-	opts, err := redis.ParseURL(rawURL)
-	// What comes before a '#' in a password could pass for the port.
-	if err == nil && !strings.Contains(rawURL, "#") {
-		return opts, nil
-	}
-	if base, query, ok := strings.Cut(rawURL, "?"); ok && !strings.Contains(query, "@") {
-		if _, err := Parse(base); err == nil {
-			return nil, errors.New("not a Redis URL: an option after '?' is unknown or has a bad value; correct or remove it")
-		}
-	}
-	return nil, errors.New("not a Redis URL; write it as redis://[USER:PASSWORD@]HOST:PORT[/DB], and percent-encode any of / ? # % in the password")
-}
+const (
+	connectTimeout = 5 * time.Second
+	// askTimeout bounds a question that another node of a cluster can answer too.
+	askTimeout = 500 * time.Millisecond
+	// slotsEvery is how often a client that is in use asks a cluster who has which slots. A master that has gone silent sends
+	// no redirection.
+	slotsEvery = time.Second
+)
 
 // Connect returns a client of a Redis that has answered.
-func Connect(ctx context.Context, opts *redis.Options) (*redis.Client, error) {
-	opts.ContextTimeoutEnabled = true
-	// Under RESP3 the client looks for push messages around every command, at a system call each time.
-	opts.Protocol = 2
-	// Commands are retried already; retried dials on top would hold each caller for seconds of an outage.
-	opts.DialerRetries = 1
-	rdb := redis.NewClient(opts)
-
+func (c *Config) Connect(ctx context.Context) (redis.UniversalClient, error) {
+	rdb := c.newClient(c.Options)
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	if err := rdb.Ping(ctx).Err(); err != nil {
+	// Unlike a ping, this takes only the server of one slot.
+	err := rdb.Exists(ctx, "fnfleet:").Err()
+	if _, answered := errors.AsType[redis.Error](err); c.Kind == Single && (err == nil || answered) {
+		switch server := rdb.InfoMap(ctx, "server"); server.Item("Server", "redis_mode") + server.Item("Server", "server_mode") {
+		case "cluster":
+			err = errors.New("it is a node of a cluster, whose URL begins with redis+cluster://")
+		case "sentinel":
+			err = errors.New("it is a sentinel, whose URL is redis+sentinel://HOST:PORT/MASTER")
+		}
+	}
+	if err != nil {
 		_ = rdb.Close()
-		return nil, fmt.Errorf("cannot reach Redis at %s: %w", opts.Addr, err)
+		return nil, fmt.Errorf("cannot reach Redis at %s: %w%s", strings.Join(c.Addrs, ","), err, c.advice(err))
 	}
 	return rdb, nil
 }
 
-// EvictionPolicy returns the policy by which Redis drops keys, or "" if it drops none or does not say.
-func EvictionPolicy(ctx context.Context, rdb *redis.Client) string {
-	if policy := rdb.InfoMap(ctx, "memory").Item("Memory", "maxmemory_policy"); policy != "noeviction" {
-		return policy
+func (c *Config) advice(err error) string {
+	switch {
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		return " (give its authority as ca.crt in --redis-tls)"
+	case errors.As(err, new(x509.HostnameError)):
+		return " (add ?server_name=NAME if its certificate has another name)"
+	case c.Kind == Sentinel && errors.Is(err, redis.Nil):
+		return " (the sentinels know no master of that name)"
+	case c.Kind == Sentinel && strings.Contains(err.Error(), "sentinels") && redis.IsAuthError(err):
+		return " (sentinels take ?sentinel_username= and sentinel_password=)"
+	case redis.IsPermissionError(err):
+		return " (its user needs the rules in docs/redis.md)"
+	case c.TLSConfig == nil && (strings.Contains(err.Error(), "reset by peer") || strings.HasSuffix(err.Error(), "EOF")):
+		return " (if it speaks TLS, begin its URL with rediss)"
+	case c.TLSConfig != nil && errors.As(err, new(tls.RecordHeaderError)):
+		return " (it speaks no TLS)"
+	case c.TLSConfig != nil && strings.Contains(err.Error(), "certificate required"):
+		return " (give tls.crt and tls.key in --redis-tls)"
 	}
 	return ""
 }
 
-// ForBlocking returns another client of rdb's server, for up to n commands at once that block for up to
-// wait. On rdb itself they would keep every other command from a connection.
-func ForBlocking(rdb *redis.Client, n int, wait time.Duration) *redis.Client {
-	opts := *rdb.Options()
-	opts.PoolSize, opts.MaxConcurrentDials, opts.MaxActiveConns, opts.MinIdleConns = n, n, 0, 0
+// ForBlocking returns another client, for up to n commands at once that block for up to wait. On the usual
+// one they would keep every other command from a connection.
+func (c *Config) ForBlocking(n int, wait time.Duration) redis.UniversalClient {
+	opts := c.Options
+	opts.PoolSize, opts.PipelinePoolSize, opts.MaxActiveConns, opts.MinIdleConns = n, -1, 0, 0
 	opts.ReadTimeout = wait + connectTimeout
-	opts.PushNotificationProcessor = nil // each client needs its own
-	return redis.NewClient(&opts)
+	return c.newClient(opts)
+}
+
+func (c *Config) newClient(o redis.Options) redis.UniversalClient {
+	d := &dialer{cfg: c}
+	o.Dialer, o.ContextTimeoutEnabled = d.dial, true
+	// Under RESP3 the client looks for push messages around every command, at a system call each time.
+	o.Protocol = 2
+	// Commands are retried already; retried dials on top would hold each caller for seconds of an outage.
+	o.DialerRetries = 1
+	if c.Kind == Single {
+		return redis.NewClient(&o)
+	}
+
+	several := redis.UniversalOptions{
+		Addrs: c.Addrs, MasterName: c.Master, SentinelUsername: c.SentinelUsername, SentinelPassword: c.SentinelPassword,
+		Dialer: o.Dialer, ContextTimeoutEnabled: true, Protocol: o.Protocol, DialerRetries: o.DialerRetries, TLSConfig: o.TLSConfig,
+		ClientName: o.ClientName, Username: o.Username, Password: o.Password, DB: o.DB,
+		MaxRetries: o.MaxRetries, MinRetryBackoff: o.MinRetryBackoff, MaxRetryBackoff: o.MaxRetryBackoff,
+		DialTimeout: o.DialTimeout, ReadTimeout: o.ReadTimeout, WriteTimeout: o.WriteTimeout,
+		PoolSize: o.PoolSize, PipelinePoolSize: o.PipelinePoolSize, PoolTimeout: o.PoolTimeout, MinIdleConns: o.MinIdleConns,
+		MaxIdleConns: o.MaxIdleConns, MaxActiveConns: o.MaxActiveConns, ConnMaxIdleTime: o.ConnMaxIdleTime, ConnMaxLifetime: o.ConnMaxLifetime,
+	}
+	if c.Kind == Sentinel {
+		rdb := redis.NewFailoverClient(several.Failover())
+		rdb.AddHook(&masterHook{dialer: d})
+		return rdb
+	}
+	opts := several.Cluster()
+	opts.ClusterStateReloadInterval = slotsEvery
+	rdb := redis.NewClusterClient(opts)
+	rdb.OnNewNode(func(node *redis.Client) { node.AddHook(shardsHook{dialer: d}) })
+	return rdb
+}
+
+// MasterOf returns a client of the one server that has a key.
+func MasterOf(ctx context.Context, rdb redis.UniversalClient, key string) (redis.UniversalClient, error) {
+	if cluster, ok := rdb.(*redis.ClusterClient); ok {
+		return cluster.MasterForKey(ctx, key)
+	}
+	return rdb, nil
+}
+
+// Ask puts a question to the server or, in a cluster, to every node. It fails only if none answers.
+func Ask[T any](ctx context.Context, rdb redis.UniversalClient, ask func(context.Context, redis.UniversalClient) (T, error)) ([]T, error) {
+	cluster, ok := rdb.(*redis.ClusterClient)
+	if !ok {
+		answer, err := ask(ctx, rdb)
+		return []T{answer}, err
+	}
+	var (
+		mu      sync.Mutex
+		answers []T
+	)
+	err := cluster.ForEachShard(ctx, func(ctx context.Context, node *redis.Client) error {
+		ctx, cancel := context.WithTimeout(ctx, askTimeout)
+		defer cancel()
+		answer, err := ask(ctx, node)
+		mu.Lock()
+		defer mu.Unlock()
+		if err == nil {
+			answers = append(answers, answer)
+		}
+		return err
+	})
+	if len(answers) > 0 {
+		err = nil
+	}
+	return answers, err
 }
 
 // LogTo sends the client library's messages to log, for debugging. They repeat errors that callers get.

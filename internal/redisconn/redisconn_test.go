@@ -1,6 +1,9 @@
 package redisconn_test
 
 import (
+	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,11 +18,38 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestParse(t *testing.T) {
-	opts, err := redisconn.Parse("redis://user:p%2Fw%23@example.com:6380/2")
-	testkit.Check(t, err)
-	if opts.Addr != "example.com:6380" || opts.Username != "user" || opts.Password != "p/w#" || opts.DB != 2 {
-		t.Errorf("got %+v", opts)
+	for url, want := range map[string]string{
+		"redis://user:p%2Fw%23@example.com:6380/2":               `single [example.com:6380] "" user:p/w# db=2 tls=false sentinel=: name=`,
+		"rediss://example.com?server_name=r&pool_size=3\r\n":     `single [example.com:6379] "" : db=0 tls=true sentinel=: name=r`,
+		"unix:///run/redis.sock?db=1":                            `single [/run/redis.sock] "" : db=1 tls=false sentinel=: name=`,
+		"redis+cluster://:p@w@a:7000,b, [::1]:7002/":             `cluster [a:7000 b:6379 [::1]:7002] "" :p@w db=0 tls=false sentinel=: name=`,
+		"rediss+sentinel://u:p@a,b:1/jobs/3?sentinel_password=s": `sentinel [a:26379 b:1] "jobs" u:p db=3 tls=true sentinel=:s name=`,
+	} {
+		c, err := redisconn.Parse(url)
+		testkit.Check(t, err)
+		got := fmt.Sprintf("%s %v %q %s:%s db=%d tls=%t sentinel=%s:%s name=%s",
+			c.Kind, c.Addrs, c.Master, c.Username, c.Password, c.DB, c.TLSConfig != nil, c.SentinelUsername, c.SentinelPassword, c.ServerName)
+		if got != want {
+			t.Errorf("%q gives\n%s, want\n%s", url, got, want)
+		}
 	}
+}
+
+func FuzzParse(f *testing.F) {
+	for _, url := range []string{"redis://u:p@h:1/2?pool_size=1", "rediss+sentinel://a,b:1/m/1?sentinel_password=p", "redis+cluster://[::1]:1,b", "unix:///s"} {
+		f.Add(url)
+	}
+	f.Fuzz(func(t *testing.T, url string) {
+		c, err := redisconn.Parse(url)
+		if err != nil {
+			// The same few messages serve every URL, so none can give a password away.
+			if _, again := redisconn.Parse(url); !errors.Is(again, err) {
+				t.Errorf("the error %q was made for this URL", err)
+			}
+		} else if len(c.Addrs) == 0 || slices.Contains(c.Addrs, "") || (c.Kind == redisconn.Sentinel) != (c.Master != "") || c.Kind == redisconn.Cluster && c.DB != 0 {
+			t.Errorf("got %+v", c)
+		}
+	})
 }
 
 func TestParseErrorsHideThePassword(t *testing.T) {
@@ -31,6 +61,12 @@ func TestParseErrorsHideThePassword(t *testing.T) {
 		"a bad database":           {"redis://:zq@example.com/first", "[/DB]"},
 		"an unknown option":        {"redis://:zq@example.com?speed=1", "option"},
 		"no host":                  {"redis://:zq", "HOST"},
+		"several hosts":            {"redis://:zq@a:1,b:2", "redis+cluster://"},
+		"no master":                {"redis+sentinel://:zq@a:1,b:2", "/MASTER"},
+		"an empty host":            {"redis+sentinel://:zq@a:1,/jobs", "/MASTER"},
+		"a slash, and sentinels":   {"redis+sentinel://:77/zq@a/jobs", "percent-encode"},
+		"a cluster's database":     {"redis+cluster://:zq@a/1", "no database"},
+		"that, as an option":       {"redis+cluster://:zq@a?db=1", "no database"},
 		"a slash in the password":  {"redis://:zq/zq@example.com", "percent-encode"},
 		"digits, then a slash":     {"redis://:77/zq@example.com", "percent-encode"},
 		"a percent sign":           {"redis://:%zq@example.com", "percent-encode"},
@@ -56,7 +92,7 @@ func TestEmbeddedDemandsItsPassword(t *testing.T) {
 		"another server's": testkit.EmbeddedRedis(t).Options().Password,
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := redisconn.Connect(t.Context(), &redis.Options{Addr: addr, Password: password})
+			_, err := testkit.Must(redisconn.Parse("redis://:" + password + "@" + addr)).Connect(t.Context())
 			if !redis.IsAuthError(err) {
 				t.Fatalf("got error %v, want a refusal", err)
 			}

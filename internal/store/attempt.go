@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -137,9 +138,8 @@ func (s *Store) Renew(ctx context.Context, attempts []*Attempt) (stop []string, 
 			calls = append(calls, call{script: "renew", pool: poolID, args: append([]any{s.cfg.LeaseTTL.Microseconds()}, batch...)})
 		}
 	}
-	records, err := s.runAll(ctx, calls)
-	for _, r := range records {
-		stop = slices.AppendSeq(stop, maps.Keys(r))
+	for _, r := range s.runEach(ctx, calls) {
+		stop, err = slices.AppendSeq(stop, maps.Keys(r.record)), cmp.Or(err, r.err)
 	}
 	return stop, err
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // cachedFixture seals, and has a cache with room for three outputs of 1,000 bytes.
-func cachedFixture(t *testing.T, rdb *redis.Client) *fixture {
+func cachedFixture(t *testing.T, rdb redis.UniversalClient) *fixture {
 	t.Helper()
 	f := fixtureOn(t, rdb, func(l *pool.Limits) { l.CacheTTL, l.CacheSize = later, 5000 })
 	f.cfg.Keys = seal.Ephemeral()
@@ -48,7 +48,10 @@ func (f *fixture) cached(digest string) bool {
 
 func TestACachedResultEndsAJobAtOnce(t *testing.T) {
 	t.Parallel()
-	for name, server := range map[string]func(testing.TB) *redis.Client{"usual": testkit.Redis, "embedded": testkit.EmbeddedRedis} {
+	for name, server := range map[string]func(testing.TB) redis.UniversalClient{"usual": testkit.AnyRedis, "embedded": func(tb testing.TB) redis.UniversalClient {
+		tb.Helper()
+		return testkit.EmbeddedRedis(tb)
+	}} {
 		f := cachedFixture(t, server(t))
 		f.addPods("a")
 		for _, output := range []string{"output", ""} {
@@ -71,7 +74,7 @@ func TestACachedResultEndsAJobAtOnce(t *testing.T) {
 
 func TestTheCacheKeepsToItsSize(t *testing.T) {
 	t.Parallel()
-	f := cachedFixture(t, testkit.Redis(t))
+	f := cachedFixture(t, testkit.AnyRedis(t))
 	f.addPods("a")
 	put := func(digest string, size int, maxAge time.Duration) {
 		f.submit(f.about(digest))
@@ -88,7 +91,7 @@ func TestTheCacheKeepsToItsSize(t *testing.T) {
 			t.Errorf("%s is cached: %t", digest, !want)
 		}
 	}
-	for _, key := range f.rdb.Keys(f.ctx, "*:cache*").Val() {
+	for _, key := range testkit.Keys(f.rdb, "*:cache*") {
 		if ttl := f.rdb.PTTL(f.ctx, key).Val(); ttl <= 0 || ttl > later {
 			t.Errorf("%s expires in %s", key, ttl)
 		}
@@ -97,7 +100,7 @@ func TestTheCacheKeepsToItsSize(t *testing.T) {
 
 func TestFollowersShareAFailureThatIsNotKept(t *testing.T) {
 	t.Parallel()
-	f := cachedFixture(t, testkit.Redis(t))
+	f := cachedFixture(t, testkit.AnyRedis(t))
 	f.addPods("a")
 	f.submit(f.about("d"))
 	follower := f.submit(f.about("d"))
@@ -112,7 +115,7 @@ func TestFollowersShareAFailureThatIsNotKept(t *testing.T) {
 
 func TestAFailedStartReachesFollowersAsItDoesOthers(t *testing.T) {
 	t.Parallel()
-	f := cachedFixture(t, testkit.Redis(t))
+	f := cachedFixture(t, testkit.AnyRedis(t))
 	// A caller waits for the leader of one flight, and for the follower of the other.
 	leader, follower := f.submit(f.about("a"), synchronous), f.submit(f.about("a"))
 	otherLeader, otherFollower := f.submit(f.about("b")), f.submit(f.about("b"), synchronous)
@@ -129,7 +132,7 @@ func TestAFailedStartReachesFollowersAsItDoesOthers(t *testing.T) {
 
 func TestSealedBytesOpenOnlyInTheirPlace(t *testing.T) {
 	t.Parallel()
-	f := cachedFixture(t, testkit.Redis(t))
+	f := cachedFixture(t, testkit.AnyRedis(t))
 	f.addPods("a")
 	var ids []string
 	for i := range 2 {

@@ -41,10 +41,10 @@ type fixture struct {
 
 func newFixture(t *testing.T, limits ...func(*pool.Limits)) *fixture {
 	t.Helper()
-	return fixtureOn(t, testkit.Redis(t), limits...)
+	return fixtureOn(t, testkit.AnyRedis(t), limits...)
 }
 
-func fixtureOn(t *testing.T, rdb *redis.Client, limits ...func(*pool.Limits)) *fixture {
+func fixtureOn(t *testing.T, rdb redis.UniversalClient, limits ...func(*pool.Limits)) *fixture {
 	t.Helper()
 	f := &fixture{
 		Store:  New(rdb, Config{Fleet: "test", LeaseTTL: later}),
@@ -53,7 +53,7 @@ func fixtureOn(t *testing.T, rdb *redis.Client, limits ...func(*pool.Limits)) *f
 		ctx:    t.Context(),
 		pool:   newPool("fn"),
 	}
-	f.openGrace = past
+	f.openGrace, f.outageGrace = past, 0
 	for _, adjust := range limits {
 		adjust(&f.pool.Limits)
 	}
@@ -172,7 +172,7 @@ func (f *fixture) asynqKey(name string) string { return "asynq:{" + f.Queue(f.po
 // lastingKeys returns the keys that will not expire by themselves.
 func (f *fixture) lastingKeys() []string {
 	var keys []string
-	for _, key := range f.rdb.Keys(f.ctx, "*").Val() {
+	for _, key := range testkit.Keys(f.rdb, "*") {
 		if f.rdb.PTTL(f.ctx, key).Val() < 0 && !strings.HasPrefix(key, "asynq:servers") && !strings.HasPrefix(key, "asynq:workers") {
 			keys = append(keys, key)
 		}

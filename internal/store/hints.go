@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/fnfleet/fnfleet/internal/notify"
+	"github.com/fnfleet/fnfleet/internal/redisconn"
 )
 
 // Each of these calls missed when notifications may have been lost. No callback may block.
@@ -22,11 +25,29 @@ func (s *Store) OnWork(ctx context.Context, ring, timer func(poolID string), sto
 
 // Workers counts the workers that listen for work.
 func (s *Store) Workers(ctx context.Context) (int64, error) {
-	counts, err := s.rdb.PubSubNumSub(ctx, s.fleetKey("work")).Result()
-	if err != nil {
-		return 0, fmt.Errorf("count workers in Redis: %w", err)
+	counts, err := s.listeners(ctx, "work")
+	return counts["work"], err
+}
+
+// listeners counts those of some topics. In a cluster, each node knows only its own.
+func (s *Store) listeners(ctx context.Context, topics ...string) (map[string]int64, error) {
+	var channels []string
+	for _, topic := range topics {
+		channels = append(channels, s.fleetKey(topic))
 	}
-	return counts[s.fleetKey("work")], nil
+	answers, err := redisconn.Ask(ctx, s.rdb, func(ctx context.Context, server redis.UniversalClient) (map[string]int64, error) {
+		return server.PubSubNumSub(ctx, channels...).Result()
+	})
+	if err != nil {
+		return nil, fmt.Errorf("count workers in Redis: %w", err)
+	}
+	counts := map[string]int64{}
+	for _, answer := range answers {
+		for i, topic := range topics {
+			counts[topic] += answer[channels[i]]
+		}
+	}
+	return counts, nil
 }
 
 // OnChange tells of pools in which a job has changed.
@@ -42,6 +63,7 @@ func (s *Store) OnEnd(ctx context.Context, inbox string, ended func(*Job), misse
 			missed() // reading the record reports the fault to whoever waits for it
 			return
 		}
+		job.Unconfirmed = s.cfg.Replicas > 0
 		ended(job)
 	}
 	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("inbox:" + inbox): deliver}, missed)

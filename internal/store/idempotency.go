@@ -40,7 +40,12 @@ func (s *Store) Bind(ctx context.Context, k Key, proposal Binding, ttl time.Dura
 	if err != nil {
 		return Binding{}, fmt.Errorf("encode idempotency key: %w", err)
 	}
-	return decodeBinding(bindScript.Run(ctx, s.rdb, []string{s.bindingKey(k)}, encoded, max(1, ttl.Milliseconds())).Text())
+	bound, err := bindScript.Run(ctx, s.rdb, []string{s.bindingKey(k)}, encoded, max(1, ttl.Milliseconds())).Text()
+	if err == nil {
+		// Before any job has it, so that a failover cannot leave a job whose key is free again.
+		err = s.confirm(ctx, fact{key: s.bindingKey(k), value: bound})
+	}
+	return decodeBinding(bound, err)
 }
 
 // Binding returns a key's binding, or [ErrNotFound].

@@ -69,6 +69,9 @@ func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
 	if epoch < 0 {
 		return fmt.Errorf("%w (%d)", ErrTooManyPools, s.cfg.MaxPools)
 	}
+	if err := s.confirm(ctx, fact{s.indexKeys()[0], p.ID, anyValue}); err != nil {
+		return err
+	}
 	if err := queue.Register(ctx, s.rdb, s.Queue(p.ID)); err != nil {
 		return fmt.Errorf("register queue in Redis: %w", err)
 	}
@@ -77,6 +80,20 @@ func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
 		epoch, definition, p.Revision, l.MinPods, l.MaxPods, l.Concurrency, l.IdleTimeout.Microseconds(), l.MaxCalls, l.MaxQueued, l.Burst,
 	}})
 	return err
+}
+
+// Reindex opens a pool that has jobs and is not awake in the index. Only a cluster in which one node has
+// lost writes can have such a pool.
+func (s *Store) Reindex(ctx context.Context, p *pool.Pool) error {
+	pipe := s.rdb.Pipeline()
+	busy, visit := pipe.Exists(ctx, s.poolKey(p.ID, "timers")), pipe.ZScore(ctx, s.indexKeys()[1], p.ID)
+	if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) {
+		return fmt.Errorf("read the index in Redis: %w", err)
+	}
+	if busy.Val() == 0 || visit.Err() == nil && visit.Val() == 0 {
+		return nil
+	}
+	return s.Open(ctx, p)
 }
 
 // Rest puts a pool to sleep if it has no pod and no unfinished job, and retires it once it has no

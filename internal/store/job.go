@@ -59,6 +59,9 @@ func (s *Store) runOnJob(ctx context.Context, script, id string, args ...any) (*
 		return nil, ErrNotFound
 	}
 	r, err := s.run(ctx, call{script: script, pool: poolOf(id), args: append([]any{id}, args...)})
+	if err == nil && r.has("finished") {
+		err = s.confirm(ctx, s.jobFact(id, r))
+	}
 	if err != nil {
 		return nil, err
 	}

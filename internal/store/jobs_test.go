@@ -250,7 +250,7 @@ func TestTicketsAreOnlyHints(t *testing.T) {
 			for _, attempt := range attempts {
 				f.finish(attempt, Outcome{Verdict: Succeeded})
 			}
-			if left := f.rdb.Keys(f.ctx, f.asynqKey("*")).Val(); len(left) > 0 {
+			if left := testkit.Keys(f.rdb, f.asynqKey("*")); len(left) > 0 {
 				t.Errorf("asynq still holds %v", left)
 			}
 		})

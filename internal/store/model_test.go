@@ -70,13 +70,13 @@ type model struct {
 
 func TestModel(t *testing.T) {
 	t.Parallel()
-	rdb := testkit.Redis(t)
+	rdb := testkit.AnyRedis(t)
 	base := fixtureOn(t, rdb)
 	resend := &resender{}
 	rdb.AddHook(resend)
 
 	rapid.Check(t, func(t *rapid.T) {
-		rdb.FlushAll(t.Context())
+		testkit.Flush(rdb)
 		f := *base
 		f.pool = newPool("fn")
 		m := &model{fixture: &f, resend: resend, jobs: map[string]*modelJob{}, leases: map[string]bool{}, pod: map[string]string{}}

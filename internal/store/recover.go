@@ -13,7 +13,7 @@ import (
 // returns the time until the next timer, or 0 if there is none.
 func (s *Store) Recover(ctx context.Context, poolID string) (time.Duration, error) {
 	for {
-		r, err := s.run(ctx, call{script: "recover", pool: poolID, args: []any{batchSize}})
+		r, err := s.run(ctx, call{script: "recover", pool: poolID, args: []any{batchSize, s.outageGrace.Microseconds()}})
 		if err != nil {
 			return 0, err
 		}

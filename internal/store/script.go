@@ -4,6 +4,7 @@ import (
 	"context"
 	"embed"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -33,15 +34,23 @@ type call struct {
 
 type scriptKey struct{ name, asynq string }
 
+// refusable are the scripts that bring new work, or only read. All others run on in a full Redis: they end
+// jobs, which is how it empties.
+var refusable = []string{"submit", "get", "list", "scan", "status"}
+
 var scripts sync.Map // scriptKey to *redis.Script
 
 func (c call) compile() *redis.Script {
 	key := scriptKey{c.script, c.op.Source}
 	script, ok := scripts.Load(key)
 	if !ok {
+		start := "evenIfFull()"
+		if slices.Contains(refusable, c.script) {
+			start = ""
+		}
 		script = redis.NewScript(strings.Join([]string{
 			"local function asynq(KEYS, ARGV)", c.op.Source, "end",
-			queue.Lua, lua("prelude"), lua("pods"), lua("jobs"), lua("cache"), lua(c.script),
+			queue.Lua, lua("prelude"), lua("pods"), lua("jobs"), lua("cache"), start, lua(c.script),
 		}, "\n"))
 		scripts.Store(key, script)
 	}

@@ -18,12 +18,8 @@ func (s *Store) Keys() *seal.Ring { return s.cfg.Keys }
 // KeylessWorkers counts the workers that have no shared keys. One of a release that does not seal would take
 // a sealed input for the real one.
 func (s *Store) KeylessWorkers(ctx context.Context) (int64, error) {
-	all, keyed := s.fleetKey("work"), s.fleetKey("keyed")
-	counts, err := s.rdb.PubSubNumSub(ctx, all, keyed).Result()
-	if err != nil {
-		return 0, fmt.Errorf("count workers in Redis: %w", err)
-	}
-	return counts[all] - counts[keyed], nil
+	counts, err := s.listeners(ctx, "work", "keyed")
+	return counts["work"] - counts["keyed"], err
 }
 
 // Unseal must be called once, before an attempt's input is used. Its outcome is sealed with the same key.

@@ -6,7 +6,7 @@
 //
 // A pool's keys start with "fnfleet:{FLEET.POOL}:", and so share a Cluster slot with its asynq queue:
 //
-//	pool        hash: definition, limits, stored bytes, the last failed start, whether the last call went unanswered
+//	pool        hash: definition, limits, stored bytes, the last failed start, whether the last call went unanswered, recovery's last look
 //	job:ID      hash: the job's record
 //	in:ID       string: its input, until it ends or, if it fails, until it is retried
 //	out:ID      hash: its output, its log (cut, and perhaps whole), and its results or HTTP head as a protobuf Job that has only those
@@ -67,6 +67,10 @@ type Config struct {
 	MaxPools int
 	// Keys open what is sealed. It may be nil.
 	Keys *seal.Ring
+	// Replicas is how many must have a job before it is accepted, and an outcome before it is read. Unless that is 0,
+	// Confirming is a client for commands that block for [ReplicaWait].
+	Replicas   int
+	Confirming redis.UniversalClient
 }
 
 // Store is one fleet's records. It is safe for concurrent use.
@@ -74,13 +78,15 @@ type Store struct {
 	rdb       redis.UniversalClient
 	cfg       Config
 	openGrace time.Duration
+	// outageGrace is that of recover.lua.
+	outageGrace time.Duration
 }
 
 // New returns the store of a fleet.
 func New(rdb redis.UniversalClient, cfg Config) *Store {
 	cfg.LeaseTTL = cmp.Or(cfg.LeaseTTL, DefaultLeaseTTL)
 	cfg.MaxPools = cmp.Or(cfg.MaxPools, DefaultMaxPools)
-	return &Store{rdb: rdb, cfg: cfg, openGrace: openGrace}
+	return &Store{rdb: rdb, cfg: cfg, openGrace: openGrace, outageGrace: cfg.LeaseTTL / 2}
 }
 
 // Redis returns the client, for the queues that live beside the store.

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,6 +64,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 	var (
 		calls   []call
 		waiting []int // the submission of each call
+		facts   []fact
 	)
 	for i, sub := range submissions {
 		op, err := queue.Put(ctx, s.Queue(sub.Pool.ID), sub.ID+".1")
@@ -84,7 +86,9 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 		again := 0
 		for n, r := range s.runEach(ctx, calls) {
 			i := waiting[n]
-			accepted[i] = s.admit(r)
+			if accepted[i] = s.admit(r); accepted[i].Err == nil && s.cfg.Replicas > 0 {
+				facts = append(facts, s.jobFact(submissions[i].ID, r.record))
+			}
 			if !errors.Is(accepted[i].Err, errClosed) || round == openRounds {
 				continue
 			}
@@ -98,6 +102,11 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 			}
 		}
 		calls = calls[:again]
+	}
+	if err := s.confirm(ctx, facts...); err != nil {
+		for i := range accepted {
+			accepted[i] = Accepted{Err: cmp.Or(accepted[i].Err, err)}
+		}
 	}
 	return accepted
 }

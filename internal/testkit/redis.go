@@ -2,11 +2,15 @@
 package testkit
 
 import (
+	"context"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
+	"sync/atomic"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -69,14 +73,49 @@ func tryRedis(tb testing.TB, args []string) (addr string, ok bool) {
 	return addr, ok
 }
 
-// Connect returns a client that is closed when the test ends.
+// AnyRedis is [Redis] for a suite that holds on every kind of Redis. Whoever has started one for it names that in
+// TEST_REDIS, and its certificates in TEST_REDIS_TLS. Each test then empties it, so they must run in turn.
+func AnyRedis(tb testing.TB) redis.UniversalClient {
+	tb.Helper()
+	if os.Getenv("TEST_REDIS") == "" {
+		return Redis(tb)
+	}
+	cfg := Must(redisconn.Parse(os.Getenv("TEST_REDIS")))
+	cfg.CertsDir = os.Getenv("TEST_REDIS_TLS")
+	rdb := connect(tb, cfg)
+	Flush(rdb)
+	return rdb
+}
+
+// Flush empties every server of a Redis.
+func Flush(rdb redis.UniversalClient) {
+	onEach(rdb, func(ctx context.Context, server redis.UniversalClient) (string, error) {
+		return server.FlushAll(ctx).Result()
+	})
+}
+
+// Keys returns those of every server that match a pattern.
+func Keys(rdb redis.UniversalClient, pattern string) []string {
+	return slices.Concat(onEach(rdb, func(ctx context.Context, server redis.UniversalClient) ([]string, error) {
+		return server.Keys(ctx, pattern).Result()
+	})...)
+}
+
+func onEach[T any](rdb redis.UniversalClient, do func(context.Context, redis.UniversalClient) (T, error)) []T {
+	return Must(redisconn.Ask(context.Background(), rdb, func(ctx context.Context, server redis.UniversalClient) (T, error) {
+		return Must(do(context.WithoutCancel(ctx), server)), nil // every one must answer, however long it takes
+	}))
+}
+
+// Connect returns a client of one server, which is closed when the test ends.
 func Connect(tb testing.TB, url string) *redis.Client {
 	tb.Helper()
-	opts, err := redisconn.Parse(url)
-	if err != nil {
-		tb.Fatal(err)
-	}
-	rdb, err := redisconn.Connect(tb.Context(), opts)
+	return connect(tb, Must(redisconn.Parse(url))).(*redis.Client)
+}
+
+func connect(tb testing.TB, cfg *redisconn.Config) redis.UniversalClient {
+	tb.Helper()
+	rdb, err := cfg.Connect(tb.Context())
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -84,13 +123,24 @@ func Connect(tb testing.TB, url string) *redis.Client {
 	return rdb
 }
 
-// FreeAddress returns a loopback address that nothing listens on.
+// FreeAddress returns a loopback address that nothing listens on. Its port is below those that the system gives
+// to connections, so a server that is stopped finds it free again.
 func FreeAddress(tb testing.TB) string {
 	tb.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		tb.Fatal(err)
+	for range 100 {
+		addr := fmt.Sprint("127.0.0.1:", 12000+nextPort.Add(1)%20000)
+		if listener, err := net.Listen("tcp", addr); err == nil {
+			_ = listener.Close()
+			return addr
+		}
 	}
-	defer func() { _ = listener.Close() }()
-	return fmt.Sprint(listener.Addr())
+	tb.Fatal("no port is free")
+	return ""
 }
+
+// nextPort keeps a process from giving a port out twice, and starts away from other processes.
+var nextPort = func() (n *atomic.Int32) {
+	n = new(atomic.Int32)
+	n.Store(rand.Int32N(20000))
+	return n
+}()

@@ -25,6 +25,9 @@ local function runAsynq() return asynq({ unpack(KEYS, 2) }, { unpack(ARGV, 2, AR
 
 local function publish(topic, message) call('PUBLISH', 'fnfleet:' .. fleet .. ':' .. topic, message) end
 
+-- A full Redis refuses a script's first write if that could take memory, and none after it. This one changes nothing.
+local function evenIfFull() call('HDEL', KEYS[1], '') end
+
 local function firstScore(key) return tonumber(call('ZRANGE', key, '0', '0', 'WITHSCORES')[2] or '') end
 
 -- The numbers that most scripts need; all are 0 for a pool that does not exist.

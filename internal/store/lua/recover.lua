@@ -1,6 +1,13 @@
 -- Fires the timers that are due: deadlines, delays, leases and reservations. Then it looks for lost tickets.
 -- Answers issue, the tickets to issue now; more, if the batch was full; and wake, the time to the next timer.
-local batch = tonumber((args()))
+local batch, grace = args()
+batch, grace = tonumber(batch), tonumber(grace)
+
+-- If nobody has looked for a while, Redis may have been away, and no holder could renew. So for that
+-- long again nothing lapses, except what has had such a grace already.
+local looked, lastGraceEnd = numbers('looked', 'graceEnd')
+local graceEnd = now - looked > grace and now + grace or lastGraceEnd
+if call('EXISTS', timers) == 1 then call('HSET', KEYS[1], 'looked', text(now), 'graceEnd', text(graceEnd)) end
 
 local issue = {}
 local function fireJob(job)
@@ -16,7 +23,10 @@ local due = call('ZRANGEBYSCORE', timers, '-inf', now, 'LIMIT', 0, batch)
 local more = #due == batch
 for _, timer in ipairs(due) do
   local kind, name = string.sub(timer, 1, 1), string.sub(timer, 2)
-  if kind == 'p' then
+  if kind ~= 'j' and now < graceEnd and tonumber(call('ZSCORE', timers, timer) or 0) ~= lastGraceEnd then
+    call('ZADD', timers, 'XX', text(graceEnd), timer)
+    publish('timer', poolID)
+  elseif kind == 'p' then
     drain(name)
   elseif kind == 'l' then
     local id = release(name)

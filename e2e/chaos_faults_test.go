@@ -1,0 +1,160 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/fnfleet/fnfleet/internal/redisconn"
+	"github.com/fnfleet/fnfleet/internal/testkit"
+	"github.com/fnfleet/fnfleet/internal/testkit/rediskit"
+)
+
+// fault is something done to one process of a kind, and undone after a while.
+type fault struct {
+	verb, target string
+	// victim chooses among the target's processes.
+	victim int
+	lasts  time.Duration
+}
+
+// A frozen pod is also one that is cut off: nothing else tells the two apart.
+var faultKinds = []fault{
+	{verb: "kill", target: "dispatcher"}, {verb: "freeze", target: "dispatcher"}, {verb: "cut off", target: "dispatcher"},
+	{verb: "kill", target: "worker"}, {verb: "freeze", target: "worker"}, {verb: "cut off", target: "worker"}, {verb: "stop", target: "worker"},
+	{verb: "kill", target: "scheduler"}, {verb: "freeze", target: "scheduler"}, {verb: "cut off", target: "scheduler"},
+	{verb: "kill", target: "pod"}, {verb: "freeze", target: "pod"},
+	{verb: "kill", target: "redis"}, {verb: "freeze", target: "redis"}, {verb: "cut off", target: "redis"},
+	{verb: "split", target: "redis"}, {verb: "fail over", target: "redis"},
+}
+
+// planFaults gives them lengths on both sides of a lease's, and of the time that a failover takes.
+func planFaults(dice *rand.Rand, n int) (faults []fault) {
+	for len(faults) < n {
+		for _, i := range dice.Perm(len(faultKinds)) {
+			f := faultKinds[i]
+			f.victim, f.lasts = dice.IntN(1<<20), time.Duration(100+dice.IntN(5000))*time.Millisecond
+			faults = append(faults, f)
+		}
+	}
+	return faults[:n]
+}
+
+// member is a place in the fleet, which one process after another fills.
+type member struct {
+	*node
+	name     string
+	settings []string
+}
+
+func (x *chaos) join(role string, i int) *member {
+	m := &member{name: fmt.Sprint(role, "-", i)}
+	m.settings = []string{"FNFLEET_REDIS=" + x.redis.URL + "&client_name=" + m.name, "FNFLEET_LISTEN=" + testkit.FreeAddress(x.t)}
+	m.node = x.add(role, m.settings...)
+	return m
+}
+
+func (x *chaos) strike(f fault) {
+	switch f.target {
+	case "pod":
+		x.strikePod(f)
+	case "redis":
+		x.strikeRedis(f)
+	default:
+		x.strikeRole(f)
+	}
+}
+
+func freeze(p *os.Process, d time.Duration) {
+	_ = p.Signal(syscall.SIGSTOP) // a pod may have been deleted
+	time.Sleep(d)
+	_ = p.Signal(syscall.SIGCONT)
+}
+
+func (x *chaos) cut(d time.Duration, matches func(rediskit.Link) bool) {
+	defer x.network.Cut(matches)()
+	time.Sleep(d)
+}
+
+func (x *chaos) strikeRole(f fault) {
+	m := x.roles[f.target][f.victim%len(x.roles[f.target])]
+	if m.Exited() {
+		x.t.Errorf("%s has exited by itself", m.name)
+	}
+	switch f.verb {
+	case "freeze":
+		freeze(m.Cmd.Process, f.lasts)
+	case "cut off":
+		x.cut(f.lasts, func(link rediskit.Link) bool { return link.Client == m.name })
+	default:
+		m.Stop(map[string]syscall.Signal{"kill": syscall.SIGKILL, "stop": syscall.SIGTERM}[f.verb])
+		time.Sleep(f.lasts)
+		m.node = x.add(f.target, m.settings...)
+	}
+}
+
+// strikePod finds the agents by the process ids that they have noted.
+func (x *chaos) strikePod(f fault) {
+	var agents []*os.Process
+	testkit.Eventually(x.t, "there is a pod", func() bool {
+		starts, _ := os.ReadFile(x.path("starts"))
+		for pid := range strings.FieldsSeq(string(starts)) {
+			// The handle is taken first, so it is that of the process whose folder is checked.
+			agent := testkit.Must(os.FindProcess(testkit.Must(strconv.Atoi(pid))))
+			if dir, _ := os.Readlink("/proc/" + pid + "/cwd"); strings.HasPrefix(dir, x.path("pods")) {
+				agents = append(agents, agent)
+			} else {
+				_ = agent.Release()
+			}
+		}
+		return len(agents) > 0
+	})
+	if agent := agents[f.victim%len(agents)]; f.verb == "kill" {
+		_ = agent.Kill()
+	} else {
+		freeze(agent, 2*f.lasts)
+	}
+}
+
+// strikeRedis hits a master, and returns when Redis could bear another fault.
+func (x *chaos) strikeRedis(f fault) {
+	d := x.redis
+	var masters []*rediskit.Node
+	testkit.Eventually(x.t, "Redis has a master", func() bool {
+		masters = d.Masters()
+		return len(masters) > 0
+	})
+	master := masters[f.victim%len(masters)]
+	switch {
+	case f.verb == "freeze":
+		freeze(master.Cmd.Process, f.lasts)
+	case f.verb == "cut off":
+		x.cut(f.lasts, func(link rediskit.Link) bool { return link.To == master.Addr })
+	case f.verb == "split" && d.Replicas > 0:
+		// The fleet still reaches it, and its replicas and sentinels do not. A cluster's bus stays whole, so there it then dies.
+		heal := x.network.Cut(func(link rediskit.Link) bool { return link.To == master.Addr && link.Client == "" })
+		if time.Sleep(f.lasts); d.Kind == redisconn.Cluster {
+			x.failOver(master, len(masters))
+		}
+		heal()
+	case f.verb == "fail over" && d.Replicas > 0:
+		x.failOver(master, len(masters))
+	default:
+		master.Stop(syscall.SIGKILL)
+		time.Sleep(f.lasts)
+		master.Restart()
+	}
+	testkit.Within(x.t, 2*testkit.Patience, 100*time.Millisecond, "Redis is whole", d.Whole)
+}
+
+func (x *chaos) failOver(master *rediskit.Node, masters int) {
+	master.Stop(syscall.SIGKILL)
+	testkit.Within(x.t, 2*testkit.Patience, 100*time.Millisecond, "a replica takes over", func() bool { return len(x.redis.Masters()) == masters })
+	master.Restart()
+}

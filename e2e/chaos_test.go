@@ -1,0 +1,194 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/e2e/history"
+	"github.com/fnfleet/fnfleet/internal/redisconn"
+	"github.com/fnfleet/fnfleet/internal/testkit"
+	"github.com/fnfleet/fnfleet/internal/testkit/rediskit"
+)
+
+var (
+	chaosSeed     = flag.Uint64("chaos.seed", 1, "decides the jobs and the faults")
+	chaosJobs     = flag.Int("chaos.jobs", 1500, "how many jobs to submit")
+	chaosFaults   = flag.Int("chaos.faults", len(faultKinds), "how many faults to cause; each kind comes once before any comes again")
+	chaosRedis    = flag.String("chaos.redis", "sentinel", "single, sentinel or cluster")
+	chaosReplicas = flag.Int("chaos.replicas", 1, "--redis-replicas, where Redis has replicas; with 0, a failover loses jobs")
+)
+
+var chaosCaps = map[string]history.Caps{"quick": {Pods: 3, Slots: 4}, "recycled": {Pods: 2, Slots: 2}, "slow": {Pods: 2, Slots: 8}}
+
+// chaos is a fleet at default settings, its callers, and their enemy.
+type chaos struct {
+	*cluster
+	redis   *rediskit.Deployment
+	network *rediskit.Network
+	// roles holds each role's processes, and callers a way to each dispatcher. One fault at a time changes a role's.
+	roles   map[string][]*member
+	callers []fnfleetv1.JobsClient
+	calls   []history.Call
+	began   time.Time
+}
+
+func newChaos(t *testing.T, kind redisconn.Kind, jobs, faults int) *chaos {
+	t.Helper()
+	x := &chaos{cluster: newCluster(t), network: rediskit.NewNetwork(t), roles: map[string][]*member{}}
+	var cancel context.CancelFunc
+	x.ctx, cancel = context.WithTimeout(t.Context(), 3*time.Minute+time.Duration(faults)*10*time.Second+time.Duration(jobs)*10*time.Millisecond)
+	t.Cleanup(cancel)
+
+	replicas := map[redisconn.Kind]int{redisconn.Sentinel: 2, redisconn.Cluster: 1}[kind]
+	x.redis = x.on(rediskit.Options{Kind: kind, Replicas: replicas, Network: x.network})
+	x.env = append(x.env, "FNFLEET_TICK=1s", "FNFLEET_REDIS_WAIT=1m", fmt.Sprint("FNFLEET_REDIS_REPLICAS=", min(replicas, *chaosReplicas)), x.wrapAgent(""))
+	for role, n := range map[string]int{"dispatcher": 2, "worker": 3, "scheduler": 2} {
+		for i := range n {
+			x.roles[role] = append(x.roles[role], x.join(role, i))
+		}
+	}
+	for _, m := range x.roles["dispatcher"] {
+		x.callers = append(x.callers, dialPatiently(t, m.grpc))
+	}
+	for name, caps := range chaosCaps {
+		manifest := header(name) + fmt.Sprintf("  protocol: stdio\n  command: [%s, %s]\n  maxAttempts: 25\n  pods: {max: %d, concurrency: %d, maxCalls: %d}\n",
+			bin("chaosfunction"), x.path("runs"), caps.Pods, caps.Slots, map[string]int{"recycled": 100}[name])
+		testkit.Must(x.callers[0].ApplyFunction(x.ctx, &fnfleetv1.ApplyFunctionRequest{Manifest: manifest}))
+	}
+	x.began = time.Now()
+	return x
+}
+
+func TestChaos(t *testing.T) {
+	if !slices.Contains(kinds, redisconn.Kind(*chaosRedis)) {
+		t.Fatalf("-chaos.redis is %q; use one of %v", *chaosRedis, kinds)
+	}
+	x := newChaos(t, redisconn.Kind(*chaosRedis), *chaosJobs, *chaosFaults)
+	faults := planFaults(rand.New(rand.NewPCG(*chaosSeed, 0)), *chaosFaults)
+	load := x.startLoad(*chaosSeed, *chaosJobs)
+
+	// Each fault strikes a share of the jobs, and overlaps with those of other targets.
+	var (
+		striking sync.WaitGroup
+		busy     = map[string]chan struct{}{}
+		counts   = map[string]int{}
+	)
+	for i, f := range faults {
+		if busy[f.target] != nil {
+			<-busy[f.target]
+		}
+		if t.Failed() || !load.admit((i+1)**chaosJobs/len(faults)) {
+			break
+		}
+		t.Logf("%6.1fs: %s %s for %s", time.Since(x.began).Seconds(), f.verb, f.target, f.lasts)
+		done := make(chan struct{})
+		busy[f.target] = done
+		counts[f.verb+" "+f.target]++
+		striking.Go(func() {
+			defer close(done)
+			x.strike(f)
+		})
+	}
+	striking.Wait()
+	load.finish()
+	took := time.Since(x.began)
+
+	report := x.verdict()
+	t.Logf("seed %d on %s Redis: %d jobs and %d faults in %s: %v", *chaosSeed, *chaosRedis, len(x.calls), len(faults), took.Round(time.Second), counts)
+	t.Logf("jobs ended %v; %d ran more than once; %d faults of the fleet", report.Ended, report.Repeated, len(report.Faults))
+	for _, fault := range report.Faults[:min(len(report.Faults), 20)] {
+		t.Error(fault)
+	}
+}
+
+func TestChaosCatchesPlantedFaults(t *testing.T) {
+	x := newChaos(t, redisconn.Single, 40, 0)
+	x.startLoad(1, 40).finish()
+	key := func(kind string, call history.Call) string {
+		return x.redis.Admin.Keys(x.ctx, "*:"+kind+":"+call.IDs[0]).Val()[0]
+	}
+	x.redis.Admin.HIncrBy(x.ctx, key("job", x.calls[0]), "finished", 1)
+	x.redis.Admin.Del(x.ctx, key("job", x.calls[1])) // which also leaves it in an index
+
+	faults := strings.Join(x.verdict().Faults, "\n")
+	x.mentions(faults, "two outcomes: job 0 ", "lost: job 1 ", "left over: fnfleet:")
+}
+
+// verdict asks for every job once more, and checks the history and what the fleet leaves behind.
+func (x *chaos) verdict() history.Report {
+	x.audit()
+	runs := testkit.Must(history.ParseRuns(string(testkit.Must(os.ReadFile(x.path("runs"))))))
+	report := history.Check(x.calls, runs, chaosCaps)
+	for _, members := range x.roles {
+		for _, m := range members {
+			if m.Exited() {
+				report.Faults = append(report.Faults, "exited: "+m.name)
+			}
+		}
+	}
+	for _, left := range x.leftovers() {
+		report.Faults = append(report.Faults, "left over: "+left)
+	}
+	return report
+}
+
+// lasting matches what an empty fleet has: the catalog's version, and the schedulers' tasks with asynq's lists of those.
+var lasting = regexp.MustCompile(`^fnfleet:\{default\}:catalog:version$|^asynq:(\{default\.tasks\}:|(queues|servers|workers)$)`)
+
+// leftovers deletes the functions and lets an hour pass for the results. Once no pod and no pool is left, or that has
+// taken too long, it returns the pods, and the keys that would never go.
+func (x *chaos) leftovers() (left []string) {
+	for name := range chaosCaps {
+		testkit.Must(x.callers[0].DeleteFunction(x.ctx, &fnfleetv1.DeleteFunctionRequest{Name: name}))
+	}
+	rdb, pools := x.redis.Admin, "fnfleet:{default}:pools"
+	for _, id := range rdb.HKeys(x.ctx, pools).Val() {
+		prefix := "fnfleet:{default." + id + "}:"
+		for jobs := range slices.Chunk(rdb.ZRange(x.ctx, prefix+"expiry", 0, -1).Val(), 1000) {
+			testkit.Must(rdb.Pipelined(x.ctx, func(pipe redis.Pipeliner) error {
+				for _, job := range jobs {
+					pipe.Eval(x.ctx, "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], 'expires', 1) end return redis.call('ZADD', KEYS[2], 1, ARGV[1])",
+						[]string{prefix + "job:" + job, prefix + "expiry"}, job)
+				}
+				return nil
+			}))
+		}
+		rdb.ZAddArgs(x.ctx, "fnfleet:{default}:visits", redis.ZAddArgs{XX: true, LT: true, Members: []redis.Z{{Member: id, Score: 1}}})
+	}
+	patience := time.Now().Add(2 * testkit.Patience)
+	testkit.Within(x.t, time.Hour, 100*time.Millisecond, "the fleet is empty", func() bool {
+		return len(x.backendPods()) == 0 && rdb.Exists(x.ctx, pools).Val() == 0 || time.Now().After(patience)
+	})
+
+	for _, pod := range x.backendPods() {
+		left = append(left, "pod "+pod.Name)
+	}
+	for _, master := range x.redis.Masters() {
+		for keys := range slices.Chunk(testkit.Must(master.Client.Keys(context.Background(), "*").Result()), 1000) {
+			pipe := master.Client.Pipeline()
+			for _, key := range keys {
+				pipe.PTTL(x.ctx, key)
+			}
+			for i, ttl := range testkit.Must(pipe.Exec(x.ctx)) {
+				if ttl.(*redis.DurationCmd).Val() == -1 && !lasting.MatchString(keys[i]) {
+					left = append(left, keys[i])
+				}
+			}
+		}
+	}
+	return left
+}
