@@ -15,6 +15,12 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 # "make lint" vets everything.
 TEST = go test -vet=off $(RACE)
 FUZZTIME ?= 10s
+REDIS_SERVERS ?= redis-server
+SEED = 1
+JOBS = 100000
+FAULTS = 204
+REDIS = sentinel
+REPLICAS = 1
 # The protos of the last release. They are committed, as a checkout may have no history.
 RELEASED := e2e/testdata/protos
 
@@ -23,7 +29,7 @@ build lint buf generators: export CGO_ENABLED = 0
 
 .PHONY: build demo test e2e e2e-docker e2e-docker-backend e2e-docker-fleet e2e-kube e2e-kube-backend e2e-kube-fleet
 .PHONY: bench bench-kube lint lint-shims generators generate check-generated clean help
-.PHONY: fuzz buf check-breaking baseline
+.PHONY: chaos fuzz buf check-breaking baseline
 
 build: ## Build fnfleet, its agent and the example function into bin/
 	go build -o bin/ ./cmd/... ./examples/set-team
@@ -41,8 +47,12 @@ fuzz: ## Run each fuzz target for FUZZTIME. FUZZ=REGEXP picks
 		echo "$$dir $$target"; go test -vet=off -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x ./$$dir || exit; \
 	done
 
-e2e: ## Drive built binaries as a fleet; needs redis-server
-	$(TEST) -tags e2e -count=1 -timeout 15m ./e2e
+e2e: ## Drive built binaries as a fleet; needs redis-server. REDIS_SERVERS='PATH ...' names those for the store and queue suites
+	$(TEST) -tags e2e -count=1 -timeout 15m ./e2e -args -redis-servers '$(REDIS_SERVERS)'
+
+chaos: ## Check JOBS jobs through FAULTS faults; needs redis-server. SEED=N picks the run, REDIS=single|sentinel|cluster its Redis
+	go test -tags e2e -count=1 -v -timeout 0 -run '^TestChaos$$' ./e2e -args \
+		-chaos.seed $(SEED) -chaos.jobs $(JOBS) -chaos.faults $(FAULTS) -chaos.redis $(REDIS) -chaos.replicas $(REPLICAS)
 
 e2e-docker: e2e-docker-backend e2e-docker-fleet ## Test the Docker backend and docker-compose.yaml; needs DOCKER_HOST and REGISTRY
 

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"testing"
 
 	"github.com/fnfleet/fnfleet/internal/testkit"
@@ -34,7 +36,7 @@ func build() ([]byte, error) {
 	cmd := exec.Command("go", "build", "-o", binDir, "../cmd/...", "../examples/set-team", "./echoagent", "./testfunction", "./chaosfunction")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	output, err := cmd.CombinedOutput()
-	if err == nil && testkit.Race() {
+	if info, _ := debug.ReadBuildInfo(); err == nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		return exec.Command("go", "build", "-race", "-o", binDir, "../cmd/fnfleet").CombinedOutput()
 	}
 	return output, err

@@ -29,7 +29,10 @@ var kinds = []redisconn.Kind{redisconn.Single, redisconn.Sentinel, redisconn.Clu
 func TestStoreAndQueueOnEveryRedis(t *testing.T) {
 	t.Parallel()
 	suites := t.TempDir()
-	if output, err := exec.Command("go", "test", "-vet=off", fmt.Sprint("-race=", testkit.Race()), "-c", "-o", suites, "../internal/store", "../internal/queue").CombinedOutput(); err != nil {
+	// "make test" runs them under the race detector.
+	build := exec.Command("go", "test", "-vet=off", "-c", "-o", suites, "../internal/store", "../internal/queue")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("cannot build the suites: %v\n%s", err, output)
 	}
 	for program := range strings.FieldsSeq(*redisServers) {

@@ -2,8 +2,6 @@ package testkit
 
 import (
 	"os/exec"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -51,10 +49,4 @@ func (p *Process) Stop(signal syscall.Signal) int {
 func Alive(pid string) bool {
 	state, _ := exec.Command("ps", "-o", "stat=", "-p", strings.TrimSpace(pid)).Output()
 	return len(state) > 0 && !strings.HasPrefix(strings.TrimSpace(string(state)), "Z")
-}
-
-// Race reports whether this test has the race detector.
-func Race() bool {
-	info, _ := debug.ReadBuildInfo()
-	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
