@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -95,10 +96,16 @@ func (t *tree) resolve(name string) (string, error) {
 	for hops := 0; name != ""; {
 		var step string
 		step, name, _ = strings.Cut(name, "/")
-		if step == ".." && at == "." {
+		next := at // path.Join would go over all of it again at each step
+		switch {
+		case step == "" || step == ".":
+		case step != "..":
+			next = strings.TrimPrefix(at+"/"+step, "./")
+		case at == ".":
 			return "", ErrOutside
+		default:
+			next = cmp.Or(at[:max(0, strings.LastIndex(at, "/"))], ".")
 		}
-		next := path.Join(at, step)
 		link := t.entries[next]
 		switch t.walked += len(next) + stepCost; {
 		case t.walked > maxWalk:
