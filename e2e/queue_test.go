@@ -292,7 +292,9 @@ func TestPayloadsUpToTheLimitArriveIntact(t *testing.T) {
 	}
 
 	c.define("grow", "cat; printf x")
-	c.ends(c.submit("grow", string(payload[:limit])), failed, fnfleetv1.ReasonOutputTooLarge)
+	_, err = c.fleet.Run(c.ctx, "grow", payload[:limit])
+	c.mentions(fmt.Sprint(err), "printed more than the limit")
+	c.ends(c.jobs(client.Filter{Function: "grow"})[0].GetId(), failed, fnfleetv1.ReasonOutputTooLarge)
 	testkit.Eventually(t, "Redis holds none of the payloads", func() bool {
 		return len(c.redis.Keys(c.ctx, "fnfleet:*:in:*").Val())+len(c.redis.Keys(c.ctx, "fnfleet:*:out:*").Val()) == 0
 	})

@@ -186,11 +186,13 @@ func (p *process) play(ctx context.Context, ready func()) error {
 	probing, stopProbing := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopProbing()
 	if p.HTTP != nil && !p.Roles.Dispatcher {
-		group.Go(func() error { return httpserve.Run(probing, p.HTTP, p.guards.monitor, p.mux, time.Second) })
+		group.Go(func() error {
+			return httpserve.Run(probing, p.HTTP, p.guards.monitor, httpserve.Brief(p.mux), time.Second)
+		})
 	}
 	if p.Metrics != nil {
 		group.Go(func() error {
-			return httpserve.Run(probing, p.Metrics, p.guards.monitor, httpserve.Metrics(p.metrics), time.Second)
+			return httpserve.Run(probing, p.Metrics, p.guards.monitor, httpserve.Brief(httpserve.Metrics(p.metrics)), time.Second)
 		})
 	}
 

@@ -15,6 +15,8 @@ import (
 	"github.com/fnfleet/fnfleet/internal/httpcall"
 )
 
+const briefTimeout = 10 * time.Second
+
 // NewMux serves /healthz, which asks alive; /readyz, which asks ready; and /metrics.
 func NewMux(alive func() error, ready func(context.Context) error, metrics prometheus.Gatherer) *http.ServeMux {
 	mux := http.NewServeMux()
@@ -41,9 +43,18 @@ func answer(w http.ResponseWriter, err error) {
 	_, _ = fmt.Fprintln(w, "ok")
 }
 
+// Brief is for a port that serves only probes and metrics, where no caller has a reason to be slow.
+func Brief(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		control, deadline := http.NewResponseController(w), time.Now().Add(briefTimeout)
+		_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline) // the server's writers all take one
+		next.ServeHTTP(w, r)
+	})
+}
+
 // Run serves until ctx ends, and then gives requests in progress drain to end.
 func Run(ctx context.Context, listener net.Listener, g *guard.Guard, handler http.Handler, drain time.Duration) error {
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 2 * httpcall.MaxHead}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: briefTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 2 * httpcall.MaxHead}
 	served := make(chan error, 1)
 	go func() { served <- g.Serve(server, listener) }()
 	select {
