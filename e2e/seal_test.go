@@ -5,6 +5,7 @@ package e2e
 import (
 	"bytes"
 	"crypto/rand"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"io/fs"
@@ -131,7 +132,7 @@ func TestKeysRotateWithNoJobLost(t *testing.T) {
 	c.startSized(1, 1, 0)
 	c.define("held", gated, "pods: {max: 1, concurrency: 1}")
 	c.define("cat", "cat")
-	done, running, waiting := c.submit("cat", "done"), c.submit("held", "running"), c.submit("held", "waiting")
+	done, running, waiting := c.submit("cat", "done", client.WithIdempotencyKey("done")), c.submit("held", "running"), c.submit("held", "waiting")
 	c.ends(done, succeeded, "")
 	c.runs(1)
 
@@ -143,6 +144,10 @@ func TestKeysRotateWithNoJobLost(t *testing.T) {
 	}
 	rewrite(next + old)
 	later := c.submit("cat", "later")
+	c.equal("the job of a repeat", c.submit("cat", "done", client.WithIdempotencyKey("done")), done)
+	if binding := c.redis.Get(c.ctx, c.redis.Keys(c.ctx, "fnfleet:default:key:*").Val()[0]).Val(); strings.Contains(binding, fmt.Sprintf("%x", sha256.Sum256([]byte("0 0 0 done")))) {
+		t.Error("whoever reads Redis can confirm a guess of the input")
+	}
 	c.release("all")
 	for id, want := range map[string]string{done: "done", running: "running", waiting: "waiting", later: "later"} {
 		c.equal("the output", string(c.ends(id, succeeded, "").Output), want)

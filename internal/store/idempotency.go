@@ -13,6 +13,9 @@ import (
 	"github.com/fnfleet/fnfleet/internal/pool"
 )
 
+// keyedFormat keeps a release that knows no keyed hash from taking a repeat for a conflict.
+const keyedFormat = 3
+
 var bindScript = redis.NewScript(lua("bind"))
 
 // Key is an idempotency key. It is scoped to the name as submitted and lives outside the pools, so
@@ -23,8 +26,9 @@ type Key struct{ Function, Key, Owner string }
 type Binding struct {
 	Format int64  `json:"v"`
 	JobID  string `json:"job"`
-	// Request is a hash of the request.
+	// Request is a hash of the request, keyed with the seal key that KeyID names, if any.
 	Request string `json:"request"`
+	KeyID   string `json:"key,omitempty"`
 	// Pool lets a repeat record the job if the first request got no further than the key.
 	Pool *pool.Pool `json:"pool"`
 }
@@ -35,7 +39,9 @@ func (s *Store) bindingKey(k Key) string {
 
 // Bind binds a key to proposal unless it is bound, keeps it for at least ttl, and returns its binding.
 func (s *Store) Bind(ctx context.Context, k Key, proposal Binding, ttl time.Duration) (Binding, error) {
-	proposal.Format = format
+	if proposal.Format = format; proposal.KeyID != "" {
+		proposal.Format = keyedFormat
+	}
 	encoded, err := json.Marshal(proposal)
 	if err != nil {
 		return Binding{}, fmt.Errorf("encode idempotency key: %w", err)
@@ -63,6 +69,9 @@ func decodeBinding(encoded string, err error) (Binding, error) {
 	}
 	if err != nil {
 		return b, fmt.Errorf("idempotency key in Redis: %w", err)
+	}
+	if b.Format == keyedFormat {
+		return b, nil
 	}
 	return b, checkFormat(b.Format)
 }

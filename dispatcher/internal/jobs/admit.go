@@ -3,8 +3,6 @@ package jobs
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -138,43 +136,6 @@ func unresolved(ctx context.Context, job resolve.Job, err error) error {
 		return status.Errorf(codes.NotFound, "%v; define a function that has this name or matches this image's prefix and tag, with --config or fnfleet apply, or run images with --backend docker or kubernetes (--disable-runtimes can turn off binaries and images)", err)
 	}
 	return unavailable(ctx, err)
-}
-
-// bind points a submission at the job that its idempotency key stands for. A repeat finds its job even
-// if the name no longer resolves, which unknown reports.
-func (s *Service) bind(ctx context.Context, spec *fnfleetv1.JobSpec, sub *store.Submission, unknown error) error {
-	key := store.Key{Function: spec.GetFunction(), Key: spec.GetIdempotencyKey(), Owner: sub.Owner}
-	request := fingerprint(spec)
-	var (
-		bound store.Binding
-		err   error
-	)
-	if unknown == nil {
-		bound, err = s.cfg.Store.Bind(ctx, key, store.Binding{JobID: sub.ID, Request: request, Pool: sub.Pool}, sub.Deadline+sub.Keep)
-	} else if bound, err = s.cfg.Store.Binding(ctx, key); errors.Is(err, store.ErrNotFound) {
-		return unknown
-	}
-	if err != nil {
-		return err
-	}
-	if bound.Request != request {
-		return status.Errorf(codes.AlreadyExists, "idempotency key %q stands for job %s, whose input, timeout, deadline or delay differ; repeat that request or use another key", key.Key, bound.JobID)
-	}
-	sub.ID, sub.Pool = bound.JobID, bound.Pool
-	return nil
-}
-
-// fingerprint hashes a request as it was sent, so that a changed default does not make it another.
-func fingerprint(spec *fnfleetv1.JobSpec) string {
-	hash := sha256.New()
-	for _, d := range []time.Duration{spec.GetTimeout().AsDuration(), spec.GetDeadline().AsDuration(), spec.GetDelay().AsDuration()} {
-		_, _ = fmt.Fprintf(hash, "%d ", d)
-	}
-	if req := spec.GetHttp(); req != nil { // headers, such as a trace's, differ from one try to the next
-		_, _ = fmt.Fprintf(hash, "%q %q ", req.GetMethod(), req.GetTarget())
-	}
-	_, _ = hash.Write(spec.GetInput())
-	return hex.EncodeToString(hash.Sum(nil))
 }
 
 // refusal explains why the store did not record a job.

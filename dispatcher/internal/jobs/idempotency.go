@@ -1,0 +1,64 @@
+package jobs
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/seal"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+// bind points a submission at the job that its idempotency key stands for. A repeat finds its job even
+// if the name no longer resolves, which unknown reports.
+func (s *Service) bind(ctx context.Context, spec *fnfleetv1.JobSpec, sub *store.Submission, unknown error) error {
+	key := store.Key{Function: spec.GetFunction(), Key: spec.GetIdempotencyKey(), Owner: sub.Owner}
+	var (
+		bound   store.Binding
+		sealKey *seal.Key
+		request string
+		err     error
+	)
+	if unknown == nil {
+		if sealKey, err = s.keyFor(sub.Pool.Spec.Protocol); err != nil {
+			return err
+		}
+		request = fingerprint(spec, sealKey)
+		bound, err = s.cfg.Store.Bind(ctx, key, store.Binding{JobID: sub.ID, Request: request, KeyID: sealKey.ID(), Pool: sub.Pool}, sub.Deadline+sub.Keep)
+	} else if bound, err = s.cfg.Store.Binding(ctx, key); errors.Is(err, store.ErrNotFound) {
+		return unknown
+	}
+	if err != nil {
+		return err
+	}
+	if request == "" || bound.KeyID != sealKey.ID() {
+		if sealKey, err = s.cfg.Store.Keys().Find(bound.KeyID); err != nil {
+			return fmt.Errorf("idempotency key %q %w", key.Key, err)
+		}
+		request = fingerprint(spec, sealKey)
+	}
+	if bound.Request != request {
+		return status.Errorf(codes.AlreadyExists, "idempotency key %q stands for job %s, whose input, timeout, deadline or delay differ; repeat that request or use another key", key.Key, bound.JobID)
+	}
+	sub.ID, sub.Pool = bound.JobID, bound.Pool
+	return nil
+}
+
+// fingerprint hashes a request as it was sent, so that a changed default does not make it another.
+func fingerprint(spec *fnfleetv1.JobSpec, key *seal.Key) string {
+	hash := key.Hash()
+	for _, d := range []time.Duration{spec.GetTimeout().AsDuration(), spec.GetDeadline().AsDuration(), spec.GetDelay().AsDuration()} {
+		_, _ = fmt.Fprintf(hash, "%d ", d)
+	}
+	if req := spec.GetHttp(); req != nil { // headers, such as a trace's, differ from one try to the next
+		_, _ = fmt.Fprintf(hash, "%q %q ", req.GetMethod(), req.GetTarget())
+	}
+	_, _ = hash.Write(spec.GetInput())
+	return hex.EncodeToString(hash.Sum(nil))
+}
