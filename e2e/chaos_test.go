@@ -53,7 +53,8 @@ func newChaos(t *testing.T, kind redisconn.Kind, jobs, faults int) *chaos {
 	x.ctx, cancel = context.WithTimeout(t.Context(), 3*time.Minute+time.Duration(faults)*10*time.Second+time.Duration(jobs)*10*time.Millisecond)
 	t.Cleanup(cancel)
 
-	replicas := map[redisconn.Kind]int{redisconn.Sentinel: 2, redisconn.Cluster: 1}[kind]
+	// A replica that is not waited for could be promoted while another still confirms the old master's writes.
+	replicas := map[redisconn.Kind]int{redisconn.Sentinel: 1, redisconn.Cluster: 1}[kind]
 	x.redis = x.on(rediskit.Options{Kind: kind, Replicas: replicas, Network: x.network})
 	x.env = append(x.env, "FNFLEET_TICK=1s", "FNFLEET_REDIS_WAIT=1m", fmt.Sprint("FNFLEET_REDIS_REPLICAS=", min(replicas, *chaosReplicas)), x.wrapAgent(""))
 	for role, n := range map[string]int{"dispatcher": 2, "worker": 3, "scheduler": 2} {
