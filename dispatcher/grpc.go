@@ -22,7 +22,7 @@ import (
 const window = 4 << 20
 
 func (d *doors) newServer(options ...grpc.ServerOption) *inflight.Server {
-	tooLarge := func(size int64) error { return jobs.TooLarge(size, d.Jobs.MaxPayload) }
+	tooLarge := func(size int64) error { return jobs.TooLarge("request", size, d.Jobs.MaxPayload) }
 	// A request holds more than its input, and a batch may hold two of the largest.
 	return d.gate.NewServer(2*d.Jobs.MaxPayload+1<<20, tooLarge, append(options,
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),

@@ -221,6 +221,9 @@ func tellsCallersApart(f closed) {
 	f.https("shop", "POST /v1/run?function=ledger", http.StatusForbidden)
 	f.https("shop", "GET /fn/ledger", http.StatusForbidden)
 	f.https("bank", "POST /v1/run?function=ledger", http.StatusOK)
+	if listing := f.https("bank", "GET /v1/functions", http.StatusOK).body; !strings.Contains(listing, `"ledger"`) || strings.Contains(listing, "manifest") {
+		f.t.Errorf("bank sees the functions %q", listing)
+	}
 	f.https("bank", "GET /v1/pods", http.StatusForbidden)
 	f.https("ops", "GET /v1/pods", http.StatusOK)
 	_, err = bank.API().ApplyFunction(f.ctx, &fnfleetv1.ApplyFunctionRequest{Manifest: f.manifest("ledger", "id")})
@@ -367,4 +370,5 @@ func TestAnOpenFleetKeepsPagesOut(t *testing.T) {
 	send(compose, "GET /v1/jobs", http.StatusForbidden, "Host", "rebound.test:9444")
 
 	c.fails(2, "jobs --client-tls system", "does not use TLS")
+	c.fails(2, "dispatcher --access=", "--access is empty")
 }

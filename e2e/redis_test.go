@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -122,6 +123,16 @@ func TestNothingIsSaidThatNoReplicaHas(t *testing.T) {
 func TestStartUpSaysWhatIsWrongWithRedis(t *testing.T) {
 	c := newCluster(t, "--maxmemory-policy", "allkeys-lru")
 	c.mentions(c.add("dispatcher", "FNFLEET_REDIS_REPLICAS=1").log(), "allkeys-lru", "noeviction", "appendonly", "0 replicas")
+	lacking := func(rules ...string) string {
+		name := fmt.Sprint("user", len(c.redis.ACLList(c.ctx).Val()))
+		all := slices.DeleteFunc(strings.Fields(rediskit.Rules), func(rule string) bool { return slices.Contains(rules, rule) })
+		testkit.Check(t, c.redis.ACLSetUser(c.ctx, name, append(all, "on", ">secret")...).Err())
+		return strings.Replace(c.redisURL, "//", "//"+name+":secret@", 1)
+	}
+	c.mentions(c.add("worker", "FNFLEET_REDIS="+lacking("+info")).log(), "cannot check", "+info")
+	c.fails(3, "worker --redis "+lacking("~asynq:*"), rediskit.Rules)
+	c.mentions(c.cli("", "worker", "--http=", "--redis", lacking("&fnfleet:*")).stderr, rediskit.Rules)
+	c.mentions(c.add("worker", "FNFLEET_REDIS="+testkit.RealRedis(t, "--replicaof", "127.0.0.1", strings.TrimPrefix(c.redisURL, "redis://127.0.0.1:"))).log(), "is a replica")
 
 	d := c.on(rediskit.Options{Kind: redisconn.Sentinel, TLS: true})
 	if log := c.add("scheduler").log(); strings.Contains(log, "WARN") {
@@ -136,7 +147,7 @@ func TestStartUpSaysWhatIsWrongWithRedis(t *testing.T) {
 	c.fails(2, worker("redis"+server), "plaintext")
 	c.fails(3, worker(strings.Replace(d.URL, "/jobs", "/other", 1)), "no master of that name")
 	c.fails(3, worker(strings.Split(d.URL, "&")[0]), "sentinel_password")
-	c.fails(3, worker(strings.Replace(d.URL, "fleet-password", "wrong", 1)), "WRONGPASS")
+	c.fails(3, worker(strings.Replace(d.URL, "fleet-password", "wrong", 1)), "WRONGPASS", "PASSWORD@")
 	c.fails(3, worker("rediss://:admin-password@"+d.Sentinels[0].Addr+"?server_name=redis.test"), "redis+sentinel://")
 	c.fails(3, "worker --redis "+testkit.RealRedis(t, "--cluster-enabled", "yes", "--cluster-port", strings.TrimPrefix(testkit.FreeAddress(t), "127.0.0.1:")), "redis+cluster://")
 }
@@ -151,6 +162,8 @@ func TestAFullRedisRefusesJobsAndEmpties(t *testing.T) {
 	_, err := c.fleet.Submit(c.ctx, "gated", []byte("c"))
 	c.refused(err, codes.ResourceExhausted, "Redis is full", "maxmemory")
 	c.expect("POST /v1/run?function=shout", "c", 429, fnfleetv1.ReasonRedisFull)
+	c.mentions(c.succeeds("", "status"), "Redis is full")
+	testkit.Eventually(t, "the log says so", func() bool { return strings.Contains(c.dispatchers[0].log(), "Redis is full") })
 	if again := c.submit("gated", "a", client.WithIdempotencyKey("a")); again != first {
 		t.Errorf("a repeat gives job %s, want %s", again, first)
 	}
@@ -167,6 +180,8 @@ func TestAFullRedisRefusesJobsAndEmpties(t *testing.T) {
 	if n := len(c.runs(2)); n > 4 {
 		t.Errorf("there were %d runs", n)
 	}
+	testkit.Check(t, c.redis.ConfigSet(c.ctx, "maxmemory", "0").Err())
+	testkit.Eventually(t, "the log says that it is over", func() bool { return strings.Contains(c.dispatchers[0].log(), "Redis is well again") })
 }
 
 func TestAnOutageOfRedisCostsNoAttempt(t *testing.T) {

@@ -67,6 +67,8 @@ func TestRetry(t *testing.T) {
 		}
 		c.fails(2, "jobs --reason timeout", `"timeout"`, "Timeout")
 		c.fails(2, "retry", "--all")
+		c.fails(2, "retry --function flakey", `"flakey"`, "fnfleet functions")
+		c.expect("POST /v1/retry", "function=other", http.StatusBadRequest, "query")
 		c.fails(2, "retry "+slow+" --all", "either")
 
 		c.write("mended", "")

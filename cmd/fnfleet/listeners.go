@@ -29,7 +29,13 @@ func (r *role) accessFlags() []cli.Flag {
 }
 
 // resolveAccess checks the flags that guard the listeners.
-func (r *role) resolveAccess() error {
+func (r *role) resolveAccess(c *cli.Context) error {
+	// An unset shell variable must not open a fleet. An empty FNFLEET_* is how an overlay takes a setting back.
+	for _, flag := range []string{"tls", "access"} {
+		if typed(c, flag) && c.String(flag) == "" {
+			return usagef("--%s is empty; give it a value, or leave it out", flag)
+		}
+	}
 	for _, host := range r.Hosts.Sites {
 		if strings.ContainsAny(host, "/[") || strings.Count(host, ":") == 1 {
 			return usagef("--allow-host has %q; write only a name, such as fleet.example.com, with no scheme or port", host)

@@ -135,6 +135,8 @@ type summary struct {
 	ReadyPods int32  `json:"readyPods"`
 	// KeylessWorkers lack the dispatcher's seal keys.
 	KeylessWorkers int64 `json:"keylessWorkers,omitempty"`
+	// RedisFaults say why Redis takes no new job.
+	RedisFaults []string `json:"redisFaults,omitempty"`
 	// Problems maps a function to why its pods do not start or answer, or its newest source does not serve.
 	Problems map[string]string `json:"problems"`
 }
@@ -153,6 +155,10 @@ func statusCommand() *cli.Command {
 			}
 			s := summary{Server: r.server, Workers: resp.GetWorkers(), Functions: len(resp.GetFunctions()), Problems: map[string]string{}}
 			var problems [][]any
+			s.RedisFaults = resp.GetRedisFaults()
+			for _, fault := range s.RedisFaults {
+				problems = append(problems, []any{"Problem:", fault})
+			}
 			if s.Workers == 0 {
 				problems = append(problems, []any{"Problem:", "no worker is running, so jobs only wait; start one with fnfleet worker"})
 			}

@@ -39,6 +39,9 @@ func probeCommand() *cli.Command {
 				return fmt.Errorf("no role answers at %s: %w", address, err)
 			}
 			defer func() { _ = resp.Body.Close() }()
+			if resp.StatusCode == http.StatusBadRequest && certificates == "" {
+				return usagef("the role at %s serves TLS; give the probe its --tls", address)
+			}
 			if resp.StatusCode != http.StatusOK {
 				cause, _ := io.ReadAll(io.LimitReader(resp.Body, 1000))
 				return fmt.Errorf("the role at %s is not ready: %s", address, cause)

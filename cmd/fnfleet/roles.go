@@ -107,7 +107,7 @@ func (r *role) resolve(c *cli.Context) (err error) {
 	if len(validation.IsDNS1123Label(r.Name)) > 0 {
 		return usagef("--fleet is %q; use lower-case letters, digits and '-'", r.Name)
 	}
-	if err := cmp.Or(r.resolveRedis(), usage(r.Images.Check()), r.checkKeys(), r.resolveAccess(), r.resolveRunner(c), r.resolveRuntime()); err != nil {
+	if err := cmp.Or(r.resolveRedis(), usage(r.Images.Check()), r.checkKeys(), r.resolveAccess(c), r.resolveRunner(c), r.resolveRuntime()); err != nil {
 		return err
 	}
 	if r.config != "" {

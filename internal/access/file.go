@@ -38,6 +38,9 @@ type entry struct {
 // parse reads an access file. No error quotes a token, wherever in the file it has slipped to.
 func parse(file []byte) ([]entry, error) {
 	entries, err := parseList(file)
+	if syntax, ok := errors.AsType[*krm.SyntaxError](err); ok && strings.HasSuffix(syntax.Cause, "appears twice") {
+		syntax.Fix = `remove one, or begin the next caller with "- "`
+	}
 	if err != nil {
 		return nil, errors.New(Redact(err.Error()))
 	}
@@ -109,11 +112,11 @@ func (e *entry) set(field string, node *yaml.Node) (err error) {
 	switch field {
 	case "name":
 		if e.Name = text; !callerName.MatchString(text) {
-			return errors.New("is not a name; write up to 63 of a-z, A-Z, 0-9 and -_.@, beginning with a letter or a digit")
+			return errors.New("has a wrong value; write up to 63 of a-z, A-Z, 0-9 and -_.@, beginning with a letter or a digit")
 		}
 	case "role":
 		if e.Admin = text == RoleAdminister; !e.Admin && text != RoleCall {
-			return errors.New("is not a role; write call or administer")
+			return errors.New("has a wrong value; write call or administer")
 		}
 	case "functions":
 		// One with no value must not pass for absent, which allows all.
@@ -136,7 +139,7 @@ func (e *entry) set(field string, node *yaml.Node) (err error) {
 		}
 	case "certificate":
 		if e.certificate = strings.TrimSpace(text); !certificateName.MatchString(text) {
-			return errors.New("is not a certificate's name; write CN=NAME, DNS:NAME or URI:NAME")
+			return errors.New("has a wrong value; write CN=NAME, DNS:NAME or URI:NAME")
 		}
 	default:
 		return errors.New("is an unknown field; the fields are name, role, functions, token, tokenSHA256 and certificate")

@@ -53,6 +53,9 @@ func (r *Roster) Follow(ctx context.Context, every time.Duration, log *slog.Logg
 		case err != nil:
 			reported = state
 			log.Error("cannot use the file of --access; the last valid callers stay in force", "error", err)
+		case len(*r.entries.Load()) == 0:
+			reported = state
+			log.Warn("the file of --access lists no caller, so nobody is admitted")
 		default:
 			reported = state
 			log.Info("access file loaded", "callers", len(*r.entries.Load()))
@@ -62,6 +65,11 @@ func (r *Roster) Follow(ctx context.Context, every time.Duration, log *slog.Logg
 		case <-ctx.Done():
 		}
 	}
+}
+
+// HasCertificates says whether any caller is known by one.
+func (r *Roster) HasCertificates() bool {
+	return slices.ContainsFunc(*r.entries.Load(), func(e entry) bool { return e.certificate != "" })
 }
 
 // Certificate is a client's, once it has been verified, or else the reason why there is none.

@@ -45,6 +45,11 @@ func (p *process) openGuards(ctx context.Context) (err error) {
 			return fmt.Errorf("--access %s: %w", p.Access, err)
 		}
 		p.chores = append(p.chores, func(ctx context.Context) { cfg.Callers.Follow(ctx, reloadEvery, p.Log) })
+		if cfg.Callers.HasCertificates() && !cfg.TLS.HasAuthorities() {
+			p.Log.Warn("--access lists certificates, and none can be checked; give --tls a folder with their authority as ca.crt")
+		}
+	} else if cfg.TLS != nil {
+		p.Log.Warn("with no --access, everyone who can connect is an administrator")
 	}
 	p.guards.api = guard.New(cfg)
 

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -31,7 +30,7 @@ func connect(ctx context.Context, o *Options) (rdb redis.UniversalClient, discon
 			return rdb, func() { _ = rdb.Close() }, nil
 		}
 		if time.Since(began) >= o.RedisWait || ctx.Err() != nil {
-			return nil, nil, fmt.Errorf("%w; start it, or correct --redis", err)
+			return nil, nil, err
 		}
 		o.Log.Info("waiting for Redis", "error", err)
 	}
@@ -57,15 +56,23 @@ func connect(ctx context.Context, o *Options) (rdb redis.UniversalClient, discon
 func (p *process) openStore(ctx context.Context, keys *seal.Ring) {
 	cfg := store.Config{Fleet: p.Name, LeaseTTL: p.LeaseTTL, MaxPools: p.MaxPools, Keys: keys}
 	if p.Redis != nil {
-		for _, risk := range p.Redis.Risks(ctx, p.rdb) {
+		for _, risk := range redisconn.Risks(ctx, p.rdb) {
 			p.Log.Warn(risk)
 		}
+		p.chores = append(p.chores, p.Redis.Watch(ctx, p.rdb, p.Log))
 		if cfg.Replicas = p.Redis.Replicas; cfg.Replicas > 0 {
 			cfg.Confirming = p.Redis.ForBlocking(maxConfirming, store.ReplicaWait)
 			p.atExit(func() { _ = cfg.Confirming.Close() })
 		}
 	}
 	p.store = store.New(p.rdb, cfg)
+}
+
+func (p *process) redisFaults(ctx context.Context) []string {
+	if p.Redis == nil {
+		return nil
+	}
+	return p.Redis.Faults(ctx, p.rdb)
 }
 
 func (p *process) waitingClient() redis.UniversalClient {

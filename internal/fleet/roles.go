@@ -25,6 +25,7 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 			Catalog:         p.catalog,
 			Resolver:        p.resolver,
 			Artifacts:       p.artifacts,
+			RedisFaults:     p.redisFaults,
 			MaxPayload:      p.MaxPayload,
 			MaxPoolBytes:    p.MaxPoolBytes,
 			DefaultDeadline: p.DefaultDeadline,

@@ -29,7 +29,7 @@ func (h Hosts) checkSite(r *http.Request) error {
 	switch {
 	case crossOrigin.Check(&strict) == nil:
 	case crossOrigin.Check(r) != nil:
-		return errors.New("a web page of another origin may not call the fleet; call it from a program, or put a proxy in front")
+		return errors.New("a web page of another origin may not call the fleet; call it from a program, or have a proxy serve the page and the fleet from one origin")
 	// A page cannot pass for a proxy here: its browser would first ask, without that header.
 	case !h.isSite(r) && !proxied(r):
 		return fmt.Errorf("a web page of another origin may not call the fleet; type the address yourself, or let every page send a GET with --allow-host %.253s", hostOf(r))

@@ -56,6 +56,9 @@ func (t *TLS) Load() error {
 	return err
 }
 
+// HasAuthorities says whether clients' certificates can be checked. t may be nil.
+func (t *TLS) HasAuthorities() bool { return t != nil && t.valid.Load().clients != nil }
+
 // handshake returns the configuration of a new connection.
 //
 // A client's certificate is only asked for, and [TLS.verify] checks it later. So a probe needs none, and a refusal can say why:

@@ -35,6 +35,8 @@ var fixes = []struct{ symptom, fix string }{
 	{"expected ',' or", "close the bracket or add the missing comma"},
 	{"expected ':'", `write fields as "key: value"`},
 	{"unknown anchor", "define the anchor earlier in the document, or quote values that start with *"},
+	{"alphabetic or numeric character", "quote values that start with * or &"},
+	{"<document start>", "check the indentation, remove a [] or {} that more follows, or put --- between documents"},
 	{"escape", "double the backslash, or use single quotes"},
 	{"UTF-", "save it as UTF-8"},
 	{"control characters", "remove them and save it as UTF-8"},

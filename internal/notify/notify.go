@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/fnfleet/fnfleet/internal/redisconn"
 )
 
 const (
@@ -33,7 +35,9 @@ type Listener struct {
 func Listen(ctx context.Context, rdb redis.UniversalClient, handlers Handlers, missed func()) (*Listener, error) {
 	channels := slices.Collect(maps.Keys(handlers))
 	pubsub, err := subscribe(ctx, rdb, channels)
-	if err != nil {
+	if redis.IsPermissionError(err) {
+		return nil, fmt.Errorf("subscribe: %w; %s", err, redisconn.NeedsRules)
+	} else if err != nil {
 		return nil, fmt.Errorf("subscribe: %w", err)
 	}
 

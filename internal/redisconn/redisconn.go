@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"strings"
 	"sync"
 	"time"
@@ -24,13 +25,16 @@ const (
 	slotsEvery = time.Second
 )
 
+// NeedsRules is the fix for a user that Redis refuses something.
+const NeedsRules = "give its user the rules ~fnfleet:* ~asynq:* &fnfleet:* &asynq:* +@all -@dangerous +info"
+
 // Connect returns a client of a Redis that has answered.
 func (c *Config) Connect(ctx context.Context) (redis.UniversalClient, error) {
 	rdb := c.newClient(c.Options)
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	// Unlike a ping, this takes only the server of one slot.
-	err := rdb.Exists(ctx, "fnfleet:").Err()
+	// Unlike a ping, this takes only the server of one slot, and the right to both kinds of key.
+	err := rdb.Exists(ctx, "fnfleet:{probe}", "asynq:{probe}").Err()
 	if _, answered := errors.AsType[redis.Error](err); c.Kind == Single && (err == nil || answered) {
 		switch server := rdb.InfoMap(ctx, "server"); server.Item("Server", "redis_mode") + server.Item("Server", "server_mode") {
 		case "cluster":
@@ -41,7 +45,7 @@ func (c *Config) Connect(ctx context.Context) (redis.UniversalClient, error) {
 	}
 	if err != nil {
 		_ = rdb.Close()
-		return nil, fmt.Errorf("cannot reach Redis at %s: %w%s", strings.Join(c.Addrs, ","), err, c.advice(err))
+		return nil, fmt.Errorf("cannot use Redis at %s: %w; %s", strings.Join(c.Addrs, ","), err, c.advice(err))
 	}
 	return rdb, nil
 }
@@ -49,23 +53,29 @@ func (c *Config) Connect(ctx context.Context) (redis.UniversalClient, error) {
 func (c *Config) advice(err error) string {
 	switch {
 	case errors.As(err, new(x509.UnknownAuthorityError)):
-		return " (give its authority as ca.crt in --redis-tls)"
+		return "give its authority as ca.crt in --redis-tls"
 	case errors.As(err, new(x509.HostnameError)):
-		return " (add ?server_name=NAME if its certificate has another name)"
+		return "add ?server_name=NAME if its certificate has another name"
 	case c.Kind == Sentinel && errors.Is(err, redis.Nil):
-		return " (the sentinels know no master of that name)"
+		return "the sentinels know no master of that name, so correct --redis"
 	case c.Kind == Sentinel && strings.Contains(err.Error(), "sentinels") && redis.IsAuthError(err):
-		return " (sentinels take ?sentinel_username= and sentinel_password=)"
+		return "sentinels take ?sentinel_username= and sentinel_password="
 	case redis.IsPermissionError(err):
-		return " (its user needs the rules in docs/redis.md)"
+		return NeedsRules
+	case redis.IsAuthError(err):
+		return "check the USER:PASSWORD@ in --redis"
 	case c.TLSConfig == nil && (strings.Contains(err.Error(), "reset by peer") || strings.HasSuffix(err.Error(), "EOF")):
-		return " (if it speaks TLS, begin its URL with rediss)"
+		return "if it speaks TLS, begin its URL with rediss"
 	case c.TLSConfig != nil && errors.As(err, new(tls.RecordHeaderError)):
-		return " (it speaks no TLS)"
+		return "it speaks no TLS, so begin its URL with redis, not rediss"
 	case c.TLSConfig != nil && strings.Contains(err.Error(), "certificate required"):
-		return " (give tls.crt and tls.key in --redis-tls)"
+		return "give tls.crt and tls.key in --redis-tls"
+	case c.TLSConfig != nil && errors.Is(err, context.DeadlineExceeded):
+		return "start it, or correct --redis: if it speaks no TLS, begin its URL with redis, not rediss"
+	case errors.As(err, new(net.Error)):
+		return "start it, or correct --redis"
 	}
-	return ""
+	return "correct --redis"
 }
 
 // ForBlocking returns another client, for up to n commands at once that block for up to wait. On the usual

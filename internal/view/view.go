@@ -147,7 +147,7 @@ type Function struct {
 	StartError   *Error          `json:"startError,omitempty"`
 	Unresponsive *Error          `json:"unresponsive,omitempty"`
 	Build        *Build          `json:"build,omitempty"`
-	Manifest     json.RawMessage `json:"manifest"`
+	Manifest     json.RawMessage `json:"manifest,omitempty"`
 }
 
 // Build is [fnfleetv1.Build].

@@ -2260,8 +2260,10 @@ type ListFunctionsResponse struct {
 	Workers int64 `protobuf:"varint,2,opt,name=workers,proto3" json:"workers,omitempty"`
 	// Those of them that have no seal keys, if the dispatcher has some.
 	KeylessWorkers int64 `protobuf:"varint,3,opt,name=keyless_workers,json=keylessWorkers,proto3" json:"keyless_workers,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Why Redis takes no new job at present, in words.
+	RedisFaults   []string `protobuf:"bytes,4,rep,name=redis_faults,json=redisFaults,proto3" json:"redis_faults,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListFunctionsResponse) Reset() {
@@ -2313,6 +2315,13 @@ func (x *ListFunctionsResponse) GetKeylessWorkers() int64 {
 		return x.KeylessWorkers
 	}
 	return 0
+}
+
+func (x *ListFunctionsResponse) GetRedisFaults() []string {
+	if x != nil {
+		return x.RedisFaults
+	}
+	return nil
 }
 
 type ApplyFunctionRequest struct {
@@ -3149,11 +3158,12 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\"2\n" +
 	"\rWatchResponse\x12!\n" +
 	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"\x16\n" +
-	"\x14ListFunctionsRequest\"\x8e\x01\n" +
+	"\x14ListFunctionsRequest\"\xb1\x01\n" +
 	"\x15ListFunctionsResponse\x122\n" +
 	"\tfunctions\x18\x01 \x03(\v2\x14.fnfleet.v1.FunctionR\tfunctions\x12\x18\n" +
 	"\aworkers\x18\x02 \x01(\x03R\aworkers\x12'\n" +
-	"\x0fkeyless_workers\x18\x03 \x01(\x03R\x0ekeylessWorkers\"2\n" +
+	"\x0fkeyless_workers\x18\x03 \x01(\x03R\x0ekeylessWorkers\x12!\n" +
+	"\fredis_faults\x18\x04 \x03(\tR\vredisFaults\"2\n" +
 	"\x14ApplyFunctionRequest\x12\x1a\n" +
 	"\bmanifest\x18\x01 \x01(\tR\bmanifest\"_\n" +
 	"\x15ApplyFunctionResponse\x120\n" +

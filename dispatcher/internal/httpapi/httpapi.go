@@ -2,6 +2,7 @@
 package httpapi
 
 import (
+	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -141,6 +142,10 @@ func (a api) retry(w http.ResponseWriter, r *request) error {
 }
 
 func (a api) retryFailed(w http.ResponseWriter, r *request) error {
+	// A filter that is ignored would retry every job.
+	if n, _ := io.CopyN(io.Discard, r.Body, 1); n > 0 {
+		return status.Error(codes.InvalidArgument, "this route takes no body; put its parameters in the query, as in /v1/retry?function=NAME")
+	}
 	resp, err := a.service.RetryFailed(r.Context(), &fnfleetv1.RetryFailedRequest{
 		Function: r.query.Get("function"), Reason: r.query.Get("reason"), PageToken: r.query.Get("pageToken"),
 	})

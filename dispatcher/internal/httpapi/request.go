@@ -86,7 +86,7 @@ func (r *request) jobSpec(maxPayload int64) (*fnfleetv1.JobSpec, error) {
 func readBody(r *http.Request, maxPayload int64) ([]byte, error) {
 	body, err := inflight.ReadAll(r.Context(), r.Body, r.ContentLength, maxPayload)
 	if errors.Is(err, inflight.ErrTooLarge) {
-		return nil, jobs.TooLarge(r.ContentLength, maxPayload)
+		return nil, jobs.TooLarge("input", r.ContentLength, maxPayload)
 	}
 	if _, ok := status.FromError(err); !ok {
 		return nil, status.Errorf(codes.InvalidArgument, "cannot read the body: %v", err)

@@ -67,7 +67,10 @@ func writeError(w http.ResponseWriter, err error) {
 // writeJSON gives the length, so that a refusal is whole while its request is still being sent.
 func writeJSON(w http.ResponseWriter, code int, body any) {
 	var text bytes.Buffer
-	_ = json.NewEncoder(&text).Encode(body) // every view can be encoded
+	if err := json.NewEncoder(&text).Encode(body); err != nil {
+		writeError(w, status.Errorf(codes.Internal, "cannot encode the answer: %v", err))
+		return
+	}
 	w.Header().Set("Content-Length", strconv.Itoa(text.Len()))
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")

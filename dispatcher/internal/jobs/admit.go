@@ -29,11 +29,11 @@ import (
 // maxNameLength bounds a function's name as submitted, and an idempotency key.
 const maxNameLength = 512
 
-// TooLarge is the refusal of an input. A size of -1 is unknown.
-func TooLarge(size, limit int64) error {
-	input := "the input is"
+// TooLarge is the refusal of an input, or of the request around it. A size of -1 is unknown.
+func TooLarge(what string, size, limit int64) error {
+	input := "the " + what + " is"
 	if size >= 0 {
-		input = fmt.Sprintf("the input is %d bytes,", size)
+		input += fmt.Sprintf(" %d bytes,", size)
 	}
 	return refuse(codes.ResourceExhausted, fnfleetv1.ReasonInputTooLarge,
 		fmt.Sprintf("%s over the limit of %d bytes (%s); send less, or raise --max-payload", input, limit, bytesText(limit)))
@@ -48,7 +48,7 @@ func (s *Service) check(spec *fnfleetv1.JobSpec) error {
 	case len(spec.GetFunction()) > maxNameLength, len(spec.GetIdempotencyKey()) > maxNameLength:
 		return status.Errorf(codes.InvalidArgument, "the function's name or the idempotency key is too long; use at most %d bytes", maxNameLength)
 	case int64(len(spec.GetInput())) > s.cfg.MaxPayload:
-		return TooLarge(int64(len(spec.GetInput())), s.cfg.MaxPayload)
+		return TooLarge("input", int64(len(spec.GetInput())), s.cfg.MaxPayload)
 	}
 	if err := cmp.Or(checkDuration("timeout", spec.GetTimeout()), checkDuration("deadline", spec.GetDeadline()), checkDuration("delay", spec.GetDelay())); err != nil {
 		return err

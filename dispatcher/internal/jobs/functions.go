@@ -39,7 +39,7 @@ func (s *Service) ListFunctions(ctx context.Context, _ *fnfleetv1.ListFunctionsR
 		return nil, err
 	}
 	images = slices.DeleteFunc(images, func(f *fnfleetv1.Function) bool { return !caller.MayUse(f.GetName()) })
-	resp := &fnfleetv1.ListFunctionsResponse{Functions: append(functions, images...)}
+	resp := &fnfleetv1.ListFunctionsResponse{Functions: append(functions, images...), RedisFaults: s.cfg.RedisFaults(ctx)}
 	for _, f := range resp.GetFunctions() {
 		if !caller.Admin {
 			f.Manifest, f.Source = "", "" // a definition may hold credentials

@@ -11,6 +11,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
+	"github.com/fnfleet/fnfleet/internal/access"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
@@ -32,6 +33,9 @@ func (s *Service) RetryFailed(ctx context.Context, req *fnfleetv1.RetryFailedReq
 	page, err := s.List(ctx, &fnfleetv1.ListRequest{
 		Function: req.GetFunction(), State: fnfleetv1.JobState_JOB_STATE_FAILED, Reason: req.GetReason(), PageToken: req.GetPageToken(),
 	})
+	if err == nil && len(page.GetJobs()) == 0 && req.GetFunction() != "" {
+		err = s.checkKnown(ctx, req.GetFunction())
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -52,6 +56,19 @@ func (s *Service) RetryFailed(ctx context.Context, req *fnfleetv1.RetryFailedReq
 		}
 	}
 	return resp, nil
+}
+
+// checkKnown keeps a misspelt function from passing for one with no failed job.
+func (s *Service) checkKnown(ctx context.Context, filter string) error {
+	name := s.functionOf(ctx, filter)
+	pools, err := s.cfg.Store.Pools(ctx, name)
+	if err != nil {
+		return unavailable(ctx, err)
+	}
+	if !access.From(ctx).MayUse(name) || len(pools) == 0 && s.cfg.Catalog.Current().ByName(name) == nil {
+		return status.Errorf(codes.NotFound, "no function %.80q is defined or has jobs; see fnfleet functions", filter)
+	}
+	return nil
 }
 
 // holdInput reserves room for one stored input at a time, whose size is not known until it is read.

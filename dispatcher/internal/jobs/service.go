@@ -32,6 +32,8 @@ type Config struct {
 	Catalog   *catalog.Catalog
 	Resolver  *resolve.Resolver
 	Artifacts *artifact.Store
+	// RedisFaults says why Redis takes no new job at present.
+	RedisFaults func(context.Context) []string
 	// MaxPayload bounds a job's input, and its output.
 	MaxPayload int64
 	// MaxPoolBytes bounds the inputs and results that one pool holds.
@@ -120,7 +122,7 @@ func unavailable(ctx context.Context, err error) error {
 			"Redis is full; try again when jobs have ended and results expired, raise its maxmemory, or lower --result-ttl")
 	case errors.Is(err, store.ErrNotReplicated):
 		return refuse(codes.Unavailable, fnfleetv1.ReasonNotReplicated,
-			fmt.Sprintf("%v; check Redis's replicas or lower --redis-replicas, then try again, with the same idempotency key, as the job may run", err))
+			fmt.Sprintf("%v; check Redis's replicas or lower --redis-replicas, then try again (a job that was being submitted may run, so keep its idempotency key)", err))
 	}
 	return refuse(codes.Unavailable, fnfleetv1.ReasonRedisUnavailable, fmt.Sprintf("%v; check Redis, then try again", err))
 }

@@ -156,7 +156,7 @@ type LoadRequest struct {
 	// A folder that the program must be in, symbolic links followed.
 	CommandRoot string `protobuf:"bytes,8,opt,name=command_root,json=commandRoot,proto3" json:"command_root,omitempty"`
 	// Set if the command is a server. The agent exits when the server does. Unless it speaks HTTP, callers do not
-	// use Call: the agent passes each TLS connection to its own port on to the server.
+	// use Call: the agent passes each TLS connection that does not name it on to the server.
 	Server *Server `protobuf:"bytes,9,opt,name=server,proto3" json:"server,omitempty"`
 	// The command is a build. A call's input is a BuildInput, and its output the bundle that was built.
 	Build         bool `protobuf:"varint,10,opt,name=build,proto3" json:"build,omitempty"`

@@ -28,7 +28,8 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Agent runs one function inside a pod. Every request carries the pod's token as a bearer credential.
+// Agent runs one function inside a pod. A caller proves that it has the pod's token in a TLS handshake, or in
+// plaintext sends it as a bearer credential.
 // Pods outlive upgrades of the fleet, so changes here must be compatible.
 type AgentClient interface {
 	// Load tells the agent what to run, and may be repeated. InvalidArgument means that the command
@@ -84,7 +85,8 @@ func (c *agentClient) Call(ctx context.Context, in *CallRequest, opts ...grpc.Ca
 // All implementations must embed UnimplementedAgentServer
 // for forward compatibility.
 //
-// Agent runs one function inside a pod. Every request carries the pod's token as a bearer credential.
+// Agent runs one function inside a pod. A caller proves that it has the pod's token in a TLS handshake, or in
+// plaintext sends it as a bearer credential.
 // Pods outlive upgrades of the fleet, so changes here must be compatible.
 type AgentServer interface {
 	// Load tells the agent what to run, and may be repeated. InvalidArgument means that the command
