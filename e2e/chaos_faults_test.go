@@ -105,9 +105,10 @@ func (x *chaos) strikePod(f fault) {
 	testkit.Eventually(x.t, "there is a pod", func() bool {
 		starts, _ := os.ReadFile(x.path("starts"))
 		for pid := range strings.FieldsSeq(string(starts)) {
-			// The handle is taken first, so it is that of the process whose folder is checked.
+			// The handle is taken first, so it is that of the process that is checked. By now an id may be a function's, or another test's.
 			agent := testkit.Must(os.FindProcess(testkit.Must(strconv.Atoi(pid))))
-			if dir, _ := os.Readlink("/proc/" + pid + "/cwd"); strings.HasPrefix(dir, x.path("pods")) {
+			program, _ := os.Readlink("/proc/" + pid + "/exe")
+			if dir, _ := os.Readlink("/proc/" + pid + "/cwd"); strings.HasPrefix(dir, x.path("pods")) && program == bin("fnfleet-agent") {
 				agents = append(agents, agent)
 			} else {
 				_ = agent.Release()

@@ -154,7 +154,8 @@ func note(call *history.Call, job *fnfleetv1.Job, output []byte, err error) erro
 	}
 	call.IDs = append(call.IDs, job.GetId())
 	call.Outcomes = append(call.Outcomes, history.Outcome{
-		State: job.GetState(), Reason: job.GetError().GetReason(), Output: string(output), Finished: job.GetFinishedAt().AsTime().UnixMicro(),
+		State: job.GetState(), Reason: job.GetError().GetReason(), Message: job.GetError().GetMessage(),
+		Output: string(output), Finished: job.GetFinishedAt().AsTime().UnixMicro(),
 	})
 	return nil
 }

@@ -27,8 +27,8 @@ type Call struct {
 
 // Outcome is how a job ended.
 type Outcome struct {
-	State          fnfleetv1.JobState
-	Reason, Output string
+	State                   fnfleetv1.JobState
+	Reason, Message, Output string
 	// Finished is in microseconds.
 	Finished int64
 }
