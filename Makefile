@@ -16,6 +16,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 TEST = go test -vet=off $(RACE)
 FUZZTIME ?= 10s
 REDIS_SERVERS ?= redis-server
+OVERLOAD = 30s
 SEED = 1
 JOBS = 100000
 FAULTS = 204
@@ -71,7 +72,7 @@ e2e-kube-fleet:
 	$(TEST) -tags e2e -count=1 -timeout 20m -run TestKube ./e2e/images
 
 bench: ## Measure latency against no fleet; needs redis-server. FUNCTION=PATH ARGS='k=v ...' adds a KRM function, SET_NAMESPACE=PATH the kpt catalog's binary, COMPOSITION=PATH REQUEST=FILE a Crossplane function, BENCH=REGEXP picks
-	go test -tags e2e -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 20m ./e2e -args \
+	go test -tags e2e -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m ./e2e -args -overload $(OVERLOAD) \
 		-function '$(abspath $(FUNCTION))' -config '$(ARGS)' -set-namespace '$(abspath $(SET_NAMESPACE))' \
 		-composition-function '$(abspath $(COMPOSITION))' -composition-request '$(abspath $(REQUEST))'
 

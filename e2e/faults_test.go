@@ -15,11 +15,11 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-// callInBackground returns where the result of a synchronous call arrives, or nil if it fails.
-func (c *cluster) callInBackground(function, input string) <-chan *client.Result {
+// callGated calls the function gated in the background. It returns where the result arrives, or nil if the call fails.
+func (c *cluster) callGated(input string) <-chan *client.Result {
 	done := make(chan *client.Result, 1)
 	go func() {
-		result, err := c.fleet.Run(c.ctx, function, []byte(input))
+		result, err := c.fleet.Run(c.ctx, "gated", []byte(input))
 		if err != nil && c.ctx.Err() == nil {
 			c.t.Errorf("call %s: %v", input, err)
 		}
@@ -38,7 +38,7 @@ func (c *cluster) killAgent(start int) {
 func TestAKilledWorkersJobRunsAgainOnItsPod(t *testing.T) {
 	c := newCluster(t).startSized(2, 1, 2)
 	c.define("gated", gated, "pods: {max: 1, concurrency: 1}")
-	done := c.callInBackground("gated", "a")
+	done := c.callGated("a")
 	first := c.runs(1)[0]
 
 	c.workers[0].Stop(syscall.SIGKILL)
@@ -139,7 +139,7 @@ func TestADispatcherDrainsOnSIGTERM(t *testing.T) {
 	c := newCluster(t).start()
 	c.define("gated", gated)
 	async := c.submit("gated", "async")
-	done := c.callInBackground("gated", "sync")
+	done := c.callGated("sync")
 	c.runs(2)
 
 	dispatcher := c.dispatchers[0]

@@ -37,7 +37,7 @@ func BenchmarkRecoveryOfAJob(b *testing.B) {
 	c.define("gated", gated)
 	var times []time.Duration
 	for i := range 10 {
-		done := c.callInBackground("gated", fmt.Sprint(i))
+		done := c.callGated(fmt.Sprint(i))
 		c.runs(2*i + 1)
 		successor := c.add("worker")
 		time.Sleep(time.Duration(i) * 130 * time.Millisecond) // across the periods of renewals and ticks

@@ -189,7 +189,7 @@ func TestAnOutageOfRedisCostsNoAttempt(t *testing.T) {
 	d := c.on(rediskit.Options{})
 	c.startSized(1, 1, 1)
 	c.define("gated", gated, "maxAttempts: 1")
-	done := c.callInBackground("gated", "a")
+	done := c.callGated("a")
 	c.runs(1)
 
 	d.Servers[0].Stop(syscall.SIGKILL)
