@@ -4,51 +4,84 @@ package e2e
 
 import (
 	"bytes"
-	"io"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
+// fate is what a proxy does with a piece of a conversation. Those of these tests are small, so each message is one piece.
+type fate int
+
+const (
+	pass fate = iota
+	drop
+	hangUp
+)
+
 // loseNotifications returns the setting that sends roles to Redis through a proxy, which drops every
 // pub/sub message and counts them.
 func (c *cluster) loseNotifications() (setting string, dropped *atomic.Int64) {
+	dropped = new(atomic.Int64)
+	return c.proxy(func(piece []byte) fate {
+		if !bytes.Contains(piece, []byte("*3\r\n$7\r\nmessage\r\n")) {
+			return pass
+		}
+		dropped.Add(1)
+		return drop
+	}), dropped
+}
+
+// failFirstTries is the same for a proxy that hangs up on each command the first time that it is sent.
+func (c *cluster) failFirstTries(commands ...string) (setting string) {
+	var seen sync.Map
+	return c.proxy(func(piece []byte) fate {
+		for _, command := range commands {
+			if !bytes.Contains(piece, []byte(command)) {
+				continue
+			}
+			if _, again := seen.LoadOrStore(string(piece), true); !again {
+				return hangUp
+			}
+		}
+		return pass
+	}) + "?max_retries=-1"
+}
+
+func (c *cluster) proxy(decide func(piece []byte) fate) (setting string) {
 	listener := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))
 	c.t.Cleanup(func() { _ = listener.Close() })
-	dropped = new(atomic.Int64)
 	go func() {
 		for {
 			role, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			go relay(role, strings.TrimPrefix(c.redisURL, "redis://"), dropped)
+			if server, err := net.Dial("tcp", strings.TrimPrefix(c.redisURL, "redis://")); err != nil {
+				_ = role.Close()
+			} else {
+				go relay(server, role, decide)
+				go relay(role, server, decide)
+			}
 		}
 	}()
-	return "FNFLEET_REDIS=redis://" + listener.Addr().String(), dropped
+	return "FNFLEET_REDIS=redis://" + listener.Addr().String()
 }
 
-func relay(role net.Conn, address string, dropped *atomic.Int64) {
-	defer func() { _ = role.Close() }()
-	server, err := net.Dial("tcp", address)
-	if err != nil {
-		return
-	}
-	go func() {
-		_, _ = io.Copy(server, role)
-		_ = server.Close()
-	}()
-	// The messages of these tests are small, so each arrives in one piece.
+func relay(to, from net.Conn, decide func([]byte) fate) {
+	defer func() { _, _ = to.Close(), from.Close() }()
 	for buffer := make([]byte, 1<<20); ; {
-		n, err := server.Read(buffer)
+		n, err := from.Read(buffer)
 		if err != nil {
 			return
 		}
-		if bytes.Contains(buffer[:n], []byte("*3\r\n$7\r\nmessage\r\n")) {
-			dropped.Add(1)
-		} else if _, err := role.Write(buffer[:n]); err != nil {
+		switch decide(buffer[:n]) {
+		case pass:
+			_, _ = to.Write(buffer[:n]) // the other direction's read fails too
+		case drop:
+		case hangUp:
 			return
 		}
 	}

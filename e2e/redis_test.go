@@ -208,3 +208,23 @@ func TestAnOutageOfRedisCostsNoAttempt(t *testing.T) {
 		t.Errorf("got %v after the runs %v", job, c.runs(1))
 	}
 }
+
+func TestRolesWaitForARedisThatFailsAsTheyStart(t *testing.T) {
+	c := newCluster(t)
+	config := "FNFLEET_CONFIG=" + c.write("echo.yaml", header("echo")+"  protocol: stdio\n  command: [cat]\n")
+	start := func(role string, settings ...string) *node {
+		flaky := c.failFirstTries("$9\r\nsubscribe", "catalog:version")
+		return launch(t, slices.Concat(c.env, settings, []string{flaky}), role)
+	}
+	const wait = "FNFLEET_REDIS_WAIT=1m"
+	roles, impatient := []*node{start("dispatcher", wait, config), start("worker", wait), start("scheduler", wait)}, start("worker")
+	for _, n := range roles {
+		if !strings.Contains(n.awaitReady(t).log(), "waiting for Redis") {
+			t.Errorf("the %s does not say that it waited", n.Args[1])
+		}
+	}
+	if got := testkit.Must(dial(t, roles[0]).Run(c.ctx, "echo", []byte("hello"))); string(got.Output) != "hello" {
+		t.Errorf("got %v", got)
+	}
+	testkit.Eventually(t, "a role with no --redis-wait exits", impatient.Exited)
+}

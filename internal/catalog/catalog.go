@@ -21,6 +21,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/notify"
+	"github.com/fnfleet/fnfleet/internal/redisconn"
 )
 
 // Sources of entries. A path of files is "file:PATH", and a controller's is "WORD:NAMESPACE".
@@ -162,7 +163,7 @@ func (c *Catalog) Follow(ctx context.Context, poll time.Duration) (stop func(), 
 	if err != nil {
 		return nil, err
 	}
-	if _, err := c.Refresh(ctx); err != nil {
+	if _, err := redisconn.Await(ctx, c.Refresh); err != nil {
 		listener.Close()
 		return nil, err
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/httpserve"
+	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/secrets"
 	"github.com/fnfleet/fnfleet/internal/store"
@@ -73,6 +74,7 @@ func (p *process) exit() {
 // Run plays the roles until ctx ends or one fails, and returns when they have drained. It calls ready
 // once all are at work.
 func Run(ctx context.Context, o *Options, ready func()) error {
+	ctx = redisconn.WithWait(ctx, o.RedisWait, o.Log)
 	rdb, disconnect, err := connect(ctx, o)
 	if err != nil {
 		return err
@@ -127,7 +129,7 @@ func (p *process) define(ctx context.Context) error {
 		sources = append(sources, catalog.CommandLine(p.Functions))
 	}
 	for _, source := range sources {
-		if err := source.Sync(ctx, p.catalog); err != nil {
+		if _, err := redisconn.Await(ctx, func(ctx context.Context) (any, error) { return nil, source.Sync(ctx, p.catalog) }); err != nil {
 			return err
 		}
 		p.chores = append(p.chores, func(ctx context.Context) { source.Follow(ctx, p.catalog, reloadEvery, p.Log) })

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -12,11 +11,8 @@ import (
 	"github.com/fnfleet/fnfleet/worker"
 )
 
-const (
-	connectPause = time.Second
-	// maxConfirming bounds the calls that wait for a master's replicas at once.
-	maxConfirming = 128
-)
+// maxConfirming bounds the calls that wait for a master's replicas at once.
+const maxConfirming = 128
 
 // embeddedClient is that of a Redis which no option names.
 type embeddedClient struct {
@@ -25,14 +21,9 @@ type embeddedClient struct {
 }
 
 func connect(ctx context.Context, o *Options) (rdb redis.UniversalClient, disconnect func(), err error) {
-	for began := time.Now(); o.Redis != nil; time.Sleep(connectPause) {
-		if rdb, err = o.Redis.Connect(ctx); err == nil {
-			return rdb, func() { _ = rdb.Close() }, nil
-		}
-		if time.Since(began) >= o.RedisWait || ctx.Err() != nil {
-			return nil, nil, err
-		}
-		o.Log.Info("waiting for Redis", "error", err)
+	if o.Redis != nil {
+		rdb, err = redisconn.Await(ctx, o.Redis.Connect)
+		return rdb, func() { _ = rdb.Close() }, err
 	}
 
 	embedded, err := redisconn.Embed()

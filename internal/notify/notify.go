@@ -34,7 +34,7 @@ type Listener struct {
 // subscribe again, as messages in between are lost.
 func Listen(ctx context.Context, rdb redis.UniversalClient, handlers Handlers, missed func()) (*Listener, error) {
 	channels := slices.Collect(maps.Keys(handlers))
-	pubsub, err := subscribe(ctx, rdb, channels)
+	pubsub, err := redisconn.Await(ctx, func(ctx context.Context) (*redis.PubSub, error) { return subscribe(ctx, rdb, channels) })
 	if redis.IsPermissionError(err) {
 		return nil, fmt.Errorf("subscribe: %w; %s", err, redisconn.NeedsRules)
 	} else if err != nil {

@@ -45,7 +45,7 @@ func (c *Config) Connect(ctx context.Context) (redis.UniversalClient, error) {
 	}
 	if err != nil {
 		_ = rdb.Close()
-		return nil, fmt.Errorf("cannot use Redis at %s: %w; %s", strings.Join(c.Addrs, ","), err, c.advice(err))
+		return nil, connectError{fmt.Errorf("cannot use Redis at %s: %w; %s", strings.Join(c.Addrs, ","), err, c.advice(err))}
 	}
 	return rdb, nil
 }
