@@ -29,7 +29,7 @@ var (
 	chaosJobs     = flag.Int("chaos.jobs", 1500, "how many jobs to submit")
 	chaosFaults   = flag.Int("chaos.faults", len(faultKinds), "how many faults to cause; each kind comes once before any comes again")
 	chaosRedis    = flag.String("chaos.redis", "sentinel", "single, sentinel or cluster")
-	chaosReplicas = flag.Int("chaos.replicas", 1, "--redis-replicas, where Redis has replicas; with 0, a failover loses jobs")
+	chaosReplicas = flag.Int("chaos.replicas", 1, "--redis-replicas, where Redis has replicas; with 0, a failover can lose jobs")
 )
 
 var chaosCaps = map[string]history.Caps{"quick": {Pods: 3, Slots: 4}, "recycled": {Pods: 2, Slots: 2}, "slow": {Pods: 2, Slots: 8}}
