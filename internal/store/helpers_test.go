@@ -46,9 +46,11 @@ func newFixture(t *testing.T, limits ...func(*pool.Limits)) *fixture {
 
 func fixtureOn(t *testing.T, rdb redis.UniversalClient, limits ...func(*pool.Limits)) *fixture {
 	t.Helper()
+	// A Cluster's bus may still carry the notifications of the test before.
+	fleet := "test-" + NewToken()[:6]
 	f := &fixture{
-		Store:  New(rdb, Config{Fleet: "test", LeaseTTL: later}),
-		doomed: New(rdb, Config{Fleet: "test", LeaseTTL: past}),
+		Store:  New(rdb, Config{Fleet: fleet, LeaseTTL: later}),
+		doomed: New(rdb, Config{Fleet: fleet, LeaseTTL: past}),
 		t:      t,
 		ctx:    t.Context(),
 		pool:   newPool("fn"),
