@@ -132,6 +132,7 @@ func TestStartUpSaysWhatIsWrongWithRedis(t *testing.T) {
 	c.mentions(c.add("worker", "FNFLEET_REDIS="+lacking("+info")).log(), "cannot check", "+info")
 	c.fails(3, "worker --redis "+lacking("~asynq:*"), rediskit.Rules)
 	c.mentions(c.cli("", "worker", "--http=", "--redis", lacking("&fnfleet:*")).stderr, rediskit.Rules)
+	c.mentions(c.cli("", "worker", "--http=", "--redis-wait=1h", "--redis", lacking("&fnfleet:*")).stderr, rediskit.Rules)
 	c.mentions(c.add("worker", "FNFLEET_REDIS="+testkit.RealRedis(t, "--replicaof", "127.0.0.1", strings.TrimPrefix(c.redisURL, "redis://127.0.0.1:"))).log(), "is a replica")
 
 	d := c.on(rediskit.Options{Kind: redisconn.Sentinel, TLS: true})

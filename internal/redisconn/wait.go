@@ -31,7 +31,7 @@ func Await[T any](ctx context.Context, step func(context.Context) (T, error)) (T
 	p, _ := ctx.Value(patienceKey{}).(patience)
 	for {
 		result, err := step(ctx)
-		if !isFromRedis(err) || !time.Now().Before(p.until) {
+		if !mayPass(err) || !time.Now().Before(p.until) {
 			return result, err
 		}
 		p.log.Info("waiting for Redis", "error", err)
@@ -48,7 +48,8 @@ type connectError struct{ error }
 
 func (e connectError) Unwrap() error { return e.error }
 
-func isFromRedis(err error) bool {
-	return errors.As(err, new(connectError)) || errors.As(err, new(redis.Error)) || errors.As(err, new(net.Error)) ||
-		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+// mayPass reports whether Redis may yet answer otherwise. It will not grant a user what it has refused.
+func mayPass(err error) bool {
+	return errors.As(err, new(connectError)) || errors.As(err, new(redis.Error)) && !redis.IsPermissionError(err) ||
+		errors.As(err, new(net.Error)) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
