@@ -38,7 +38,7 @@ linters:
     depguard:
       rules:
         asynq:
-          files: ["$all", "!**/internal/queue/**", "!$test"]
+          files: ["$all", "!**/internal/queue/**", "!**/e2e/plainasynq/**", "!$test"]
           deny:
             - {pkg: github.com/hibiken/asynq, desc: only internal/queue knows asynq}
         roles:

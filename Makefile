@@ -16,6 +16,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 TEST = go test -vet=off $(RACE)
 FUZZTIME ?= 10s
 REDIS_SERVERS ?= redis-server
+SCALE = 1
 OVERLOAD = 30s
 SEED = 1
 JOBS = 100000
@@ -71,8 +72,11 @@ e2e-kube-backend:
 e2e-kube-fleet:
 	$(TEST) -tags e2e -count=1 -timeout 20m -run TestKube ./e2e/images
 
-bench: ## Measure latency against no fleet; needs redis-server. FUNCTION=PATH ARGS='k=v ...' adds a KRM function, SET_NAMESPACE=PATH the kpt catalog's binary, COMPOSITION=PATH REQUEST=FILE a Crossplane function, BENCH=REGEXP picks
-	go test -tags e2e -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 30m ./e2e -args -overload $(OVERLOAD) \
+# The binary is run by itself, so that the score is the last line.
+bench: ## Measure the speed targets; needs redis-server. BENCH=REGEXP picks, and docs/performance.md lists the rest
+	go test -tags e2e -c -o bin/e2e.test ./e2e
+	@cd e2e && ../bin/e2e.test -test.run '^$$' -test.bench '$(or $(BENCH),Targets)' -test.benchtime 1x -test.timeout 1h \
+		-scale $(SCALE) -overload $(OVERLOAD) -chart '$(abspath $(CHART))' -wrapper-server '$(abspath $(WRAPPER_SERVER))' \
 		-function '$(abspath $(FUNCTION))' -config '$(ARGS)' -set-namespace '$(abspath $(SET_NAMESPACE))' \
 		-composition-function '$(abspath $(COMPOSITION))' -composition-request '$(abspath $(REQUEST))'
 

@@ -82,29 +82,22 @@ func wantMoved(b *testing.B, output []byte, resources int) {
 	}
 }
 
-// builtinFleet is benchFleet for runs that outlast the patience of a test.
-func builtinFleet(b *testing.B) *cluster {
-	b.Helper()
-	c := benchFleet(b)
-	c.ctx = b.Context()
-	return c
-}
-
 func (c *cluster) caller(function string, resources int) func() []byte {
 	input := string(benchList(function, resources, "staging"))
 	return func() []byte { return c.call(function, input).Output }
 }
 
-func compareBuiltin(b *testing.B, resources, calls int, target float64) comparison {
+func compareBuiltin(b *testing.B, resources, calls int, limit float64) comparison {
 	b.Helper()
 	input := benchList("set-namespace", resources, "staging")
 	return comparison{
-		work:     fmt.Sprintf("Built-in set-namespace on %d resources (%d bytes)", resources, len(input)),
-		against:  "the catalog's, started",
-		fleet:    builtinFleet(b).caller("set-namespace", resources),
-		baseline: func() []byte { return runProcess(*realSetNamespace, input) },
-		check:    func(ours, theirs []byte) { wantMoved(b, ours, resources); wantMoved(b, theirs, resources) },
-		calls:    calls, gap: 50 * time.Millisecond, target: target,
+		work: fmt.Sprintf("Built-in set-namespace on %d resources (%d bytes)", resources, len(input)),
+		sides: []side{
+			throughFleet(benchFleet(b).caller("set-namespace", resources)),
+			{name: "the catalog's, started", call: func() []byte { return runProcess(*realSetNamespace, input) }},
+		},
+		check: func(ours, theirs []byte) { wantMoved(b, ours, resources); wantMoved(b, theirs, resources) },
+		calls: calls, gap: 50 * time.Millisecond, p50: limit,
 	}
 }
 
@@ -112,22 +105,20 @@ const maxGrowth = 12
 
 func compareSizes(b *testing.B, function string, resources int) comparison {
 	b.Helper()
-	c := builtinFleet(b)
+	c := benchFleet(b)
 	return comparison{
-		work:     fmt.Sprintf("Built-in %s on %d resources", function, resources),
-		against:  "a tenth of them",
-		fleet:    c.caller(function, resources),
-		baseline: c.caller(function, resources/10),
-		check:    func(all, tenth []byte) { wantMoved(b, all, resources); wantMoved(b, tenth, resources/10) },
-		calls:    rounds, gap: 50 * time.Millisecond, target: maxGrowth,
+		work:  fmt.Sprintf("Built-in %s on %d resources", function, resources),
+		sides: []side{throughFleet(c.caller(function, resources)), {name: "a tenth of them", call: c.caller(function, resources/10)}},
+		check: func(all, tenth []byte) { wantMoved(b, all, resources); wantMoved(b, tenth, resources/10) },
+		calls: rounds, gap: 50 * time.Millisecond, p50: maxGrowth,
 	}
 }
 
-func compareMemory(b *testing.B, function string, resources int) (met bool) {
+func compareMemory(b *testing.B, function string, resources int) {
 	b.Helper()
 	const calls = 5
 	fmt.Printf("The worker's memory for built-in %s\n", function)
-	c := builtinFleet(b)
+	c := benchFleet(b)
 	var allocated [2]float64
 	for i, size := range []int{resources, resources / 10} {
 		call, worker := c.caller(function, size), c.workers[0]
@@ -139,7 +130,8 @@ func compareMemory(b *testing.B, function string, resources int) (met bool) {
 		allocated[i] = (c.allocatedBy(worker) - before) / calls
 		fmt.Printf("  %5d resources   %7.1f MiB allocated in a call\n", size, allocated[i]/(1<<20))
 	}
-	return verdict("allocation", allocated[0]/allocated[1], maxGrowth)
+	name := fmt.Sprintf("Built-in %s on %d resources, allocation", function, resources)
+	target{name: name, figure: once(allocated[0] / allocated[1]), limit: maxGrowth, unit: times}.record()
 }
 
 var allocatedMetric = regexp.MustCompile(`(?m)^go_memstats_alloc_bytes_total (\S+)$`)
@@ -148,19 +140,17 @@ func (c *cluster) allocatedBy(n *node) float64 {
 	return testkit.Must(strconv.ParseFloat(allocatedMetric.FindStringSubmatch(c.metrics(n))[1], 64))
 }
 
-// BenchmarkBuiltins prints its own report. Run it with "make bench".
+// BenchmarkBuiltins prints its own report. Run it with "make bench BENCH=Builtins".
 func BenchmarkBuiltins(b *testing.B) {
-	var t tally
 	if *realSetNamespace != "" {
-		t.measure(b, "real/1", func(b *testing.B) bool { b.Helper(); return compareBuiltin(b, 1, 200, 0.4).run(b) })
-		t.measure(b, "real/1000", func(b *testing.B) bool { b.Helper(); return compareBuiltin(b, 1000, 40, 0.6).run(b) })
+		row(b, "real/1", func(b *testing.B) { b.Helper(); compareBuiltin(b, 1, 200, 0.4).run(b) })
+		row(b, "real/1000", func(b *testing.B) { b.Helper(); compareBuiltin(b, 1000, 40, 0.6).run(b) })
 	}
 	for _, function := range []string{"set-namespace", "apply-replacements"} {
 		for _, resources := range []int{1000, 10000} {
 			name := fmt.Sprintf("/%s/%d", function, resources)
-			t.measure(b, "time"+name, func(b *testing.B) bool { b.Helper(); return compareSizes(b, function, resources).run(b) })
-			t.measure(b, "memory"+name, func(b *testing.B) bool { b.Helper(); return compareMemory(b, function, resources) })
+			row(b, "time"+name, func(b *testing.B) { b.Helper(); compareSizes(b, function, resources).run(b) })
+			row(b, "memory"+name, func(b *testing.B) { b.Helper(); compareMemory(b, function, resources) })
 		}
 	}
-	t.print()
 }

@@ -32,7 +32,7 @@ func BenchmarkCrossplane(b *testing.B) {
 	if *compositionFunction != "" {
 		path, wire = *compositionFunction, testkit.Must(os.ReadFile(*compositionRequest))
 	}
-	c, ours := newCluster(b), newAuthority()
+	c, ours := newCluster(b, durable...), newAuthority()
 	dir := c.folder("tls", ours.server("*.functions"))
 	c.startSized(1, 1, 1, "FNFLEET_TICK=1s", "FNFLEET_CROSSPLANE_LISTEN=127.0.0.1:0", "FNFLEET_CROSSPLANE_TLS="+dir)
 	define := func(name, fields string) caller {
@@ -53,10 +53,11 @@ func BenchmarkCrossplane(b *testing.B) {
 			return crossplane.Bytes(resp)
 		}
 	}
-	compare := func(work string, through caller, target float64) comparison {
+	compare := func(work string, through caller, limit float64) comparison {
 		return comparison{
-			work: fmt.Sprintf("%s to %s (%d bytes)", work, filepath.Base(path), len(wire)), against: "the function, directly",
-			fleet: raw(through), baseline: raw(direct), calls: 1000, gap: 5 * time.Millisecond, target: target,
+			work:  fmt.Sprintf("%s to %s (%d bytes)", work, filepath.Base(path), len(wire)),
+			sides: []side{throughFleet(raw(through)), {name: "the function, directly", call: raw(direct)}},
+			calls: 1000, gap: 5 * time.Millisecond, p50: limit,
 			// A function writes its maps in a random order, and testfunction tells of itself.
 			normal: func(output []byte) []byte {
 				resp := decoded(output)
@@ -68,13 +69,12 @@ func BenchmarkCrossplane(b *testing.B) {
 		}
 	}
 
-	var t tally
-	t.measure(b, "warm", func(b *testing.B) bool { b.Helper(); return compare("A warm call", define("warm", ""), 4).run(b) })
-	t.measure(b, "cached", func(b *testing.B) bool {
+	row(b, "warm", func(b *testing.B) { b.Helper(); compare("A warm call", define("warm", ""), 4).run(b) })
+	row(b, "cached", func(b *testing.B) {
 		b.Helper()
-		return compare("A cache hit", define("cached", "cache: {}"), 1.2).run(b)
+		compare("A cache hit", define("cached", "cache: {}"), 1.2).run(b)
 	})
-	t.measure(b, "idle", func(b *testing.B) bool {
+	row(b, "idle", func(b *testing.B) {
 		b.Helper()
 		const functions = 20
 		var wakes []time.Duration
@@ -89,9 +89,7 @@ func BenchmarkCrossplane(b *testing.B) {
 			held = len(slices.DeleteFunc(c.backendPods(), func(pod backend.Pod) bool { return !strings.HasPrefix(pod.Function, "idle-") }))
 		}
 		slices.Sort(wakes)
-		fmt.Printf("%d functions, each woken from zero (p50 %s) and left idle\n  they hold %d pods, target 0: %s\n\n",
-			functions, wakes[functions/2].Round(time.Millisecond), held, metWord(held == 0))
-		return held == 0
+		fmt.Printf("%d functions, each woken from zero (p50 %s) and left idle\n", functions, wakes[functions/2].Round(time.Millisecond))
+		target{name: "Pods of idle functions", figure: once(float64(held))}.record()
 	})
-	t.print()
 }

@@ -27,6 +27,10 @@ func TestMain(m *testing.M) {
 	} else {
 		code = m.Run()
 	}
+	if err := reportScore(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
 	_ = os.RemoveAll(binDir)
 	os.Exit(code)
 }

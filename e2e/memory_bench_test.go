@@ -9,9 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"regexp"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -86,7 +83,6 @@ func BenchmarkMemory(b *testing.B) {
 	payload := bytes.Repeat([]byte("x"), largest)
 	run := &fnfleetv1.RunRequest{Spec: client.Spec("echo", payload)}
 	stored := func(c *cluster) string { return c.ends(c.submit("echo", string(payload)), succeeded, "").Job.GetId() }
-	var t tally
 	for _, way := range []struct {
 		name string
 		open func(*cluster) door
@@ -110,26 +106,25 @@ func BenchmarkMemory(b *testing.B) {
 		}},
 		{"http-fetch", func(c *cluster) door { return c.httpDoor(http.MethodGet, "/v1/jobs/"+stored(c)+"/output", nil) }},
 	} {
-		t.measure(b, way.name, func(b *testing.B) bool {
+		row(b, way.name, func(b *testing.B) {
 			b.Helper()
 			c := benchFleet(b)
 			c.define("echo", "cat", "pods: {max: 1}")
 			c.define("small", "cat")
 			c.call("small", "")
-			return c.throng(way.name, way.open(c))
+			c.throng(way.name, way.open(c))
 		})
 	}
-	t.print()
 }
 
 // throng has each caller call again and again, while one more makes small calls.
-func (c *cluster) throng(name string, call door) (met bool) {
+func (c *cluster) throng(name string, call door) {
 	ctx, cancel := context.WithCancel(c.ctx)
 	var (
 		callers         sync.WaitGroup
 		served, refused atomic.Int64
 		small           latencies
-		peak            int64
+		peak            float64
 	)
 	for n := range crowd {
 		callers.Go(func() {
@@ -157,19 +152,11 @@ func (c *cluster) throng(name string, call door) (met bool) {
 		}
 	})
 	for end := time.Now().Add(crowdFor); time.Now().Before(end) && peak < runaway; time.Sleep(20 * time.Millisecond) {
-		peak = peakMemory(c.dispatchers[0])
+		peak = memoryOf(c.dispatchers[0].Process.Process.Pid, "VmHWM")
 	}
 	cancel()
 	c.dispatchers[0].Stop(syscall.SIGKILL)
 	callers.Wait()
-	fmt.Printf("%-12s peak RSS %4d MiB   %3d served, %4d refused   small calls %s   target under %d MiB: %s\n",
-		name, peak>>20, served.Load(), refused.Load(), &small, podMemory>>20, metWord(peak < podMemory))
-	return peak < podMemory
-}
-
-var highWater = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
-
-func peakMemory(n *node) int64 {
-	text := testkit.Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", n.Process.Process.Pid)))
-	return testkit.Must(strconv.ParseInt(string(highWater.FindSubmatch(text)[1]), 10, 64)) << 10
+	fmt.Printf("%s: %d served, %d refused; small calls %s\n", name, served.Load(), refused.Load(), &small)
+	target{name: "The dispatcher's peak RSS, " + name, figure: once(peak / (1 << 20)), limit: podMemory >> 20, unit: " MiB"}.record()
 }

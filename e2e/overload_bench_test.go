@@ -142,7 +142,6 @@ func (c *cluster) offer(fleet *client.Client, function, input string, synchronou
 // sample measures each process of the fleet, and Redis.
 func (c *cluster) sample() map[string]float64 {
 	info := c.redis.InfoMap(c.ctx)
-	number := func(text string) float64 { return testkit.Must(strconv.ParseFloat(text, 64)) }
 	sample := map[string]float64{
 		"Redis keys":     float64(testkit.Must(c.redis.DBSize(c.ctx).Result())),
 		"Redis clients":  number(info.Item("Clients", "connected_clients")),

@@ -1,10 +1,12 @@
 // Command echoagent is an agent that answers each call with its input and starts no process. With it,
-// the benchmark measures the fleet alone.
+// the benchmark measures the fleet alone. An input such as "sleep 50ms" is answered after that long.
 package main
 
 import (
+	"bytes"
 	"context"
 	"os"
+	"time"
 
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
@@ -18,7 +20,18 @@ func (echo) Load(context.Context, *agentpb.LoadRequest) (*agentpb.LoadResponse, 
 	return &agentpb.LoadResponse{}, nil
 }
 
-func (echo) Call(_ context.Context, req *agentpb.CallRequest) (*agentpb.CallResponse, error) {
+func (echo) Call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.CallResponse, error) {
+	if text, slow := bytes.CutPrefix(req.GetInput(), []byte("sleep ")); slow {
+		pause, err := time.ParseDuration(string(text))
+		if err != nil {
+			return nil, err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 	return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: req.GetInput()}, nil
 }
 

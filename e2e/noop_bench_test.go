@@ -1,0 +1,126 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/fnfleet/fnfleet/api/client"
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/agent"
+	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/testkit"
+)
+
+// noOpSlots is how many no-op jobs run at once, in a pool and in plain asynq.
+const noOpSlots = 64
+
+var kibibyte = strings.Repeat(rand.Text(), 40)[:1024]
+
+// noOpFleet has pods that answer with their input and start no process, so it measures the fleet alone.
+func noOpFleet(b *testing.B, settings ...string) *cluster {
+	b.Helper()
+	return benchFleet(b, append(settings, "FNFLEET_AGENT="+bin("echoagent"))...)
+}
+
+func (c *cluster) defineNoOp(name string, slots int) {
+	c.t.Helper()
+	c.define(name, "unused", fmt.Sprintf("pods: {max: 1, concurrency: %d}", slots), "maxQueued: 2000000")
+}
+
+func (c *cluster) echoes(function string) func() []byte {
+	return func() []byte { return c.call(function, kibibyte).Output }
+}
+
+// submitMany submits n jobs in batches, to some functions in turn, and returns each function's last.
+func (c *cluster) submitMany(n int, input string, functions ...string) (last map[string]string) {
+	c.t.Helper()
+	last = map[string]string{}
+	specs := make([]*fnfleetv1.JobSpec, n)
+	for i := range specs {
+		specs[i] = client.Spec(functions[i%len(functions)], []byte(input))
+	}
+	for batch := range slices.Chunk(specs, 1000) {
+		for _, item := range testkit.Must(c.fleet.API().BatchSubmit(c.ctx, &fnfleetv1.BatchSubmitRequest{Specs: batch})).GetItems() {
+			if last[item.GetJob().GetFunction()] = item.GetJob().GetId(); item.GetRefusal() != nil {
+				c.t.Fatal(item.GetRefusal())
+			}
+		}
+	}
+	return last
+}
+
+// drains submits n jobs, and returns their rate from the first submission until every one has succeeded.
+func (c *cluster) drains(n int, input string, functions ...string) float64 {
+	c.t.Helper()
+	want := c.successes() + n
+	return perSecond(n, func() {
+		for _, id := range c.submitMany(n, input, functions...) {
+			c.ends(id, succeeded, "")
+		}
+		testkit.Eventually(c.t, "every job has succeeded", func() bool { return c.successes() == want })
+	})
+}
+
+func (c *cluster) successes() (n int) {
+	const name = `fnfleet_worker_attempts_total{verdict="succeeded"}`
+	for _, worker := range c.workers {
+		if metrics := c.metrics(worker); strings.Contains(metrics, name) {
+			n += int(metricOf(metrics, name))
+		}
+	}
+	return n
+}
+
+func benchNoOp(b *testing.B) {
+	b.Helper()
+	c := noOpFleet(b)
+	c.define("echo", "unused")
+	c.call("echo", "")
+	pod := c.backendPods()[0]
+	conn := testkit.Must(agent.Dial(pod.Address, pod.Secret))
+	b.Cleanup(func() { _ = conn.Close() })
+
+	req := &agentpb.CallRequest{Input: []byte(kibibyte), Timeout: durationpb.New(time.Minute), MaxOutput: 16 << 20, Slots: 2}
+	direct := func() []byte { return testkit.Must(agentpb.NewAgentClient(conn).Call(c.ctx, req)).GetOutput() }
+	comparison{
+		work: "No-op pod", sides: []side{throughFleet(c.echoes("echo")), {name: "the pod, called directly", call: direct}},
+		calls: scaled(2000), gap: 5 * time.Millisecond, p50: 4,
+	}.run(b)
+}
+
+func benchDrain(b *testing.B) {
+	b.Helper()
+	const input = "a job that does nothing"
+	n, c := scaled(100_000), noOpFleet(b)
+	c.defineNoOp("echo", noOpSlots)
+	c.call("echo", "")
+
+	program, url := baseline(b, "plainasynq"), testkit.RealRedis(b, durable...)
+	role := func(name string) *exec.Cmd {
+		cmd := exec.Command(program, name, url, strconv.Itoa(n), strconv.Itoa(noOpSlots), input)
+		cmd.Env = environment(c.dir)
+		return cmd
+	}
+	plain := func() float64 {
+		return perSecond(n, func() {
+			producer := testkit.Start(b, role("produce"))
+			if output, err := role("consume").CombinedOutput(); err != nil {
+				b.Fatalf("plainasynq: %v\n%s", err, output)
+			}
+			producer.Stop(syscall.SIGKILL)
+		})
+	}
+	compareRates(fmt.Sprintf("%d no-op jobs", n), 3, 0.5,
+		contender{"the fleet", func() float64 { return c.drains(n, input, "echo") }}, contender{"plain asynq", plain})
+}

@@ -1,0 +1,163 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/fnfleet/fnfleet/internal/agent"
+	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/evaluatorpb"
+	"github.com/fnfleet/fnfleet/internal/krm"
+	"github.com/fnfleet/fnfleet/internal/krm/folder"
+	"github.com/fnfleet/fnfleet/internal/testkit"
+)
+
+var (
+	stockWrapper = flag.String("wrapper-server", "", "compare with Porch's wrapper-server at this absolute `path`, in place of plainwrapper")
+	realFunction = flag.String("function", "", "measure the KRM function at this absolute `path`, in place of set-team")
+	realConfig   = flag.String("config", "", "its config, as key=value `words`")
+)
+
+// rivals is one KRM function behind the fleet and behind a wrapper server. Both are called as Porch does.
+type rivals struct {
+	*cluster
+	program string
+	wrapper *testkit.Process
+	conns   [2]*grpc.ClientConn // to the fleet and to the wrapper
+}
+
+func newRivals(b *testing.B, path string) *rivals {
+	b.Helper()
+	r := &rivals{cluster: benchFleet(b), program: path}
+	r.apply(header("krm") + fmt.Sprintf("  command: [%q]", path))
+
+	wrapper, address := *stockWrapper, testkit.FreeAddress(b)
+	if wrapper == "" {
+		wrapper = baseline(b, "plainwrapper")
+	}
+	_, port, _ := net.SplitHostPort(address)
+	cmd := exec.Command(wrapper, "--port", port, "--", path)
+	cmd.Env, cmd.Stderr = environment(r.dir), testkit.Must(os.Create(r.path("wrapper.log")))
+	r.wrapper = testkit.Start(b, cmd)
+	testkit.Eventually(b, "the wrapper listens", func() bool {
+		conn, err := net.Dial("tcp", address)
+		return err == nil && conn.Close() == nil
+	})
+	r.conns = [2]*grpc.ClientConn{r.connect(), testkit.Must(grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials())))}
+	b.Cleanup(func() { _ = r.conns[1].Close() })
+	return r
+}
+
+func (r *rivals) sides(input []byte) []side {
+	call := func(conn *grpc.ClientConn) func() []byte {
+		return func() []byte {
+			return testkit.Must(evaluatorpb.NewFunctionEvaluatorClient(conn).EvaluateFunction(r.ctx,
+				&evaluatorpb.EvaluateFunctionRequest{Image: "krm", ResourceList: input}, grpc.MaxCallRecvMsgSize(6<<20))).GetResourceList()
+		}
+	}
+	return []side{throughFleet(call(r.conns[0])), {name: filepath.Base(r.wrapper.Path), call: call(r.conns[1])}}
+}
+
+// floor is the function's own time when its process is waiting, with no server or network. No runner that gives
+// each call a process can be quicker.
+func (r *rivals) floor(input []byte) side {
+	a := &agent.Agent{Environ: []string{}}
+	r.t.Cleanup(a.Close)
+	testkit.Must(a.Load(r.ctx, &agentpb.LoadRequest{Command: []string{r.program}, StartAhead: true, Slots: 2}))
+	return side{name: "the function alone, started ahead", call: func() []byte {
+		return testkit.Must(a.Call(r.ctx, &agentpb.CallRequest{Input: input, Timeout: durationpb.New(time.Minute), MaxOutput: 16 << 20, Slots: 2})).GetOutput()
+	}}
+}
+
+// krmFunction returns the function to measure, and its input for the package in dir.
+func krmFunction(dir string) (path string, input []byte) {
+	path, config := *realFunction, *realConfig
+	if path == "" {
+		path, config = bin("set-team"), "team=payments"
+	}
+	return path, testkit.Must(testkit.Must(folder.Read(dir)).ResourceList(testkit.Must(krm.ConfigFromArgs(strings.Fields(config)))))
+}
+
+const smallPackage = "../examples/package"
+
+func benchSmall(b *testing.B) {
+	b.Helper()
+	path, input := krmFunction(smallPackage)
+	r := newRivals(b, path)
+	comparison{
+		work: "Small package", sides: append(r.sides(input), r.floor(input)),
+		calls: scaled(500), gap: 50 * time.Millisecond, p50: 0.5, p99: 0.8,
+	}.run(b)
+}
+
+func benchLarge(b *testing.B) {
+	b.Helper()
+	dir, deployment := b.TempDir(), testkit.Must(os.ReadFile(filepath.Join(smallPackage, "deployment.yaml")))
+	for i := range 100 {
+		name := fmt.Sprint("app-", i)
+		testkit.Check(b, os.WriteFile(filepath.Join(dir, name+".yaml"), bytes.Replace(deployment, []byte("  name: "), []byte("  name: "+name+"-"), 1), 0o600))
+	}
+	path, input := krmFunction(dir)
+	r := newRivals(b, path)
+	comparison{work: "100 resources", sides: append(r.sides(input), r.floor(input)), calls: scaled(200), gap: 50 * time.Millisecond, p50: 0.95}.run(b)
+}
+
+func benchCallers(b *testing.B) {
+	b.Helper()
+	path, input := krmFunction(smallPackage)
+	want := runProcess(path, input)
+	var contenders []contender
+	for _, s := range newRivals(b, path).sides(input) {
+		run := func() float64 {
+			return together(32, scaled(1000), func() {
+				if got := s.call(); !bytes.Equal(got, want) {
+					b.Errorf("%s: got\n%.4000s", s.name, got)
+				}
+			})
+		}
+		run() // starts the pods
+		contenders = append(contenders, contender{s.name, run})
+	}
+	compareRates("32 callers", 7, 0.85, contenders[0], contenders[1])
+}
+
+// together has several callers make some calls between them, and returns the rate.
+func together(callers, calls int, call func()) float64 {
+	var (
+		made    atomic.Int64
+		calling sync.WaitGroup
+	)
+	return perSecond(calls, func() {
+		for range callers {
+			calling.Go(func() {
+				for made.Add(1) <= int64(calls) {
+					call()
+				}
+			})
+		}
+		calling.Wait()
+	})
+}
+
+func benchEcho(b *testing.B) {
+	b.Helper()
+	input := benchList("set-namespace", (5<<20)/len(fmt.Sprintf(benchResource, 1000, "staging")), "staging")
+	r := newRivals(b, testkit.Must(exec.LookPath("cat")))
+	comparison{work: "5 MiB echoed", sides: r.sides(input), calls: scaled(40), gap: 50 * time.Millisecond, p50: 1}.run(b)
+}
