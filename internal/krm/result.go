@@ -44,6 +44,11 @@ func (r Result) String() string {
 // Inspect checks that a function's output is exactly one ResourceList and
 // returns its results. Entries that say nothing readable are left out.
 func Inspect(output []byte) ([]Result, error) {
+	if rest, ok := outline(output); ok {
+		if root, err := parseList(rest); err == nil {
+			return resultsOf(root), nil
+		}
+	}
 	root, err := parseList(output)
 	if err != nil {
 		return nil, fmt.Errorf("output is not a ResourceList: %w", err)
