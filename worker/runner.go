@@ -29,13 +29,16 @@ type runner struct {
 	children *agent.Agent
 	child    childServer
 
-	// These are guarded by worker.mu.
-	consumer *queue.Consumer // nil while the runner starts
-	rung     bool            // since the last check for idleness
+	consumer *queue.Consumer // guarded by worker.mu, and nil while the runner starts
+	// wanted says that the runner was rung or took a job, since the last check for idleness.
+	wanted atomic.Bool
 
 	// These belong to the takes.
-	next    *lease // the lease of the next take; it survives a failed one, which may have succeeded in Redis
-	tookAll bool   // the last take emptied the queue
+	next    []*lease // the leases of the next take; they survive a failed one, which may have succeeded in Redis
+	more    int      // what the last take left
+	tookAll bool     // it emptied the queue
+	// freed counts the slots that were freed for a backlog since the last take.
+	freed atomic.Int32
 
 	wake         *time.Timer
 	grow, timers notify.Bell
@@ -58,7 +61,7 @@ func (r *runner) run() {
 	defer func() {
 		consumer.Stop()
 		if r.next != nil {
-			r.revoke(r.next)
+			r.revoke()
 		}
 		consumer.Close()
 		r.deleting.Wait()
@@ -111,8 +114,7 @@ func (r *runner) start() (*queue.Consumer, error) {
 func (r *runner) retire(force bool) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !force && (r.rung || r.attempts.Load() > 0) {
-		r.rung = false
+	if !force && (r.wanted.Swap(false) || r.attempts.Load() > 0) {
 		return false
 	}
 	if r.runners[r.poolID] == r {
@@ -134,64 +136,9 @@ func (r *runner) recover(ctx context.Context) (ok bool) {
 	return err == nil
 }
 
-func (r *runner) take(dequeue queue.Op) (queue.Taken, error) {
-	if r.next == nil {
-		r.next = r.leases.open(r.calls)
-	}
-	attempt, advice, err := r.takeOrWait(dequeue)
-	r.tookAll = advice.Empty
-	if err != nil {
-		return queue.Taken{}, err
-	}
-	if advice.Grow {
-		r.grow.Ring()
-	}
-	if advice.Wake > 0 {
-		r.wake.Reset(advice.Wake)
-	}
-
-	l := r.next
-	r.next = nil
-	if attempt == nil {
-		r.leases.close(l)
-		return queue.Taken{Again: advice.Again}, nil
-	}
-	l.attempt.Store(attempt)
-	r.attempts.Add(1)
-	return queue.Taken{Ticket: attempt.Ticket, Message: attempt.Message, Again: advice.Again, Run: func() {
-		defer r.attempts.Add(-1)
-		defer r.leases.close(l)
-		r.finish(attempt, r.attempt(l.ctx, attempt))
-		if advice.Empty {
-			r.ring(r.poolID) // to wait at the queue; doing so earlier would compete with the call
-		}
-	}}, nil
-}
-
-// takeOrWait has the worker that took a pool's last job wait at the queue for the next, which is
-// quicker than the doorbell. If none comes, or another worker gets it, the doorbell takes over.
-func (r *runner) takeOrWait(dequeue queue.Op) (*store.Attempt, store.Advice, error) {
-	if r.tookAll {
-		select {
-		case r.waiting <- struct{}{}:
-			defer func() { <-r.waiting }()
-			return r.Store.TakeNext(r.calls, r.Waiting, r.poolID, r.next.token, dequeue)
-		default:
-		}
-	}
-	return r.Store.Take(r.calls, r.poolID, r.next.token, dequeue)
-}
-
-// revoke makes sure that a take which was cut short costs no job an attempt.
-func (r *runner) revoke(l *lease) {
-	defer r.leases.close(l)
-	if r.Store.Revoke(r.writes, r.poolID, l.token) == nil {
-		r.recover(r.writes)
-	}
-}
-
-// finish stores an outcome, for as long as it takes Redis to answer.
-func (r *runner) finish(a *store.Attempt, outcome store.Outcome) {
+// finish stores an outcome, for as long as it takes Redis to answer. It says whether jobs wait for the slot.
+func (r *runner) finish(a *store.Attempt, outcome store.Outcome) (backlog bool) {
+	outcome.KeepsSlot = !r.runsItself(a) && r.stopping.Err() == nil
 	ctx := r.writes
 	after, err := r.Store.Finish(ctx, a, outcome)
 	if err != nil {
@@ -202,12 +149,13 @@ func (r *runner) finish(a *store.Attempt, outcome store.Outcome) {
 		case <-time.After(retryPause):
 			after, err = r.Store.Finish(ctx, a, outcome)
 		case <-ctx.Done():
-			return // the lease expires, and another worker takes the job
+			return false // the lease expires, and another worker takes the job
 		}
 	}
 	r.verdicts.WithLabelValues(string(outcome.Verdict)).Inc()
 
-	if after.Held {
+	// Recovery also rings for the slot that a worker kept just before it was told to stop.
+	if after.Held || after.Backlog && outcome.KeepsSlot && r.stopping.Err() != nil {
 		r.recover(ctx)
 	}
 	if after.Drained {
@@ -218,4 +166,5 @@ func (r *runner) finish(a *store.Attempt, outcome store.Outcome) {
 			}
 		})
 	}
+	return after.Backlog
 }

@@ -157,7 +157,7 @@ func (w *worker) withRunner(poolID string, do func(*runner)) {
 		w.runners[poolID] = r
 		w.running.Go(r.run)
 	}
-	r.rung = true
+	r.wanted.Store(true)
 	do(r)
 }
 

@@ -5,46 +5,62 @@ import (
 	"log/slog"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 )
 
-// Taken is the answer of a [TakeFunc].
-type Taken struct {
-	// Ticket is the id of the ticket taken, and Message what the dequeue answered. Both are empty
-	// if there was none.
-	Ticket, Message string
-	// Run does the ticket's work, in a goroutine of its own. It must also remove the ticket.
-	Run func()
-	// Again asks for another take without a ring.
-	Again bool
+// slowAfter is when a ticket's work is shown to asynq, whose heartbeat then extends the ticket's lease of 30 s.
+// Most work has ended by then, and is spared three of asynq's goroutines.
+const slowAfter = time.Second
+
+// Ticket is one that has been taken.
+type Ticket struct {
+	// Message is what the dequeue answered.
+	ID, Message string
+	// Run does the ticket's work, in a goroutine of its own. It must also remove the ticket. It says
+	// whether to take again without a ring.
+	Run func() (again bool)
 }
 
-// TakeFunc runs asynq's dequeue if it can use a ticket now. Calls never overlap.
-type TakeFunc func(dequeue Op) (Taken, error)
+// TakeFunc runs asynq's dequeue for each ticket that it can use now, up to room. It says whether to take
+// again without a ring. Calls never overlap.
+type TakeFunc func(dequeue Op, room int) (tickets []Ticket, again bool, err error)
 
 // Consumer takes the tickets of one queue.
 type Consumer struct {
-	gate    *gate
-	server  *asynq.Server
-	done    sync.Map // ticket id to a channel that closes when its work has ended
-	spare   chan func()
+	gate   *gate
+	server *asynq.Server
+	done   sync.Map // the id of a slow ticket to a channel that closes when its work has ended
+
+	// room is for how many more tickets it can work on. full means that a take waits for some.
+	room atomic.Int64
+	full atomic.Bool
+
+	spare   chan Ticket
 	running sync.WaitGroup
 	stop    sync.Once
 }
 
 // Consume starts a consumer that works on at most concurrency tickets. It waits for a ring.
 func Consume(rdb redis.UniversalClient, queue string, concurrency int, take TakeFunc, log *slog.Logger) (*Consumer, error) {
-	c := &Consumer{gate: newGate(rdb, queue, log), spare: make(chan func())}
+	c := &Consumer{gate: newGate(rdb, queue, log), spare: make(chan Ticket)}
+	c.room.Store(int64(concurrency))
 	c.gate.dequeue = func(op Op) (string, bool, error) {
-		taken, err := take(op)
-		if err == nil && taken.Ticket != "" {
-			c.start(taken)
-			runtime.Gosched() // the work has a caller waiting; asynq's bookkeeping has none
+		c.full.Store(true) // first, so that work which ends from here on rings
+		room := c.room.Load()
+		if room == 0 {
+			return "", false, nil
 		}
-		return taken.Message, taken.Again, err
+		c.full.Store(false)
+		tickets, again, err := take(op, int(room))
+		for _, t := range tickets {
+			c.start(t)
+		}
+		runtime.Gosched() // the work has callers waiting; the next take has none yet
+		return "", again, err
 	}
 	var err error
 	c.server, err = c.gate.serve(unacknowledged{c.gate}, asynq.Config{
@@ -61,27 +77,41 @@ func Consume(rdb redis.UniversalClient, queue string, concurrency int, take Take
 }
 
 // start begins the work at once, on a goroutine that has done such work before if one is free. A new
-// one, as asynq's handler is, would have to grow its stack while the caller waits.
-func (c *Consumer) start(taken Taken) {
-	done := make(chan struct{})
-	c.done.Store(taken.Ticket, done)
-	work := func() {
-		defer close(done)
-		taken.Run()
-	}
+// one would have to grow its stack while the caller waits.
+func (c *Consumer) start(t Ticket) {
+	c.room.Add(-1)
 	select {
-	case c.spare <- work:
+	case c.spare <- t:
 	default:
 		c.running.Go(func() {
-			work()
-			for work := range c.spare {
-				work()
+			c.work(t)
+			for t := range c.spare {
+				c.work(t)
 			}
 		})
 	}
 }
 
-// handle holds one of asynq's places until the ticket's work has ended.
+func (c *Consumer) work(t Ticket) {
+	done := make(chan struct{})
+	slow := time.AfterFunc(slowAfter, func() {
+		c.done.Store(t.ID, done)
+		select {
+		case c.gate.taken <- t.Message:
+		case <-done:
+			c.done.Delete(t.ID)
+		}
+	})
+	again := t.Run()
+	slow.Stop()
+	close(done)
+	c.room.Add(1)
+	if c.full.Load() || again {
+		c.Ring()
+	}
+}
+
+// handle holds one of asynq's places until a slow ticket's work has ended.
 func (c *Consumer) handle(ctx context.Context, _ *asynq.Task) error {
 	ticket, _ := asynq.GetTaskID(ctx)
 	if done, ok := c.done.LoadAndDelete(ticket); ok {

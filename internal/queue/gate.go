@@ -29,12 +29,15 @@ type gate struct {
 	// dequeue runs asynq's dequeue, and returns the task's message ("" for none) and whether to go again.
 	dequeue func(Op) (message string, again bool, err error)
 
-	bell   notify.Bell
+	bell notify.Bell
+	// taken has the messages of tasks that were dequeued behind the server's back, for it to handle.
+	taken  chan string
 	parked chan struct{} // closed at the first dequeue
 	closed chan struct{}
 
 	// These belong to asynq's one dequeuing goroutine.
 	seen, open bool
+	next       string // from taken
 }
 
 func newGate(rdb redis.UniversalClient, queue string, log *slog.Logger) *gate {
@@ -43,6 +46,7 @@ func newGate(rdb redis.UniversalClient, queue string, log *slog.Logger) *gate {
 		queue:           queue,
 		log:             log,
 		bell:            notify.NewBell(),
+		taken:           make(chan string),
 		parked:          make(chan struct{}),
 		closed:          make(chan struct{}),
 	}
@@ -71,9 +75,15 @@ func (g *gate) pass(op Op) string {
 		g.seen = true
 		close(g.parked)
 	}
+	if message := g.next; message != "" {
+		g.next = ""
+		return message
+	}
 	select {
 	case <-g.closed:
 		return ""
+	case message := <-g.taken:
+		return message
 	default:
 	}
 	if !g.open {
@@ -81,6 +91,7 @@ func (g *gate) pass(op Op) string {
 		select {
 		case <-g.bell:
 			g.open = true
+		case g.next = <-g.taken:
 		case <-g.closed:
 		}
 		return ""

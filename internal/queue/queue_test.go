@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -47,14 +48,17 @@ type taker struct {
 	ran   chan string
 }
 
-func (k *taker) take(dequeue Op) (Taken, error) {
+func (k *taker) take(dequeue Op, _ int) ([]Ticket, bool, error) {
 	defer k.takes.Add(1)
 	ticket, err := lua(k.t, k.rdb, "return tickets.next()").Text()
 	if errors.Is(err, redis.Nil) || k.shut.Load() {
-		return Taken{}, nil
+		return nil, false, nil
 	}
 	message, err := send(context.Background(), k.rdb, dequeue).Text()
-	return Taken{Ticket: ticket, Message: message, Again: true, Run: func() { k.ran <- ticket }}, err
+	return []Ticket{{ID: ticket, Message: message, Run: func() bool {
+		k.ran <- ticket
+		return false
+	}}}, true, err
 }
 
 func consume(t *testing.T, rdb redis.UniversalClient) (*taker, *Consumer) {
@@ -118,15 +122,40 @@ func TestTicketStaysPendingWhileItCannotBeUsed(t *testing.T) {
 func TestConsumerTriesAgainAfterAnError(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int32
-	c := testkit.Must(Consume(testkit.AnyRedis(t), name, 1, func(Op) (Taken, error) {
+	c := testkit.Must(Consume(testkit.AnyRedis(t), name, 1, func(Op, int) ([]Ticket, bool, error) {
 		if calls.Add(1) == 1 {
-			return Taken{}, errors.New("no answer")
+			return nil, false, errors.New("no answer")
 		}
-		return Taken{}, nil
+		return nil, false, nil
 	}, testkit.Log(t)))
 	defer c.Close()
 	c.Ring()
 	testkit.Eventually(t, "it has tried again with no ring", func() bool { return calls.Load() == 2 })
+}
+
+func TestConsumerKeepsToItsRoom(t *testing.T) {
+	t.Parallel()
+	rdb := testkit.AnyRedis(t)
+	put(t, rdb, "a", "b", "c", "d", "e")
+	k, c := consume(t, rdb)
+	defer c.Close()
+	c.Ring()
+
+	// asynq learns of work only once that has lasted, and the fifth ticket has had that long to be taken.
+	inspector := asynq.NewInspectorFromRedisClient(rdb)
+	testkit.Eventually(t, "asynq's heartbeat has the four tickets in hand", func() bool {
+		return slices.ContainsFunc(testkit.Must(inspector.Servers()), func(s *asynq.ServerInfo) bool { return len(s.ActiveWorkers) == 4 })
+	})
+	if got := stateOf(t, rdb, "e"); got != "pending" {
+		t.Errorf("the fifth ticket is %s, want pending", got)
+	}
+	for range 5 {
+		testkit.Receive(t, "a ticket, with no further ring", k.ran)
+	}
+	c.Close()
+	if got := stateOf(t, rdb, "a"); got != "active" {
+		t.Errorf("a ticket that has run is %s; asynq's acknowledgement should not reach Redis", got)
+	}
 }
 
 // The scripts' view of a queue must be asynq's own.
@@ -149,9 +178,6 @@ func TestLuaAgreesWithAsynq(t *testing.T) {
 		testkit.Receive(t, "a ticket", k.ran)
 	}
 	c.Close()
-	if got := stateOf(t, rdb, "a"); got != "active" {
-		t.Errorf("a ticket that has run is %s; asynq's acknowledgement should not reach Redis", got)
-	}
 
 	put(t, rdb, "e")
 	testkit.Check(t, lua(t, rdb, "tickets.spend('a') tickets.spend('c') tickets.spend('d') tickets.purge() return 0").Err())

@@ -23,7 +23,7 @@ local function ticketsOf(queue)
 
   -- Removes a taken ticket, in place of asynq's acknowledgement.
   function tickets.spend(id)
-    if redis.call('LREM', prefix .. 'active', '1', id) == 0 then
+    if redis.call('LREM', prefix .. 'active', '-1', id) == 0 then
       -- asynq's recoverer came first.
       redis.call('ZREM', prefix .. 'archived', id)
     end

@@ -13,8 +13,12 @@ import (
 	"github.com/fnfleet/fnfleet/internal/seal"
 )
 
-// MaxTakeWait is the longest that [Store.TakeNext] waits.
-const MaxTakeWait = 2 * time.Second
+const (
+	// MaxTakeWait is the longest that [Store.TakeNext] waits.
+	MaxTakeWait = 2 * time.Second
+	// MaxTake is the most tokens that a take may have.
+	MaxTake = maxParty
+)
 
 // Attempt is one run of a job, and its lease on a slot of a pod.
 type Attempt struct {
@@ -47,9 +51,9 @@ type Endpoint struct {
 
 // Advice is what a worker should do about a pool after a take.
 type Advice struct {
-	// Again means that another take may succeed.
-	Again bool
-	// Empty means that the attempt's job was the last in the queue.
+	// More is how many attempts another take may begin. There may be room for yet more.
+	More int
+	// Empty means that the take had the last job of the queue.
 	Empty bool
 	// Grow means that the pool needs a pod and has room for one.
 	Grow bool
@@ -57,72 +61,71 @@ type Advice struct {
 	Wake time.Duration
 }
 
-// Take begins an attempt on the pool's next job and leases the least loaded pod to it. If there is
-// no job or no free slot, it returns no attempt and the queue stays as it was. After an error, a
-// repeat with the same token returns the attempt that the first call may have begun.
-func (s *Store) Take(ctx context.Context, poolID, token string, dequeue queue.Op) (*Attempt, Advice, error) {
-	r, err := s.run(ctx, s.takeCall(poolID, token, dequeue))
-	if err != nil {
-		return nil, Advice{}, err
-	}
-	attempt, advice := decodeTake(token, r)
-	return attempt, advice, nil
+// Take begins an attempt for each token, on the pool's next jobs, and leases the least loaded pod to each. It stops
+// where there is no job or no free slot. After an error, a repeat with the same tokens returns the attempts that the
+// first call may have begun.
+func (s *Store) Take(ctx context.Context, poolID string, tokens []string, dequeue queue.Op) ([]*Attempt, Advice, error) {
+	return decodeTake(s.send(ctx, s.takeCall(poolID, tokens, dequeue)))
 }
 
 // TakeNext is [Store.Take] as soon as the queue has a ticket, or after [MaxTakeWait]. The take waits
 // inside Redis and runs right behind the submission, which spares the job the doorbell's round trip.
 // It holds one of the connections of waiting meanwhile, and closing that client interrupts it.
-func (s *Store) TakeNext(ctx context.Context, waiting redis.UniversalClient, poolID, token string, dequeue queue.Op) (*Attempt, Advice, error) {
-	c := s.takeCall(poolID, token, dequeue)
-	keys, args := s.operands(c)
+func (s *Store) TakeNext(ctx context.Context, waiting redis.UniversalClient, poolID string, tokens []string, dequeue queue.Op) ([]*Attempt, Advice, error) {
 	pipe := waiting.Pipeline()
 	pipe.Set(ctx, s.poolKey(poolID, "waiting"), "", MaxTakeWait)
 	queue.AwaitTicket(ctx, pipe, s.Queue(poolID), MaxTakeWait)
 	pipe.Del(ctx, s.poolKey(poolID, "waiting"))
-	cmd := c.compile().EvalSha(ctx, pipe, keys, args...)
+	replies := s.sendIn(ctx, pipe, s.takeCall(poolID, tokens, dequeue))
 	_, _ = pipe.Exec(ctx) // the take holds its own error, and the wait's does not matter
-	r, err := s.resolve(ctx, c, cmd)
-	if err != nil {
-		return nil, Advice{}, err
-	}
-	attempt, advice := decodeTake(token, r)
-	return attempt, advice, nil
+	return decodeTake(replies())
 }
 
-// Revoke withdraws a take that failed and will not be repeated. If it began an attempt, the job is
-// handed back, and needs [Store.Recover] to issue its next ticket.
-func (s *Store) Revoke(ctx context.Context, poolID, token string) error {
-	_, err := s.run(ctx, call{script: "revoke", pool: poolID, args: []any{token, time.Minute.Milliseconds()}})
+// Revoke withdraws a take that failed and will not be repeated. If it began attempts, their jobs are
+// handed back, and need [Store.Recover] to issue their next tickets.
+func (s *Store) Revoke(ctx context.Context, poolID string, tokens []string) error {
+	_, err := s.run(ctx, call{script: "revoke", pool: poolID, args: tokensAnd(tokens, time.Minute.Milliseconds())})
 	return err
 }
 
-func (s *Store) takeCall(poolID, token string, dequeue queue.Op) call {
-	return call{script: "take", pool: poolID, op: dequeue, args: []any{token, s.cfg.LeaseTTL.Microseconds()}}
+func (s *Store) takeCall(poolID string, tokens []string, dequeue queue.Op) party {
+	return party{{script: "take", pool: poolID, op: dequeue, args: tokensAnd(tokens, s.cfg.LeaseTTL.Microseconds())}}
 }
 
-func decodeTake(token string, r record) (*Attempt, Advice) {
-	advice := Advice{Again: r.has("again"), Empty: r.has("empty"), Grow: r.has("grow"), Wake: r.duration("wake")}
-	if !r.has("id") {
-		return nil, advice
+func tokensAnd(tokens []string, last any) []any {
+	args := make([]any, 0, len(tokens)+1)
+	for _, token := range tokens {
+		args = append(args, token)
 	}
-	return &Attempt{
-		Token:     token,
-		JobID:     r["id"],
-		Ticket:    r["ticket"],
-		Message:   r["message"],
-		Input:     []byte(r["input"]),
-		Timeout:   r.duration("timeout"),
-		MaxOutput: r.int("maxOutput"),
-		Pod:       Endpoint{Name: r["pod"], Address: r["address"], Secret: r["secret"]},
-		Slots:     r.int32("slots"),
-		Burst:     r.int32("burst"),
-		Trace:     r["trace"],
-		WholeLog:  r.has("wholeLog"),
-		keyID:     r["key"],
-		digest:    r["digest"],
-		cacheTTL:  r.duration("cacheTTL"),
-		cacheSize: r.int("cacheSize"),
-	}, advice
+	return append(args, last)
+}
+
+func decodeTake(replies []reply) ([]*Attempt, Advice, error) {
+	last := replies[len(replies)-1]
+	attempts := make([]*Attempt, len(replies)-1)
+	for i := range attempts {
+		r := replies[i].record
+		attempts[i] = &Attempt{
+			Token:     r["token"],
+			JobID:     r["id"],
+			Ticket:    r["id"] + "." + r["generation"],
+			Message:   r["message"],
+			Input:     []byte(r["input"]),
+			Timeout:   r.duration("timeout"),
+			MaxOutput: r.int("maxOutput"),
+			Pod:       Endpoint{Name: r["pod"], Address: r["address"], Secret: r["secret"]},
+			Slots:     last.record.int32("slots"),
+			Burst:     last.record.int32("burst"),
+			Trace:     r["trace"],
+			WholeLog:  r.has("wholeLog"),
+			keyID:     r["key"],
+			digest:    r["digest"],
+			cacheTTL:  r.duration("cacheTTL"),
+			cacheSize: r.int("cacheSize"),
+		}
+	}
+	r := last.record
+	return attempts, Advice{More: int(r.int("more")), Empty: r.has("empty"), Grow: r.has("grow"), Wake: r.duration("wake")}, last.err
 }
 
 // Renew extends the leases of attempts. It returns the tokens of those that should stop, because

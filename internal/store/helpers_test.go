@@ -62,9 +62,9 @@ func fixtureOn(t *testing.T, rdb redis.UniversalClient, limits ...func(*pool.Lim
 
 	// Only a running asynq server knows its dequeue.
 	ops := make(chan queue.Op, 1)
-	consumer := testkit.Must(queue.Consume(rdb, f.Queue(f.pool.ID), 1, func(op queue.Op) (queue.Taken, error) {
+	consumer := testkit.Must(queue.Consume(rdb, f.Queue(f.pool.ID), 1, func(op queue.Op, _ int) ([]queue.Ticket, bool, error) {
 		ops <- op
-		return queue.Taken{}, nil
+		return nil, false, nil
 	}, testkit.Log(t)))
 	defer consumer.Close()
 	consumer.Ring()
@@ -105,11 +105,21 @@ func (f *fixture) addPods(names ...string) {
 	}
 }
 
+func (f *fixture) takeUpTo(s *Store, n int) ([]*Attempt, Advice) {
+	f.t.Helper()
+	tokens := make([]string, n)
+	for i := range tokens {
+		tokens[i] = NewToken()
+	}
+	attempts, advice, err := s.Take(f.ctx, f.pool.ID, tokens, f.dequeue)
+	testkit.Check(f.t, err)
+	return attempts, advice
+}
+
 func (f *fixture) tryTake(s *Store) (*Attempt, Advice) {
 	f.t.Helper()
-	attempt, advice, err := s.Take(f.ctx, f.pool.ID, NewToken(), f.dequeue)
-	testkit.Check(f.t, err)
-	return attempt, advice
+	attempts, advice := f.takeUpTo(s, 1)
+	return append(attempts, nil)[0], advice
 }
 
 func (f *fixture) take(s *Store) *Attempt {

@@ -176,11 +176,11 @@ func TestAWaitingTakeGetsTheNextJobWithNoDoorbell(t *testing.T) {
 
 	taken := make(chan *Attempt)
 	go func() {
-		var attempt *Attempt
-		for token := NewToken(); attempt == nil && f.ctx.Err() == nil; {
-			attempt, _, _ = f.TakeNext(f.ctx, f.rdb, f.pool.ID, token, f.dequeue)
+		var attempts []*Attempt
+		for tokens := []string{NewToken()}; len(attempts) == 0 && f.ctx.Err() == nil; {
+			attempts, _, _ = f.TakeNext(f.ctx, f.rdb, f.pool.ID, tokens, f.dequeue)
 		}
-		taken <- attempt
+		taken <- append(attempts, nil)[0]
 	}()
 	testkit.Eventually(t, "the take waits", func() bool { return f.rdb.PTTL(f.ctx, f.poolKey(f.pool.ID, "waiting")).Val() > MaxTakeWait/2 })
 	id := f.submit()
@@ -201,14 +201,14 @@ func TestARevokedTakeCostsNoAttempt(t *testing.T) {
 	f := newFixture(t)
 	f.addPods("a")
 	id := f.submit()
-	testkit.Check(t, f.Revoke(f.ctx, f.pool.ID, f.take(f.Store).Token))
+	testkit.Check(t, f.Revoke(f.ctx, f.pool.ID, []string{"first", f.take(f.Store).Token}))
 	f.recover()
 
 	// The revocation may also overtake its take.
-	testkit.Check(t, f.Revoke(f.ctx, f.pool.ID, "late"))
-	attempt, _, err := f.Take(f.ctx, f.pool.ID, "late", f.dequeue)
-	if job := f.want(id, queued, ""); attempt != nil || err != nil || job.GetAttempts() != 0 || f.pods()["a"].GetLeases() != 0 {
-		t.Errorf("took %v, %v; the job has %d attempts", attempt, err, job.GetAttempts())
+	testkit.Check(t, f.Revoke(f.ctx, f.pool.ID, []string{"late", "too"}))
+	attempts, _, err := f.Take(f.ctx, f.pool.ID, []string{"late", "too"}, f.dequeue)
+	if job := f.want(id, queued, ""); len(attempts) > 0 || err != nil || job.GetAttempts() != 0 || f.pods()["a"].GetLeases() != 0 {
+		t.Errorf("took %v, %v; the job has %d attempts", attempts, err, job.GetAttempts())
 	}
 }
 

@@ -83,8 +83,8 @@ func TestModel(t *testing.T) {
 		m.changeLimits(t)
 		t.Repeat(map[string]func(*rapid.T){
 			"":       m.check,
-			"submit": m.submitOne, "submit again": m.submitOne,
-			"take": m.takeOne, "take again": m.takeOne, "take once more": m.takeOne,
+			"submit": m.submitSome, "submit again": m.submitSome,
+			"take": m.takeSome, "take again": m.takeSome, "take once more": m.takeSome,
 			"finish": m.finishOne, "finish again": m.finishOne,
 			"start pod": m.startPod, "start another pod": m.startPod,
 			"renew": m.renewOne, "cancel": m.cancelOne, "recover": m.recoverAll, "collect": m.collectAll,
@@ -114,56 +114,64 @@ func (m *model) changeLimits(t *rapid.T) {
 	testkit.Must(0, m.Open(m.ctx, m.pool))
 }
 
-func (m *model) submitOne(t *rapid.T) {
-	id := m.submit(func(s *Submission) {
-		s.Delay = pick(t, "delay", 0, 0, 0, time.Microsecond, later)
-		s.Inbox = pick(t, "inbox", "", "inbox")
-		s.Retry = pick(t, "retry", "", NewTimeout)
-		s.Digest = pick(t, "digest", "", "", "a", "a", "b")
-		if s.Delay == 0 {
-			s.Deadline = pick(t, "deadline", later, later, later, past)
-		}
-	})
-	m.jobs[id], m.ids = &modelJob{}, append(m.ids, id)
+func (m *model) submitSome(t *rapid.T) {
+	var subs []Submission
+	for range pick(t, "jobs", 1, 1, 3) {
+		subs = append(subs, m.submission(func(s *Submission) {
+			s.Delay = pick(t, "delay", 0, 0, 0, time.Microsecond, later)
+			s.Inbox = pick(t, "inbox", "", "inbox")
+			s.Retry = pick(t, "retry", "", NewTimeout)
+			s.Digest = pick(t, "digest", "", "", "a", "a", "b")
+			if s.Delay == 0 {
+				s.Deadline = pick(t, "deadline", later, later, later, past)
+			}
+		}))
+	}
+	for i, accepted := range m.Submit(m.ctx, subs...) {
+		testkit.Must(0, accepted.Err)
+		m.jobs[subs[i].ID], m.ids = &modelJob{}, append(m.ids, subs[i].ID)
+	}
 }
 
-func (m *model) takeOne(t *rapid.T) {
-	dies := pick(t, "dies", false, false, true)
-	before := m.pods()
-	attempt, advice := m.tryTake(map[bool]*Store{false: m.Store, true: m.doomed}[dies])
+func (m *model) takeSome(t *rapid.T) {
+	dies, wanted := pick(t, "dies", false, false, true), pick(t, "tokens", 1, 1, 2, 5)
+	pods := m.pods()
+	attempts, advice := m.takeUpTo(map[bool]*Store{false: m.Store, true: m.doomed}[dies], wanted)
 
-	slots := m.pool.Limits.Concurrency
-	if len(before) >= int(m.pool.Limits.MaxPods) {
-		slots = max(slots, m.pool.Limits.Burst)
+	limits := m.pool.Limits
+	slots := limits.Concurrency
+	if len(pods) >= int(limits.MaxPods) {
+		slots = max(slots, limits.Burst)
 	}
-	var free []*fnfleetv1.Pod
-	for _, pod := range before {
-		if pod.GetState() == fnfleetv1.PodState_POD_STATE_READY && pod.GetLeases() < slots {
-			free = append(free, pod)
+	free := func() []*fnfleetv1.Pod {
+		return slices.DeleteFunc(slices.Collect(maps.Values(pods)), func(pod *fnfleetv1.Pod) bool {
+			return pod.GetState() != fnfleetv1.PodState_POD_STATE_READY || pod.GetLeases() >= slots
+		})
+	}
+	for _, attempt := range attempts {
+		job, chosen := m.jobs[attempt.JobID], pods[attempt.Pod.Name]
+		switch {
+		case job.outcome != nil || job.current != nil:
+			t.Fatalf("job %s was taken although it has ended or runs", attempt.JobID)
+		case !slices.Contains(free(), chosen):
+			t.Fatalf("pod %s was leased with no free slot", attempt.Pod.Name)
 		}
-	}
-	if attempt == nil {
-		if len(free) > 0 && len(m.members("jobs:queued")) > 0 && !advice.Again && !m.tampered {
-			t.Fatal("a job waits while a slot is free")
+		retry := slices.ContainsFunc(m.attempts, func(a *Attempt) bool { return a.JobID == attempt.JobID })
+		if !retry && slices.ContainsFunc(free(), func(p *fnfleetv1.Pod) bool { return p.GetLeases() < chosen.GetLeases() }) {
+			t.Fatalf("pod %s is not the least loaded", attempt.Pod.Name)
 		}
-		return
+		chosen.Leases++
+		if chosen.Calls++; limits.MaxCalls > 0 && chosen.GetCalls() >= int64(limits.MaxCalls) {
+			chosen.State = fnfleetv1.PodState_POD_STATE_DRAINING
+		}
+		job.current = attempt
+		job.spent++
+		m.attempts = append(m.attempts, attempt)
+		m.leases[attempt.Token], m.pod[attempt.Token] = dies, attempt.Pod.Name
 	}
-
-	job, chosen := m.jobs[attempt.JobID], before[attempt.Pod.Name]
-	switch {
-	case job.outcome != nil || job.current != nil:
-		t.Fatalf("job %s was taken although it has ended or runs", attempt.JobID)
-	case !slices.Contains(free, chosen):
-		t.Fatalf("pod %s was leased with no free slot", attempt.Pod.Name)
+	if len(free()) > 0 && len(m.members("jobs:queued")) > 0 && (len(attempts) < wanted || advice.More == 0) && !m.tampered {
+		t.Fatal("a job waits while a slot is free")
 	}
-	retry := slices.ContainsFunc(m.attempts, func(a *Attempt) bool { return a.JobID == attempt.JobID })
-	if !retry && slices.ContainsFunc(free, func(p *fnfleetv1.Pod) bool { return p.GetLeases() < chosen.GetLeases() }) {
-		t.Fatalf("pod %s is not the least loaded", attempt.Pod.Name)
-	}
-	job.current = attempt
-	job.spent++
-	m.attempts = append(m.attempts, attempt)
-	m.leases[attempt.Token], m.pod[attempt.Token] = dies, attempt.Pod.Name
 }
 
 func (m *model) finishOne(t *rapid.T) {

@@ -31,6 +31,8 @@ type Outcome struct {
 	Verdict Verdict
 	// Evict takes the pod out of service in the same step, so that no retry can lease it.
 	Evict bool
+	// KeepsSlot says that the worker will take the pool's next job itself, so no other is woken for it.
+	KeepsSlot bool
 	// Pause holds a returned job back.
 	Pause time.Duration
 
@@ -52,6 +54,8 @@ type Aftermath struct {
 	Held bool
 	// Drained means that the pod has served its last call and should be deleted.
 	Drained bool
+	// Backlog means that jobs wait for a slot.
+	Backlog bool
 }
 
 // Finish ends an attempt and releases its lease. The outcome counts only if the attempt is still the
@@ -74,10 +78,10 @@ func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (Aftermath, e
 	if o.MaxAge != nil {
 		ttl = min(ttl, *o.MaxAge)
 	}
-	r, err := s.run(ctx, call{script: "finish", pool: poolOf(a.JobID), args: []any{
+	r := s.runShared(ctx, call{script: "finish", pool: poolOf(a.JobID), args: []any{
 		a.Token, a.JobID, a.Pod.Name, string(o.Verdict), o.Evict, o.Pause.Microseconds(), o.Reason, message, exitCode, o.Signal,
 		sealed("output", o.Output), len(o.Output), sealed("log", o.Log), sealed("results", results), sealed("log", o.WholeLog),
-		a.digest, ttl.Microseconds(), a.cacheSize,
+		a.digest, ttl.Microseconds(), a.cacheSize, o.KeepsSlot,
 	}})
-	return Aftermath{Held: r.has("held"), Drained: r.has("drained")}, err
+	return Aftermath{Held: r.record.has("held"), Drained: r.record.has("drained"), Backlog: r.record.has("backlog")}, r.err
 }

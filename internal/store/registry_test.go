@@ -38,7 +38,7 @@ func TestTicketIsTakenOnlyWithTheLeastLoadedSlot(t *testing.T) {
 	var got []string
 	for range 4 {
 		attempt, advice := f.tryTake(f.Store)
-		got = append(got, fmt.Sprint(attempt.Pod.Name, " ", advice.Again))
+		got = append(got, fmt.Sprint(attempt.Pod.Name, " ", advice.More > 0))
 	}
 	if diff := cmp.Diff([]string{"a true", "b true", "a true", "b false"}, got); diff != "" {
 		t.Errorf("pods, and whether to take again (-want +got):\n%s", diff)

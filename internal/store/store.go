@@ -3,6 +3,7 @@
 // Every change is one Lua script, on the keys of one pool, and has the same effect when it is sent
 // twice, because the Redis client resends after a lost reply. Attempts and reservations carry random
 // tokens for that reason, and so that only their holder can end them. Time comes from Redis's clock.
+// One run of a script may serve several calls, each as if it had run alone.
 //
 // A pool's keys start with "fnfleet:{FLEET.POOL}:", and so share a Cluster slot with its asynq queue:
 //
@@ -80,13 +81,14 @@ type Store struct {
 	openGrace time.Duration
 	// outageGrace is that of recover.lua.
 	outageGrace time.Duration
+	lanes       lanes
 }
 
 // New returns the store of a fleet.
 func New(rdb redis.UniversalClient, cfg Config) *Store {
 	cfg.LeaseTTL = cmp.Or(cfg.LeaseTTL, DefaultLeaseTTL)
 	cfg.MaxPools = cmp.Or(cfg.MaxPools, DefaultMaxPools)
-	return &Store{rdb: rdb, cfg: cfg, openGrace: openGrace, outageGrace: cfg.LeaseTTL / 2}
+	return &Store{rdb: rdb, cfg: cfg, openGrace: openGrace, outageGrace: cfg.LeaseTTL / 2, lanes: lanes{last: map[lane]*trip{}}}
 }
 
 // Redis returns the client, for the queues that live beside the store.

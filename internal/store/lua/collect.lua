@@ -7,7 +7,7 @@ if superseded == '1' then min, idleTimeout = 0, 0 end
 
 local expired = call('ZRANGEBYSCORE', prefix .. 'expiry', '-inf', now, 'LIMIT', 0, batch)
 for _, id in ipairs(expired) do
-  if not loadJob(id) then call('ZREM', prefix .. 'expiry', id) end
+  if not loadJob(id) then later('ZREM', prefix .. 'expiry', id) end
 end
 
 local pods, ready, wanted = loadPods(), {}, count('queued') > 0

@@ -1,8 +1,8 @@
 -- Ends the attempt that holds token, and releases its slot. verdict is succeeded or failed; lost,
 -- which spends the attempt; or returned, which does not. Only a job's current attempt can affect it.
--- Answers held if the job waits for a new ticket, and drained if the pod can now be deleted.
+-- Answers held if the job waits for a new ticket, drained if the pod can now be deleted, and backlog if jobs wait.
 local token, id, name, verdict, evict, pause, reason, message, exitCode, signal, output, outputSize, log, results, wholeLog,
-  digest, cacheTTL, cacheSize = args()
+  digest, cacheTTL, cacheSize, keepsSlot = args()
 
 local leased = release(token)
 if leased and evict == '1' then drain(name) end
@@ -18,8 +18,10 @@ if leased and job and job.state == 'running' and job.attempt == token then
   else
     if reason == 'Timeout' and evict == '1' then
       call('HSET', KEYS[1], 'unanswered', '1')
+      pool.unanswered = '1'
     elseif pool.unanswered then
       call('HDEL', KEYS[1], 'unanswered')
+      pool.unanswered = false
     end
     if output ~= '' then call('HSET', resultKey(id), 'output', output) end
     if log ~= '' or results ~= '' then call('HSET', resultKey(id), 'log', log, 'results', results) end
@@ -32,5 +34,6 @@ if leased and job and job.state == 'running' and job.attempt == token then
   end
 end
 
-ring()
-return { 'held', job ~= nil and job.state == 'held', 'drained', isDrained(loadPod(name)) }
+if keepsSlot ~= '1' then ring() end
+known.queued = known.queued or count('queued')
+return { 'held', job ~= nil and job.state == 'held', 'drained', isDrained(leasingPod(name)), 'backlog', known.queued > 0 }

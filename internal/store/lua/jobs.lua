@@ -9,8 +9,14 @@ local function inputKey(id) return prefix .. 'in:' .. id end
 local function resultKey(id) return prefix .. 'out:' .. id end
 local function ticketOf(job) return job.id .. '.' .. job.generation end
 
-local function addBytes(n)
-  if n ~= 0 then call('HINCRBY', KEYS[1], 'bytes', text(n)) end
+-- What this run has done to the pool's jobs. saveJobs records and announces it.
+local addedBytes, jobsChanged = 0, false
+
+local function addBytes(n) addedBytes = addedBytes + n end
+
+local function saveJobs()
+  if addedBytes ~= 0 then call('HINCRBY', KEYS[1], 'bytes', text(addedBytes)) end
+  if jobsChanged then publish('changes', poolID) end
 end
 
 -- Gives the fields that scripts decide by, as they are now, or nil. Only an ended job has expires.
@@ -26,7 +32,7 @@ local function loadJob(id)
     }
   end
   call('DEL', key, resultKey(id), inputKey(id))
-  for _, set in ipairs({ index(v[1]), prefix .. 'changes', prefix .. 'expiry' }) do call('ZREM', set, id) end
+  for _, set in ipairs({ index(v[1]), prefix .. 'changes', prefix .. 'expiry' }) do later('ZREM', set, id) end
   addBytes(-tonumber(v[7]))
   return nil
 end
@@ -35,8 +41,8 @@ local function isOverdue(job) return tonumber(job.deadline) <= now end
 
 -- Moves a job to another state and its index, and writes the further names and values.
 local function move(job, state, ...)
-  call('ZREM', index(job.state), job.id)
-  call('ZADD', index(state), job.created, job.id)
+  later('ZREM', index(job.state), job.id)
+  later('ZADD', index(state), job.created, job.id)
   call('HSET', job.key, 'state', state, ...)
   job.state = state
 end
@@ -46,8 +52,8 @@ local function change(job, state, ...)
   now = now + 1
   local changed = text(now)
   move(job, state, 'changed', changed, ...)
-  call('ZADD', prefix .. 'changes', changed, job.id)
-  publish('changes', poolID)
+  later('ZADD', prefix .. 'changes', changed, job.id)
+  jobsChanged = true
 end
 
 local function append(list, name, value)
@@ -108,13 +114,13 @@ local function settle(job, state, size, outputSize, ...)
   else
     call('DEL', inputKey(job.id))
   end
-  call('ZREM', timers, 'j' .. job.id)
-  if sync then call('SREM', prefix .. 'sync', job.id) end
+  later('ZREM', timers, 'j' .. job.id)
+  if sync then later('SREM', prefix .. 'sync', job.id) end
   addBytes(held - job.size)
 
   job.expires = text(now + (state == 'succeeded' and keepSuccess or keep))
   change(job, state, 'finished', text(now), 'expires', job.expires, 'size', text(held), 'outputSize', text(outputSize), ...)
-  call('ZADD', prefix .. 'expiry', job.expires, job.id)
+  later('ZADD', prefix .. 'expiry', job.expires, job.id)
 
   if inboxes then
     local view = describe(job, size <= INLINE_RESULT and 'output' or 'log')

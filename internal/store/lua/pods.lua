@@ -16,7 +16,29 @@ local function loadPods()
   return pods
 end
 
+-- The pods whose leases this run changes, by name. savePods writes them back.
+local leasing = {}
+
+local function leasingPod(name)
+  if not leasing[name] then
+    local v = call('HMGET', podKey(name), 'state', 'load', 'calls', 'released', 'address', 'secret')
+    leasing[name] = { state = v[1], load = tonumber(v[2] or 0), calls = tonumber(v[3] or 0), released = v[4], address = v[5], secret = v[6] }
+  end
+  return leasing[name]
+end
+
+local function savePods()
+  for name, pod in pairs(leasing) do
+    if pod.changed and pod.state then
+      call('HSET', podKey(name), 'load', text(pod.load), 'calls', text(pod.calls), 'released', pod.released)
+      call('ZADD', readyPods, 'XX', text(pod.load), name)
+    end
+    leasing[name] = nil
+  end
+end
+
 local function drain(name)
+  if leasing[name] then leasing[name].state = 'draining' end
   call('HSET', podKey(name), 'state', 'draining')
   call('ZREM', readyPods, name)
   call('ZREM', timers, 'p' .. name)
@@ -29,11 +51,10 @@ local function hasRoom() return call('SCARD', podNames) < pool.max end
 -- Whether pods take calls beyond their slots, because no further pod can come.
 local function isBursting() return pool.burst > pool.slots and not hasRoom() end
 
--- Names the least loaded pod with a free slot, taking avoid only if there is no other.
-local function freePod(avoid)
-  local free = call('ZRANGEBYSCORE', readyPods, '-inf', text((isBursting() and pool.burst or pool.slots) - 1), 'LIMIT', '0', '2')
-  if free[2] and free[1] == avoid then return free[2] end
-  return free[1]
+-- Gives the names and loads of up to n pods with a free slot, least loaded first, and the load at which one is full.
+local function freePods(n)
+  local full = isBursting() and pool.burst or pool.slots
+  return call('ZRANGEBYSCORE', readyPods, '-inf', text(full - 1), 'WITHSCORES', 'LIMIT', '0', text(n)), full
 end
 
 -- Whether due jobs exceed the slots that are free or on their way.
@@ -46,9 +67,13 @@ local function isShort()
   return unserved > 0
 end
 
--- Wakes the workers if there is something that one of them could do.
-local function ring()
-  if count('queued') > 0 and (hasRoom() or freePod()) then publish('work', poolID) end
+local rung = false
+
+-- Wakes the workers when the run ends, if there is then something that one of them could do.
+local function ring() rung = true end
+
+local function soundRing()
+  if rung and count('queued') > 0 and (hasRoom() or freePods(1)[1]) then publish('work', poolID) end
 end
 
 -- The reason and message of the pool's last start if it failed and no pod is ready, and otherwise false.
@@ -60,12 +85,11 @@ end
 -- Ends a lease, and gives the id of the job that held it.
 local function release(token)
   local lease = call('HGET', leases, token)
-  call('ZREM', timers, 'l' .. token)
+  later('ZREM', timers, 'l' .. token)
   if not lease then return nil end
   call('HDEL', leases, token)
   local id, name = string.match(lease, '^(%S+) (%S+)$')
-  local key = podKey(name)
-  call('ZADD', readyPods, 'XX', text(call('HINCRBY', key, 'load', '-1')), name)
-  call('HSET', key, 'released', text(now))
+  local pod = leasingPod(name)
+  pod.load, pod.released, pod.changed = pod.load - 1, text(now), true
   return id
 end

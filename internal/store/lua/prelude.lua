@@ -1,27 +1,35 @@
--- The start of every script of a pool. asynq and ticketsOf are defined ahead of it.
+-- The start of every script of a pool. asynq, ticketsOf and postpone.lua come ahead of it.
 --
--- KEYS[1] is the pool's hash; all its other keys share that prefix, and so its Cluster slot.
--- ARGV[1] counts the arguments of the asynq script, which come next; the script's own come last.
--- A script answers a list of names and values, in which false means absent. Times are microseconds
+-- KEYS[1] is the pool's hash; all its other keys share that prefix, and so its Cluster slot. One run serves one or
+-- more calls of a script. ARGV begins with the number of calls, and of the keys and the arguments of their asynq
+-- script. Each call then has those keys, those arguments, and its own.
+--
+-- A call answers a list of names and values, in which false means absent. Times are microseconds
 -- on Redis's clock.
 --
--- Three scripts run for every call, and most of their cost is Lua's. So they read only the fields that
+-- Three scripts run for every job, and most of their cost is Lua's. So they read only the fields that
 -- they use, build few tables, and hand Redis text, because it formats a number as a float, slowly.
 
 local prefix, fleet, poolID = string.match(KEYS[1], '^(fnfleet:{([^.]*)%.([^}]*)}:)pool$')
 local tickets = ticketsOf(fleet .. '.' .. poolID)
 local timers, leases = prefix .. 'timers', prefix .. 'leases'
-local call = redis.call
 local FORMAT, SEALED_FORMAT = '1', '2'
 
 local function text(n) return string.format('%d', n) end
 
-local clock = call('TIME')
+local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 
-local function args() return unpack(ARGV, ARGV[1] + 2) end
+local calls, asynqKeys, asynqWords = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[2] + ARGV[3]
+-- Where the current call begins in ARGV, and how many words each has.
+local at, width = 4, (#ARGV - 3) / calls
+local answers = {}
 
-local function runAsynq() return asynq({ unpack(KEYS, 2) }, { unpack(ARGV, 2, ARGV[1] + 1) }) end
+local function args() return unpack(ARGV, at + asynqWords, at + width - 1) end
+
+local function runAsynq()
+  return asynq({ unpack(ARGV, at, at + asynqKeys - 1) }, { unpack(ARGV, at + asynqKeys, at + asynqWords - 1) })
+end
 
 local function publish(topic, message) call('PUBLISH', 'fnfleet:' .. fleet .. ':' .. topic, message) end
 
@@ -30,12 +38,15 @@ local function evenIfFull() call('HDEL', KEYS[1], '') end
 
 local function firstScore(key) return tonumber(call('ZRANGE', key, '0', '0', 'WITHSCORES')[2] or '') end
 
--- The numbers that most scripts need; all are 0 for a pool that does not exist.
+-- The numbers that most scripts need, as the run found them; all are 0 for a pool that does not exist.
 local pool = call('HMGET', KEYS[1], 'max', 'slots', 'retryAt', 'burst', 'unanswered')
 pool = {
   max = tonumber(pool[1] or 0), slots = tonumber(pool[2] or 0), retryAt = tonumber(pool[3] or 0), burst = tonumber(pool[4] or 0),
   unanswered = pool[5],
 }
+
+-- What one call of a run has read, and spares the next from reading.
+local known = {}
 
 -- Reads further numbers of the pool.
 local function numbers(...)
@@ -46,8 +57,10 @@ end
 
 -- Only a pool that is awake in the fleet's index may gain jobs or pods: nothing visits any other.
 local function isOpen(wanted)
-  local joined, left, revision = numbers('joined', 'left', 'revision')
-  return joined > left and revision >= tonumber(wanted)
+  if not known.joined then
+    known.joined, known.left, known.revision, known.maxQueued, known.bytes = numbers('joined', 'left', 'revision', 'maxQueued', 'bytes')
+  end
+  return known.joined > known.left and known.revision >= tonumber(wanted)
 end
 
 -- The jobs in a state, by creation time.

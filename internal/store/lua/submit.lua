@@ -7,19 +7,21 @@ local id, name, revision, input, timeout, maxAttempts, maxOutput, delay, deadlin
 local job = loadJob(id)
 if job then return describe(job, 'log') end
 if not isOpen(revision) then return { 'refused', 'closed' } end
+now = now + 1 -- a listing's cursor is the time of creation, so each job gets its own
 local key, created, delayed, sync = jobKey(id), text(now), tonumber(delay) > 0, inbox ~= ''
 local reuses, hit, outputSize = digest ~= '' and not delayed, false, false
 if reuses then hit, outputSize = recall(digest) end
-local maxQueued, bytes = numbers('maxQueued', 'bytes')
-if not hit and count('queued') + count('held') >= maxQueued then return { 'refused', 'full', 'limit', maxQueued } end
-if bytes + (hit or #input) > tonumber(maxBytes) then return { 'refused', 'bytes' } end
+known.waiting = known.waiting or count('queued') + count('held')
+if not hit and known.waiting >= known.maxQueued then return { 'refused', 'full', 'limit', known.maxQueued } end
+if known.bytes + addedBytes + (hit or #input) > tonumber(maxBytes) then return { 'refused', 'bytes' } end
 
 local follows = reuses and not hit and follow(id, digest .. ' ' .. timeout)
 local held = delayed or hit or follows
-local state, timer = held and 'held' or 'queued', text(now + (delayed and delay or deadline))
+local state, ends = held and 'held' or 'queued', text(now + deadline)
+local timer = delayed and text(now + delay) or ends
 call('HSET', key, 'v', keyID == '' and FORMAT or SEALED_FORMAT, 'id', id, 'function', name, 'state', state, 'generation', held and '0' or '1',
   'attempts', '0', 'maxAttempts', maxAttempts, 'timeout', timeout, 'maxOutput', maxOutput, 'size', text(#input),
-  'keep', keep, 'keepSuccess', keepSuccess, 'created', created, 'changed', created, 'deadline', text(now + deadline), 'key', keyID, 'retry', retry)
+  'keep', keep, 'keepSuccess', keepSuccess, 'created', created, 'changed', created, 'deadline', ends, 'key', keyID, 'retry', retry)
 if digest ~= '' then call('HSET', key, 'digest', digest, 'cacheTTL', cacheTTL, 'cacheSize', cacheSize) end
 if image ~= '' then call('HSET', key, 'image', image) end
 if trace ~= '' then call('HSET', key, 'trace', trace) end
@@ -35,26 +37,36 @@ end
 
 call('SET', inputKey(id), input)
 addBytes(#input)
-call('ZADD', index(state), created, id)
-call('ZADD', timers, timer, 'j' .. id)
-publish('changes', poolID)
+later('ZADD', index(state), created, id)
+later('ZADD', timers, timer, 'j' .. id)
+known.waiting, jobsChanged = known.waiting + 1, true
 if sync then
   call('HSET', key, 'sync', '1', 'inboxes', inbox)
-  call('SADD', prefix .. 'sync', id)
+  later('SADD', prefix .. 'sync', id)
 end
 
+local reason, message = startError()
 if delayed then
   call('HSET', key, 'notBefore', timer)
   -- Workers know the time of a pool's first timer only.
   if firstScore(timers) == tonumber(timer) then publish('timer', poolID) end
 else
   if not follows then runAsynq() end
-  local reason, message = startError()
   if sync and reason and now < pool.retryAt then
     abort(loadJob(id), 'failed', reason, message)
-  elseif not follows and call('DEL', prefix .. 'waiting') == 0 then
-    ring() -- otherwise a take runs right behind this script, and no other worker need wake
+    known.waiting = nil
+  elseif not follows and not rung and call('DEL', prefix .. 'waiting') == 0 then
+    ring() -- otherwise a take runs right behind this script, and no other worker need wake for this job
   end
 end
 if sync then return {} end
-return describe({ key = key, state = state }, 'summary')
+
+-- This is what describe would read back.
+local view = { 'id', id, 'function', name, 'state', state, 'created', created, 'deadline', ends }
+append(view, 'image', image ~= '' and image)
+append(view, 'owner', owner ~= '' and owner)
+append(view, 'retryOf', retryOf ~= '' and retryOf)
+append(view, 'notBefore', delayed and timer)
+append(view, 'reason', reason)
+append(view, 'message', message)
+return view

@@ -1,33 +1,64 @@
--- If a slot is free: dequeues a ticket, leases the slot and begins an attempt, all under token.
--- Answers the attempt, if any, and what the worker should do next: again (take another), empty (wait
+-- For each token, while a slot is free: dequeues a ticket, leases the slot and begins an attempt under that token.
+-- Answers each attempt, and last what the worker should do next: more (take up to this many), empty (wait
 -- for the next ticket), grow (start a pod) and wake (recover after this long).
-local token, ttl = args()
-if call('EXISTS', prefix .. 'revoked:' .. token) == 1 then return {} end
+local tokens = { args() }
+local leaseEnd = text(now + table.remove(tokens))
+if call('EXISTS', prefix .. 'revoked:' .. tokens[1]) == 1 then return {} end
 
-local function begin(job, name)
-  local key = podKey(name)
-  call('ZADD', readyPods, text(call('HINCRBY', key, 'load', '1')), name)
-  local calls, maxCalls = call('HINCRBY', key, 'calls', '1'), numbers('maxCalls')
-  if maxCalls > 0 and calls >= maxCalls then drain(name) end
-  call('HSET', leases, token, job.id .. ' ' .. name)
+-- One pod more than the tokens can fill shows whether a further take would find a slot.
+local free, full = freePods(#tokens + 1)
+for i = 2, #free, 2 do free[i] = tonumber(free[i]) end
+
+-- Gives the place in free of the least loaded pod, taking avoid only if there is no other.
+local function choose(avoid)
+  local best
+  for i = 1, #free, 2 do
+    if free[i + 1] < full and (not best or free[best] == avoid or free[i] ~= avoid and free[i + 1] < free[best + 1]) then best = i end
+  end
+  return best
+end
+
+local function begin(token, job, place)
+  local name = free[place]
+  local pod = leasingPod(name)
+  pod.load, pod.calls, pod.changed = pod.load + 1, pod.calls + 1, true
+  free[place + 1] = pod.load
+  known.maxCalls = known.maxCalls or numbers('maxCalls')
+  if known.maxCalls > 0 and pod.calls >= known.maxCalls then
+    drain(name)
+    free[place + 1] = full
+  end
+  later('HSET', leases, token, job.id .. ' ' .. name)
   if job.attempt then call('HDEL', job.key, 'reason', 'message') end
   change(job, 'running', 'attempt', token, 'attempts', text(job.attempts + 1), 'pod', name, 'started', text(now))
 end
 
--- Gives the job and its ticket's message, or nil and whether a further take could find one.
-local function claim()
-  local lease = call('HGET', leases, token)
-  if lease then
-    -- The reply to this very call was lost.
-    local job = loadJob(string.match(lease, '^%S+'))
-    local message = job and job.state == 'running' and tickets.message(ticketOf(job))
-    if message then return job, message end
-    return nil, true
+local function answer(token, job, message)
+  later('ZADD', timers, leaseEnd, 'l' .. token)
+  local v = call('HMGET', job.key, 'pod', 'timeout', 'maxOutput', 'key', 'trace', 'wholeLog', 'digest', 'cacheTTL', 'cacheSize')
+  local pod = leasingPod(v[1])
+  local view = {
+    'token', token, 'id', job.id, 'generation', job.generation, 'message', message, 'input', call('GET', inputKey(job.id)),
+    'pod', v[1], 'address', pod.address, 'secret', pod.secret, 'timeout', v[2], 'maxOutput', v[3], 'key', v[4],
+  }
+  append(view, 'trace', v[5])
+  append(view, 'wholeLog', v[6])
+  if v[7] then
+    append(view, 'digest', v[7])
+    append(view, 'cacheTTL', v[8])
+    append(view, 'cacheSize', v[9])
   end
+  answers[#answers + 1] = view
+end
 
-  for _ = 1, 100 do
+-- This many tickets that cannot run may be cleared away.
+local patience = 100
+
+-- Begins an attempt on the next job, and says whether it could.
+local function claim(token)
+  while patience > 0 do
     local ticket = tickets.next()
-    if not ticket then return nil, false end
+    if not ticket then return false end
     local job = loadJob(string.match(ticket, '^[^.]*'))
     local current = job and ticketOf(job) == ticket
     if current and job.state == 'running' then
@@ -37,32 +68,39 @@ local function claim()
     elseif isOverdue(job) then
       expire(job)
     else
-      local name = freePod(job.attempt and call('HGET', job.key, 'pod'))
-      local message = name and runAsynq()
-      if not message then return nil, false end
-      begin(job, name)
-      return job, message
+      local place = choose(job.attempt and call('HGET', job.key, 'pod'))
+      local message = place and runAsynq()
+      if not message then return false end
+      begin(token, job, place)
+      answer(token, job, message)
+      return true
     end
+    patience = patience - 1
   end
-  return nil, true
+  return false
 end
 
-local job, messageOrAgain = claim()
-if job then call('ZADD', timers, text(now + ttl), 'l' .. token) end
+-- A token has a lease already if the reply to this very call was lost.
+local stopped, resent = false, false
+for i, lease in ipairs(call('HMGET', leases, unpack(tokens))) do
+  if lease then
+    local job = loadJob(string.match(lease, '^%S+'))
+    local message = job and job.state == 'running' and tickets.message(ticketOf(job))
+    if message then answer(tokens[i], job, message) else resent = true end
+  elseif not stopped then
+    stopped = not claim(tokens[i])
+  end
+end
+savePods()
 
-local queued, wake, grow = count('queued') > 0, firstScore(timers), false
-if queued and hasRoom() and isShort() then
+local queued, wake, grow, more = count('queued'), firstScore(timers), false, 0
+if queued > 0 and hasRoom() and isShort() then
   if now >= pool.retryAt then grow = true else wake = math.min(wake, pool.retryAt) end
 end
-wake = wake and math.max(1, wake - now) or false
-if not job then return { 'again', messageOrAgain, 'grow', grow, 'wake', wake } end
-
-local timeout, maxOutput, name, trace, wholeLog, keyID, digest, cacheTTL, cacheSize =
-  unpack(call('HMGET', job.key, 'timeout', 'maxOutput', 'pod', 'trace', 'wholeLog', 'key', 'digest', 'cacheTTL', 'cacheSize'))
-local address, secret = unpack(call('HMGET', podKey(name), 'address', 'secret'))
+if not stopped then
+  for i = 2, #free, 2 do more = more + full - free[i] end
+end
 return {
-  'again', queued and freePod() ~= nil, 'empty', not queued, 'grow', grow, 'wake', wake,
-  'id', job.id, 'ticket', ticketOf(job), 'message', messageOrAgain, 'input', call('GET', inputKey(job.id)),
-  'timeout', timeout, 'maxOutput', maxOutput, 'pod', name, 'address', address, 'secret', secret, 'slots', pool.slots,
-  'burst', pool.burst, 'trace', trace, 'wholeLog', wholeLog, 'key', keyID, 'digest', digest, 'cacheTTL', cacheTTL, 'cacheSize', cacheSize,
+  'more', math.max(math.min(more, queued), (resent or patience == 0) and 1 or 0), 'empty', #answers > 0 and queued == 0,
+  'grow', grow, 'wake', wake and math.max(1, wake - now) or false, 'slots', pool.slots, 'burst', pool.burst,
 }

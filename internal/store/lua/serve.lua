@@ -1,0 +1,20 @@
+-- The end of every script of a pool. The script itself is the function serve, which runs once for each call.
+-- A call that fails answers error, and spares the others. If all fail so does the run, as the Redis client acts
+-- on some errors, such as that of a master which has become a replica.
+
+local failures, failure = 0, nil
+for _ = 1, calls do
+  local ok, answer = pcall(serve)
+  if not ok then
+    failures, failure = failures + 1, type(answer) == 'table' and answer.err or tostring(answer)
+    answer = { 'error', failure }
+  end
+  answers[#answers + 1] = answer
+  at = at + width
+end
+
+savePods()
+saveJobs()
+flushAll()
+soundRing()
+return failures == calls and { err = failure } or answers

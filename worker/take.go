@@ -1,0 +1,97 @@
+package worker
+
+import (
+	"slices"
+
+	"github.com/fnfleet/fnfleet/internal/queue"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+// take asks for as many jobs as it has reason to expect slots for.
+func (r *runner) take(dequeue queue.Op, room int) ([]queue.Ticket, bool, error) {
+	if r.next == nil {
+		for range min(max(1, r.more+int(r.freed.Swap(0))), room, store.MaxTake) {
+			r.next = append(r.next, r.leases.open(r.calls))
+		}
+	}
+	attempts, advice, err := r.takeOrWait(dequeue)
+	r.more, r.tookAll = advice.More, advice.Empty
+	if err != nil {
+		return nil, false, err
+	}
+	if advice.Grow {
+		r.grow.Ring()
+	}
+	if advice.Wake > 0 {
+		r.wake.Reset(advice.Wake)
+	}
+
+	var tickets []queue.Ticket
+	for _, l := range r.next {
+		i := slices.IndexFunc(attempts, func(a *store.Attempt) bool { return a.Token == l.token })
+		if i < 0 {
+			r.leases.close(l)
+			continue
+		}
+		tickets = append(tickets, r.ticket(l, attempts[i], advice.Empty))
+		if r.runsItself(attempts[i]) {
+			r.more = 0
+		}
+	}
+	r.next = nil
+	return tickets, advice.More > 0, nil
+}
+
+// runsItself reports whether an attempt spends this worker's own processors. Such jobs are taken one at a time,
+// and every worker hears of their slots, so that they spread.
+func (r *runner) runsItself(a *store.Attempt) bool {
+	return a.Pod.Address == "" && r.pool.Spec.Endpoint == nil
+}
+
+func (r *runner) ticket(l *lease, a *store.Attempt, last bool) queue.Ticket {
+	l.attempt.Store(a)
+	r.attempts.Add(1)
+	r.wanted.Store(true)
+	return queue.Ticket{ID: a.Ticket, Message: a.Message, Run: func() bool {
+		defer r.attempts.Add(-1)
+		defer r.leases.close(l)
+		backlog := r.finish(a, r.attempt(l.ctx, a))
+		if backlog && !r.runsItself(a) {
+			r.freed.Add(1)
+		}
+		// After the last job, the next take waits at the queue. Sent earlier, it would compete with the call.
+		return backlog || last
+	}}
+}
+
+// takeOrWait has the worker that took a pool's last job wait at the queue for the next, which is
+// quicker than the doorbell. If none comes, or another worker gets it, the doorbell takes over.
+func (r *runner) takeOrWait(dequeue queue.Op) ([]*store.Attempt, store.Advice, error) {
+	if r.tookAll {
+		select {
+		case r.waiting <- struct{}{}:
+			defer func() { <-r.waiting }()
+			return r.Store.TakeNext(r.calls, r.Waiting, r.poolID, r.tokens(), dequeue)
+		default:
+		}
+	}
+	return r.Store.Take(r.calls, r.poolID, r.tokens(), dequeue)
+}
+
+func (r *runner) tokens() []string {
+	tokens := make([]string, len(r.next))
+	for i, l := range r.next {
+		tokens[i] = l.token
+	}
+	return tokens
+}
+
+// revoke makes sure that a take which was cut short costs no job an attempt.
+func (r *runner) revoke() {
+	if r.Store.Revoke(r.writes, r.poolID, r.tokens()) == nil {
+		r.recover(r.writes)
+	}
+	for _, l := range r.next {
+		r.leases.close(l)
+	}
+}
