@@ -33,8 +33,10 @@ build lint buf generators: export CGO_ENABLED = 0
 .PHONY: bench bench-kube lint lint-shims generators generate check-generated clean help
 .PHONY: chaos fuzz buf check-breaking baseline
 
+# gRPC's debugging pages would be a fifth of every agent.
 build: ## Build fnfleet, its agent and the example function into bin/
-	go build -o bin/ ./cmd/... ./examples/set-team
+	go build -o bin/ ./cmd/fnfleet ./examples/set-team
+	go build -o bin/ -tags grpcnotrace ./cmd/fnfleet-agent
 
 demo: build ## Run the example function on a copy of the example package
 	@rm -rf bin/demo && cp -R examples/package bin/demo

@@ -41,7 +41,7 @@ x-role: &role
 services:
   redis:
     image: ${REDIS_IMAGE:-redis:7}
-    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction, --dir, /data, --protected-mode, "no"]
+    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction, --hash-max-listpack-value, "128", --dir, /data, --protected-mode, "no"]
     restart: unless-stopped
     volumes: [redis:/data]
     healthcheck:

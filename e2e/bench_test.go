@@ -45,8 +45,8 @@ func row(b *testing.B, name string, run func(*testing.B)) {
 	})
 }
 
-// durable has Redis keep an append-only file, as the manifests do.
-var durable = []string{"--appendonly", "yes", "--appendfsync", "everysec"}
+// durable sets Redis up as the manifests do.
+var durable = []string{"--appendonly", "yes", "--appendfsync", "everysec", "--hash-max-listpack-value", "128"}
 
 // benchFleet has one process for each role, at default settings.
 func benchFleet(b *testing.B, settings ...string) *cluster {
@@ -59,11 +59,7 @@ func benchFleet(b *testing.B, settings ...string) *cluster {
 // baseline builds one of the programs that only benchmarks need.
 func baseline(b *testing.B, name string) string {
 	b.Helper()
-	cmd := exec.Command("go", "build", "-o", binDir, "./"+name)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := cmd.CombinedOutput(); err != nil {
-		b.Fatalf("cannot build %s: %v\n%s", name, err, output)
-	}
+	testkit.Check(b, goBuild("./"+name))
 	return bin(name)
 }
 

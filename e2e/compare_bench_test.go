@@ -42,7 +42,7 @@ func (c comparison) run(b *testing.B) {
 	ms := c.time(b)
 	fmt.Printf("%s: %d calls, %s apart\n", c.work, len(ms[0]), c.gap)
 	for i, s := range c.sides {
-		fmt.Printf("  %-32s p50 %7.2f ms   p10 to p90 %7.2f to %7.2f ms   p99 %7.2f ms\n",
+		fmt.Printf("  %-34s p50 %7.2f ms   p10 to p90 %7.2f to %7.2f ms   p99 %7.2f ms\n",
 			s.name, percentile(ms[i], 50), percentile(ms[i], 10), percentile(ms[i], 90), percentile(ms[i], 99))
 	}
 	for _, goal := range []struct {
@@ -119,7 +119,7 @@ func compareRates(work string, turns int, limit float64, ours, theirs contender)
 	fmt.Printf("%s: %d turns\n", work, turns)
 	for i, name := range []string{ours.name, theirs.name} {
 		f := medianOf(rates[i])
-		fmt.Printf("  %-32s %7.0f a second (%.0f to %.0f)\n", name, f.value, f.low, f.high)
+		fmt.Printf("  %-34s %7.0f a second (%.0f to %.0f)\n", name, f.value, f.low, f.high)
 	}
 	target{name: work + ", rate", figure: medianOf(ratios), limit: limit, atLeast: true, unit: times}.record()
 }

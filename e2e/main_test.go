@@ -4,6 +4,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -22,8 +23,8 @@ func bin(name string) string { return filepath.Join(binDir, name) }
 func TestMain(m *testing.M) {
 	binDir = testkit.Must(os.MkdirTemp("", "e2e-bin-"))
 	code := 1
-	if output, err := build(); err != nil {
-		fmt.Fprintf(os.Stderr, "cannot build: %v\n%s", err, output)
+	if err := build(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
 	} else {
 		code = m.Run()
 	}
@@ -36,14 +37,24 @@ func TestMain(m *testing.M) {
 }
 
 // build makes the binaries as "make build" does. If the tests have the race detector, so do the roles.
-func build() ([]byte, error) {
-	cmd := exec.Command("go", "build", "-o", binDir, "../cmd/...", "../examples/set-team", "./echoagent", "./testfunction", "./chaosfunction")
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-	output, err := cmd.CombinedOutput()
-	if info, _ := debug.ReadBuildInfo(); err == nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return exec.Command("go", "build", "-race", "-o", binDir, "../cmd/fnfleet").CombinedOutput()
+func build() error {
+	roles := []string{"../cmd/fnfleet"}
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		roles = append([]string{"-race"}, roles...)
 	}
-	return output, err
+	return cmp.Or(goBuild(roles...), goBuild("-tags=grpcnotrace", "../cmd/fnfleet-agent", "./echoagent"),
+		goBuild("../examples/set-team", "./testfunction", "./chaosfunction"))
+}
+
+func goBuild(args ...string) error {
+	cmd := exec.Command("go", append([]string{"build", "-o", binDir}, args...)...)
+	if args[0] != "-race" {
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	}
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("cannot build: %w\n%s", err, output)
+	}
+	return nil
 }
 
 // environment is all that a process under test gets, so that no setting of this machine reaches it.

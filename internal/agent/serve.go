@@ -5,6 +5,7 @@ import (
 	"crypto/subtle"
 	"math"
 	"net"
+	"runtime/debug"
 	"time"
 
 	"google.golang.org/grpc"
@@ -27,6 +28,8 @@ const (
 	pingInterval = 10 * time.Second
 	// window is HTTP/2's flow-control window. A fixed one spares each call the pings that size it.
 	window = 4 << 20
+	// restAfter is how long after its last call an agent gives back its spare memory. Go itself would take minutes.
+	restAfter = 5 * time.Second
 )
 
 // Serve answers holders of the token until ctx ends, which aborts the calls in progress, except that an HTTP
@@ -40,7 +43,13 @@ func Serve(ctx context.Context, listener net.Listener, token string, service age
 	if isAgent {
 		a.died, relay.server = died, a.grpcServer
 	}
+	rest := time.AfterFunc(restAfter, debug.FreeOSMemory)
+	defer rest.Stop()
 	server := grpc.NewServer(
+		grpc.UnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			defer rest.Reset(restAfter)
+			return handle(ctx, req)
+		}),
 		grpc.Creds(relay),
 		grpc.ConnectionTimeout(silenceLimit),
 		// The tap runs before a message is read, so a stranger cannot make the agent hold one.

@@ -53,12 +53,17 @@ func TestCallsGatherBehindOneThatIsStuck(t *testing.T) {
 	f := newFixture(t)
 	id := f.submit()
 	gate := f.turnstile()
+	get := func(id string) call { return call{script: "get", pool: f.pool.ID, args: []any{id, "summary", ""}} }
+	ask := func() {
+		if r := f.runShared(f.ctx, get(id)); r.err != nil || r.record["id"] != id {
+			t.Errorf("got %v", r)
+		}
+	}
 	var calling sync.WaitGroup
-	calling.Go(func() { f.job(id) })
+	calling.Go(ask)
 	stuck := testkit.Receive(t, "the lone call", gate.arrived)
 
 	// Joining by hand puts the calls in one trip, however slow the machine.
-	get := func(id string) call { return call{script: "get", pool: f.pool.ID, args: []any{id, "summary", ""}} }
 	first, _, ahead := f.lanes.join(get(id))
 	second, place, _ := f.lanes.join(get(NewJobID(f.pool.ID)))
 	if ahead == nil || second != first || place != 1 {
@@ -75,9 +80,9 @@ func TestCallsGatherBehindOneThatIsStuck(t *testing.T) {
 	calling.Wait()
 
 	// A party does not wait for ever for the one ahead.
-	calling.Go(func() { f.job(id) })
+	calling.Go(ask)
 	stuck = testkit.Receive(t, "the lone call", gate.arrived)
-	calling.Go(func() { f.job(id) })
+	calling.Go(ask)
 	close(testkit.Receive(t, "the call behind it", gate.arrived).pass)
 	close(stuck.pass)
 	calling.Wait()

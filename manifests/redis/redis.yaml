@@ -24,7 +24,7 @@ spec:
           image: redis:7
           command: [redis-server]
           # Below its container's limit, a full Redis refuses jobs and is not killed. Rewriting the AOF takes the rest.
-          args: [--dir, /data, --appendonly, "yes", --save, "", --maxmemory, 1gb, --maxmemory-policy, noeviction, --protected-mode, "no"]
+          args: [--dir, /data, --appendonly, "yes", --save, "", --maxmemory, 1gb, --maxmemory-policy, noeviction, --hash-max-listpack-value, "128", --protected-mode, "no"]
           ports:
             - {name: redis, containerPort: 6379}
           volumeMounts:

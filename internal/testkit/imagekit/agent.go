@@ -24,7 +24,7 @@ var buildAgent = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	path := self + "-agent" // go test removes the test binary's folder
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "github.com/fnfleet/fnfleet/cmd/fnfleet-agent")
+	cmd := exec.Command("go", "build", "-tags=grpcnotrace", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "github.com/fnfleet/fnfleet/cmd/fnfleet-agent")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build the agent: %w\n%s", err, out)
