@@ -118,10 +118,14 @@ func (s *scanner) sequence(ofMappings bool) bool {
 		element := skipSpaces(s.line[1:])
 		if _, isKey := cutKey(element); isKey {
 			s.line, s.indent = element, column+len(s.line)-len(element)
-			if !s.mapping() {
-				return false
-			}
-		} else if ofMappings || !s.inline(element, column) {
+		} else if endsLine(s.line[1:]) {
+			s.advance()
+		} else if !ofMappings && s.inline(element, column) {
+			continue
+		} else {
+			return false
+		}
+		if s.indent <= column || !s.mapping() {
 			return false
 		}
 	}

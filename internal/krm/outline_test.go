@@ -38,7 +38,8 @@ items:
     # after
     folded: >
       words
-- kind: Second
+- # behind the dash
+  kind: Second
 functionConfig: {kind: ConfigMap, data: {team: payments}}
 results:
 - message: |+
