@@ -8,6 +8,8 @@ import (
 const (
 	// replenishDelay lets a call's answer reach its caller before the next process competes for a core.
 	replenishDelay = 2 * time.Millisecond
+	// unhurriedDelay leaves time for a slow answer too. It applies while another process is ready for the next call.
+	unhurriedDelay = 10 * time.Millisecond
 	// maxAhead bounds the memory that waiting processes hold in a pod with many slots.
 	maxAhead = 8
 )
@@ -64,7 +66,10 @@ func (s *starter) oldest(slots int) *process {
 func (s *starter) replenish() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ahead {
+	switch {
+	case len(s.waiting) > 0:
+		time.AfterFunc(unhurriedDelay, s.fill)
+	case s.ahead:
 		time.AfterFunc(replenishDelay, s.fill)
 	}
 }

@@ -2,7 +2,7 @@
 -- function names any longer keeps no idle pod, nor a stalled one that no job waits for.
 -- Answers drained, the pods to delete; the pool's revision; and more, if the batch was full.
 local superseded, batch = args()
-local min, idleTimeout, revision = numbers('min', 'idle', 'revision')
+local min, idleTimeout = numbers('min', 'idle')
 if superseded == '1' then min, idleTimeout = 0, 0 end
 
 local expired = call('ZRANGEBYSCORE', prefix .. 'expiry', '-inf', now, 'LIMIT', 0, batch)
@@ -38,4 +38,4 @@ local drained = {}
 for _, pod in ipairs(pods) do
   if isDrained(pod) then drained[#drained + 1] = pod.name end
 end
-return { 'drained', table.concat(drained, ' '), 'revision', revision, 'more', #expired == tonumber(batch) }
+return { 'drained', table.concat(drained, ' '), 'revision', pool.revision, 'more', #expired == tonumber(batch) }

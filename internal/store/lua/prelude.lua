@@ -39,13 +39,14 @@ local function evenIfFull() call('HDEL', KEYS[1], '') end
 local function firstScore(key) return tonumber(call('ZRANGE', key, '0', '0', 'WITHSCORES')[2] or '') end
 
 -- The numbers that most scripts need, as the run found them; all are 0 for a pool that does not exist.
-local pool = call('HMGET', KEYS[1], 'max', 'slots', 'retryAt', 'burst', 'unanswered')
+local pool = call('HMGET', KEYS[1], 'max', 'slots', 'burst', 'maxCalls', 'maxQueued', 'bytes', 'retryAt', 'joined', 'left', 'revision', 'unanswered')
+for i = 1, 10 do pool[i] = tonumber(pool[i] or 0) end
 pool = {
-  max = tonumber(pool[1] or 0), slots = tonumber(pool[2] or 0), retryAt = tonumber(pool[3] or 0), burst = tonumber(pool[4] or 0),
-  unanswered = pool[5],
+  max = pool[1], slots = pool[2], burst = pool[3], maxCalls = pool[4], maxQueued = pool[5], bytes = pool[6], retryAt = pool[7],
+  joined = pool[8], left = pool[9], revision = pool[10], unanswered = pool[11],
 }
 
--- What one call of a run has read, and spares the next from reading.
+-- What one call of a run has counted, and spares the next from counting.
 local known = {}
 
 -- Reads further numbers of the pool.
@@ -56,12 +57,7 @@ local function numbers(...)
 end
 
 -- Only a pool that is awake in the fleet's index may gain jobs or pods: nothing visits any other.
-local function isOpen(wanted)
-  if not known.joined then
-    known.joined, known.left, known.revision, known.maxQueued, known.bytes = numbers('joined', 'left', 'revision', 'maxQueued', 'bytes')
-  end
-  return known.joined > known.left and known.revision >= tonumber(wanted)
-end
+local function isOpen(wanted) return pool.joined > pool.left and pool.revision >= tonumber(wanted) end
 
 -- The jobs in a state, by creation time.
 local function index(state) return prefix .. 'jobs:' .. state end

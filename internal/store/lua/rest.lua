@@ -2,13 +2,12 @@
 -- only for an entry of the fleet's index that is newer than epoch.
 -- Answers asleep, and wake, the time at which its next result expires, if it has any.
 local epoch, grace, tombstone = args()
-local joined, left = numbers('joined', 'left')
 
 -- An epoch is the time of joining, and whoever opened the pool may still be sending its first job.
-if now - tonumber(epoch) < tonumber(grace) or joined > tonumber(epoch) then return {} end
+if now - tonumber(epoch) < tonumber(grace) or pool.joined > tonumber(epoch) then return {} end
 if call('EXISTS', timers, podNames) > 0 then return {} end
 
-call('HSET', KEYS[1], 'left', math.max(left, tonumber(epoch)))
+call('HSET', KEYS[1], 'left', math.max(pool.left, tonumber(epoch)))
 tickets.purge()
 local wake = firstScore(prefix .. 'expiry')
 -- The hash outlasts any open that is still on its way with an older epoch.

@@ -12,8 +12,8 @@ local key, created, delayed, sync = jobKey(id), text(now), tonumber(delay) > 0, 
 local reuses, hit, outputSize = digest ~= '' and not delayed, false, false
 if reuses then hit, outputSize = recall(digest) end
 known.waiting = known.waiting or count('queued') + count('held')
-if not hit and known.waiting >= known.maxQueued then return { 'refused', 'full', 'limit', known.maxQueued } end
-if known.bytes + addedBytes + (hit or #input) > tonumber(maxBytes) then return { 'refused', 'bytes' } end
+if not hit and known.waiting >= pool.maxQueued then return { 'refused', 'full', 'limit', pool.maxQueued } end
+if pool.bytes + addedBytes + (hit or #input) > tonumber(maxBytes) then return { 'refused', 'bytes' } end
 
 local follows = reuses and not hit and follow(id, digest .. ' ' .. timeout)
 local held = delayed or hit or follows
@@ -21,7 +21,8 @@ local state, ends = held and 'held' or 'queued', text(now + deadline)
 local timer = delayed and text(now + delay) or ends
 call('HSET', key, 'v', keyID == '' and FORMAT or SEALED_FORMAT, 'id', id, 'function', name, 'state', state, 'generation', held and '0' or '1',
   'attempts', '0', 'maxAttempts', maxAttempts, 'timeout', timeout, 'maxOutput', maxOutput, 'size', text(#input),
-  'keep', keep, 'keepSuccess', keepSuccess, 'created', created, 'changed', created, 'deadline', ends, 'key', keyID, 'retry', retry)
+  'keep', keep, 'keepSuccess', keepSuccess, 'created', created, 'changed', created, 'deadline', ends, 'key', keyID, 'retry', retry,
+  unpack(sync and not hit and { 'sync', '1', 'inboxes', inbox } or {}))
 if digest ~= '' then call('HSET', key, 'digest', digest, 'cacheTTL', cacheTTL, 'cacheSize', cacheSize) end
 if image ~= '' then call('HSET', key, 'image', image) end
 if trace ~= '' then call('HSET', key, 'trace', trace) end
@@ -40,10 +41,7 @@ addBytes(#input)
 later('ZADD', index(state), created, id)
 later('ZADD', timers, timer, 'j' .. id)
 known.waiting, jobsChanged = known.waiting + 1, true
-if sync then
-  call('HSET', key, 'sync', '1', 'inboxes', inbox)
-  later('SADD', prefix .. 'sync', id)
-end
+if sync then later('SADD', prefix .. 'sync', id) end
 
 local reason, message = startError()
 if delayed then

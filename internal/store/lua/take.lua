@@ -23,8 +23,7 @@ local function begin(token, job, place)
   local pod = leasingPod(name)
   pod.load, pod.calls, pod.changed = pod.load + 1, pod.calls + 1, true
   free[place + 1] = pod.load
-  known.maxCalls = known.maxCalls or numbers('maxCalls')
-  if known.maxCalls > 0 and pod.calls >= known.maxCalls then
+  if pool.maxCalls > 0 and pod.calls >= pool.maxCalls then
     drain(name)
     free[place + 1] = full
   end
