@@ -16,6 +16,9 @@ import (
 // Most work has ended by then, and is spared three of asynq's goroutines.
 const slowAfter = time.Second
 
+// maxSpares bounds the goroutines that a consumer keeps for its next tickets. A worker may have hundreds of consumers.
+const maxSpares = 4
+
 // Ticket is one that has been taken.
 type Ticket struct {
 	// Message is what the dequeue answered.
@@ -40,6 +43,7 @@ type Consumer struct {
 	full atomic.Bool
 
 	spare   chan Ticket
+	spares  atomic.Int32 // the goroutines that wait at spare
 	running sync.WaitGroup
 	stop    sync.Once
 }
@@ -84,12 +88,20 @@ func (c *Consumer) start(t Ticket) {
 	case c.spare <- t:
 	default:
 		c.running.Go(func() {
-			c.work(t)
-			for t := range c.spare {
+			for ok := true; ok; t, ok = c.next() {
 				c.work(t)
 			}
 		})
 	}
+}
+
+// next waits for another ticket, unless enough goroutines do.
+func (c *Consumer) next() (t Ticket, ok bool) {
+	defer c.spares.Add(-1)
+	if c.spares.Add(1) <= maxSpares {
+		t, ok = <-c.spare
+	}
+	return t, ok
 }
 
 func (c *Consumer) work(t Ticket) {

@@ -70,6 +70,15 @@ func (g *gate) Eval(ctx context.Context, source string, keys []string, args ...a
 	return redis.NewCmdResult(nil, redis.Nil)
 }
 
+// Subscribe holds asynq's subscription to cancellations until the server stops, and then fails it. Nothing is cancelled
+// through asynq, and each server would keep a connection for it.
+func (g *gate) Subscribe(ctx context.Context, _ ...string) *redis.PubSub {
+	<-g.closed
+	none := g.UniversalClient.Subscribe(ctx)
+	_ = none.Close()
+	return none
+}
+
 func (g *gate) pass(op Op) string {
 	if !g.seen {
 		g.seen = true

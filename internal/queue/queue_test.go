@@ -99,6 +99,19 @@ func TestConsumerTakesOnlyWhenRung(t *testing.T) {
 	}
 }
 
+func TestConsumerHoldsNoSubscription(t *testing.T) {
+	t.Parallel()
+	rdb := testkit.AnyRedis(t)
+	put(t, rdb, "a")
+	k, c := consume(t, rdb)
+	c.Ring()
+	testkit.Receive(t, "the ticket", k.ran)
+	c.Close()
+	if n := rdb.PoolStats().PubSubStats.Created; n != 0 {
+		t.Errorf("it opened %d connections to subscribe", n)
+	}
+}
+
 func TestTicketStaysPendingWhileItCannotBeUsed(t *testing.T) {
 	t.Parallel()
 	rdb := testkit.AnyRedis(t)

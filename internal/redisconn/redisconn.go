@@ -23,6 +23,8 @@ const (
 	// slotsEvery is how often a client that is in use asks a cluster who has which slots. A master that has gone silent sends
 	// no redirection.
 	slotsEvery = time.Second
+	// blockingBuffer is small because connections that block are many, and mostly idle. A large payload bypasses it.
+	blockingBuffer = 4 << 10
 )
 
 // NeedsRules is the fix for a user that Redis refuses something.
@@ -84,6 +86,7 @@ func (c *Config) ForBlocking(n int, wait time.Duration) redis.UniversalClient {
 	opts := c.Options
 	opts.PoolSize, opts.PipelinePoolSize, opts.MaxActiveConns, opts.MinIdleConns = n, -1, 0, 0
 	opts.ReadTimeout = wait + connectTimeout
+	opts.ReadBufferSize, opts.WriteBufferSize = blockingBuffer, blockingBuffer
 	return c.newClient(opts)
 }
 
@@ -104,6 +107,7 @@ func (c *Config) newClient(o redis.Options) redis.UniversalClient {
 		ClientName: o.ClientName, Username: o.Username, Password: o.Password, DB: o.DB,
 		MaxRetries: o.MaxRetries, MinRetryBackoff: o.MinRetryBackoff, MaxRetryBackoff: o.MaxRetryBackoff,
 		DialTimeout: o.DialTimeout, ReadTimeout: o.ReadTimeout, WriteTimeout: o.WriteTimeout,
+		ReadBufferSize: o.ReadBufferSize, WriteBufferSize: o.WriteBufferSize,
 		PoolSize: o.PoolSize, PipelinePoolSize: o.PipelinePoolSize, PoolTimeout: o.PoolTimeout, MinIdleConns: o.MinIdleConns,
 		MaxIdleConns: o.MaxIdleConns, MaxActiveConns: o.MaxActiveConns, ConnMaxIdleTime: o.ConnMaxIdleTime, ConnMaxLifetime: o.ConnMaxLifetime,
 	}
