@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// idleRunner is how long a pool's runner may go without work. Each costs a Redis connection and a heartbeat.
+	// idleRunner is how long a pool's runner may go without work. Each costs a heartbeat.
 	idleRunner = 30 * time.Second
 	// retryPause is the time between tries while Redis does not answer.
 	retryPause = 200 * time.Millisecond
@@ -37,6 +37,7 @@ type runner struct {
 	next    []*lease // the leases of the next take; they survive a failed one, which may have succeeded in Redis
 	more    int      // what the last take left
 	tookAll bool     // it emptied the queue
+	rivalry rivalry
 	// freed counts the slots that were freed for a backlog since the last take.
 	freed atomic.Int32
 
@@ -138,7 +139,7 @@ func (r *runner) recover(ctx context.Context) (ok bool) {
 
 // finish stores an outcome, for as long as it takes Redis to answer. It says whether jobs wait for the slot.
 func (r *runner) finish(a *store.Attempt, outcome store.Outcome) (backlog bool) {
-	outcome.KeepsSlot = !r.runsItself(a) && r.stopping.Err() == nil
+	outcome.KeepsSlot = !r.runsItself() && r.stopping.Err() == nil
 	ctx := r.writes
 	after, err := r.Store.Finish(ctx, a, outcome)
 	if err != nil {

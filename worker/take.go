@@ -2,6 +2,7 @@ package worker
 
 import (
 	"slices"
+	"time"
 
 	"github.com/fnfleet/fnfleet/internal/queue"
 	"github.com/fnfleet/fnfleet/internal/store"
@@ -9,6 +10,9 @@ import (
 
 // take asks for as many jobs as it has reason to expect slots for.
 func (r *runner) take(dequeue queue.Op, room int) ([]queue.Ticket, bool, error) {
+	if !r.runsItself() {
+		time.Sleep(r.rivalry.pause(time.Now()))
+	}
 	if r.next == nil {
 		for range min(max(1, r.more+int(r.freed.Swap(0))), room, store.MaxTake) {
 			r.next = append(r.next, r.leases.open(r.calls))
@@ -16,6 +20,7 @@ func (r *runner) take(dequeue queue.Op, room int) ([]queue.Ticket, bool, error) 
 	}
 	attempts, advice, err := r.takeOrWait(dequeue)
 	r.more, r.tookAll = advice.More, advice.Empty
+	r.rivalry.record(advice.Late, time.Now())
 	if err != nil {
 		return nil, false, err
 	}
@@ -34,7 +39,7 @@ func (r *runner) take(dequeue queue.Op, room int) ([]queue.Ticket, bool, error) 
 			continue
 		}
 		tickets = append(tickets, r.ticket(l, attempts[i], advice.Empty))
-		if r.runsItself(attempts[i]) {
+		if r.runsItself() {
 			r.more = 0
 		}
 	}
@@ -42,10 +47,10 @@ func (r *runner) take(dequeue queue.Op, room int) ([]queue.Ticket, bool, error) 
 	return tickets, advice.More > 0, nil
 }
 
-// runsItself reports whether an attempt spends this worker's own processors. Such jobs are taken one at a time,
-// and every worker hears of their slots, so that they spread.
-func (r *runner) runsItself(a *store.Attempt) bool {
-	return a.Pod.Address == "" && r.pool.Spec.Endpoint == nil
+// runsItself reports whether the pool's jobs spend this worker's own processors. Such jobs are taken one at a time,
+// and every worker hears of them and of their slots at once, so that they spread.
+func (r *runner) runsItself() bool {
+	return r.Launcher.Virtual(r.pool.Spec) && r.pool.Spec.Endpoint == nil
 }
 
 func (r *runner) ticket(l *lease, a *store.Attempt, last bool) queue.Ticket {
@@ -56,7 +61,7 @@ func (r *runner) ticket(l *lease, a *store.Attempt, last bool) queue.Ticket {
 		defer r.attempts.Add(-1)
 		defer r.leases.close(l)
 		backlog := r.finish(a, r.attempt(l.ctx, a))
-		if backlog && !r.runsItself(a) {
+		if backlog && !r.runsItself() {
 			r.freed.Add(1)
 		}
 		// After the last job, the next take waits at the queue. Sent earlier, it would compete with the call.

@@ -38,10 +38,10 @@ func listenFix(spec *pool.Spec) string {
 	return fmt.Sprintf("set spec.port if it does not listen on %d, or ", remote.Port(spec))
 }
 
-// virtual reports whether a function runs inside the workers: a built-in, an endpoint's client, or a command
+// Virtual reports whether a function runs inside the workers: a built-in, an endpoint's client, or a command
 // where pods are containers. Its pods are entries of the registry and nothing more, which gives it the same limits
 // as any other.
-func (l *Launcher) virtual(spec pool.Spec) bool {
+func (l *Launcher) Virtual(spec pool.Spec) bool {
 	return spec.Builtin != "" || spec.Endpoint != nil || l.Containers && spec.Container == nil
 }
 
@@ -51,7 +51,7 @@ func (l *Launcher) create(ctx context.Context, p *pool.Pool, name string) (backe
 			return backend.Pod{}, backend.Faultf(fnfleetv1.ReasonEndpointUnavailable, "%v", err)
 		}
 	}
-	if l.virtual(p.Spec) {
+	if l.Virtual(p.Spec) {
 		return backend.Pod{Name: name}, nil
 	}
 	existing, err := l.Backend.List(ctx)
@@ -152,7 +152,7 @@ func (l *Launcher) obtain(ctx context.Context, r *reservation) (backend.Pod, err
 		}
 	}
 	pod, err := l.create(ctx, r.pool, r.name)
-	if err != nil || l.virtual(r.pool.Spec) {
+	if err != nil || l.Virtual(r.pool.Spec) {
 		return pod, err
 	}
 	return l.load(ctx, r.pool, pod)

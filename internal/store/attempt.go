@@ -55,6 +55,8 @@ type Advice struct {
 	More int
 	// Empty means that the take had the last job of the queue.
 	Empty bool
+	// Late means that the queue had no job.
+	Late bool
 	// Grow means that the pool needs a pod and has room for one.
 	Grow bool
 	// Wake is the time until [Store.Recover] has work or a start may be retried, or 0 for never.
@@ -125,7 +127,7 @@ func decodeTake(replies []reply) ([]*Attempt, Advice, error) {
 		}
 	}
 	r := last.record
-	return attempts, Advice{More: int(r.int("more")), Empty: r.has("empty"), Grow: r.has("grow"), Wake: r.duration("wake")}, last.err
+	return attempts, Advice{More: int(r.int("more")), Empty: r.has("empty"), Late: r.has("late"), Grow: r.has("grow"), Wake: r.duration("wake")}, last.err
 }
 
 // Renew extends the leases of attempts. It returns the tokens of those that should stop, because

@@ -110,7 +110,7 @@ func TestConcurrentJobsGetTheirOwnAnswers(t *testing.T) {
 
 	for left := jobs - MaxTake; left >= 0; left -= MaxTake {
 		attempts, advice := f.takeUpTo(f.Store, MaxTake)
-		if len(attempts) != MaxTake || advice.More != left || advice.Empty != (left == 0) {
+		if len(attempts) != MaxTake || advice.More != left || advice.Empty != (left == 0) || advice.Late {
 			t.Fatalf("took %d and left %d, with %+v", len(attempts), left, advice)
 		}
 		for _, a := range attempts {
@@ -125,6 +125,9 @@ func TestConcurrentJobsGetTheirOwnAnswers(t *testing.T) {
 	calling.Wait()
 	if pods := f.pods(); pods["a"].GetLeases()+pods["b"].GetLeases() != 0 || pods["a"].GetCalls()+pods["b"].GetCalls() != jobs {
 		t.Errorf("pods: %v", pods)
+	}
+	if _, advice := f.tryTake(f.Store); !advice.Late {
+		t.Errorf("a take from an empty queue: %+v", advice)
 	}
 }
 

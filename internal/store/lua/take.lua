@@ -1,6 +1,6 @@
 -- For each token, while a slot is free: dequeues a ticket, leases the slot and begins an attempt under that token.
 -- Answers each attempt, and last what the worker should do next: more (take up to this many), empty (wait
--- for the next ticket), grow (start a pod) and wake (recover after this long).
+-- for the next ticket), late (there was no job), grow (start a pod) and wake (recover after this long).
 local tokens = { args() }
 local leaseEnd = text(now + table.remove(tokens))
 if call('EXISTS', prefix .. 'revoked:' .. tokens[1]) == 1 then return {} end
@@ -101,5 +101,5 @@ if not stopped then
 end
 return {
   'more', math.max(math.min(more, queued), (resent or patience == 0) and 1 or 0), 'empty', #answers > 0 and queued == 0,
-  'grow', grow, 'wake', wake and math.max(1, wake - now) or false, 'slots', pool.slots, 'burst', pool.burst,
+  'late', #answers == 0 and queued == 0, 'grow', grow, 'wake', wake and math.max(1, wake - now) or false, 'slots', pool.slots, 'burst', pool.burst,
 }
