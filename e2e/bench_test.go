@@ -4,11 +4,14 @@ package e2e
 
 import (
 	"bytes"
+	"encoding/json"
 	"flag"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/fnfleet/fnfleet/internal/testkit"
@@ -73,6 +76,28 @@ func runProcess(path string, input []byte) []byte {
 func memoryOf(pid int, field string) float64 {
 	status := testkit.Must(os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status"))
 	return 1024 * number(string(regexp.MustCompile(field + `:\s+(\d+) kB`).FindSubmatch(status)[1]))
+}
+
+// cpuOf gives the seconds of CPU that some processes have used, and that their children which have ended did.
+func cpuOf(pids ...int) (own, children float64) {
+	const ticks = 100
+	for _, pid := range pids {
+		stat := string(testkit.Must(os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")))
+		fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:])
+		own += (number(fields[11]) + number(fields[12])) / ticks
+		children += (number(fields[13]) + number(fields[14])) / ticks
+	}
+	return own, children
+}
+
+// agents returns the process id of each pod.
+func (c *cluster) agents() (pids []int) {
+	for _, p := range c.backendPods() {
+		var pod struct{ PID int }
+		testkit.Check(c.t, json.Unmarshal(testkit.Must(os.ReadFile(filepath.Join(c.dir, "pods", "default", p.Name, "pod.json"))), &pod))
+		pids = append(pids, pod.PID)
+	}
+	return pids
 }
 
 func number(text string) float64 { return testkit.Must(strconv.ParseFloat(text, 64)) }

@@ -3,9 +3,7 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -21,6 +19,17 @@ func (c *cluster) redisFigure(section, name string) float64 {
 
 // trips counts Redis's reads from its clients. A round trip is one, unless it sends much.
 func (c *cluster) trips() float64 { return c.redisFigure("Stats", "total_reads_processed") }
+
+func (c *cluster) redisSeconds() float64 {
+	return c.redisFigure("CPU", "used_cpu_user") + c.redisFigure("CPU", "used_cpu_sys")
+}
+
+// scripts says how many scripts Redis has run, and for how long.
+func (c *cluster) scripts() (runs, seconds float64) {
+	var micros float64
+	testkit.Must(fmt.Sscanf(c.redis.InfoMap(c.ctx, "commandstats").Item("Commandstats", "cmdstat_evalsha"), "calls=%f,usec=%f", &runs, &micros))
+	return runs, micros / 1e6
+}
 
 func benchIdle(b *testing.B) {
 	b.Helper()
@@ -47,15 +56,14 @@ func benchAgent(b *testing.B) {
 		}
 	}
 	time.Sleep(15 * time.Second)
-	var pod struct{ PID int }
-	testkit.Check(b, json.Unmarshal(testkit.Must(os.ReadFile(filepath.Join(r.dir, "pods", "default", r.backendPods()[0].Name, "pod.json"))), &pod))
+	agent := r.agents()[0]
 
 	fmt.Println("Memory 15 s after 100 calls")
-	for i, pid := range []int{pod.PID, r.wrapper.Process.Pid} {
+	for i, pid := range []int{agent, r.wrapper.Process.Pid} {
 		fmt.Printf("  %-32s RSS %5.1f MB, of which %.1f MB is the program's file, which all copies on a machine share\n",
 			[]string{"fnfleet-agent", filepath.Base(r.wrapper.Path)}[i], memoryOf(pid, "VmRSS")/1e6, memoryOf(pid, "RssFile")/1e6)
 	}
-	target{name: "An idle agent's RSS", figure: once(memoryOf(pod.PID, "VmRSS") / 1e6), limit: 12, unit: " MB"}.record()
+	target{name: "An idle agent's RSS", figure: once(memoryOf(agent, "VmRSS") / 1e6), limit: 12, unit: " MB"}.record()
 }
 
 func benchBytes(b *testing.B) {
@@ -83,14 +91,21 @@ func benchSizing(b *testing.B) {
 	c := noOpFleet(b)
 	c.defineNoOp("echo", noOpSlots)
 	c.call("echo", "")
+	// A rewrite would shrink the file that is measured.
+	testkit.Check(b, c.redis.ConfigSet(c.ctx, "auto-aof-rewrite-percentage", "0").Err())
 	sample := func() []float64 {
+		runs, _ := c.scripts()
+		var workers float64
+		for _, worker := range c.workers {
+			workers += c.cpuSeconds(worker)
+		}
 		return []float64{
-			c.trips(), c.redisFigure("Stats", "total_commands_processed"),
-			1e6 * (c.redisFigure("CPU", "used_cpu_user") + c.redisFigure("CPU", "used_cpu_sys")),
-			1e6 * c.cpuSeconds(c.dispatchers[0]), 1e6 * c.cpuSeconds(c.workers[0]),
+			c.trips(), runs, c.redisFigure("Stats", "total_commands_processed"), c.redisFigure("Persistence", "aof_current_size"),
+			1e6 * c.redisSeconds(), 1e6 * c.cpuSeconds(c.dispatchers[0]), 1e6 * workers,
 		}
 	}
-	fmt.Printf("%-16s %12s %12s %12s %12s %14s %12s\n", "For each job", "a second", "Redis reads", "commands", "Redis µs", "dispatcher µs", "worker µs")
+	fmt.Printf("%-24s %9s %12s %8s %9s %10s %9s %14s %11s\n",
+		"For each job", "a second", "Redis reads", "scripts", "commands", "AOF bytes", "Redis µs", "dispatcher µs", "workers µs")
 	measure := func(name string, n int, run func(n int) float64) {
 		before := sample()
 		rate := run(n)
@@ -98,10 +113,17 @@ func benchSizing(b *testing.B) {
 		for i := range each {
 			each[i] = (each[i] - before[i]) / float64(n)
 		}
-		fmt.Printf("  %-14s %12.0f %12.1f %12.0f %12.0f %14.0f %12.0f\n", name, rate, each[0], each[1], each[2], each[3], each[4])
+		fmt.Printf("  %-22s %9.0f %12.1f %8.2f %9.0f %10.0f %9.0f %14.0f %11.0f\n", name, rate, each[0], each[1], each[2], each[3], each[4], each[5], each[6])
 	}
-	call := func() { c.call("echo", kibibyte) }
-	measure("one caller", scaled(5000), func(n int) float64 { return together(1, n, call) })
-	measure("64 callers", scaled(30_000), func(n int) float64 { return together(64, n, call) })
+	callers := func(callers int) func(int) float64 {
+		return func(n int) float64 { return together(callers, n, func() { c.call("echo", kibibyte) }) }
+	}
+	measure("1 caller", scaled(5000), callers(1))
+	measure("4 callers", scaled(10_000), callers(4))
+	measure("64 callers", scaled(30_000), callers(64))
 	measure("batches", scaled(50_000), func(n int) float64 { return c.drains(n, kibibyte, "echo") })
+	for len(c.workers) < 16 {
+		c.workers = append(c.workers, c.add("worker"))
+	}
+	measure("4 callers, 16 workers", scaled(10_000), callers(4))
 }

@@ -93,10 +93,13 @@ func benchNoOp(b *testing.B) {
 
 	req := &agentpb.CallRequest{Input: []byte(kibibyte), Timeout: durationpb.New(time.Minute), MaxOutput: 16 << 20, Slots: 2}
 	direct := func() []byte { return testkit.Must(agentpb.NewAgentClient(conn).Call(c.ctx, req)).GetOutput() }
+	_, before := c.scripts()
 	comparison{
 		work: "No-op pod", sides: []side{throughFleet(c.echoes("echo")), {name: "the pod, called directly", call: direct}},
 		calls: scaled(2000), gap: 5 * time.Millisecond, p50: 4,
 	}.run(b)
+	_, after := c.scripts()
+	fmt.Printf("  Redis spent %.2f ms of each call inside scripts\n", 1000*(after-before)/float64(c.successes()-1))
 }
 
 func benchDrain(b *testing.B) {

@@ -122,10 +122,12 @@ func benchCallers(b *testing.B) {
 	b.Helper()
 	path, input := krmFunction(smallPackage)
 	want := runProcess(path, input)
+	const turns = 7
+	r, calls := newRivals(b, path), scaled(1000)
 	var contenders []contender
-	for _, s := range newRivals(b, path).sides(input) {
+	for _, s := range r.sides(input) {
 		run := func() float64 {
-			return together(32, scaled(1000), func() {
+			return together(32, calls, func() {
 				if got := s.call(); !bytes.Equal(got, want) {
 					b.Errorf("%s: got\n%.4000s", s.name, got)
 				}
@@ -134,7 +136,18 @@ func benchCallers(b *testing.B) {
 		run() // starts the pods
 		contenders = append(contenders, contender{s.name, run})
 	}
-	compareRates("32 callers", 7, 0.85, contenders[0], contenders[1])
+	spent := func() []float64 {
+		agents, ours := cpuOf(r.agents()...)
+		wrapper, theirs := cpuOf(r.wrapper.Process.Pid)
+		return []float64{ours, agents, r.cpuSeconds(r.dispatchers[0]), r.redisSeconds(), r.cpuSeconds(r.workers[0]), theirs, wrapper}
+	}
+	before := spent()
+	compareRates("32 callers", turns, 0.85, contenders[0], contenders[1])
+	var each []any
+	for i, after := range spent() {
+		each = append(each, 1000*(after-before[i])/float64(turns*calls))
+	}
+	fmt.Printf("  CPU ms a call: function %.2f, agent %.2f, dispatcher %.2f, Redis %.2f, worker %.2f; against function %.2f, wrapper %.2f\n", each...)
 }
 
 // together has several callers make some calls between them, and returns the rate.
