@@ -79,7 +79,7 @@ bench: ## Measure the speed targets; needs redis-server. BENCH=REGEXP picks, and
 	go test -tags e2e -c -o bin/e2e.test ./e2e
 	@cd e2e && ../bin/e2e.test -test.run '^$$' -test.bench '$(or $(BENCH),Targets)' -test.benchtime 1x -test.timeout 1h \
 		-scale $(SCALE) -overload $(OVERLOAD) -chart '$(abspath $(CHART))' -wrapper-server '$(abspath $(WRAPPER_SERVER))' \
-		-function '$(abspath $(FUNCTION))' -config '$(ARGS)' -set-namespace '$(abspath $(SET_NAMESPACE))' \
+		-function '$(abspath $(FUNCTION))' -config '$(ARGS)' -fn-config '$(abspath $(FN_CONFIG))' -set-namespace '$(abspath $(SET_NAMESPACE))' \
 		-composition-function '$(abspath $(COMPOSITION))' -composition-request '$(abspath $(REQUEST))'
 
 bench-kube: ## Measure cold starts, and functions from source; needs KUBECONFIG and REGISTRY. FISSION_NODE=DIR adds Fission's Node environment, BENCH=REGEXP picks

@@ -48,7 +48,7 @@ func benchIdle(b *testing.B) {
 
 func benchAgent(b *testing.B) {
 	b.Helper()
-	path, input := krmFunction(smallPackage)
+	path, input := krmFunction(b, smallPackage)
 	r := newRivals(b, path)
 	for _, s := range r.sides(input) {
 		for range 100 {

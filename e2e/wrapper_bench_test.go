@@ -32,6 +32,7 @@ var (
 	stockWrapper = flag.String("wrapper-server", "", "compare with Porch's wrapper-server at this absolute `path`, in place of plainwrapper")
 	realFunction = flag.String("function", "", "measure the KRM function at this absolute `path`, in place of set-team")
 	realConfig   = flag.String("config", "", "its config, as key=value `words`")
+	configFile   = flag.String("fn-config", "", "its config, in the file at this absolute `path`")
 )
 
 // rivals is one KRM function behind the fleet and behind a wrapper server. Both are called as Porch does.
@@ -86,19 +87,32 @@ func (r *rivals) floor(input []byte) side {
 }
 
 // krmFunction returns the function to measure, and its input for the package in dir.
-func krmFunction(dir string) (path string, input []byte) {
-	path, config := *realFunction, *realConfig
+func krmFunction(b *testing.B, dir string) (path string, input []byte) {
+	b.Helper()
+	path, words := *realFunction, *realConfig
 	if path == "" {
-		path, config = bin("set-team"), "team=payments"
+		path, words = bin("set-team"), "team=payments"
 	}
-	return path, testkit.Must(testkit.Must(folder.Read(dir)).ResourceList(testkit.Must(krm.ConfigFromArgs(strings.Fields(config)))))
+	config, err := krm.ConfigFromArgs(strings.Fields(words))
+	if *configFile != "" {
+		config, err = krm.ConfigFromFile(*configFile)
+	}
+	testkit.Check(b, err)
+	input = testkit.Must(testkit.Must(folder.Read(dir)).ResourceList(config))
+
+	var log bytes.Buffer
+	cmd := exec.Command(path)
+	if cmd.Stdin, cmd.Stderr = bytes.NewReader(input), &log; cmd.Run() != nil {
+		b.Fatalf("%s does not run on the package; correct FUNCTION, or give its config with ARGS or FN_CONFIG\n%s", path, &log)
+	}
+	return path, input
 }
 
 const smallPackage = "../examples/package"
 
 func benchSmall(b *testing.B) {
 	b.Helper()
-	path, input := krmFunction(smallPackage)
+	path, input := krmFunction(b, smallPackage)
 	r := newRivals(b, path)
 	comparison{
 		work: "Small package", sides: append(r.sides(input), r.floor(input)),
@@ -113,14 +127,14 @@ func benchLarge(b *testing.B) {
 		name := fmt.Sprint("app-", i)
 		testkit.Check(b, os.WriteFile(filepath.Join(dir, name+".yaml"), bytes.Replace(deployment, []byte("  name: "), []byte("  name: "+name+"-"), 1), 0o600))
 	}
-	path, input := krmFunction(dir)
+	path, input := krmFunction(b, dir)
 	r := newRivals(b, path)
 	comparison{work: "100 resources", sides: append(r.sides(input), r.floor(input)), calls: scaled(200), gap: 50 * time.Millisecond, p50: 0.95}.run(b)
 }
 
 func benchCallers(b *testing.B) {
 	b.Helper()
-	path, input := krmFunction(smallPackage)
+	path, input := krmFunction(b, smallPackage)
 	want := runProcess(path, input)
 	const turns = 7
 	r, calls := newRivals(b, path), scaled(1000)
