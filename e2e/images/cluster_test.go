@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -65,7 +66,12 @@ func newCluster(tb testing.TB, namespaces ...string) *cluster {
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	c := &cluster{core: corev1client.NewForConfigOrDie(config)}
 	c.installation = &installation{outside: newOutside(tb), site: c}
-	if existing := kubectl.run(tb, append([]string{"get", "namespace", "--ignore-not-found"}, namespaces...)...); existing != "" {
+	var existing string
+	testkit.Within(tb, 2*time.Minute, time.Second, "an earlier test's namespaces are gone", func() bool {
+		existing = kubectl.run(tb, append([]string{"get", "namespace", "--ignore-not-found"}, namespaces...)...)
+		return !strings.Contains(existing, "Terminating")
+	})
+	if existing != "" {
 		tb.Fatalf("this test installs and removes fnfleet, so it needs a cluster without these:\n%s", existing)
 	}
 
