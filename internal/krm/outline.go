@@ -116,13 +116,14 @@ func (s *scanner) sequence(ofMappings bool) bool {
 	column := s.indent
 	for s.indent == column && s.atElement() {
 		element := skipSpaces(s.line[1:])
-		if _, isKey := cutKey(element); isKey {
+		switch _, isKey := cutKey(element); {
+		case isKey:
 			s.line, s.indent = element, column+len(s.line)-len(element)
-		} else if endsLine(s.line[1:]) {
+		case endsLine(s.line[1:]):
 			s.advance()
-		} else if !ofMappings && s.inline(element, column) {
+		case !ofMappings && s.inline(element, column):
 			continue
-		} else {
+		default:
 			return false
 		}
 		if s.indent <= column || !s.mapping() {

@@ -72,7 +72,8 @@ func checkOutline(t *testing.T, text string) (scanned bool) {
 func TestOutlineLeavesOutItemsAndConfig(t *testing.T) {
 	t.Parallel()
 	rest, _ := outline([]byte(usualList))
-	want := "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\n" + usualList[strings.Index(usualList, "results:"):]
+	_, results, _ := strings.Cut(usualList, "results:")
+	want := "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nresults:" + results
 	if string(rest) != want || !checkOutline(t, usualList) {
 		t.Errorf("got\n%s\nwant\n%s", rest, want)
 	}
