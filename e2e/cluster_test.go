@@ -92,6 +92,8 @@ func newCluster(tb testing.TB, redisArgs ...string) *cluster {
 	tb.Helper()
 	if t, ok := tb.(*testing.T); ok {
 		t.Parallel()
+	} else {
+		benchmarked = true
 	}
 	c := &cluster{t: tb, dir: tb.TempDir(), redisURL: testkit.RealRedis(tb, redisArgs...)}
 	c.redis = testkit.Connect(tb, c.redisURL)

@@ -5,6 +5,7 @@ package e2e
 
 import (
 	"cmp"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -21,19 +22,28 @@ var binDir string
 func bin(name string) string { return filepath.Join(binDir, name) }
 
 func TestMain(m *testing.M) {
-	binDir = testkit.Must(os.MkdirTemp("", "e2e-bin-"))
-	code := 1
-	if err := build(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-	} else {
-		code = m.Run()
-	}
-	if err := reportScore(); err != nil {
+	flag.Parse()
+	code, err := runAll(m)
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		code = 1
 	}
-	_ = os.RemoveAll(binDir)
 	os.Exit(code)
+}
+
+func runAll(m *testing.M) (code int, err error) {
+	if err := checkBenchFlags(); err != nil {
+		return 0, err
+	}
+	binDir = testkit.Must(os.MkdirTemp("", "e2e-bin-"))
+	defer func() { _ = os.RemoveAll(binDir) }()
+	if err := build(); err != nil {
+		return 0, err
+	}
+	if code = m.Run(); code == 0 && flagValue("test.bench") != "" && !benchmarked {
+		return 0, errNoBenchmark
+	}
+	return code, reportScore()
 }
 
 // build makes the binaries as "make build" does. If the tests have the race detector, so do the roles.

@@ -56,7 +56,7 @@ func benchPools(b *testing.B) {
 	compareRates("100 busy pools", 5, 0.7,
 		contender{"100 pools of 1,000", func() float64 { return c.drains(n, "x", busy...) }},
 		contender{"one pool", func() float64 { return c.drains(n, "x", busy[0]) }})
-	target{name: "Their worker's peak RSS", figure: once(memoryOf(c.workers[0].Process.Process.Pid, "VmHWM") / 1e6), limit: 150, unit: " MB"}.record()
+	target{name: "A worker's RSS with 100 pools", figure: once(memoryOf(c.workers[0].Process.Process.Pid, "VmHWM") / 1e6), limit: 150, unit: " MB"}.record()
 }
 
 func benchWorkers(b *testing.B) {

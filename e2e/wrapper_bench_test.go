@@ -4,6 +4,8 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"flag"
 	"fmt"
 	"net"
@@ -57,6 +59,9 @@ func newRivals(b *testing.B, path string) *rivals {
 	cmd.Env, cmd.Stderr = environment(r.dir), testkit.Must(os.Create(r.path("wrapper.log")))
 	r.wrapper = testkit.Start(b, cmd)
 	testkit.Eventually(b, "the wrapper listens", func() bool {
+		if r.wrapper.Exited() {
+			b.Fatalf("%s exited; WRAPPER_SERVER must be Porch's wrapper-server\n%s", wrapper, testkit.Must(os.ReadFile(r.path("wrapper.log"))))
+		}
 		conn, err := net.Dial("tcp", address)
 		return err == nil && conn.Close() == nil
 	})
@@ -100,10 +105,19 @@ func krmFunction(b *testing.B, dir string) (path string, input []byte) {
 	testkit.Check(b, err)
 	input = testkit.Must(testkit.Must(folder.Read(dir)).ResourceList(config))
 
+	// A function's failure is quick, and must not be what is timed.
 	var log bytes.Buffer
 	cmd := exec.Command(path)
-	if cmd.Stdin, cmd.Stderr = bytes.NewReader(input), &log; cmd.Run() != nil {
-		b.Fatalf("%s does not run on the package; correct FUNCTION, or give its config with ARGS or FN_CONFIG\n%s", path, &log)
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(input), &log
+	output, failed := cmd.Output()
+	results, unreadable := krm.Inspect(output)
+	for _, result := range results {
+		if result.Severity == krm.SeverityError {
+			failed = errors.New(result.String())
+		}
+	}
+	if err := cmp.Or(failed, unreadable); err != nil {
+		b.Fatalf("%s fails on the package: %v; correct FUNCTION, or give its config with ARGS or FN_CONFIG\n%s", path, err, &log)
 	}
 	return path, input
 }
