@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -23,15 +22,15 @@ var benchmarked bool
 // checkBenchFlags finds mistakes before a long run does. It names the flags as "make bench" has them.
 func checkBenchFlags() error {
 	var mistakes []error
-	for _, program := range [][2]string{
-		{"WRAPPER_SERVER", "wrapper-server"}, {"FUNCTION", "function"}, {"SET_NAMESPACE", "set-namespace"}, {"COMPOSITION", "composition-function"},
-	} {
-		if path := flagValue(program[1]); path != "" {
-			if _, err := exec.LookPath(path); err != nil {
-				mistakes = append(mistakes, fmt.Errorf("%s must be the path of a program: %w", program[0], err))
-			}
+	program := func(variable, path string) {
+		if _, err := exec.LookPath(path); path != "" && err != nil {
+			mistakes = append(mistakes, fmt.Errorf("%s must be the path of a program: %w", variable, err))
 		}
 	}
+	program("WRAPPER_SERVER", *stockWrapper)
+	program("FUNCTION", *realFunction)
+	program("SET_NAMESPACE", *realSetNamespace)
+	program("COMPOSITION", *compositionFunction)
 	if *realFunction == "" && *realConfig+*configFile != "" {
 		mistakes = append(mistakes, errors.New("ARGS and FN_CONFIG are the config of FUNCTION; give that too"))
 	}
@@ -46,5 +45,3 @@ func checkBenchFlags() error {
 	}
 	return errors.Join(mistakes...)
 }
-
-func flagValue(name string) string { return flag.Lookup(name).Value.String() }

@@ -40,7 +40,7 @@ func runAll(m *testing.M) (code int, err error) {
 	if err := build(); err != nil {
 		return 0, err
 	}
-	if code = m.Run(); code == 0 && flagValue("test.bench") != "" && !benchmarked {
+	if code = m.Run(); code == 0 && flag.Lookup("test.bench").Value.String() != "" && !benchmarked {
 		return 0, errNoBenchmark
 	}
 	return code, reportScore()
