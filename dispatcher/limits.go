@@ -1,12 +1,9 @@
 package dispatcher
 
 import (
-	"net/http"
 	"time"
 
-	"github.com/fnfleet/fnfleet/dispatcher/internal/httpapi"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
-	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 )
 
 // Limits bounds what callers can make one dispatcher hold.
@@ -24,11 +21,5 @@ type doors struct {
 }
 
 func newDoors(cfg Config) *doors {
-	return &doors{cfg, inflight.New(cfg.Limits, cfg.Jobs.Metrics, cfg.Jobs.Log)}
-}
-
-// newHandler serves the API ahead of Mux, whose probes and metrics answer however busy the dispatcher is.
-func (d *doors) newHandler(service *jobs.Service) http.Handler {
-	d.Mux.Handle("/v1/", httpapi.Admit(d.gate, httpapi.New(service, d.Jobs.MaxPayload)))
-	return d.gate.Pace(httpapi.Functions(service, d.Jobs.MaxPayload, d.gate, d.Mux))
+	return &doors{cfg, inflight.New(cfg.Limits, cfg.Jobs.Meter, cfg.Jobs.Log)}
 }

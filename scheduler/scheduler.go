@@ -19,6 +19,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/builder"
 	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/meter"
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/queue"
 	"github.com/fnfleet/fnfleet/internal/resolve"
@@ -48,7 +49,7 @@ type Config struct {
 	Tick time.Duration
 	// DrainTimeout is how long pods that are starting have once the scheduler is told to stop.
 	DrainTimeout time.Duration
-	Metrics      prometheus.Registerer
+	Meter        *meter.Meter
 	Log          *slog.Logger
 }
 
@@ -61,7 +62,7 @@ type scheduler struct {
 
 // Run takes part in the fleet's housekeeping until ctx ends.
 func Run(ctx context.Context, cfg Config, ready func()) error {
-	s := &scheduler{Config: cfg, runs: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
+	s := &scheduler{Config: cfg, runs: promauto.With(cfg.Meter).NewCounterVec(prometheus.CounterOpts{
 		Name: "fnfleet_scheduler_task_runs_total",
 		Help: "Tasks that this scheduler ran, by task and result: ok or error.",
 	}, []string{"task", "result"})}

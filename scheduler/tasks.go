@@ -15,10 +15,11 @@ func (s *scheduler) recover(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return eachPool(pools, func(p store.Entry) error {
+	err = eachPool(pools, func(p store.Entry) error {
 		_, err := s.Store.Recover(ctx, p.ID)
 		return err
 	})
+	return errors.Join(err, s.survey(ctx, pools))
 }
 
 // warm starts pods for functions and generic pools that have fewer than their minimum.

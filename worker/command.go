@@ -30,7 +30,7 @@ func (r *runner) callChild(ctx context.Context, a *store.Attempt) (*agentpb.Call
 		return notStarted(err), nil
 	}
 	// This one agent stands for all the pool's virtual pods, whose slots the registry counts.
-	req := callRequest(a)
+	req := callRequest(ctx, a)
 	req.Slots = int32(r.Concurrency) //nolint:gosec // its flag is bounded
 	return r.children.Call(ctx, req)
 }

@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
-	"go.opentelemetry.io/otel/attribute"
-	otelcodes "go.opentelemetry.io/otel/codes"
-	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
@@ -35,25 +33,10 @@ const (
 // errUnreached marks a call that never left the worker, so the function cannot have run.
 var errUnreached = errors.New("cannot reach the pod")
 
-// attempt is evaluate, within a span of the job's trace.
-func (r *runner) attempt(ctx context.Context, a *store.Attempt) store.Outcome {
-	if a.Trace == "" {
-		return r.evaluate(ctx, a)
-	}
-	ctx, span := r.Tracer.Start(tracing.Unpack(ctx, a.Trace), "attempt", trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(
-		attribute.String("fnfleet.job", a.JobID), attribute.String("fnfleet.function", r.pool.Spec.Function), attribute.String("fnfleet.pod", a.Pod.Name)))
-	defer span.End()
-	outcome := r.evaluate(ctx, a)
-	if outcome.Reason != "" {
-		span.SetStatus(otelcodes.Error, outcome.Reason)
-	}
-	return outcome
-}
-
 // evaluate makes one attempt. ctx ends if the job is cancelled, the lease is lost or the drain is over.
 func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 	if err := r.Store.Unseal(a); err != nil {
-		r.Log.Error("cannot run a job", "job", a.JobID, "error", err)
+		r.logOf(a).Error("cannot run a job", "error", err)
 		return store.Outcome{Verdict: store.Returned, Pause: keyPause, Reason: fnfleetv1.ReasonSealed, Message: err.Error()}
 	}
 	var (
@@ -97,12 +80,12 @@ func (r *runner) unanswered(ctx context.Context, a *store.Attempt, err error) st
 }
 
 func (r *runner) unreached(a *store.Attempt, err error) store.Outcome {
-	r.Log.Warn("evicting a pod that is gone", "pod", a.Pod.Name, "error", err)
+	r.logOf(a).Warn("evicting a pod that is gone", "error", err)
 	return store.Outcome{Verdict: store.Returned, Evict: true}
 }
 
 func (r *runner) lost(ctx context.Context, a *store.Attempt, err error) store.Outcome {
-	r.Log.Warn("evicting a pod that failed in a call", "pod", a.Pod.Name, "job", a.JobID, "error", err)
+	r.logOf(a).Warn("evicting a pod that failed in a call", "error", err)
 	spec, what, reason, cause := &r.pool.Spec, "pod "+a.Pod.Name, fnfleetv1.ReasonPodLost, status.Convert(err).Message()
 	if spec.Endpoint != nil {
 		what = "the connection to " + spec.Endpoint.Target
@@ -117,8 +100,14 @@ func (r *runner) lost(ctx context.Context, a *store.Attempt, err error) store.Ou
 	return store.Outcome{Verdict: store.Lost, Evict: true, Reason: reason, Message: bounded(fmt.Sprintf("%s was lost during the call: %s", what, cause))}
 }
 
-func callRequest(a *store.Attempt) *agentpb.CallRequest {
-	return &agentpb.CallRequest{Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots, Burst: a.Burst, WholeLog: a.WholeLog}
+func (r *runner) logOf(a *store.Attempt) *slog.Logger {
+	return r.Log.With(append(tracing.LogJob(a.JobID, r.pool.Spec.Function, a.Trace), "pod", a.Pod.Name)...)
+}
+
+func callRequest(ctx context.Context, a *store.Attempt) *agentpb.CallRequest {
+	req := &agentpb.CallRequest{Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots, Burst: a.Burst, WholeLog: a.WholeLog}
+	req.TraceParent, req.TraceState = tracing.Headers(ctx)
+	return req
 }
 
 func (w *worker) callPod(ctx context.Context, a *store.Attempt) (*agentpb.CallResponse, error) {
@@ -133,7 +122,9 @@ func (w *worker) callPod(ctx context.Context, a *store.Attempt) (*agentpb.CallRe
 	defer cancel()
 	defer time.AfterFunc(a.Timeout+answerGrace, cancel).Stop()
 	var reached peer.Peer
-	resp, err := agentpb.NewAgentClient(conn).Call(ctx, callRequest(a), grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(2*(int(a.MaxOutput)+agent.MaxLog)))
+	called := time.Now()
+	resp, err := agentpb.NewAgentClient(conn).Call(ctx, callRequest(ctx, a), grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(2*(int(a.MaxOutput)+agent.MaxLog)))
+	w.traceFunction(ctx, called, resp)
 	switch {
 	case err != nil && reached.Addr == nil:
 		return nil, fmt.Errorf("%w: %w", errUnreached, err)

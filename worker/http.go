@@ -6,11 +6,14 @@ import (
 	"net/http"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/httpcall"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/tracing"
 )
 
 // cancelGrace is how long a handler whose job has ended may go on, before its pod is replaced.
@@ -18,10 +21,13 @@ const cancelGrace = time.Second
 
 // evaluateOnHTTP is evaluate for a function that is an HTTP server. Nothing but the end of its pod stops a handler.
 func (r *runner) evaluateOnHTTP(ctx context.Context, a *store.Attempt) store.Outcome {
-	patient, cancel := context.WithCancel(r.calls)
+	patient, cancel := context.WithCancel(trace.ContextWithSpan(r.calls, trace.SpanFromContext(ctx)))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(cancelGrace, cancel) })()
 
+	if parent, state := tracing.Headers(ctx); parent != "" {
+		a.Input = httpcall.WithTrace(a.Input, parent, state)
+	}
 	resp, err := r.callPod(patient, a)
 	if err != nil {
 		o := r.unanswered(ctx, a, err)

@@ -143,7 +143,7 @@ func (r *runner) finish(a *store.Attempt, outcome store.Outcome) (backlog bool) 
 	ctx := r.writes
 	after, err := r.Store.Finish(ctx, a, outcome)
 	if err != nil {
-		r.Log.Warn("cannot store an outcome yet", "job", a.JobID, "error", err)
+		r.logOf(a).Warn("cannot store an outcome yet", "error", err)
 	}
 	for err != nil {
 		select {

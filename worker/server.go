@@ -14,6 +14,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/remote"
 	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/tracing"
 )
 
 // probeTimeout is how long a server that left a call unanswered has to show that it answers at all.
@@ -42,7 +43,7 @@ func (r *runner) evaluateOnServer(ctx context.Context, a *store.Attempt) store.O
 	}
 
 	deadline := time.Now().Add(a.Timeout)
-	bounded, cancel := context.WithDeadline(ctx, deadline)
+	bounded, cancel := context.WithDeadline(tracing.Outgoing(ctx), deadline)
 	defer cancel()
 	answer, err := r.callServer(bounded, conn, a)
 	switch {

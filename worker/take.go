@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"log/slog"
 	"slices"
 	"time"
 
@@ -60,7 +61,12 @@ func (r *runner) ticket(l *lease, a *store.Attempt, last bool) queue.Ticket {
 	return queue.Ticket{ID: a.Ticket, Message: a.Message, Run: func() bool {
 		defer r.attempts.Add(-1)
 		defer r.leases.close(l)
-		backlog := r.finish(a, r.attempt(l.ctx, a))
+		r.Meter.AttemptBegan()
+		defer r.Meter.AttemptEnded()
+		if r.Log.Enabled(l.ctx, slog.LevelDebug) {
+			r.logOf(a).Debug("attempt began")
+		}
+		backlog := r.finish(a, r.evaluateInTrace(l.ctx, a))
 		if backlog && !r.runsItself() {
 			r.freed.Add(1)
 		}

@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc"
 
+	"github.com/fnfleet/fnfleet/internal/meter"
 	"github.com/fnfleet/fnfleet/internal/notify"
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/remote"
@@ -44,7 +45,7 @@ type Config struct {
 	Poll time.Duration
 	// DrainTimeout is how long running jobs have to end once the worker is told to stop.
 	DrainTimeout time.Duration
-	Metrics      prometheus.Registerer
+	Meter        *meter.Meter
 	Tracer       trace.Tracer
 	Log          *slog.Logger
 }
@@ -79,7 +80,7 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		waiting:  make(chan struct{}, MaxWaiting),
 		writes:   writes,
 		runners:  map[string]*runner{},
-		verdicts: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
+		verdicts: promauto.With(cfg.Meter).NewCounterVec(prometheus.CounterOpts{
 			Name: "fnfleet_worker_attempts_total",
 			Help: "Attempts that ended on this worker, by verdict: succeeded, failed, lost or returned.",
 		}, []string{"verdict"}),

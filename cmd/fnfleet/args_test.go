@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
 )
 
 func TestFlagsMayStandAnywhere(t *testing.T) {
@@ -19,12 +21,12 @@ func TestFlagsMayStandAnywhere(t *testing.T) {
 		"--version":                            "--version",
 		"help run":                             "help run",
 	} {
-		got, err := flagsFirst(newApp(), strings.Fields("fnfleet "+line))
+		got, err := cmdline.FlagsFirst(newApp(), strings.Fields("fnfleet "+line))
 		if err != nil || strings.Join(got, " ") != "fnfleet "+want {
 			t.Errorf("%s: got %v, %v; want %s", line, got, err, want)
 		}
 	}
-	if _, err := flagsFirst(newApp(), strings.Fields("fnfleet jobs --server")); exitCode(err) != exitUsage {
+	if _, err := cmdline.FlagsFirst(newApp(), strings.Fields("fnfleet jobs --server")); cmdline.ExitCode(err) != cmdline.ExitUsage {
 		t.Errorf("a flag with no value gives %v", err)
 	}
 }
@@ -54,9 +56,9 @@ func FuzzFlagsFirst(f *testing.F) {
 	app := newApp()
 	f.Fuzz(func(t *testing.T, line string) {
 		argv := strings.Split("fnfleet "+line, " ")
-		got, err := flagsFirst(app, slices.Clone(argv))
+		got, err := cmdline.FlagsFirst(app, slices.Clone(argv))
 		if err != nil {
-			if exitCode(err) != exitUsage {
+			if cmdline.ExitCode(err) != cmdline.ExitUsage {
 				t.Fatalf("got error %v, want one of usage", err)
 			}
 			return
@@ -69,7 +71,7 @@ func FuzzFlagsFirst(f *testing.F) {
 		}
 		// Without the dashes that were added, it is a line that has its flags first already.
 		for i := range got {
-			if again, _ := flagsFirst(app, slices.Delete(slices.Clone(got), i, i+1)); got[i] == "--" && slices.Equal(again, got) {
+			if again, _ := cmdline.FlagsFirst(app, slices.Delete(slices.Clone(got), i, i+1)); got[i] == "--" && slices.Equal(again, got) {
 				return
 			}
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
 	"github.com/fnfleet/fnfleet/internal/definition"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
@@ -14,7 +15,7 @@ func runConvert(stdin string, args ...string) (stdout, stderr string, err error)
 	var out, notes strings.Builder
 	app := newApp()
 	app.Reader, app.Writer, app.ErrWriter = strings.NewReader(stdin), &out, &notes
-	err = app.Run(testkit.Must(flagsFirst(app, append([]string{"fnfleet", "convert"}, args...))))
+	err = app.Run(testkit.Must(cmdline.FlagsFirst(app, append([]string{"fnfleet", "convert"}, args...))))
 	return out.String(), notes.String(), err
 }
 
@@ -45,7 +46,7 @@ func TestConvertRefuses(t *testing.T) {
 		"apply it as it is":       {"-f", "../../examples/kyma.yaml", "../../examples/functionconfig.yaml"},
 	} {
 		t.Run(want, func(t *testing.T) {
-			if stdout, _, err := runConvert(trigger, args...); exitCode(err) != exitUsage || !strings.Contains(err.Error(), want) || stdout != "" {
+			if stdout, _, err := runConvert(trigger, args...); cmdline.ExitCode(err) != cmdline.ExitUsage || !strings.Contains(err.Error(), want) || stdout != "" {
 				t.Errorf("got %q and the error %v, want only an error of use with %q", stdout, err, want)
 			}
 		})

@@ -7,23 +7,24 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
-	"runtime/debug"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/calls"
+	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/complete"
+	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/roles"
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/builtin"
-	"github.com/fnfleet/fnfleet/internal/fleet"
+	"github.com/fnfleet/fnfleet/internal/version"
 )
-
-// agentCommand makes this binary its own agent, so that it works with no second one beside it.
-const agentCommand = "agent"
 
 func main() {
 	builtin.ServeIfChild()
-	if len(os.Args) > 1 && os.Args[1] == agentCommand {
+	if len(os.Args) > 1 && os.Args[1] == roles.AgentCommand {
 		os.Exit(agent.Run(os.Args[2:]))
 	}
 	signals := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
@@ -33,36 +34,33 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 
+	if len(os.Args) > 1 && os.Args[1] == complete.Word {
+		complete.Answer(ctx, newApp, os.Args[2:], os.Stdout)
+		return
+	}
 	app := newApp()
-	args, err := flagsFirst(app, os.Args)
+	args, err := cmdline.FlagsFirst(app, os.Args)
 	if err == nil {
 		err = app.RunContext(ctx, args)
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "fnfleet:", oneLine(err.Error()))
+		fmt.Fprintln(os.Stderr, "fnfleet:", cmdline.OneLine(err.Error()))
 	}
-	os.Exit(exitCode(err))
+	os.Exit(cmdline.ExitCode(err))
 }
 
 func newApp() *cli.App {
 	app := &cli.App{
 		Name:  "fnfleet",
 		Usage: "run functions on a fleet of workers",
-		Description: "Exit codes: 0 success, 1 the function failed, 2 wrong use, 3 the fleet failed or is out of reach.\n" +
+		Description: cmdline.Help("Exit codes: 0 success, 1 the function failed, 2 wrong use, 3 the fleet failed or is out of reach.\n"+
 			"Flags may follow arguments, and each has an FNFLEET_* variable.",
-		Version: version(),
-		Commands: []*cli.Command{
-			runCommand(), submitCommand(), resultCommand(), cancelCommand(), retryCommand(),
-			jobsCommand(), podsCommand(), functionsCommand(), statusCommand(), buildLogCommand(), deployCommand(), applyCommand(), deleteCommand(), convertCommand(),
-			roleCommand("dev", "run all three roles in one process, by default on an embedded Redis", fleet.AllRoles),
-			roleCommand("dispatcher", "accept jobs over gRPC and HTTP", fleet.Roles{Dispatcher: true}),
-			roleCommand("worker", "run jobs on pods", fleet.Roles{Worker: true}),
-			roleCommand("scheduler", "collect, warm up and recover pods and jobs", fleet.Roles{Scheduler: true}),
-			keygenCommand(), tokenCommand(), probeCommand(),
-		},
+			"fnfleet run set-namespace ./package -- namespace=shop", "fnfleet dev"),
+		Version:  version.Get(),
+		Commands: slices.Concat(calls.Commands(), roles.Commands(), []*cli.Command{complete.Command()}),
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {
-				return usagef("unknown command %q; see fnfleet --help", c.Args().First())
+				return cmdline.Usagef("unknown command %q; see fnfleet --help", c.Args().First())
 			}
 			return cli.ShowAppHelp(c)
 		},
@@ -82,12 +80,5 @@ var longFlag = regexp.MustCompile(`flag -(\w[\w-]+)`)
 func explainFlagError(c *cli.Context, err error, _ bool) error {
 	message := strings.Replace(err.Error(), "flag provided but not defined:", "unknown flag", 1)
 	message = longFlag.ReplaceAllString(message, "flag --$1")
-	return usagef("%s; see %s --help", message, c.Command.HelpName)
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
+	return cmdline.Usagef("%s; see %s --help", message, c.Command.HelpName)
 }

@@ -10,9 +10,11 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 )
@@ -100,24 +102,40 @@ func (a *Agent) Call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.Ca
 	}
 	defer a.leave()
 
-	var resp *agentpb.CallResponse
+	began := time.Now()
+	resp, err := a.call(ctx, req)
+	if err == nil && req.GetTraceParent() != "" {
+		resp.Took = durationpb.New(time.Since(began))
+	}
+	return resp, err
+}
+
+func (a *Agent) call(ctx context.Context, req *agentpb.CallRequest) (resp *agentpb.CallResponse, err error) {
 	switch server := a.httpServer(); {
 	case server != nil:
 		return server.call(ctx, req)
 	case a.build != nil:
 		resp = build(ctx, a.build, a.Environ, req)
 	default:
-		p, err := a.starter.take(int(req.GetSlots()))
+		p, ahead, err := a.starter.take(int(req.GetSlots()), traceVariables(req))
 		if err != nil {
 			return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_NOT_STARTED, StartError: err.Error()}, nil
 		}
 		defer a.starter.replenish()
 		resp = a.starter.program.watch(func() *agentpb.CallResponse { return p.run(ctx, req) })
+		resp.StartedAhead = ahead && req.GetTraceParent() != ""
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, status.FromContextError(err).Err()
 	}
 	return resp, nil
+}
+
+func traceVariables(req *agentpb.CallRequest) []string {
+	if req.GetTraceParent() == "" {
+		return nil
+	}
+	return []string{"TRACEPARENT=" + req.GetTraceParent(), "TRACESTATE=" + req.GetTraceState()}
 }
 
 // enter takes a slot. What the agent runs does not change afterwards.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -32,7 +33,7 @@ type process struct {
 	exited                chan struct{}
 }
 
-func (p *program) start() (*process, error) {
+func (p *program) start(env ...string) (*process, error) {
 	if err := p.checkRoot(p.path); err != nil { // a link can change at any time
 		return nil, err
 	}
@@ -51,7 +52,7 @@ func (p *program) start() (*process, error) {
 
 	proc := &process{
 		cmd: &exec.Cmd{
-			Path: p.path, Args: p.args, Env: p.env, Dir: p.dir, SysProcAttr: ownGroup(),
+			Path: p.path, Args: p.args, Env: append(slices.Clip(p.env), env...), Dir: p.dir, SysProcAttr: ownGroup(),
 			Stdin: theirs[0], Stdout: theirs[1], Stderr: theirs[2],
 		},
 		version: p.version(),

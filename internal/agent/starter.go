@@ -32,15 +32,16 @@ func newStarter(p *program, ahead bool, slots int) *starter {
 	return s
 }
 
-// take returns a process that has had no input.
-func (s *starter) take(slots int) (*process, error) {
+// take returns a process that has had no input, and whether it was waiting. Only one that was not gets env.
+func (s *starter) take(slots int, env []string) (_ *process, ahead bool, _ error) {
 	for {
 		p := s.oldest(slots)
 		if p == nil {
-			return s.program.start()
+			p, err := s.program.start(env...)
+			return p, false, err
 		}
 		if !p.hasExited() && p.version.equal(s.program.version()) {
-			return p, nil
+			return p, true, nil
 		}
 		if p.hasExited() {
 			// It does not wait for its input, so it has acted with no call to act for.

@@ -15,18 +15,24 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/dispatcher"
 	"github.com/fnfleet/fnfleet/internal/artifact"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/httpserve"
+	"github.com/fnfleet/fnfleet/internal/member"
+	"github.com/fnfleet/fnfleet/internal/meter"
 	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/secrets"
+	"github.com/fnfleet/fnfleet/internal/stats"
 	"github.com/fnfleet/fnfleet/internal/store"
 	"github.com/fnfleet/fnfleet/internal/tracing"
+	"github.com/fnfleet/fnfleet/internal/version"
 	"github.com/fnfleet/fnfleet/scheduler"
 	"github.com/fnfleet/fnfleet/scheduler/controller"
 	"github.com/fnfleet/fnfleet/worker"
@@ -58,8 +64,32 @@ type process struct {
 	// tethered lists the pods that end with this process.
 	tethered func() []backend.Pod
 	metrics  *prometheus.Registry
-	mux      *http.ServeMux
-	closers  []func()
+	meter    *meter.Meter
+	// member names this process on the roll.
+	member  string
+	roll    *member.Roll
+	book    *stats.Book
+	mux     *http.ServeMux
+	closers []func()
+}
+
+func newProcess(o *Options, rdb redis.UniversalClient) *process {
+	p := &process{
+		Options:  o,
+		rdb:      rdb,
+		catalog:  catalog.New(rdb, o.Name),
+		tethered: func() []backend.Pod { return nil },
+		metrics:  prometheus.NewRegistry(),
+		member:   member.NewName(),
+		roll:     member.NewRoll(rdb, o.Name),
+		book:     stats.New(rdb, o.Name),
+	}
+	p.meter = meter.New(p.metrics, o.Log)
+	p.resolver = &resolve.Resolver{
+		Catalog: p.catalog, Names: o.Images, OnlyDefined: o.Porch.InPlace,
+		Containers: o.Backend != BackendProcess, Runtimes: o.Source.Images, GenericPods: int32(o.Source.GenericPods), //nolint:gosec // its flag is bounded
+	}
+	return p
 }
 
 // atExit adds to what is done, last first, when the roles have stopped.
@@ -81,26 +111,16 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	}
 	defer disconnect()
 
-	p := &process{
-		Options:  o,
-		rdb:      rdb,
-		catalog:  catalog.New(rdb, o.Name),
-		tethered: func() []backend.Pod { return nil },
-		metrics:  prometheus.NewRegistry(),
-	}
+	p := newProcess(o, rdb)
 	defer p.exit()
 	keys, err := p.openKeys(ctx)
 	if err != nil {
 		return err
 	}
 	p.openStore(ctx, keys)
-	p.resolver = &resolve.Resolver{
-		Catalog: p.catalog, Names: o.Images, OnlyDefined: o.Porch.InPlace,
-		Containers: o.Backend != BackendProcess, Runtimes: o.Source.Images, GenericPods: int32(o.Source.GenericPods), //nolint:gosec // its flag is bounded
-	}
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	var flush func()
-	if p.tracer, flush, err = tracing.Open(ctx, o.Log); err != nil {
+	if p.tracer, flush, err = tracing.Open(ctx, p.member, o.Log); err != nil {
 		return err
 	}
 	p.atExit(flush)
@@ -116,6 +136,8 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	if err := p.openArtifacts(); err != nil {
 		return err
 	}
+	self := &fnfleetv1.Member{Name: p.member, Roles: o.Roles.names(), Version: version.Get(), Backend: o.Backend, StartedAt: timestamppb.Now()}
+	p.atExit(p.meter.Report(ctx, self, p.roll, p.book))
 	defer p.deletePods()
 	return p.play(ctx, ready)
 }

@@ -4,6 +4,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -15,6 +16,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/functionconfig"
 	"github.com/fnfleet/fnfleet/internal/guard"
 	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/member"
 	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/runtimes"
 	"github.com/fnfleet/fnfleet/internal/store"
@@ -28,6 +30,15 @@ func (r Roles) HasPods() bool { return r.Worker || r.Scheduler }
 
 // resolves reports whether the process works out which pool a function has.
 func (r Roles) resolves() bool { return r.Dispatcher || r.Scheduler }
+
+func (r Roles) names() (names []string) {
+	for name, plays := range map[string]bool{member.Dispatcher: r.Dispatcher, member.Worker: r.Worker, member.Scheduler: r.Scheduler} {
+		if plays {
+			names = append(names, name)
+		}
+	}
+	return slices.Sorted(slices.Values(names))
+}
 
 // AllRoles is a whole fleet in one process.
 var AllRoles = Roles{Dispatcher: true, Worker: true, Scheduler: true}

@@ -45,7 +45,7 @@ func connect(ctx context.Context, o *Options) (rdb redis.UniversalClient, discon
 }
 
 func (p *process) openStore(ctx context.Context, keys *seal.Ring) {
-	cfg := store.Config{Fleet: p.Name, LeaseTTL: p.LeaseTTL, MaxPools: p.MaxPools, Keys: keys}
+	cfg := store.Config{Fleet: p.Name, LeaseTTL: p.LeaseTTL, MaxPools: p.MaxPools, Keys: keys, Member: p.member, OnEnding: p.meter.JobEnded}
 	if p.Redis != nil {
 		for _, risk := range redisconn.Risks(ctx, p.rdb) {
 			p.Log.Warn(risk)

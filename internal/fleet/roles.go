@@ -14,14 +14,17 @@ func (p *process) launcher(endpoints *remote.Endpoints) *pods.Launcher {
 	return pods.NewLauncher(pods.Config{
 		Store: p.store, Backend: p.backend, Endpoints: endpoints, Containers: p.resolver.Containers,
 		Artifacts: p.artifacts, Namespace: cmp.Or(p.namespace, "default"),
-		StartTimeout: p.StartTimeout, MaxPods: p.MaxPods, Log: p.Log,
+		StartTimeout: p.StartTimeout, MaxPods: p.MaxPods, Meter: p.meter, Log: p.Log,
 	})
 }
 
 func (p *process) dispatcherConfig() dispatcher.Config {
 	return dispatcher.Config{
 		Jobs: dispatcher.JobsConfig{
+			Fleet:           p.Name,
 			Store:           p.store,
+			Roll:            p.roll,
+			Book:            p.book,
 			Catalog:         p.catalog,
 			Resolver:        p.resolver,
 			Artifacts:       p.artifacts,
@@ -33,7 +36,7 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 			Poll:            p.Poll,
 			AllowCommands:   p.AllowCommands,
 			Formats:         Formats(p.Porch.Runner),
-			Metrics:         p.metrics,
+			Meter:           p.meter,
 			Log:             p.Log,
 		},
 		Limits:       p.Limits,
@@ -52,14 +55,14 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 func (p *process) workerConfig() worker.Config {
 	return worker.Config{
 		Store:          p.store,
-		Launcher:       p.launcher(remote.NewEndpoints(p.metrics)),
+		Launcher:       p.launcher(remote.NewEndpoints(p.meter)),
 		Waiting:        p.waitingClient(),
 		Secrets:        p.secrets,
 		PackageSecrets: p.Source.PackageSecrets,
 		Concurrency:    p.Concurrency,
 		Poll:           p.Poll,
 		DrainTimeout:   p.DrainTimeout,
-		Metrics:        p.metrics,
+		Meter:          p.meter,
 		Tracer:         p.tracer,
 		Log:            p.Log,
 	}
@@ -68,6 +71,6 @@ func (p *process) workerConfig() worker.Config {
 func (p *process) schedulerConfig() scheduler.Config {
 	return scheduler.Config{
 		Store: p.store, Catalog: p.catalog, Resolver: p.resolver, Launcher: p.launcher(nil), Secrets: p.secrets,
-		Spares: p.Spares, Tick: p.Tick, DrainTimeout: p.DrainTimeout, Metrics: p.metrics, Log: p.Log,
+		Spares: p.Spares, Tick: p.Tick, DrainTimeout: p.DrainTimeout, Meter: p.meter, Log: p.Log,
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -30,12 +31,13 @@ func (g *Guard) Serve(server *http.Server, listener net.Listener) error {
 
 func (g *Guard) handler(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := g.Hosts.checkSite(r); err != nil {
+		public := isPublic(r)
+		if err := g.Hosts.checkSite(r); err != nil && !public {
 			refuse(w, http.StatusForbidden, codes.PermissionDenied, err.Error())
 			return
 		}
 		switch path := r.URL.EscapedPath(); {
-		case path == "/healthz" || path == "/readyz":
+		case path == "/healthz" || path == "/readyz", public && g.Callers != nil:
 		case g.Callers != nil:
 			caller, err := g.identify(r.Header["Authorization"], g.TLS.verify(r.TLS))
 			if err != nil {
@@ -53,6 +55,15 @@ func (g *Guard) handler(next http.Handler) http.Handler {
 		g.takeToken(r.Header)
 		next.ServeHTTP(w, r)
 	})
+}
+
+// publicPath matches the page's files and the API's description. A path that a mux would clean is not among them.
+var publicPath = regexp.MustCompile(`^/(ui(/([a-z]+\.[a-z]+)?)?|openapi\.(json|yaml))?$`)
+
+// isPublic tells a request for what is the same in every fleet. A browser must have the page before it can ask for a
+// token, and other sites may link to it.
+func isPublic(r *http.Request) bool {
+	return (r.Method == http.MethodGet || r.Method == http.MethodHead) && publicPath.MatchString(r.URL.EscapedPath())
 }
 
 // takeToken keeps the fleet's token from functions and jobs. Callers may have one before the fleet asks for it.

@@ -119,3 +119,16 @@ func TestAStrangersBodyIsNotWaitedFor(t *testing.T) {
 		t.Errorf("got %+v", resp)
 	}
 }
+
+func TestOnlyThePagesFilesNeedNoCaller(t *testing.T) {
+	const link = "|Sec-Fetch-Mode: navigate|Sec-Fetch-Site: cross-site"
+	for request, want := range map[string]int{
+		"GET localhost/": 200, "GET localhost/ui/" + link: 200, "HEAD localhost/ui/app.js": 200, "GET localhost/openapi.json": 200,
+		"POST localhost/ui/": 401, "GET localhost/ui/../v1/jobs": 401, "GET localhost/ui/..%2Fmetrics": 401, "GET localhost/v1/server": 401,
+		"GET localhost/v1/jobs" + link: 403,
+	} {
+		if got := send(t, Config{Callers: callers()}, request).Code; got != want {
+			t.Errorf("%s: got %d, want %d", request, got, want)
+		}
+	}
+}

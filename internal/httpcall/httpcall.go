@@ -3,6 +3,7 @@
 package httpcall
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -79,6 +80,21 @@ func Encode(req *fnfleetv1.HTTPRequest, body []byte) ([]byte, error) {
 		return nil, fmt.Errorf("the target and the headers are %d bytes; keep them to %d", len(input), MaxHead)
 	}
 	return append(append(input, "\r\n"...), body...), nil
+}
+
+// WithTrace returns an input whose request has this W3C trace context, in place of any that its caller sent.
+func WithTrace(input []byte, parent, state string) []byte {
+	head, body, _ := bytes.Cut(input, []byte("\r\n\r\n"))
+	traced := make([]byte, 0, len(input)+len(parent)+len(state)+32)
+	for line := range bytes.SplitSeq(head, []byte("\r\n")) {
+		if !bytes.HasPrefix(line, []byte("Traceparent: ")) && !bytes.HasPrefix(line, []byte("Tracestate: ")) {
+			traced = append(append(traced, line...), "\r\n"...)
+		}
+	}
+	if traced = fmt.Appendf(traced, "Traceparent: %s\r\n", parent); state != "" {
+		traced = fmt.Appendf(traced, "Tracestate: %s\r\n", state)
+	}
+	return append(append(traced, "\r\n"...), body...)
 }
 
 // Response returns the head that an agent has reported, with each header as a name and then its value.

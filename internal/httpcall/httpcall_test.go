@@ -50,3 +50,12 @@ func TestEncodeRefuses(t *testing.T) {
 		}
 	}
 }
+
+func TestATraceReplacesTheCallersAndLeavesTheBody(t *testing.T) {
+	const body = "a\r\n\r\nTraceparent: in the body\r\n"
+	input, _ := httpcall.Encode(&fnfleetv1.HTTPRequest{Headers: []*fnfleetv1.HTTPHeader{{Name: "traceparent", Value: []byte("old")}, {Name: "TRACESTATE", Value: []byte("a=b")}}}, []byte(body))
+	const want = "POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 31\r\nTraceparent: new\r\n\r\n" + body
+	if got := string(httpcall.WithTrace(input, "new", "")); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/artifact"
 	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/meter"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/remote"
 	"github.com/fnfleet/fnfleet/internal/store"
@@ -42,6 +43,7 @@ type Config struct {
 	StartTimeout time.Duration
 	// MaxPods bounds the pods of the whole fleet. Starts that overlap can each pass it by one.
 	MaxPods int
+	Meter   *meter.Meter
 	Log     *slog.Logger
 }
 

@@ -136,6 +136,9 @@ func (l *Launcher) bringUp(r *reservation) error {
 	if l.Containers && pod.Address != "" && !pod.TLS {
 		l.Log.Warn("a pod's agent is not known to speak TLS, and is called in plaintext; update --agent-image or --agent", "pod", r.name)
 	}
+	if r.adopted == nil {
+		l.Meter.PodStarted(p.Spec.Function, time.Since(began))
+	}
 	l.Log.Info("pod ready", "function", p.Spec.Function, "pod", r.name, "took", time.Since(began).Round(time.Millisecond))
 	return nil
 }
@@ -196,6 +199,7 @@ func (l *Launcher) giveUp(p *pool.Pool, name string, cause error) {
 	var err error
 	if l.isToBlame(cause) {
 		l.Log.Warn("pod did not start", "function", p.Spec.Function, "pod", name, "error", cause)
+		l.Meter.PodFailed(p.Spec.Function)
 		fault := faultOf(cause)
 		err = l.Store.FailStart(ctx, p.ID, name, report(p, name, fault), fault.Permanent)
 	}

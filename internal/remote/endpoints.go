@@ -16,11 +16,13 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/fnfleet/fnfleet/internal/meter"
 	"github.com/fnfleet/fnfleet/internal/pool"
 )
 
 // Endpoints keeps one connection for each pool that has an endpoint. Another target is another pool.
 type Endpoints struct {
+	labels  *meter.Labels
 	calls   *prometheus.CounterVec
 	seconds *prometheus.HistogramVec
 	bytes   *prometheus.CounterVec
@@ -37,10 +39,11 @@ type endpoint struct {
 }
 
 // NewEndpoints returns a set, which must be closed.
-func NewEndpoints(metrics prometheus.Registerer) *Endpoints {
-	made, function := promauto.With(metrics), []string{"function"}
-	return &Endpoints{
+func NewEndpoints(m *meter.Meter) *Endpoints {
+	made, function := promauto.With(m), []string{"function"}
+	e := &Endpoints{
 		byPool: map[string]*endpoint{},
+		labels: &m.Labels,
 		calls: made.NewCounterVec(prometheus.CounterOpts{
 			Name: "fnfleet_endpoint_calls_total", Help: "Calls that this worker made to a function's endpoint, by gRPC status code.",
 		}, []string{"function", "code"}),
@@ -54,6 +57,8 @@ func NewEndpoints(metrics prometheus.Registerer) *Endpoints {
 			Name: "fnfleet_endpoint_connections", Help: "Connections that this worker keeps for a function. One spans all addresses of its endpoint.",
 		}, function),
 	}
+	m.Labels.Bound(e.calls, e.seconds, e.bytes)
+	return e
 }
 
 func (e *Endpoints) conn(p *pool.Pool) (*Conn, error) {
@@ -131,7 +136,7 @@ func (e *Endpoints) Call(ctx context.Context, p *pool.Pool, input []byte, maxOut
 	case err != nil:
 		code = codes.Unavailable
 	}
-	function := p.Spec.Function
+	function := e.labels.Of(p.Spec.Function)
 	e.calls.WithLabelValues(function, code.String()).Inc()
 	e.seconds.WithLabelValues(function).Observe(time.Since(began).Seconds())
 	e.bytes.WithLabelValues(function, "input").Add(float64(len(input)))

@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/meter"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
@@ -32,7 +33,7 @@ func hangingUp(t *testing.T, linger int) string {
 func TestAServerThatIsGoneIsNamedHoweverItWent(t *testing.T) {
 	for how, address := range map[string]string{"refuses": testkit.FreeAddress(t), "resets": hangingUp(t, 0), "closes": hangingUp(t, -1)} {
 		for _, tls := range []*v1alpha1.EndpointTLS{nil, {}} {
-			endpoints := NewEndpoints(prometheus.NewRegistry())
+			endpoints := NewEndpoints(meter.New(prometheus.NewRegistry(), testkit.Log(t)))
 			err := endpoints.Probe(t.Context(), &pool.Pool{Spec: pool.Spec{Endpoint: &pool.Endpoint{Target: address, TLS: tls}}})
 			endpoints.Close()
 			if err == nil || !strings.Contains(err.Error(), "; start its server, or correct spec.endpoint") {

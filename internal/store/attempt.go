@@ -35,6 +35,8 @@ type Attempt struct {
 	// Trace and WholeLog are the submission's.
 	Trace    string
 	WholeLog bool
+	// Prelude is known only for a job with a trace.
+	Prelude Prelude
 
 	keyID string
 	key   *seal.Key // set by [Store.Unseal]
@@ -91,15 +93,15 @@ func (s *Store) Revoke(ctx context.Context, poolID string, tokens []string) erro
 }
 
 func (s *Store) takeCall(poolID string, tokens []string, dequeue queue.Op) party {
-	return party{{script: "take", pool: poolID, op: dequeue, args: tokensAnd(tokens, s.cfg.LeaseTTL.Microseconds())}}
+	return party{{script: "take", pool: poolID, op: dequeue, args: tokensAnd(tokens, s.cfg.Member, s.cfg.LeaseTTL.Microseconds())}}
 }
 
-func tokensAnd(tokens []string, last any) []any {
-	args := make([]any, 0, len(tokens)+1)
+func tokensAnd(tokens []string, last ...any) []any {
+	args := make([]any, 0, len(tokens)+len(last))
 	for _, token := range tokens {
 		args = append(args, token)
 	}
-	return append(args, last)
+	return append(args, last...)
 }
 
 func decodeTake(replies []reply) ([]*Attempt, Advice, error) {
@@ -124,6 +126,9 @@ func decodeTake(replies []reply) ([]*Attempt, Advice, error) {
 			digest:    r["digest"],
 			cacheTTL:  r.duration("cacheTTL"),
 			cacheSize: r.int("cacheSize"),
+		}
+		if r.has("trace") {
+			attempts[i].Prelude = r.prelude()
 		}
 	}
 	r := last.record

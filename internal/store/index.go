@@ -53,7 +53,8 @@ func newEntry(id, value string) Entry {
 }
 
 func (s *Store) indexKeys() []string {
-	return []string{"fnfleet:{" + s.cfg.Fleet + "}:pools", "fnfleet:{" + s.cfg.Fleet + "}:visits"}
+	prefix := "fnfleet:{" + s.cfg.Fleet + "}:"
+	return []string{prefix + "pools", prefix + "visits", prefix + "paused"}
 }
 
 // Open makes a pool ready for jobs and pods, and applies its limits unless it has newer ones.
@@ -62,10 +63,11 @@ func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
 	if err != nil {
 		return fmt.Errorf("encode pool: %w", err)
 	}
-	epoch, err := joinScript.Run(ctx, s.rdb, s.indexKeys(), p.ID, p.Spec.Function, s.cfg.MaxPools).Int64()
+	joined, err := joinScript.Run(ctx, s.rdb, s.indexKeys(), p.ID, p.Spec.Function, s.cfg.MaxPools).Int64Slice()
 	if err != nil {
 		return fmt.Errorf("index pool in Redis: %w", err)
 	}
+	epoch, paused := joined[0], joined[1]
 	if epoch < 0 {
 		return fmt.Errorf("%w (%d)", ErrTooManyPools, s.cfg.MaxPools)
 	}
@@ -77,7 +79,7 @@ func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
 	}
 	l := p.Limits
 	_, err = s.run(ctx, call{script: "open", pool: p.ID, args: []any{
-		epoch, definition, p.Revision, l.MinPods, l.MaxPods, l.Concurrency, l.IdleTimeout.Microseconds(), l.MaxCalls, l.MaxQueued, l.Burst,
+		epoch, definition, p.Revision, l.MinPods, l.MaxPods, l.Concurrency, l.IdleTimeout.Microseconds(), l.MaxCalls, l.MaxQueued, l.Burst, paused,
 	}})
 	return err
 }
@@ -170,27 +172,4 @@ func (s *Store) due(ctx context.Context, expired bool) ([]Entry, error) {
 		entries = append(entries, newEntry(pair[0], pair[1]))
 	}
 	return entries, nil
-}
-
-// Backlogged returns the ids of the pools that have due jobs.
-func (s *Store) Backlogged(ctx context.Context) ([]string, error) {
-	awake, err := s.Awake(ctx)
-	if err != nil {
-		return nil, err
-	}
-	pipe := s.rdb.Pipeline()
-	counts := make([]*redis.IntCmd, len(awake))
-	for i, e := range awake {
-		counts[i] = pipe.ZCard(ctx, s.poolKey(e.ID, "jobs:queued"))
-	}
-	if _, err := pipe.Exec(ctx); err != nil {
-		return nil, fmt.Errorf("count jobs in Redis: %w", err)
-	}
-	var ids []string
-	for i, e := range awake {
-		if counts[i].Val() > 0 {
-			ids = append(ids, e.ID)
-		}
-	}
-	return ids, nil
 }

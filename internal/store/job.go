@@ -12,6 +12,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/tracing"
 )
 
 // Job is a job's record.
@@ -105,6 +106,7 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 		Retryable:  r.has("inputSize"),
 		RetryOf:    r["retryOf"],
 		RetriedAs:  r["retriedAs"],
+		TraceId:    tracing.IDOf(r["trace"]),
 		Error:      r.cause(),
 		OutputSize: r.int("outputSize"),
 		CreatedAt:  r.timestamp("created"),
@@ -127,6 +129,7 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 			job.Error.Message = err.Error()
 		}
 	}
+	job.History = r.history(job)
 	output, noOutput := s.unsealed(r, "output")
 	results, noResults := s.unsealed(r, "results")
 	log, noLog := s.unsealed(r, "log")

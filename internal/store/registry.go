@@ -1,16 +1,10 @@
 package store
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"slices"
 	"strings"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/pool"
@@ -140,115 +134,4 @@ func (s *Store) Collect(ctx context.Context, poolID string, superseded bool) (Co
 			return Collected{Drained: r.words("drained"), Revision: r.int("revision")}, err
 		}
 	}
-}
-
-// Status is a pool's load and pods.
-type Status struct {
-	Queued, Running int64
-	// StartError is why the last pod did not start, while none is ready.
-	StartError *fnfleetv1.Error
-	// Unanswered means that the last call to end did so by its timeout, and cost a server its pod.
-	Unanswered bool
-	// Pods are in order of name.
-	Pods []*fnfleetv1.Pod
-}
-
-// Unresponsive explains [Status.Unanswered], and is nil without it.
-func (s Status) Unresponsive() *fnfleetv1.Error {
-	if !s.Unanswered {
-		return nil
-	}
-	return &fnfleetv1.Error{Reason: fnfleetv1.ReasonTimeout, Message: "its last call got no answer in time, so that pod was replaced; have it answer every request, or raise spec.timeout"}
-}
-
-// ReadyPods counts the pods that take calls.
-func (s Status) ReadyPods() (n int32) {
-	for _, pod := range s.Pods {
-		if pod.GetState() == fnfleetv1.PodState_POD_STATE_READY {
-			n++
-		}
-	}
-	return n
-}
-
-// Statuses returns the status of each pool, in order.
-func (s *Store) Statuses(ctx context.Context, pools []Entry) ([]Status, error) {
-	calls := make([]call, len(pools))
-	for i, p := range pools {
-		calls[i] = call{script: "status", pool: p.ID}
-	}
-	records, err := s.runAll(ctx, calls)
-	if err != nil {
-		return nil, err
-	}
-	statuses := make([]Status, len(pools))
-	for i, r := range records {
-		statuses[i] = Status{Queued: r.int("queued"), Running: r.int("running"), StartError: r.cause(), Unanswered: r.has("unanswered")}
-		if statuses[i].Pods, err = decodePods(pools[i], r["pods"]); err != nil {
-			return nil, err
-		}
-	}
-	return statuses, nil
-}
-
-// Podless returns those of the pools that have no pod.
-func (s *Store) Podless(ctx context.Context, poolIDs []string) (podless []string, err error) {
-	pipe := s.rdb.Pipeline()
-	found := make([]*redis.IntCmd, len(poolIDs))
-	for i, id := range poolIDs {
-		found[i] = pipe.Exists(ctx, s.poolKey(id, "pods"))
-	}
-	if _, err := pipe.Exec(ctx); err != nil {
-		return nil, fmt.Errorf("count pods in Redis: %w", err)
-	}
-	for i, id := range poolIDs {
-		if found[i].Val() == 0 {
-			podless = append(podless, id)
-		}
-	}
-	return podless, nil
-}
-
-// Pods returns the pods of a function, or with "" of all, in order of function.
-func (s *Store) Pods(ctx context.Context, function string) ([]*fnfleetv1.Pod, error) {
-	pools, err := s.Awake(ctx)
-	if err != nil {
-		return nil, err
-	}
-	statuses, err := s.Statuses(ctx, selectPools(pools, function))
-	var pods []*fnfleetv1.Pod
-	for _, status := range statuses {
-		pods = append(pods, status.Pods...)
-	}
-	return pods, err
-}
-
-func decodePods(owner Entry, encoded string) ([]*fnfleetv1.Pod, error) {
-	var records [][]string
-	if err := json.Unmarshal([]byte(encoded), &records); err != nil {
-		return nil, fmt.Errorf("pods of pool %s: %w", owner.ID, err)
-	}
-	var pods []*fnfleetv1.Pod
-	for _, flat := range records {
-		r := newRecord(flat)
-		if err := checkFormat(r.int("v")); err != nil {
-			return nil, err
-		}
-		pod := &fnfleetv1.Pod{
-			Name:      r["name"],
-			Function:  owner.Function,
-			Pool:      owner.ID,
-			State:     fnfleetv1.ParsePodState(r["state"]),
-			Address:   r["address"],
-			Leases:    r.int32("load"),
-			Calls:     r.int("calls"),
-			CreatedAt: r.timestamp("created"),
-		}
-		if pod.GetState() == fnfleetv1.PodState_POD_STATE_READY && pod.GetLeases() == 0 {
-			pod.IdleSince = r.timestamp("released")
-		}
-		pods = append(pods, pod)
-	}
-	slices.SortFunc(pods, func(a, b *fnfleetv1.Pod) int { return cmp.Compare(a.GetName(), b.GetName()) })
-	return pods, nil
 }

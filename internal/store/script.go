@@ -45,7 +45,7 @@ type scriptKey struct{ name, asynq string }
 
 // refusable are the scripts that bring new work, or only read. All others run on in a full Redis: they end
 // jobs, which is how it empties.
-var refusable = []string{"submit", "get", "list", "scan", "status"}
+var refusable = []string{"submit", "get", "list", "scan", "status", "leases"}
 
 var scripts sync.Map // scriptKey to *redis.Script
 
@@ -88,13 +88,15 @@ type reply struct {
 }
 
 // decode returns a reply for each call. Only a take has more.
-func (p party) decode(cmd *redis.Cmd) []reply {
+func (s *Store) decode(p party, cmd *redis.Cmd) []reply {
 	answers, err := cmd.Slice()
 	if err != nil {
 		return slices.Repeat([]reply{{err: fmt.Errorf("%s in Redis: %w", p[0].script, err)}}, len(p))
 	}
-	replies := make([]reply, len(answers))
-	for i, answer := range answers {
+	last := len(answers) - 1
+	s.reportEndings(answers[last])
+	replies := make([]reply, last)
+	for i, answer := range answers[:last] {
 		flat, _ := answer.([]any)
 		if r := newRecord(flat); r.has("error") {
 			replies[i].err = fmt.Errorf("%s in Redis: %w", p[0].script, callError(r["error"]))
@@ -113,7 +115,7 @@ func (callError) RedisError()     {}
 
 func (s *Store) send(ctx context.Context, p party) []reply {
 	keys, args := s.operands(p)
-	return p.decode(p.compile().Run(ctx, s.rdb, keys, args...))
+	return s.decode(p, p.compile().Run(ctx, s.rdb, keys, args...))
 }
 
 func (s *Store) run(ctx context.Context, c call) (record, error) {
@@ -130,7 +132,7 @@ func (s *Store) sendIn(ctx context.Context, pipe redis.Pipeliner, p party) func(
 		if redis.HasErrorPrefix(cmd.Err(), "NOSCRIPT") {
 			return s.send(ctx, p)
 		}
-		return p.decode(cmd)
+		return s.decode(p, cmd)
 	}
 }
 

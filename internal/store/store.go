@@ -7,7 +7,7 @@
 //
 // A pool's keys start with "fnfleet:{FLEET.POOL}:", and so share a Cluster slot with its asynq queue:
 //
-//	pool        hash: definition, limits, stored bytes, the last failed start, whether the last call went unanswered, recovery's last look
+//	pool        hash: definition, limits, stored bytes, the last failed start, whether the last call went unanswered, its pause, recovery's last look
 //	job:ID      hash: the job's record
 //	in:ID       string: its input, until it ends or, if it fails, until it is retried
 //	out:ID      hash: its output, its log (cut, and perhaps whole), and its results or HTTP head as a protobuf Job that has only those
@@ -28,8 +28,8 @@
 //	pod:NAME    hash: the pod's record
 //	ready       sorted set of ready pods, by load
 //
-// The fleet's index of pools is "fnfleet:{FLEET}:pools" and "fnfleet:{FLEET}:visits", and an
-// idempotency key is "fnfleet:FLEET:key:HASH".
+// The fleet's index of pools is "fnfleet:{FLEET}:pools" and "fnfleet:{FLEET}:visits", its paused functions
+// are in "fnfleet:{FLEET}:paused", and an idempotency key is "fnfleet:FLEET:key:HASH".
 //
 // A job whose record names a key has its input, its result and the message of its function's failure sealed.
 package store
@@ -72,6 +72,10 @@ type Config struct {
 	// Confirming is a client for commands that block for [ReplicaWait].
 	Replicas   int
 	Confirming redis.UniversalClient
+	// Member names this process, on the attempts that it takes.
+	Member string
+	// OnEnding may be nil, and must not block.
+	OnEnding func(Ending)
 }
 
 // Store is one fleet's records. It is safe for concurrent use.
@@ -88,6 +92,9 @@ type Store struct {
 func New(rdb redis.UniversalClient, cfg Config) *Store {
 	cfg.LeaseTTL = cmp.Or(cfg.LeaseTTL, DefaultLeaseTTL)
 	cfg.MaxPools = cmp.Or(cfg.MaxPools, DefaultMaxPools)
+	if cfg.OnEnding == nil {
+		cfg.OnEnding = func(Ending) {}
+	}
 	return &Store{rdb: rdb, cfg: cfg, openGrace: openGrace, outageGrace: cfg.LeaseTTL / 2, lanes: lanes{last: map[lane]*trip{}}}
 }
 

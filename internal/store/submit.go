@@ -54,7 +54,9 @@ type Accepted struct {
 	// Job is nil for a synchronous job that was recorded just now, and comes to the inbox when it ends. One that
 	// the cache answered is here, with its output.
 	Job *Job
-	Err error
+	// Repeat says that the job had been recorded before.
+	Repeat bool
+	Err    error
 }
 
 // Submit records jobs and enqueues their tickets, in one round trip if their pools are open. Each is
@@ -127,5 +129,5 @@ func (s *Store) admit(r reply) Accepted {
 		return Accepted{}
 	}
 	job, err := s.decodeJob(r.record)
-	return Accepted{Job: job, Err: err}
+	return Accepted{Job: job, Repeat: r.record.has("repeat"), Err: err}
 }

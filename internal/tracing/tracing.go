@@ -13,34 +13,30 @@ import (
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
-	otelcodes "go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
-	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
+
+	"github.com/fnfleet/fnfleet/internal/version"
 )
 
-const (
-	parentHeader, stateHeader = "traceparent", "tracestate"
-	// flushTimeout keeps a collector that is away from holding up the end of a process.
-	flushTimeout = 2 * time.Second
-)
+// flushTimeout keeps a collector that is away from holding up the end of a process.
+const flushTimeout = 2 * time.Second
 
 // Open returns the tracer that the environment asks for. Unless that names an exporter or an endpoint, the
 // tracer records nothing, and only passes a caller's trace on.
-func Open(ctx context.Context, log *slog.Logger) (tracer trace.Tracer, flush func(), err error) {
+func Open(ctx context.Context, instance string, log *slog.Logger) (tracer trace.Tracer, flush func(), err error) {
 	exporter, err := newExporter(ctx, log)
 	if exporter == nil || err != nil {
 		return noop.Tracer{}, func() {}, err
 	}
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("cannot export traces", "error", err) }))
-	service, _ := resource.Merge(resource.NewSchemaless(attribute.String("service.name", "fnfleet")), resource.Environment()) // neither has a schema
+	own := resource.NewSchemaless(
+		attribute.String("service.name", "fnfleet"), attribute.String("service.version", version.Get()), attribute.String("service.instance.id", instance))
+	service, _ := resource.Merge(own, resource.Environment()) // neither has a schema
 	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(service))
 	return provider.Tracer("github.com/fnfleet/fnfleet"), func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
@@ -70,35 +66,4 @@ func newExporter(ctx context.Context, log *slog.Logger) (exporter sdktrace.SpanE
 		return nil, fmt.Errorf("cannot export traces: %w; correct the OTEL_EXPORTER_OTLP_* variables", err)
 	}
 	return exporter, nil
-}
-
-// Pack returns the trace of ctx as text to store, which is empty if there is none.
-func Pack(ctx context.Context) string {
-	headers := propagation.MapCarrier{}
-	propagation.TraceContext{}.Inject(ctx, headers)
-	return strings.TrimSpace(headers[parentHeader] + " " + headers[stateHeader])
-}
-
-// Unpack returns a context that continues a packed trace.
-func Unpack(ctx context.Context, packed string) context.Context {
-	parent, state, _ := strings.Cut(packed, " ")
-	return propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{parentHeader: parent, stateHeader: state})
-}
-
-// Interceptor gives each call, other than a health check, a span in its caller's trace.
-func Interceptor(tracer trace.Tracer) grpc.UnaryServerInterceptor {
-	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		if strings.HasPrefix(info.FullMethod, "/grpc.health.") {
-			return handler(ctx, req)
-		}
-		header := func(name string) string { return strings.Join(metadata.ValueFromIncomingContext(ctx, name), ",") }
-		ctx, span := tracer.Start(Unpack(ctx, header(parentHeader)+" "+header(stateHeader)),
-			strings.TrimPrefix(info.FullMethod, "/"), trace.WithSpanKind(trace.SpanKindServer))
-		defer span.End()
-		resp, err := handler(ctx, req)
-		if err != nil {
-			span.SetStatus(otelcodes.Error, status.Code(err).String()) // the message may quote a function's input
-		}
-		return resp, err
-	}
 }

@@ -46,6 +46,10 @@ const (
 	ReasonLoadFailed = "LoadFailed"
 	// ReasonArtifactUnavailable means that a function's code cannot be stored, or read from where it was stored.
 	ReasonArtifactUnavailable = "ArtifactUnavailable"
+	// ReasonPaused means that a queued job waits for its function to be resumed. No job ends with it.
+	ReasonPaused = "Paused"
+	// ReasonHandedBack is that of an [Attempt] which its worker gave up at no cost to the job, as it does when it drains.
+	ReasonHandedBack = "HandedBack"
 )
 
 // Reasons why a revision of a function's source does not serve. See [Build].

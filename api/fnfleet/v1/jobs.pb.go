@@ -486,7 +486,7 @@ type Job struct {
 	Signal string `protobuf:"bytes,7,opt,name=signal,proto3" json:"signal,omitempty"`
 	// The function's standard error. The middle of a long one is cut.
 	Log []byte `protobuf:"bytes,8,opt,name=log,proto3" json:"log,omitempty"`
-	// Why the job failed or was cancelled. On a queued job: why no pod has started yet.
+	// Why the job failed or was cancelled. On a queued job: why no pod has started yet, or that its function is paused.
 	Error *Error `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
 	// What a KRM or Crossplane function reported.
 	Results []*Result `protobuf:"bytes,10,rep,name=results,proto3" json:"results,omitempty"`
@@ -512,8 +512,12 @@ type Job struct {
 	// The job has failed, and Retry would submit it again.
 	Retryable bool `protobuf:"varint,22,opt,name=retryable,proto3" json:"retryable,omitempty"`
 	// The failed job that this one retries, and the job that retries this one.
-	RetryOf       string `protobuf:"bytes,23,opt,name=retry_of,json=retryOf,proto3" json:"retry_of,omitempty"`
-	RetriedAs     string `protobuf:"bytes,24,opt,name=retried_as,json=retriedAs,proto3" json:"retried_as,omitempty"`
+	RetryOf   string `protobuf:"bytes,23,opt,name=retry_of,json=retryOf,proto3" json:"retry_of,omitempty"`
+	RetriedAs string `protobuf:"bytes,24,opt,name=retried_as,json=retriedAs,proto3" json:"retried_as,omitempty"`
+	// The last eleven times that a worker took the job, oldest first. Those that were handed back are among them.
+	History []*Attempt `protobuf:"bytes,25,rep,name=history,proto3" json:"history,omitempty"`
+	// The OpenTelemetry trace that the job is in, in hex.
+	TraceId       string `protobuf:"bytes,26,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -716,6 +720,116 @@ func (x *Job) GetRetriedAs() string {
 	return ""
 }
 
+func (x *Job) GetHistory() []*Attempt {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
+func (x *Job) GetTraceId() string {
+	if x != nil {
+		return x.TraceId
+	}
+	return ""
+}
+
+// Attempt is one time that a worker took a job.
+type Attempt struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Pod       string                 `protobuf:"bytes,1,opt,name=pod,proto3" json:"pod,omitempty"`
+	Worker    string                 `protobuf:"bytes,2,opt,name=worker,proto3" json:"worker,omitempty"`
+	StartedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	// Unset while it runs.
+	FinishedAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=finished_at,json=finishedAt,proto3" json:"finished_at,omitempty"`
+	// Unset if it runs or has succeeded.
+	Error *Error `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
+	// When the pod's start began and ended. They are set if the job had to wait for that.
+	PodCreatedAt  *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=pod_created_at,json=podCreatedAt,proto3" json:"pod_created_at,omitempty"`
+	PodReadyAt    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=pod_ready_at,json=podReadyAt,proto3" json:"pod_ready_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Attempt) Reset() {
+	*x = Attempt{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Attempt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Attempt) ProtoMessage() {}
+
+func (x *Attempt) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
+func (*Attempt) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Attempt) GetPod() string {
+	if x != nil {
+		return x.Pod
+	}
+	return ""
+}
+
+func (x *Attempt) GetWorker() string {
+	if x != nil {
+		return x.Worker
+	}
+	return ""
+}
+
+func (x *Attempt) GetStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartedAt
+	}
+	return nil
+}
+
+func (x *Attempt) GetFinishedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.FinishedAt
+	}
+	return nil
+}
+
+func (x *Attempt) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *Attempt) GetPodCreatedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PodCreatedAt
+	}
+	return nil
+}
+
+func (x *Attempt) GetPodReadyAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PodReadyAt
+	}
+	return nil
+}
+
 // Error is a cause of failure.
 type Error struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -729,7 +843,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -741,7 +855,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -754,7 +868,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{5}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Error) GetReason() string {
@@ -785,7 +899,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -797,7 +911,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -810,7 +924,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{6}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Result) GetSeverity() string {
@@ -853,7 +967,7 @@ type Function struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Who owns the definition: "builtin", "api", "file:PATH" or "kubernetes:NAMESPACE". An image
-	// that has none is "image".
+	// that has none is "image", and a function that was deleted and is still paused is "deleted".
 	Source string `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
 	// The fnfleet.dev/v1alpha1 Function as JSON, defaults filled in.
 	Manifest string `protobuf:"bytes,3,opt,name=manifest,proto3" json:"manifest,omitempty"`
@@ -869,14 +983,26 @@ type Function struct {
 	// Set for a function with source.
 	Build *Build `protobuf:"bytes,10,opt,name=build,proto3" json:"build,omitempty"`
 	// Set from when a call to an HTTP function times out until another is answered.
-	Unresponsive  *Error `protobuf:"bytes,11,opt,name=unresponsive,proto3" json:"unresponsive,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Unresponsive *Error `protobuf:"bytes,11,opt,name=unresponsive,proto3" json:"unresponsive,omitempty"`
+	// These are the definition's protocol, pods.max and pods.concurrency.
+	Protocol    string `protobuf:"bytes,12,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	MaxPods     int32  `protobuf:"varint,13,opt,name=max_pods,json=maxPods,proto3" json:"max_pods,omitempty"`
+	Concurrency int32  `protobuf:"varint,14,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
+	// Set while the function is paused. This and the fields below cover all its pools.
+	Pause *PauseInfo `protobuf:"bytes,15,opt,name=pause,proto3" json:"pause,omitempty"`
+	// Queued jobs that are due and wait only for a slot, and how long the first in line has.
+	Backlog    int64                `protobuf:"varint,16,opt,name=backlog,proto3" json:"backlog,omitempty"`
+	BacklogAge *durationpb.Duration `protobuf:"bytes,17,opt,name=backlog_age,json=backlogAge,proto3" json:"backlog_age,omitempty"`
+	// Jobs that were accepted before the function last changed. queued and running leave them out.
+	SupersededQueued  int64 `protobuf:"varint,18,opt,name=superseded_queued,json=supersededQueued,proto3" json:"superseded_queued,omitempty"`
+	SupersededRunning int64 `protobuf:"varint,19,opt,name=superseded_running,json=supersededRunning,proto3" json:"superseded_running,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Function) Reset() {
 	*x = Function{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1014,7 @@ func (x *Function) String() string {
 func (*Function) ProtoMessage() {}
 
 func (x *Function) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1027,7 @@ func (x *Function) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Function.ProtoReflect.Descriptor instead.
 func (*Function) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{7}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Function) GetName() string {
@@ -981,6 +1107,116 @@ func (x *Function) GetUnresponsive() *Error {
 	return nil
 }
 
+func (x *Function) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
+}
+
+func (x *Function) GetMaxPods() int32 {
+	if x != nil {
+		return x.MaxPods
+	}
+	return 0
+}
+
+func (x *Function) GetConcurrency() int32 {
+	if x != nil {
+		return x.Concurrency
+	}
+	return 0
+}
+
+func (x *Function) GetPause() *PauseInfo {
+	if x != nil {
+		return x.Pause
+	}
+	return nil
+}
+
+func (x *Function) GetBacklog() int64 {
+	if x != nil {
+		return x.Backlog
+	}
+	return 0
+}
+
+func (x *Function) GetBacklogAge() *durationpb.Duration {
+	if x != nil {
+		return x.BacklogAge
+	}
+	return nil
+}
+
+func (x *Function) GetSupersededQueued() int64 {
+	if x != nil {
+		return x.SupersededQueued
+	}
+	return 0
+}
+
+func (x *Function) GetSupersededRunning() int64 {
+	if x != nil {
+		return x.SupersededRunning
+	}
+	return 0
+}
+
+// PauseInfo says since when a function is paused.
+type PauseInfo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Since *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
+	// The caller that paused it, if the fleet tells callers apart.
+	By            string `protobuf:"bytes,2,opt,name=by,proto3" json:"by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseInfo) Reset() {
+	*x = PauseInfo{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseInfo) ProtoMessage() {}
+
+func (x *PauseInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseInfo.ProtoReflect.Descriptor instead.
+func (*PauseInfo) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PauseInfo) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *PauseInfo) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
 // Build is where the newest revision of a function's source stands, and which one serves.
 type Build struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1002,7 +1238,7 @@ type Build struct {
 
 func (x *Build) Reset() {
 	*x = Build{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1250,7 @@ func (x *Build) String() string {
 func (*Build) ProtoMessage() {}
 
 func (x *Build) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1263,7 @@ func (x *Build) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Build.ProtoReflect.Descriptor instead.
 func (*Build) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{8}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Build) GetPhase() BuildPhase {
@@ -1094,14 +1330,16 @@ type Pod struct {
 	Calls     int64                  `protobuf:"varint,7,opt,name=calls,proto3" json:"calls,omitempty"`
 	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
 	// Set while a ready pod has no lease.
-	IdleSince     *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=idle_since,json=idleSince,proto3" json:"idle_since,omitempty"`
+	IdleSince *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=idle_since,json=idleSince,proto3" json:"idle_since,omitempty"`
+	// Who holds the slots in use, oldest first. A pool shows 1,000 at most.
+	Held          []*Lease `protobuf:"bytes,10,rep,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1351,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1364,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Pod) GetName() string {
@@ -1192,6 +1430,450 @@ func (x *Pod) GetIdleSince() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Pod) GetHeld() []*Lease {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
+// Lease is one slot of a pod, held by an attempt.
+type Lease struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Worker        string                 `protobuf:"bytes,2,opt,name=worker,proto3" json:"worker,omitempty"`
+	Since         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lease) Reset() {
+	*x = Lease{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lease) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lease) ProtoMessage() {}
+
+func (x *Lease) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lease.ProtoReflect.Descriptor instead.
+func (*Lease) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Lease) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Lease) GetWorker() string {
+	if x != nil {
+		return x.Worker
+	}
+	return ""
+}
+
+func (x *Lease) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+// Member is a process of the fleet. One that dies is listed for ten seconds more.
+type Member struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its host's name, and a random suffix.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Any of "dispatcher", "worker" and "scheduler".
+	Roles     []string               `protobuf:"bytes,2,rep,name=roles,proto3" json:"roles,omitempty"`
+	Version   string                 `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	Backend   string                 `protobuf:"bytes,4,opt,name=backend,proto3" json:"backend,omitempty"`
+	StartedAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	// When it last reported.
+	SeenAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=seen_at,json=seenAt,proto3" json:"seen_at,omitempty"`
+	// It has been told to stop.
+	Draining bool `protobuf:"varint,7,opt,name=draining,proto3" json:"draining,omitempty"`
+	// A worker's attempts in progress, and those that it has ended.
+	Running       int64 `protobuf:"varint,8,opt,name=running,proto3" json:"running,omitempty"`
+	Done          int64 `protobuf:"varint,9,opt,name=done,proto3" json:"done,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Member) Reset() {
+	*x = Member{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Member) ProtoMessage() {}
+
+func (x *Member) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Member.ProtoReflect.Descriptor instead.
+func (*Member) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Member) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Member) GetRoles() []string {
+	if x != nil {
+		return x.Roles
+	}
+	return nil
+}
+
+func (x *Member) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Member) GetBackend() string {
+	if x != nil {
+		return x.Backend
+	}
+	return ""
+}
+
+func (x *Member) GetStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartedAt
+	}
+	return nil
+}
+
+func (x *Member) GetSeenAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.SeenAt
+	}
+	return nil
+}
+
+func (x *Member) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
+}
+
+func (x *Member) GetRunning() int64 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *Member) GetDone() int64 {
+	if x != nil {
+		return x.Done
+	}
+	return 0
+}
+
+// FunctionStats is what a function, or an image with no definition, has done of late.
+type FunctionStats struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The whole window, and its last minute.
+	Total  *Tally `protobuf:"bytes,2,opt,name=total,proto3" json:"total,omitempty"`
+	Recent *Tally `protobuf:"bytes,3,opt,name=recent,proto3" json:"recent,omitempty"`
+	// One for each step in which anything happened, oldest first. The last may still grow.
+	Steps         []*Tally `protobuf:"bytes,4,rep,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FunctionStats) Reset() {
+	*x = FunctionStats{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FunctionStats) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FunctionStats) ProtoMessage() {}
+
+func (x *FunctionStats) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FunctionStats.ProtoReflect.Descriptor instead.
+func (*FunctionStats) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *FunctionStats) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *FunctionStats) GetTotal() *Tally {
+	if x != nil {
+		return x.Total
+	}
+	return nil
+}
+
+func (x *FunctionStats) GetRecent() *Tally {
+	if x != nil {
+		return x.Recent
+	}
+	return nil
+}
+
+func (x *FunctionStats) GetSteps() []*Tally {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+// Tally counts the jobs that ended in a stretch of time.
+type Tally struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When the stretch began.
+	From      *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
+	Succeeded int64                  `protobuf:"varint,2,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
+	Failed    int64                  `protobuf:"varint,3,opt,name=failed,proto3" json:"failed,omitempty"`
+	Cancelled int64                  `protobuf:"varint,4,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	// Those among them that had another job's outcome.
+	Cached int64 `protobuf:"varint,5,opt,name=cached,proto3" json:"cached,omitempty"`
+	// The failed ones, by Error.reason.
+	Reasons map[string]int64 `protobuf:"bytes,6,rep,name=reasons,proto3" json:"reasons,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The largest backlog that a scheduler saw.
+	Backlog int64 `protobuf:"varint,7,opt,name=backlog,proto3" json:"backlog,omitempty"`
+	// From when a job was due to its last attempt; that attempt; and a pod's start. Each is unset if there was none.
+	Wait          *Latency `protobuf:"bytes,8,opt,name=wait,proto3" json:"wait,omitempty"`
+	Run           *Latency `protobuf:"bytes,9,opt,name=run,proto3" json:"run,omitempty"`
+	PodStart      *Latency `protobuf:"bytes,10,opt,name=pod_start,json=podStart,proto3" json:"pod_start,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tally) Reset() {
+	*x = Tally{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tally) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tally) ProtoMessage() {}
+
+func (x *Tally) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tally.ProtoReflect.Descriptor instead.
+func (*Tally) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Tally) GetFrom() *timestamppb.Timestamp {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *Tally) GetSucceeded() int64 {
+	if x != nil {
+		return x.Succeeded
+	}
+	return 0
+}
+
+func (x *Tally) GetFailed() int64 {
+	if x != nil {
+		return x.Failed
+	}
+	return 0
+}
+
+func (x *Tally) GetCancelled() int64 {
+	if x != nil {
+		return x.Cancelled
+	}
+	return 0
+}
+
+func (x *Tally) GetCached() int64 {
+	if x != nil {
+		return x.Cached
+	}
+	return 0
+}
+
+func (x *Tally) GetReasons() map[string]int64 {
+	if x != nil {
+		return x.Reasons
+	}
+	return nil
+}
+
+func (x *Tally) GetBacklog() int64 {
+	if x != nil {
+		return x.Backlog
+	}
+	return 0
+}
+
+func (x *Tally) GetWait() *Latency {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+func (x *Tally) GetRun() *Latency {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
+func (x *Tally) GetPodStart() *Latency {
+	if x != nil {
+		return x.PodStart
+	}
+	return nil
+}
+
+// Latency sums up durations. Each percentile is right to within 9%.
+type Latency struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Count         int64                  `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	P50           *durationpb.Duration   `protobuf:"bytes,2,opt,name=p50,proto3" json:"p50,omitempty"`
+	P95           *durationpb.Duration   `protobuf:"bytes,3,opt,name=p95,proto3" json:"p95,omitempty"`
+	P99           *durationpb.Duration   `protobuf:"bytes,4,opt,name=p99,proto3" json:"p99,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Latency) Reset() {
+	*x = Latency{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Latency) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Latency) ProtoMessage() {}
+
+func (x *Latency) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Latency.ProtoReflect.Descriptor instead.
+func (*Latency) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Latency) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Latency) GetP50() *durationpb.Duration {
+	if x != nil {
+		return x.P50
+	}
+	return nil
+}
+
+func (x *Latency) GetP95() *durationpb.Duration {
+	if x != nil {
+		return x.P95
+	}
+	return nil
+}
+
+func (x *Latency) GetP99() *durationpb.Duration {
+	if x != nil {
+		return x.P99
+	}
+	return nil
+}
+
 type SubmitRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Spec          *JobSpec               `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
@@ -1201,7 +1883,7 @@ type SubmitRequest struct {
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1213,7 +1895,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1226,7 +1908,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{10}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SubmitRequest) GetSpec() *JobSpec {
@@ -1245,7 +1927,7 @@ type SubmitResponse struct {
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1257,7 +1939,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1270,7 +1952,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{11}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SubmitResponse) GetJob() *Job {
@@ -1289,7 +1971,7 @@ type BatchSubmitRequest struct {
 
 func (x *BatchSubmitRequest) Reset() {
 	*x = BatchSubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1301,7 +1983,7 @@ func (x *BatchSubmitRequest) String() string {
 func (*BatchSubmitRequest) ProtoMessage() {}
 
 func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1314,7 +1996,7 @@ func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitRequest.ProtoReflect.Descriptor instead.
 func (*BatchSubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *BatchSubmitRequest) GetSpecs() []*JobSpec {
@@ -1334,7 +2016,7 @@ type BatchSubmitResponse struct {
 
 func (x *BatchSubmitResponse) Reset() {
 	*x = BatchSubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1346,7 +2028,7 @@ func (x *BatchSubmitResponse) String() string {
 func (*BatchSubmitResponse) ProtoMessage() {}
 
 func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,7 +2041,7 @@ func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *BatchSubmitResponse) GetItems() []*BatchSubmitResponse_Item {
@@ -1378,7 +2060,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +2072,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +2085,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RunRequest) GetSpec() *JobSpec {
@@ -1424,7 +2106,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1436,7 +2118,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1449,7 +2131,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RunResponse) GetJob() *Job {
@@ -1478,7 +2160,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1490,7 +2172,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1503,7 +2185,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetRequest) GetId() string {
@@ -1530,7 +2212,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +2224,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +2237,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetResponse) GetJob() *Job {
@@ -1585,7 +2267,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1597,7 +2279,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1610,7 +2292,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WaitRequest) GetId() string {
@@ -1644,7 +2326,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1656,7 +2338,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1669,7 +2351,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WaitResponse) GetJob() *Job {
@@ -1695,7 +2377,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1707,7 +2389,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1720,7 +2402,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CancelRequest) GetId() string {
@@ -1739,7 +2421,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1751,7 +2433,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1764,7 +2446,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CancelResponse) GetJob() *Job {
@@ -1783,7 +2465,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1795,7 +2477,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1808,7 +2490,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RetryRequest) GetId() string {
@@ -1828,7 +2510,7 @@ type RetryResponse struct {
 
 func (x *RetryResponse) Reset() {
 	*x = RetryResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1840,7 +2522,7 @@ func (x *RetryResponse) String() string {
 func (*RetryResponse) ProtoMessage() {}
 
 func (x *RetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1853,7 +2535,7 @@ func (x *RetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
 func (*RetryResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RetryResponse) GetJob() *Job {
@@ -1875,7 +2557,7 @@ type RetryFailedRequest struct {
 
 func (x *RetryFailedRequest) Reset() {
 	*x = RetryFailedRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1887,7 +2569,7 @@ func (x *RetryFailedRequest) String() string {
 func (*RetryFailedRequest) ProtoMessage() {}
 
 func (x *RetryFailedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1900,7 +2582,7 @@ func (x *RetryFailedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedRequest.ProtoReflect.Descriptor instead.
 func (*RetryFailedRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RetryFailedRequest) GetFunction() string {
@@ -1939,7 +2621,7 @@ type RetryFailedResponse struct {
 
 func (x *RetryFailedResponse) Reset() {
 	*x = RetryFailedResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1951,7 +2633,7 @@ func (x *RetryFailedResponse) String() string {
 func (*RetryFailedResponse) ProtoMessage() {}
 
 func (x *RetryFailedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1964,7 +2646,7 @@ func (x *RetryFailedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedResponse.ProtoReflect.Descriptor instead.
 func (*RetryFailedResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RetryFailedResponse) GetJobs() []*Job {
@@ -2012,7 +2694,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2024,7 +2706,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2037,7 +2719,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListRequest) GetFunction() string {
@@ -2086,7 +2768,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2098,7 +2780,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2111,7 +2793,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListResponse) GetJobs() []*Job {
@@ -2138,7 +2820,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2150,7 +2832,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2163,7 +2845,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *WatchRequest) GetFunction() string {
@@ -2182,7 +2864,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2194,7 +2876,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2207,7 +2889,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *WatchResponse) GetJob() *Job {
@@ -2218,14 +2900,18 @@ func (x *WatchResponse) GetJob() *Job {
 }
 
 type ListFunctionsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this function.
+	Function string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	// Leaves Function.manifest empty, as it can be large.
+	OmitManifests bool `protobuf:"varint,2,opt,name=omit_manifests,json=omitManifests,proto3" json:"omit_manifests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListFunctionsRequest) Reset() {
 	*x = ListFunctionsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2237,7 +2923,7 @@ func (x *ListFunctionsRequest) String() string {
 func (*ListFunctionsRequest) ProtoMessage() {}
 
 func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2250,7 +2936,21 @@ func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsRequest.ProtoReflect.Descriptor instead.
 func (*ListFunctionsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *ListFunctionsRequest) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *ListFunctionsRequest) GetOmitManifests() bool {
+	if x != nil {
+		return x.OmitManifests
+	}
+	return false
 }
 
 type ListFunctionsResponse struct {
@@ -2268,7 +2968,7 @@ type ListFunctionsResponse struct {
 
 func (x *ListFunctionsResponse) Reset() {
 	*x = ListFunctionsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2280,7 +2980,7 @@ func (x *ListFunctionsResponse) String() string {
 func (*ListFunctionsResponse) ProtoMessage() {}
 
 func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2293,7 +2993,7 @@ func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsResponse.ProtoReflect.Descriptor instead.
 func (*ListFunctionsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListFunctionsResponse) GetFunctions() []*Function {
@@ -2334,7 +3034,7 @@ type ApplyFunctionRequest struct {
 
 func (x *ApplyFunctionRequest) Reset() {
 	*x = ApplyFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2346,7 +3046,7 @@ func (x *ApplyFunctionRequest) String() string {
 func (*ApplyFunctionRequest) ProtoMessage() {}
 
 func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2359,7 +3059,7 @@ func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionRequest.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ApplyFunctionRequest) GetManifest() string {
@@ -2380,7 +3080,7 @@ type ApplyFunctionResponse struct {
 
 func (x *ApplyFunctionResponse) Reset() {
 	*x = ApplyFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2392,7 +3092,7 @@ func (x *ApplyFunctionResponse) String() string {
 func (*ApplyFunctionResponse) ProtoMessage() {}
 
 func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2405,7 +3105,7 @@ func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionResponse.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ApplyFunctionResponse) GetFunction() *Function {
@@ -2433,7 +3133,7 @@ type DeleteFunctionRequest struct {
 
 func (x *DeleteFunctionRequest) Reset() {
 	*x = DeleteFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2445,7 +3145,7 @@ func (x *DeleteFunctionRequest) String() string {
 func (*DeleteFunctionRequest) ProtoMessage() {}
 
 func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2458,7 +3158,7 @@ func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *DeleteFunctionRequest) GetName() string {
@@ -2483,7 +3183,7 @@ type DeleteFunctionResponse struct {
 
 func (x *DeleteFunctionResponse) Reset() {
 	*x = DeleteFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2495,7 +3195,7 @@ func (x *DeleteFunctionResponse) String() string {
 func (*DeleteFunctionResponse) ProtoMessage() {}
 
 func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2508,7 +3208,7 @@ func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{42}
 }
 
 type UploadSourceRequest struct {
@@ -2521,7 +3221,7 @@ type UploadSourceRequest struct {
 
 func (x *UploadSourceRequest) Reset() {
 	*x = UploadSourceRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2533,7 +3233,7 @@ func (x *UploadSourceRequest) String() string {
 func (*UploadSourceRequest) ProtoMessage() {}
 
 func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2546,7 +3246,7 @@ func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceRequest.ProtoReflect.Descriptor instead.
 func (*UploadSourceRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *UploadSourceRequest) GetArchive() []byte {
@@ -2565,7 +3265,7 @@ type UploadSourceResponse struct {
 
 func (x *UploadSourceResponse) Reset() {
 	*x = UploadSourceResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2577,7 +3277,7 @@ func (x *UploadSourceResponse) String() string {
 func (*UploadSourceResponse) ProtoMessage() {}
 
 func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2590,7 +3290,7 @@ func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceResponse.ProtoReflect.Descriptor instead.
 func (*UploadSourceResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *UploadSourceResponse) GetUpload() string {
@@ -2609,7 +3309,7 @@ type GetBuildRequest struct {
 
 func (x *GetBuildRequest) Reset() {
 	*x = GetBuildRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2621,7 +3321,7 @@ func (x *GetBuildRequest) String() string {
 func (*GetBuildRequest) ProtoMessage() {}
 
 func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2634,7 +3334,7 @@ func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildRequest.ProtoReflect.Descriptor instead.
 func (*GetBuildRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *GetBuildRequest) GetName() string {
@@ -2654,7 +3354,7 @@ type GetBuildResponse struct {
 
 func (x *GetBuildResponse) Reset() {
 	*x = GetBuildResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2666,7 +3366,7 @@ func (x *GetBuildResponse) String() string {
 func (*GetBuildResponse) ProtoMessage() {}
 
 func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2679,7 +3379,7 @@ func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildResponse.ProtoReflect.Descriptor instead.
 func (*GetBuildResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *GetBuildResponse) GetBuild() *Build {
@@ -2706,7 +3406,7 @@ type ListPodsRequest struct {
 
 func (x *ListPodsRequest) Reset() {
 	*x = ListPodsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2718,7 +3418,7 @@ func (x *ListPodsRequest) String() string {
 func (*ListPodsRequest) ProtoMessage() {}
 
 func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2731,7 +3431,7 @@ func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsRequest.ProtoReflect.Descriptor instead.
 func (*ListPodsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListPodsRequest) GetFunction() string {
@@ -2750,7 +3450,7 @@ type ListPodsResponse struct {
 
 func (x *ListPodsResponse) Reset() {
 	*x = ListPodsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2762,7 +3462,7 @@ func (x *ListPodsResponse) String() string {
 func (*ListPodsResponse) ProtoMessage() {}
 
 func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2775,7 +3475,7 @@ func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsResponse.ProtoReflect.Descriptor instead.
 func (*ListPodsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListPodsResponse) GetPods() []*Pod {
@@ -2785,19 +3485,520 @@ func (x *ListPodsResponse) GetPods() []*Pod {
 	return nil
 }
 
+type PauseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A function's name, or an image that has no definition.
+	Function      string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseRequest) Reset() {
+	*x = PauseRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseRequest) ProtoMessage() {}
+
+func (x *PauseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
+func (*PauseRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *PauseRequest) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+type PauseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name that its jobs have.
+	Function      string     `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	Pause         *PauseInfo `protobuf:"bytes,2,opt,name=pause,proto3" json:"pause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseResponse) Reset() {
+	*x = PauseResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseResponse) ProtoMessage() {}
+
+func (x *PauseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
+func (*PauseResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *PauseResponse) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *PauseResponse) GetPause() *PauseInfo {
+	if x != nil {
+		return x.Pause
+	}
+	return nil
+}
+
+type ResumeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in PauseRequest.
+	Function      string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeRequest) Reset() {
+	*x = ResumeRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeRequest) ProtoMessage() {}
+
+func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
+func (*ResumeRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *ResumeRequest) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+type ResumeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name that its jobs have.
+	Function      string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeResponse) Reset() {
+	*x = ResumeResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeResponse) ProtoMessage() {}
+
+func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
+func (*ResumeResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *ResumeResponse) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+type GetStatsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this function.
+	Function string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	// Only the steps of this much of the window's end. Unset means all, and zero none.
+	Steps         *durationpb.Duration `protobuf:"bytes,2,opt,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStatsRequest) Reset() {
+	*x = GetStatsRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStatsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStatsRequest) ProtoMessage() {}
+
+func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStatsRequest.ProtoReflect.Descriptor instead.
+func (*GetStatsRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *GetStatsRequest) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *GetStatsRequest) GetSteps() *durationpb.Duration {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+type GetStatsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The fleet's time, at which the window ends.
+	Now    *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=now,proto3" json:"now,omitempty"`
+	Window *durationpb.Duration   `protobuf:"bytes,2,opt,name=window,proto3" json:"window,omitempty"`
+	Step   *durationpb.Duration   `protobuf:"bytes,3,opt,name=step,proto3" json:"step,omitempty"`
+	// Those with anything in the window, in order of name.
+	Functions     []*FunctionStats `protobuf:"bytes,4,rep,name=functions,proto3" json:"functions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetStatsResponse) Reset() {
+	*x = GetStatsResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetStatsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetStatsResponse) ProtoMessage() {}
+
+func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetStatsResponse.ProtoReflect.Descriptor instead.
+func (*GetStatsResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
+}
+
+func (x *GetStatsResponse) GetNow() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Now
+	}
+	return nil
+}
+
+func (x *GetStatsResponse) GetWindow() *durationpb.Duration {
+	if x != nil {
+		return x.Window
+	}
+	return nil
+}
+
+func (x *GetStatsResponse) GetStep() *durationpb.Duration {
+	if x != nil {
+		return x.Step
+	}
+	return nil
+}
+
+func (x *GetStatsResponse) GetFunctions() []*FunctionStats {
+	if x != nil {
+		return x.Functions
+	}
+	return nil
+}
+
+type ListMembersRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListMembersRequest) Reset() {
+	*x = ListMembersRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListMembersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListMembersRequest) ProtoMessage() {}
+
+func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
+func (*ListMembersRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
+}
+
+type ListMembersResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Members       []*Member              `protobuf:"bytes,1,rep,name=members,proto3" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListMembersResponse) Reset() {
+	*x = ListMembersResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListMembersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListMembersResponse) ProtoMessage() {}
+
+func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
+func (*ListMembersResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *ListMembersResponse) GetMembers() []*Member {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+type GetServerRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetServerRequest) Reset() {
+	*x = GetServerRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetServerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetServerRequest) ProtoMessage() {}
+
+func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
+func (*GetServerRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
+}
+
+type GetServerResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version string                 `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
+	// The fleet's name.
+	Fleet string `protobuf:"bytes,2,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// Empty if the fleet does not tell callers apart.
+	Caller string `protobuf:"bytes,3,opt,name=caller,proto3" json:"caller,omitempty"`
+	// The caller has the role administer.
+	Administrator bool `protobuf:"varint,4,opt,name=administrator,proto3" json:"administrator,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetServerResponse) Reset() {
+	*x = GetServerResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetServerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetServerResponse) ProtoMessage() {}
+
+func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
+func (*GetServerResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *GetServerResponse) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *GetServerResponse) GetFleet() string {
+	if x != nil {
+		return x.Fleet
+	}
+	return ""
+}
+
+func (x *GetServerResponse) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
+func (x *GetServerResponse) GetAdministrator() bool {
+	if x != nil {
+		return x.Administrator
+	}
+	return false
+}
+
 // Refusal is the status that Submit would have returned.
 type BatchSubmitResponse_Refusal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A gRPC status code.
-	Code          uint32 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
-	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Code    uint32 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
+	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// The Error.reason among its details, if it has one.
+	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BatchSubmitResponse_Refusal) Reset() {
 	*x = BatchSubmitResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2809,7 +4010,7 @@ func (x *BatchSubmitResponse_Refusal) String() string {
 func (*BatchSubmitResponse_Refusal) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2822,7 +4023,7 @@ func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Refusal.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Refusal) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13, 0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20, 0}
 }
 
 func (x *BatchSubmitResponse_Refusal) GetCode() uint32 {
@@ -2839,20 +4040,29 @@ func (x *BatchSubmitResponse_Refusal) GetMessage() string {
 	return ""
 }
 
+func (x *BatchSubmitResponse_Refusal) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type BatchSubmitResponse_Item struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Outcome:
 	//
 	//	*BatchSubmitResponse_Item_Job
 	//	*BatchSubmitResponse_Item_Refusal
-	Outcome       isBatchSubmitResponse_Item_Outcome `protobuf_oneof:"outcome"`
+	Outcome isBatchSubmitResponse_Item_Outcome `protobuf_oneof:"outcome"`
+	// The job existed already, as its idempotency key was used before.
+	Repeat        bool `protobuf:"varint,3,opt,name=repeat,proto3" json:"repeat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BatchSubmitResponse_Item) Reset() {
 	*x = BatchSubmitResponse_Item{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2864,7 +4074,7 @@ func (x *BatchSubmitResponse_Item) String() string {
 func (*BatchSubmitResponse_Item) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2877,7 +4087,7 @@ func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Item.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Item) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13, 1}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20, 1}
 }
 
 func (x *BatchSubmitResponse_Item) GetOutcome() isBatchSubmitResponse_Item_Outcome {
@@ -2903,6 +4113,13 @@ func (x *BatchSubmitResponse_Item) GetRefusal() *BatchSubmitResponse_Refusal {
 		}
 	}
 	return nil
+}
+
+func (x *BatchSubmitResponse_Item) GetRepeat() bool {
+	if x != nil {
+		return x.Repeat
+	}
+	return false
 }
 
 type isBatchSubmitResponse_Item_Outcome interface {
@@ -2934,7 +4151,7 @@ type RetryFailedResponse_Refusal struct {
 
 func (x *RetryFailedResponse_Refusal) Reset() {
 	*x = RetryFailedResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2946,7 +4163,7 @@ func (x *RetryFailedResponse_Refusal) String() string {
 func (*RetryFailedResponse_Refusal) ProtoMessage() {}
 
 func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2959,7 +4176,7 @@ func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedResponse_Refusal.ProtoReflect.Descriptor instead.
 func (*RetryFailedResponse_Refusal) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25, 0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32, 0}
 }
 
 func (x *RetryFailedResponse_Refusal) GetId() string {
@@ -3007,7 +4224,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"HTTPHeader\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\x88\a\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\xd2\a\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12*\n" +
@@ -3040,9 +4257,22 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\tretryable\x18\x16 \x01(\bR\tretryable\x12\x19\n" +
 	"\bretry_of\x18\x17 \x01(\tR\aretryOf\x12\x1d\n" +
 	"\n" +
-	"retried_as\x18\x18 \x01(\tR\tretriedAsB\f\n" +
+	"retried_as\x18\x18 \x01(\tR\tretriedAs\x12-\n" +
+	"\ahistory\x18\x19 \x03(\v2\x13.fnfleet.v1.AttemptR\ahistory\x12\x19\n" +
+	"\btrace_id\x18\x1a \x01(\tR\atraceIdB\f\n" +
 	"\n" +
-	"_exit_code\"9\n" +
+	"_exit_code\"\xd4\x02\n" +
+	"\aAttempt\x12\x10\n" +
+	"\x03pod\x18\x01 \x01(\tR\x03pod\x12\x16\n" +
+	"\x06worker\x18\x02 \x01(\tR\x06worker\x129\n" +
+	"\n" +
+	"started_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12;\n" +
+	"\vfinished_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"finishedAt\x12'\n" +
+	"\x05error\x18\x05 \x01(\v2\x11.fnfleet.v1.ErrorR\x05error\x12@\n" +
+	"\x0epod_created_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\fpodCreatedAt\x12<\n" +
+	"\fpod_ready_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"podReadyAt\"9\n" +
 	"\x05Error\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"\x84\x01\n" +
@@ -3051,7 +4281,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
 	"\bresource\x18\x03 \x01(\tR\bresource\x12\x14\n" +
 	"\x05field\x18\x04 \x01(\tR\x05field\x12\x12\n" +
-	"\x04file\x18\x05 \x01(\tR\x04file\"\xe1\x02\n" +
+	"\x04file\x18\x05 \x01(\tR\x04file\"\x99\x05\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x1a\n" +
@@ -3066,7 +4296,19 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x05image\x18\t \x01(\tR\x05image\x12'\n" +
 	"\x05build\x18\n" +
 	" \x01(\v2\x11.fnfleet.v1.BuildR\x05build\x125\n" +
-	"\funresponsive\x18\v \x01(\v2\x11.fnfleet.v1.ErrorR\funresponsive\"\xf6\x01\n" +
+	"\funresponsive\x18\v \x01(\v2\x11.fnfleet.v1.ErrorR\funresponsive\x12\x1a\n" +
+	"\bprotocol\x18\f \x01(\tR\bprotocol\x12\x19\n" +
+	"\bmax_pods\x18\r \x01(\x05R\amaxPods\x12 \n" +
+	"\vconcurrency\x18\x0e \x01(\x05R\vconcurrency\x12+\n" +
+	"\x05pause\x18\x0f \x01(\v2\x15.fnfleet.v1.PauseInfoR\x05pause\x12\x18\n" +
+	"\abacklog\x18\x10 \x01(\x03R\abacklog\x12:\n" +
+	"\vbacklog_age\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"backlogAge\x12+\n" +
+	"\x11superseded_queued\x18\x12 \x01(\x03R\x10supersededQueued\x12-\n" +
+	"\x12superseded_running\x18\x13 \x01(\x03R\x11supersededRunning\"M\n" +
+	"\tPauseInfo\x120\n" +
+	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x0e\n" +
+	"\x02by\x18\x02 \x01(\tR\x02by\"\xf6\x01\n" +
 	"\x05Build\x12,\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x16.fnfleet.v1.BuildPhaseR\x05phase\x12'\n" +
 	"\x05error\x18\x02 \x01(\v2\x11.fnfleet.v1.ErrorR\x05error\x12\x16\n" +
@@ -3074,7 +4316,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x03job\x18\x04 \x01(\tR\x03job\x12%\n" +
 	"\x0eserving_commit\x18\x05 \x01(\tR\rservingCommit\x12)\n" +
 	"\x10serving_artifact\x18\x06 \x01(\tR\x0fservingArtifact\x12\x1a\n" +
-	"\brevision\x18\a \x01(\x03R\brevision\"\xb3\x02\n" +
+	"\brevision\x18\a \x01(\x03R\brevision\"\xda\x02\n" +
 	"\x03Pod\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x12\n" +
@@ -3086,21 +4328,65 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"created_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x129\n" +
 	"\n" +
-	"idle_since\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\tidleSince\"8\n" +
+	"idle_since\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\tidleSince\x12%\n" +
+	"\x04held\x18\n" +
+	" \x03(\v2\x11.fnfleet.v1.LeaseR\x04held\"c\n" +
+	"\x05Lease\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12\x16\n" +
+	"\x06worker\x18\x02 \x01(\tR\x06worker\x120\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xa0\x02\n" +
+	"\x06Member\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05roles\x18\x02 \x03(\tR\x05roles\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\tR\aversion\x12\x18\n" +
+	"\abackend\x18\x04 \x01(\tR\abackend\x129\n" +
+	"\n" +
+	"started_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x123\n" +
+	"\aseen_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x06seenAt\x12\x1a\n" +
+	"\bdraining\x18\a \x01(\bR\bdraining\x12\x18\n" +
+	"\arunning\x18\b \x01(\x03R\arunning\x12\x12\n" +
+	"\x04done\x18\t \x01(\x03R\x04done\"\xa0\x01\n" +
+	"\rFunctionStats\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
+	"\x05total\x18\x02 \x01(\v2\x11.fnfleet.v1.TallyR\x05total\x12)\n" +
+	"\x06recent\x18\x03 \x01(\v2\x11.fnfleet.v1.TallyR\x06recent\x12'\n" +
+	"\x05steps\x18\x04 \x03(\v2\x11.fnfleet.v1.TallyR\x05steps\"\xb5\x03\n" +
+	"\x05Tally\x12.\n" +
+	"\x04from\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04from\x12\x1c\n" +
+	"\tsucceeded\x18\x02 \x01(\x03R\tsucceeded\x12\x16\n" +
+	"\x06failed\x18\x03 \x01(\x03R\x06failed\x12\x1c\n" +
+	"\tcancelled\x18\x04 \x01(\x03R\tcancelled\x12\x16\n" +
+	"\x06cached\x18\x05 \x01(\x03R\x06cached\x128\n" +
+	"\areasons\x18\x06 \x03(\v2\x1e.fnfleet.v1.Tally.ReasonsEntryR\areasons\x12\x18\n" +
+	"\abacklog\x18\a \x01(\x03R\abacklog\x12'\n" +
+	"\x04wait\x18\b \x01(\v2\x13.fnfleet.v1.LatencyR\x04wait\x12%\n" +
+	"\x03run\x18\t \x01(\v2\x13.fnfleet.v1.LatencyR\x03run\x120\n" +
+	"\tpod_start\x18\n" +
+	" \x01(\v2\x13.fnfleet.v1.LatencyR\bpodStart\x1a:\n" +
+	"\fReasonsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xa6\x01\n" +
+	"\aLatency\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count\x12+\n" +
+	"\x03p50\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03p50\x12+\n" +
+	"\x03p95\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03p95\x12+\n" +
+	"\x03p99\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x03p99\"8\n" +
 	"\rSubmitRequest\x12'\n" +
 	"\x04spec\x18\x01 \x01(\v2\x13.fnfleet.v1.JobSpecR\x04spec\"3\n" +
 	"\x0eSubmitResponse\x12!\n" +
 	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"?\n" +
 	"\x12BatchSubmitRequest\x12)\n" +
-	"\x05specs\x18\x01 \x03(\v2\x13.fnfleet.v1.JobSpecR\x05specs\"\x87\x02\n" +
+	"\x05specs\x18\x01 \x03(\v2\x13.fnfleet.v1.JobSpecR\x05specs\"\xb8\x02\n" +
 	"\x13BatchSubmitResponse\x12:\n" +
-	"\x05items\x18\x01 \x03(\v2$.fnfleet.v1.BatchSubmitResponse.ItemR\x05items\x1a7\n" +
+	"\x05items\x18\x01 \x03(\v2$.fnfleet.v1.BatchSubmitResponse.ItemR\x05items\x1aO\n" +
 	"\aRefusal\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\rR\x04code\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\x1a{\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x1a\x93\x01\n" +
 	"\x04Item\x12#\n" +
 	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobH\x00R\x03job\x12C\n" +
-	"\arefusal\x18\x02 \x01(\v2'.fnfleet.v1.BatchSubmitResponse.RefusalH\x00R\arefusalB\t\n" +
+	"\arefusal\x18\x02 \x01(\v2'.fnfleet.v1.BatchSubmitResponse.RefusalH\x00R\arefusal\x12\x16\n" +
+	"\x06repeat\x18\x03 \x01(\bR\x06repeatB\t\n" +
 	"\aoutcome\"5\n" +
 	"\n" +
 	"RunRequest\x12'\n" +
@@ -3157,8 +4443,10 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\fWatchRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\"2\n" +
 	"\rWatchResponse\x12!\n" +
-	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"\x16\n" +
-	"\x14ListFunctionsRequest\"\xb1\x01\n" +
+	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"Y\n" +
+	"\x14ListFunctionsRequest\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\x12%\n" +
+	"\x0eomit_manifests\x18\x02 \x01(\bR\romitManifests\"\xb1\x01\n" +
 	"\x15ListFunctionsResponse\x122\n" +
 	"\tfunctions\x18\x01 \x03(\v2\x14.fnfleet.v1.FunctionR\tfunctions\x12\x18\n" +
 	"\aworkers\x18\x02 \x01(\x03R\aworkers\x12'\n" +
@@ -3185,7 +4473,33 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x0fListPodsRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\"7\n" +
 	"\x10ListPodsResponse\x12#\n" +
-	"\x04pods\x18\x01 \x03(\v2\x0f.fnfleet.v1.PodR\x04pods*\x9a\x01\n" +
+	"\x04pods\x18\x01 \x03(\v2\x0f.fnfleet.v1.PodR\x04pods\"*\n" +
+	"\fPauseRequest\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\"X\n" +
+	"\rPauseResponse\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\x12+\n" +
+	"\x05pause\x18\x02 \x01(\v2\x15.fnfleet.v1.PauseInfoR\x05pause\"+\n" +
+	"\rResumeRequest\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\",\n" +
+	"\x0eResumeResponse\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\"^\n" +
+	"\x0fGetStatsRequest\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\x12/\n" +
+	"\x05steps\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05steps\"\xdb\x01\n" +
+	"\x10GetStatsResponse\x12,\n" +
+	"\x03now\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x121\n" +
+	"\x06window\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06window\x12-\n" +
+	"\x04step\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04step\x127\n" +
+	"\tfunctions\x18\x04 \x03(\v2\x19.fnfleet.v1.FunctionStatsR\tfunctions\"\x14\n" +
+	"\x12ListMembersRequest\"C\n" +
+	"\x13ListMembersResponse\x12,\n" +
+	"\amembers\x18\x01 \x03(\v2\x12.fnfleet.v1.MemberR\amembers\"\x12\n" +
+	"\x10GetServerRequest\"\x81\x01\n" +
+	"\x11GetServerResponse\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\tR\aversion\x12\x14\n" +
+	"\x05fleet\x18\x02 \x01(\tR\x05fleet\x12\x16\n" +
+	"\x06caller\x18\x03 \x01(\tR\x06caller\x12$\n" +
+	"\radministrator\x18\x04 \x01(\bR\radministrator*\x9a\x01\n" +
 	"\bJobState\x12\x19\n" +
 	"\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n" +
@@ -3206,7 +4520,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x15POD_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12POD_STATE_STARTING\x10\x01\x12\x13\n" +
 	"\x0fPOD_STATE_READY\x10\x02\x12\x16\n" +
-	"\x12POD_STATE_DRAINING\x10\x032\xf2\b\n" +
+	"\x12POD_STATE_DRAINING\x10\x032\xd2\v\n" +
 	"\x04Jobs\x12?\n" +
 	"\x06Submit\x12\x19.fnfleet.v1.SubmitRequest\x1a\x1a.fnfleet.v1.SubmitResponse\x12N\n" +
 	"\vBatchSubmit\x12\x1e.fnfleet.v1.BatchSubmitRequest\x1a\x1f.fnfleet.v1.BatchSubmitResponse\x126\n" +
@@ -3223,7 +4537,12 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x0eDeleteFunction\x12!.fnfleet.v1.DeleteFunctionRequest\x1a\".fnfleet.v1.DeleteFunctionResponse\x12Q\n" +
 	"\fUploadSource\x12\x1f.fnfleet.v1.UploadSourceRequest\x1a .fnfleet.v1.UploadSourceResponse\x12E\n" +
 	"\bGetBuild\x12\x1b.fnfleet.v1.GetBuildRequest\x1a\x1c.fnfleet.v1.GetBuildResponse\x12E\n" +
-	"\bListPods\x12\x1b.fnfleet.v1.ListPodsRequest\x1a\x1c.fnfleet.v1.ListPodsResponseB5Z3github.com/fnfleet/fnfleet/api/fnfleet/v1;fnfleetv1b\x06proto3"
+	"\bListPods\x12\x1b.fnfleet.v1.ListPodsRequest\x1a\x1c.fnfleet.v1.ListPodsResponse\x12<\n" +
+	"\x05Pause\x12\x18.fnfleet.v1.PauseRequest\x1a\x19.fnfleet.v1.PauseResponse\x12?\n" +
+	"\x06Resume\x12\x19.fnfleet.v1.ResumeRequest\x1a\x1a.fnfleet.v1.ResumeResponse\x12E\n" +
+	"\bGetStats\x12\x1b.fnfleet.v1.GetStatsRequest\x1a\x1c.fnfleet.v1.GetStatsResponse\x12N\n" +
+	"\vListMembers\x12\x1e.fnfleet.v1.ListMembersRequest\x1a\x1f.fnfleet.v1.ListMembersResponse\x12H\n" +
+	"\tGetServer\x12\x1c.fnfleet.v1.GetServerRequest\x1a\x1d.fnfleet.v1.GetServerResponseB5Z3github.com/fnfleet/fnfleet/api/fnfleet/v1;fnfleetv1b\x06proto3"
 
 var (
 	file_fnfleet_v1_jobs_proto_rawDescOnce sync.Once
@@ -3238,7 +4557,7 @@ func file_fnfleet_v1_jobs_proto_rawDescGZIP() []byte {
 }
 
 var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
 var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(JobState)(0),                       // 0: fnfleet.v1.JobState
 	(BuildPhase)(0),                     // 1: fnfleet.v1.BuildPhase
@@ -3248,133 +4567,192 @@ var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(*HTTPResponse)(nil),                // 5: fnfleet.v1.HTTPResponse
 	(*HTTPHeader)(nil),                  // 6: fnfleet.v1.HTTPHeader
 	(*Job)(nil),                         // 7: fnfleet.v1.Job
-	(*Error)(nil),                       // 8: fnfleet.v1.Error
-	(*Result)(nil),                      // 9: fnfleet.v1.Result
-	(*Function)(nil),                    // 10: fnfleet.v1.Function
-	(*Build)(nil),                       // 11: fnfleet.v1.Build
-	(*Pod)(nil),                         // 12: fnfleet.v1.Pod
-	(*SubmitRequest)(nil),               // 13: fnfleet.v1.SubmitRequest
-	(*SubmitResponse)(nil),              // 14: fnfleet.v1.SubmitResponse
-	(*BatchSubmitRequest)(nil),          // 15: fnfleet.v1.BatchSubmitRequest
-	(*BatchSubmitResponse)(nil),         // 16: fnfleet.v1.BatchSubmitResponse
-	(*RunRequest)(nil),                  // 17: fnfleet.v1.RunRequest
-	(*RunResponse)(nil),                 // 18: fnfleet.v1.RunResponse
-	(*GetRequest)(nil),                  // 19: fnfleet.v1.GetRequest
-	(*GetResponse)(nil),                 // 20: fnfleet.v1.GetResponse
-	(*WaitRequest)(nil),                 // 21: fnfleet.v1.WaitRequest
-	(*WaitResponse)(nil),                // 22: fnfleet.v1.WaitResponse
-	(*CancelRequest)(nil),               // 23: fnfleet.v1.CancelRequest
-	(*CancelResponse)(nil),              // 24: fnfleet.v1.CancelResponse
-	(*RetryRequest)(nil),                // 25: fnfleet.v1.RetryRequest
-	(*RetryResponse)(nil),               // 26: fnfleet.v1.RetryResponse
-	(*RetryFailedRequest)(nil),          // 27: fnfleet.v1.RetryFailedRequest
-	(*RetryFailedResponse)(nil),         // 28: fnfleet.v1.RetryFailedResponse
-	(*ListRequest)(nil),                 // 29: fnfleet.v1.ListRequest
-	(*ListResponse)(nil),                // 30: fnfleet.v1.ListResponse
-	(*WatchRequest)(nil),                // 31: fnfleet.v1.WatchRequest
-	(*WatchResponse)(nil),               // 32: fnfleet.v1.WatchResponse
-	(*ListFunctionsRequest)(nil),        // 33: fnfleet.v1.ListFunctionsRequest
-	(*ListFunctionsResponse)(nil),       // 34: fnfleet.v1.ListFunctionsResponse
-	(*ApplyFunctionRequest)(nil),        // 35: fnfleet.v1.ApplyFunctionRequest
-	(*ApplyFunctionResponse)(nil),       // 36: fnfleet.v1.ApplyFunctionResponse
-	(*DeleteFunctionRequest)(nil),       // 37: fnfleet.v1.DeleteFunctionRequest
-	(*DeleteFunctionResponse)(nil),      // 38: fnfleet.v1.DeleteFunctionResponse
-	(*UploadSourceRequest)(nil),         // 39: fnfleet.v1.UploadSourceRequest
-	(*UploadSourceResponse)(nil),        // 40: fnfleet.v1.UploadSourceResponse
-	(*GetBuildRequest)(nil),             // 41: fnfleet.v1.GetBuildRequest
-	(*GetBuildResponse)(nil),            // 42: fnfleet.v1.GetBuildResponse
-	(*ListPodsRequest)(nil),             // 43: fnfleet.v1.ListPodsRequest
-	(*ListPodsResponse)(nil),            // 44: fnfleet.v1.ListPodsResponse
-	(*BatchSubmitResponse_Refusal)(nil), // 45: fnfleet.v1.BatchSubmitResponse.Refusal
-	(*BatchSubmitResponse_Item)(nil),    // 46: fnfleet.v1.BatchSubmitResponse.Item
-	(*RetryFailedResponse_Refusal)(nil), // 47: fnfleet.v1.RetryFailedResponse.Refusal
-	(*durationpb.Duration)(nil),         // 48: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),       // 49: google.protobuf.Timestamp
+	(*Attempt)(nil),                     // 8: fnfleet.v1.Attempt
+	(*Error)(nil),                       // 9: fnfleet.v1.Error
+	(*Result)(nil),                      // 10: fnfleet.v1.Result
+	(*Function)(nil),                    // 11: fnfleet.v1.Function
+	(*PauseInfo)(nil),                   // 12: fnfleet.v1.PauseInfo
+	(*Build)(nil),                       // 13: fnfleet.v1.Build
+	(*Pod)(nil),                         // 14: fnfleet.v1.Pod
+	(*Lease)(nil),                       // 15: fnfleet.v1.Lease
+	(*Member)(nil),                      // 16: fnfleet.v1.Member
+	(*FunctionStats)(nil),               // 17: fnfleet.v1.FunctionStats
+	(*Tally)(nil),                       // 18: fnfleet.v1.Tally
+	(*Latency)(nil),                     // 19: fnfleet.v1.Latency
+	(*SubmitRequest)(nil),               // 20: fnfleet.v1.SubmitRequest
+	(*SubmitResponse)(nil),              // 21: fnfleet.v1.SubmitResponse
+	(*BatchSubmitRequest)(nil),          // 22: fnfleet.v1.BatchSubmitRequest
+	(*BatchSubmitResponse)(nil),         // 23: fnfleet.v1.BatchSubmitResponse
+	(*RunRequest)(nil),                  // 24: fnfleet.v1.RunRequest
+	(*RunResponse)(nil),                 // 25: fnfleet.v1.RunResponse
+	(*GetRequest)(nil),                  // 26: fnfleet.v1.GetRequest
+	(*GetResponse)(nil),                 // 27: fnfleet.v1.GetResponse
+	(*WaitRequest)(nil),                 // 28: fnfleet.v1.WaitRequest
+	(*WaitResponse)(nil),                // 29: fnfleet.v1.WaitResponse
+	(*CancelRequest)(nil),               // 30: fnfleet.v1.CancelRequest
+	(*CancelResponse)(nil),              // 31: fnfleet.v1.CancelResponse
+	(*RetryRequest)(nil),                // 32: fnfleet.v1.RetryRequest
+	(*RetryResponse)(nil),               // 33: fnfleet.v1.RetryResponse
+	(*RetryFailedRequest)(nil),          // 34: fnfleet.v1.RetryFailedRequest
+	(*RetryFailedResponse)(nil),         // 35: fnfleet.v1.RetryFailedResponse
+	(*ListRequest)(nil),                 // 36: fnfleet.v1.ListRequest
+	(*ListResponse)(nil),                // 37: fnfleet.v1.ListResponse
+	(*WatchRequest)(nil),                // 38: fnfleet.v1.WatchRequest
+	(*WatchResponse)(nil),               // 39: fnfleet.v1.WatchResponse
+	(*ListFunctionsRequest)(nil),        // 40: fnfleet.v1.ListFunctionsRequest
+	(*ListFunctionsResponse)(nil),       // 41: fnfleet.v1.ListFunctionsResponse
+	(*ApplyFunctionRequest)(nil),        // 42: fnfleet.v1.ApplyFunctionRequest
+	(*ApplyFunctionResponse)(nil),       // 43: fnfleet.v1.ApplyFunctionResponse
+	(*DeleteFunctionRequest)(nil),       // 44: fnfleet.v1.DeleteFunctionRequest
+	(*DeleteFunctionResponse)(nil),      // 45: fnfleet.v1.DeleteFunctionResponse
+	(*UploadSourceRequest)(nil),         // 46: fnfleet.v1.UploadSourceRequest
+	(*UploadSourceResponse)(nil),        // 47: fnfleet.v1.UploadSourceResponse
+	(*GetBuildRequest)(nil),             // 48: fnfleet.v1.GetBuildRequest
+	(*GetBuildResponse)(nil),            // 49: fnfleet.v1.GetBuildResponse
+	(*ListPodsRequest)(nil),             // 50: fnfleet.v1.ListPodsRequest
+	(*ListPodsResponse)(nil),            // 51: fnfleet.v1.ListPodsResponse
+	(*PauseRequest)(nil),                // 52: fnfleet.v1.PauseRequest
+	(*PauseResponse)(nil),               // 53: fnfleet.v1.PauseResponse
+	(*ResumeRequest)(nil),               // 54: fnfleet.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 55: fnfleet.v1.ResumeResponse
+	(*GetStatsRequest)(nil),             // 56: fnfleet.v1.GetStatsRequest
+	(*GetStatsResponse)(nil),            // 57: fnfleet.v1.GetStatsResponse
+	(*ListMembersRequest)(nil),          // 58: fnfleet.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),         // 59: fnfleet.v1.ListMembersResponse
+	(*GetServerRequest)(nil),            // 60: fnfleet.v1.GetServerRequest
+	(*GetServerResponse)(nil),           // 61: fnfleet.v1.GetServerResponse
+	nil,                                 // 62: fnfleet.v1.Tally.ReasonsEntry
+	(*BatchSubmitResponse_Refusal)(nil), // 63: fnfleet.v1.BatchSubmitResponse.Refusal
+	(*BatchSubmitResponse_Item)(nil),    // 64: fnfleet.v1.BatchSubmitResponse.Item
+	(*RetryFailedResponse_Refusal)(nil), // 65: fnfleet.v1.RetryFailedResponse.Refusal
+	(*durationpb.Duration)(nil),         // 66: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),       // 67: google.protobuf.Timestamp
 }
 var file_fnfleet_v1_jobs_proto_depIdxs = []int32{
-	48, // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	48, // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
-	48, // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
+	66, // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	66, // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	66, // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
 	4,  // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
 	6,  // 4: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
 	6,  // 5: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
 	0,  // 6: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
-	8,  // 7: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
-	9,  // 8: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
-	49, // 9: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	49, // 10: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
-	49, // 11: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	49, // 12: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
-	49, // 13: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	49, // 14: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
+	9,  // 7: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
+	10, // 8: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
+	67, // 9: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	67, // 10: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
+	67, // 11: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	67, // 12: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
+	67, // 13: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	67, // 14: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
 	5,  // 15: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
-	8,  // 16: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
-	11, // 17: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
-	8,  // 18: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
-	1,  // 19: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
-	8,  // 20: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
-	2,  // 21: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
-	49, // 22: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	49, // 23: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
-	3,  // 24: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
-	7,  // 25: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
-	3,  // 26: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
-	46, // 27: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
-	3,  // 28: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
-	7,  // 29: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
-	7,  // 30: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
-	48, // 31: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
-	7,  // 32: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
-	7,  // 33: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
-	7,  // 34: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
-	7,  // 35: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
-	47, // 36: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
-	0,  // 37: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
-	7,  // 38: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
-	7,  // 39: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
-	10, // 40: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
-	10, // 41: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
-	11, // 42: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
-	12, // 43: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
-	7,  // 44: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
-	45, // 45: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
-	13, // 46: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
-	15, // 47: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
-	17, // 48: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
-	19, // 49: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
-	21, // 50: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
-	23, // 51: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
-	25, // 52: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
-	27, // 53: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
-	29, // 54: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
-	31, // 55: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
-	33, // 56: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
-	35, // 57: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
-	37, // 58: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
-	39, // 59: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
-	41, // 60: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
-	43, // 61: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
-	14, // 62: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
-	16, // 63: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
-	18, // 64: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
-	20, // 65: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
-	22, // 66: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
-	24, // 67: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
-	26, // 68: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
-	28, // 69: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
-	30, // 70: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
-	32, // 71: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
-	34, // 72: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
-	36, // 73: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
-	38, // 74: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
-	40, // 75: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
-	42, // 76: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
-	44, // 77: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
-	62, // [62:78] is the sub-list for method output_type
-	46, // [46:62] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	8,  // 16: fnfleet.v1.Job.history:type_name -> fnfleet.v1.Attempt
+	67, // 17: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
+	67, // 18: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
+	9,  // 19: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
+	67, // 20: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
+	67, // 21: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
+	9,  // 22: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
+	13, // 23: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
+	9,  // 24: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
+	12, // 25: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
+	66, // 26: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
+	67, // 27: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
+	1,  // 28: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
+	9,  // 29: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
+	2,  // 30: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
+	67, // 31: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	67, // 32: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
+	15, // 33: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
+	67, // 34: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
+	67, // 35: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
+	67, // 36: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
+	18, // 37: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
+	18, // 38: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
+	18, // 39: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
+	67, // 40: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
+	62, // 41: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
+	19, // 42: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
+	19, // 43: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
+	19, // 44: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
+	66, // 45: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
+	66, // 46: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
+	66, // 47: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
+	3,  // 48: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
+	7,  // 49: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
+	3,  // 50: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
+	64, // 51: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
+	3,  // 52: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
+	7,  // 53: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
+	7,  // 54: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
+	66, // 55: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
+	7,  // 56: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
+	7,  // 57: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
+	7,  // 58: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
+	7,  // 59: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
+	65, // 60: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	0,  // 61: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
+	7,  // 62: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
+	7,  // 63: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
+	11, // 64: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
+	11, // 65: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
+	13, // 66: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
+	14, // 67: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
+	12, // 68: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
+	66, // 69: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
+	67, // 70: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
+	66, // 71: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
+	66, // 72: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
+	17, // 73: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
+	16, // 74: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
+	7,  // 75: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
+	63, // 76: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
+	20, // 77: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
+	22, // 78: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
+	24, // 79: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
+	26, // 80: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
+	28, // 81: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
+	30, // 82: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
+	32, // 83: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
+	34, // 84: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
+	36, // 85: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
+	38, // 86: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
+	40, // 87: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
+	42, // 88: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
+	44, // 89: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
+	46, // 90: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
+	48, // 91: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
+	50, // 92: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
+	52, // 93: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
+	54, // 94: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
+	56, // 95: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
+	58, // 96: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
+	60, // 97: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
+	21, // 98: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
+	23, // 99: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
+	25, // 100: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
+	27, // 101: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
+	29, // 102: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
+	31, // 103: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
+	33, // 104: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
+	35, // 105: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
+	37, // 106: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
+	39, // 107: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
+	41, // 108: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
+	43, // 109: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
+	45, // 110: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
+	47, // 111: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
+	49, // 112: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
+	51, // 113: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
+	53, // 114: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
+	55, // 115: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
+	57, // 116: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
+	59, // 117: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
+	61, // 118: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
+	98, // [98:119] is the sub-list for method output_type
+	77, // [77:98] is the sub-list for method input_type
+	77, // [77:77] is the sub-list for extension type_name
+	77, // [77:77] is the sub-list for extension extendee
+	0,  // [0:77] is the sub-list for field type_name
 }
 
 func init() { file_fnfleet_v1_jobs_proto_init() }
@@ -3383,7 +4761,7 @@ func file_fnfleet_v1_jobs_proto_init() {
 		return
 	}
 	file_fnfleet_v1_jobs_proto_msgTypes[4].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[43].OneofWrappers = []any{
+	file_fnfleet_v1_jobs_proto_msgTypes[61].OneofWrappers = []any{
 		(*BatchSubmitResponse_Item_Job)(nil),
 		(*BatchSubmitResponse_Item_Refusal)(nil),
 	}
@@ -3393,7 +4771,7 @@ func file_fnfleet_v1_jobs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fnfleet_v1_jobs_proto_rawDesc), len(file_fnfleet_v1_jobs_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   45,
+			NumMessages:   63,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/internal/httpcall"
+	"github.com/fnfleet/fnfleet/internal/tracing"
 	"github.com/fnfleet/fnfleet/internal/view"
 )
 
@@ -25,13 +25,12 @@ const (
 
 // Functions serves each function under /fn/NAME, and passes other requests on. It stands ahead of any
 // [http.ServeMux], which would clean a path that is the function's to read.
-func Functions(service fnfleetv1.JobsServer, maxPayload int64, gate *inflight.Gate, next http.Handler) http.Handler {
-	a := api{service: service, maxPayload: maxPayload}
-	call := Admit(gate, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+func (a API) Functions(next http.Handler) http.Handler {
+	call := a.Gate.Admit(tracing.Handler(a.Tracer, functionPrefix+"{name}", true, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := a.call(w, r); err != nil {
 			writeError(w, err)
 		}
-	}))
+	})), writeError)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.EscapedPath(), functionPrefix) {
 			call.ServeHTTP(w, r)
@@ -41,13 +40,13 @@ func Functions(service fnfleetv1.JobsServer, maxPayload int64, gate *inflight.Ga
 	})
 }
 
-func (a api) call(w http.ResponseWriter, r *http.Request) error {
+func (a API) call(w http.ResponseWriter, r *http.Request) error {
 	escaped, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), functionPrefix), "/")
 	name, _ := url.PathUnescape(escaped) // the server has parsed it
 	if strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
 		return status.Error(codes.InvalidArgument, "a call is one request and one response, so a function cannot have a WebSocket; send plain requests")
 	}
-	body, err := readBody(r, a.maxPayload)
+	body, err := readBody(r, a.MaxPayload)
 	if err != nil {
 		return err
 	}
@@ -60,7 +59,7 @@ func (a api) call(w http.ResponseWriter, r *http.Request) error {
 	}
 
 	if prefersAsync(r) {
-		resp, err := a.service.Submit(r.Context(), &fnfleetv1.SubmitRequest{Spec: spec})
+		resp, err := a.Service.Submit(r.Context(), &fnfleetv1.SubmitRequest{Spec: spec})
 		if err != nil {
 			return err
 		}
@@ -68,7 +67,7 @@ func (a api) call(w http.ResponseWriter, r *http.Request) error {
 		writeAccepted(w, resp.GetJob())
 		return nil
 	}
-	resp, err := a.service.Run(r.Context(), &fnfleetv1.RunRequest{Spec: spec})
+	resp, err := a.Service.Run(r.Context(), &fnfleetv1.RunRequest{Spec: spec})
 	if err == nil {
 		writeResponse(w, r, resp.GetJob(), resp.GetOutput())
 	}
@@ -98,7 +97,7 @@ func prefersAsync(r *http.Request) bool {
 }
 
 // response serves what an HTTP function answered a job with.
-func (a api) response(w http.ResponseWriter, r *request) error {
+func (a API) response(w http.ResponseWriter, r *request) error {
 	job, body, err := a.read(r, true)
 	switch {
 	case err != nil:

@@ -1,46 +1,64 @@
 // Package httpapi serves the Jobs service over HTTP: inputs and outputs as raw bodies, all else as JSON.
+// The routes are those of api/openapi, and a test holds the two together.
 package httpapi
 
 import (
-	"io"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"sigs.k8s.io/yaml"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/view"
+	"github.com/fnfleet/fnfleet/api/openapi"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
+	"github.com/fnfleet/fnfleet/internal/tracing"
 )
 
-type api struct {
-	service    fnfleetv1.JobsServer
-	maxPayload int64
+// API is a service in HTTP.
+type API struct {
+	Service    fnfleetv1.JobsServer
+	MaxPayload int64
+	Gate       *inflight.Gate
+	Tracer     trace.Tracer
 }
 
-// New returns the handler of the routes under /v1/.
-func New(service fnfleetv1.JobsServer, maxPayload int64) http.Handler {
-	a := api{service: service, maxPayload: maxPayload}
-	mux := http.NewServeMux()
-	for path, methods := range map[string]map[string]http.Handler{
+// routes is by path and method.
+func (a API) routes() map[string]map[string]route {
+	return map[string]map[string]route{
 		"/v1/jobs": {
-			http.MethodPost: route(a.submit, jobParameters...),
-			http.MethodGet:  route(a.list, "function", "state", "reason", "pageSize", "pageToken"),
+			http.MethodPost: handles(a.submit, jobParameters...),
+			http.MethodGet:  handles(a.list, "function", "state", "reason", "pageSize", "pageToken"),
 		},
-		"/v1/run":                {http.MethodPost: route(a.run, jobParameters...)},
-		"/v1/jobs/{id}":          {http.MethodGet: route(a.get, "wait")},
-		"/v1/jobs/{id}/output":   {http.MethodGet: route(a.output, "wait")},
-		"/v1/jobs/{id}/response": {http.MethodGet: route(a.response, "wait")},
-		"/v1/jobs/{id}/cancel":   {http.MethodPost: route(a.cancel)},
-		"/v1/jobs/{id}/retry":    {http.MethodPost: route(a.retry)},
-		"/v1/retry":              {http.MethodPost: route(a.retryFailed, "function", "reason", "pageToken")},
-		"/v1/pods":               {http.MethodGet: route(a.pods, "function")},
-		"/v1/functions":          {http.MethodGet: route(a.functions)},
-	} {
+		"/v1/run":                {http.MethodPost: handles(a.run, jobParameters...)},
+		"/v1/jobs/{id}":          {http.MethodGet: handles(a.get, "wait")},
+		"/v1/jobs/{id}/output":   {http.MethodGet: handles(a.output, "wait")},
+		"/v1/jobs/{id}/response": {http.MethodGet: handles(a.response, "wait")},
+		"/v1/jobs/{id}/cancel":   {http.MethodPost: handles(a.cancel)},
+		"/v1/jobs/{id}/retry":    {http.MethodPost: handles(a.retry)},
+		"/v1/retry":              {http.MethodPost: handles(a.retryFailed, "function", "reason", "pageToken")},
+		"/v1/functions":          {http.MethodGet: handles(a.functions, "function", "manifests")},
+		"/v1/pause":              {http.MethodPost: handles(a.pause, "function")},
+		"/v1/resume":             {http.MethodPost: handles(a.resume, "function")},
+		"/v1/stats":              {http.MethodGet: handles(a.stats, "function", "steps")},
+		"/v1/pods":               {http.MethodGet: handles(a.pods, "function")},
+		"/v1/members":            {http.MethodGet: handles(a.members)},
+		"/v1/server":             {http.MethodGet: handles(a.server)},
+	}
+}
+
+// Register serves the routes under /v1/, and their description.
+func (a API) Register(outer *http.ServeMux) {
+	mux := http.NewServeMux()
+	for path, methods := range a.routes() {
 		for method, handler := range methods {
-			mux.Handle(method+" "+path, handler)
+			// A page that polls must not fill the collector with traces of its own.
+			mux.Handle(method+" "+path, tracing.Handler(a.Tracer, method+" "+path, method != http.MethodGet, handler))
 		}
 		allowed := strings.Join(slices.Sorted(maps.Keys(methods)), ", ")
 		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
@@ -49,127 +67,23 @@ func New(service fnfleetv1.JobsServer, maxPayload int64) http.Handler {
 		})
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		writeError(w, status.Errorf(codes.NotFound, "there is no route %q; use /v1/run, /v1/jobs, /v1/retry, /v1/pods or /v1/functions", r.URL.Path))
+		writeError(w, status.Errorf(codes.NotFound, "there is no route %q; use /v1/run, /v1/jobs or another of those in /openapi.yaml", r.URL.Path))
 	})
-	return mux
+	outer.Handle("/v1/", a.Gate.Admit(mux, writeError))
+
+	outer.Handle("GET /openapi.yaml", document("application/yaml", func() ([]byte, error) { return []byte(openapi.YAML()), nil }))
+	outer.Handle("GET /openapi.json", document("application/json", func() ([]byte, error) { return yaml.YAMLToJSON([]byte(openapi.YAML())) }))
 }
 
-func (a api) submit(w http.ResponseWriter, r *request) error {
-	spec, err := r.jobSpec(a.maxPayload)
-	if err != nil {
-		return err
+func document(contentType string, render func() ([]byte, error)) http.HandlerFunc {
+	render = sync.OnceValues(render)
+	return func(w http.ResponseWriter, _ *http.Request) {
+		content, err := render()
+		if err != nil {
+			writeError(w, err)
+			return
+		}
+		w.Header().Set("Content-Type", contentType)
+		_, _ = w.Write(content)
 	}
-	resp, err := a.service.Submit(r.Context(), &fnfleetv1.SubmitRequest{Spec: spec})
-	if err != nil {
-		return err
-	}
-	w.Header().Set("Location", "/v1/jobs/"+resp.GetJob().GetId())
-	writeJSON(w, http.StatusAccepted, view.JobOf(resp.GetJob()))
-	return nil
-}
-
-func (a api) run(w http.ResponseWriter, r *request) error {
-	spec, err := r.jobSpec(a.maxPayload)
-	if err != nil {
-		return err
-	}
-	resp, err := a.service.Run(r.Context(), &fnfleetv1.RunRequest{Spec: spec})
-	if err != nil {
-		return err
-	}
-	if job := resp.GetJob(); job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
-		writeJSON(w, statusOfFailure(job.GetError().GetReason()), view.JobOf(job))
-		return nil
-	}
-	writeOutput(w, resp.GetJob(), resp.GetOutput())
-	return nil
-}
-
-// read returns the job that the path names, after the wait that the query asks for.
-func (a api) read(r *request, withOutput bool) (*fnfleetv1.Job, []byte, error) {
-	wait, err := r.duration("wait")
-	if err != nil {
-		return nil, nil, err
-	}
-	if wait.AsDuration() == 0 {
-		resp, err := a.service.Get(r.Context(), &fnfleetv1.GetRequest{Id: r.PathValue("id"), IncludeOutput: withOutput})
-		return resp.GetJob(), resp.GetOutput(), err
-	}
-	resp, err := a.service.Wait(r.Context(), &fnfleetv1.WaitRequest{Id: r.PathValue("id"), Timeout: wait, IncludeOutput: withOutput})
-	return resp.GetJob(), resp.GetOutput(), err
-}
-
-func (a api) get(w http.ResponseWriter, r *request) error {
-	job, _, err := a.read(r, false)
-	if err != nil {
-		return err
-	}
-	writeJSON(w, http.StatusOK, view.JobOf(job))
-	return nil
-}
-
-func (a api) output(w http.ResponseWriter, r *request) error {
-	job, output, err := a.read(r, true)
-	switch {
-	case err != nil:
-		return err
-	case !job.GetState().Ended():
-		return status.Errorf(codes.FailedPrecondition, "job %s is %s and has no output yet; add ?wait=30s to wait for it", job.GetId(), job.GetState().Word())
-	case job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED && len(output) == 0:
-		return status.Errorf(codes.FailedPrecondition, "job %s %s with no output: %s", job.GetId(), job.GetState().Word(), job.GetError().GetMessage())
-	}
-	writeOutput(w, job, output)
-	return nil
-}
-
-func (a api) cancel(w http.ResponseWriter, r *request) error {
-	resp, err := a.service.Cancel(r.Context(), &fnfleetv1.CancelRequest{Id: r.PathValue("id")})
-	if err != nil {
-		return err
-	}
-	writeJSON(w, http.StatusOK, view.JobOf(resp.GetJob()))
-	return nil
-}
-
-func (a api) retry(w http.ResponseWriter, r *request) error {
-	resp, err := a.service.Retry(r.Context(), &fnfleetv1.RetryRequest{Id: r.PathValue("id")})
-	if err != nil {
-		return err
-	}
-	w.Header().Set("Location", "/v1/jobs/"+resp.GetJob().GetId())
-	writeJSON(w, http.StatusAccepted, view.JobOf(resp.GetJob()))
-	return nil
-}
-
-func (a api) retryFailed(w http.ResponseWriter, r *request) error {
-	// A filter that is ignored would retry every job.
-	if n, _ := io.CopyN(io.Discard, r.Body, 1); n > 0 {
-		return status.Error(codes.InvalidArgument, "this route takes no body; put its parameters in the query, as in /v1/retry?function=NAME")
-	}
-	resp, err := a.service.RetryFailed(r.Context(), &fnfleetv1.RetryFailedRequest{
-		Function: r.query.Get("function"), Reason: r.query.Get("reason"), PageToken: r.query.Get("pageToken"),
-	})
-	if err != nil {
-		return err
-	}
-	writeJSON(w, http.StatusOK, view.RetriesOf(resp))
-	return nil
-}
-
-func (a api) pods(w http.ResponseWriter, r *request) error {
-	resp, err := a.service.ListPods(r.Context(), &fnfleetv1.ListPodsRequest{Function: r.query.Get("function")})
-	if err != nil {
-		return err
-	}
-	writeJSON(w, http.StatusOK, view.Pods{Pods: view.All(resp.GetPods(), view.PodOf)})
-	return nil
-}
-
-func (a api) functions(w http.ResponseWriter, r *request) error {
-	resp, err := a.service.ListFunctions(r.Context(), &fnfleetv1.ListFunctionsRequest{})
-	if err != nil {
-		return err
-	}
-	writeJSON(w, http.StatusOK, view.Functions{Functions: view.All(resp.GetFunctions(), view.FunctionOf)})
-	return nil
 }

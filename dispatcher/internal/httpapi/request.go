@@ -25,26 +25,34 @@ type request struct {
 	query url.Values
 }
 
-// route refuses a query that the handler would ignore: a misspelt delay must not run a job at once.
-func route(handle func(http.ResponseWriter, *request) error, parameters ...string) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		query, err := url.ParseQuery(r.URL.RawQuery)
-		if err != nil {
-			err = status.Errorf(codes.InvalidArgument, "the query is malformed (%v); percent-encode its values", err)
+// route is a handler, and the parameters that it reads.
+type route struct {
+	handle     func(http.ResponseWriter, *request) error
+	parameters []string
+}
+
+func handles(handle func(http.ResponseWriter, *request) error, parameters ...string) route {
+	return route{handle, parameters}
+}
+
+// ServeHTTP refuses a query that the handler would ignore: a misspelt delay must not run a job at once.
+func (rt route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		err = status.Errorf(codes.InvalidArgument, "the query is malformed (%v); percent-encode its values", err)
+	}
+	for name, values := range query {
+		if !slices.Contains(rt.parameters, name) {
+			err = status.Errorf(codes.InvalidArgument, "unknown parameter %q; this route takes %s", name, cmp.Or(strings.Join(rt.parameters, ", "), "none"))
+		} else if len(values) > 1 {
+			err = status.Errorf(codes.InvalidArgument, "parameter %q is given %d times; give it once", name, len(values))
 		}
-		for name, values := range query {
-			if !slices.Contains(parameters, name) {
-				err = status.Errorf(codes.InvalidArgument, "unknown parameter %q; this route takes %s", name, cmp.Or(strings.Join(parameters, ", "), "none"))
-			} else if len(values) > 1 {
-				err = status.Errorf(codes.InvalidArgument, "parameter %q is given %d times; give it once", name, len(values))
-			}
-		}
-		if err == nil {
-			err = handle(w, &request{Request: r, query: query})
-		}
-		if err != nil {
-			writeError(w, err)
-		}
+	}
+	if err == nil {
+		err = rt.handle(w, &request{Request: r, query: query})
+	}
+	if err != nil {
+		writeError(w, err)
 	}
 }
 
@@ -93,6 +101,3 @@ func readBody(r *http.Request, maxPayload int64) ([]byte, error) {
 	}
 	return body, err
 }
-
-// Admit counts each request against the gate's limit on calls.
-func Admit(gate *inflight.Gate, next http.Handler) http.Handler { return gate.Admit(next, writeError) }

@@ -69,6 +69,9 @@ func (s *Service) ListPods(ctx context.Context, req *fnfleetv1.ListPodsRequest) 
 		return nil, unavailable(ctx, err)
 	}
 	pods = slices.DeleteFunc(pods, func(pod *fnfleetv1.Pod) bool { return !access.From(ctx).MayUse(pod.GetFunction()) })
+	if err := s.cfg.Store.AddLeases(ctx, pods); err != nil {
+		return nil, unavailable(ctx, err)
+	}
 	return &fnfleetv1.ListPodsResponse{Pods: pods}, nil
 }
 

@@ -66,9 +66,13 @@ func (s *Service) checkKnown(ctx context.Context, filter string) error {
 		return unavailable(ctx, err)
 	}
 	if !access.From(ctx).MayUse(name) || len(pools) == 0 && s.cfg.Catalog.Current().ByName(name) == nil {
-		return status.Errorf(codes.NotFound, "no function %.80q is defined or has jobs; see fnfleet functions", filter)
+		return unknownFunction(filter)
 	}
 	return nil
+}
+
+func unknownFunction(name string) error {
+	return status.Errorf(codes.NotFound, "no function %.80q is defined or has jobs; see fnfleet functions", name)
 }
 
 // holdInput reserves room for one stored input at a time, whose size is not known until it is read.
@@ -97,6 +101,7 @@ func (s *Service) retry(ctx context.Context, id string, until time.Time) (*fnfle
 	if s.count(err); err != nil {
 		return nil, err
 	}
+	s.accepted(ctx, sub, accepted.Job.GetCached())
 	if err := s.cfg.Store.Retried(ctx, id, sub.ID); err != nil {
 		return nil, unavailable(ctx, err)
 	}

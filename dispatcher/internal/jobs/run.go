@@ -42,6 +42,7 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 		// The submission looks again, and reports what is wrong with Redis.
 		if output, found, _ := s.cfg.Store.Recall(ctx, sub); found && hasRoom(ctx, output) {
 			s.countCache(sub, true)
+			s.cfg.Meter.JobEnded(store.Ending{Function: sub.Pool.Spec.Function, State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Cached: true})
 			return &fnfleetv1.RunResponse{Job: &fnfleetv1.Job{State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Cached: true}, Output: output}, nil
 		}
 	}
@@ -72,7 +73,7 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	sub.Input = nil // Redis has it, and no caller refers to it again
 	inflight.Release(ctx)
 	job := accepted.Job
-	s.countCache(sub, job != nil && job.GetCached())
+	s.accepted(ctx, sub, job != nil && job.GetCached())
 	if job == nil || !job.GetCached() || !job.HasOutput || !hasRoom(ctx, job.Output) {
 		if job != nil {
 			waiter.look.Ring() // a job that existed before does not know this inbox

@@ -21,14 +21,20 @@ import (
 	"github.com/fnfleet/fnfleet/internal/artifact"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/definition"
+	"github.com/fnfleet/fnfleet/internal/member"
+	"github.com/fnfleet/fnfleet/internal/meter"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/seal"
+	"github.com/fnfleet/fnfleet/internal/stats"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
 // Config describes a [Service].
 type Config struct {
+	Fleet     string
 	Store     *store.Store
+	Roll      *member.Roll
+	Book      *stats.Book
 	Catalog   *catalog.Catalog
 	Resolver  *resolve.Resolver
 	Artifacts *artifact.Store
@@ -48,7 +54,7 @@ type Config struct {
 	AllowCommands bool
 	// Formats are those that callers may define functions in, besides the fleet's own.
 	Formats definition.Formats
-	Metrics prometheus.Registerer
+	Meter   *meter.Meter
 	Log     *slog.Logger
 }
 
@@ -62,7 +68,6 @@ type Service struct {
 	inbox       *inbox
 	delivered   *deliveries
 	submissions *prometheus.CounterVec
-	lookups     *prometheus.CounterVec
 	sealsAll    atomic.Bool
 
 	unfollow, stopLooking func()
@@ -85,15 +90,12 @@ func Start(ctx context.Context, cfg Config) (*Service, error) {
 		inbox:     inbox,
 		delivered: &deliveries{store: cfg.Store, log: cfg.Log},
 		unfollow:  unfollow,
-		submissions: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
+		submissions: promauto.With(cfg.Meter).NewCounterVec(prometheus.CounterOpts{
 			Name: "fnfleet_dispatcher_submissions_total",
 			Help: "Jobs offered to this dispatcher, by gRPC status code: OK means accepted.",
 		}, []string{"code"}),
-		lookups: promauto.With(cfg.Metrics).NewCounterVec(prometheus.CounterOpts{
-			Name: "fnfleet_dispatcher_cache_total",
-			Help: "Calls to a function that has a cache, by result: hit or miss.",
-		}, []string{"function", "result"}),
 	}
+	cfg.Meter.ExportLoad(cfg.Store)
 	s.stopLooking = s.beginSealing(ctx)
 	return s, nil
 }

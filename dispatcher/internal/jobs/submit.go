@@ -3,13 +3,16 @@ package jobs
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/tracing"
 )
 
 const maxBatch = 1000
@@ -30,10 +33,10 @@ func (s *Service) BatchSubmit(ctx context.Context, req *fnfleetv1.BatchSubmitReq
 	}
 	resp := &fnfleetv1.BatchSubmitResponse{}
 	for _, accepted := range s.submit(ctx, req.GetSpecs()...) {
-		item := &fnfleetv1.BatchSubmitResponse_Item{}
+		item := &fnfleetv1.BatchSubmitResponse_Item{Repeat: accepted.Repeat}
 		if refusal := status.Convert(accepted.Err); accepted.Err != nil {
 			item.Outcome = &fnfleetv1.BatchSubmitResponse_Item_Refusal{
-				Refusal: &fnfleetv1.BatchSubmitResponse_Refusal{Code: uint32(refusal.Code()), Message: refusal.Message()},
+				Refusal: &fnfleetv1.BatchSubmitResponse_Refusal{Code: uint32(refusal.Code()), Message: refusal.Message(), Reason: fnfleetv1.RefusalOf(accepted.Err)},
 			}
 		} else {
 			item.Outcome = &fnfleetv1.BatchSubmitResponse_Item_Job{Job: accepted.Job.Job}
@@ -58,9 +61,9 @@ func (s *Service) submit(ctx context.Context, specs ...*fnfleetv1.JobSpec) []sto
 		}
 	}
 	for n, accepted := range s.cfg.Store.Submit(ctx, admitted...) {
-		outcomes[places[n]] = store.Accepted{Job: accepted.Job, Err: s.refusal(ctx, admitted[n], accepted.Err)}
+		outcomes[places[n]] = store.Accepted{Job: accepted.Job, Repeat: accepted.Repeat, Err: s.refusal(ctx, admitted[n], accepted.Err)}
 		if accepted.Err == nil {
-			s.countCache(admitted[n], accepted.Job.GetCached())
+			s.accepted(ctx, admitted[n], accepted.Job.GetCached())
 		}
 	}
 	for _, outcome := range outcomes {
@@ -71,14 +74,20 @@ func (s *Service) submit(ctx context.Context, specs ...*fnfleetv1.JobSpec) []sto
 
 func (s *Service) count(err error) { s.submissions.WithLabelValues(status.Code(err).String()).Inc() }
 
+// accepted tells the cache's metric, the caller's span and the log of a job that was recorded.
+func (s *Service) accepted(ctx context.Context, sub store.Submission, cached bool) {
+	s.countCache(sub, cached)
+	if span := trace.SpanFromContext(ctx); span.IsRecording() {
+		span.SetAttributes(tracing.Job(sub.ID, sub.Pool.Spec.Function)...)
+	}
+	if s.cfg.Log.Enabled(ctx, slog.LevelDebug) {
+		s.cfg.Log.Debug("job accepted", append(tracing.LogJob(sub.ID, sub.Pool.Spec.Function, sub.Trace), "caller", sub.Owner)...)
+	}
+}
+
+// countCache counts an image under its profile, which is what has the cache's settings.
 func (s *Service) countCache(sub store.Submission, hit bool) {
-	if sub.Digest == "" {
-		return
+	if sub.Digest != "" {
+		s.cfg.Meter.CacheAsked(cmp.Or(sub.Pool.Spec.Profile, sub.Pool.Spec.Function), hit)
 	}
-	result := "miss"
-	if hit {
-		result = "hit"
-	}
-	// Images have no bound on their number, but their profiles do.
-	s.lookups.WithLabelValues(cmp.Or(sub.Pool.Spec.Profile, sub.Pool.Spec.Function), result).Inc()
 }

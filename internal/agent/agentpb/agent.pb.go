@@ -642,7 +642,10 @@ type CallRequest struct {
 	// The calls to admit, if that is more than slots. No process is started ahead for the further ones.
 	Burst int32 `protobuf:"varint,5,opt,name=burst,proto3" json:"burst,omitempty"`
 	// Asks for whole_log in the response.
-	WholeLog      bool `protobuf:"varint,6,opt,name=whole_log,json=wholeLog,proto3" json:"whole_log,omitempty"`
+	WholeLog bool `protobuf:"varint,6,opt,name=whole_log,json=wholeLog,proto3" json:"whole_log,omitempty"`
+	// The call's W3C trace context. A process that is started for the call has it in TRACEPARENT and TRACESTATE.
+	TraceParent   string `protobuf:"bytes,7,opt,name=trace_parent,json=traceParent,proto3" json:"trace_parent,omitempty"`
+	TraceState    string `protobuf:"bytes,8,opt,name=trace_state,json=traceState,proto3" json:"trace_state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -719,6 +722,20 @@ func (x *CallRequest) GetWholeLog() bool {
 	return false
 }
 
+func (x *CallRequest) GetTraceParent() string {
+	if x != nil {
+		return x.TraceParent
+	}
+	return ""
+}
+
+func (x *CallRequest) GetTraceState() string {
+	if x != nil {
+		return x.TraceState
+	}
+	return ""
+}
+
 type CallResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Ending   Ending                 `protobuf:"varint,1,opt,name=ending,proto3,enum=fnfleet.agent.v1.Ending" json:"ending,omitempty"`
@@ -731,8 +748,11 @@ type CallResponse struct {
 	// If it was asked for and log is cut: the first max_output bytes of standard error.
 	WholeLog []byte `protobuf:"bytes,7,opt,name=whole_log,json=wholeLog,proto3" json:"whole_log,omitempty"`
 	// What an HTTP server answered. Each header is a name and then its value.
-	Status        int32    `protobuf:"varint,8,opt,name=status,proto3" json:"status,omitempty"`
-	Headers       [][]byte `protobuf:"bytes,9,rep,name=headers,proto3" json:"headers,omitempty"`
+	Status  int32    `protobuf:"varint,8,opt,name=status,proto3" json:"status,omitempty"`
+	Headers [][]byte `protobuf:"bytes,9,rep,name=headers,proto3" json:"headers,omitempty"`
+	// For a call with a trace: how long the function took by the pod's clock, and whether its process was waiting for it.
+	Took          *durationpb.Duration `protobuf:"bytes,10,opt,name=took,proto3" json:"took,omitempty"`
+	StartedAhead  bool                 `protobuf:"varint,11,opt,name=started_ahead,json=startedAhead,proto3" json:"started_ahead,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -830,6 +850,20 @@ func (x *CallResponse) GetHeaders() [][]byte {
 	return nil
 }
 
+func (x *CallResponse) GetTook() *durationpb.Duration {
+	if x != nil {
+		return x.Took
+	}
+	return nil
+}
+
+func (x *CallResponse) GetStartedAhead() bool {
+	if x != nil {
+		return x.StartedAhead
+	}
+	return false
+}
+
 var File_agent_agentpb_agent_proto protoreflect.FileDescriptor
 
 const file_agent_agentpb_agent_proto_rawDesc = "" +
@@ -881,7 +915,7 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x04home\x18\x02 \x03(\v2&.fnfleet.agent.v1.BuildInput.HomeEntryR\x04home\x1a7\n" +
 	"\tHomeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xc0\x01\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x84\x02\n" +
 	"\vCallRequest\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\fR\x05input\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1d\n" +
@@ -889,7 +923,10 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"max_output\x18\x03 \x01(\x03R\tmaxOutput\x12\x14\n" +
 	"\x05slots\x18\x04 \x01(\x05R\x05slots\x12\x14\n" +
 	"\x05burst\x18\x05 \x01(\x05R\x05burst\x12\x1b\n" +
-	"\twhole_log\x18\x06 \x01(\bR\bwholeLog\"\x8f\x02\n" +
+	"\twhole_log\x18\x06 \x01(\bR\bwholeLog\x12!\n" +
+	"\ftrace_parent\x18\a \x01(\tR\vtraceParent\x12\x1f\n" +
+	"\vtrace_state\x18\b \x01(\tR\n" +
+	"traceState\"\xe3\x02\n" +
 	"\fCallResponse\x120\n" +
 	"\x06ending\x18\x01 \x01(\x0e2\x18.fnfleet.agent.v1.EndingR\x06ending\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\fR\x06output\x12\x10\n" +
@@ -900,7 +937,10 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"startError\x12\x1b\n" +
 	"\twhole_log\x18\a \x01(\fR\bwholeLog\x12\x16\n" +
 	"\x06status\x18\b \x01(\x05R\x06status\x12\x18\n" +
-	"\aheaders\x18\t \x03(\fR\aheaders*^\n" +
+	"\aheaders\x18\t \x03(\fR\aheaders\x12-\n" +
+	"\x04took\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\x04took\x12#\n" +
+	"\rstarted_ahead\x18\v \x01(\bR\fstartedAhead*^\n" +
 	"\x06Loader\x12\x16\n" +
 	"\x12LOADER_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -961,17 +1001,18 @@ var file_agent_agentpb_agent_proto_depIdxs = []int32{
 	12, // 6: fnfleet.agent.v1.BuildInput.home:type_name -> fnfleet.agent.v1.BuildInput.HomeEntry
 	13, // 7: fnfleet.agent.v1.CallRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 8: fnfleet.agent.v1.CallResponse.ending:type_name -> fnfleet.agent.v1.Ending
-	2,  // 9: fnfleet.agent.v1.Agent.Load:input_type -> fnfleet.agent.v1.LoadRequest
-	6,  // 10: fnfleet.agent.v1.Agent.Specialize:input_type -> fnfleet.agent.v1.SpecializeRequest
-	9,  // 11: fnfleet.agent.v1.Agent.Call:input_type -> fnfleet.agent.v1.CallRequest
-	5,  // 12: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
-	7,  // 13: fnfleet.agent.v1.Agent.Specialize:output_type -> fnfleet.agent.v1.SpecializeResponse
-	10, // 14: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
-	12, // [12:15] is the sub-list for method output_type
-	9,  // [9:12] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	13, // 9: fnfleet.agent.v1.CallResponse.took:type_name -> google.protobuf.Duration
+	2,  // 10: fnfleet.agent.v1.Agent.Load:input_type -> fnfleet.agent.v1.LoadRequest
+	6,  // 11: fnfleet.agent.v1.Agent.Specialize:input_type -> fnfleet.agent.v1.SpecializeRequest
+	9,  // 12: fnfleet.agent.v1.Agent.Call:input_type -> fnfleet.agent.v1.CallRequest
+	5,  // 13: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
+	7,  // 14: fnfleet.agent.v1.Agent.Specialize:output_type -> fnfleet.agent.v1.SpecializeResponse
+	10, // 15: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
+	13, // [13:16] is the sub-list for method output_type
+	10, // [10:13] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_agent_agentpb_agent_proto_init() }

@@ -10,7 +10,7 @@ for _, id in ipairs(expired) do
   if not loadJob(id) then later('ZREM', prefix .. 'expiry', id) end
 end
 
-local pods, ready, wanted = loadPods(), {}, count('queued') > 0
+local pods, ready, wanted = loadPods(), {}, not pool.paused and count('queued') > 0
 for _, pod in ipairs(pods) do
   if pod.state == 'ready' then
     ready[#ready + 1] = pod

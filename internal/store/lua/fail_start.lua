@@ -1,5 +1,5 @@
 -- Records that a reserved pod did not start, and backs the pool off. With no ready pod, synchronous
--- jobs fail with the cause, and so do all due jobs if the cause is permanent.
+-- jobs fail with the cause, and so do all due jobs if the cause is permanent. None fails while the pool is paused.
 -- kind is permanent, passing, or stall for a pod that stays reserved. Answers more if the batch was full.
 local name, reason, message, kind, firstPause, longestPause, batch = args()
 
@@ -12,7 +12,7 @@ if call('HGET', podKey(name), 'state') == 'starting' then
   end
   call('HSET', KEYS[1], 'retryAt', pool.retryAt, 'startReason', reason, 'startMessage', message)
 end
-if not startError() then return {} end
+if pool.paused or not startError() then return {} end
 
 local ids
 if kind == 'permanent' then

@@ -12,7 +12,7 @@ if leased and job and job.state == 'running' and job.attempt == token then
   if verdict == 'returned' and reason ~= '' and call('HEXISTS', job.key, 'sync') == 1 then
     abort(job, 'failed', reason, message)
   elseif verdict == 'returned' then
-    handBack(job, pause, 'reason', reason, 'message', message)
+    handBack(job, pause, reason, message)
   elseif verdict == 'lost' then
     lose(job, reason, message)
   else

@@ -3,6 +3,8 @@
 
 -- The largest result whose output comes with its notification.
 local INLINE_RESULT = 65536
+-- How many attempts before its last a job remembers, and how much of the message of each.
+local MOST_EARLIER, MOST_MESSAGE = 10, 300
 
 local function jobKey(id) return prefix .. 'job:' .. id end
 local function inputKey(id) return prefix .. 'in:' .. id end
@@ -11,6 +13,8 @@ local function ticketOf(job) return job.id .. '.' .. job.generation end
 
 -- What this run has done to the pool's jobs. saveJobs records and announces it.
 local addedBytes, jobsChanged = 0, false
+-- A line for each job that it has ended, which the caller counts: see ending.go.
+local endings = {}
 
 local function addBytes(n) addedBytes = addedBytes + n end
 
@@ -67,7 +71,7 @@ end
 local function describe(job, detail)
   local view = call('HGETALL', job.key)
   if job.state == 'queued' or job.state == 'held' then
-    local reason, message = startError()
+    local reason, message = obstacle()
     append(view, 'reason', reason)
     append(view, 'message', message)
   elseif job.expires and detail ~= 'summary' then
@@ -94,16 +98,42 @@ local function requeue(job, pause, ...)
   change(job, 'held', ...)
 end
 
--- Requeues a running job without spending its attempt.
-local function handBack(job, pause, ...) requeue(job, pause, 'attempts', text(job.attempts - 1), ...) end
+-- Keeps the record of a running job's attempt, which the next will overwrite.
+local function noteAttempt(job, reason, message)
+  local v = call('HMGET', job.key, 'earlier', 'pod', 'worker', 'started', 'podCreated', 'podReady')
+  local earlier = v[1] and cjson.decode(v[1]) or {}
+  earlier[#earlier + 1] = {
+    pod = v[2], worker = v[3] or '', started = v[4], podCreated = v[5] or '', podReady = v[6] or '',
+    finished = text(now), reason = reason, message = string.sub(message, 1, MOST_MESSAGE),
+  }
+  if #earlier > MOST_EARLIER then table.remove(earlier, 1) end
+  call('HSET', job.key, 'earlier', cjson.encode(earlier))
+end
+
+-- Requeues a running job without spending its attempt. It shows the reason while it waits, unless that is empty.
+local function handBack(job, pause, reason, message)
+  noteAttempt(job, reason ~= '' and reason or 'HandedBack', reason ~= '' and message or 'its worker was stopping, or its pod was gone or full')
+  requeue(job, pause, 'attempts', text(job.attempts - 1), 'reason', reason, 'message', message)
+end
 
 local land -- cache.lua has it
 
--- Gives a job its one outcome, and writes the further names and values. The caller has stored the
--- result, if there is one: it takes size bytes, of which outputSize are the output.
+-- Gives the value of a name, in names and values.
+local function among(wanted, name, value, ...)
+  if name == wanted or not name then return value end
+  return among(wanted, ...)
+end
+
+-- Gives a job its one outcome, and writes the further names and values, of which cached comes first. The caller has
+-- stored the result, if there is one: it takes size bytes, of which outputSize are the output.
 local function settle(job, state, size, outputSize, ...)
-  local keep, keepSuccess, sync, inboxes, flight, retry =
-    unpack(call('HMGET', job.key, 'keep', 'keepSuccess', 'sync', 'inboxes', 'flight', 'retry'))
+  local keep, keepSuccess, sync, inboxes, flight, retry, name, notBefore, started, trace =
+    unpack(call('HMGET', job.key, 'keep', 'keepSuccess', 'sync', 'inboxes', 'flight', 'retry', 'function', 'notBefore', 'started', 'trace'))
+  local ran, finished = job.state == 'running', text(now)
+  endings[#endings + 1] = table.concat({
+    job.id, name, state, state ~= 'succeeded' and among('reason', ...) or '', (...) == 'cached' and '1' or '',
+    notBefore or job.created, ran and started or '', finished, trace or '',
+  }, '\n')
   dropTicket(job)
   local held = size
   if state == 'failed' and retry and retry ~= '' then
@@ -119,7 +149,7 @@ local function settle(job, state, size, outputSize, ...)
   addBytes(held - job.size)
 
   job.expires = text(now + (state == 'succeeded' and keepSuccess or keep))
-  change(job, state, 'finished', text(now), 'expires', job.expires, 'size', text(held), 'outputSize', text(outputSize), ...)
+  change(job, state, 'finished', finished, 'expires', job.expires, 'size', text(held), 'outputSize', text(outputSize), ...)
   later('ZADD', prefix .. 'expiry', job.expires, job.id)
 
   if inboxes then
@@ -138,13 +168,16 @@ end
 
 local function expire(job)
   local message = 'the deadline passed while the job ' .. (job.state == 'running' and 'ran' or 'waited')
-  local _, cause = startError()
+  local _, cause = obstacle()
   abort(job, 'failed', 'DeadlineExceeded', message .. (cause and ': ' .. cause or '; allow a later one'))
 end
 
 -- Retries a job whose pod or worker was lost, while it has attempts left.
 local function lose(job, reason, message)
   local most = call('HGET', job.key, 'maxAttempts')
-  if tonumber(job.attempts) < tonumber(most) then return requeue(job, 0) end
+  if tonumber(job.attempts) < tonumber(most) then
+    noteAttempt(job, reason, message)
+    return requeue(job, 0)
+  end
   abort(job, 'failed', reason, message .. ' (attempt ' .. job.attempts .. ' of ' .. most .. ')')
 end

@@ -1,7 +1,8 @@
 -- Defines the pool and marks it awake, as of its entry in the fleet's index. Limits only move forward.
-local epoch, definition, revision, min, max, slots, idle, maxCalls, maxQueued, burst = args()
+local epoch, definition, revision, min, max, slots, idle, maxCalls, maxQueued, burst, paused = args()
 
 call('PERSIST', KEYS[1])
+notePause(paused, epoch)
 if pool.joined == 0 or tonumber(revision) > pool.revision then
   call('HSET', KEYS[1], 'v', FORMAT, 'definition', definition, 'revision', revision,
     'min', min, 'max', max, 'slots', slots, 'burst', burst, 'idle', idle, 'maxCalls', maxCalls, 'maxQueued', maxQueued)

@@ -21,8 +21,10 @@ local leasing = {}
 
 local function leasingPod(name)
   if not leasing[name] then
-    local v = call('HMGET', podKey(name), 'state', 'load', 'calls', 'released', 'address', 'secret')
-    leasing[name] = { state = v[1], load = tonumber(v[2] or 0), calls = tonumber(v[3] or 0), released = v[4], address = v[5], secret = v[6] }
+    local v = call('HMGET', podKey(name), 'state', 'load', 'calls', 'released', 'address', 'secret', 'readied')
+    leasing[name] = {
+      state = v[1], load = tonumber(v[2] or 0), calls = tonumber(v[3] or 0), released = v[4], address = v[5], secret = v[6], readied = v[7],
+    }
   end
   return leasing[name]
 end
@@ -60,7 +62,7 @@ end
 -- Whether due jobs exceed the slots that are free or on their way.
 local function isShort()
   local unserved = count('queued')
-  if unserved == 0 then return false end
+  if unserved == 0 or pool.paused then return false end
   for _, pod in ipairs(loadPods()) do
     if pod.state ~= 'draining' then unserved = unserved - math.max(0, pool.slots - pod.load) end
   end
@@ -73,13 +75,19 @@ local rung = false
 local function ring() rung = true end
 
 local function soundRing()
-  if rung and count('queued') > 0 and (hasRoom() or freePods(1)[1]) then publish('work', poolID) end
+  if rung and not pool.paused and count('queued') > 0 and (hasRoom() or freePods(1)[1]) then publish('work', poolID) end
 end
 
 -- The reason and message of the pool's last start if it failed and no pod is ready, and otherwise false.
 local function startError()
   if pool.retryAt == 0 or call('ZCARD', readyPods) > 0 then return false, false end
   return unpack(call('HMGET', KEYS[1], 'startReason', 'startMessage'))
+end
+
+-- The same for whatever keeps the pool's jobs waiting.
+local function obstacle()
+  if pool.paused then return 'Paused', 'the function is paused; resume it with fnfleet resume' end
+  return startError()
 end
 
 -- Ends a lease, and gives the id of the job that held it.

@@ -39,11 +39,11 @@ local function evenIfFull() call('HDEL', KEYS[1], '') end
 local function firstScore(key) return tonumber(call('ZRANGE', key, '0', '0', 'WITHSCORES')[2] or '') end
 
 -- The numbers that most scripts need, as the run found them; all are 0 for a pool that does not exist.
-local pool = call('HMGET', KEYS[1], 'max', 'slots', 'burst', 'maxCalls', 'maxQueued', 'bytes', 'retryAt', 'joined', 'left', 'revision', 'unanswered')
+local pool = call('HMGET', KEYS[1], 'max', 'slots', 'burst', 'maxCalls', 'maxQueued', 'bytes', 'retryAt', 'joined', 'left', 'revision', 'unanswered', 'paused')
 for i = 1, 10 do pool[i] = tonumber(pool[i] or 0) end
 pool = {
   max = pool[1], slots = pool[2], burst = pool[3], maxCalls = pool[4], maxQueued = pool[5], bytes = pool[6], retryAt = pool[7],
-  joined = pool[8], left = pool[9], revision = pool[10], unanswered = pool[11],
+  joined = pool[8], left = pool[9], revision = pool[10], unanswered = pool[11], paused = pool[12],
 }
 
 -- What one call of a run has counted, and spares the next from counting.
@@ -58,6 +58,15 @@ end
 
 -- Only a pool that is awake in the fleet's index may gain jobs or pods: nothing visits any other.
 local function isOpen(wanted) return pool.joined > pool.left and pool.revision >= tonumber(wanted) end
+
+-- Applies what the fleet's index said of the pool's function at a time, unless the pool has later word. Says whether it did.
+local function notePause(paused, asOf)
+  if tonumber(asOf) < numbers('pausedAsOf') then return false end
+  pool.paused = paused == '1'
+  call('HSET', KEYS[1], 'pausedAsOf', asOf)
+  if pool.paused then call('HSET', KEYS[1], 'paused', '1') else call('HDEL', KEYS[1], 'paused') end
+  return true
+end
 
 -- The jobs in a state, by creation time.
 local function index(state) return prefix .. 'jobs:' .. state end

@@ -3,7 +3,7 @@ local name, address, secret = args()
 
 local pod = loadPod(name)
 if pod and pod.state == 'starting' then
-  call('HSET', podKey(name), 'state', 'ready', 'address', address, 'secret', secret, 'released', now)
+  call('HSET', podKey(name), 'state', 'ready', 'address', address, 'secret', secret, 'released', now, 'readied', text(now))
   call('ZADD', readyPods, 0, name)
   call('ZREM', timers, 'p' .. name)
   call('HDEL', KEYS[1], 'failures', 'retryAt', 'startReason', 'startMessage')

@@ -8,7 +8,7 @@ call('DEL', prefix .. 'waiting')
 for _, token in ipairs(tokens) do
   local id = release(token)
   local job = id and loadJob(id)
-  if job and job.state == 'running' and job.attempt == token then handBack(job, 0) end
+  if job and job.state == 'running' and job.attempt == token then handBack(job, 0, '', '') end
 end
 ring()
 return {}

@@ -1,6 +1,6 @@
 -- The end of every script of a pool. The script itself is the function serve, which runs once for each call.
 -- A call that fails answers error, and spares the others. If all fail so does the run, as the Redis client acts
--- on some errors, such as that of a master which has become a replica.
+-- on some errors, such as that of a master which has become a replica. The endings follow the answers.
 
 local failures, failure = 0, nil
 for _ = 1, calls do
@@ -17,4 +17,5 @@ savePods()
 saveJobs()
 flushAll()
 soundRing()
+answers[#answers + 1] = endings
 return failures == calls and { err = failure } or answers

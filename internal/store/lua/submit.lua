@@ -5,7 +5,11 @@ local id, name, revision, input, timeout, maxAttempts, maxOutput, delay, deadlin
   keyID, digest, cacheTTL, cacheSize, owner, retry, retryOf = args()
 
 local job = loadJob(id)
-if job then return describe(job, 'log') end
+if job then
+  local view = describe(job, 'log')
+  append(view, 'repeat', true)
+  return view
+end
 if not isOpen(revision) then return { 'refused', 'closed' } end
 now = now + 1 -- a listing's cursor is the time of creation, so each job gets its own
 local key, created, delayed, sync = jobKey(id), text(now), tonumber(delay) > 0, inbox ~= ''
@@ -43,14 +47,14 @@ later('ZADD', timers, timer, 'j' .. id)
 known.waiting, jobsChanged = known.waiting + 1, true
 if sync then later('SADD', prefix .. 'sync', id) end
 
-local reason, message = startError()
+local reason, message = obstacle()
 if delayed then
   call('HSET', key, 'notBefore', timer)
   -- Workers know the time of a pool's first timer only.
   if firstScore(timers) == tonumber(timer) then publish('timer', poolID) end
 else
   if not follows then runAsynq() end
-  if sync and reason and now < pool.retryAt then
+  if sync and reason and not pool.paused and now < pool.retryAt then
     abort(loadJob(id), 'failed', reason, message)
     known.waiting = nil
   elseif not follows and not rung and call('DEL', prefix .. 'waiting') == 0 then
@@ -64,6 +68,7 @@ local view = { 'id', id, 'function', name, 'state', state, 'created', created, '
 append(view, 'image', image ~= '' and image)
 append(view, 'owner', owner ~= '' and owner)
 append(view, 'retryOf', retryOf ~= '' and retryOf)
+append(view, 'trace', trace ~= '' and trace)
 append(view, 'notBefore', delayed and timer)
 append(view, 'reason', reason)
 append(view, 'message', message)

@@ -3,6 +3,7 @@
 -- for the next ticket), late (there was no job), grow (start a pod) and wake (recover after this long).
 local tokens = { args() }
 local leaseEnd = text(now + table.remove(tokens))
+local worker = table.remove(tokens)
 if call('EXISTS', prefix .. 'revoked:' .. tokens[1]) == 1 then return {} end
 
 -- One pod more than the tokens can fill shows whether a further take would find a slot.
@@ -28,8 +29,11 @@ local function begin(token, job, place)
     free[place + 1] = full
   end
   later('HSET', leases, token, job.id .. ' ' .. name)
-  if job.attempt then call('HDEL', job.key, 'reason', 'message') end
-  change(job, 'running', 'attempt', token, 'attempts', text(job.attempts + 1), 'pod', name, 'started', text(now))
+  if job.attempt then call('HDEL', job.key, 'reason', 'message', 'podCreated', 'podReady') end
+  if pod.readied and tonumber(pod.readied) > tonumber(job.created) then
+    call('HSET', job.key, 'podCreated', call('HGET', podKey(name), 'created'), 'podReady', pod.readied)
+  end
+  change(job, 'running', 'attempt', token, 'attempts', text(job.attempts + 1), 'pod', name, 'worker', worker, 'started', text(now))
 end
 
 local function answer(token, job, message)
@@ -40,7 +44,10 @@ local function answer(token, job, message)
     'token', token, 'id', job.id, 'generation', job.generation, 'message', message, 'input', call('GET', inputKey(job.id)),
     'pod', v[1], 'address', pod.address, 'secret', pod.secret, 'timeout', v[2], 'maxOutput', v[3], 'key', v[4],
   }
-  append(view, 'trace', v[5])
+  if v[5] then
+    local names = { 'trace', 'created', 'notBefore', 'earlier', 'podCreated', 'podReady', 'started' }
+    for i, value in ipairs(call('HMGET', job.key, unpack(names))) do append(view, names[i], value) end
+  end
   append(view, 'wholeLog', v[6])
   if v[7] then
     append(view, 'digest', v[7])
@@ -80,7 +87,7 @@ local function claim(token)
 end
 
 -- A token has a lease already if the reply to this very call was lost.
-local stopped, resent = false, false
+local stopped, resent = pool.paused, false
 for i, lease in ipairs(call('HMGET', leases, unpack(tokens))) do
   if lease then
     local job = loadJob(string.match(lease, '^%S+'))

@@ -1,0 +1,570 @@
+openapi: 3.0.3
+info:
+  title: fnfleet
+  version: v1
+  description: >-
+    Runs functions on a fleet of workers. Inputs and outputs are raw bodies, and all else is JSON. A route refuses a
+    parameter that it does not take. A later release may add routes, fields and reasons.
+  license: {name: Apache-2.0, url: "https://www.apache.org/licenses/LICENSE-2.0"}
+servers:
+  - {url: /, description: The dispatcher that serves this document}
+security:
+  - {}
+  - token: []
+tags:
+  - {name: jobs, description: Evaluating functions}
+  - {name: functions, description: Functions and how they are doing}
+  - {name: fleet, description: Pods and processes}
+
+paths:
+  /v1/run:
+    post:
+      operationId: run
+      tags: [jobs]
+      summary: Submit a job and wait for it
+      description: A caller that leaves cancels the job, unless that has an idempotency key.
+      parameters:
+        - $ref: "#/components/parameters/Function"
+        - $ref: "#/components/parameters/Timeout"
+        - $ref: "#/components/parameters/Deadline"
+        - $ref: "#/components/parameters/Delay"
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody: {$ref: "#/components/requestBodies/Input"}
+      responses:
+        "200": {$ref: "#/components/responses/Output"}
+        "409": {$ref: "#/components/responses/FailedOrRefused"}
+        "422": {$ref: "#/components/responses/Job"}
+        "502": {$ref: "#/components/responses/FailedOrRefused"}
+        "504": {$ref: "#/components/responses/FailedOrRefused"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/jobs:
+    post:
+      operationId: submit
+      tags: [jobs]
+      summary: Submit a job
+      parameters:
+        - $ref: "#/components/parameters/Function"
+        - $ref: "#/components/parameters/Timeout"
+        - $ref: "#/components/parameters/Deadline"
+        - $ref: "#/components/parameters/Delay"
+        - $ref: "#/components/parameters/IdempotencyKey"
+      requestBody: {$ref: "#/components/requestBodies/Input"}
+      responses:
+        "202": {$ref: "#/components/responses/Accepted"}
+        default: {$ref: "#/components/responses/Refused"}
+    get:
+      operationId: listJobs
+      tags: [jobs]
+      summary: List jobs, newest first, without their logs and results
+      parameters:
+        - $ref: "#/components/parameters/OnlyFunction"
+        - {name: state, in: query, description: Only jobs in this state., schema: {$ref: "#/components/schemas/JobState"}}
+        - $ref: "#/components/parameters/Reason"
+        - {name: pageSize, in: query, description: A page has at most 1000., schema: {type: integer, minimum: 0, default: 100}}
+        - $ref: "#/components/parameters/PageToken"
+      responses:
+        "200":
+          description: A page. One before the last may be short, or empty.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Jobs"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/jobs/{id}:
+    get:
+      operationId: getJob
+      tags: [jobs]
+      summary: Get a job
+      parameters: [{$ref: "#/components/parameters/Id"}, {$ref: "#/components/parameters/Wait"}]
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/jobs/{id}/output:
+    get:
+      operationId: getOutput
+      tags: [jobs]
+      summary: Get a job's output, also if it failed
+      description: The status is 409 if it has none, or none yet.
+      parameters: [{$ref: "#/components/parameters/Id"}, {$ref: "#/components/parameters/Wait"}]
+      responses:
+        "200": {$ref: "#/components/responses/Output"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/jobs/{id}/response:
+    get:
+      operationId: getResponse
+      tags: [jobs]
+      summary: Get what an HTTP function answered a job with
+      parameters: [{$ref: "#/components/parameters/Id"}, {$ref: "#/components/parameters/Wait"}]
+      responses:
+        default: {$ref: "#/components/responses/FunctionsOwn"}
+
+  /v1/jobs/{id}/cancel:
+    post:
+      operationId: cancel
+      tags: [jobs]
+      summary: Cancel a job and stop its process
+      description: A job that has ended keeps its outcome.
+      parameters: [{$ref: "#/components/parameters/Id"}]
+      responses:
+        "200": {$ref: "#/components/responses/Job"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/jobs/{id}/retry:
+    post:
+      operationId: retry
+      tags: [jobs]
+      summary: Submit a failed job's input again, as a new job
+      description: A repeat gives the same new job.
+      parameters: [{$ref: "#/components/parameters/Id"}]
+      responses:
+        "202": {$ref: "#/components/responses/Accepted"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/retry:
+    post:
+      operationId: retryFailed
+      tags: [jobs]
+      summary: Retry up to 100 failed jobs, newest first
+      description: With neither filter, it retries those of every function.
+      parameters:
+        - $ref: "#/components/parameters/OnlyFunction"
+        - $ref: "#/components/parameters/Reason"
+        - $ref: "#/components/parameters/PageToken"
+      responses:
+        "200":
+          description: The new jobs, and those that were not retried.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Retries"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /fn/{name}:
+    description: >-
+      An HTTP function. It takes any method but CONNECT and any path below this one, with any query, headers and body, which
+      OpenAPI cannot say.
+    parameters:
+      - {name: name, in: path, required: true, description: The function's name., schema: {type: string}}
+      - {name: Prefer, in: header, description: "With respond-async, the answer is 202 and the job, at once.", schema: {type: string}}
+      - $ref: "#/components/parameters/IdempotencyKey"
+    get:
+      operationId: getFromFunction
+      tags: [jobs]
+      summary: Send a GET to an HTTP function
+      responses:
+        default: {$ref: "#/components/responses/FunctionsOwn"}
+    post:
+      operationId: postToFunction
+      tags: [jobs]
+      summary: Send a POST to an HTTP function
+      requestBody: {$ref: "#/components/requestBodies/Input"}
+      responses:
+        default: {$ref: "#/components/responses/FunctionsOwn"}
+
+  /v1/functions:
+    get:
+      operationId: listFunctions
+      tags: [functions]
+      summary: List functions, and images that have pods or jobs, with their load
+      parameters:
+        - $ref: "#/components/parameters/OnlyFunction"
+        - {name: manifests, in: query, description: Whether an administrator gets each definition., schema: {type: boolean, default: true}}
+      responses:
+        "200":
+          description: Those that the caller may use.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Functions"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/pause:
+    post:
+      operationId: pause
+      tags: [functions]
+      summary: Keep a function's jobs from starting
+      description: They are still accepted, and those that run finish. It needs the role administer.
+      parameters: [{$ref: "#/components/parameters/Function"}]
+      responses:
+        "200": {$ref: "#/components/responses/Paused"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/resume:
+    post:
+      operationId: resume
+      tags: [functions]
+      summary: Let a paused function's jobs start again
+      description: It needs the role administer.
+      parameters: [{$ref: "#/components/parameters/Function"}]
+      responses:
+        "200": {$ref: "#/components/responses/Paused"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/stats:
+    get:
+      operationId: getStats
+      tags: [functions]
+      summary: Get what functions have done in the last ten minutes
+      parameters:
+        - $ref: "#/components/parameters/OnlyFunction"
+        - name: steps
+          in: query
+          description: Only the steps of this much of the window's end. The default is all.
+          schema: {$ref: "#/components/schemas/Duration"}
+      responses:
+        "200":
+          description: Those that the caller may use, and that have anything in the window.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Stats"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/pods:
+    get:
+      operationId: listPods
+      tags: [fleet]
+      summary: List pods, with their leases
+      description: It needs the role administer.
+      parameters: [{$ref: "#/components/parameters/OnlyFunction"}]
+      responses:
+        "200":
+          description: The pods, in order of function.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Pods"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/members:
+    get:
+      operationId: listMembers
+      tags: [fleet]
+      summary: List dispatchers, workers and schedulers
+      description: It needs the role administer.
+      responses:
+        "200":
+          description: The processes that have reported in the last ten seconds.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Members"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/server:
+    get:
+      operationId: getServer
+      tags: [fleet]
+      summary: Get the dispatcher's version, and whom it takes the caller for
+      responses:
+        "200":
+          description: The dispatcher.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Server"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+components:
+  securitySchemes:
+    token:
+      type: http
+      scheme: bearer
+      description: A fleet with --access needs a listed caller's token, or its client certificate.
+
+  parameters:
+    Id: {name: id, in: path, required: true, description: The job's id., schema: {type: string}}
+    Function: {name: function, in: query, required: true, description: A function's name or an image reference., schema: {type: string, maxLength: 512}}
+    OnlyFunction: {name: function, in: query, description: Only this function., schema: {type: string}}
+    Reason: {name: reason, in: query, description: "Only jobs that ended with this reason, such as Timeout.", schema: {type: string}}
+    PageToken: {name: pageToken, in: query, description: The nextPageToken of the page before., schema: {type: string}}
+    Timeout: {name: timeout, in: query, description: Bounds one attempt. The default is the function's., schema: {$ref: "#/components/schemas/Duration"}}
+    Deadline: {name: deadline, in: query, description: Bounds the whole job from its submission., schema: {$ref: "#/components/schemas/Duration"}}
+    Delay: {name: delay, in: query, description: Holds the job back., schema: {$ref: "#/components/schemas/Duration"}}
+    Wait: {name: wait, in: query, description: "How long to wait for the job to end, five minutes at most.", schema: {$ref: "#/components/schemas/Duration"}}
+    IdempotencyKey:
+      name: Idempotency-Key
+      in: header
+      description: The same key and request name the same job. With another request, the status is 409.
+      schema: {type: string, maxLength: 512}
+
+  requestBodies:
+    Input:
+      description: The function's input. Its Content-Type may be any.
+      content: {application/octet-stream: {schema: {type: string, format: binary}}}
+
+  responses:
+    Job:
+      description: The job.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}
+    Accepted:
+      description: The job is accepted, and will have exactly one outcome.
+      headers:
+        Location: {required: true, description: The job's path., schema: {type: string}}
+      content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}
+    Output:
+      description: The function's output.
+      headers:
+        Fnfleet-Job-Id: {required: true, description: The job's id., schema: {type: string}}
+        Fnfleet-Job-State: {required: true, description: The job's state., schema: {$ref: "#/components/schemas/JobState"}}
+      content: {application/octet-stream: {schema: {type: string, format: binary}}}
+    FunctionsOwn:
+      description: >-
+        The function's own status, headers and body. If it has given none, the body is JSON: the job, with 202 while that has
+        not ended, or a refusal.
+      headers:
+        Fnfleet-Job-Id: {description: The job's id., schema: {type: string}}
+        Fnfleet-Job-State: {description: The job's state., schema: {$ref: "#/components/schemas/JobState"}}
+    Paused:
+      description: How the function stands now.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Paused"}}}
+    FailedOrRefused:
+      description: The job, if it failed or was cancelled. Otherwise, why there is none.
+      content: {application/json: {schema: {anyOf: [{$ref: "#/components/schemas/Job"}, {$ref: "#/components/schemas/Refused"}]}}}
+    Refused:
+      description: >-
+        The request is refused: 400 malformed, 401 from no listed caller, 403 beyond the caller's rights, 404 no such thing,
+        408 a body that stalls, 409 in conflict with a key or a job's state, 413 too large, 429 over another limit, 502 source with
+        no good revision, 503 Redis or a registry out of reach.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Refused"}}}
+
+  schemas:
+    Duration: {type: string, description: A number with its unit., example: 30s}
+    JobState: {type: string, description: The last three are final., enum: [queued, running, succeeded, failed, cancelled]}
+
+    Refused:
+      type: object
+      required: [error]
+      properties:
+        error: {$ref: "#/components/schemas/Error"}
+
+    Error:
+      type: object
+      required: [reason, message]
+      properties:
+        reason: {type: string, description: "One word for programs. That of a refusal is a gRPC code.", example: FunctionFailed}
+        cause: {type: string, description: Finer than a refusal's reason., example: InputTooLarge}
+        message: {type: string, description: "One line for people, with the cause and the fix."}
+
+    Job:
+      type: object
+      required: [id, function, state, attempts, outputSize, createdAt, deadline]
+      properties:
+        id: {type: string}
+        function: {type: string}
+        image: {type: string, description: The image as it was pinned when the job was accepted.}
+        state: {$ref: "#/components/schemas/JobState"}
+        attempts: {type: integer, description: "Those begun, less those handed back at no cost to the job."}
+        cached: {type: boolean, description: It has the outcome of another job with the same input.}
+        owner: {type: string, description: The caller that submitted it.}
+        retryable: {type: boolean, description: "It has failed, and its input is kept."}
+        retryOf: {type: string, description: The failed job that this one retries.}
+        retriedAs: {type: string, description: The job that retries this one.}
+        pod: {type: string, description: That of the current or last attempt.}
+        exitCode: {type: integer, description: "128 plus the number of a signal. For a gRPC server, the call's status code."}
+        signal: {type: string, example: SIGKILL}
+        log: {type: string, description: The function's standard error. The middle of a long one is cut.}
+        error: {$ref: "#/components/schemas/Error"}
+        results: {type: array, description: What a KRM or Crossplane function reported., items: {$ref: "#/components/schemas/Result"}}
+        httpStatus: {type: integer, description: What an HTTP function answered.}
+        outputSize: {type: integer, format: int64, description: In bytes.}
+        createdAt: {type: string, format: date-time}
+        notBefore: {type: string, format: date-time, description: When a delayed job is due.}
+        startedAt: {type: string, format: date-time, description: When the current or last attempt began.}
+        finishedAt: {type: string, format: date-time}
+        deadline: {type: string, format: date-time}
+        expiresAt: {type: string, format: date-time, description: When the fleet forgets a job that has ended.}
+        history: {type: array, description: "The last eleven times that a worker took it, oldest first.", items: {$ref: "#/components/schemas/Attempt"}}
+        traceId: {type: string, description: Its OpenTelemetry trace.}
+
+    Attempt:
+      type: object
+      required: [pod, startedAt]
+      properties:
+        pod: {type: string}
+        worker: {type: string}
+        startedAt: {type: string, format: date-time}
+        finishedAt: {type: string, format: date-time}
+        error: {$ref: "#/components/schemas/Error"}
+        podCreatedAt: {type: string, format: date-time, description: "When the pod's start began, if the job had to wait for that."}
+        podReadyAt: {type: string, format: date-time, description: When it ended.}
+
+    Result:
+      type: object
+      properties:
+        severity: {type: string, example: error}
+        message: {type: string}
+        resource: {type: string, example: apps/v1/Deployment shop/web}
+        field: {type: string}
+        file: {type: string}
+
+    Jobs:
+      type: object
+      required: [jobs]
+      properties:
+        jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
+        nextPageToken: {type: string, description: Only the last page has none.}
+
+    Retries:
+      type: object
+      required: [jobs, refusals, skipped]
+      properties:
+        jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
+        refusals: {type: array, items: {$ref: "#/components/schemas/Refusal"}}
+        skipped: {type: integer, description: Failed jobs whose input was not kept.}
+        nextPageToken: {type: string, description: Only the last page has none.}
+
+    Refusal:
+      type: object
+      required: [id, error]
+      properties:
+        id: {type: string, description: The failed job that was not retried.}
+        error: {$ref: "#/components/schemas/Error"}
+
+    Functions:
+      type: object
+      required: [functions, workers]
+      properties:
+        functions: {type: array, items: {$ref: "#/components/schemas/Function"}}
+        workers: {type: integer, description: Those that listen for work.}
+        keylessWorkers: {type: integer, description: Those among them that lack the dispatcher's seal keys.}
+        redisFaults: {type: array, description: Why Redis takes no new job at present., items: {type: string}}
+
+    Function:
+      type: object
+      required: [name, source, pool, queued, running, readyPods, maxPods, concurrency, backlog]
+      properties:
+        name: {type: string}
+        source: {type: string, description: "builtin, api, file:PATH, kubernetes:NAMESPACE, image or deleted. It is empty unless the caller is an administrator."}
+        image: {type: string, description: The pinned image.}
+        pool: {type: string, description: The one that takes new jobs. The next five fields are its.}
+        queued: {type: integer, format: int64, description: Delayed jobs are among them.}
+        running: {type: integer, format: int64}
+        readyPods: {type: integer}
+        startError: {$ref: "#/components/schemas/Error"}
+        unresponsive: {$ref: "#/components/schemas/Error"}
+        build: {$ref: "#/components/schemas/Build"}
+        problem: {$ref: "#/components/schemas/Error"}
+        protocol: {type: string, example: krm}
+        maxPods: {type: integer}
+        concurrency: {type: integer, description: The calls that one pod serves at once.}
+        pause: {$ref: "#/components/schemas/Pause"}
+        backlog: {type: integer, format: int64, description: "Jobs that are due and wait for a slot, in all its pools."}
+        backlogAgeSeconds: {type: number, description: How long the first in line has waited.}
+        supersededQueued: {type: integer, format: int64, description: Queued jobs from before the function last changed.}
+        supersededRunning: {type: integer, format: int64, description: The same for running ones.}
+        manifest: {type: object, description: "The fnfleet.dev/v1alpha1 Function, with its defaults."}
+
+    Build:
+      type: object
+      description: Where the newest revision of a function's source stands, and which one serves.
+      required: [phase]
+      properties:
+        phase: {type: string, enum: [pending, fetching, building, loading, ready, failed]}
+        error: {$ref: "#/components/schemas/Error"}
+        commit: {type: string}
+        job: {type: string, description: The job that builds it.}
+        servingCommit: {type: string}
+        servingArtifact: {type: string}
+
+    Pause:
+      type: object
+      required: [since]
+      properties:
+        since: {type: string, format: date-time}
+        by: {type: string, description: The caller that paused the function.}
+
+    Paused:
+      type: object
+      required: [function]
+      properties:
+        function: {type: string, description: The name that its jobs have.}
+        pause: {$ref: "#/components/schemas/Pause"}
+
+    Stats:
+      type: object
+      required: [now, windowSeconds, stepSeconds, functions]
+      properties:
+        now: {type: string, format: date-time, description: "The fleet's time, at which the window ends."}
+        windowSeconds: {type: number}
+        stepSeconds: {type: number}
+        functions: {type: array, items: {$ref: "#/components/schemas/FunctionStats"}}
+
+    FunctionStats:
+      type: object
+      description: total is the whole window, and recent its last minute.
+      required: [name, total, recent, steps]
+      properties:
+        name: {type: string}
+        total: {$ref: "#/components/schemas/Tally"}
+        recent: {$ref: "#/components/schemas/Tally"}
+        steps: {type: array, description: "Those in which anything happened, oldest first.", items: {$ref: "#/components/schemas/Tally"}}
+
+    Tally:
+      type: object
+      description: >-
+        The jobs that ended in a stretch of time. wait is from when each was due to its last attempt, run is that attempt, and
+        podStart is a pod's start.
+      required: [from, succeeded, failed, cancelled, cached, backlog]
+      properties:
+        from: {type: string, format: date-time}
+        succeeded: {type: integer, format: int64}
+        failed: {type: integer, format: int64}
+        cancelled: {type: integer, format: int64}
+        cached: {type: integer, format: int64, description: Those among them that had another job's outcome.}
+        reasons: {type: object, description: The failed ones by reason., additionalProperties: {type: integer, format: int64}}
+        backlog: {type: integer, format: int64, description: The largest that a scheduler saw.}
+        wait: {$ref: "#/components/schemas/Latency"}
+        run: {$ref: "#/components/schemas/Latency"}
+        podStart: {$ref: "#/components/schemas/Latency"}
+
+    Latency:
+      type: object
+      description: Percentiles in seconds, each right to within 9%.
+      required: [count, p50, p95, p99]
+      properties:
+        count: {type: integer, format: int64}
+        p50: {type: number}
+        p95: {type: number}
+        p99: {type: number}
+
+    Pods:
+      type: object
+      required: [pods]
+      properties:
+        pods: {type: array, items: {$ref: "#/components/schemas/Pod"}}
+
+    Pod:
+      type: object
+      required: [name, function, pool, state, leases, calls, createdAt]
+      properties:
+        name: {type: string}
+        function: {type: string}
+        pool: {type: string}
+        state: {type: string, enum: [starting, ready, draining]}
+        address: {type: string, description: A pod whose function runs inside the workers has none.}
+        leases: {type: integer, description: Slots in use.}
+        calls: {type: integer, format: int64, description: Calls begun.}
+        createdAt: {type: string, format: date-time}
+        idleSince: {type: string, format: date-time}
+        held: {type: array, description: "Who holds the slots, oldest first.", items: {$ref: "#/components/schemas/Lease"}}
+
+    Lease:
+      type: object
+      required: [job]
+      properties:
+        job: {type: string}
+        worker: {type: string}
+        since: {type: string, format: date-time}
+
+    Members:
+      type: object
+      required: [members]
+      properties:
+        members: {type: array, items: {$ref: "#/components/schemas/Member"}}
+
+    Member:
+      type: object
+      required: [name, roles, version, backend, startedAt, seenAt, running, done]
+      properties:
+        name: {type: string, description: "Its host's name, and a random suffix."}
+        roles: {type: array, items: {type: string, enum: [dispatcher, worker, scheduler]}}
+        version: {type: string}
+        backend: {type: string, example: kubernetes}
+        startedAt: {type: string, format: date-time}
+        seenAt: {type: string, format: date-time, description: When it last reported.}
+        draining: {type: boolean, description: It has been told to stop.}
+        running: {type: integer, format: int64, description: A worker's attempts in progress.}
+        done: {type: integer, format: int64, description: Those that it has ended.}
+
+    Server:
+      type: object
+      required: [version, fleet, administrator]
+      properties:
+        version: {type: string}
+        fleet: {type: string, description: The fleet's name.}
+        caller: {type: string, description: A fleet that does not tell callers apart gives none.}
+        administrator: {type: boolean, description: The caller has the role administer.}

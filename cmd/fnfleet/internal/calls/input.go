@@ -1,0 +1,126 @@
+package calls
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/fnfleet/fnfleet/api/client"
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/krm"
+	"github.com/fnfleet/fnfleet/internal/krm/folder"
+)
+
+// jobFlags holds the flags that describe a job.
+type jobFlags struct {
+	fnConfig, key            string
+	timeout, deadline, delay time.Duration
+}
+
+func (j *jobFlags) flags() []cli.Flag {
+	return []cli.Flag{
+		cmdline.Text("fn-config", &j.fnConfig, "give a KRM function the config in `FILE`"),
+		cmdline.Duration("timeout", &j.timeout, 0, "bound each attempt to `DURATION` (default: the function's)"),
+		cmdline.Duration("deadline", &j.deadline, 0, "bound the whole job, waiting included, to `DURATION`"),
+		cmdline.Duration("delay", &j.delay, 0, "hold the job back for `DURATION`"),
+		cmdline.Text("idempotency-key", &j.key, "make the command safe to repeat: the same `KEY` and input name the same job"),
+	}
+}
+
+// jobRequest is the words "FUNCTION [PATH...] [-- key=value ...]".
+type jobRequest struct {
+	function string
+	// paths has "-" for standard input, if there is no other.
+	paths []string
+	// config may be nil.
+	config *yaml.RNode
+}
+
+func (j *jobFlags) parse(c *cli.Context, mostArguments int) (request jobRequest, err error) {
+	args, pairs := cmdline.SplitAtDashes(c)
+	for _, arg := range args[min(1, len(args)):] {
+		if _, err := os.Stat(arg); err != nil && strings.Contains(arg, "=") {
+			return request, cmdline.Usagef("there is no file or folder %q; a function's config follows \"--\", as in: -- %s", arg, arg)
+		}
+	}
+	if _, err := cmdline.Arguments(c, args, 1, mostArguments); err != nil {
+		return request, err
+	}
+	for _, pair := range pairs {
+		if strings.HasPrefix(pair, "--") {
+			return request, cmdline.Usagef("%s follows \"--\", where the function's key=value words go; put flags before it", pair)
+		}
+	}
+	if request.function, request.paths = args[0], args[1:]; len(args) == 1 {
+		request.paths = []string{"-"}
+	}
+	request.config, err = j.config(pairs)
+	return request, cmdline.Usage(err)
+}
+
+// spec reads one of a request's paths. It returns the package if that is a folder.
+func (j *jobFlags) spec(c *cli.Context, request jobRequest, path string) (*fnfleetv1.JobSpec, *folder.Package, error) {
+	input, pkg, err := readInput(c, path, request.config.Copy())
+	if err != nil {
+		return nil, nil, cmdline.Usage(err)
+	}
+	return client.Spec(request.function, input,
+		client.WithTimeout(j.timeout), client.WithDeadline(j.deadline), client.WithDelay(j.delay), client.WithIdempotencyKey(j.key)), pkg, nil
+}
+
+// config returns nil if the user gave none.
+func (j *jobFlags) config(pairs []string) (*yaml.RNode, error) {
+	switch {
+	case j.fnConfig != "" && len(pairs) > 0:
+		return nil, cmdline.Usagef("both --fn-config and key=value words give the function's config; use one of them")
+	case j.fnConfig != "":
+		return krm.ConfigFromFile(j.fnConfig)
+	case len(pairs) > 0:
+		return krm.ConfigFromArgs(pairs)
+	}
+	return nil, nil
+}
+
+func readInput(c *cli.Context, path string, config *yaml.RNode) (input []byte, pkg *folder.Package, err error) {
+	if path == "-" {
+		input, err = readStdin(c)
+	} else if info, statErr := os.Stat(path); statErr == nil && !info.IsDir() {
+		input, err = os.ReadFile(path) //nolint:gosec // the user names it
+	} else {
+		if pkg, err = folder.Read(path); err == nil {
+			input, err = pkg.ResourceList(config)
+		}
+		return input, pkg, err
+	}
+	if err != nil || config == nil {
+		return input, nil, err
+	}
+	if input, err = krm.SetConfig(input, config); err != nil && path != "-" {
+		err = fmt.Errorf("%s: %w", path, err)
+	}
+	return input, nil, err
+}
+
+// readStdin gives way to a signal, which would otherwise be lost on a terminal that waits for input.
+func readStdin(c *cli.Context) ([]byte, error) {
+	var input []byte
+	read := make(chan error, 1)
+	go func() {
+		var err error
+		input, err = io.ReadAll(c.App.Reader)
+		read <- err
+	}()
+	select {
+	case err := <-read:
+		return input, err
+	case <-c.Done():
+		return nil, errors.New("interrupted while reading standard input")
+	}
+}

@@ -1,0 +1,117 @@
+package calls
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/fnfleet/fnfleet/api/client"
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/runtimes"
+	"github.com/fnfleet/fnfleet/internal/source"
+	"github.com/fnfleet/fnfleet/internal/view"
+)
+
+const (
+	// progressPause is the time between two looks at a build.
+	progressPause = 100 * time.Millisecond
+	// schedulerWait is how long a definition may go unseen before that counts as a fault.
+	schedulerWait = 15 * time.Second
+	// logLines is how much of its log is shown for a build that failed.
+	logLines = 20
+)
+
+// upload sends the folder or file that a function names, and has the function name that instead.
+func upload(c *cli.Context, fleet *client.Client, f *v1alpha1.Function) error {
+	from := f.Spec.Source
+	if from == nil || from.Path == "" {
+		return nil
+	}
+	code, err := source.Fetch(c.Context, from, source.Revision{}, runtimes.SourceOptions(&f.Spec))
+	if err != nil {
+		return cmdline.Usagef("function %s: %w", f.Name, err)
+	}
+	size := humanize.IBytes(uint64(len(code)))
+	_, _ = fmt.Fprintf(c.App.ErrWriter, "%s: uploading %s\n", f.Name, size)
+	resp, err := fleet.API().UploadSource(c.Context, &fnfleetv1.UploadSourceRequest{Archive: code})
+	if status.Code(err) == codes.ResourceExhausted {
+		return cmdline.Usagef("function %s: the source is %s, over the fleet's --max-payload (by default 16 MiB); raise that, use Git or an archive's URL, or leave files out of a folder with a .fnfleetignore", f.Name, size)
+	}
+	f.Spec.Source = &v1alpha1.Source{Upload: resp.GetUpload()}
+	return err
+}
+
+// awaitReleases reports every function that fails, and returns the last failure.
+func awaitReleases(c *cli.Context, fleet *client.Client, applied []*fnfleetv1.Function, changed *changes) (last error) {
+	if resp, err := fleet.API().ListFunctions(c.Context, &fnfleetv1.ListFunctionsRequest{Function: applied[0].GetName(), OmitManifests: true}); err == nil && resp.GetWorkers() == 0 {
+		_, _ = fmt.Fprintln(c.App.ErrWriter, "warning: no worker is running, so builds and calls only wait; start one with fnfleet worker")
+	}
+	for _, f := range applied {
+		err := awaitRelease(c, fleet, f, changed)
+		if err == nil {
+			continue
+		}
+		if last != nil {
+			_, _ = fmt.Fprintln(c.App.ErrWriter, "fnfleet:", cmdline.OneLine(last.Error()))
+		}
+		if code := status.Code(err); code == codes.Canceled || code == codes.Unavailable {
+			_, _ = fmt.Fprintln(c.App.ErrWriter, "the fleet goes on without this wait; see fnfleet build-log", f.GetName())
+			return err
+		}
+		last = err
+	}
+	return last
+}
+
+// awaitRelease shows each step until the source that was applied takes calls, or has failed.
+func awaitRelease(c *cli.Context, fleet *client.Client, applied *fnfleetv1.Function, changed *changes) error {
+	name, shown := applied.GetName(), fnfleetv1.BuildPhase_BUILD_PHASE_PENDING
+	for began := time.Now(); ; time.Sleep(progressPause) {
+		resp, err := fleet.API().GetBuild(c.Context, &fnfleetv1.GetBuildRequest{Name: name})
+		if err != nil {
+			return err
+		}
+		switch build := resp.GetBuild(); {
+		case build.GetRevision() != applied.GetBuild().GetRevision():
+			return cmdline.WithCode(cmdline.ExitFunction, fmt.Errorf("function %s was defined again meanwhile, and that replaces this; see fnfleet build-log %[1]s", name))
+		case build.GetError() != nil:
+			return releaseFailure(c, name, resp)
+		case build.GetPhase() == fnfleetv1.BuildPhase_BUILD_PHASE_READY:
+			changed.sayf("function %s is ready%s", name, atCommit(build.GetServingCommit()))
+			return nil
+		case build.GetPhase() != shown:
+			shown = build.GetPhase()
+			_, _ = fmt.Fprintf(c.App.ErrWriter, "%s: %s%s\n", name, shown.Word(), atCommit(build.GetCommit()))
+		case shown == fnfleetv1.BuildPhase_BUILD_PHASE_PENDING && time.Since(began) > schedulerWait:
+			return fmt.Errorf("function %s is defined, but nothing builds it; start a scheduler with fnfleet scheduler", name)
+		}
+	}
+}
+
+func atCommit(commit string) string {
+	if commit == "" {
+		return ""
+	}
+	return fmt.Sprintf(" (commit %.12s)", commit)
+}
+
+func releaseFailure(c *cli.Context, name string, resp *fnfleetv1.GetBuildResponse) error {
+	build, code := resp.GetBuild(), cmdline.ExitFunction
+	switch reason := build.GetError().GetReason(); {
+	case reason == fnfleetv1.ReasonBuildFailed:
+		lines := strings.FieldsFunc(string(resp.GetLog()), func(r rune) bool { return r == '\n' })
+		for _, line := range lines[max(0, len(lines)-logLines):] {
+			_, _ = fmt.Fprintln(c.App.ErrWriter, "  "+cmdline.OneLine(line))
+		}
+	case fnfleetv1.StartFailed(reason) && reason != fnfleetv1.ReasonLoadFailed:
+		code = cmdline.ExitFleet
+	}
+	return cmdline.WithCode(code, fmt.Errorf("function %s: %s", name, view.BuildProblem(build)))
+}

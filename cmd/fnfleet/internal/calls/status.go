@@ -1,0 +1,133 @@
+package calls
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fnfleet/fnfleet/api/client"
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/view"
+)
+
+// summary is the JSON of "fnfleet status".
+type summary struct {
+	Server    string `json:"server"`
+	Workers   int64  `json:"workers"`
+	Functions int    `json:"functions"`
+	Queued    int64  `json:"queued"`
+	Running   int64  `json:"running"`
+	ReadyPods int32  `json:"readyPods"`
+	// KeylessWorkers lack the dispatcher's seal keys.
+	KeylessWorkers int64 `json:"keylessWorkers,omitempty"`
+	// RedisFaults say why Redis takes no new job.
+	RedisFaults []string `json:"redisFaults,omitempty"`
+	// Problems maps a function to why its pods do not start or answer, or its newest source does not serve.
+	Problems map[string]string `json:"problems"`
+	Paused   []string          `json:"paused,omitempty"`
+	// Failing maps a function to how many of its jobs have failed in the last minute, and mostly why.
+	Failing map[string]string `json:"failing,omitempty"`
+}
+
+func statusCommand() *cli.Command {
+	var watching bool
+	r := newRemote()
+	return &cli.Command{
+		Name:        "status",
+		Category:    cmdline.LookAtFleet,
+		Usage:       "sum up the fleet, and show what keeps jobs from running",
+		Description: cmdline.Help("", "fnfleet status", "fnfleet status --watch -o json"),
+		Flags:       r.flags(watchFlag(&watching)),
+		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
+			var last summary
+			show := func(w *watcher) error {
+				s, err := summarize(c.Context, r.server, fleet)
+				switch {
+				case err != nil:
+					return err
+				case w == nil:
+					return r.output.Show(c, s, s.rows()...)
+				case reflect.DeepEqual(s, last):
+					return w.print(listing{})
+				case r.output.IsJSON():
+					err = cmdline.PrintJSON(c.App.Writer, s, "")
+				default:
+					err = r.output.Show(c, s, append(s.rows(), nil)...)
+				}
+				last = s
+				return cmp.Or(err, w.print(listing{}))
+			}
+			if watching {
+				return r.watch(c, show)
+			}
+			return show(nil)
+		}),
+	}
+}
+
+func summarize(ctx context.Context, server string, fleet *client.Client) (summary, error) {
+	resp, err := fleet.API().ListFunctions(ctx, &fnfleetv1.ListFunctionsRequest{OmitManifests: true})
+	if err != nil {
+		return summary{}, err
+	}
+	s := summary{
+		Server: server, Workers: resp.GetWorkers(), Functions: len(resp.GetFunctions()), KeylessWorkers: resp.GetKeylessWorkers(),
+		RedisFaults: resp.GetRedisFaults(), Problems: map[string]string{}, Failing: map[string]string{},
+	}
+	for _, f := range resp.GetFunctions() {
+		s.Queued += f.GetQueued() + f.GetSupersededQueued()
+		s.Running += f.GetRunning() + f.GetSupersededRunning()
+		s.ReadyPods += f.GetReadyPods()
+		if cause := view.ProblemOf(f); cause != nil {
+			s.Problems[f.GetName()] = cause.GetMessage()
+		}
+		if f.GetPause() != nil {
+			s.Paused = slices.Compact(append(s.Paused, f.GetName()))
+		}
+	}
+	stats, _, err := readStats(ctx, fleet)
+	for name, f := range stats {
+		if recent := f.GetRecent(); recent.GetFailed() > 0 {
+			s.Failing[name] = fmt.Sprintf("%d of %d jobs in the last minute, mostly with %s", recent.GetFailed(), ended(recent), commonestReason(recent))
+		}
+	}
+	return s, err
+}
+
+// faults are those of the fleet as a whole.
+func (s summary) faults() []string {
+	faults := slices.Clone(s.RedisFaults)
+	if s.Workers == 0 {
+		faults = append(faults, "no worker is running, so jobs only wait; start one with fnfleet worker")
+	}
+	if s.KeylessWorkers > 0 {
+		faults = append(faults, fmt.Sprintf("%d of the workers cannot run sealed jobs; give them the dispatcher's --seal-keys", s.KeylessWorkers))
+	}
+	return faults
+}
+
+func (s summary) rows() [][]any {
+	rows := [][]any{
+		{"Server:", s.Server}, {"Workers:", s.Workers}, {"Functions:", s.Functions}, {"Queued jobs:", s.Queued}, {"Running jobs:", s.Running}, {"Ready pods:", s.ReadyPods},
+	}
+	if len(s.Paused) > 0 {
+		rows = append(rows, []any{"Paused:", strings.Join(s.Paused, ", ")})
+	}
+	for _, fault := range s.faults() {
+		rows = append(rows, []any{"Problem:", fault})
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Problems)) {
+		rows = append(rows, []any{"Problem:", name + ": " + s.Problems[name]})
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Failing)) {
+		rows = append(rows, []any{"Failing:", name + ": " + s.Failing[name]})
+	}
+	return rows
+}

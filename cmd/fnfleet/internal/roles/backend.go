@@ -1,0 +1,78 @@
+package roles
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/fleet"
+	"github.com/fnfleet/fnfleet/internal/image"
+)
+
+// AgentCommand makes this binary its own agent, so that it works with no second one beside it.
+const AgentCommand = "agent"
+
+// backendFlags are the same for every role, so that all can be given one set.
+func (r *role) backendFlags() []cli.Flag {
+	return append([]cli.Flag{
+		cmdline.Choice("backend", &r.Backend, []string{fleet.BackendProcess, fleet.BackendDocker, fleet.BackendKubernetes}, "the `KIND` of pods"),
+		cmdline.Text("agent", &r.agent, "the agent's `PATH`, for process and docker (default: fnfleet-agent beside this program, or else this program)"),
+	}, cmdline.Under("Images, with --backend docker or kubernetes",
+		cmdline.Text("default-image-prefix", &r.Images.DefaultPrefix, "the `PREFIX` of an image whose name has no /; empty is Docker Hub"),
+		cmdline.List("allow-image", &r.Images.Allowed, "run only images under `PREFIX`"),
+		cmdline.Text("docker-config", &r.registries.DockerConfig, "take registries' credentials from the Docker config at `PATH` (default: Docker's own)"),
+		cmdline.Text("registry-ca", &r.registries.CAFile, "also trust the certificates in the PEM file at `PATH`"),
+		cmdline.List("plain-http-registry", &r.registries.PlainHTTP, "reach the registry at `HOST[:PORT]` without TLS"),
+		cmdline.Duration("tag-refresh", &r.TagRefresh, 100*time.Millisecond, "look the tags in use up again every `DURATION`"),
+		cmdline.Text("docker-network", &r.DockerNetwork, "docker: put containers on the network `NAME`, and call them there (default: publish each on 127.0.0.1)"),
+		cmdline.Text("kubeconfig", &r.Kubernetes.Kubeconfig, "kubernetes: the kubeconfig at `PATH` (default: kubectl's, or the pod's service account)"),
+		cmdline.Text("namespace", &r.Kubernetes.Namespace, "kubernetes: the `NAME` of the namespace with functions and their pods (default: the kubeconfig's)"),
+		cmdline.Text("agent-image", &r.AgentImage, "kubernetes: fnfleet's own `IMAGE`, from which pods get their agent"),
+		cmdline.Text("node-arch", &r.Kubernetes.Arch, "kubernetes: run functions on nodes of this `ARCH`, such as arm64 (default: this program's)"),
+		cmdline.Text("pod-template", &r.Kubernetes.PodTemplate, "kubernetes: pods start from the PodTemplate `NAME`, if it exists"),
+		cmdline.List("image-pull-secret", &r.Kubernetes.PullSecrets, "kubernetes: every pod pulls with the Secret `NAME`"),
+	)...)
+}
+
+func (r *role) resolveBackend() (err error) {
+	if r.Registries, err = image.NewRegistries(r.registries); err != nil {
+		return cmdline.Usage(err)
+	}
+	if !r.Roles.HasPods() {
+		return nil
+	}
+	if r.Backend == fleet.BackendKubernetes {
+		if _, err := image.Parse(r.AgentImage); err != nil {
+			return cmdline.Usagef("--agent-image is missing or malformed; name fnfleet's own image, from which pods on Kubernetes get their agent")
+		}
+	}
+	r.Agent, err = findAgent(r.agent)
+	return err
+}
+
+func findAgent(path string) ([]string, error) {
+	if path != "" {
+		found, err := exec.LookPath(path)
+		if err == nil {
+			found, err = filepath.Abs(found)
+		}
+		if err != nil {
+			return nil, cmdline.Usagef("cannot run the agent: %w; correct --agent", err)
+		}
+		return []string{found}, nil
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the agent: %w; name it with --agent", err)
+	}
+	// The separate agent is far smaller, and there is one in every pod.
+	if beside, err := exec.LookPath(filepath.Join(filepath.Dir(self), "fnfleet-agent")); err == nil {
+		return []string{beside}, nil
+	}
+	return []string{self, AgentCommand}, nil
+}

@@ -1,0 +1,149 @@
+package roles
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/certs"
+	"github.com/fnfleet/fnfleet/internal/fleet"
+	"github.com/fnfleet/fnfleet/internal/guard"
+)
+
+func (r *role) accessFlags() []cli.Flag {
+	flags := []cli.Flag{
+		cmdline.Text("tls", &r.TLS, "serve TLS, with tls.crt, tls.key and the callers' authority ca.crt, if any, from `DIR` or secret:NAMESPACE/NAME"),
+		cmdline.Bool("insecure", &r.insecure, "listen beyond loopback even in plaintext, or without telling callers apart"),
+		cmdline.List("allow-host", &r.Hosts.Sites, "let browsers call HTTP by this `NAME`, in which * is any text, and other sites link to it"),
+	}
+	if r.Roles.Dispatcher {
+		flags = append(flags, cmdline.Text("access", &r.Access, "admit only the callers that are listed in `FILE` or secret:NAMESPACE/NAME"))
+	}
+	return cmdline.Under("Access", flags...)
+}
+
+// resolveAccess checks the flags that guard the listeners.
+func (r *role) resolveAccess(c *cli.Context) error {
+	// An unset shell variable must not open a fleet. An empty FNFLEET_* is how an overlay takes a setting back.
+	for _, flag := range []string{"tls", "access"} {
+		if cmdline.Typed(c, flag) && c.String(flag) == "" {
+			return cmdline.Usagef("--%s is empty; give it a value, or leave it out", flag)
+		}
+	}
+	for _, host := range r.Hosts.Sites {
+		if strings.ContainsAny(host, "/[") || strings.Count(host, ":") == 1 {
+			return cmdline.Usagef("--allow-host has %q; write only a name, such as fleet.example.com, with no scheme or port", host)
+		}
+	}
+	r.Hosts.Any = r.insecure && len(r.Hosts.Sites) == 0
+
+	if inSecret, err := cmdline.CheckSecret("--tls", r.TLS); err != nil {
+		return err
+	} else if !inSecret && r.TLS != "" {
+		if err := guard.NewTLS("--tls", func() (certs.Files, error) { return certs.ReadDir(r.TLS) }, r.Log).Load(); err != nil {
+			return cmdline.Usagef("--tls: %w; name a folder with a server's tls.crt and tls.key, in PEM", err)
+		}
+	}
+
+	if inSecret, err := cmdline.CheckSecret("--access", r.Access); inSecret || r.Access == "" {
+		return err
+	}
+	_, err := fleet.OpenAccessFile(r.Access)
+	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
+		return cmdline.Usagef("--access %s: %w; name a file with the lines that fnfleet token prints", cmdline.ShowPath(r.Access), unreadable.Err)
+	} else if err != nil {
+		return cmdline.Usagef("--access %s: %w", r.Access, err)
+	}
+	return nil
+}
+
+// openListeners returns the addresses for the log.
+func (r *role) openListeners(ctx context.Context) (opened []any, err error) {
+	if r.Roles.Dispatcher {
+		if r.GRPC, err = r.open(ctx, "--listen", r.listen, r.lacking(true)); err != nil {
+			return nil, err
+		}
+		opened = append(opened, "grpc", r.GRPC.Addr().String())
+	}
+	if r.Roles.Dispatcher && r.porchListen != "" {
+		if r.Porch.Listener, err = r.open(ctx, "--porch-listen", r.porchListen, "and Porch's protocol has no TLS and no credentials; use 127.0.0.1"); err != nil {
+			return nil, err
+		}
+		r.Log.Info("serving Porch in plaintext, to whoever can connect", "porch", r.Porch.Listener.Addr().String())
+	}
+	if r.http != "" {
+		if r.HTTP, err = r.open(ctx, "--http", r.http, r.lacking(r.Roles.Dispatcher)); err != nil {
+			return nil, err
+		}
+		opened = append(opened, "http", r.HTTP.Addr().String())
+	}
+	if addresses, err := r.openCrossplane(ctx); err != nil {
+		return nil, err
+	} else if len(addresses) > 0 {
+		opened = append(opened, "crossplane", strings.Join(addresses, ","))
+	}
+	if address := metricsAddress(); address != "" {
+		// These variables may be meant for other programs too, so they never keep a role from starting.
+		if r.Metrics, err = r.open(ctx, "OTEL_EXPORTER_PROMETHEUS_HOST and _PORT", address, r.lacking(false)); err != nil {
+			r.Log.Warn("metrics are served only on --http", "error", err)
+		}
+	}
+	return opened, nil
+}
+
+// lacking says what keeps a listener on loopback, if anything does. One that takes no calls serves only probes and metrics.
+func (r *role) lacking(takesCalls bool) string {
+	switch anyone := takesCalls && r.Access == ""; {
+	case r.TLS == "" && anyone:
+		return "in plaintext and to anyone; use 127.0.0.1, or add --tls and --access"
+	case r.TLS == "":
+		return "in plaintext; use 127.0.0.1, or add --tls"
+	case anyone:
+		return "and callers are not authenticated; use 127.0.0.1, or add --access"
+	}
+	return ""
+}
+
+func (r *role) open(ctx context.Context, setting, address, lacking string) (net.Listener, error) {
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, cmdline.Usagef("%s is %q; write HOST:PORT, such as %s", setting, address, cmdline.DefaultServer)
+	}
+	if lacking != "" && !fleet.IsLoopback(host) && !r.insecure {
+		return nil, cmdline.Usagef("%s %s is open to other machines, %s, or add --insecure if the network is trusted", setting, address, lacking)
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("%s is already in use; stop the program that listens there, or choose another address with %s", address, setting)
+	}
+	if err != nil {
+		return nil, cmdline.Usagef("%w; correct %s", err, setting)
+	}
+	return listener, nil
+}
+
+// metricsAddress returns where OpenTelemetry's variables want Prometheus served, or "".
+func metricsAddress() string {
+	if !slices.Contains(strings.Split(os.Getenv("OTEL_METRICS_EXPORTER"), ","), "prometheus") {
+		return ""
+	}
+	return net.JoinHostPort(cmp.Or(os.Getenv("OTEL_EXPORTER_PROMETHEUS_HOST"), "localhost"), cmp.Or(os.Getenv("OTEL_EXPORTER_PROMETHEUS_PORT"), "9464"))
+}
+
+// scheme is that of a role's HTTP, given its --tls.
+func scheme(tls string) string {
+	if tls == "" {
+		return "http://"
+	}
+	return "https://"
+}

@@ -1,0 +1,173 @@
+// Package roles holds the commands that run a fleet, and turns their flags into its options.
+package roles
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v2"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/fleet"
+	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/member"
+)
+
+// role holds the flags of a process of a fleet. Those that are not yet in the form of its options are beside them.
+type role struct {
+	*fleet.Options
+	registries        image.RegistryConfig
+	runner            runnerFlags
+	redis             redisFlags
+	config, agent     string
+	listen, http      string
+	porchListen       string
+	crossplaneListen  []string
+	runtimeImages     []string
+	crossplaneService string
+	logLevel          slog.Level
+	logFormat         string
+	insecure          bool
+}
+
+func newRole(roles fleet.Roles) *role {
+	r := &role{Options: fleet.Defaults(roles), runner: defaultRunnerFlags(), logFormat: "text"}
+	if roles != fleet.AllRoles {
+		r.redis.url = defaultRedis
+	}
+	if roles.Dispatcher {
+		r.listen, r.http = cmdline.DefaultServer, cmdline.DefaultHTTP
+	}
+	if roles == fleet.AllRoles {
+		r.AllowCommands, r.DrainTimeout = true, 2*time.Second
+	}
+	return r
+}
+
+// Commands returns them, in the order of the help.
+func Commands() []*cli.Command {
+	return []*cli.Command{
+		roleCommand("dev", "run all three roles in one process, by default on an embedded Redis", fleet.AllRoles,
+			cmdline.Help("Its page is at http://"+cmdline.DefaultHTTP+". The embedded Redis keeps nothing when it ends.",
+				"fnfleet dev --config examples/functions.yaml", "fnfleet dev --backend docker")),
+		roleCommand(member.Dispatcher, "accept jobs over gRPC and HTTP, and serve the page", fleet.Roles{Dispatcher: true},
+			cmdline.Help("", "fnfleet dispatcher --redis "+defaultRedis+" --seal-keys seal-keys --config examples/functions.yaml")),
+		roleCommand(member.Worker, "run jobs on pods", fleet.Roles{Worker: true},
+			cmdline.Help("", "fnfleet worker --redis "+defaultRedis+" --seal-keys seal-keys --http 127.0.0.1:9450")),
+		roleCommand(member.Scheduler, "collect, warm up and recover pods and jobs", fleet.Roles{Scheduler: true},
+			cmdline.Help("", "fnfleet scheduler --redis "+defaultRedis+" --log-format json")),
+		keygenCommand(), tokenCommand(), probeCommand(),
+	}
+}
+
+func roleCommand(name, summary string, roles fleet.Roles, help string) *cli.Command {
+	r := newRole(roles)
+	return &cli.Command{Name: name, Usage: summary, Description: help, Category: cmdline.RunFleet, Flags: r.flags(), Action: r.serve}
+}
+
+func (r *role) configFlag() cli.Flag {
+	return cmdline.Text("config", &r.config, "define the functions in `PATH`, a YAML file or a folder of them")
+}
+
+func (r *role) flags() []cli.Flag {
+	flags := []cli.Flag{
+		cmdline.Text("fleet", &r.Name, "the fleet's `NAME`; fleets that share a Redis need different ones"),
+		r.configFlag(),
+		cmdline.Text("http", &r.http, "serve HTTP, probes and metrics on `ADDR`"),
+		cmdline.Count("max-pools", &r.MaxPools, "the `NUMBER` of pools that may hold jobs, results or pods"),
+		cmdline.Duration("drain-timeout", &r.DrainTimeout, 0, "the `DURATION` that work in progress gets after SIGTERM"),
+		cmdline.Level("log-level", &r.logLevel),
+		cmdline.Choice("log-format", &r.logFormat, []string{"text", "json"}, "the `FORMAT` of the log"),
+	}
+	if r.Roles.Dispatcher || r.Roles.Worker {
+		flags = append(flags,
+			cmdline.Duration("poll-interval", &r.Poll, 0, "look for what no notification announced every `DURATION`; 0 never does"),
+			cmdline.Text("seal-keys", &r.SealKeys, "seal inputs and results in Redis with the keys in `FILE` or secret:NAMESPACE/NAME"),
+		)
+	}
+	if r.Roles.Dispatcher {
+		flags = append(flags, cmdline.Text("listen", &r.listen, "serve gRPC on `ADDR`"))
+	}
+	if r.Roles.Dispatcher || r.Roles.Scheduler {
+		flags = append(flags, cmdline.Bool("allow-commands", &r.AllowCommands, "let callers and Function resources define functions that run a command on the workers"))
+	}
+	if r.Roles.HasPods() {
+		flags = append(flags,
+			cmdline.Text("state-dir", &r.StateDir, "keep process pods in `DIR` (default: in the user's cache folder, by Redis address)"),
+			cmdline.Count("max-pods", &r.MaxPods, "the `NUMBER` of pods that the fleet may have"),
+			cmdline.Duration("pod-start-timeout", &r.StartTimeout, time.Millisecond, "the `DURATION` that a pod has to answer for the first time"),
+			cmdline.Duration("lease-ttl", &r.LeaseTTL, 100*time.Millisecond, "the `DURATION` of silence after which a worker counts as dead"),
+		)
+	}
+	if r.Roles.Worker {
+		flags = append(flags, cmdline.Count("concurrency", &r.Concurrency, "the `NUMBER` of calls that this worker makes at once for each pool"))
+	}
+	if r.Roles.Scheduler {
+		flags = append(flags,
+			cmdline.Duration("tick", &r.Tick, 10*time.Millisecond, "run the scheduler's tasks every `DURATION`"),
+			cmdline.Number("spare-pods", &r.Spares, 0, 100, "kubernetes: the `NUMBER` of pods to keep waiting for an image"),
+			cmdline.Bool("tear-down", &r.TearDown, "when stopped while no worker runs, delete every pod"),
+		)
+	}
+	return slices.Concat(r.redisFlags(), flags, r.accessFlags(), r.limitFlags(), r.backendFlags(), r.sourceFlags(), r.porchFlags(), r.crossplaneFlags())
+}
+
+// resolve fills in the options that flags give as text.
+func (r *role) resolve(c *cli.Context) (err error) {
+	if len(validation.IsDNS1123Label(r.Name)) > 0 {
+		return cmdline.Usagef("--fleet is %q; use lower-case letters, digits and '-'", r.Name)
+	}
+	if err := cmp.Or(r.resolveRedis(), cmdline.Usage(r.Images.Check()), r.checkKeys(), r.resolveAccess(c), r.resolveRunner(c), r.resolveRuntime()); err != nil {
+		return err
+	}
+	if r.config != "" {
+		if r.Files, err = catalog.OpenFiles(r.config, fleet.Formats(r.Porch.Runner)); err != nil {
+			return cmdline.Usage(err)
+		}
+	}
+	if err := r.resolveBackend(); err != nil {
+		return err
+	}
+	return r.resolveSource()
+}
+
+func (r *role) serve(c *cli.Context) error {
+	if _, err := cmdline.Arguments(c, c.Args().Slice(), 0, 0); err != nil {
+		return err
+	}
+	r.Log = r.newLog(c.App.ErrWriter)
+	r.Source.Echo = c.App.ErrWriter
+	if err := r.resolve(c); err != nil {
+		return err
+	}
+
+	opened, err := r.openListeners(c.Context)
+	if err != nil {
+		return err
+	}
+	err = fleet.Run(c.Context, r.Options, func() {
+		r.Log.Info("ready", append([]any{"role", c.Command.Name}, opened...)...)
+		if r.Roles == fleet.AllRoles && r.HTTP != nil {
+			r.Log.Info("serving the page", "url", scheme(r.TLS)+r.HTTP.Addr().String())
+		}
+	})
+	if c.Err() != nil && errors.Is(err, context.Canceled) {
+		return nil // told to stop while it started
+	}
+	return err
+}
+
+func (r *role) newLog(to io.Writer) *slog.Logger {
+	options := &slog.HandlerOptions{Level: r.logLevel}
+	if r.logFormat == "json" {
+		return slog.New(slog.NewJSONHandler(to, options))
+	}
+	return slog.New(slog.NewTextHandler(to, options))
+}

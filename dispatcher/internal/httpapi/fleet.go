@@ -1,0 +1,64 @@
+package httpapi
+
+import (
+	"cmp"
+	"net/http"
+	"strconv"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/view"
+)
+
+// answer writes a call's response, unless the call has failed.
+func answer[From, To any](w http.ResponseWriter, convert func(From) To, resp From, err error) error {
+	if err == nil {
+		writeJSON(w, http.StatusOK, convert(resp))
+	}
+	return err
+}
+
+func (a API) functions(w http.ResponseWriter, r *request) error {
+	manifests, err := strconv.ParseBool(cmp.Or(r.query.Get("manifests"), "true"))
+	if err != nil {
+		return status.Errorf(codes.InvalidArgument, "manifests is %q; write true or false", r.query.Get("manifests"))
+	}
+	resp, err := a.Service.ListFunctions(r.Context(), &fnfleetv1.ListFunctionsRequest{Function: r.query.Get("function"), OmitManifests: !manifests})
+	return answer(w, view.FunctionsOf, resp, err)
+}
+
+func (a API) pause(w http.ResponseWriter, r *request) error {
+	resp, err := a.Service.Pause(r.Context(), &fnfleetv1.PauseRequest{Function: r.query.Get("function")})
+	return answer(w, view.PausedOf, resp, err)
+}
+
+func (a API) resume(w http.ResponseWriter, r *request) error {
+	resp, err := a.Service.Resume(r.Context(), &fnfleetv1.ResumeRequest{Function: r.query.Get("function")})
+	return answer(w, view.ResumedOf, resp, err)
+}
+
+func (a API) stats(w http.ResponseWriter, r *request) error {
+	steps, err := r.duration("steps")
+	if err != nil {
+		return err
+	}
+	resp, err := a.Service.GetStats(r.Context(), &fnfleetv1.GetStatsRequest{Function: r.query.Get("function"), Steps: steps})
+	return answer(w, view.StatsOf, resp, err)
+}
+
+func (a API) pods(w http.ResponseWriter, r *request) error {
+	resp, err := a.Service.ListPods(r.Context(), &fnfleetv1.ListPodsRequest{Function: r.query.Get("function")})
+	return answer(w, view.PodsOf, resp, err)
+}
+
+func (a API) members(w http.ResponseWriter, r *request) error {
+	resp, err := a.Service.ListMembers(r.Context(), &fnfleetv1.ListMembersRequest{})
+	return answer(w, view.MembersOf, resp, err)
+}
+
+func (a API) server(w http.ResponseWriter, r *request) error {
+	resp, err := a.Service.GetServer(r.Context(), &fnfleetv1.GetServerRequest{})
+	return answer(w, view.ServerOf, resp, err)
+}

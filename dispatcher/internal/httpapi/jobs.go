@@ -1,0 +1,143 @@
+package httpapi
+
+import (
+	"cmp"
+	"io"
+	"net/http"
+	"strconv"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/view"
+)
+
+func (a API) submit(w http.ResponseWriter, r *request) error {
+	spec, err := r.jobSpec(a.MaxPayload)
+	if err != nil {
+		return err
+	}
+	resp, err := a.Service.Submit(r.Context(), &fnfleetv1.SubmitRequest{Spec: spec})
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Location", "/v1/jobs/"+resp.GetJob().GetId())
+	writeJSON(w, http.StatusAccepted, view.JobOf(resp.GetJob()))
+	return nil
+}
+
+func (a API) run(w http.ResponseWriter, r *request) error {
+	spec, err := r.jobSpec(a.MaxPayload)
+	if err != nil {
+		return err
+	}
+	resp, err := a.Service.Run(r.Context(), &fnfleetv1.RunRequest{Spec: spec})
+	if err != nil {
+		return err
+	}
+	if job := resp.GetJob(); job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
+		writeJSON(w, statusOfFailure(job.GetError().GetReason()), view.JobOf(job))
+		return nil
+	}
+	writeOutput(w, resp.GetJob(), resp.GetOutput())
+	return nil
+}
+
+// read returns the job that the path names, after the wait that the query asks for.
+func (a API) read(r *request, withOutput bool) (*fnfleetv1.Job, []byte, error) {
+	wait, err := r.duration("wait")
+	if err != nil {
+		return nil, nil, err
+	}
+	if wait.AsDuration() == 0 {
+		resp, err := a.Service.Get(r.Context(), &fnfleetv1.GetRequest{Id: r.PathValue("id"), IncludeOutput: withOutput})
+		return resp.GetJob(), resp.GetOutput(), err
+	}
+	resp, err := a.Service.Wait(r.Context(), &fnfleetv1.WaitRequest{Id: r.PathValue("id"), Timeout: wait, IncludeOutput: withOutput})
+	return resp.GetJob(), resp.GetOutput(), err
+}
+
+func (a API) get(w http.ResponseWriter, r *request) error {
+	job, _, err := a.read(r, false)
+	if err != nil {
+		return err
+	}
+	writeJSON(w, http.StatusOK, view.JobOf(job))
+	return nil
+}
+
+func (a API) output(w http.ResponseWriter, r *request) error {
+	job, output, err := a.read(r, true)
+	switch {
+	case err != nil:
+		return err
+	case !job.GetState().Ended():
+		return status.Errorf(codes.FailedPrecondition, "job %s is %s and has no output yet; add ?wait=30s to wait for it", job.GetId(), job.GetState().Word())
+	case job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED && len(output) == 0:
+		return status.Errorf(codes.FailedPrecondition, "job %s %s with no output: %s", job.GetId(), job.GetState().Word(), job.GetError().GetMessage())
+	}
+	writeOutput(w, job, output)
+	return nil
+}
+
+func (a API) cancel(w http.ResponseWriter, r *request) error {
+	resp, err := a.Service.Cancel(r.Context(), &fnfleetv1.CancelRequest{Id: r.PathValue("id")})
+	if err != nil {
+		return err
+	}
+	writeJSON(w, http.StatusOK, view.JobOf(resp.GetJob()))
+	return nil
+}
+
+func (a API) retry(w http.ResponseWriter, r *request) error {
+	resp, err := a.Service.Retry(r.Context(), &fnfleetv1.RetryRequest{Id: r.PathValue("id")})
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Location", "/v1/jobs/"+resp.GetJob().GetId())
+	writeJSON(w, http.StatusAccepted, view.JobOf(resp.GetJob()))
+	return nil
+}
+
+func (a API) retryFailed(w http.ResponseWriter, r *request) error {
+	// A filter that is ignored would retry every job.
+	if n, _ := io.CopyN(io.Discard, r.Body, 1); n > 0 {
+		return status.Error(codes.InvalidArgument, "this route takes no body; put its parameters in the query, as in /v1/retry?function=NAME")
+	}
+	resp, err := a.Service.RetryFailed(r.Context(), &fnfleetv1.RetryFailedRequest{
+		Function: r.query.Get("function"), Reason: r.query.Get("reason"), PageToken: r.query.Get("pageToken"),
+	})
+	if err != nil {
+		return err
+	}
+	writeJSON(w, http.StatusOK, view.RetriesOf(resp))
+	return nil
+}
+
+func (a API) list(w http.ResponseWriter, r *request) error {
+	req, err := r.listRequest()
+	if err != nil {
+		return err
+	}
+	resp, err := a.Service.List(r.Context(), req)
+	if err != nil {
+		return err
+	}
+	writeJSON(w, http.StatusOK, view.Jobs{Jobs: view.All(resp.GetJobs(), view.JobOf), NextPageToken: resp.GetNextPageToken()})
+	return nil
+}
+
+func (r *request) listRequest() (*fnfleetv1.ListRequest, error) {
+	state, err := view.ParseState(r.query.Get("state"))
+	if err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	size, err := strconv.ParseInt(cmp.Or(r.query.Get("pageSize"), "0"), 10, 32)
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "pageSize is %q; write a whole number", r.query.Get("pageSize"))
+	}
+	return &fnfleetv1.ListRequest{
+		Function: r.query.Get("function"), State: state, Reason: r.query.Get("reason"), PageSize: int32(size), PageToken: r.query.Get("pageToken"),
+	}, nil
+}

@@ -1,0 +1,142 @@
+package jobs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/definition"
+)
+
+const (
+	maxManifest  = 1 << 20
+	maxFunctions = 10_000
+)
+
+// ApplyFunction implements [fnfleetv1.JobsServer].
+func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctionRequest) (*fnfleetv1.ApplyFunctionResponse, error) {
+	if err := mayAdminister(ctx); err != nil {
+		return nil, err
+	}
+	if n := len(req.GetManifest()); n > maxManifest {
+		return nil, status.Errorf(codes.ResourceExhausted, "the definition is %d bytes; keep it to %d", n, maxManifest)
+	}
+	objects, err := s.cfg.Formats.Parse([]byte(req.GetManifest()))
+	switch {
+	case err != nil:
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	case len(objects) != 1:
+		return nil, status.Errorf(codes.InvalidArgument, "the manifest holds %d functions; send one at a time", len(objects))
+	}
+	snapshot, err := s.cfg.Catalog.Refresh(ctx)
+	if err != nil {
+		return nil, unavailable(ctx, err)
+	}
+	functions := objects[0].Functions
+	// An object may have stood for more functions before this edit.
+	stale := madeFrom(snapshot, definition.OriginOf(functions[0]))
+	for _, f := range functions {
+		if err := cmp.Or(mayDefine(ctx, f), s.checkDefinition(snapshot, f)); err != nil {
+			return nil, err
+		}
+		stale = slices.DeleteFunc(stale, func(name string) bool { return name == f.Name })
+	}
+	if err := mayAdminister(ctx, stale...); err != nil {
+		return nil, err
+	}
+	if snapshot, err = s.cfg.Catalog.Put(ctx, functions, stale...); err != nil {
+		return nil, catalogError(ctx, err, "edit that file or resource")
+	}
+	entry := snapshot.ByName(functions[0].Name)
+	if entry == nil {
+		return nil, status.Errorf(codes.Aborted, "function %q was deleted as it was applied", functions[0].Name)
+	}
+	described, err := s.describe(ctx, entry)
+	if err == nil {
+		described, err = s.addLoad(ctx, described, func(name string) bool { return name == entry.Function.Name })
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &fnfleetv1.ApplyFunctionResponse{Function: described[0], Notes: objects[0].Notes}, nil
+}
+
+func (s *Service) checkDefinition(snapshot *catalog.Snapshot, f *v1alpha1.Function) error {
+	switch known, origin := snapshot.ByName(f.Name), definition.OriginOf(f); {
+	case f.Spec.RunsOnWorker() && !s.cfg.AllowCommands:
+		return status.Errorf(codes.PermissionDenied,
+			"function %q would run a command on the workers; define it with --config, or start the dispatcher with --allow-commands", f.Name)
+	case known == nil && snapshot.Len() >= maxFunctions:
+		return status.Errorf(codes.ResourceExhausted, "the catalog has its limit of %d functions; delete one", maxFunctions)
+	case known != nil && origin != "" && origin != definition.OriginOf(known.Function):
+		return status.Error(codes.FailedPrecondition, definition.Conflict(f, "by "+known.Definer()).Error())
+	}
+	return s.admitSource(f)
+}
+
+// madeFrom names the functions that stand for a foreign object, given as KIND/NAME or as NAME.
+func madeFrom(snapshot *catalog.Snapshot, object string) (names []string) {
+	for _, entry := range snapshot.Entries() {
+		if origin := definition.OriginOf(entry.Function); origin != "" && (strings.EqualFold(origin, object) || path.Base(origin) == object) {
+			names = append(names, entry.Function.Name)
+		}
+	}
+	return names
+}
+
+// toDelete returns the function that was defined under a name, or else those of the foreign object that has it.
+func toDelete(snapshot *catalog.Snapshot, name string) ([]string, error) {
+	entry := snapshot.ByName(name)
+	if entry != nil && entry.Source != catalog.SourceBuiltin && definition.OriginOf(entry.Function) == "" {
+		return []string{name}, nil
+	}
+	switch parts := madeFrom(snapshot, name); {
+	case len(parts) > 0:
+		return parts, nil
+	case entry == nil:
+		return nil, noFunction(name)
+	case entry.Source == catalog.SourceBuiltin:
+		return nil, status.Errorf(codes.FailedPrecondition, "function %q is built in; it cannot be deleted, but a definition of that name replaces it", name)
+	default:
+		return nil, status.Errorf(codes.FailedPrecondition, "function %q is a part of %s; delete that", name, definition.OriginOf(entry.Function))
+	}
+}
+
+// DeleteFunction implements [fnfleetv1.JobsServer].
+func (s *Service) DeleteFunction(ctx context.Context, req *fnfleetv1.DeleteFunctionRequest) (*fnfleetv1.DeleteFunctionResponse, error) {
+	if err := mayAdminister(ctx); err != nil {
+		return nil, err
+	}
+	snapshot, err := s.cfg.Catalog.Refresh(ctx)
+	if err != nil {
+		return nil, unavailable(ctx, err)
+	}
+	names, err := toDelete(snapshot, req.GetName())
+	if err = cmp.Or(err, mayAdminister(ctx, names...)); err != nil {
+		return nil, err
+	}
+	if err := s.cfg.Catalog.Delete(ctx, req.GetForce(), names...); err != nil {
+		return nil, catalogError(ctx, err, "remove it there, or use --force if no role loads it any longer")
+	}
+	return &fnfleetv1.DeleteFunctionResponse{}, nil
+}
+
+func catalogError(ctx context.Context, err error, fix string) error {
+	if owned, ok := errors.AsType[*catalog.OwnedError](err); ok {
+		return status.Errorf(codes.FailedPrecondition, "%v; %s", owned, fix)
+	}
+	return unavailable(ctx, err)
+}
+
+func noFunction(name string) error {
+	return status.Errorf(codes.NotFound, "no function is named %.80q; see fnfleet functions", name)
+}

@@ -1,0 +1,86 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/access"
+	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+// Pause implements [fnfleetv1.JobsServer].
+func (s *Service) Pause(ctx context.Context, req *fnfleetv1.PauseRequest) (*fnfleetv1.PauseResponse, error) {
+	name, err := s.pausable(ctx, req.GetFunction())
+	if err != nil {
+		return nil, err
+	}
+	caller := access.From(ctx).Name
+	pause, err := s.cfg.Store.Pause(ctx, name, caller)
+	if errors.Is(err, store.ErrTooManyPaused) {
+		return nil, status.Errorf(codes.ResourceExhausted, "%v; resume some, or raise --max-pools", err)
+	} else if err != nil {
+		return nil, unavailable(ctx, err)
+	}
+	s.cfg.Log.Info("function paused", "function", name, "caller", caller)
+	return &fnfleetv1.PauseResponse{Function: name, Pause: pause}, nil
+}
+
+// Resume implements [fnfleetv1.JobsServer].
+func (s *Service) Resume(ctx context.Context, req *fnfleetv1.ResumeRequest) (*fnfleetv1.ResumeResponse, error) {
+	name, err := s.pausable(ctx, req.GetFunction())
+	if err != nil {
+		return nil, err
+	}
+	if err := s.cfg.Store.Resume(ctx, name); err != nil {
+		return nil, unavailable(ctx, err)
+	}
+	s.cfg.Log.Info("function resumed", "function", name, "caller", access.From(ctx).Name)
+	return &fnfleetv1.ResumeResponse{Function: name}, nil
+}
+
+// pausable returns the name that a function's jobs have, if the caller may pause it. A misspelt one must not pass for
+// paused, so an image has to have had a job.
+func (s *Service) pausable(ctx context.Context, given string) (string, error) {
+	if err := mayAdminister(ctx); err != nil {
+		return "", err
+	}
+	if given == "" || len(given) > maxNameLength {
+		return "", status.Error(codes.InvalidArgument, "no function is named, or the name is too long; give a function's name or an image reference")
+	}
+	functions, err := s.cfg.Catalog.Refresh(ctx)
+	if err != nil {
+		return "", unavailable(ctx, err)
+	}
+	pauses, err := s.cfg.Store.Pauses(ctx)
+	if err != nil {
+		return "", unavailable(ctx, err)
+	}
+
+	names := []string{given, s.functionOf(ctx, given)}
+	if ref, err := image.Parse(given); err == nil {
+		names = append(names, s.cfg.Resolver.Names.Qualify(ref).String())
+	}
+	for _, name := range names {
+		if !access.From(ctx).MayUse(name) {
+			continue
+		}
+		entry := functions.ByName(name)
+		if entry != nil && entry.Function.Spec.IsProfile() && pauses[name] == nil {
+			return "", status.Errorf(codes.FailedPrecondition, "function %s is a profile, and has no jobs of its own; pause its images by their names in fnfleet functions", name)
+		}
+		if pools, err := s.cfg.Store.Pools(ctx, name); err != nil {
+			return "", unavailable(ctx, err)
+		} else if entry != nil || pauses[name] != nil || len(pools) > 0 {
+			return name, nil
+		}
+	}
+	if err := mayUse(ctx, given); err != nil {
+		return "", err
+	}
+	return "", unknownFunction(given)
+}

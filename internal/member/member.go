@@ -1,0 +1,104 @@
+// Package member lists a fleet's processes, for people to look at. No decision of the fleet's rests on the list.
+//
+// "fnfleet:{FLEET}:members" is a hash of name to protobuf Member, and "fnfleet:{FLEET}:members:seen" a sorted set of the
+// names by their last report. Both expire when nobody reports.
+package member
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	_ "embed"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+)
+
+// The roles of a member.
+const (
+	Dispatcher = "dispatcher"
+	Worker     = "worker"
+	Scheduler  = "scheduler"
+)
+
+// Silence is how long a member is listed after its last report.
+const Silence = 10 * time.Second
+
+var (
+	//go:embed roll.lua
+	rollSource string
+	rollScript = redis.NewScript(rollSource)
+)
+
+// NewName returns a name for this process. It is short because every job's record holds its worker's.
+func NewName() string {
+	host, _ := os.Hostname() // a name does without
+	host, _, _ = strings.Cut(host, ".")
+	return fmt.Sprintf("%.40s-%s", cmp.Or(strings.ToValidUTF8(host, ""), "host"), strings.ToLower(rand.Text()[:5]))
+}
+
+// Roll is the list of a fleet's members.
+type Roll struct {
+	rdb  redis.UniversalClient
+	keys []string
+}
+
+// NewRoll returns that of a fleet.
+func NewRoll(rdb redis.UniversalClient, fleet string) *Roll {
+	key := "fnfleet:{" + fleet + "}:members"
+	return &Roll{rdb: rdb, keys: []string{key, key + ":seen"}}
+}
+
+func (r *Roll) run(ctx context.Context, action, name string, record []byte) ([]string, error) {
+	answer, err := rollScript.Run(ctx, r.rdb, r.keys, action, Silence.Milliseconds(), name, record).StringSlice()
+	if err != nil {
+		return nil, fmt.Errorf("%s members in Redis: %w", action, err)
+	}
+	return answer, nil
+}
+
+// Report enters a member as it is now.
+func (r *Roll) Report(ctx context.Context, m *fnfleetv1.Member) error {
+	record, err := proto.Marshal(m)
+	if err == nil {
+		_, err = r.run(ctx, "enter", m.GetName(), record)
+	}
+	return err
+}
+
+// Leave removes a member at once.
+func (r *Roll) Leave(ctx context.Context, name string) error {
+	_, err := r.run(ctx, "remove", name, nil)
+	return err
+}
+
+// List returns the members, in order of role and age.
+func (r *Roll) List(ctx context.Context) ([]*fnfleetv1.Member, error) {
+	flat, err := r.run(ctx, "list", "", nil)
+	if err != nil {
+		return nil, err
+	}
+	var members []*fnfleetv1.Member
+	for pair := range slices.Chunk(flat, 2) {
+		m := &fnfleetv1.Member{}
+		if err := proto.Unmarshal([]byte(pair[0]), m); err != nil {
+			return nil, fmt.Errorf("decode a member: %w", err)
+		}
+		seen, _ := strconv.ParseFloat(pair[1], 64) // it is a score
+		m.SeenAt = timestamppb.New(time.UnixMilli(int64(seen)))
+		members = append(members, m)
+	}
+	slices.SortFunc(members, func(a, b *fnfleetv1.Member) int {
+		return cmp.Or(slices.Compare(a.GetRoles(), b.GetRoles()), a.GetStartedAt().AsTime().Compare(b.GetStartedAt().AsTime()), cmp.Compare(a.GetName(), b.GetName()))
+	})
+	return members, nil
+}
