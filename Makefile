@@ -7,6 +7,7 @@ PROTOC_GEN_GO := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 PROTOC_GEN_GO_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 RUFF := ruff=0.16.9
 MYPY := mypy=2.3.0
+SHELLCHECK := shellcheck
 # The two largest take minutes to build. PREBUILT may name a folder that has them, at these versions.
 tool = $(if $(PREBUILT),mkdir -p $(TOOLS) && cp $(PREBUILT)/$(1) $(TOOLS),GOBIN=$(TOOLS) go install $(2))
 
@@ -23,6 +24,9 @@ JOBS = 100000
 FAULTS = 204
 REDIS = sentinel
 REPLICAS = 1
+DIST = dist
+VERSION = $(shell git describe --tags --always --dirty)
+PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 # The protos of the last release. They are committed, as a checkout may have no history.
 RELEASED := e2e/testdata/protos
 
@@ -30,8 +34,8 @@ RELEASED := e2e/testdata/protos
 build lint buf generators: export CGO_ENABLED = 0
 
 .PHONY: build demo test e2e e2e-docker e2e-docker-backend e2e-docker-fleet e2e-kube e2e-kube-backend e2e-kube-fleet
-.PHONY: bench bench-kube lint lint-shims generators generate check-generated clean help
-.PHONY: chaos fuzz buf check-breaking baseline
+.PHONY: bench bench-kube lint lint-scripts generators generate check-generated clean help
+.PHONY: dist e2e-release chaos fuzz buf check-breaking baseline
 
 # gRPC's debugging pages would be a fifth of every agent.
 build: ## Build fnfleet, its agent and the example function into bin/
@@ -43,6 +47,9 @@ demo: build ## Run the example function on a copy of the example package
 	bin/fnfleet run set-team bin/demo --config examples/functions.yaml -- team=payments
 	@diff -ru examples/package bin/demo || true
 
+dist: ## Build an archive for each of PLATFORMS into DIST, with checksums. VERSION names them
+	@.ci/dist '$(DIST)' '$(VERSION)' $(PLATFORMS)
+
 test: ## Run the tests, on redis-server if it is on PATH
 	$(TEST) ./...
 
@@ -51,8 +58,11 @@ fuzz: ## Run each fuzz target for FUZZTIME. FUZZ=REGEXP picks
 		echo "$$dir $$target"; go test -vet=off -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x ./$$dir || exit; \
 	done
 
-e2e: ## Drive built binaries as a fleet; needs redis-server. REDIS_SERVERS='PATH ...' names those for the store and queue suites
-	$(TEST) -tags e2e -count=1 -timeout 15m ./e2e -args -redis-servers '$(REDIS_SERVERS)'
+e2e: ## Drive built binaries as a fleet; see CONTRIBUTING.md for what it needs. RUN=REGEXP picks, SCREENSHOTS=DIR keeps the page's
+	$(TEST) -tags e2e -count=1 -timeout 15m -run '$(RUN)' ./e2e -args -redis-servers '$(REDIS_SERVERS)' -screenshots '$(abspath $(SCREENSHOTS))'
+
+e2e-release: ## Install from an archive and with go install, and run that. It builds PLATFORMS, which must have this machine's
+	go test -vet=off -tags e2e -count=1 -timeout 30m ./e2e/release -args -platforms '$(PLATFORMS)'
 
 chaos: ## Check JOBS jobs through FAULTS faults; needs redis-server. SEED=N picks the run, REDIS=single|sentinel|cluster its Redis
 	go test -tags e2e -count=1 -v -timeout 0 -run '^TestChaos$$' ./e2e -args \
@@ -91,16 +101,18 @@ lint: ## Run go vet and golangci-lint
 	$(TOOLS)/golangci-lint run
 
 # Go ignores a folder whose name starts with a dot, and some npm packages hold Go files.
-lint-shims: LINTERS = $(TOOLS)/.shims
-lint-shims: CONDA_BIN = $(or $(PREBUILT),$(LINTERS)/conda/bin)
-lint-shims: ## Lint and type-check the Node and Python runtimes; needs npm, and micromamba or PREBUILT
+lint-scripts: LINTERS = $(TOOLS)/.shims
+lint-scripts: CONDA_BIN = $(or $(PREBUILT),$(LINTERS)/conda/bin)
+lint-scripts: ## Lint and type-check the runtimes, the page and shell scripts; needs npm, and micromamba or PREBUILT
 	mkdir -p $(LINTERS) && cp internal/runtimes/shims/package*.json $(LINTERS)
 	npm ci --prefix $(LINTERS) --ignore-scripts --no-audit --no-fund
-	$(if $(PREBUILT),,micromamba create -y -q -p $(LINTERS)/conda -c conda-forge $(RUFF) $(MYPY))
+	$(if $(PREBUILT),,micromamba create -y -q -p $(LINTERS)/conda -c conda-forge $(RUFF) $(MYPY) $(SHELLCHECK))
 	cd internal/runtimes/shims && NODE_PATH=$(LINTERS)/node_modules $(LINTERS)/node_modules/.bin/eslint
 	cd internal/runtimes/shims && $(LINTERS)/node_modules/.bin/tsc --typeRoots $(LINTERS)/node_modules/@types
 	cd internal/runtimes/shims && $(CONDA_BIN)/ruff check --no-cache && $(CONDA_BIN)/ruff format --no-cache --diff
 	cd internal/runtimes/shims && $(CONDA_BIN)/mypy --cache-dir $(LINTERS)/mypy
+	cd dispatcher/internal/page && NODE_PATH=$(LINTERS)/node_modules $(LINTERS)/node_modules/.bin/eslint && $(LINTERS)/node_modules/.bin/tsc
+	$(CONDA_BIN)/shellcheck --severity=warning .ci/* examples/*/*.sh cmd/fnfleet/internal/complete/*.bash
 
 buf:
 	$(call tool,buf,$(BUF))
@@ -110,14 +122,15 @@ generators: buf
 	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GO)
 	GOBIN=$(TOOLS) go install $(PROTOC_GEN_GO_GRPC)
 
-generate: generators ## Generate code from the .proto files, and the CRD from api/v1alpha1
+generate: generators ## Generate code from the .proto files, the CRD from api/v1alpha1, and docs/reference
 	$(TOOLS)/buf lint
 	$(TOOLS)/buf format --write
 	PATH="$(TOOLS):$$PATH" $(TOOLS)/buf generate
 	$(TOOLS)/controller-gen object crd paths=./api/v1alpha1 output:crd:dir=manifests/crds
+	GENERATE=1 $(TEST) -count=1 -run TestTheReferenceIsCurrent ./cmd/fnfleet ./internal/definition
 
 check-generated: generate ## Fail if generated code or go.mod is out of date
-	git diff --exit-code -- '*.proto' '*.pb.go' '*.deepcopy.go' manifests/crds
+	git diff --exit-code -- '*.proto' '*.pb.go' '*.deepcopy.go' manifests/crds docs/reference
 	go mod tidy -diff
 
 check-breaking: buf ## Fail if a proto would break a client or a pod of the last release
@@ -128,8 +141,8 @@ baseline: check-breaking ## At a release: make today's protos those that check-b
 	$(TOOLS)/buf export api --exclude-imports --output $(RELEASED)/api
 	$(TOOLS)/buf export internal --path internal/agent --exclude-imports --output $(RELEASED)/internal
 
-clean: ## Remove bin/
-	rm -rf bin
+clean: ## Remove bin/ and dist/
+	rm -rf bin dist
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1: /p' Makefile

@@ -5,7 +5,6 @@ package e2e
 import (
 	"crypto/x509"
 	"fmt"
-	"io"
 	"maps"
 	"net"
 	"net/http"
@@ -123,7 +122,7 @@ func (c *cluster) browse(transport *http.Transport, base, route string, want int
 	resp, err := transport.RoundTrip(req)
 	testkit.Check(c.t, err)
 	defer func() { _ = resp.Body.Close() }()
-	got := response{resp.StatusCode, resp.Header, string(testkit.Must(io.ReadAll(resp.Body)))}
+	got := c.responseOf(req, resp)
 	if got.status != want {
 		c.t.Errorf("%s with %q: got %d %s, want %d", route, headers, got.status, got.body, want)
 	}

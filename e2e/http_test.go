@@ -17,6 +17,8 @@ type response struct {
 	status int
 	header http.Header
 	body   string
+	// operation is that of the OpenAPI document, if the route has one.
+	operation string
 }
 
 // field reads the JSON body along a path of names.
@@ -41,7 +43,14 @@ func (c *cluster) request(to *node, route, body string, headers ...string) respo
 	resp, err := http.DefaultClient.Do(req)
 	testkit.Check(c.t, err)
 	defer func() { _ = resp.Body.Close() }()
-	return response{resp.StatusCode, resp.Header, string(testkit.Must(io.ReadAll(resp.Body)))}
+	return c.responseOf(req, resp)
+}
+
+func (c *cluster) responseOf(req *http.Request, resp *http.Response) response {
+	c.t.Helper()
+	got := response{status: resp.StatusCode, header: resp.Header, body: string(testkit.Must(io.ReadAll(resp.Body)))}
+	got.operation = c.checkDescribed(req, got)
+	return got
 }
 
 // expect sends a request to the first dispatcher, and checks the status and words of the answer.

@@ -19,6 +19,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"google.golang.org/grpc"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/access"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 	"github.com/fnfleet/fnfleet/internal/testkit/imagekit"
@@ -85,6 +86,7 @@ func (c *cluster) record() (described, stored string) {
 	r.endedJobs()
 	r.ownedJobs()
 	r.images(docker)
+	r.paused()
 	r.unfinishedJobs(func() {
 		for _, role := range roles {
 			role.Stop(syscall.SIGKILL)
@@ -121,6 +123,9 @@ func (r *recorder) askReads() {
 			r.t.Fatalf("%s: %v", e.About, answer)
 		}
 		if functions, listed := answer["functions"].([]any); listed { // the built-in ones, and the workers, are not stored
+			for _, f := range functions {
+				delete(f.(object), "backlogAge") // it grows
+			}
 			answer = object{"functions": slices.DeleteFunc(functions, func(f any) bool { return f.(object)["source"] == "builtin" })}
 		}
 		r.reads[i].Answer = answer
@@ -228,6 +233,16 @@ func (r *recorder) retries() {
 		r.Ends = append(r.Ends, exchange{About: "a kept input", Via: "main", Method: "List", Request: object{"function": "work"},
 			Answer: object{"jobs": []object{{"retryOf": id, "exitCode": 3}}}})
 	}
+}
+
+func (r *recorder) paused() {
+	r.apply(storedFunction("paused"))
+	testkit.Must(r.fleet.API().Pause(r.ctx, &fnfleetv1.PauseRequest{Function: "paused"}))
+	id := r.accept("a job of a paused function", "main", spec("paused", "waits", nil))
+	r.Ends = append(r.Ends,
+		exchange{About: "a pause that holds", Via: "main", Method: "Wait", Request: object{"id": id, "timeout": "0.5s"}, Answer: object{"job": object{"state": queued.String()}}},
+		exchange{About: "its end", Via: "main", Method: "Resume", Request: object{"function": "paused"}, Answer: object{"function": "paused"}})
+	r.awaits("a job that was paused", id, object{"attempts": 1}, "")
 }
 
 func (r *recorder) images(address string) {

@@ -20,8 +20,8 @@ var (
 	bareWord    = regexp.MustCompile(`^[\w:{}./@$+=-]+$`)
 )
 
-// heartbeat matches the keys in which asynq names hosts and processes.
-var heartbeat = regexp.MustCompile(`^asynq:(servers|workers)`)
+// heartbeat matches the keys that tell of processes and of the last minutes, and are gone soon after those.
+var heartbeat = regexp.MustCompile(`^asynq:(servers|workers)|}:(members|stats)`)
 
 // dump returns the commands that make Redis's contents.
 func (c *cluster) dump() string {

@@ -59,7 +59,8 @@ const (
 // +kubebuilder:validation:XValidation:rule="has(self.image) || has(self.command) || has(self.source) || has(self.endpoint) || has(self.builtin) || has(self.matches)",message="name what to run: set image, command, source, endpoint or builtin"
 // +kubebuilder:validation:XValidation:rule="!has(self.builtin) || !(has(self.image) || has(self.command))",message="a builtin runs inside the fleet: remove image and command, or remove builtin"
 type FunctionSpec struct {
-	// Protocol defaults to krm, and with source to http. In a profile, it defaults to what each call's input looks like.
+	// Protocol is one of stdio for any bytes in and out, krm for a ResourceList, crossplane for a composition function, or http for
+	// a server. It defaults to krm, and with source to http. In a profile, it defaults to what each call's input looks like.
 	Protocol Protocol `json:"protocol,omitempty"`
 
 	// Image is a container image: REPOSITORY, with a tag, a digest or a semver range.
@@ -81,13 +82,15 @@ type FunctionSpec struct {
 	// +kubebuilder:validation:Maximum=65535
 	Port int32 `json:"port,omitempty"`
 
-	// Source is the function's code, which Runtime loads. Image then replaces the runtime's.
-	Source  *Source `json:"source,omitempty"`
+	// Source is the function's code, which its runtime loads. An image then replaces the runtime's own.
+	Source *Source `json:"source,omitempty"`
+	// Runtime is either nodejs or python, perhaps with a version as in nodejs24 and python313; or fission-v1 or fission-v2.
 	Runtime Runtime `json:"runtime,omitempty"`
 	// Handler is the entry point, as FILE.FUNCTION. For the fleet's own runtimes it defaults to handler.main.
 	// +kubebuilder:validation:MaxLength=512
 	Handler string `json:"handler,omitempty"`
-	Build   *Build `json:"build,omitempty"`
+	// Build says how source becomes what pods load. Without it, nodejs and python install the dependencies that the source lists.
+	Build *Build `json:"build,omitempty"`
 	// LoadTimeout is how long a pod has to load the handler. It defaults to 30s.
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:Type=string
@@ -109,10 +112,10 @@ type FunctionSpec struct {
 	// +listType=map
 	// +listMapKey=name
 	Env []EnvVar `json:"env,omitempty"`
-	// WorkingDir is the folder that the command runs in.
+	// WorkingDir is the folder that the command runs in. It defaults to the image's, the definition's or the pod's.
 	WorkingDir string `json:"workingDir,omitempty"`
 	// StartAhead starts each call's process before the call. That is safe only for a program that
-	// does nothing until it has read its input, so the default is true for krm and false for stdio.
+	// does nothing until it has read its input, so the default is true for a krm program and otherwise false.
 	StartAhead *bool `json:"startAhead,omitempty"`
 
 	PodSettings `json:",inline"`
@@ -125,7 +128,8 @@ type FunctionSpec struct {
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('720h')",message="write a duration with its unit, such as 90s, from 1ms to 720h"
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
-	// MaxAttempts bounds how often a job is begun when pods or workers are lost. It defaults to 3.
+	// MaxAttempts bounds how often a job is begun when pods or workers are lost. A function's own failure is never
+	// retried. It defaults to 3.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
 	MaxAttempts *int32 `json:"maxAttempts,omitempty"`
@@ -133,9 +137,10 @@ type FunctionSpec struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=999999999
 	MaxQueued *int32 `json:"maxQueued,omitempty"`
-	// Cache answers a repeated input from an earlier success, and lets identical calls share one run.
+	// Cache answers a repeated input from an earlier success, and lets identical calls share one run. It is off by default.
 	Cache *Cache `json:"cache,omitempty"`
 
+	// Pods sizes the function's pods, across the whole fleet.
 	// +optional
 	Pods PodPolicy `json:"pods,omitzero"`
 }
@@ -156,7 +161,7 @@ type Cache struct {
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('720h')",message="write a duration with its unit, such as 5m, from 1ms to 720h"
 	TTL *metav1.Duration `json:"ttl,omitempty"`
-	// MaxSize defaults to 32Mi. The results that would expire first make room for new ones.
+	// MaxSize bounds the results, and defaults to 32Mi. The results that would expire first make room for new ones.
 	MaxSize *resource.Quantity `json:"maxSize,omitempty"`
 }
 
@@ -164,6 +169,7 @@ type Cache struct {
 //
 // +kubebuilder:validation:XValidation:rule="!(has(self.value) && has(self.valueFrom))",message="set value or valueFrom, not both"
 type EnvVar struct {
+	// Name is the variable's.
 	// +kubebuilder:validation:MinLength=1
 	Name string `json:"name"`
 	// Value is taken as written: $(NAME) is not expanded.
@@ -177,7 +183,7 @@ type ImageMatch struct {
 	// Image is a repository with no tag, such as ghcr.io/example/set-team. A profile may also have
 	// */set-team, for that name under any prefix, or * for every image.
 	Image string `json:"image"`
-	// Versions is a semver range that the tag must satisfy. With neither it nor Tag, any tag or digest matches.
+	// Versions is a semver range that the tag must satisfy. With neither it nor tag, any tag or digest matches.
 	Versions string `json:"versions,omitempty"`
 	// Tag is the one tag that matches. So does a call for a range that the tag is in.
 	Tag string `json:"tag,omitempty"`
@@ -187,11 +193,11 @@ type ImageMatch struct {
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.min) || !has(self.max) || self.min <= self.max",message="min must not be over max"
 type PodPolicy struct {
-	// Min pods are kept warm.
+	// Min is how many pods are kept warm. It defaults to 0.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000
 	Min int32 `json:"min,omitempty"`
-	// Max defaults to 4, or to Min if that is more.
+	// Max bounds the pods. It defaults to 4, or to min if that is more.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000
 	Max *int32 `json:"max,omitempty"`
@@ -199,16 +205,16 @@ type PodPolicy struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000
 	Concurrency *int32 `json:"concurrency,omitempty"`
-	// Burst is the calls that one pod serves at once while there are Max pods, if that is more than Concurrency.
+	// Burst is the calls that one pod serves at once while there are max pods, if that is more than concurrency.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000
 	Burst int32 `json:"burst,omitempty"`
-	// IdleTimeout is how long a pod above Min may go unused. It defaults to 30m.
+	// IdleTimeout is how long a pod above min may go unused. It defaults to 30m.
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) <= duration('720h')",message="write a duration with its unit, such as 30m, up to 720h"
 	IdleTimeout *metav1.Duration `json:"idleTimeout,omitempty"`
-	// MaxCalls replaces a pod after this many calls. 0 never does.
+	// MaxCalls replaces a pod after this many calls. 0, the default, never does.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=999999999
 	MaxCalls int32 `json:"maxCalls,omitempty"`

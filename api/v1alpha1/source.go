@@ -29,17 +29,19 @@ type Source struct {
 	// Path is a folder, a file or an archive beside the definition. "fnfleet apply" uploads it, and under
 	// --config the schedulers follow it. A resource in a cluster cannot have one.
 	Path string `json:"path,omitempty"`
-	// Include takes only what these patterns match in Path, each under the last part of its name.
+	// Include takes only what these patterns match in path, each under the last part of its name.
 	Include []string `json:"include,omitempty"`
-	// Exclude leaves out what these patterns match in Path.
+	// Exclude leaves out what these patterns match in path.
 	Exclude []string `json:"exclude,omitempty"`
 
 	// Upload is what the fleet answered when it was sent the code.
 	// +kubebuilder:validation:MaxLength=1024
 	Upload string `json:"upload,omitempty"`
 
+	// Archive is code in one file, or at a URL.
 	Archive *ArchiveSource `json:"archive,omitempty"`
-	Git     *GitSource     `json:"git,omitempty"`
+	// Git is code in a repository, which the fleet follows.
+	Git *GitSource `json:"git,omitempty"`
 
 	// KeepArchive gives the runtime an archive as the file that it is, such as a jar.
 	KeepArchive bool `json:"keepArchive,omitempty"`
@@ -47,7 +49,7 @@ type Source struct {
 
 // ArchiveSource is a zip or tar archive, which may be gzipped, or else a single file.
 type ArchiveSource struct {
-	// URL is fetched with HTTP or HTTPS, and needs SHA256.
+	// URL is fetched with HTTP or HTTPS, and needs sha256.
 	URL string `json:"url,omitempty"`
 	// Data is the archive itself, in base64.
 	Data string `json:"data,omitempty"`
@@ -68,7 +70,7 @@ type GitSource struct {
 	Secret string `json:"secret,omitempty"`
 	// KnownHosts holds the SSH server's keys as a known_hosts file does, beside any in the Secret's known_hosts.
 	KnownHosts string `json:"knownHosts,omitempty"`
-	// Interval is how often Ref is looked up. It defaults to 1m.
+	// Interval is how often ref is looked up. It defaults to 1m.
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('100ms') && duration(self) <= duration('720h')",message="write a duration with its unit, such as 5m, from 100ms to 720h"
@@ -87,9 +89,10 @@ type Build struct {
 	// +listType=map
 	// +listMapKey=name
 	Env []EnvVar `json:"env,omitempty"`
+	// Resources is what the build's pod asks for, and the most that it may use.
 	// +optional
 	Resources Resources `json:"resources,omitzero"`
-	// Timeout defaults to 10m.
+	// Timeout bounds the build. It defaults to 10m.
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('24h')",message="write a duration with its unit, such as 20m, from 1ms to 24h"

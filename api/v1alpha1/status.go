@@ -21,14 +21,16 @@ type FunctionStatus struct {
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 	// Image is the digest that new jobs run.
 	Image string `json:"image,omitempty"`
-	// Commit is the Git commit that new jobs run, and Artifact where its build is stored.
-	Commit   string `json:"commit,omitempty"`
+	// Commit is the Git commit that new jobs run.
+	Commit string `json:"commit,omitempty"`
+	// Artifact is where its build is stored.
 	Artifact string `json:"artifact,omitempty"`
 	// Pool takes new jobs. It changes whenever the pods are replaced.
 	Pool string `json:"pool,omitempty"`
 	// ReadyPods counts the pool's pods that take calls.
 	// +optional
 	ReadyPods int32 `json:"readyPods"`
+	// Conditions has the types Accepted, Ready, UpToDate and Responsive.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`

@@ -18,6 +18,8 @@ func TestFlagsMayStandAnywhere(t *testing.T) {
 		"run fn --timeout=5s - -- a=b --x":     "run --timeout=5s -- fn - -- a=b --x",
 		"submit --idempotency-key -- fn":       "submit --idempotency-key -- -- fn",
 		"submit --idempotency-key --wait jobs": "submit --idempotency-key --wait -- jobs",
+		"logs -f id":                           "logs -f -- id",
+		"-f a.yaml apply":                      "apply -f a.yaml --",
 		"--version":                            "--version",
 		"help run":                             "help run",
 	} {
@@ -31,13 +33,17 @@ func TestFlagsMayStandAnywhere(t *testing.T) {
 	}
 }
 
-// flagsFirst cannot know the command before it has passed the flags, so a name must mean one kind of flag.
+// A flag may stand ahead of its command, so a name must mean one kind of flag.
 func TestEveryFlagHasAVariableAndOneKind(t *testing.T) {
 	takesValue := map[string]bool{}
 	for _, command := range newApp().Commands {
 		for _, f := range command.Flags {
 			flag, name := f.(cli.DocGenerationFlag), f.Names()[0]
-			if want := "FNFLEET_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_")); !slices.Contains(flag.GetEnvVars(), want) {
+			want := variableOf(f)
+			if command.Name == "submit" && name == "wait" {
+				want = "FNFLEET_SUBMIT_WAIT"
+			}
+			if !slices.Equal(flag.GetEnvVars(), []string{want}) {
 				t.Errorf("%s --%s lacks %s", command.Name, name, want)
 			}
 			if kind, seen := takesValue[name]; seen && kind != flag.TakesValue() {

@@ -40,6 +40,11 @@ func TestDockerDev(t *testing.T) {
 		}
 	})
 
+	t.Run("the doctor finds the engine and an image", func(t *testing.T) {
+		said := tool{[]string{bin("fnfleet")}, env}.run(t, "doctor", "--backend", "docker", "--for", "scheduler", "--redis", testkit.RealRedis(t), local)
+		mentions(t, said, "the Docker engine answers", "the image "+local+" is there")
+	})
+
 	t.Run("a file defines images and commands, and is reloaded", func(t *testing.T) {
 		o.push(t, "filed:v1", shell("filed"))
 		const command = "---\napiVersion: fnfleet.dev/v1alpha1\nkind: Function\nmetadata: {name: shout}\nspec: {protocol: stdio, command: [tr, a-z, A-Z]}\n"

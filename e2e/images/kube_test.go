@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -35,6 +36,7 @@ func TestKube(t *testing.T) {
 		{"an image that defeats the swap gets an ordinary pod", fallsBackFromSpare},
 		{"fnfleet run, from outside the cluster", runsPrivately},
 		{"only listed callers get in", admitsListedCallers},
+		{"the doctor passes each role", passesTheDoctor},
 		{"the roles have no rights to spare", hasLeastRights},
 	}, resourceScenarios))
 	inTurn(t, c.inKube, []scenario[kube]{
@@ -205,6 +207,22 @@ func fallsBackFromSpare(k kube) {
 	k.cluster.awaitSpares(k.t)
 	k.want("lookalike:v1", "echo $SAYS", "ordinary")
 	k.awaitPods(k.prefix+"/lookalike:v1", 1)
+}
+
+// passesTheDoctor follows docs/doctor.md. Functions of other parts may be broken on purpose, so it looks only at the rest.
+func passesTheDoctor(k kube) {
+	doctor := func(in, role string) string {
+		_, err := inSystem.try("", "exec", "deployment/"+in, "--", "fnfleet", "doctor", "--for", role, "no-such-image")
+		return fmt.Sprint(err)
+	}
+	for role, rights := range map[string]string{"dispatcher": "fnfleet-resolve", "worker": "fnfleet-pods", "scheduler": "fnfleet-control"} {
+		said := doctor(role, role)
+		mentions(k.t, said, "has the rights of "+rights, "Kubernetes answers", "workers: 2")
+		if wrong := regexp.MustCompile(`failure +(settings|redis|fleet|backend|permissions).*`).FindString(said); wrong != "" {
+			k.t.Errorf("%s: %s", role, wrong)
+		}
+	}
+	mentions(k.t, doctor("dispatcher", "worker"), "may not list pods", "fnfleet-pods", "exit code 3")
 }
 
 // admitsListedCallers follows docs/security.md.

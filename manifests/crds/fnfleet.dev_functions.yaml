@@ -70,7 +70,7 @@ spec:
               With none of them it is a profile, which gives its settings and limits to the images that it matches.
             properties:
               affinity:
-                description: Affinity is a group of affinity scheduling rules.
+                description: Affinity is the pods'.
                 properties:
                   nodeAffinity:
                     description: Describes node affinity scheduling rules for the
@@ -987,13 +987,12 @@ spec:
                   type: string
                 type: array
               automountServiceAccountToken:
-                description: AutomountServiceAccountToken defaults to true if ServiceAccountName
+                description: AutomountServiceAccountToken defaults to true if serviceAccountName
                   is set, and otherwise to false.
                 type: boolean
               build:
-                description: |-
-                  Build says how a revision of the source becomes what pods load. Without a command, the fleet's own runtimes
-                  install the dependencies that the source lists, and any other gets the source as it is.
+                description: Build says how source becomes what pods load. Without
+                  it, nodejs and python install the dependencies that the source lists.
                 properties:
                   command:
                     description: Command runs in the source, which $SRC_PKG names.
@@ -1007,6 +1006,7 @@ spec:
                       description: EnvVar is one environment variable.
                       properties:
                         name:
+                          description: Name is the variable's.
                           minLength: 1
                           type: string
                         value:
@@ -1162,8 +1162,8 @@ spec:
                     maxLength: 512
                     type: string
                   resources:
-                    description: Resources is what a pod asks for, and the most that
-                      it may use.
+                    description: Resources is what the build's pod asks for, and the
+                      most that it may use.
                     properties:
                       limits:
                         additionalProperties:
@@ -1172,8 +1172,7 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: ResourceList is a set of (resource name, quantity)
-                          pairs.
+                        description: Limits is the most that it may use.
                         type: object
                       requests:
                         additionalProperties:
@@ -1182,12 +1181,12 @@ spec:
                           - type: string
                           pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                           x-kubernetes-int-or-string: true
-                        description: ResourceList is a set of (resource name, quantity)
-                          pairs.
+                        description: Requests is what a pod asks for, such as cpu
+                          and memory.
                         type: object
                     type: object
                   timeout:
-                    description: Timeout defaults to 10m.
+                    description: Timeout bounds the build. It defaults to 10m.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -1201,14 +1200,14 @@ spec:
                 type: string
               cache:
                 description: Cache answers a repeated input from an earlier success,
-                  and lets identical calls share one run.
+                  and lets identical calls share one run. It is off by default.
                 properties:
                   maxSize:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: MaxSize defaults to 32Mi. The results that would
-                      expire first make room for new ones.
+                    description: MaxSize bounds the results, and defaults to 32Mi.
+                      The results that would expire first make room for new ones.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   ttl:
@@ -1253,6 +1252,7 @@ spec:
                   description: EnvVar is one environment variable.
                   properties:
                     name:
+                      description: Name is the variable's.
                       minLength: 1
                       type: string
                     value:
@@ -1470,8 +1470,8 @@ spec:
                 minLength: 1
                 type: string
               imagePullSecrets:
-                description: ImagePullSecrets are used to look the image up, and to
-                  pull it.
+                description: ImagePullSecrets names the Secrets to look the image
+                  up with, and to pull it.
                 items:
                   description: |-
                     LocalObjectReference contains enough information to let you locate the
@@ -1516,15 +1516,16 @@ spec:
                       type: string
                     versions:
                       description: Versions is a semver range that the tag must satisfy.
-                        With neither it nor Tag, any tag or digest matches.
+                        With neither it nor tag, any tag or digest matches.
                       type: string
                   required:
                   - image
                   type: object
                 type: array
               maxAttempts:
-                description: MaxAttempts bounds how often a job is begun when pods
-                  or workers are lost. It defaults to 3.
+                description: |-
+                  MaxAttempts bounds how often a job is begun when pods or workers are lost. A function's own failure is never
+                  retried. It defaults to 3.
                 format: int32
                 maximum: 100
                 minimum: 1
@@ -1543,15 +1544,18 @@ spec:
                     of a Secret or a ConfigMap.
                   properties:
                     configMap:
+                      description: ConfigMap names the one to mount, in place of a
+                        Secret.
                       type: string
                     key:
-                      description: Key mounts only this key, as the file at Path.
+                      description: Key mounts only this key, as the file at path.
                       type: string
                     path:
-                      description: Path is absolute.
+                      description: Path is where the files appear, and is absolute.
                       pattern: ^/.+
                       type: string
                     secret:
+                      description: Secret names the one to mount.
                       type: string
                   required:
                   - path
@@ -1572,10 +1576,12 @@ spec:
               podAnnotations:
                 additionalProperties:
                   type: string
+                description: PodAnnotations is added to their annotations.
                 type: object
               podLabels:
                 additionalProperties:
                   type: string
+                description: PodLabels is added to the pods' labels.
                 type: object
               podSecurityContext:
                 description: PodSecurityContext is the pod's. Each field replaces
@@ -1812,11 +1818,11 @@ spec:
                   of the fleet's.
                 type: string
               pods:
-                description: PodPolicy sizes a function's pods across the whole fleet.
+                description: Pods sizes the function's pods, across the whole fleet.
                 properties:
                   burst:
                     description: Burst is the calls that one pod serves at once while
-                      there are Max pods, if that is more than Concurrency.
+                      there are max pods, if that is more than concurrency.
                     format: int32
                     maximum: 1000
                     minimum: 0
@@ -1837,7 +1843,7 @@ spec:
                     minimum: 0
                     type: integer
                   idleTimeout:
-                    description: IdleTimeout is how long a pod above Min may go unused.
+                    description: IdleTimeout is how long a pod above min may go unused.
                       It defaults to 30m.
                     maxLength: 32
                     type: string
@@ -1847,20 +1853,22 @@ spec:
                       rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
                         <= duration('720h')
                   max:
-                    description: Max defaults to 4, or to Min if that is more.
+                    description: Max bounds the pods. It defaults to 4, or to min
+                      if that is more.
                     format: int32
                     maximum: 1000
                     minimum: 1
                     type: integer
                   maxCalls:
-                    description: MaxCalls replaces a pod after this many calls. 0
-                      never does.
+                    description: MaxCalls replaces a pod after this many calls. 0,
+                      the default, never does.
                     format: int32
                     maximum: 999999999
                     minimum: 0
                     type: integer
                   min:
-                    description: Min pods are kept warm.
+                    description: Min is how many pods are kept warm. It defaults to
+                      0.
                     format: int32
                     maximum: 1000
                     minimum: 0
@@ -1882,10 +1890,12 @@ spec:
                 minimum: 1
                 type: integer
               priorityClassName:
+                description: PriorityClassName is the pods'.
                 type: string
               protocol:
-                description: Protocol defaults to krm, and with source to http. In
-                  a profile, it defaults to what each call's input looks like.
+                description: |-
+                  Protocol is one of stdio for any bytes in and out, krm for a ResourceList, crossplane for a composition function, or http for
+                  a server. It defaults to krm, and with source to http. In a profile, it defaults to what each call's input looks like.
                 enum:
                 - krm
                 - stdio
@@ -1893,8 +1903,8 @@ spec:
                 - http
                 type: string
               resources:
-                description: Resources are those of one pod, which its calls share.
-                  Each value replaces its own default.
+                description: Resources sizes one pod, which its calls share. Each
+                  value replaces its own default.
                 properties:
                   limits:
                     additionalProperties:
@@ -1903,8 +1913,7 @@ spec:
                       - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
-                    description: ResourceList is a set of (resource name, quantity)
-                      pairs.
+                    description: Limits is the most that it may use.
                     type: object
                   requests:
                     additionalProperties:
@@ -1913,17 +1922,17 @@ spec:
                       - type: string
                       pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                       x-kubernetes-int-or-string: true
-                    description: ResourceList is a set of (resource name, quantity)
-                      pairs.
+                    description: Requests is what a pod asks for, such as cpu and
+                      memory.
                     type: object
                 type: object
               runtime:
-                description: |-
-                  Runtime is what loads a function's source and calls its handler. The fleet's own two may have a version
-                  after their name, as in nodejs24 and python313, which chooses the base image.
+                description: Runtime is either nodejs or python, perhaps with a version
+                  as in nodejs24 and python313; or fission-v1 or fission-v2.
                 pattern: ^(nodejs([1-9][0-9])?|python(3[0-9]{1,2})?|fission-v[12])$
                 type: string
               runtimeClassName:
+                description: RuntimeClassName runs the pods in a sandbox such as gVisor.
                 type: string
               securityContext:
                 description: SecurityContext is the function's container's. Each field
@@ -2119,12 +2128,11 @@ spec:
                 description: ServiceAccountName is the account that the pods run as.
                 type: string
               source:
-                description: Source is the function's code, which Runtime loads. Image
-                  then replaces the runtime's.
+                description: Source is the function's code, which its runtime loads.
+                  An image then replaces the runtime's own.
                 properties:
                   archive:
-                    description: ArchiveSource is a zip or tar archive, which may
-                      be gzipped, or else a single file.
+                    description: Archive is code in one file, or at a URL.
                     properties:
                       data:
                         description: Data is the archive itself, in base64.
@@ -2134,23 +2142,23 @@ spec:
                         type: string
                       url:
                         description: URL is fetched with HTTP or HTTPS, and needs
-                          SHA256.
+                          sha256.
                         type: string
                     type: object
                   exclude:
-                    description: Exclude leaves out what these patterns match in Path.
+                    description: Exclude leaves out what these patterns match in path.
                     items:
                       type: string
                     type: array
                   git:
-                    description: GitSource is a folder of a Git repository.
+                    description: Git is code in a repository, which the fleet follows.
                     properties:
                       baseDir:
                         description: BaseDir is the folder with the function. It defaults
                           to the top.
                         type: string
                       interval:
-                        description: Interval is how often Ref is looked up. It defaults
+                        description: Interval is how often ref is looked up. It defaults
                           to 1m.
                         maxLength: 32
                         type: string
@@ -2181,7 +2189,7 @@ spec:
                     - url
                     type: object
                   include:
-                    description: Include takes only what these patterns match in Path,
+                    description: Include takes only what these patterns match in path,
                       each under the last part of its name.
                     items:
                       type: string
@@ -2214,7 +2222,7 @@ spec:
               startAhead:
                 description: |-
                   StartAhead starts each call's process before the call. That is safe only for a program that
-                  does nothing until it has read its input, so the default is true for krm and false for stdio.
+                  does nothing until it has read its input, so the default is true for a krm program and otherwise false.
                 type: boolean
               templateOverrides:
                 description: TemplateOverrides replaces parts of the PodTemplate,
@@ -2224,6 +2232,7 @@ spec:
                     description: Container is the function's.
                     properties:
                       env:
+                        description: Env replaces its variables.
                         items:
                           description: EnvVar represents an environment variable present
                             in a Container.
@@ -2383,6 +2392,7 @@ spec:
                           type: object
                         type: array
                       envFrom:
+                        description: EnvFrom replaces its sources of variables.
                         items:
                           description: EnvFromSource represents the source of a set
                             of ConfigMaps or Secrets
@@ -2431,7 +2441,7 @@ spec:
                           type: object
                         type: array
                       resources:
-                        description: ResourceOverrides replaces a container's requests,
+                        description: Resources replaces the container's requests,
                           its limits, or both.
                         properties:
                           limits:
@@ -2441,8 +2451,7 @@ spec:
                               - type: string
                               pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                               x-kubernetes-int-or-string: true
-                            description: ResourceList is a set of (resource name,
-                              quantity) pairs.
+                            description: Limits replaces all of them.
                             type: object
                           requests:
                             additionalProperties:
@@ -2451,8 +2460,7 @@ spec:
                               - type: string
                               pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                               x-kubernetes-int-or-string: true
-                            description: ResourceList is a set of (resource name,
-                              quantity) pairs.
+                            description: Requests replaces all of them.
                             type: object
                         type: object
                     type: object
@@ -2460,6 +2468,7 @@ spec:
                     description: InitContainer is the one that installs the agent.
                     properties:
                       env:
+                        description: Env replaces its variables.
                         items:
                           description: EnvVar represents an environment variable present
                             in a Container.
@@ -2619,6 +2628,7 @@ spec:
                           type: object
                         type: array
                       envFrom:
+                        description: EnvFrom replaces its sources of variables.
                         items:
                           description: EnvFromSource represents the source of a set
                             of ConfigMaps or Secrets
@@ -2667,7 +2677,7 @@ spec:
                           type: object
                         type: array
                       resources:
-                        description: ResourceOverrides replaces a container's requests,
+                        description: Resources replaces the container's requests,
                           its limits, or both.
                         properties:
                           limits:
@@ -2677,8 +2687,7 @@ spec:
                               - type: string
                               pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                               x-kubernetes-int-or-string: true
-                            description: ResourceList is a set of (resource name,
-                              quantity) pairs.
+                            description: Limits replaces all of them.
                             type: object
                           requests:
                             additionalProperties:
@@ -2687,8 +2696,7 @@ spec:
                               - type: string
                               pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                               x-kubernetes-int-or-string: true
-                            description: ResourceList is a set of (resource name,
-                              quantity) pairs.
+                            description: Requests replaces all of them.
                             type: object
                         type: object
                     type: object
@@ -2947,6 +2955,7 @@ spec:
                     type: string
                 type: object
               tolerations:
+                description: Tolerations lets the pods onto tainted nodes.
                 items:
                   description: |-
                     The pod this Toleration is attached to tolerates any taint that matches
@@ -2986,6 +2995,8 @@ spec:
                   type: object
                 type: array
               topologySpreadConstraints:
+                description: TopologySpreadConstraints spreads the pods over nodes
+                  or zones.
                 items:
                   description: TopologySpreadConstraint specifies how to spread matching
                     pods among the given topology.
@@ -3159,7 +3170,8 @@ spec:
                   type: object
                 type: array
               workingDir:
-                description: WorkingDir is the folder that the command runs in.
+                description: WorkingDir is the folder that the command runs in. It
+                  defaults to the image's, the definition's or the pod's.
                 type: string
             type: object
             x-kubernetes-validations:
@@ -3175,12 +3187,14 @@ spec:
               a cluster.
             properties:
               artifact:
+                description: Artifact is where its build is stored.
                 type: string
               commit:
-                description: Commit is the Git commit that new jobs run, and Artifact
-                  where its build is stored.
+                description: Commit is the Git commit that new jobs run.
                 type: string
               conditions:
+                description: Conditions has the types Accepted, Ready, UpToDate and
+                  Responsive.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

@@ -146,7 +146,7 @@ func (b *batch) sort(files []*file, answers []*fnfleetv1.BatchSubmitResponse_Ite
 		switch code := codes.Code(refusal.GetCode()); {
 		case refusal == nil:
 			f.spec, f.job, f.repeat, b.accepted = nil, answer.GetJob(), answer.GetRepeat(), time.Now()
-		case code == codes.InvalidArgument && len(left) == 0, refusal.GetReason() == fnfleetv1.ReasonInputTooLarge:
+		case code == codes.InvalidArgument, refusal.GetReason() == fnfleetv1.ReasonInputTooLarge:
 			f.spec, f.fault = nil, cmdline.Usagef("%s", refusal.GetMessage())
 		default:
 			detailed, _ := status.New(code, refusal.GetMessage()).WithDetails(&fnfleetv1.Error{Reason: cmp.Or(refusal.GetReason(), code.String())}) // it is not OK

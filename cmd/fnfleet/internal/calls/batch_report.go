@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -113,6 +114,10 @@ func (b *batch) report(c *cli.Context, r *remote, stopped error) error {
 	}
 	if len(report.Files) == 0 {
 		return stopped
+	}
+	// What is wrong with every file is wrong with the command.
+	if report.Refused == len(b.files) && !slices.ContainsFunc(b.files, func(f *file) bool { return f.fault.Error() != fault.Error() }) {
+		return fault
 	}
 	if err := r.output.Show(c, report, rows...); err != nil {
 		return err

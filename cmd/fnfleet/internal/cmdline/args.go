@@ -21,7 +21,7 @@ func FlagsFirst(app *cli.App, argv []string) ([]string, error) {
 			if words = append(words, arg); len(words) == 1 && app.Command(arg) != nil {
 				commands = []*cli.Command{app.Command(arg)}
 			}
-		case !TakesValue(FindFlag(arg, commands...)):
+		case !slices.ContainsFunc(commands, func(c *cli.Command) bool { return TakesValue(FindFlag(arg, c)) }):
 			flags = append(flags, arg)
 		case i+1 == len(argv):
 			return nil, Usagef("%s needs a value", arg)
@@ -42,13 +42,11 @@ func FlagsFirst(app *cli.App, argv []string) ([]string, error) {
 	return slices.Concat(argv[:1], words[:1], flags, []string{"--"}, words[1:]), nil
 }
 
-// FindFlag returns the first flag of the commands that a word names, or nil.
-func FindFlag(word string, commands ...*cli.Command) cli.Flag {
-	for _, command := range commands {
-		for _, flag := range command.Flags {
-			if strings.HasPrefix(word, "-") && slices.Contains(flag.Names(), strings.TrimLeft(word, "-")) {
-				return flag
-			}
+// FindFlag returns the flag of a command that a word names, or nil.
+func FindFlag(word string, command *cli.Command) cli.Flag {
+	for _, flag := range command.Flags {
+		if strings.HasPrefix(word, "-") && slices.Contains(flag.Names(), strings.TrimLeft(word, "-")) {
+			return flag
 		}
 	}
 	return nil

@@ -20,7 +20,7 @@ func (r *role) crossplaneFlags() (flags []cli.Flag) {
 	}
 	if r.Roles.Dispatcher || r.Roles.Scheduler {
 		flags = append(flags, cmdline.Text("crossplane-tls", &r.Crossplane.TLS,
-			"those ports demand mutual TLS, with tls.crt, tls.key and ca.crt from `DIR` or secret:NAMESPACE/NAME"))
+			"the ports of --crossplane-listen demand mutual TLS, with tls.crt, tls.key and ca.crt from `DIR` or secret:NAMESPACE/NAME"))
 	}
 	if r.Roles.Scheduler {
 		flags = append(flags,

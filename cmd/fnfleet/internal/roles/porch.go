@@ -58,7 +58,7 @@ func (r *role) porchFlags() []cli.Flag {
 		cmdline.Number("max-grpc-retries", &runner.Retries, 0, 99, "the `NUMBER` of further attempts after a pod is lost"),
 		cmdline.Bool("enable-private-registries", &f.privateRegistries, "look images up, and pull them, with the credentials at --registry-auth-secret-path"),
 		cmdline.Text("registry-auth-secret-path", &f.authFile, "the `PATH` of a Docker config"),
-		cmdline.Text("registry-auth-secret-name", &f.authSecret, "the `NAME` of the Secret that schedulers copy it to"),
+		cmdline.Text("registry-auth-secret-name", &f.authSecret, "the `NAME` of the Secret that schedulers copy that Docker config to"),
 		cmdline.Bool("enable-private-registries-tls", &f.privateTLS, "with --enable-private-registries, also trust the CA in --tls-secret-path"),
 		cmdline.Text("tls-secret-path", &f.tlsSecrets, "the `DIR` with ca.crt or ca.pem"),
 	)

@@ -20,9 +20,9 @@ func (r *role) sourceFlags() []cli.Flag {
 		cmdline.Text("secrets", &s.Secrets, "read each Secret for Git and registries from a folder of its name in `DIR` (default: the pods' namespace)"),
 		cmdline.List("package-secret", &s.PackageSecrets, "builds get the .npmrc and pip.conf of the first Secret `NAME` that exists (default: "+strings.Join(s.PackageSecrets, ", ")+")"),
 		cmdline.List("artifact-secret", &s.ArtifactSecrets, "store code in the registry of the first Secret `NAME` that exists (default: "+strings.Join(s.ArtifactSecrets, ", ")+")"),
-		cmdline.Text("artifact-registry", &s.Push, "or else push it to `HOST[/PATH]`"),
-		cmdline.Text("artifact-pull-registry", &s.Pull, "and pull it from `HOST[/PATH]` (default: where it is pushed)"),
-		cmdline.Text("artifact-dir", &s.Dir, "or else keep it in `DIR`, which all roles share (default: on one machine a folder of the fleet's, or else Redis)"),
+		cmdline.Text("artifact-registry", &s.Push, "push code to `HOST[/PATH]`, if there is no --artifact-secret"),
+		cmdline.Text("artifact-pull-registry", &s.Pull, "pull code from `HOST[/PATH]` (default: --artifact-registry)"),
+		cmdline.Text("artifact-dir", &s.Dir, "with no registry, keep code in `DIR`, which all roles share (default: on one machine a folder of the fleet's, or else Redis)"),
 	)
 }
 

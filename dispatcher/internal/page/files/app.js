@@ -27,7 +27,7 @@ const views = new Map([
 
 const [header, notices, main] = ['header', 'notices', 'main'].map((id) => /** @type {HTMLElement} */ (document.getElementById(id)));
 
-/** @type {{tab: string, view: View, query: URLSearchParams, drawnAt?: number}} */
+/** @type {{tab: string, view: View, query: URLSearchParams, opened?: boolean, drawnAt?: number}} */
 let place;
 /** @type {Server | undefined} */
 let server;
@@ -70,6 +70,7 @@ async function draw() {
     const [known, fleet] = await Promise.all([get('server'), get('functions', { manifests: 'false' }), stepTimes().length === 0 && readStats()]);
     [server, faults] = [known, faultsOf(fleet)];
     content = await here.view({ server: known, fleet, query: here.query });
+    here.drawnAt = Date.now();
   } catch (error) {
     if (!(error instanceof Refusal)) reportError(error);
     const [status, message] = error instanceof Refusal ? [error.status, error.message] : [0, String(error)];
@@ -80,9 +81,9 @@ async function draw() {
   if (mine !== turn) return;
 
   // What was typed into one view is not another's.
-  if (!here.drawnAt) main.replaceChildren();
+  if (!here.opened) main.replaceChildren();
+  here.opened = true;
   if (content) patch(main, content);
-  if (content) here.drawnAt = Date.now();
   main.classList.toggle('stale', !content);
   drawFrame(faults);
   timer = setTimeout(tick, pauseMillis);

@@ -8,8 +8,10 @@ import { badge, functionLink, redraw, section, table } from './parts.js';
 import { backlogs, ended, lately, rateOf, rates, readStats, rowsOf, sum } from './rows.js';
 
 /** These bound the rows that are drawn, the failures that are looked up, and the lines of a chart. */
-const [mostRows, mostQuotes] = [200, 8];
-const palette = ['one', 'two', 'three', 'four'];
+const [mostRows, mostQuotes, mostLines] = [200, 8, 4];
+const palette = ['one', 'two', 'three', 'four', 'five', 'six', 'seven', 'eight'];
+/** A function keeps its colour in every chart, unless another in the chart has it. @type {Map<string, string>} */
+const colours = new Map();
 
 /** @param {Row} row */
 const p95Of = (row) => lately(row)?.run?.p95 ?? 0;
@@ -54,8 +56,15 @@ export function overview() {
 
 /** @param {Row[]} rows @param {(row: Row) => number} weight @param {(row: Row) => Series['values']} values @returns {Series[]} */
 function heaviest(rows, weight, values) {
-  const chosen = rows.filter((row) => weight(row) > 0).sort((a, b) => weight(b) - weight(a)).slice(0, palette.length);
-  return chosen.sort((a, b) => a.name.localeCompare(b.name)).map((row, i) => ({ name: row.name, tone: palette[i], values: values(row) }));
+  const chosen = rows.filter((row) => weight(row) > 0).sort((a, b) => weight(b) - weight(a)).slice(0, mostLines);
+  const taken = new Set();
+  return chosen.sort((a, b) => a.name.localeCompare(b.name)).map((row) => {
+    const own = colours.get(row.name) ?? palette[colours.size % palette.length];
+    const tone = [own, ...palette].find((colour) => !taken.has(colour)) ?? own;
+    colours.set(row.name, own);
+    taken.add(tone);
+    return { name: row.name, tone, values: values(row) };
+  });
 }
 
 /** @param {Row[]} rows */

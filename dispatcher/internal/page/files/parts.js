@@ -10,7 +10,7 @@ export const address = (view, query = {}) => `#/${view}${encode(query)}`;
 export const functionLink = (name) => h('a', { href: address('function', { name }) }, name);
 
 /** @param {string} id */
-export const jobLink = (id) => h('a', { href: address('job', { id }), class: 'id', title: id }, id.slice(-12));
+export const jobLink = (id) => h('a', { href: address('job', { id }), class: 'id' }, id);
 
 /** @type {Record<string, string>} */
 const tones = { succeeded: 'good', ready: 'good', running: 'busy', starting: 'busy', failed: 'bad', draining: 'warn' };
