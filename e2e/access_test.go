@@ -164,7 +164,8 @@ func refusesStrangers(f closed) {
 
 	for _, route := range []string{
 		"POST /v1/jobs?function=ledger", "GET /v1/jobs", "POST /v1/run?function=ledger", "GET /v1/jobs/a", "GET /v1/jobs/a/output", "GET /v1/jobs/a/response",
-		"POST /v1/jobs/a/cancel", "POST /v1/jobs/a/retry", "GET /v1/pods", "GET /v1/functions", "GET /fn/ledger", "OPTIONS /fn/ledger", "GET /metrics", "GET /",
+		"POST /v1/jobs/a/cancel", "POST /v1/jobs/a/retry", "GET /v1/pods", "GET /v1/functions", "GET /fn/ledger", "OPTIONS /fn/ledger", "GET /metrics", "GET /other",
+		"POST /v1/pause?function=ledger", "POST /v1/resume?function=ledger", "GET /v1/stats", "GET /v1/members", "GET /v1/server", "GET /ui/../v1/jobs",
 		"GET /healthz/../v1/jobs", "GET /fn/ledger/../../readyz",
 	} {
 		got := f.secure(f.trust, f.dispatchers[0].http, route, http.StatusUnauthorized)
@@ -172,7 +173,8 @@ func refusesStrangers(f closed) {
 		f.equal("the reason", fmt.Sprint(got.field("error", "reason")), "Unauthenticated")
 		f.mentions(f.secure(f.trust, f.dispatchers[0].http, route, http.StatusUnauthorized, "Authorization", wrong).header.Get("WWW-Authenticate"), "invalid_token")
 	}
-	f.expect("GET /v1/jobs", "", http.StatusBadRequest, "HTTPS")
+	f.expect("GET /healthz", "", http.StatusBadRequest, "HTTPS")
+	f.secure(f.trust, f.dispatchers[0].http, "GET /ui/", http.StatusOK)
 	testkit.Eventually(f.t, "the plaintext is logged", func() bool { return strings.Contains(f.dispatchers[0].log(), "callers must use TLS") })
 	f.mentions(f.dispatchers[0].log(), "a caller was refused")
 }

@@ -40,7 +40,7 @@ func TestPauseAndResume(t *testing.T) {
 	c.mentions(c.succeeds("", "resume", "work", "-o", "json"), `"function": "work"`)
 	c.equal("the outputs", string(c.ends(old, succeeded, "").Output)+", "+string(c.ends(renewed, succeeded, "").Output), "old, new anew")
 
-	c.fails(2, "pause wrok", `"wrok"`, "fnfleet functions")
+	c.fails(2, "pause wor", `"wor"`, "fnfleet functions")
 	c.fails(2, "pause", "usage")
 	c.apply(header("profile") + "  matches: [{image: '*'}]")
 	c.fails(2, "pause profile", "is a profile")

@@ -13,12 +13,21 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
+// splitHelp is the inverse of [cmdline.Help].
+func splitHelp(description string) (text string, examples []string) {
+	text, rest, _ := strings.Cut(description, "Examples:\n")
+	for line := range strings.Lines(rest) {
+		examples = append(examples, strings.TrimSpace(line))
+	}
+	return strings.TrimSpace(text), examples
+}
+
 // example finds the words that an example gives this program.
 var example = regexp.MustCompile(`\bfnfleet ([^|>)]*)`)
 
 func TestEveryHelpHasAnExampleThatIsWellFormed(t *testing.T) {
 	for _, command := range newApp().Commands {
-		_, examples := cmdline.SplitHelp(command.Description)
+		_, examples := splitHelp(command.Description)
 		if len(examples) == 0 {
 			t.Errorf("%s has no example", command.Name)
 		}
@@ -96,6 +105,35 @@ func roleFlags(app *cli.App) (text string, rows []string) {
 	return text, rows
 }
 
+// sectionOf lists only the flags that a command does not share with clients or roles.
+func sectionOf(command *cli.Command, clientRows, roleRows []string) string {
+	about, examples := splitHelp(command.Description)
+	parts := []string{"## " + command.Name, fmt.Sprintf("`%s`: %s.", strings.TrimSpace("fnfleet "+command.Name+" "+command.ArgsUsage), command.Usage)}
+	for paragraph := range strings.SplitSeq(about, "\n\n") {
+		parts = append(parts, testkit.Markdown(paragraph))
+	}
+	parts = append(parts, "```sh\n"+strings.Join(examples, "\n")+"\n```")
+
+	var own, shared []string
+	for _, f := range command.Flags {
+		switch row := rowOf(f); {
+		case slices.Contains(clientRows, row):
+			shared = append(shared, "[clients](#flags-of-clients)")
+		case slices.Contains(roleRows, row):
+			shared = append(shared, "[roles](#flags-of-the-roles)")
+		case f.(cli.VisibleFlag).IsVisible():
+			own = append(own, row)
+		}
+	}
+	if own != nil {
+		parts = append(parts, flagsHeading+strings.Join(own, "\n"))
+	}
+	if shared != nil {
+		parts = append(parts, "It takes flags of the "+strings.Join(slices.Compact(slices.Sorted(slices.Values(shared))), " and of the ")+".")
+	}
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "\n\n") + "\n"
+}
+
 func TestTheReferenceIsCurrent(t *testing.T) {
 	app := newApp()
 	roles, roleRows := roleFlags(app)
@@ -104,35 +142,10 @@ func TestTheReferenceIsCurrent(t *testing.T) {
 		clientRows = append(clientRows, rowOf(f))
 	}
 
-	text := "# Commands and flags\n\nEach flag has a variable: `--max-payload` is `FNFLEET_MAX_PAYLOAD`. [Command line](../cli.md) is the guide.\n"
+	sections := []string{"# Commands and flags\n\nEach flag has a variable: `--max-payload` is `FNFLEET_MAX_PAYLOAD`. [Command line](../cli.md) is the guide.\n"}
 	for _, command := range app.Commands {
-		about, examples := cmdline.SplitHelp(command.Description)
-		text += fmt.Sprintf("\n## %s\n\n`%s`: %s.\n\n", command.Name, strings.TrimSpace("fnfleet "+command.Name+" "+command.ArgsUsage), command.Usage)
-		for paragraph := range strings.SplitSeq(about, "\n\n") {
-			if paragraph != "" {
-				text += testkit.Markdown(paragraph) + "\n\n"
-			}
-		}
-		text += "```sh\n" + strings.Join(examples, "\n") + "\n```\n"
-
-		own, shared := "", []string{}
-		for _, f := range command.Flags {
-			switch row := rowOf(f); {
-			case slices.Contains(clientRows, row):
-				shared = append(shared, "[clients](#flags-of-clients)")
-			case slices.Contains(roleRows, row):
-				shared = append(shared, "[roles](#flags-of-the-roles)")
-			case f.(cli.VisibleFlag).IsVisible():
-				own += row + "\n"
-			}
-		}
-		if own != "" {
-			text += "\n" + flagsHeading + own
-		}
-		if len(shared) > 0 {
-			text += "\nIt takes flags of the " + strings.Join(slices.Compact(slices.Sorted(slices.Values(shared))), " and of the ") + ".\n"
-		}
+		sections = append(sections, sectionOf(command, clientRows, roleRows))
 	}
-	text += "\n## Flags of clients\n\n" + flagsHeading + strings.Join(clientRows, "\n") + "\n\n## Flags of the roles\n" + roles
-	testkit.Generated(t, "../../docs/reference/flags.md", text)
+	sections = append(sections, "## Flags of clients\n\n"+flagsHeading+strings.Join(clientRows, "\n")+"\n", "## Flags of the roles\n"+roles)
+	testkit.Generated(t, "../../docs/reference/flags.md", strings.Join(sections, "\n"))
 }

@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -212,8 +211,8 @@ func fallsBackFromSpare(k kube) {
 // passesTheDoctor follows docs/doctor.md. Functions of other parts may be broken on purpose, so it looks only at the rest.
 func passesTheDoctor(k kube) {
 	doctor := func(in, role string) string {
-		_, err := inSystem.try("", "exec", "deployment/"+in, "--", "fnfleet", "doctor", "--for", role, "no-such-image")
-		return fmt.Sprint(err)
+		said, err := inSystem.try("", "exec", "deployment/"+in, "--", "fnfleet", "doctor", "--for", role, "no-such-image")
+		return fmt.Sprint(said, "\n", err)
 	}
 	for role, rights := range map[string]string{"dispatcher": "fnfleet-resolve", "worker": "fnfleet-pods", "scheduler": "fnfleet-control"} {
 		said := doctor(role, role)

@@ -87,7 +87,9 @@ func works(t *testing.T, fnfleet string) {
 			t.Errorf("%q lacks %q", got, want)
 		}
 	}
-	write := func(name, content string) { testkit.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600)) }
+	write := func(name, content string) {
+		testkit.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+	}
 	expect(run(t, dir, env, fnfleet, "version"), version+"\n")
 
 	write("app.yaml", "apiVersion: v1\nkind: Service\nmetadata:\n  name: shop # kept\n  namespace: old\n")
@@ -103,7 +105,8 @@ func works(t *testing.T, fnfleet string) {
 	testkit.Eventually(t, "dev is ready", func() bool { return exec.Command(fnfleet, "probe", "--http", httpAddress).Run() == nil })
 	expect(run(t, dir, env, fnfleet, "run", "shout", "word", "--server", grpcAddress), "HELLO")
 
-	page := testkit.Must(http.Get("http://" + httpAddress))
+	page, err := http.Get("http://" + httpAddress)
+	testkit.Check(t, err)
 	defer func() { _ = page.Body.Close() }()
 	expect(string(testkit.Must(io.ReadAll(page.Body))), "app.js")
 	if code := dev.Stop(syscall.SIGINT); code != 0 {

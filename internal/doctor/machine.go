@@ -32,8 +32,8 @@ func Writable(dir, flag string) error {
 	}
 }
 
-// Secret warns of a file that holds one, if every user of the machine can read it.
-func (r *Report) Secret(flag, path string) {
+// CheckSecret warns of a file that holds one, if every user of the machine can read it.
+func (r *Report) CheckSecret(flag, path string) {
 	if info, err := os.Stat(path); err == nil && info.Mode().Perm()&0o004 != 0 {
 		r.Add("permissions", Warning, "every user of this machine can read %s, of %s; run chmod o-r on it", path, flag)
 	}

@@ -15,8 +15,8 @@ var without = map[string]string{
 	member.Scheduler:  "nothing collects pods and results, or builds source",
 }
 
-// Members checks that a fleet which runs has every role, and that its processes agree. One that has not been started is no fault.
-func (r *Report) Members(fleet string, members []*fnfleetv1.Member) {
+// CheckMembers checks that a fleet which runs has every role, and that its processes agree. One that has not been started is no fault.
+func (r *Report) CheckMembers(fleet string, members []*fnfleetv1.Member) {
 	if len(members) == 0 {
 		r.Add("fleet", Warning, "no process of the fleet %s runs; start its roles, or correct --fleet and --redis", fleet)
 		return

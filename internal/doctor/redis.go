@@ -27,8 +27,8 @@ for _, key in ipairs(KEYS) do
 end
 return redis.call('PUBLISH', 'fnfleet:probe', '')`)
 
-// Redis checks a Redis that has answered: its version, its distance, its settings and its user's rights.
-func (r *Report) Redis(ctx context.Context, cfg *redisconn.Config, rdb redis.UniversalClient) {
+// CheckRedis checks one that has answered: its version, its distance, its settings and its user's rights.
+func (r *Report) CheckRedis(ctx context.Context, cfg *redisconn.Config, rdb redis.UniversalClient) {
 	server := rdb.InfoMap(ctx, "server")
 	version := cmp.Or(server.Item("Server", "valkey_version"), server.Item("Server", "redis_version"), "unknown")
 	trip := roundTrip(ctx, rdb)

@@ -39,10 +39,10 @@ func Diagnose(ctx context.Context, o *Options, images []string, report *doctor.R
 	defer e.exit()
 
 	if _, _, inSecret := SecretName(o.SealKeys); !inSecret && o.SealKeys != "" {
-		report.Secret("--seal-keys", o.SealKeys)
+		report.CheckSecret("--seal-keys", o.SealKeys)
 	}
 	if _, _, inSecret := SecretName(o.TLS); !inSecret && o.TLS != "" {
-		report.Secret("--tls", filepath.Join(o.TLS, certs.KeyFile))
+		report.CheckSecret("--tls", filepath.Join(o.TLS, certs.KeyFile))
 	}
 	if err := e.define(ctx); err != nil {
 		return false, err
@@ -74,12 +74,12 @@ func Diagnose(ctx context.Context, o *Options, images []string, report *doctor.R
 func (e examination) checkFleet(ctx context.Context, rdb redis.UniversalClient, functions map[string]*catalog.Entry) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	e.Report.Redis(ctx, e.Options.Redis, rdb)
+	e.CheckRedis(ctx, e.Redis, rdb)
 	members, err := member.NewRoll(rdb, e.Name).List(ctx)
 	if err != nil {
 		return // the checks of Redis have said why
 	}
-	e.Members(e.Name, members)
+	e.CheckMembers(e.Name, members)
 	snapshot, err := catalog.New(rdb, e.Name).Refresh(ctx)
 	if err != nil {
 		e.Add("functions", doctor.Failure, "%v", err)
@@ -114,7 +114,7 @@ func (e examination) checkHost(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	e.Judge("backend", doctor.Agent(ctx, e.Agent), "pods are processes, and their agent %s starts", strings.Join(e.Agent, " "))
-	if e.StateDir == "" && e.Options.Redis == nil {
+	if e.StateDir == "" && e.Redis == nil {
 		return // a whole fleet in one process makes a folder of its own
 	}
 	dir, _, err := e.podFolder()

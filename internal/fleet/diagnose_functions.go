@@ -124,7 +124,7 @@ func (e examination) checkArtifacts(ctx context.Context) {
 		e.Judge("registries", fmt.Errorf("functions' code cannot be stored: %w", err), "")
 	case repository != "":
 		e.Add("registries", doctor.OK, "functions' code can be pushed to %s", repository)
-	case dir != "" && (e.Source.Dir != "" || e.Options.Redis != nil):
+	case dir != "" && (e.Source.Dir != "" || e.Redis != nil):
 		e.Judge("permissions", doctor.Writable(dir, "--artifact-dir"), "functions' code can be stored in %s", dir)
 	}
 }

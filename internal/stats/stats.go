@@ -24,8 +24,10 @@ import (
 )
 
 const (
-	// Window is how far back the counts go, in steps of Step.
-	Window, Step = 10 * time.Minute, 5 * time.Second
+	// Window is how far back the counts go.
+	Window = 10 * time.Minute
+	// Step is the finest stretch of time that they tell apart.
+	Step = 5 * time.Second
 	// MaxFunctions bounds those of one step. Further ones are not counted in it.
 	MaxFunctions = 500
 	recent       = time.Minute

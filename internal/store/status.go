@@ -59,12 +59,13 @@ func (s *Store) Statuses(ctx context.Context, pools []Entry) ([]Status, error) {
 		return nil, err
 	}
 	statuses := make([]Status, len(pools))
-	for i, r := range records {
+	for i, p := range pools {
+		r := records[i]
 		statuses[i] = Status{
 			Queued: r.int("queued"), Running: r.int("running"), Backlog: r.int("backlog"), BacklogAge: r.duration("waited"),
 			StartError: r.cause(), Unanswered: r.has("unanswered"),
 		}
-		if statuses[i].Pods, err = decodePods(pools[i], r["pods"]); err != nil {
+		if statuses[i].Pods, err = decodePods(p, r["pods"]); err != nil {
 			return nil, err
 		}
 	}

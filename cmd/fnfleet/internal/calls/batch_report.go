@@ -20,7 +20,7 @@ import (
 func newBar(c *cli.Context, step string, total int) *progressbar.ProgressBar {
 	stream, isFile := c.App.ErrWriter.(*os.File)
 	return progressbar.NewOptions(max(total, 1),
-		progressbar.OptionSetVisibility(isFile && term.IsTerminal(int(stream.Fd()))), //nolint:gosec // a descriptor is small
+		progressbar.OptionSetVisibility(isFile && term.IsTerminal(int(stream.Fd()))),
 		progressbar.OptionSetWriter(c.App.ErrWriter), progressbar.OptionSetDescription(step), progressbar.OptionShowCount(),
 		progressbar.OptionSetWidth(30), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetRenderBlankState(true),
 		progressbar.OptionClearOnFinish())

@@ -120,7 +120,7 @@ func (d *dispatcherState) judge(report *doctor.Report, only bool) {
 	}
 	report.Add("fleet", doctor.OK, "the dispatcher at %s answers, and %s", s.Server, caller)
 	if only && d.members != nil {
-		report.Members(d.server.GetFleet(), d.members)
+		report.CheckMembers(d.server.GetFleet(), d.members)
 	}
 	if !only {
 		s.RedisFaults = nil

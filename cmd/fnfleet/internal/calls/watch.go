@@ -110,7 +110,7 @@ func (r *remote) watch(c *cli.Context, round func(*watcher) error) error {
 	for {
 		switch err := round(w); {
 		case c.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // this is how a watch ends
 		case err != nil && (!w.begun || status.Code(err) != codes.Unavailable):
 			return err
 		case err != nil && !w.lost:
