@@ -31,7 +31,7 @@ func TestStoreAndQueueOnEveryRedis(t *testing.T) {
 	t.Parallel()
 	suites := t.TempDir()
 	// "make test" runs them under the race detector.
-	build := exec.Command("go", "test", "-vet=off", "-c", "-o", suites, "../internal/store", "../internal/queue")
+	build := exec.Command("go", "test", "-vet=off", "-c", "-o", suites, "../internal/store", "../internal/queue", "../internal/stats", "../internal/member")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("cannot build the suites: %v\n%s", err, output)
@@ -43,7 +43,7 @@ func TestStoreAndQueueOnEveryRedis(t *testing.T) {
 			running.Go(func() {
 				t.Run(fmt.Sprint(version[0], "-", strings.TrimPrefix(version[2], "v="), "/", kind), func(t *testing.T) {
 					d := rediskit.Start(t, rediskit.Options{Program: program, Kind: kind, TLS: true, Rules: "+flushall +keys"})
-					for _, args := range [][]string{{"store.test", "-rapid.checks=10"}, {"queue.test"}} {
+					for _, args := range [][]string{{"store.test", "-rapid.checks=10"}, {"queue.test"}, {"stats.test"}, {"member.test"}} {
 						suite := exec.Command(filepath.Join(suites, args[0]), append(args[1:], "-test.parallel=1", "-test.timeout=5m")...)
 						suite.Env = environment(t.TempDir(), "CI=true", "TEST_REDIS="+d.URL, "TEST_REDIS_TLS="+d.CertsDir)
 						if output, err := suite.CombinedOutput(); err != nil {

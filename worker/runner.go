@@ -11,6 +11,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/notify"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/queue"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -146,12 +147,10 @@ func (r *runner) finish(a *store.Attempt, outcome store.Outcome) (backlog bool) 
 		r.logOf(a).Warn("cannot store an outcome yet", "error", err)
 	}
 	for err != nil {
-		select {
-		case <-time.After(retryPause):
-			after, err = r.Store.Finish(ctx, a, outcome)
-		case <-ctx.Done():
+		if !sleep.For(ctx, retryPause) {
 			return false // the lease expires, and another worker takes the job
 		}
+		after, err = r.Store.Finish(ctx, a, outcome)
 	}
 	r.verdicts.WithLabelValues(string(outcome.Verdict)).Inc()
 

@@ -20,6 +20,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/remote"
 	"github.com/fnfleet/fnfleet/internal/secrets"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -164,12 +165,7 @@ func (w *worker) withRunner(poolID string, do func(*runner)) {
 
 // renew tries often while Redis is away, as leases get only a short grace when it is back.
 func (w *worker) renew(ctx context.Context) {
-	for pause := w.Store.RenewInterval(); ; {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
+	for pause := w.Store.RenewInterval(); sleep.For(ctx, pause); {
 		stop, err := w.Store.Renew(ctx, w.leases.held())
 		if err != nil && ctx.Err() == nil && pause == w.Store.RenewInterval() {
 			w.Log.Warn("cannot renew leases", "error", err)

@@ -15,6 +15,8 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/fnfleet/fnfleet/internal/sleep"
 )
 
 // The files of a layout. The registry library's own writer of layouts neither locks nor replaces the index in one step.
@@ -63,9 +65,7 @@ func acquire(ctx context.Context, lock *os.File) error {
 		if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
 			return err
 		}
-		select {
-		case <-time.After(lockPause):
-		case <-ctx.Done():
+		if !sleep.For(ctx, lockPause) {
 			return ctx.Err()
 		}
 	}

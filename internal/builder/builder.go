@@ -18,6 +18,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/secrets"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -112,7 +113,7 @@ func (b *builder) follow(ctx context.Context, name string, revision int64) {
 				b.Log.Warn("cannot follow a function's source", "function", name, "error", err)
 			}
 		}
-		sleep(ctx, wait)
+		sleep.For(ctx, wait)
 	}
 }
 
@@ -142,7 +143,7 @@ func (b *builder) work(ctx context.Context, e *catalog.Entry, token string, afre
 	var holding sync.WaitGroup
 	holding.Go(func() {
 		defer stop()
-		for sleep(ctx, b.Store.RenewInterval()) {
+		for sleep.For(ctx, b.Store.RenewInterval()) {
 			if wait, _ := b.catalog.TakeTurn(ctx, e, token, b.turnTTL()); wait > 0 {
 				return
 			}
@@ -170,15 +171,6 @@ func (b *builder) work(ctx context.Context, e *catalog.Entry, token string, afre
 		t.Source = ""
 	}
 	return t.run(ctx)
-}
-
-// sleep reports whether ctx is still live.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // limited waits for a place in a semaphore, and calls do.

@@ -14,6 +14,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/bundle"
 	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 	"github.com/fnfleet/fnfleet/internal/source"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
@@ -104,7 +105,7 @@ func (t *turn) submit(ctx context.Context, p *pool.Pool, stored string) error {
 
 // await returns the artifact that the job has built.
 func (t *turn) await(ctx context.Context) (string, error) {
-	for pause := 10 * time.Millisecond; sleep(ctx, pause); pause = min(pause*5/4, longestJobPause) {
+	for pause := 10 * time.Millisecond; sleep.For(ctx, pause); pause = min(pause*5/4, longestJobPause) {
 		job, err := t.Store.Get(ctx, t.Job, store.WithOutput, "")
 		if err != nil {
 			return "", err

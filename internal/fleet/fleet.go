@@ -3,27 +3,21 @@ package fleet
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/redis/go-redis/v9"
 	"go.opentelemetry.io/otel/trace"
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/dispatcher"
 	"github.com/fnfleet/fnfleet/internal/artifact"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
 	"github.com/fnfleet/fnfleet/internal/catalog"
-	"github.com/fnfleet/fnfleet/internal/httpserve"
 	"github.com/fnfleet/fnfleet/internal/member"
 	"github.com/fnfleet/fnfleet/internal/meter"
 	"github.com/fnfleet/fnfleet/internal/redisconn"
@@ -33,9 +27,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/store"
 	"github.com/fnfleet/fnfleet/internal/tracing"
 	"github.com/fnfleet/fnfleet/internal/version"
-	"github.com/fnfleet/fnfleet/scheduler"
 	"github.com/fnfleet/fnfleet/scheduler/controller"
-	"github.com/fnfleet/fnfleet/worker"
 )
 
 // reloadEvery is how often definition files are read again.
@@ -157,81 +149,4 @@ func (p *process) define(ctx context.Context) error {
 		p.chores = append(p.chores, func(ctx context.Context) { source.Follow(ctx, p.catalog, reloadEvery, p.Log) })
 	}
 	return nil
-}
-
-func (p *process) play(ctx context.Context, ready func()) error {
-	group, ctx := errgroup.WithContext(ctx)
-	var serving atomic.Bool
-	p.mux = httpserve.NewMux(p.alive, func(probe context.Context) error {
-		if !serving.Load() || ctx.Err() != nil {
-			return errors.New("starting or draining")
-		}
-		if p.Roles.Dispatcher && p.Porch.InPlace {
-			return controller.ConfigsLoaded(probe, p.catalog, p.namespace)
-		}
-		return p.rdb.Ping(probe).Err()
-	}, p.metrics)
-
-	var starting, working sync.WaitGroup
-	start := func(run func(ready func()) error) {
-		starting.Add(1)
-		working.Add(1)
-		started := sync.OnceFunc(starting.Done)
-		group.Go(func() error {
-			defer working.Done()
-			return run(started)
-		})
-		context.AfterFunc(ctx, started) // a role that fails never says so itself
-	}
-
-	// A dispatcher's last callers need the workers of its process, so those stop after it.
-	behind := ctx
-	if p.Roles.Dispatcher {
-		var stopBehind context.CancelFunc
-		behind, stopBehind = context.WithCancel(context.WithoutCancel(ctx))
-		start(func(ready func()) error {
-			defer stopBehind()
-			defer p.retirePods(behind) // no job that the worker hands back may land on them again
-			return dispatcher.Run(ctx, p.dispatcherConfig(), ready)
-		})
-	}
-	if p.Roles.Worker {
-		start(func(ready func()) error { return worker.Run(behind, p.workerConfig(), ready) })
-	}
-	if p.Roles.Scheduler {
-		start(func(ready func()) error { return scheduler.Run(behind, p.schedulerConfig(), ready) })
-	}
-
-	for _, chore := range p.chores {
-		working.Go(func() { chore(ctx) })
-	}
-
-	// Probes are answered for as long as a role drains.
-	probing, stopProbing := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopProbing()
-	if p.HTTP != nil && !p.Roles.Dispatcher {
-		group.Go(func() error {
-			return httpserve.Run(probing, p.HTTP, p.guards.monitor, httpserve.Brief(p.mux), time.Second)
-		})
-	}
-	if p.Metrics != nil {
-		group.Go(func() error {
-			return httpserve.Run(probing, p.Metrics, p.guards.monitor, httpserve.Brief(httpserve.Metrics(p.metrics)), time.Second)
-		})
-	}
-
-	if starting.Wait(); ctx.Err() == nil {
-		serving.Store(true)
-		ready()
-	}
-	working.Wait()
-	stopProbing()
-	return group.Wait()
-}
-
-func (p *process) alive() (err error) {
-	for _, c := range p.controllers {
-		err = errors.Join(err, c.Alive())
-	}
-	return err
 }

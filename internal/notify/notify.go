@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/fnfleet/fnfleet/internal/redisconn"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 )
 
 const (
@@ -49,9 +50,7 @@ func Listen(ctx context.Context, rdb redis.UniversalClient, handlers Handlers, m
 			if pubsub != nil {
 				receive(ctx, pubsub, handlers)
 			}
-			select {
-			case <-time.After(retryPause):
-			case <-ctx.Done():
+			if !sleep.For(ctx, retryPause) {
 				return
 			}
 			if pubsub, _ = subscribe(ctx, rdb, channels); pubsub != nil {

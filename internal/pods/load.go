@@ -22,6 +22,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/remote"
 	"github.com/fnfleet/fnfleet/internal/runtimes"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 )
 
 const (
@@ -120,9 +121,7 @@ func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) (bac
 
 // lookAgain pauses and then updates pod, unless the backend cannot be asked. It reports whether ctx is still live.
 func (l *Launcher) lookAgain(ctx context.Context, pod *backend.Pod) bool {
-	select {
-	case <-time.After(lookPause):
-	case <-ctx.Done():
+	if !sleep.For(ctx, lookPause) {
 		return false
 	}
 	if now, err := l.Backend.Get(ctx, pod.Name); err == nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -119,9 +120,7 @@ func (l *Launcher) Try(ctx context.Context, p *pool.Pool) error {
 		if err != nil || statuses[0].ReadyPods() > 0 {
 			return err
 		}
-		select {
-		case <-time.After(tryPause):
-		case <-ctx.Done():
+		if !sleep.For(ctx, tryPause) {
 			return ctx.Err()
 		}
 	}

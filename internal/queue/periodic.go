@@ -12,6 +12,8 @@ import (
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/fnfleet/fnfleet/internal/sleep"
 )
 
 // slotMemory is how long a slot that has run is remembered, so the most that replicas' clocks may
@@ -65,10 +67,7 @@ func RunPeriodic(ctx context.Context, rdb redis.UniversalClient, queue string, t
 				}
 				// The replica that enqueued the task may have died since, so every replica looks.
 				g.bell.Ring()
-				select {
-				case <-time.After(time.Until(time.Unix(0, (slot+1)*int64(task.Every)))):
-				case <-ctx.Done():
-				}
+				sleep.For(ctx, time.Until(time.Unix(0, (slot+1)*int64(task.Every))))
 			}
 		})
 	}

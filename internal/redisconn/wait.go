@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/fnfleet/fnfleet/internal/sleep"
 )
 
 const waitPause = time.Second
@@ -35,9 +37,7 @@ func Await[T any](ctx context.Context, step func(context.Context) (T, error)) (T
 			return result, err
 		}
 		p.log.Info("waiting for Redis", "error", err)
-		select {
-		case <-time.After(waitPause):
-		case <-ctx.Done():
+		if !sleep.For(ctx, waitPause) {
 			return result, err
 		}
 	}

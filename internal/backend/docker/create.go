@@ -12,6 +12,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 )
 
 // createGrace is how long the request for a container may outlast its caller's context.
@@ -48,7 +49,7 @@ func (b *Backend) create(ctx context.Context, options client.ContainerCreateOpti
 	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
-		pause(patient, createGrace)
+		sleep.For(patient, createGrace)
 		cancel()
 	})()
 

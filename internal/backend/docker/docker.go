@@ -132,13 +132,3 @@ func (b *Backend) Close() {
 		_ = b.agent.file.Close()
 	}
 }
-
-// pause reports whether ctx is still live after d.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

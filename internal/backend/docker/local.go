@@ -11,6 +11,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 )
 
 // resubscribePause is the time between two attempts to get the engine's events.
@@ -80,7 +81,7 @@ func (b *Backend) watchImages() {
 				warned = true
 			}
 		}
-		if !pause(b.ctx, resubscribePause) {
+		if !sleep.For(b.ctx, resubscribePause) {
 			return
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 )
 
 // removalPause is the time between two looks at a container that another is removing.
@@ -138,7 +139,7 @@ func (b *Backend) Delete(ctx context.Context, name string) error {
 			return nil
 		}
 		// A conflict is a removal in progress, which may yet fail.
-		if !errdefs.IsConflict(err) || time.Since(began) > answerTimeout || !pause(ctx, removalPause) {
+		if !errdefs.IsConflict(err) || time.Since(began) > answerTimeout || !sleep.For(ctx, removalPause) {
 			return b.failed("delete pod "+name, err)
 		}
 	}

@@ -25,6 +25,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/fnfleet/fnfleet/internal/sleep"
 )
 
 // syncTimeout bounds the first listing of a kind.
@@ -170,11 +172,4 @@ func slim(object any) (any, error) {
 }
 
 // pause waits between two looks at memory or a port, and reports whether ctx is still live.
-func pause(ctx context.Context) bool {
-	select {
-	case <-time.After(5 * time.Millisecond):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
+func pause(ctx context.Context) bool { return sleep.For(ctx, 5*time.Millisecond) }

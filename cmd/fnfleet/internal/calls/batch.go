@@ -17,6 +17,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 	"github.com/fnfleet/fnfleet/internal/view"
 )
 
@@ -131,10 +132,7 @@ func (b *batch) send(c *cli.Context, fleet *client.Client, files []*file) error 
 			b.noted = true
 			cmdline.Notef(c, "Waiting for the fleet: %s", status.Convert(err).Message())
 		}
-		select {
-		case <-time.After(batchPause):
-		case <-c.Done():
-		}
+		sleep.For(c.Context, batchPause)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 )
 
 // watchPause is the time between two looks of a watch, and before it tries a fleet again that is out of reach.
@@ -117,10 +118,7 @@ func (r *remote) watch(c *cli.Context, round func(*watcher) error) error {
 			w.lost = true
 			cmdline.Notef(c, "The watch is interrupted, and goes on when the fleet answers: %v", explainStatus(r.server, err))
 		}
-		select {
-		case <-time.After(watchPause):
-		case <-c.Done():
-		}
+		sleep.For(c.Context, watchPause)
 	}
 }
 
