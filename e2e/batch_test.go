@@ -88,6 +88,20 @@ func TestBatches(t *testing.T) {
 		c.equal("the retry's output", readTree(c.path("picked"))["a/001.txt"], "n1\n")
 	})
 
+	c.part("one that waits says why, and counts what was cancelled", func(c *cluster) {
+		c.define("held", "cat")
+		c.succeeds("", "pause", "held")
+		batch := c.follow(append([]string{"submit", "held", "--wait"}, c.inputs("held", 2)...)...)
+		batch.prints("Waiting: held is paused")
+		jobs := c.jobs(client.Filter{Function: "held"})
+		c.mentions(c.cli("", "cancel", jobs[0].GetId(), "missing", jobs[1].GetId()).stderr, `no job "missing"`)
+		batch.prints("2 cancelled.\nTo run the cancelled ones after all")
+	})
+
+	c.part("a folder of plain files is no batch", func(c *cluster) {
+		c.mentions(c.cli("", "submit", "echo", "few").stderr, "few has no Kubernetes resources", "submit few/*")
+	})
+
 	c.part("packages share a config", func(c *cluster) {
 		for _, dir := range []string{"p1", "p2"} {
 			testkit.Check(c.t, os.CopyFS(c.path(dir), os.DirFS("../examples/package")))

@@ -29,6 +29,7 @@ func TestShellsComplete(t *testing.T) {
 			"fnfleet doc":                                        "doctor",
 			"fnfleet jobs --wat":                                 "--watch",
 			"fnfleet dev --backend=ku":                           "kubernetes",
+			"fnfleet retry --reason Ti":                          "Timeout",
 			"fnfleet completion z":                               "zsh",
 			"fnfleet pause --server " + server + " sh":           "shout",
 			"fnfleet jobs --server=" + server + " --function sh": "shout",

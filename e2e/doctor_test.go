@@ -5,6 +5,7 @@ package e2e
 import (
 	"io"
 	"log"
+	"os"
 	"regexp"
 	"strings"
 	"syscall"
@@ -14,6 +15,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
+	"github.com/fnfleet/fnfleet/internal/seal"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 	"github.com/fnfleet/fnfleet/internal/testkit/imagekit"
 )
@@ -47,7 +49,18 @@ func TestTheDoctorSaysWhatToMend(t *testing.T) {
 	c.part("settings and this machine", func(c *cluster) {
 		c.finds(3, nil, "--config absent.yaml", "failure settings .*absent.yaml")
 		c.finds(3, nil, "--agent true --state-dir "+c.write("file", ""), "failure backend .*not fnfleet's agent", "failure permissions .*--state-dir")
-		c.finds(0, nil, "--seal-keys keys", "warning permissions .*chmod o-r")
+		c.finds(0, nil, "--seal-keys keys", "warning permissions .*chmod o-r", "ok settings --seal-keys has each key")
+		c.finds(3, nil, "--seal-keys "+c.write("other-keys", string(seal.Generate())), "failure settings .*without the key")
+		c.finds(0, []string{"FNFLEET_SEAL_KEYS="}, "", "warning settings .*these settings have none")
+		for line, want := range map[string]string{"/bin/sh\r": `"/bin/sh\\r"`, "/usr/bin/env sh\r": `"sh\\r"`, "/no/such -e": `"/no/such"`, " /usr/bin/env sh": ""} {
+			testkit.Check(c.t, os.WriteFile(c.path("script"), []byte("#!"+line+"\ncat\n"), 0o700))
+			config := "--config " + c.write("script.yaml", header("script")+"  command: [./script]\n")
+			if want == "" {
+				c.finds(0, nil, config, "ok functions 2 of the 2")
+			} else {
+				c.finds(3, nil, config, "failure functions script: .*interpreter "+want)
+			}
+		}
 		config := c.write("functions.yaml", header("lost")+"  command: [no-such-program]\n---\n"+header("far")+"  endpoint: "+c.deadAddress()+"\n---\n"+header("boxed")+"  image: example.com/fn:v1\n")
 		c.finds(3, nil, "--config "+config, "failure functions lost: .*no-such-program", "failure functions far: .*start its server", "failure functions boxed: .*--backend docker")
 		c.finds(0, nil, "--for scheduler --config "+c.write("lost.yaml", header("lost")+"  command: [no-such-program]\n"))

@@ -71,7 +71,15 @@ func TestLookingAtAJobAndAFleet(t *testing.T) {
 	c.mentions(c.succeeds("", "logs", id, "-o", "json"), `"log": "the reason\n"`)
 	c.mentions(c.succeeds("", "describe", id), "failed", "POD START", c.job(id).GetPod(), "FunctionFailed: function broken exited with code 4")
 	testkit.Eventually(t, "the failure is counted", func() bool { return strings.Contains(c.succeeds("", "status"), "broken: 1 of 1 jobs") })
+	c.mentions(c.succeeds("", "status"), "log ends: the reason")
 	c.mentions(c.succeeds("", "functions"), "FunctionFailed")
+	c.mentions(c.succeeds("", "jobs", "-ojson"), `"id": "`+id)
+	c.mentions(c.cli("", "jobs", "--function", "borken").stderr, "No function is named borken")
+	c.fails(2, "describe broken", "jobs --function broken")
+	c.fails(2, "jobs broken", "write --function broken")
+	c.fails(2, "funtions", "write functions")
+	c.fails(2, "jobs --stat failed", "write --state")
+	c.fails(3, "status --server "+strings.TrimPrefix(c.dispatchers[0].http, "http://"), "plain HTTP")
 	c.mentions(c.succeeds("", "version"), "Version:", "Server:")
 	c.mentions(c.succeeds("", "workers", "--all-roles"), "dispatcher", "scheduler")
 
@@ -79,6 +87,18 @@ func TestLookingAtAJobAndAFleet(t *testing.T) {
 	var listed struct{ Members []struct{ Roles []string } }
 	testkit.Check(t, json.Unmarshal([]byte(c.succeeds("", "workers", "-o", "json")), &listed))
 	c.equal("the workers", fmt.Sprint(listed.Members), "[{[worker]}]")
+}
+
+func TestStatusSaysWhyAFunctionIsBehind(t *testing.T) {
+	c := newCluster(t).startSized(1, 1, 1)
+	c.define("slow", gated, "pods: {max: 1, concurrency: 1}")
+	for _, input := range []string{"a", "b", "c"} {
+		c.submit("slow", input)
+	}
+	c.follow("status", "--watch").prints(`Behind: +slow, by \d+s: 2 jobs wait, as all its slots are in use; raise pods.max`)
+	c.mentions(c.succeeds("", "functions")+c.succeeds("", "functions", "-o", "json"), " Behind ", `"behind": "all its slots`)
+	c.release("all")
+	testkit.Eventually(t, "it has caught up", func() bool { return !strings.Contains(c.succeeds("", "status"), "Behind") })
 }
 
 // follower is a command that goes on. Its output and its errors are in a file.

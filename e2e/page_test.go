@@ -48,10 +48,10 @@ func showsWhatIsWrong(c *cluster, b tab) {
 	// All that follows appears with no reload.
 	c.call("shout", "a")
 	for range 3 {
-		c.ends(c.submit("flaky", "first line\n"+markup), failed, "FunctionFailed")
+		c.ends(c.submit("flaky", "first line\n\x1b[1;31m"+markup), failed, "FunctionFailed")
 		c.submit("gated", "held")
 	}
-	b.shows("tbody tr:nth-child(1)", "failing", "flaky", "3 of 3 jobs failed", "FunctionFailed", "exited with code 1", markup, "!first line")
+	b.shows("tbody tr:nth-child(1)", "failing", "flaky", "3 of 3 jobs failed", "FunctionFailed", "exited with code 1", markup, "!first line", "![1;31m")
 	b.shows("tbody tr:nth-child(2)", "behind", "gated", "first of 2 jobs", "raise pods.max")
 	b.shows("tbody tr:nth-child(3)", "healthy", "shout")
 	b.shows("figure:nth-child(4)", "Failures", "3 (75%)", "flaky")

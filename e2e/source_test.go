@@ -220,6 +220,7 @@ func TestGenericPods(t *testing.T) {
 	// Each takes a pod that waited, has it alone, and leaves another in its place.
 	for _, name := range []string{"second", "third"} {
 		waiting := c.awaitPods("generic_nodejs", 2)
+		c.fails(2, "pause generic_nodejs", "fnfleet functions")
 		c.apply(sourceManifest(name, "nodejs", nodeHandler(handler), "env: [{name: OWN, value: "+name+"}]"))
 		pod, seen, _ := strings.Cut(c.get(name), " ")
 		if !slices.Contains(waiting, pod) || seen != name || slices.Contains(c.awaitPods("generic_nodejs", 2), pod) {

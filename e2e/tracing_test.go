@@ -153,7 +153,7 @@ func beginsTrace(k collector, _ string) {
 
 func TestLogsNameTheJobAndItsTrace(t *testing.T) {
 	c := newCluster(t).startSized(1, 0, 0, "FNFLEET_LOG_LEVEL=debug")
-	worker := launch(t, c.env, "worker", "--log-format", "json")
+	worker := launch(t, append(c.env, "OTEL_EXPORTER_OTLP_ENDPOINT="+c.deadAddress()), "worker", "--log-format", "json")
 	c.define("broken", "cat >&2; exit 1")
 	trace := strings.Repeat("ab", 16)
 	id := c.request(c.dispatchers[0], "POST /v1/jobs?function=broken", "private", "Traceparent", traceparent(trace, callerID)).field("id").(string)
@@ -161,6 +161,7 @@ func TestLogsNameTheJobAndItsTrace(t *testing.T) {
 	c.mentions(c.dispatchers[0].log(), `msg="job accepted" job=`+id+" function=broken trace_id="+trace)
 
 	worker.Stop(syscall.SIGTERM)
+	c.mentions(worker.log(), `"waited":"`, "begin OTEL_EXPORTER_OTLP_ENDPOINT with http://")
 	var about []string
 	for line := range strings.Lines(worker.log()) {
 		var entry map[string]any

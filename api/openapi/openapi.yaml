@@ -434,6 +434,7 @@ components:
         pause: {$ref: "#/components/schemas/Pause"}
         backlog: {type: integer, format: int64, description: "Jobs that are due and wait for a slot, in all its pools."}
         backlogAgeSeconds: {type: number, description: How long the first in line has waited.}
+        behind: {type: string, description: "What the backlog waits for, once that is three seconds old and no pause or problem explains it."}
         supersededQueued: {type: integer, format: int64, description: Queued jobs from before the function last changed.}
         supersededRunning: {type: integer, format: int64, description: The same for running ones.}
         manifest: {type: object, description: "The fnfleet.dev/v1alpha1 Function, with its defaults."}

@@ -18,6 +18,7 @@ func TestFlagsMayStandAnywhere(t *testing.T) {
 		"run fn --timeout=5s - -- a=b --x":     "run --timeout=5s -- fn - -- a=b --x",
 		"submit --idempotency-key -- fn":       "submit --idempotency-key -- -- fn",
 		"submit --idempotency-key --wait jobs": "submit --idempotency-key --wait -- jobs",
+		"jobs -ojson":                          "jobs -o=json --",
 		"logs -f id":                           "logs -f -- id",
 		"-f a.yaml apply":                      "apply -f a.yaml --",
 		"--version":                            "--version",
@@ -61,7 +62,7 @@ func FuzzFlagsFirst(f *testing.F) {
 	}
 	app := newApp()
 	f.Fuzz(func(t *testing.T, line string) {
-		argv := strings.Split("fnfleet "+line, " ")
+		argv := strings.Split("fnfleet "+strings.ReplaceAll(line, "-ojson", "-o=json"), " ")
 		got, err := cmdline.FlagsFirst(app, slices.Clone(argv))
 		if err != nil {
 			if cmdline.ExitCode(err) != cmdline.ExitUsage {

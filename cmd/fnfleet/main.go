@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/urfave/cli/v2"
+	"github.com/xrash/smetrics"
 
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/calls"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
@@ -60,7 +61,11 @@ func newApp() *cli.App {
 		Commands: slices.Concat(calls.Commands(), roles.Commands(), []*cli.Command{complete.Command()}),
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {
-				return cmdline.Usagef("unknown command %q; see fnfleet --help", c.Args().First())
+				var names []string
+				for _, command := range c.App.VisibleCommands() {
+					names = append(names, command.Name)
+				}
+				return cmdline.Usagef("unknown command %q; %ssee fnfleet --help", c.Args().First(), suggest(c.Args().First(), names))
 			}
 			return cli.ShowAppHelp(c)
 		},
@@ -80,5 +85,24 @@ var longFlag = regexp.MustCompile(`flag -(\w[\w-]+)`)
 func explainFlagError(c *cli.Context, err error, _ bool) error {
 	message := strings.Replace(err.Error(), "flag provided but not defined:", "unknown flag", 1)
 	message = longFlag.ReplaceAllString(message, "flag --$1")
-	return cmdline.Usagef("%s; see %s --help", message, c.Command.HelpName)
+	var hint string
+	if typed, unknown := strings.CutPrefix(message, "unknown flag "); unknown {
+		var names []string
+		for _, flag := range c.Command.VisibleFlags() {
+			names = append(names, "--"+flag.Names()[0])
+		}
+		hint = suggest(typed, names)
+	}
+	return cmdline.Usagef("%s; %ssee %s --help", message, hint, c.Command.HelpName)
+}
+
+// suggest names the word that a slip or two would make into the typed one, if there is any.
+func suggest(typed string, words []string) (hint string) {
+	slips := min(3, len(strings.TrimLeft(typed, "-"))-1)
+	for _, word := range words {
+		if n := smetrics.WagnerFischer(typed, word, 1, 1, 1); n < slips {
+			hint, slips = "write "+word+", or ", n
+		}
+	}
+	return hint
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/certs"
 	"github.com/fnfleet/fnfleet/internal/doctor"
 	"github.com/fnfleet/fnfleet/internal/member"
+	"github.com/fnfleet/fnfleet/internal/seal"
 )
 
 // checkTimeout bounds each check that asks a server.
@@ -80,6 +81,14 @@ func (e examination) checkFleet(ctx context.Context, rdb redis.UniversalClient, 
 		return // the checks of Redis have said why
 	}
 	e.CheckMembers(e.Name, members)
+	// A role that opens a Secret may write to it.
+	if _, _, inSecret := SecretName(e.SealKeys); !inSecret && (e.Roles.Dispatcher || e.Roles.Worker) {
+		var ring *seal.Ring
+		if e.SealKeys != "" {
+			ring, _ = OpenKeyFile(e.SealKeys) // the settings are valid
+		}
+		e.CheckKeys(ring, members)
+	}
 	snapshot, err := catalog.New(rdb, e.Name).Refresh(ctx)
 	if err != nil {
 		e.Add("functions", doctor.Failure, "%v", err)

@@ -2,14 +2,12 @@ package fleet
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc/status"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/agent"
@@ -78,23 +76,18 @@ func (e examination) checkFunction(ctx context.Context, entry *catalog.Entry, en
 	case err != nil || !e.Roles.Worker:
 		return err
 	case own != nil && !e.resolver.Containers:
-		return findCommand(ctx, pool.Spec{Command: own.Command})
+		return findCommand(pool.Spec{Command: own.Command})
 	case entry.Pool == nil || spec.Builtin != "":
 		return nil
 	case spec.Endpoint != "":
 		return endpoints.Probe(ctx, entry.Pool)
 	}
-	return findCommand(ctx, entry.Pool.Spec)
+	return findCommand(entry.Pool.Spec)
 }
 
-// findCommand looks as an agent does, and starts nothing.
-func findCommand(ctx context.Context, spec pool.Spec) error {
-	a := &agent.Agent{Environ: []string{"PATH=" + os.Getenv("PATH")}}
-	defer a.Close()
-	if _, err := a.Load(ctx, &agentpb.LoadRequest{Command: spec.Command, CommandRoot: spec.CommandRoot, Env: spec.Env, WorkingDir: spec.WorkingDir}); err != nil {
-		return errors.New(status.Convert(err).Message())
-	}
-	return nil
+func findCommand(spec pool.Spec) error {
+	load := &agentpb.LoadRequest{Command: spec.Command, CommandRoot: spec.CommandRoot, Env: spec.Env, WorkingDir: spec.WorkingDir}
+	return agent.CheckCommand(load, []string{"PATH=" + os.Getenv("PATH")})
 }
 
 func (e examination) checkImages(ctx context.Context, images []string) {

@@ -128,8 +128,15 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	if err := p.openArtifacts(); err != nil {
 		return err
 	}
-	self := &fnfleetv1.Member{Name: p.member, Roles: o.Roles.names(), Version: version.Get(), Backend: o.Backend, StartedAt: timestamppb.Now()}
-	p.atExit(p.meter.Report(ctx, self, p.roll, p.book))
+	started := timestamppb.Now()
+	p.atExit(p.meter.Report(ctx, func() *fnfleetv1.Member {
+		self := &fnfleetv1.Member{Name: p.member, Roles: o.Roles.names(), Version: version.Get(), Backend: o.Backend, StartedAt: started}
+		if o.Roles.Dispatcher && o.SealKeys != "" {
+			key, _ := keys.Current() // it was loaded when the ring was opened
+			self.SealKey = key.ID()
+		}
+		return self
+	}, p.roll, p.book))
 	defer p.deletePods()
 	return p.play(ctx, ready)
 }

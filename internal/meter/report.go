@@ -16,7 +16,7 @@ const reportEvery = time.Second
 
 // Report keeps the process on the fleet's roll, and adds its counts to the book, until stop is called. It is draining once
 // ctx ends. Counts that Redis does not take are dropped, as they would later land in the wrong step.
-func (m *Meter) Report(ctx context.Context, self *fnfleetv1.Member, roll *member.Roll, book *stats.Book) (stop func()) {
+func (m *Meter) Report(ctx context.Context, describe func() *fnfleetv1.Member, roll *member.Roll, book *stats.Book) (stop func()) {
 	report := func(parent context.Context, attend func(context.Context) error) {
 		bounded, cancel := context.WithTimeout(parent, reportEvery)
 		defer cancel()
@@ -26,6 +26,7 @@ func (m *Meter) Report(ctx context.Context, self *fnfleetv1.Member, roll *member
 	}
 	lasting := context.WithoutCancel(ctx)
 	enter := func(bounded context.Context) error {
+		self := describe()
 		self.Draining, self.Running, self.Done = ctx.Err() != nil, m.attemptsOpen.Load(), m.attemptsDone.Load()
 		return roll.Report(bounded, self)
 	}
@@ -39,7 +40,7 @@ func (m *Meter) Report(ctx context.Context, self *fnfleetv1.Member, roll *member
 			case <-ticks:
 				report(lasting, enter)
 			case <-stopped:
-				report(lasting, func(bounded context.Context) error { return roll.Leave(bounded, self.GetName()) })
+				report(lasting, func(bounded context.Context) error { return roll.Leave(bounded, describe().GetName()) })
 				return
 			}
 		}

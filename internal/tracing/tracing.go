@@ -59,6 +59,9 @@ func newExporter(ctx context.Context, log *slog.Logger) (exporter sdktrace.SpanE
 		return nil, nil
 	case otlp("PROTOCOL") == "grpc":
 		exporter, err = otlptracegrpc.New(ctx)
+	case otlp("ENDPOINT") != "" && !strings.Contains(otlp("ENDPOINT"), "://"):
+		log.Warn("traces are not exported; begin OTEL_EXPORTER_OTLP_ENDPOINT with http:// or https://", "endpoint", otlp("ENDPOINT"))
+		return nil, nil
 	default:
 		exporter, err = otlptracehttp.New(ctx)
 	}

@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"time"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -31,6 +32,8 @@ type Function struct {
 	SupersededQueued  int64           `json:"supersededQueued,omitempty"`
 	SupersededRunning int64           `json:"supersededRunning,omitempty"`
 	Manifest          json.RawMessage `json:"manifest,omitempty"`
+	// Behind is [WhyBehind] the function. Only a listing has it.
+	Behind string `json:"behind,omitempty"`
 }
 
 // Build is [fnfleetv1.Build].
@@ -98,6 +101,32 @@ func ProblemOf(f *fnfleetv1.Function) *fnfleetv1.Error {
 	return cmp.Or(f.GetStartError(), stale, f.GetUnresponsive())
 }
 
+// behindAfter is the wait of a function's first job from which it is behind.
+const behindAfter = 3 * time.Second
+
+// WhyBehind says what a function's backlog waits for, in a fleet of so many workers. It is empty unless that is old, and
+// neither a pause nor a problem explains it.
+func WhyBehind(f *fnfleetv1.Function, workers int64) string {
+	switch slots := int64(f.GetMaxPods()) * int64(f.GetConcurrency()); {
+	case f.GetBacklogAge().AsDuration() < behindAfter, f.GetPause() != nil, ProblemOf(f) != nil:
+		return ""
+	case workers == 0:
+		return "no worker runs"
+	case f.GetReadyPods() < f.GetMaxPods():
+		return fmt.Sprintf("it has %d of %d pods ready", f.GetReadyPods(), f.GetMaxPods())
+	case 2*(f.GetRunning()+f.GetSupersededRunning()) < slots: // between two jobs a slot is free for a moment
+		return "no worker takes its free slots; add workers"
+	}
+	return "all its slots are in use; raise pods.max or pods.concurrency"
+}
+
+// Listed converts a function of a fleet that has so many workers.
+func Listed(f *fnfleetv1.Function, workers int64) Function {
+	listed := FunctionOf(f)
+	listed.Behind = WhyBehind(f, workers)
+	return listed
+}
+
 // BuildProblem explains a build that has an error.
 func BuildProblem(build *fnfleetv1.Build) string {
 	if build.GetServingArtifact() == "" {
@@ -116,7 +145,8 @@ type Functions struct {
 
 // FunctionsOf converts a listing.
 func FunctionsOf(r *fnfleetv1.ListFunctionsResponse) Functions {
-	return Functions{Functions: All(r.GetFunctions(), FunctionOf), Workers: r.GetWorkers(), KeylessWorkers: r.GetKeylessWorkers(), RedisFaults: r.GetRedisFaults()}
+	listed := All(r.GetFunctions(), func(f *fnfleetv1.Function) Function { return Listed(f, r.GetWorkers()) })
+	return Functions{Functions: listed, Workers: r.GetWorkers(), KeylessWorkers: r.GetKeylessWorkers(), RedisFaults: r.GetRedisFaults()}
 }
 
 // Pause is [fnfleetv1.PauseInfo].

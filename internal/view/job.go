@@ -17,6 +17,15 @@ func ParseState(word string) (fnfleetv1.JobState, error) {
 	return state, nil
 }
 
+// EndReasons are those that a job can end with. A misspelt one must not pass for a sign that no job failed so.
+var EndReasons = []string{
+	fnfleetv1.ReasonArtifactUnavailable, fnfleetv1.ReasonBuildFailed, fnfleetv1.ReasonCancelled, fnfleetv1.ReasonDeadlineExceeded,
+	fnfleetv1.ReasonEndpointUnavailable, fnfleetv1.ReasonFunctionFailed, fnfleetv1.ReasonImagePullFailed, fnfleetv1.ReasonInputTooLarge,
+	fnfleetv1.ReasonInvalidCommand, fnfleetv1.ReasonInvalidOutput, fnfleetv1.ReasonLoadFailed, fnfleetv1.ReasonOutOfMemory,
+	fnfleetv1.ReasonOutputTooLarge, fnfleetv1.ReasonPodLost, fnfleetv1.ReasonPodStartFailed, fnfleetv1.ReasonQuotaExceeded,
+	fnfleetv1.ReasonSealed, fnfleetv1.ReasonTimeout, fnfleetv1.ReasonUnschedulable, fnfleetv1.ReasonWorkerLost,
+}
+
 // Result converts one of a job's results.
 func Result(r *fnfleetv1.Result) krm.Result {
 	return krm.Result{Severity: r.GetSeverity(), Message: r.GetMessage(), Resource: r.GetResource(), Field: r.GetField(), File: r.GetFile()}

@@ -1513,8 +1513,10 @@ type Member struct {
 	// It has been told to stop.
 	Draining bool `protobuf:"varint,7,opt,name=draining,proto3" json:"draining,omitempty"`
 	// A worker's attempts in progress, and those that it has ended.
-	Running       int64 `protobuf:"varint,8,opt,name=running,proto3" json:"running,omitempty"`
-	Done          int64 `protobuf:"varint,9,opt,name=done,proto3" json:"done,omitempty"`
+	Running int64 `protobuf:"varint,8,opt,name=running,proto3" json:"running,omitempty"`
+	Done    int64 `protobuf:"varint,9,opt,name=done,proto3" json:"done,omitempty"`
+	// The id of the key that a dispatcher seals with, if it has --seal-keys.
+	SealKey       string `protobuf:"bytes,10,opt,name=seal_key,json=sealKey,proto3" json:"seal_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1610,6 +1612,13 @@ func (x *Member) GetDone() int64 {
 		return x.Done
 	}
 	return 0
+}
+
+func (x *Member) GetSealKey() string {
+	if x != nil {
+		return x.SealKey
+	}
+	return ""
 }
 
 // FunctionStats is what a function, or an image with no definition, has done of late.
@@ -4334,7 +4343,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x05Lease\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x16\n" +
 	"\x06worker\x18\x02 \x01(\tR\x06worker\x120\n" +
-	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xa0\x02\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xbb\x02\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05roles\x18\x02 \x03(\tR\x05roles\x12\x18\n" +
@@ -4345,7 +4354,9 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\aseen_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x06seenAt\x12\x1a\n" +
 	"\bdraining\x18\a \x01(\bR\bdraining\x12\x18\n" +
 	"\arunning\x18\b \x01(\x03R\arunning\x12\x12\n" +
-	"\x04done\x18\t \x01(\x03R\x04done\"\xa0\x01\n" +
+	"\x04done\x18\t \x01(\x03R\x04done\x12\x19\n" +
+	"\bseal_key\x18\n" +
+	" \x01(\tR\asealKey\"\xa0\x01\n" +
 	"\rFunctionStats\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05total\x18\x02 \x01(\v2\x11.fnfleet.v1.TallyR\x05total\x12)\n" +

@@ -133,7 +133,7 @@ func unresolved(ctx context.Context, job resolve.Job, err error) error {
 	case errors.Is(err, image.ErrMalformed):
 		return status.Errorf(codes.InvalidArgument, "%q is neither a function's name nor an image reference; write NAME, REPOSITORY[:TAG] or REPOSITORY@sha256:DIGEST, in lower case, with no space, http:// or empty part, and all 64 digits of a digest", name)
 	case errors.Is(err, catalog.ErrUnknown):
-		return status.Errorf(codes.NotFound, "%v; define a function that has this name or matches this image's prefix and tag, with --config or fnfleet apply, or run images with --backend docker or kubernetes (--disable-runtimes can turn off binaries and images)", err)
+		return status.Errorf(codes.NotFound, "%v; see fnfleet functions, or define a function that has this name or matches this image's prefix and tag, with --config or fnfleet apply, or run images with --backend docker or kubernetes (--disable-runtimes can turn off binaries and images)", err)
 	}
 	return unavailable(ctx, err)
 }

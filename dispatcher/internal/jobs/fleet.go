@@ -5,6 +5,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/access"
+	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/stats"
 	"github.com/fnfleet/fnfleet/internal/version"
 )
@@ -18,7 +19,9 @@ func (s *Service) GetStats(ctx context.Context, req *fnfleetv1.GetStatsRequest) 
 		}
 		stretch = req.GetSteps().AsDuration()
 	}
-	resp, err := s.cfg.Book.Read(ctx, s.selection(ctx, req.GetFunction()), stretch)
+	// Generic pods are counted as they start, but are no function that anybody can call.
+	selected := s.selection(ctx, req.GetFunction())
+	resp, err := s.cfg.Book.Read(ctx, func(name string) bool { return selected(name) && !pool.IsGeneric(name) }, stretch)
 	if err != nil {
 		return nil, unavailable(ctx, err)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/access"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/view"
 )
 
 const (
@@ -21,22 +22,13 @@ const (
 	maxPageSize     = 1000
 )
 
-// endReasons are those that a job can end with. A misspelt one must not pass for a sign that no job failed so.
-var endReasons = []string{
-	fnfleetv1.ReasonArtifactUnavailable, fnfleetv1.ReasonBuildFailed, fnfleetv1.ReasonCancelled, fnfleetv1.ReasonDeadlineExceeded,
-	fnfleetv1.ReasonEndpointUnavailable, fnfleetv1.ReasonFunctionFailed, fnfleetv1.ReasonImagePullFailed, fnfleetv1.ReasonInputTooLarge,
-	fnfleetv1.ReasonInvalidCommand, fnfleetv1.ReasonInvalidOutput, fnfleetv1.ReasonLoadFailed, fnfleetv1.ReasonOutOfMemory,
-	fnfleetv1.ReasonOutputTooLarge, fnfleetv1.ReasonPodLost, fnfleetv1.ReasonPodStartFailed, fnfleetv1.ReasonQuotaExceeded,
-	fnfleetv1.ReasonSealed, fnfleetv1.ReasonTimeout, fnfleetv1.ReasonUnschedulable, fnfleetv1.ReasonWorkerLost,
-}
-
 // List implements [fnfleetv1.JobsServer].
 func (s *Service) List(ctx context.Context, req *fnfleetv1.ListRequest) (*fnfleetv1.ListResponse, error) {
 	if _, known := fnfleetv1.JobState_name[int32(req.GetState())]; !known || req.GetPageSize() < 0 {
 		return nil, status.Error(codes.InvalidArgument, "the state is unknown or the page size is negative")
 	}
-	if req.GetReason() != "" && !slices.Contains(endReasons, req.GetReason()) {
-		return nil, status.Errorf(codes.InvalidArgument, "no job ends with the reason %.80q; use one of %s", req.GetReason(), strings.Join(endReasons, ", "))
+	if req.GetReason() != "" && !slices.Contains(view.EndReasons, req.GetReason()) {
+		return nil, status.Errorf(codes.InvalidArgument, "no job ends with the reason %.80q; use one of %s", req.GetReason(), strings.Join(view.EndReasons, ", "))
 	}
 	q := store.Query{
 		Function: s.functionOf(ctx, req.GetFunction()),

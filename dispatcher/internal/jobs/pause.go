@@ -10,6 +10,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/access"
 	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -66,7 +67,7 @@ func (s *Service) pausable(ctx context.Context, given string) (string, error) {
 		names = append(names, s.cfg.Resolver.Names.Qualify(ref).String())
 	}
 	for _, name := range names {
-		if !access.From(ctx).MayUse(name) {
+		if !access.From(ctx).MayUse(name) || pool.IsGeneric(name) {
 			continue
 		}
 		entry := functions.ByName(name)

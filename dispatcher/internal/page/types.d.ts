@@ -17,7 +17,7 @@ interface Job {
 interface Fn {
   name: string; source: string; image?: string; protocol?: string; queued: number; running: number; readyPods: number;
   maxPods: number; concurrency: number; backlog: number; backlogAgeSeconds?: number; supersededQueued?: number; supersededRunning?: number;
-  problem?: Cause; pause?: { since: string; by?: string }; build?: { phase: string }; manifest?: object;
+  behind?: string; problem?: Cause; pause?: { since: string; by?: string }; build?: { phase: string }; manifest?: object;
 }
 
 interface Fleet { functions: Fn[]; workers: number; keylessWorkers?: number; redisFaults?: string[] }

@@ -57,6 +57,9 @@ func (p *Package) ResourceList(config *yaml.RNode) ([]byte, error) {
 }
 
 // display returns the path by which the user knows a file of the package.
+// IsEmpty reports whether it has no resources.
+func (p *Package) IsEmpty() bool { return len(p.resources) == 0 }
+
 func (p *Package) display(name string) string {
 	return filepath.Join(p.dir, filepath.FromSlash(name))
 }

@@ -2,15 +2,11 @@ package calls
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -27,8 +23,6 @@ const (
 	// batchPatience is how long a batch goes on trying while the fleet, being full or away, accepts none of its jobs.
 	batchPatience = time.Minute
 	batchPause    = 250 * time.Millisecond
-	// waitsAtOnce bounds the outputs that are on their way.
-	waitsAtOnce = 8
 )
 
 // batch is a job for each of many files. It keeps no state of its own to resume from: each file's job has an idempotency
@@ -65,6 +59,7 @@ func (b *batch) run(c *cli.Context, r *remote, request jobRequest) (err error) {
 		if err := b.submitAll(c, fleet, request); err != nil || !b.wait {
 			return err
 		}
+		defer explainWait(c, r.server, fleet, request.function)()
 		return b.awaitAll(c, fleet)
 	})
 	return b.report(c, r, err)
@@ -152,41 +147,4 @@ func (b *batch) sort(files []*file, answers []*fnfleetv1.BatchSubmitResponse_Ite
 		}
 	}
 	return left, cause
-}
-
-func (b *batch) awaitAll(c *cli.Context, fleet *client.Client) error {
-	waited := slices.DeleteFunc(slices.Clone(b.files), func(f *file) bool { return f.job == nil })
-	bar := newBar(c, "running", len(waited))
-	defer func() { _ = bar.Clear() }()
-	group, ctx := errgroup.WithContext(c.Context)
-	group.SetLimit(waitsAtOnce)
-	for _, f := range waited {
-		group.Go(func() error {
-			defer func() { _ = bar.Add(1) }()
-			return f.await(ctx, fleet)
-		})
-	}
-	return group.Wait()
-}
-
-// await follows a failed job to the one that has retried it.
-func (f *file) await(ctx context.Context, fleet *client.Client) error {
-	for id := f.job.GetId(); ; {
-		result, err := awaitJob(ctx, fleet, id)
-		if status.Code(err) == codes.NotFound {
-			f.fault = errors.New("its job has expired, or Redis has lost it")
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if f.job, id = result.Job, result.Job.GetRetriedAs(); id != "" {
-			continue
-		}
-		if f.job.Log, f.job.Results = nil, nil; f.output == "" || f.job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
-			return nil
-		}
-		err = writeOutput(f.output, result.Output)
-		f.written = err == nil
-		return cmdline.Usage(err)
-	}
 }

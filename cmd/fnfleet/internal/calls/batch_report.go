@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
 	"github.com/fnfleet/fnfleet/internal/view"
 )
@@ -34,9 +35,11 @@ type batchReport struct {
 	Resumed   int `json:"resumed"`
 	Refused   int `json:"refused"`
 	Left      int `json:"left"`
-	// These count the jobs that are known to have ended. Cancelled ones are among the failed.
+	// These count the jobs that are known to have ended. Lost ones were gone when they were waited for.
 	Succeeded int `json:"succeeded"`
 	Failed    int `json:"failed"`
+	Cancelled int `json:"cancelled"`
+	Lost      int `json:"lost"`
 }
 
 type fileReport struct {
@@ -67,13 +70,22 @@ func (r *batchReport) add(f *file) (row []any) {
 	if f.written {
 		entry.Output = f.output
 	}
-	if failure := jobFailure(f.job); failure != nil {
+	switch state := f.job.GetState(); {
+	case state == fnfleetv1.JobState_JOB_STATE_FAILED:
 		r.Failed++
-		row = append(row, failure)
-	} else if f.fault != nil {
-		entry.Error, row = f.fault.Error(), append(row, f.fault)
-	} else if f.job.GetState().Ended() {
+	case state == fnfleetv1.JobState_JOB_STATE_CANCELLED:
+		r.Cancelled++
+	case f.job != nil && f.fault != nil:
+		r.Lost++
+		row[1] = "lost"
+	case state.Ended():
 		r.Succeeded++
+	}
+	if f.fault != nil {
+		entry.Error = f.fault.Error()
+	}
+	if why := cmp.Or(jobFailure(f.job), f.fault); why != nil {
+		row = append(row, why)
 	}
 	r.Files = append(r.Files, entry)
 	return row
@@ -84,7 +96,10 @@ func (r *batchReport) String() string {
 	for _, part := range []struct {
 		n    int
 		what string
-	}{{r.Submitted, "submitted"}, {r.Resumed, "submitted before"}, {r.Refused, "refused"}, {r.Left, "left"}, {r.Succeeded, "succeeded"}, {r.Failed, "failed"}} {
+	}{
+		{r.Submitted, "submitted"}, {r.Resumed, "submitted before"}, {r.Refused, "refused"}, {r.Left, "left"},
+		{r.Succeeded, "succeeded"}, {r.Failed, "failed"}, {r.Cancelled, "cancelled"}, {r.Lost, "lost"},
+	} {
 		if part.n > 0 {
 			parts = append(parts, counted(part.n, part.what, part.what))
 		}
@@ -126,8 +141,13 @@ func (b *batch) report(c *cli.Context, r *remote, stopped error) error {
 	switch {
 	case stopped != nil:
 		return fmt.Errorf("%w; run the same command again to resume", stopped)
-	case report.Failed > 0 && b.files[0].path != "-":
+	case b.files[0].path == "-":
+	case report.Lost > 0:
+		cmdline.Notef(c, "To submit the lost ones anew, run the same command again.")
+	case report.Failed > 0:
 		cmdline.Notef(c, "To run the failed ones again, use fnfleet retry, and then the same command.")
+	case report.Cancelled > 0:
+		cmdline.Notef(c, "To run the cancelled ones after all, submit their files with --idempotency-key and a new word.")
 	case report.Resumed == len(b.files):
 		cmdline.Notef(c, "To run them all anew, add --idempotency-key with a new word.")
 	}

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/fnfleet/fnfleet/api/client"
@@ -24,7 +26,9 @@ func describeCommand() *cli.Command {
 		Flags:       r.flags(),
 		Action: r.action(1, 1, func(c *cli.Context, fleet *client.Client, args []string) error {
 			job, err := fleet.Get(c.Context, args[0])
-			if err != nil {
+			if status.Code(err) == codes.NotFound && isListed(c.Context, fleet, args[0]) {
+				return cmdline.Usagef("%s is a function, and this takes a job's id; see fnfleet status, or fnfleet jobs --function %[1]s", args[0])
+			} else if err != nil {
 				return err
 			}
 			if err := r.output.Show(c, view.JobOf(job), facts(job)...); err != nil || r.output.IsJSON() || len(job.GetHistory()) == 0 {

@@ -62,21 +62,26 @@ func (r *remote) examine(c *cli.Context, settings *roles.Settings, report *docto
 	if options.Roles.Dispatcher || c.IsSet("server") {
 		err = r.call(func(fleet *client.Client) error { return called.read(c.Context, r.server, fleet) })
 	}
-	if called.server != nil && !c.IsSet("redis") && !answers(c.Context, options.Redis) {
-		options.Redis = nil
-		report.Add("redis", doctor.OK, "the dispatcher reaches its Redis; unless that is the one inside fnfleet dev, name it with --redis to check more")
-	}
-	reached, failure := fleet.Diagnose(c.Context, options, c.Args().Slice(), report)
-	if failure != nil {
-		return failure
-	}
-	switch {
-	case err != nil && (c.IsSet("server") || cmdline.ExitCode(err) == cmdline.ExitUsage):
+	refused := cmdline.ExitCode(err) == cmdline.ExitUsage
+	if err != nil && (refused || c.IsSet("server")) {
 		report.Add("fleet", doctor.Failure, "%v", err)
-	case called.server != nil:
+	}
+	if (called.server != nil || err != nil) && !c.IsSet("redis") && !answers(c.Context, options.Redis) {
+		switch {
+		case err == nil:
+			options.Redis = nil
+			report.Add("redis", doctor.OK, "the dispatcher reaches its Redis; unless that is the one inside fnfleet dev, name it with --redis to check more")
+		case refused:
+			options.Redis = nil
+		case !c.IsSet("server"):
+			report.Add("fleet", doctor.Failure, "no dispatcher answers at %s; start one, such as fnfleet dev, which has its own Redis, or name yours with --server", r.server)
+		}
+	}
+	reached, err := fleet.Diagnose(c.Context, options, c.Args().Slice(), report)
+	if err == nil && called.server != nil {
 		called.judge(report, !reached)
 	}
-	return nil
+	return err
 }
 
 func answers(ctx context.Context, cfg *redisconn.Config) bool {

@@ -55,6 +55,9 @@ func explainStatus(server string, err error) error {
 		if strings.HasPrefix(message, "unknown method") {
 			return fmt.Errorf("the dispatcher at %s is of an earlier release, which cannot do this; upgrade it", server)
 		}
+		if strings.Contains(message, "frame too large") {
+			return fmt.Errorf("cannot reach a dispatcher at %s, which answers in plain HTTP; give its gRPC address with --server, by default %s", server, cmdline.DefaultServer)
+		}
 		if fnfleetv1.RefusalOf(err) == "" {
 			cause := strings.Trim(message[strings.LastIndex(message, ": ")+1:], ` "`)
 			message = fmt.Sprintf("cannot reach a dispatcher at %s: %s; start one (fnfleet dev), or give its gRPC address with --server", server, cause)

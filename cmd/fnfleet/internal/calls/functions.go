@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -28,8 +29,9 @@ func functionsCommand() *cli.Command {
 		Category: cmdline.LookAtFleet,
 		Usage:    "list functions, with their load, latency and failures",
 		Description: cmdline.Help("RATE is that of the last minute. WAIT and RUN are 95th percentiles, and like FAILED cover ten minutes.\n"+
-			"PROBLEM is what keeps a function from running, or else the commonest reason of its failures.",
-			"fnfleet functions --watch", "fnfleet functions -o json | jq -r '.functions[] | select(.problem) | .name'"),
+			"PROBLEM is what keeps a function from running, or else Behind and the commonest reason of its failures.\n"+
+			"fnfleet status says more of each.",
+			"fnfleet functions --watch", "fnfleet functions -o json | jq -r '.functions[] | select(.problem or .behind or .stats.total.failed > 0) | .name'"),
 		Flags: r.flags(watchFlag(&watching)),
 		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
 			return r.list(c, watching, func() (listing, error) {
@@ -38,12 +40,17 @@ func functionsCommand() *cli.Command {
 					return listing{}, err
 				}
 				stats, now, err := readStats(c.Context, fleet)
-				items := view.All(resp.GetFunctions(), func(f *fnfleetv1.Function) item { return functionItem(f, stats[f.GetName()], now) })
+				items := view.All(resp.GetFunctions(), func(f *fnfleetv1.Function) item { return functionItem(f, resp.GetWorkers(), stats[f.GetName()], now) })
 				header := []any{"NAME", "QUEUED", "RUNNING", "PODS", "RATE", "WAIT", "RUN", "FAILED", "PROBLEM", "SOURCE"}
 				return listing{header, items, map[string]any{"functions": view.All(items, func(i item) any { return i.value })}}, err
 			})
 		}),
 	}
+}
+
+func isListed(ctx context.Context, fleet *client.Client, function string) bool {
+	resp, _ := fleet.API().ListFunctions(ctx, &fnfleetv1.ListFunctionsRequest{Function: function, OmitManifests: true}) // it is only for a hint
+	return slices.ContainsFunc(resp.GetFunctions(), func(f *fnfleetv1.Function) bool { return f.GetName() == function })
 }
 
 // readStats returns none from a dispatcher of a release that keeps none.
@@ -65,15 +72,19 @@ type listedFunction struct {
 	Stats *view.FunctionStats `json:"stats,omitempty"`
 }
 
-func functionItem(f *fnfleetv1.Function, stats *fnfleetv1.FunctionStats, now time.Time) item {
-	i, listed, rate := item{}, listedFunction{Function: view.FunctionOf(f)}, drifting(none)
+func functionItem(f *fnfleetv1.Function, workers int64, stats *fnfleetv1.FunctionStats, now time.Time) item {
+	i, listed, rate := item{}, listedFunction{Function: view.Listed(f, workers)}, drifting(none)
 	if stats != nil {
 		listed.Stats = new(view.FunctionStatsOf(stats))
 	}
 	if recent := stats.GetRecent(); ended(recent) > 0 {
 		rate = drifting(humanize.FtoaWithDigits(float64(ended(recent))/now.Sub(recent.GetFrom().AsTime()).Seconds(), 2) + "/s")
 	}
-	problem := cmp.Or(view.ProblemOf(f).GetReason(), commonestReason(stats.GetTotal()), none)
+	trouble := commonestReason(stats.GetTotal())
+	if listed.Behind != "" {
+		trouble = strings.TrimSuffix("Behind,"+trouble, ",")
+	}
+	problem := cmp.Or(view.ProblemOf(f).GetReason(), trouble, none)
 	if f.GetPause() != nil {
 		problem = fnfleetv1.ReasonPaused
 	}

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -93,11 +95,10 @@ func readInput(c *cli.Context, path string, config *yaml.RNode) (input []byte, p
 		input, err = readStdin(c)
 	} else if info, statErr := os.Stat(path); statErr == nil && !info.IsDir() {
 		input, err = os.ReadFile(path) //nolint:gosec // the user names it
+	} else if errors.Is(statErr, fs.ErrNotExist) {
+		err = fmt.Errorf("%s does not exist; check the path", path)
 	} else {
-		if pkg, err = folder.Read(path); err == nil {
-			input, err = pkg.ResourceList(config)
-		}
-		return input, pkg, err
+		return readPackage(c, path, config)
 	}
 	if err != nil || config == nil {
 		return input, nil, err
@@ -106,6 +107,19 @@ func readInput(c *cli.Context, path string, config *yaml.RNode) (input []byte, p
 		err = fmt.Errorf("%s: %w", path, err)
 	}
 	return input, nil, err
+}
+
+// readPackage takes one with no resources too, as a function may generate them.
+func readPackage(c *cli.Context, dir string, config *yaml.RNode) ([]byte, *folder.Package, error) {
+	pkg, err := folder.Read(dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	if entries, _ := os.ReadDir(dir); pkg.IsEmpty() && len(entries) > 0 {
+		cmdline.Notef(c, "Warning: %s has no Kubernetes resources, so the input is an empty ResourceList. For a job for each of its files, submit %s", dir, filepath.Join(dir, "*"))
+	}
+	input, err := pkg.ResourceList(config)
+	return input, pkg, err
 }
 
 // readStdin gives way to a signal, which would otherwise be lost on a terminal that waits for input.

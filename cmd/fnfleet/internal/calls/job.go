@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 
 	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc/codes"
@@ -105,20 +106,28 @@ func cancelCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "cancel",
 		Category:    cmdline.RunFunctions,
-		Usage:       "cancel a job and stop its process",
-		ArgsUsage:   "ID",
-		Description: cmdline.Help("A job that has ended keeps its outcome.", `fnfleet cancel "$id"`),
+		Usage:       "cancel jobs and stop their processes",
+		ArgsUsage:   "ID...",
+		Description: cmdline.Help("A job that has ended keeps its outcome. With -o json, it prints each job in turn.", `fnfleet cancel "$id"`),
 		Flags:       r.flags(),
-		Action: r.action(1, 1, func(c *cli.Context, fleet *client.Client, args []string) error {
-			job, err := fleet.Cancel(c.Context, args[0])
-			if err != nil {
-				return err
+		Action: r.action(1, math.MaxInt, func(c *cli.Context, fleet *client.Client, ids []string) (missing error) {
+			for _, id := range ids {
+				job, err := fleet.Cancel(c.Context, id)
+				if status.Code(err) == codes.NotFound {
+					missing = cmp.Or(missing, err)
+					continue
+				} else if err != nil {
+					return err
+				}
+				outcome := "cancelled"
+				if job.GetState() != fnfleetv1.JobState_JOB_STATE_CANCELLED {
+					outcome = "had already " + job.GetState().Word()
+				}
+				if err := r.output.Show(c, view.JobOf(job), []any{"job " + job.GetId() + " " + outcome}); err != nil {
+					return err
+				}
 			}
-			outcome := "cancelled"
-			if job.GetState() != fnfleetv1.JobState_JOB_STATE_CANCELLED {
-				outcome = "had already " + job.GetState().Word()
-			}
-			return r.output.Show(c, view.JobOf(job), []any{"job " + job.GetId() + " " + outcome})
+			return missing
 		}),
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/view"
 )
 
@@ -50,6 +51,9 @@ func jobsCommand() *cli.Command {
 			jobs, more, err := newestJobs(c.Context, fleet, filter, limit)
 			if err != nil {
 				return err
+			}
+			if len(jobs) == 0 && filter.Function != "" && !pool.IsImage(filter.Function) && !isListed(c.Context, fleet, filter.Function) {
+				cmdline.Notef(c, "No function is named %s; see fnfleet functions.", filter.Function)
 			}
 			if more {
 				cmdline.Notef(c, "These are the newest %d; raise --limit for more.", limit)

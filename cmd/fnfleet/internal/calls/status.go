@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -34,6 +36,10 @@ type summary struct {
 	Paused   []string          `json:"paused,omitempty"`
 	// Failing maps a function to how many of its jobs have failed in the last minute, and mostly why.
 	Failing map[string]string `json:"failing,omitempty"`
+	// Behind maps a function to its backlog, and what that waits for.
+	Behind map[string]string `json:"behind,omitempty"`
+	// waited is how long the first job of each of those has. A watch does not print for that alone.
+	waited map[string]time.Duration
 }
 
 func statusCommand() *cli.Command {
@@ -42,14 +48,17 @@ func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "status",
 		Category:    cmdline.LookAtFleet,
-		Usage:       "sum up the fleet, and show what keeps jobs from running",
+		Usage:       "sum up the fleet, and show which functions fail or are behind, and why",
 		Description: cmdline.Help("", "fnfleet status", "fnfleet status --watch -o json"),
 		Flags:       r.flags(watchFlag(&watching)),
 		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
 			var last summary
 			show := func(w *watcher) error {
 				s, err := summarize(c.Context, r.server, fleet)
-				switch {
+				if err == nil {
+					quoteFailures(c.Context, fleet, s.Failing)
+				}
+				switch last.waited = s.waited; {
 				case err != nil:
 					return err
 				case w == nil:
@@ -80,6 +89,7 @@ func summarize(ctx context.Context, server string, fleet *client.Client) (summar
 	s := summary{
 		Server: server, Workers: resp.GetWorkers(), Functions: len(resp.GetFunctions()), KeylessWorkers: resp.GetKeylessWorkers(),
 		RedisFaults: resp.GetRedisFaults(), Problems: map[string]string{}, Failing: map[string]string{},
+		Behind: map[string]string{}, waited: map[string]time.Duration{},
 	}
 	for _, f := range resp.GetFunctions() {
 		s.Queued += f.GetQueued() + f.GetSupersededQueued()
@@ -87,6 +97,10 @@ func summarize(ctx context.Context, server string, fleet *client.Client) (summar
 		s.ReadyPods += f.GetReadyPods()
 		if cause := view.ProblemOf(f); cause != nil {
 			s.Problems[f.GetName()] = cause.GetMessage()
+		}
+		if why := view.WhyBehind(f, s.Workers); why != "" {
+			s.Behind[f.GetName()] = counted(int(f.GetBacklog()), "job waits", "jobs wait") + ", as " + why
+			s.waited[f.GetName()] = f.GetBacklogAge().AsDuration()
 		}
 		if f.GetPause() != nil {
 			s.Paused = slices.Compact(append(s.Paused, f.GetName()))
@@ -101,11 +115,30 @@ func summarize(ctx context.Context, server string, fleet *client.Client) (summar
 	return s, err
 }
 
+// mostQuotes bounds the failures that are looked up.
+const mostQuotes = 8
+
+// quoteFailures adds to each the last words of its newest failed job, if the caller may read that.
+func quoteFailures(ctx context.Context, fleet *client.Client, failing map[string]string) {
+	for _, name := range slices.Sorted(maps.Keys(failing))[:min(len(failing), mostQuotes)] {
+		newest, _ := fleet.API().List(ctx, &fnfleetv1.ListRequest{Function: name, State: fnfleetv1.JobState_JOB_STATE_FAILED, PageSize: 1})
+		if len(newest.GetJobs()) == 0 {
+			continue
+		}
+		job, _ := fleet.Get(ctx, newest.GetJobs()[0].GetId())
+		if log := bytes.TrimSpace(job.GetLog()); len(log) > 0 {
+			failing[name] += fmt.Sprintf("; the newest one's log ends: %.200s", log[bytes.LastIndexByte(log, '\n')+1:])
+		}
+	}
+}
+
+const noWorker = "no worker is running, so jobs only wait; start one with fnfleet worker"
+
 // faults are those of the fleet as a whole.
 func (s summary) faults() []string {
 	faults := slices.Clone(s.RedisFaults)
 	if s.Workers == 0 {
-		faults = append(faults, "no worker is running, so jobs only wait; start one with fnfleet worker")
+		faults = append(faults, noWorker)
 	}
 	if s.KeylessWorkers > 0 {
 		faults = append(faults, fmt.Sprintf("%d of the workers cannot run sealed jobs; give them the dispatcher's --seal-keys", s.KeylessWorkers))
@@ -128,6 +161,9 @@ func (s summary) rows() [][]any {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Failing)) {
 		rows = append(rows, []any{"Failing:", name + ": " + s.Failing[name]})
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Behind)) {
+		rows = append(rows, []any{"Behind:", fmt.Sprintf("%s, by %s: %s", name, s.waited[name].Round(time.Second), s.Behind[name])})
 	}
 	return rows
 }

@@ -21,6 +21,8 @@ func FlagsFirst(app *cli.App, argv []string) ([]string, error) {
 			if words = append(words, arg); len(words) == 1 && app.Command(arg) != nil {
 				commands = []*cli.Command{app.Command(arg)}
 			}
+		case arg == "-ojson": // as kubectl takes it
+			flags = append(flags, "-o=json")
 		case !slices.ContainsFunc(commands, func(c *cli.Command) bool { return TakesValue(FindFlag(arg, c)) }):
 			flags = append(flags, arg)
 		case i+1 == len(argv):
@@ -77,6 +79,8 @@ func Arguments(c *cli.Context, args []string, least, most int) ([]string, error)
 	switch {
 	case len(args) < least:
 		return nil, Usagef("an argument is missing; usage: %s", usage)
+	case len(args) > 0 && most == 0 && FindFlag("--function", c.Command) != nil:
+		return nil, Usagef("unexpected argument %q; to pick a function, write --function %[1]s", args[0])
 	case len(args) > most:
 		return nil, Usagef("unexpected argument %q; usage: %s", args[most], usage)
 	}

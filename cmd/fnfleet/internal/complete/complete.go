@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/view"
 )
 
 // Word is the first argument of a shell's question. No help shows it.
@@ -108,6 +109,8 @@ func (a asker) values(flag cli.Flag, before []string, prefix string) []candidate
 	switch flag.Names()[0] {
 	case "function":
 		found = a.functions(before)
+	case "reason":
+		found = fixed(view.EndReasons)
 	case "state":
 		found = fixed([]string{"queued", "running", "succeeded", "failed", "cancelled"})
 	}

@@ -167,6 +167,12 @@ func (r *role) serve(c *cli.Context) error {
 func (r *role) newLog(to io.Writer) *slog.Logger {
 	options := &slog.HandlerOptions{Level: r.logLevel}
 	if r.logFormat == "json" {
+		options.ReplaceAttr = func(_ []string, a slog.Attr) slog.Attr {
+			if a.Value.Kind() == slog.KindDuration { // it would be nanoseconds, with no unit
+				return slog.String(a.Key, a.Value.String())
+			}
+			return a
+		}
 		return slog.New(slog.NewJSONHandler(to, options))
 	}
 	return slog.New(slog.NewTextHandler(to, options))

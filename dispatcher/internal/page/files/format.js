@@ -50,3 +50,7 @@ export function size(bytes) {
   if (bytes < 1024) return counted(bytes, 'byte');
   return bytes < 1 << 20 ? `${count(bytes / 1024)} KiB` : `${count(bytes / (1 << 20))} MiB`;
 }
+
+/** Leaves out the codes with which a program colours a terminal. @param {string} log */
+// eslint-disable-next-line no-control-regex
+export const uncoloured = (log) => log.replaceAll(/\x1b\[[\d;]*m/g, '');

@@ -24,7 +24,7 @@ export function functionView() {
     const row = rowsOf(fleet).find((r) => r.name === name) ?? (jobs.length > 0 && { name, steps: [] });
     if (!row) return h('p', { class: 'empty' }, `No function ${name} is defined or has jobs, or you may not use it.`);
 
-    const [health, manifest] = [healthOf(row, fleet), definition.functions[0]?.manifest];
+    const [health, manifest] = [healthOf(row), definition.functions[0]?.manifest];
     return [
       h('div', { class: 'heading' }, h('h1', {}, name), badge(health.word, health.tone),
         h('div', { class: 'actions' }, server.administrator && pauseButton(row), h('a', { class: 'button', href: address('try', { function: name }) }, 'Try it'))),

@@ -2,21 +2,20 @@
 
 import { get, jobPath } from './api.js';
 import { h } from './dom.js';
-import { age, count, counted, span } from './format.js';
+import { age, count, counted, span, uncoloured } from './format.js';
 import { address } from './parts.js';
 import { ended, lately } from './rows.js';
 
-/** A function is failing from this share of its jobs, and behind once a job has waited so many seconds. */
+/** A function is failing from this share of its jobs. */
 const failingShare = 0.05;
-const behindSeconds = 3;
 /** It is slower once its last minute takes so many times its usual, and so many seconds more. */
 const slowerFactor = 2;
 const slowerSeconds = 0.05;
 
 /** @typedef {{rank: number, word: string, tone: string, why?: string}} Health the lowest rank is the gravest */
 
-/** @param {Row} row @param {Fleet} fleet @returns {Health} */
-export function healthOf(row, fleet) {
+/** @param {Row} row @returns {Health} */
+export function healthOf(row) {
   const { fn } = row;
   const tally = lately(row);
   if (fn?.pause) {
@@ -26,7 +25,7 @@ export function healthOf(row, fleet) {
   if (fn?.problem?.reason === 'Building') return { rank: 5, word: 'building', tone: 'busy', why: fn.problem.message };
   if (fn?.problem) return { rank: 0, word: 'broken', tone: 'bad', why: `${fn.problem.reason}: ${fn.problem.message}` };
 
-  const behind = fn && (fn.backlogAgeSeconds ?? 0) >= behindSeconds ? whyBehind(fn, fleet) : '';
+  const behind = fn?.behind ? `The first of ${counted(fn.backlog, 'job')} has waited ${span(fn.backlogAgeSeconds ?? 0)}, as ${fn.behind}.` : '';
   if (tally?.failed && tally.failed >= failingShare * ended(tally)) {
     const when = tally === row.stats?.recent ? 'the last minute' : 'ten minutes';
     const why = `${count(tally.failed)} of ${counted(ended(tally), 'job')} failed in ${when}: ${reasonsOf(tally).map(([reason]) => reason).join(', ')}. ${behind}`;
@@ -40,16 +39,6 @@ export function healthOf(row, fleet) {
 
 /** The commonest first. @param {Tally | undefined} tally */
 export const reasonsOf = (tally) => Object.entries(tally?.reasons ?? {}).sort((a, b) => b[1] - a[1]);
-
-/** @param {Fn} fn @param {Fleet} fleet */
-function whyBehind(fn, fleet) {
-  const waiting = `The first of ${counted(fn.backlog, 'job')} has waited ${span(fn.backlogAgeSeconds ?? 0)}`;
-  if (fleet.workers === 0) return `${waiting}, as no worker runs.`;
-  if (fn.readyPods < fn.maxPods) return `${waiting}, with ${fn.readyPods} of its ${counted(fn.maxPods, 'pod')} ready.`;
-  // Between two jobs a slot is free for a moment.
-  if (2 * fn.running < fn.maxPods * fn.concurrency) return `${waiting}, though pods have free slots; add workers.`;
-  return `${waiting}. All ${counted(fn.maxPods * fn.concurrency, 'slot')} are in use; raise pods.max or pods.concurrency.`;
-}
 
 /** @param {Row} row */
 function whySlower({ stats, steps }) {
@@ -71,8 +60,9 @@ export async function lastFailure(name) {
     lastFailures.set(name, known);
   }
   const { job } = known;
-  const said = job?.results?.find((result) => result.severity === 'error')?.message ?? job?.log?.trimEnd().split('\n').at(-1);
-  return job && h('a', { class: 'quote', href: address('job', { id: job.id }) }, job.error?.message, said && [': ', h('code', {}, said.slice(0, 200))]);
+  const result = job?.results?.find(({ severity }) => severity === 'error')?.message;
+  const said = result ?? uncoloured(job?.log ?? '').trimEnd().split('\n').at(-1);
+  return job && h('a', { class: 'quote', href: address('job', { id: job.id }) }, job.error?.message, said && [result ? ': ' : '. Its log ends: ', h('code', {}, said.slice(0, 200))]);
 }
 
 export const forgetFailures = () => lastFailures.clear();

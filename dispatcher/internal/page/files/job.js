@@ -2,7 +2,7 @@
 
 import { get, jobPath, send } from './api.js';
 import { h } from './dom.js';
-import { date, instant, now, size, span } from './format.js';
+import { date, instant, now, size, span, uncoloured } from './format.js';
 import { jobButton } from './jobs.js';
 import { address, badge, button, facts, functionLink, jobLink, section, table } from './parts.js';
 import { timeline } from './timeline.js';
@@ -49,7 +49,7 @@ export function jobDetail(id, isOwn) {
       job.results && section('Results', null, table(['Severity', 'Message', 'Resource', 'File'],
         job.results.map((r) => [badge(r.severity ?? 'info', r.severity === 'error' ? 'bad' : 'quiet'), r.message, r.resource, r.file]), '')),
       section('Timeline', null, timeline(job)),
-      section('Log', null, job.log ? h('pre', { id: 'log' }, job.log)
+      section('Log', null, job.log ? h('pre', { id: 'log' }, uncoloured(job.log))
         : h('p', { class: 'empty' }, job.finishedAt ? 'The function wrote nothing to standard error.' : 'A job has its log once it has ended.')),
       section('Attempts', null, attempts(job)),
       about(job),

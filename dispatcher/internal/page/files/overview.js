@@ -40,7 +40,7 @@ export function overview() {
   return async ({ fleet }) => {
     await readStats();
     const all = rowsOf(fleet);
-    const rows = all.filter((row) => row.name.includes(filter)).map((row) => ({ ...row, health: healthOf(row, fleet) }))
+    const rows = all.filter((row) => row.name.includes(filter)).map((row) => ({ ...row, health: healthOf(row) }))
       .sort((a, b) => orders[order](b) - orders[order](a) || a.health.rank - b.health.rank || a.name.localeCompare(b.name));
     const failing = rows.filter((row) => row.health.word === 'failing').slice(0, mostQuotes);
     const quotes = new Map(await Promise.all(failing.map(async ({ name }) => /** @type {const} */ ([name, await lastFailure(name)]))));

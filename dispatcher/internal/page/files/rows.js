@@ -46,6 +46,7 @@ export function rowsOf(fleet) {
     const fn = { ...listed, queued: listed.queued + (listed.supersededQueued ?? 0), running: listed.running + (listed.supersededRunning ?? 0) };
     for (const field of /** @type {const} */ (['queued', 'running', 'backlog', 'readyPods'])) fn[field] += row.fn?.[field] ?? 0;
     fn.problem ??= row.fn?.problem;
+    fn.behind ??= row.fn?.behind;
     fn.backlogAgeSeconds = Math.max(fn.backlogAgeSeconds ?? 0, row.fn?.backlogAgeSeconds ?? 0);
     rows.set(row.name, { ...row, fn });
   }
