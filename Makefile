@@ -31,7 +31,7 @@ PLATFORMS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 RELEASED := e2e/testdata/protos
 
 # Without cgo the binaries are static, as an agent must be, and the other targets here share their build cache.
-build lint buf generators: export CGO_ENABLED = 0
+build lint buf generators e2e-release: export CGO_ENABLED = 0
 
 .PHONY: build demo test e2e e2e-docker e2e-docker-backend e2e-docker-fleet e2e-kube e2e-kube-backend e2e-kube-fleet
 .PHONY: bench bench-kube lint lint-scripts generators generate check-generated clean help

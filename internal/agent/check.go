@@ -21,7 +21,7 @@ func CheckCommand(req *agentpb.LoadRequest, environ []string) error {
 	}
 	file, err := os.Open(p.resolve(p.path))
 	if err != nil {
-		return nil //nolint:nilerr // a binary runs without being read
+		return nil // a binary runs without being read
 	}
 	defer func() { _ = file.Close() }()
 	start, _ := io.ReadAll(io.LimitReader(file, shebangBytes))

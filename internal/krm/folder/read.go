@@ -56,10 +56,10 @@ func (p *Package) ResourceList(config *yaml.RNode) ([]byte, error) {
 	return list.Encode()
 }
 
-// display returns the path by which the user knows a file of the package.
 // IsEmpty reports whether it has no resources.
 func (p *Package) IsEmpty() bool { return len(p.resources) == 0 }
 
+// display returns the path by which the user knows a file of the package.
 func (p *Package) display(name string) string {
 	return filepath.Join(p.dir, filepath.FromSlash(name))
 }
