@@ -23,7 +23,7 @@ const FilesVariable = "FNFLEET_RUNTIME_DIR"
 // Own is one of the fleet's own runtimes.
 type Own struct {
 	Name v1alpha1.Runtime
-	// Command starts the shim, which is the one entry of Files.
+	// Command starts the shim, which Files holds by file name.
 	Command []string
 	Files   map[string][]byte
 	// Install is the build that Manifest, a file of the source, calls for, with InstallEnv.
@@ -43,7 +43,7 @@ var own = []*Own{
 	{
 		Name:       v1alpha1.RuntimeNodeJS,
 		Command:    []string{"node", "$(" + FilesVariable + ")/runtime.cjs"},
-		Files:      map[string][]byte{"runtime.cjs": shims.NodeJS},
+		Files:      shims.NodeJS,
 		Install:    []string{"npm", "install", "--omit=dev", "--no-audit", "--no-fund", "--no-update-notifier"},
 		Manifest:   "package.json",
 		image:      func(version string) string { return "docker.io/library/node:" + cmp.Or(version, "22") + "-slim" },
@@ -57,7 +57,7 @@ var own = []*Own{
 	{
 		Name:    v1alpha1.RuntimePython,
 		Command: []string{"python3", "-u", "$(" + FilesVariable + ")/runtime.py"},
-		Files:   map[string][]byte{"runtime.py": shims.Python},
+		Files:   shims.Python,
 		Install: []string{"python3", "-m", "pip", "install", "--disable-pip-version-check", "--no-input", "--target", ".packages", "-r", "requirements.txt"},
 		// With this, bytecode is checked against its source's hash. A bundle keeps no times to check it against.
 		InstallEnv: []v1alpha1.EnvVar{{Name: "SOURCE_DATE_EPOCH", Value: "315532800"}},

@@ -1,3 +1,5 @@
+//go:build e2e
+
 package shims_test
 
 import (
@@ -262,7 +264,7 @@ func TestReportsTheStack(t *testing.T) {
 		if !strings.Contains(stack, "1+1 ≠ 100%") || !strings.Contains(stack, "handler"+s.lang.extension) {
 			t.Errorf("the stack lacks the message or the file:\n%s", stack)
 		}
-		if !strings.Contains(s.stderr(), stack) {
+		if !strings.Contains(s.printed(), stack) {
 			t.Error("the stack is not on stderr")
 		}
 		if cut := throw(strings.Repeat("世", 5000)); !strings.Contains(cut, "世世") || strings.ToValidUTF8(cut, "") != cut {

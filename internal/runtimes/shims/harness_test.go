@@ -1,3 +1,5 @@
+//go:build e2e
+
 package shims_test
 
 import (
@@ -11,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -22,12 +25,13 @@ import (
 type language struct {
 	command   []string
 	extension string
-	program   []byte
+	main      string
+	files     map[string][]byte
 }
 
 var (
-	node   = &language{[]string{"node"}, ".js", shims.NodeJS}
-	python = &language{[]string{"python3", "-u"}, ".py", shims.Python}
+	node   = &language{[]string{"node"}, ".js", "runtime.cjs", shims.NodeJS}
+	python = &language{[]string{"python3", "-u"}, ".py", "runtime.py", shims.Python}
 )
 
 type (
@@ -52,7 +56,8 @@ type shim struct {
 	t      *testing.T
 	lang   *language
 	dir    string
-	log    string
+	output *os.File // the pipe that the runtime prints to
+	log    []byte   // what has been read from it
 	socket string
 	client *http.Client
 }
@@ -67,7 +72,6 @@ func start(t *testing.T, lang *language, source files) *shim {
 		t:      t,
 		lang:   lang,
 		dir:    filepath.Join(home, "my fünction"),
-		log:    filepath.Join(home, "log"),
 		socket: filepath.Join(home, "socket"),
 	}
 	testkit.Check(t, os.Mkdir(s.dir, 0o755))
@@ -76,15 +80,21 @@ func start(t *testing.T, lang *language, source files) *shim {
 		testkit.Check(t, os.MkdirAll(filepath.Dir(path), 0o755))
 		testkit.Check(t, os.WriteFile(path, []byte(content), 0o644))
 	}
-	program := filepath.Join(home, "runtime"+lang.extension)
-	testkit.Check(t, os.WriteFile(program, lang.program, 0o644))
+	own := t.TempDir()
+	for name, content := range lang.files {
+		testkit.Check(t, os.WriteFile(filepath.Join(own, name), content, 0o644))
+	}
 
 	listener := testkit.Must(net.ListenUnix("unix", &net.UnixAddr{Name: s.socket}))
 	listener.SetUnlinkOnClose(false)
-	inherited, log := testkit.Must(listener.File()), testkit.Must(os.Create(s.log))
+	inherited := testkit.Must(listener.File())
+	output, log, err := os.Pipe()
+	testkit.Check(t, err)
+	s.output = output
+	t.Cleanup(func() { _ = output.Close() })
 	cmd := exec.Command(lang.command[0], lang.command[1:]...)
-	cmd.Args = append(cmd.Args, program)
-	cmd.ExtraFiles, cmd.Stderr = []*os.File{inherited}, log
+	cmd.Args = append(cmd.Args, filepath.Join(own, lang.main))
+	cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = []*os.File{inherited}, log, log
 	s.Process = testkit.Start(t, cmd)
 	for _, each := range []io.Closer{listener, inherited, log} {
 		testkit.Check(t, each.Close())
@@ -100,14 +110,27 @@ func start(t *testing.T, lang *language, source files) *shim {
 	t.Cleanup(func() {
 		s.client.CloseIdleConnections()
 		if t.Failed() {
-			t.Log(s.stderr())
+			t.Logf("%.4000s", s.printed())
 		}
 	})
 	s.send(request{method: http.MethodGet}).expect(t, answer{status: http.StatusNoContent})
 	return s
 }
 
-func (s *shim) stderr() string { return string(testkit.Must(os.ReadFile(s.log))) }
+// printed returns all that the runtime has put into its pipe so far, and waits for nothing more.
+func (s *shim) printed() string {
+	buffer := make([]byte, 64<<10)
+	testkit.Check(s.t, testkit.Must(s.output.SyscallConn()).Read(func(fd uintptr) bool {
+		for {
+			n, _ := syscall.Read(int(fd), buffer)
+			if n <= 0 {
+				return true
+			}
+			s.log = append(s.log, buffer[:n]...)
+		}
+	}))
+	return string(s.log)
+}
 
 func (s *shim) specialize(handler string, env map[string]string) answer {
 	return s.send(request{body: string(testkit.Must(json.Marshal(map[string]any{

@@ -1,3 +1,5 @@
+//go:build e2e
+
 package shims_test
 
 import (
@@ -81,9 +83,32 @@ func TestStrayErrorsSpareOtherCalls(t *testing.T) {
 	s.eval("Promise.reject(Error('rejected')), setImmediate(() => { throw Error('thrown') }), 'a'", "", request{}).
 		expect(t, answer{body: "a"})
 	testkit.Eventually(t, "both errors are logged", func() bool {
-		return strings.Contains(s.stderr(), "Error: rejected") && strings.Contains(s.stderr(), "Error: thrown")
+		return strings.Contains(s.printed(), "Error: rejected") && strings.Contains(s.printed(), "Error: thrown")
 	})
 	finish()
+}
+
+func TestAnUncaughtErrorFailsOnlyItsOwnCall(t *testing.T) {
+	t.Parallel()
+	for name, h := range map[string]headers{"alone": nil, "shared": {"Fnfleet-Log-Tag": "1"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := start(t, node, files{"handler.js": evalJS})
+			s.load(nil)
+			failBoth := func() {
+				for _, code := range []string{"setTimeout(() => null.a)", "Promise.reject(Error('rejected'))"} {
+					s.eval("new Promise(() => "+code+")", "", request{headers: h}).expect(t, internalError)
+				}
+			}
+			failBoth()
+
+			// The timer that one call leaves behind throws during the next.
+			s.eval("void setInterval(() => { if (global.next) { setTimeout(next, 0, 'a'); next = null; throw Error('left') } })",
+				"", request{headers: h}).expect(t, answer{})
+			s.eval("new Promise(resolve => { global.next = resolve })", "", request{headers: h}).expect(t, answer{body: "a"})
+			failBoth()
+		})
+	}
 }
 
 func TestEndingAForkedChildSparesTheRuntime(t *testing.T) {

@@ -1,29 +1,48 @@
 // Package shims holds the fleet's own runtimes: two servers that load a user's handler and call it as
 // main(event, context). docs/runtimes.md describes what a handler sees.
 //
-// Each is one file that needs only its language's standard library, and speaks HTTP/1.1 on a listening
-// Unix socket that it inherits as file descriptor 3. A request's body must have a Content-Length.
+// Each needs only its language's standard library, and speaks HTTP/1.1 on a listening Unix socket that it
+// inherits as file descriptor 3. A request's body must have a Content-Length.
 //
 // A shim starts generic. It then answers GET / with 204, and loads a handler on POST / with the JSON
 // fields dir, handler, env, function, namespace and runtime. The answer is 204, or 422 with one line
 // that names the cause. A failed load may leave variables and modules behind, so the process should
-// not be given to another function.
+// not be given to another function. Loading writes nothing to dir, so several processes may load the same one.
 //
 // Once a handler is loaded, every request goes to it. The request header Fnfleet-Timeout, in seconds,
 // is reported to the handler and not enforced. If the handler throws, the answer is 500, and its header
 // Fnfleet-Log has at most 4 KiB of the stack, percent-encoded as [net/url.PathUnescape] reads it.
 //
+// Standard output and standard error are unbuffered and blocking: what a call has printed is written before its
+// answer ends, and before the process exits. If a request has the header Fnfleet-Log-Tag, what that call prints
+// through the language's own streams is written as records. A record is the byte 0x1E, the tag, a space, a decimal
+// length, a newline and that many bytes. It is one write of at most 4,096 bytes. Other output, such as that of a
+// child process, is written as it is. The handler sees neither header.
+//
 // On SIGTERM a shim finishes the calls under way and exits with 0.
 package shims
 
-import _ "embed"
+import (
+	"embed"
+	"io/fs"
+)
 
-// NodeJS is a CommonJS program for Node 20 and later, run as "node runtime.js".
-//
-//go:embed runtime.js
-var NodeJS []byte
+//go:embed node/*.cjs python/*.py
+var sources embed.FS
 
-// Python is a program for Python 3.11 and later, run as "python3 -u runtime.py".
-//
-//go:embed runtime.py
-var Python []byte
+var (
+	// NodeJS holds, by name, the files of a program for Node 20 and later, run as "node runtime.cjs".
+	NodeJS = filesIn("node")
+	// Python holds, by name, the files of a program for Python 3.11 and later, run as "python3 -u runtime.py".
+	// Its modules have a prefix, so that they take no name that a function's own module may have.
+	Python = filesIn("python")
+)
+
+func filesIn(dir string) map[string][]byte {
+	files := map[string][]byte{}
+	entries, _ := fs.ReadDir(sources, dir) // what is embedded can be read
+	for _, entry := range entries {
+		files[entry.Name()], _ = sources.ReadFile(dir + "/" + entry.Name())
+	}
+	return files
+}

@@ -12,6 +12,8 @@ const util = require('node:util');
 const vm = require('node:vm');
 const zlib = require('node:zlib');
 
+const { captureOutput, currentCall } = require('./output.cjs');
+
 const LISTENER_FD = 3;
 const MAX_LOG_BYTES = 4096;
 const MEBIBYTE = 1 << 20;
@@ -581,16 +583,17 @@ async function load(spec) {
 
 /**
  * @param {Request} req
- * @returns {number} Seconds, from a header that the handler then cannot see.
+ * @param {string} name In lower case.
+ * @returns {string | undefined} The value of one of the agent's headers, which the handler then cannot see.
  */
-function takeTimeout(req) {
-  const seconds = Number(req.headers['fnfleet-timeout'] ?? DEFAULT_TIMEOUT_SECONDS);
+function takeHeader(req, name) {
+  const value = req.headers[name];
+  if (value === undefined) return undefined;
   // Node derives headersDistinct from rawHeaders on first use, by their original count.
-  delete req.headersDistinct['fnfleet-timeout'];
-  delete req.headers['fnfleet-timeout'];
-  const at = req.rawHeaders.findIndex((name, i) => i % 2 === 0 && name.toLowerCase() === 'fnfleet-timeout');
-  if (at >= 0) req.rawHeaders.splice(at, 2);
-  return seconds;
+  delete req.headersDistinct[name];
+  delete req.headers[name];
+  req.rawHeaders.splice(req.rawHeaders.findIndex((each, i) => i % 2 === 0 && each.toLowerCase() === name), 2);
+  return String(value);
 }
 
 /**
@@ -646,7 +649,7 @@ function fail(res, error) {
  * @returns {Promise<void>}
  */
 async function call({ handler, context, maxBodyBytes }, req, res) {
-  const timeout = takeTimeout(req);
+  const timeout = Number(takeHeader(req, 'fnfleet-timeout') ?? DEFAULT_TIMEOUT_SECONDS);
   req.originalUrl = req.url ?? '/';
   req.path = req.originalUrl.split('?', 1)[0];
   req.query = querystring.parse(req.originalUrl.slice(req.path.length + 1));
@@ -663,12 +666,24 @@ async function call({ handler, context, maxBodyBytes }, req, res) {
   respond(await handler(newEvent(req, res), { ...context, timeout }, respond));
 }
 
+/** @returns {boolean} Whether the import or an earlier call left a timer, a request or a connection going. */
+function hasBackgroundWork() {
+  // The runtime's own sockets and its output are pipes.
+  return process.getActiveResourcesInfo().some((kind) => kind !== 'PipeWrap');
+}
+
 /** @returns {Promise<void>} */
 async function main() {
+  captureOutput();
   /** @type {Loaded | undefined} */
   let loaded;
   let calls = 0;
   let stopping = false;
+  /**
+   * Fails the call under way, if nothing else runs in the process that could have caused an uncaught error.
+   * @type {((error: unknown) => void) | undefined}
+   */
+  let failLoneCall;
 
   /** @type {(req: Request, res: Response) => Promise<void>} */
   const specialize = async (req, res) => {
@@ -698,10 +713,19 @@ async function main() {
     calls++;
     res.on('close', () => {
       calls--;
+      failLoneCall = undefined;
       exitIfDone();
     });
     if (stopping) res.shouldKeepAlive = false;
-    (loaded ? call(loaded, req, res) : specialize(req, res)).catch((error) => fail(res, error));
+    /** @type {(error: unknown) => void} */
+    const failCall = (error) => fail(res, error);
+    const serve = () => (loaded ? call(loaded, req, res) : specialize(req, res)).catch(failCall);
+    const tag = takeHeader(req, 'fnfleet-log-tag');
+    // Following a call slows each of its promises, so it is done only where there is other work to tell it from.
+    const alone = tag === undefined && calls === 1 && !hasBackgroundWork();
+    failLoneCall = alone ? failCall : undefined;
+    if (alone) serve();
+    else currentCall.run({ tag, fail: failCall }, serve);
   });
 
   // Node loads its module loader and its CommonJS lexer on the first import, which must not be the handler's.
@@ -712,10 +736,12 @@ async function main() {
     exitIfDone();
   });
   server.listen({ fd: LISTENER_FD }, () => {
-    // Unhandled rejections arrive here too. Other calls share the process, so it goes on.
-    process.on('uncaughtException', (error) => console.error('uncaught:', stackOf(error)));
-    // A log that nobody reads any more must not raise errors that are logged in turn.
-    process.stderr.on('error', () => {});
+    // Unhandled rejections arrive here too. Only the call that caused the error fails, and the process goes on.
+    process.on('uncaughtException', (error) => {
+      const failCall = currentCall.getStore()?.fail ?? failLoneCall;
+      if (failCall) failCall(error);
+      else console.error(stackOf(error));
+    });
   });
 }
 

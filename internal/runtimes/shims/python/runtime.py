@@ -40,6 +40,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
+from fnfleet_output import set_tag
+
 LISTENER_FD = 3
 MAX_LOG_BYTES = 4096
 DEFAULT_MAX_BODY_BYTES = 100 << 20
@@ -583,7 +585,9 @@ def load(spec: Mapping[str, Any]) -> Function:
 
 def call(function: Function, request: Request) -> HTTPResponse:
     timeout = float(request.headers.get("Fnfleet-Timeout", DEFAULT_TIMEOUT_SECONDS))
-    request.headers = Headers(item for item in request.headers.allitems() if item[0] != "Fnfleet-Timeout")
+    set_tag(request.headers.get("Fnfleet-Log-Tag", ""))
+    hidden = ("Fnfleet-Timeout", "Fnfleet-Log-Tag")
+    request.headers = Headers(item for item in request.headers.allitems() if item[0] not in hidden)
     if request.content_length > function.max_body_bytes:
         raise RefusalError(413, f"the body is over {function.max_body_bytes} bytes; FUNC_MEMFILE_MAX sets the limit")
     response = HTTPResponse()
