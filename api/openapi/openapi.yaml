@@ -359,6 +359,7 @@ components:
         expiresAt: {type: string, format: date-time, description: When the fleet forgets a job that has ended.}
         history: {type: array, description: "The last eleven times that a worker took it, oldest first.", items: {$ref: "#/components/schemas/Attempt"}}
         traceId: {type: string, description: Its OpenTelemetry trace.}
+        builtin: {type: string, description: The built-in function that runs in place of the image that was asked for.}
 
     Attempt:
       type: object
@@ -412,6 +413,8 @@ components:
         workers: {type: integer, description: Those that listen for work.}
         keylessWorkers: {type: integer, description: Those among them that lack the dispatcher's seal keys.}
         redisFaults: {type: array, description: Why Redis takes no new job at present., items: {type: string}}
+        redisMayEvict: {type: boolean, description: One of those faults is that Redis may evict keys.}
+        accessFaults: {type: array, description: The entries of the access file that admit nobody. Only an administrator gets them., items: {type: string}}
 
     Function:
       type: object

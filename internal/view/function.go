@@ -141,12 +141,17 @@ type Functions struct {
 	Workers        int64      `json:"workers"`
 	KeylessWorkers int64      `json:"keylessWorkers,omitempty"`
 	RedisFaults    []string   `json:"redisFaults,omitempty"`
+	RedisMayEvict  bool       `json:"redisMayEvict,omitempty"`
+	AccessFaults   []string   `json:"accessFaults,omitempty"`
 }
 
 // FunctionsOf converts a listing.
 func FunctionsOf(r *fnfleetv1.ListFunctionsResponse) Functions {
 	listed := All(r.GetFunctions(), func(f *fnfleetv1.Function) Function { return Listed(f, r.GetWorkers()) })
-	return Functions{Functions: listed, Workers: r.GetWorkers(), KeylessWorkers: r.GetKeylessWorkers(), RedisFaults: r.GetRedisFaults()}
+	return Functions{
+		Functions: listed, Workers: r.GetWorkers(), KeylessWorkers: r.GetKeylessWorkers(),
+		RedisFaults: r.GetRedisFaults(), RedisMayEvict: r.GetRedisMayEvict(), AccessFaults: r.GetAccessFaults(),
+	}
 }
 
 // Pause is [fnfleetv1.PauseInfo].

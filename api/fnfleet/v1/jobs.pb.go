@@ -216,7 +216,10 @@ type JobSpec struct {
 	// Makes the request safe to repeat: the same key and request name the same job.
 	IdempotencyKey string `protobuf:"bytes,6,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
 	// The rest of the request to a function with the protocol http. Without it, the input is posted to "/".
-	Http          *HTTPRequest `protobuf:"bytes,7,opt,name=http,proto3" json:"http,omitempty"`
+	Http *HTTPRequest `protobuf:"bytes,7,opt,name=http,proto3" json:"http,omitempty"`
+	// The input's media type. A function with the protocol http gets it as Content-Type, unless http has that header.
+	// Other functions ignore it.
+	ContentType   string `protobuf:"bytes,8,opt,name=content_type,json=contentType,proto3" json:"content_type,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -298,6 +301,13 @@ func (x *JobSpec) GetHttp() *HTTPRequest {
 		return x.Http
 	}
 	return nil
+}
+
+func (x *JobSpec) GetContentType() string {
+	if x != nil {
+		return x.ContentType
+	}
+	return ""
 }
 
 // HTTPRequest is a request less its body.
@@ -517,7 +527,9 @@ type Job struct {
 	// The last eleven times that a worker took the job, oldest first. Those that were handed back are among them.
 	History []*Attempt `protobuf:"bytes,25,rep,name=history,proto3" json:"history,omitempty"`
 	// The OpenTelemetry trace that the job is in, in hex.
-	TraceId       string `protobuf:"bytes,26,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
+	TraceId string `protobuf:"bytes,26,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
+	// The built-in function that runs in place of the image that was asked for.
+	Builtin       string `protobuf:"bytes,27,opt,name=builtin,proto3" json:"builtin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -730,6 +742,13 @@ func (x *Job) GetHistory() []*Attempt {
 func (x *Job) GetTraceId() string {
 	if x != nil {
 		return x.TraceId
+	}
+	return ""
+}
+
+func (x *Job) GetBuiltin() string {
+	if x != nil {
+		return x.Builtin
 	}
 	return ""
 }
@@ -2970,7 +2989,11 @@ type ListFunctionsResponse struct {
 	// Those of them that have no seal keys, if the dispatcher has some.
 	KeylessWorkers int64 `protobuf:"varint,3,opt,name=keyless_workers,json=keylessWorkers,proto3" json:"keyless_workers,omitempty"`
 	// Why Redis takes no new job at present, in words.
-	RedisFaults   []string `protobuf:"bytes,4,rep,name=redis_faults,json=redisFaults,proto3" json:"redis_faults,omitempty"`
+	RedisFaults []string `protobuf:"bytes,4,rep,name=redis_faults,json=redisFaults,proto3" json:"redis_faults,omitempty"`
+	// One of those faults is that Redis may evict keys. Unlike the others, that does not pass by itself.
+	RedisMayEvict bool `protobuf:"varint,5,opt,name=redis_may_evict,json=redisMayEvict,proto3" json:"redis_may_evict,omitempty"`
+	// The entries of the dispatcher's access file that admit nobody, each with its line and cause. Only an administrator gets them.
+	AccessFaults  []string `protobuf:"bytes,6,rep,name=access_faults,json=accessFaults,proto3" json:"access_faults,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3029,6 +3052,20 @@ func (x *ListFunctionsResponse) GetKeylessWorkers() int64 {
 func (x *ListFunctionsResponse) GetRedisFaults() []string {
 	if x != nil {
 		return x.RedisFaults
+	}
+	return nil
+}
+
+func (x *ListFunctionsResponse) GetRedisMayEvict() bool {
+	if x != nil {
+		return x.RedisMayEvict
+	}
+	return false
+}
+
+func (x *ListFunctionsResponse) GetAccessFaults() []string {
+	if x != nil {
+		return x.AccessFaults
 	}
 	return nil
 }
@@ -4214,7 +4251,7 @@ var File_fnfleet_v1_jobs_proto protoreflect.FileDescriptor
 const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"\x15fnfleet/v1/jobs.proto\x12\n" +
-	"fnfleet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\x02\n" +
+	"fnfleet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd1\x02\n" +
 	"\aJobSpec\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x123\n" +
@@ -4222,7 +4259,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\bdeadline\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bdeadline\x12/\n" +
 	"\x05delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x12'\n" +
 	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\x12+\n" +
-	"\x04http\x18\a \x01(\v2\x17.fnfleet.v1.HTTPRequestR\x04http\"o\n" +
+	"\x04http\x18\a \x01(\v2\x17.fnfleet.v1.HTTPRequestR\x04http\x12!\n" +
+	"\fcontent_type\x18\b \x01(\tR\vcontentType\"o\n" +
 	"\vHTTPRequest\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x120\n" +
@@ -4233,7 +4271,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"HTTPHeader\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\xd2\a\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\xec\a\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12*\n" +
@@ -4268,7 +4306,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"retried_as\x18\x18 \x01(\tR\tretriedAs\x12-\n" +
 	"\ahistory\x18\x19 \x03(\v2\x13.fnfleet.v1.AttemptR\ahistory\x12\x19\n" +
-	"\btrace_id\x18\x1a \x01(\tR\atraceIdB\f\n" +
+	"\btrace_id\x18\x1a \x01(\tR\atraceId\x12\x18\n" +
+	"\abuiltin\x18\x1b \x01(\tR\abuiltinB\f\n" +
 	"\n" +
 	"_exit_code\"\xd4\x02\n" +
 	"\aAttempt\x12\x10\n" +
@@ -4457,12 +4496,14 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"Y\n" +
 	"\x14ListFunctionsRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12%\n" +
-	"\x0eomit_manifests\x18\x02 \x01(\bR\romitManifests\"\xb1\x01\n" +
+	"\x0eomit_manifests\x18\x02 \x01(\bR\romitManifests\"\xfe\x01\n" +
 	"\x15ListFunctionsResponse\x122\n" +
 	"\tfunctions\x18\x01 \x03(\v2\x14.fnfleet.v1.FunctionR\tfunctions\x12\x18\n" +
 	"\aworkers\x18\x02 \x01(\x03R\aworkers\x12'\n" +
 	"\x0fkeyless_workers\x18\x03 \x01(\x03R\x0ekeylessWorkers\x12!\n" +
-	"\fredis_faults\x18\x04 \x03(\tR\vredisFaults\"2\n" +
+	"\fredis_faults\x18\x04 \x03(\tR\vredisFaults\x12&\n" +
+	"\x0fredis_may_evict\x18\x05 \x01(\bR\rredisMayEvict\x12#\n" +
+	"\raccess_faults\x18\x06 \x03(\tR\faccessFaults\"2\n" +
 	"\x14ApplyFunctionRequest\x12\x1a\n" +
 	"\bmanifest\x18\x01 \x01(\tR\bmanifest\"_\n" +
 	"\x15ApplyFunctionResponse\x120\n" +

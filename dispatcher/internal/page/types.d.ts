@@ -11,7 +11,7 @@ interface Job {
   retryable?: boolean; retryOf?: string; retriedAs?: string; exitCode?: number; httpStatus?: number; outputSize: number;
   log?: string; error?: Cause; results?: { severity?: string; message?: string; resource?: string; file?: string }[];
   createdAt: string; notBefore?: string; startedAt?: string; finishedAt?: string; deadline: string; expiresAt?: string;
-  history?: Attempt[]; traceId?: string;
+  history?: Attempt[]; traceId?: string; builtin?: string;
 }
 
 interface Fn {
@@ -20,7 +20,7 @@ interface Fn {
   behind?: string; problem?: Cause; pause?: { since: string; by?: string }; build?: { phase: string }; manifest?: object;
 }
 
-interface Fleet { functions: Fn[]; workers: number; keylessWorkers?: number; redisFaults?: string[] }
+interface Fleet { functions: Fn[]; workers: number; keylessWorkers?: number; redisFaults?: string[]; accessFaults?: string[] }
 
 interface Latency { count: number; p50: number; p95: number; p99: number }
 

@@ -93,6 +93,7 @@ async function draw() {
 function faultsOf(fleet) {
   return [
     ...(fleet.redisFaults ?? []),
+    ...(fleet.accessFaults ?? []),
     ...(fleet.workers === 0 ? ['No worker is running, so jobs only wait. Start one with fnfleet worker.'] : []),
     ...(fleet.keylessWorkers ? [`${fleet.keylessWorkers} of the workers cannot run sealed jobs. Give them the dispatcher's --seal-keys.`] : []),
   ];

@@ -78,5 +78,6 @@ function about(job) {
     ['Retried as', job.retriedAs && jobLink(job.retriedAs)],
     ['Trace', job.traceId && h('code', {}, job.traceId)],
     ['Image', job.image],
+    ['Built-in in place of the image', job.builtin],
   ]);
 }
