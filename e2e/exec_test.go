@@ -90,7 +90,7 @@ func TestKustomizeExample(t *testing.T) {
 	}
 }
 
-// kpt pipes a ResourceList through the command, and reads the results from its output whatever the exit code.
+// The output has the results whatever the exit code, as kpt reads them from there.
 func TestRunIsAnExecFunction(t *testing.T) {
 	const list = `apiVersion: config.kubernetes.io/v1
 kind: ResourceList

@@ -30,7 +30,7 @@ type Package struct {
 func Read(dir string) (*Package, error) {
 	switch info, err := os.Stat(dir); {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("folder %s does not exist; check the path", dir)
+		return nil, fmt.Errorf("%s does not exist; check the path", dir)
 	case err == nil && !info.IsDir():
 		return nil, fmt.Errorf("%s is a file; give the folder that holds it", dir)
 	}

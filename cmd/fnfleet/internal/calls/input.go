@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -95,8 +94,6 @@ func readInput(c *cli.Context, path string, config *yaml.RNode) (input []byte, p
 		input, err = readStdin(c)
 	} else if info, statErr := os.Stat(path); statErr == nil && !info.IsDir() {
 		input, err = os.ReadFile(path) //nolint:gosec // the user names it
-	} else if errors.Is(statErr, fs.ErrNotExist) {
-		err = fmt.Errorf("%s does not exist; check the path", path)
 	} else {
 		return readPackage(c, path, config)
 	}

@@ -1,12 +1,14 @@
 package calls
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
 
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -57,9 +59,19 @@ func runCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
+			if pkg == nil && calledByKpt(spec.GetInput()) {
+				resp.GetJob().Results = nil // kpt prints the results in the output, and standard error too
+			}
 			return deliver(c, resp.GetJob(), resp.GetOutput(), pkg)
 		},
 	}
+}
+
+// calledByKpt reports whether input is what kpt sends to an exec function. kpt sets no variable, but only it
+// sends both of these annotations: kustomize, which shows no results itself, lacks the first, and the output of
+// "kpt fn source" or "kpt fn eval -o stdout" in a pipe lacks the second.
+func calledByKpt(input []byte) bool {
+	return bytes.Contains(input, []byte(kioutil.SeqIndentAnnotation)) && bytes.Contains(input, []byte(kioutil.IdAnnotation))
 }
 
 func explainPrivate(err error) error {
