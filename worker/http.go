@@ -41,7 +41,7 @@ func judgeHTTP(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) sto
 	switch resp.GetEnding() {
 	case agentpb.Ending_ENDING_UNSPECIFIED:
 	case agentpb.Ending_ENDING_TIMED_OUT:
-		return store.Outcome{Verdict: store.Failed, Evict: true, Reason: fnfleetv1.ReasonTimeout, Message: spec.Advise(fmt.Sprintf(
+		return store.Outcome{Verdict: store.Failed, Evict: true, Unanswered: true, Reason: fnfleetv1.ReasonTimeout, Message: spec.Advise(fmt.Sprintf(
 			"function %s did not answer within %s; have it answer every request, or raise spec.timeout", spec.Function, a.Timeout))}
 	case agentpb.Ending_ENDING_BROKEN:
 		return store.Outcome{Verdict: store.Failed, Reason: fnfleetv1.ReasonInvalidOutput, Message: bounded(fmt.Sprintf(

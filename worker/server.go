@@ -52,6 +52,7 @@ func (r *runner) evaluateOnServer(ctx context.Context, a *store.Attempt) store.O
 	case (err != nil || answer.Status != nil) && !time.Now().Before(deadline): // the server has the deadline too, and may say so first
 		o := judge(r.pool.Spec, a, &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_TIMED_OUT})
 		o.Evict = r.isStuck(conn)
+		o.Unanswered = o.Evict
 		return o
 	case errors.Is(err, remote.ErrUnreached):
 		return r.unreached(a, err)

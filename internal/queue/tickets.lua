@@ -21,6 +21,9 @@ local function ticketsOf(queue)
   -- Removes the front entry, but not the ticket that it names.
   function tickets.skip() redis.call('RPOP', pending) end
 
+  -- Puts a skipped entry back at the front.
+  function tickets.restore(id) redis.call('RPUSH', pending, id) end
+
   -- Removes a taken ticket, in place of asynq's acknowledgement.
   function tickets.spend(id)
     if redis.call('LREM', prefix .. 'active', '-1', id) == 0 then

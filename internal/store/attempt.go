@@ -35,6 +35,10 @@ type Attempt struct {
 	// Trace and WholeLog are the submission's.
 	Trace    string
 	WholeLog bool
+	// Alone says that no other job shares the pod with this attempt.
+	Alone bool
+	// MaxAttempts is the job's.
+	MaxAttempts int32
 	// Prelude is known only for a job with a trace.
 	Prelude Prelude
 
@@ -110,22 +114,24 @@ func decodeTake(replies []reply) ([]*Attempt, Advice, error) {
 	for i := range attempts {
 		r := replies[i].record
 		attempts[i] = &Attempt{
-			Token:     r["token"],
-			JobID:     r["id"],
-			Ticket:    r["id"] + "." + r["generation"],
-			Message:   r["message"],
-			Input:     []byte(r["input"]),
-			Timeout:   r.duration("timeout"),
-			MaxOutput: r.int("maxOutput"),
-			Pod:       Endpoint{Name: r["pod"], Address: r["address"], Secret: r["secret"]},
-			Slots:     last.record.int32("slots"),
-			Burst:     last.record.int32("burst"),
-			Trace:     r["trace"],
-			WholeLog:  r.has("wholeLog"),
-			keyID:     r["key"],
-			digest:    r["digest"],
-			cacheTTL:  r.duration("cacheTTL"),
-			cacheSize: r.int("cacheSize"),
+			Token:       r["token"],
+			JobID:       r["id"],
+			Ticket:      r["id"] + "." + r["generation"],
+			Message:     r["message"],
+			Input:       []byte(r["input"]),
+			Timeout:     r.duration("timeout"),
+			MaxOutput:   r.int("maxOutput"),
+			Pod:         Endpoint{Name: r["pod"], Address: r["address"], Secret: r["secret"]},
+			Slots:       last.record.int32("slots"),
+			Burst:       last.record.int32("burst"),
+			Trace:       r["trace"],
+			WholeLog:    r.has("wholeLog"),
+			Alone:       r.has("alone"),
+			MaxAttempts: r.int32("maxAttempts"),
+			keyID:       r["key"],
+			digest:      r["digest"],
+			cacheTTL:    r.duration("cacheTTL"),
+			cacheSize:   r.int("cacheSize"),
 		}
 		if r.has("trace") {
 			attempts[i].Prelude = r.prelude()

@@ -55,7 +55,7 @@ func fixtureOn(t *testing.T, rdb redis.UniversalClient, limits ...func(*pool.Lim
 		ctx:    t.Context(),
 		pool:   newPool("fn"),
 	}
-	f.openGrace, f.outageGrace = past, 0
+	f.openGrace, f.outageGrace, f.logWait = past, 0, 0
 	for _, adjust := range limits {
 		adjust(&f.pool.Limits)
 	}

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 	"github.com/fnfleet/fnfleet/internal/tracing"
 )
 
@@ -23,6 +25,9 @@ type Job struct {
 	HasOutput bool
 	// Unconfirmed marks news of an outcome that a failover could still undo. [Store.Get] confirms it.
 	Unconfirmed bool
+
+	// stopping means that the job has ended while its call still runs, so its log is yet to come.
+	stopping bool
 }
 
 // Detail is how much of a job to read.
@@ -46,8 +51,16 @@ func NewJobID(poolID string) string { return poolID + "-" + NewToken() }
 func poolOf(jobID string) string { return jobID[:pool.IDLength] }
 
 // Get returns a job, or [ErrNotFound]. With an inbox, a job that has not ended is sent there when it does.
+//
+// A cancelled job ends at once, and its log follows when its worker has stopped the call. Get waits a moment for that.
 func (s *Store) Get(ctx context.Context, id string, detail Detail, inbox string) (*Job, error) {
-	return s.runOnJob(ctx, "get", id, string(detail), inbox)
+	const pause = 10 * time.Millisecond
+	for began := time.Now(); ; {
+		job, err := s.runOnJob(ctx, "get", id, string(detail), inbox)
+		if err != nil || !job.stopping || time.Since(began) >= s.logWait || !sleep.For(ctx, pause) {
+			return job, err
+		}
+	}
 }
 
 // Cancel ends a job unless it has ended, and returns it.
@@ -140,7 +153,7 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 		return nil, fmt.Errorf("results of job %s: %w", job.GetId(), err)
 	}
 	job.Log = log
-	return &Job{Job: job, Output: output, HasOutput: job.GetState().Ended() && int64(len(output)) == job.GetOutputSize()}, nil
+	return &Job{Job: job, Output: output, HasOutput: job.GetState().Ended() && int64(len(output)) == job.GetOutputSize(), stopping: r.has("stopping")}, nil
 }
 
 func (r record) cause() *fnfleetv1.Error {

@@ -50,6 +50,8 @@ type modelJob struct {
 	// current is the attempt that may write the outcome, if any.
 	current *Attempt
 	spent   int32
+	// alone means that the job has lost an attempt, so that its next, which is its last, must have a pod to itself.
+	alone bool
 	// outcome is the record as it was first seen to have ended.
 	outcome map[string]string
 }
@@ -145,8 +147,12 @@ func (m *model) takeSome(t *rapid.T) {
 	}
 	free := func() []*fnfleetv1.Pod {
 		return slices.DeleteFunc(slices.Collect(maps.Values(pods)), func(pod *fnfleetv1.Pod) bool {
-			return pod.GetState() != fnfleetv1.PodState_POD_STATE_READY || pod.GetLeases() >= slots
+			return pod.GetState() != fnfleetv1.PodState_POD_STATE_READY || pod.GetLeases() >= slots || m.runsAlone(pod.GetName())
 		})
+	}
+	// A job that waits for an empty pod keeps the others off one.
+	keepsAPod := func() bool {
+		return slices.ContainsFunc(m.members("jobs:queued"), func(id string) bool { return m.jobs[id].alone })
 	}
 	for _, attempt := range attempts {
 		job, chosen := m.jobs[attempt.JobID], pods[attempt.Pod.Name]
@@ -155,9 +161,11 @@ func (m *model) takeSome(t *rapid.T) {
 			t.Fatalf("job %s was taken although it has ended or runs", attempt.JobID)
 		case !slices.Contains(free(), chosen):
 			t.Fatalf("pod %s was leased with no free slot", attempt.Pod.Name)
+		case attempt.Alone != job.alone || job.alone && chosen.GetLeases() > 0:
+			t.Fatalf("job %s is told that it is alone: %t, want %t, in a pod with %d leases", attempt.JobID, attempt.Alone, job.alone, chosen.GetLeases())
 		}
 		retry := slices.ContainsFunc(m.attempts, func(a *Attempt) bool { return a.JobID == attempt.JobID })
-		if !retry && slices.ContainsFunc(free(), func(p *fnfleetv1.Pod) bool { return p.GetLeases() < chosen.GetLeases() }) {
+		if !retry && !keepsAPod() && slices.ContainsFunc(free(), func(p *fnfleetv1.Pod) bool { return p.GetLeases() < chosen.GetLeases() }) {
 			t.Fatalf("pod %s is not the least loaded", attempt.Pod.Name)
 		}
 		chosen.Leases++
@@ -169,9 +177,20 @@ func (m *model) takeSome(t *rapid.T) {
 		m.attempts = append(m.attempts, attempt)
 		m.leases[attempt.Token], m.pod[attempt.Token] = dies, attempt.Pod.Name
 	}
-	if len(free()) > 0 && len(m.members("jobs:queued")) > 0 && (len(attempts) < wanted || advice.More == 0) && !m.tampered {
+	spare := len(free())
+	if keepsAPod() && !slices.ContainsFunc(free(), func(p *fnfleetv1.Pod) bool { return p.GetLeases() == 0 }) {
+		spare = 0
+	}
+	if spare > 0 && len(m.members("jobs:queued")) > 0 && (len(attempts) < wanted || advice.More == 0) && !m.tampered {
 		t.Fatal("a job waits while a slot is free")
 	}
+}
+
+func (m *model) runsAlone(pod string) bool {
+	return slices.ContainsFunc(m.attempts, func(a *Attempt) bool {
+		_, leased := m.leases[a.Token]
+		return leased && a.Alone && a.Pod.Name == pod
+	})
 }
 
 func (m *model) finishOne(t *rapid.T) {
@@ -197,6 +216,8 @@ func (m *model) end(t *rapid.T, a *Attempt, verdict Verdict) {
 			job.spent--
 		case job.spent == m.pool.Limits.MaxAttempts:
 			want = failed
+		default:
+			job.alone = true
 		}
 	}
 	if got := m.job(a.JobID); got.GetState() != want || string(got.Output) != wantOutput {
@@ -229,7 +250,7 @@ func (m *model) recoverAll(*rapid.T) {
 	for _, job := range m.jobs {
 		if job.current != nil {
 			if _, live := m.leases[job.current.Token]; !live {
-				job.current = nil
+				job.current, job.alone = nil, true
 			}
 		}
 	}

@@ -17,7 +17,7 @@ type Verdict string
 const (
 	// Succeeded is final.
 	Succeeded Verdict = "succeeded"
-	// Failed is the function's own failure, and is final.
+	// Failed is the function's own failure, and is final unless [Outcome.Alone] puts that in doubt.
 	Failed Verdict = "failed"
 	// Lost spends the attempt. The job is retried if it has another.
 	Lost Verdict = "lost"
@@ -26,11 +26,28 @@ const (
 	Returned Verdict = "returned"
 )
 
+// Scope is where a job must be the only one to run.
+type Scope string
+
+const (
+	// InPod gives a job a pod to itself.
+	InPod Scope = "pod"
+	// InPool is for virtual pods that all stand for one server.
+	InPool Scope = "pool"
+)
+
 // Outcome is what came of an attempt.
 type Outcome struct {
 	Verdict Verdict
 	// Evict takes the pod out of service in the same step, so that no retry can lease it.
 	Evict bool
+	// Alone says that another call may have caused this loss or failure. The job's further attempts run alone, and
+	// a failure is final only if the job ran alone already, or has no attempt left.
+	Alone Scope
+	// PodFull says that the pod had no room for the call. It gets no more calls than it has now, until it is idle.
+	PodFull bool
+	// Unanswered says that a server let the call time out. See [Status.Unanswered].
+	Unanswered bool
 	// KeepsSlot says that the worker will take the pool's next job itself, so no other is woken for it.
 	KeepsSlot bool
 	// Pause holds a returned job back.
@@ -59,7 +76,7 @@ type Aftermath struct {
 }
 
 // Finish ends an attempt and releases its lease. The outcome counts only if the attempt is still the
-// job's current one.
+// job's current one. A job that was cancelled during the attempt keeps the outcome's log.
 func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (Aftermath, error) {
 	var exitCode string
 	if o.ExitCode != nil {
@@ -81,7 +98,7 @@ func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (Aftermath, e
 	r := s.runShared(ctx, call{script: "finish", pool: poolOf(a.JobID), args: []any{
 		a.Token, a.JobID, a.Pod.Name, string(o.Verdict), o.Evict, o.Pause.Microseconds(), o.Reason, message, exitCode, o.Signal,
 		sealed("output", o.Output), len(o.Output), sealed("log", o.Log), sealed("results", results), sealed("log", o.WholeLog),
-		a.digest, ttl.Microseconds(), a.cacheSize, o.KeepsSlot,
+		a.digest, ttl.Microseconds(), a.cacheSize, o.KeepsSlot, string(o.Alone), o.PodFull, o.Unanswered,
 	}})
 	return Aftermath{Held: r.record.has("held"), Drained: r.record.has("drained"), Backlog: r.record.has("backlog")}, r.err
 }

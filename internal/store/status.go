@@ -24,7 +24,7 @@ type Status struct {
 	BacklogAge time.Duration
 	// StartError is why the last pod did not start, while none is ready.
 	StartError *fnfleetv1.Error
-	// Unanswered means that the last call to end did so by its timeout, and cost a server its pod.
+	// Unanswered means that the last call to end was one that a server did not answer within its timeout.
 	Unanswered bool
 	// Pods are in order of name.
 	Pods []*fnfleetv1.Pod
@@ -35,7 +35,7 @@ func (s Status) Unresponsive() *fnfleetv1.Error {
 	if !s.Unanswered {
 		return nil
 	}
-	return &fnfleetv1.Error{Reason: fnfleetv1.ReasonTimeout, Message: "its last call got no answer in time, so that pod was replaced; have it answer every request, or raise spec.timeout"}
+	return &fnfleetv1.Error{Reason: fnfleetv1.ReasonTimeout, Message: "its last call got no answer in time; have it answer every request, or raise spec.timeout"}
 }
 
 // ReadyPods counts the pods that take calls.

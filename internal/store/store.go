@@ -7,7 +7,8 @@
 //
 // A pool's keys start with "fnfleet:{FLEET.POOL}:", and so share a Cluster slot with its asynq queue:
 //
-//	pool        hash: definition, limits, stored bytes, the last failed start, whether the last call went unanswered, its pause, recovery's last look
+//	pool        hash: definition, limits, stored bytes, the last failed start, whether the last call went unanswered, its pause, recovery's last look,
+//	            a job that waits for an empty pod, and the lease of one that runs alone in the pool
 //	job:ID      hash: the job's record
 //	in:ID       string: its input, until it ends or, if it fails, until it is retried
 //	out:ID      hash: its output, its log (cut, and perhaps whole), and its results or HTTP head as a protobuf Job that has only those
@@ -26,7 +27,7 @@
 //	revoked:T   string: marks the token of a take that must not begin an attempt
 //	pods        set of pod names
 //	pod:NAME    hash: the pod's record
-//	ready       sorted set of ready pods, by load
+//	ready       sorted set of ready pods, by load; those at a limit of their own come last
 //
 // The fleet's index of pools is "fnfleet:{FLEET}:pools" and "fnfleet:{FLEET}:visits", its paused functions
 // are in "fnfleet:{FLEET}:paused", and an idempotency key is "fnfleet:FLEET:key:HASH".
@@ -85,7 +86,9 @@ type Store struct {
 	openGrace time.Duration
 	// outageGrace is that of recover.lua.
 	outageGrace time.Duration
-	lanes       lanes
+	// logWait bounds the wait of [Store.Get] for the log of a cancelled job.
+	logWait time.Duration
+	lanes   lanes
 }
 
 // New returns the store of a fleet.
@@ -95,7 +98,7 @@ func New(rdb redis.UniversalClient, cfg Config) *Store {
 	if cfg.OnEnding == nil {
 		cfg.OnEnding = func(Ending) {}
 	}
-	return &Store{rdb: rdb, cfg: cfg, openGrace: openGrace, outageGrace: cfg.LeaseTTL / 2, lanes: lanes{last: map[lane]*trip{}}}
+	return &Store{rdb: rdb, cfg: cfg, openGrace: openGrace, outageGrace: cfg.LeaseTTL / 2, logWait: 2 * time.Second, lanes: lanes{last: map[lane]*trip{}}}
 }
 
 // Redis returns the client, for the queues that live beside the store.

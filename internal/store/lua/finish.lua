@@ -1,11 +1,14 @@
 -- Ends the attempt that holds token, and releases its slot. verdict is succeeded or failed; lost,
 -- which spends the attempt; or returned, which does not. Only a job's current attempt can affect it.
+-- Outcome in outcome.go describes the other arguments.
 -- Answers held if the job waits for a new ticket, drained if the pod can now be deleted, and backlog if jobs wait.
 local token, id, name, verdict, evict, pause, reason, message, exitCode, signal, output, outputSize, log, results, wholeLog,
-  digest, cacheTTL, cacheSize, keepsSlot = args()
+  digest, cacheTTL, cacheSize, keepsSlot, alone, podFull, unanswered = args()
+alone = alone ~= '' and alone
 
 local leased = release(token)
 if leased and evict == '1' then drain(name) end
+if leased and podFull == '1' and leasingPod(name).load > 0 then limitPod(name, leasingPod(name).load) end
 
 local job = loadJob(id)
 if leased and job and job.state == 'running' and job.attempt == token then
@@ -14,9 +17,11 @@ if leased and job and job.state == 'running' and job.attempt == token then
   elseif verdict == 'returned' then
     handBack(job, pause, reason, message)
   elseif verdict == 'lost' then
-    lose(job, reason, message)
+    lose(job, reason, message, alone, log)
+  elseif verdict == 'failed' and alone and not job.alone and attemptsLeft(job) > 0 then
+    retry(job, reason, 'another call in its pod may have caused this, so it runs again, alone', alone)
   else
-    if reason == 'Timeout' and evict == '1' then
+    if unanswered == '1' then
       call('HSET', KEYS[1], 'unanswered', '1')
       pool.unanswered = '1'
     elseif pool.unanswered then
@@ -32,6 +37,11 @@ if leased and job and job.state == 'running' and job.attempt == token then
     end
     settle(job, verdict, size, tonumber(outputSize), 'ran', '1', 'reason', reason, 'message', message, 'exitCode', exitCode, 'signal', signal)
   end
+elseif leased and job and job.expires and job.attempt == token and log ~= '' then
+  -- The job was cancelled, or met its deadline, as it ran. Its outcome stands, and gains the log.
+  call('HSET', resultKey(id), 'log', log)
+  call('HINCRBY', job.key, 'size', text(#log))
+  addBytes(#log)
 end
 
 if keepsSlot ~= '1' then ring() end

@@ -27,12 +27,12 @@ end
 -- One that has expired is deleted here, so that none outlives its time for want of a scheduler.
 local function loadJob(id)
   local key = jobKey(id)
-  local v = call('HMGET', key, 'state', 'generation', 'created', 'deadline', 'attempt', 'attempts', 'size', 'expires')
+  local v = call('HMGET', key, 'state', 'generation', 'created', 'deadline', 'attempt', 'attempts', 'size', 'expires', 'alone')
   if not v[1] then return nil end
   if not v[8] or tonumber(v[8]) > now then
     return {
       id = id, key = key, state = v[1], generation = v[2], created = v[3], deadline = v[4],
-      attempt = v[5], attempts = v[6], size = v[7], expires = v[8],
+      attempt = v[5], attempts = v[6], size = v[7], expires = v[8], alone = v[9],
     }
   end
   call('DEL', key, resultKey(id), inputKey(id))
@@ -79,6 +79,7 @@ local function describe(job, detail)
     append(view, 'log', v[4] or v[1])
     append(view, 'results', v[2])
     append(view, 'output', v[3])
+    append(view, 'stopping', job.attempt and not v[1] and call('HEXISTS', leases, job.attempt) == 1)
   end
   return view
 end
@@ -172,12 +173,22 @@ local function expire(job)
   abort(job, 'failed', 'DeadlineExceeded', message .. (cause and ': ' .. cause or '; allow a later one'))
 end
 
--- Retries a job whose pod or worker was lost, while it has attempts left.
-local function lose(job, reason, message)
-  local most = call('HGET', job.key, 'maxAttempts')
-  if tonumber(job.attempts) < tonumber(most) then
-    noteAttempt(job, reason, message)
-    return requeue(job, 0)
-  end
-  abort(job, 'failed', reason, message .. ' (attempt ' .. job.attempts .. ' of ' .. most .. ')')
+local function attemptsLeft(job) return call('HGET', job.key, 'maxAttempts') - job.attempts end
+
+-- Requeues a running job, and spends its attempt. With alone, which is pod or pool, it runs with no other job there
+-- from now on. So does every job at its last attempt, where a neighbour's crash would be final.
+local function retry(job, reason, message, alone)
+  alone = alone or job.alone or attemptsLeft(job) == 1 and 'pod'
+  if alone then call('HSET', job.key, 'alone', alone) end
+  noteAttempt(job, reason, message)
+  requeue(job, 0)
+end
+
+-- Retries a job whose pod or worker was lost, while it has attempts left. Otherwise it fails, with the log if there is one.
+local function lose(job, reason, message, alone, log)
+  if attemptsLeft(job) > 0 then return retry(job, reason, message, alone) end
+  message = message .. ' (attempt ' .. job.attempts .. ' of ' .. job.attempts .. ')'
+  if not log or log == '' then return abort(job, 'failed', reason, message) end
+  call('HSET', resultKey(job.id), 'log', log)
+  settle(job, 'failed', #log, 0, 'reason', reason, 'message', message)
 end

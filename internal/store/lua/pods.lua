@@ -1,13 +1,19 @@
 -- The pod registry. A pod is starting, ready or draining. All three count against the pool's
 -- maximum; only ready ones are in the sorted set that ranks them by load.
+--
+-- A pod may have a limit of its own on its load, which lasts until it is idle: 0 while it runs a job that must be
+-- alone, or else the load at which its agent had no memory for another call.
 
 local podNames, readyPods = prefix .. 'pods', prefix .. 'ready'
+
+-- These are added to the rank of a pod that is at its own limit, so that it has no free slot.
+local AT_LIMIT, RUNS_ALONE = 1000000, 2000000
 
 local function podKey(name) return prefix .. 'pod:' .. name end
 
 local function loadPod(name)
-  local v = call('HMGET', podKey(name), 'state', 'load', 'released')
-  return v[1] and { name = name, state = v[1], load = tonumber(v[2]), released = v[3] and tonumber(v[3]) }
+  local v = call('HMGET', podKey(name), 'state', 'load', 'released', 'limit')
+  return v[1] and { name = name, state = v[1], load = tonumber(v[2]), released = v[3] and tonumber(v[3]), limit = v[4] and tonumber(v[4]) }
 end
 
 local function loadPods()
@@ -21,19 +27,29 @@ local leasing = {}
 
 local function leasingPod(name)
   if not leasing[name] then
-    local v = call('HMGET', podKey(name), 'state', 'load', 'calls', 'released', 'address', 'secret', 'readied')
+    local v = call('HMGET', podKey(name), 'state', 'load', 'calls', 'released', 'address', 'secret', 'readied', 'limit')
     leasing[name] = {
       state = v[1], load = tonumber(v[2] or 0), calls = tonumber(v[3] or 0), released = v[4], address = v[5], secret = v[6], readied = v[7],
+      limit = v[8] and tonumber(v[8]),
     }
   end
   return leasing[name]
+end
+
+local function isAtLimit(pod) return pod.limit and pod.load >= pod.limit end
+
+-- Sets the own limit of a pod whose leases this run changes, or with false removes it.
+local function limitPod(name, limit)
+  leasingPod(name).limit = limit
+  if limit then call('HSET', podKey(name), 'limit', text(limit)) else call('HDEL', podKey(name), 'limit') end
 end
 
 local function savePods()
   for name, pod in pairs(leasing) do
     if pod.changed and pod.state then
       call('HSET', podKey(name), 'load', text(pod.load), 'calls', text(pod.calls), 'released', pod.released)
-      call('ZADD', readyPods, 'XX', text(pod.load), name)
+      local penalty = pod.limit == 0 and RUNS_ALONE or isAtLimit(pod) and AT_LIMIT or 0
+      call('ZADD', readyPods, 'XX', text(pod.load + penalty), name)
     end
     leasing[name] = nil
   end
@@ -59,14 +75,20 @@ local function freePods(n)
   return call('ZRANGEBYSCORE', readyPods, '-inf', text(full - 1), 'WITHSCORES', 'LIMIT', '0', text(n)), full
 end
 
--- Whether due jobs exceed the slots that are free or on their way.
+-- Whether due jobs exceed the slots that are free or on their way, or one of them waits for an empty pod and none is.
 local function isShort()
   local unserved = count('queued')
   if unserved == 0 or pool.paused then return false end
+  local hasEmpty = false
   for _, pod in ipairs(loadPods()) do
-    if pod.state ~= 'draining' then unserved = unserved - math.max(0, pool.slots - pod.load) end
+    if pod.state ~= 'draining' then
+      unserved = unserved - math.max(0, math.min(pool.slots, pod.limit or pool.slots) - pod.load)
+      hasEmpty = hasEmpty or pod.load == 0
+    end
   end
-  return unserved > 0
+  if unserved > 0 or hasEmpty then return unserved > 0 end
+  local waiting = call('HGET', KEYS[1], 'needsEmptyPod')
+  return waiting and call('ZSCORE', index('queued'), waiting) and true
 end
 
 local rung = false
@@ -99,5 +121,6 @@ local function release(token)
   local id, name = string.match(lease, '^(%S+) (%S+)$')
   local pod = leasingPod(name)
   pod.load, pod.released, pod.changed = pod.load - 1, text(now), true
+  if pod.limit and pod.load == 0 then limitPod(name, false) end
   return id
 end

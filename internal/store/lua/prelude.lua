@@ -39,11 +39,11 @@ local function evenIfFull() call('HDEL', KEYS[1], '') end
 local function firstScore(key) return tonumber(call('ZRANGE', key, '0', '0', 'WITHSCORES')[2] or '') end
 
 -- The numbers that most scripts need, as the run found them; all are 0 for a pool that does not exist.
-local pool = call('HMGET', KEYS[1], 'max', 'slots', 'burst', 'maxCalls', 'maxQueued', 'bytes', 'retryAt', 'joined', 'left', 'revision', 'unanswered', 'paused')
+local pool = call('HMGET', KEYS[1], 'max', 'slots', 'burst', 'maxCalls', 'maxQueued', 'bytes', 'retryAt', 'joined', 'left', 'revision', 'unanswered', 'paused', 'soleLease')
 for i = 1, 10 do pool[i] = tonumber(pool[i] or 0) end
 pool = {
   max = pool[1], slots = pool[2], burst = pool[3], maxCalls = pool[4], maxQueued = pool[5], bytes = pool[6], retryAt = pool[7],
-  joined = pool[8], left = pool[9], revision = pool[10], unanswered = pool[11], paused = pool[12],
+  joined = pool[8], left = pool[9], revision = pool[10], unanswered = pool[11], paused = pool[12], soleLease = pool[13],
 }
 
 -- What one call of a run has counted, and spares the next from counting.

@@ -19,11 +19,40 @@ local function choose(avoid)
   return best
 end
 
+-- The tickets of jobs that must run alone and found no empty pod. They return to the front when this take ends.
+local passed, MOST_PASSED = {}, 200
+
+-- Lets the jobs behind such a job go first. So that it gets its turn, they get no slot of the least loaded pod,
+-- unless a pod runs a job alone already and so is the next to be empty.
+local function pass(job, ticket, place)
+  if not passed[1] then
+    call('HSET', KEYS[1], 'needsEmptyPod', job.id)
+    savePods()
+    if call('ZCOUNT', readyPods, text(RUNS_ALONE), '+inf') == 0 then free[place + 1] = full end
+  end
+  passed[#passed + 1] = ticket
+  tickets.skip()
+end
+
+-- Whether a job runs that must be the only one of the whole pool.
+local function isPoolTaken()
+  if pool.soleLease and call('HEXISTS', leases, pool.soleLease) == 0 then
+    call('HDEL', KEYS[1], 'soleLease')
+    pool.soleLease = false
+  end
+  return pool.soleLease
+end
+
 local function begin(token, job, place)
   local name = free[place]
   local pod = leasingPod(name)
   pod.load, pod.calls, pod.changed = pod.load + 1, pod.calls + 1, true
-  free[place + 1] = pod.load
+  if job.alone then limitPod(name, 0) end
+  if job.alone == 'pool' then
+    call('HSET', KEYS[1], 'soleLease', token)
+    pool.soleLease = token
+  end
+  free[place + 1] = isAtLimit(pod) and full or pod.load
   if pool.maxCalls > 0 and pod.calls >= pool.maxCalls then
     drain(name)
     free[place + 1] = full
@@ -38,7 +67,7 @@ end
 
 local function answer(token, job, message)
   later('ZADD', timers, leaseEnd, 'l' .. token)
-  local v = call('HMGET', job.key, 'pod', 'timeout', 'maxOutput', 'key', 'trace', 'wholeLog', 'digest', 'cacheTTL', 'cacheSize')
+  local v = call('HMGET', job.key, 'pod', 'timeout', 'maxOutput', 'key', 'trace', 'wholeLog', 'digest', 'cacheTTL', 'cacheSize', 'maxAttempts')
   local pod = leasingPod(v[1])
   local view = {
     'token', token, 'id', job.id, 'generation', job.generation, 'message', message, 'input', call('GET', inputKey(job.id)),
@@ -49,6 +78,8 @@ local function answer(token, job, message)
     for i, value in ipairs(call('HMGET', job.key, unpack(names))) do append(view, names[i], value) end
   end
   append(view, 'wholeLog', v[6])
+  append(view, 'alone', job.alone)
+  append(view, 'maxAttempts', v[10])
   if v[7] then
     append(view, 'digest', v[7])
     append(view, 'cacheTTL', v[8])
@@ -62,7 +93,7 @@ local patience = 100
 
 -- Begins an attempt on the next job, and says whether it could.
 local function claim(token)
-  while patience > 0 do
+  while patience > 0 and #passed < MOST_PASSED and not isPoolTaken() do
     local ticket = tickets.next()
     if not ticket then return false end
     local job = loadJob(string.match(ticket, '^[^.]*'))
@@ -73,13 +104,22 @@ local function claim(token)
       tickets.withdraw(ticket)
     elseif isOverdue(job) then
       expire(job)
+    elseif job.alone == 'pool' and call('HLEN', leases) > 0 then
+      return false
     else
       local place = choose(job.attempt and call('HGET', job.key, 'pod'))
-      local message = place and runAsynq()
-      if not message then return false end
-      begin(token, job, place)
-      answer(token, job, message)
-      return true
+      if not place then return false end
+      if job.alone and free[place + 1] > 0 then place = choose() end
+      if job.alone and free[place + 1] > 0 then
+        pass(job, ticket, place)
+        patience = patience + 1 -- this ticket was not cleared away
+      else
+        local message = runAsynq()
+        if not message then return false end
+        begin(token, job, place)
+        answer(token, job, message)
+        return true
+      end
     end
     patience = patience - 1
   end
@@ -97,6 +137,7 @@ for i, lease in ipairs(call('HMGET', leases, unpack(tokens))) do
     stopped = not claim(tokens[i])
   end
 end
+for i = #passed, 1, -1 do tickets.restore(passed[i]) end
 savePods()
 
 local queued, wake, grow, more = count('queued'), firstScore(timers), false, 0
