@@ -21,12 +21,16 @@ const StandardInput = "standard input"
 // File is a definition file that has been read.
 type File struct {
 	Path, Content string
+	// InFolder is true if the user named the file's folder and not the file, which may then be another tool's.
+	InFolder bool
 }
 
 // Read reads a file, or the visible YAML and JSON files directly inside a folder.
 func Read(path string) ([]File, error) {
 	paths := []string{path}
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
+	info, err := os.Stat(path)
+	isFolder := err == nil && info.IsDir()
+	if isFolder {
 		if paths, err = list(path); err != nil {
 			return nil, fmt.Errorf("cannot read definitions: %w", err)
 		}
@@ -37,7 +41,7 @@ func Read(path string) ([]File, error) {
 		if err != nil {
 			return nil, fmt.Errorf("cannot read definitions: %w; name a YAML file or a folder of them", err)
 		}
-		files[i] = File{Path: path, Content: string(content)}
+		files[i] = File{Path: path, Content: string(content), InFolder: isFolder}
 	}
 	return files, nil
 }
@@ -137,7 +141,10 @@ func (formats Formats) Parse(data []byte) ([]Object, error) {
 }
 
 func (formats Formats) read(files ...File) ([]*document, error) {
-	var read []*document
+	var (
+		read    []*document
+		skipped []string
+	)
 	for _, file := range files {
 		text, err := krm.Text([]byte(file.Content))
 		if err != nil {
@@ -145,6 +152,12 @@ func (formats Formats) read(files ...File) ([]*document, error) {
 		}
 		err = eachDocument(text, func(root *yaml.Node) error {
 			for _, item := range itemsOf(root) {
+				if file.InFolder && formats.isAnotherTools(item) {
+					if note := skipNote(file.Path, item); note != "" {
+						skipped = append(skipped, note)
+					}
+					continue
+				}
 				d, err := formats.decode(item)
 				if err != nil {
 					return err
@@ -159,6 +172,9 @@ func (formats Formats) read(files ...File) ([]*document, error) {
 	}
 	if err := convert(read); err != nil {
 		return nil, err
+	}
+	if len(read) > 0 {
+		read[0].Notes = append(read[0].Notes, skipped...)
 	}
 	return read, nil
 }

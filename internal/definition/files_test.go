@@ -3,6 +3,7 @@ package definition_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -54,6 +55,63 @@ func TestFolder(t *testing.T) {
 	}
 	if diff := cmp.Diff([]string{"a", "b", "c", "d"}, names); diff != "" {
 		t.Errorf("functions (-want +got):\n%s", diff)
+	}
+}
+
+// knownFormats stands for another project's kinds, in a group that also has kinds that the fleet does not know.
+var knownFormats = definition.Formats{
+	{APIVersion: "config.example.org/v1", Kind: "Trigger"}: definition.NewBystander(func(definition.Opaque) string { return "" }),
+}
+
+func TestFolderMayHoldOtherToolsFiles(t *testing.T) {
+	enter(t, map[string]string{
+		"fns/a.yaml":             document("a", "command: [cat]") + "\n---\n{apiVersion: v1, kind: Secret, metadata: {name: key}}\n",
+		"fns/crossplane.yaml":    "{apiVersion: pkg.crossplane.io/v1, kind: Function, metadata: {name: patch}}",
+		"fns/kustomization.yaml": "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources: [a.yaml]\n",
+		"fns/kustomization.yml":  "resources: [a.yaml]\n",
+		"fns/Chart.yaml":         "apiVersion: v2\nname: chart\n",
+		"fns/package.json":       `{"name": "code"}`,
+		"fns/patch.yaml":         "- {op: remove, path: /spec/cache}\n",
+		"fns/repository.yaml":    "{apiVersion: config.example.org/v1, kind: Repository, metadata: {name: git}}",
+	})
+	objects, err := knownFormats.ParseFiles(testkit.Must(definition.Read("fns")))
+	testkit.Check(t, err)
+	if len(objects) != 1 || objects[0].Name != "a" || len(objects[0].Notes) != 3 {
+		t.Fatalf("got %+v, want the function a with three notes", objects)
+	}
+	for i, want := range []string{"v1/Secret key is skipped", "fns/crossplane.yaml: line 1: pkg.crossplane.io/v1/Function patch", "Repository git"} {
+		if note := objects[0].Notes[i]; !strings.Contains(note, want) {
+			t.Errorf("got the note %q, want %q in it", note, want)
+		}
+	}
+
+	// Whoever names a file means it to hold definitions.
+	_, err = load("fns/kustomization.yaml")
+	wantExplained(t, err, "fns/kustomization.yaml: line 1: ", `kind "Kustomization"`, "a definition starts with")
+}
+
+func TestFolderRefusesAMistypedDefinition(t *testing.T) {
+	for _, header := range []string{
+		"apiVersion: fnfleet.dev/v1alpha1, kind: Funtcion",
+		"apiVersion: fnfleet.dev/v1alpha1, kind: Handler",
+		"apiVersion: fnfleet.dev/v1, kind: Function",
+		"apiVersion: fnfleet.io/v1alpha1, kind: Function",
+		"apiVersion: fnfeet.dev/v1alpha1, kind: Fn",
+		"apiVersion: fn.dev/v1alpha1, kind: Function",
+		"apiVersion: v1alpha1, kind: Function",
+		"apiVersion: apps/v1, kind: function",
+		"apiVersion: fnfleet.dev/v1alpha1, Kind: Function",
+		"apiversion: fnfleet.dev/v1alpha1, kind: Function",
+		"ApiVersion: fnfleet.dev/v1alpha1, Kind: Function",
+		"apiVersion: config.example.org/v2, kind: Trigger",
+		"apiVersion: config.exmple.org/v1, kind: Triger",
+		"apiVersion: config.example.org/v1",
+	} {
+		t.Run(header, func(t *testing.T) {
+			enter(t, map[string]string{"fns/a.yaml": "{" + header + ", metadata: {name: a}, spec: {command: [cat]}}"})
+			_, err := knownFormats.ParseFiles(testkit.Must(definition.Read("fns")))
+			wantExplained(t, err, "fns/a.yaml: line 1: ", "found apiVersion", "a definition starts with")
+		})
 	}
 }
 
