@@ -9,6 +9,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/membudget"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
@@ -26,9 +27,15 @@ func (r *runner) evaluateBuild(ctx context.Context, a *store.Attempt) store.Outc
 	var (
 		order pool.BuildOrder
 		input agentpb.BuildInput
-		call  = *a
+		size  int64
 	)
 	err := json.Unmarshal(a.Input, &order)
+	if err == nil {
+		size, err = r.Launcher.Artifacts.Size(ctx, order.Source)
+	}
+	if err == nil {
+		err = membudget.HoldCode(ctx, 2*size) // the input is a copy of the bundle
+	}
 	if err == nil {
 		input.Bundle, err = r.Launcher.Artifacts.Get(ctx, order.Source)
 	}
@@ -36,12 +43,13 @@ func (r *runner) evaluateBuild(ctx context.Context, a *store.Attempt) store.Outc
 		return fail(fnfleetv1.ReasonArtifactUnavailable, "cannot fetch the source to build: %v", err)
 	}
 	if input.Home, err = r.Secrets.First(ctx, r.PackageSecrets); err == nil {
-		call.Input, err = proto.Marshal(&input)
+		a.Input, err = proto.Marshal(&input)
+		input.Reset() // its room is released once the pod has it
 	}
 	if err != nil {
 		return fail(fnfleetv1.ReasonBuildFailed, "cannot read the config of package registries: %v; let the workers read it, or correct --package-secret", err)
 	}
-	if resp, err = r.callPod(ctx, &call); err != nil {
+	if resp, err = r.callPod(ctx, a); err != nil {
 		return r.unanswered(ctx, a, err)
 	}
 	if problem := buildProblem(r.pool.Spec, a, resp); problem != "" {

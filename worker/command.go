@@ -11,6 +11,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/membudget"
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
@@ -32,7 +33,8 @@ func (r *runner) callChild(ctx context.Context, a *store.Attempt) (*agentpb.Call
 	// This one agent stands for all the pool's virtual pods, whose slots the registry counts.
 	req := callRequest(ctx, a)
 	req.Slots = int32(r.Concurrency) //nolint:gosec // its flag is bounded
-	return r.children.Call(ctx, req)
+	// If the wait for room fails, ctx has ended, and so does the call.
+	return r.children.Call(agent.WithRoom(ctx, func(size int64) { _ = membudget.HoldGrowingOutput(ctx, size) }), req)
 }
 
 func notStarted(err error) *agentpb.CallResponse {

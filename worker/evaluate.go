@@ -17,6 +17,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/membudget"
 	"github.com/fnfleet/fnfleet/internal/store"
 	"github.com/fnfleet/fnfleet/internal/tracing"
 )
@@ -118,12 +119,11 @@ func (w *worker) callPod(ctx context.Context, a *store.Attempt) (*agentpb.CallRe
 	defer release()
 
 	// The agent has the timeout in the request, and needs no deadline besides.
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := membudget.WithTimeout(ctx, a.Timeout+answerGrace)
 	defer cancel()
-	defer time.AfterFunc(a.Timeout+answerGrace, cancel).Stop()
 	var reached peer.Peer
 	called := time.Now()
-	resp, err := agentpb.NewAgentClient(conn).Call(ctx, callRequest(ctx, a), grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(2*(int(a.MaxOutput)+agent.MaxLog)))
+	resp, err := agentpb.NewAgentClient(membudget.Conn(conn)).Call(ctx, callRequest(ctx, a), grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(2*(int(a.MaxOutput)+agent.MaxLog)))
 	w.traceFunction(ctx, called, resp)
 	switch {
 	case err != nil && reached.Addr == nil:

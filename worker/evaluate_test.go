@@ -18,6 +18,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/krm"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/store"
 	"github.com/fnfleet/fnfleet/internal/testkit"
@@ -154,16 +155,16 @@ func TestABuiltinFailsLikeAProgram(t *testing.T) {
 func TestResultsAreBoundedAndKeepTheErrors(t *testing.T) {
 	t.Parallel()
 	output := "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: []\nresults:\n" +
-		strings.Repeat("- {severity: info, message: fine}\n", 2*maxResults) +
+		strings.Repeat("- {severity: info, message: fine}\n", 2*krm.MaxResults) +
 		"- {severity: error, message: " + strings.Repeat("é", 2*maxMessage) + "}\n"
 	got := judge(pool.Spec{Protocol: v1alpha1.ProtocolKRM}, nil, &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: []byte(output)})
-	if got.Verdict != store.Succeeded || len(got.Results) != maxResults+1 {
+	if got.Verdict != store.Succeeded || len(got.Results) != krm.MaxResults+1 {
 		t.Fatalf("%s with %d results", got.Verdict, len(got.Results))
 	}
 	if first := got.Results[0]; first.GetSeverity() != "error" || utf8.RuneCountInString(first.GetMessage()) != maxMessage {
 		t.Errorf("the first result is %s, with %d bytes", first.GetSeverity(), len(first.GetMessage()))
 	}
-	if last := got.Results[maxResults].GetMessage(); last != "201 more results are in the output" {
+	if last := got.Results[krm.MaxResults].GetMessage(); last != "201 more results are in the output" {
 		t.Errorf("the last result says %q", last)
 	}
 }

@@ -6,8 +6,6 @@ import (
 	"net/http"
 	"time"
 
-	"go.opentelemetry.io/otel/trace"
-
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/httpcall"
@@ -21,8 +19,9 @@ const cancelGrace = time.Second
 
 // evaluateOnHTTP is evaluate for a function that is an HTTP server. Nothing but the end of its pod stops a handler.
 func (r *runner) evaluateOnHTTP(ctx context.Context, a *store.Attempt) store.Outcome {
-	patient, cancel := context.WithCancel(trace.ContextWithSpan(r.calls, trace.SpanFromContext(ctx)))
+	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
+	defer context.AfterFunc(r.calls, cancel)()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(cancelGrace, cancel) })()
 
 	if parent, state := tracing.Headers(ctx); parent != "" {

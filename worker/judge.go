@@ -2,7 +2,6 @@ package worker
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -17,12 +16,8 @@ import (
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
-const (
-	// maxMessage bounds, in characters, each text of a job that a function has a say in.
-	maxMessage = 2000
-	// maxResults bounds the results on a job. Its output has them all.
-	maxResults = 200
-)
+// maxMessage bounds, in characters, each text of a job that a function has a say in.
+const maxMessage = 2000
 
 // judge turns what a function did into its job's final outcome.
 func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.Outcome {
@@ -51,7 +46,7 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 
 	if spec.Protocol == v1alpha1.ProtocolCrossplane {
 		summary, invalid := crossplane.Summarize(a.Input, o.Output)
-		o.Results, o.MaxAge = keepResults(summary.Results), &summary.TTL
+		o.Results, o.MaxAge = jobResults(summary.Results), &summary.TTL
 		switch {
 		case invalid != nil:
 			return fail(fnfleetv1.ReasonInvalidOutput, "function %s: %v", spec.Function, invalid)
@@ -63,13 +58,9 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 
 	var invalid error
 	if spec.Protocol == v1alpha1.ProtocolKRM {
-		inspect := krm.Inspect
-		if spec.Builtin != "" {
-			inspect = krm.InspectEncoded
-		}
 		var results []krm.Result
-		results, invalid = inspect(o.Output)
-		o.Results = keepResults(results)
+		results, invalid = krm.Inspect(o.Output)
+		o.Results = jobResults(results)
 	}
 	switch {
 	case o.Signal != "":
@@ -86,14 +77,8 @@ func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.O
 	return o
 }
 
-// keepResults keeps the gravest results when it cannot keep all.
-func keepResults(results []krm.Result) []*fnfleetv1.Result {
-	if left := len(results) - maxResults; left > 0 {
-		rank := map[string]int{krm.SeverityError: -2, krm.SeverityWarning: -1}
-		slices.SortStableFunc(results, func(a, b krm.Result) int { return rank[a.Severity] - rank[b.Severity] })
-		results = append(results[:maxResults],
-			krm.Result{Severity: krm.SeverityInfo, Message: fmt.Sprintf("%d more results are in the output", left)})
-	}
+// jobResults returns results as a job holds them.
+func jobResults(results []krm.Result) []*fnfleetv1.Result {
 	kept := make([]*fnfleetv1.Result, len(results))
 	for i, r := range results {
 		kept[i] = &fnfleetv1.Result{

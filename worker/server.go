@@ -100,7 +100,7 @@ func (r *runner) judgeAnswer(a *store.Attempt, answer remote.Answer) store.Outco
 	case answer.InputLimit > 0:
 		o.Reason, o.Message = fnfleetv1.ReasonInputTooLarge, fmt.Sprintf(
 			"the input is %d bytes, and function %s takes %d (%s); send less, or raise the function's own limit, often with --max-recv-message-size",
-			len(a.Input), spec.Function, answer.InputLimit, humanize.IBytes(uint64(answer.InputLimit)))
+			a.InputSize, spec.Function, answer.InputLimit, humanize.IBytes(uint64(answer.InputLimit)))
 	case code == codes.Unimplemented:
 		o.Message += fmt.Sprintf("; check that its server speaks the protocol %s", spec.Protocol)
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fnfleet/fnfleet/internal/membudget"
 	"github.com/fnfleet/fnfleet/internal/queue"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
@@ -15,6 +16,10 @@ func (r *runner) take(dequeue queue.Op, room int) ([]queue.Ticket, bool, error) 
 		time.Sleep(r.rivalry.pause(time.Now()))
 	}
 	if r.next == nil {
+		if room = min(room, r.roomForCalls()); room == 0 {
+			r.wake.Reset(retryPause)
+			return nil, false, nil
+		}
 		for range min(max(1, r.more+int(r.freed.Swap(0))), room, store.MaxTake) {
 			r.next = append(r.next, r.leases.open(r.calls))
 		}
@@ -57,16 +62,20 @@ func (r *runner) runsItself() bool {
 func (r *runner) ticket(l *lease, a *store.Attempt, last bool) queue.Ticket {
 	l.attempt.Store(a)
 	r.attempts.Add(1)
+	r.allAttempts.Add(1)
 	r.wanted.Store(true)
 	return queue.Ticket{ID: a.Ticket, Message: a.Message, Run: func() bool {
 		defer r.attempts.Add(-1)
+		defer r.allAttempts.Add(-1)
 		defer r.leases.close(l)
 		r.Meter.AttemptBegan()
 		defer r.Meter.AttemptEnded()
 		if r.Log.Enabled(l.ctx, slog.LevelDebug) {
 			r.logOf(a).Debug("attempt began")
 		}
-		backlog := r.finish(a, r.evaluateInTrace(l.ctx, a))
+		ctx, account := membudget.Open(l.ctx)
+		defer account.Close() // after the finish, which holds the output
+		backlog := r.finish(a, r.evaluateInBudget(ctx, account, a))
 		if backlog && !r.runsItself() {
 			r.freed.Add(1)
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -61,6 +62,8 @@ type worker struct {
 	servers  conns[*remote.Conn]
 	waiting  chan struct{} // a semaphore
 	verdicts *prometheus.CounterVec
+	// allAttempts counts those in progress, of every pool.
+	allAttempts atomic.Int32
 
 	mu      sync.Mutex
 	runners map[string]*runner

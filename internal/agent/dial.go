@@ -16,6 +16,10 @@ import (
 	"github.com/fnfleet/fnfleet/internal/certs"
 )
 
+// responseWindow is how much of a response gRPC buffers before the caller reads it. The rest waits in the pod, until the
+// worker has the memory for it.
+const responseWindow = 64 << 10
+
 // Dial returns a connection to the agent at address. With a token that has [TLSPrefix], each end proves in a TLS
 // handshake that it has the token, and there is no other way. Any other goes with every request, in plaintext.
 func Dial(address, token string) (*grpc.ClientConn, error) {
@@ -36,7 +40,7 @@ func Dial(address, token string) (*grpc.ClientConn, error) {
 			MinConnectTimeout: 5 * time.Second,
 		}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval, Timeout: pingInterval / 2}),
-		grpc.WithStaticStreamWindowSize(window),
+		grpc.WithStaticStreamWindowSize(responseWindow),
 		grpc.WithStaticConnWindowSize(window),
 	)...)
 	if err != nil {

@@ -105,32 +105,44 @@ func (p *process) run(ctx context.Context, req *agentpb.CallRequest) *agentpb.Ca
 		reading sync.WaitGroup
 		flooded = make(chan struct{})
 	)
+	room, stderr := roomOf(ctx, req.GetMaxOutput()), io.Reader(p.stderr)
 	if req.GetWholeLog() {
-		log.wholeLimit = req.GetMaxOutput()
+		log.wholeLimit, stderr = req.GetMaxOutput(), room.reader(stderr)
 	}
 	go func() {
 		_, _ = p.stdin.Write(req.GetInput()) // a function need not read it all
 		_ = p.stdin.Close()
 	}()
 	reading.Go(func() {
-		if n, _ := output.ReadFrom(io.LimitReader(p.stdout, req.GetMaxOutput()+1)); n > req.GetMaxOutput() {
+		if n, _ := output.ReadFrom(io.LimitReader(room.reader(p.stdout), req.GetMaxOutput()+1)); n > req.GetMaxOutput() {
 			close(flooded)
 		}
 	})
-	reading.Go(func() { log.drain(p.stderr) })
+	reading.Go(func() { log.drain(stderr) })
 
 	ending := agentpb.Ending_ENDING_EXITED
-	timeout := time.NewTimer(req.GetTimeout().AsDuration())
+	deadline := time.Now().Add(req.GetTimeout().AsDuration())
+	timeout := time.NewTimer(time.Until(deadline))
 	defer timeout.Stop()
 	grace := time.Duration(0)
-	select {
-	case <-p.exited:
-		grace = strayGrace
-	case <-timeout.C:
-		ending = agentpb.Ending_ENDING_TIMED_OUT
-	case <-flooded:
-	case <-ctx.Done():
+	for {
+		select {
+		case need := <-room.needs:
+			left := time.Until(deadline)
+			room.meet(need)
+			deadline = time.Now().Add(left)
+			timeout.Reset(left)
+			continue
+		case <-p.exited:
+			grace = strayGrace
+		case <-timeout.C:
+			ending = agentpb.Ending_ENDING_TIMED_OUT
+		case <-flooded:
+		case <-ctx.Done():
+		}
+		break
 	}
+	close(room.ended)
 
 	kill := time.AfterFunc(grace, func() {
 		p.killGroup()

@@ -34,7 +34,8 @@ import (
 const MaxBundle = bundle.MaxSize
 
 const (
-	cacheBytes = 2 * MaxBundle
+	// cacheBytes counts against a worker's memory. A larger bundle is fetched for each pod.
+	cacheBytes = 32 << 20
 	// transferTimeout bounds the storing or fetching of one bundle.
 	transferTimeout = 5 * time.Minute
 )
@@ -73,6 +74,8 @@ type place interface {
 	find(ctx context.Context, key string) (reference, error)
 	// get returns only what matches the digest.
 	get(ctx context.Context, digest v1.Hash) ([]byte, error)
+	// measure returns the length of what get would.
+	measure(ctx context.Context, digest v1.Hash) (int64, error)
 }
 
 // New checks cfg. It reads no Secret, makes no folder and asks no server.
@@ -128,18 +131,31 @@ func (s *Store) inPreferred(ctx context.Context, do func(context.Context, place)
 // Get returns a bundle. Callers share it, and must not change it.
 func (s *Store) Get(ctx context.Context, ref string) ([]byte, error) {
 	return s.cache.get(ctx, ref, func(ctx context.Context) ([]byte, error) {
-		ctx, cancel := context.WithTimeout(ctx, transferTimeout)
-		defer cancel()
-		parsed, err := parse(ref)
-		if err != nil {
-			return nil, err
-		}
-		p, err := s.holder(ctx, parsed)
-		if err != nil {
-			return nil, err
-		}
-		return p.get(ctx, parsed.digest)
+		return atHolder(ctx, s, ref, place.get)
 	})
+}
+
+// Size returns the length of a bundle without fetching it.
+func (s *Store) Size(ctx context.Context, ref string) (int64, error) {
+	if bundle, ok := s.cache.lookUp(ref); ok {
+		return int64(len(bundle)), nil
+	}
+	return atHolder(ctx, s, ref, place.measure)
+}
+
+// atHolder asks the place that a reference selects.
+func atHolder[T any](ctx context.Context, s *Store, ref string, ask func(place, context.Context, v1.Hash) (T, error)) (none T, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
+	defer cancel()
+	parsed, err := parse(ref)
+	if err != nil {
+		return none, err
+	}
+	p, err := s.holder(ctx, parsed)
+	if err != nil {
+		return none, err
+	}
+	return ask(p, ctx, parsed.digest)
 }
 
 // Collect removes, from the folder and from Redis, the bundles that no reference in keep names and that

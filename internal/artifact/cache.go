@@ -16,6 +16,8 @@ const entryOverhead = 1 << 10
 type cache struct {
 	flights singleflight.Group
 
+	size int // bytes
+
 	mu      sync.Mutex
 	free    int       // bytes
 	recency list.List // of entry, the most recent first
@@ -29,7 +31,9 @@ type entry struct {
 
 func (e entry) cost() int { return len(e.bundle) + entryOverhead }
 
-func newCache(bytes int) *cache { return &cache{free: bytes, entries: map[string]*list.Element{}} }
+func newCache(bytes int) *cache {
+	return &cache{size: bytes, free: bytes, entries: map[string]*list.Element{}}
+}
 
 // get lets a fetch outlive the caller who began it, for the others who wait and for that caller's next
 // try. So fetch must bound its own time.
@@ -68,6 +72,9 @@ func (c *cache) lookUp(ref string) ([]byte, bool) {
 }
 
 func (c *cache) add(e entry) {
+	if e.cost() > c.size {
+		return // it would only push the others out
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.entries[e.ref] = c.recency.PushFront(e)

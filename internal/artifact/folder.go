@@ -88,6 +88,11 @@ func (f folder) get(_ context.Context, digest v1.Hash) ([]byte, error) {
 	return bundle, nil
 }
 
+func (f folder) measure(_ context.Context, digest v1.Hash) (int64, error) {
+	layer, err := f.layer(reference{inFolder, digest})
+	return layer.Size, err
+}
+
 func (f folder) layer(ref reference) (v1.Descriptor, error) {
 	m, err := f.read(ref, ref.digest)
 	if err != nil {

@@ -96,6 +96,14 @@ func (m redisPlace) get(ctx context.Context, digest v1.Hash) ([]byte, error) {
 	return bundle, nil
 }
 
+func (m redisPlace) measure(ctx context.Context, digest v1.Hash) (int64, error) {
+	size, err := m.rdb.HStrLen(ctx, m.bundleKey(digest), "bundle").Result()
+	if err == nil && size == 0 {
+		return 0, reference{inRedis, digest}.missing()
+	}
+	return size, m.explain(err)
+}
+
 // collect leaves each bundle's age to the script, which sees a put or a find that came after the listing.
 func (m redisPlace) collect(ctx context.Context, kept map[reference]bool, olderThan time.Duration) error {
 	all, err := m.rdb.ZRange(ctx, m.prefix+"artifacts", 0, -1).Result()

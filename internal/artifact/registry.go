@@ -58,33 +58,9 @@ func (r *registry) find(ctx context.Context, key string) (ref reference, err err
 	return ref, err
 }
 
-// get falls back on the address for writing: the other may be a mirror that lags, or, as in Kyma, a port
-// that only nodes reach.
-func (r *registry) get(ctx context.Context, digest v1.Hash) ([]byte, error) {
+func (r *registry) get(ctx context.Context, digest v1.Hash) (bundle []byte, err error) {
 	ref := reference{r.pull.Repository, digest}
-	bundle, err := r.read(ctx, r.pull, ref)
-	if err == nil || r.push.Repository == r.pull.Repository {
-		return bundle, err
-	}
-	source := r.push
-	source.Push = false
-	bundle, second := r.read(ctx, source, ref)
-	if second == nil || errors.Is(second, ErrNotFound) {
-		return bundle, second
-	}
-	return nil, fmt.Errorf("%w (and from the push address: %s)", err, second.Error())
-}
-
-func (r *registry) read(ctx context.Context, from image.Access, ref reference) (bundle []byte, err error) {
-	err = r.with(ctx, from, func(t *image.Transfer) error {
-		found, err := t.Puller.Get(ctx, t.Repository.Digest(ref.digest.String()))
-		if err != nil {
-			return t.Explain(err, ref.missing())
-		}
-		layer, err := manifest(found.Manifest).layer(ref)
-		if err != nil {
-			return err
-		}
+	err = r.withLayer(ctx, ref, func(t *image.Transfer, layer v1.Descriptor) (err error) {
 		if bundle, err = readBlob(ctx, t, layer); err != nil {
 			return t.Explain(err, ref.missing())
 		}
@@ -94,6 +70,41 @@ func (r *registry) read(ctx context.Context, from image.Access, ref reference) (
 		return nil, err
 	}
 	return bundle, nil
+}
+
+func (r *registry) measure(ctx context.Context, digest v1.Hash) (size int64, err error) {
+	err = r.withLayer(ctx, reference{r.pull.Repository, digest}, func(_ *image.Transfer, layer v1.Descriptor) error {
+		size = layer.Size
+		return nil
+	})
+	return size, err
+}
+
+// withLayer calls do with the descriptor of an artifact's bundle. It falls back on the address for writing: the other
+// may be a mirror that lags, or, as in Kyma, a port that only nodes reach.
+func (r *registry) withLayer(ctx context.Context, ref reference, do func(*image.Transfer, v1.Descriptor) error) error {
+	read := func(t *image.Transfer) error {
+		found, err := t.Puller.Get(ctx, t.Repository.Digest(ref.digest.String()))
+		if err != nil {
+			return t.Explain(err, ref.missing())
+		}
+		layer, err := manifest(found.Manifest).layer(ref)
+		if err != nil {
+			return err
+		}
+		return do(t, layer)
+	}
+	err := r.with(ctx, r.pull, read)
+	if err == nil || r.push.Repository == r.pull.Repository {
+		return err
+	}
+	source := r.push
+	source.Push = false
+	second := r.with(ctx, source, read)
+	if second == nil || errors.Is(second, ErrNotFound) {
+		return second
+	}
+	return fmt.Errorf("%w (and from the push address: %s)", err, second.Error())
 }
 
 // readBlob asks by digest alone, so that the URLs which a descriptor can carry are never followed.

@@ -38,9 +38,6 @@ functionConfig:
 			if err != nil {
 				t.Fatalf("%s: %v in\n%s", name, err, output)
 			}
-			if quick, err := krm.InspectEncoded(output); err != nil || !slices.Equal(quick, results) {
-				t.Fatalf("%s: the quick look finds %v, %v; want %v", name, quick, err, results)
-			}
 			if slices.ContainsFunc(results, func(r krm.Result) bool { return r.Severity == krm.SeverityError }) != (failure != nil) {
 				t.Fatalf("%s: the error is %v, and the results are %v", name, failure, results)
 			}

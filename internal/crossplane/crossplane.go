@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
@@ -72,19 +73,93 @@ type Summary struct {
 
 var severities = map[fnpb.Severity]string{fnpb.Severity_SEVERITY_FATAL: krm.SeverityError, fnpb.Severity_SEVERITY_WARNING: krm.SeverityWarning}
 
-// Summarize reads the response to a request.
+// The fields of a request that meet requirements, and those of a response that a [Summary] comes of.
+const (
+	extraResourcesField, requiredResourcesField, requiredSchemasField protowire.Number = 6, 8, 9
+
+	metaField, resultsField, requirementsField protowire.Number = 1, 3, 5
+)
+
+// maxRequirements bounds the bytes of requirements that are decoded, which can take a hundred times as many. A response
+// with more is not reused.
+const maxRequirements = 64 << 10
+
+// eachField calls do with each field of a message, whole and as its value, if that has a length.
+func eachField(wire []byte, do func(number protowire.Number, whole, value []byte) error) error {
+	for len(wire) > 0 {
+		number, kind, size := protowire.ConsumeField(wire)
+		if size < 0 {
+			return protowire.ParseError(size)
+		}
+		if kind == protowire.BytesType {
+			_, _, tag := protowire.ConsumeTag(wire)
+			value, _ := protowire.ConsumeBytes(wire[tag:])
+			if err := do(number, wire[:size], value); err != nil {
+				return err
+			}
+		}
+		wire = wire[size:]
+	}
+	return nil
+}
+
+// Abridge returns a small request that [Summarize] takes for the given one. It has only the names of the requirements
+// that are met.
+func Abridge(request []byte) (abridged []byte) {
+	const keyField = 1
+	_ = eachField(request, func(number protowire.Number, _, entry []byte) error { // a malformed request meets less
+		if number != extraResourcesField && number != requiredResourcesField && number != requiredSchemasField {
+			return nil
+		}
+		var key []byte
+		err := eachField(entry, func(number protowire.Number, whole, _ []byte) error {
+			if number == keyField {
+				key = whole
+			}
+			return nil
+		})
+		if err == nil && len(abridged)+len(key) <= maxRequirements {
+			abridged = protowire.AppendBytes(protowire.AppendTag(abridged, number, protowire.BytesType), key)
+		}
+		return err
+	})
+	return abridged
+}
+
+// Summarize reads the response to a request. It decodes one result at a time, and keeps the gravest.
 func Summarize(request, response []byte) (Summary, error) {
-	var decoded fnpb.ResponseSummary
-	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(response, &decoded); err != nil {
+	var (
+		s            Summary
+		results      krm.Gravest
+		result       fnpb.Result
+		rest         fnpb.ResponseSummary
+		requirements int
+		merge        = proto.UnmarshalOptions{Merge: true, DiscardUnknown: true}
+	)
+	err := eachField(response, func(number protowire.Number, whole, value []byte) error {
+		switch number {
+		case resultsField:
+			result.Reset()
+			err := merge.Unmarshal(value, &result)
+			s.Fatal = s.Fatal || result.GetSeverity() == fnpb.Severity_SEVERITY_FATAL
+			results.Add(krm.Result{Severity: cmp.Or(severities[result.GetSeverity()], krm.SeverityInfo), Message: result.GetMessage()})
+			return err
+		case requirementsField:
+			if requirements += len(whole); requirements <= maxRequirements {
+				return merge.Unmarshal(whole, &rest)
+			}
+		case metaField:
+			return merge.Unmarshal(whole, &rest)
+		default:
+		}
+		return nil
+	})
+	if err != nil {
 		return Summary{}, fmt.Errorf("its answer is not a RunFunctionResponse: %w", err)
 	}
-	var s Summary
-	for _, result := range decoded.GetResults() {
-		s.Fatal = s.Fatal || result.GetSeverity() == fnpb.Severity_SEVERITY_FATAL
-		s.Results = append(s.Results, krm.Result{Severity: cmp.Or(severities[result.GetSeverity()], krm.SeverityInfo), Message: result.GetMessage()})
-	}
-	if meets(request, decoded.GetRequirements()) {
-		s.TTL = max(0, decoded.GetMeta().GetTtl().AsDuration())
+	s.Results = results.Results()
+	if requirements <= maxRequirements && meets(request, rest.GetRequirements()) {
+		s.TTL = max(0, rest.GetMeta().GetTtl().AsDuration())
 	}
 	return s, nil
 }
@@ -94,7 +169,7 @@ func meets(request []byte, wanted *fnpb.Requirements) bool {
 		return true
 	}
 	var given fnpb.RequestSummary
-	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(request, &given) == nil &&
+	return proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(Abridge(request), &given) == nil &&
 		hasAll(given.GetExtraResources(), wanted.GetExtraResources()) &&
 		hasAll(given.GetRequiredResources(), wanted.GetResources()) &&
 		hasAll(given.GetRequiredSchemas(), wanted.GetSchemas())

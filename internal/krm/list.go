@@ -94,15 +94,11 @@ func checkList(root *yaml.Node) error {
 	if !IsMapping(root) {
 		return fmt.Errorf("it is %s", describe(root))
 	}
-	if kind := Value(root, "kind"); kind != listKind {
-		return fmt.Errorf("its kind is %.60q", kind)
+	if err := checkType(Value(root, "kind"), Value(root, "apiVersion")); err != nil {
+		return err
 	}
-	if v := Value(root, "apiVersion"); v != listAPIVersion && v != legacyListAPIVersion {
-		return fmt.Errorf("its apiVersion is %.60q, not %s", v, listAPIVersion)
-	}
-	// Two lists printed one after the other parse as one with repeated keys.
 	if i := keyIndex(root, "kind"); i >= 0 && keyIndex(Mapping(root.Content[i+2:]...), "kind") >= 0 {
-		return errors.New("it has more than one kind field")
+		return errTwoKinds
 	}
 	items := Get(root, "items")
 	if !IsNull(items) && items.Kind != yaml.SequenceNode {
@@ -112,6 +108,19 @@ func checkList(root *yaml.Node) error {
 		if item = resolve(item); !IsMapping(item) {
 			return fmt.Errorf("line %d: items[%d] is %s, not a resource", item.Line, i, describe(item))
 		}
+	}
+	return nil
+}
+
+// Two lists printed one after the other parse as one with repeated keys.
+var errTwoKinds = errors.New("it has more than one kind field")
+
+func checkType(kind, apiVersion string) error {
+	if kind != listKind {
+		return fmt.Errorf("its kind is %.60q", kind)
+	}
+	if apiVersion != listAPIVersion && apiVersion != legacyListAPIVersion {
+		return fmt.Errorf("its apiVersion is %.60q, not %s", apiVersion, listAPIVersion)
 	}
 	return nil
 }

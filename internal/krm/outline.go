@@ -2,269 +2,304 @@ package krm
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
 	"strings"
-	"unicode"
+	"sync"
 	"unicode/utf8"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
-// outline returns a ResourceList without its items and its config, if a quick scan proves those well-formed. Parsing them
-// would take fifty times as long. The scan knows only the YAML that encoders write: block collections, and values of
-// one line or in a literal block. It gives up on all else, valid or not.
-func outline(list []byte) (rest []byte, ok bool) {
-	if !isPlainText(list) {
-		return nil, false
-	}
-	s := scanner{text: list}
-	for s.advance(); s.indent >= 0; {
-		start := s.start
-		key, _, _ := bytes.Cut(s.line, []byte(":"))
-		if s.indent > 0 || len(bytes.TrimFunc(key, unicode.IsLetter)) > 0 || !s.entry(0, string(key) == "items") {
-			return nil, false
-		}
-		if string(key) != "items" && string(key) != "functionConfig" {
-			rest = append(rest, list[start:s.start]...)
-		}
-	}
-	return rest, true
+const (
+	// maxSections is how many values of the top level an outline remembers the ends of.
+	maxSections = 16
+	// maxScalar is how much of a scalar's text is decoded. Far less of a result is ever shown.
+	maxScalar = 32 << 10
+	// maxMergeDepth stops a mapping that merges itself.
+	maxMergeDepth = 16
+	// maxExplained is the size up to which a text that the scan refuses is parsed, for a better message.
+	maxExplained = 128 << 10
+)
+
+// An outline is a ResourceList that has been checked and not parsed. Its values are read from the text on demand, so
+// it takes little memory whatever the text is.
+type outline struct {
+	text   []byte
+	isJSON bool
+
+	items, config, results span
+	nodes                  int // the keys and values of the whole list
+
+	anchors     map[string][]*anchor // each name's in the order of the text
+	anchorCount int
+	unkept      anchor // takes the value of each anchor that is not remembered
+	sections    []section
+	// work is how many more bytes may be scanned again. Aliases could otherwise have a text read without end.
+	work int
 }
 
-// isPlainText reports whether text has no character that YAML refuses, and no line break but the usual one.
-func isPlainText(text []byte) bool {
+// explaining lets one text at a time be parsed, however many calls end at once.
+var explaining sync.Mutex
+
+// outlineOf checks that data is exactly one ResourceList. Its errors are those of [ParseList].
+func outlineOf(data []byte) (*outline, error) {
+	o, err := scanList(data)
+	if _, isSyntax := errors.AsType[*SyntaxError](err); !isSyntax || len(data) > maxExplained {
+		return o, err
+	}
+	explaining.Lock()
+	defer explaining.Unlock()
+	root, err := parseList(data)
+	if err != nil {
+		return nil, err
+	}
+	// It is valid, in a form that the scan does not know and the encoder does not write.
+	if data, err = yaml.Marshal(root); err != nil {
+		return nil, err
+	}
+	return scanList(data)
+}
+
+func scanList(data []byte) (o *outline, err error) {
+	if len(data) > 0 && data[0] >= 0xEF { // it may be a byte-order mark
+		if data, err = Text(data); err != nil {
+			return nil, err
+		}
+	}
+	o = &outline{text: data, isJSON: json.Valid(data), work: 16*len(data) + 64<<20}
+	s := scanner{outline: o, faultAt: -1}
+	if i := forbiddenCharacter(data); i >= 0 && !o.isJSON {
+		return nil, &SyntaxError{o.lineOf(i), "invalid YAML: it has control characters or is not UTF-8", "remove them and save it as UTF-8"}
+	}
+	switch count, root := s.documents(); {
+	case s.faultAt >= 0:
+		return nil, &SyntaxError{o.lineOf(s.faultAt), "invalid YAML", "check the indentation and quoting"}
+	case count == 0:
+		return nil, errors.New("it is empty")
+	case count > 1:
+		return nil, fmt.Errorf("it has %d YAML documents, not one", count)
+	default:
+		return o, o.check(root)
+	}
+}
+
+// forbiddenCharacter returns the offset of the first one that YAML refuses, or -1.
+func forbiddenCharacter(text []byte) int {
 	for i := 0; i < len(text); i++ {
-		if c := text[i]; c >= ' ' && c <= '~' || c == '\n' || c == '\t' {
+		if c := text[i]; c >= ' ' && c <= '~' || c == '\n' || c == '\t' || c == '\r' {
 			continue
 		}
 		r, size := utf8.DecodeRune(text[i:])
-		if r == utf8.RuneError || !unicode.IsGraphic(r) {
-			return false
+		if size == 1 || r < 0xA0 && r != 0x85 || r == 0xFFFE || r == 0xFFFF {
+			return i
 		}
 		i += size - 1
 	}
-	return true
+	return -1
 }
 
-const (
-	// These are well within the parser's limits.
-	maxScannedColumn = 200
-	maxScannedKey    = 1000
-	maxScannedFlow   = 1000
-)
+func (o *outline) lineOf(offset int) int { return 1 + bytes.Count(o.text[:offset], []byte("\n")) }
 
-// scanner is at a line that is neither blank nor a comment. Each of its methods that returns a bool scans
-// something, moves to the line after it, and says whether it is certainly valid.
-type scanner struct {
-	text        []byte
-	start, next int    // where that line and the one after it start
-	line        []byte // what is left of it
-	indent      int    // the column of that, or -1 at the end
+// check is [checkList] for an outline. It also notes where the parts of the list are.
+func (o *outline) check(root span) error {
+	if !root.isMapping() {
+		return fmt.Errorf("it is %s", o.describe(root))
+	}
+	parts := o.fields(root, "kind", "apiVersion", "items", "functionConfig", "results")
+	o.items, o.config, o.results, o.nodes = parts[2], parts[3], parts[4], root.nodes
+	if err := checkType(o.value(parts[0]), o.value(parts[1])); err != nil {
+		return err
+	}
+	kinds := 0
+	for key := range o.entries(root) {
+		if string(o.scalar(key)) == "kind" {
+			kinds++
+		}
+	}
+	switch {
+	case kinds > 1:
+		return errTwoKinds
+	case o.isNull(o.items):
+		return nil
+	case !o.items.isSequence():
+		return fmt.Errorf("line %d: items is %s, not a list", o.lineOf(o.items.start), o.describe(o.items))
+	case o.items.onlyMappings:
+		return nil
+	}
+	i := 0
+	for _, item := range o.entries(o.items) {
+		if !item.isMapping() {
+			return fmt.Errorf("line %d: items[%d] is %s, not a resource", o.lineOf(item.start), i, o.describe(item))
+		}
+		i++
+	}
+	return nil
 }
 
-func (s *scanner) readLine() {
-	if s.start = s.next; s.start == len(s.text) {
-		s.line, s.indent = nil, -1
+func (o *outline) describe(s span) string {
+	switch {
+	case s.isMapping():
+		return describe(Mapping())
+	case s.isSequence():
+		return describe(Sequence())
+	case o.isNull(s):
+		return describe(nil)
+	}
+	return describe(String(o.value(s)))
+}
+
+// entries scans a collection again, for its keys and values.
+func (o *outline) entries(c span) func(yield func(key, value span) bool) {
+	return func(yield func(key, value span) bool) {
+		if o.work -= 1 + c.end - c.start; o.work < 0 {
+			return
+		}
+		s := scanner{outline: o, pos: c.start, lineStart: c.lineStart, canBeginKey: true, isRescan: true, faultAt: -1}
+		switch {
+		case c.form == flowPair:
+			s.flowDepth = 1
+			key, value, _ := s.flowEntry(c.indent)
+			yield(key, value)
+		case c.form != forgotten && (c.isMapping() || c.isSequence()):
+			s.collection(c.form, c.indent, yield)
+		}
+	}
+}
+
+// fields returns the values of up to five keys in a mapping, with those that merge keys bring in.
+func (o *outline) fields(m span, names ...string) (values [5]span) {
+	o.findFields(m, names, values[:], 0)
+	return values
+}
+
+func (o *outline) findFields(m span, names []string, values []span, depth int) {
+	if !m.isMapping() || depth > maxMergeDepth {
 		return
 	}
-	line, _, _ := bytes.Cut(s.text[s.start:], []byte("\n"))
-	s.next = min(s.start+len(line)+1, len(s.text))
-	s.line = skipSpaces(line)
-	s.indent = len(line) - len(s.line)
-}
-
-func (s *scanner) advance() {
-	s.readLine()
-	s.skipComments()
-}
-
-func (s *scanner) skipComments() {
-	for s.indent >= 0 && (len(s.line) == 0 || s.line[0] == '#') {
-		s.readLine()
-	}
-}
-
-func (s *scanner) atElement() bool { return bytes.HasPrefix(s.line, []byte("- ")) }
-
-func (s *scanner) mapping() bool {
-	column := s.indent
-	for s.indent == column {
-		if column > maxScannedColumn || !s.entry(column, false) {
-			return false
+	var merged span
+	for key, value := range o.entries(m) {
+		name := o.scalar(key)
+		if i := slices.IndexFunc(names, func(n string) bool { return n == string(name) }); i >= 0 && values[i].nodes == 0 {
+			values[i] = value
+		} else if key.form == plainScalar && string(name) == "<<" {
+			merged = value
 		}
 	}
-	return s.indent < column
+	if !merged.isSequence() {
+		o.findFields(merged, names, values, depth+1)
+		return
+	}
+	for _, source := range o.entries(merged) {
+		o.findFields(source, names, values, depth+1)
+	}
 }
 
-// entry scans a key and its value, which may have to be a list of resources.
-func (s *scanner) entry(column int, resources bool) bool {
-	value, ok := cutKey(s.line)
+func (o *outline) isNull(s span) bool {
+	if s.isTagged || s.isTaggedNull {
+		return s.isTaggedNull && s.form <= blockScalar
+	}
+	switch string(o.text[s.start:s.end]) {
+	case "null", "Null", "NULL", "~":
+		return true
+	}
+	return s.form == absent
+}
+
+// value is [Value] for a span.
+func (o *outline) value(s span) string {
+	if o.isNull(s) {
+		return ""
+	}
+	return string(o.scalar(s))
+}
+
+// scalar returns what a scalar says, up to about maxScalar, or nil for anything else.
+func (o *outline) scalar(s span) []byte {
+	if !s.isScalar() {
+		return nil
+	}
+	text := o.text[s.start:min(s.end, s.start+maxScalar)]
+	isCut := s.end-s.start > maxScalar
+	if !isCut && s.form != blockScalar && !slices.ContainsFunc(text, func(c byte) bool { return !inLine[c] || c == '\\' }) {
+		if s.form == plainScalar {
+			return text
+		}
+		if inner := text[1 : len(text)-1]; text[0] == '"' || bytes.IndexByte(inner, '\'') < 0 {
+			return inner
+		}
+	}
+
+	// The parser decodes the rest. A block scalar's margin depends on the collection around it.
+	before, after, padding := " ", "", 0
 	switch {
-	case !ok:
-		return false
-	case !endsLine(value):
-		value = skipSpaces(value)
-		return (!resources || string(value) == "[]") && s.inline(value, column)
+	case s.form == blockScalar && s.indent >= 0:
+		before = strings.Repeat(" ", min(s.indent, maxScalar)) + "- "
+	case s.form == quotedScalar && isCut:
+		after = string(text[:1])
+	case s.form == plainScalar:
+		after, padding = "_", 1 // a colon at the very end would make it a key
 	}
-	switch s.advance(); {
-	case s.indent >= column && s.atElement():
-		return s.sequence(resources)
-	case s.indent > column:
-		return !resources && s.mapping()
-	}
-	return true
-}
-
-func (s *scanner) sequence(ofMappings bool) bool {
-	column := s.indent
-	for s.indent == column && s.atElement() {
-		element := skipSpaces(s.line[1:])
-		switch _, isKey := cutKey(element); {
-		case isKey:
-			s.line, s.indent = element, column+len(s.line)-len(element)
-		case endsLine(s.line[1:]):
-			s.advance()
-		case !ofMappings && s.inline(element, column):
-			continue
-		default:
-			return false
+	const longestEscape = len(`\U0010FFFF`) // a cut may fall inside one
+	for range longestEscape {
+		if o.work -= 4<<10 + 8*len(text); o.work < 0 {
+			break
 		}
-		if s.indent <= column || !s.mapping() {
-			return false
+		piece := slices.Concat([]byte(before), text, []byte(after))
+		var decoded string
+		if o.isJSON && json.Unmarshal(piece, &decoded) == nil {
+			return []byte(decoded)
 		}
-	}
-	return s.indent <= column
-}
-
-// inline scans a value that starts on the line of its key or dash, which is in column.
-func (s *scanner) inline(value []byte, column int) bool {
-	if len(value) == 0 {
-		return false
-	}
-	var (
-		rest []byte
-		ok   bool
-	)
-	switch value[0] {
-	case '|', '>':
-		header := string(value[1:])
-		return (header == "" || header == "-" || header == "+") && s.block(column)
-	case '"', '\'':
-		rest, ok = cutQuoted(value)
-	case '[', '{':
-		if len(value) <= maxScannedFlow {
-			rest, ok = cutFlow(value)
-		}
-	default:
-		rest, ok = cutPlain(value)
-	}
-	s.advance()
-	return ok && endsLine(rest) && s.indent <= column
-}
-
-// block scans the lines of a block scalar, the first of which must set their indentation.
-func (s *scanner) block(column int) bool {
-	if s.readLine(); s.indent <= column || len(s.line) == 0 || s.line[0] == '\t' {
-		return false
-	}
-	for margin := s.indent; s.indent >= margin || s.indent >= 0 && len(s.line) == 0; {
-		s.readLine()
-	}
-	s.skipComments()
-	return s.indent <= column
-}
-
-func skipSpaces(text []byte) []byte {
-	for len(text) > 0 && text[0] == ' ' {
-		text = text[1:]
-	}
-	return text
-}
-
-// endsLine reports whether text is only spaces, and perhaps a comment after one.
-func endsLine(text []byte) bool {
-	rest := skipSpaces(text)
-	return len(rest) == 0 || rest[0] == '#' && len(rest) < len(text)
-}
-
-// Each cut function returns what follows the thing that text starts with.
-
-func cutKey(text []byte) (rest []byte, ok bool) {
-	if rest, ok = cutQuoted(text); !ok {
-		rest, ok = cutPlain(text)
-	}
-	if !ok || len(text)-len(rest) > maxScannedKey || !atColon(rest) {
-		return nil, false
-	}
-	return rest[1:], true
-}
-
-func atColon(text []byte) bool {
-	return len(text) > 0 && text[0] == ':' && (len(text) == 1 || text[1] == ' ')
-}
-
-func cutPlain(text []byte) (rest []byte, ok bool) {
-	if len(text) == 0 || strings.IndexByte("?:,[]{}#&*!|>'\"%@`", text[0]) >= 0 || text[0] == '-' && (len(text) == 1 || text[1] == ' ') {
-		return nil, false
-	}
-	for i, c := range text {
-		switch {
-		case c == '\t':
-			return nil, false
-		case c == ':' && atColon(text[i:]):
-			return text[i:], true
-		case c == '#' && text[i-1] == ' ':
-			return text[i-1:], true
-		}
-	}
-	return nil, true
-}
-
-func cutQuoted(text []byte) (rest []byte, ok bool) {
-	if len(text) == 0 || text[0] != '"' && text[0] != '\'' {
-		return nil, false
-	}
-	for i, quote := 1, text[0]; i < len(text); i++ {
-		switch c, last := text[i], i == len(text)-1; {
-		case c == '\\' && quote == '"':
-			if i++; last || strings.IndexByte(`"\nrt`, text[i]) < 0 {
-				return nil, false
+		if docs, err := parseYAML(bytes.ReplaceAll(piece, []byte("\r\n"), []byte("\n"))); err == nil && len(docs) == 1 {
+			n := docs[0].Content[0]
+			if n.Kind == yaml.SequenceNode {
+				n = n.Content[0]
 			}
-		case c == '\'' && quote == c && !last && text[i+1] == c:
-			i++
-		case c == quote:
-			return text[i+1:], true
+			return []byte(n.Value[:max(0, len(n.Value)-padding)])
 		}
+		if !isCut {
+			break
+		}
+		text = text[:len(text)-1]
 	}
-	return nil, false
+	return nil
 }
 
-// cutFlow knows flow collections of words and quoted strings, spaced as encoders do.
-func cutFlow(text []byte) (rest []byte, ok bool) {
-	if len(text) == 0 || text[0] != '[' && text[0] != '{' {
-		return cutWord(text)
+// refOf is [RefOf] for a span. It also reads a result's reference, in which the name may be outside metadata.
+func (o *outline) refOf(resource span) Ref {
+	own := o.fields(resource, "apiVersion", "kind", "namespace", "name", "metadata")
+	metadata := o.fields(own[4], "namespace", "name")
+	return Ref{
+		APIVersion: o.value(own[0]), Kind: o.value(own[1]),
+		Namespace: cmp.Or(o.value(own[2]), o.value(metadata[0])), Name: cmp.Or(o.value(own[3]), o.value(metadata[1])),
 	}
-	isMapping, end := text[0] == '{', []byte{text[0] + 2} // a closing bracket is two past its opening one
-	if rest, ok = bytes.CutPrefix(text[1:], end); ok {
-		return rest, true
+}
+
+// CheckSize fails if a ResourceList has more keys and values than a limit: one for each resource, and one for all.
+// It parses nothing, and leaves other faults to [ParseList].
+func CheckSize(data []byte, inResource, inAll int) error {
+	o, err := scanList(data)
+	if err != nil {
+		return nil //nolint:nilerr // the parser has a better message
 	}
-	for more := true; more; rest, more = bytes.CutPrefix(rest, []byte(", ")) {
-		if isMapping {
-			if rest, ok = cutWord(rest); !ok || !bytes.HasPrefix(rest, []byte(": ")) {
-				return nil, false
+	tooLarge := func(resource span) error {
+		return fmt.Errorf("line %d: %.200q has more than %d keys and values; split it", o.lineOf(resource.start), o.refOf(resource), inResource)
+	}
+	if o.config.nodes > inResource {
+		return tooLarge(o.config)
+	}
+	if o.items.largest > inResource {
+		for _, item := range o.entries(o.items) {
+			if item.nodes > inResource {
+				return tooLarge(item)
 			}
-			rest = rest[2:]
-		}
-		if rest, ok = cutFlow(rest); !ok {
-			return nil, false
 		}
 	}
-	return bytes.CutPrefix(rest, end)
-}
-
-func cutWord(text []byte) (rest []byte, ok bool) {
-	rest = bytes.TrimLeftFunc(text, func(r rune) bool {
-		return unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("-./=_", r)
-	})
-	if word := text[:len(text)-len(rest)]; len(word) > 0 {
-		return rest, string(word) != "-"
+	if o.nodes > inAll {
+		return fmt.Errorf("the input has %d keys and values, and the limit is %d; split the package", o.nodes, inAll)
 	}
-	return cutQuoted(text)
+	return nil
 }

@@ -1,9 +1,9 @@
 package krm
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -41,68 +41,80 @@ func (r Result) String() string {
 	}), " ")
 }
 
-// Inspect checks that a function's output is exactly one ResourceList and
-// returns its results. Entries that say nothing readable are left out.
-func Inspect(output []byte) ([]Result, error) {
-	if rest, ok := outline(output); ok {
-		if root, err := parseList(rest); err == nil {
-			return resultsOf(root), nil
-		}
+// MaxResults is the most results that [Gravest] keeps.
+const MaxResults = 200
+
+// Gravest collects results in bounded memory. The zero value is ready to use.
+type Gravest struct {
+	kept   []Result
+	counts [3]int // of all that were added, by rank
+}
+
+func rank(severity string) int {
+	switch severity {
+	case SeverityError:
+		return 0
+	case SeverityWarning:
+		return 1
 	}
-	root, err := parseList(output)
+	return 2
+}
+
+// Wants reports whether a further result of a severity could be kept.
+func (g *Gravest) Wants(severity string) bool { return g.counts[rank(severity)] < MaxResults }
+
+// Add counts a result, and keeps it if it may be among the gravest.
+func (g *Gravest) Add(r Result) {
+	if g.Wants(r.Severity) {
+		g.kept = append(g.kept, r)
+	}
+	g.counts[rank(r.Severity)]++
+}
+
+// Results returns those that were added, in order. Of more than [MaxResults] it returns that many, the gravest first,
+// and then one that counts the rest.
+func (g *Gravest) Results() []Result {
+	left := g.counts[0] + g.counts[1] + g.counts[2] - MaxResults
+	if left <= 0 {
+		return g.kept
+	}
+	slices.SortStableFunc(g.kept, func(a, b Result) int { return rank(a.Severity) - rank(b.Severity) })
+	return append(g.kept[:MaxResults:MaxResults], Result{Severity: SeverityInfo, Message: fmt.Sprintf("%d more results are in the output", left)})
+}
+
+// Inspect checks that a function's output is exactly one ResourceList and returns its results, as [Gravest] does.
+// Entries that say nothing readable are left out. It builds no tree, so it needs little memory for any output.
+func Inspect(output []byte) ([]Result, error) {
+	o, err := outlineOf(output)
 	if err != nil {
 		return nil, fmt.Errorf("output is not a ResourceList: %w", err)
 	}
-	return resultsOf(root), nil
-}
-
-// InspectEncoded is [Inspect] for what [List.Encode] or a [ListEncoder] wrote.
-// It does not parse the items, which would take a third of a built-in's call.
-func InspectEncoded(output []byte) ([]Result, error) {
-	// The results come last, and only the list's own keys are not indented.
-	i := bytes.LastIndex(output, []byte("\nresults:\n"))
-	if i < 0 {
+	entries := o.results
+	if entries.isMapping() {
+		entries = o.fields(entries, "items")[0] // the legacy shape, {name, items}
+	}
+	if !entries.isSequence() {
 		return nil, nil
 	}
-	docs, err := Parse(output[i:])
-	if err != nil {
-		return nil, fmt.Errorf("output is not a ResourceList: %w", err)
-	}
-	return resultsOf(docs[0].Content[0]), nil
-}
-
-func resultsOf(root *yaml.Node) []Result {
-	entries := Get(root, "results")
-	if IsMapping(entries) {
-		entries = Get(entries, "items") // the legacy shape, {name, items}
-	}
-	var results []Result
-	var expander Expander
-	for _, entry := range Elements(entries) {
-		entry, err := expander.Expand(entry)
-		if err != nil {
+	var results Gravest
+	for _, entry := range o.entries(entries) {
+		fields := o.fields(entry, "severity", "message", "resourceRef", "field", "file")
+		r := Result{Severity: o.value(fields[0])}
+		if !results.Wants(r.Severity) {
+			results.Add(r)
 			continue
 		}
-		if r := resultOf(entry); r != (Result{}) {
-			results = append(results, r)
+		r.Message, r.Resource = cmp.Or(o.value(fields[1]), o.value(entry)), o.refOf(fields[2]).String()
+		r.Field, r.File = o.path(fields[3]), o.path(fields[4])
+		if r != (Result{}) {
+			results.Add(r)
 		}
 	}
-	return results
+	return results.Results(), nil
 }
 
-func resultOf(entry *yaml.Node) Result {
-	ref := Get(entry, "resourceRef")
-	resource := RefOf(ref) // early versions of kyaml nested the name in metadata
-	resource.Namespace = cmp.Or(Value(ref, "namespace"), resource.Namespace)
-	resource.Name = cmp.Or(Value(ref, "name"), resource.Name)
-	return Result{
-		Severity: Value(entry, "severity"),
-		Message:  cmp.Or(Value(entry, "message"), Value(entry)),
-		Resource: resource.String(),
-		Field:    cmp.Or(Value(entry, "field", "path"), Value(entry, "field")),
-		File:     cmp.Or(Value(entry, "file", "path"), Value(entry, "file")),
-	}
-}
+// path reads the field or the file of a result, which is text or a mapping with a path.
+func (o *outline) path(s span) string { return cmp.Or(o.value(o.fields(s, "path")[0]), o.value(s)) }
 
 // A Finding is a result as a function reports it. See [List.Encode].
 type Finding struct {

@@ -2,6 +2,7 @@ package krm_test
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -82,21 +83,67 @@ results:
 	}
 }
 
-func TestInspectEncoded(t *testing.T) {
-	t.Parallel()
-	const decoy = "a\nresults:\n- message: decoy\n"
-	item := krm.Mapping(krm.String("results"), krm.Sequence(krm.String(decoy)))
-	item.FootComment = decoy
-	list := krm.List{Config: item}
-	list.Items = append(list.Items, item)
-	for _, findings := range [][]krm.Finding{nil, {{Severity: krm.SeverityInfo, Message: decoy}, {Message: "second"}}} {
-		output, err := list.Encode(findings...)
-		want, errWant := krm.Inspect(output)
-		got, errGot := krm.InspectEncoded(output)
-		if diff := cmp.Diff(want, got); diff != "" || len(got) != len(findings) || err != nil || errWant != nil || errGot != nil {
-			t.Errorf("errors %v, %v, %v; results (-want +got):\n%s", err, errWant, errGot, diff)
+// Parsed, each of these outputs would take a hundred MiB.
+func TestInspectBuildsNoTree(t *testing.T) {
+	const n = 500_000
+	many := func(piece string) string { return strings.Repeat(piece, n) }
+	var anchors strings.Builder
+	for i := range n {
+		fmt.Fprintf(&anchors, "&a%d 1,", i)
+	}
+	const failed = "results: [{severity: error, message: last}]\n"
+	for name, output := range map[string]string{
+		"JSON":        `{"apiVersion":"config.kubernetes.io/v1","kind":"ResourceList","items":[{"a":[` + many("0,") + `0]}],"results":[{"severity":"error","message":"last"}]}`,
+		"a flow list": header + "items:\n- a: [" + many("0,\n  ") + "]\n" + failed,
+		"a block map": header + "items:\n- a: 'wrapped\n    text'\n" + many("  k: v\n") + failed,
+		"the top":     header + many("k: v\n") + failed,
+		"anchors":     header + "items: [{a: [" + anchors.String() + "*a0, *a499999]}]\n" + failed,
+		"results":     header + "results:\n" + many("- a\n") + "- {severity: error, message: last}\n",
+		"one result":  header + "results: [{severity: error, tags: [" + many("0,") + "], message: last}]\n",
+	} {
+		data := []byte(output)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		results, err := krm.Inspect(data)
+		runtime.ReadMemStats(&after)
+		if err != nil || len(results) == 0 || results[0].Message != "last" {
+			t.Errorf("%s: %d results and error %v", name, len(results), err)
+		}
+		if took := after.TotalAlloc - before.TotalAlloc; took > 16<<20 {
+			t.Errorf("%s: it allocated %d MiB", name, took>>20)
 		}
 	}
+}
+
+func TestInspectNamesTheLineInALargeOutput(t *testing.T) {
+	t.Parallel()
+	_, err := krm.Inspect([]byte(header + "items:\n" + strings.Repeat("- a: b\n", 50_000) + " c: d\n"))
+	wantError(t, err, "line 50004: invalid YAML")
+}
+
+func TestInspectCutsALongMessage(t *testing.T) {
+	t.Parallel()
+	for piece, list := range map[string]string{
+		"é":          header + "results:\n- message: %s\n",
+		`\U000000e9`: header + "results:\n- message: \"%s\"\n",
+		`\u00e9`:     `{"apiVersion":"config.kubernetes.io/v1","kind":"ResourceList","results":[{"message":"%s"}]}`,
+		"éé":         header + "results:\n- message: |\n    %s\n",
+	} {
+		results, err := krm.Inspect(fmt.Appendf(nil, list, strings.Repeat(piece, 50_000)))
+		if err != nil || len(results) != 1 || !strings.HasPrefix(results[0].Message, strings.Repeat("é", 2000)) || len(results[0].Message) > 32<<10 {
+			t.Errorf("%s: got %.100v and error %v", piece, results, err)
+		}
+	}
+}
+
+func TestCheckSize(t *testing.T) {
+	t.Parallel()
+	list := []byte(header + "items:\n- {}\n- {kind: Pod, metadata: {name: p}, a: [1, 2, 3]}\n") // 12 in the Pod, 20 in all
+	if err := krm.CheckSize(list, 12, 20); err != nil {
+		t.Error(err)
+	}
+	wantError(t, krm.CheckSize(list, 11, 20), `line 5: "Pod p" has more than 11 keys and values`)
+	wantError(t, krm.CheckSize(list, 12, 19), "the input has 20 keys and values, and the limit is 19")
 }
 
 func TestInspectRejects(t *testing.T) {

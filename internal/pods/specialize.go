@@ -15,6 +15,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/backend"
+	"github.com/fnfleet/fnfleet/internal/membudget"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/sleep"
 	"github.com/fnfleet/fnfleet/internal/store"
@@ -29,16 +30,20 @@ const (
 
 func genericID(p *pool.Pool) string { return pool.New(p.Spec.Generic(), pool.Limits{}, 0).ID }
 
-// fetchCode returns nil for a pool that has none.
-func (l *Launcher) fetchCode(ctx context.Context, p *pool.Pool) ([]byte, error) {
+// measureCode returns the size of a pool's code, or 0 if it has none.
+func (l *Launcher) measureCode(ctx context.Context, p *pool.Pool) (int64, error) {
 	if p.Spec.Code == nil {
-		return nil, nil
+		return 0, nil
 	}
-	code, err := l.Artifacts.Get(ctx, p.Spec.Code.Artifact)
+	size, err := l.Artifacts.Size(ctx, p.Spec.Code.Artifact)
 	if err != nil {
-		return nil, backend.Faultf(fnfleetv1.ReasonArtifactUnavailable, "cannot fetch the function's code: %v", err)
+		return 0, codeUnavailable(err)
 	}
-	return code, nil
+	return size, nil
+}
+
+func codeUnavailable(err error) error {
+	return backend.Faultf(fnfleetv1.ReasonArtifactUnavailable, "cannot fetch the function's code: %v", err)
 }
 
 // claim puts a generic pod in a reservation's place, or gives [store.ErrNotFound].
@@ -56,8 +61,17 @@ func (l *Launcher) claim(ctx context.Context, r *reservation) (backend.Pod, erro
 	return backend.Pod{Name: pod.Name, Address: pod.Address, Secret: secret, TLS: secure}, err
 }
 
-// specialize returns once the handler has loaded.
-func (l *Launcher) specialize(ctx context.Context, p *pool.Pool, pod backend.Pod, code []byte) error {
+// specialize fetches a pool's code once there is the memory for it, sends it to a pod, and returns once the handler has loaded.
+func (l *Launcher) specialize(ctx context.Context, p *pool.Pool, pod backend.Pod, codeSize int64) error {
+	ctx, account := membudget.Open(ctx)
+	defer account.Close()
+	if err := membudget.HoldCode(ctx, codeSize); err != nil {
+		return err
+	}
+	code, err := l.Artifacts.Get(ctx, p.Spec.Code.Artifact)
+	if err != nil {
+		return codeUnavailable(err)
+	}
 	conn, err := agent.Dial(pod.Address, pod.Token())
 	if err != nil {
 		return err
@@ -66,7 +80,7 @@ func (l *Launcher) specialize(ctx context.Context, p *pool.Pool, pod backend.Pod
 	c := p.Spec.Code
 	bounded, cancel := context.WithTimeout(ctx, c.Timeout+sendGrace)
 	defer cancel()
-	_, err = agentpb.NewAgentClient(conn).Specialize(bounded, &agentpb.SpecializeRequest{
+	_, err = agentpb.NewAgentClient(membudget.Conn(conn)).Specialize(bounded, &agentpb.SpecializeRequest{
 		Pool: p.ID, GenericPool: genericID(p), Bundle: code, Handler: c.Handler, Env: c.Env, Timeout: durationpb.New(c.Timeout),
 		Function: p.Spec.Function, Namespace: l.Namespace, Runtime: string(p.Spec.Runtime),
 	})

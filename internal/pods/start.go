@@ -87,13 +87,13 @@ func (l *Launcher) bringUp(r *reservation) error {
 	l.starts.Go(func() { l.hold(ctx, r, stop) })
 
 	var pod backend.Pod
-	code, err := l.fetchCode(ctx, p) // first, so that no pod is spent on code that cannot be had
+	codeSize, err := l.measureCode(ctx, p) // first, so that no pod is spent on code that cannot be had
 	if err == nil {
 		pod, err = l.obtain(ctx, r)
 	}
-	if err == nil && code != nil {
+	if err == nil && p.Spec.Code != nil {
 		timeout.Stop()
-		err = l.specialize(ctx, p, pod, code)
+		err = l.specialize(ctx, p, pod, codeSize)
 	}
 	switch {
 	case err != nil && ctx.Err() == nil:

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"google.golang.org/grpc"
@@ -18,6 +19,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/crossplane"
 	"github.com/fnfleet/fnfleet/internal/evaluatorpb"
+	"github.com/fnfleet/fnfleet/internal/membudget"
 	"github.com/fnfleet/fnfleet/internal/pool"
 )
 
@@ -67,8 +69,9 @@ func (c *Conn) Call(ctx context.Context, spec *pool.Spec, input []byte, maxOutpu
 	} else {
 		req := &evaluatorpb.EvaluateFunctionRequest{ResourceList: input, Image: cmp.Or(spec.Endpoint.Image, spec.Function)}
 		var resp *evaluatorpb.EvaluateFunctionResponse
-		resp, err = evaluatorpb.NewFunctionEvaluatorClient(c).EvaluateFunction(ctx, req, options...)
-		sent, answer.Output, answer.Log = proto.Size(req), resp.GetResourceList(), resp.GetLog()
+		sent = proto.Size(req)
+		resp, err = evaluatorpb.NewFunctionEvaluatorClient(membudget.Conn(c)).EvaluateFunction(ctx, req, options...)
+		answer.Output, answer.Log = resp.GetResourceList(), resp.GetLog()
 	}
 
 	s := status.Convert(err)
@@ -80,6 +83,8 @@ func (c *Conn) Call(ctx context.Context, spec *pool.Spec, input []byte, maxOutpu
 		return answer, nil
 	case ctx.Err() != nil:
 		return Answer{}, ctx.Err()
+	case errors.Is(err, ErrUnreached):
+		return Answer{}, err
 	case t.peer.Addr == nil:
 		return Answer{}, fmt.Errorf("%w: %w", ErrUnreached, connectError(err))
 	case s.Code() == codes.Unavailable && !t.answered():
@@ -93,20 +98,34 @@ func (c *Conn) Call(ctx context.Context, spec *pool.Spec, input []byte, maxOutpu
 	return answer, nil
 }
 
-// runFunction begins with the version that worked last.
+// runFunction uses the version of the protocol that worked last, or else tries each.
 func (c *Conn) runFunction(ctx context.Context, request []byte, options []grpc.CallOption) (response []byte, err error) {
-	const versions = int32(len(crossplane.Services))
-	first := c.version.Load()
-	for n := range versions {
-		version, answer := (first+n)%versions, crossplane.Raw(nil)
-		err = c.Invoke(ctx, "/"+crossplane.Services[version]+"/"+crossplane.Method, crossplane.Raw(request), answer, options...)
-		if status.Code(err) == codes.Unimplemented {
-			continue
+	if service := c.service.Load(); service != nil && len(request) > membudget.Small {
+		// A large request is dropped once it is sent, so another try needs another attempt.
+		if response, err = c.runFunctionOf(ctx, *service, request, options); status.Code(err) == codes.Unimplemented {
+			c.service.Store(nil)
+			return nil, fmt.Errorf("%w: the server no longer has %s", ErrUnreached, *service)
 		}
-		if err == nil {
-			c.version.Store(version)
-		}
-		return crossplane.Bytes(answer), err
+		return response, err
 	}
-	return nil, err
+	services := crossplane.Services
+	if last := c.service.Load(); last != nil && *last != services[0] {
+		slices.Reverse(services[:])
+	}
+	for _, service := range services {
+		response, err = c.runFunctionOf(ctx, service, request, append(options, membudget.KeepInput{}))
+		if status.Code(err) != codes.Unimplemented {
+			if err == nil {
+				c.service.Store(&service)
+			}
+			break
+		}
+	}
+	return response, err
+}
+
+func (c *Conn) runFunctionOf(ctx context.Context, service string, request []byte, options []grpc.CallOption) ([]byte, error) {
+	answer := crossplane.Raw(nil)
+	err := membudget.Conn(c).Invoke(ctx, "/"+service+"/"+crossplane.Method, crossplane.Raw(request), answer, options...)
+	return crossplane.Bytes(answer), err
 }

@@ -17,6 +17,8 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/fnfleet/fnfleet/internal/membudget"
 )
 
 const (
@@ -25,15 +27,15 @@ const (
 	silenceLimit = 15 * time.Second
 	// rarely is the time between two of gRPC's own pings. By default, a server hangs up on more than one in five minutes.
 	rarely = 6 * time.Minute
-	// window is HTTP/2's flow-control window. A fixed one spares each call the pings that size it.
+	// window is HTTP/2's flow-control window for a whole connection. A fixed one spares each call the pings that size it.
 	window = 4 << 20
 )
 
 // Conn is a connection to a function's server.
 type Conn struct {
 	*grpc.ClientConn
-	// version is the one of Crossplane's that worked last.
-	version atomic.Int32
+	// service is the version of Crossplane's that worked last, or nil.
+	service atomic.Pointer[string]
 }
 
 func dial(target string, creds credentials.TransportCredentials, options ...grpc.DialOption) (*Conn, error) {
@@ -49,7 +51,7 @@ func dial(target string, creds credentials.TransportCredentials, options ...grpc
 			MinConnectTimeout: connectTimeout,
 		}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: rarely, Timeout: silenceLimit}),
-		grpc.WithStaticStreamWindowSize(window),
+		grpc.WithStaticStreamWindowSize(membudget.Small),
 		grpc.WithStaticConnWindowSize(window),
 	)...)
 	if err != nil {

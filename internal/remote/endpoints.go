@@ -124,7 +124,7 @@ func (e *Endpoints) Call(ctx context.Context, p *pool.Pool, input []byte, maxOut
 	if err != nil {
 		return Answer{}, fmt.Errorf("%w: %w", ErrUnreached, err)
 	}
-	began := time.Now()
+	began, sent := time.Now(), len(input) // the input itself may be dropped during the call
 	answer, err := conn.Call(metadata.AppendToOutgoingContext(ctx, pool.CallerKey, p.ID), &p.Spec, input, maxOutput)
 
 	code := answer.Status.Code()
@@ -139,7 +139,7 @@ func (e *Endpoints) Call(ctx context.Context, p *pool.Pool, input []byte, maxOut
 	function := e.labels.Of(p.Spec.Function)
 	e.calls.WithLabelValues(function, code.String()).Inc()
 	e.seconds.WithLabelValues(function).Observe(time.Since(began).Seconds())
-	e.bytes.WithLabelValues(function, "input").Add(float64(len(input)))
+	e.bytes.WithLabelValues(function, "input").Add(float64(sent))
 	e.bytes.WithLabelValues(function, "output").Add(float64(len(answer.Output)))
 	return answer, err
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -26,10 +27,13 @@ type Attempt struct {
 	JobID string
 	// Ticket and Message are the asynq task's id, and the dequeue's answer.
 	Ticket, Message string
-	Input           []byte
-	Timeout         time.Duration
-	MaxOutput       int64
-	Pod             Endpoint
+	// Input is empty if it is over 64 KiB, until [Store.FetchInput]. InputSize is what it takes in Redis, and once it is
+	// unsealed, its own size.
+	Input     []byte
+	InputSize int64
+	Timeout   time.Duration
+	MaxOutput int64
+	Pod       Endpoint
 	// Slots and Burst are the pool's concurrency and burst.
 	Slots, Burst int32
 	// Trace and WholeLog are the submission's.
@@ -89,6 +93,18 @@ func (s *Store) TakeNext(ctx context.Context, waiting redis.UniversalClient, poo
 	return decodeTake(replies())
 }
 
+// FetchInput reads an input that was too large to come with its attempt. It gives [ErrNotFound] if the job has ended.
+func (s *Store) FetchInput(ctx context.Context, a *Attempt) (err error) {
+	if int64(len(a.Input)) == a.InputSize {
+		return nil
+	}
+	a.Input, err = s.rdb.Get(ctx, s.poolKey(poolOf(a.JobID), "in:"+a.JobID)).Bytes()
+	if errors.Is(err, redis.Nil) {
+		return ErrNotFound
+	}
+	return err
+}
+
 // Revoke withdraws a take that failed and will not be repeated. If it began attempts, their jobs are
 // handed back, and need [Store.Recover] to issue their next tickets.
 func (s *Store) Revoke(ctx context.Context, poolID string, tokens []string) error {
@@ -119,6 +135,7 @@ func decodeTake(replies []reply) ([]*Attempt, Advice, error) {
 			Ticket:      r["id"] + "." + r["generation"],
 			Message:     r["message"],
 			Input:       []byte(r["input"]),
+			InputSize:   r.int("size"),
 			Timeout:     r.duration("timeout"),
 			MaxOutput:   r.int("maxOutput"),
 			Pod:         Endpoint{Name: r["pod"], Address: r["address"], Secret: r["secret"]},

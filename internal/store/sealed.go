@@ -26,6 +26,7 @@ func (s *Store) KeylessWorkers(ctx context.Context) (int64, error) {
 func (s *Store) Unseal(a *Attempt) (err error) {
 	if a.key, err = s.cfg.Keys.Find(a.keyID); err == nil {
 		a.Input, err = a.key.Open(a.Input, place(a.JobID, "", "input"))
+		a.InputSize = int64(len(a.Input))
 	}
 	if err != nil {
 		return fmt.Errorf("the job's input %w", err)

@@ -65,12 +65,16 @@ local function begin(token, job, place)
   change(job, 'running', 'attempt', token, 'attempts', text(job.attempts + 1), 'pod', name, 'worker', worker, 'started', text(now))
 end
 
+-- The largest input that comes with its attempt. The worker fetches a larger one once it has the memory.
+local INLINE_INPUT = 65536
+
 local function answer(token, job, message)
   later('ZADD', timers, leaseEnd, 'l' .. token)
   local v = call('HMGET', job.key, 'pod', 'timeout', 'maxOutput', 'key', 'trace', 'wholeLog', 'digest', 'cacheTTL', 'cacheSize', 'maxAttempts')
   local pod = leasingPod(v[1])
   local view = {
-    'token', token, 'id', job.id, 'generation', job.generation, 'message', message, 'input', call('GET', inputKey(job.id)),
+    'token', token, 'id', job.id, 'generation', job.generation, 'message', message,
+    'size', job.size, 'input', tonumber(job.size) <= INLINE_INPUT and call('GET', inputKey(job.id)),
     'pod', v[1], 'address', pod.address, 'secret', pod.secret, 'timeout', v[2], 'maxOutput', v[3], 'key', v[4],
   }
   if v[5] then

@@ -1,0 +1,625 @@
+package krm
+
+import (
+	"bytes"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// This file checks the syntax of YAML and JSON without building a tree, which would take up to a hundred times the
+// memory of the text, and twenty times as long. The YAML parser has no such mode. Whatever the scan accepts, the parser
+// accepts too, with the same structure. It refuses a few valid forms that no resource has, such as a list as a key.
+
+const (
+	// These are the parser's limits.
+	maxScannedDepth = 10_000
+	maxKeyLength    = 1024
+	// maxAnchors is how many anchors a scan remembers. With more, it takes an alias that it does not know on trust.
+	maxAnchors = 50_000
+)
+
+// A form is how a value is written.
+type form uint8
+
+const (
+	absent form = iota
+	plainScalar
+	quotedScalar
+	blockScalar
+	blockSequence
+	flowSequence
+	blockMapping
+	flowMapping
+	flowPair  // a mapping of one entry, without braces, in a flow sequence
+	forgotten // an alias of an anchor past maxAnchors
+)
+
+// A span is where a value is in the text, and what the scan of it found. That of an alias is the span of its anchor.
+type span struct {
+	form
+	// isTagged means that the value has a type other than null. isTaggedNull means that it has that one.
+	isTagged, isTaggedNull bool
+	// onlyMappings says of a sequence that it has no other elements.
+	onlyMappings bool
+	start, end   int
+	// lineStart is where the line of start begins, and indent is the column of the enclosing block collection.
+	lineStart, indent int
+	// nodes counts the keys and values in it, itself included, and largest those in its largest element.
+	nodes, largest int
+}
+
+func (f form) isScalar() bool   { return f >= plainScalar && f <= blockScalar }
+func (f form) isSequence() bool { return f == blockSequence || f == flowSequence }
+func (f form) isMapping() bool  { return f >= blockMapping }
+
+// An anchor is the value that a name stands for, from an offset in the text onwards.
+type anchor struct {
+	from int
+	span
+}
+
+// A section is a collection in the top level, which a second scan can jump over.
+type section struct {
+	span
+	lastLineStart int
+}
+
+// A scanner moves through a text. After a fault it is at the end, which ends every loop.
+type scanner struct {
+	*outline
+	pos, lineStart int
+	// canBeginKey is true where a block collection may begin: first on a line, or after a dash.
+	canBeginKey      bool
+	depth, flowDepth int
+	// isRescan means that the text is known to be valid, and that the outline is complete.
+	isRescan bool
+	faultAt  int // -1 for none
+}
+
+// A visitor is given the entries of a collection. Those of a sequence have no key. It returns false to stop the scan.
+type visitor func(key, value span) bool
+
+func (s *scanner) fail() {
+	if s.faultAt < 0 {
+		s.faultAt = s.pos
+	}
+	s.pos = len(s.text)
+}
+
+// at returns the byte at an offset from the position, or 0 past the end.
+func (s *scanner) at(offset int) byte {
+	if i := s.pos + offset; i < len(s.text) {
+		return s.text[i]
+	}
+	return 0
+}
+
+func (s *scanner) column() int { return s.pos - s.lineStart }
+
+// breakAt returns the length of the line break at an offset, or 0. YAML 1.1 has three beyond ASCII.
+func (s *scanner) breakAt(offset int) int {
+	switch c := s.at(offset); {
+	case c == '\n' || c == '\r':
+		return 1
+	case c == 0xC2 && s.at(offset+1) == 0x85:
+		return 2
+	case c == 0xE2 && s.at(offset+1) == 0x80 && s.at(offset+2)&^1 == 0xA8:
+		return 3
+	}
+	return 0
+}
+
+// spaceAt reports whether a space, a tab, a line break or the end is at an offset.
+func (s *scanner) spaceAt(offset int) bool { return s.at(offset) <= ' ' || s.breakAt(offset) > 0 }
+
+func (s *scanner) atIndicator(c byte) bool { return s.at(0) == c && s.spaceAt(1) }
+
+// atEnd reports whether the document ends here.
+func (s *scanner) atEnd() bool {
+	c := s.at(0)
+	return c == 0 || s.pos == s.lineStart && (c == '-' || c == '.') && s.at(1) == c && s.at(2) == c && s.spaceAt(3)
+}
+
+func (s *scanner) atLineEnd() bool { return s.at(0) == 0 || s.breakAt(0) > 0 }
+
+func (s *scanner) skipBreak() bool {
+	n := s.breakAt(0)
+	if n > 0 {
+		s.pos += n
+		s.lineStart, s.canBeginKey = s.pos, true
+	}
+	return n > 0
+}
+
+func (s *scanner) skipBlanks() {
+	for s.at(0) == ' ' || s.at(0) == '\t' {
+		s.pos++
+	}
+}
+
+func (s *scanner) skipLine() {
+	for s.skipOrdinary(&inLine); !s.atLineEnd(); s.skipOrdinary(&inLine) {
+		s.pos++
+	}
+}
+
+// skipSpace moves to the next token. A tab cannot indent a line of a block collection.
+func (s *scanner) skipSpace() {
+	for {
+		switch c := s.at(0); {
+		case c == ' ' || c == '\t' && (s.flowDepth > 0 || !s.canBeginKey):
+			s.pos++
+		case c == '#':
+			s.skipLine()
+		case !s.skipBreak():
+			return
+		}
+	}
+}
+
+// These say which bytes need no closer look in each kind of text.
+var inLine, inPlain, inQuotes = ordinaryBut(""), ordinaryBut(" \t:,?[]{}"), ordinaryBut(`"'\`)
+
+func ordinaryBut(special string) (ordinary [256]bool) {
+	for c := range ordinary {
+		ordinary[c] = strings.IndexByte(special+"\n\r\xC2\xE2", byte(c)) < 0
+	}
+	return ordinary
+}
+
+func (s *scanner) skipOrdinary(ordinary *[256]bool) {
+	text, pos := s.text, s.pos
+	for pos < len(text) && ordinary[text[pos]] {
+		pos++
+	}
+	s.pos = pos
+}
+
+// documents scans the whole text, and returns the documents that are not empty: their number, and the last.
+func (s *scanner) documents() (count int, last span) {
+	const directive = "%YAML 1.1"
+	if s.canBeginKey = true; s.isJSON {
+		s.flowDepth = 1 // JSON may have tabs anywhere, as a flow collection may
+	}
+	for first := true; ; first = false {
+		if s.skipSpace(); first && s.column() == 0 && bytes.HasPrefix(s.text[s.pos:], []byte(directive)) {
+			s.pos += len(directive)
+			if s.skipSpace(); !s.atEnd() || s.at(0) != '-' {
+				s.fail()
+			}
+		}
+		switch c := s.at(0); {
+		case c == 0:
+			return count, last
+		case s.atEnd() && (c == '-' || !first):
+			if s.pos, s.canBeginKey = s.pos+3, false; c == '.' {
+				continue
+			}
+		case !first || s.atEnd():
+			s.fail()
+		}
+		if root := s.block(-1, false); !s.isNull(root) {
+			count, last = count+1, root
+		}
+	}
+}
+
+func (s *scanner) begin(f form, indent int) span {
+	return span{form: f, start: s.pos, end: s.pos, lineStart: s.lineStart, indent: indent, nodes: 1, onlyMappings: true}
+}
+
+// block scans a value inside a block collection whose column is indent. As the value of a key, a sequence may be in
+// that very column.
+func (s *scanner) block(indent int, afterKey bool) span {
+	var above properties // those on earlier lines, which belong to a mapping and not to its first key
+	for {
+		s.skipSpace()
+		column, start := s.column(), s.begin(absent, indent)
+		switch atDash := s.atIndicator('-'); {
+		case atDash && s.canBeginKey && (column > indent || column == indent && afterKey):
+			return above.apply(s.collection(blockSequence, indent, nil))
+		case s.atEnd() || column < indent || column == indent && s.at(0) != '|' && s.at(0) != '>':
+			return above.apply(start)
+		case s.atIndicator('?') && s.canBeginKey:
+			return above.apply(s.collection(blockMapping, indent, nil))
+		}
+
+		canBeKey := s.canBeginKey
+		own := s.properties()
+		if own.any() && (s.atLineEnd() || s.at(0) == '#') {
+			above = s.join(above, own)
+			continue
+		}
+		isAlias := s.at(0) == '*'
+		value := s.content(own, indent)
+		if canBeKey && s.atIndicator(':') && s.isKey(start, value) {
+			s.pos, s.canBeginKey = start.start, true
+			return above.apply(s.collection(blockMapping, indent, nil))
+		}
+		if isAlias && above.any() || value.form == absent && !isAlias {
+			s.fail()
+		}
+		return s.join(above, own).apply(value)
+	}
+}
+
+// isKey reports whether what begins at start may be the key of the colon at the position.
+func (s *scanner) isKey(start, key span) bool {
+	isAlias := s.text[start.start] == '*'
+	return s.isJSON || (key.form <= quotedScalar || isAlias) && start.lineStart == s.lineStart &&
+		(s.pos-start.start <= maxKeyLength || utf8.RuneCount(s.text[start.start:s.pos]) <= maxKeyLength)
+}
+
+// collection scans the collection that begins at the position. visit may be nil.
+func (s *scanner) collection(f form, indent int, visit visitor) span {
+	if s.isRescan && visit == nil {
+		for _, known := range s.sections {
+			if known.start == s.pos {
+				s.pos, s.lineStart, s.canBeginKey = known.end, known.lastLineStart, true
+				return known.span
+			}
+		}
+	}
+	c, column := s.begin(f, indent), s.column()
+	if s.depth++; s.depth > maxScannedDepth {
+		s.fail()
+	}
+	add := func(key, value span) {
+		c.nodes, c.largest = c.nodes+key.nodes+value.nodes, max(c.largest, value.nodes)
+		c.onlyMappings = c.onlyMappings && value.isMapping()
+		if visit != nil && s.faultAt < 0 && !visit(key, value) {
+			s.fail()
+		}
+	}
+	switch f {
+	case blockSequence:
+		for more := true; more; more = s.continuesIn(column) && s.atIndicator('-') {
+			s.pos, s.canBeginKey = min(s.pos+1, len(s.text)), true
+			add(span{}, s.block(column, false))
+		}
+	case blockMapping:
+		for more := true; more; more = s.continuesIn(column) {
+			add(s.blockEntry(column))
+		}
+	default:
+		s.flowEntries(f, indent, add)
+	}
+	c.end = s.pos
+	if s.depth--; s.depth == 1 && !s.isRescan && len(s.sections) < maxSections {
+		s.sections = append(s.sections, section{c, s.lineStart})
+	}
+	return c
+}
+
+// continuesIn moves to the next token, and reports whether that begins a line in column.
+func (s *scanner) continuesIn(column int) bool {
+	if s.skipSpace(); s.atEnd() {
+		return false
+	}
+	if s.column() > column || !s.canBeginKey {
+		s.fail()
+		return false
+	}
+	return s.column() == column
+}
+
+func (s *scanner) blockEntry(column int) (key, value span) {
+	if s.atIndicator('?') {
+		s.pos++
+		if key = s.block(column, true); s.continuesIn(column) && s.atIndicator(':') {
+			s.pos++
+			value = s.block(column, true)
+		}
+		return key, value
+	}
+	start, own := s.begin(absent, column), s.properties()
+	key = own.apply(s.content(own, column))
+	if s.pos == start.start || !s.atIndicator(':') || !s.isKey(start, key) {
+		s.fail()
+		return key, value
+	}
+	s.pos, s.canBeginKey = s.pos+1, false
+	return key, s.block(column, true)
+}
+
+func (s *scanner) flowEntries(f form, indent int, add func(key, value span)) {
+	closer := s.at(0) + 2 // in ASCII, ] and } are two past their partners
+	s.pos, s.flowDepth = min(s.pos+1, len(s.text)), s.flowDepth+1
+	for s.skipSpace(); s.at(0) != closer && s.faultAt < 0; s.skipSpace() {
+		pair := s.begin(flowPair, indent)
+		switch key, value, isPair := s.flowEntry(indent); {
+		case f == flowMapping:
+			add(key, value)
+		case isPair:
+			pair.end, pair.nodes = s.pos, 1+key.nodes+value.nodes
+			add(span{}, pair)
+		default:
+			add(span{}, key)
+		}
+		if s.at(0) == ',' {
+			s.pos++
+		} else if s.at(0) != closer {
+			s.fail()
+		}
+	}
+	s.pos, s.flowDepth, s.canBeginKey = min(s.pos+1, len(s.text)), s.flowDepth-1, false
+}
+
+func (s *scanner) flowEntry(indent int) (key, value span, isPair bool) {
+	if isPair = s.at(0) == '?'; isPair {
+		s.pos++
+		s.skipSpace()
+	}
+	start := s.begin(absent, indent)
+	if key = s.flowValue(indent); s.pos == start.start {
+		s.fail()
+	}
+	if s.at(0) != ':' {
+		return key, value, isPair
+	}
+	if !isPair && !s.isKey(start, key) {
+		s.fail()
+		return key, value, isPair
+	}
+	s.pos++
+	return key, s.flowValue(indent), true
+}
+
+func (s *scanner) flowValue(indent int) span {
+	s.skipSpace()
+	own := s.properties()
+	value := own.apply(s.content(own, indent))
+	s.skipSpace()
+	return value
+}
+
+// content scans a scalar, an alias or a flow collection, and the blanks after it. If none begins here, it is absent.
+func (s *scanner) content(own properties, indent int) (value span) {
+	switch c, inFlow := s.at(0), s.flowDepth > 0; {
+	case s.atEnd():
+		return s.begin(absent, indent)
+	case c == '"' || c == '\'':
+		value = s.quoted(indent)
+	case c == '[':
+		value = s.collection(flowSequence, indent, nil)
+	case c == '{':
+		value = s.collection(flowMapping, indent, nil)
+	case c == '*' && !own.any():
+		value = s.alias()
+	case (c == '|' || c == '>') && !inFlow:
+		return s.blockScalar(indent)
+	case strings.IndexByte("-?:,]}#&*!|>%@`", c) < 0 && !s.spaceAt(0),
+		(c == '-' || !inFlow && (c == '?' || c == ':')) && !s.spaceAt(1):
+		return s.plain(indent)
+	default:
+		return s.begin(absent, indent)
+	}
+	s.canBeginKey = false
+	s.skipBlanks()
+	return value
+}
+
+// plain scans a scalar without quotes, which goes on over all lines that are indented further than indent.
+func (s *scanner) plain(indent int) span {
+	value, inFlow := s.begin(plainScalar, indent), s.flowDepth > 0
+	for {
+		word := s.pos
+		for s.skipOrdinary(&inPlain); !s.spaceAt(0) && !s.atIndicator(':'); s.skipOrdinary(&inPlain) {
+			if inFlow && strings.IndexByte(",?[]{}", s.at(0)) >= 0 {
+				break
+			}
+			s.pos++
+		}
+		if s.pos == word {
+			return value
+		}
+		value.end, s.canBeginKey = s.pos, false
+		for s.at(0) == ' ' || s.at(0) == '\t' || s.breakAt(0) > 0 {
+			if s.at(0) == '\t' && s.canBeginKey && s.column() <= indent {
+				s.fail()
+			} else if !s.skipBreak() {
+				s.pos++
+			}
+		}
+		if s.at(0) == '#' || s.atEnd() || !inFlow && s.column() <= indent {
+			return value
+		}
+	}
+}
+
+func (s *scanner) quoted(indent int) span {
+	value, quote := s.begin(quotedScalar, indent), s.at(0)
+	for s.pos++; ; {
+		if !s.isJSON && s.atEnd() {
+			s.fail()
+			return value
+		}
+		switch s.skipOrdinary(&inQuotes); {
+		case s.at(0) == '\'' && quote == '\'' && s.at(1) == '\'':
+			s.pos += 2
+		case s.at(0) == quote:
+			s.pos++
+			value.end = s.pos
+			return value
+		case s.at(0) == '\\' && quote == '"':
+			s.escape()
+		case s.at(0) == 0:
+			s.fail()
+			return value
+		case !s.skipBreak():
+			s.pos++
+		}
+	}
+}
+
+func (s *scanner) escape() {
+	s.pos++
+	switch i := strings.IndexByte("xuU", s.at(0)); {
+	case s.isJSON || strings.IndexByte("0abt\tnvfre \"'\\N_LP", s.at(0)) >= 0:
+		s.pos++
+	case i >= 0:
+		end := min(s.pos+1+2<<i, len(s.text)) // 2, 4 or 8 digits
+		code, err := strconv.ParseUint(string(s.text[s.pos+1:end]), 16, 31)
+		if s.pos = end; err != nil || !utf8.ValidRune(rune(code)) { //nolint:gosec // it has 31 bits
+			s.fail()
+		}
+	case !s.skipBreak():
+		s.fail()
+	}
+}
+
+// blockScalar scans a literal or folded scalar. Its header gives the margin of its lines, or else the first line does.
+func (s *scanner) blockScalar(indent int) span {
+	value, margin, chomps := s.begin(blockScalar, indent), 0, false
+	for s.pos++; ; s.pos++ {
+		if c := s.at(0); c >= '1' && c <= '9' && margin == 0 {
+			margin = max(indent, 0) + int(c-'0')
+		} else if (c == '+' || c == '-') && !chomps {
+			chomps = true
+		} else {
+			break
+		}
+	}
+	if s.skipBlanks(); s.at(0) == '#' {
+		s.skipLine()
+	}
+	if !s.atLineEnd() {
+		s.fail()
+	}
+	for widest := max(indent+1, 1); s.skipBreak(); s.skipLine() {
+		for s.at(0) == ' ' && (margin == 0 || s.column() < margin) {
+			s.pos++
+		}
+		if s.at(0) == '\t' && (margin == 0 || s.column() < margin) {
+			s.fail()
+		}
+		if widest = max(widest, s.column()); s.breakAt(0) > 0 {
+			continue
+		}
+		if margin == 0 {
+			margin = widest
+		}
+		if s.column() < margin {
+			value.end = s.lineStart
+			return value
+		}
+	}
+	value.end = s.pos
+	return value
+}
+
+// properties are the anchor and the tag that may come before a value.
+type properties struct {
+	anchor *anchor
+	tag    []byte
+}
+
+func (p properties) any() bool { return p.anchor != nil || p.tag != nil }
+
+func (p properties) apply(value span) span {
+	if len(p.tag) > 1 {
+		value.isTaggedNull = string(p.tag) == "!!null"
+		value.isTagged = !value.isTaggedNull
+	}
+	if p.anchor != nil {
+		p.anchor.span = value
+	}
+	return value
+}
+
+// join returns the properties of both, of which each may be given once.
+func (s *scanner) join(a, b properties) properties {
+	if a.anchor != nil && b.anchor != nil || a.tag != nil && b.tag != nil {
+		s.fail()
+	}
+	if b.anchor != nil {
+		a.anchor = b.anchor
+	}
+	if b.tag != nil {
+		a.tag = b.tag
+	}
+	return a
+}
+
+// properties scans those that begin here. Outside a flow collection it stays on the line.
+func (s *scanner) properties() (p properties) {
+	for {
+		switch s.at(0) {
+		case '&':
+			from, defined := s.pos, &s.outline.unkept
+			if name := s.name(); !s.isRescan && s.anchorCount < maxAnchors {
+				defined = &anchor{from: from}
+				if s.anchors == nil {
+					s.anchors = map[string][]*anchor{}
+				}
+				s.anchors[string(name)], s.anchorCount = append(s.anchors[string(name)], defined), s.anchorCount+1
+			}
+			p = s.join(p, properties{anchor: defined})
+		case '!':
+			p = s.join(p, properties{tag: s.tag()})
+		default:
+			return p
+		}
+		s.canBeginKey = false
+		if s.skipBlanks(); s.flowDepth > 0 {
+			s.skipSpace()
+		}
+	}
+}
+
+// skipWord moves over letters, digits, hyphens, underscores and the further bytes, and reports whether there was one.
+func (s *scanner) skipWord(further string) bool {
+	start := s.pos
+	for c := s.at(0); c|0x20 >= 'a' && c|0x20 <= 'z' || c >= '0' && c <= '9' || c == '-' || c == '_' || strings.IndexByte(further, c) >= 0; c = s.at(0) {
+		s.pos++
+	}
+	return s.pos > start
+}
+
+// name scans the name of an anchor or an alias, from the sign before it.
+func (s *scanner) name() []byte {
+	s.pos++
+	start := s.pos
+	if !s.skipWord("") || !s.spaceAt(0) && strings.IndexByte(":,]}", s.at(0)) < 0 {
+		s.fail()
+		return nil
+	}
+	return s.text[start:s.pos]
+}
+
+func (s *scanner) tag() []byte {
+	const inURI = ";/?:@&=+$,.~*'()[]"
+	start, valid := s.pos, true
+	switch s.pos++; s.at(0) {
+	case '!':
+		s.pos++
+		valid = s.skipWord(inURI)
+	case '<':
+		s.pos++
+		if valid = s.skipWord(inURI+"!") && s.at(0) == '>'; valid {
+			s.pos++
+		}
+	default:
+		s.skipWord(inURI)
+	}
+	if !valid || !s.spaceAt(0) {
+		s.fail()
+	}
+	return s.text[start:s.pos]
+}
+
+func (s *scanner) alias() span {
+	defined := s.anchors[string(s.name())]
+	later, _ := slices.BinarySearchFunc(defined, s.pos, func(a *anchor, pos int) int { return a.from - pos })
+	if later > 0 {
+		value := defined[later-1].span
+		value.nodes = 1 // what aliases add has a limit of its own
+		return value
+	}
+	if s.anchorCount < maxAnchors {
+		s.fail()
+	}
+	return span{form: forgotten, nodes: 1}
+}

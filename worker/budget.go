@@ -1,0 +1,60 @@
+package worker
+
+import (
+	"context"
+	"errors"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/crossplane"
+	"github.com/fnfleet/fnfleet/internal/membudget"
+	"github.com/fnfleet/fnfleet/internal/store"
+)
+
+// A worker makes up to maxCalls calls at once, or as many as fullPools pools may have, if that is more.
+const maxCalls, fullPools = 1024, 4
+
+// roomForCalls returns how many more calls the worker's memory allows the pool. Even a call with a small input and
+// output takes some, so all pools share a limit. A pool with no call always gets one, so that slow pools stop no other.
+func (r *runner) roomForCalls() int {
+	room := max(0, max(maxCalls, fullPools*r.Concurrency)-int(r.allAttempts.Load()))
+	if r.attempts.Load() == 0 {
+		return max(1, room)
+	}
+	return room
+}
+
+// evaluateInBudget fetches an attempt's input once the worker has room for it, and evaluates the attempt. ctx has the
+// account, which still holds the room of the output afterwards.
+func (r *runner) evaluateInBudget(ctx context.Context, account *membudget.Account, a *store.Attempt) store.Outcome {
+	defer func() { a.Input = nil }() // the attempt may outlive its room
+	hold := account.HoldInput
+	if r.runsItself() {
+		hold = account.HoldLocalInput
+	}
+	err := hold(ctx, a.InputSize)
+	if err == nil {
+		err = r.Store.FetchInput(ctx, a)
+	}
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		// As a rule the job has ended, and then this outcome is ignored.
+		return store.Outcome{Verdict: store.Lost, Reason: fnfleetv1.ReasonWorkerLost, Message: "Redis no longer has the job's input; submit it again"}
+	case err != nil:
+		return store.Outcome{Verdict: store.Returned, Pause: refusalPause}
+	}
+
+	account.OnSent = func() {
+		if r.pool.Spec.Protocol == v1alpha1.ProtocolCrossplane {
+			a.Input = crossplane.Abridge(a.Input)
+		} else {
+			a.Input = nil
+		}
+	}
+	outcome := r.evaluateInTrace(ctx, a)
+	if outcome.Reason == fnfleetv1.ReasonTimeout && r.pool.Spec.IsGRPC() && account.OutputWaited() {
+		// The function did answer in time. A gRPC server keeps the deadline itself, and drops an answer that waits longer.
+		return store.Outcome{Verdict: store.Returned}
+	}
+	return outcome
+}
