@@ -3,10 +3,12 @@ package worker
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/builtin"
+	"github.com/fnfleet/fnfleet/internal/membudget"
 	"github.com/fnfleet/fnfleet/internal/store"
 )
 
@@ -26,7 +28,7 @@ func callBuiltin(ctx context.Context, name string, a *store.Attempt) (resp *agen
 		}
 	}()
 
-	bounded, cancel := context.WithTimeout(ctx, a.Timeout)
+	bounded, cancel := membudget.WithTimeout(builtin.WithMaxOutput(ctx, a.MaxOutput), a.Timeout)
 	defer cancel()
 	var log bytes.Buffer
 	output, err := function(bounded, a.Input, &log)
@@ -35,7 +37,7 @@ func callBuiltin(ctx context.Context, name string, a *store.Attempt) (resp *agen
 		return nil
 	case bounded.Err() != nil:
 		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_TIMED_OUT, Log: log.Bytes()}
-	case int64(len(output)) > a.MaxOutput:
+	case int64(len(output)) > a.MaxOutput || errors.Is(err, builtin.ErrOutputTooLarge):
 		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_OUTPUT_TOO_LARGE, Log: log.Bytes()}
 	case err != nil:
 		// Where there is an output, the error is among its results, and callers show both.

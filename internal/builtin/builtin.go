@@ -8,7 +8,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/fnfleet/fnfleet/internal/builtin/applyreplacements"
 	"github.com/fnfleet/fnfleet/internal/builtin/sandbox"
@@ -26,36 +25,30 @@ import (
 type Func func(ctx context.Context, input []byte, log io.Writer) (output []byte, err error)
 
 var funcs = map[string]struct {
-	run Func
+	run function
 	// declines is nil for a function that can do all that its image does.
 	declines func(input []byte) bool
 }{
-	"apply-replacements": {run: adapt(applyreplacements.Run)},
-	"set-namespace":      {run: adapt(setnamespace.Run)},
+	"apply-replacements": {run: adapt(krm.ParseList, applyreplacements.Run)},
+	"set-namespace":      {run: adapt(krm.ParseList, setnamespace.Run)},
 	"starlark":           {run: runScript, declines: starlark.NeedsImage},
 }
-
-// scripts may take 768 MiB together, of the 1 GiB that a worker's container has.
-var scripts = sandbox.NewPool(sandbox.Config{
-	Slots:     4,
-	Limits:    sandbox.Limits{Memory: 192 << 20, CPU: 10 * time.Second, Steps: 100_000_000},
-	SlotInput: 1536 << 10,
-	Idle:      time.Minute,
-})
 
 // ServeIfChild returns at once, unless a built-in function started this process
 // to work in. A program that calls built-in functions must call it first thing
 // in main, and a test in TestMain.
 func ServeIfChild() {
-	sandbox.Serve(func(input []byte, log io.Writer, limits sandbox.Limits) ([]byte, error) {
-		return starlark.Run(input, log, limits.Steps)
+	sandbox.Serve(func(req sandbox.Request, input []byte, log io.Writer) ([]byte, error) {
+		return funcs[req.Function].run.serve(req, input, log)
 	})
 }
 
 // Lookup returns the built-in function with the given name.
 func Lookup(name string) (Func, bool) {
 	f, ok := funcs[name]
-	return f.run, ok
+	return func(ctx context.Context, input []byte, log io.Writer) ([]byte, error) {
+		return f.run.call(ctx, name, input, log)
+	}, ok
 }
 
 // Declines reports whether an input needs something that only the named
@@ -68,15 +61,6 @@ func Declines(name string, input []byte) bool {
 // Names returns the names of the built-in functions, sorted.
 func Names() []string {
 	return slices.Sorted(maps.Keys(funcs))
-}
-
-func runScript(ctx context.Context, input []byte, log io.Writer) ([]byte, error) {
-	output, err := scripts.Call(ctx, input, log)
-	if output == nil && ctx.Err() == nil {
-		// The resources went with the script's process.
-		return fail(new(krm.List), err)
-	}
-	return output, err
 }
 
 func fail(list *krm.List, cause error) ([]byte, error) {

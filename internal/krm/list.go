@@ -17,6 +17,20 @@ const (
 type List struct {
 	Items  []*yaml.Node // all mappings; nil if there is no list, not even an empty one
 	Config *yaml.Node   // nil if there is no functionConfig
+
+	grown, maxGrowth int
+}
+
+// LimitGrowth has [List.Grow] fail once more than this many bytes are added.
+func (l *List) LimitGrowth(bytes int) { l.maxGrowth = bytes }
+
+// Grow notes that a function is about to add about this many bytes of memory to the list. A function that can add
+// much more than its input has must call it, and stop at an error.
+func (l *List) Grow(bytes int) error {
+	if l.grown += bytes; l.maxGrowth > 0 && l.grown > l.maxGrowth {
+		return errors.New("the resources have grown past the limit of this call")
+	}
+	return nil
 }
 
 // ParseList reads exactly one ResourceList and expands its aliases.
@@ -44,27 +58,13 @@ func ParseList(data []byte) (*List, error) {
 
 // Encode returns the list as YAML, with the results if there are any.
 func (l *List) Encode(results ...Finding) ([]byte, error) {
-	if len(l.Items) > 0 {
-		var e ListEncoder
-		for _, item := range l.Items {
-			if err := e.Add(item); err != nil {
-				return nil, err
-			}
+	var e ListEncoder
+	for _, item := range l.Items {
+		if err := e.Add(item); err != nil {
+			return nil, err
 		}
-		return e.Finish(l.Config, results...)
 	}
-	root := newList(nil)
-	if l.Config != nil {
-		Set(root, "functionConfig", l.Config)
-	}
-	if len(results) > 0 {
-		entries := Sequence()
-		for _, r := range results {
-			entries.Content = append(entries.Content, r.node())
-		}
-		Set(root, "results", entries)
-	}
-	return yaml.Marshal(root)
+	return e.Finish(l.Config, results...)
 }
 
 func newList(items []*yaml.Node) *yaml.Node {

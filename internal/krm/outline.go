@@ -278,28 +278,34 @@ func (o *outline) refOf(resource span) Ref {
 	}
 }
 
-// CheckSize fails if a ResourceList has more keys and values than a limit: one for each resource, and one for all.
-// It parses nothing, and leaves other faults to [ParseList].
-func CheckSize(data []byte, inResource, inAll int) error {
+// A Size is how many keys and values a ResourceList has.
+type Size struct {
+	// Nodes counts them all, and Largest those of the largest resource.
+	Nodes, Largest int
+	// IsExact is false if the list has anchors, whose aliases add to it, or if the text is not a valid list.
+	IsExact bool
+}
+
+// Measure returns the size of a ResourceList without parsing it. It fails only if that is over one of the limits, for all
+// keys and values and for those of one resource, and leaves other faults to [ParseList].
+func Measure(data []byte, inAll, inResource int) (Size, error) {
 	o, err := scanList(data)
 	if err != nil {
-		return nil //nolint:nilerr // the parser has a better message
+		return Size{}, nil //nolint:nilerr // the parser has a better message
 	}
-	tooLarge := func(resource span) error {
-		return fmt.Errorf("line %d: %.200q has more than %d keys and values; split it", o.lineOf(resource.start), o.refOf(resource), inResource)
-	}
-	if o.config.nodes > inResource {
-		return tooLarge(o.config)
-	}
-	if o.items.largest > inResource {
+	size := Size{Nodes: o.nodes, Largest: max(o.items.largest, o.config.nodes), IsExact: o.anchorCount == 0}
+	if size.Largest > inResource {
+		largest := o.config
 		for _, item := range o.entries(o.items) {
-			if item.nodes > inResource {
-				return tooLarge(item)
+			if item.nodes == size.Largest {
+				largest = item
+				break
 			}
 		}
+		return size, fmt.Errorf("line %d: %.200q has more than %d keys and values; split it", o.lineOf(largest.start), o.refOf(largest), inResource)
 	}
-	if o.nodes > inAll {
-		return fmt.Errorf("the input has %d keys and values, and the limit is %d; split the package", o.nodes, inAll)
+	if size.Nodes > inAll {
+		return size, fmt.Errorf("the input has %d keys and values, and the limit is %d; split the package", size.Nodes, inAll)
 	}
-	return nil
+	return size, nil
 }

@@ -136,14 +136,16 @@ func TestInspectCutsALongMessage(t *testing.T) {
 	}
 }
 
-func TestCheckSize(t *testing.T) {
+func TestMeasure(t *testing.T) {
 	t.Parallel()
 	list := []byte(header + "items:\n- {}\n- {kind: Pod, metadata: {name: p}, a: [1, 2, 3]}\n") // 12 in the Pod, 20 in all
-	if err := krm.CheckSize(list, 12, 20); err != nil {
-		t.Error(err)
+	if size, err := krm.Measure(list, 20, 12); err != nil || size != (krm.Size{Nodes: 20, Largest: 12, IsExact: true}) {
+		t.Errorf("got %+v and error %v", size, err)
 	}
-	wantError(t, krm.CheckSize(list, 11, 20), `line 5: "Pod p" has more than 11 keys and values`)
-	wantError(t, krm.CheckSize(list, 12, 19), "the input has 20 keys and values, and the limit is 19")
+	_, err := krm.Measure(list, 20, 11)
+	wantError(t, err, `line 5: "Pod p" has more than 11 keys and values`)
+	_, err = krm.Measure(list, 19, 12)
+	wantError(t, err, "the input has 20 keys and values, and the limit is 19")
 }
 
 func TestInspectRejects(t *testing.T) {

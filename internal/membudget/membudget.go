@@ -194,6 +194,9 @@ func hold(ctx context.Context, held *func(), reserve func(context.Context, int64
 func WithTimeout(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	timeout := time.AfterFunc(d, cancel)
+	if d <= 0 {
+		cancel()
+	}
 	if a := accountOf(ctx); a != nil {
 		a.timeout, a.deadline = timeout, time.Now().Add(d)
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
@@ -14,37 +13,27 @@ import (
 	"syscall"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/fnfleet/fnfleet/internal/membudget"
 )
 
 // errUnsent marks a call that the child cannot have begun.
-var errUnsent = errors.New("cannot reach the script's process")
+var errUnsent = errors.New("cannot reach the function's process")
 
-// A child is the parent's end of a process in Serve. It is sent its Limits and
-// then inputs, and answers each input with messages.
+// A child is the parent's end of a process in Serve. It is sent its memory limit and
+// then orders, and answers each order with messages.
 type child struct {
+	*pipe
 	cmd    *exec.Cmd
-	limits Limits
-	send   *gob.Encoder
-	recv   *gob.Decoder
+	memory int64
 	stderr io.Reader
 	used   bool
 }
 
-// A message is a part of the log, sent at once so that it outlasts a crash, or
-// the end of a call.
-type message struct {
-	Log []byte
-
-	Done   bool
-	Output []byte
-	Error  string
-	Spent  bool // the child has too little memory left to be fair to another call
-}
-
-func start(limits Limits) (*child, error) {
+func start(memory int64) (*child, error) {
 	self, err := os.Executable()
 	if err != nil {
-		return nil, fmt.Errorf("find the program to run the script in: %w", err)
+		return nil, fmt.Errorf("find the program to run the function in: %w", err)
 	}
 	cmd := exec.Command(self, childFlag) //nolint:gosec,noctx // It is this program, and outlives the call.
 	// Threads, and the C library's arena for each, count against the memory limit.
@@ -56,39 +45,43 @@ func start(limits Limits) (*child, error) {
 	stderr, errErr := cmd.StderrPipe()
 	cmd.Err = cmp.Or(cmd.Err, errIn, errOut, errErr) // Start returns it, and closes the pipes
 	if err := cmd.Start(); err != nil {
-		return nil, fmt.Errorf("start a process for the script: %w", err)
+		return nil, fmt.Errorf("start a process for the function: %w", err)
 	}
-	return &child{cmd: cmd, limits: limits, send: gob.NewEncoder(stdin), recv: gob.NewDecoder(stdout), stderr: stderr}, nil
+	return &child{pipe: newPipe(stdout, stdin), cmd: cmd, memory: memory, stderr: stderr}, nil
 }
 
-// call returns the last message of a call. After an error the child is gone.
-func (c *child) call(ctx context.Context, input []byte, log io.Writer) (message, error) {
+// call returns the last message of a call, and its output. After an error the child is gone.
+func (c *child) call(ctx context.Context, req Request, input []byte, log io.Writer) (message, []byte, error) {
 	spare := context.AfterFunc(ctx, func() { _ = c.cmd.Process.Kill() })
-	last, err := c.exchange(input, log)
+	last, output, err := c.exchange(ctx, req, input, log)
 	switch {
-	case !spare():
+	case !spare() || ctx.Err() != nil:
 		c.stop()
-		return message{}, ctx.Err()
+		return message{}, nil, ctx.Err()
 	case errors.Is(err, errUnsent):
-		return message{}, fmt.Errorf("%w: %w", errUnsent, c.causeOfDeath())
+		return message{}, nil, fmt.Errorf("%w: %w", errUnsent, c.causeOfDeath(req))
 	case err != nil:
-		return message{}, c.causeOfDeath()
+		return message{}, nil, c.causeOfDeath(req)
 	}
-	return last, nil
+	return last, output, nil
 }
 
-func (c *child) exchange(input []byte, log io.Writer) (message, error) {
-	if !c.used && c.send.Encode(c.limits) != nil || c.send.Encode(input) != nil {
-		return message{}, errUnsent
+func (c *child) exchange(ctx context.Context, req Request, input []byte, log io.Writer) (last message, output []byte, err error) {
+	if !c.used && c.send(c.memory, nil) != nil || c.send(order{req, len(input)}, input) != nil {
+		return last, nil, errUnsent
 	}
-	c.used = true
-	for {
-		var m message
-		if err := c.recv.Decode(&m); err != nil || m.Done {
-			return m, err
+	for c.used = true; !last.Done; {
+		last = message{}
+		if err := c.decoder.Decode(&last); err != nil {
+			return last, nil, err
 		}
-		_, _ = log.Write(m.Log) // a broken log is no reason to fail the script
+		_, _ = log.Write(last.Log) // a broken log is no reason to fail the call
 	}
+	if err := membudget.HoldOutput(ctx, int64(last.OutputSize)); err != nil {
+		return last, nil, err
+	}
+	output, err = c.readBody(last.OutputSize)
+	return last, output, err
 }
 
 // stop ends the child, and returns what it wrote on standard error.
@@ -103,17 +96,24 @@ func (c *child) stop() []byte {
 // of a refused allocation.
 var noMemory = regexp.MustCompile(`out of memory|(cannot|failed to) allocate|address space collisions|pthread_create failed`)
 
-func (c *child) causeOfDeath() error {
+// A memoryError is the limit, in bytes, that a call went over.
+type memoryError int64
+
+func (limit memoryError) Error() string {
+	return fmt.Sprintf("the call went over its memory limit of %s; split the package, or look for a value that grows without end",
+		humanize.IBytes(uint64(limit))) //nolint:gosec // It is positive.
+}
+
+func (c *child) causeOfDeath(req Request) error {
 	switch stderr := c.stop(); {
 	case bytes.Contains(stderr, []byte("stack overflow")):
 		return fmt.Errorf("the script went over its stack limit of %s; look for recursion that never ends", humanize.IBytes(maxStack))
 	case noMemory.Match(stderr):
-		return fmt.Errorf("the script went over its memory limit of %s; look for a value that grows without end, or split the package",
-			humanize.IBytes(c.limits.Memory))
+		return memoryError(c.memory)
 	case bytes.Contains(stderr, []byte(outOfTime)):
-		return fmt.Errorf("the script went over its limit of %s of processor time; look for a loop that never ends, or split the package", c.limits.CPU)
+		return fmt.Errorf("the script went over its limit of %s of processor time; look for a loop that never ends, or split the package", req.CPU)
 	default:
 		line, _, _ := bytes.Cut(stderr, []byte("\n"))
-		return fmt.Errorf("the script's process ended with %s %.200q; if it was killed, see whether the worker is short of memory", c.cmd.ProcessState, line)
+		return fmt.Errorf("the function's process ended with %s %.200q; if it was killed, see whether the worker is short of memory", c.cmd.ProcessState, line)
 	}
 }

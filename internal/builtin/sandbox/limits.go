@@ -17,7 +17,7 @@ const (
 	// maxStack is good for some 20,000 nested calls of a script.
 	maxStack = 32 << 20
 	// watchEvery is how often a running call's use is checked.
-	watchEvery = 20 * time.Millisecond
+	watchEvery = 5 * time.Millisecond
 
 	outOfTime = "out of processor time"
 )
@@ -30,13 +30,13 @@ var overhead = func() uint32 {
 	return 1
 }()
 
-// limitMemory has the kernel refuse this process more than limit bytes. It
+// limitMemory has the kernel refuse this process an allocation that would take it
+// far past limit, and so into the machine's memory before watch can see that. It
 // limits address space, as RLIMIT_DATA lets one mapping of any size through
 // when it replaces a reservation, which is how Go allocates.
-func limitMemory(limit uint64) error {
+func limitMemory(limit int64) error {
 	debug.SetMaxStack(maxStack)
-	// The first arena may have next to no room. Collect before the others are full.
-	debug.SetMemoryLimit(int64(limit-arena) * 7 / 8) //nolint:gosec // It is far below the overflow.
+	debug.SetMemoryLimit(limit * 7 / 8) // to collect garbage in time
 	if runtime.GOOS != "linux" {
 		return nil // watch is all there is
 	}
@@ -49,8 +49,8 @@ func limitMemory(limit uint64) error {
 	if _, err := fmt.Sscan(string(statm), &pages); err != nil {
 		return fmt.Errorf("read /proc/self/statm: %w", err)
 	}
-	// One arena is reserved already. Half of one is for the runtime's own tables.
-	size := pages*uint64(os.Getpagesize()) + (limit-arena/2)*uint64(overhead) //nolint:gosec // It is positive.
+	// The arena that is reserved already may have next to no room. Half of one is for the runtime's own tables.
+	size := pages*uint64(os.Getpagesize()) + uint64((limit+arena-1)/arena*arena+arena/2)*uint64(overhead) //nolint:gosec // They are positive.
 	var current syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_AS, &current); err != nil {
 		return err
@@ -61,8 +61,8 @@ func limitMemory(limit uint64) error {
 
 // watch ends the process if it goes over its limits before stop is called.
 // Steps alone do not bound time, since one step can sort a long list.
-func watch(limits Limits) (stop func()) {
-	deadline := processorTime() + limits.CPU*time.Duration(overhead)
+func watch(memory int64, cpu time.Duration) (stop func()) {
+	deadline := processorTime() + cpu*time.Duration(overhead)
 	done := make(chan struct{})
 	go func() {
 		for tick := time.Tick(watchEvery); ; {
@@ -71,10 +71,10 @@ func watch(limits Limits) (stop func()) {
 				return
 			case <-tick:
 			}
-			if memoryMapped() > limits.Memory {
+			if memoryInUse() > memory {
 				die("out of memory")
 			}
-			if processorTime() > deadline {
+			if cpu > 0 && processorTime() > deadline {
 				die(outOfTime)
 			}
 		}
@@ -88,9 +88,9 @@ func processorTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// memoryMapped never falls: Go keeps the address space of what it frees.
-func memoryMapped() uint64 {
-	sample := []metrics.Sample{{Name: "/memory/classes/total:bytes"}}
-	metrics.Read(sample)
-	return sample[0].Value.Uint64()
+// memoryInUse is what Go has taken from the system and not given back.
+func memoryInUse() int64 {
+	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(samples)
+	return int64(samples[0].Value.Uint64() - samples[1].Value.Uint64()) //nolint:gosec // It is far below the overflow.
 }

@@ -1,9 +1,9 @@
-// Package sandbox runs untrusted scripts in child processes, because Go can
+// Package sandbox runs built-in functions in child processes, because Go can
 // neither bound what a goroutine allocates nor stop it.
 //
 // A child is this executable, started again with no environment of its
 // parent's. It takes one call at a time, and is kept for the next, as a start
-// costs more than most scripts do. The interpreter, not the sandbox, is what
+// costs more than most calls do. The interpreter, not the sandbox, is what
 // keeps a script from files and the network.
 package sandbox
 
@@ -15,27 +15,31 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
+	"github.com/fnfleet/fnfleet/internal/membudget"
 )
 
-// Limits bound one call.
-type Limits struct {
-	// Memory is in bytes. Go grows its heap by 64 MiB at a time, so use a
-	// multiple of that, and at least 128 MiB.
-	Memory uint64
-	CPU    time.Duration
-	// Steps is for the Handler to enforce.
-	Steps uint64
+// A Request is one call.
+type Request struct {
+	// Function and Steps are for the Handler.
+	Function string
+	Steps    uint64
+	// Memory is how many bytes the call is expected to need. If it needs more, it is run again with all there is.
+	Memory int64
+	// CPU bounds its processor time, unless it is 0.
+	CPU time.Duration
+	// MaxOutput bounds its output.
+	MaxOutput int64
 }
+
+// ErrOutputTooLarge is the error of a call whose output is, or would be, over its limit. A Handler may return it too.
+var ErrOutputTooLarge = errors.New("the output is too large")
 
 // Config sizes a Pool.
 type Config struct {
-	// Slots is how many times Limits all children may have together.
-	Slots  int
-	Limits Limits
-	// SlotInput is how many bytes of input one slot is good for. A larger input
-	// takes more slots, and has the sum of their limits.
-	SlotInput int
+	// Room is the memory of all children together, and so the limit of one call.
+	Room *membudget.Lane
+	// Memory is the least that a child has. Only a child of that size is kept.
+	Memory int64
 	// Idle is how long a child waits for its next call.
 	Idle time.Duration
 }
@@ -44,7 +48,6 @@ type Config struct {
 // and has no goroutine between calls.
 type Pool struct {
 	config Config
-	slots  *semaphore.Weighted
 
 	mu   sync.Mutex
 	idle []idler // the most recently used is last, so that spare ones expire
@@ -56,54 +59,80 @@ type idler struct {
 }
 
 // NewPool returns a pool with no children yet.
-func NewPool(config Config) *Pool {
-	return &Pool{config: config, slots: semaphore.NewWeighted(int64(config.Slots))}
-}
+func NewPool(config Config) *Pool { return &Pool{config: config} }
 
 // Call waits for room, and returns what the Handler of a child returns. If the
 // child dies or ctx ends first, there is only an error.
-func (p *Pool) Call(ctx context.Context, input []byte, log io.Writer) ([]byte, error) {
-	slots := min(1+len(input)/p.config.SlotInput, p.config.Slots)
-	if err := p.slots.Acquire(ctx, int64(slots)); err != nil {
+func (p *Pool) Call(ctx context.Context, req Request, input []byte, log io.Writer) ([]byte, error) {
+	all, once := p.config.Room.Size(), &replayedLog{Writer: log}
+	memory := min(max(req.Memory, p.config.Memory), all)
+	output, err := p.callWith(ctx, memory, req, input, once)
+	if _, tooSmall := errors.AsType[memoryError](err); tooSmall && memory < all {
+		once.skip = once.written
+		return p.callWith(ctx, all, req, input, once)
+	}
+	return output, err
+}
+
+// replayedLog leaves out what a call that is run again has written before.
+type replayedLog struct {
+	io.Writer
+	written, skip int
+}
+
+func (l *replayedLog) Write(p []byte) (int, error) {
+	seen := min(l.skip, len(p))
+	if l.skip, l.written = l.skip-seen, l.written+len(p)-seen; seen == len(p) {
+		return seen, nil
+	}
+	n, err := l.Writer.Write(p[seen:])
+	return seen + n, err
+}
+
+func (p *Pool) callWith(ctx context.Context, memory int64, req Request, input []byte, log io.Writer) ([]byte, error) {
+	release, err := p.config.Room.Reserve(ctx, memory)
+	if err != nil {
 		return nil, err
 	}
-	defer p.slots.Release(int64(slots))
+	defer release()
 
 	for {
-		c, err := p.take(slots)
+		c, err := p.take(memory)
 		if err != nil {
 			return nil, err
 		}
 		reused := c.used
-		last, err := c.call(ctx, input, log)
+		last, output, err := c.call(ctx, req, input, log)
 		switch {
 		case reused && errors.Is(err, errUnsent):
 			continue // something killed it while it was idle
 		case err != nil:
 			return nil, err
-		case last.Spent || slots > 1:
+		case last.Spent || memory > p.config.Memory:
 			c.stop()
 		default:
 			p.keep(c)
 		}
-		if last.Error != "" {
-			return last.Output, errors.New(last.Error)
+		switch {
+		case last.TooLarge:
+			return nil, ErrOutputTooLarge
+		case last.Error != "":
+			return output, errors.New(last.Error)
 		}
-		return last.Output, nil
+		return output, nil
 	}
 }
 
 // take starts a child only when none is idle. That keeps idle children, which
-// hold memory but no slot, within the pool's total too.
-func (p *Pool) take(slots int) (*child, error) {
+// hold memory but no room, within the pool's total too.
+func (p *Pool) take(memory int64) (*child, error) {
 	for c := p.pop(); c != nil; c = p.pop() {
-		if slots == 1 {
+		if c.memory == memory {
 			return c, nil
 		}
 		c.stop()
 	}
-	l, n := p.config.Limits, uint64(slots) //nolint:gosec // It is positive.
-	return start(Limits{Memory: l.Memory * n, CPU: l.CPU * time.Duration(slots), Steps: l.Steps * n})
+	return start(memory)
 }
 
 func (p *Pool) pop() *child {

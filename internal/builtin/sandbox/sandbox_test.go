@@ -3,7 +3,6 @@ package sandbox
 import (
 	"bytes"
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +17,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/fnfleet/fnfleet/internal/membudget"
 )
 
 func TestMain(m *testing.M) {
@@ -35,17 +36,20 @@ func recurse(n int) int {
 }
 
 // obey logs its process id, and then does what the input's first word says.
-func obey(input []byte, log io.Writer, limits Limits) ([]byte, error) {
+func obey(req Request, input []byte, log io.Writer) ([]byte, error) {
 	_, _ = fmt.Fprint(log, os.Getpid())
 	switch order, _, _ := strings.Cut(string(input), " "); order {
 	case "fail":
 		return []byte("report"), errors.New("refused")
 	case "steps":
-		return fmt.Append(nil, limits.Steps), nil
+		return fmt.Append(nil, req.Steps), nil
 	case "environment":
 		return []byte(os.Getenv("SANDBOX_SECRET")), nil
 	case "much":
-		hoard = append(hoard, make([]byte, limits.Memory/2))
+		hoard = append(hoard, make([]byte, least/2))
+	case "more":
+		hoard = append(hoard, make([]byte, least*5/4))
+		time.Sleep(20 * watchEvery)
 	case "huge":
 		hoard = append(hoard, make([]byte, 1<<30))
 	case "grow":
@@ -66,9 +70,13 @@ func obey(input []byte, log io.Writer, limits Limits) ([]byte, error) {
 	return input, nil
 }
 
+const least = 128 << 20
+
+var usual = Request{Steps: 10, MaxOutput: 1000}
+
 func newPool(t *testing.T, edits ...func(*Config)) *Pool {
 	t.Helper()
-	config := Config{Slots: 2, Limits: Limits{Memory: 192 << 20, CPU: time.Minute, Steps: 10}, SlotInput: 100, Idle: time.Hour}
+	config := Config{Room: membudget.NewLane(2 * least), Memory: least, Idle: time.Hour}
 	for _, edit := range edits {
 		edit(&config)
 	}
@@ -84,7 +92,7 @@ func newPool(t *testing.T, edits ...func(*Config)) *Pool {
 func mustCall(t *testing.T, p *Pool, input string) (output string, pid int) {
 	t.Helper()
 	var log bytes.Buffer
-	out, err := p.Call(t.Context(), []byte(input), &log)
+	out, err := p.Call(t.Context(), usual, []byte(input), &log)
 	if err != nil {
 		t.Errorf("%s: %v", input, err)
 	}
@@ -107,7 +115,7 @@ func (l pidLog) Write(p []byte) (int, error) {
 func block(ctx context.Context, p *Pool) (pid int, ended <-chan error) {
 	log, errs := make(pidLog), make(chan error, 1)
 	go func() {
-		_, err := p.Call(ctx, []byte("block"), log)
+		_, err := p.Call(ctx, usual, []byte("block"), log)
 		errs <- err
 	}()
 	return <-log, errs
@@ -117,7 +125,7 @@ func TestAChildIsKept(t *testing.T) {
 	t.Parallel()
 	p := newPool(t)
 	output, first := mustCall(t, p, "hello")
-	report, err := p.Call(t.Context(), []byte("fail"), io.Discard)
+	report, err := p.Call(t.Context(), usual, []byte("fail"), io.Discard)
 	if output != "hello" || string(report) != "report" || err == nil || err.Error() != "refused" {
 		t.Errorf("got %q, then %q with error %v", output, report, err)
 	}
@@ -139,24 +147,23 @@ func TestEnvironmentIsNotInherited(t *testing.T) {
 func TestARunawayFailsAlone(t *testing.T) {
 	t.Parallel()
 	for order, want := range map[string]string{
-		"huge":    "memory limit of 192 MiB",
-		"grow":    "memory limit of 192 MiB",
+		"huge":    "memory limit of 256 MiB",
+		"grow":    "memory limit of 256 MiB",
 		"recurse": "stack limit of 32 MiB",
 		"spin":    "limit of 50ms of processor time",
 		"panic":   `exit status 2 "panic: long`,
 	} {
 		t.Run(order, func(t *testing.T) {
 			t.Parallel()
-			p := newPool(t, func(c *Config) {
-				if order == "spin" {
-					c.Limits.CPU = 50 * time.Millisecond
-				}
-			})
 			ctx, cancel := context.WithCancel(t.Context())
-			_, neighbour := block(ctx, p)
+			_, neighbour := block(ctx, newPool(t))
 
+			p, req := newPool(t), usual
+			if order == "spin" {
+				req.CPU = 50 * time.Millisecond
+			}
 			var log bytes.Buffer
-			output, err := p.Call(ctx, []byte(order), &log)
+			output, err := p.Call(ctx, req, []byte(order), &log)
 			if output != nil || err == nil || !strings.Contains(err.Error(), want) || log.Len() == 0 {
 				t.Errorf("got %q, log %q and error %v; want a log and %s", output, &log, err, want)
 			}
@@ -171,14 +178,14 @@ func TestARunawayFailsAlone(t *testing.T) {
 
 func TestCancelEndsRunningAndWaitingCalls(t *testing.T) {
 	t.Parallel()
-	p := newPool(t, func(c *Config) { c.Slots = 1 })
+	p := newPool(t, func(c *Config) { c.Room = membudget.NewLane(least) })
 	ctx, cancel := context.WithCancel(t.Context())
 	pid, ended := block(ctx, p)
 
 	brief, stop := context.WithTimeout(ctx, time.Millisecond)
 	defer stop()
-	if _, err := p.Call(brief, nil, io.Discard); !errors.Is(err, context.DeadlineExceeded) {
-		t.Errorf("a call with no slot ended with %v", err)
+	if _, err := p.Call(brief, usual, nil, io.Discard); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("a call with no room ended with %v", err)
 	}
 	cancel()
 	if err := <-ended; !errors.Is(err, context.Canceled) || alive(pid) {
@@ -199,17 +206,31 @@ func TestChildrenAreBounded(t *testing.T) {
 	}
 	wg.Wait()
 	if len(p.idle) > 2 {
-		t.Errorf("%d children for 2 slots", len(p.idle))
+		t.Errorf("%d children for the room of 2", len(p.idle))
 	}
 }
 
-func TestALargeInputTakesTheRoomOfSeveral(t *testing.T) {
+func TestALargeCallTakesTheRoomOfIdleChildren(t *testing.T) {
 	t.Parallel()
-	p := newPool(t)
-	one, small := mustCall(t, p, "steps")
-	all, large := mustCall(t, p, "steps"+strings.Repeat(" ", 1000))
-	if one != "10" || all != "20" || alive(small) || alive(large) {
-		t.Errorf("steps %s and %s, children alive: %t and %t", one, all, alive(small), alive(large))
+	p, req := newPool(t), usual
+	_, small := mustCall(t, p, "")
+	req.Memory = 1 << 40
+	if output, err := p.Call(t.Context(), req, []byte("steps"), io.Discard); string(output) != "10" || alive(small) || p.pop() != nil {
+		t.Errorf("got %q and error %v, or a child is left", output, err)
+	}
+}
+
+func TestACallThatOutgrowsItsChildIsRunInALargerOne(t *testing.T) {
+	t.Parallel()
+	if output, _ := mustCall(t, newPool(t), "more"); output != "more" {
+		t.Errorf("got %q", output)
+	}
+}
+
+func TestAnOutputOverTheLimitStaysInTheChild(t *testing.T) {
+	t.Parallel()
+	if output, err := newPool(t).Call(t.Context(), usual, make([]byte, usual.MaxOutput+1), io.Discard); output != nil || !errors.Is(err, ErrOutputTooLarge) {
+		t.Errorf("got %d bytes and error %v", len(output), err)
 	}
 }
 
@@ -237,8 +258,8 @@ func TestABusyChildEndsWithItsParent(t *testing.T) {
 	t.Parallel()
 	// The end of its input is all that a child sees of the death.
 	var sent bytes.Buffer
-	send := gob.NewEncoder(&sent)
-	if err := errors.Join(send.Encode(newPool(t).config.Limits), send.Encode([]byte("spin"))); err != nil {
+	parent := newPipe(nil, &sent)
+	if err := errors.Join(parent.send(int64(least), nil), parent.send(order{usual, len("spin")}, []byte("spin"))); err != nil {
 		t.Fatal(err)
 	}
 	cmd := exec.CommandContext(t.Context(), os.Args[0], childFlag)
