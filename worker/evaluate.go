@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"time"
 
 	"google.golang.org/grpc"
@@ -18,6 +19,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/membudget"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 	"github.com/fnfleet/fnfleet/internal/store"
 	"github.com/fnfleet/fnfleet/internal/tracing"
 )
@@ -27,6 +29,8 @@ const (
 	answerGrace = 10 * time.Second
 	// refusalPause keeps a job that a pod turned away from spinning through the queue.
 	refusalPause = 50 * time.Millisecond
+	// stopGrace is how long an agent has to end a call that is no longer wanted, and return its log.
+	stopGrace = 3 * time.Second
 	// keyPause is how long a job that this worker cannot unseal waits for another worker, or for the key.
 	keyPause = 2 * time.Second
 )
@@ -62,16 +66,16 @@ func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 	if err != nil || resp == nil && ctx.Err() != nil {
 		return r.unanswered(ctx, a, err)
 	}
-	return judge(r.pool.Spec, a, resp)
+	return unlessCrowded(judge(r.pool.Spec, a, resp), resp)
 }
 
 // unanswered is the outcome of a call to which the agent gave no response.
 func (r *runner) unanswered(ctx context.Context, a *store.Attempt, err error) store.Outcome {
-	switch code := status.Code(err); {
+	switch code, known := status.Code(err), agent.Details(err); {
 	case ctx.Err() != nil:
-		return store.Outcome{Verdict: store.Returned}
+		return store.Outcome{Verdict: store.Returned, Log: known.GetLog()}
 	case code == codes.Aborted:
-		return store.Outcome{Verdict: store.Returned, Pause: refusalPause}
+		return store.Outcome{Verdict: store.Returned, Pause: refusalPause, PodFull: known.GetPodFull()}
 	case errors.Is(err, errUnreached), code == codes.Unauthenticated, code == codes.FailedPrecondition, code == codes.Unimplemented:
 		// Nothing is at the address, or something that is not this pod.
 		return r.unreached(a, err)
@@ -98,7 +102,30 @@ func (r *runner) lost(ctx context.Context, a *store.Attempt, err error) store.Ou
 			reason, cause = cmp.Or(fault.Reason, reason), spec.Advise(fault.Message)
 		}
 	}
-	return store.Outcome{Verdict: store.Lost, Evict: true, Reason: reason, Message: bounded(fmt.Sprintf("%s was lost during the call: %s", what, cause))}
+	o := store.Outcome{
+		Verdict: store.Lost, Evict: true, Log: agent.Details(err).GetLog(), Reason: reason, Message: bounded(fmt.Sprintf("%s was lost during the call: %s", what, cause)),
+	}
+	// Any one call can bring down a server that it shares, or use up a container's memory.
+	if spec.IsShared() || reason == fnfleetv1.ReasonOutOfMemory {
+		o.Alone = aloneScope(a)
+	}
+	return o
+}
+
+// aloneScope returns where an attempt's job has to be alone, to have its server to itself.
+func aloneScope(a *store.Attempt) store.Scope {
+	if a.Pod.Address == "" {
+		return store.InPool
+	}
+	return store.InPod
+}
+
+// unlessCrowded has a failure tried again alone, if the agent says that another call may be its cause.
+func unlessCrowded(o store.Outcome, resp *agentpb.CallResponse) store.Outcome {
+	if resp.GetCrowded() {
+		o.Alone = store.InPod
+	}
+	return o
 }
 
 func (r *runner) logOf(a *store.Attempt) *slog.Logger {
@@ -106,25 +133,39 @@ func (r *runner) logOf(a *store.Attempt) *slog.Logger {
 }
 
 func callRequest(ctx context.Context, a *store.Attempt) *agentpb.CallRequest {
-	req := &agentpb.CallRequest{Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots, Burst: a.Burst, WholeLog: a.WholeLog}
+	req := &agentpb.CallRequest{
+		Id: a.Token, Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots, Burst: a.Burst, WholeLog: a.WholeLog,
+		Alone: a.Alone, AtMostOnce: a.MaxAttempts == 1,
+	}
 	req.TraceParent, req.TraceState = tracing.Headers(ctx)
 	return req
 }
 
-func (w *worker) callPod(ctx context.Context, a *store.Attempt) (*agentpb.CallResponse, error) {
-	conn, release, err := w.conns.get(a.Pod, agent.Dial)
+// callPod calls an attempt's agent. If ctx ends, the agent is asked to stop the call, so that the error has the log.
+func (r *runner) callPod(ctx context.Context, a *store.Attempt) (*agentpb.CallResponse, error) {
+	conn, release, err := r.conns.get(a.Pod, agent.Dial)
 	if err != nil {
 		return nil, errors.Join(errUnreached, err)
 	}
 	defer release()
 
-	// The agent has the timeout in the request, and needs no deadline besides.
-	ctx, cancel := membudget.WithTimeout(ctx, a.Timeout+answerGrace)
+	// The agent has the timeout in the request, and needs no deadline besides. Where a call may first wait for a process
+	// or a processor, only the agent knows when its time is up, and pings tell whether that is alive.
+	patience := a.Timeout + answerGrace
+	if r.pool.Spec.ProcessPerCall {
+		patience = math.MaxInt64
+	}
+	wanted, id := ctx, a.Token
+	ctx, cancel := membudget.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
+	defer context.AfterFunc(wanted, func() {
+		r.stopCall(ctx, agentpb.NewAgentClient(conn), id)
+		cancel()
+	})()
 	var reached peer.Peer
 	called := time.Now()
 	resp, err := agentpb.NewAgentClient(membudget.Conn(conn)).Call(ctx, callRequest(ctx, a), grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(2*(int(a.MaxOutput)+agent.MaxLog)))
-	w.traceFunction(ctx, called, resp)
+	r.traceFunction(ctx, called, resp)
 	switch {
 	case err != nil && reached.Addr == nil:
 		return nil, fmt.Errorf("%w: %w", errUnreached, err)
@@ -132,4 +173,22 @@ func (w *worker) callPod(ctx context.Context, a *store.Attempt) (*agentpb.CallRe
 		return nil, errors.New("it did not answer")
 	}
 	return resp, err
+}
+
+// stopCall asks an agent to end a call. It returns when the call has, which ends ctx, or there is no use in waiting for that.
+func (w *worker) stopCall(ctx context.Context, client agentpb.AgentClient, id string) {
+	const pause = 10 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, stopGrace)
+	defer cancel()
+	defer context.AfterFunc(w.calls, cancel)()
+	for {
+		_, err := client.Stop(ctx, &agentpb.StopRequest{Id: id})
+		if err == nil {
+			<-ctx.Done()
+		}
+		// The call may still be on its way to the agent.
+		if status.Code(err) != codes.NotFound || !sleep.For(ctx, pause) {
+			return
+		}
+	}
 }

@@ -51,8 +51,9 @@ func (r *runner) evaluateOnServer(ctx context.Context, a *store.Attempt) store.O
 		return store.Outcome{Verdict: store.Returned, Evict: r.isStuck(conn)}
 	case (err != nil || answer.Status != nil) && !time.Now().Before(deadline): // the server has the deadline too, and may say so first
 		o := judge(r.pool.Spec, a, &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_TIMED_OUT})
-		o.Evict = r.isStuck(conn)
-		o.Unanswered = o.Evict
+		if r.isStuck(conn) {
+			o.Evict, o.Unanswered, o.Alone = true, true, aloneScope(a) // any of its calls may have blocked it
+		}
 		return o
 	case errors.Is(err, remote.ErrUnreached):
 		return r.unreached(a, err)

@@ -29,6 +29,9 @@ func (f *Function) Default() {
 	s.MaxAttempts = cmp.Or(s.MaxAttempts, new(int32(3)))
 	s.MaxQueued = cmp.Or(s.MaxQueued, new(int32(100_000)))
 	s.Pods.Max = cmp.Or(s.Pods.Max, new(max(4, s.Pods.Min)))
+	if s.IsShared() && s.Endpoint == "" && *s.MaxAttempts == 1 {
+		s.Pods.Concurrency = cmp.Or(s.Pods.Concurrency, new(int32(1)))
+	}
 	if s.IsServer() {
 		s.Pods.Concurrency = cmp.Or(s.Pods.Concurrency, new(int32(16)))
 	}

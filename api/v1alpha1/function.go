@@ -89,6 +89,9 @@ type FunctionSpec struct {
 	// Handler is the entry point, as FILE.FUNCTION. For the fleet's own runtimes it defaults to handler.main.
 	// +kubebuilder:validation:MaxLength=512
 	Handler string `json:"handler,omitempty"`
+	// SharedProcess has the calls of a pod share one process of nodejs or python. By default each call has a process to
+	// itself, which is kept for later calls. Any other server is always shared.
+	SharedProcess bool `json:"sharedProcess,omitempty"`
 	// Build says how source becomes what pods load. Without it, nodejs and python install the dependencies that the source lists.
 	Build *Build `json:"build,omitempty"`
 	// LoadTimeout is how long a pod has to load the handler. It defaults to 30s.
@@ -128,7 +131,7 @@ type FunctionSpec struct {
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('720h')",message="write a duration with its unit, such as 90s, from 1ms to 720h"
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
-	// MaxAttempts bounds how often a job is begun when pods or workers are lost. A function's own failure is never
+	// MaxAttempts bounds how often a job is begun when pods or workers are lost, or another call may have made it fail. A function's own failure is never
 	// retried. It defaults to 3.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
@@ -201,7 +204,8 @@ type PodPolicy struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000
 	Max *int32 `json:"max,omitempty"`
-	// Concurrency is the calls that one pod serves at once. It defaults to 2, and for a server to 16.
+	// Concurrency is the calls that one pod serves at once. It defaults to 2, and for a server to 16. With maxAttempts 1, it defaults
+	// to 1 for a server whose calls share a process, as a job that a neighbour's crash ends could not run again.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000
 	Concurrency *int32 `json:"concurrency,omitempty"`
@@ -234,6 +238,14 @@ func (s *FunctionSpec) RunsOnWorker() bool { return len(s.Command) > 0 && s.Imag
 // IsProfile reports whether the function runs nothing of its own, but shapes the pods of the images that it matches.
 func (s *FunctionSpec) IsProfile() bool {
 	return len(s.Matches) > 0 && s.Image == "" && len(s.Command) == 0 && s.Builtin == "" && s.Endpoint == "" && s.Source == nil
+}
+
+// IsShared reports whether the function is a server that takes all the calls of a pod in one process.
+func (s *FunctionSpec) IsShared() bool {
+	if s.Runtime != "" && s.Runtime != RuntimeFissionV1 && s.Runtime != RuntimeFissionV2 {
+		return s.SharedProcess
+	}
+	return s.IsServer()
 }
 
 // IsServer reports whether the function is a server, where others are a process for each call.

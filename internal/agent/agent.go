@@ -1,5 +1,6 @@
 // Package agent is the gRPC server inside a pod. It runs the pod's function, one process for each call,
-// or one server for all. It gives a runtime its code, and turns each call to an HTTP server into a request.
+// or one server for all. It gives a runtime its code, keeps as many processes of it as there are calls, and turns
+// each call to an HTTP server into a request.
 //
 // It starts knowing only its token, and learns its command from the first Load. It ships inside every
 // pod, so it imports no library but gRPC.
@@ -10,11 +11,9 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 )
@@ -29,12 +28,14 @@ type Agent struct {
 	mu      sync.Mutex
 	pool    string
 	starter *starter // nil until loaded
-	calls   int32
+	calls   []*call
 	closed  bool
 
 	// server is set in place of starter for a function that is one. Its end is sent to died.
 	server atomic.Pointer[Server]
 	died   chan<- error
+	// processes is set once a runtime whose calls each have a process has its code. The server is the first of them.
+	processes atomic.Pointer[processPool]
 	// specialized is set once a runtime has been given code, and loadError if that did not load.
 	specialized bool
 	loadError   error
@@ -83,7 +84,9 @@ func (a *Agent) Load(ctx context.Context, req *agentpb.LoadRequest) (*agentpb.Lo
 		}
 		go func() {
 			<-server.exited
-			a.died <- server.Err()
+			if a.processes.Load() == nil {
+				a.died <- server.Err()
+			}
 		}()
 	default:
 		prog, err := findProgram(req, a.Environ)
@@ -95,71 +98,6 @@ func (a *Agent) Load(ctx context.Context, req *agentpb.LoadRequest) (*agentpb.Lo
 	return &agentpb.LoadResponse{}, nil
 }
 
-// Call runs the function once, if a slot is free.
-func (a *Agent) Call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.CallResponse, error) {
-	if err := a.enter(max(req.GetSlots(), req.GetBurst())); err != nil {
-		return nil, err
-	}
-	defer a.leave()
-
-	began := time.Now()
-	resp, err := a.call(ctx, req)
-	if err == nil && req.GetTraceParent() != "" {
-		resp.Took = durationpb.New(time.Since(began))
-	}
-	return resp, err
-}
-
-func (a *Agent) call(ctx context.Context, req *agentpb.CallRequest) (resp *agentpb.CallResponse, err error) {
-	switch server := a.httpServer(); {
-	case server != nil:
-		return server.call(ctx, req)
-	case a.build != nil:
-		resp = build(ctx, a.build, a.Environ, req)
-	default:
-		p, ahead, err := a.starter.take(int(req.GetSlots()), traceVariables(req))
-		if err != nil {
-			return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_NOT_STARTED, StartError: err.Error()}, nil
-		}
-		defer a.starter.replenish()
-		resp = a.starter.program.watch(func() *agentpb.CallResponse { return p.run(ctx, req) })
-		resp.StartedAhead = ahead && req.GetTraceParent() != ""
-	}
-	if err := ctx.Err(); err != nil {
-		return nil, status.FromContextError(err).Err()
-	}
-	return resp, nil
-}
-
-func traceVariables(req *agentpb.CallRequest) []string {
-	if req.GetTraceParent() == "" {
-		return nil
-	}
-	return []string{"TRACEPARENT=" + req.GetTraceParent(), "TRACESTATE=" + req.GetTraceState()}
-}
-
-// enter takes a slot. What the agent runs does not change afterwards.
-func (a *Agent) enter(slots int32) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	server := a.httpServer()
-	serves := server != nil && (server.code == "" || a.specialized && a.loadError == nil)
-	switch {
-	case a.starter == nil && a.build == nil && !serves || a.closed:
-		return status.Error(codes.FailedPrecondition, "the agent has no function")
-	case a.calls >= slots:
-		return status.Errorf(codes.Aborted, "all %d slots are in use", slots)
-	}
-	a.calls++
-	return nil
-}
-
-func (a *Agent) leave() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.calls--
-}
-
 // Close kills the processes that wait for a call, or the server.
 func (a *Agent) Close() {
 	a.mu.Lock()
@@ -167,6 +105,9 @@ func (a *Agent) Close() {
 	a.closed = true
 	if a.starter != nil {
 		a.starter.close()
+	}
+	if processes := a.processes.Load(); processes != nil {
+		processes.close()
 	}
 	if server := a.server.Load(); server != nil {
 		server.Close()

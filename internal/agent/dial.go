@@ -34,6 +34,7 @@ func Dial(address, token string) (*grpc.ClientConn, error) {
 	conn, err := grpc.NewClient("passthrough:///"+address, append(security,
 		grpc.WithNoProxy(),
 		grpc.WithDisableRetry(),
+		grpc.WithMaxHeaderListSize(4*MaxLog), // an error's details travel in a header, and may hold a log
 		// A starting pod is polled briskly.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.5, MaxDelay: 25 * time.Millisecond},

@@ -5,8 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
-	"net/url"
+	"os"
 	"sync"
 	"syscall"
 	"time"
@@ -18,22 +19,16 @@ import (
 )
 
 const (
-	// The fleet's own runtimes are told a call's timeout in seconds, and answer with the stack of a handler that threw.
+	// The fleet's own runtimes are told a call's timeout in seconds, the payload limit in bytes and, if they serve
+	// several calls, the tag for what this one prints.
 	timeoutHeader = "Fnfleet-Timeout"
-	logHeader     = "Fnfleet-Log"
+	limitHeader   = "Fnfleet-Payload-Limit"
+	tagHeader     = "Fnfleet-Log-Tag"
 
-	// maxHead bounds the status line and the headers of an answer.
-	maxHead = 64 << 10
-	// smallRequest fits into a socket's buffer, so that it can be written before the answer is read.
-	smallRequest = 16 << 10
 	// exitNotice is how long after it dropped a connection a server may turn out to have exited.
 	exitNotice = 100 * time.Millisecond
-)
-
-var (
-	errTooLarge = errors.New("the answer is too large")
-	// errSilent means that a connection ended before the first byte of an answer.
-	errSilent = errors.New("it closed the connection without an answer")
+	// probeTimeout is how long a server that left a call unanswered has to show that it is not blocked.
+	probeTimeout = 250 * time.Millisecond
 )
 
 // httpServer calls a [Server] that speaks HTTP. A request arrives as it is to be sent, so unlike an [http.Transport]
@@ -53,31 +48,58 @@ type httpServer struct {
 // isOwn reports whether the server is one of the fleet's own runtimes. h may be nil.
 func (h *httpServer) isOwn() bool { return h != nil && h.spec.GetLoader() == agentpb.Loader_LOADER_OWN }
 
-// call makes one request. It fails only if the server has exited or ctx has ended.
-func (h *httpServer) call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.CallResponse, error) {
-	timeout := req.GetTimeout().AsDuration()
-	line, rest, _ := bytes.Cut(req.GetInput(), []byte("\r\n"))
+// isShared reports whether the server takes several calls at once. h may be nil.
+func (h *httpServer) isShared() bool { return h != nil && !h.spec.GetProcessPerCall() }
+
+// callShared makes a call to the pod's one server. It fails only if the server has exited or ctx has ended.
+func (h *httpServer) callShared(ctx context.Context, c *call) (*agentpb.CallResponse, error) {
+	resp, err := h.request(ctx, c)
+	crowded := c.neighbours.Load() > 0
+	switch timeout, _ := errors.AsType[*timeoutError](err); {
+	case err == nil, errors.Is(err, errTooLarge):
+	case ctx.Err() != nil:
+		return nil, failure(status.FromContextError(ctx.Err()), &agentpb.CallResponse{Log: resp.GetLog()})
+	case timeout != nil:
+		// A handler that waits in vain, in a server that is otherwise idle, has only itself to blame.
+		resp.Crowded = crowded && (timeout.busy || h.isBlocked(ctx))
+	case h.Err() != nil:
+		return nil, failure(status.New(codes.Unavailable, h.Err().Error()), &agentpb.CallResponse{Log: resp.GetLog()})
+	default:
+		// The server may have workers of its own, of which one has died.
+		resp.Crowded = crowded && (errors.Is(err, errSilent) || errors.Is(err, errUnread))
+	}
+	return resp, nil
+}
+
+// request makes one request, and always returns a response, with the log. If there is no answer, the error says why.
+func (h *httpServer) request(ctx context.Context, c *call) (*agentpb.CallResponse, error) {
+	timeout, capture := c.GetTimeout().AsDuration(), h.output.beginCall()
+	line, rest, _ := bytes.Cut(c.GetInput(), []byte("\r\n"))
 	head := fmt.Appendf(nil, "%s\r\n%s", line, h.headers)
 	if h.isOwn() {
-		head = fmt.Appendf(head, "%s: %g\r\n", timeoutHeader, timeout.Seconds())
+		head = fmt.Appendf(head, "%s: %g\r\n%s: %d\r\n", timeoutHeader, timeout.Seconds(), limitHeader, c.GetMaxOutput())
 	}
-	bounded, cancel := context.WithTimeout(ctx, timeout)
+	if capture.tag != "" {
+		head = fmt.Appendf(head, "%s: %s\r\n", tagHeader, capture.tag)
+	}
+	bounded, cancel := h.withTimeout(ctx, c)
 	defer cancel()
 
-	answer, body, err := h.exchange(bounded, head, rest, req.GetMaxOutput()) //nolint:bodyclose // it has been read
+	answer, body, err := h.exchange(bounded, head, rest, c.GetMaxOutput(), c.GetAtMostOnce()) //nolint:bodyclose // it has been read
+	resp, runsOn := new(agentpb.CallResponse), time.Duration(0)
 	switch {
 	case err == nil:
-		return h.responseOf(answer, body), nil
-	case ctx.Err() != nil:
-		return nil, status.FromContextError(ctx.Err()).Err()
+		resp = responseOf(answer, body)
 	case bounded.Err() != nil:
-		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_TIMED_OUT}, nil
+		resp.Ending, err, runsOn = agentpb.Ending_ENDING_TIMED_OUT, context.Cause(bounded), timeout
 	case errors.Is(err, errTooLarge):
-		return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_OUTPUT_TOO_LARGE}, nil
-	case h.hasJustExited():
-		return nil, status.Error(codes.Unavailable, h.Err().Error())
+		resp.Ending = agentpb.Ending_ENDING_OUTPUT_TOO_LARGE
+	default:
+		resp.Ending, resp.StartError = agentpb.Ending_ENDING_BROKEN, fmt.Sprintf("%+.200q", err)
+		h.hasJustExited() // a process that is going down may drop its connections before it says why
 	}
-	return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_BROKEN, StartError: fmt.Sprintf("%+.200q", err)}, nil
+	resp.Log = h.output.endCall(capture, runsOn)
+	return resp, err
 }
 
 func (h *httpServer) hasJustExited() bool {
@@ -89,13 +111,24 @@ func (h *httpServer) hasJustExited() bool {
 	}
 }
 
-func (h *httpServer) responseOf(answer *http.Response, body []byte) *agentpb.CallResponse {
-	resp := &agentpb.CallResponse{Status: int32(answer.StatusCode), Output: body} //nolint:gosec // three digits
-	if h.isOwn() {
-		log, _ := url.PathUnescape(answer.Header.Get(logHeader))
-		resp.Log = []byte(log)
-		answer.Header.Del(logHeader)
+// isBlocked reports whether the server takes no notice of a new connection. That has no request, so no handler runs:
+// a server that attends to it reads its end, and closes it.
+func (h *httpServer) isBlocked(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	c, err := h.dial(ctx)
+	if err != nil {
+		return true
 	}
+	defer func() { _ = c.Close() }()
+	_ = c.SetDeadline(time.Now().Add(probeTimeout))
+	_ = c.Conn.(interface{ CloseWrite() error }).CloseWrite() // TCP and Unix connections have it
+	_, err = io.Copy(io.Discard, c.Conn)
+	return errors.Is(err, os.ErrDeadlineExceeded)
+}
+
+func responseOf(answer *http.Response, body []byte) *agentpb.CallResponse {
+	resp := &agentpb.CallResponse{Status: int32(answer.StatusCode), Output: body} //nolint:gosec // three digits
 	for name, values := range answer.Header {
 		for _, value := range values {
 			resp.Headers = append(resp.Headers, []byte(name), []byte(value))
@@ -104,24 +137,14 @@ func (h *httpServer) responseOf(answer *http.Response, body []byte) *agentpb.Cal
 	return resp
 }
 
-// drain lets the calls in progress end, which endCalls waits for, and then the server, all within its grace period.
-func (h *httpServer) drain(endCalls func()) {
-	over, ended := time.After(h.spec.GetGrace().AsDuration()), make(chan struct{})
-	go func() {
-		defer close(ended)
-		endCalls()
-	}()
-	select {
-	case <-ended:
-	case <-over:
-		return
-	}
+// terminate asks a server that has no call to exit, and waits for that until ctx ends.
+func (h *httpServer) terminate(ctx context.Context) {
 	h.closeIdle()
 	if h.Err() == nil {
 		h.signal(syscall.SIGTERM)
 	}
 	select {
 	case <-h.exited:
-	case <-over:
+	case <-ctx.Done():
 	}
 }

@@ -9,6 +9,24 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"syscall"
+)
+
+const (
+	// maxHead bounds the status line and the headers of an answer.
+	maxHead = 64 << 10
+	// smallRequest fits into a socket's buffer, so that it can be written before the answer is read.
+	smallRequest = 16 << 10
+	// oneRead is the size of a request that a server reads whole or not at all.
+	oneRead = 4 << 10
+)
+
+var (
+	errTooLarge = errors.New("the answer is too large")
+	// errSilent means that a connection ended before the first byte of an answer.
+	errSilent = errors.New("it closed the connection without an answer")
+	// errUnread means that the server cannot have seen the request.
+	errUnread = errors.New("it did not take the request")
 )
 
 type httpConn struct {
@@ -18,44 +36,59 @@ type httpConn struct {
 }
 
 // exchange sends a request, which comes in two parts, and reads the whole answer.
-func (h *httpServer) exchange(ctx context.Context, head, rest []byte, maxBody int64) (*http.Response, []byte, error) {
-	for c := h.takeIdle(); ; c = nil {
-		reused := c != nil
+//
+// A server may close an idle connection at any moment, and over TCP that looks the same as dropping a request that it
+// has acted on. Such a request is sent once more. One that must arrive at most once gets a new connection instead.
+func (h *httpServer) exchange(ctx context.Context, head, rest []byte, maxBody int64, atMostOnce bool) (*http.Response, []byte, error) {
+	keeps := h.isOwn() || !atMostOnce
+	var c *httpConn
+	if keeps {
+		c = h.takeIdle()
+	}
+	for reused := c != nil; ; reused = false {
 		if !reused {
 			var err error
 			if c, err = h.dial(ctx); err != nil {
-				return nil, nil, err
+				return nil, nil, fmt.Errorf("%w: %w", errUnread, err)
 			}
 		}
-		unwatch := context.AfterFunc(ctx, func() { _ = c.Close() })
+		conn := c
+		unwatch := context.AfterFunc(ctx, func() { _ = conn.Close() })
 		answer, body, reusable, err := c.exchange(head, rest, maxBody)
-		if unwatch() && reusable {
+		if unwatch() && reusable && keeps {
 			h.putIdle(c)
 		} else {
 			_ = c.Close()
 		}
-		// A server may close an idle connection at any moment.
-		if !reused || !errors.Is(err, errSilent) || ctx.Err() != nil {
+		if again := errors.Is(err, errUnread) || errors.Is(err, errSilent) && !h.isOwn(); !reused || !again || ctx.Err() != nil {
 			return answer, body, err
 		}
 	}
 }
 
 func (c *httpConn) exchange(head, rest []byte, maxBody int64) (answer *http.Response, body []byte, reusable bool, err error) {
+	// The start goes first by itself, to learn whether the server is still there.
+	start := min(len(rest), smallRequest)
+	if n, err := (&net.Buffers{head, rest[:start]}).WriteTo(c.Conn); err != nil && n == 0 {
+		return nil, nil, false, errUnread
+	}
 	// A server may answer before it has read all, and the answer says more than a failed write.
 	written := make(chan error, 1)
-	write := func() {
-		_, err := (&net.Buffers{head, rest}).WriteTo(c.Conn)
-		written <- err
-	}
-	if len(head)+len(rest) <= smallRequest {
-		write()
+	if start == len(rest) {
+		written <- nil
 	} else {
-		go write()
+		go func() {
+			_, err := c.Write(rest[start:])
+			written <- err
+		}()
 	}
 
 	c.limit.N = maxHead
 	if _, err := c.reader.Peek(1); err != nil {
+		// A Unix socket is reset only if it is closed with data unread.
+		if _, local := c.Conn.(*net.UnixConn); local && errors.Is(err, syscall.ECONNRESET) && len(head)+len(rest) <= oneRead {
+			return nil, nil, false, errUnread
+		}
 		return nil, nil, false, errSilent
 	}
 	method, _, _ := bytes.Cut(head, []byte(" "))

@@ -161,10 +161,15 @@ func (p *process) run(ctx context.Context, req *agentpb.CallRequest) *agentpb.Ca
 	if int64(output.Len()) > req.GetMaxOutput() {
 		resp.Ending, resp.Output = agentpb.Ending_ENDING_OUTPUT_TOO_LARGE, nil
 	}
-	code := p.cmd.ProcessState.ExitCode()
-	if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		code, resp.Signal = 128+int(status.Signal()), unix.SignalName(status.Signal())
-	}
-	resp.ExitCode = int32(code) //nolint:gosec // exit codes are below 256
+	resp.ExitCode, resp.Signal = exitOf(p.cmd)
 	return resp
+}
+
+// exitOf returns a process's exit code as a shell reports it, and the name of the signal that killed it, if one did.
+func exitOf(cmd *exec.Cmd) (_ int32, signal string) {
+	code := cmd.ProcessState.ExitCode()
+	if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		code, signal = 128+int(status.Signal()), unix.SignalName(status.Signal())
+	}
+	return int32(code), signal //nolint:gosec // exit codes are below 256
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"runtime/debug"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -76,7 +77,7 @@ func Serve(ctx context.Context, listener net.Listener, token string, service age
 	case err := <-died:
 		if a.httpServer() != nil {
 			stop()
-			a.httpServer().drain(server.GracefulStop) // the calls that it broke off say why
+			a.drain(server.GracefulStop) // the calls that it broke off say why
 		}
 		return err
 	case err := <-served:
@@ -86,9 +87,34 @@ func Serve(ctx context.Context, listener net.Listener, token string, service age
 	case <-ctx.Done():
 	}
 	if isAgent && a.httpServer() != nil {
-		a.httpServer().drain(server.GracefulStop)
+		a.drain(server.GracefulStop)
 	}
 	return nil
+}
+
+// drain lets the calls to an HTTP server end, which endCalls waits for, and then the server, all within its grace period.
+func (a *Agent) drain(endCalls func()) {
+	servers := []*httpServer{a.httpServer()}
+	grace, cancel := context.WithTimeout(context.Background(), servers[0].spec.GetGrace().AsDuration())
+	defer cancel()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		endCalls()
+	}()
+	select {
+	case <-ended:
+	case <-grace.Done():
+		return
+	}
+	if processes := a.processes.Load(); processes != nil {
+		servers = processes.all()
+	}
+	var exiting sync.WaitGroup
+	for _, server := range servers {
+		exiting.Go(func() { server.terminate(grace) })
+	}
+	exiting.Wait()
 }
 
 // isSecure reports whether a call came by TLS, where the handshake has proved that the caller has the token.

@@ -13,7 +13,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -27,13 +26,16 @@ const (
 	codeVariable    = "FNFLEET_CODE"
 )
 
-// Server is a function that is one process for all its calls, in a process group of its own.
+// Server is a process that listens for a function's calls, in a process group of its own.
 type Server struct {
 	// Address is where it listens: on loopback, or for one of the fleet's own runtimes the path of a socket.
 	Address string
 
-	cmd    *exec.Cmd
+	program *program
+	config  *agentpb.Server
+	// dir holds its files. It belongs to the first server of a pod, and further ones share it.
 	dir    string
+	cmd    *exec.Cmd
 	output *serverLog
 	exited chan struct{}
 	// http is nil for a gRPC server.
@@ -47,11 +49,11 @@ func StartServer(ctx context.Context, req *agentpb.LoadRequest, environ []string
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	s := &Server{exited: make(chan struct{}), output: &serverLog{to: log, done: make(chan struct{})}}
-	spec, speaks, parent := req.GetServer(), "gRPC", ""
+	spec, parent := req.GetServer(), ""
+	s := &Server{program: p, config: spec}
 	switch {
 	case spec.GetHttp() != nil:
-		speaks, parent = "HTTP", scratchOf(req)
+		parent = scratchOf(req)
 		s.http = &httpServer{Server: s, spec: spec.GetHttp(), code: codePath(spec.GetHttp().GetLoader(), parent)}
 	case req.GetImage() != "":
 		parent = memoryDir
@@ -59,27 +61,43 @@ func StartServer(ctx context.Context, req *agentpb.LoadRequest, environ []string
 	if s.dir, err = writeFiles(parent, spec.GetFiles()); err != nil {
 		return nil, status.Errorf(codes.FailedPrecondition, "cannot write the server's files: %v", err)
 	}
-	if err := s.start(ctx, p, spec); err != nil {
+	if err := s.run(ctx, "socket", &podLog{file: log}); err != nil {
 		_ = os.RemoveAll(s.dir)
 		return nil, err
 	}
+	return s, nil
+}
 
+// another starts the nth further process of one of the fleet's own runtimes, and returns once that listens.
+func (h *httpServer) another(ctx context.Context, n int) (*httpServer, error) {
+	s := &Server{program: h.program, config: h.config, dir: h.dir}
+	s.http = &httpServer{Server: s, spec: h.spec, code: h.code}
+	return s.http, s.run(ctx, fmt.Sprint("socket-", n), h.output.pod)
+}
+
+// run starts the process, and waits until it listens. socket names that of one of the fleet's own runtimes.
+func (s *Server) run(ctx context.Context, socket string, log *podLog) error {
+	if err := s.start(ctx, socket, log); err != nil {
+		return err
+	}
 	for !s.listens(ctx) {
 		select {
 		case <-time.After(2 * time.Millisecond):
 		case <-s.exited:
-			s.Close()
-			fix := fmt.Sprintf("it must serve %s at %s", speaks, s.Address)
+			s.kill()
+			fix := "it must serve gRPC at " + s.Address
 			if s.http.isOwn() {
 				fix = "check the interpreter's version, and the variables that it reads as it starts"
+			} else if s.http != nil {
+				fix = "it must serve HTTP at " + s.Address
 			}
-			return nil, status.Errorf(codes.FailedPrecondition, "%v before it listened, and printed %q; %s", s.Err(), s.output.end(), fix)
+			return status.Errorf(codes.FailedPrecondition, "%v before it listened, and printed %q; %s", s.Err(), s.output.end(), fix)
 		case <-ctx.Done():
-			s.Close()
-			return nil, status.FromContextError(ctx.Err()).Err()
+			s.kill()
+			return status.FromContextError(ctx.Err()).Err()
 		}
 	}
-	return s, nil
+	return nil
 }
 
 // writeFiles puts files into a new private folder inside parent, or with "" among the temporary ones.
@@ -114,10 +132,10 @@ func (s *Server) listens(ctx context.Context) bool {
 }
 
 // chooseAddress sets s.Address, and returns the socket that the server inherits, if there is one.
-func (s *Server) chooseAddress(ctx context.Context, port int32) (*os.File, error) {
+func (s *Server) chooseAddress(ctx context.Context, socket string, port int32) (*os.File, error) {
 	if s.http.isOwn() {
 		// No other pod can reach such a socket, and give the runtime code of its own.
-		s.Address = filepath.Join(s.dir, "socket")
+		s.Address = filepath.Join(s.dir, socket)
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: s.Address})
 		if err != nil {
 			return nil, err
@@ -158,13 +176,28 @@ func (s *Server) variables(spec *agentpb.Server) map[string]string {
 	return all
 }
 
-func (s *Server) start(ctx context.Context, p *program, spec *agentpb.Server) error {
-	socket, err := s.chooseAddress(ctx, spec.GetPort())
+// defaults returns the variables that a server gets unless its image or its function sets them.
+func (s *Server) defaults() []string {
+	if s.http == nil || s.http.isOwn() {
+		return nil
+	}
+	// Python holds back what it prints to a pipe, which would then miss its job's log.
+	defaults := []string{"PYTHONUNBUFFERED=1"}
+	if s.http.code != "" {
+		// Fission's Node environment refuses bodies over 1 MB. The fleet has applied its own limit already.
+		defaults = append(defaults, "BODY_PARSER_LIMIT=2gb")
+	}
+	return defaults
+}
+
+func (s *Server) start(ctx context.Context, socketName string, log *podLog) error {
+	p, spec := s.program, s.config
+	socket, err := s.chooseAddress(ctx, socketName, spec.GetPort())
 	if err != nil {
 		return status.Errorf(codes.FailedPrecondition, "no port for the function: %v", err)
 	}
 	defer closeAll(socket)
-	args, env := slices.Clone(p.args), p.env
+	args, env := slices.Clone(p.args), slices.Concat(s.defaults(), p.env)
 	for name, value := range s.variables(spec) {
 		env = append(env, name+"="+value)
 		for i := range args {
@@ -189,7 +222,7 @@ func (s *Server) start(ctx context.Context, p *program, spec *agentpb.Server) er
 		closeAll(ours)
 		return status.Error(codes.InvalidArgument, p.explainStart(err).Error())
 	}
-	go s.output.copy(ours)
+	s.exited, s.output = make(chan struct{}), newServerLog(ours, log, s.http.isShared() && s.http.isOwn())
 	go func() {
 		defer close(s.exited)
 		<-reaped
@@ -207,14 +240,21 @@ func (s *Server) Err() error {
 	default:
 		return nil
 	}
-	if status, ok := s.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return errors.New("the function's server was killed by " + unix.SignalName(status.Signal()))
+	code, signal := exitOf(s.cmd)
+	if signal != "" {
+		return errors.New("the function's server was killed by " + signal)
 	}
-	return fmt.Errorf("the function's server exited with code %d", s.cmd.ProcessState.ExitCode())
+	return fmt.Errorf("the function's server exited with code %d", code)
 }
 
-// Close kills the server.
+// Close kills the server, and removes its files.
 func (s *Server) Close() {
+	s.kill()
+	_ = os.RemoveAll(s.dir)
+}
+
+// kill returns once the process has ended.
+func (s *Server) kill() {
 	if s.Err() == nil {
 		s.signal(syscall.SIGKILL)
 	}
@@ -222,5 +262,7 @@ func (s *Server) Close() {
 	if s.http != nil {
 		s.http.closeIdle()
 	}
-	_ = os.RemoveAll(s.dir)
+	if s.http.isOwn() {
+		_ = os.Remove(s.Address)
+	}
 }

@@ -53,6 +53,9 @@ func (a *Agent) Specialize(ctx context.Context, req *agentpb.SpecializeRequest) 
 	case !a.specialized:
 		a.pool, a.specialized = req.GetPool(), true
 		a.loadError = server.specialize(ctx, req)
+		if a.loadError == nil && server.spec.GetProcessPerCall() {
+			a.processes.Store(newProcessPool(server, req))
+		}
 	}
 	if a.loadError != nil {
 		return nil, a.loadError
@@ -76,7 +79,7 @@ func codePath(loader agentpb.Loader, scratch string) string {
 
 // greet waits until one of the fleet's own runtimes is ready for code. Its socket accepts from the start.
 func (h *httpServer) greet(ctx context.Context) bool {
-	_, _, err := h.exchange(ctx, []byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"), nil, maxRefusal) //nolint:bodyclose // it has been read
+	_, _, err := h.exchange(ctx, []byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"), nil, maxRefusal, false) //nolint:bodyclose // it has been read
 	return err == nil
 }
 
@@ -87,6 +90,11 @@ func (h *httpServer) specialize(ctx context.Context, req *agentpb.SpecializeRequ
 	if info, err := os.Stat(h.code); err == nil && info.IsDir() && h.spec.GetLoader() == agentpb.Loader_LOADER_FISSION_V1 {
 		return status.Error(codes.InvalidArgument, "the runtime fission-v1 takes one file, and this source is a folder; give the file, or use fission-v2")
 	}
+	return h.load(ctx, req)
+}
+
+// load has the server load the code that is in its place. An error is a status of Specialize's.
+func (h *httpServer) load(ctx context.Context, req *agentpb.SpecializeRequest) error {
 	path, body := h.loadRequest(req)
 	head := fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n", path, len(body))
 	timeout := req.GetTimeout().AsDuration()
@@ -94,7 +102,7 @@ func (h *httpServer) specialize(ctx context.Context, req *agentpb.SpecializeRequ
 	defer cancel()
 
 	h.output.forget()
-	answer, said, err := h.exchange(bounded, head, body, maxRefusal) //nolint:bodyclose // it has been read
+	answer, said, err := h.exchange(bounded, head, body, maxRefusal, false) //nolint:bodyclose // it has been read
 	var cause string
 	switch {
 	case err == nil && answer.StatusCode < http.StatusMultipleChoices:

@@ -68,6 +68,8 @@ func validateServer(s *v1alpha1.FunctionSpec) error {
 	switch {
 	case s.IsServer() && s.StartAhead != nil && *s.StartAhead:
 		return Faultf("spec.startAhead", "is for a program that serves one call; remove it, and keep a server warm with spec.pods.min")
+	case s.SharedProcess && !s.IsServer():
+		return Faultf("spec.sharedProcess", "is for a handler from source, and this function is a program that serves one call; remove it")
 	case s.Port == 0:
 		return nil
 	case s.Protocol == v1alpha1.ProtocolHTTP && s.Image == "":

@@ -42,9 +42,12 @@ func HeadersOf(header http.Header) (headers []*fnfleetv1.HTTPHeader) {
 	return headers
 }
 
+// ofRuntime are the headers by which an agent instructs one of the fleet's own runtimes.
+var ofRuntime = []string{"Fnfleet-Timeout", "Fnfleet-Payload-Limit", "Fnfleet-Log-Tag"}
+
 // isReserved tells the headers that the fleet writes itself, and a caller must not be able to.
 func isReserved(name string) bool {
-	return name == "Content-Length" || name == "Fnfleet-Timeout" || strings.HasPrefix(name, "X-Fission-Function-") || slices.Contains(ofConnection, name)
+	return name == "Content-Length" || slices.Contains(ofRuntime, name) || strings.HasPrefix(name, "X-Fission-Function-") || slices.Contains(ofConnection, name)
 }
 
 // Encode returns a job's input. req may be nil.

@@ -54,6 +54,7 @@ func (k *function) runtime(c *definition.Conversion, s *v1alpha1.FunctionSpec) e
 		return c.Top.At("spec.runtime").Faultf("is %q; use one that calls main(event, context): nodejs20, nodejs22, nodejs24 or python312", k.Spec.Runtime)
 	}
 	s.Runtime, s.Image, s.LoadTimeout = v1alpha1.Runtime(k.Spec.Runtime), k.Spec.RuntimeImageOverride, &metav1.Duration{Duration: loadTimeout}
+	s.SharedProcess = true // as in Kyma, where a handler may count on what its other calls keep in memory
 	if override := c.Top.At("spec.runtimeImageOverride"); s.Image != "" {
 		c.From("spec.image", override)
 		override.Notef("gives its interpreter and its files, but its own server does not run; list the packages that the handler needs as dependencies")

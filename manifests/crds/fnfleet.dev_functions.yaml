@@ -1524,7 +1524,7 @@ spec:
                 type: array
               maxAttempts:
                 description: |-
-                  MaxAttempts bounds how often a job is begun when pods or workers are lost. A function's own failure is never
+                  MaxAttempts bounds how often a job is begun when pods or workers are lost, or another call may have made it fail. A function's own failure is never
                   retried. It defaults to 3.
                 format: int32
                 maximum: 100
@@ -1828,8 +1828,9 @@ spec:
                     minimum: 0
                     type: integer
                   concurrency:
-                    description: Concurrency is the calls that one pod serves at once.
-                      It defaults to 2, and for a server to 16.
+                    description: |-
+                      Concurrency is the calls that one pod serves at once. It defaults to 2, and for a server to 16. With maxAttempts 1, it defaults
+                      to 1 for a server whose calls share a process, as a job that a neighbour's crash ends could not run again.
                     format: int32
                     maximum: 1000
                     minimum: 1
@@ -2127,6 +2128,11 @@ spec:
               serviceAccountName:
                 description: ServiceAccountName is the account that the pods run as.
                 type: string
+              sharedProcess:
+                description: |-
+                  SharedProcess has the calls of a pod share one process of nodejs or python. By default each call has a process to
+                  itself, which is kept for later calls. Any other server is always shared.
+                type: boolean
               source:
                 description: Source is the function's code, which its runtime loads.
                   An image then replaces the runtime's own.

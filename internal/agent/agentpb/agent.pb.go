@@ -88,7 +88,7 @@ const (
 	Ending_ENDING_NOT_STARTED      Ending = 4
 	// It failed, and meanwhile the kernel killed a process of the container for want of memory.
 	Ending_ENDING_OUT_OF_MEMORY Ending = 5
-	// An HTTP server broke off its answer, or gave none that is HTTP, and lives on.
+	// An HTTP server broke off its answer, or gave none that is HTTP. The pod lives on.
 	Ending_ENDING_BROKEN Ending = 6
 )
 
@@ -348,9 +348,12 @@ type HTTPServer struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Loader Loader                 `protobuf:"varint,1,opt,name=loader,proto3,enum=fnfleet.agent.v1.Loader" json:"loader,omitempty"`
 	// How long it has to end its calls and exit, once the agent is told to stop.
-	Grace         *durationpb.Duration `protobuf:"bytes,2,opt,name=grace,proto3" json:"grace,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Grace *durationpb.Duration `protobuf:"bytes,2,opt,name=grace,proto3" json:"grace,omitempty"`
+	// For one of the fleet's own runtimes: each call has a process to itself. Once the agent has the code, it starts
+	// more as calls need them, and outlives them.
+	ProcessPerCall bool `protobuf:"varint,3,opt,name=process_per_call,json=processPerCall,proto3" json:"process_per_call,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *HTTPServer) Reset() {
@@ -395,6 +398,13 @@ func (x *HTTPServer) GetGrace() *durationpb.Duration {
 		return x.Grace
 	}
 	return nil
+}
+
+func (x *HTTPServer) GetProcessPerCall() bool {
+	if x != nil {
+		return x.ProcessPerCall
+	}
+	return false
 }
 
 type LoadResponse struct {
@@ -644,8 +654,14 @@ type CallRequest struct {
 	// Asks for whole_log in the response.
 	WholeLog bool `protobuf:"varint,6,opt,name=whole_log,json=wholeLog,proto3" json:"whole_log,omitempty"`
 	// The call's W3C trace context. A process that is started for the call has it in TRACEPARENT and TRACESTATE.
-	TraceParent   string `protobuf:"bytes,7,opt,name=trace_parent,json=traceParent,proto3" json:"trace_parent,omitempty"`
-	TraceState    string `protobuf:"bytes,8,opt,name=trace_state,json=traceState,proto3" json:"trace_state,omitempty"`
+	TraceParent string `protobuf:"bytes,7,opt,name=trace_parent,json=traceParent,proto3" json:"trace_parent,omitempty"`
+	TraceState  string `protobuf:"bytes,8,opt,name=trace_state,json=traceState,proto3" json:"trace_state,omitempty"`
+	// What Stop knows the call by.
+	Id string `protobuf:"bytes,9,opt,name=id,proto3" json:"id,omitempty"`
+	// The call is the pod's only one, and should have all of its memory.
+	Alone bool `protobuf:"varint,10,opt,name=alone,proto3" json:"alone,omitempty"`
+	// The request must not reach an HTTP server twice.
+	AtMostOnce    bool `protobuf:"varint,11,opt,name=at_most_once,json=atMostOnce,proto3" json:"at_most_once,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -736,6 +752,107 @@ func (x *CallRequest) GetTraceState() string {
 	return ""
 }
 
+func (x *CallRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *CallRequest) GetAlone() bool {
+	if x != nil {
+		return x.Alone
+	}
+	return false
+}
+
+func (x *CallRequest) GetAtMostOnce() bool {
+	if x != nil {
+		return x.AtMostOnce
+	}
+	return false
+}
+
+type StopRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StopRequest) Reset() {
+	*x = StopRequest{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StopRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StopRequest) ProtoMessage() {}
+
+func (x *StopRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
+func (*StopRequest) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *StopRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type StopResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StopResponse) Reset() {
+	*x = StopResponse{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StopResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StopResponse) ProtoMessage() {}
+
+func (x *StopResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
+func (*StopResponse) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{9}
+}
+
 type CallResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Ending   Ending                 `protobuf:"varint,1,opt,name=ending,proto3,enum=fnfleet.agent.v1.Ending" json:"ending,omitempty"`
@@ -751,15 +868,23 @@ type CallResponse struct {
 	Status  int32    `protobuf:"varint,8,opt,name=status,proto3" json:"status,omitempty"`
 	Headers [][]byte `protobuf:"bytes,9,rep,name=headers,proto3" json:"headers,omitempty"`
 	// For a call with a trace: how long the function took by the pod's clock, and whether its process was waiting for it.
-	Took          *durationpb.Duration `protobuf:"bytes,10,opt,name=took,proto3" json:"took,omitempty"`
-	StartedAhead  bool                 `protobuf:"varint,11,opt,name=started_ahead,json=startedAhead,proto3" json:"started_ahead,omitempty"`
+	Took         *durationpb.Duration `protobuf:"bytes,10,opt,name=took,proto3" json:"took,omitempty"`
+	StartedAhead bool                 `protobuf:"varint,11,opt,name=started_ahead,json=startedAhead,proto3" json:"started_ahead,omitempty"`
+	// The call failed, and another in the pod may be the cause.
+	Crowded bool `protobuf:"varint,12,opt,name=crowded,proto3" json:"crowded,omitempty"`
+	// The call to an HTTP server had a process to itself, so none of it runs on.
+	OwnProcess bool `protobuf:"varint,13,opt,name=own_process,json=ownProcess,proto3" json:"own_process,omitempty"`
+	// With ENDING_BROKEN: that process exited, with exit_code or signal.
+	Crashed bool `protobuf:"varint,14,opt,name=crashed,proto3" json:"crashed,omitempty"`
+	// With Aborted: the pod has no room for another process.
+	PodFull       bool `protobuf:"varint,15,opt,name=pod_full,json=podFull,proto3" json:"pod_full,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CallResponse) Reset() {
 	*x = CallResponse{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[8]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -771,7 +896,7 @@ func (x *CallResponse) String() string {
 func (*CallResponse) ProtoMessage() {}
 
 func (x *CallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[8]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -784,7 +909,7 @@ func (x *CallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallResponse.ProtoReflect.Descriptor instead.
 func (*CallResponse) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{8}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CallResponse) GetEnding() Ending {
@@ -864,6 +989,34 @@ func (x *CallResponse) GetStartedAhead() bool {
 	return false
 }
 
+func (x *CallResponse) GetCrowded() bool {
+	if x != nil {
+		return x.Crowded
+	}
+	return false
+}
+
+func (x *CallResponse) GetOwnProcess() bool {
+	if x != nil {
+		return x.OwnProcess
+	}
+	return false
+}
+
+func (x *CallResponse) GetCrashed() bool {
+	if x != nil {
+		return x.Crashed
+	}
+	return false
+}
+
+func (x *CallResponse) GetPodFull() bool {
+	if x != nil {
+		return x.PodFull
+	}
+	return false
+}
+
 var File_agent_agentpb_agent_proto protoreflect.FileDescriptor
 
 const file_agent_agentpb_agent_proto_rawDesc = "" +
@@ -892,11 +1045,12 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\n" +
 	"FilesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"o\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x99\x01\n" +
 	"\n" +
 	"HTTPServer\x120\n" +
 	"\x06loader\x18\x01 \x01(\x0e2\x18.fnfleet.agent.v1.LoaderR\x06loader\x12/\n" +
-	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\"\x0e\n" +
+	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12(\n" +
+	"\x10process_per_call\x18\x03 \x01(\bR\x0eprocessPerCall\"\x0e\n" +
 	"\fLoadResponse\"\x97\x02\n" +
 	"\x11SpecializeRequest\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12!\n" +
@@ -915,7 +1069,7 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x04home\x18\x02 \x03(\v2&.fnfleet.agent.v1.BuildInput.HomeEntryR\x04home\x1a7\n" +
 	"\tHomeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x84\x02\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xcc\x02\n" +
 	"\vCallRequest\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\fR\x05input\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1d\n" +
@@ -926,7 +1080,15 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\twhole_log\x18\x06 \x01(\bR\bwholeLog\x12!\n" +
 	"\ftrace_parent\x18\a \x01(\tR\vtraceParent\x12\x1f\n" +
 	"\vtrace_state\x18\b \x01(\tR\n" +
-	"traceState\"\xe3\x02\n" +
+	"traceState\x12\x0e\n" +
+	"\x02id\x18\t \x01(\tR\x02id\x12\x14\n" +
+	"\x05alone\x18\n" +
+	" \x01(\bR\x05alone\x12 \n" +
+	"\fat_most_once\x18\v \x01(\bR\n" +
+	"atMostOnce\"\x1d\n" +
+	"\vStopRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x0e\n" +
+	"\fStopResponse\"\xd3\x03\n" +
 	"\fCallResponse\x120\n" +
 	"\x06ending\x18\x01 \x01(\x0e2\x18.fnfleet.agent.v1.EndingR\x06ending\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\fR\x06output\x12\x10\n" +
@@ -940,7 +1102,12 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\aheaders\x18\t \x03(\fR\aheaders\x12-\n" +
 	"\x04took\x18\n" +
 	" \x01(\v2\x19.google.protobuf.DurationR\x04took\x12#\n" +
-	"\rstarted_ahead\x18\v \x01(\bR\fstartedAhead*^\n" +
+	"\rstarted_ahead\x18\v \x01(\bR\fstartedAhead\x12\x18\n" +
+	"\acrowded\x18\f \x01(\bR\acrowded\x12\x1f\n" +
+	"\vown_process\x18\r \x01(\bR\n" +
+	"ownProcess\x12\x18\n" +
+	"\acrashed\x18\x0e \x01(\bR\acrashed\x12\x19\n" +
+	"\bpod_full\x18\x0f \x01(\bR\apodFull*^\n" +
 	"\x06Loader\x12\x16\n" +
 	"\x12LOADER_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -954,12 +1121,13 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x17ENDING_OUTPUT_TOO_LARGE\x10\x03\x12\x16\n" +
 	"\x12ENDING_NOT_STARTED\x10\x04\x12\x18\n" +
 	"\x14ENDING_OUT_OF_MEMORY\x10\x05\x12\x11\n" +
-	"\rENDING_BROKEN\x10\x062\xee\x01\n" +
+	"\rENDING_BROKEN\x10\x062\xb5\x02\n" +
 	"\x05Agent\x12E\n" +
 	"\x04Load\x12\x1d.fnfleet.agent.v1.LoadRequest\x1a\x1e.fnfleet.agent.v1.LoadResponse\x12W\n" +
 	"\n" +
 	"Specialize\x12#.fnfleet.agent.v1.SpecializeRequest\x1a$.fnfleet.agent.v1.SpecializeResponse\x12E\n" +
-	"\x04Call\x12\x1d.fnfleet.agent.v1.CallRequest\x1a\x1e.fnfleet.agent.v1.CallResponseB3Z1github.com/fnfleet/fnfleet/internal/agent/agentpbb\x06proto3"
+	"\x04Call\x12\x1d.fnfleet.agent.v1.CallRequest\x1a\x1e.fnfleet.agent.v1.CallResponse\x12E\n" +
+	"\x04Stop\x12\x1d.fnfleet.agent.v1.StopRequest\x1a\x1e.fnfleet.agent.v1.StopResponseB3Z1github.com/fnfleet/fnfleet/internal/agent/agentpbb\x06proto3"
 
 var (
 	file_agent_agentpb_agent_proto_rawDescOnce sync.Once
@@ -974,7 +1142,7 @@ func file_agent_agentpb_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_agentpb_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_agent_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_agent_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_agent_agentpb_agent_proto_goTypes = []any{
 	(Loader)(0),                 // 0: fnfleet.agent.v1.Loader
 	(Ending)(0),                 // 1: fnfleet.agent.v1.Ending
@@ -986,30 +1154,34 @@ var file_agent_agentpb_agent_proto_goTypes = []any{
 	(*SpecializeResponse)(nil),  // 7: fnfleet.agent.v1.SpecializeResponse
 	(*BuildInput)(nil),          // 8: fnfleet.agent.v1.BuildInput
 	(*CallRequest)(nil),         // 9: fnfleet.agent.v1.CallRequest
-	(*CallResponse)(nil),        // 10: fnfleet.agent.v1.CallResponse
-	nil,                         // 11: fnfleet.agent.v1.Server.FilesEntry
-	nil,                         // 12: fnfleet.agent.v1.BuildInput.HomeEntry
-	(*durationpb.Duration)(nil), // 13: google.protobuf.Duration
+	(*StopRequest)(nil),         // 10: fnfleet.agent.v1.StopRequest
+	(*StopResponse)(nil),        // 11: fnfleet.agent.v1.StopResponse
+	(*CallResponse)(nil),        // 12: fnfleet.agent.v1.CallResponse
+	nil,                         // 13: fnfleet.agent.v1.Server.FilesEntry
+	nil,                         // 14: fnfleet.agent.v1.BuildInput.HomeEntry
+	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
 }
 var file_agent_agentpb_agent_proto_depIdxs = []int32{
 	3,  // 0: fnfleet.agent.v1.LoadRequest.server:type_name -> fnfleet.agent.v1.Server
-	11, // 1: fnfleet.agent.v1.Server.files:type_name -> fnfleet.agent.v1.Server.FilesEntry
+	13, // 1: fnfleet.agent.v1.Server.files:type_name -> fnfleet.agent.v1.Server.FilesEntry
 	4,  // 2: fnfleet.agent.v1.Server.http:type_name -> fnfleet.agent.v1.HTTPServer
 	0,  // 3: fnfleet.agent.v1.HTTPServer.loader:type_name -> fnfleet.agent.v1.Loader
-	13, // 4: fnfleet.agent.v1.HTTPServer.grace:type_name -> google.protobuf.Duration
-	13, // 5: fnfleet.agent.v1.SpecializeRequest.timeout:type_name -> google.protobuf.Duration
-	12, // 6: fnfleet.agent.v1.BuildInput.home:type_name -> fnfleet.agent.v1.BuildInput.HomeEntry
-	13, // 7: fnfleet.agent.v1.CallRequest.timeout:type_name -> google.protobuf.Duration
+	15, // 4: fnfleet.agent.v1.HTTPServer.grace:type_name -> google.protobuf.Duration
+	15, // 5: fnfleet.agent.v1.SpecializeRequest.timeout:type_name -> google.protobuf.Duration
+	14, // 6: fnfleet.agent.v1.BuildInput.home:type_name -> fnfleet.agent.v1.BuildInput.HomeEntry
+	15, // 7: fnfleet.agent.v1.CallRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 8: fnfleet.agent.v1.CallResponse.ending:type_name -> fnfleet.agent.v1.Ending
-	13, // 9: fnfleet.agent.v1.CallResponse.took:type_name -> google.protobuf.Duration
+	15, // 9: fnfleet.agent.v1.CallResponse.took:type_name -> google.protobuf.Duration
 	2,  // 10: fnfleet.agent.v1.Agent.Load:input_type -> fnfleet.agent.v1.LoadRequest
 	6,  // 11: fnfleet.agent.v1.Agent.Specialize:input_type -> fnfleet.agent.v1.SpecializeRequest
 	9,  // 12: fnfleet.agent.v1.Agent.Call:input_type -> fnfleet.agent.v1.CallRequest
-	5,  // 13: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
-	7,  // 14: fnfleet.agent.v1.Agent.Specialize:output_type -> fnfleet.agent.v1.SpecializeResponse
-	10, // 15: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
-	13, // [13:16] is the sub-list for method output_type
-	10, // [10:13] is the sub-list for method input_type
+	10, // 13: fnfleet.agent.v1.Agent.Stop:input_type -> fnfleet.agent.v1.StopRequest
+	5,  // 14: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
+	7,  // 15: fnfleet.agent.v1.Agent.Specialize:output_type -> fnfleet.agent.v1.SpecializeResponse
+	12, // 16: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
+	11, // 17: fnfleet.agent.v1.Agent.Stop:output_type -> fnfleet.agent.v1.StopResponse
+	14, // [14:18] is the sub-list for method output_type
+	10, // [10:14] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -1026,7 +1198,7 @@ func file_agent_agentpb_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_agentpb_agent_proto_rawDesc), len(file_agent_agentpb_agent_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

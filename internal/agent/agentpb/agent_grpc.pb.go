@@ -22,6 +22,7 @@ const (
 	Agent_Load_FullMethodName       = "/fnfleet.agent.v1.Agent/Load"
 	Agent_Specialize_FullMethodName = "/fnfleet.agent.v1.Agent/Specialize"
 	Agent_Call_FullMethodName       = "/fnfleet.agent.v1.Agent/Call"
+	Agent_Stop_FullMethodName       = "/fnfleet.agent.v1.Agent/Stop"
 )
 
 // AgentClient is the client API for Agent service.
@@ -39,8 +40,12 @@ type AgentClient interface {
 	// Specialize gives a runtime its code, once, and makes the agent the pool's. It may be repeated. AlreadyExists
 	// means that the agent serves another pool; InvalidArgument, that the handler did not load.
 	Specialize(ctx context.Context, in *SpecializeRequest, opts ...grpc.CallOption) (*SpecializeResponse, error)
-	// Call runs the function once. Aborted means that the agent refused, and nothing ran.
+	// Call runs the function once. Aborted means that the agent refused, and nothing ran. An error may have a
+	// CallResponse among its details, with what is known of the call, such as its log.
 	Call(ctx context.Context, in *CallRequest, opts ...grpc.CallOption) (*CallResponse, error)
+	// Stop ends a call as cancelling it would, except that its caller still gets the error, and so the log.
+	// NotFound means that the call has ended, or has not arrived yet.
+	Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*StopResponse, error)
 }
 
 type agentClient struct {
@@ -81,6 +86,16 @@ func (c *agentClient) Call(ctx context.Context, in *CallRequest, opts ...grpc.Ca
 	return out, nil
 }
 
+func (c *agentClient) Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*StopResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(StopResponse)
+	err := c.cc.Invoke(ctx, Agent_Stop_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AgentServer is the server API for Agent service.
 // All implementations must embed UnimplementedAgentServer
 // for forward compatibility.
@@ -96,8 +111,12 @@ type AgentServer interface {
 	// Specialize gives a runtime its code, once, and makes the agent the pool's. It may be repeated. AlreadyExists
 	// means that the agent serves another pool; InvalidArgument, that the handler did not load.
 	Specialize(context.Context, *SpecializeRequest) (*SpecializeResponse, error)
-	// Call runs the function once. Aborted means that the agent refused, and nothing ran.
+	// Call runs the function once. Aborted means that the agent refused, and nothing ran. An error may have a
+	// CallResponse among its details, with what is known of the call, such as its log.
 	Call(context.Context, *CallRequest) (*CallResponse, error)
+	// Stop ends a call as cancelling it would, except that its caller still gets the error, and so the log.
+	// NotFound means that the call has ended, or has not arrived yet.
+	Stop(context.Context, *StopRequest) (*StopResponse, error)
 	mustEmbedUnimplementedAgentServer()
 }
 
@@ -116,6 +135,9 @@ func (UnimplementedAgentServer) Specialize(context.Context, *SpecializeRequest) 
 }
 func (UnimplementedAgentServer) Call(context.Context, *CallRequest) (*CallResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Call not implemented")
+}
+func (UnimplementedAgentServer) Stop(context.Context, *StopRequest) (*StopResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Stop not implemented")
 }
 func (UnimplementedAgentServer) mustEmbedUnimplementedAgentServer() {}
 func (UnimplementedAgentServer) testEmbeddedByValue()               {}
@@ -192,6 +214,24 @@ func _Agent_Call_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Agent_Stop_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StopRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServer).Stop(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Agent_Stop_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServer).Stop(ctx, req.(*StopRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Agent_ServiceDesc is the grpc.ServiceDesc for Agent service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -210,6 +250,10 @@ var Agent_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Call",
 			Handler:    _Agent_Call_Handler,
+		},
+		{
+			MethodName: "Stop",
+			Handler:    _Agent_Stop_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},
