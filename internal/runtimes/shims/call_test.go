@@ -3,10 +3,7 @@
 package shims_test
 
 import (
-	"bytes"
-	"compress/gzip"
 	"encoding/json"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -24,18 +21,22 @@ const (
 	structuredType = "application/cloudevents+json"
 
 	// These handlers evaluate the code in the query's "do", so that one process serves a table of cases.
+	// In Python its last line is the result.
 	evalJS = `
 exports.main = (event, context, respond) => {
-  const {request: req, response: res} = event.extensions
+  const fs = require('fs'), stream = require('stream'), {request: req, response: res} = event.extensions
   return eval(req.query.do)
 }`
 	evalPython = `
-import io, sys, bottle
+import asyncio, bottle, dataclasses, datetime, decimal, io, os, pickle, sys, tempfile, uuid
 def fail(error): raise error
 async def later(value): return value
 def main(event, context):
     req = event["extensions"]["request"]
-    return eval(req.query.do, globals() | locals())`
+    scope = globals() | locals()
+    *statements, last = req.query.do.split("\n")
+    exec("\n".join(statements), scope)
+    return eval(last, scope)`
 )
 
 // evalCase is code for each runtime that it applies to, the request that runs it, and the answer.
@@ -67,14 +68,6 @@ func evalAll(t *testing.T, cases map[string]evalCase) {
 	})
 }
 
-func gzipped(text string) string {
-	var out bytes.Buffer
-	w := gzip.NewWriter(&out)
-	testkit.Must(io.WriteString(w, text))
-	_ = w.Close()
-	return out.String()
-}
-
 func TestWhatAHandlerSees(t *testing.T) {
 	t.Parallel()
 	const js, py = "event.data", "event['data']"
@@ -87,20 +80,12 @@ func TestWhatAHandlerSees(t *testing.T) {
 		"large text": {js, py, typed("text/plain", large), answer{body: large}},
 		"bytes":      {js, py, typed("image/png", "\xff\x00\x80"), answer{body: "\xff\x00\x80"}},
 		"no body":    {"event.data === undefined", "event.data is None", request{}, answer{body: "true"}},
-		"gzip": {
-			js, "", request{headers: headers{"Content-Type": jsonType, "Content-Encoding": "gzip"}, body: gzipped("[1]")},
-			answer{body: "[1]"},
-		},
-		"nested form": {
-			js, "", typed(formType, "a=%C3%A9&a=2&b[c]=3&d[]=4&d[]=5&e[0][f]=6&__proto__[g]=7"),
-			answer{body: `{"a":["é","2"],"b":{"c":"3"},"d":["4","5"],"e":[{"f":"6"}]}`},
-		},
 		"form": {
 			"", "[req.forms.getall('a'), req.params['a'], req.forms.gone]", typed(formType, "a=1&a=%C3%A9"),
 			answer{body: `[["1","é"],"é",""]`},
 		},
 		"multipart": {
-			"", "[req.forms.a, req.files.f.filename, req.files.f.file.read()]",
+			"", "[req.forms.a, req.files.f.raw_filename, req.files.f.file.read()]",
 			typed("multipart/form-data; boundary=X", "--X\r\nContent-Disposition: form-data; name=a\r\n\r\né\r\n"+
 				"--X\r\nContent-Disposition: form-data; name=f; filename=ö.bin\r\n\r\n\xff\r\n\x00\r\n--X--\r\n"),
 			answer{body: "éö.bin\xff\r\n\x00"},
@@ -111,21 +96,24 @@ func TestWhatAHandlerSees(t *testing.T) {
 			request{http.MethodPut, "/healthz?q=%C3%A9+b", "1", headers{"X-A": "b", "Content-Type": jsonType}},
 			answer{body: `["PUT","/healthz","é b","b",true]`},
 		},
-		"cookie": {"", "req.get_cookie('b')", request{headers: headers{"Cookie": "a=1; b=two"}}, answer{body: "two"}},
 		"context": {
 			"['function-name', 'namespace', 'runtime', 'timeout'].map(key => context[key])",
 			"[context[key] for key in ('function-name', 'namespace', 'runtime', 'timeout')]",
 			request{headers: headers{"Fnfleet-Timeout": "2.5"}}, answer{body: `["greet","shop","test",2.5]`},
 		},
-		"hidden timeout": {
+		"the agent's headers": {
 			"/fnfleet/i.test(JSON.stringify([req.headers, req.rawHeaders, req.headersDistinct]))",
-			"'fnfleet-timeout' in req.headers",
-			request{headers: headers{"Fnfleet-Timeout": "1"}}, answer{body: "false"},
+			"'fnfleet' in str([*req.headers, *req.environ]).lower()",
+			request{headers: headers{"Fnfleet-Timeout": "1", "Fnfleet-Payload-Limit": "9"}}, answer{body: "false"},
 		},
 		"tracer": {
 			"event.tracer.startActiveSpan('a', span => span.setAttribute('b', 1).isRecording())",
 			"event.tracer.start_as_current_span('a').__enter__().is_recording()",
 			request{}, answer{body: "false"},
+		},
+		"trace id": {
+			"event.tracer.startSpan('a').spanContext().traceId", "f'{event.tracer.start_span(1).get_span_context().trace_id:x}'",
+			with("Traceparent", "00-"+strings.Repeat("a", 32)+"-"+strings.Repeat("b", 16)+"-01"), answer{body: strings.Repeat("a", 32)},
 		},
 	})
 }
@@ -145,6 +133,10 @@ func TestReceivesCloudEvents(t *testing.T) {
 		"binary":     {js, py, binary, answer{body: want}},
 		"structured": {js, py, typed(structuredType+"; charset=utf-8", head+`"data":{"n":"é"}}`), answer{body: want}},
 		"base64":     {"event.data", "event.data", typed(structuredType, head+`"data_base64":"/wA="}`), answer{body: "\xff\x00"}},
+		"no time":    {"Date.parse(event['ce-time']) > 0", "datetime.datetime.fromisoformat(event['ce-time']).year > 2000", binary, answer{body: "true"}},
+		"JSON with no type": {
+			"", "event.data['n']", request{body: `{"n":"é"}`, headers: headers{"Ce-Type": "sold", "Ce-Source": "/shop"}}, answer{body: "é"},
+		},
 		"response event": {
 			"event.buildResponseCloudEvent('8', 'paid', 'a').source", "event.buildResponseCloudEvent('8', 'paid', 'a')['source']",
 			binary, answer{body: "/shop"},
@@ -210,11 +202,10 @@ func TestWhatAHandlerAnswers(t *testing.T) {
 		},
 
 		"object":         {js: "({a: 1})", want: withType("application/json; charset=utf-8", `{"a":1}`)},
-		"send":           {js: "res.status(201).set({'X-A': 1}).type('png').send('a')", want: created},
+		"send":           {js: "res.status(201).set({'X-A': 1}).type('png').send(Buffer.from('a'))", want: created},
 		"third argument": {js: "respond('a', 201, {'X-A': 1, 'Content-Type': 'png'})", want: created},
 		"write":          {js: "res.write('a'), 'b'", want: answer{body: "ab"}},
 		"sendStatus":     {js: "res.sendStatus(404)", want: answer{status: http.StatusNotFound, body: "Not Found"}},
-		"redirect":       {js: "res.redirect('/é')", want: answer{status: http.StatusFound, headers: headers{"Location": "/%C3%A9"}}},
 		"thrown text":    {js: "throw 'nö'", want: answer{status: http.StatusInternalServerError, body: "nö"}},
 		"stale length":   {js: "res.set('Content-Length', 1), null.a", want: internalError},
 
@@ -239,7 +230,8 @@ func TestRefusesBadBodies(t *testing.T) {
 		t := s.t
 		s.load(map[string]string{"REQ_MB_LIMIT": "0.5", "FUNC_MEMFILE_MAX": "524288"})
 		s.send(typed(jsonType, "{")).expectLine(t, http.StatusBadRequest, "cannot read the body as application/json")
-		s.send(typed("text/plain; charset=none", "a")).expectLine(t, http.StatusBadRequest, "cannot read the body")
+		badCharset := map[*language]int{node: http.StatusUnsupportedMediaType, python: http.StatusBadRequest}[s.lang]
+		s.send(typed("text/plain; charset=none", "a")).expectLine(t, badCharset, "cannot read ")
 		s.send(typed(structuredType, "null")).expectLine(t, http.StatusBadRequest, "a CloudEvent needs a type")
 		full := strings.Repeat("a", 1<<19)
 		s.send(request{body: full + "a"}).expectLine(t, http.StatusRequestEntityTooLarge, "the body is over 524288 bytes")

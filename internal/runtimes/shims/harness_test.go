@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -30,8 +31,9 @@ type language struct {
 }
 
 var (
-	node   = &language{[]string{"node"}, ".js", "runtime.cjs", shims.NodeJS}
-	python = &language{[]string{"python3", "-u"}, ".py", "runtime.py", shims.Python}
+	node = &language{[]string{"node"}, ".js", "runtime.cjs", shims.NodeJS}
+	// -S leaves out the packages of this machine, which may include Bottle.
+	python = &language{[]string{"python3", "-u", "-S"}, ".py", "runtime.py", shims.Python}
 )
 
 type (
@@ -151,6 +153,15 @@ type request struct {
 
 func typed(contentType, body string) request {
 	return request{headers: headers{"Content-Type": contentType}, body: body}
+}
+
+// with returns a GET whose headers are given as names and values in turn.
+func with(namesAndValues ...string) request {
+	r := request{method: http.MethodGet, headers: headers{}}
+	for pair := range slices.Chunk(namesAndValues, 2) {
+		r.headers[pair[0]] = pair[1]
+	}
+	return r
 }
 
 type answer struct {

@@ -3,12 +3,17 @@
 package shims_test
 
 import (
+	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
@@ -127,5 +132,71 @@ def main(event, context):
 	s.load(nil)
 	for range 2 {
 		s.send(request{}).expect(t, answer{body: "-15"})
+	}
+}
+
+func TestAsyncCallsShareOneLoop(t *testing.T) {
+	t.Parallel()
+	const handler = `
+async def connect():
+    async def echo(reader, writer):
+        while line := await reader.readline(): writer.write(line)
+    server = await asyncio.start_server(echo, "127.0.0.1")
+    return server, *await asyncio.open_connection(*server.sockets[0].getsockname())
+%s
+async def main(event, context):
+    global kept
+    if event.data == b"exit": raise SystemExit
+    _, reader, writer = kept = kept or await connect()
+    writer.write(event.data)
+    return await reader.readline()`
+	for name, connect := range map[string]string{
+		"in the first call":        "kept = None",
+		"after asyncio.run":        "kept = asyncio.run(asyncio.sleep(0))",
+		"at import":                "kept = asyncio.get_event_loop().run_until_complete(connect())",
+		"on the import's own loop": "asyncio.set_event_loop(loop := asyncio.new_event_loop()); kept = loop.run_until_complete(connect())",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := start(t, python, files{"handler.py": "import asyncio" + fmt.Sprintf(handler, connect)})
+			s.load(nil)
+			for _, line := range []string{"a\n", "b\n", "c\n"} {
+				s.send(request{body: line}).expect(t, answer{body: line})
+				s.send(request{body: "exit"}).expect(t, internalError)
+				s.client.CloseIdleConnections() // so that the next call has another thread
+			}
+		})
+	}
+}
+
+func TestACallInheritsNoContextVariable(t *testing.T) {
+	t.Parallel()
+	s := start(t, python, files{"handler.py": `
+import contextvars
+user = contextvars.ContextVar("user", default="nobody")
+def main(event, context):
+    found = user.get()
+    user.set("admin")
+    return found`})
+	s.load(nil)
+	for range 2 {
+		s.send(request{}).expect(t, answer{body: "nobody"})
+	}
+}
+
+// Node gives a response no socket until it has seen the end of the one before, which the agent may have read already.
+func TestAnswersARequestThatFollowsAtOnce(t *testing.T) {
+	t.Parallel()
+	s := start(t, node, files{"handler.js": evalJS})
+	s.load(nil)
+	conn := testkit.Must(net.Dial("unix", s.socket))
+	defer func() { _ = conn.Close() }()
+	testkit.Check(t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
+	for _, code := range []string{"timers.setTimeout(10,'first')", "'second'", "res.write('third'),null.a"} {
+		code = url.QueryEscape("const timers = require('timers/promises');" + code)
+		testkit.Must(fmt.Fprintf(conn, "GET /?do=%s HTTP/1.1\r\nHost: a\r\n\r\n", code))
+	}
+	if got := testkit.Must(io.ReadAll(conn)); !regexp.MustCompile(`(?s)first.*second.*third\r\n$`).Match(got) {
+		t.Errorf("got %q", got)
 	}
 }

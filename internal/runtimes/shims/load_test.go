@@ -29,6 +29,7 @@ func TestFindsTheHandler(t *testing.T) {
 		"module.exports":  {node, "", files{"handler.js": "module.exports = () => 'found'"}},
 		"file and export": {node, "lib/a.b.run", files{"lib/a.b.cjs": "exports.run = () => 'found'"}},
 		"file alone":      {node, "app.js", files{"app.js": commonJS, "handler.js": ""}},
+		"stray rejection": {node, "", files{"handler.mjs": "Promise.reject(1)\nawait new Promise(setImmediate)\n" + esModule}},
 		"node_modules": {node, "", files{
 			"handler.js": "module.exports = require('dep')", "node_modules/dep/index.js": commonJS,
 		}},
@@ -101,8 +102,12 @@ func TestNamesTheCauseOfAFailedLoad(t *testing.T) {
 		"missing function": {
 			python, "handler.run", files{"handler.py": pythonMain}, `handler.py has no export "run"; exports: main`,
 		},
-		"not callable":        {python, "", files{"handler.py": "main = 1"}, `handler.py: the export "main" is not a function`},
-		"no parameters":       {python, "", files{"handler.py": "\ndef main(): pass"}, "handler.py: main must take two arguments"},
+		"not callable":  {python, "", files{"handler.py": "main = 1"}, `handler.py: the export "main" is not a function`},
+		"no parameters": {python, "", files{"handler.py": "\ndef main(): pass"}, "handler.py: main must take two arguments"},
+		"rest of Bottle": {
+			python, "", files{"handler.py": "from bottle import template"},
+			"handler.py:1: ImportError: cannot import name 'template' from 'bottle'; add bottle to requirements.txt",
+		},
 		"missing Python file": {python, "app.main", files{"a.py": ""}, "there is no app.py; scripts: a.py"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -10,14 +10,15 @@
 // not be given to another function. Loading writes nothing to dir, so several processes may load the same one.
 //
 // Once a handler is loaded, every request goes to it. The request header Fnfleet-Timeout, in seconds,
-// is reported to the handler and not enforced. If the handler throws, the answer is 500, and its header
+// is reported to the handler and not enforced. Fnfleet-Payload-Limit, in bytes, is the fleet's limit on a body, and
+// bounds what a compressed one may inflate to. If the handler throws, the answer is 500, and its header
 // Fnfleet-Log has at most 4 KiB of the stack, percent-encoded as [net/url.PathUnescape] reads it.
 //
 // Standard output and standard error are unbuffered and blocking: what a call has printed is written before its
 // answer ends, and before the process exits. If a request has the header Fnfleet-Log-Tag, what that call prints
 // through the language's own streams is written as records. A record is the byte 0x1E, the tag, a space, a decimal
 // length, a newline and that many bytes. It is one write of at most 4,096 bytes. Other output, such as that of a
-// child process, is written as it is. The handler sees neither header.
+// child process, is written as it is. The handler sees none of these request headers.
 //
 // On SIGTERM a shim finishes the calls under way and exits with 0.
 package shims

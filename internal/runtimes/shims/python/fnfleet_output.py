@@ -63,7 +63,7 @@ def start_tagging() -> None:
 
 
 def set_tag(tag: str) -> None:
-    """Marks what this thread prints from now on, or with "" stops that."""
+    """Marks what is printed in the current context from now on, unless tag is empty."""
     if tag:
         start_tagging()
-    current_tag.set(tag.encode())
+        current_tag.set(tag.encode())
