@@ -50,7 +50,7 @@ demo: build ## Run the example function on a copy of the example package
 dist: ## Build an archive for each of PLATFORMS into DIST, with checksums. VERSION names them
 	@.ci/dist '$(DIST)' '$(VERSION)' $(PLATFORMS)
 
-test: ## Run the tests, on redis-server if it is on PATH
+test: ## Run the tests that need only Go and Git, on redis-server if it is on PATH
 	$(TEST) ./...
 
 fuzz: ## Run each fuzz target for FUZZTIME. FUZZ=REGEXP picks
@@ -58,7 +58,8 @@ fuzz: ## Run each fuzz target for FUZZTIME. FUZZ=REGEXP picks
 		echo "$$dir $$target"; go test -vet=off -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 20x ./$$dir || exit; \
 	done
 
-e2e: ## Drive built binaries as a fleet; see CONTRIBUTING.md for what it needs. RUN=REGEXP picks, SCREENSHOTS=DIR keeps the page's
+e2e: ## Test Git over SSH and the runtimes, and drive built binaries as a fleet; see CONTRIBUTING.md for what it needs. RUN=REGEXP picks, SCREENSHOTS=DIR keeps the page's
+	$(TEST) -tags e2e -count=1 -run '$(RUN)' ./internal/source ./internal/runtimes/...
 	$(TEST) -tags e2e -count=1 -timeout 15m -run '$(RUN)' ./e2e -args -redis-servers '$(REDIS_SERVERS)' -screenshots '$(abspath $(SCREENSHOTS))'
 
 e2e-release: ## Install from an archive and with go install, and run that. It builds PLATFORMS, which must have this machine's

@@ -42,6 +42,7 @@ func gitSource(url, secret, more string) string {
 // gitServer starts one, and gives the fleet the Secrets NAME-http and NAME-ssh for it.
 func (c *cluster) gitServer(name string) *gitkit.Server {
 	git := gitkit.New(c.t, "127.0.0.1")
+	git.ServeSSH("127.0.0.1")
 	c.writeTree("secrets", files{
 		name + "-http/username": git.User + "\n", name + "-http/password": git.Password + "\n",
 		name + "-ssh/ssh-privatekey": git.PrivateKey, name + "-ssh/known_hosts": git.KnownHosts,

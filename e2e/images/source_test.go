@@ -128,6 +128,7 @@ func runsNode(f fleet) {
 func rollsSource(k kube) {
 	k.needNode()
 	git := gitkit.New(k.t, k.host)
+	git.ServeSSH(k.host)
 	const expression = "word + ' ' + require('fs').readFileSync('/token/value')"
 	first := git.Commit(withDependency("one", expression))
 	token := func(value string) string { return object("Secret", "token", "stringData: {value: "+value+"}") }

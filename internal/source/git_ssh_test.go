@@ -1,9 +1,8 @@
+//go:build e2e
+
 package source_test
 
 import (
-	"crypto"
-	"crypto/ed25519"
-	"encoding/pem"
 	"os/exec"
 	"strings"
 	"testing"
@@ -16,21 +15,17 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit/gitkit"
 )
 
-func newKey() ed25519.PrivateKey {
-	_, key, _ := ed25519.GenerateKey(nil)
-	return key
-}
-
-func encode(key crypto.PrivateKey, passphrase string) string {
-	if passphrase == "" {
-		return string(pem.EncodeToMemory(testkit.Must(ssh.MarshalPrivateKey(key, ""))))
+func init() {
+	transports["ssh"] = func(s *gitkit.Server) (string, source.Options) {
+		s.ServeSSH("127.0.0.1")
+		return s.SSHURL, secret(files{"ssh-privatekey": s.PrivateKey, "known_hosts": s.KnownHosts})
 	}
-	return string(pem.EncodeToMemory(testkit.Must(ssh.MarshalPrivateKeyWithPassphrase(key, "", []byte(passphrase)))))
 }
 
 func TestGitPrivateKeys(t *testing.T) {
 	t.Parallel()
 	server := gitkit.New(t, "127.0.0.1")
+	server.ServeSSH("127.0.0.1")
 	server.Commit(files{"a": ""})
 	s := repository(server.SSHURL, "", "")
 	s.Git.KnownHosts = server.KnownHosts
@@ -57,6 +52,7 @@ func TestGitPrivateKeys(t *testing.T) {
 func TestGitHostKeys(t *testing.T) {
 	t.Parallel()
 	server := gitkit.New(t, "127.0.0.1")
+	server.ServeSSH("127.0.0.1")
 	server.Commit(files{"a": ""})
 	s := repository(server.SSHURL, "", "")
 	look := func(known string) error {

@@ -2,6 +2,9 @@ package source_test
 
 import (
 	"context"
+	"crypto"
+	"crypto/ed25519"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +14,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/crypto/ssh"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/secrets"
@@ -37,24 +42,29 @@ func repository(url, ref, baseDir string) v1alpha1.Source {
 	return v1alpha1.Source{Git: &v1alpha1.GitSource{URL: url, Ref: ref, BaseDir: baseDir, Secret: "git"}}
 }
 
-// overBoth runs a test with HTTP and with SSH, each on a new server.
-func overBoth(t *testing.T, test func(t *testing.T, server *gitkit.Server, url string, o source.Options)) {
+// transports returns a server's URL, and the options that open it. The build tag e2e adds SSH, which needs sshd.
+var transports = map[string]func(*gitkit.Server) (url string, o source.Options){
+	"http": func(s *gitkit.Server) (string, source.Options) {
+		return s.HTTPURL, secret(files{"username": s.User, "password": s.Password})
+	},
+}
+
+// overEachTransport runs a test with each, on a new server.
+func overEachTransport(t *testing.T, test func(t *testing.T, server *gitkit.Server, url string, o source.Options)) {
 	t.Helper()
 	t.Parallel()
-	t.Run("http", func(t *testing.T) {
-		t.Parallel()
-		s := gitkit.New(t, "127.0.0.1")
-		test(t, s, s.HTTPURL, secret(files{"username": s.User, "password": s.Password}))
-	})
-	t.Run("ssh", func(t *testing.T) {
-		t.Parallel()
-		s := gitkit.New(t, "127.0.0.1")
-		test(t, s, s.SSHURL, secret(files{"ssh-privatekey": s.PrivateKey, "known_hosts": s.KnownHosts}))
-	})
+	for name, open := range transports {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := gitkit.New(t, "127.0.0.1")
+			url, o := open(s)
+			test(t, s, url, o)
+		})
+	}
 }
 
 func TestGitRefs(t *testing.T) {
-	overBoth(t, func(t *testing.T, server *gitkit.Server, url string, o source.Options) {
+	overEachTransport(t, func(t *testing.T, server *gitkit.Server, url string, o source.Options) {
 		t.Helper()
 		old := server.Commit(files{"f/v": "old"})
 		tagged := server.Commit(files{"f/v": "tagged"})
@@ -78,7 +88,7 @@ func TestGitRefs(t *testing.T) {
 }
 
 func TestGitFetchesThePinnedCommit(t *testing.T) {
-	overBoth(t, func(t *testing.T, server *gitkit.Server, url string, o source.Options) {
+	overEachTransport(t, func(t *testing.T, server *gitkit.Server, url string, o source.Options) {
 		t.Helper()
 		// Versions that are long and alike travel as deltas.
 		version := func(n int) files { return files{"v": strings.Repeat("line\n", 200) + fmt.Sprint(n)} }
@@ -108,7 +118,7 @@ func TestGitFetchesThePinnedCommit(t *testing.T) {
 }
 
 func TestWhatGitDoesNotHave(t *testing.T) {
-	overBoth(t, func(t *testing.T, server *gitkit.Server, url string, o source.Options) {
+	overEachTransport(t, func(t *testing.T, server *gitkit.Server, url string, o source.Options) {
 		t.Helper()
 		wantFailure(t, repository(url, "", ""), o, notFound, "no commits")
 		write(t, server.Dir(), files{"fns/hello/up": "-> ../../README"})
@@ -174,6 +184,18 @@ func TestGitThatUnpacksLarge(t *testing.T) {
 	}))
 	defer server.Close()
 	wantFailure(t, v1alpha1.Source{Git: &v1alpha1.GitSource{URL: server.URL}}, source.Options{}, invalid, "512 MiB")
+}
+
+func newKey() ed25519.PrivateKey {
+	_, key, _ := ed25519.GenerateKey(nil)
+	return key
+}
+
+func encode(key crypto.PrivateKey, passphrase string) string {
+	if passphrase == "" {
+		return string(pem.EncodeToMemory(testkit.Must(ssh.MarshalPrivateKey(key, ""))))
+	}
+	return string(pem.EncodeToMemory(testkit.Must(ssh.MarshalPrivateKeyWithPassphrase(key, "", []byte(passphrase)))))
 }
 
 func TestASilentGitServerIsLeft(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 
 // Server serves one repository, whose default branch is main and which starts with no commit.
 type Server struct {
+	// SSHURL, PrivateKey and KnownHosts are set by [Server.ServeSSH].
 	HTTPURL, SSHURL string
 	// User and Password open HTTPURL.
 	User, Password string
@@ -34,14 +35,13 @@ type Server struct {
 	mu   sync.Mutex
 }
 
-// New starts a server that listens on host, an address of this machine, until the test ends.
+// New starts an HTTP server that listens on host, an address of this machine, until the test ends. It needs only Git.
 func New(tb testing.TB, host string) *Server {
 	tb.Helper()
 	s := &Server{tb: tb, repo: filepath.Join(tb.TempDir(), "functions.git"), User: "ada", Password: rand.Text()}
 	testkit.Check(tb, os.Mkdir(s.repo, 0o755))
 	s.Git("init", "--initial-branch=main")
 	s.serveHTTP(host)
-	s.serveSSH(host)
 	return s
 }
 

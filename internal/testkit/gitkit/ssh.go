@@ -38,8 +38,8 @@ SetEnv GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null
 ForceCommand case "$SSH_ORIGINAL_COMMAND" in *"'%[2]s'") exec git upload-pack '%[2]s';; *) exec git upload-pack '%[1]s/missing';; esac
 `
 
-// serveSSH starts an sshd for each connection, as inetd does, so no port is chosen before it is bound.
-func (s *Server) serveSSH(host string) {
+// ServeSSH also serves the repository over SSH. It starts an sshd for each connection, as inetd does, so no port is chosen before it is bound.
+func (s *Server) ServeSSH(host string) {
 	s.tb.Helper()
 	if _, err := os.Stat(sshdPath); err != nil {
 		s.tb.Fatalf("this test needs openssh-server: %v", err)
