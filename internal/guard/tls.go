@@ -15,7 +15,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/certs"
 )
 
-// TLS is a server's certificates. It reads its files for each new connection, and keeps the last valid ones.
+// TLS is a server's certificates. It reads its files for each new connection.
 type TLS struct {
 	// Mutual demands of every gRPC call a certificate from ca.crt, whatever its name.
 	Mutual bool
@@ -38,11 +38,13 @@ func NewTLS(flag string, read func() (certs.Files, error), log *slog.Logger) *TL
 	return &TLS{flag: flag, read: read, warn: spaced(log)}
 }
 
-// Load puts the files in force, if they are valid.
+// Load puts the files in force. An invalid certificate or key leaves the last valid pair, so that a renewal cannot take
+// the fleet down. The callers' authorities are always those that can be read now, so that no fault keeps a removed one trusted.
 func (t *TLS) Load() error {
-	files, err := t.read()
-	if last := t.valid.Load(); err != nil || last != nil && maps.EqualFunc(files, last.files, bytes.Equal) {
-		return err
+	files, unreadable := t.read()
+	last := t.valid.Load()
+	if unreadable == nil && last != nil && last.files != nil && maps.EqualFunc(files, last.files, bytes.Equal) {
+		return nil
 	}
 	var noPair, noCA error
 	next := &loaded{files: files}
@@ -50,9 +52,17 @@ func (t *TLS) Load() error {
 	if t.Mutual || len(files[certs.CAFile]) > 0 {
 		next.clients, noCA = files.Authorities()
 	}
-	if err = cmp.Or(noPair, noCA); err == nil {
-		t.valid.Store(next)
+	err := cmp.Or(unreadable, noPair, noCA)
+	if err != nil && last == nil {
+		return err
 	}
+	if err != nil {
+		next.files = nil // so that the next call reports the fault again
+	}
+	if noPair != nil {
+		next.pair = last.pair
+	}
+	t.valid.Store(next)
 	return err
 }
 
@@ -66,7 +76,7 @@ func (t *TLS) HasAuthorities() bool { return t != nil && t.valid.Load().clients 
 func (g *Guard) handshake() (*tls.Config, error) {
 	err := g.TLS.Load()
 	if err != nil {
-		g.TLS.warn("cannot use the certificates of "+g.TLS.flag+"; the last valid ones, if any, stay in force", "error", err)
+		g.TLS.warn("cannot use the certificates of "+g.TLS.flag+"; the last valid tls.crt and tls.key, if any, stay in force", "error", err)
 	}
 	valid := g.TLS.valid.Load()
 	if valid == nil {
