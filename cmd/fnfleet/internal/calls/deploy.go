@@ -1,52 +1,77 @@
 package calls
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/fnfleet/fnfleet/api/client"
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/definition"
 	"github.com/fnfleet/fnfleet/internal/runtimes"
 )
 
+// deployment is what "fnfleet deploy" was told to change. The rest of the function stays as it is.
+type deployment struct {
+	name, path string
+	// given has the runtime, handler, image and variables of the flags.
+	given           v1alpha1.FunctionSpec
+	timeout         time.Duration
+	unsetEnv, unset []string
+	replace         bool
+}
+
 func deployCommand() *cli.Command {
 	var (
-		spec    v1alpha1.FunctionSpec
-		timeout time.Duration
-		noWait  bool
+		d      deployment
+		noWait bool
 	)
 	r := newRemote()
 	return &cli.Command{
-		Name:        "deploy",
-		Category:    cmdline.DefineFunctions,
-		Usage:       "make a function of a handler's file, folder or archive",
-		ArgsUsage:   "NAME PATH",
-		Description: cmdline.Help("It replaces the whole definition of NAME. For other settings, write one with spec.source.path, and apply that.", "fnfleet deploy hello ./handler.js"),
+		Name:      "deploy",
+		Category:  cmdline.DefineFunctions,
+		Usage:     "make a function of a handler's file, folder or archive",
+		ArgsUsage: "NAME [PATH]",
+		Description: cmdline.Help("If NAME exists, only what is given changes: its other variables and settings stay, and with no PATH its code.\n"+
+			"For settings that have no flag, write a definition with spec.source.path, and apply that.",
+			"fnfleet deploy hello ./handler.js --env REGION=north", "fnfleet deploy hello --unset-env REGION --unset timeout"),
 		Flags: r.flags(
-			cmdline.Text("runtime", (*string)(&spec.Runtime), "the `RUNTIME`, such as nodejs, python313 or fission-v2 (default: by the files' names)"),
-			cmdline.Text("handler", &spec.Handler, "the entry point, as `FILE.FUNCTION` (default: handler.main, or main in the only script)"),
-			cmdline.Text("base-image", &spec.Image, "the runtime's `IMAGE`, in place of the stock one"),
-			cmdline.Repeated("env", &spec.Env, parseVariable, "give the function the variable `NAME=VALUE`; repeat it for more"),
-			cmdline.Duration("timeout", &timeout, time.Millisecond, "bound each call to `DURATION` (default: 1m)"),
+			cmdline.Text("runtime", (*string)(&d.given.Runtime), "the `RUNTIME`, such as nodejs, python313 or fission-v2 (default: by the files' names)"),
+			cmdline.Text("handler", &d.given.Handler, "the entry point, as `FILE.FUNCTION` (default: handler.main, or main in the only script)"),
+			cmdline.Text("base-image", &d.given.Image, "the runtime's `IMAGE`, in place of the stock one"),
+			cmdline.Repeated("env", &d.given.Env, parseVariable, "give the function the variable `NAME=VALUE`; repeat it for more"),
+			cmdline.Duration("timeout", &d.timeout, time.Millisecond, "bound each call to `DURATION` (default: 1m)"),
+			cmdline.List("unset-env", &d.unsetEnv, "remove the variable `NAME`"),
+			cmdline.List("unset", &d.unset, "put a `SETTING` back to its default: base-image, or a field of spec such as timeout, env or pods.max"),
+			cmdline.Bool("replace", &d.replace, "keep nothing of the function that has this name"),
 			noWaitFlag(&noWait),
 		),
-		Action: r.action(2, 2, func(c *cli.Context, fleet *client.Client, args []string) error {
-			if timeout > 0 {
-				spec.Timeout = &metav1.Duration{Duration: timeout}
+		Action: r.action(1, 2, func(c *cli.Context, fleet *client.Client, args []string) error {
+			if d.name = args[0]; len(args) > 1 {
+				d.path = args[1]
+				if _, err := os.Stat(d.path); err != nil {
+					return cmdline.Usagef("%w; name a handler's file, folder or archive", err)
+				}
 			}
-			f, err := functionOfSource(c.Context, args[0], args[1], spec)
+			f, err := d.current(c.Context, fleet)
 			if err != nil {
+				return err
+			}
+			if f, err = d.change(c, f); err != nil {
 				return cmdline.Usage(err)
 			}
 			object := definition.Object{Kind: f.Kind, Name: f.Name, Value: f, Functions: []*v1alpha1.Function{f}}
@@ -71,25 +96,51 @@ func parseVariable(text string) (v1alpha1.EnvVar, error) {
 	return v1alpha1.EnvVar{Name: name, Value: value}, nil
 }
 
-var asFlags = strings.NewReplacer("spec.image", "--base-image", "spec.runtime", "--runtime", "spec.handler", "--handler", "spec.env", "--env", "spec.timeout", "--timeout", "metadata.name", "NAME")
-
-// functionOfSource checks the function as a file's would be.
-func functionOfSource(ctx context.Context, name, path string, spec v1alpha1.FunctionSpec) (*v1alpha1.Function, error) {
-	absolute, err := filepath.Abs(path)
-	if err == nil {
-		_, err = os.Stat(path)
+// current returns the function to start from: the fleet's, or an empty one.
+func (d *deployment) current(ctx context.Context, fleet *client.Client) (*v1alpha1.Function, error) {
+	f := &v1alpha1.Function{}
+	f.APIVersion, f.Kind, f.Name = v1alpha1.APIVersion, v1alpha1.FunctionKind, d.name
+	if d.replace {
+		return f, nil
 	}
-	if err != nil {
-		return nil, fmt.Errorf("%w; name a handler's file, folder or archive", err)
-	}
-	if spec.Source = (&v1alpha1.Source{Path: absolute}); spec.Runtime == "" {
-		if spec.Runtime, err = runtimes.Guess(ctx, &spec); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+	resp, err := fleet.API().ListFunctions(ctx, &fnfleetv1.ListFunctionsRequest{Function: d.name})
+	for _, known := range resp.GetFunctions() {
+		// A deploy takes the place of a built-in function, and the fleet refuses one for a function that a file owns.
+		if known.GetName() == d.name && known.GetSource() == catalog.SourceAPI {
+			return f, json.Unmarshal([]byte(known.GetManifest()), f)
 		}
 	}
+	return f, err
+}
 
-	f := &v1alpha1.Function{Spec: spec}
-	f.APIVersion, f.Kind, f.Name = v1alpha1.APIVersion, v1alpha1.FunctionKind, name
+// change returns the function as it is to be, checked as a file's would be.
+func (d *deployment) change(c *cli.Context, f *v1alpha1.Function) (_ *v1alpha1.Function, err error) {
+	switch {
+	case f.Spec.Source == nil && f.Spec.Timeout != nil: // only a function that the fleet has is filled with defaults
+		return nil, fmt.Errorf("function %s is not made from source, so its settings do not carry over; add --replace to drop them, or choose another name", d.name)
+	case f.Spec.Source == nil && d.path == "":
+		return nil, fmt.Errorf("function %s has no code yet; usage: fnfleet deploy NAME PATH", d.name)
+	}
+	if f, err = d.withoutUnset(c, f); err != nil {
+		return nil, err
+	}
+	spec := &f.Spec
+	spec.Handler, spec.Image = cmp.Or(d.given.Handler, spec.Handler), cmp.Or(d.given.Image, spec.Image)
+	if d.timeout > 0 {
+		spec.Timeout = &metav1.Duration{Duration: d.timeout}
+	}
+	kept := len(spec.Env)
+	for _, variable := range d.given.Env {
+		if i := slices.IndexFunc(spec.Env[:kept], func(v v1alpha1.EnvVar) bool { return v.Name == variable.Name }); i >= 0 {
+			spec.Env[i] = variable
+		} else {
+			spec.Env = append(spec.Env, variable)
+		}
+	}
+	if err := d.setSource(c, spec); err != nil {
+		return nil, err
+	}
+
 	manifest, err := json.Marshal(f)
 	if err != nil {
 		return nil, err
@@ -100,4 +151,60 @@ func functionOfSource(ctx context.Context, name, path string, spec v1alpha1.Func
 		return nil, errors.New(asFlags.Replace(problem))
 	}
 	return parsed[0], nil
+}
+
+var asFlags = strings.NewReplacer("spec.image", "--base-image", "spec.runtime", "--runtime", "spec.handler", "--handler", "spec.env", "--env", "spec.timeout", "--timeout", "metadata.name", "NAME")
+
+// withoutUnset only notes what is not there to remove, so that a command can be repeated.
+func (d *deployment) withoutUnset(c *cli.Context, f *v1alpha1.Function) (*v1alpha1.Function, error) {
+	for _, name := range d.unsetEnv {
+		before := len(f.Spec.Env)
+		if f.Spec.Env = slices.DeleteFunc(f.Spec.Env, func(v v1alpha1.EnvVar) bool { return v.Name == name }); len(f.Spec.Env) == before {
+			cmdline.Notef(c, "note: function %s has no variable %s to remove", d.name, name)
+		}
+	}
+	var object map[string]any
+	if err := recode(f, &object); err != nil {
+		return nil, err
+	}
+	for _, setting := range d.unset {
+		field := strings.Split("spec."+strings.TrimPrefix(strings.Replace(setting, "base-image", "image", 1), "spec."), ".")
+		if _, found, _ := unstructured.NestedFieldNoCopy(object, field...); !found {
+			cmdline.Notef(c, "note: function %s has no setting %s to remove; fnfleet functions -o json shows those that it has", d.name, setting)
+		}
+		unstructured.RemoveNestedField(object, field...)
+	}
+	f = &v1alpha1.Function{}
+	return f, recode(object, f)
+}
+
+func recode(from, to any) error {
+	text, err := json.Marshal(from)
+	return cmp.Or(err, json.Unmarshal(text, to))
+}
+
+// setSource also chooses the runtime. The function keeps its own, with its version, unless the new code is in another language.
+func (d *deployment) setSource(c *cli.Context, spec *v1alpha1.FunctionSpec) error {
+	if spec.Runtime = cmp.Or(d.given.Runtime, spec.Runtime); d.path == "" {
+		return nil
+	}
+	absolute, err := filepath.Abs(d.path)
+	if err != nil {
+		return err
+	}
+	spec.Source = &v1alpha1.Source{Path: absolute}
+	own := runtimes.Of(spec.Runtime)
+	if d.given.Runtime != "" || spec.Runtime != "" && own == nil {
+		return nil
+	}
+	switch guess, err := runtimes.Guess(c.Context, spec); {
+	case err != nil && own == nil:
+		return fmt.Errorf("%s: %w", d.path, err)
+	case own == nil:
+		spec.Runtime = guess
+	case err == nil && guess != own.Name:
+		cmdline.Notef(c, "note: the runtime of function %s changes from %s to %s", d.name, spec.Runtime, guess)
+		spec.Runtime = guess
+	}
+	return nil
 }
