@@ -70,7 +70,7 @@ linters:
             - {pkg: github.com/fnfleet/fnfleet/internal/kyma, desc: the core knows only Functions}
             - {pkg: github.com/fnfleet/fnfleet/internal/fission, desc: the core knows only Functions}
         light:
-          files: ["**/api/client/*.go", "**/api/fnfleet/**", "**/internal/agent/**", "**/cmd/fnfleet-agent/**", "!$test"]
+          files: ["**/api/client/*.go", "**/api/fnfleet/**", "**/internal/devtoken/**", "**/internal/agent/**", "**/cmd/fnfleet-agent/**", "!$test"]
           list-mode: strict
           allow:
             - $gostd
@@ -81,6 +81,7 @@ linters:
             - github.com/fnfleet/fnfleet/internal/agent
             - github.com/fnfleet/fnfleet/internal/bundle
             - github.com/fnfleet/fnfleet/internal/certs
+            - github.com/fnfleet/fnfleet/internal/devtoken
   exclusions:
     generated: strict
     rules:

@@ -15,9 +15,11 @@ x-role: &role
   volumes:
     - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
     - keys:/keys:ro
+    - redis-password:/redis-password:ro
     - artifacts:/artifacts
   environment: &environment
     FNFLEET_REDIS: redis://redis:6379
+    FNFLEET_REDIS_PASSWORD_FILE: /redis-password/password
     FNFLEET_REDIS_WAIT: 1m
     FNFLEET_SEAL_KEYS: /keys/seal-keys
     FNFLEET_ARTIFACT_DIR: /artifacts
@@ -39,15 +41,30 @@ x-role: &role
     retries: 20
 
 services:
+  # It makes Redis's password, unless there is one, and ends.
+  redis-password:
+    image: ${REDIS_IMAGE:-redis:7}
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        cd /redis-password
+        test -s password || od -An -N16 -tx1 /dev/urandom | tr -d ' \n' >password
+        echo "requirepass $$(cat password)" >redis.conf
+    user: "0:0"
+    network_mode: none
+    volumes: [redis-password:/redis-password]
+
   redis:
     image: ${REDIS_IMAGE:-redis:7}
-    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction, --hash-max-listpack-value, "128", --dir, /data, --protected-mode, "no"]
+    command: [redis-server, /redis-password/redis.conf, --appendonly, "yes", --maxmemory-policy, noeviction, --hash-max-listpack-value, "128", --dir, /data]
     restart: unless-stopped
-    volumes: [redis:/data]
+    volumes: [redis:/data, redis-password:/redis-password:ro]
     healthcheck:
-      test: [CMD, redis-cli, -e, ping]
+      test: [CMD-SHELL, REDISCLI_AUTH=$$(cat /redis-password/password) redis-cli -e ping]
       interval: 2s
       retries: 30
+    depends_on:
+      redis-password: {condition: service_completed_successfully}
 
   # It starts before the workers and stops after them, and so is the one to delete the functions' containers.
   scheduler:
@@ -100,5 +117,6 @@ networks:
 
 volumes:
   redis:
+  redis-password:
   keys:
   artifacts:

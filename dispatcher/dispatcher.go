@@ -24,6 +24,9 @@ import (
 // JobsConfig holds the limits of the Jobs service.
 type JobsConfig = jobs.Config
 
+// ErrSealedFleet is why a dispatcher with no keys does not start in a fleet that has them.
+var ErrSealedFleet = jobs.ErrSealedFleet
+
 // PorchConfig holds the limits of Porch's protocol.
 type PorchConfig = porch.Config
 

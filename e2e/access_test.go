@@ -315,11 +315,10 @@ func followsAccessFile(f closed) {
 	shop, bank := f.as("shop"), f.as("bank")
 	narrowed, removed, kept := watch(shop), watch(bank), watch(f.fleet)
 
-	replace(f.callers + "- {name: late, role: admin}")
-	testkit.Eventually(f.t, "the fault is logged", func() bool { return strings.Contains(f.dispatchers[0].log(), "write call or administer") })
-	testkit.Must(bank.Run(f.ctx, "ledger", nil))
-
-	replace(f.succeeds("", "token", "ops", "ops.token", "--role", "administer") + f.succeeds("", "token", "shop", "shop.token", "--function", "ledger") + f.succeeds("", "token", "late", "late.token"))
+	// One edit removes a caller, narrows another, adds a third, and has two typos.
+	edited := f.succeeds("", "token", "ops", "ops.token", "--role", "administer") + "- {name: typo, role: admin}\n- name: torn\n  functions: [a\n" +
+		f.succeeds("", "token", "shop", "shop.token", "--function", "ledger") + f.succeeds("", "token", "late", "late.token")
+	replace(edited)
 	_, err := removed.Recv()
 	f.refused(err, codes.Unauthenticated, "not one of")
 	_, err = bank.Run(f.ctx, "ledger", nil)
@@ -330,6 +329,25 @@ func followsAccessFile(f closed) {
 	testkit.Must(shop.Run(f.ctx, "ledger", nil))
 	job := testkit.Must(f.as("late").Submit(f.ctx, "shop-watched", nil))
 	f.equal("the job that an administrator sees", testkit.Must(kept.Recv()).GetJob().GetId(), job.GetId())
+
+	f.mentions(f.succeeds("", "status", "--client-tls", "trust", "--token-file", "ops.token"), "caller typo, line 4", "write call or administer", "caller torn")
+	if said := f.succeeds("", "status", "--client-tls", "trust", "--token-file", "late.token"); strings.Contains(said, "typo") {
+		f.t.Errorf("a caller that is no administrator learns of others:\n%s", said)
+	}
+	f.add("dispatcher") // a typo keeps no replica from starting
+
+	admits := func(want bool) {
+		testkit.Eventually(f.t, "the edit is in force", func() bool {
+			_, err := shop.API().GetServer(f.ctx, &fnfleetv1.GetServerRequest{})
+			return (err == nil) == want
+		})
+	}
+	for _, wipe := range []func(){func() { replace("") }, func() { replace("callers: gone") }, func() { testkit.Check(f.t, os.Remove(f.path("access.yaml"))) }} {
+		wipe()
+		admits(false)
+		replace(edited)
+		admits(true)
+	}
 }
 
 func followsCertificates(f closed) {

@@ -145,7 +145,7 @@ func TestRunAndDevLeaveNothingBehind(t *testing.T) {
 	c.leftNothing()
 
 	for i, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGKILL} {
-		dev := launch(t, environment(c.path("tmp")), "dev", "--config", config, "--drain-timeout", "0s").awaitReady(t)
+		dev := launch(t, environment(c.path("tmp")), "dev", "--ephemeral", "--config", config, "--drain-timeout", "0s").awaitReady(t)
 		testkit.Must(dial(t, dev).Submit(c.ctx, "gated", []byte("b")))
 		c.runs(2 + i)
 		if code := dev.Stop(signal); signal != syscall.SIGKILL {
@@ -222,12 +222,6 @@ func TestResultWaitsThroughARestart(t *testing.T) {
 	if testkit.Eventually(t, "it ends", waiting.Exited); output.String() != "a" {
 		t.Errorf("it printed %q and exited with %d", &output, cmd.ProcessState.ExitCode())
 	}
-}
-
-func TestAnEvictingRedisGetsAWarning(t *testing.T) {
-	c := newCluster(t)
-	c.redis.ConfigSet(c.ctx, "maxmemory-policy", "allkeys-lru")
-	c.mentions(c.add("dispatcher").log(), "allkeys-lru", "noeviction")
 }
 
 func TestDefinitionsHaveOneOwner(t *testing.T) {

@@ -37,6 +37,14 @@ var readyLine = regexp.MustCompile(`msg=ready role=\w+(?: grpc=(\S+))? http=(\S+
 // launch starts a role. Its log is shown if the test fails, and a data race in it fails the test.
 func launch(tb testing.TB, env []string, args ...string) *node {
 	tb.Helper()
+	cmd := exec.Command(bin("fnfleet"), args...)
+	cmd.Env = append([]string{"FNFLEET_LISTEN=127.0.0.1:0", "FNFLEET_HTTP=127.0.0.1:0"}, env...)
+	return launchCommand(tb, cmd)
+}
+
+func launchCommand(tb testing.TB, cmd *exec.Cmd) *node {
+	tb.Helper()
+	args := cmd.Args[1:]
 	log := testkit.Must(os.Create(filepath.Join(tb.TempDir(), args[0]+".log")))
 	defer func() { _ = log.Close() }()
 	n := &node{logPath: log.Name()}
@@ -49,8 +57,6 @@ func launch(tb testing.TB, env []string, args ...string) *node {
 		}
 	})
 
-	cmd := exec.Command(bin("fnfleet"), args...)
-	cmd.Env = append([]string{"FNFLEET_LISTEN=127.0.0.1:0", "FNFLEET_HTTP=127.0.0.1:0"}, env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	n.Process = testkit.Start(tb, cmd)
 	return n

@@ -148,3 +148,17 @@ func TestEveryRoleAnswersProbes(t *testing.T) {
 	}
 	c.expect("POST /v1/jobs?function=echo", "", http.StatusServiceUnavailable, "Redis")
 }
+
+func TestTheOutputOfAFailedJobIsNoResult(t *testing.T) {
+	c := newCluster(t).startSized(1, 1, 0)
+	c.define("half", "printf half; exit 3")
+	c.define("slow", "printf half; sleep 60", "timeout: 100ms")
+	for function, status := range map[string]int{"half": http.StatusUnprocessableEntity, "slow": http.StatusGatewayTimeout} {
+		ran := c.expect("POST /v1/run?function="+function, "", status)
+		c.equal("the body for a synchronous job", c.expect("GET /v1/jobs/"+ran.header.Get("Fnfleet-Job-Id")+"/output", "", status).body, ran.body)
+
+		job := "/v1/jobs/" + c.submit(function, "")
+		c.equal("the body", c.expect("GET "+job+"/output?wait=30s", "", status).body, c.expect("GET "+job, "", http.StatusOK).body)
+	}
+	c.equal("what it printed", c.expect("GET /v1/jobs/"+c.submit("half", "")+"/output?wait=30s&partial=true", "", http.StatusOK).body, "half")
+}

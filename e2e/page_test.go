@@ -142,6 +142,13 @@ func pausesAndTries(c *cluster, b tab) {
 	b.write("input[name=function]", "-not")
 	b.click("Run")
 	b.shows("#notices", "-not")
+
+	c.apply(sourceManifest("greeter", "nodejs", nodeHandler("return `hello ${event.data.name}`")))
+	b.open("/ui/#/try?function=greeter")
+	b.eval(`document.querySelector("textarea").value = '{"name": "you"}'; document.querySelector("input[name=function]").value = "greeter"`)
+	b.write("input[name=type]", "application/json")
+	b.click("Run")
+	b.shows("#output", "hello you")
 }
 
 func keepsAddressText(c *cluster, b tab) {

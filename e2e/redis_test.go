@@ -5,6 +5,7 @@ package e2e
 import (
 	"flag"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -118,6 +119,51 @@ func TestNothingIsSaidThatNoReplicaHas(t *testing.T) {
 	heal()
 	c.ends(id, succeeded, "")
 	c.ends(c.submit("gated", "b", client.WithIdempotencyKey("b")), succeeded, "")
+}
+
+func TestNoJobIsAcceptedWhileRedisMayEvict(t *testing.T) {
+	// The fleet has no CONFIG, as on a managed server.
+	c := newCluster(t, "--rename-command", "CONFIG", "SECRETCONFIG", "--maxmemory", "1gb").startSized(1, 1, 1)
+	c.define("cat", "cat")
+	c.define("fails", "exit 1")
+	done, failure := c.submit("cat", "before"), c.ends(c.submit("fails", ""), failed, "FunctionFailed").Job.GetId()
+	becomes := func(refusal, setting, value string) {
+		testkit.Check(t, c.redis.Do(c.ctx, "SECRETCONFIG", "SET", setting, value).Err())
+		testkit.Eventually(t, "the dispatcher notices "+value, func() bool {
+			_, err := c.fleet.Submit(c.ctx, "cat", nil)
+			return fnfleetv1.RefusalOf(err) == refusal
+		})
+	}
+
+	becomes(fnfleetv1.ReasonRedisMayEvict, "maxmemory-policy", "volatile-lru")
+	c.expect("POST /v1/run?function=cat", "", http.StatusServiceUnavailable, "volatile-lru", "noeviction")
+	c.fails(3, "retry "+failure, "noeviction")
+	for _, command := range []string{"status", "doctor"} {
+		got := c.cli("", command)
+		if c.mentions(got.stdout, "volatile-lru", "noeviction"); got.code != 3 {
+			t.Errorf("%s exited with %d", command, got.code)
+		}
+	}
+	c.equal("the output of an earlier job", string(c.ends(done, succeeded, "").Output), "before")
+
+	becomes("", "maxmemory", "0") // with no limit, no policy evicts
+	becomes(fnfleetv1.ReasonRedisMayEvict, "maxmemory", "1gb")
+	becomes("", "maxmemory-policy", "noeviction")
+	c.succeeds("", "status")
+}
+
+func TestRedisPasswordFromAFile(t *testing.T) {
+	c := newCluster(t)
+	testkit.Check(t, c.redis.ConfigSet(c.ctx, "requirepass", "p@ss/word#1").Err())
+	c.fails(3, "worker", "--redis-password-file")
+	c.fails(3, "worker --redis-password-file "+c.write("wrong", "other"), "--redis-password-file")
+	c.fails(2, "worker --redis-password-file "+c.write("empty", "\n"), "empty")
+	if got := c.cli("", "worker", "--redis-password-file", "hunter2"); got.code != 2 || strings.Contains(got.stderr, "hunter2") {
+		t.Errorf("a password in place of its file should be refused, and not quoted: %+v", got)
+	}
+	c.startSized(1, 1, 0, "FNFLEET_REDIS_PASSWORD_FILE="+c.write("password", "\ufeffp@ss/word#1\r\n"))
+	c.define("cat", "cat")
+	c.equal("the output", string(c.call("cat", "in").Output), "in")
 }
 
 func TestStartUpSaysWhatIsWrongWithRedis(t *testing.T) {

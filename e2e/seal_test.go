@@ -183,44 +183,58 @@ func TestAWorkerWithOtherKeysLosesNoJob(t *testing.T) {
 	c.equal("the output and the attempts", fmt.Sprint(string(result.Output), result.Job.GetAttempts()), "kept1")
 }
 
-func TestAFleetIsGivenKeysInAnyOrder(t *testing.T) {
+func TestADispatcherWithKeysAlwaysSeals(t *testing.T) {
 	c := newLoggedCluster(t)
-	keyless := c.add("worker", "FNFLEET_SEAL_KEYS=")
+	c.add("worker", noKeys)
 	c.startSized(1, 0, 0)
 	c.define("cat", "cat")
-	before, after := rand.Text(), rand.Text()
-	unsealed := c.submit("cat", before)
-	c.ends(unsealed, succeeded, "")
+	secret := rand.Text()
+	id := c.submit("cat", secret)
+	testkit.Eventually(t, "the job shows the cause", func() bool { return c.job(id).GetError().GetReason() == fnfleetv1.ReasonSealed })
 	c.mentions(c.succeeds("", "status"), "1 of the workers", "--seal-keys")
 
 	c.add("worker")
-	keyless.Stop(syscall.SIGTERM)
-	testkit.Eventually(t, "the dispatcher seals", func() bool { return strings.Contains(c.dispatchers[0].log(), "every job is sealed") })
-	c.equal("the output", string(c.call("cat", after).Output), after)
-	c.equal("the unsealed output", string(c.ends(unsealed, succeeded, "").Output), before)
-	if stored := c.stored(); !strings.Contains(stored, before) || strings.Contains(stored, after) {
-		t.Error("Redis should have the first input as it is, and not the second")
+	c.equal("the output", string(c.ends(id, succeeded, "").Output), secret)
+	for range 20 { // none fails for being taken by the worker that has no keys
+		c.equal("the output", string(c.call("cat", secret).Output), secret)
+	}
+	if strings.Contains(c.stored(), secret) {
+		t.Error("Redis has the input as it is")
 	}
 }
 
-func TestCrossplaneGoesOnWhileAFleetIsGivenKeys(t *testing.T) {
-	c := newCluster(t).startSized(1, 1, 0, "FNFLEET_SEAL_KEYS=")
-	keyless, keylessWorker := c.dispatchers[0], c.workers[0]
+func TestADispatcherWithNoKeysStaysOutOfASealedFleet(t *testing.T) {
+	c := newLoggedCluster(t).startSized(1, 1, 0, noKeys)
+	keyless, keys := c.fleet, "FNFLEET_SEAL_KEYS="+c.path("keys")
+	c.define("cat", "cat")
 	c.compose("steady", "")
-	early := c.submit("steady", encoded(nil))
+	unsealed, early := c.submit("cat", "plain"), c.submit("steady", encoded(nil))
+	c.ends(unsealed, succeeded, "")
 	c.ends(early, succeeded, "")
 
-	keys := "FNFLEET_SEAL_KEYS=" + c.path("keys")
-	keyed := c.add("dispatcher", keys)
-	c.dialAs(nil, keyed.grpc, "steady").answer(request(nil))
+	// Workers are given keys first. The dispatcher that runs goes on, and no other joins it.
+	worker := c.add("worker", keys)
+	c.workers[0].Stop(syscall.SIGTERM)
+	c.call("cat", "still plain")
+	c.fails(2, "dispatcher", "seals its jobs", "--seal-keys")
 
-	c.add("worker", keys)
-	keylessWorker.Stop(syscall.SIGTERM)
-	testkit.Eventually(t, "the dispatcher seals", func() bool { return strings.Contains(keyed.log(), "every job is sealed") })
-	for _, dispatcher := range []*node{keyless, keyed} {
-		c.dialAs(nil, dispatcher.grpc, "steady").answer(request(nil))
+	keyed := c.add("dispatcher", keys)
+	testkit.Eventually(t, "the dispatcher with no keys refuses jobs", func() bool {
+		_, err := keyless.Submit(c.ctx, "cat", nil)
+		return fnfleetv1.RefusalOf(err) == fnfleetv1.ReasonSealed
+	})
+	c.fleet, c.other = dial(t, keyed), dial(t, keyed)
+	c.dialAs(nil, keyed.grpc, "steady").answer(request(nil))
+	c.equal("the unsealed output", string(c.ends(unsealed, succeeded, "").Output), "plain")
+	c.equal("the early answer", about(decoded(c.ends(early, succeeded, "").Output), "says"), "steady")
+
+	// The fleet stays sealed while none of its roles runs.
+	worker.Stop(syscall.SIGTERM)
+	keyed.Stop(syscall.SIGTERM)
+	c.fails(2, "dispatcher", "seals its jobs", "--seal-keys")
+	if got := c.cli("", "dev"); got.code != 2 || !strings.Contains(got.stderr, "seals its jobs") {
+		t.Errorf("dev joined the fleet, or failed for another cause: %+v", got)
 	}
-	c.equal("the early answer", about(decoded([]byte(c.request(keyed, "GET /v1/jobs/"+early+"/output", "").body)), "says"), "steady")
 }
 
 func TestCrossplaneIsSealedWithNoKeysGiven(t *testing.T) {

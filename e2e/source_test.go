@@ -326,7 +326,7 @@ func TestDevFollowsAFolder(t *testing.T) {
 	c.writeTree("app", says("one"))
 	config := c.write("functions.yaml", sourceManifest("app", "nodejs", "{path: app}"))
 	testkit.Check(t, os.Mkdir(c.path("home"), 0o700))
-	dev := launch(t, environment(c.path("home")), "dev", "--config", config).awaitReady(t)
+	dev := launch(t, environment(c.path("home")), "dev", "--ephemeral", "--config", config).awaitReady(t)
 	c.dispatchers = []*node{dev}
 
 	c.answers("app", "one")

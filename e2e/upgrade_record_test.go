@@ -56,19 +56,18 @@ type recorder struct {
 }
 
 // record returns the two files of a fixture, and leaves no role, pod or key behind.
-func (c *cluster) record() (described, stored string) {
+func (c *cluster) record(settings ...string) (described, stored string) {
 	r := &recorder{cluster: c, fixture: fixture{
 		Files: files{
 			"keys":        base64.StdEncoding.EncodeToString([]byte("the key of the upgrade's fixture")) + "\n",
 			"access.yaml": asJSON([]object{{"name": "shop", "role": "call", "token": shopToken}, {"name": "bank", "role": "call", "token": bankToken}}),
 		},
 		// With no home, code is stored in Redis.
-		Settings: []string{"HOME=", "FNFLEET_GENERIC_PODS=0"},
+		Settings: append([]string{"HOME=", "FNFLEET_GENERIC_PODS=0"}, settings...),
 		Dispatchers: map[string][]string{
-			"main":    {},
-			"keyless": {"FNFLEET_SEAL_KEYS="},
-			"closed":  {"FNFLEET_ACCESS=" + c.path("access.yaml")},
-			"images":  {"FNFLEET_FLEET=images", "FNFLEET_BACKEND=docker", "FNFLEET_PLAIN_HTTP_REGISTRY=registry.test"},
+			"main":   {},
+			"closed": {"FNFLEET_ACCESS=" + c.path("access.yaml")},
+			"images": {"FNFLEET_FLEET=images", "FNFLEET_BACKEND=docker", "FNFLEET_PLAIN_HTTP_REGISTRY=registry.test"},
 		},
 	}}
 	docker := c.fakeDocker(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
@@ -186,20 +185,19 @@ func httpJob() object {
 }
 
 func (r *recorder) endedJobs() {
-	for _, via := range []string{"main", "keyless"} {
-		r.ends(r.accept("a job that succeeded", via, spec("work", "done", nil)), succeeded, "")
-		r.failures = append(r.failures, r.fail(via))
-		r.ends(r.accept("a job with results", via, spec("set-namespace", resourceList, nil)), succeeded, "")
+	const via = "main"
+	r.ends(r.accept("a job that succeeded", via, spec("work", "done", nil)), succeeded, "")
+	r.failures = append(r.failures, r.fail(via))
+	r.ends(r.accept("a job with results", via, spec("set-namespace", resourceList, nil)), succeeded, "")
 
-		once := object{"idempotencyKey": via}
-		id := r.accept("a job with a key", via, spec("work", "once", once))
-		r.ends(id, succeeded, "")
-		r.opens("a repeat", via, "Submit", spec("work", "once", once), object{"job": object{"id": id}})
-		r.opens("a key that is taken", via, "Submit", spec("work", "twice", once), object{"refused": "AlreadyExists"})
+	once := object{"idempotencyKey": via}
+	id := r.accept("a job with a key", via, spec("work", "once", once))
+	r.ends(id, succeeded, "")
+	r.opens("a repeat", via, "Submit", spec("work", "once", once), object{"job": object{"id": id}})
+	r.opens("a key that is taken", via, "Submit", spec("work", "twice", once), object{"refused": "AlreadyExists"})
 
-		kept := r.ends(r.accept("a job whose result is cached", via, spec("filed", "kept", nil)), succeeded, "")
-		r.opens("a cached result", via, "Run", spec("filed", "kept", nil), object{"job": object{"cached": true, "log": kept.Job.GetLog()}, "output": kept.Output})
-	}
+	kept := r.ends(r.accept("a job whose result is cached", via, spec("filed", "kept", nil)), succeeded, "")
+	r.opens("a cached result", via, "Run", spec("filed", "kept", nil), object{"job": object{"cached": true, "log": kept.Job.GetLog()}, "output": kept.Output})
 	testkit.Must(r.fleet.Cancel(r.ctx, r.accept("a cancelled job", "main", spec("work", "never", object{"delay": "600s"}))))
 	r.read("a synchronous job", "main", "Get", object{"id": r.call("work", "now").Job.GetId()})
 }
@@ -267,9 +265,7 @@ func (r *recorder) unfinishedJobs(killWorkers func()) {
 	r.awaits("a job whose worker was lost", first, object{"attempts": 2}, "held"+by)
 	r.awaits("a job whose pod was lost too", leader, object{"attempts": 2}, "")
 	r.awaits("a follower", r.accept("a follower", "main", spec("filed", "held", nil)), object{"attempts": 0, "cached": true, "log": []byte("note on held\n")}, "")
-	for _, via := range []string{"main", "keyless"} {
-		r.awaits("a queued job", r.accept("a queued job", via, spec("work", via, nil)), object{"attempts": 1}, via+by)
-	}
+	r.awaits("a queued job", r.accept("a queued job", "main", spec("work", "queued", nil)), object{"attempts": 1}, "queued"+by)
 	r.awaits("a queued HTTP job", r.accept("a queued HTTP job", "main", httpJob()), object{"attempts": 1, "http": object{"status": 200}}, httpAnswer)
 	r.awaits("a delayed job", r.accept("a delayed job", "main", spec("work", "later", object{"delay": "2s"})), object{"attempts": 1}, "later"+by)
 	r.finishes("a new job in the pod from before", "Run", spec("work", "new", nil), object{}, "new"+by)

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -32,7 +33,10 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-const fixtures = "testdata/upgrade"
+const (
+	fixtures = "testdata/upgrade"
+	noKeys   = "FNFLEET_SEAL_KEYS="
+)
 
 var recordAs = flag.String("record", "", "keep what today's binaries store as the fixture of this `release`")
 
@@ -76,16 +80,18 @@ func TestUpgrade(t *testing.T) {
 			newCluster(t).upgrade(string(testkit.Must(os.ReadFile(dir+"/fleet.json"))), string(testkit.Must(os.ReadFile(dir+"/redis.txt"))))
 		})
 	}
-	t.Run("today", func(t *testing.T) {
-		c := newCluster(t)
-		described, stored := c.record()
-		if c.upgrade(described, stored); *recordAs != "" && !t.Failed() {
-			dir := filepath.Join(fixtures, *recordAs)
-			testkit.Check(t, os.Mkdir(dir, 0o755))
-			testkit.Check(t, os.WriteFile(dir+"/fleet.json", []byte(described), 0o644))
-			testkit.Check(t, os.WriteFile(dir+"/redis.txt", []byte(stored), 0o644))
-		}
-	})
+	for suffix, settings := range map[string][]string{"": nil, "-unsealed": {noKeys}} {
+		t.Run("today"+suffix, func(t *testing.T) {
+			c := newCluster(t)
+			described, stored := c.record(settings...)
+			if c.upgrade(described, stored); *recordAs != "" && !t.Failed() {
+				dir := filepath.Join(fixtures, *recordAs+suffix)
+				testkit.Check(t, os.Mkdir(dir, 0o755))
+				testkit.Check(t, os.WriteFile(dir+"/fleet.json", []byte(described), 0o644))
+				testkit.Check(t, os.WriteFile(dir+"/redis.txt", []byte(stored), 0o644))
+			}
+		})
+	}
 }
 
 var loopback = regexp.MustCompile(`127\.0\.0\.1:\d+`)
@@ -109,9 +115,19 @@ func (c *cluster) upgrade(described, stored string) {
 	c.restore(update(stored))
 
 	// Only a pin can say what an image is.
-	dispatchers, _ := c.startDispatchers(&f, c.fakeDocker(http.NotFoundHandler()))
-	for _, e := range f.Opens {
-		c.repeat(dispatchers, e)
+	docker := c.fakeDocker(http.NotFoundHandler())
+	// A release may have let a dispatcher with no keys into a sealed fleet. Today's is asked before the fleet is sealed.
+	var dispatchers map[string]*grpc.ClientConn
+	for _, keyless := range []bool{true, false} {
+		part := f
+		part.Dispatchers = maps.Clone(f.Dispatchers)
+		maps.DeleteFunc(part.Dispatchers, func(_ string, own []string) bool { return slices.Contains(own, noKeys) != keyless })
+		dispatchers, _ = c.startDispatchers(&part, docker)
+		for _, e := range f.Opens {
+			if dispatchers[e.Via] != nil {
+				c.repeat(dispatchers, e)
+			}
+		}
 	}
 	c.add("worker", f.Settings...)
 	c.add("scheduler", f.Settings...)

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/devtoken"
 )
 
 const (
@@ -33,7 +34,8 @@ type Client struct {
 }
 
 // New returns a client of the dispatcher at addr, such as "127.0.0.1:9445". It connects on first
-// use, in plaintext unless opts hold other transport credentials.
+// use, in plaintext unless opts hold other transport credentials. The token that "fnfleet dev" asks of whoever
+// defines a function is found by itself, if this user started that fleet.
 func New(addr string, opts ...grpc.DialOption) (*Client, error) {
 	if strings.HasPrefix(addr, "http://") || strings.HasPrefix(addr, "https://") {
 		return nil, fmt.Errorf("fleet address %q is a URL; write the dispatcher's gRPC address as HOST:PORT", addr)
@@ -42,6 +44,7 @@ func New(addr string, opts ...grpc.DialOption) (*Client, error) {
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		// The fleet's payload limit is the only one.
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+		grpc.WithChainUnaryInterceptor(devtoken.Interceptor),
 	}, opts...)...)
 	if err != nil {
 		return nil, fmt.Errorf("fleet address %q: %w", addr, err)

@@ -42,6 +42,11 @@ func WithIdempotencyKey(key string) JobOption {
 	return func(s *fnfleetv1.JobSpec) { s.IdempotencyKey = key }
 }
 
+// WithContentType gives the input's media type, such as application/json, to a function with the protocol http.
+func WithContentType(mediaType string) JobOption {
+	return func(s *fnfleetv1.JobSpec) { s.ContentType = mediaType }
+}
+
 // WithRequest makes the input the body of this request, for a function with the protocol http. target is the path and
 // the query, and header may be nil.
 func WithRequest(method, target string, header map[string][]string) JobOption {

@@ -83,11 +83,18 @@ paths:
     get:
       operationId: getOutput
       tags: [jobs]
-      summary: Get a job's output, also if it failed
-      description: The status is 409 if it has none, or none yet.
-      parameters: [{$ref: "#/components/parameters/Id"}, {$ref: "#/components/parameters/Wait"}]
+      summary: Get a job's output
+      description: A job that failed or was cancelled gets the status and the body that /v1/run gives it. One that has not ended gets 409.
+      parameters:
+        - $ref: "#/components/parameters/Id"
+        - $ref: "#/components/parameters/Wait"
+        - {name: partial, in: query, description: "Answer 200 with whatever the function printed, also if the job did not succeed.", schema: {type: boolean, default: false}}
       responses:
         "200": {$ref: "#/components/responses/Output"}
+        "409": {$ref: "#/components/responses/FailedOrRefused"}
+        "422": {$ref: "#/components/responses/Job"}
+        "502": {$ref: "#/components/responses/FailedOrRefused"}
+        "504": {$ref: "#/components/responses/FailedOrRefused"}
         default: {$ref: "#/components/responses/Refused"}
 
   /v1/jobs/{id}/response:
@@ -273,7 +280,7 @@ components:
 
   requestBodies:
     Input:
-      description: The function's input. Its Content-Type may be any.
+      description: The function's input. Its Content-Type may be any, and a function with the protocol http is given it.
       content: {application/octet-stream: {schema: {type: string, format: binary}}}
 
   responses:

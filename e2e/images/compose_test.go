@@ -100,7 +100,7 @@ func (p *project) kill(tb testing.TB, pod string) {
 
 func (p *project) redis(tb testing.TB, command ...string) string {
 	tb.Helper()
-	return p.compose.run(tb, append([]string{"exec", "-T", "redis", "redis-cli", "-e"}, command...)...)
+	return p.compose.run(tb, append([]string{"exec", "-T", "redis", "sh", "-c", `REDISCLI_AUTH=$(cat /redis-password/password) redis-cli -e "$@"`, "sh"}, command...)...)
 }
 
 func (p *project) restartRoles(tb testing.TB) {
@@ -149,7 +149,7 @@ func (p *project) wantHealthy(t *testing.T, workers int) {
 			}
 		}
 	}
-	if diff := cmp.Diff(map[string]int{"redis healthy": 1, "keygen ": 1, "dispatcher healthy": 1, "scheduler healthy": 1, "worker healthy": workers}, got); diff != "" {
+	if diff := cmp.Diff(map[string]int{"redis healthy": 1, "keygen ": 1, "redis-password ": 1, "dispatcher healthy": 1, "scheduler healthy": 1, "worker healthy": workers}, got); diff != "" {
 		t.Errorf("containers (-want +got):\n%s", diff)
 	}
 }
@@ -169,6 +169,7 @@ func TestDockerCompose(t *testing.T) {
 	t.Run("up", func(t *testing.T) {
 		p.wantHealthy(t, 2)
 		mentions(t, p.redis(t, "info", "persistence"), "aof_enabled:1")
+		mentions(t, p.compose.run(t, "exec", "-T", "redis", "redis-cli", "ping"), "NOAUTH")
 		mentions(t, docker.run(t, "inspect", "--format={{.Config.User}}", p.name), "65532")
 	})
 	together(t, up.in, slices.Concat(podScenarios, imageScenarios, serverScenarios, sourceScenarios, []scenario[fleet]{
@@ -202,7 +203,7 @@ func TestDockerCompose(t *testing.T) {
 		delayed := testkit.Must(f.client.Submit(f.ctx, "last:v1", []byte(g.command+"; echo $SAYS"), client.WithDelay(10*time.Second)))
 		volumes := docker.run(t, "volume", "ls", "--quiet", "--filter", "dangling=true")
 		p.down(t)
-		if left := strings.Fields(docker.run(t, "volume", "ls", "--quiet", "--filter", "dangling=true")); len(left) != len(strings.Fields(volumes))+3 {
+		if left := strings.Fields(docker.run(t, "volume", "ls", "--quiet", "--filter", "dangling=true")); len(left) != len(strings.Fields(volumes))+4 {
 			t.Errorf("the unused volumes went from %q to %q, want only the project's own added", volumes, left)
 		}
 

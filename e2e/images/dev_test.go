@@ -26,7 +26,7 @@ func TestDockerDev(t *testing.T) {
 	dev := func(t *testing.T, args ...string) (*testkit.Process, fleet) {
 		t.Helper()
 		address := testkit.FreeAddress(t)
-		cmd := exec.Command(bin("fnfleet"), append([]string{"dev", "--backend", "docker", "--listen", address, "--http", "127.0.0.1:0"}, args...)...)
+		cmd := exec.Command(bin("fnfleet"), append([]string{"dev", "--ephemeral", "--backend", "docker", "--listen", address, "--http", "127.0.0.1:0"}, args...)...)
 		cmd.Env, cmd.Stderr = append(os.Environ(), env...), t.Output()
 		return testkit.Start(t, cmd), (&installation{outside: o, client: connect(t, address)}).in(t)
 	}

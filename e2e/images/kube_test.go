@@ -34,6 +34,7 @@ func TestKube(t *testing.T) {
 		{"a pod that cannot be made", namesBadSettings},
 		{"an image that defeats the swap gets an ordinary pod", fallsBackFromSpare},
 		{"fnfleet run, from outside the cluster", runsPrivately},
+		{"a function that reaches Redis is not let in", keepsFunctionsFromRedis},
 		{"only listed callers get in", admitsListedCallers},
 		{"the doctor passes each role", passesTheDoctor},
 		{"the roles have no rights to spare", hasLeastRights},
@@ -243,6 +244,13 @@ func admitsListedCallers(k kube) {
 	})
 }
 
+// keepsFunctionsFromRedis also asks from inside Redis's pod, where no NetworkPolicy can be what refuses.
+func keepsFunctionsFromRedis(k kube) {
+	k.defineShell("curious")
+	k.want("curious", `printf 'PING\r\nQUIT\r\n' | timeout 5 nc redis.`+systemNamespace+`.svc.cluster.local 6379 | grep -c PONG; true`, "0")
+	mentions(k.t, inSystem.run(k.t, "exec", "redis-0", "--", "env", "-u", "REDISCLI_AUTH", "redis-cli", "ping"), "NOAUTH")
+}
+
 func hasLeastRights(k kube) {
 	for _, line := range []string{
 		"dispatcher create pods " + functionNamespace, "worker get secrets " + functionNamespace, "worker update functions.fnfleet.dev " + functionNamespace,
@@ -285,10 +293,15 @@ func usesBaseTemplate(k kube) {
 }
 
 func usesOutsideRedis(k kube) {
+	password := func() string { return inSystem.run(k.t, "get", "secret/fnfleet-redis", "-o=jsonpath={.data.password}") }
+	generated := password()
 	url := strings.Replace(testkit.RealRedis(k.t, "--bind", "127.0.0.1", k.host, "--protected-mode", "no"), "127.0.0.1", k.host, 1)
 	inSystem.run(k.t, "create", "secret", "generic", "redis", "--from-literal=url="+url)
 	kubectl.run(k.t, "apply", "-k", k.cluster.overlay(k.t, "manifests/overlays/external-redis", "manifests/components/open"))
 	awaitRollout(k.t)
+	if generated == "" || password() != generated {
+		k.t.Error("applying the manifests again has changed Redis's password")
+	}
 	k.client = connect(k.t, k.cluster.address+":9445")
 	mentions(k.t, inSystem.run(k.t, "exec", "deployment/dispatcher", "--", "fnfleet", "functions"), "set-namespace")
 

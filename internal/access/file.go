@@ -35,24 +35,48 @@ type entry struct {
 	certificate string
 }
 
-// parse reads an access file. No error quotes a token, wherever in the file it has slipped to.
-func parse(file []byte) ([]entry, error) {
-	entries, err := parseList(file)
-	if syntax, ok := errors.AsType[*krm.SyntaxError](err); ok && strings.HasSuffix(syntax.Cause, "appears twice") {
-		syntax.Fix = `remove one, or begin the next caller with "- "`
-	}
-	if err != nil {
-		return nil, errors.New(Redact(err.Error()))
-	}
-	return entries, nil
+// item is an element of an access file's list, or a stretch of the file that is not even that.
+type item struct {
+	// node is nil for a stretch that does not parse, which has text instead.
+	node  *yaml.Node
+	text  string
+	entry entry
+	fault error
 }
 
-func parseList(file []byte) (entries []entry, err error) {
-	// A file is empty while it is being written. One that has only comments is meant to admit nobody.
+func (it item) has(field string) bool {
+	return krm.Get(it.node, field) != nil || strings.Contains(it.text, field+":")
+}
+
+// parse reads an access file. It returns the valid entries, and a fault for each of the others: one costs only itself,
+// so that no typo can keep a removed caller in force, or shut the others out. No fault quotes a token, wherever in the
+// file that has slipped to.
+func parse(file []byte) (entries []entry, faults []error) {
+	// One that has only comments is meant to admit nobody.
 	if len(file) == 0 {
-		return nil, errors.New("it is empty; add the lines that fnfleet token prints, or write [] to admit nobody")
+		return nil, []error{errors.New("it is empty; add the lines that fnfleet token prints, or write [] to admit nobody")}
 	}
-	docs, err := krm.Parse(file)
+	items, err := parseItems(file)
+	if err != nil {
+		items = parseEachItem(file)
+	}
+	refuseSplitEntries(items)
+	for _, it := range items {
+		if i := slices.IndexFunc(entries, it.entry.rivals); it.fault == nil && i >= 0 {
+			it.fault = faultf(it.node, "%s has the token or the certificate of %s; give each its own", it.entry.Name, entries[i].Name)
+		}
+		if it.fault == nil {
+			entries = append(entries, it.entry)
+		} else {
+			faults = append(faults, errors.New(Redact(it.fault.Error())))
+		}
+	}
+	return entries, faults
+}
+
+// parseItems fails for a text that is no YAML list.
+func parseItems(text []byte) (items []item, err error) {
+	docs, err := krm.Parse(text)
 	if err != nil {
 		return nil, err
 	}
@@ -66,17 +90,73 @@ func parseList(file []byte) (entries []entry, err error) {
 			return nil, faultf(list, `the file is not a list; begin each caller with "- name:"`)
 		}
 		for _, node := range list.Content {
-			e, err := parseEntry(node)
-			if err != nil {
-				return nil, err
-			}
-			if i := slices.IndexFunc(entries, e.rivals); i >= 0 {
-				return nil, faultf(node, "%s has the token or the certificate of %s; give each its own", e.Name, entries[i].Name)
-			}
-			entries = append(entries, e)
+			e, fault := parseEntry(node)
+			items = append(items, item{node: node, entry: e, fault: fault})
 		}
 	}
-	return entries, nil
+	return items, nil
+}
+
+var (
+	// itemStart matches a line that begins an element of a list with a field, as no element of "functions" does.
+	itemStart = regexp.MustCompile(`^[ \t]*-[ \t]+(\{|["']?[\w-]+["']?:(\s|$))|^-\s*$`)
+	// nameField finds the caller of a stretch that does not parse.
+	nameField = regexp.MustCompile(`\bname: +["']?([\w.@-]+)`)
+)
+
+// parseEachItem is for a file that does not parse as a whole. It cuts the file where callers begin, and parses each
+// stretch with all else blanked out, so that lines keep their numbers. Valid stretches with an anchor stay, for later aliases.
+func parseEachItem(file []byte) (items []item) {
+	text, _ := krm.Text(file) // what does not decode is left out, and admits nobody
+	var stretches []string
+	for line := range strings.Lines(string(text)) {
+		if len(stretches) == 0 || itemStart.MatchString(line) {
+			stretches = append(stretches, "")
+		}
+		stretches[len(stretches)-1] += line
+	}
+	var (
+		before   string
+		anchored int // the items in before
+	)
+	for _, stretch := range stretches {
+		parsed, err := parseItems([]byte(before + stretch))
+		if err != nil {
+			if syntax, ok := errors.AsType[*krm.SyntaxError](err); ok && strings.HasSuffix(syntax.Cause, "appears twice") {
+				syntax.Fix = `remove one, or begin the next caller with "- "`
+			}
+			if name := nameField.FindStringSubmatch(stretch); name != nil {
+				err = fmt.Errorf("caller %s, %w", name[1], err)
+			}
+			items = append(items, item{text: stretch, fault: err})
+		} else {
+			items = append(items, parsed[min(anchored, len(parsed)):]...)
+		}
+		if err == nil && strings.Contains(stretch, "&") {
+			before, anchored = before+stretch, len(parsed)
+		} else {
+			before += strings.Repeat("\n", strings.Count(stretch, "\n"))
+		}
+	}
+	return items
+}
+
+// refuseSplitEntries keeps a stray "-" from widening a caller's rights. An item with neither a name nor a role is likely
+// the rest of its neighbour, who would be admitted without the functions or the certificate that it holds.
+func refuseSplitEntries(items []item) {
+	for i, rest := range items {
+		if rest.has("name") || rest.has("role") {
+			continue
+		}
+		for _, n := range []int{i - 1, i + 1} {
+			if n < 0 || n == len(items) || items[n].fault != nil {
+				continue
+			}
+			if slices.ContainsFunc([]string{"functions", "certificate", "token", "tokenSHA256"}, func(field string) bool { return rest.has(field) && !items[n].has(field) }) {
+				items[n].fault = faultf(items[n].node, `%s may be cut in two by a stray "-"; remove that, or make the entry beside it a whole caller`, items[n].entry.Name)
+			}
+		}
+	}
 }
 
 // rivals reports whether the same request would find both entries.
@@ -90,7 +170,11 @@ func parseEntry(node *yaml.Node) (e entry, err error) {
 	}
 	for pair := range slices.Chunk(node.Content, 2) {
 		if err := e.set(pair[0].Value, pair[1]); err != nil {
-			return e, faultf(pair[0], "%q %v", pair[0].Value, err)
+			fault := faultf(pair[0], "%q %v", pair[0].Value, err)
+			if name := krm.Value(krm.Get(node, "name")); callerName.MatchString(name) {
+				fault = fmt.Errorf("caller %s, %w", name, fault)
+			}
+			return e, fault
 		}
 	}
 	switch {

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -39,7 +40,7 @@ func TestAFileReadsTheSameHoweverItIsSaved(t *testing.T) {
 		"with a block":     strings.Replace(sample, "token: ", "token: |\n    ", 1),
 	} {
 		got, err := parse([]byte(file))
-		if diff := cmp.Diff(want, got, cmp.AllowUnexported(entry{})); err != nil || diff != "" {
+		if diff := cmp.Diff(want, got, cmp.AllowUnexported(entry{})); len(err) > 0 || diff != "" {
 			t.Errorf("%s: %v (-want +got):\n%s", how, err, diff)
 		}
 	}
@@ -69,7 +70,7 @@ var faults = map[string]string{
 	"- functions: [a b]":               "can match nothing",
 	"- functions: [null]":              "can match nothing",
 	"- functions: [*]":                 "quote values that start with *",
-	"[]\n- name: a":                    "remove a [] or {}",
+	"[]\nname: a":                      "remove a [] or {}",
 	"- name: a\n  name: b":             "begin the next caller",
 	"- token: short":                   "at least 16",
 	"- token:":                         "at least 16",
@@ -86,9 +87,39 @@ var faults = map[string]string{
 
 func TestFaultsAreNamedAndTokensAreNot(t *testing.T) {
 	for file, want := range faults {
-		_, err := parse([]byte(strings.ReplaceAll(file, "$", secret)))
-		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
+		_, found := parse([]byte(strings.ReplaceAll(file, "$", secret)))
+		if err := errors.Join(found...); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%q: got %v, want %q and no token", file, err, want)
+		}
+	}
+}
+
+func TestABadEntryCostsOnlyItself(t *testing.T) {
+	const (
+		first = "# Callers.\n- name: first\n  role: call\n  functions: &some\n  - shout\n  certificate: CN=first\n"
+		last  = "- name: last\n  role: call\n  functions: *some\n  certificate: CN=last\n"
+		bad   = "- name: bad\n  role: call\n  token: " + secret + "\n"
+	)
+	for typo, tc := range map[string]struct{ middle, fault string }{
+		"an unknown field":       {bad + "  function: [a]\n", `caller bad, line 10: "function"`},
+		"an open bracket":        {bad + "  functions: [a\n", "caller bad, line 1"},
+		"an open quote":          {bad + "  functions: [\"a]\n", "caller bad, line 1"},
+		"a tab":                  {bad + "\tfunctions: [a]\n", "caller bad, line 10"},
+		"too little indentation": {bad + "functions: [a]\n", "caller bad, line "},
+		"too much indentation":   {bad + "    functions: [a]\n", "caller bad, line "},
+		"an unquoted star":       {bad + "  functions: [*-a]\n", "caller bad, "},
+		"a stray dash":           {bad + "- functions: [a]\n", "bad may be cut in two"},
+		"an indented stray dash": {bad + "  - functions: [a]\n", "bad may be cut in two"},
+		"a dash and a bracket":   {bad + "- functions: [a\n", "bad may be cut in two"},
+		"a stray dash above":     {"- functions: [a]\n" + bad, "bad may be cut in two"},
+		"a lost certificate":     {bad + "- certificate: CN=bad\n", "bad may be cut in two"},
+	} {
+		for _, lineEnd := range []string{"\n", "\r\n"} {
+			entries, faults := parse([]byte(strings.ReplaceAll(first+tc.middle+last, "\n", lineEnd)))
+			want := []entry{{Caller{Name: "first", Functions: []string{"shout"}}, nil, "CN=first"}, {Caller{Name: "last", Functions: []string{"shout"}}, nil, "CN=last"}}
+			if diff := cmp.Diff(want, entries, cmp.AllowUnexported(entry{})); diff != "" || !strings.Contains(fmt.Sprint(faults), tc.fault) {
+				t.Errorf("%s: the faults are %v, want %q (-want +got):\n%s", typo, faults, tc.fault, diff)
+			}
 		}
 	}
 }
@@ -123,16 +154,13 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, file string) {
 		file = strings.ReplaceAll(file, "$", secret)
 		roster, err := Open(func() ([]byte, error) { return []byte(file), nil })
-		if err != nil {
-			if strings.Contains(err.Error(), secret) {
-				t.Errorf("the error quotes a token: %v", err)
-			}
-			return
+		if said := fmt.Sprint(err, roster.Faults()); strings.Contains(said, secret) {
+			t.Errorf("a fault quotes a token: %s", said)
 		}
 		if caller, err := roster.Identify("", Certificate{Fault: ErrNoCertificate}); err == nil {
 			t.Errorf("a stranger is %v", caller)
 		}
-		for _, e := range *roster.entries.Load() {
+		for _, e := range roster.listed.Load().entries {
 			if e.Name == "" {
 				t.Error("a caller has no name, and so owns the jobs of anyone")
 			}

@@ -12,64 +12,91 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/fnfleet/fnfleet/internal/sleep"
 )
+
+// rewriteTime is how long a file that has a fault is given to be one that is still being written.
+const rewriteTime = 200 * time.Millisecond
 
 // Roster is the callers of an access file. It is safe for concurrent use.
 type Roster struct {
-	read    func() ([]byte, error)
-	entries atomic.Pointer[[]entry]
-	// file is what the entries were read from.
-	file []byte
+	read   func() ([]byte, error)
+	listed atomic.Pointer[listing]
 }
 
-// Open returns the roster of the access file that read returns.
+// listing is what one reading of the file gave.
+type listing struct {
+	file    []byte
+	entries []entry
+	faults  []error
+}
+
+// Open returns the roster of the access file that read returns. It fails if faults leave no caller at all.
 func Open(read func() ([]byte, error)) (*Roster, error) {
 	r := &Roster{read: read}
-	_, err := r.load()
-	return r, err
+	first := r.reread(nil)
+	r.listed.Store(first)
+	if len(first.entries) == 0 && len(first.faults) > 0 {
+		return r, first.faults[0]
+	}
+	return r, nil
 }
 
-func (r *Roster) load() (changed bool, err error) {
+// reread returns last if nothing has changed. A file that cannot be read lists nobody.
+func (r *Roster) reread(last *listing) *listing {
 	file, err := r.read()
-	if err != nil || r.file != nil && bytes.Equal(file, r.file) {
-		return false, err
+	next := &listing{file: file, faults: []error{err}}
+	if err == nil {
+		if last != nil && len(file) > 0 && bytes.Equal(file, last.file) {
+			return last
+		}
+		next.entries, next.faults = parse(file)
 	}
-	entries, err := parse(file)
-	if err != nil {
-		return false, err
+	if last != nil && len(file) == 0 && fmt.Sprint(next.faults) == fmt.Sprint(last.faults) {
+		return last
 	}
-	r.file = file
-	r.entries.Store(&entries)
-	return true, nil
+	return next
 }
 
-// Follow applies edits to the file until ctx ends. While it is invalid, the last valid callers stay in force.
+// Follow applies edits to the file until ctx ends. Only callers that are validly listed are admitted, whatever was before.
 func (r *Roster) Follow(ctx context.Context, every time.Duration, log *slog.Logger) {
-	var reported string
-	for ticks := time.Tick(every); ctx.Err() == nil; {
-		changed, err := r.load()
-		switch state := fmt.Sprint(err); {
-		case state == reported && !changed:
-		case err != nil:
-			reported = state
-			log.Error("cannot use the file of --access; the last valid callers stay in force", "error", err)
-		case len(*r.entries.Load()) == 0:
-			reported = state
-			log.Warn("the file of --access lists no caller, so nobody is admitted")
-		default:
-			reported = state
-			log.Info("access file loaded", "callers", len(*r.entries.Load()))
+	for reported := (*listing)(nil); ; {
+		last := r.listed.Load()
+		next := r.reread(last)
+		if next != last && len(next.faults) > 0 && sleep.For(ctx, rewriteTime) {
+			next = r.reread(last)
 		}
-		select {
-		case <-ticks:
-		case <-ctx.Done():
+		if r.listed.Store(next); next != reported {
+			reported = next
+			for _, fault := range next.faults {
+				log.Error("a part of the file of --access admits nobody", "error", fault)
+			}
+			if len(next.entries) == 0 {
+				log.Warn("the file of --access lists no caller, so nobody is admitted")
+			} else {
+				log.Info("access file loaded", "callers", len(next.entries))
+			}
+		}
+		if !sleep.For(ctx, every) {
+			return
 		}
 	}
+}
+
+// Faults names the parts of the file that admit nobody. r may be nil.
+func (r *Roster) Faults() (faults []string) {
+	if r != nil {
+		for _, fault := range r.listed.Load().faults {
+			faults = append(faults, fmt.Sprintf("a part of the file of --access admits nobody: %v", fault))
+		}
+	}
+	return faults
 }
 
 // HasCertificates says whether any caller is known by one.
 func (r *Roster) HasCertificates() bool {
-	return slices.ContainsFunc(*r.entries.Load(), func(e entry) bool { return e.certificate != "" })
+	return slices.ContainsFunc(r.listed.Load().entries, func(e entry) bool { return e.certificate != "" })
 }
 
 // Certificate is a client's, once it has been verified, or else the reason why there is none.
@@ -103,7 +130,8 @@ var ErrAnonymous = errors.New("this fleet admits only the callers of its --acces
 
 // Identify returns who has this token or, if it is empty, this certificate. The error is for the caller to read.
 func (r *Roster) Identify(token string, certificate Certificate) (Caller, error) {
-	entries, names, hash := *r.entries.Load(), certificate.names(), hashOf(token)
+	listed := r.listed.Load()
+	entries, names, hash := listed.entries, certificate.names(), hashOf(token)
 	i := slices.IndexFunc(entries, func(e entry) bool {
 		if token == "" {
 			return e.hash == nil && slices.Contains(names, e.certificate)
@@ -113,6 +141,8 @@ func (r *Roster) Identify(token string, certificate Certificate) (Caller, error)
 	switch {
 	case i >= 0 && (entries[i].certificate == "" || slices.Contains(names, entries[i].certificate)):
 		return entries[i].Caller, nil
+	case i < 0 && token != "" && len(listed.faults) > 0:
+		return Caller{}, errors.New("the token is not one of this fleet's, or its entry is invalid; check it, and have the faults mended that the dispatcher logs of the file of --access")
 	case i < 0 && token != "":
 		return Caller{}, errors.New("the token is not one of this fleet's; check it, or have it added to the file of --access")
 	case i < 0 && errors.Is(certificate.Fault, ErrNoCertificate):

@@ -50,7 +50,10 @@ func Entry(name, role string, functions []string, token string) ([]byte, error) 
 	}
 	krm.Set(node, "tokenSHA256", krm.String(hex.EncodeToString(hashOf(token))))
 	if _, err := parseEntry(node); err != nil {
-		return nil, errors.Unwrap(err) // less its line
+		for errors.Unwrap(err) != nil {
+			err = errors.Unwrap(err) // less its place in a file
+		}
+		return nil, err
 	}
 	return yaml.Marshal(krm.Sequence(node))
 }

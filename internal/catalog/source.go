@@ -41,6 +41,9 @@ func OpenFiles(path string, formats definition.Formats) (*Source, error) {
 	return s, s.reload()
 }
 
+// Name is the owner of the source's entries in the catalog.
+func (s *Source) Name() string { return s.name }
+
 func (s *Source) reload() error {
 	if s.path == "" {
 		return nil

@@ -42,7 +42,7 @@ func (r *Report) CheckRedis(ctx context.Context, cfg *redisconn.Config, rdb redi
 	for _, risk := range redisconn.Risks(ctx, rdb) {
 		r.Add("redis", Warning, "%s", risk)
 	}
-	faults := cfg.Faults(ctx, rdb)
+	faults := cfg.NewMonitor(rdb).Check(ctx).Faults
 	for _, fault := range faults {
 		r.Add("redis", Failure, "%s", fault)
 	}

@@ -30,14 +30,14 @@ type examination struct {
 // Diagnose checks all that the roles of o would need here, and that the fleet's functions and the images can run.
 // It returns whether it could read the fleet's Redis.
 func Diagnose(ctx context.Context, o *Options, images []string, report *doctor.Report) (reached bool, err error) {
-	scratch, disconnect, err := connect(ctx, &Options{})
-	if err != nil {
+	own := *o
+	own.Redis, own.DataDir = nil, ""
+	e := examination{newProcess(&own), report}
+	defer e.exit()
+	if err := e.connect(ctx); err != nil {
 		return false, err
 	}
-	defer disconnect()
-	own := *o
-	e := examination{newProcess(&own, scratch), report}
-	defer e.exit()
+	own.Redis = o.Redis
 
 	if _, _, inSecret := SecretName(o.SealKeys); !inSecret && o.SealKeys != "" {
 		report.CheckSecret("--seal-keys", o.SealKeys)
@@ -45,12 +45,18 @@ func Diagnose(ctx context.Context, o *Options, images []string, report *doctor.R
 	if _, _, inSecret := SecretName(o.TLS); !inSecret && o.TLS != "" {
 		report.CheckSecret("--tls", filepath.Join(o.TLS, certs.KeyFile))
 	}
+	if _, _, inSecret := SecretName(o.Access); !inSecret && o.Access != "" {
+		callers, _ := OpenAccessFile(o.Access) // the settings are valid
+		for _, fault := range callers.Faults() {
+			report.Add("settings", doctor.Failure, "%s", fault)
+		}
+	}
 	if err := e.define(ctx); err != nil {
 		return false, err
 	}
 	functions := map[string]*catalog.Entry{}
 	if o.Redis != nil {
-		rdb, err := o.Redis.Connect(ctx)
+		rdb, err := ConnectAsVisitor(ctx, o)
 		if reached = err == nil; !reached {
 			report.Add("redis", doctor.Failure, "%v", err)
 		} else {
@@ -69,6 +75,18 @@ func Diagnose(ctx context.Context, o *Options, images []string, report *doctor.R
 		e.checkArtifacts(ctx)
 	}
 	return reached, ctx.Err()
+}
+
+// ConnectAsVisitor connects to the Redis of o. Unlike a role, it leaves an empty Secret of passwords empty.
+func ConnectAsVisitor(ctx context.Context, o *Options) (redis.UniversalClient, error) {
+	if namespace, name, inSecret := SecretName(o.RedisPasswordFile); inSecret && o.Redis.Password == "" {
+		data, err := ReadSecret(namespace, name)
+		if err != nil {
+			return nil, fmt.Errorf("--redis-password-file: %w", err)
+		}
+		o.Redis.Password = string(data[passwordInSecret])
+	}
+	return o.Redis.Connect(ctx)
 }
 
 // checkFleet also adds the functions of the fleet's catalog.

@@ -3,6 +3,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/dispatcher"
 	"github.com/fnfleet/fnfleet/internal/artifact"
 	"github.com/fnfleet/fnfleet/internal/backend"
 	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
@@ -36,6 +38,10 @@ const reloadEvery = 2 * time.Second
 // process is what the roles of one process share.
 type process struct {
 	*Options
+	// redis leads to the Redis in use. That is either embedded, or followed by monitor.
+	redis     *redisconn.Config
+	embedded  *redisconn.Embedded
+	monitor   *redisconn.Monitor
 	rdb       redis.UniversalClient
 	store     *store.Store
 	catalog   *catalog.Catalog
@@ -65,20 +71,17 @@ type process struct {
 	closers []func()
 }
 
-func newProcess(o *Options, rdb redis.UniversalClient) *process {
+// newProcess returns one that has yet to connect.
+func newProcess(o *Options) *process {
 	p := &process{
 		Options:  o,
-		rdb:      rdb,
-		catalog:  catalog.New(rdb, o.Name),
 		tethered: func() []backend.Pod { return nil },
 		metrics:  prometheus.NewRegistry(),
 		member:   member.NewName(),
-		roll:     member.NewRoll(rdb, o.Name),
-		book:     stats.New(rdb, o.Name),
 	}
 	p.meter = meter.New(p.metrics, o.Log)
 	p.resolver = &resolve.Resolver{
-		Catalog: p.catalog, Names: o.Images, OnlyDefined: o.Porch.InPlace,
+		Names: o.Images, OnlyDefined: o.Porch.InPlace,
 		Containers: o.Backend != BackendProcess, Runtimes: o.Source.Images, GenericPods: int32(o.Source.GenericPods), //nolint:gosec // its flag is bounded
 	}
 	return p
@@ -97,14 +100,11 @@ func (p *process) exit() {
 // once all are at work.
 func Run(ctx context.Context, o *Options, ready func()) error {
 	ctx = redisconn.WithWait(ctx, o.RedisWait, o.Log)
-	rdb, disconnect, err := connect(ctx, o)
-	if err != nil {
+	p := newProcess(o)
+	defer p.exit()
+	if err := p.connect(ctx); err != nil {
 		return err
 	}
-	defer disconnect()
-
-	p := newProcess(o, rdb)
-	defer p.exit()
 	keys, err := p.openKeys(ctx)
 	if err != nil {
 		return err
@@ -138,7 +138,10 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 		return self
 	}, p.roll, p.book))
 	defer p.deletePods()
-	return p.play(ctx, ready)
+	if err = p.play(ctx, ready); errors.Is(err, dispatcher.ErrSealedFleet) {
+		return SettingError{err}
+	}
+	return err
 }
 
 func (p *process) define(ctx context.Context) error {
@@ -148,6 +151,11 @@ func (p *process) define(ctx context.Context) error {
 	}
 	if p.Functions != nil {
 		sources = append(sources, catalog.CommandLine(p.Functions))
+	}
+	if p.DataDir != "" {
+		if err := p.forgetDeclared(ctx, sources); err != nil {
+			return err
+		}
 	}
 	for _, source := range sources {
 		if _, err := redisconn.Await(ctx, func(ctx context.Context) (any, error) { return nil, source.Sync(ctx, p.catalog) }); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/access"
 	"github.com/fnfleet/fnfleet/internal/certs"
+	"github.com/fnfleet/fnfleet/internal/devtoken"
 	"github.com/fnfleet/fnfleet/internal/guard"
 )
 
@@ -21,7 +22,11 @@ const (
 )
 
 // guards are those of a process's listeners. monitor's serve nothing but probes and metrics.
-type guards struct{ api, crossplane, monitor *guard.Guard }
+type guards struct {
+	api, crossplane, monitor *guard.Guard
+	// devToken is empty unless [Options.OwnerDefines] is set.
+	devToken string
+}
 
 func (p *process) openGuards(ctx context.Context) (err error) {
 	cfg := guard.Config{Hosts: p.Hosts, Log: p.Log}
@@ -48,6 +53,10 @@ func (p *process) openGuards(ctx context.Context) (err error) {
 		if cfg.Callers.HasCertificates() && !cfg.TLS.HasAuthorities() {
 			p.Log.Warn("--access lists certificates, and none can be checked; give --tls a folder with their authority as ca.crt")
 		}
+	} else if p.OwnerDefines {
+		if err := p.publishDevToken(); err != nil {
+			return err
+		}
 	} else if cfg.TLS != nil {
 		p.Log.Warn("with no --access, everyone who can connect is an administrator")
 	}
@@ -63,6 +72,17 @@ func (p *process) openGuards(ctx context.Context) (err error) {
 		mutual.Mutual = true
 		p.guards.crossplane = guard.New(guard.Config{TLS: mutual, Log: p.Log})
 	}
+	return nil
+}
+
+func (p *process) publishDevToken() error {
+	p.guards.devToken = access.NewToken()
+	path, remove, err := devtoken.Publish(p.GRPC.Addr(), p.guards.devToken)
+	if err != nil {
+		return SettingError{fmt.Errorf("cannot save the token that keeps other users from defining functions: %w; set HOME or XDG_CONFIG_HOME to a folder of yours, or give --access", err)}
+	}
+	p.atExit(remove)
+	p.Log.Info("only this user may define functions", "token-file", path)
 	return nil
 }
 

@@ -40,6 +40,9 @@ func (r Roles) names() (names []string) {
 	return slices.Sorted(slices.Values(names))
 }
 
+// SettingError is a reason not to start that the operator must mend in the process's settings.
+type SettingError struct{ error }
+
 // AllRoles is a whole fleet in one process.
 var AllRoles = Roles{Dispatcher: true, Worker: true, Scheduler: true}
 
@@ -50,6 +53,10 @@ type Options struct {
 	// Redis is nil for an embedded one.
 	Redis     *redisconn.Config
 	RedisWait time.Duration
+	// RedisPasswordFile is a file, or a Secret as [SecretName] reads it. It may be empty.
+	RedisPasswordFile string
+	// DataDir is where a fleet on an embedded Redis keeps its jobs, functions, code and key. If it is empty, they end with the process.
+	DataDir string
 	// SealKeys is a file, or a Secret as [SecretName] reads it. It may be empty.
 	SealKeys string
 	// Files and Functions are definitions for the catalog. Either may be nil.
@@ -61,6 +68,8 @@ type Options struct {
 	// TLS is a folder of certificates and Access a file of callers, or each a Secret as [SecretName] reads it. They may be empty.
 	TLS, Access string
 	Hosts       guard.Hosts
+	// OwnerDefines lets only this user define functions, with a token that it publishes. See package devtoken.
+	OwnerDefines bool
 
 	Backend string
 	// StateDir holds the process backend's pods. If it is empty, a folder is derived from Redis's address.

@@ -39,6 +39,10 @@ func (p *process) openProcessBackend() error {
 
 func (p *process) podFolder() (dir string, private bool, err error) {
 	switch {
+	case p.DataDir != "":
+		// This process has the folder to itself, so any pods there ended with one that was killed.
+		dir = filepath.Join(p.DataDir, podsDir)
+		return dir, true, os.RemoveAll(dir)
 	case p.StateDir != "":
 		return filepath.Join(p.StateDir, p.Name), false, nil
 	case p.Redis == nil:

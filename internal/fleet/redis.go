@@ -2,46 +2,60 @@ package fleet
 
 import (
 	"context"
+	"crypto/rand"
+	"fmt"
 
-	"github.com/redis/go-redis/v9"
-
+	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/member"
 	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/seal"
+	"github.com/fnfleet/fnfleet/internal/stats"
 	"github.com/fnfleet/fnfleet/internal/store"
-	"github.com/fnfleet/fnfleet/worker"
 )
 
 // maxConfirming bounds the calls that wait for a master's replicas at once.
 const maxConfirming = 128
 
-// embeddedClient is that of a Redis which no option names.
-type embeddedClient struct {
-	redis.UniversalClient
-	cfg *redisconn.Config
+// passwordInSecret is the key of a Secret's data that holds Redis's password.
+const passwordInSecret = "password"
+
+// connect opens the process's Redis, or starts one inside it.
+func (p *process) connect(ctx context.Context) (err error) {
+	if p.redis = p.Redis; p.redis != nil {
+		err = p.readRedisPassword(ctx)
+	} else if p.embedded, err = embed(p.Options); err == nil {
+		p.atExit(p.embedded.Close)
+		p.redis, err = redisconn.Parse(p.embedded.URL())
+	}
+	if err != nil {
+		return err
+	}
+	rdb, err := redisconn.Await(ctx, p.redis.Connect)
+	if err != nil {
+		return err
+	}
+	p.atExit(func() { _ = rdb.Close() })
+	p.rdb, p.catalog, p.roll, p.book = rdb, catalog.New(rdb, p.Name), member.NewRoll(rdb, p.Name), stats.New(rdb, p.Name)
+	p.resolver.Catalog = p.catalog
+	return nil
 }
 
-func connect(ctx context.Context, o *Options) (rdb redis.UniversalClient, disconnect func(), err error) {
-	if o.Redis != nil {
-		rdb, err = redisconn.Await(ctx, o.Redis.Connect)
-		return rdb, func() { _ = rdb.Close() }, err
+// readRedisPassword puts a first password into a Secret that has none. The manifests' Redis waits for that.
+func (p *process) readRedisPassword(ctx context.Context) (err error) {
+	namespace, name, inSecret := SecretName(p.RedisPasswordFile)
+	if !inSecret || p.Redis.Password != "" {
+		return nil // a file is read with the flags
 	}
-
-	embedded, err := redisconn.Embed()
-	if err != nil {
-		return nil, nil, err
-	}
-	cfg, err := redisconn.Parse(embedded.URL())
+	secret, err := p.followSecret(ctx, namespace, name)
 	if err == nil {
-		rdb, err = cfg.Connect(ctx)
+		err = secret.Fill(ctx, passwordInSecret, map[string][]byte{passwordInSecret: []byte(rand.Text())})
 	}
 	if err != nil {
-		embedded.Close()
-		return nil, nil, err
+		return fmt.Errorf("--redis-password-file %s: %w", p.RedisPasswordFile, err)
 	}
-	return embeddedClient{rdb, cfg}, func() {
-		_ = rdb.Close()
-		embedded.Close()
-	}, nil
+	data, err := secret.Data()
+	p.Redis.Password = string(data[passwordInSecret])
+	return err
 }
 
 func (p *process) openStore(ctx context.Context, keys *seal.Ring) {
@@ -50,7 +64,8 @@ func (p *process) openStore(ctx context.Context, keys *seal.Ring) {
 		for _, risk := range redisconn.Risks(ctx, p.rdb) {
 			p.Log.Warn(risk)
 		}
-		p.chores = append(p.chores, p.Redis.Watch(ctx, p.rdb, p.Log))
+		p.monitor = p.Redis.NewMonitor(p.rdb)
+		p.chores = append(p.chores, p.monitor.Watch(ctx, p.Log))
 		if cfg.Replicas = p.Redis.Replicas; cfg.Replicas > 0 {
 			cfg.Confirming = p.Redis.ForBlocking(maxConfirming, store.ReplicaWait)
 			p.atExit(func() { _ = cfg.Confirming.Close() })
@@ -59,17 +74,19 @@ func (p *process) openStore(ctx context.Context, keys *seal.Ring) {
 	p.store = store.New(p.rdb, cfg)
 }
 
-func (p *process) redisFaults(ctx context.Context) []string {
-	if p.Redis == nil {
-		return nil
+func (p *process) redisHealth(ctx context.Context) redisconn.Health {
+	if p.embedded == nil {
+		return p.monitor.Check(ctx)
 	}
-	return p.Redis.Faults(ctx, p.rdb)
+	if err := p.embedded.SaveError(); err != nil {
+		return redisconn.Health{Faults: []string{fmt.Sprintf("jobs and functions cannot be saved: %v; make room in %s", err, p.DataDir)}}
+	}
+	return redisconn.Health{}
 }
 
-func (p *process) waitingClient() redis.UniversalClient {
-	cfg := p.Redis
-	if embedded, ok := p.rdb.(embeddedClient); ok {
-		cfg = embedded.cfg
+func (p *process) redisEviction() string {
+	if p.embedded != nil {
+		return ""
 	}
-	return cfg.ForBlocking(worker.MaxWaiting, store.MaxTakeWait)
+	return p.monitor.Eviction()
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/fnfleet/fnfleet/dispatcher"
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/remote"
+	"github.com/fnfleet/fnfleet/internal/store"
 	"github.com/fnfleet/fnfleet/scheduler"
 	"github.com/fnfleet/fnfleet/worker"
 )
@@ -28,7 +29,10 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 			Catalog:         p.catalog,
 			Resolver:        p.resolver,
 			Artifacts:       p.artifacts,
-			RedisFaults:     p.redisFaults,
+			RedisHealth:     p.redisHealth,
+			RedisEviction:   p.redisEviction,
+			AccessFaults:    p.guards.api.Callers.Faults,
+			DevToken:        p.guards.devToken,
 			MaxPayload:      p.MaxPayload,
 			MaxPoolBytes:    p.MaxPoolBytes,
 			DefaultDeadline: p.DefaultDeadline,
@@ -56,7 +60,7 @@ func (p *process) workerConfig() worker.Config {
 	return worker.Config{
 		Store:          p.store,
 		Launcher:       p.launcher(remote.NewEndpoints(p.meter)),
-		Waiting:        p.waitingClient(),
+		Waiting:        p.redis.ForBlocking(worker.MaxWaiting, store.MaxTakeWait),
 		Secrets:        p.secrets,
 		PackageSecrets: p.Source.PackageSecrets,
 		Concurrency:    p.Concurrency,

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -57,6 +58,8 @@ func (p *process) openKeys(ctx context.Context) (ring *seal.Ring, err error) {
 	switch namespace, name, inSecret := SecretName(p.SealKeys); {
 	case !p.Roles.Dispatcher && !p.Roles.Worker:
 		return nil, nil
+	case p.SealKeys == "" && p.DataDir != "":
+		return p.keysOfDataDir()
 	case p.SealKeys == "" && p.Redis == nil:
 		return seal.Ephemeral(), nil
 	case p.SealKeys == "":
@@ -69,7 +72,26 @@ func (p *process) openKeys(ctx context.Context) (ring *seal.Ring, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("--seal-keys %s: %w", p.SealKeys, err)
 	}
+	if p.DataDir != "" { // earlier runs may have had no --seal-keys
+		earlier, err := p.keysOfDataDir()
+		if err != nil {
+			return nil, err
+		}
+		ring.AlsoOpen(earlier)
+	}
 	p.chores = append(p.chores, func(ctx context.Context) { ring.Follow(ctx, reloadEvery, p.Log) })
+	return ring, nil
+}
+
+// keysOfDataDir makes the folder's key on first use.
+func (p *process) keysOfDataDir() (ring *seal.Ring, err error) {
+	path := filepath.Join(p.DataDir, keysFile)
+	if _, err = seal.CreateFile(path); err == nil {
+		ring, err = OpenKeyFile(path)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the seal key in %s: %w", path, err)
+	}
 	return ring, nil
 }
 

@@ -28,6 +28,9 @@ func (p *process) openArtifacts() (err error) {
 
 // artifactFolder returns "" unless the fleet is on one machine.
 func (p *process) artifactFolder() string {
+	if p.DataDir != "" {
+		return filepath.Join(p.DataDir, artifactsDir)
+	}
 	if p.Redis == nil {
 		dir := filepath.Join(os.TempDir(), "fnfleet-artifacts-"+store.NewToken())
 		p.atExit(func() { _ = os.RemoveAll(dir) })

@@ -8,14 +8,16 @@ import (
 	"github.com/alicebob/miniredis/v2"
 )
 
-// Embedded is a Redis inside this process. It keeps nothing.
+// Embedded is a Redis inside this process.
 type Embedded struct {
 	server   *miniredis.Miniredis
 	password string
 	stop     chan struct{}
+	// disk is nil for one that keeps nothing.
+	disk *disk
 }
 
-// Embed starts a Redis on a free loopback port.
+// Embed starts a Redis on a free loopback port. It keeps nothing when it is closed.
 func Embed() (*Embedded, error) {
 	e := &Embedded{server: miniredis.NewMiniRedis(), password: rand.Text(), stop: make(chan struct{})}
 	// Whoever can write to Redis can run commands, and loopback is open to every local user.
@@ -44,8 +46,11 @@ func (e *Embedded) expireKeys() {
 // URL returns the address, with its password.
 func (e *Embedded) URL() string { return "redis://:" + e.password + "@" + e.server.Addr() }
 
-// Close stops the server.
+// Close saves the last changes, if the server has a file, and stops it.
 func (e *Embedded) Close() {
 	close(e.stop)
+	if e.disk != nil {
+		e.disk.close()
+	}
 	e.server.Close()
 }

@@ -65,7 +65,7 @@ func (c *Config) advice(err error) string {
 	case redis.IsPermissionError(err):
 		return NeedsRules
 	case redis.IsAuthError(err):
-		return "check the USER:PASSWORD@ in --redis"
+		return "check the USER:PASSWORD@ in --redis, or --redis-password-file"
 	case c.TLSConfig == nil && (strings.Contains(err.Error(), "reset by peer") || strings.HasSuffix(err.Error(), "EOF")):
 		return "if it speaks TLS, begin its URL with rediss"
 	case c.TLSConfig != nil && errors.As(err, new(tls.RecordHeaderError)):

@@ -34,6 +34,9 @@ func Open(read func() ([]byte, error)) (*Ring, error) {
 	return r, r.load()
 }
 
+// AlsoOpen makes the ring open what another has sealed, in place of [Local]. It must be called before the ring is used.
+func (r *Ring) AlsoOpen(earlier *Ring) { r.local = earlier }
+
 // Ephemeral returns a ring whose key ends with the process.
 func Ephemeral() *Ring {
 	line := Generate()
@@ -108,15 +111,6 @@ func (r *Ring) Current() (key *Key, err error) {
 		}
 	}
 	return r.loaded()[0], nil
-}
-
-// Interim is [Ring.Current] for a fleet of which some workers have no shared keys yet. Those have the local
-// key, if that has been made.
-func (r *Ring) Interim() (*Key, error) {
-	if r.local != nil && (r.local.loaded() != nil || r.local.load() == nil) {
-		return r.local.Current()
-	}
-	return r.Current()
 }
 
 // Find returns the key of an id, and nil for the empty one.

@@ -15,11 +15,21 @@ func place(jobID, digest, field string) string { return cmp.Or(digest, jobID) + 
 // Keys returns those that seal the fleet's jobs.
 func (s *Store) Keys() *seal.Ring { return s.cfg.Keys }
 
-// KeylessWorkers counts the workers that have no shared keys. One of a release that does not seal would take
-// a sealed input for the real one.
-func (s *Store) KeylessWorkers(ctx context.Context) (int64, error) {
+// WorkersByKeys counts the workers that have the fleet's shared keys, and those that have none.
+func (s *Store) WorkersByKeys(ctx context.Context) (keyed, keyless int64, err error) {
 	counts, err := s.listeners(ctx, "work", "keyed")
-	return counts["work"] - counts["keyed"], err
+	return counts["keyed"], counts["work"] - counts["keyed"], err
+}
+
+// MarkSealed records, for good, that the fleet's dispatchers seal every job.
+func (s *Store) MarkSealed(ctx context.Context) error {
+	return s.rdb.SetNX(ctx, s.fleetKey("sealed"), "1", 0).Err()
+}
+
+// IsSealed reports whether the fleet has the mark of [Store.MarkSealed].
+func (s *Store) IsSealed(ctx context.Context) (bool, error) {
+	n, err := s.rdb.Exists(ctx, s.fleetKey("sealed")).Result()
+	return n > 0, err
 }
 
 // Unseal must be called once, before an attempt's input is used. Its outcome is sealed with the same key.

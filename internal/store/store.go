@@ -30,7 +30,8 @@
 //	ready       sorted set of ready pods, by load; those at a limit of their own come last
 //
 // The fleet's index of pools is "fnfleet:{FLEET}:pools" and "fnfleet:{FLEET}:visits", its paused functions
-// are in "fnfleet:{FLEET}:paused", and an idempotency key is "fnfleet:FLEET:key:HASH".
+// are in "fnfleet:{FLEET}:paused", and an idempotency key is "fnfleet:FLEET:key:HASH". A fleet that seals every job
+// has the key "fnfleet:FLEET:sealed".
 //
 // A job whose record names a key has its input, its result and the message of its function's failure sealed.
 package store

@@ -5,6 +5,7 @@ resources:
   - ../crds
   - namespaces.yaml
   - rbac.yaml
+  - redis-password.yaml
   - seal-keys.yaml
   - access.yaml
   - dispatcher.yaml
@@ -26,6 +27,7 @@ configMapGenerator:
       - FNFLEET_BACKEND=kubernetes
       - FNFLEET_NAMESPACE=fnfleet-functions
       - FNFLEET_REDIS=redis://redis.fnfleet-system.svc.cluster.local:6379
+      - FNFLEET_REDIS_PASSWORD_FILE=secret:fnfleet-system/fnfleet-redis
       - FNFLEET_REDIS_WAIT=5m
       - FNFLEET_SEAL_KEYS=secret:fnfleet-system/fnfleet-seal-keys
       - FNFLEET_POD_START_TIMEOUT=5m

@@ -1,4 +1,4 @@
-# Outside the functions' namespace, a role has no right but those of seal-keys.yaml and access.yaml.
+# Outside the functions' namespace, a role has no right but those of redis-password.yaml, seal-keys.yaml and access.yaml.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

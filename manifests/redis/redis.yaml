@@ -24,7 +24,14 @@ spec:
           image: redis:7
           command: [redis-server]
           # Below its container's limit, a full Redis refuses jobs and is not killed. Rewriting the AOF takes the rest.
-          args: [--dir, /data, --appendonly, "yes", --save, "", --maxmemory, 1gb, --maxmemory-policy, noeviction, --hash-max-listpack-value, "128", --protected-mode, "no"]
+          # Protected mode shuts everyone out if the password is ever empty.
+          args: [--dir, /data, --appendonly, "yes", --save, "", --maxmemory, 1gb, --maxmemory-policy, noeviction, --hash-max-listpack-value, "128",
+            --requirepass, $(REDISCLI_AUTH), --protected-mode, "yes"]
+          env:
+            # Under this name it also serves redis-cli. The container is not made until a role has filled the Secret.
+            - name: REDISCLI_AUTH
+              valueFrom:
+                secretKeyRef: {name: fnfleet-redis, key: password}
           ports:
             - {name: redis, containerPort: 6379}
           volumeMounts:

@@ -89,6 +89,10 @@ const (
 	ReasonRedisUnavailable = "RedisUnavailable"
 	// ReasonRedisFull means that Redis has reached its maxmemory.
 	ReasonRedisFull = "RedisFull"
+	// ReasonRedisMayEvict means that Redis is set to drop keys when it is full, which would lose accepted jobs.
+	ReasonRedisMayEvict = "RedisMayEvict"
+	// ReasonDevTokenNeeded means that only the user who started "fnfleet dev" may define functions there.
+	ReasonDevTokenNeeded = "DevTokenNeeded"
 	// ReasonNotReplicated means that Redis has the job or its outcome, but too few replicas have said that they do.
 	ReasonNotReplicated = "NotReplicated"
 	// ReasonRegistryUnavailable means that the image is not known yet, and its registry is out of reach.

@@ -1,12 +1,7 @@
 package httpapi
 
 import (
-	"cmp"
 	"net/http"
-	"strconv"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/view"
@@ -21,9 +16,9 @@ func answer[From, To any](w http.ResponseWriter, convert func(From) To, resp Fro
 }
 
 func (a API) functions(w http.ResponseWriter, r *request) error {
-	manifests, err := strconv.ParseBool(cmp.Or(r.query.Get("manifests"), "true"))
+	manifests, err := r.boolean("manifests", true)
 	if err != nil {
-		return status.Errorf(codes.InvalidArgument, "manifests is %q; write true or false", r.query.Get("manifests"))
+		return err
 	}
 	resp, err := a.Service.ListFunctions(r.Context(), &fnfleetv1.ListFunctionsRequest{Function: r.query.Get("function"), OmitManifests: !manifests})
 	return answer(w, view.FunctionsOf, resp, err)

@@ -37,7 +37,7 @@ func (a API) run(w http.ResponseWriter, r *request) error {
 		return err
 	}
 	if job := resp.GetJob(); job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
-		writeJSON(w, statusOfFailure(job.GetError().GetReason()), view.JobOf(job))
+		writeFailure(w, job)
 		return nil
 	}
 	writeOutput(w, resp.GetJob(), resp.GetOutput())
@@ -67,17 +67,30 @@ func (a API) get(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
+// output answers as run does, so that 200 always means a whole result. What a job printed before it failed must be asked for.
 func (a API) output(w http.ResponseWriter, r *request) error {
+	partial, err := r.boolean("partial", false)
+	if err != nil {
+		return err
+	}
 	job, output, err := a.read(r, true)
+	if status.Code(err) == codes.FailedPrecondition && !partial {
+		// The output of a synchronous call is not kept, and a job that failed is answered without it.
+		if job, _, _ := a.read(r, false); job.GetState().Ended() && job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
+			writeFailure(w, job)
+			return nil
+		}
+	}
 	switch {
 	case err != nil:
 		return err
 	case !job.GetState().Ended():
 		return status.Errorf(codes.FailedPrecondition, "job %s is %s and has no output yet; add ?wait=30s to wait for it", job.GetId(), job.GetState().Word())
-	case job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED && len(output) == 0:
-		return status.Errorf(codes.FailedPrecondition, "job %s %s with no output: %s", job.GetId(), job.GetState().Word(), job.GetError().GetMessage())
+	case job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED && !partial:
+		writeFailure(w, job)
+	default:
+		writeOutput(w, job, output)
 	}
-	writeOutput(w, job, output)
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -69,6 +70,15 @@ func (r *request) duration(name string) (*durationpb.Duration, error) {
 	return durationpb.New(d), nil
 }
 
+// boolean returns unset for a parameter that is absent.
+func (r *request) boolean(name string, unset bool) (bool, error) {
+	value, err := strconv.ParseBool(cmp.Or(r.query.Get(name), strconv.FormatBool(unset)))
+	if err != nil {
+		return false, status.Errorf(codes.InvalidArgument, "%s is %q; write true or false", name, r.query.Get(name))
+	}
+	return value, nil
+}
+
 func (r *request) jobSpec(maxPayload int64) (*fnfleetv1.JobSpec, error) {
 	timeout, badTimeout := r.duration("timeout")
 	deadline, badDeadline := r.duration("deadline")
@@ -88,6 +98,7 @@ func (r *request) jobSpec(maxPayload int64) (*fnfleetv1.JobSpec, error) {
 		Deadline:       deadline,
 		Delay:          delay,
 		IdempotencyKey: r.Header.Get("Idempotency-Key"),
+		ContentType:    r.Header.Get("Content-Type"),
 	}, nil
 }
 

@@ -78,6 +78,12 @@ func writeJSON(w http.ResponseWriter, code int, body any) {
 	_, _ = text.WriteTo(w)
 }
 
+// writeFailure sends a job that failed or was cancelled, with the status of its reason.
+func writeFailure(w http.ResponseWriter, job *fnfleetv1.Job) {
+	nameJob(w, job)
+	writeJSON(w, statusOfFailure(job.GetError().GetReason()), view.JobOf(job))
+}
+
 // writeOutput sends a function's bytes in a way that no browser takes for a page.
 func writeOutput(w http.ResponseWriter, job *fnfleetv1.Job, output []byte) {
 	w.Header().Set("Content-Type", "application/octet-stream")

@@ -7,8 +7,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/access"
+	"github.com/fnfleet/fnfleet/internal/devtoken"
 	"github.com/fnfleet/fnfleet/internal/image"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/store"
@@ -34,6 +36,16 @@ func mayAdminister(ctx context.Context, functions ...string) error {
 		}
 	}
 	return nil
+}
+
+// mayChangeCatalog is [mayAdminister] for a call that defines or deletes a function, or uploads code.
+func (s *Service) mayChangeCatalog(ctx context.Context) error {
+	if s.cfg.DevToken != "" && !devtoken.Shown(ctx, s.cfg.DevToken) {
+		return refuse(codes.PermissionDenied, fnfleetv1.ReasonDevTokenNeeded,
+			"only the user who started this fnfleet dev may define functions, as they run as that user; call as that user with the same home folder, "+
+				"send the token in the file that its log names (--token-file), or start it with --access")
+	}
+	return mayAdminister(ctx)
 }
 
 // mayDefine also keeps a caller with only some functions from drawing the calls of others to them.

@@ -59,6 +59,14 @@ func (s *Service) check(spec *fnfleetv1.JobSpec) error {
 	return nil
 }
 
+// checkRedisKeepsJobs refuses a job that Redis could drop after it was accepted.
+func (s *Service) checkRedisKeepsJobs() error {
+	if fault := s.cfg.RedisEviction(); fault != "" {
+		return refuse(codes.Unavailable, fnfleetv1.ReasonRedisMayEvict, fault)
+	}
+	return nil
+}
+
 func checkDuration(name string, d *durationpb.Duration) error {
 	if value := d.AsDuration(); value < 0 || value > definition.MaxDuration {
 		return status.Errorf(codes.InvalidArgument, "the %s is %s; use a value from 0s to %s", name, value, definition.MaxDuration)
@@ -84,7 +92,7 @@ func (s *Service) newSubmission(ctx context.Context, input []byte) store.Submiss
 
 // admit checks a job and resolves its function. Nothing is queued yet.
 func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints, arrived time.Time) (store.Submission, error) {
-	if err := s.check(spec); err != nil {
+	if err := cmp.Or(s.check(spec), s.checkRedisKeepsJobs()); err != nil {
 		return store.Submission{}, err
 	}
 	sub := s.newSubmission(ctx, spec.GetInput())
@@ -110,7 +118,7 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 			sub.Pool.Spec.Endpoint.Target, sub.Pool.Spec.Function)
 	}
 	sub.Timeout = cmp.Or(spec.GetTimeout().AsDuration(), sub.Pool.Limits.Timeout)
-	err = s.prepare(&sub, spec.GetHttp(), hints)
+	err = s.prepare(&sub, spec, hints)
 	return sub, err
 }
 

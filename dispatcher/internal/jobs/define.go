@@ -24,7 +24,7 @@ const (
 
 // ApplyFunction implements [fnfleetv1.JobsServer].
 func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctionRequest) (*fnfleetv1.ApplyFunctionResponse, error) {
-	if err := mayAdminister(ctx); err != nil {
+	if err := s.mayChangeCatalog(ctx); err != nil {
 		return nil, err
 	}
 	if n := len(req.GetManifest()); n > maxManifest {
@@ -113,7 +113,7 @@ func toDelete(snapshot *catalog.Snapshot, name string) ([]string, error) {
 
 // DeleteFunction implements [fnfleetv1.JobsServer].
 func (s *Service) DeleteFunction(ctx context.Context, req *fnfleetv1.DeleteFunctionRequest) (*fnfleetv1.DeleteFunctionResponse, error) {
-	if err := mayAdminister(ctx); err != nil {
+	if err := s.mayChangeCatalog(ctx); err != nil {
 		return nil, err
 	}
 	snapshot, err := s.cfg.Catalog.Refresh(ctx)

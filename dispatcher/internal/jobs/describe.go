@@ -39,9 +39,13 @@ func (s *Service) ListFunctions(ctx context.Context, req *fnfleetv1.ListFunction
 			f.Manifest = ""
 		}
 	}
-	resp := &fnfleetv1.ListFunctionsResponse{Functions: functions, RedisFaults: s.cfg.RedisFaults(ctx)}
+	health := s.cfg.RedisHealth(ctx)
+	resp := &fnfleetv1.ListFunctionsResponse{Functions: functions, RedisFaults: health.Faults, RedisMayEvict: health.Eviction != ""}
+	if access.From(ctx).Admin {
+		resp.AccessFaults = s.cfg.AccessFaults()
+	}
 	if resp.Workers, err = s.cfg.Store.Workers(ctx); err == nil && s.cfg.Store.Keys().Shared() {
-		resp.KeylessWorkers, err = s.cfg.Store.KeylessWorkers(ctx)
+		_, resp.KeylessWorkers, err = s.cfg.Store.WorkersByKeys(ctx)
 	}
 	if err != nil {
 		return nil, unavailable(ctx, err)

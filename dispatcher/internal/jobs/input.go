@@ -3,6 +3,8 @@ package jobs
 import (
 	"encoding/hex"
 	"fmt"
+	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -15,8 +17,8 @@ import (
 )
 
 // prepare checks a job's input against its pool's protocol, and gives it the form in which it is stored.
-func (s *Service) prepare(sub *store.Submission, head *fnfleetv1.HTTPRequest, hints Hints) (err error) {
-	spec := &sub.Pool.Spec
+func (s *Service) prepare(sub *store.Submission, job *fnfleetv1.JobSpec, hints Hints) (err error) {
+	spec, head := &sub.Pool.Spec, job.GetHttp()
 	if head != nil {
 		hints.Protocol = v1alpha1.ProtocolHTTP
 	}
@@ -25,11 +27,21 @@ func (s *Service) prepare(sub *store.Submission, head *fnfleetv1.HTTPRequest, hi
 			spec.Function, spec.Protocol, hints.Protocol)
 	}
 	if spec.IsHTTP() {
-		if sub.Input, err = httpcall.Encode(head, sub.Input); err != nil {
+		if sub.Input, err = httpcall.Encode(withContentType(head, job.GetContentType()), sub.Input); err != nil {
 			return status.Error(codes.InvalidArgument, err.Error())
 		}
 	}
 	return s.identify(sub)
+}
+
+// withContentType returns a request, which may be nil, with a Content-Type. One that it has already stays.
+func withContentType(head *fnfleetv1.HTTPRequest, mediaType string) *fnfleetv1.HTTPRequest {
+	const name = "Content-Type"
+	if mediaType == "" || slices.ContainsFunc(head.GetHeaders(), func(h *fnfleetv1.HTTPHeader) bool { return strings.EqualFold(h.GetName(), name) }) {
+		return head
+	}
+	headers := append(slices.Clip(head.GetHeaders()), &fnfleetv1.HTTPHeader{Name: name, Value: []byte(mediaType)})
+	return &fnfleetv1.HTTPRequest{Method: head.GetMethod(), Target: head.GetTarget(), Headers: headers}
 }
 
 // identify gives a job its key and its digest.

@@ -110,6 +110,9 @@ func (s *Service) retry(ctx context.Context, id string, until time.Time) (*fnfle
 
 // readmit is [Service.admit] for a failed job. The new one is its owner's, whoever retries it.
 func (s *Service) readmit(ctx context.Context, id string, original store.Submission, until time.Time) (store.Submission, error) {
+	if err := s.checkRedisKeepsJobs(); err != nil {
+		return store.Submission{}, err
+	}
 	was := &original.Pool.Spec
 	job := resolve.Job{Name: was.Function, Input: original.Input, Protocol: was.Protocol}
 	p, err := s.poolFor(ctx, job, until)

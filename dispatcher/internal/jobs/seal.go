@@ -2,59 +2,85 @@ package jobs
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"sync"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"google.golang.org/grpc/codes"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/seal"
+	"github.com/fnfleet/fnfleet/internal/sleep"
 )
 
-// beginSealing has every job sealed from the moment that every worker has keys, so that a running fleet can be
-// given them, or upgraded, in any order. It returns a function that ends the wait for that.
-func (s *Service) beginSealing(ctx context.Context) (stop func()) {
-	ready := func() bool {
-		keyless, err := s.cfg.Store.KeylessWorkers(ctx)
-		s.sealsAll.Store(err == nil && keyless == 0)
-		return s.sealsAll.Load()
-	}
+// sealCheckEvery is how often a dispatcher with keys renews the fleet's mark, which an emptied Redis has lost, and one
+// without keys looks for it.
+const sealCheckEvery = time.Second
+
+// ErrSealedFleet keeps a dispatcher that has no keys from storing plaintext in a fleet that seals.
+var ErrSealedFleet = errors.New("this fleet seals its jobs, and this dispatcher has no keys to do so; give it the fleet's --seal-keys")
+
+// joinSealing marks the fleet as sealed if this dispatcher has keys. If it has none, it fails in a sealed fleet, and
+// refuses jobs once the fleet becomes one. It returns a function that ends the checks.
+func (s *Service) joinSealing(ctx context.Context) (stop func(), err error) {
+	check := s.cfg.Store.MarkSealed
 	if !s.cfg.Store.Keys().Shared() {
-		s.cfg.Log.Warn("inputs and results are stored unsealed, except Crossplane's; give dispatchers and workers --seal-keys")
-		return func() {}
+		check = func(ctx context.Context) error {
+			sealed, err := s.cfg.Store.IsSealed(ctx)
+			if err == nil && !s.lacksKeys.Swap(sealed) && sealed {
+				s.cfg.Log.Error("new jobs are refused", "error", ErrSealedFleet)
+			}
+			return err
+		}
 	}
-	if ready() {
-		return func() {}
+	if _, err := redisconn.Await(ctx, func(ctx context.Context) (any, error) { return nil, s.firstSealCheck(ctx) }); err != nil {
+		return nil, err
 	}
 
-	s.cfg.Log.Warn("inputs and results are stored unsealed, except Crossplane's, until every worker has --seal-keys")
 	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for ticks := time.Tick(retryPause); !ready(); {
-			select {
-			case <-ticks:
-			case <-ctx.Done():
-				return
-			}
+	var checking sync.WaitGroup
+	checking.Go(func() {
+		for sleep.For(ctx, sealCheckEvery) {
+			_ = check(ctx) // while Redis is away, no job is stored either
 		}
-		s.cfg.Log.Info("every job is sealed from now on")
-	}()
+	})
 	return func() {
 		cancel()
-		<-done
+		checking.Wait()
+	}, nil
+}
+
+// firstSealCheck also takes workers with keys as a sign of a sealed fleet, as its only dispatcher may be the one that lacks them.
+func (s *Service) firstSealCheck(ctx context.Context) error {
+	if s.cfg.Store.Keys().Shared() {
+		if err := s.cfg.Store.MarkSealed(ctx); !redis.IsOOMError(err) { // a later check sets the mark, when there is room
+			return err
+		}
+		return nil
 	}
+	sealed, noMark := s.cfg.Store.IsSealed(ctx)
+	keyed, _, noCount := s.cfg.Store.WorkersByKeys(ctx)
+	if sealed || keyed > 0 {
+		return ErrSealedFleet
+	}
+	if err := errors.Join(noMark, noCount); err != nil {
+		return err
+	}
+	s.cfg.Log.Warn("inputs and results are stored unsealed, except Crossplane's; give dispatchers and workers --seal-keys")
+	return nil
 }
 
 // keyFor returns the key of a new job, or nil. Crossplane's messages hold credentials, and are never stored unsealed.
 func (s *Service) keyFor(protocol v1alpha1.Protocol) (key *seal.Key, err error) {
-	switch keys := s.cfg.Store.Keys(); {
-	case s.sealsAll.Load():
+	if s.lacksKeys.Load() {
+		return nil, refuse(codes.Unavailable, fnfleetv1.ReasonSealed, ErrSealedFleet.Error())
+	}
+	if keys := s.cfg.Store.Keys(); keys.Shared() || protocol == v1alpha1.ProtocolCrossplane {
 		key, err = keys.Current()
-	case protocol == v1alpha1.ProtocolCrossplane:
-		key, err = keys.Interim()
 	}
 	if err != nil {
 		return nil, refuse(codes.FailedPrecondition, fnfleetv1.ReasonSealed,

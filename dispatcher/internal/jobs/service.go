@@ -23,6 +23,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/definition"
 	"github.com/fnfleet/fnfleet/internal/member"
 	"github.com/fnfleet/fnfleet/internal/meter"
+	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/resolve"
 	"github.com/fnfleet/fnfleet/internal/seal"
 	"github.com/fnfleet/fnfleet/internal/stats"
@@ -38,8 +39,14 @@ type Config struct {
 	Catalog   *catalog.Catalog
 	Resolver  *resolve.Resolver
 	Artifacts *artifact.Store
-	// RedisFaults says why Redis takes no new job at present.
-	RedisFaults func(context.Context) []string
+	// RedisHealth asks Redis why it takes no new job at present.
+	RedisHealth func(context.Context) redisconn.Health
+	// RedisEviction is [redisconn.Monitor.Eviction].
+	RedisEviction func() string
+	// AccessFaults names the entries of the access file that admit nobody.
+	AccessFaults func() []string
+	// DevToken, unless it is empty, is asked of whoever defines or deletes a function. See [devtoken].
+	DevToken string
 	// MaxPayload bounds a job's input, and its output.
 	MaxPayload int64
 	// MaxPoolBytes bounds the inputs and results that one pool holds.
@@ -68,9 +75,10 @@ type Service struct {
 	inbox       *inbox
 	delivered   *deliveries
 	submissions *prometheus.CounterVec
-	sealsAll    atomic.Bool
+	// lacksKeys is set while the fleet is sealed and this dispatcher has no keys.
+	lacksKeys atomic.Bool
 
-	unfollow, stopLooking func()
+	unfollow, stopSealChecks func()
 }
 
 // Start returns a service, which must be closed. ctx ends when the dispatcher begins to drain.
@@ -95,15 +103,19 @@ func Start(ctx context.Context, cfg Config) (*Service, error) {
 			Help: "Jobs offered to this dispatcher, by gRPC status code: OK means accepted.",
 		}, []string{"code"}),
 	}
+	if s.stopSealChecks, err = s.joinSealing(ctx); err != nil {
+		unfollow()
+		inbox.listener.Close()
+		return nil, err
+	}
 	cfg.Meter.ExportLoad(cfg.Store)
-	s.stopLooking = s.beginSealing(ctx)
 	return s, nil
 }
 
 // Close releases the service, once no call is in progress.
 func (s *Service) Close() {
 	s.unfollow()
-	s.stopLooking()
+	s.stopSealChecks()
 	s.inbox.listener.Close()
 	s.delivered.flush()
 }

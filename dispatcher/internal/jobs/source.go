@@ -25,7 +25,7 @@ const (
 
 // UploadSource implements [fnfleetv1.JobsServer].
 func (s *Service) UploadSource(ctx context.Context, req *fnfleetv1.UploadSourceRequest) (*fnfleetv1.UploadSourceResponse, error) {
-	if err := mayAdminister(ctx); err != nil {
+	if err := s.mayChangeCatalog(ctx); err != nil {
 		return nil, err
 	}
 	if size := int64(len(req.GetArchive())); size > s.cfg.MaxPayload {

@@ -18,3 +18,4 @@ patches:
                   - name: FNFLEET_REDIS
                     valueFrom:
                       secretKeyRef: {name: redis, key: url}
+                  - {name: FNFLEET_REDIS_PASSWORD_FILE, value: ""}

@@ -11,6 +11,7 @@ configMapGenerator:
     literals:
       - FNFLEET_NAMESPACE=
       - FNFLEET_REDIS=redis://fnfleet-redis.porch-system.svc.cluster.local:6379
+      - FNFLEET_REDIS_PASSWORD_FILE=secret:porch-system/fnfleet-redis
       - FNFLEET_SEAL_KEYS=secret:porch-system/fnfleet-seal-keys
       - FNFLEET_TLS=secret:porch-system/fnfleet-tls
       - FNFLEET_ACCESS=secret:porch-system/fnfleet-access
@@ -51,15 +52,18 @@ replacements:
       - {select: {kind: RoleBinding, name: fnfleet-resolve}, fieldPaths: ["subjects.[name=dispatcher].name"]}
       - {select: {kind: RoleBinding, name: fnfleet-seal}, fieldPaths: ["subjects.[name=dispatcher].name"]}
       - {select: {kind: RoleBinding, name: fnfleet-tls}, fieldPaths: ["subjects.[name=dispatcher].name"]}
+      - {select: {kind: RoleBinding, name: fnfleet-redis}, fieldPaths: ["subjects.[name=dispatcher].name"]}
       - {select: {kind: RoleBinding, name: fnfleet-access}, fieldPaths: ["subjects.[name=dispatcher].name"]}
   - source: {kind: ServiceAccount, name: fnfleet-worker, fieldPath: metadata.name}
     targets:
       - {select: {kind: RoleBinding, name: fnfleet-pods}, fieldPaths: ["subjects.[name=worker].name"]}
       - {select: {kind: RoleBinding, name: fnfleet-seal}, fieldPaths: ["subjects.[name=worker].name"]}
       - {select: {kind: RoleBinding, name: fnfleet-tls}, fieldPaths: ["subjects.[name=worker].name"]}
+      - {select: {kind: RoleBinding, name: fnfleet-redis}, fieldPaths: ["subjects.[name=worker].name"]}
   - source: {kind: ServiceAccount, name: fnfleet-scheduler, fieldPath: metadata.name}
     targets:
       - {select: {kind: RoleBinding, namespace: porch-fn-system}, fieldPaths: ["subjects.[name=scheduler].name"]}
       - {select: {kind: RoleBinding, name: fnfleet-tls}, fieldPaths: ["subjects.[name=scheduler].name"]}
+      - {select: {kind: RoleBinding, name: fnfleet-redis}, fieldPaths: ["subjects.[name=scheduler].name"]}
   - source: {kind: ServiceAccount, name: fnfleet-scheduler, fieldPath: metadata.namespace}
     targets: [{select: {kind: RoleBinding}, fieldPaths: [subjects.*.namespace]}]

@@ -99,6 +99,9 @@ func (b *batch) submitAll(c *cli.Context, fleet *client.Client, request jobReque
 func keyOf(f *file) string {
 	hash, s := sha256.New(), f.spec
 	_, _ = fmt.Fprintf(hash, "%q %q %d %d %d ", s.GetIdempotencyKey(), f.absolute, s.GetTimeout().AsDuration(), s.GetDeadline().AsDuration(), s.GetDelay().AsDuration())
+	if s.GetContentType() != "" {
+		_, _ = fmt.Fprintf(hash, "%q ", s.GetContentType())
+	}
 	_, _ = hash.Write(s.GetInput())
 	return fmt.Sprintf("batch-%x", hash.Sum(nil))
 }

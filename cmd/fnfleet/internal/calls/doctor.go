@@ -16,7 +16,6 @@ import (
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/roles"
 	"github.com/fnfleet/fnfleet/internal/doctor"
 	"github.com/fnfleet/fnfleet/internal/fleet"
-	"github.com/fnfleet/fnfleet/internal/redisconn"
 )
 
 // answerTimeout is how long the doctor waits for a dispatcher.
@@ -66,7 +65,7 @@ func (r *remote) examine(c *cli.Context, settings *roles.Settings, report *docto
 	if err != nil && (refused || c.IsSet("server")) {
 		report.Add("fleet", doctor.Failure, "%v", err)
 	}
-	if (called.server != nil || err != nil) && !c.IsSet("redis") && !answers(c.Context, options.Redis) {
+	if (called.server != nil || err != nil) && !c.IsSet("redis") && !answers(c.Context, options) {
 		switch {
 		case err == nil:
 			options.Redis = nil
@@ -84,11 +83,11 @@ func (r *remote) examine(c *cli.Context, settings *roles.Settings, report *docto
 	return err
 }
 
-func answers(ctx context.Context, cfg *redisconn.Config) bool {
-	if cfg == nil {
+func answers(ctx context.Context, options *fleet.Options) bool {
+	if options.Redis == nil {
 		return false
 	}
-	rdb, err := cfg.Connect(ctx)
+	rdb, err := fleet.ConnectAsVisitor(ctx, options)
 	return err == nil && rdb.Close() == nil
 }
 
@@ -127,14 +126,16 @@ func (d *dispatcherState) judge(report *doctor.Report, only bool) {
 	if only && d.members != nil {
 		report.CheckMembers(d.server.GetFleet(), d.members)
 	}
-	if !only {
+	if !only && !s.RedisMayEvict {
 		s.RedisFaults = nil
 	}
 	if !only || d.members != nil {
 		s.Workers = max(s.Workers, 1)
 	}
 	for _, fault := range s.faults() {
-		report.Add("fleet", doctor.Failure, "%s", fault)
+		if !report.Has(doctor.Failure, fault) {
+			report.Add("fleet", doctor.Failure, "%s", fault)
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Problems)) {
 		if !report.Has(doctor.Failure, name+": ") {

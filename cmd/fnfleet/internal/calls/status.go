@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -31,6 +32,10 @@ type summary struct {
 	KeylessWorkers int64 `json:"keylessWorkers,omitempty"`
 	// RedisFaults say why Redis takes no new job.
 	RedisFaults []string `json:"redisFaults,omitempty"`
+	// RedisMayEvict says that one of those is its eviction policy.
+	RedisMayEvict bool `json:"redisMayEvict,omitempty"`
+	// AccessFaults name the entries of the access file that admit nobody.
+	AccessFaults []string `json:"accessFaults,omitempty"`
 	// Problems maps a function to why its pods do not start or answer, or its newest source does not serve.
 	Problems map[string]string `json:"problems"`
 	Paused   []string          `json:"paused,omitempty"`
@@ -49,7 +54,7 @@ func statusCommand() *cli.Command {
 		Name:        "status",
 		Category:    cmdline.LookAtFleet,
 		Usage:       "sum up the fleet, and show which functions fail or are behind, and why",
-		Description: cmdline.Help("", "fnfleet status", "fnfleet status --watch -o json"),
+		Description: cmdline.Help("The exit code is 3 while Redis is set to evict.", "fnfleet status", "fnfleet status --watch -o json"),
 		Flags:       r.flags(watchFlag(&watching)),
 		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
 			var last summary
@@ -61,6 +66,8 @@ func statusCommand() *cli.Command {
 				switch last.waited = s.waited; {
 				case err != nil:
 					return err
+				case w == nil && s.RedisMayEvict:
+					return cmp.Or(r.output.Show(c, s, s.rows()...), errors.New("the fleet takes no jobs while Redis may evict them; set its maxmemory-policy to noeviction"))
 				case w == nil:
 					return r.output.Show(c, s, s.rows()...)
 				case reflect.DeepEqual(s, last):
@@ -88,7 +95,8 @@ func summarize(ctx context.Context, server string, fleet *client.Client) (summar
 	}
 	s := summary{
 		Server: server, Workers: resp.GetWorkers(), Functions: len(resp.GetFunctions()), KeylessWorkers: resp.GetKeylessWorkers(),
-		RedisFaults: resp.GetRedisFaults(), Problems: map[string]string{}, Failing: map[string]string{},
+		RedisFaults: resp.GetRedisFaults(), RedisMayEvict: resp.GetRedisMayEvict(), AccessFaults: resp.GetAccessFaults(),
+		Problems: map[string]string{}, Failing: map[string]string{},
 		Behind: map[string]string{}, waited: map[string]time.Duration{},
 	}
 	for _, f := range resp.GetFunctions() {
@@ -136,7 +144,7 @@ const noWorker = "no worker is running, so jobs only wait; start one with fnflee
 
 // faults are those of the fleet as a whole.
 func (s summary) faults() []string {
-	faults := slices.Clone(s.RedisFaults)
+	faults := slices.Concat(s.RedisFaults, s.AccessFaults)
 	if s.Workers == 0 {
 		faults = append(faults, noWorker)
 	}

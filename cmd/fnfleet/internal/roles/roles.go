@@ -35,6 +35,7 @@ type role struct {
 	logLevel          slog.Level
 	logFormat         string
 	insecure          bool
+	ephemeral         bool
 }
 
 func newRole(roles fleet.Roles) *role {
@@ -55,7 +56,7 @@ func newRole(roles fleet.Roles) *role {
 func Commands() []*cli.Command {
 	return []*cli.Command{
 		roleCommand("dev", "run all three roles in one process, by default on an embedded Redis", fleet.AllRoles,
-			cmdline.Help("Its page is at http://"+cmdline.DefaultHTTP+". The embedded Redis keeps nothing when it ends.",
+			cmdline.Help("Its page is at http://"+cmdline.DefaultHTTP+". It keeps its jobs and functions for the next start in the same working folder.",
 				"fnfleet dev --config examples/functions.yaml", "fnfleet dev --backend docker")),
 		roleCommand(member.Dispatcher, "accept jobs over gRPC and HTTP, and serve the page", fleet.Roles{Dispatcher: true},
 			cmdline.Help("", "fnfleet dispatcher --redis "+defaultRedis+" --seal-keys seal-keys --config examples/functions.yaml")),
@@ -100,11 +101,14 @@ func (r *role) flags() []cli.Flag {
 	}
 	if r.Roles.HasPods() {
 		flags = append(flags,
-			cmdline.Text("state-dir", &r.StateDir, "keep process pods in `DIR` (default: in the user's cache folder, by Redis address)"),
+			cmdline.Text("state-dir", &r.StateDir, "keep process pods, and the jobs and functions of dev, in `DIR` (default: in the user's folders for caches and state)"),
 			cmdline.Count("max-pods", &r.MaxPods, "the `NUMBER` of pods that the fleet may have"),
 			cmdline.Duration("pod-start-timeout", &r.StartTimeout, time.Millisecond, "the `DURATION` that a pod has to answer for the first time"),
 			cmdline.Duration("lease-ttl", &r.LeaseTTL, 100*time.Millisecond, "the `DURATION` of silence after which a worker counts as dead"),
 		)
+	}
+	if r.Roles == fleet.AllRoles {
+		flags = append(flags, cmdline.Bool("ephemeral", &r.ephemeral, "start with no jobs and functions, and keep none"))
 	}
 	if r.Roles.Worker {
 		flags = append(flags, cmdline.Count("concurrency", &r.Concurrency, "the `NUMBER` of calls that this worker makes at once for each pool"))
@@ -138,13 +142,28 @@ func (r *role) resolve(c *cli.Context) (err error) {
 	return r.resolveSource()
 }
 
+// resolveDev sets what only the command dev has.
+func (r *role) resolveDev() (err error) {
+	r.OwnerDefines = r.Roles == fleet.AllRoles
+	switch {
+	case r.Roles != fleet.AllRoles:
+	case r.redis.url != "" && r.ephemeral:
+		return cmdline.Usagef("--ephemeral is for the embedded Redis, and that of --redis keeps its jobs; drop one of them")
+	case r.redis.url == "" && !r.ephemeral:
+		if r.DataDir, err = fleet.DataDirOfWorkingFolder(r.StateDir, r.Name); err != nil {
+			return cmdline.Usagef("no folder to keep jobs and functions in: %w; name one with --state-dir, or add --ephemeral", err)
+		}
+	}
+	return nil
+}
+
 func (r *role) serve(c *cli.Context) error {
 	if _, err := cmdline.Arguments(c, c.Args().Slice(), 0, 0); err != nil {
 		return err
 	}
 	r.Log = r.newLog(c.App.ErrWriter)
 	r.Source.Echo = c.App.ErrWriter
-	if err := r.resolve(c); err != nil {
+	if err := cmp.Or(r.resolve(c), r.resolveDev()); err != nil {
 		return err
 	}
 
@@ -160,6 +179,9 @@ func (r *role) serve(c *cli.Context) error {
 	})
 	if c.Err() != nil && errors.Is(err, context.Canceled) {
 		return nil // told to stop while it started
+	}
+	if errors.As(err, new(fleet.SettingError)) {
+		return cmdline.Usage(err)
 	}
 	return err
 }

@@ -26,7 +26,7 @@ export function jobDetail(id, isOwn) {
   let job;
   /** @type {string | undefined} */
   let output;
-  const fetchOutput = () => send('GET', `${jobPath(id)}/output`);
+  const fetchOutput = () => send('GET', `${jobPath(id)}/output`, { partial: 'true' });
   const showOutput = async () => { output = await (await fetchOutput()).text(); };
   const saveOutput = async () => {
     const href = URL.createObjectURL(await (await fetchOutput()).blob());
@@ -43,14 +43,14 @@ export function jobDetail(id, isOwn) {
       h('div', { class: 'heading' }, h('h1', {}, 'Job of ', functionLink(job.function)), badge(job.state),
         h('div', { class: 'actions' }, jobButton(job, (retry) => { location.hash = address('job', { id: retry.id }); }))),
       job.error && h('p', { class: `notice ${job.finishedAt ? 'bad' : 'warn'}` }, h('strong', {}, job.error.reason), ' ', job.error.message),
-      job.outputSize > 0 && section('Output',
+      job.outputSize > 0 && section(job.error ? 'What it printed before it failed' : 'Output',
         h('div', { class: 'actions' }, size(job.outputSize), fits && output === undefined && button('Show', showOutput), button('Download', saveOutput)),
         output !== undefined && h('pre', { id: 'output' }, output)),
       job.results && section('Results', null, table(['Severity', 'Message', 'Resource', 'File'],
         job.results.map((r) => [badge(r.severity ?? 'info', r.severity === 'error' ? 'bad' : 'quiet'), r.message, r.resource, r.file]), '')),
       section('Timeline', null, timeline(job)),
       section('Log', null, job.log ? h('pre', { id: 'log' }, uncoloured(job.log))
-        : h('p', { class: 'empty' }, job.finishedAt ? 'The function wrote nothing to standard error.' : 'A job has its log once it has ended.')),
+        : h('p', { class: 'empty' }, job.finishedAt ? 'The function wrote no log.' : 'A job has its log once it has ended.')),
       section('Attempts', null, attempts(job)),
       about(job),
     ];

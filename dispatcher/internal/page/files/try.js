@@ -12,6 +12,8 @@ const hints = {
   crossplane: 'Choose a file with a RunFunctionRequest, in protobuf',
 };
 
+const mediaTypes = ['application/json', 'text/plain', 'application/x-www-form-urlencoded'];
+
 /** @returns {View} */
 export function tryView() {
   /** @type {ReturnType<typeof jobDetail> | undefined} */
@@ -26,7 +28,10 @@ export function tryView() {
     if (submitting) return;
     submitting = true;
     act(async () => {
-      const job = await post('jobs', { function: String(form.get('function')).trim() }, file instanceof File && file.name ? file : String(form.get('input')));
+      const input = file instanceof File && file.name ? file : String(form.get('input'));
+      // A Blob is sent with exactly its type, where a string would always go as text/plain.
+      const body = new Blob([input], { type: String(form.get('type')).trim() || (input instanceof File ? input.type : '') });
+      const job = await post('jobs', { function: String(form.get('function')).trim() }, body);
       detail = jobDetail(job.id, true);
     }).finally(() => { submitting = false; });
   };
@@ -41,6 +46,9 @@ export function tryView() {
         name: 'input', rows: 8, spellcheck: 'false',
         placeholder: hints[fleet.functions.find((f) => f.name === query.get('function'))?.protocol ?? ''] ?? 'What the function reads',
       })),
+      h('label', {}, 'Content type, for an HTTP function',
+        h('input', { name: 'type', list: 'types', pattern: '[ -~]*', placeholder: "None, or the file's own", autocomplete: 'off', spellcheck: 'false' })),
+      h('datalist', { id: 'types' }, mediaTypes.map((value) => h('option', { value }))),
       h('div', { class: 'heading' }, h('button', { class: 'primary' }, 'Run'), h('label', {}, 'Or send a file ', h('input', { type: 'file', name: 'file' })))),
     await detail?.(),
   ];
