@@ -1,7 +1,6 @@
 package folder
 
 import (
-	"slices"
 	"strconv"
 
 	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
@@ -20,30 +19,26 @@ var transient = []string{
 	kioutil.InternalAnnotationsMigrationResourceIDAnnotation,
 }
 
-// annotate returns a copy of resource that says where it was read from.
-func annotate(resource *yaml.Node, path string, index int) *yaml.Node {
-	resource = copyMapping(resource)
-	metadata := copyMapping(krm.Get(resource, "metadata"))
-	annotations := copyMapping(krm.Get(metadata, "annotations"))
-	krm.Set(resource, "metadata", metadata)
-	krm.Set(metadata, "annotations", annotations)
-
-	krm.Set(annotations, krm.LegacyIndexAnnotation, krm.String(strconv.Itoa(index)))
-	krm.Set(annotations, krm.LegacyPathAnnotation, krm.String(path))
-	krm.Set(annotations, kioutil.IndexAnnotation, krm.String(strconv.Itoa(index)))
-	krm.Set(annotations, kioutil.PathAnnotation, krm.String(path))
+// annotate returns a copy of the resource of d that says where it was read from. id tells it from all others.
+func annotate(d *document, id string) *yaml.Node {
+	resource := yaml.CopyYNode(d.value)
+	parent := resource
+	for _, key := range []string{"metadata", "annotations"} {
+		if !krm.IsMapping(krm.Get(parent, key)) {
+			krm.Set(parent, key, krm.Mapping())
+		}
+		parent = krm.Get(parent, key)
+	}
+	krm.Set(parent, krm.LegacyIndexAnnotation, krm.String(strconv.Itoa(d.index)))
+	krm.Set(parent, krm.LegacyPathAnnotation, krm.String(d.path))
+	krm.Set(parent, kioutil.IdAnnotation, krm.String(id))
+	krm.Set(parent, kioutil.IndexAnnotation, krm.String(strconv.Itoa(d.index)))
+	krm.Set(parent, kioutil.PathAnnotation, krm.String(d.path))
 	return resource
 }
 
-// copyMapping returns a shallow copy of n, or an empty mapping if n is none.
-func copyMapping(n *yaml.Node) *yaml.Node {
-	if !krm.IsMapping(n) {
-		return krm.Mapping()
-	}
-	out := *n
-	out.Content = slices.Clone(n.Content)
-	return &out
-}
+// idOf returns the id annotation of the resource at an index of the package. kpt counts from 1 too.
+func idOf(index int) string { return strconv.Itoa(index + 1) }
 
 // stripAnnotations undoes annotate. Mappings left empty go too, unless the
 // original, which may be nil, had them empty.

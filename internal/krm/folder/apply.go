@@ -13,8 +13,11 @@ import (
 )
 
 // apply stages every edit beside its file, checks that no file has changed
-// since it was read, and only then renames. All access goes through an
-// os.Root, so no path or link can lead out of the folder.
+// since it was read, and only then changes any. All access goes through an
+// os.Root, so no path or symbolic link can lead out of the folder.
+//
+// An existing file is overwritten and not replaced, as kpt does it. Only so does it keep its owner, group, access
+// lists and hard links for every user. Its staged copy is there to recover from if the machine stops meanwhile.
 func (p *Package) apply(edits []edit) ([]Change, error) {
 	root, err := os.OpenRoot(p.dir)
 	if err != nil {
@@ -26,7 +29,7 @@ func (p *Package) apply(edits []edit) ([]Change, error) {
 
 	// Staging is the slow step, so checking after it leaves the shortest time
 	// for someone else's edit to slip in.
-	for _, step := range []func(edit) error{s.prepare, s.check} {
+	for _, step := range []func(edit) error{p.checkHardLinks(root, edits), s.prepare, s.check} {
 		for _, e := range edits {
 			if err := step(e); err != nil {
 				return nil, fmt.Errorf("cannot write %s, so no file was changed: %w", p.display(e.Path), err)
@@ -38,9 +41,9 @@ func (p *Package) apply(edits []edit) ([]Change, error) {
 	// not lose it.
 	var done []Change
 	slices.SortStableFunc(edits, func(a, b edit) int { return cmp.Compare(a.Kind, b.Kind) })
-	for _, e := range edits {
+	for i, e := range edits {
 		if err = s.commit(e); err != nil {
-			err = fmt.Errorf("cannot write %s, after changing %d of %d files: %w", p.display(e.Path), len(done), len(edits), err)
+			err = fmt.Errorf("cannot write %s, after changing %d of %d files: %w%s", p.display(e.Path), i, len(edits), err, s.spare(edits[i:]))
 			break
 		}
 		done = append(done, e.Change)
@@ -58,14 +61,13 @@ type stage struct {
 // prepare writes the new content to a temporary file. It does so for a
 // deletion too, to learn in good time whether the folder is writable.
 func (s *stage) prepare(e edit) error {
-	dir := path.Dir(e.Path)
+	dir, made := path.Dir(e.Path), len(s.dirs)
 	if err := s.makeDir(dir); err != nil {
 		return err
 	}
-	// The umask decides for a new file. A replacement stays private until it
-	// has the mode of the original.
+	// The umask decides only for a file of new resources. Those from another file may be secret.
 	mode := fs.FileMode(0o600)
-	if e.Kind == Created {
+	if e.Kind == Created && len(e.sources) == 0 {
 		mode = 0o666
 	}
 	temp := path.Join(dir, ".fnfleet-"+rand.Text())
@@ -74,7 +76,9 @@ func (s *stage) prepare(e edit) error {
 		return err
 	}
 	s.temps[e.Path] = temp
-	_, err = f.Write(e.after)
+	if _, err = f.Write(e.after); err == nil && len(e.sources) > 0 {
+		err = s.inheritAccess(f, s.dirs[made:], e.sources)
+	}
 	return cmp.Or(err, f.Sync(), f.Close())
 }
 
@@ -99,8 +103,7 @@ func (s *stage) makeDir(dir string) error {
 
 var errModified = errors.New("it changed on disk while the function ran; run the function again")
 
-// check makes sure that an edit destroys nothing unseen, and passes the mode
-// of the file on to its replacement.
+// check makes sure that an edit can be made, and destroys nothing unseen.
 func (s *stage) check(e edit) error {
 	info, err := s.root.Lstat(e.Path)
 	missing := errors.Is(err, fs.ErrNotExist)
@@ -121,14 +124,52 @@ func (s *stage) check(e edit) error {
 	if !bytes.Equal(current, e.before) {
 		return errModified
 	}
-	return s.root.Chmod(s.temps[e.Path], info.Mode().Perm())
+	if e.Kind == Deleted {
+		return nil
+	}
+	f, err := s.openToWrite(e.Path)
+	if err != nil {
+		return fmt.Errorf("%w; get write access to it, or run as its owner", err)
+	}
+	return f.Close()
 }
 
 func (s *stage) commit(e edit) error {
-	if e.Kind == Deleted {
+	switch e.Kind {
+	case Deleted:
 		return s.root.Remove(e.Path)
+	case Created:
+		return s.root.Rename(s.temps[e.Path], e.Path)
+	case Updated:
 	}
-	return s.root.Rename(s.temps[e.Path], e.Path)
+	f, err := s.openToWrite(e.Path)
+	if err != nil {
+		return err
+	}
+	// The old content fits in the space that it had, so it can be put back even if the disk is full.
+	if err = overwrite(f, e.after); err != nil {
+		_ = overwrite(f, e.before) // the staged copy is kept in any case
+	}
+	return cmp.Or(err, f.Close())
+}
+
+func overwrite(f *os.File, content []byte) error {
+	if _, err := f.WriteAt(content, 0); err != nil {
+		return err
+	}
+	return cmp.Or(f.Truncate(int64(len(content))), f.Sync())
+}
+
+// spare keeps the staged copies for edits that were not made, and says where they are. One may be the only copy of
+// a resource that has already left its old file.
+func (s *stage) spare(edits []edit) (places string) {
+	for _, e := range edits {
+		if e.Kind != Deleted {
+			places += fmt.Sprintf("; the new %s is in %s", e.Path, s.temps[e.Path])
+			delete(s.temps, e.Path)
+		}
+	}
+	return places
 }
 
 // cleanUp removes what was staged and not used. Remove fails, as it should, on

@@ -25,12 +25,31 @@ type file struct {
 type document struct {
 	marker string // the "---" or "..." before it, if any
 	body   string
-	tree   *yaml.Node // the parsed body, or nil if it is empty
+	tree   *yaml.Node // the root of the parsed body, without comments, or nil if it is empty
 
 	// The rest is set only if the document is a resource.
 	value *yaml.Node // expanded, and without the annotations that place it
 	path  string
-	index int // among the resources of its file
+	index int // among the documents of its file that are not empty
+
+	scanned *layout // see the layout method
+}
+
+// layout returns the layout of a resource. Most are never needed, so it is made on demand.
+func (d *document) layout() *layout {
+	switch {
+	case d.scanned != nil:
+	case d.isJSON():
+		d.scanned = new(layout)
+	default:
+		d.scanned = scan(d.body, d.tree)
+		linkExpanded(d.scanned.entries, d.value)
+	}
+	return d.scanned
+}
+
+func (d *document) isJSON() bool {
+	return json.Valid([]byte(d.body))
 }
 
 var (
@@ -66,7 +85,7 @@ func parseFile(name string, raw, text []byte, expander *krm.Expander) (*file, er
 			return nil, err
 		}
 		linesAbove += strings.Count(d.body, "\n")
-		if d.value != nil {
+		if d.tree != nil {
 			d.path, d.index = name, index
 			index++
 		}
@@ -97,11 +116,12 @@ func (d *document) parse(expander *krm.Expander) error {
 	if len(trees) > 1 {
 		return &krm.SyntaxError{Cause: "documents are separated by unusual line breaks", Fix: "save it with LF or CRLF line endings"}
 	}
-	d.tree = trees[0]
+	root := trees[0].Content[0]
+	dropComments(root)
+	d.tree = root
 
 	// Half a header above metadata is a typo rather than another tool's file,
 	// and skipping the resource would hide it.
-	root := d.tree.Content[0]
 	hasVersion, hasKind := krm.Value(root, "apiVersion") != "", krm.Value(root, "kind") != ""
 	named := krm.Value(root, "metadata", "name") != ""
 	if !hasVersion && !hasKind || hasVersion != hasKind && !named {

@@ -2,8 +2,10 @@ package folder_test
 
 import (
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -47,8 +49,15 @@ func create(t *testing.T, content files) string {
 	return dir
 }
 
-// wantFiles compares the regular files in dir, so it also finds leftovers.
-func wantFiles(t *testing.T, dir string, want files) {
+func (f files) String() (text string) {
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		text += "==> " + name + "\n" + f[name]
+	}
+	return text
+}
+
+// filesIn returns the regular files below dir.
+func filesIn(t *testing.T, dir string) files {
 	t.Helper()
 	got, fsys := files{}, os.DirFS(dir)
 	check(t, fs.WalkDir(fsys, ".", func(name string, entry fs.DirEntry, err error) error {
@@ -59,7 +68,13 @@ func wantFiles(t *testing.T, dir string, want files) {
 		got[name] = string(data)
 		return err
 	}))
-	if diff := cmp.Diff(want, got); diff != "" {
+	return got
+}
+
+// wantFiles compares all the files in dir, so it also finds leftovers.
+func wantFiles(t *testing.T, dir string, want files) {
+	t.Helper()
+	if diff := cmp.Diff(want, filesIn(t, dir)); diff != "" {
 		t.Errorf("files (-want +got):\n%s", diff)
 	}
 }

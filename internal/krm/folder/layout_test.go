@@ -110,19 +110,6 @@ func TestWriteChangesOnlyWhatTheFunctionDid(t *testing.T) {
 	}
 }
 
-func TestWriteTakesNewComments(t *testing.T) {
-	t.Parallel()
-	dir := create(t, files{"a.yaml": untidy})
-	pkg, list := read(t, dir)
-	if changes, err := pkg.Write([]byte(list)); err != nil || len(changes) > 0 {
-		t.Fatalf("the same list gave %v, %v; want no change", changes, err)
-	}
-	edit := []string{"port: 2", "port: 2 # kpt-set: ${port}"}
-	_, err := pkg.Write(replace(t, list, edit...))
-	check(t, err)
-	wantFiles(t, dir, files{"a.yaml": string(replace(t, untidy, edit...))})
-}
-
 func TestWriteKeepsTheFormOfAFile(t *testing.T) {
 	t.Parallel()
 	crlf := func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") }

@@ -2,7 +2,8 @@ package folder
 
 import (
 	"cmp"
-	"hash/maphash"
+	"crypto/sha256"
+	"encoding/binary"
 	"slices"
 	"strings"
 
@@ -11,30 +12,60 @@ import (
 	"github.com/fnfleet/fnfleet/internal/krm"
 )
 
-// merge returns a copy of the document tree that holds the data of want, an
-// expanded node. Wherever it can, it keeps the order, comments, styles and
-// aliases of tree. Nodes that come from tree keep their line and column; the
-// others have none.
-func merge(tree, want *yaml.Node) *yaml.Node {
-	m := merger{comments: commentsIn(tree), anchors: make(map[*yaml.Node]*yaml.Node)}
-	out := *tree
-	out.Content = []*yaml.Node{m.node(tree.Content[0], want)}
-	return &out
+// A merger makes a copy of the user's tree that holds the data that a function returned. Wherever it can, it keeps
+// the user's order, styles and aliases. It deals with no comments, but records which entry became which.
+type merger struct {
+	// merged has the node in the result for the node of each entry of either tree, unless the entry is not written.
+	merged map[*yaml.Node]*yaml.Node
+	// wanted has what the function returned for the node of each of the user's entries that it kept.
+	wanted map[*yaml.Node]counterpart
+	// commented is that of [returned]. An alias cannot stand for a value with comments of its own.
+	commented map[*yaml.Node]bool
+	// anchors has the new value of each anchored node that is already in the result, and so of those that an alias
+	// may refer to.
+	anchors map[*yaml.Node]*yaml.Node
 }
 
-type merger struct {
-	comments commentSet
-	// anchors has the new value of each anchored node that is already in the
-	// result, and so of those that an alias may refer to.
-	anchors map[*yaml.Node]*yaml.Node
+// A counterpart is the function's version of an entry.
+type counterpart struct {
+	node, value *yaml.Node
+	shifted     bool // it is an element at another index
+}
+
+func newMerger(commented map[*yaml.Node]bool) *merger {
+	return &merger{
+		merged: make(map[*yaml.Node]*yaml.Node), wanted: make(map[*yaml.Node]counterpart),
+		commented: commented, anchors: make(map[*yaml.Node]*yaml.Node),
+	}
+}
+
+// entry merges the root of a document, or an element of a list. want is expanded, and old is nil if it is new.
+func (m *merger) entry(old, want *yaml.Node) *yaml.Node {
+	if old == nil {
+		return m.add(want)
+	}
+	out := m.node(old, want)
+	m.merged[old], m.merged[want], m.wanted[old] = out, out, counterpart{node: want, value: want}
+	return out
+}
+
+// add returns a copy of a node that only the function has.
+func (m *merger) add(want *yaml.Node) *yaml.Node {
+	out := *want
+	out.Content = nil
+	for _, child := range want.Content {
+		out.Content = append(out.Content, m.add(child))
+	}
+	m.merged[want] = &out
+	return &out
 }
 
 func (m *merger) node(old, want *yaml.Node) *yaml.Node {
 	out := *old
 	switch {
-	case old.Kind == yaml.AliasNode && equal(m.anchors[old.Alias], want):
+	case old.Kind == yaml.AliasNode && equal(m.anchors[old.Alias], want) && !m.hasCommentsInside(want):
 	case old.Kind != want.Kind:
-		out = *detach(want)
+		out = *m.add(want)
 	case old.Kind == yaml.MappingNode:
 		out.Content = m.mapping(old, want)
 	case old.Kind == yaml.SequenceNode:
@@ -51,22 +82,22 @@ func (m *merger) node(old, want *yaml.Node) *yaml.Node {
 	if krm.IsNull(&out) && out.Value == "" {
 		out.Value = "null" // which, unlike nothing, survives in flow style
 	}
-	out.Style = krm.SafeStyle(&out)
-	out.Line, out.Column, out.Anchor = old.Line, old.Column, old.Anchor
-	out.HeadComment = m.comments.pick(old.HeadComment, want.HeadComment)
-	out.LineComment = m.comments.pick(old.LineComment, want.LineComment)
-	out.FootComment = m.comments.pick(old.FootComment, want.FootComment)
+	out.Style, out.Anchor = krm.SafeStyle(&out), old.Anchor
 	if old.Anchor != "" {
 		m.anchors[old] = want
 	}
 	return &out
 }
 
+// hasCommentsInside reports whether the function returned a comment on any entry below want.
+func (m *merger) hasCommentsInside(want *yaml.Node) bool {
+	return slices.ContainsFunc(want.Content, func(n *yaml.Node) bool { return m.commented[n] })
+}
+
 func (m *merger) mapping(old, want *yaml.Node) []*yaml.Node {
-	type field struct{ key, value *yaml.Node }
-	pending := make(map[string]field, len(want.Content)/2)
+	pending := make(map[string]counterpart, len(want.Content)/2)
 	for key, value := range fields(want) {
-		pending[key.Value] = field{key, value}
+		pending[key.Value] = counterpart{node: key, value: value}
 	}
 
 	var content []*yaml.Node
@@ -74,9 +105,9 @@ func (m *merger) mapping(old, want *yaml.Node) []*yaml.Node {
 	for key, value := range fields(old) {
 		if key.Tag == yaml.MergeTag {
 			if inherited = m.inherit(value, want); inherited != nil {
-				untagged := *key
+				untagged := m.add(key)
 				untagged.Tag = "" // or the encoder spells it out
-				content = append(content, &untagged, value)
+				content = append(content, untagged, m.add(value))
 			}
 			continue
 		}
@@ -86,21 +117,15 @@ func (m *merger) mapping(old, want *yaml.Node) []*yaml.Node {
 		}
 		delete(pending, key.Value)
 		// JSON turns the key 80 into "80", which is no reason to respell it.
-		sameKey := *f.key
+		sameKey := *f.node
 		sameKey.Tag = key.Tag
-		k, v := m.node(key, &sameKey), m.node(value, f.value)
-		// The encoder looks for the comment on a key's line in the key if a
-		// block follows, and otherwise in the value.
-		if comment := cmp.Or(v.LineComment, k.LineComment); isBlock(v) {
-			k.LineComment, v.LineComment = comment, ""
-		} else {
-			k.LineComment, v.LineComment = "", comment
-		}
-		content = append(content, k, v)
+		k := m.node(key, &sameKey)
+		m.merged[key], m.merged[f.node], m.wanted[key] = k, k, f
+		content = append(content, k, m.node(value, f.value))
 	}
 	for key, value := range fields(want) {
-		if _, ok := pending[key.Value]; ok && !equal(inherited[key.Value], value) {
-			content = append(content, detach(key), detach(value))
+		if _, ok := pending[key.Value]; ok && (m.commented[key] || !equal(inherited[key.Value], value)) {
+			content = append(content, m.add(key), m.add(value))
 		}
 	}
 	return content
@@ -128,64 +153,100 @@ func (m *merger) inherit(value, want *yaml.Node) map[string]*yaml.Node {
 
 // sequence follows the order of want, since order is data here.
 func (m *merger) sequence(old, want *yaml.Node) []*yaml.Node {
-	position := make(map[*yaml.Node]int)
-	for _, list := range []*yaml.Node{old, want} {
-		for i, element := range list.Content {
-			position[element] = i
-		}
-	}
-	counterparts := pair(old.Content, want.Content,
-		func(n *yaml.Node) any { return fingerprint(n) },
-		func(n *yaml.Node) any {
-			if name := krm.Value(n, "name"); name != "" {
-				return name
-			}
-			return nil
-		},
-		func(n *yaml.Node) any { return position[n] },
-	)
 	content := make([]*yaml.Node, len(want.Content))
-	for i, element := range want.Content {
-		j := counterparts[i]
+	for i, j := range pairElements(old.Content, want.Content) {
+		element := want.Content[i]
 		if j < 0 {
-			content[i] = detach(element)
+			content[i] = m.add(element)
 			continue
 		}
-		merged := m.node(old.Content[j], element)
-		if isBlock(merged) && merged.LineComment != "" {
-			// A block has no line of its own to hold the comment.
-			merged.HeadComment = strings.TrimSpace(merged.HeadComment + "\n" + merged.LineComment)
-			merged.LineComment = ""
-		}
-		content[i] = merged
+		content[i] = m.entry(old.Content[j], element)
+		m.wanted[old.Content[j]] = counterpart{node: element, value: element, shifted: i != j}
 	}
 	return content
 }
 
-var fingerprintSeed = maphash.MakeSeed()
+// pairElements returns, for each element of want, the index of the element of old that it was, or -1.
+func pairElements(old, want []*yaml.Node) []int {
+	nameOf := func(n *yaml.Node) any {
+		if name := krm.Value(n, "name"); name != "" {
+			return name
+		}
+		return nil
+	}
+	keys := []func(*yaml.Node) any{func(n *yaml.Node) any { return fingerprint(n) }, nameOf}
+
+	// Any other field tells an element apart if no other on its side has the same value there, as a port does.
+	counts := make(map[uint64][2]int)
+	for side, list := range [][]*yaml.Node{old, want} {
+		for _, element := range list {
+			for _, part := range parts(element) {
+				count := counts[part]
+				count[side]++
+				counts[part] = count
+			}
+		}
+	}
+	keys = append(keys, func(n *yaml.Node) any {
+		if shared := slices.DeleteFunc(parts(n), func(part uint64) bool { return counts[part] != [2]int{1, 1} }); len(shared) > 0 {
+			return slices.Min(shared)
+		}
+		return nil
+	})
+	counterparts := pair(old, want, keys...)
+
+	// What is left was changed in place, if it follows the same element as before or has the same index.
+	taken := make(map[int]bool)
+	for _, j := range counterparts {
+		taken[j] = true
+	}
+	for _, guess := range []func(i int) int{
+		func(i int) int {
+			if i == 0 || counterparts[i-1] < 0 {
+				return i
+			}
+			return counterparts[i-1] + 1
+		},
+		func(i int) int { return i },
+	} {
+		for i := range want {
+			if j := guess(i); counterparts[i] < 0 && j < len(old) && !taken[j] {
+				counterparts[i], taken[j] = j, true
+			}
+		}
+	}
+	return counterparts
+}
+
+// parts returns a fingerprint of each entry directly in n. For a scalar such as "--level=3" or "nginx:1.27", it
+// returns that of the part before the separator.
+func parts(n *yaml.Node) []uint64 {
+	n = krm.Get(n)
+	if i := strings.IndexAny(n.Value, "=:"); i > 0 {
+		return []uint64{hash(n.Value[:i])}
+	}
+	var sums []uint64
+	for node, value := range children(n) {
+		sums = append(sums, fingerprint(node)^fingerprint(value)<<1)
+	}
+	return sums
+}
+
+// hash is the same in every process, so that the same output always gives the same files.
+func hash(text string) uint64 {
+	sum := sha256.Sum256([]byte(text))
+	return binary.LittleEndian.Uint64(sum[:])
+}
 
 // fingerprint sums up the scalars in n, in any order. A collision costs no
 // more than a misplaced comment.
 func fingerprint(n *yaml.Node) uint64 {
-	n = krm.Get(n)
-	sum := maphash.String(fingerprintSeed, n.Value)
+	if n = krm.Get(n); n.Kind == yaml.ScalarNode {
+		return hash(strings.TrimPrefix(meaning(n), `"`))
+	}
+	sum := uint64(n.Kind)
 	for _, child := range n.Content {
 		sum += fingerprint(child)
 	}
 	return sum
-}
-
-// detach returns a copy of n without its position in the function's output.
-func detach(n *yaml.Node) *yaml.Node {
-	out := *n
-	out.Line, out.Column, out.Content = 0, 0, nil
-	for _, child := range n.Content {
-		out.Content = append(out.Content, detach(child))
-	}
-	return &out
-}
-
-// isBlock reports whether n is written as indented lines of entries.
-func isBlock(n *yaml.Node) bool {
-	return len(n.Content) > 0 && n.Style&yaml.FlowStyle == 0
 }

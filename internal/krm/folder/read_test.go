@@ -27,6 +27,7 @@ func TestResourceList(t *testing.T) {
     annotations:
       config.kubernetes.io/index: "0"
       config.kubernetes.io/path: sub/a.yaml
+      internal.config.kubernetes.io/id: "1"  # fnfleet checks whether this comment comes back
       internal.config.kubernetes.io/index: "0"
       internal.config.kubernetes.io/path: sub/a.yaml
 functionConfig:
@@ -73,6 +74,42 @@ func TestReadFindsResources(t *testing.T) {
 	}
 }
 
+func TestReadNamesWhatItSkips(t *testing.T) {
+	t.Parallel()
+	dir := create(t, files{
+		"a.yaml": configMap("a"), "B.YAML": configMap("b"), "notes.txt": "",
+		".krmignore": "\ufeffknown.yaml\r\n", "plain/.krmignore": "c.yaml\n", "plain/c.yaml": configMap("c"),
+	})
+	for link, target := range map[string]string{"link.yaml": "a.yaml", "broken.yml": "none", "linked": "plain", "known.yaml": "a.yaml", "README": "notes.txt"} {
+		check(t, os.Symlink(target, filepath.Join(dir, link)))
+	}
+	pkg, _ := read(t, dir)
+	var got []string
+	for _, warning := range pkg.Warnings() {
+		cause, _, _ := strings.Cut(strings.TrimPrefix(warning, dir+"/"), ";")
+		got = append(got, cause)
+	}
+	want := []string{
+		"B.YAML is skipped, as in kpt, for the case of its name",
+		"broken.yml is skipped, as it is a symbolic link",
+		"link.yaml is skipped, as it is a symbolic link",
+		"linked is skipped, as it is a symbolic link",
+		"plain/.krmignore has no effect, as its folder has no Kptfile",
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("warnings (-want +got):\n%s", diff)
+	}
+}
+
+// kyaml takes "db-extra" for a part of the subpackage "db", and so reads what the user has told it to ignore.
+func TestIgnoreFileCoversAFolderNamedLikeASubpackage(t *testing.T) {
+	t.Parallel()
+	_, list := read(t, create(t, files{".krmignore": "a.yaml\n", "db/Kptfile": configMap("db"), "db/a.yaml": configMap("seen"), "db-extra/a.yaml": configMap("ignored")}))
+	if !strings.Contains(list, "seen") || strings.Contains(list, "ignored") {
+		t.Errorf("got\n%s\nwant db/a.yaml and not db-extra/a.yaml", list)
+	}
+}
+
 func TestReadRejects(t *testing.T) {
 	t.Parallel()
 	levels := []byte(configMap("a") + "l0: &l0 x\n")
@@ -91,6 +128,7 @@ func TestReadRejects(t *testing.T) {
 		"no kind":         {"a.yaml", "apiVersion: v1\nKind: Pod\nmetadata: {name: a}\n", "line 1: the resource has no kind"},
 		"annotation list": {"a.yaml", configMap("a") + "  annotations: [a]\n", "annotations that are not a mapping"},
 		"alias bomb":      {"a.yaml", bomb, "aliases expand to too much data"},
+		"hidden resource": {".a.yaml", configMap("a") + "a: 'b\n", "close the quote"},
 		"trailing comma":  {"a.json", "{\n\"apiVersion\": \"v1\",\n}", "a.json: line 3: invalid JSON"},
 	}
 	for name, tt := range tests {

@@ -1,119 +1,278 @@
 package folder
 
 import (
-	"maps"
+	"errors"
+	"regexp"
 	"slices"
 	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
-// A printout is a tree, its text, and the tree that the text parses to. The
-// two trees have the same shape; the first has the positions of the user's
-// document and the second those of the text.
+// A printout is a merged tree as the encoder writes it, with no comments.
 type printout struct {
-	source *yaml.Node
-	text   string
-	parsed *yaml.Node
+	*layout
+	// of has the entry of the merged tree for each of the layout.
+	of map[*entry]*entry
 }
 
-// A passage is the text from one key or list element to the next.
-type passage struct {
-	origin int    // its line in the user's document, 0 if new, or endOfDocument
-	shift  int    // how much further the user indents here than the text does
-	above  string // the blank lines and comments before it
-	body   string
+var errChanged = errors.New("it would not read back with the same values and comments")
+
+func printTree(root *yaml.Node, style yaml.SequenceIndentStyle) (printout, error) {
+	data, err := yaml.MarshalWithOptions(root, &yaml.EncoderOptions{SeqIndent: style})
+	if err != nil {
+		return printout{}, err
+	}
+	parsed, err := parseOne(string(data))
+	if err != nil {
+		return printout{}, err
+	}
+	p, entries := printout{scan(string(data), parsed), make(map[*entry]*entry)}, entriesOf(root)
+	if len(entries) != len(p.entries) {
+		return printout{}, errChanged
+	}
+	for i, e := range p.entries {
+		p.of[e] = entries[i]
+	}
+	return p, nil
 }
 
-const endOfDocument = -1
+func parseOne(text string) (*yaml.Node, error) {
+	var tree yaml.Node
+	if err := yaml.Unmarshal([]byte(text), &tree); err != nil {
+		return nil, err
+	}
+	if len(tree.Content) == 0 {
+		return nil, errChanged
+	}
+	return tree.Content[0], nil
+}
 
-// restore undoes what the encoder did to the user's layout: blank lines,
-// indentation, aligned comments, folded lines. It is a three-way merge of the
-// original text and the encoder's printouts of it before and after the change.
-// Where those two agree the original is kept.
+// A restorer writes a merged tree with its notes, and undoes what the encoder does to the user's layout:
+// indentation, aligned comments, folded lines. That is a three-way merge of the user's text and the encoder's
+// printouts of it before and after the change. Where those two agree on a passage, the user's is kept.
 //
 // It goes by lines and not by syntax, so the caller must check the result.
-func restore(original, before, after printout) string {
-	originals, befores := byOrigin(original.passages()), byOrigin(before.passages())
-	var out strings.Builder
-	for _, p := range after.passages() {
-		above, body := indent(p.above, p.shift), indent(p.body, p.shift)
-		if o, ok := originals[p.origin]; ok {
-			if p.above == befores[p.origin].above {
-				above = o.above
+type restorer struct {
+	old   *layout
+	notes map[*yaml.Node][]note
+	// origins has the user's entry for each node of the merged tree that was in the document.
+	origins map[*yaml.Node]*entry
+	// passages and printed have the user's passages and their printouts, by the nodes of their innermost entries.
+	passages map[*yaml.Node]*passage
+	printed  map[*yaml.Node]string
+	// plain leaves the layout to the encoder, which is always safe.
+	plain bool
+
+	after   printout
+	shifts  map[*entry]int    // how much further right the user has an entry's children than after does
+	written map[*comment]bool // as a part of the user's passage
+	out     strings.Builder
+	last    note
+}
+
+// newRestorer prepares to write the revision of d, which is nil for a new resource.
+func newRestorer(d *document, rev *revision, style yaml.SequenceIndentStyle, plain bool) (*restorer, error) {
+	r := &restorer{
+		notes: make(map[*yaml.Node][]note), origins: make(map[*yaml.Node]*entry),
+		passages: make(map[*yaml.Node]*passage), printed: make(map[*yaml.Node]string), plain: plain,
+	}
+	for _, n := range rev.notes {
+		r.notes[n.node] = append(r.notes[n.node], n)
+	}
+	if plain || d == nil || d.isJSON() {
+		return r, nil
+	}
+
+	r.old = d.layout()
+	for _, e := range r.old.entries {
+		r.origins[rev.merged[e.node]] = e
+	}
+	m := newMerger(nil)
+	before, err := printTree(m.entry(d.tree, d.value), style)
+	if err != nil {
+		return nil, err
+	}
+	bodies := make(map[*yaml.Node]string)
+	for _, p := range before.passages {
+		bodies[before.of[p.innermost()].node] = before.body(p)
+	}
+	for _, p := range r.old.passages {
+		node := p.innermost().node
+		r.passages[rev.merged[node]], r.printed[rev.merged[node]] = p, bodies[m.merged[node]]
+	}
+	return r, nil
+}
+
+// write returns the text of the merged tree.
+func (r *restorer) write(root *yaml.Node, style yaml.SequenceIndentStyle) (text string, err error) {
+	if r.after, err = printTree(root, style); err != nil {
+		return "", err
+	}
+	// Brackets that are written anew have no room for the comments between them.
+	unfolded := false
+	kept := make(map[*passage]*passage)
+	r.written = make(map[*comment]bool)
+	for _, p := range r.after.passages {
+		if kept[p] = r.untouched(p); kept[p] != nil {
+			for _, c := range kept[p].comments {
+				r.written[c] = true
 			}
-			if p.body == befores[p.origin].body {
-				body = o.body
+			continue
+		}
+		for _, e := range p.inFlow {
+			if len(r.notesOn(e)) > 0 {
+				unfold(r.after.of[e])
+				unfolded = true
 			}
 		}
-		out.WriteString(above)
-		out.WriteString(body)
 	}
-	return out.String()
+	if unfolded {
+		return r.write(root, style)
+	}
+
+	r.findShifts()
+	var open *entry
+	for _, p := range r.after.passages {
+		r.writeBelow(open, p.entries[0].parent, r.after.indent(p))
+		r.writePassage(p, kept[p])
+		open = p.innermost()
+	}
+	r.writeBelow(open, nil, 0)
+	return r.out.String(), nil
 }
 
-func byOrigin(passages []passage) map[int]passage {
-	m := make(map[int]passage, len(passages))
-	for _, p := range passages {
-		m[p.origin] = p
+func (r *restorer) notesOn(e *entry) []note { return r.notes[r.after.of[e].node] }
+
+// sameCode returns the user's passage that differs from p only in its layout and comments, or nil.
+func (r *restorer) sameCode(p *passage) *passage {
+	if node := r.after.of[p.innermost()].node; r.printed[node] == r.after.body(p) {
+		return r.passages[node]
 	}
-	return m
+	return nil
 }
 
-// passages cuts up the text.
-func (p printout) passages() []passage {
-	lines := slices.Collect(strings.Lines(p.text))
-	starts := map[int]passage{len(lines): {origin: endOfDocument}}
-	findStarts(p.source.Content[0], p.parsed.Content[0], 0, starts)
-
-	var passages []passage
-	from := 0
-	for _, start := range slices.Sorted(maps.Keys(starts)) {
-		to := min(start, len(lines))
-		cut := to
-		for cut > from && isFiller(lines[cut-1]) {
-			cut--
+// untouched returns the user's passage that can stand for p with the comments on its lines, or nil.
+func (r *restorer) untouched(p *passage) *passage {
+	original := r.sameCode(p)
+	if original == nil {
+		return nil
+	}
+	count := 0
+	for _, e := range slices.Concat(p.entries, p.inFlow) {
+		for _, n := range r.notesOn(e) {
+			inside := n.source != nil && original.from <= n.source.line && n.source.line < original.to
+			switch {
+			case inside && n.text == n.source.text:
+				count++
+			case inside || e.inFlow || n.position == beside:
+				return nil
+			}
 		}
-		if len(passages) == 0 {
-			cut = 0
-		} else {
-			passages[len(passages)-1].body = strings.Join(lines[from:cut], "")
-		}
-		next := starts[start]
-		next.above = strings.Join(lines[cut:to], "")
-		passages = append(passages, next)
-		from = to
 	}
-	return passages
+	if count != len(original.comments) {
+		return nil
+	}
+	return original
 }
 
-// findStarts records, by line from 0, where the entries below a node begin.
-func findStarts(source, parsed *yaml.Node, shift int, starts map[int]passage) {
-	if !isBlock(parsed) || len(source.Content) != len(parsed.Content) {
+// findShifts lines new and changed entries up with their old siblings.
+func (r *restorer) findShifts() {
+	r.shifts = make(map[*entry]int)
+	for _, e := range slices.Backward(r.after.entries[1:]) {
+		if origin := r.origins[r.after.of[e].node]; origin != nil && !origin.inFlow && !e.inFlow {
+			r.shifts[e.parent] = origin.column - e.column
+		}
+	}
+	for _, e := range r.after.entries[1:] {
+		if _, ok := r.shifts[e]; !ok {
+			r.shifts[e] = r.shifts[e.parent]
+		}
+	}
+}
+
+// writePassage writes p and its notes. original is the user's passage that stands for it, if there is one.
+func (r *restorer) writePassage(p, original *passage) {
+	shift := r.shifts[p.entries[0]]
+	if parent := p.entries[0].parent; parent != nil {
+		shift = r.shifts[parent]
+	}
+	var comment string
+	for _, e := range p.entries {
+		for _, n := range r.notesOn(e) {
+			switch {
+			case n.position == below || r.written[n.source]:
+			case n.position == beside && e == p.innermost() && comment == "":
+				comment = " " + n.text
+			default:
+				r.writeNote(n, r.after.indent(p)+shift)
+			}
+		}
+	}
+	r.last = note{text: "code"}
+
+	body := indent(r.after.body(p), shift)
+	if original != nil {
+		body = r.old.body(original)
+	} else if same := r.sameCode(p); same != nil && same.to-same.from == 1 {
+		body = r.old.lines[same.from].code() + "\n"
+	}
+	// The comment of a block scalar is on its first line, and that of any other value on its last.
+	body = endLine(body)
+	end := len(body) - 1
+	shown := p
+	if original != nil {
+		shown = original
+	}
+	if shown.innermost().value.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0 {
+		end = strings.IndexByte(body, '\n')
+		if keepHeader.MatchString(body[:end]) {
+			r.last = note{} // as after a blank line, since one more would become a part of the value
+		}
+	}
+	r.out.WriteString(body[:end] + comment + body[end:])
+}
+
+// keepHeader matches the start of a block scalar that keeps the blank lines at its end.
+var keepHeader = regexp.MustCompile(`\s[|>]\d?\+`)
+
+// writeBelow writes the notes below e and the entries around it, up to one that has not ended. next is the
+// indentation of what follows.
+func (r *restorer) writeBelow(e, open *entry, next int) {
+	for ; e != open; e = e.parent {
+		for _, n := range r.notesOn(e) {
+			switch {
+			case n.position != below || r.written[n.source]:
+			case r.plain || e.parent == nil:
+				r.writeNote(n, next)
+			default:
+				r.writeNote(n, e.column+r.shifts[e.parent]+n.inset)
+			}
+		}
+	}
+}
+
+// writeNote writes a note on a line of its own, at column unless the user had it on one.
+func (r *restorer) writeNote(n note, column int) {
+	last := r.last
+	r.last = n
+	// What was removed must not leave two blank lines together, or one at the top.
+	if n.text == "" && last.text == "" && (n.source == nil || n.source.line > 0 && (last.source == nil || last.source.line != n.source.line-1)) {
+		r.last = last
 		return
 	}
-	step := 1
-	if parsed.Kind == yaml.MappingNode {
-		step = 2
-	}
-	// New entries line up with their old siblings.
-	for i := 0; i < len(source.Content); i += step {
-		if source.Content[i].Line > 0 {
-			shift = source.Content[i].Column - parsed.Content[i].Column
-			break
+	switch {
+	case n.source != nil && r.old != nil && r.old.lines[n.source.line].isFiller():
+		ln := r.old.lines[n.source.line]
+		if n.text != n.source.text {
+			ln.text = ln.text[:ln.comment] + n.text
 		}
+		r.out.WriteString(endLine(ln.text))
+	case n.text == "":
+		r.out.WriteString("\n")
+	default:
+		r.out.WriteString(strings.Repeat(" ", max(column, 0)) + n.text + "\n")
 	}
-	for i := range source.Content {
-		if i%step == 0 {
-			starts[parsed.Content[i].Line-1] = passage{origin: source.Content[i].Line, shift: shift}
-		}
-		findStarts(source.Content[i], parsed.Content[i], shift, starts)
-	}
-}
-
-func isFiller(line string) bool {
-	line = strings.TrimSpace(line)
-	return line == "" || line[0] == '#'
 }
 
 // indent moves the lines of text to the right, or to the left if by is negative.

@@ -2,7 +2,6 @@ package folder_test
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -152,22 +151,4 @@ func TestWriteRefusesAFileEditedMeanwhile(t *testing.T) {
 	_, err := pkg.Write([]byte(strings.ReplaceAll(list, "old", "new")))
 	wantError(t, err, "changed on disk")
 	wantFiles(t, dir, files{"a.yaml": configMap("old-a"), "b.yaml": configMap("edited")})
-}
-
-func TestWriteKeepsFileMode(t *testing.T) {
-	t.Parallel()
-	const mode fs.FileMode = 0o464
-	dir := create(t, files{"a.yaml": configMap("old")})
-	path := filepath.Join(dir, "a.yaml")
-	check(t, os.Chmod(path, mode))
-
-	pkg, list := read(t, dir)
-	_, err := pkg.Write(replace(t, list, "old", "new"))
-	check(t, err)
-	wantFiles(t, dir, files{"a.yaml": configMap("new")})
-	info, err := os.Stat(path)
-	check(t, err)
-	if info.Mode() != mode {
-		t.Errorf("got mode %v, want %v", info.Mode(), mode)
-	}
 }

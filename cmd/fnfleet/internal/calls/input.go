@@ -112,6 +112,9 @@ func readPackage(c *cli.Context, dir string, config *yaml.RNode) ([]byte, *folde
 	if err != nil {
 		return nil, nil, err
 	}
+	for _, warning := range pkg.Warnings() {
+		cmdline.Notef(c, "Warning: %s", warning)
+	}
 	if entries, _ := os.ReadDir(dir); pkg.IsEmpty() && len(entries) > 0 {
 		cmdline.Notef(c, "Warning: %s has no Kubernetes resources, so the input is an empty ResourceList. For a job for each of its files, submit %s", dir, filepath.Join(dir, "*"))
 	}
