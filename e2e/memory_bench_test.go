@@ -33,7 +33,7 @@ const (
 	crowd, crowdFor = 200, 10 * time.Second
 	// largest leaves room for the request around it, where that counts as input.
 	largest = 16<<20 - 1<<10
-	// podMemory is the limit in the manifests. At runaway the dispatcher is killed, to spare the machine.
+	// podMemory is the limit in the manifests. At runaway a process is killed, to spare the machine.
 	podMemory, runaway = 1 << 30, 3 << 30
 )
 
@@ -78,8 +78,15 @@ func (c *cluster) httpDoor(method, path string, body []byte) door {
 	}
 }
 
-// BenchmarkMemory has a crowd send or fetch the largest payload through each door, and reports the dispatcher's peak.
+// BenchmarkMemory reports the peaks of a dispatcher and of a worker. "make bench BENCH=Memory/worker" picks the second.
 func BenchmarkMemory(b *testing.B) {
+	benchDispatcherMemory(b)
+	benchWorkerMemory(b)
+}
+
+// benchDispatcherMemory has a crowd send or fetch the largest payload through each door.
+func benchDispatcherMemory(b *testing.B) {
+	b.Helper()
 	payload := bytes.Repeat([]byte("x"), largest)
 	run := &fnfleetv1.RunRequest{Spec: client.Spec("echo", payload)}
 	stored := func(c *cluster) string { return c.ends(c.submit("echo", string(payload)), succeeded, "").Job.GetId() }
