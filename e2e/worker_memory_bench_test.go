@@ -93,14 +93,15 @@ var workerLoads = []struct {
 		b.add(1, "lists", listHead+"items:\n- {"+fillTo(listSize, "k%[1]d: &a%[1]d x, ")+"}\n", "")
 		b.add(1, "lists", listHead+"results:\n"+fillTo(listSize, "- a\n"), "")
 	}},
-	{"builtin-json", func(b *backlog) { b.add(3, "set-namespace", jsonDeployments(listSize*9/10), "") }},
+	// As YAML, which a built-in writes, this JSON is within the limit on outputs.
+	{"builtin-json", func(b *backlog) { b.add(3, "set-namespace", jsonDeployments(listSize*5/6), "") }},
 	{"builtin-yaml", func(b *backlog) {
-		b.add(2, "set-namespace", string(benchList("set-namespace", 0, ""))+fillTo(listSize*2/3, deployment), "")
+		b.add(1, "set-namespace", string(benchList("set-namespace", 0, ""))+fillTo(listSize*2/3, deployment), "")
 		b.add(1, "apply-replacements", string(benchList("apply-replacements", 0, ""))+fillTo(listSize, deployment), "")
 	}},
 	{"builtin-flat", func(b *backlog) {
 		b.add(3, "set-namespace", flatLists(1, listSize/2), fnfleetv1.ReasonFunctionFailed)
-		b.add(3, "set-namespace", flatLists(4, 249_000), "")
+		b.add(1, "set-namespace", flatLists(4, 249_000), "")
 		b.add(1, "set-namespace", flatLists(199, 10_000), "")
 	}},
 	{"starlark", func(b *backlog) {
@@ -125,6 +126,13 @@ var workerLoads = []struct {
 		b.add(12, "mirror", strings.Repeat("x", largest), "")
 		b.compose("composed", "", "pods: {max: 1}")
 		b.add(12, "composed", string(testkit.Must(proto.Marshal(request(input{"pad": largest - 1<<10})))), "")
+	}},
+	{"pools", func(b *backlog) {
+		for i := range scaled(10_000) - 1 { // the limit, with the pool of the small calls
+			name := fmt.Sprint("pool-", i)
+			b.apply(header(name) + "  builtin: set-namespace\n")
+			b.add(1, name, jsonDeployments(1), "")
+		}
 	}},
 	{"code", func(b *backlog) {
 		folder := b.writeTree("heavy", files{

@@ -91,7 +91,8 @@ func (f function) call(ctx context.Context, name string, input []byte, log io.Wr
 		}
 	}
 
-	req.Memory = memory + memory/2 // for garbage
+	req.Memory = memory + memory/2                           // for garbage
+	req.LargeAllocations = size.Largest > maxResourceNodes/4 // the encoder has one slice for a whole resource
 	output, err := children.Call(ctx, req, input, log)
 	if output == nil && ctx.Err() == nil && !errors.Is(err, ErrOutputTooLarge) {
 		return fail(new(krm.List), err) // the resources went with the child
@@ -134,7 +135,7 @@ func (f function) run(input []byte, maxGrowth int, maxOutput int64) ([]byte, err
 	if err != nil {
 		return fail(list, err)
 	}
-	return list.Encode(findings...)
+	return list.Drain(findings...)
 }
 
 // leastEncodedSize returns how many bytes a node takes at least as YAML. That can be far more than it takes in memory,

@@ -64,7 +64,7 @@ func Names() []string {
 }
 
 func fail(list *krm.List, cause error) ([]byte, error) {
-	output, err := list.Encode(krm.Finding{Severity: krm.SeverityError, Message: cause.Error()})
+	output, err := list.Drain(krm.Finding{Severity: krm.SeverityError, Message: cause.Error()})
 	if err != nil {
 		return nil, fmt.Errorf("report %w: %w", cause, err)
 	}

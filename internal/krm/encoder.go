@@ -14,7 +14,7 @@ const resultsAtOnce = 100
 // holds on to hundreds of bytes for each node of a document. The zero value is
 // ready to use.
 type ListEncoder struct {
-	items [][]byte
+	items, results [][]byte
 }
 
 // Add appends an item.
@@ -39,9 +39,16 @@ func (e *ListEncoder) Finish(config *yaml.Node, results ...Finding) ([]byte, err
 		before, after, _ := bytes.Cut(frame, []byte("items: []\n"))
 		parts = slices.Concat([][]byte{before, []byte("items:\n")}, e.items, [][]byte{after})
 	}
-	if len(results) > 0 {
-		parts = append(parts, []byte("results:\n"))
+	if err := e.addResults(results); err != nil {
+		return nil, err
 	}
+	if len(e.results) > 0 {
+		parts = slices.Concat(parts, [][]byte{[]byte("results:\n")}, e.results)
+	}
+	return slices.Concat(parts...), nil
+}
+
+func (e *ListEncoder) addResults(results []Finding) error {
 	for batch := range slices.Chunk(results, resultsAtOnce) {
 		entries := Sequence()
 		for _, r := range batch {
@@ -49,9 +56,9 @@ func (e *ListEncoder) Finish(config *yaml.Node, results ...Finding) ([]byte, err
 		}
 		text, err := yaml.Marshal(entries)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		parts = append(parts, text)
+		e.results = append(e.results, text)
 	}
-	return slices.Concat(parts...), nil
+	return nil
 }

@@ -3,6 +3,7 @@ package krm
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
@@ -58,13 +59,23 @@ func ParseList(data []byte) (*List, error) {
 
 // Encode returns the list as YAML, with the results if there are any.
 func (l *List) Encode(results ...Finding) ([]byte, error) {
+	return (&List{Items: slices.Clone(l.Items), Config: l.Config}).Drain(results...)
+}
+
+// Drain is [List.Encode] for a list that is not needed afterwards. It lets go of each item once that is written, which
+// leaves the collector more and more room.
+func (l *List) Drain(results ...Finding) ([]byte, error) {
 	var e ListEncoder
-	for _, item := range l.Items {
+	if err := e.addResults(results); err != nil { // first, as they refer to items
+		return nil, err
+	}
+	for i, item := range l.Items {
+		l.Items[i] = nil
 		if err := e.Add(item); err != nil {
 			return nil, err
 		}
 	}
-	return e.Finish(l.Config, results...)
+	return e.Finish(l.Config)
 }
 
 func newList(items []*yaml.Node) *yaml.Node {

@@ -65,10 +65,8 @@ func outlineOf(data []byte) (*outline, error) {
 }
 
 func scanList(data []byte) (o *outline, err error) {
-	if len(data) > 0 && data[0] >= 0xEF { // it may be a byte-order mark
-		if data, err = Text(data); err != nil {
-			return nil, err
-		}
+	if data, err = Text(data); err != nil {
+		return nil, err
 	}
 	o = &outline{text: data, isJSON: json.Valid(data), work: 16*len(data) + 64<<20}
 	s := scanner{outline: o, faultAt: -1}

@@ -14,6 +14,9 @@ import (
 
 // Text returns the content of a file as UTF-8 without a byte-order mark.
 func Text(data []byte) ([]byte, error) {
+	if len(data) == 0 || data[0] < 0xEF { // no mark begins so, and the text is spared a copy
+		return data, nil
+	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return text, err
 }
@@ -26,7 +29,9 @@ func Parse(data []byte) ([]*yaml.Node, error) {
 		return nil, err
 	}
 	// The YAML parser sees a blank line after each comment that ends in CRLF.
-	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+	if bytes.Contains(data, []byte("\r\n")) {
+		data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+	}
 
 	// The YAML parser rejects some valid JSON, such as the surrogate pairs
 	// that Python writes by default. Valid gives up on YAML within a few bytes.

@@ -30,7 +30,7 @@ type child struct {
 	used   bool
 }
 
-func start(memory int64) (*child, error) {
+func start(memory int64, isLarge bool) (*child, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, fmt.Errorf("find the program to run the function in: %w", err)
@@ -38,6 +38,10 @@ func start(memory int64) (*child, error) {
 	cmd := exec.Command(self, childFlag) //nolint:gosec,noctx // It is this program, and outlives the call.
 	// Threads, and the C library's arena for each, count against the memory limit.
 	cmd.Env = []string{"GOMAXPROCS=2", "MALLOC_ARENA_MAX=1", "TZ=UTC"}
+	if isLarge {
+		// Near the limit, a concurrent collection of a large heap falls behind the call, which would die of its garbage.
+		cmd.Env = append(cmd.Env, "GODEBUG=gcstoptheworld=1")
+	}
 	// A Ctrl-C is for the parent, which may want to finish its calls.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	stdin, errIn := cmd.StdinPipe()

@@ -14,6 +14,8 @@ import (
 const (
 	// arena is how much address space Go reserves for its heap at a time.
 	arena = 64 << 20
+	// margin is how far below its limit a child collects garbage.
+	margin = 24 << 20
 	// maxStack is good for some 20,000 nested calls of a script.
 	maxStack = 32 << 20
 	// watchEvery is how often a running call's use is checked.
@@ -36,7 +38,7 @@ var overhead = func() uint32 {
 // when it replaces a reservation, which is how Go allocates.
 func limitMemory(limit int64) error {
 	debug.SetMaxStack(maxStack)
-	debug.SetMemoryLimit(limit * 7 / 8) // to collect garbage in time
+	debug.SetMemoryLimit(limit - margin)
 	if runtime.GOOS != "linux" {
 		return nil // watch is all there is
 	}
@@ -49,8 +51,8 @@ func limitMemory(limit int64) error {
 	if _, err := fmt.Sscan(string(statm), &pages); err != nil {
 		return fmt.Errorf("read /proc/self/statm: %w", err)
 	}
-	// The arena that is reserved already may have next to no room. Half of one is for the runtime's own tables.
-	size := pages*uint64(os.Getpagesize()) + uint64((limit+arena-1)/arena*arena+arena/2)*uint64(overhead) //nolint:gosec // They are positive.
+	// A slice that grows leaves gaps, which take address space and no memory. Half an arena is for the runtime's own tables.
+	size := pages*uint64(os.Getpagesize()) + uint64(limit*3/2+arena/2)*uint64(overhead) //nolint:gosec // They are positive.
 	var current syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_AS, &current); err != nil {
 		return err
@@ -71,7 +73,7 @@ func watch(memory int64, cpu time.Duration) (stop func()) {
 				return
 			case <-tick:
 			}
-			if memoryInUse() > memory {
+			if memoryInUse() > memory || isHeapFull(memory) {
 				die("out of memory")
 			}
 			if cpu > 0 && processorTime() > deadline {
@@ -93,4 +95,12 @@ func memoryInUse() int64 {
 	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
 	metrics.Read(samples)
 	return int64(samples[0].Value.Uint64() - samples[1].Value.Uint64()) //nolint:gosec // It is far below the overflow.
+}
+
+// isHeapFull reports whether so little can be freed that the call would do nothing but collect garbage.
+func isHeapFull(memory int64) bool {
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/goal:bytes"}}
+	metrics.Read(samples)
+	live, goal := int64(samples[0].Value.Uint64()), int64(samples[1].Value.Uint64()) //nolint:gosec // They are far below the overflow.
+	return live > memory/2 && goal-live < margin/2
 }

@@ -25,6 +25,8 @@ type Request struct {
 	Steps    uint64
 	// Memory is how many bytes the call is expected to need. If it needs more, it is run again with all there is.
 	Memory int64
+	// LargeAllocations says that it allocates much of that at a time, so garbage must be collected long before the limit.
+	LargeAllocations bool
 	// CPU bounds its processor time, unless it is 0.
 	CPU time.Duration
 	// MaxOutput bounds its output.
@@ -132,7 +134,7 @@ func (p *Pool) take(memory int64) (*child, error) {
 		}
 		c.stop()
 	}
-	return start(memory)
+	return start(memory, memory > p.config.Memory)
 }
 
 func (p *Pool) pop() *child {

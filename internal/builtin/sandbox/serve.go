@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"syscall"
 )
 
@@ -99,11 +100,15 @@ func Serve(handle Handler) {
 		}
 	}()
 	for c := range calls {
-		stop, maxOutput := watch(memory, c.CPU), c.MaxOutput
-		output, err := handle(c.Request, c.input, logSender{parent})
+		req := c.Request
+		if req.LargeAllocations {
+			debug.SetGCPercent(10)
+		}
+		stop := watch(memory, req.CPU)
+		output, err := handle(req, c.input, logSender{parent})
 		stop()
-		last := message{Done: true, Spent: memoryInUse() > memory/2}
-		if last.TooLarge = errors.Is(err, ErrOutputTooLarge) || int64(len(output)) > maxOutput; last.TooLarge {
+		last := message{Done: true, Spent: req.LargeAllocations || memoryInUse() > memory/2}
+		if last.TooLarge = errors.Is(err, ErrOutputTooLarge) || int64(len(output)) > req.MaxOutput; last.TooLarge {
 			output = nil
 		}
 		if last.OutputSize = len(output); err != nil {
