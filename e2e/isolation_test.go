@@ -243,6 +243,23 @@ func TestASharedServerFailsOnlyTheJobThatAlsoFailsAlone(t *testing.T) {
 	}
 }
 
+func TestACrashOfAGRPCServerFailsOnlyItsOwnJob(t *testing.T) {
+	c := newCluster(t).startSized(1, 1, 1)
+	c.compose("frail", "", "maxAttempts: 2", "pods: {max: 1}")
+	held, await := c.gate("frail")
+	others := []string{c.submit("frail", encoded(held)), c.submit("frail", encoded(held))}
+	await(2)
+	culprit := c.submit("frail", encoded(input{"exit": 7}))
+	testkit.Eventually(t, "the server has crashed", func() bool {
+		return len(c.job(others[0]).GetHistory())+len(c.job(others[1]).GetHistory()) > 2
+	})
+	c.write("frail", "")
+	c.ends(culprit, failed, fnfleetv1.ReasonPodLost)
+	for _, id := range others {
+		c.ends(id, succeeded, "")
+	}
+}
+
 func TestAProgramKeepsItsLogWhenItsJobIsEnded(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1)
 	c.define("talks", "echo so far >&2; "+gated)

@@ -1,5 +1,29 @@
 package agent
 
+import (
+	"testing"
+	"time"
+)
+
+func setFor[T any](t *testing.T, variable *T, value T) {
+	before := *variable
+	*variable = value
+	t.Cleanup(func() { *variable = before })
+}
+
+// SetCgroupRoot has agents read a container's memory from a folder, for the rest of the test.
+func SetCgroupRoot(t *testing.T, dir string) { setFor(t, &cgroupRoot, dir) }
+
+// SetSpareIdleTime changes how long a spare process is kept, for the rest of the test.
+func SetSpareIdleTime(t *testing.T, d time.Duration) { setFor(t, &spareIdleTime, d) }
+
+// WatchMemory has an agent whose server is in no image read its cgroup as if it were.
+func (a *Agent) WatchMemory() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.server.Load().program.memory = watchMemory()
+}
+
 // Ahead counts the processes that were started ahead of a call: those that wait, and those that have exited.
 func (a *Agent) Ahead() (waiting, exited int) {
 	a.mu.Lock()

@@ -22,7 +22,12 @@ import (
 
 // No test here is parallel: a fork in one would hold open a script that another is writing, and the
 // kernel refuses to run such a file.
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if serve := servers[os.Args[len(os.Args)-1]]; serve != nil {
+		serve()
+	}
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	token     = "the pod's token"

@@ -11,41 +11,18 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/bundle"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-// rawServer answers by the request's path, in bytes of its own choosing.
-const rawServer = `
-const fs = require("fs"), ok = body => "HTTP/1.1 200 OK\r\nContent-Length: " + body.length + "\r\n\r\n" + body;
-let connections = 0;
-process.on("SIGTERM", () => { fs.writeFileSync("terminated", ""); process.exit() });
-require("net").createServer(socket => {
-  const id = String(++connections);
-  socket.on("error", () => {}).on("data", data => {
-    switch (String(data).split(" ")[1]) {
-      case "/connection": return socket.write(ok(id));
-      case "/last": return socket.end(ok(id));
-      case "/hinted": return socket.write("HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n");
-      case "/early": socket.pause(); return socket.write("HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno");
-      case "/cut": return socket.end(ok("whole").slice(0, -1));
-      case "/endless-head": return socket.write("HTTP/1.1 200 OK\r\nA: " + "b".repeat(1 << 17));
-      case "/specialize": fs.appendFileSync("loads", "load\n"); return socket.write(ok(""));
-      case "/v2/specialize":
-        console.error("Traceback:\n  File " + process.env.FNFLEET_CODE + ", line 3\n" + "  File importlib, line 1\n".repeat(50) + "ImportError: no flask");
-        return socket.write(ok("<!doctype html><title>Oops</title>").replace("200", "500"));
-      case "/gated": fs.writeFileSync("pids", process.pid + "\n");
-        const timer = setInterval(() => fs.existsSync("open") && (clearInterval(timer), socket.write(ok("late"))), 5);
-    }
-  });
-}).listen(process.env.PORT, "127.0.0.1")`
-
-func serving(t *testing.T, loader agentpb.Loader) *pod {
+func serving(t *testing.T, loader agentpb.Loader, env ...string) *pod {
 	t.Helper()
 	t.Chdir(t.TempDir())
 	p := newPod(t)
-	load := p.function("node", "-e", rawServer)
+	load := p.function(self("raw-server")...)
+	load.Env = env
 	load.Server = &agentpb.Server{Http: &agentpb.HTTPServer{Loader: loader, Grace: durationpb.New(time.Hour)}}
 	p.load(load)
 	return p
@@ -60,6 +37,51 @@ func TestAConnectionIsKeptUntilTheServerClosesIt(t *testing.T) {
 	on := func(path string) string { return string(p.call(post(path, "")).GetOutput()) }
 	if first, last, next := on("/connection"), on("/last"), on("/connection"); first != last || next == last || next == "" {
 		t.Errorf("the calls went on the connections %q, %q and %q", first, last, next)
+	}
+}
+
+func TestARequestThatMustNotBeRepeatedIsSentOnce(t *testing.T) {
+	p := serving(t, agentpb.Loader_LOADER_UNSPECIFIED)
+	once := func(path string) *agentpb.CallResponse {
+		req := post(path, "")
+		req.AtMostOnce = true
+		return p.call(req)
+	}
+	if last, next := once("/last"), once("/connection"); last.GetStatus() != 200 || next.GetStatus() != 200 {
+		t.Errorf("around a connection that the server closed: %v, %v", last, next)
+	}
+	p.call(post("/connection", "")) // which leaves a connection to reuse
+	if resp, runs := once("/dropped"), testkit.Lines(t, p.path("dropped"), 1); resp.GetEnding() != agentpb.Ending_ENDING_BROKEN || len(runs) != 1 {
+		t.Errorf("got %v, after the runs %v", resp, runs)
+	}
+}
+
+func TestAStoppedCallReturnsItsLog(t *testing.T) {
+	p := serving(t, agentpb.Loader_LOADER_UNSPECIFIED)
+	req := post("/gated", "")
+	req.Id = "the call"
+	_, err := p.Stop(t.Context(), &agentpb.StopRequest{Id: req.GetId()})
+	wantCode(t, err, codes.NotFound)
+
+	answers := p.begin(t.Context(), req)
+	p.pids(1)
+	testkit.Must(p.Stop(t.Context(), &agentpb.StopRequest{Id: req.GetId()}))
+	err = testkit.Receive(t, "the answer", answers).err
+	if wantCode(t, err, codes.Canceled); string(agent.Details(err).GetLog()) != "at the gate\n" || agent.Details(err).GetOwnProcess() {
+		t.Errorf("the details are %v", agent.Details(err))
+	}
+}
+
+func TestAFissionEnvironmentHasNoBodyLimitUnlessItsFunctionSetsOne(t *testing.T) {
+	for want, env := range map[string][]string{"2gb": nil, "5kb": {"BODY_PARSER_LIMIT=5kb"}} {
+		p := serving(t, agentpb.Loader_LOADER_FISSION_V1, env...)
+		p.write("code", "the code", 0o600)
+		testkit.Must(p.Specialize(t.Context(), &agentpb.SpecializeRequest{
+			Pool: "pool", Bundle: testkit.Must(bundle.Pack(p.path("code"), nil)), Timeout: durationpb.New(time.Hour),
+		}))
+		if got := string(p.call(post("/limit", "")).GetOutput()); got != want {
+			t.Errorf("the limit is %q, want %q", got, want)
+		}
 	}
 }
 
@@ -136,7 +158,7 @@ func TestALongStackLeavesRoomForItsCause(t *testing.T) {
 	}
 
 	// Node prints its frames after the cause.
-	missing := p.function("node", "--stack-trace-limit=50", "-e", `(function deep(n) { n ? deep(n - 1) : require("./absent") })(40)`)
+	missing := p.function("sh", "-c", `echo "Error: Cannot find module './absent'"; for n in $(seq 50); do echo "    at deep ([eval]:1:$n)"; done; exit 1`)
 	missing.Server = &agentpb.Server{Http: &agentpb.HTTPServer{}}
 	if _, err := newPod(t).Load(t.Context(), missing); !strings.Contains(status.Convert(err).Message(), "Cannot find module './absent'") {
 		t.Errorf("got %v", err)

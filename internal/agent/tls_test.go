@@ -145,10 +145,7 @@ func TestAWorkerFromBeforeTLSIsServed(t *testing.T) {
 
 func TestTheAgentSharesItsPortWithAServer(t *testing.T) {
 	p := newPod(t)
-	load := p.function("node", "-e", `
-const files = name => require("fs").readFileSync(process.env.CERTS + "/" + name);
-require("tls").createServer({cert: files("tls.crt"), key: files("tls.key")}, socket => socket.end("the function"))
-	.listen(process.env.FNFLEET_ADDRESS.split(":")[1], "127.0.0.1");`)
+	load := p.function(self("tls-server")...)
 	files := testkit.Must(testkit.Must(certs.Derive(token)).Issue(x509.ExtKeyUsageServerAuth, "function"))
 	load.Server = &agentpb.Server{Files: files, FilesVariable: "CERTS"}
 	p.load(load)
