@@ -152,7 +152,7 @@ func (r *runner) callPod(ctx context.Context, a *store.Attempt) (*agentpb.CallRe
 	// The agent has the timeout in the request, and needs no deadline besides. Where a call may first wait for a process
 	// or a processor, only the agent knows when its time is up, and pings tell whether that is alive.
 	patience := a.Timeout + answerGrace
-	if r.pool.Spec.ProcessPerCall {
+	if r.pool.Spec.HasProcessPerCall() {
 		patience = math.MaxInt64
 	}
 	wanted, id := ctx, a.Token

@@ -242,7 +242,7 @@ func (s *FunctionSpec) IsProfile() bool {
 
 // IsShared reports whether the function is a server that takes all the calls of a pod in one process.
 func (s *FunctionSpec) IsShared() bool {
-	if s.Runtime != "" && s.Runtime != RuntimeFissionV1 && s.Runtime != RuntimeFissionV2 {
+	if s.Runtime.IsOwn() {
 		return s.SharedProcess
 	}
 	return s.IsServer()

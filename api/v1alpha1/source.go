@@ -98,3 +98,6 @@ type Build struct {
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('24h')",message="write a duration with its unit, such as 20m, from 1ms to 24h"
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
 }
+
+// IsOwn reports whether a valid runtime is one of the fleet's own, and not a Fission environment.
+func (r Runtime) IsOwn() bool { return r != "" && r != RuntimeFissionV1 && r != RuntimeFissionV2 }

@@ -30,11 +30,12 @@ func build(ctx context.Context, load *agentpb.LoadRequest, environ []string, req
 		return failed(agentpb.Ending_ENDING_NOT_STARTED, nil, errors.New(strings.ReplaceAll(err.Error(), "spec.command", "spec.build.command")))
 	}
 	prog.logsAll = true
+	kills := prog.memory.kills()
 	p, err := prog.start()
 	if err != nil {
 		return failed(agentpb.Ending_ENDING_NOT_STARTED, nil, err)
 	}
-	resp := prog.watch(func() *agentpb.CallResponse { return p.run(ctx, &agentpb.CallRequest{Timeout: req.GetTimeout()}) })
+	resp := prog.blameMemory(p.run(ctx, &agentpb.CallRequest{Timeout: req.GetTimeout()}), kills)
 	if resp.GetEnding() != agentpb.Ending_ENDING_EXITED || resp.GetExitCode() != 0 {
 		return resp
 	}

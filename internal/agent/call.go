@@ -60,12 +60,13 @@ func (a *Agent) call(ctx context.Context, c *call) (resp *agentpb.CallResponse, 
 	case a.build != nil:
 		resp = build(ctx, a.build, a.Environ, c.CallRequest)
 	default:
+		kills := a.starter.program.memory.kills()
 		p, ahead, err := a.starter.take(int(c.GetSlots()), traceVariables(c.CallRequest))
 		if err != nil {
 			return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_NOT_STARTED, StartError: err.Error()}, nil
 		}
 		defer a.starter.replenish()
-		resp = a.starter.program.watch(func() *agentpb.CallResponse { return p.run(ctx, c.CallRequest) })
+		resp = a.starter.program.blameMemory(p.run(ctx, c.CallRequest), kills)
 		resp.StartedAhead = ahead && c.GetTraceParent() != ""
 		// The kernel kills the largest process, which need not be the one that took the last of the memory.
 		resp.Crowded = resp.GetEnding() == agentpb.Ending_ENDING_OUT_OF_MEMORY && c.neighbours.Load() > 0

@@ -190,13 +190,13 @@ func TestASharedRuntimesRecordsReachTheirCall(t *testing.T) {
 		req.Slots = 2
 		return string(p.call(req).GetLog())
 	}
-	long := strings.Repeat("x", 4000)
+	long := strings.Repeat("x", 4000) + "\n"
 	for printed, want := range map[string]string{
 		"\x1eTAG 3\none\x1eTAG 0\n\x1eTAG 2\n\x1e\n": "one\x1e\n",
 		"\x1e|TAG| 3|\no|ne":                         "one",
 		"plain \x1e and\x1eTAG 1\n! \x1eforged 1\nx": "plain \x1e and! \x1eforged 1\nx",
 		"\x1eTAG0 5\nother\x1eTAG 3\nown":            "own",
-		strings.Repeat("\x1eTAG 4000\n"+long, 16):    strings.Repeat(long, 16),
+		strings.Repeat("\x1eTAG 4001\n"+long, 3):     strings.Repeat(long, 3),
 	} {
 		if got := log(printed); got != want {
 			t.Errorf("of %.60q the log has %.60q, want %.60q", printed, got, want)

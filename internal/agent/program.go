@@ -32,10 +32,8 @@ type program struct {
 	logsAll bool
 }
 
-// watch tells a run that failed for want of memory from others.
-func (p *program) watch(run func() *agentpb.CallResponse) *agentpb.CallResponse {
-	kills := p.memory.kills()
-	resp := run()
+// blameMemory tells a run that failed for want of memory from others. kills is the pod's count from before the run.
+func (p *program) blameMemory(resp *agentpb.CallResponse, kills int64) *agentpb.CallResponse {
 	if resp.GetEnding() == agentpb.Ending_ENDING_EXITED && resp.GetExitCode() != 0 && p.memory.kills() > kills {
 		resp.Ending = agentpb.Ending_ENDING_OUT_OF_MEMORY
 	}

@@ -87,6 +87,7 @@ func TestErrors(t *testing.T) {
 		"an image for Crossplane":     {document("fn", "endpoint: a:1", "protocol: crossplane", "endpointImage: a"), 7, "spec.endpointImage", "krm"},
 		"TLS with no endpoint":        {with("tls: {}"), 6, "spec.tls", "set spec.endpoint"},
 		"TLS with no value":           {document("fn", "endpoint: a:1", "tls:"), 6, `spec.tls is ""`, "{}"},
+		"a shared program":            {with("sharedProcess: true"), 6, "spec.sharedProcess", "remove it"},
 		"a server started ahead":      {with("protocol: crossplane", "startAhead: true"), 7, "spec.startAhead", "spec.pods.min"},
 		"a port for a command":        {with("protocol: crossplane", "port: 1"), 7, "spec.port", "remove it"},
 		"the agent's port":            {withImage("protocol: crossplane", "port: 9446"), 7, "the agent's", "another"},

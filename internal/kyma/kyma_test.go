@@ -33,7 +33,7 @@ func TestConversion(t *testing.T) {
 		want  string
 		notes []string
 	}{
-		"defaults": {with(), `protocol: http, runtime: nodejs24, image: null, source: {inline: {handler.js: code}}, build: null, timeout: 3m0s, loadTimeout: 2m30s,
+		"defaults": {with(), `protocol: http, runtime: nodejs24, image: null, source: {inline: {handler.js: code}}, build: null, timeout: 3m0s, loadTimeout: 2m30s, sharedProcess: true,
 			resources: {requests: {cpu: 400m, memory: 512Mi}, limits: {cpu: 800m, memory: 1Gi}},
 			pods: {min: 1, max: 1, concurrency: 16, burst: 100, idleTimeout: 30m0s}`, nil},
 		"Node's dependencies": {

@@ -26,7 +26,7 @@ func httpServerOf(spec *pool.Spec) *agentpb.Server {
 	switch own := runtimes.Of(spec.Runtime); {
 	case own != nil:
 		server.Http.Loader, server.Files, server.FilesVariable = agentpb.Loader_LOADER_OWN, own.Files, runtimes.FilesVariable
-		server.Http.ProcessPerCall = spec.ProcessPerCall
+		server.Http.ProcessPerCall = spec.HasProcessPerCall()
 	case spec.Runtime == v1alpha1.RuntimeFissionV1:
 		server.Http.Loader = agentpb.Loader_LOADER_FISSION_V1
 	case spec.Runtime == v1alpha1.RuntimeFissionV2:

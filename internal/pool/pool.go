@@ -51,8 +51,8 @@ type Spec struct {
 	// Runtime is set if Command is one. Its pods load Code or, in a generic pool, wait for that of another pool.
 	Runtime v1alpha1.Runtime `json:"runtime,omitempty"`
 	Code    *Code            `json:"code,omitempty"`
-	// ProcessPerCall is set if Runtime is one of the fleet's own, and its calls do not share a process.
-	ProcessPerCall bool `json:"processPerCall,omitempty"`
+	// SharedProcess is set if Runtime is one of the fleet's own, and the calls of a pod share one process of it.
+	SharedProcess bool `json:"sharedProcess,omitempty"`
 	// Build is set if Command builds a function's source. Each job's input is a [BuildOrder].
 	Build bool `json:"build,omitempty"`
 }
@@ -104,8 +104,11 @@ func (s Spec) IsGRPC() bool { return s.Protocol == v1alpha1.ProtocolCrossplane |
 // IsHTTP reports whether the function is an HTTP server, which the agent calls.
 func (s Spec) IsHTTP() bool { return s.Protocol == v1alpha1.ProtocolHTTP }
 
+// HasProcessPerCall reports whether the function is a handler whose calls each have a process to themselves.
+func (s Spec) HasProcessPerCall() bool { return s.Runtime.IsOwn() && !s.SharedProcess }
+
 // IsShared reports whether one server takes all the calls of a pod, so that each can harm the others.
-func (s Spec) IsShared() bool { return s.IsGRPC() || s.IsHTTP() && !s.ProcessPerCall }
+func (s Spec) IsShared() bool { return s.IsGRPC() || s.IsHTTP() && !s.HasProcessPerCall() }
 
 // Image returns the pinned image, or "" if there is none.
 func (s Spec) Image() string {

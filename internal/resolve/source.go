@@ -53,7 +53,7 @@ func (r *Resolver) runtime(ctx context.Context, e *catalog.Entry, pin lookup) (*
 		return nil, err
 	}
 	spec.Runtime, spec.Code = given.Runtime, &pool.Code{Artifact: e.Artifact, Handler: given.Handler, Timeout: given.LoadTimeout.Duration}
-	spec.ProcessPerCall = !given.IsShared()
+	spec.SharedProcess = given.SharedProcess && given.Runtime.IsOwn()
 	spec.Env, spec.Code.Env = runtimes.SplitEnv(given.Runtime, spec.Env)
 	return pool.New(spec, e.Limits(), e.Revision), nil
 }
