@@ -30,7 +30,7 @@ func (c *cluster) withBinaries() *cluster {
 func TestFunctionConfigsFromFiles(t *testing.T) {
 	c := newCluster(t).withBinaries()
 	setNamespace := functionConfig("set-namespace", "image: set-namespace", `prefixes: [""]`,
-		"goExecutor: {tags: [v0.4.5]}", "binaryExecutor: {tags: [v0.4.5, v0.3.0], path: echo}")
+		"goExecutor: {tags: [v0.4.1]}", "binaryExecutor: {tags: [v0.4.1, v0.3.0], path: echo}")
 	path := c.write("configs.yaml", setNamespace+functionConfig("echo", "image: echo", `prefixes: [""]`, "binaryExecutor: {tags: [v1.2.0], path: echo}"))
 	conn := c.startSized(1, 1, 1, "FNFLEET_CONFIG="+path, "FNFLEET_ALLOW_COMMANDS=false").connect()
 
@@ -38,9 +38,10 @@ func TestFunctionConfigsFromFiles(t *testing.T) {
 		image, tag string
 		binary     bool
 	}{
-		{"set-namespace:v0.4.5", "", false},
-		{"example.com/catalog/set-namespace", "~0.4", false},
-		{"set-namespace:v0.4.5", "<0.4", true},
+		{"set-namespace:v0.4.1", "", false},
+		{"example.com/catalog/set-namespace", "~0.4", true},
+		{"example.com/catalog/set-namespace", "v0.4.1", false},
+		{"set-namespace:v0.4.1", "<0.4", true},
 		{"set-namespace@sha256:" + strings.Repeat("ab", 32), "v0.3", true},
 		{"echo:v1.2.0", "", true},
 		{"echo:ignored", ">=1 <2", true},
@@ -52,7 +53,7 @@ func TestFunctionConfigsFromFiles(t *testing.T) {
 	}
 
 	// The built-in's failure is the answer, although the binary is listed for that tag too.
-	_, err := testkit.Evaluate(c.ctx, conn, "{apiVersion: config.kubernetes.io/v1, kind: ResourceList, items: []}", "set-namespace:v0.4.5")
+	_, err := testkit.Evaluate(c.ctx, conn, "{apiVersion: config.kubernetes.io/v1, kind: ResourceList, items: []}", "set-namespace:v0.4.1")
 	c.refused(err, codes.Internal, "namespace")
 	_, err = testkit.Evaluate(c.ctx, conn, resourceList, "echo:v1.2")
 	c.refused(err, codes.NotFound, "echo:v1.2", "v1.2.0")

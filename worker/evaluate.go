@@ -18,6 +18,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/agent"
 	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/builtin"
 	"github.com/fnfleet/fnfleet/internal/membudget"
 	"github.com/fnfleet/fnfleet/internal/sleep"
 	"github.com/fnfleet/fnfleet/internal/store"
@@ -56,7 +57,7 @@ func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 	case r.pool.Spec.Build:
 		return r.evaluateBuild(ctx, a)
 	case r.pool.Spec.Builtin != "":
-		resp = callBuiltin(ctx, r.pool.Spec.Builtin, a)
+		resp = callBuiltin(ctx, builtin.StandInName(r.pool.Spec.Builtin, r.pool.Spec.BuiltinTag), a)
 	case a.Pod.Address == "":
 		resp, err = r.callChild(ctx, a)
 	default:

@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/fnfleet/fnfleet/internal/builtin/sandbox"
-	"github.com/fnfleet/fnfleet/internal/builtin/starlark"
 	"github.com/fnfleet/fnfleet/internal/krm"
 	"github.com/fnfleet/fnfleet/internal/membudget"
 )
@@ -54,12 +53,10 @@ func WithMaxOutput(ctx context.Context, size int64) context.Context {
 
 // A function is the work of a built-in: a script's interpreter, or code that edits a parsed list.
 type function struct {
-	isScript bool
-	parse    func([]byte) (*krm.List, error)
-	edit     func(*krm.List) ([]krm.Finding, error)
+	script func(input []byte, log io.Writer, maxSteps uint64) ([]byte, error)
+	parse  func([]byte) (*krm.List, error)
+	edit   func(*krm.List) ([]krm.Finding, error)
 }
-
-var runScript = function{isScript: true}
 
 // adapt takes a function that edits a list in place, and that leaves the list alone if it fails.
 func adapt(parse func([]byte) (*krm.List, error), edit func(*krm.List) ([]krm.Finding, error)) function {
@@ -81,7 +78,7 @@ func (f function) call(ctx context.Context, name string, input []byte, log io.Wr
 	}
 	memory := int64(4*len(input) + parsedNode*size.Nodes + encodedNode*size.Largest)
 
-	if f.isScript {
+	if f.script != nil {
 		shares := min(1+len(input)/scriptShare, maxShares)
 		req.Steps, req.CPU = scriptSteps*uint64(shares), scriptCPU*time.Duration(shares) //nolint:gosec // it is positive
 		memory += int64(scriptNode * size.Nodes)
@@ -116,8 +113,8 @@ func (f function) callInWorker(ctx context.Context, input []byte, memory int64) 
 
 // serve does a call in a child.
 func (f function) serve(req sandbox.Request, input []byte, log io.Writer) ([]byte, error) {
-	if f.isScript {
-		return starlark.Run(input, log, req.Steps)
+	if f.script != nil {
+		return f.script(input, log, req.Steps)
 	}
 	return f.run(input, math.MaxInt, req.MaxOutput)
 }

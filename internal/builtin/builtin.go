@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/fnfleet/fnfleet/internal/builtin/applyreplacements"
 	"github.com/fnfleet/fnfleet/internal/builtin/sandbox"
@@ -24,14 +25,20 @@ import (
 // error.
 type Func func(ctx context.Context, input []byte, log io.Writer) (output []byte, err error)
 
+// funcs has each function under its bare name, and as NAME:TAG for each tag of
+// the kpt catalog's image that it stands in for. Add a tag only after a
+// differential run against that tag's own binary, as docs/builtins.md describes.
 var funcs = map[string]struct {
 	run function
 	// declines is nil for a function that can do all that its image does.
 	declines func(input []byte) bool
 }{
-	"apply-replacements": {run: adapt(krm.ParseList, applyreplacements.Run)},
-	"set-namespace":      {run: adapt(krm.ParseList, setnamespace.Run)},
-	"starlark":           {run: runScript, declines: starlark.NeedsImage},
+	"apply-replacements":        {run: adapt(krm.ParseList, applyreplacements.Run)},
+	"apply-replacements:v0.1.1": {run: adapt(krm.ParseListAsWritten, applyreplacements.RunV011)},
+	"set-namespace":             {run: adapt(krm.ParseList, setnamespace.Run)},
+	"set-namespace:v0.4.1":      {run: adapt(krm.ParseListAsWritten, setnamespace.RunV041)},
+	"starlark":                  {run: function{script: starlark.Run}, declines: starlark.NeedsImage},
+	"starlark:v0.5.0":           {run: function{script: starlark.RunV050}},
 }
 
 // ServeIfChild returns at once, unless a built-in function started this process
@@ -58,9 +65,9 @@ func Declines(name string, input []byte) bool {
 	return declines != nil && declines(input)
 }
 
-// Names returns the names of the built-in functions, sorted.
+// Names returns the bare names of the built-in functions, sorted.
 func Names() []string {
-	return slices.Sorted(maps.Keys(funcs))
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(funcs)), func(name string) bool { return strings.Contains(name, ":") })
 }
 
 func fail(list *krm.List, cause error) ([]byte, error) {

@@ -3,6 +3,7 @@ package builtin_test
 import (
 	"io"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/fnfleet/fnfleet/internal/krm"
@@ -29,7 +30,7 @@ functionConfig:
       fieldPaths: ["spec.containers.[name=e].image", spec.containers.0.args.0, "spec.containers.*.g"]
       options: {delimiter: ":", index: 1, create: true}`))
 	f.Fuzz(func(t *testing.T, input []byte) {
-		for _, name := range []string{"set-namespace", "apply-replacements"} {
+		for _, name := range []string{"set-namespace", "apply-replacements", "set-namespace:v0.4.1", "apply-replacements:v0.1.1"} {
 			output, failure := lookup(t, name)(t.Context(), input, io.Discard)
 			if output == nil && failure != nil {
 				continue // not even the input can be written
@@ -38,7 +39,11 @@ functionConfig:
 			if err != nil {
 				t.Fatalf("%s: %v in\n%s", name, err, output)
 			}
-			if slices.ContainsFunc(results, func(r krm.Result) bool { return r.Severity == krm.SeverityError }) != (failure != nil) {
+			// Like its image, the stand-in for set-namespace reports a duplicate as an error and succeeds.
+			isFailure := func(r krm.Result) bool {
+				return r.Severity == krm.SeverityError && !strings.HasPrefix(r.Message, "two resources now have")
+			}
+			if slices.ContainsFunc(results, isFailure) != (failure != nil) {
 				t.Fatalf("%s: the error is %v, and the results are %v", name, failure, results)
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/builtin"
 	"github.com/fnfleet/fnfleet/internal/definition"
 	"github.com/fnfleet/fnfleet/internal/pool"
 )
@@ -23,6 +24,8 @@ type Entry struct {
 	Artifact string
 	// profile names the one that the entry of an undeclared image was made from.
 	profile string
+	// standIns has, for a built-in function, its entry as it stands in for each tag of its image. Each has a pool of its own.
+	standIns map[string]*Entry
 }
 
 func newEntry(f *v1alpha1.Function, source string, revision int64) *Entry {
@@ -30,6 +33,15 @@ func newEntry(f *v1alpha1.Function, source string, revision int64) *Entry {
 	e := &Entry{Function: f, Source: source, Revision: revision}
 	if f.Spec.Image == "" && f.Spec.Source == nil && !f.Spec.IsProfile() {
 		e.Pool = e.PoolOf(f.Spec.Command, nil)
+	}
+	if f.Spec.Builtin != "" && len(f.Spec.Matches) > 0 {
+		e.standIns = map[string]*Entry{}
+		for _, tag := range builtin.Tags(f.Spec.Builtin) {
+			standIn, spec := *e, e.SpecOf(nil, nil)
+			spec.BuiltinTag = tag
+			standIn.Pool = pool.New(spec, e.Limits(), revision)
+			e.standIns[tag] = &standIn
+		}
 	}
 	return e
 }

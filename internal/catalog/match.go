@@ -11,6 +11,7 @@ import (
 	"github.com/Masterminds/semver/v3"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/builtin"
 	"github.com/fnfleet/fnfleet/internal/image"
 )
 
@@ -55,12 +56,17 @@ func (all rules) add(entry *Entry) {
 	}
 }
 
-// find returns the first function that accepts the version of ref under one of keys, or nil.
+// find returns the first function that accepts the version of ref under one of keys, or nil. Whatever its
+// definition lists, a built-in function takes only a tag whose results it is known to give.
 func (all rules) find(ref image.Reference, keys ...string) *Entry {
 	for _, key := range keys {
 		for _, r := range all[key] {
-			if r.accepts(ref) {
+			switch {
+			case !r.accepts(ref):
+			case r.entry.Function.Spec.Builtin == "":
 				return r.entry
+			case ref.Digest == "" && r.entry.standIns[ref.Tag] != nil:
+				return r.entry.standIns[ref.Tag]
 			}
 		}
 	}
@@ -103,18 +109,29 @@ func (s *Snapshot) Resolve(q Query) (*Entry, error) {
 		return entry, nil
 	}
 
-	var offers []string
+	var candidates []rule
 	for _, key := range keys {
-		for _, r := range slices.Concat(s.defined[key], shipped[key]) {
-			if offer := r.Tag + r.Versions; !slices.Contains(offers, offer) {
-				offers = append(offers, offer)
-			}
+		candidates = slices.Concat(candidates, s.defined[key], shipped[key])
+	}
+	return nil, unknownImage(q.Name, candidates)
+}
+
+// unknownImage says what the rules for an image's repository offer in place of the version that was asked for.
+func unknownImage(name string, candidates []rule) error {
+	var offers []string
+	for _, r := range candidates {
+		if spec := &r.entry.Function.Spec; spec.Builtin != "" {
+			return fmt.Errorf("%w %q: the built-in stands in only for %s of that image; to have the built-in anyway, call it by its bare name, %s",
+				ErrUnknown, name, strings.Join(builtin.Tags(spec.Builtin), " and "), spec.Builtin)
+		}
+		if offer := r.Tag + r.Versions; !slices.Contains(offers, offer) {
+			offers = append(offers, offer)
 		}
 	}
 	if len(offers) > 0 {
-		return nil, fmt.Errorf("%w %q: no function lists that version, only %s", ErrUnknown, q.Name, strings.Join(offers, ", "))
+		return fmt.Errorf("%w %q: no function lists that version, only %s", ErrUnknown, name, strings.Join(offers, ", "))
 	}
-	return nil, fmt.Errorf("%w %q", ErrUnknown, q.Name)
+	return fmt.Errorf("%w %q", ErrUnknown, name)
 }
 
 // Profile returns the profile that names an image most exactly, or nil.

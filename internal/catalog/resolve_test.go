@@ -40,7 +40,7 @@ func TestResolve(t *testing.T) {
 		"another spelling of a repository":  {asked: "docker.io/library/hub:1", want: "a-narrow"},
 		"a built-in by name":                {asked: "set-namespace", want: "set-namespace"},
 		"a built-in by image":               {asked: kptImage + ":v0.4.1", want: "set-namespace"},
-		"a built-in by short image":         {asked: "set-namespace:v0.4", want: "set-namespace"},
+		"a built-in by short image":         {asked: "set-namespace:v0.4.1", want: "set-namespace"},
 		"definitions come before built-ins": {asked: kptImage + ":v0.4.9", want: "z-pinned"},
 
 		"an unknown name":                {asked: "nobody", err: catalog.ErrUnknown},
@@ -66,7 +66,7 @@ func TestResolve(t *testing.T) {
 
 func TestDefinitionShadowsABuiltInUntilItIsDeleted(t *testing.T) {
 	c := catalog.New(testkit.Redis(t), fleet)
-	shipped := testkit.Must(c.Resolve(t.Context(), catalog.Query{Name: "set-namespace"}))
+	shipped := testkit.Must(c.Resolve(t.Context(), catalog.Query{Name: kptImage + ":v0.4.1"}))
 
 	own := put(t, c, function("set-namespace", "builtin: set-namespace, timeout: 5s"))
 	if own.Source != catalog.SourceAPI || own.Pool.ID == shipped.Pool.ID {
@@ -99,5 +99,26 @@ func TestResolveAsksRedisOnlyForWhatItDoesNotKnow(t *testing.T) {
 	}
 	if _, err := c.Resolve(t.Context(), catalog.Query{Name: "other"}); err == nil || errors.Is(err, catalog.ErrUnknown) {
 		t.Errorf("got error %v, want an outage not to pass for an unknown function", err)
+	}
+}
+
+func TestABuiltInStandsInOnlyForTagsThatItMatches(t *testing.T) {
+	c := catalog.New(testkit.Redis(t), fleet)
+	define(t, c, fileA, function("mirror", "builtin: set-namespace, matches: [{image: example.com/mirror}]"))
+	bare := testkit.Must(c.Resolve(t.Context(), catalog.Query{Name: "set-namespace"})).Pool
+	if bare.Spec.StandIn() != "" {
+		t.Errorf("the bare name stands in: %+v", bare.Spec)
+	}
+	for _, repository := range []string{kptImage, "gcr.io/kpt-fn/set-namespace", "example.com/mirror"} {
+		p := testkit.Must(c.Resolve(t.Context(), catalog.Query{Name: repository + ":v0.4.1"})).Pool
+		if p.Spec.BuiltinTag != "v0.4.1" || p.ID == bare.ID || c.Current().ByPool(p.ID).Pool != p {
+			t.Errorf("%s: got %+v, want a current pool of that tag's own", repository, p)
+		}
+		for _, version := range []string{"", ":latest", ":unstable", ":v0.4", ":0.4.1", ":v0.4.0", ":v0.4.5", ":~0.4", ":v0.4.1@sha256:" + strings.Repeat("ab", 32)} {
+			_, err := c.Resolve(t.Context(), catalog.Query{Name: repository + version})
+			if !errors.Is(err, catalog.ErrUnknown) || !strings.Contains(err.Error(), "bare name, set-namespace") {
+				t.Errorf("%s%s: got error %v, want one that offers the bare name", repository, version, err)
+			}
+		}
 	}
 }

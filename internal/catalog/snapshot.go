@@ -38,6 +38,9 @@ func newSnapshot(version string, defined []*Entry) *Snapshot {
 		if entry.Pool != nil {
 			s.byPool[entry.Pool.ID] = entry
 		}
+		for _, standIn := range entry.standIns {
+			s.byPool[standIn.Pool.ID] = standIn
+		}
 		switch {
 		case entry.Source == SourceBuiltin:
 			s.shipped.add(entry)

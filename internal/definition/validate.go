@@ -76,7 +76,7 @@ func validateProgram(s *v1alpha1.FunctionSpec) error {
 		}
 		return nil
 	}
-	if _, ok := builtin.Lookup(s.Builtin); !ok {
+	if !slices.Contains(builtin.Names(), s.Builtin) {
 		return Faultf("spec.builtin", "is %q; use one of %s", s.Builtin, strings.Join(builtin.Names(), ", "))
 	}
 	if s.Image != "" || len(s.Command) > 0 || len(s.Env) > 0 || s.WorkingDir != "" || s.Protocol != v1alpha1.ProtocolKRM {

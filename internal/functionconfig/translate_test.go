@@ -53,20 +53,24 @@ func executor(r *functionconfig.Runner, functions *catalog.Snapshot, name, const
 func TestWhichExecutorTakesACall(t *testing.T) {
 	r := newRunner()
 	documents := []string{
-		config("set-namespace", "image: set-namespace", `prefixes: ["", example.com/other/]`, "podExecutor: {tags: [v0.4.1]}",
-			"goExecutor: {tags: [v0.4.5]}", "binaryExecutor: {tags: [v0.4.5, v0.4.2, v0.3.0, nightly], path: ns}"),
+		config("set-namespace", "image: set-namespace", `prefixes: ["", example.com/other/]`, "podExecutor: {tags: [v0.4.0]}",
+			"goExecutor: {tags: [v0.4.1, v0.4.5, v0.4.9]}", "binaryExecutor: {tags: [v0.4.1, v0.4.5, v0.4.2, v0.3.0, nightly], path: ns}"),
 		config("bare", "image: bare", "binaryExecutor: {tags: [v1], path: /functions/sub/../bare}"),
 		config("ranged", "image: with_underscore", `prefixes: [""]`, `binaryExecutor: {tags: [">=1.2 <2", 3.10], path: ranged}`),
-		config("starlark", "image: starlark", `prefixes: [""]`, "goExecutor: {id: script, tags: [v0.5]}"),
-		config("renamed", "image: replace", `prefixes: [""]`, "goExecutor: {id: apply-replacements, tags: [v1]}"),
+		config("starlark", "image: starlark", `prefixes: [""]`, "goExecutor: {id: script, tags: [v0.5.0]}"),
+		config("renamed", "image: replace", `prefixes: [""]`, "goExecutor: {id: apply-replacements, tags: [v1, v0.1.1]}"),
 	}
 	functions := load(t, r, documents...)
 	for _, tc := range []struct{ name, constraint, want string }{
-		{"set-namespace:v0.4.5", "", "built-in set-namespace"},
-		{"example.com/default/set-namespace:v0.4.5", "", "built-in set-namespace"},
+		{"set-namespace:v0.4.1", "", "built-in set-namespace"},
+		{"example.com/default/set-namespace:v0.4.1", "", "built-in set-namespace"},
 		{"example.com/other/set-namespace:v0.4.2", "", "/functions/ns"},
 		{"set-namespace:nightly", "", "/functions/ns"},
-		{"set-namespace:v0.4.1", "", "pod"},
+		{"set-namespace:v0.4.0", "", "pod"},
+		// The built-in is listed for these, but is not known to give their results.
+		{"set-namespace:v0.4.5", "", "/functions/ns"},
+		{"set-namespace:v0.4.9", "", "pod"},
+		{"replace:v1", "", "pod"},
 		{"set-namespace:v0.4", "", "pod"},
 		{"set-namespace:0.4.2", "", "pod"},
 		{"set-namespace:latest", "", "pod"},
@@ -75,7 +79,8 @@ func TestWhichExecutorTakesACall(t *testing.T) {
 		{"example.com/other/deeper/set-namespace:v0.4.2", "", "pod"},
 		{"set-namespace:v0.4.2@sha256:" + strings.Repeat("ab", 32), "", "pod"},
 
-		{"set-namespace:v0.4", "v0.4", "built-in set-namespace"},
+		{"set-namespace:v0.4.1", "v0.4.1", "built-in set-namespace"},
+		{"set-namespace:v0.4", "v0.4", "/functions/ns"},
 		{"set-namespace:<0.4.5", "<0.4.5", "/functions/ns"},
 		{"set-namespace:0.4.2", "0.4.2", "/functions/ns"},
 		{"set-namespace:>=1", ">=1", "pod"},
@@ -85,9 +90,9 @@ func TestWhichExecutorTakesACall(t *testing.T) {
 		{"with_underscore:v1.9.0", "", "/functions/ranged"},
 		{"with_underscore:3.10", "", "/functions/ranged"},
 		{"with_underscore:v2.0.0", "", "pod"},
-		{"script:v0.5", "", "built-in starlark"},
-		{"starlark:v0.5", "", "built-in starlark"},
-		{"replace:v1", "", "built-in apply-replacements"},
+		{"script:v0.5.0", "", "built-in starlark"},
+		{"starlark:v0.5.0", "", "built-in starlark"},
+		{"replace:v0.1.1", "", "built-in apply-replacements"},
 	} {
 		if got := executor(r, functions, tc.name, tc.constraint); got != tc.want {
 			t.Errorf("%s with the constraint %q went to %s, want %s", tc.name, tc.constraint, got, tc.want)

@@ -43,6 +43,55 @@ func ParseList(data []byte) (*List, error) {
 	if root, err = (&Expander{inPlace: true}).Expand(root); err != nil {
 		return nil, err
 	}
+	return listOf(root)
+}
+
+// ParseListAsWritten is [ParseList], except that it keeps anchors, aliases and
+// merge keys. It has checked that they can be expanded.
+func ParseListAsWritten(data []byte) (*List, error) {
+	root, err := parseList(data)
+	if err != nil {
+		return nil, err
+	}
+	restyle(root, false)
+	if i := slices.IndexFunc(Elements(Get(root, "items")), func(item *yaml.Node) bool { return !IsMapping(item) }); i >= 0 {
+		return nil, fmt.Errorf("items[%d] is an alias, not a resource", i)
+	}
+	list, err := listOf(root)
+	if err != nil {
+		return nil, err
+	}
+	// Each copy is dropped at once, so that the list is never held twice.
+	var expander Expander
+	for _, n := range append(slices.Clip(list.Items), list.Config) {
+		if n == nil {
+			continue
+		}
+		expander.inPlace = !NeedsExpanding(n)
+		if _, err := expander.Expand(n); err != nil {
+			return nil, err
+		}
+	}
+	return list, nil
+}
+
+// NeedsExpanding reports whether n or a node below it has an anchor, or is an alias or a merge key.
+func NeedsExpanding(n *yaml.Node) bool {
+	return n.Anchor != "" || n.Kind == yaml.AliasNode || n.Tag == yaml.MergeTag || slices.ContainsFunc(n.Content, NeedsExpanding)
+}
+
+// restyle keeps the encoder from altering the values below n, as an [Expander] does.
+func restyle(n *yaml.Node, flow bool) {
+	n.Style = SafeStyle(n)
+	if flow && IsNull(n) && n.Value == "" {
+		n.Value = "null"
+	}
+	for _, child := range n.Content {
+		restyle(child, flow || n.Style&yaml.FlowStyle != 0)
+	}
+}
+
+func listOf(root *yaml.Node) (*List, error) {
 	// A merge key may have brought in the items.
 	if err := checkList(root); err != nil {
 		return nil, err

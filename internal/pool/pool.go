@@ -55,6 +55,8 @@ type Spec struct {
 	SharedProcess bool `json:"sharedProcess,omitempty"`
 	// Build is set if Command builds a function's source. Each job's input is a [BuildOrder].
 	Build bool `json:"build,omitempty"`
+	// BuiltinTag is set if Builtin stands in for that tag of its image, and so must give that image's results.
+	BuiltinTag string `json:"builtinTag,omitempty"`
 }
 
 // CallerKey is the metadata that names the pool of a call to an endpoint, by which a fleet knows a call of its own.
@@ -109,6 +111,14 @@ func (s Spec) HasProcessPerCall() bool { return s.Runtime.IsOwn() && !s.SharedPr
 
 // IsShared reports whether one server takes all the calls of a pod, so that each can harm the others.
 func (s Spec) IsShared() bool { return s.IsGRPC() || s.IsHTTP() && !s.HasProcessPerCall() }
+
+// StandIn returns the built-in function that runs in place of an image, or "" if none does.
+func (s Spec) StandIn() string {
+	if s.BuiltinTag == "" {
+		return ""
+	}
+	return s.Builtin
+}
 
 // Image returns the pinned image, or "" if there is none.
 func (s Spec) Image() string {

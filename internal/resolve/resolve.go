@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"regexp"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -69,27 +68,7 @@ func (r *Resolver) Function(ctx context.Context, job Job) (*catalog.Entry, error
 	if q.RunsImages && pool.IsImage(q.Name) {
 		return r.Catalog.Current().Resolve(q) // a miss is usual, and must cost no round trip
 	}
-	entry, err := r.Catalog.Resolve(ctx, q)
-	if errors.Is(err, catalog.ErrUnknown) && !q.RunsImages {
-		if newest := r.newestBuiltin(q); newest != nil {
-			return newest, nil
-		}
-	}
-	return entry, err
-}
-
-// newestBuiltin serves a range or a moving tag where no registry can say what it means.
-func (r *Resolver) newestBuiltin(q catalog.Query) *catalog.Entry {
-	ref, _ := image.Parse(q.Name) // the catalog has read it
-	newest := builtin.Newest(path.Base(ref.Repository))
-	if tag := r.Names.Qualify(ref).Tag; tag != "latest" && tag != "unstable" && !image.InRange(newest, ref.Range) || ref.Digest != "" {
-		return nil
-	}
-	q.Name = ref.Repository + ":" + newest
-	if entry, err := r.Catalog.Current().Resolve(q); err == nil && entry.Source == catalog.SourceBuiltin {
-		return entry
-	}
-	return nil
+	return r.Catalog.Resolve(ctx, q)
 }
 
 // declared passes a job that a built-in function declines on to the real image.
@@ -99,7 +78,7 @@ func (r *Resolver) declared(ctx context.Context, job Job, entry *catalog.Entry) 
 		return r.Pool(ctx, entry)
 	}
 	if job.Name == entry.Function.Name {
-		job.Name = name + ":" + builtin.Versions(name)
+		job.Name = builtin.ScriptImage
 	}
 	p, err := r.image(ctx, job)
 	if err != nil {

@@ -232,19 +232,19 @@ func TestAScriptThatNeedsMoreRunsInTheRealImage(t *testing.T) {
   {apiVersion: fn.kpt.dev/v1alpha1, kind: StarlarkRun, metadata: {name: a}, source: "load('` + module + `', 'x')"}}`
 	}
 	f := newFixture(t)
-	f.push("starlark:v0.5.1", nil, []string{"cat"})
+	f.push("starlark:v0.5.0", nil, []string{"cat"})
 	f.push("starlark:v0.9.0", nil, []string{"cat"})
-	for _, name := range []string{"starlark", "starlark:v0.5.1"} {
+	for _, name := range []string{"starlark", "starlark:v0.5.0"} {
 		if got := f.pool(name, script("encoding/json.star")).Spec; got.Builtin != "starlark" {
 			t.Errorf("%s with a module that is built in: got %+v", name, got)
 		}
-		if got := f.pool(name, script("xlsx.star")).Spec; got.Function != f.prefix+"/starlark:v0.5.1" {
+		if got := f.pool(name, script("xlsx.star")).Spec; got.Function != f.prefix+"/starlark:v0.5.0" {
 			t.Errorf("%s with a module of the image's: got %+v", name, got)
 		}
 	}
 
 	f.Site, f.Pins = nil, nil
-	for _, name := range []string{"starlark:v0.5.1", "starlark:latest", "starlark:>=0.5"} {
+	for _, name := range []string{"starlark", "starlark:v0.5.0"} {
 		if got := f.pool(name, script("xlsx.star")).Spec; got.Builtin != "starlark" {
 			t.Errorf("%s with no backend for images: got %+v", name, got)
 		}

@@ -110,6 +110,7 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 		Id:         r["id"],
 		Function:   r["function"],
 		Image:      r["image"],
+		Builtin:    r["builtin"],
 		State:      fnfleetv1.ParseJobState(r["state"]),
 		Attempts:   r.int32("attempts"),
 		Pod:        r["pod"],

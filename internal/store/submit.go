@@ -80,6 +80,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 			sub.Pool.Limits.MaxAttempts, sub.MaxOutput, sub.Delay.Microseconds(), sub.Deadline.Microseconds(),
 			sub.Keep.Microseconds(), sub.KeepSuccess.Microseconds(), sub.MaxPoolBytes, sub.Inbox, sub.Pool.Spec.Image(), sub.Trace, sub.WholeLog,
 			sub.Key.ID(), sub.Digest, sub.Pool.Limits.CacheTTL.Microseconds(), sub.Pool.Limits.CacheSize, sub.Owner, string(sub.Retry), sub.RetryOf,
+			sub.Pool.Spec.StandIn(),
 		}})
 	}
 

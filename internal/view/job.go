@@ -36,6 +36,7 @@ type Job struct {
 	ID         string       `json:"id"`
 	Function   string       `json:"function"`
 	Image      string       `json:"image,omitempty"`
+	Builtin    string       `json:"builtin,omitempty"`
 	State      string       `json:"state"`
 	Attempts   int32        `json:"attempts"`
 	Cached     bool         `json:"cached,omitempty"`
@@ -67,6 +68,7 @@ func JobOf(j *fnfleetv1.Job) Job {
 		ID:         j.GetId(),
 		Function:   j.GetFunction(),
 		Image:      j.GetImage(),
+		Builtin:    j.GetBuiltin(),
 		State:      j.GetState().Word(),
 		Attempts:   j.GetAttempts(),
 		Cached:     j.GetCached(),

@@ -64,7 +64,8 @@ func (s *Service) addLoad(ctx context.Context, defined []*fnfleetv1.Function, wa
 	}
 	for i, e := range pools {
 		if f := cmp.Or(byPool[e.ID], byName[e.Function]); f != nil {
-			addStatus(f, statuses[i], f.GetPool() == e.ID)
+			// A built-in function has a further pool for each tag that it stands in for.
+			addStatus(f, statuses[i], f.GetPool() == e.ID || s.cfg.Catalog.Current().ByPool(e.ID) != nil)
 		}
 	}
 	return functions, nil
@@ -72,7 +73,7 @@ func (s *Service) addLoad(ctx context.Context, defined []*fnfleetv1.Function, wa
 
 func addStatus(f *fnfleetv1.Function, status store.Status, current bool) {
 	if current {
-		f.Queued, f.Running, f.ReadyPods = status.Queued, status.Running, status.ReadyPods()
+		f.Queued, f.Running, f.ReadyPods = f.GetQueued()+status.Queued, f.GetRunning()+status.Running, f.GetReadyPods()+status.ReadyPods()
 		f.StartError, f.Unresponsive = status.StartError, status.Unresponsive()
 	} else {
 		f.SupersededQueued += status.Queued

@@ -119,6 +119,9 @@ func (s *Service) readmit(ctx context.Context, id string, original store.Submiss
 	if err != nil {
 		return store.Submission{}, unresolved(ctx, job, err)
 	}
+	if was.BuiltinTag != "" {
+		p = original.Pool // the function's name alone would drop the tag that the caller asked for
+	}
 	if p.Spec.IsHTTP() != was.IsHTTP() {
 		return store.Submission{}, status.Errorf(codes.FailedPrecondition, "job %s is in the protocol %s, and function %s now has %s; submit a new job",
 			id, was.Protocol, was.Function, p.Spec.Protocol)

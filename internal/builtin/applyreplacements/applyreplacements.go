@@ -1,21 +1,19 @@
 // Package applyreplacements copies values between the fields of resources. It
 // takes the same config as apply-replacements in the kpt function catalog.
 //
-// Kustomize's replacement filter does the work, but one step at a time: read
-// the source, select the targets, write one path of one resource. Left to run
-// a whole config, it can recurse or double its output without end, and it has
-// a worker's process to lose.
+// [Run] is the function under its bare name, with the syntax of today's
+// kustomize. [RunV011] gives the results of the catalog's image v0.1.1, whose
+// kustomize is older. They share the order of the work, the reading of a source
+// and the selection of resources. Each has its own way to write a field.
 package applyreplacements
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"sigs.k8s.io/kustomize/api/filters/replacement"
-	"sigs.k8s.io/kustomize/api/types"
-	"sigs.k8s.io/kustomize/kyaml/resid"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/fnfleet/fnfleet/internal/krm"
@@ -28,17 +26,15 @@ func Run(list *krm.List) ([]krm.Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := editor{items: make([]*yaml.Node, len(list.Items))}
-	for i, item := range list.Items {
-		e.items[i] = yaml.CopyYNode(item)
-	}
-	for i, r := range replacements {
-		if err := e.apply(fmt.Sprintf("replacements[%d]", i), r); err != nil {
-			return nil, err
-		}
+	e := newEditor(list)
+	if err := e.applyAll(replacements, current{e}); err != nil {
+		return nil, err
 	}
 	for i, item := range e.items {
-		// This also restyles new values that the encoder would alter.
+		if !e.copied[i] {
+			continue
+		}
+		// Expanding bounds the depth, and restyles new values that the encoder would alter.
 		if e.items[i], err = e.expander.Expand(item); err != nil {
 			return nil, fmt.Errorf("%q after the replacements: %w", krm.RefOf(item), err)
 		}
@@ -47,159 +43,178 @@ func Run(list *krm.List) ([]krm.Finding, error) {
 	return e.findings, nil
 }
 
+// A dialect is what differs between the bare name and an image's version.
+type dialect interface {
+	// hold returns the value that a replacement writes to all its targets, given the field of its source.
+	hold(field *yaml.Node) *yaml.Node
+	// matcher returns the test of a resource's identities for a target's select and reject.
+	matcher(t *target) (func(ids []identity) bool, error)
+	// write puts value in the fields of item that path names.
+	write(item *yaml.Node, path []string, value *yaml.Node, o options) error
+}
+
+// An editor holds the resources of one call. It copies each before the first
+// change, so that a call that fails leaves its input as it was.
 type editor struct {
 	items    []*yaml.Node
+	copied   []bool
 	findings []krm.Finding
 	budget   budget
 	expander krm.Expander
 }
 
-// apply makes the replacement that is at the place where in the config.
-func (e *editor) apply(where string, r types.Replacement) error {
-	value, err := e.read(r)
-	if err != nil {
-		return fmt.Errorf("%s.source: %w", where, err)
+func newEditor(list *krm.List) *editor {
+	return &editor{items: slices.Clone(list.Items), copied: make([]bool, len(list.Items)), budget: budget{list: list}}
+}
+
+func (e *editor) writable(i int) *yaml.Node {
+	if !e.copied[i] {
+		e.items[i], e.copied[i] = yaml.CopyYNode(e.items[i]), true
 	}
-	for i, target := range r.Targets {
-		where := fmt.Sprintf("%s.targets[%d]", where, i)
-		selected, err := e.selectedBy(target)
-		if err != nil {
-			return fmt.Errorf("%s: %w", where, err)
+	return e.items[i]
+}
+
+func (e *editor) warn(resource *yaml.Node, format string, args ...any) {
+	e.findings = append(e.findings, krm.Finding{Severity: krm.SeverityWarning, Message: fmt.Sprintf(format, args...), Resource: resource})
+}
+
+func (e *editor) applyAll(replacements []replacement, d dialect) error {
+	for i, r := range replacements {
+		value := &r.SourceValue
+		if r.Source != nil {
+			field, err := e.read(r.Source)
+			if err != nil {
+				return fmt.Errorf("replacements[%d].source: %w", i, err)
+			}
+			if err := e.budget.copy(field); err != nil {
+				return err
+			}
+			value = d.hold(field)
 		}
-		if len(selected) == 0 {
-			e.findings = append(e.findings, krm.Finding{Severity: krm.SeverityWarning, Message: where + " selects no resource"})
-		}
-		for _, item := range selected {
-			for _, path := range target.FieldPaths {
-				if err := e.write(item, path, value, target.Options); err != nil {
-					return fmt.Errorf("%s: %s of %q: %w", where, path, krm.RefOf(item), err)
-				}
+		for j, t := range r.Targets {
+			where := fmt.Sprintf("replacements[%d].targets[%d]", i, j)
+			switch selected, err := e.apply(t, value, d); {
+			case err != nil:
+				return fmt.Errorf("%s: %w", where, err)
+			case selected == 0:
+				e.warn(nil, "%s selects no resource", where)
 			}
 		}
 	}
 	return nil
 }
 
-// The filter moves values only between resources. A carrier is a made-up one
-// that takes a value from one step to the next.
-const carrierName, carrierField = "fnfleet:carrier", "fnfleet:value"
-
-var carrierID = resid.ResId{Namespace: carrierName}
-
-func newCarrier() *yaml.Node {
-	return krm.Mapping(krm.String("metadata"), krm.Mapping(krm.String("namespace"), krm.String(carrierName)))
-}
-
-// carry returns a target that adds carrierField to the resources it selects.
-func carry(selector *types.Selector, reject ...*types.Selector) []*types.TargetSelector {
-	return []*types.TargetSelector{{Select: selector, Reject: reject, FieldPaths: []string{carrierField}, Options: &types.FieldOptions{Create: true}}}
-}
-
-// read returns a copy of the value that r's source has now.
-func (e *editor) read(r types.Replacement) (*yaml.Node, error) {
-	if err := e.budget.look(len(e.items)); err != nil {
-		return nil, err
+// apply writes value to one target, and returns how many resources that selects.
+func (e *editor) apply(t *target, value *yaml.Node, d dialect) (selected int, err error) {
+	if err := e.budget.look(len(e.items) * (1 + len(t.Reject))); err != nil {
+		return 0, err
 	}
-	carrier := newCarrier()
-	// The filter gives a mapping the whole value, but a new field only its text.
-	krm.Set(carrier, carrierField, krm.Mapping())
-	r.Targets = carry(&types.Selector{ResId: carrierID})
-	if err := filter(r, append(slices.Clip(e.items), carrier)...); err != nil {
-		return nil, fmt.Errorf("%w; make it name one resource, and a value that the resource has", err)
+	matches, err := d.matcher(t)
+	if err != nil {
+		return 0, err
 	}
-	value := krm.Get(carrier, carrierField)
-	return value, e.budget.copy(value, 1)
-}
-
-// selectedBy has the filter mark shallow copies of the items.
-func (e *editor) selectedBy(target *types.TargetSelector) ([]*yaml.Node, error) {
-	if err := e.budget.look(len(e.items) * (1 + len(target.Reject))); err != nil {
-		return nil, err
+	paths := t.FieldPaths
+	if len(paths) == 0 {
+		paths = []string{defaultPath}
 	}
-	copies := make([]*yaml.Node, len(e.items))
 	for i, item := range e.items {
-		copies[i] = krm.Mapping(slices.Clip(item.Content)...)
-	}
-	if err := filter(types.Replacement{SourceValue: new(""), Targets: carry(target.Select, target.Reject...)}, copies...); err != nil {
-		return nil, fmt.Errorf("%w; correct select or reject", err)
-	}
-	var selected []*yaml.Node
-	for i, item := range e.items {
-		if len(copies[i].Content) > len(item.Content) {
-			selected = append(selected, item)
+		ids, err := identitiesOf(item)
+		if err != nil {
+			return 0, err
+		}
+		labelled, err := t.acceptsLabels(item)
+		if err != nil {
+			return 0, fmt.Errorf("%w; correct the labelSelector or annotationSelector", err)
+		}
+		if !labelled || !matches(ids) {
+			continue
+		}
+		selected++
+		for _, path := range paths {
+			if err := d.write(e.writable(i), splitPath(path), value, t.Options); err != nil {
+				return 0, fmt.Errorf("%s of %q: %w", path, krm.RefOf(item), err)
+			}
 		}
 	}
 	return selected, nil
 }
 
-// write puts value in the fields of item that path names.
-func (e *editor) write(item *yaml.Node, path string, value *yaml.Node, options *types.FieldOptions) error {
-	fields, err := e.survey(item, path, options.Create)
-	if err != nil {
-		return err
+// read returns the field that a source names or, with a delimiter, a copy that holds one part of it.
+func (e *editor) read(s *source) (*yaml.Node, error) {
+	if err := e.budget.look(len(e.items)); err != nil {
+		return nil, err
 	}
-	if err := e.budget.copy(value, len(fields)); err != nil {
-		return err
+	found := -1
+	for i, item := range e.items {
+		switch ids, err := identitiesOf(item); {
+		case err != nil:
+			return nil, err
+		case !slices.ContainsFunc(ids, s.names):
+		case found >= 0:
+			return nil, fmt.Errorf("it names both %q and %q; add the kind, name or namespace of one", krm.RefOf(e.items[found]), krm.RefOf(item))
+		default:
+			found = i
+		}
 	}
-	before := make([]yaml.Node, len(fields))
-	for i, field := range fields {
-		before[i] = *field
-		if field.Kind != yaml.ScalarNode || value.Kind == yaml.ScalarNode {
-			continue
-		}
-		// The filter would empty the field.
-		if !krm.IsNull(field) {
-			return errors.New("it holds a plain value and the source is a list or a mapping; correct one of the paths")
-		}
-		field.Kind = value.Kind
+	if found < 0 {
+		return nil, errors.New("it names no resource of the package; correct its kind, name or namespace")
 	}
 
-	carrier := newCarrier()
-	krm.Set(carrier, carrierField, value)
-	err = filter(types.Replacement{
-		Source:  &types.SourceSelector{ResId: carrierID, FieldPath: carrierField},
-		Targets: []*types.TargetSelector{{Select: &types.Selector{}, Reject: []*types.Selector{{ResId: carrierID}}, FieldPaths: []string{path}, Options: options}},
-	}, carrier, item)
-	if err != nil {
-		return fmt.Errorf("%w; correct the path or the options, reject the resource, or set options.create", err)
-	}
-	for i, field := range fields {
-		mend(field, &before[i])
-	}
-	return nil
-}
-
-// mend gives a field that was overwritten its comments back, and a type that
-// fits its value: a string stays one, a list or mapping takes the source's type,
-// and anything else is read anew.
-func mend(field, before *yaml.Node) {
-	field.HeadComment, field.LineComment, field.FootComment = before.HeadComment, before.LineComment, before.FootComment
+	item, path := e.writable(found), cmp.Or(s.FieldPath, defaultPath)
+	field, err := e.lookup(item, splitPath(path), 0)
 	switch {
-	case field.Kind != yaml.ScalarNode || field.Value == before.Value:
-	case before.Kind != yaml.ScalarNode && field.ShortTag() == yaml.NodeTagString:
-		field.Style = krm.String(field.Value).Style
-	case before.ShortTag() != yaml.NodeTagString:
-		field.Tag, field.Style = "", 0
-	case field.Style == 0:
-		field.Style = krm.String(field.Value).Style
+	case err != nil:
+		return nil, fmt.Errorf("%s of %q: %w", path, krm.RefOf(item), err)
+	case field == nil || yaml.IsYNodeNilOrEmpty(field):
+		return nil, fmt.Errorf("%s of %q is missing or empty; correct the fieldPath", path, krm.RefOf(item))
+	case s.Options.Delimiter == "":
+		return field, nil
+	case field.Kind != yaml.ScalarNode:
+		return nil, errDelimiter
+	}
+	parts := strings.Split(field.Value, s.Options.Delimiter)
+	if s.Options.Index < 0 || s.Options.Index >= len(parts) {
+		return nil, fmt.Errorf("%s of %q has %d parts, and options.index is %d; count from 0", path, krm.RefOf(item), len(parts), s.Options.Index)
+	}
+	part := *field
+	part.Value = parts[s.Options.Index]
+	return &part, nil
+}
+
+var errDelimiter = errors.New("a list or a mapping has no parts; remove options.delimiter, or name a plain value")
+
+// splice returns whole with its part at the index replaced. An index before the
+// first part adds a prefix, and one after the last a suffix.
+func (o options) splice(whole, part string) string {
+	parts := strings.Split(whole, o.Delimiter)
+	switch {
+	case o.Index < 0:
+		return part + o.Delimiter + whole
+	case o.Index >= len(parts):
+		return whole + o.Delimiter + part
+	}
+	parts[o.Index] = part
+	return strings.Join(parts, o.Delimiter)
+}
+
+// overwrite makes field a copy of value. The comments belong to the place, and stay.
+func overwrite(field, value *yaml.Node) {
+	old := *field
+	*field = *yaml.CopyYNode(value)
+	field.HeadComment, field.LineComment, field.FootComment = old.HeadComment, old.LineComment, old.FootComment
+	if field.Kind != yaml.ScalarNode && field.LineComment != "" {
+		// A block has no line of its own, and the encoder would drop the comment or move it to another field.
+		field.Style |= yaml.FlowStyle
+		spellNulls(field)
 	}
 }
 
-// filter runs kustomize's filter, which panics on some paths and resources.
-func filter(r types.Replacement, resources ...*yaml.Node) (err error) {
-	defer func() {
-		if recover() != nil {
-			err = errors.New("a resource does not have the shape that this needs")
-		}
-	}()
-	nodes := make([]*yaml.RNode, len(resources))
-	for i, resource := range resources {
-		nodes[i] = yaml.NewRNode(resource)
+// spellNulls writes out each null that is left blank, which in flow style the encoder would make an empty string.
+func spellNulls(n *yaml.Node) {
+	if krm.IsNull(n) && n.Value == "" {
+		n.Value = "null"
 	}
-	if _, err := (replacement.Filter{Replacements: []types.Replacement{r}}).Filter(nodes); err != nil {
-		// The lines after the first are a printout of the resource.
-		cause, _, _ := strings.Cut(err.Error(), "\n")
-		return errors.New(strings.TrimSuffix(cause, ": node contents:"))
+	for _, child := range n.Content {
+		spellNulls(child)
 	}
-	return nil
 }

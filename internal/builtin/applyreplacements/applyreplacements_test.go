@@ -14,7 +14,7 @@ import (
 
 const (
 	settings = `
-- {apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {tag: v2, port: "8080", url: "db.shop:5432", flag: "no", text: " a\nb"}}`
+- {apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {tag: v2, version: "1.10", port: "8080", url: "db.shop:5432", flag: "no", text: " a\nb"}}`
 	fromTag = "source: {name: settings, fieldPath: data.tag}"
 )
 
@@ -69,11 +69,28 @@ func TestRun(t *testing.T) {
 		"part of a target": {toApp("data.tag", "spec.image", "delimiter: ':', index: 1"), app("{image: 'web:«v1|v2»'}")},
 		"prefix":           {toApp("data.tag", "spec.a", "delimiter: '-', index: -1"), app("{a: «|v2-»web}")},
 		"part of a source": {toApp("data.url, options: {delimiter: ':', index: 1}", "spec.port", ""), app("{port: «1|5432»}")},
-		"types":            {toApp("data.port", "spec.number, spec.string, spec.unset", ""), app(`{number: «1|8080», string: «a|"8080"», unset: «null|8080»}`)},
-		"word in a number": {toApp("data.tag", "spec.port", ""), app("{port: «80|v2»}")},
-		"over a mapping":   {toApp("data.port", "spec.a", ""), app(`{a: «{b: c}|"8080"»}`)},
-		"YAML 1.1 boolean": {toApp("data.flag", "spec.a", ""), app(`{a: «a|"no"»}`)},
-		"leading space":    {toApp("data.text", "spec.a", "create: true"), app(`{«|a: " a\nb"»}`)},
+		"types":            {toApp("data.port", "spec.number, spec.string, spec.unset", ""), app(`{number: «1|8080», string: «a|"8080"», unset: «null|"8080"»}`)},
+		"whole values": {
+			toApp("data.tag", "'spec.c.[name=web].v', 'spec.c.[name=db\\d].v', 'spec.c.[name=c++].v', 'spec.args.[=a]'", ""),
+			app("{c: [{name: web, v: «a|v2»}, {name: web-exporter, v: a}, {name: db1, v: «a|v2»}, {name: db12, v: a}, {name: c++, v: «a|v2»}], args: [«a|v2», ab]}"),
+		},
+		"create beside a longer name": {
+			toApp("data.tag", "'spec.env.[name=DB].value', 'spec.env.[name=1].value', 'spec.ports.[port=80].name'", "create: true"),
+			app(`{env: [{name: DB_HOST, value: h}«|, {name: DB, value: v2}, {name: "1", value: v2}»], ports: [{port: 8080}«|, {port: 80, name: v2}»]}`),
+		},
+		"a string stays one": {
+			toApp("data.version", "spec.float, spec.string, spec.list.0, spec.new", "create: true"),
+			app(`{float: «1.9|"1.10"», string: «a|"1.10"», list: [«|"1.10"»]«|, new: "1.10"»}`),
+		},
+		"a part stays a string":  {toApp("data.url, options: {delimiter: ':', index: 1}", "spec.new", "create: true"), app(`{«|new: "5432"»}`)},
+		"a number stays one":     {"{sourceValue: 3, targets: [{select: {name: app}, fieldPaths: [spec.s, spec.new], options: {create: true}}]}", app(`{s: «a|"3"»«|, new: 3»}`)},
+		"a key that is a number": {toApp("data.tag", "spec.53", ""), app(`{"53": «a|v2»}`)},
+		"JSON keeps its order":   {toApp("data.version", "spec.json.a", ""), app(`{json: '{"z":1.50,"a":«1|"1.10"»,"u":"<&>"}'}`)},
+		"YAML keeps its end":     {toApp("data.tag", "spec.file.tag", ""), app(`{file: "tag: «v1|v2» # why\n"}`)},
+		"word in a number":       {toApp("data.tag", "spec.port", ""), app("{port: «80|v2»}")},
+		"over a mapping":         {toApp("data.port", "spec.a", ""), app(`{a: «{b: c}|"8080"»}`)},
+		"YAML 1.1 boolean":       {toApp("data.flag", "spec.a", ""), app(`{a: «a|"no"»}`)},
+		"leading space":          {toApp("data.text", "spec.a", "create: true"), app(`{«|a: " a\nb"»}`)},
 		"create": {
 			toApp("data.tag", "spec.a.b, 'spec.env.[name=TAG].value', spec.unset.c, 'spec.pods.[name=^a$].v'", "create: true"),
 			app("{unset: «null|{c: v2}», pods: [{name: a«|, v: v2»}, {name: ab}]«|, a: {b: v2}, env: [{name: TAG, value: v2}]»}"),
@@ -146,12 +163,12 @@ func TestRunFailsWithoutChanges(t *testing.T) {
 		"empty source":       {second("{source: {}, targets: []}"), "names no resource"},
 		"no targets":         {second("{" + fromTag + "}"), "has no targets"},
 		"no select":          {second("{" + fromTag + ", targets: [null]}"), "no select in targets[0]"},
-		"source not found":   {second("{source: {name: other}, targets: []}"), "replacements[1].source: nothing selected"},
-		"two sources":        {second("{source: {version: v1}, targets: []}"), "multiple matches"},
-		"no source field":    {second(toApp("data.other", "spec.a", "")), "`data.other` is missing"},
+		"source not found":   {second("{source: {name: other}, targets: []}"), "replacements[1].source: it names no resource"},
+		"two sources":        {second("{source: {version: v1}, targets: []}"), "names both"},
+		"no source field":    {second(toApp("data.other", "spec.a", "")), "is missing or empty"},
 		"last of none":       {second("{source: {name: app, fieldPath: spec.empty.-}, targets: []}"), "replacements[1].source"},
 		"bad selector":       {second("{" + fromTag + ", targets: [{select: {name: '('}}]}"), "correct select or reject"},
-		"no target field":    {second(toApp("data.tag", "spec.b", "")), `replacements[1].targets[0]: spec.b of "v1/App app": unable to find`},
+		"no target field":    {second(toApp("data.tag", "spec.b", "")), `replacements[1].targets[0]: spec.b of "v1/App app": the resource has no such field`},
 		"mapping to string":  {second(toApp("data", "spec.a", "")), "holds a plain value"},
 		"inside plain text":  {second(toApp("data.tag", "spec.blank.b", "create: true")), "not a list, a mapping, or the text of one"},
 		"create a pattern":   {second(toApp("data.tag", "'spec.list.[name=^b$].v'", "create: true")), "cannot be created"},

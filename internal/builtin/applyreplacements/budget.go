@@ -1,15 +1,19 @@
 package applyreplacements
 
 import (
+	"cmp"
 	"errors"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/fnfleet/fnfleet/internal/krm"
 )
 
 // A budget bounds the work of one call, counted in bytes of memory. It allows
 // some 800,000 copied values, or eight million looks at a resource or a field.
 type budget struct {
 	spent int
+	list  *krm.List
 }
 
 const (
@@ -22,8 +26,13 @@ func (b *budget) look(times int) error {
 	return b.spend(times * lookCost)
 }
 
-func (b *budget) copy(value *yaml.Node, times int) error {
-	return b.spend(times * size(value))
+func (b *budget) copy(value *yaml.Node) error {
+	return b.grow(size(value))
+}
+
+// grow is for memory that stays in the list.
+func (b *budget) grow(bytes int) error {
+	return cmp.Or(b.spend(bytes), b.list.Grow(bytes))
 }
 
 func (b *budget) spend(cost int) error {

@@ -2,14 +2,11 @@ package applyreplacements
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 
-	"sigs.k8s.io/kustomize/api/types"
-	"sigs.k8s.io/kustomize/kyaml/resid"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/fnfleet/fnfleet/internal/krm"
@@ -18,23 +15,63 @@ import (
 const (
 	configAPIVersion = "fn.kpt.dev/v1alpha1"
 	configKind       = "ApplyReplacements"
+	defaultPath      = "metadata.name"
 )
 
-// parseConfig returns the replacements with their defaults filled in.
-func parseConfig(n *yaml.Node) ([]types.Replacement, error) {
+// The bare name reads these types from YAML. The image reads them from JSON,
+// which matches the names of fields in any case.
+type (
+	replacement struct {
+		Source      *source   `yaml:"source"`
+		SourceValue yaml.Node `json:"-"       yaml:"sourceValue"`
+		Targets     []*target `yaml:"targets"`
+	}
+	source struct {
+		identity  `yaml:",inline"`
+		FieldPath string  `yaml:"fieldPath"`
+		Options   options `yaml:"options"`
+	}
+	target struct {
+		Select     *selector   `yaml:"select"`
+		Reject     []*selector `yaml:"reject"`
+		FieldPaths []string    `yaml:"fieldPaths"`
+		Options    options     `yaml:"options"`
+	}
+	selector struct {
+		identity           `yaml:",inline"`
+		LabelSelector      string `yaml:"labelSelector"`
+		AnnotationSelector string `yaml:"annotationSelector"`
+	}
+	options struct {
+		Delimiter string `yaml:"delimiter"`
+		Index     int    `yaml:"index"`
+		Create    bool   `yaml:"create"`
+		// Kustomize accepts an encoding, and does nothing with it.
+		Encoding string `yaml:"encoding"`
+	}
+)
+
+func checkKind(n *yaml.Node) error {
 	if n == nil || krm.IsMapping(n) && len(n.Content) == 0 {
-		return nil, fmt.Errorf("no function config; pass a %s %s", configAPIVersion, configKind)
+		return fmt.Errorf("no function config; pass a %s %s", configAPIVersion, configKind)
 	}
 	if ref := krm.RefOf(n); ref.APIVersion != configAPIVersion || ref.Kind != configKind {
-		return nil, fmt.Errorf("function config has apiVersion %q and kind %q; use a %s %s", ref.APIVersion, ref.Kind, configAPIVersion, configKind)
+		return fmt.Errorf("function config has apiVersion %q and kind %q; use a %s %s", ref.APIVersion, ref.Kind, configAPIVersion, configKind)
+	}
+	return nil
+}
+
+func parseConfig(n *yaml.Node) ([]replacement, error) {
+	if err := checkKind(n); err != nil {
+		return nil, err
 	}
 	entries := krm.Get(n, "replacements")
 	if entries == nil || !krm.IsNull(entries) && entries.Kind != yaml.SequenceNode {
 		return nil, errors.New("function config has no list named replacements; put one beside kind")
 	}
-	replacements := make([]types.Replacement, len(entries.Content))
+	replacements := make([]replacement, len(entries.Content))
 	for i, entry := range entries.Content {
-		if err := decode(entry, &replacements[i]); err != nil {
+		if err := replacements[i].decode(entry); err != nil {
 			return nil, fmt.Errorf("replacements[%d] %w", i, err)
 		}
 	}
@@ -43,7 +80,7 @@ func parseConfig(n *yaml.Node) ([]types.Replacement, error) {
 
 // decode is strict, since a target whose fieldPaths is misspelt would have its
 // name overwritten.
-func decode(entry *yaml.Node, r *types.Replacement) error {
+func (r *replacement) decode(entry *yaml.Node) error {
 	text, err := yaml.Marshal(entry)
 	if err != nil {
 		return err
@@ -54,27 +91,27 @@ func decode(entry *yaml.Node, r *types.Replacement) error {
 		return explain(err)
 	}
 	switch {
-	case (r.Source == nil) == (r.SourceValue == nil):
+	case (r.Source == nil) == krm.IsNull(krm.Get(entry, "sourceValue")):
 		return errors.New("needs either source or sourceValue; give one of them")
-	case r.Source != nil && r.Source.IsEmpty():
+	case r.Source != nil && r.Source.identity == identity{}:
 		return errors.New("has a source that names no resource; give it a kind or a name")
-	case r.Targets == nil:
+	}
+	if err := r.checkTargets(); err != nil {
+		return err
+	}
+	for _, t := range r.Targets {
+		t.Reject = slices.DeleteFunc(t.Reject, func(s *selector) bool { return s == nil })
+	}
+	return nil
+}
+
+func (r *replacement) checkTargets() error {
+	if r.Targets == nil {
 		return errors.New("has no targets; list the resources and fields to write")
 	}
-	for i, target := range r.Targets {
-		if target == nil || target.Select == nil {
+	for i, t := range r.Targets {
+		if t == nil || t.Select == nil {
 			return fmt.Errorf("has no select in targets[%d]; name the resources, or write select: {} for all", i)
-		}
-		if len(target.FieldPaths) == 0 {
-			target.FieldPaths = []string{types.DefaultReplacementFieldPath}
-		}
-		target.Options = cmp.Or(target.Options, new(types.FieldOptions))
-		target.Reject = slices.DeleteFunc(target.Reject, func(s *types.Selector) bool { return s == nil })
-		for _, s := range append([]*types.Selector{target.Select}, target.Reject...) {
-			// As in a source, and in targets before they were regular expressions.
-			if s.Namespace == resid.DefaultNamespace {
-				s.Namespace += "|"
-			}
 		}
 	}
 	return nil
@@ -82,17 +119,17 @@ func decode(entry *yaml.Node, r *types.Replacement) error {
 
 // The decoder's errors are only text.
 var (
-	unknownField = regexp.MustCompile(`field (.*) not found in type types\.(\w+)`)
-	wrongType    = regexp.MustCompile(`cannot unmarshal !!(.*) into (\[]|types|\w+)`)
+	unknownField = regexp.MustCompile(`field (.*) not found in type applyreplacements\.(\w+)`)
+	wrongType    = regexp.MustCompile(`cannot unmarshal !!(.*) into (\[]|\w+)`)
 
 	fieldsOf = map[string]string{
-		"Replacement":    "a replacement has source or sourceValue, and targets",
-		"SourceSelector": "a source has group, version, kind, name, namespace, fieldPath and options",
-		"TargetSelector": "a target has select, reject, fieldPaths and options",
-		"Selector":       "a selector has group, version, kind, name, namespace, labelSelector and annotationSelector",
-		"FieldOptions":   "options are delimiter, index and create",
+		"replacement": "a replacement has source or sourceValue, and targets",
+		"source":      "a source has group, version, kind, name, namespace, fieldPath and options",
+		"target":      "a target has select, reject, fieldPaths and options",
+		"selector":    "a selector has group, version, kind, name, namespace, labelSelector and annotationSelector",
+		"options":     "options are delimiter, index and create",
 	}
-	typeNames = map[string]string{"[]": "a list", "types": "a mapping", "string": "a string", "int": "a whole number", "bool": "true or false"}
+	typeNames = map[string]string{"[]": "a list", "applyreplacements": "a mapping", "string": "a string", "int": "a whole number", "bool": "true or false"}
 )
 
 func explain(err error) error {

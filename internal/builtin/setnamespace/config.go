@@ -21,24 +21,32 @@ type config struct {
 	matcher   string // the only namespace to replace, or "" for all
 }
 
-func parseConfig(n *yaml.Node) (config, error) {
-	if n == nil || krm.IsMapping(n) && len(n.Content) == 0 {
-		return config{}, errors.New("no function config; pass namespace=NAME, or a ConfigMap with data.namespace")
-	}
-
-	var fields *yaml.Node
-	key, prefix := "namespace", ""
+// configFields returns the path of the mapping that holds a config's settings.
+func configFields(n *yaml.Node) ([]string, error) {
 	switch ref := krm.RefOf(n); {
+	case n == nil || krm.IsMapping(n) && len(n.Content) == 0:
+		return nil, errors.New("no function config; pass namespace=NAME, or a ConfigMap with data.namespace")
 	case ref.APIVersion == "v1" && ref.Kind == "ConfigMap":
-		fields, prefix = krm.Get(n, "data"), "data."
-		if ref.Name == packageContext && krm.Value(fields, key) == "" {
+		return []string{"data"}, nil
+	case ref.APIVersion == "fn.kpt.dev/v1alpha1" && ref.Kind == "SetNamespace":
+		return nil, nil
+	default:
+		return nil, fmt.Errorf("function config has apiVersion %q and kind %q; use a v1 ConfigMap or a fn.kpt.dev/v1alpha1 SetNamespace",
+			ref.APIVersion, ref.Kind)
+	}
+}
+
+func parseConfig(n *yaml.Node) (config, error) {
+	path, err := configFields(n)
+	if err != nil {
+		return config{}, err
+	}
+	fields, key, prefix := krm.Get(n, path...), "namespace", ""
+	if len(path) > 0 {
+		prefix = "data."
+		if krm.RefOf(n).Name == packageContext && krm.Value(fields, key) == "" {
 			key = "name"
 		}
-	case ref.APIVersion == "fn.kpt.dev/v1alpha1" && ref.Kind == "SetNamespace":
-		fields = n
-	default:
-		return config{}, fmt.Errorf("function config has apiVersion %q and kind %q; use a v1 ConfigMap or a fn.kpt.dev/v1alpha1 SetNamespace",
-			ref.APIVersion, ref.Kind)
 	}
 
 	// Taking a misspelt or malformed matcher for none would move every resource.

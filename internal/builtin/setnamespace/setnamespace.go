@@ -1,8 +1,8 @@
 // Package setnamespace moves resources to another namespace. It takes the same
 // configs as set-namespace in the kpt function catalog, and changes:
 //
-//   - metadata.namespace of built-in namespaced kinds, and of any other kind
-//     that sets it and is not known to be cluster-scoped
+//   - metadata.namespace of the kinds that Kubernetes or a CRD in the package
+//     says are namespaced, and of any unknown kind that sets it
 //   - the name of a Namespace
 //   - the namespace of a role binding's ServiceAccount subjects, of an
 //     APIService's service and of a CRD's conversion webhook, where set
@@ -10,15 +10,18 @@
 //
 // Resources marked as local config are left alone. With namespaceMatcher, only
 // that namespace is replaced, whether a resource is in it now or was upstream.
+//
+// That is [Run], the function under its bare name. [RunV041] gives the results
+// of the catalog's image v0.4.1 instead.
 package setnamespace
 
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
-	"sigs.k8s.io/kustomize/kyaml/openapi"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/fnfleet/fnfleet/internal/krm"
@@ -40,7 +43,8 @@ func Run(list *krm.List) ([]krm.Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	resources, err := deployable(list.Items)
+	items := deployable(list.Items)
+	resources, err := resourcesOf(items)
 	if err != nil {
 		return nil, err
 	}
@@ -48,6 +52,10 @@ func Run(list *krm.List) ([]krm.Finding, error) {
 		if err := checkOneOrigin(resources); err != nil {
 			return nil, err
 		}
+	}
+
+	if err := list.Grow(growth(list, cfg.namespace)); err != nil {
+		return nil, err
 	}
 
 	e := editor{config: cfg, moved: make(map[string]string)}
@@ -59,35 +67,53 @@ func Run(list *krm.List) ([]krm.Finding, error) {
 	for _, r := range resources {
 		e.updateDependsOn(r)
 	}
-	switch changes := len(e.findings); {
-	case changes == 0 && cfg.matcher != "":
-		e.findings = []krm.Finding{{Severity: krm.SeverityInfo, Message: fmt.Sprintf("nothing to move from namespace %q to %q", cfg.matcher, cfg.namespace)}}
-	case changes == 0:
-		e.findings = []krm.Finding{{Severity: krm.SeverityInfo, Message: fmt.Sprintf("nothing to move to namespace %q", cfg.namespace)}}
-	case changes > maxListed:
-		e.findings = append(e.findings[:maxListed], krm.Finding{Severity: krm.SeverityInfo, Message: fmt.Sprintf("and %d more changes", changes-maxListed)})
-	}
-	return append(warnings(cfg, resources), e.findings...), nil
+	return slices.Concat(duplicate(items, krm.SeverityWarning), nameWarning(cfg.namespace), e.report()), nil
 }
 
-// warnings covers what the catalog's function lets pass in silence. Packages
-// rely on that, so none of it is an error.
-func warnings(cfg config, resources []resource) []krm.Finding {
-	var findings []krm.Finding
-	if len(validation.IsDNS1123Label(cfg.namespace)) > 0 {
-		findings = append(findings, krm.Finding{
-			Severity: krm.SeverityWarning,
-			Message:  fmt.Sprintf("a cluster will refuse the namespace %q; use up to 63 of a-z, 0-9 and -, with no - at either end", cfg.namespace),
-		})
+// growth bounds what is built for a new namespace: a result and a reference for each of the resources and their subjects.
+func growth(list *krm.List, namespace string) int {
+	places := 0
+	for _, item := range deployable(list.Items) {
+		places += 2 + len(krm.Elements(krm.Get(item, "subjects"))) + strings.Count(krm.Annotation(item, dependsOnAnnotation), ",")
 	}
-	for _, r := range resources {
-		if r.APIVersion == "v1" && r.Kind == "List" {
-			findings = append(findings, krm.Finding{
-				Severity: krm.SeverityWarning, Message: "the items of a List are not moved; make each a document of its own", Resource: r.node,
-			})
+	return 2 * places * len(namespace)
+}
+
+// report returns the changes, or a line to say that there were none.
+func (e *editor) report() []krm.Finding {
+	switch changes := len(e.findings); {
+	case changes == 0 && e.matcher != "":
+		return []krm.Finding{{Severity: krm.SeverityInfo, Message: fmt.Sprintf("nothing to move from namespace %q to %q", e.matcher, e.namespace)}}
+	case changes == 0:
+		return []krm.Finding{{Severity: krm.SeverityInfo, Message: fmt.Sprintf("nothing to move to namespace %q", e.namespace)}}
+	case changes > maxListed:
+		return append(e.findings[:maxListed], krm.Finding{Severity: krm.SeverityInfo, Message: fmt.Sprintf("and %d more changes", changes-maxListed)})
+	}
+	return e.findings
+}
+
+// nameWarning is no error, because packages use placeholders that a later function fills in.
+func nameWarning(namespace string) []krm.Finding {
+	if len(validation.IsDNS1123Label(namespace)) == 0 {
+		return nil
+	}
+	return []krm.Finding{{
+		Severity: krm.SeverityWarning,
+		Message:  fmt.Sprintf("a cluster will refuse the namespace %q; use up to 63 of a-z, 0-9 and -, with no - at either end", namespace),
+	}}
+}
+
+// duplicate reports the first resource that has the identity of another.
+func duplicate(items []*yaml.Node, severity string) []krm.Finding {
+	seen := make(map[krm.Ref]bool, len(items))
+	for _, item := range items {
+		ref := krm.RefOf(item)
+		if seen[ref] && ref.Name != "" {
+			return []krm.Finding{{Severity: severity, Message: "two resources now have this name and namespace; rename one", Resource: item}}
 		}
+		seen[ref] = true
 	}
-	return findings
+	return nil
 }
 
 // A resource is an item with the identity that it had on input.
@@ -98,22 +124,30 @@ type resource struct {
 	origin     string
 }
 
-// deployable returns the items that are meant for a cluster.
-func deployable(items []*yaml.Node) ([]resource, error) {
-	resources := make([]resource, 0, len(items))
+// deployable returns the items that are meant for a cluster, with the items of each List in its place.
+func deployable(items []*yaml.Node) []*yaml.Node {
+	var found []*yaml.Node
 	for _, item := range items {
-		if local := krm.Annotation(item, localConfigAnnotation); local != "" && local != "false" {
-			continue
+		switch local := krm.Annotation(item, localConfigAnnotation); {
+		case local != "" && local != "false":
+		case krm.Value(item, "apiVersion") == "v1" && krm.Value(item, "kind") == "List":
+			found = append(found, deployable(krm.Elements(krm.Get(item, "items")))...)
+		default:
+			found = append(found, item)
 		}
+	}
+	return found
+}
+
+func resourcesOf(items []*yaml.Node) ([]resource, error) {
+	resources, scopes := make([]resource, 0, len(items)), scopesOf(items)
+	for _, item := range items {
 		origin, err := originOf(item)
 		if err != nil {
 			return nil, err
 		}
 		ref := krm.RefOf(item)
-		namespaced, known := openapi.IsNamespaceScoped(yaml.TypeMeta{APIVersion: ref.APIVersion, Kind: ref.Kind})
-		if !known {
-			namespaced = krm.Get(item, "metadata", "namespace") != nil
-		}
+		namespaced := scopes.namespaced(ref, item)
 		if namespaced && !krm.IsMapping(krm.Get(item, "metadata")) {
 			return nil, fmt.Errorf("%q has no metadata; give it a metadata.name", ref)
 		}
@@ -176,25 +210,28 @@ func (e *editor) updateReferences(r resource) {
 
 // updateDependsOn follows moved resources in a comma-separated annotation.
 func (e *editor) updateDependsOn(r resource) {
-	references := strings.Split(krm.Annotation(r.node, dependsOnAnnotation), ",")
+	annotation := krm.Annotation(r.node, dependsOnAnnotation)
+	references := strings.Split(annotation, ",")
 	for i, padded := range references {
 		old := strings.TrimSpace(padded)
 		if updated, ok := e.moved[old]; ok {
 			references[i] = strings.Replace(padded, old, updated, 1)
 		}
 	}
-	e.set(r, krm.Get(r.node, "metadata", "annotations"), "metadata.annotations", dependsOnAnnotation, strings.Join(references, ","))
+	if updated := strings.Join(references, ","); updated != annotation {
+		e.set(r, krm.Get(r.node, "metadata", "annotations"), "metadata.annotations", dependsOnAnnotation, updated)
+	}
 }
 
 // set gives key a value in parent, the mapping at path in r, and reports it.
 func (e *editor) set(r resource, parent *yaml.Node, path, key, value string) {
 	current := krm.Value(parent, key)
-	if current == value {
+	if current == value && krm.Get(parent, key).ShortTag() == yaml.NodeTagString {
 		return
 	}
 	node := krm.String(value)
 	if old := krm.Get(parent, key); old != nil {
-		node.HeadComment, node.LineComment, node.FootComment = old.HeadComment, old.LineComment, old.FootComment
+		node.Anchor, node.HeadComment, node.LineComment, node.FootComment = old.Anchor, old.HeadComment, old.LineComment, old.FootComment
 		node.Style = cmp.Or(node.Style, old.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle))
 	}
 	krm.Set(parent, key, node)

@@ -66,6 +66,15 @@ func TestRun(t *testing.T) {
 - {apiVersion: example.com/v1, kind: Widget, metadata: {name: f, namespace: «null|new»}}
 - {apiVersion: v1, kind: ConfigMap, metadata: {name: d, annotations: {config.kubernetes.io/local-config: "true"}}}
 `},
+		"newer kinds, and those of a CRD": {toNew, `
+- {apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: a«|, namespace: new»}}
+- {apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {name: a«|, namespace: new»}}
+- {apiVersion: example.com/v1, kind: Widget, metadata: {name: a«|, namespace: new»}}
+- {apiVersion: example.com/v1, kind: Site, metadata: {name: a, namespace: old}}
+- {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, spec: {group: example.com, names: {kind: Widget}, scope: Namespaced}}
+- {apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, spec: {group: example.com, names: {kind: Site}, scope: Cluster}}
+`},
+		"List": {toNew, "\n- {apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: Pod, metadata: {namespace: «old|new»}}]}"},
 		"alias": {toNew, `
 - {apiVersion: v1, kind: Secret, metadata: {namespace: «&ns old|new»}, data: {peer: «*ns|old»}}
 `},
@@ -117,15 +126,15 @@ func TestRun(t *testing.T) {
 func TestRunWarns(t *testing.T) {
 	t.Parallel()
 	const items = `
-- {apiVersion: v1, kind: Pod, metadata: {namespace: «old|New»}}
-- {apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: Pod, metadata: {namespace: old}}]}`
+- {apiVersion: v1, kind: Pod, metadata: {name: p, namespace: «old|New»}}
+- {apiVersion: v1, kind: Pod, metadata: {name: p, namespace: «other|New»}}`
 	config := strings.Replace(toNew, "new", "New", 1)
 	list := parse(t, config, change.ReplaceAllString(items, "$1"))
 	findings, err := setnamespace.Run(list)
-	if err != nil || len(findings) != 3 {
+	if err != nil || len(findings) != 4 {
 		t.Fatal(findings, err)
 	}
-	for i, want := range []string{`refuse the namespace "New"`, "items of a List are not moved"} {
+	for i, want := range []string{"two resources now have this name", `refuse the namespace "New"`} {
 		if f := findings[i]; f.Severity != krm.SeverityWarning || !strings.Contains(f.Message, want) {
 			t.Errorf("got %+v, want a warning with %q", f, want)
 		}
@@ -135,7 +144,7 @@ func TestRunWarns(t *testing.T) {
 
 func TestRunCountsWhatItDoesNotList(t *testing.T) {
 	t.Parallel()
-	findings, err := setnamespace.Run(parse(t, toNew, strings.Repeat("\n- {apiVersion: v1, kind: Pod, metadata: {name: p}}", 130)))
+	findings, err := setnamespace.Run(parse(t, toNew, strings.Repeat("\n- {apiVersion: v1, kind: Pod, metadata: {generateName: p}}", 130)))
 	if err != nil || len(findings) != 101 || findings[100].Message != "and 30 more changes" {
 		t.Errorf("got %v, %v", findings, err)
 	}

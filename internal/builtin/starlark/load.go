@@ -27,7 +27,7 @@ var modules = map[string]*starlarkstruct.Module{
 	"hash.star":            hashModule,
 	"krmfn.star":           krmfnModule,
 	"math.star":            math.Module,
-	"re.star":              reModule,
+	"re.star":              newReModule(false),
 	"time.star":            time.Module,
 }
 
@@ -37,14 +37,14 @@ var imageOnly = []string{"bsoup.star", "geo.star", "html.star", "http.star", "xl
 // maxInspected bounds the script that NeedsImage parses outside any sandbox.
 const maxInspected = 256 << 10
 
-func load(path string, o *origins) (starlark.StringDict, error) {
+func load(modules map[string]*starlarkstruct.Module, path string, o *origins) (starlark.StringDict, error) {
 	module := modules[path]
 	switch {
 	case slices.Contains(imageOnly, path):
 		return nil, errors.New("only the real starlark image has this module; to run that, use --backend docker or kubernetes")
 	case module == nil:
 		return nil, fmt.Errorf("there is no such module; use one of %s", strings.Join(slices.Sorted(maps.Keys(modules)), ", "))
-	case module == json.Module:
+	case module.Name == json.Module.Name:
 		module = o.follow(module, "encode", "decode")
 	case module == yamlModule:
 		module = o.follow(module, "dumps", "loads")

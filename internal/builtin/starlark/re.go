@@ -2,6 +2,7 @@ package starlark
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -10,8 +11,7 @@ import (
 	"go.starlark.net/starlarkstruct"
 )
 
-// reMethods only look like Python's. They give what the real function's do,
-// and like those they ignore flags and count.
+// reMethods only look like Python's. They give what the image's do.
 var reMethods = map[string]func(unpack unpackRegexp) (starlark.Value, error){
 	"search": onString(func(re *regexp.Regexp, s string) starlark.Value {
 		span := re.FindStringIndex(s)
@@ -31,58 +31,79 @@ var reMethods = map[string]func(unpack unpackRegexp) (starlark.Value, error){
 	"split": func(unpack unpackRegexp) (starlark.Value, error) {
 		var s string
 		var parts int
-		re, err := unpack("string", &s, "maxsplit?", &parts)
+		p, err := unpack("string", &s, "maxsplit?", &parts)
 		if err != nil {
 			return nil, err
 		}
-		return tupleOf(re.Split(s, cmp.Or(parts, -1))), nil
+		return tupleOf(p.re.Split(s, cmp.Or(parts, -1))), nil
 	},
 	"sub": func(unpack unpackRegexp) (starlark.Value, error) {
 		var replacement, s string
-		re, err := unpack("repl", &replacement, "string", &s, "count?", new(int))
+		var count int
+		p, err := unpack("repl", &replacement, "string", &s, "count?", &count)
 		if err != nil {
 			return nil, err
 		}
-		return starlark.String(re.ReplaceAllString(s, replacement)), nil
+		if p.lenient || count <= 0 {
+			count = -1
+		}
+		var out []byte
+		end := 0
+		for _, match := range p.re.FindAllStringSubmatchIndex(s, count) {
+			out, end = p.re.ExpandString(append(out, s[end:match[0]]...), replacement, s, match), match[1]
+		}
+		return starlark.String(string(out) + s[end:]), nil
 	},
 }
 
 // An unpackRegexp reads a method's own arguments, and returns the pattern that
 // came before them or that the method belongs to.
-type unpackRegexp func(pairs ...any) (*regexp.Regexp, error)
+type unpackRegexp func(pairs ...any) (pattern, error)
 
 func onString(f func(*regexp.Regexp, string) starlark.Value) func(unpackRegexp) (starlark.Value, error) {
 	return func(unpack unpackRegexp) (starlark.Value, error) {
 		var s string
-		re, err := unpack("string", &s)
+		p, err := unpack("string", &s)
 		if err != nil {
 			return nil, err
 		}
-		return f(re, s), nil
+		return f(p.re, s), nil
 	}
 }
 
-var reModule = func() *starlarkstruct.Module {
-	functions := map[string]function{"compile": func(c call) (starlark.Value, error) {
-		re, err := c.unpackPattern()
-		return pattern{re}, err
-	}}
+// newReModule returns the module. A lenient one ignores flags and count, as the image does.
+func newReModule(lenient bool) *starlarkstruct.Module {
+	unpacker := func(c call) unpackRegexp {
+		return func(pairs ...any) (p pattern, err error) {
+			var expr string
+			p.lenient = lenient
+			if err = p.unpack(c, slices.Concat([]any{"pattern", &expr}, pairs)); err == nil {
+				p.re, err = regexp.Compile(expr)
+			}
+			return p, err
+		}
+	}
+	functions := map[string]function{"compile": func(c call) (starlark.Value, error) { return unpacker(c)() }}
 	for name, method := range reMethods {
-		functions[name] = func(c call) (starlark.Value, error) { return method(c.unpackPattern) }
+		functions[name] = func(c call) (starlark.Value, error) { return method(unpacker(c)) }
 	}
 	return newModule("re", functions)
-}()
-
-func (c call) unpackPattern(pairs ...any) (*regexp.Regexp, error) {
-	var expr string
-	if err := c.unpack(slices.Concat([]any{"pattern", &expr}, pairs, []any{"flags?", new(int)})...); err != nil {
-		return nil, err
-	}
-	return regexp.Compile(expr)
 }
 
 // A pattern is what re.compile returns.
-type pattern struct{ re *regexp.Regexp }
+type pattern struct {
+	re      *regexp.Regexp
+	lenient bool
+}
+
+// unpack reads the arguments of a call, which may end with flags.
+func (p pattern) unpack(c call, pairs []any) error {
+	var flags int
+	if err := c.unpack(append(pairs, "flags?", &flags)...); err != nil || flags == 0 || p.lenient {
+		return err
+	}
+	return fmt.Errorf("%s: flags are not supported; put them in the pattern, such as (?i) to ignore case", c.name)
+}
 
 func (p pattern) String() string        { return p.re.String() }
 func (pattern) Type() string            { return "regexp" }
@@ -97,9 +118,7 @@ func (p pattern) Attr(name string) (starlark.Value, error) {
 		return nil, nil
 	}
 	return function(func(c call) (starlark.Value, error) {
-		return method(func(pairs ...any) (*regexp.Regexp, error) {
-			return p.re, c.unpack(append(pairs, "flags?", new(int))...)
-		})
+		return method(func(pairs ...any) (pattern, error) { return p, p.unpack(c, pairs) })
 	}).builtin(name), nil
 }
 

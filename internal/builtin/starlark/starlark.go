@@ -10,9 +10,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"strings"
 
 	"go.starlark.net/starlark"
+	"go.starlark.net/starlarkstruct"
 	"go.starlark.net/syntax"
 
 	"github.com/fnfleet/fnfleet/internal/krm"
@@ -29,11 +31,25 @@ var dialect = &syntax.FileOptions{Set: true, While: true, TopLevelControl: true,
 // Only steps are bounded here. A script can exhaust the memory or the stack of
 // the process, so call Run in one that can be lost.
 func Run(input []byte, log io.Writer, maxSteps uint64) ([]byte, error) {
-	list, err := krm.ParseList(input)
+	return version{parse: krm.ParseList, modules: modules}.run(input, log, maxSteps)
+}
+
+// A version is what differs between the bare name and a tag of the image.
+type version struct {
+	parse   func([]byte) (*krm.List, error)
+	modules map[string]*starlarkstruct.Module
+	// These may be nil. They are called in this order: on the input, on the parsed script, and on what that has left.
+	prepare  func(*krm.List) (*krm.List, error)
+	restrict func(*syntax.File)
+	check    func(resourceList *starlark.Dict) error
+}
+
+func (v version) run(input []byte, log io.Writer, maxSteps uint64) ([]byte, error) {
+	list, err := v.parse(input)
 	if err != nil {
 		return report(new(krm.List), fmt.Errorf("input is not a ResourceList: %w", err))
 	}
-	output, err := transform(list, log, maxSteps)
+	output, err := v.transform(list, log, maxSteps)
 	if err != nil {
 		return report(list, err)
 	}
@@ -51,7 +67,12 @@ func report(list *krm.List, cause error) ([]byte, error) {
 	return output, errors.Join(cause, err)
 }
 
-func transform(list *krm.List, log io.Writer, maxSteps uint64) ([]byte, error) {
+func (v version) transform(list *krm.List, log io.Writer, maxSteps uint64) (output []byte, err error) {
+	if v.prepare != nil {
+		if list, err = v.prepare(list); err != nil {
+			return nil, err
+		}
+	}
 	script, err := parseConfig(list.Config)
 	if err != nil {
 		return nil, err
@@ -64,10 +85,12 @@ func transform(list *krm.List, log io.Writer, maxSteps uint64) ([]byte, error) {
 
 	thread := &starlark.Thread{
 		Print: printTo(log),
-		Load:  func(_ *starlark.Thread, path string) (starlark.StringDict, error) { return load(path, origins) },
+		Load: func(_ *starlark.Thread, path string) (starlark.StringDict, error) {
+			return load(v.modules, path, origins)
+		},
 	}
 	thread.SetMaxExecutionSteps(maxSteps)
-	if _, err := starlark.ExecFileOptions(dialect, thread, script.name, script.source, predeclared(resourceList)); err != nil {
+	if err := v.execute(thread, script, resourceList); err != nil {
 		if thread.Steps >= maxSteps {
 			return nil, fmt.Errorf("the script went over its limit of %d steps; look for a loop that never ends, or split the package", maxSteps)
 		}
@@ -89,6 +112,26 @@ func transform(list *krm.List, log io.Writer, maxSteps uint64) ([]byte, error) {
 		}
 	}
 	return out.Finish(list.Config)
+}
+
+func (v version) execute(thread *starlark.Thread, s script, resourceList *starlark.Dict) error {
+	file, err := dialect.Parse(s.name, s.source, 0)
+	if err != nil {
+		return err
+	}
+	names := predeclared(resourceList)
+	if v.restrict != nil {
+		v.restrict(file)
+		maps.Copy(names, guards)
+	}
+	program, err := starlark.FileProgram(file, names.Has)
+	if err != nil {
+		return err
+	}
+	if _, err := program.Init(thread, names); err != nil || v.check == nil {
+		return err
+	}
+	return v.check(resourceList)
 }
 
 // locate puts the script's line before an error, but leaves the words of fail

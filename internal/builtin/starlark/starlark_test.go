@@ -94,7 +94,7 @@ r = ctx.resource_list["items"][0]
 		{`re.search("b+", "abbc"), re.search("x", "a")`, `([1, 3], None)`},
 		{`re.match("(a)(x)?", "bax a"), re.findall("a.", "abac")`, `([("ax", "a", "x"), ("a", "a", "")], ("ab", "ac"))`},
 		{`re.split(",", "a,b,c"), re.split(",", "a,b,c", 2)`, `(("a", "b", "c"), ("a", "b,c"))`},
-		{`re.sub("(a)", "$1$1", "aba", count=1), re.compile("a+").sub("x", "baa", flags=0)`, `("aabaa", "bx")`},
+		{`re.sub("(a)", "$1$1", "aba", count=1), re.compile("a+").sub("x", "baa", flags=0)`, `("aaba", "bx")`},
 	} {
 		t.Run(tc.expr, func(t *testing.T) {
 			t.Parallel()
@@ -123,6 +123,7 @@ func TestFailures(t *testing.T) {
 		"image's module":   {script(`load("http.star", "http")`), "script:2:1: cannot load http.star: only the real starlark image has this module; to run that, use --backend"},
 		"a file":           {script(`load("starlark.go", "x")`), "script:2:1: cannot load starlark.go: there is no such module"},
 		"bad pattern":      {script(`load("re.star", "re"); re.sub("(", "", "")`), "script:2:30: error parsing regexp"},
+		"flags":            {script(`load("re.star", "re"); re.search("a", "A", 2)`), "script:2:33: re.search: flags are not supported"},
 		"cycle":            {script(`r["self"] = [r, r]`), `ctx.resource_list["items"][0]: a value contains itself`},
 		"cycle in dumps":   {script(`load("encoding/yaml.star", "yaml"); items.append(items); yaml.dumps(items)`), "script:2:68: a value contains itself"},
 		"set":              {script(`r["a"] = set([1])`), `ctx.resource_list["items"][0]: YAML has no place here for a value of type set`},

@@ -2,7 +2,7 @@
 -- Answers the job, or refused: closed, full or bytes. A synchronous job that now waits gets no answer
 -- here, because its end is sent to the inbox.
 local id, name, revision, input, timeout, maxAttempts, maxOutput, delay, deadline, keep, keepSuccess, maxBytes, inbox, image, trace, wholeLog,
-  keyID, digest, cacheTTL, cacheSize, owner, retry, retryOf = args()
+  keyID, digest, cacheTTL, cacheSize, owner, retry, retryOf, builtin = args()
 
 local job = loadJob(id)
 if job then
@@ -29,6 +29,7 @@ call('HSET', key, 'v', keyID == '' and FORMAT or SEALED_FORMAT, 'id', id, 'funct
   unpack(sync and not hit and { 'sync', '1', 'inboxes', inbox } or {}))
 if digest ~= '' then call('HSET', key, 'digest', digest, 'cacheTTL', cacheTTL, 'cacheSize', cacheSize) end
 if image ~= '' then call('HSET', key, 'image', image) end
+if builtin ~= '' then call('HSET', key, 'builtin', builtin) end
 if trace ~= '' then call('HSET', key, 'trace', trace) end
 if wholeLog == '1' then call('HSET', key, 'wholeLog', '1') end
 if owner ~= '' then call('HSET', key, 'owner', owner) end
@@ -66,6 +67,7 @@ if sync then return {} end
 -- This is what describe would read back.
 local view = { 'id', id, 'function', name, 'state', state, 'created', created, 'deadline', ends }
 append(view, 'image', image ~= '' and image)
+append(view, 'builtin', builtin ~= '' and builtin)
 append(view, 'owner', owner ~= '' and owner)
 append(view, 'retryOf', retryOf ~= '' and retryOf)
 append(view, 'trace', trace ~= '' and trace)

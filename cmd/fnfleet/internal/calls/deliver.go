@@ -43,6 +43,9 @@ func deliver(c *cli.Context, job *fnfleetv1.Job, output []byte, pkg *folder.Pack
 }
 
 func reportOn(c *cli.Context, job *fnfleetv1.Job) {
+	if name := job.GetBuiltin(); name != "" {
+		cmdline.Notef(c, "The built-in %s stood in for the image.", name)
+	}
 	log := string(job.GetLog())
 	if log != "" && !strings.HasSuffix(log, "\n") {
 		log += "\n"

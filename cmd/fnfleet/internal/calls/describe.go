@@ -53,6 +53,7 @@ func facts(job *fnfleetv1.Job) (rows [][]any) {
 	text("ID", job.GetId())
 	text("Function", job.GetFunction())
 	text("Image", job.GetImage())
+	add("Built-in", job.GetBuiltin() != "", job.GetBuiltin()+", which stood in for the image")
 	text("Owner", job.GetOwner())
 	text("State", job.GetState().Word())
 	text("Reason", job.GetError().GetReason())
