@@ -265,7 +265,7 @@ func TestBadInputGetsOneLine(t *testing.T) {
 	c.fails(2, "run fn --config absent.yaml", "absent.yaml")
 	c.fails(2, "run ./absent", "./absent", "correct the path")
 	c.fails(2, "run shout", `"shout"`, "--server", "--config", "./")
-	c.fails(2, "run gcr.io/kpt-fn/set-namespace:v0.3.0", "~0.4")
+	c.fails(2, "run gcr.io/kpt-fn/set-namespace:v0.3.0", "only for v0.4.1", "bare name, set-namespace")
 	c.fails(2, "run fn --config empty.yaml --config=missing.yaml", "--config", "twice")
 	c.fails(2, "run set-namespace pkg -- namespace=x --timeout 1s", "--timeout", "before")
 	c.fails(2, "jobs -o yaml", " -o:", "json")

@@ -145,7 +145,8 @@ func pausesAndTries(c *cluster, b tab) {
 
 	c.apply(sourceManifest("greeter", "nodejs", nodeHandler("return `hello ${event.data.name}`")))
 	b.open("/ui/#/try?function=greeter")
-	b.eval(`document.querySelector("textarea").value = '{"name": "you"}'; document.querySelector("input[name=function]").value = "greeter"`)
+	b.shows("main", "Try a function", "!Job of")
+	b.write("textarea", `{"name": "you"}`)
 	b.write("input[name=type]", "application/json")
 	b.click("Run")
 	b.shows("#output", "hello you")

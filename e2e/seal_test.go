@@ -193,11 +193,23 @@ func TestADispatcherWithKeysAlwaysSeals(t *testing.T) {
 	testkit.Eventually(t, "the job shows the cause", func() bool { return c.job(id).GetError().GetReason() == fnfleetv1.ReasonSealed })
 	c.mentions(c.succeeds("", "status"), "1 of the workers", "--seal-keys")
 
-	c.add("worker")
+	keyed := c.add("worker")
 	c.equal("the output", string(c.ends(id, succeeded, "").Output), secret)
-	for range 20 { // none fails for being taken by the worker that has no keys
-		c.equal("the output", string(c.call("cat", secret).Output), secret)
-	}
+
+	// With the other worker frozen, only the one with no keys can take this call, and it must not fail it.
+	testkit.Check(t, keyed.Process.Process.Signal(syscall.SIGSTOP))
+	c.define("fresh", "cat")
+	answered := make(chan error, 1)
+	go func() {
+		_, err := c.fleet.Run(c.ctx, "fresh", []byte(secret))
+		answered <- err
+	}()
+	testkit.Eventually(t, "the call is handed back", func() bool {
+		jobs := c.jobs(client.Filter{Function: "fresh"})
+		return len(jobs) == 1 && len(jobs[0].GetHistory()) > 0 && jobs[0].GetHistory()[0].GetFinishedAt() != nil
+	})
+	testkit.Check(t, keyed.Process.Process.Signal(syscall.SIGCONT))
+	testkit.Check(t, testkit.Receive(t, "the answer", answered))
 	if strings.Contains(c.stored(), secret) {
 		t.Error("Redis has the input as it is")
 	}

@@ -42,8 +42,7 @@ var errUnreached = errors.New("cannot reach the pod")
 // evaluate makes one attempt. ctx ends if the job is cancelled, the lease is lost or the drain is over.
 func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 	if err := r.Store.Unseal(a); err != nil {
-		r.logOf(a).Error("cannot run a job", "error", err)
-		return store.Outcome{Verdict: store.Returned, Pause: keyPause, Reason: fnfleetv1.ReasonSealed, Message: err.Error()}
+		return r.unreadable(ctx, a, err)
 	}
 	var (
 		resp *agentpb.CallResponse
@@ -68,6 +67,19 @@ func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 		return r.unanswered(ctx, a, err)
 	}
 	return unlessCrowded(judge(r.pool.Spec, a, resp), resp)
+}
+
+// unreadable hands back a job that this worker cannot unseal. A reason fails a synchronous job, so a worker with no keys
+// gives none while there are workers that have some, and leaves the pool to those for a while.
+func (r *runner) unreadable(ctx context.Context, a *store.Attempt, err error) store.Outcome {
+	if !r.Store.Keys().Shared() {
+		if keyed, _, _ := r.Store.WorkersByKeys(ctx); keyed > 0 {
+			r.asideUntil.Store(new(time.Now().Add(keyPause)))
+			return store.Outcome{Verdict: store.Returned}
+		}
+	}
+	r.logOf(a).Error("cannot run a job", "error", err)
+	return store.Outcome{Verdict: store.Returned, Pause: keyPause, Reason: fnfleetv1.ReasonSealed, Message: err.Error()}
 }
 
 // unanswered is the outcome of a call to which the agent gave no response.

@@ -34,6 +34,9 @@ type runner struct {
 	// wanted says that the runner was rung or took a job, since the last check for idleness.
 	wanted atomic.Bool
 
+	// asideUntil, unless it is nil, is how long the pool's jobs are left to workers that can unseal them.
+	asideUntil atomic.Pointer[time.Time]
+
 	// These belong to the takes.
 	next    []*lease // the leases of the next take; they survive a failed one, which may have succeeded in Redis
 	more    int      // what the last take left
@@ -112,6 +115,14 @@ func (r *runner) start() (*queue.Consumer, error) {
 	return consumer, nil
 }
 
+// timeAside is how much longer the runner takes no job.
+func (r *runner) timeAside() time.Duration {
+	if until := r.asideUntil.Load(); until != nil {
+		return time.Until(*until)
+	}
+	return 0
+}
+
 // retire removes the runner from its worker, if it is idle or must go. A later ring starts another.
 func (r *runner) retire(force bool) bool {
 	r.mu.Lock()
@@ -140,7 +151,7 @@ func (r *runner) recover(ctx context.Context) (ok bool) {
 
 // finish stores an outcome, for as long as it takes Redis to answer. It says whether jobs wait for the slot.
 func (r *runner) finish(a *store.Attempt, outcome store.Outcome) (backlog bool) {
-	outcome.KeepsSlot = !r.runsItself() && r.stopping.Err() == nil
+	outcome.KeepsSlot = !r.runsItself() && r.timeAside() <= 0 && r.stopping.Err() == nil
 	ctx := r.writes
 	after, err := r.Store.Finish(ctx, a, outcome)
 	if err != nil {

@@ -16,7 +16,7 @@ func (r *runner) take(dequeue queue.Op, room int) ([]queue.Ticket, bool, error) 
 		time.Sleep(r.rivalry.pause(time.Now()))
 	}
 	if r.next == nil {
-		if room = min(room, r.roomForCalls()); room == 0 {
+		if room = min(room, r.roomForCalls()); room == 0 || r.timeAside() > 0 {
 			r.wake.Reset(retryPause)
 			return nil, false, nil
 		}

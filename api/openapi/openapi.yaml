@@ -353,7 +353,7 @@ components:
         pod: {type: string, description: That of the current or last attempt.}
         exitCode: {type: integer, description: "128 plus the number of a signal. For a gRPC server, the call's status code."}
         signal: {type: string, example: SIGKILL}
-        log: {type: string, description: The function's standard error. The middle of a long one is cut.}
+        log: {type: string, description: "The function's standard error or, for an HTTP function, what the call printed. The middle of a long one is cut."}
         error: {$ref: "#/components/schemas/Error"}
         results: {type: array, description: What a KRM or Crossplane function reported., items: {$ref: "#/components/schemas/Result"}}
         httpStatus: {type: integer, description: What an HTTP function answered.}

@@ -187,21 +187,21 @@ func warmsUp(p porch) {
 }
 
 func triesExecutorsInOrder(p porch) {
-	for _, tag := range []string{"v1.0.0", "v2.0.0", "v3.0.0", "v3.1.0"} {
+	for _, tag := range []string{"v0.4.1", "v2.0.0", "v3.0.0", "v3.1.0"} {
 		p.push(p.t, "three:"+tag, logging(tag))
 	}
-	if fault := p.configure("three", "three", "goExecutor: {id: set-namespace, tags: [v1.0.0]}, binaryExecutor: {tags: [v1.0.0, v2.0.0], path: set-team}"); fault != "" {
+	if fault := p.configure("three", "three", "goExecutor: {id: set-namespace, tags: [v0.4.1]}, binaryExecutor: {tags: [v0.4.1, v2.0.0], path: set-team}"); fault != "" {
 		p.t.Fatal(fault)
 	}
 	mentions(p.t, p.field("three", ".metadata.finalizers"), runnerFinalizer)
-	mentions(p.t, p.wantLog("three:v1.0.0", "", ""), "namespace", "new")
+	mentions(p.t, p.wantLog("three:v0.4.1", "", ""), "namespace", "new")
 	p.wantCode("three", "^2", codes.Internal, "team") // the binary wants a team
 	p.wantLog("three", "^3", "v3.1.0 from template")
-	p.wantLog("three:v1.0.0", "v3.0.0", "v3.0.0 from template")
+	p.wantLog("three:v0.4.1", "v3.0.0", "v3.0.0 from template")
 
 	inPorchPods.run(p.t, "delete", "functionconfig/three", "--timeout=1m")
 	p.wantLog("three:v2.0.0", "", "v2.0.0 from template")
-	p.wantLog("three:v1.0.0", "", "v1.0.0 from template")
+	p.wantLog("three:v0.4.1", "", "v0.4.1 from template")
 }
 
 func overridesTemplate(p porch) {

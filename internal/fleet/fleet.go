@@ -21,6 +21,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/backend/kubernetes"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/member"
+	"github.com/fnfleet/fnfleet/internal/membudget"
 	"github.com/fnfleet/fnfleet/internal/meter"
 	"github.com/fnfleet/fnfleet/internal/redisconn"
 	"github.com/fnfleet/fnfleet/internal/resolve"
@@ -104,6 +105,9 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	defer p.exit()
 	if err := p.connect(ctx); err != nil {
 		return err
+	}
+	if o.Roles == (Roles{Worker: true}) { // beside other roles, their memory would count against the worker's limit
+		p.chores = append(p.chores, membudget.LimitHeap)
 	}
 	keys, err := p.openKeys(ctx)
 	if err != nil {

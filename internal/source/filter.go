@@ -22,6 +22,8 @@ type filter struct {
 	top     string
 	exclude []string
 	extra   func(rel string, dir bool) bool
+	// onEnvFile is told of each file of variables that is left out with no rule for it. If it is nil, such files are taken.
+	onEnvFile func(rel string)
 	// rules holds those of each folder that has been looked into.
 	rules map[string][]rule
 	// err is the first failure to read an ignore file.
@@ -54,7 +56,8 @@ func (f *filter) skipWithParents(rel string, dir bool) bool {
 	return false
 }
 
-// ignores obeys the last rule that matches in the nearest file that has one.
+// ignores obeys the last rule that matches in the nearest file that has one. With none, it leaves out files of variables,
+// which hold their author's secrets and would be stored with the code.
 func (f *filter) ignores(rel string, dir bool) bool {
 	for folder := path.Dir(rel); path.Base(folder) != ".."; folder = path.Dir(folder) {
 		for _, r := range slices.Backward(f.rulesOf(folder)) {
@@ -66,7 +69,11 @@ func (f *filter) ignores(rel string, dir bool) bool {
 			break
 		}
 	}
-	return false
+	if name := path.Base(rel); dir || f.onEnvFile == nil || name != ".env" && !strings.HasPrefix(name, ".env.") {
+		return false
+	}
+	f.onEnvFile(rel)
+	return true
 }
 
 func (f *filter) rulesOf(folder string) []rule {

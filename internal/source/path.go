@@ -88,6 +88,11 @@ func selectPath(s *v1alpha1.Source, o Options) (taken selection, err error) {
 	if len(s.Include) > 0 {
 		taken, err = selectIncluded(s, leave)
 	} else {
+		leave.onEnvFile = func(rel string) {
+			if o.OnEnvFile != nil {
+				o.OnEnvFile(rel)
+			}
+		}
 		taken.entries, err = bundle.List(s.Path, leave.skip)
 	}
 	if err := cmp.Or(leave.err, err); err != nil {

@@ -124,9 +124,21 @@ func fromWindows(text string) []string {
 	return []string{text, "\ufeff" + text, testkit.Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text))}
 }
 
+func TestFilesOfVariablesStayWithTheirAuthor(t *testing.T) {
+	content := files{"a": "", ".env": "secret", "lib/.env.local": "secret", ".envrc": "", ".env.d/b": ""}
+	left := map[string]bool{}
+	noting := source.Options{OnEnvFile: func(rel string) { left[rel] = true }}
+	wantFiles(t, v1alpha1.Source{Path: folder(t, content)}, noting, files{"a": "", ".envrc": "", ".env.d/b": ""})
+	if diff := cmp.Diff(map[string]bool{".env": true, "lib/.env.local": true}, left); diff != "" {
+		t.Errorf("the files that were noted (-want +got):\n%s", diff)
+	}
+	wantFiles(t, v1alpha1.Source{Path: folder(t, content), Include: []string{"a", ".env"}}, source.Options{}, files{"a": "", ".env": "secret"})
+	wantFiles(t, v1alpha1.Source{Path: folder(t, files{".env": "wanted", ".fnfleetignore": "!.env"})}, source.Options{}, files{".env": "wanted"})
+}
+
 func TestIgnoreFileFromWindows(t *testing.T) {
-	for _, rules := range fromWindows(".env\ntmp/\n") {
-		dir := folder(t, files{"a": "", ".env": "", "tmp/b": "", ".fnfleetignore": rules})
+	for _, rules := range fromWindows("notes\ntmp/\n") {
+		dir := folder(t, files{"a": "", "notes": "", "tmp/b": "", ".fnfleetignore": rules})
 		wantFiles(t, v1alpha1.Source{Path: dir}, source.Options{}, files{"a": ""})
 	}
 }

@@ -33,6 +33,8 @@ type Options struct {
 	Lone func(name string) string
 	// Skip leaves out paths inside a Path folder. It may be nil.
 	Skip func(rel string, dir bool) bool
+	// OnEnvFile is told of each file such as .env that a Path folder leaves out by default. It may be nil.
+	OnEnvFile func(rel string)
 	// Unwrap takes an archive whose only top entry is a folder from inside that folder.
 	Unwrap bool
 }

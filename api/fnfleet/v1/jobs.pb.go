@@ -494,7 +494,7 @@ type Job struct {
 	ExitCode *int32 `protobuf:"varint,6,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
 	// The signal that ended the function, such as SIGKILL.
 	Signal string `protobuf:"bytes,7,opt,name=signal,proto3" json:"signal,omitempty"`
-	// The function's standard error. The middle of a long one is cut.
+	// The function's standard error or, for an HTTP function, what the call printed. The middle of a long one is cut.
 	Log []byte `protobuf:"bytes,8,opt,name=log,proto3" json:"log,omitempty"`
 	// Why the job failed or was cancelled. On a queued job: why no pod has started yet, or that its function is paused.
 	Error *Error `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`

@@ -21,6 +21,7 @@ import (
 
 // jobFlags holds the flags that describe a job.
 type jobFlags struct {
+	contentType              string
 	fnConfig, key            string
 	timeout, deadline, delay time.Duration
 }
@@ -28,6 +29,7 @@ type jobFlags struct {
 func (j *jobFlags) flags() []cli.Flag {
 	return []cli.Flag{
 		cmdline.Text("fn-config", &j.fnConfig, "give a KRM function the config in `FILE`"),
+		cmdline.Text("content-type", &j.contentType, "give an HTTP function the input with this media `TYPE`, such as application/json"),
 		cmdline.Duration("timeout", &j.timeout, 0, "bound each attempt to `DURATION` (default: the function's)"),
 		cmdline.Duration("deadline", &j.deadline, 0, "bound the whole job, waiting included, to `DURATION`"),
 		cmdline.Duration("delay", &j.delay, 0, "hold the job back for `DURATION`"),
@@ -72,7 +74,7 @@ func (j *jobFlags) spec(c *cli.Context, request jobRequest, path string) (*fnfle
 	if err != nil {
 		return nil, nil, cmdline.Usage(err)
 	}
-	return client.Spec(request.function, input,
+	return client.Spec(request.function, input, client.WithContentType(j.contentType),
 		client.WithTimeout(j.timeout), client.WithDeadline(j.deadline), client.WithDelay(j.delay), client.WithIdempotencyKey(j.key)), pkg, nil
 }
 

@@ -76,7 +76,7 @@ func logsCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "logs",
 		Category:  cmdline.RunFunctions,
-		Usage:     "print what a job's function wrote to standard error",
+		Usage:     "print a job's log: its function's standard error, or what its handler printed",
 		ArgsUsage: "ID",
 		Description: cmdline.Help("A job has its log once it has ended. The exit code is 0 whether or not the job succeeded.",
 			`fnfleet logs "$id" --wait`),

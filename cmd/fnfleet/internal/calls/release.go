@@ -34,7 +34,11 @@ func upload(c *cli.Context, fleet *client.Client, f *v1alpha1.Function) error {
 	if from == nil || from.Path == "" {
 		return nil
 	}
-	code, err := source.Fetch(c.Context, from, source.Revision{}, runtimes.SourceOptions(&f.Spec))
+	options := runtimes.SourceOptions(&f.Spec)
+	options.OnEnvFile = func(rel string) {
+		cmdline.Notef(c, "note: %s is not sent, as it may hold secrets; give the function its variables, or put the line !%[1]s into .fnfleetignore", rel)
+	}
+	code, err := source.Fetch(c.Context, from, source.Revision{}, options)
 	if err != nil {
 		return cmdline.Usagef("function %s: %w", f.Name, err)
 	}

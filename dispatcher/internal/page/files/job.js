@@ -50,7 +50,7 @@ export function jobDetail(id, isOwn) {
         job.results.map((r) => [badge(r.severity ?? 'info', r.severity === 'error' ? 'bad' : 'quiet'), r.message, r.resource, r.file]), '')),
       section('Timeline', null, timeline(job)),
       section('Log', null, job.log ? h('pre', { id: 'log' }, uncoloured(job.log))
-        : h('p', { class: 'empty' }, job.finishedAt ? 'The function wrote no log.' : 'A job has its log once it has ended.')),
+        : h('p', { class: 'empty' }, job.finishedAt ? 'The job has no log.' : 'A job has its log once it has ended.')),
       section('Attempts', null, attempts(job)),
       about(job),
     ];
