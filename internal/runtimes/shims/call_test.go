@@ -186,16 +186,17 @@ func TestWhatAHandlerAnswers(t *testing.T) {
 	}
 	created := answer{status: http.StatusCreated, body: "a", headers: headers{"X-A": "1", "Content-Type": "image/png"}}
 	evalAll(t, map[string]evalCase{
-		"nothing":     {js: "null", py: "None"},
-		"number":      {js: "0", py: "0", want: answer{body: "0"}},
-		"later":       {js: "Promise.resolve('é')", py: "later('é')", want: answer{body: "é"}},
-		"bytes":       {js: "Buffer.from([255])", py: `b'\xff'`, want: withType("application/octet-stream", "\xff")},
-		"empty list":  {js: "[]", py: "[]", want: answer{body: "[]"}},
-		"setters":     {js: setters + ", 'a'", py: "[" + setters + ", 'a'][-1]", want: created},
-		"HEAD":        {js: "'a'", py: "'a'", request: request{method: http.MethodHead}},
-		"no content":  {js: "res.status(204), 'a'", py: "'a', 204", want: answer{status: http.StatusNoContent}},
-		"not JSON":    {js: "1n", py: "{'a': object()}", want: internalError},
-		"line breaks": {js: `res.set('A', 'b\r\nC: d')`, py: `event.setResponseHeader('A', 'b\r\nC: d')`, want: internalError},
+		"nothing":      {js: "null", py: "None"},
+		"number":       {js: "0", py: "0", want: answer{body: "0"}},
+		"later":        {js: "Promise.resolve('é')", py: "later('é')", want: answer{body: "é"}},
+		"bytes":        {js: "Buffer.from([255])", py: `b'\xff'`, want: withType("application/octet-stream", "\xff")},
+		"empty list":   {js: "[]", py: "[]", want: answer{body: "[]"}},
+		"list of text": {js: "['a', 'b']", py: "['a', 'b']", want: answer{body: `["a","b"]`}},
+		"setters":      {js: setters + ", 'a'", py: "[" + setters + ", 'a'][-1]", want: created},
+		"HEAD":         {js: "'a'", py: "'a'", request: request{method: http.MethodHead}},
+		"no content":   {js: "res.status(204), 'a'", py: "'a', 204", want: answer{status: http.StatusNoContent}},
+		"not JSON":     {js: "1n", py: "{'a': object()}", want: internalError},
+		"line breaks":  {js: `res.set('A', 'b\r\nC: d')`, py: `event.setResponseHeader('A', 'b\r\nC: d')`, want: internalError},
 		"header's bytes": {
 			"res.set('X-A', req.get('X-A')), 'é'", "event.setResponseHeader('X-A', req.get_header('X-A')) or 'é'",
 			request{headers: headers{"X-A": "世"}}, answer{body: "é", headers: headers{"X-A": "世"}},
@@ -210,6 +211,7 @@ func TestWhatAHandlerAnswers(t *testing.T) {
 		"stale length":   {js: "res.set('Content-Length', 1), null.a", want: internalError},
 
 		"dict":         {py: "{'a': 1}", want: withType(jsonType, `{"a":1}`)},
+		"lines":        {py: "bottle.HTTPResponse(['a', 'b'], content_type='text/csv')", want: withType("text/csv", "ab")},
 		"chunks":       {py: "(each for each in 'ab')", want: withType("text/html; charset=UTF-8", "ab")},
 		"file":         {py: "io.BytesIO(b'a')", want: answer{body: "a"}},
 		"HTTPResponse": {py: "bottle.HTTPResponse('a', '201 Made', {'x-a': 1}, content_type='image/png')", want: created},
@@ -239,28 +241,23 @@ func TestRefusesBadBodies(t *testing.T) {
 	})
 }
 
-func TestReportsTheStack(t *testing.T) {
+func TestPrintsTheStack(t *testing.T) {
 	t.Parallel()
 	inBoth(t, evalJS, evalPython, func(s *shim) {
 		t := s.t
 		s.load(nil)
-		throw := func(message string) string {
-			got := s.eval("throw Error(event.data)", "fail(ValueError(event.data))", typed("text/plain", message))
-			got.expect(t, internalError)
-			if n := len(got.headers["Fnfleet-Log"]); n > 4096 {
-				t.Errorf("the header has %d bytes", n)
-			}
-			return testkit.Must(url.PathUnescape(got.headers["Fnfleet-Log"]))
-		}
-		stack := throw("1+1 ≠ 100%")
-		if !strings.Contains(stack, "1+1 ≠ 100%") || !strings.Contains(stack, "handler"+s.lang.extension) {
+		thrower := typed("text/plain", "1+1 ≠ 100%")
+		thrower.headers["Fnfleet-Log-Tag"] = "7"
+		s.eval("throw Error(event.data)", "fail(ValueError(event.data))", thrower).expect(t, internalError)
+		if stack := byTag(t, s.printed())["7"]; !strings.Contains(stack, thrower.body) || !strings.Contains(stack, "handler"+s.lang.extension) {
 			t.Errorf("the stack lacks the message or the file:\n%s", stack)
 		}
-		if !strings.Contains(s.printed(), stack) {
-			t.Error("the stack is not on stderr")
-		}
-		if cut := throw(strings.Repeat("世", 5000)); !strings.Contains(cut, "世世") || strings.ToValidUTF8(cut, "") != cut {
-			t.Errorf("a long stack was cut to %q", cut)
-		}
 	})
+}
+
+func TestKymasFunctionsHaveTheirListsJoined(t *testing.T) {
+	t.Parallel()
+	s := start(t, python, files{"handler.py": evalPython})
+	s.load(map[string]string{"FUNC_JOIN_LISTS": "true"})
+	s.eval("", "['a', 'b']", request{}).expect(t, answer{body: "ab"})
 }

@@ -70,6 +70,22 @@ func TestFinishesCallsOnSIGTERM(t *testing.T) {
 	})
 }
 
+// The agent probes a shared process in this way.
+func TestClosesAConnectionThatSendsNothing(t *testing.T) {
+	t.Parallel()
+	inBoth(t, commonJS, pythonMain, func(s *shim) {
+		t := s.t
+		s.load(nil)
+		conn := testkit.Must(net.DialUnix("unix", nil, &net.UnixAddr{Name: s.socket}))
+		defer func() { _ = conn.Close() }()
+		testkit.Check(t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
+		testkit.Check(t, conn.CloseWrite())
+		if got := string(testkit.Must(io.ReadAll(conn))) + s.printed(); got != "" {
+			t.Errorf("got %q", got)
+		}
+	})
+}
+
 func TestStopsWhileGeneric(t *testing.T) {
 	t.Parallel()
 	inBoth(t, "", "", func(s *shim) {

@@ -34,10 +34,17 @@ func TestFindsTheHandler(t *testing.T) {
 			"handler.js": "module.exports = require('dep')", "node_modules/dep/index.js": commonJS,
 		}},
 
-		"Python":                {python, "", files{"handler.py": pythonMain, "other.py": ""}},
-		"only Python script":    {python, "", files{"app.py": pythonMain}},
-		"Python file alone":     {python, "app.py", files{"app.py": pythonMain, "handler.py": ""}},
-		"name of a std module":  {python, "email.main", files{"email.py": pythonMain}},
+		"Python":               {python, "", files{"handler.py": pythonMain, "other.py": ""}},
+		"only Python script":   {python, "", files{"app.py": pythonMain}},
+		"Python file alone":    {python, "app.py", files{"app.py": pythonMain, "handler.py": ""}},
+		"name of a std module": {python, "email.main", files{"email.py": pythonMain}},
+		"own modules with standard names": {python, "", files{
+			"handler.py": "import dep, queue\nfrom email.texts import TEXT\ndef main(event, context): return queue.pick(dep.kept, TEXT)",
+			"queue.py":   "import queue\ndef pick(kept, text): return isinstance(kept, queue.Queue) and text",
+
+			"email/__init__.py": "", "email/texts.py": "TEXT = 'found'",
+			".packages/dep.py": "import queue, smtplib\nkept = queue.Queue()",
+		}},
 		"name of the runtime":   {python, "runtime.main", files{"runtime.py": pythonMain}},
 		"relative import":       {python, "app.web.run", files{"app/web.py": "from .b import main as run", "app/b.py": pythonMain}},
 		".packages":             {python, "", files{"handler.py": "from dep import main", ".packages/dep.py": pythonMain}},

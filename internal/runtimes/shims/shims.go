@@ -11,8 +11,8 @@
 //
 // Once a handler is loaded, every request goes to it. The request header Fnfleet-Timeout, in seconds,
 // is reported to the handler and not enforced. Fnfleet-Payload-Limit, in bytes, is the fleet's limit on a body, and
-// bounds what a compressed one may inflate to. If the handler throws, the answer is 500, and its header
-// Fnfleet-Log has at most 4 KiB of the stack, percent-encoded as [net/url.PathUnescape] reads it.
+// bounds what a compressed one may inflate to. If the handler throws, the answer is 500, and the stack goes to
+// standard error. A shim never closes an idle connection.
 //
 // Standard output and standard error are unbuffered and blocking: what a call has printed is written before its
 // answer ends, and before the process exits. If a request has the header Fnfleet-Log-Tag, what that call prints
@@ -32,7 +32,7 @@ import (
 var sources embed.FS
 
 var (
-	// NodeJS holds, by name, the files of a program for Node 20 and later, run as "node runtime.cjs".
+	// NodeJS holds, by name, the files of a program for Node 20.12 and later, run as "node runtime.cjs".
 	NodeJS = filesIn("node")
 	// Python holds, by name, the files of a program for Python 3.11 and later, run as "python3 -u runtime.py".
 	// Its modules have a prefix, so that they take no name that a function's own module may have.

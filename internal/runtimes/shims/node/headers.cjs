@@ -1,7 +1,7 @@
 // Reading the values of HTTP headers: media types, the Accept family, ranges and entity tags.
 'use strict';
 
-const { createHash } = require('node:crypto');
+const { hash } = require('node:crypto');
 const { MIMEType } = require('node:util');
 
 const OFFICE = 'application/vnd.openxmlformats-officedocument';
@@ -198,7 +198,7 @@ function parseRanges(header, size, combine) {
  * @returns {string} The tag that Express gives the same body, so that callers' caches stay valid.
  */
 function entityTag(body) {
-  return `W/"${body.length.toString(16)}-${createHash('sha1').update(body).digest('base64').slice(0, -1)}"`;
+  return `W/"${body.length.toString(16)}-${hash('sha1', body, 'base64').slice(0, -1)}"`;
 }
 
 /**

@@ -13,7 +13,6 @@ const { Refusal, stackOf } = require('./errors.cjs');
  * @typedef {(body?: unknown, status?: number, headers?: Record<string, string | number | string[]>) => void} Respond
  */
 
-const MAX_LOG_BYTES = 4096;
 /** The headers that describe a body, and so must go when another is sent in its place. */
 const BODY_HEADERS = ['content-disposition', 'content-encoding', 'content-length', 'content-type', 'etag', 'transfer-encoding'];
 
@@ -129,20 +128,6 @@ async function sendResult(res, result) {
 }
 
 /**
- * @param {string} text
- * @returns {string} As many whole characters as fit in the header, percent-encoded.
- */
-function encodeLog(text) {
-  let encoded = '';
-  for (const character of text.toWellFormed()) {
-    const next = encodeURIComponent(character);
-    if (encoded.length + next.length > MAX_LOG_BYTES) break;
-    encoded += next;
-  }
-  return encoded;
-}
-
-/**
  * Closes the connection after the head of an answer. With no head, the agent would take it for stale and call again.
  * @param {Response} res
  * @returns {void}
@@ -169,7 +154,6 @@ function fail(res, error) {
     return;
   }
   BODY_HEADERS.filter((name) => res.hasHeader(name)).forEach((name) => res.removeHeader(name));
-  if (!refused) res.set('Fnfleet-Log', encodeLog(stackOf(error)));
   const text = refused ? error.message.replace(/\s*\n\s*/g, ' ') : error;
   const body = Buffer.from(typeof text === 'string' ? text : 'Internal server error');
   res.status(refused ? error.status : 500).type('text').set('Content-Length', body.length).end(body);

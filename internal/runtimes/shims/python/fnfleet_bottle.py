@@ -1,6 +1,5 @@
 """What `import bottle` gives a handler: the real Bottle if the function has it, and otherwise the runtime's classes."""
 
-import html
 import importlib.machinery
 import json
 import sys
@@ -12,6 +11,8 @@ from fnfleet_request import FileUpload, Request, parse_auth
 from fnfleet_response import HTTPError, HTTPResponse, abort, http_date
 
 GET_BOTTLE = "add bottle to requirements.txt"
+# Importing the module html for this would add its table of every entity to the start of each process.
+HTML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&#039;"})
 
 
 class Unbound:
@@ -46,7 +47,7 @@ class BottleStandIn:
             BaseResponse=HTTPResponse,
             Request=Request,
             Response=HTTPResponse,
-            html_escape=html.escape,
+            html_escape=lambda text: text.translate(HTML_ESCAPES),
             json_dumps=json.dumps,
             json_loads=json.loads,
             **{name: Unbound(name) for name in ("redirect", "request", "response", "static_file")},

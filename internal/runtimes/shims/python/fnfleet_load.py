@@ -1,5 +1,6 @@
 """Finding a function's handler and importing it, or saying why that fails."""
 
+import builtins
 import importlib
 import importlib.machinery
 import importlib.util
@@ -20,6 +21,8 @@ from fnfleet_event import Event
 from fnfleet_fields import RefusalError
 
 PACKAGES = ".packages"
+# The package that holds those of a function's modules whose names the runtime has taken.
+OWN = "fnfleet_function"
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,31 @@ def find_entry(handler: str) -> tuple[Path, str]:
         return scripts[0], "main"
     names = ", ".join(map(str, scripts)) or "none"
     raise RefusalError(422, f"there is no {(stem or handler or 'handler').replace('.', '/')}.py; scripts: {names}")
+
+
+def prefer_own_modules(root: Path, entry: Path) -> None:
+    """Gives a function's code its own queue.py, say, although the runtime has imported the standard one already.
+
+    Libraries, the runtime and queue.py itself still get the standard module.
+    """
+    names = {name.removesuffix(".py") for name in os.listdir(root)} & sys.modules.keys()
+    taken = {name for name in names - {*sys.builtin_module_names} if find_script(name) not in (None, entry)}
+    if not taken:
+        return
+    package = sys.modules[OWN] = types.ModuleType(OWN)
+    package.__path__ = [str(root)]
+    plain_import = builtins.__import__
+
+    def own_first(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+        top = name.partition(".")[0]
+        if level == 0 and top in taken:
+            importer = Path((globals or {}).get("__file__") or "")
+            if root in importer.parents and root / PACKAGES not in importer.parents and importer != root / f"{top}.py":
+                module = plain_import(f"{OWN}.{name}", globals, locals, fromlist)
+                return module if fromlist else sys.modules[f"{OWN}.{top}"]
+        return plain_import(name, globals, locals, fromlist, level)
+
+    builtins.__import__ = own_first
 
 
 def import_script(file: Path) -> types.ModuleType:
@@ -78,6 +106,7 @@ def describe_import_error(error: BaseException, file: Path, root: Path) -> str:
 
 def find_handler(handler: str, root: Path) -> Any:
     file, name = find_entry(handler)
+    prefer_own_modules(root, file)
     try:
         module = import_script(file)
     except BaseException as error:

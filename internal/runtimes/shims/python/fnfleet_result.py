@@ -4,10 +4,10 @@ import dataclasses
 import enum
 import http.client
 import json
+import os
 import re
 import sys
 import traceback
-import urllib.parse
 import uuid
 from collections.abc import Iterable, Mapping, Set
 from datetime import date, time
@@ -18,7 +18,6 @@ from typing import Any
 from fnfleet_fields import RefusalError
 from fnfleet_response import HTML, HTTPResponse
 
-MAX_LOG_BYTES = 4096
 JSON = "application/json"
 PLAIN_TEXT = "text/plain; charset=utf-8"
 INTERNAL_ERROR = "Internal server error"
@@ -113,11 +112,14 @@ def join_items(items: list[Any], is_sequence: bool, response: HTTPResponse) -> t
     pieces = items if is_sequence else [item for item in items if item is not None]
     if pieces and is_response(pieces[0]):
         return take_response(response, pieces[0])
-    if pieces and all(isinstance(piece, str) for piece in pieces):
-        return to_body("".join(pieces), response)
-    if pieces and all(isinstance(piece, str | bytes) for piece in pieces):
+    if all(isinstance(piece, str) for piece in pieces):
+        # A list of strings is data, unless the handler has named a type for it or was written for Kyma.
+        named = response.content_type != "" and "json" not in response.content_type.lower()
+        if not is_sequence or named or (pieces and os.environ.get("FUNC_JOIN_LISTS") == "true"):
+            return to_body("".join(pieces), response)
+    elif all(isinstance(piece, str | bytes) for piece in pieces):
         return b"".join(to_body(piece, response)[0] for piece in pieces), to_body(pieces[0], response)[1]
-    return (to_json(items), JSON) if is_sequence or pieces else (b"", HTML)
+    return to_json(items), JSON
 
 
 def take_head(response: HTTPResponse, other: Any) -> None:
@@ -171,19 +173,6 @@ def serialize(response: HTTPResponse, result: Any, method: str) -> bytes:
     return head.encode(errors="surrogateescape") + (b"" if method == "HEAD" else body)
 
 
-def encode_log(text: str) -> str:
-    """Percent-encodes as many whole characters as fit in the header, from the end, where the cause is."""
-    pieces = []
-    room = MAX_LOG_BYTES
-    for character in reversed(text):
-        piece = urllib.parse.quote(character, errors="replace")
-        room -= len(piece)
-        if room < 0:
-            break
-        pieces.append(piece)
-    return "".join(reversed(pieces))
-
-
 def failure(error: BaseException) -> HTTPResponse:
     """Returns the answer to an exception, and prints its stack from the first frame that is not the runtime's."""
     if isinstance(error, RefusalError):
@@ -191,6 +180,5 @@ def failure(error: BaseException) -> HTTPResponse:
     frames = error.__traceback__
     while frames and frames.tb_next and Path(frames.tb_frame.f_code.co_filename).parent == RUNTIME_FOLDER:
         frames = frames.tb_next
-    stack = "".join(traceback.format_exception(type(error), error, frames))
-    sys.stderr.write(stack)
-    return HTTPResponse(INTERNAL_ERROR, 500, content_type=PLAIN_TEXT, fnfleet_log=encode_log(stack))
+    sys.stderr.write("".join(traceback.format_exception(type(error), error, frames)))
+    return HTTPResponse(INTERNAL_ERROR, 500, content_type=PLAIN_TEXT)
