@@ -59,7 +59,7 @@ func Lookup(name string) (Func, bool) {
 }
 
 // Declines reports whether an input needs something that only the named
-// function's real image has. The function itself would fail on it, naming that.
+// function's real image has. The function itself fails if it comes to use that, and names it.
 func Declines(name string, input []byte) bool {
 	declines := funcs[name].declines
 	return declines != nil && declines(input)

@@ -156,13 +156,15 @@ func BenchmarkStarlark(b *testing.B) {
 
 func BenchmarkSetNamespace(b *testing.B) {
 	for _, items := range []int{10, 100, 1000, 10000} {
-		b.Run(fmt.Sprint(items), func(b *testing.B) {
-			f, in := lookup(b, "set-namespace"), input(items, "new")
-			for b.Loop() {
-				if _, err := f(b.Context(), in, io.Discard); err != nil {
-					b.Fatal(err)
+		for _, name := range []string{"set-namespace", "set-namespace:v0.4.1"} {
+			b.Run(fmt.Sprint(items, "/", name), func(b *testing.B) {
+				f, in := lookup(b, name), input(items, "new")
+				for b.Loop() {
+					if _, err := f(b.Context(), in, io.Discard); err != nil {
+						b.Fatal(err)
+					}
 				}
-			}
-		})
+			})
+		}
 	}
 }

@@ -186,6 +186,7 @@ func TestStarlarkV050(t *testing.T) {
 		"count is ignored":   gives(`re.sub("a", "b", "aa", count=1)`, "bb"),
 		"any apiVersion":     gives(`krmfn.match_gvk(r, "", "App")`, "true"),
 		"an intersection":    gives("str(list(set([2, 1]) & set([1, 2, 3])) + [3 - 1, [4].pop()])", "'[2, 1, 2, 4]'"),
+		"an unused module":   {config: config(`load("html.star", "html")`), items: "- {apiVersion: v1, kind: App}"},
 		"values are respelled": {config: config("pass"), items: `
 - apiVersion: v1
   kind: App

@@ -121,7 +121,7 @@ func unknownImage(name string, candidates []rule) error {
 	var offers []string
 	for _, r := range candidates {
 		if spec := &r.entry.Function.Spec; spec.Builtin != "" {
-			return fmt.Errorf("%w %q: the built-in stands in only for %s of that image; to have the built-in anyway, call it by its bare name, %s",
+			return fmt.Errorf("%w %q: the built-in stands in only for %s of that image, so call that tag or the bare name, %s",
 				ErrUnknown, name, strings.Join(builtin.Tags(spec.Builtin), " and "), spec.Builtin)
 		}
 		if offer := r.Tag + r.Versions; !slices.Contains(offers, offer) {

@@ -2,7 +2,6 @@ package starlark
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -41,7 +40,8 @@ func load(modules map[string]*starlarkstruct.Module, path string, o *origins) (s
 	module := modules[path]
 	switch {
 	case slices.Contains(imageOnly, path):
-		return nil, errors.New("only the real starlark image has this module; to run that, use --backend docker or kubernetes")
+		name := strings.Replace(strings.TrimSuffix(path, ".star"), "zipfile", "ZipFile", 1)
+		return starlark.StringDict{name: absentModule{starlark.None, name}}, nil
 	case module == nil:
 		return nil, fmt.Errorf("there is no such module; use one of %s", strings.Join(slices.Sorted(maps.Keys(modules)), ", "))
 	case module.Name == json.Module.Name:
@@ -50,6 +50,25 @@ func load(modules map[string]*starlarkstruct.Module, path string, o *origins) (s
 		module = o.follow(module, "dumps", "loads")
 	}
 	return starlark.StringDict{module.Name: module}, nil
+}
+
+// An absentModule stands for one of imageOnly. A script that only loads it runs as
+// it does in the image, and one that uses it fails.
+type absentModule struct {
+	starlark.Value
+	name string
+}
+
+func (m absentModule) Name() string       { return m.name }
+func (absentModule) Truth() starlark.Bool { return true }
+func (absentModule) AttrNames() []string  { return nil }
+
+func (m absentModule) Attr(string) (starlark.Value, error) {
+	return nil, fmt.Errorf("only the real starlark image has the module %s; to run that, use --backend docker or kubernetes", m.name)
+}
+
+func (m absentModule) CallInternal(*starlark.Thread, starlark.Tuple, []starlark.Tuple) (starlark.Value, error) {
+	return m.Attr("")
 }
 
 // NeedsImage reports whether the script in a ResourceList loads a module that
