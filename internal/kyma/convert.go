@@ -20,6 +20,8 @@ const (
 	loadTimeout    = 150 * time.Second
 	// burst stands for Kyma's lack of a limit on a pod's calls.
 	burst = 100
+	// joinLists has the Python runtime send a returned list of strings as one text, as Kyma's does, and not as JSON.
+	joinLists = "FUNC_JOIN_LISTS"
 )
 
 var (
@@ -125,6 +127,9 @@ func (k *function) env(c *definition.Conversion, s *v1alpha1.FunctionSpec) error
 		}
 	}
 	s.Env, s.Timeout = env.For(c, "spec.env"), &metav1.Duration{Duration: defaultTimeout}
+	if v, _ := env.Lookup(joinLists); v == nil && strings.HasPrefix(k.Spec.Runtime, string(v1alpha1.RuntimePython)) {
+		s.Env = append(s.Env, v1alpha1.EnvVar{Name: joinLists, Value: "true"})
+	}
 
 	switch v, field := env.Lookup("FUNC_TIMEOUT"); {
 	case v == nil:

@@ -40,7 +40,8 @@ func TestConversion(t *testing.T) {
 			bare("runtime: nodejs22", `source: {inline: {source: code, dependencies: "{}"}}`), `source: {inline: {handler.js: code, package.json: "{}"}}`, nil,
 		},
 		"Python's dependencies": {
-			bare("runtime: python312", `source: {inline: {source: " a\n\tb \n\n", dependencies: six}}`), `source: {inline: {handler.py: " a\n\tb \n\n", requirements.txt: six}}`, nil,
+			bare("runtime: python312", `source: {inline: {source: " a\n\tb \n\n", dependencies: six}}`), `source: {inline: {handler.py: " a\n\tb \n\n", requirements.txt: six}},
+				env: [{name: FUNC_JOIN_LISTS, value: "true"}]`, nil,
 		},
 		"another image": {with("runtimeImageOverride: example.com/node:1"), "image: example.com/node:1", []string{"line 7: Function fn: spec.runtimeImageOverride"}},
 		"Git with a password": {
