@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -267,10 +266,9 @@ func TestAProgramKeepsItsLogWhenItsJobIsEnded(t *testing.T) {
 	c.runs(1)
 	testkit.Must(c.fleet.Cancel(c.ctx, left))
 	late := c.submit("talks", "late", client.WithDeadline(2*time.Second))
-	c.ends(late, failed, fnfleetv1.ReasonDeadlineExceeded)
-	for _, id := range []string{left, late} {
-		if log := string(c.job(id).GetLog()); strings.TrimSpace(log) != "so far" {
-			t.Errorf("the log of %v is %q", c.job(id), log)
+	for _, job := range []*fnfleetv1.Job{c.ends(late, failed, fnfleetv1.ReasonDeadlineExceeded).Job, c.job(left)} {
+		if string(job.GetLog()) != "so far\n" {
+			t.Errorf("the log is missing from %v", job)
 		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/fnfleet/fnfleet/internal/sleep"
@@ -49,18 +51,24 @@ func (h *httpServer) withTimeout(ctx context.Context, c *call) (context.Context,
 	}
 }
 
-// threadTimes has, for each thread of a process, how long it has run and how long it has waited for a processor.
+// threadTimes has, for each thread of a process and of its descendants, how long it has run and how long it has waited for a processor.
 // It is empty where the system does not tell, as on macOS.
 type threadTimes map[string]struct{ ran, waited time.Duration }
 
 func threadTimesOf(pid int) threadTimes {
 	times := threadTimes{}
-	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid)) // the pattern is valid
-	for _, path := range paths {
-		thread := times[path]
-		content, _ := os.ReadFile(path) //nolint:gosec // a file of /proc, which is gone if the thread is
-		if _, err := fmt.Sscan(string(content), &thread.ran, &thread.waited); err == nil {
-			times[path] = thread
+	read := func(thread, name string) string {
+		content, _ := os.ReadFile(filepath.Join(thread, name)) //nolint:gosec // a file of /proc, which is gone if the thread is
+		return string(content)
+	}
+	for pids := []string{strconv.Itoa(pid)}; len(pids) > 0; pids = pids[1:] {
+		paths, _ := filepath.Glob("/proc/" + pids[0] + "/task/*") // the pattern is valid
+		for _, path := range paths {
+			thread := times[path]
+			if _, err := fmt.Sscan(read(path, "schedstat"), &thread.ran, &thread.waited); err == nil {
+				times[path] = thread
+			}
+			pids = append(pids, strings.Fields(read(path, "children"))...)
 		}
 	}
 	return times

@@ -63,7 +63,7 @@ func (s *Store) OnEnd(ctx context.Context, inbox string, ended func(*Job), misse
 			missed() // reading the record reports the fault to whoever waits for it
 			return
 		}
-		job.Unconfirmed = s.cfg.Replicas > 0
+		job.Unconfirmed = s.cfg.Replicas > 0 || job.stopping
 		ended(job)
 	}
 	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("inbox:" + inbox): deliver}, missed)

@@ -23,7 +23,7 @@ type Job struct {
 	// Output is valid if HasOutput is set: the job has ended, and the output was read with it.
 	Output    []byte
 	HasOutput bool
-	// Unconfirmed marks news of an outcome that a failover could still undo. [Store.Get] confirms it.
+	// Unconfirmed marks news of an outcome that a failover could still undo, or whose log is yet to come. [Store.Get] settles both.
 	Unconfirmed bool
 
 	// stopping means that the job has ended while its call still runs, so its log is yet to come.
