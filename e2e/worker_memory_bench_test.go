@@ -128,10 +128,12 @@ var workerLoads = []struct {
 		b.add(12, "composed", string(testkit.Must(proto.Marshal(request(input{"pad": largest - 1<<10})))), "")
 	}},
 	{"pools", func(b *backlog) {
-		for i := range scaled(10_000) - 1 { // the limit, with the pool of the small calls
-			name := fmt.Sprint("pool-", i)
-			b.apply(header(name) + "  builtin: set-namespace\n")
-			b.add(1, name, jsonDeployments(1), "")
+		pools := scaled(10_000) - 1 // the limit, with the pool of the small calls
+		for i := range pools {
+			b.apply(header(fmt.Sprint("pool-", i)) + "  builtin: set-namespace\n")
+		}
+		for i := range pools {
+			b.add(1, fmt.Sprint("pool-", i), jsonDeployments(1), "")
 		}
 	}},
 	{"code", func(b *backlog) {

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"time"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
@@ -22,6 +23,36 @@ func (r *runner) roomForCalls() int {
 		return max(1, room)
 	}
 	return room
+}
+
+const (
+	// A worker serves leastRunners pools at once, or spareRunners more than the fleet may have pods. Each runner takes
+	// over 100 KiB.
+	leastRunners, spareRunners = 600, 100
+	// runnerTurn is how long a new runner keeps its place, which is enough for its first take.
+	runnerTurn = time.Second
+	// maxLooks bounds the search for an idle runner.
+	maxLooks = 64
+)
+
+// makeRoomForRunner reports whether the worker may start another runner. At its limit, it retires one that has no call in
+// progress. The caller holds w.mu.
+func (w *worker) makeRoomForRunner() bool {
+	if len(w.runners) < max(leastRunners, w.Launcher.MaxPods+spareRunners) {
+		return true
+	}
+	looks := 0
+	for poolID, r := range w.runners { // from a random place
+		if r.consumer != nil && r.attempts.Load() == 0 && time.Since(r.started) >= runnerTurn {
+			delete(w.runners, poolID)
+			r.leave.Ring()
+			return true
+		}
+		if looks++; looks == maxLooks {
+			break
+		}
+	}
+	return false
 }
 
 // evaluateInBudget fetches an attempt's input once the worker has room for it, and evaluates the attempt. ctx has the

@@ -47,6 +47,8 @@ type runner struct {
 
 	wake         *time.Timer
 	grow, timers notify.Bell
+	started      time.Time
+	leave        notify.Bell // rung once another pool has its place
 	attempts     atomic.Int32
 	deleting     sync.WaitGroup
 }
@@ -90,6 +92,8 @@ func (r *runner) run() {
 			if r.retire(false) {
 				return
 			}
+		case <-r.leave:
+			return
 		case <-r.stopping.Done():
 			return
 		}

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -12,6 +13,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/crossplane/fnpb"
+	"github.com/fnfleet/fnfleet/internal/membudget"
 	"github.com/fnfleet/fnfleet/internal/pods"
 	"github.com/fnfleet/fnfleet/internal/pool"
 	"github.com/fnfleet/fnfleet/internal/store"
@@ -26,11 +28,32 @@ func TestAServerThatIsAChildOfTheWorker(t *testing.T) {
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	serve := func(args ...string) func(map[string]any) store.Outcome {
+	newServer := func(args ...string) *runner {
 		r := newRunner(t, &pool.Pool{Spec: pool.Spec{Function: "fn", Protocol: v1alpha1.ProtocolCrossplane, Command: append([]string{program}, args...)}})
 		r.Launcher = &pods.Launcher{Config: pods.Config{StartTimeout: testkit.Patience}}
 		t.Cleanup(r.servers.close)
 		t.Cleanup(r.child.close)
+		return r
+	}
+	t.Run("an answer that waits for memory past the deadline is no timeout", func(t *testing.T) {
+		r := newServer()
+		call := func(timeout time.Duration) store.Outcome {
+			ctx, account := membudget.Open(t.Context())
+			defer account.Close()
+			a := attemptOn(store.Endpoint{Name: "virtual"})
+			a.Input = testkit.Must(proto.Marshal(&fnpb.RunFunctionRequest{Input: testkit.Must(structpb.NewStruct(map[string]any{"pad": 2 << 20}))}))
+			a.InputSize, a.MaxOutput, a.Timeout = int64(len(a.Input)), 4<<20, timeout
+			return r.evaluateInBudget(ctx, account, a)
+		}
+		other, room := membudget.Open(t.Context())
+		testkit.Check(t, membudget.HoldOutput(other, 1<<40))
+		testkit.Eventually(t, "the job is handed back", func() bool { return call(300*time.Millisecond).Verdict == store.Returned })
+		if room.Close(); call(time.Minute).Verdict != store.Succeeded {
+			t.Error("the job does not succeed once there is room")
+		}
+	})
+	serve := func(args ...string) func(map[string]any) store.Outcome {
+		r := newServer(args...)
 		return func(input map[string]any) store.Outcome {
 			a := attemptOn(store.Endpoint{Name: "virtual"})
 			a.Input = testkit.Must(proto.Marshal(&fnpb.RunFunctionRequest{Input: testkit.Must(structpb.NewStruct(input))}))

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -130,6 +131,8 @@ func (w *worker) poll(ctx context.Context) {
 	if err != nil && ctx.Err() == nil {
 		w.Log.Warn("cannot look for work", "error", err)
 	}
+	// With more pools than runners, each has the same chance.
+	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
 	for _, id := range ids {
 		w.ring(id)
 	}
@@ -158,7 +161,13 @@ func (w *worker) withRunner(poolID string, do func(*runner)) {
 	}
 	r := w.runners[poolID]
 	if r == nil {
-		r = &runner{worker: w, poolID: poolID, children: newChildren(), grow: notify.NewBell(), timers: notify.NewBell(), wake: time.NewTimer(idleRunner)}
+		if !w.makeRoomForRunner() {
+			return // the next poll tries again
+		}
+		r = &runner{
+			worker: w, poolID: poolID, children: newChildren(), started: time.Now(),
+			grow: notify.NewBell(), timers: notify.NewBell(), leave: notify.NewBell(), wake: time.NewTimer(idleRunner),
+		}
 		w.runners[poolID] = r
 		w.running.Go(r.run)
 	}

@@ -60,3 +60,20 @@ func FuzzSummarize(f *testing.F) {
 		}
 	})
 }
+
+func TestALongResponseIsSummarizedInPart(t *testing.T) {
+	t.Parallel()
+	response := &fnpb.RunFunctionResponse{
+		Meta:         &fnpb.ResponseMeta{Ttl: durationpb.New(time.Minute)},
+		Results:      append(slices.Repeat([]*fnpb.Result{{Message: "fine"}}, 1000), &fnpb.Result{Severity: fnpb.Severity_SEVERITY_FATAL, Message: "no"}),
+		Requirements: &fnpb.Requirements{Resources: map[string]*fnpb.Selector{"a": {}}},
+	}
+	s := testkit.Must(crossplane.Summarize(crossplane.Abridge(request), testkit.Must(proto.Marshal(response))))
+	if !s.Fatal || len(s.Results) != krm.MaxResults+1 || s.Results[0].Message != "no" || s.TTL != time.Minute {
+		t.Errorf("got %d results, the first %v, for %s", len(s.Results), s.Results[0], s.TTL)
+	}
+	response.Requirements.Resources["a"].Kind = string(bytes.Repeat([]byte("k"), 1<<20))
+	if s := testkit.Must(crossplane.Summarize(request, testkit.Must(proto.Marshal(response)))); s.TTL != 0 {
+		t.Errorf("a response whose requirements were not read lasts for %s", s.TTL)
+	}
+}

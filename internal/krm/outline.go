@@ -19,6 +19,8 @@ const (
 	maxSections = 16
 	// maxScalar is how much of a scalar's text is decoded. Far less of a result is ever shown.
 	maxScalar = 32 << 10
+	// maxConfigNodes is the most keys and values that [ParseConfig] parses out of a large list.
+	maxConfigNodes = 50_000
 	// maxMergeDepth stops a mapping that merges itself.
 	maxMergeDepth = 16
 	// maxExplained is the size up to which a text that the scan refuses is parsed, for a better message.
@@ -306,4 +308,26 @@ func Measure(data []byte, inAll, inResource int) (Size, error) {
 		return size, fmt.Errorf("the input has %d keys and values, and the limit is %d; split the package", size.Nodes, inAll)
 	}
 	return size, nil
+}
+
+// ParseConfig returns the functionConfig of a ResourceList, and parses nothing else unless the list is small. It returns
+// nil if there is none, or none that can be read in little memory.
+func ParseConfig(data []byte) *yaml.Node {
+	if len(data) <= maxExplained {
+		root, _ := parseList(data)
+		return Get(root, "functionConfig")
+	}
+	o, err := scanList(data)
+	if err != nil || !o.config.isMapping() || o.config.nodes > maxConfigNodes {
+		return nil
+	}
+	var margin []byte
+	if o.config.form == blockMapping {
+		margin = bytes.Repeat([]byte(" "), o.config.start-o.config.lineStart)
+	}
+	docs, err := Parse(append(margin, o.text[o.config.start:o.config.end]...))
+	if err != nil || len(docs) != 1 {
+		return nil
+	}
+	return docs[0].Content[0]
 }

@@ -148,6 +148,25 @@ func TestMeasure(t *testing.T) {
 	wantError(t, err, "the input has 20 keys and values, and the limit is 19")
 }
 
+func TestParseConfig(t *testing.T) {
+	t.Parallel()
+	for _, values := range []int{1, 200_000} {
+		items := `[{"a":[` + strings.Repeat("0,", values) + "0]}]"
+		for _, list := range []string{
+			header + "functionConfig:\n  kind: A\n  data:\n    source: |\n      text\n# the items\nitems: " + items,
+			header + "items: " + items + "\nfunctionConfig: {data: {source: \"text\\n\"}}",
+			`{"apiVersion":"config.kubernetes.io/v1","kind":"ResourceList","items":` + items + `,"functionConfig":{"data":{"source":"text\n"}}}`,
+		} {
+			if got := krm.Value(krm.ParseConfig([]byte(list)), "data", "source"); got != "text\n" {
+				t.Errorf("got %q from %.200s", got, list)
+			}
+		}
+		if config := krm.ParseConfig([]byte(header + "items: " + items)); config != nil {
+			t.Errorf("found the config %v", config)
+		}
+	}
+}
+
 func TestInspectRejects(t *testing.T) {
 	t.Parallel()
 	for output, want := range map[string]string{

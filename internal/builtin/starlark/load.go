@@ -78,11 +78,7 @@ func NeedsImage(input []byte) bool {
 	if !slices.ContainsFunc(imageOnly, func(path string) bool { return bytes.Contains(input, []byte(path)) }) {
 		return false
 	}
-	docs, err := krm.Parse(input)
-	if err != nil || len(docs) != 1 {
-		return false
-	}
-	script, err := parseConfig(krm.Get(docs[0].Content[0], "functionConfig"))
+	script, err := parseConfig(krm.ParseConfig(input))
 	if err != nil {
 		return false
 	}

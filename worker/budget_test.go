@@ -1,0 +1,74 @@
+package worker
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/fnfleet/fnfleet/internal/agent"
+	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/notify"
+	"github.com/fnfleet/fnfleet/internal/pods"
+	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/queue"
+	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/testkit"
+)
+
+func TestPoolsShareALimitOnCallsButEachGetsOne(t *testing.T) {
+	t.Parallel()
+	for _, tc := range []struct{ concurrency, all, own, want int32 }{
+		{256, maxCalls - 3, 5, 3},
+		{256, maxCalls, 5, 0},
+		{256, maxCalls + 9, 0, 1},
+		{maxCalls, maxCalls, 5, (fullPools - 1) * maxCalls},
+	} {
+		r := &runner{worker: &worker{Config: Config{Concurrency: int(tc.concurrency)}}}
+		r.allAttempts.Store(tc.all)
+		r.attempts.Store(tc.own)
+		if got := r.roomForCalls(); got != int(tc.want) {
+			t.Errorf("%+v: got %d", tc, got)
+		}
+	}
+}
+
+func TestOnlyAnIdleRunnerGivesUpItsPlace(t *testing.T) {
+	t.Parallel()
+	w := &worker{Config: Config{Launcher: &pods.Launcher{}}, runners: map[string]*runner{}}
+	for i := range leastRunners {
+		w.runners[fmt.Sprint(i)] = &runner{consumer: new(queue.Consumer), leave: notify.NewBell()}
+		w.runners[fmt.Sprint(i)].attempts.Store(1)
+	}
+	if w.makeRoomForRunner() {
+		t.Error("a runner with a call was retired")
+	}
+	for _, r := range w.runners {
+		r.started = time.Now().Add(time.Hour)
+		r.attempts.Store(0)
+	}
+	if w.makeRoomForRunner() {
+		t.Error("a new runner was retired")
+	}
+	for _, r := range w.runners {
+		r.started = time.Time{}
+	}
+	if !w.makeRoomForRunner() || len(w.runners) != leastRunners-1 {
+		t.Errorf("%d runners are left", len(w.runners))
+	}
+}
+
+func TestAChildsLargeOutputWaitsForRoomOutsideItsTimeout(t *testing.T) {
+	t.Parallel()
+	const size, timeout = 3 << 20, time.Second
+	r := newRunner(t, &pool.Pool{Spec: pool.Spec{Command: []string{"head", "-c", fmt.Sprint(size), "/dev/zero"}}})
+	testkit.Must(r.children.Load(t.Context(), testkit.Must(pods.LoadRequest(r.pool, "virtual", ""))))
+	var asked []int64
+	ctx := agent.WithRoom(t.Context(), func(size int64) {
+		asked = append(asked, size)
+		time.Sleep(timeout * 2 / 3) // as a wait for room would
+	})
+	resp := testkit.Must(r.children.Call(ctx, callRequest(ctx, &store.Attempt{Timeout: timeout, MaxOutput: 2 * size, Slots: 1})))
+	if resp.GetEnding() != agentpb.Ending_ENDING_EXITED || len(resp.GetOutput()) != size || fmt.Sprint(asked) != fmt.Sprint([]int{1 << 20, 2 * size}) {
+		t.Errorf("%s with %d bytes, after asking for %v", resp.GetEnding(), len(resp.GetOutput()), asked)
+	}
+}
