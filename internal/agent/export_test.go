@@ -6,16 +6,23 @@ import (
 )
 
 func setFor[T any](t *testing.T, variable *T, value T) {
+	t.Helper()
 	before := *variable
 	*variable = value
 	t.Cleanup(func() { *variable = before })
 }
 
 // SetCgroupRoot has agents read a container's memory from a folder, for the rest of the test.
-func SetCgroupRoot(t *testing.T, dir string) { setFor(t, &cgroupRoot, dir) }
+func SetCgroupRoot(t *testing.T, dir string) {
+	t.Helper()
+	setFor(t, &cgroupRoot, dir)
+}
 
 // SetSpareIdleTime changes how long a spare process is kept, for the rest of the test.
-func SetSpareIdleTime(t *testing.T, d time.Duration) { setFor(t, &spareIdleTime, d) }
+func SetSpareIdleTime(t *testing.T, d time.Duration) {
+	t.Helper()
+	setFor(t, &spareIdleTime, d)
+}
 
 // WatchMemory has an agent whose server is in no image read its cgroup as if it were.
 func (a *Agent) WatchMemory() {

@@ -71,6 +71,7 @@ func kill(t *testing.T, pid string) {
 type cgroup string
 
 func newCgroup(t *testing.T) cgroup {
+	t.Helper()
 	c := cgroup(t.TempDir())
 	c.set("memory.events", "oom 0\noom_kill 0\n")
 	c.set("memory.max", "max\n")

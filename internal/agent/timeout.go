@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/fnfleet/fnfleet/internal/sleep"
 )
 
 // leastExtension ends the extending of a timeout, whose steps get ever smaller.
@@ -34,7 +32,12 @@ func (h *httpServer) withTimeout(ctx context.Context, c *call) (context.Context,
 	// Most calls end long before this, and so cost no look at their process.
 	watch := time.AfterFunc(timeout/20, func() {
 		before := threadTimesOf(pid)
-		for end := began.Add(timeout); sleep.For(ctx, time.Until(end)); {
+		for end := began.Add(timeout); ; {
+			select {
+			case <-time.After(time.Until(end)):
+			case <-ctx.Done():
+				return
+			}
 			longestWait, total := threadTimesOf(pid).since(before)
 			if !h.isShared() {
 				end = began.Add(timeout + min(longestWait, timeout*time.Duration(c.neighbours.Load())))

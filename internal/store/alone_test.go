@@ -131,7 +131,7 @@ func TestALogOutlastsACancellationAndALoss(t *testing.T) {
 		t.Errorf("the lost job's log is %q", log)
 	}
 
-	id := f.submit()
+	id := f.submit(func(s *Submission) { s.Inbox = "inbox" }) // its end is announced as well
 	attempt := f.take(f.Store)
 	testkit.Must(f.Cancel(f.ctx, id, ""))
 	if !f.job(id).stopping {

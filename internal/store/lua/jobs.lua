@@ -79,7 +79,7 @@ local function describe(job, detail)
     append(view, 'log', v[4] or v[1])
     append(view, 'results', v[2])
     append(view, 'output', v[3])
-    append(view, 'stopping', job.attempt and not v[1] and call('HEXISTS', leases, job.attempt) == 1)
+    append(view, 'stopping', job.attempt and not v[1] and call('HEXISTS', leases, job.attempt) == 1 and '1')
   end
   return view
 end
