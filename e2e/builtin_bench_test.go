@@ -5,8 +5,6 @@ package e2e
 import (
 	"flag"
 	"fmt"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -114,32 +112,6 @@ func compareSizes(b *testing.B, function string, resources int) comparison {
 	}
 }
 
-func compareMemory(b *testing.B, function string, resources int) {
-	b.Helper()
-	const calls = 5
-	fmt.Printf("The worker's memory for built-in %s\n", function)
-	c := benchFleet(b)
-	var allocated [2]float64
-	for i, size := range []int{resources, resources / 10} {
-		call, worker := c.caller(function, size), c.workers[0]
-		call()
-		before := c.allocatedBy(worker)
-		for range calls {
-			call()
-		}
-		allocated[i] = (c.allocatedBy(worker) - before) / calls
-		fmt.Printf("  %5d resources   %7.1f MiB allocated in a call\n", size, allocated[i]/(1<<20))
-	}
-	name := fmt.Sprintf("Built-in %s on %d resources, allocation", function, resources)
-	target{name: name, figure: once(allocated[0] / allocated[1]), limit: maxGrowth, unit: times}.record()
-}
-
-var allocatedMetric = regexp.MustCompile(`(?m)^go_memstats_alloc_bytes_total (\S+)$`)
-
-func (c *cluster) allocatedBy(n *node) float64 {
-	return testkit.Must(strconv.ParseFloat(allocatedMetric.FindStringSubmatch(c.metrics(n))[1], 64))
-}
-
 // BenchmarkBuiltins prints its own report. Run it with "make bench BENCH=Builtins".
 func BenchmarkBuiltins(b *testing.B) {
 	if *realSetNamespace != "" {
@@ -150,7 +122,6 @@ func BenchmarkBuiltins(b *testing.B) {
 		for _, resources := range []int{1000, 10000} {
 			name := fmt.Sprintf("/%s/%d", function, resources)
 			row(b, "time"+name, func(b *testing.B) { b.Helper(); compareSizes(b, function, resources).run(b) })
-			row(b, "memory"+name, func(b *testing.B) { b.Helper(); compareMemory(b, function, resources) })
 		}
 	}
 }

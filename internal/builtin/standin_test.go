@@ -201,6 +201,7 @@ func TestStarlarkV050(t *testing.T) {
 		"a default for JSON":     fails(`json.decode("", 1)`, "one argument"),
 		"a new JSON function":    fails("json.encode_indent(1)", "encode_indent"),
 		"maxsplit by position":   fails(`re.split(",", "a,b", 2)`, "by name"),
+		"a tuple in a match":     fails(`krmfn.match_name({"a": ({"b": 1},)}, "")`, "with no tag"),
 		"a set beside the items": fails(`ctx.resource_list["x"] = set()`, "type set"),
 		"a number in a ConfigMap": {
 			config: "{apiVersion: v1, kind: ConfigMap, data: {source: pass, count: 3}}", items: "- {apiVersion: v1, kind: App}", fails: "function config",

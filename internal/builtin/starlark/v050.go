@@ -226,14 +226,12 @@ func matchV050(name string, wanted int, match func(ref krm.Ref, want []string) b
 		if err := starlark.UnpackPositionalArgs(c.name, c.args, c.kwargs, 1+wanted, []any{&resource, &want[0], &want[1]}[:1+wanted]...); err != nil {
 			return nil, err
 		}
-		read := func(path ...string) string {
-			if field(resource, path...) == starlark.None {
-				return "None"
-			}
-			return text(resource, path...)
+		var printed yaml.Node
+		if err := yaml.Unmarshal([]byte(resource.String()), &printed); err != nil {
+			return nil, errNewer(c.name + " cannot read a resource that holds a tuple, a set or a function")
 		}
-		ref := krm.Ref{APIVersion: read("apiVersion"), Kind: read("kind"), Name: read("metadata", "name"), Namespace: read("metadata", "namespace")}
-		return starlark.Bool(match(ref, want)), nil
+		ref, err := kptsdk.RefOf(printed.Content[0])
+		return starlark.Bool(match(ref, want)), err
 	}).builtin("krmfn." + name)
 }
 
