@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"sync"
 
 	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
@@ -200,11 +201,19 @@ type reconciler struct {
 	slots map[*comment]slot
 	// same has each comment that is also on the other side, and its counterpart.
 	same map[*comment]*comment
+	// fragile returns the document's fragileComments, which are seldom needed.
+	fragile func() map[string]bool
 }
 
-// reconcile returns the notes of the tree that m has merged, and whether they differ from the comments of old.
-func reconcile(m *merger, old *layout, from returned) (notes []note, changed bool) {
+// reconcile returns the notes of the tree that m has merged, and whether they differ from the comments of d, which
+// is nil for a new resource.
+func reconcile(m *merger, d *document, from returned) (notes []note, changed bool) {
+	old := new(layout)
+	if d != nil {
+		old = d.layout()
+	}
 	r := reconciler{merger: m, old: old, returned: from, slots: make(map[*comment]slot), same: make(map[*comment]*comment)}
+	r.fragile = sync.OnceValue(d.fragileComments)
 	r.findSlots()
 	bySlot := r.matchInSlots()
 	r.matchElsewhere()
@@ -406,7 +415,26 @@ func (r *reconciler) mayHaveLost(c *comment) bool {
 			}
 		}
 	}
-	return false
+	return r.fragile()[c.text]
+}
+
+// fragileComments returns the comments that kyaml loses just by reading and writing the resource, as it does one
+// above an empty list element.
+func (d *document) fragileComments() map[string]bool {
+	resource := annotate(d, "")
+	withComments(resource, d.layout())
+	// If a step fails, no comment is found in the end, and so all are kept.
+	sent, _ := (&krm.List{Items: []*yaml.Node{resource}}).Encode()
+	var reprinted []byte
+	if list, err := krm.ParseList(sent); err == nil {
+		reprinted, _ = list.Encode()
+	}
+	fragile := make(map[string]bool)
+	for _, c := range d.layout().comments {
+		line := []byte(c.text + "\n")
+		fragile[c.text] = bytes.Count(reprinted, line) < max(bytes.Count(sent, line), 1)
+	}
+	return fragile
 }
 
 // place returns the note for one of the user's comments. If its entry is gone, it goes before the next one.

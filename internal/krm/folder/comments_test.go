@@ -56,6 +56,21 @@ func TestWriteTakesTheFunctionsComments(t *testing.T) {
 	}
 }
 
+// kyaml loses a comment that stands apart above an empty element, which is no removal.
+func TestCommentThatKyamlLosesStays(t *testing.T) {
+	t.Parallel()
+	content := files{"a.yaml": "apiVersion: v1\nkind: A\nspec:\n  list:\n  # Apart.\n\n  -\n"}
+	dir := create(t, content)
+	pkg, list := read(t, dir)
+	output := roundTrip(t, list, nil)
+	if strings.Contains(output, "Apart") {
+		t.Fatal("kyaml now keeps this comment; find one that it loses, or remove fragileComments")
+	}
+	_, err := pkg.Write([]byte(output))
+	check(t, err)
+	wantFiles(t, dir, content)
+}
+
 func TestNewResourceHasItsComments(t *testing.T) {
 	t.Parallel()
 	resource := "# Generated.\n" + configMap("a") + "data: # all\n  k: v # one\n  # more: later\n\n# Apart.\n\nother: 1\n"

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"sigs.k8s.io/kustomize/kyaml/kio"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 	k8syaml "sigs.k8s.io/yaml"
 
 	"github.com/fnfleet/fnfleet/internal/krm/folder"
@@ -95,6 +97,22 @@ func carelessly(t *testing.T, list string, pairs ...string) []byte {
 	data, err := k8syaml.YAMLToJSON([]byte(list))
 	check(t, err)
 	return replace(t, string(data), pairs...)
+}
+
+// roundTrip passes a list through kyaml's reader and writer, as a function made with its framework does.
+func roundTrip(t *testing.T, list string, edit func([]*yaml.RNode) []*yaml.RNode) string {
+	t.Helper()
+	var out strings.Builder
+	rw := &kio.ByteReadWriter{Reader: strings.NewReader(list), Writer: &out, KeepReaderAnnotations: true, OmitReaderAnnotations: true}
+	items, err := rw.Read()
+	if err != nil {
+		t.Fatalf("%v\n%s", err, list)
+	}
+	if edit != nil {
+		items = edit(items)
+	}
+	check(t, rw.Write(items))
+	return out.String()
 }
 
 func replace(t *testing.T, text string, pairs ...string) []byte {

@@ -5,7 +5,6 @@ import (
 	"math/rand/v2"
 	"path"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -90,7 +89,7 @@ func TestWriteAgreesWithKyaml(t *testing.T) {
 	}
 	for seed := range *seeds {
 		// The function removes, moves, reorders and adds resources, and knows one spelling of the annotations.
-		function := kio.FilterFunc(func(items []*yaml.RNode) (out []*yaml.RNode, _ error) {
+		function := func(items []*yaml.RNode) (out []*yaml.RNode) {
 			r := rand.New(rand.NewPCG(seed, 3))
 			prefix := pick(r, "config.kubernetes.io/", "internal.config.kubernetes.io/")
 			for _, item := range items {
@@ -104,25 +103,21 @@ func TestWriteAgreesWithKyaml(t *testing.T) {
 					out = slices.Insert(out, r.IntN(len(out)+1), item)
 				}
 			}
-			return append(out, yaml.MustParse(configMap("New")+pick(r, "", "  namespace: prod\n"))), nil
-		})
+			return append(out, yaml.MustParse(configMap("New")+pick(r, "", "  namespace: prod\n")))
+		}
+		filter := kio.FilterFunc(func(items []*yaml.RNode) ([]*yaml.RNode, error) { return function(items), nil })
 
 		theirs, ours := create(t, content), create(t, content)
 		rw := kptPackage(theirs)
-		check(t, kio.Pipeline{Inputs: []kio.Reader{rw}, Filters: []kio.Filter{function}, Outputs: []kio.Writer{rw}}.Execute())
+		check(t, kio.Pipeline{Inputs: []kio.Reader{rw}, Filters: []kio.Filter{filter}, Outputs: []kio.Writer{rw}}.Execute())
 
 		pkg, list := read(t, ours)
-		var output strings.Builder
-		stream := &kio.ByteReadWriter{Reader: strings.NewReader(list), Writer: &output, KeepReaderAnnotations: true, OmitReaderAnnotations: true}
-		items, err := stream.Read()
-		check(t, err)
-		items, _ = function(items)
-		check(t, stream.Write(items))
-		_, err = pkg.Write([]byte(output.String()))
+		output := roundTrip(t, list, function)
+		_, err := pkg.Write([]byte(output))
 		check(t, err)
 
 		if diff := cmp.Diff(filesIn(t, theirs), filesIn(t, ours)); diff != "" {
-			t.Fatalf("seed %d: files (-kyaml +got):\n%s\n%s", seed, diff, output.String())
+			t.Fatalf("seed %d: files (-kyaml +got):\n%s\n%s", seed, diff, output)
 		}
 	}
 }

@@ -131,18 +131,23 @@ func scan(text string, root *yaml.Node) *layout {
 	return l
 }
 
-// lineBreak matches what the YAML parser counts as one.
-var lineBreak = regexp.MustCompile(`[\n\r\x{85}\x{2028}\x{2029}]`)
+// lineBreaks are what the YAML parser counts as such.
+const lineBreaks = "\n\r\u0085\u2028\u2029"
+
+// firstLine returns the first line of text, with its line break.
+func firstLine(text string) string {
+	i := strings.IndexAny(text, lineBreaks)
+	if i < 0 {
+		return text
+	}
+	_, size := utf8.DecodeRuneInString(text[i:])
+	return text[:i+size]
+}
 
 func splitLines(text string) []line {
 	var lines []line
-	for start := 0; start < len(text); {
-		end := len(text)
-		if at := lineBreak.FindStringIndex(text[start:]); at != nil {
-			end = start + at[1]
-		}
-		lines = append(lines, line{start: start, text: text[start:end], comment: -1})
-		start = end
+	for start := 0; start < len(text); start += len(lines[len(lines)-1].text) {
+		lines = append(lines, line{start: start, text: firstLine(text[start:]), comment: -1})
 	}
 	return lines
 }
@@ -152,7 +157,7 @@ func (l line) code() string {
 	if l.comment >= 0 {
 		return strings.TrimRight(l.text[:l.comment], " \t")
 	}
-	return strings.TrimRight(l.text, " \t\n\r\u0085\u2028\u2029")
+	return strings.TrimRight(l.text, " \t"+lineBreaks)
 }
 
 func (l line) isFiller() bool { return !l.literal && l.code() == "" }
@@ -202,8 +207,7 @@ var (
 	// scalarStart skips the anchor, the tag and any comments that come before a scalar's first character.
 	scalarStart  = regexp.MustCompile(`\A(?:[&!]\S*|#.*|\s)*`)
 	quotedScalar = regexp.MustCompile(`\A(?:"(?:[^"\\]|\\(?s:.))*"|'(?:[^']|'')*')`)
-	blockHeader  = regexp.MustCompile(`\A[|>]\d?(\+?).*\n?`)
-	restOfLine   = regexp.MustCompile(`\A.*\n?`)
+	blockHeader  = regexp.MustCompile(`\A[|>]\d?(\+?)`)
 	blankLines   = regexp.MustCompile(`\A(?: *\n)*`)
 )
 
@@ -215,16 +219,16 @@ func literalAt(text string, offset int, value string) span {
 		return span{from, from + len(quotedScalar.FindString(text[from:]))}
 	}
 	// Indentation and folding change only white space, so the content ends when its other characters are used up.
-	from += len(header[0])
+	from += len(firstLine(text[from:]))
 	to := from
 	for left := countVisible(value); left > 0 && to < len(text); {
-		content := restOfLine.FindString(text[to:])
+		content := firstLine(text[to:])
 		left, to = left-countVisible(content), to+len(content)
 	}
 	// Lines of only spaces or tabs may follow, if they are indented further than the content.
 	tail := strings.TrimRight(value[len(strings.TrimRightFunc(value, unicode.IsSpace)):], "\n")
 	for range strings.Count(tail, "\n") {
-		to += len(restOfLine.FindString(text[to:]))
+		to += len(firstLine(text[to:]))
 	}
 	if header[1] == "+" {
 		to += len(blankLines.FindString(text[to:]))

@@ -1,7 +1,6 @@
 package folder_test
 
 import (
-	"bytes"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -13,7 +12,6 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"sigs.k8s.io/kustomize/kyaml/kio"
 	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 	k8syaml "sigs.k8s.io/yaml"
@@ -38,7 +36,7 @@ func TestNoCommentIsLost(t *testing.T) {
 				before := s.writePackage()
 				dir := create(t, before)
 				pkg, input := read(t, dir)
-				if changes, err := pkg.Write([]byte(s.roundTrip(input, nil))); err != nil || len(changes) > 0 {
+				if changes, err := pkg.Write([]byte(roundTrip(t, input, nil))); err != nil || len(changes) > 0 {
 					t.Errorf("a function that changes nothing gave %v, %v", changes, err)
 				}
 				output := function(s, input)
@@ -206,21 +204,6 @@ var (
 	commentWord = regexp.MustCompile(`c\d+_`)
 )
 
-// roundTrip passes a list through kyaml's reader and writer, as a function made with its framework does.
-func (s *scenario) roundTrip(list string, edit func([]*yaml.RNode) []*yaml.RNode) string {
-	var out bytes.Buffer
-	rw := &kio.ByteReadWriter{Reader: strings.NewReader(list), Writer: &out, KeepReaderAnnotations: true, OmitReaderAnnotations: true}
-	items, err := rw.Read()
-	if err != nil {
-		s.t.Fatalf("%v\n%s", err, list)
-	}
-	if edit != nil {
-		items = edit(items)
-	}
-	check(s.t, rw.Write(items))
-	return out.String()
-}
-
 // editResources removes, moves, reorders, renames and changes resources.
 func (s *scenario) editResources(items []*yaml.RNode) (kept []*yaml.RNode) {
 	for _, item := range items {
@@ -280,7 +263,7 @@ func (s *scenario) throughJSON(list string) string {
 	check(s.t, err)
 	plain, err := k8syaml.JSONToYAML(data)
 	check(s.t, err)
-	data, err = k8syaml.YAMLToJSON([]byte(s.roundTrip(string(plain), s.editResources)))
+	data, err = k8syaml.YAMLToJSON([]byte(roundTrip(s.t, string(plain), s.editResources)))
 	check(s.t, err)
 	return string(data)
 }
@@ -288,9 +271,9 @@ func (s *scenario) throughJSON(list string) string {
 // throughKyaml edits either the data, or the comments on its nodes.
 func (s *scenario) throughKyaml(list string) string {
 	if !s.oneIn(3) {
-		return s.roundTrip(list, s.editResources)
+		return roundTrip(s.t, list, s.editResources)
 	}
-	return s.roundTrip(s.editComments(list), nil)
+	return roundTrip(s.t, s.editComments(list), nil)
 }
 
 func (s *scenario) throughText(list string) string {

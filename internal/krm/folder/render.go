@@ -19,14 +19,13 @@ type revision struct {
 }
 
 func (it *item) revise() *revision {
-	old := new(layout)
 	var tree *yaml.Node
 	if it.origin != nil {
-		old, tree = it.origin.layout(), it.origin.tree
+		tree = it.origin.tree
 	}
 	m := newMerger(it.returned.commented)
 	rev := &revision{root: m.entry(tree, it.value), merged: m.merged}
-	rev.notes, rev.commentsChanged = reconcile(m, old, it.returned)
+	rev.notes, rev.commentsChanged = reconcile(m, it.origin, it.returned)
 	return rev
 }
 
