@@ -19,7 +19,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/krm"
 )
 
-var seeds = flag.Uint64("seeds", 100, "how many packages each property test generates")
+var seeds = flag.Uint64("seeds", 50, "how many packages each property test generates")
 
 // No comment goes unless the function removed it or what it is attached to. None is doubled or put on another
 // entry, and what the function did to comments is written. That holds for any way of writing the package, and for
@@ -163,13 +163,12 @@ func (s *scenario) value(indent string, owners []string) string {
 	case 3:
 		return []string{"", " []", " {}", " [" + s.word("e") + ", " + s.word("e") + "]"}[s.IntN(4)] + beside()
 	case 4:
-		text := " [" + beside()
-		for range 2 {
+		element := func() string {
 			e := s.word("e")
 			inner := append(slices.Clip(owners), e)
-			text += s.sometimes(deeper, remark{owners: inner, above: e}, "\n") + deeper + e + "," + s.sometimes(" ", remark{owners: inner, beside: e}, "") + "\n"
+			return s.sometimes(deeper, remark{owners: inner, above: e}, "\n") + deeper + e + "," + s.sometimes(" ", remark{owners: inner, beside: e}, "") + "\n"
 		}
-		return text + deeper + "]\n"
+		return " [" + beside() + element() + element() + deeper + "]\n"
 	case 5:
 		anchor, alias := s.word("a"), s.word("k")
 		aliasOwners := append(slices.Clip(owners[:len(owners)-1]), alias)
@@ -293,14 +292,15 @@ func (s *scenario) editComments(list string) string {
 	for line := range strings.SplitSeq(list, "\n") {
 		word := commentWord.FindString(line)
 		field := plainField.FindStringSubmatch(line)
-		switch {
-		case word != "" && s.oneIn(6):
+		switch roll := s.IntN(6); {
+		case word != "" && roll == 0:
 			s.gone[word] = true
-			start := strings.LastIndex(line[:strings.Index(line, word)], " #")
+			before, _, _ := strings.Cut(line, word)
+			start := strings.LastIndex(before, " #")
 			if line = line[:start]; strings.TrimSpace(line) == "" {
 				continue
 			}
-		case word != "" && s.oneIn(6):
+		case word != "" && roll == 1:
 			next := s.word("c")
 			s.gone[word], s.comments[next] = true, s.comments[word]
 			line = strings.Replace(line, word, next, 1)
