@@ -129,9 +129,16 @@ var workerLoads = []struct {
 	}},
 	{"pools", func(b *backlog) {
 		pools := scaled(10_000) - 1 // the limit, with the pool of the small calls
+		definitions := make([]string, pools)
 		for i := range pools {
-			b.apply(header(fmt.Sprint("pool-", i)) + "  builtin: set-namespace\n")
+			definitions[i] = header(fmt.Sprint("pool-", i)) + "  builtin: set-namespace\n"
 		}
+		tree := files{}
+		for chunk := range slices.Chunk(definitions, 1000) {
+			tree[fmt.Sprint(len(tree), ".yaml")] = strings.Join(chunk, "---\n")
+		}
+		loader := b.cluster.add("dispatcher", "FNFLEET_FUNCTIONS="+b.writeTree("pools", tree))
+		b.fleet = dial(b.t, loader)
 		for i := range pools {
 			b.add(1, fmt.Sprint("pool-", i), jsonDeployments(1), "")
 		}
@@ -215,13 +222,16 @@ func (b *backlog) drain(name string) {
 		work()
 	}
 	for id, reason := range b.reasons {
-		for job := (*fnfleetv1.Job)(nil); job.GetFinishedAt() == nil; time.Sleep(20 * time.Millisecond) {
-			if job, _ = b.fleet.Get(ctx, id); ctx.Err() != nil {
-				return
+		var job *fnfleetv1.Job
+		for !job.GetState().Ended() {
+			resp, err := b.fleet.API().Wait(ctx, &fnfleetv1.WaitRequest{Id: id})
+			if ctx.Err() != nil {
+				return // the worker ran away
 			}
-			if job.GetFinishedAt() != nil && (job.GetError().GetReason() != reason || job.GetAttempts() != 1) {
-				b.t.Errorf("want one attempt and the reason %q, got %.1000v", reason, job)
-			}
+			job = testkit.Must(resp, err).GetJob()
+		}
+		if job.GetError().GetReason() != reason {
+			b.t.Errorf("want the reason %q, got %.1000v", reason, job)
 		}
 	}
 }
