@@ -90,7 +90,7 @@ func scanList(data []byte) (o *outline, err error) {
 // forbiddenCharacter returns the offset of the first one that YAML refuses, or -1.
 func forbiddenCharacter(text []byte) int {
 	for i := 0; i < len(text); i++ {
-		if c := text[i]; c >= ' ' && c <= '~' || c == '\n' || c == '\t' || c == '\r' {
+		if c := text[i]; c-' ' <= '~'-' ' || c == '\n' || c == '\t' || c == '\r' {
 			continue
 		}
 		r, size := utf8.DecodeRune(text[i:])

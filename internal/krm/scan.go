@@ -90,8 +90,8 @@ func (s *scanner) fail() {
 
 // at returns the byte at an offset from the position, or 0 past the end.
 func (s *scanner) at(offset int) byte {
-	if i := s.pos + offset; i < len(s.text) {
-		return s.text[i]
+	if text, i := s.text, uint(s.pos+offset); i < uint(len(text)) { //nolint:gosec // it is not negative
+		return text[i]
 	}
 	return 0
 }
@@ -103,6 +103,7 @@ func (s *scanner) breakAt(offset int) int {
 	switch c := s.at(offset); {
 	case c == '\n' || c == '\r':
 		return 1
+	case c < 0xC2:
 	case c == 0xC2 && s.at(offset+1) == 0x85:
 		return 2
 	case c == 0xE2 && s.at(offset+1) == 0x80 && s.at(offset+2)&^1 == 0xA8:
@@ -112,7 +113,10 @@ func (s *scanner) breakAt(offset int) int {
 }
 
 // spaceAt reports whether a space, a tab, a line break or the end is at an offset.
-func (s *scanner) spaceAt(offset int) bool { return s.at(offset) <= ' ' || s.breakAt(offset) > 0 }
+func (s *scanner) spaceAt(offset int) bool {
+	c := s.at(offset)
+	return c <= ' ' || c >= 0xC2 && s.breakAt(offset) > 0
+}
 
 func (s *scanner) atIndicator(c byte) bool { return s.at(0) == c && s.spaceAt(1) }
 
@@ -145,11 +149,30 @@ func (s *scanner) skipLine() {
 	}
 }
 
+// skipIndentation moves over spaces and newlines, which are most of the space in a text, and returns the next byte.
+func (s *scanner) skipIndentation() byte {
+	text := s.text
+	for pos := s.pos; pos < len(text); pos++ {
+		switch c := text[pos]; c {
+		case ' ':
+		case '\n':
+			s.lineStart, s.canBeginKey = pos+1, true
+		default:
+			s.pos = pos
+			return c
+		}
+	}
+	s.pos = len(text)
+	return 0
+}
+
 // skipSpace moves to the next token. A tab cannot indent a line of a block collection.
 func (s *scanner) skipSpace() {
 	for {
-		switch c := s.at(0); {
-		case c == ' ' || c == '\t' && (s.flowDepth > 0 || !s.canBeginKey):
+		switch c := s.skipIndentation(); {
+		case c > '#' && c < 0xC2:
+			return
+		case c == '\t' && (s.flowDepth > 0 || !s.canBeginKey):
 			s.pos++
 		case c == '#':
 			s.skipLine()
@@ -216,17 +239,17 @@ func (s *scanner) block(indent int, afterKey bool) span {
 	var above properties // those on earlier lines, which belong to a mapping and not to its first key
 	for {
 		s.skipSpace()
-		column, start := s.column(), s.begin(absent, indent)
+		column := s.column()
 		switch atDash := s.atIndicator('-'); {
 		case atDash && s.canBeginKey && (column > indent || column == indent && afterKey):
 			return above.apply(s.collection(blockSequence, indent, nil))
 		case s.atEnd() || column < indent || column == indent && s.at(0) != '|' && s.at(0) != '>':
-			return above.apply(start)
-		case s.atIndicator('?') && s.canBeginKey:
+			return above.apply(s.begin(absent, indent))
+		case s.canBeginKey && (s.usualKeyEnd() > 0 || s.atIndicator('?')):
 			return above.apply(s.collection(blockMapping, indent, nil))
 		}
 
-		canBeKey := s.canBeginKey
+		start, canBeKey := s.begin(absent, indent), s.canBeginKey
 		own := s.properties()
 		if own.any() && (s.atLineEnd() || s.at(0) == '#') {
 			above = s.join(above, own)
@@ -305,7 +328,31 @@ func (s *scanner) continuesIn(column int) bool {
 	return s.column() == column
 }
 
+// usualKeyEnd returns the offset of the colon, if a key of the usual kind begins here: one word, from a letter. Otherwise
+// it returns 0. Such keys take a short cut, which halves the time of a scan.
+func (s *scanner) usualKeyEnd() int {
+	text, end := s.text, s.pos
+	for end < len(text) && inPlain[text[end]] {
+		end++
+	}
+	if end+1 < len(text) && isLetter(text[s.pos]) && text[end] == ':' && text[end+1] <= ' ' && end-s.pos <= maxKeyLength {
+		return end
+	}
+	return 0
+}
+
+func isLetter(c byte) bool { return c|0x20 >= 'a' && c|0x20 <= 'z' }
+
 func (s *scanner) blockEntry(column int) (key, value span) {
+	if end := s.usualKeyEnd(); end > 0 {
+		key = s.begin(plainScalar, column)
+		key.end, s.pos, s.canBeginKey = end, end+1, false
+		if s.at(0) == ' ' && isLetter(s.at(1)) {
+			s.pos++
+			return key, s.plain(column)
+		}
+		return key, s.block(column, true)
+	}
 	if s.atIndicator('?') {
 		s.pos++
 		if key = s.block(column, true); s.continuesIn(column) && s.atIndicator(':') {
@@ -416,14 +463,14 @@ func (s *scanner) plain(indent int) span {
 			return value
 		}
 		value.end, s.canBeginKey = s.pos, false
-		for s.at(0) == ' ' || s.at(0) == '\t' || s.breakAt(0) > 0 {
-			if s.at(0) == '\t' && s.canBeginKey && s.column() <= indent {
+		for c := s.skipIndentation(); c == '\t' || (c < ' ' || c >= 0xC2) && s.breakAt(0) > 0; c = s.skipIndentation() {
+			if c == '\t' && s.canBeginKey && s.column() <= indent {
 				s.fail()
 			} else if !s.skipBreak() {
 				s.pos++
 			}
 		}
-		if s.at(0) == '#' || s.atEnd() || !inFlow && s.column() <= indent {
+		if !inFlow && s.column() <= indent || s.at(0) == '#' || s.atEnd() {
 			return value
 		}
 	}
@@ -572,7 +619,7 @@ func (s *scanner) properties() (p properties) {
 // skipWord moves over letters, digits, hyphens, underscores and the further bytes, and reports whether there was one.
 func (s *scanner) skipWord(further string) bool {
 	start := s.pos
-	for c := s.at(0); c|0x20 >= 'a' && c|0x20 <= 'z' || c >= '0' && c <= '9' || c == '-' || c == '_' || strings.IndexByte(further, c) >= 0; c = s.at(0) {
+	for c := s.at(0); isLetter(c) || c >= '0' && c <= '9' || c == '-' || c == '_' || strings.IndexByte(further, c) >= 0; c = s.at(0) {
 		s.pos++
 	}
 	return s.pos > start
