@@ -58,7 +58,7 @@ type function struct {
 	edit   func(*krm.List) ([]krm.Finding, error)
 }
 
-// adapt takes a function that edits a list in place, and that leaves the list alone if it fails.
+// adapt takes a function that edits a list in place.
 func adapt(parse func([]byte) (*krm.List, error), edit func(*krm.List) ([]krm.Finding, error)) function {
 	return function{parse: parse, edit: edit}
 }
@@ -80,7 +80,7 @@ func (f function) call(ctx context.Context, name string, input []byte, log io.Wr
 
 	if f.script != nil {
 		shares := min(1+len(input)/scriptShare, maxShares)
-		req.Steps, req.CPU = scriptSteps*uint64(shares), scriptCPU*time.Duration(shares) //nolint:gosec // it is positive
+		req.Steps, req.CPU = scriptSteps*uint64(shares), scriptCPU*time.Duration(shares)
 		memory += int64(scriptNode * size.Nodes)
 	} else if size.IsExact && memory <= smallCall {
 		if output, err := f.callInWorker(ctx, input, memory); !errors.Is(err, ErrOutputTooLarge) {
@@ -125,11 +125,13 @@ func (f function) run(input []byte, maxGrowth int, maxOutput int64) ([]byte, err
 		return fail(new(krm.List), fmt.Errorf("input is not a ResourceList: %w", err))
 	}
 	list.LimitGrowth(maxGrowth)
+	list.IsDisposable = !slices.ContainsFunc(list.Items, krm.NeedsExpanding) // through an alias, a change would show twice
 	findings, err := f.edit(list)
 	if list.Grow(0) != nil || leastEncodedSize(krm.Sequence(append(slices.Clip(list.Items), list.Config)...), -1) > maxOutput {
 		return nil, ErrOutputTooLarge
 	}
 	if err != nil {
+		list, _ = f.parse(input) // the resources as they came; they parsed before
 		return fail(list, err)
 	}
 	return list.Drain(findings...)

@@ -98,3 +98,17 @@ func TestAChildGivesTheWorkersResult(t *testing.T) {
 		t.Errorf("over the limit: got %d bytes and error %v", len(output), err)
 	}
 }
+
+func TestAFailedCallReturnsTheResourcesAsTheyCame(t *testing.T) {
+	t.Parallel()
+	f := adapt(krm.ParseList, func(list *krm.List) ([]krm.Finding, error) {
+		if list.IsDisposable {
+			krm.Set(list.Items[0], "spec", krm.String("half done"))
+		}
+		return nil, fmt.Errorf("disposable: %t", list.IsDisposable)
+	})
+	output, err := f.call(t.Context(), "", listOf("untouched"), io.Discard)
+	if fmt.Sprint(err) != "disposable: true" || !strings.Contains(string(output), "spec: untouched") {
+		t.Errorf("got error %v and\n%s", err, output)
+	}
+}

@@ -19,6 +19,10 @@ type List struct {
 	Items  []*yaml.Node // all mappings; nil if there is no list, not even an empty one
 	Config *yaml.Node   // nil if there is no functionConfig
 
+	// IsDisposable lets a function change the items in place, and leave them half changed if it fails. That spares a copy
+	// of each. Its caller parses the input again after a failure.
+	IsDisposable bool
+
 	grown, maxGrowth int
 }
 

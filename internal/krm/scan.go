@@ -90,7 +90,7 @@ func (s *scanner) fail() {
 
 // at returns the byte at an offset from the position, or 0 past the end.
 func (s *scanner) at(offset int) byte {
-	if text, i := s.text, uint(s.pos+offset); i < uint(len(text)) { //nolint:gosec // it is not negative
+	if text, i := s.text, uint(s.pos+offset); i < uint(len(text)) {
 		return text[i]
 	}
 	return 0
@@ -509,7 +509,7 @@ func (s *scanner) escape() {
 	case i >= 0:
 		end := min(s.pos+1+2<<i, len(s.text)) // 2, 4 or 8 digits
 		code, err := strconv.ParseUint(string(s.text[s.pos+1:end]), 16, 31)
-		if s.pos = end; err != nil || !utf8.ValidRune(rune(code)) { //nolint:gosec // it has 31 bits
+		if s.pos = end; err != nil || !utf8.ValidRune(rune(code)) {
 			s.fail()
 		}
 	case !s.skipBreak():
@@ -595,7 +595,7 @@ func (s *scanner) properties() (p properties) {
 	for {
 		switch s.at(0) {
 		case '&':
-			from, defined := s.pos, &s.outline.unkept
+			from, defined := s.pos, &s.unkept
 			if name := s.name(); !s.isRescan && s.anchorCount < maxAnchors {
 				defined = &anchor{from: from}
 				if s.anchors == nil {

@@ -98,16 +98,16 @@ func (o *outline) spell(s span, depth int) string {
 	if !s.isMapping() && !s.isSequence() {
 		return fmt.Sprintf("%q", o.value(s))
 	}
-	text := fmt.Sprint(s.isMapping(), "[")
+	var parts []string
 	for key, value := range o.entries(s) {
 		if depth > 0 && s.isMapping() {
-			text += o.spell(key, depth-1)
+			parts = append(parts, o.spell(key, depth-1))
 		}
 		if depth > 0 {
-			text += o.spell(value, depth-1)
+			parts = append(parts, o.spell(value, depth-1))
 		}
 	}
-	return text + "]"
+	return fmt.Sprint(s.isMapping(), parts)
 }
 
 // spell writes out the same for a node.
@@ -115,13 +115,13 @@ func spell(n *yaml.Node, depth int) string {
 	if n = resolve(n); n.Kind == yaml.ScalarNode {
 		return fmt.Sprintf("%q", Value(n))
 	}
-	text := fmt.Sprint(IsMapping(n), "[")
+	var parts []string
 	for _, child := range n.Content {
 		if depth > 0 {
-			text += spell(child, depth-1)
+			parts = append(parts, spell(child, depth-1))
 		}
 	}
-	return text + "]"
+	return fmt.Sprint(IsMapping(n), parts)
 }
 
 // compare requires that the parser reads the same as the scan in whatever that accepts.

@@ -9,7 +9,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/sleep"
 )
 
-// heapLimit is Go's memory limit in a worker. It holds all lanes but [Heavy] when they are full.
+// heapLimit is Go's memory limit in a worker. It is about what the lanes other than [Heavy] hold when they are full.
 const heapLimit = 192 << 20
 
 // LimitHeap has Go collect garbage before the process passes its share of the budget, until ctx ends. By itself, Go

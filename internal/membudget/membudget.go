@@ -8,8 +8,8 @@
 //	[Heavy]   the children that run built-in functions, and large bundles of code
 //	outputs   from reading an output until Redis has it
 //
-// The lanes are those of the process, because its memory is. Their sizes add up, with the program itself and its
-// garbage, to less than 700 MiB. docs/limits.md has the sum.
+// The lanes are those of the process, because its memory is. With the program itself and its garbage, which [LimitHeap]
+// bounds, they are sized for a worker of at most 700 MiB. docs/limits.md lists them.
 package membudget
 
 import (
