@@ -31,7 +31,7 @@ func Run(list *krm.List) ([]krm.Finding, error) {
 		return nil, err
 	}
 	for i, item := range e.items {
-		if !e.copied[i] {
+		if !e.edited[i] {
 			continue
 		}
 		// Expanding bounds the depth, and restyles new values that the encoder would alter.
@@ -53,24 +53,29 @@ type dialect interface {
 	write(item *yaml.Node, path []string, value *yaml.Node, o options) error
 }
 
-// An editor holds the resources of one call. It copies each before the first
-// change, so that a call that fails leaves its input as it was.
+// An editor holds the resources of one call. Unless the list is disposable, it
+// copies each before the first change, so that a call that fails leaves its input as it was.
 type editor struct {
 	items    []*yaml.Node
-	copied   []bool
+	edited   []bool
 	findings []krm.Finding
 	budget   budget
 	expander krm.Expander
 }
 
 func newEditor(list *krm.List) *editor {
-	return &editor{items: slices.Clone(list.Items), copied: make([]bool, len(list.Items)), budget: budget{list: list}}
+	items := list.Items
+	if !list.IsDisposable {
+		items = slices.Clone(items)
+	}
+	return &editor{items: items, edited: make([]bool, len(list.Items)), budget: budget{list: list}}
 }
 
 func (e *editor) writable(i int) *yaml.Node {
-	if !e.copied[i] {
-		e.items[i], e.copied[i] = yaml.CopyYNode(e.items[i]), true
+	if !e.edited[i] && !e.budget.list.IsDisposable {
+		e.items[i] = yaml.CopyYNode(e.items[i])
 	}
+	e.edited[i] = true
 	return e.items[i]
 }
 

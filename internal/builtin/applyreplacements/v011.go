@@ -30,7 +30,7 @@ func RunV011(list *krm.List) ([]krm.Finding, error) {
 		return nil, err
 	}
 	for i, item := range e.items {
-		if e.copied[i] {
+		if e.edited[i] {
 			if err := e.finishV011(item); err != nil {
 				return nil, fmt.Errorf("after the replacements: %w", err)
 			}
