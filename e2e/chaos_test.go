@@ -147,8 +147,8 @@ func (x *chaos) verdict() history.Report {
 	return report
 }
 
-// lasting matches what an empty fleet has: the catalog's version, and the schedulers' tasks with asynq's lists of those.
-var lasting = regexp.MustCompile(`^fnfleet:\{default\}:catalog:version$|^asynq:(\{default\.tasks\}:|(queues|servers|workers)$)`)
+// lasting matches what an empty fleet has: the mark that it seals, the catalog's version, and the schedulers' tasks with asynq's lists of those.
+var lasting = regexp.MustCompile(`^fnfleet:default:sealed$|^fnfleet:\{default\}:catalog:version$|^asynq:(\{default\.tasks\}:|(queues|servers|workers)$)`)
 
 // leftovers deletes the functions and lets an hour pass for the results. Once no pod and no pool is left, or that has
 // taken too long, it returns the pods, and the keys that would never go.

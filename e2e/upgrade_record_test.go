@@ -189,6 +189,7 @@ func (r *recorder) endedJobs() {
 	r.ends(r.accept("a job that succeeded", via, spec("work", "done", nil)), succeeded, "")
 	r.failures = append(r.failures, r.fail(via))
 	r.ends(r.accept("a job with results", via, spec("set-namespace", resourceList, nil)), succeeded, "")
+	r.ends(r.accept("a job for which a built-in stood in", via, spec("set-namespace:v0.4.1", resourceList, nil)), succeeded, "")
 
 	once := object{"idempotencyKey": via}
 	id := r.accept("a job with a key", via, spec("work", "once", once))
@@ -199,6 +200,11 @@ func (r *recorder) endedJobs() {
 	kept := r.ends(r.accept("a job whose result is cached", via, spec("filed", "kept", nil)), succeeded, "")
 	r.opens("a cached result", via, "Run", spec("filed", "kept", nil), object{"job": object{"cached": true, "log": kept.Job.GetLog()}, "output": kept.Output})
 	testkit.Must(r.fleet.Cancel(r.ctx, r.accept("a cancelled job", "main", spec("work", "never", object{"delay": "600s"}))))
+	r.apply(storedFunction("stopped"))
+	stopped := r.accept("a job that was cancelled as it ran, with its log", "main", spec("stopped", "held", nil))
+	testkit.Eventually(r.t, "the job runs", func() bool { return r.job(stopped).GetState() == running })
+	testkit.Must(r.fleet.Cancel(r.ctx, stopped))
+	r.ends(stopped, cancelled, fnfleetv1.ReasonCancelled)
 	r.read("a synchronous job", "main", "Get", object{"id": r.call("work", "now").Job.GetId()})
 }
 
