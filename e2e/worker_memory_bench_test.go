@@ -137,7 +137,7 @@ var workerLoads = []struct {
 		for chunk := range slices.Chunk(definitions, 1000) {
 			tree[fmt.Sprint(len(tree), ".yaml")] = strings.Join(chunk, "---\n")
 		}
-		loader := b.cluster.add("dispatcher", "FNFLEET_FUNCTIONS="+b.writeTree("pools", tree))
+		loader := launch(b.t, b.env, "dispatcher", "--config", b.writeTree("pools", tree)).awaitReady(b.t)
 		b.fleet = dial(b.t, loader)
 		for i := range pools {
 			b.add(1, fmt.Sprint("pool-", i), jsonDeployments(1), "")

@@ -10,7 +10,7 @@ import (
 )
 
 // heapLimit is Go's memory limit in a worker. It is about what the lanes other than [Heavy] hold when they are full.
-const heapLimit = 192 << 20
+const heapLimit = 160 << 20
 
 // LimitHeap has Go collect garbage before the process passes its share of the budget, until ctx ends. By itself, Go
 // lets garbage grow as large as what is in use.
