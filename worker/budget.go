@@ -29,8 +29,9 @@ const (
 	// A worker serves leastRunners pools at once, or spareRunners more than the fleet may have pods. Each runner takes
 	// over 100 KiB.
 	leastRunners, spareRunners = 600, 100
-	// runnerTurn is how long a new runner keeps its place, which is enough for its first take.
-	runnerTurn = time.Second
+	// A runner keeps its place for shortTurn after its start or its last job, so that a busy pool does not lose it between
+	// two calls. After longTurn it may, so that busy pools do not keep the others out for ever.
+	shortTurn, longTurn = time.Second, 30 * time.Second
 	// maxLooks bounds the search for an idle runner.
 	maxLooks = 64
 )
@@ -43,7 +44,8 @@ func (w *worker) makeRoomForRunner() bool {
 	}
 	looks := 0
 	for poolID, r := range w.runners { // from a random place
-		if r.consumer != nil && r.attempts.Load() == 0 && time.Since(r.started) >= runnerTurn {
+		turn := min(time.Duration(r.lastTicket.Load())+shortTurn, longTurn)
+		if r.consumer != nil && r.attempts.Load() == 0 && time.Since(r.started) >= turn {
 			delete(w.runners, poolID)
 			r.leave.Ring()
 			return true

@@ -50,7 +50,14 @@ func TestOnlyAnIdleRunnerGivesUpItsPlace(t *testing.T) {
 		t.Error("a new runner was retired")
 	}
 	for _, r := range w.runners {
-		r.started = time.Time{}
+		r.started = time.Now().Add(-2 * shortTurn)
+		r.lastTicket.Store(int64(time.Hour))
+	}
+	if w.makeRoomForRunner() {
+		t.Error("a runner that has just had a job was retired")
+	}
+	for _, r := range w.runners {
+		r.started = time.Now().Add(-longTurn)
 	}
 	if !w.makeRoomForRunner() || len(w.runners) != leastRunners-1 {
 		t.Errorf("%d runners are left", len(w.runners))

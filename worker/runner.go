@@ -48,7 +48,8 @@ type runner struct {
 	wake         *time.Timer
 	grow, timers notify.Bell
 	started      time.Time
-	leave        notify.Bell // rung once another pool has its place
+	lastTicket   atomic.Int64 // when it last took a job, as the time since started
+	leave        notify.Bell  // rung once another pool has its place
 	attempts     atomic.Int32
 	deleting     sync.WaitGroup
 }

@@ -64,6 +64,7 @@ func (r *runner) ticket(l *lease, a *store.Attempt, last bool) queue.Ticket {
 	r.attempts.Add(1)
 	r.allAttempts.Add(1)
 	r.wanted.Store(true)
+	r.lastTicket.Store(int64(time.Since(r.started)))
 	return queue.Ticket{ID: a.Ticket, Message: a.Message, Run: func() bool {
 		defer r.attempts.Add(-1)
 		defer r.allAttempts.Add(-1)

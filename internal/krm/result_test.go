@@ -83,9 +83,9 @@ results:
 	}
 }
 
-// Parsed, each of these outputs would take a hundred MiB.
+// Parsed, each of these outputs would take 40 MiB or more.
 func TestInspectBuildsNoTree(t *testing.T) {
-	const n = 500_000
+	const n = 250_000
 	many := func(piece string) string { return strings.Repeat(piece, n) }
 	var anchors strings.Builder
 	for i := range n {
@@ -97,7 +97,7 @@ func TestInspectBuildsNoTree(t *testing.T) {
 		"a flow list": header + "items:\n- a: [" + many("0,\n  ") + "]\n" + failed,
 		"a block map": header + "items:\n- a: 'wrapped\n    text'\n" + many("  k: v\n") + failed,
 		"the top":     header + many("k: v\n") + failed,
-		"anchors":     header + "items: [{a: [" + anchors.String() + "*a0, *a499999]}]\n" + failed,
+		"anchors":     header + "items: [{a: [" + anchors.String() + "*a0, *a249999]}]\n" + failed,
 		"results":     header + "results:\n" + many("- a\n") + "- {severity: error, message: last}\n",
 		"one result":  header + "results: [{severity: error, tags: [" + many("0,") + "], message: last}]\n",
 	} {

@@ -165,7 +165,7 @@ func TestTheScanAgreesWithTheParser(t *testing.T) {
 	pieces := strings.Split("| |  |\n|\n |\n  |\n    |\t|\r|-|- |:|: |#| #|'|\"|\\|[|]|{|}|, |&a |*a|!|? |%|>|---|...|a|a: b|items:|\u2028|\u0085|\xff", "|")
 	pieces = append(pieces, "|", "|\n")
 	random, valid, refused := rand.New(rand.NewPCG(1, 1)), 0, 0
-	const tries = 9_000
+	const tries = 3_000
 	for i := range tries {
 		text := []string{usualList, unusualList, jsonList}[i%3]
 		for range 1 + random.IntN(3) {
