@@ -68,7 +68,7 @@ func parseYAML(data []byte) ([]*yaml.Node, error) {
 // parseJSON builds the nodes of a valid JSON value, in block style and with
 // its keys in order.
 func parseJSON(data []byte) (*yaml.Node, error) {
-	p := jsonParser{Decoder: json.NewDecoder(bytes.NewReader(data)), data: data, line: 1}
+	p := jsonParser{Decoder: json.NewDecoder(bytes.NewReader(data)), data: data, line: 1, known: map[string]string{}}
 	p.UseNumber()
 	return p.value()
 }
@@ -79,7 +79,12 @@ type jsonParser struct {
 	// line is that of the offset counted.
 	line    int
 	counted int64
+	// known has strings that were seen before. Most of a package's are repeats, which then take no memory.
+	known map[string]string
 }
+
+// maxKnown bounds the strings that a jsonParser remembers.
+const maxKnown = 1024
 
 // next returns a token and moves line to it.
 func (p *jsonParser) next() (json.Token, error) {
@@ -96,6 +101,11 @@ func (p *jsonParser) value() (*yaml.Node, error) {
 	}
 	n := jsonNode(token)
 	n.Line = p.line
+	if same, ok := p.known[n.Value]; ok {
+		n.Value = same
+	} else if len(p.known) < maxKnown {
+		p.known[n.Value] = n.Value
+	}
 	if n.Kind == yaml.ScalarNode {
 		return n, nil
 	}
