@@ -74,6 +74,20 @@ func TestRun(t *testing.T) {
 			toApp("data.tag", "'spec.c.[name=web].v', 'spec.c.[name=db\\d].v', 'spec.c.[name=c++].v', 'spec.args.[=a]'", ""),
 			app("{c: [{name: web, v: «a|v2»}, {name: web-exporter, v: a}, {name: db1, v: «a|v2»}, {name: db12, v: a}, {name: c++, v: «a|v2»}], args: [«a|v2», ab]}"),
 		},
+		"a dot in a path's value": {
+			toApp("data.tag", "'spec.args.[=--a.b]', 'spec.c.[name=a.b].v', 'spec.c.[name=web.*].v'", ""),
+			app("{args: [«--a.b|v2», --a-b], c: [{name: a.b, v: «a|v2»}, {name: a-b, v: a}, {name: web-1, v: «a|v2»}, {name: my-web, v: a}]}"),
+		},
+		"a dot in select": {"{" + fromTag + ", targets: [{select: {name: a.b}, fieldPaths: [v]}]}", `
+- {apiVersion: v1, kind: App, metadata: {name: a.b}, v: «v1|v2»}
+- {apiVersion: v1, kind: App, metadata: {name: a-b}, v: v1}`},
+		"a dot in reject": {"{" + fromTag + ", targets: [{select: {kind: App}, reject: [{name: a.b}], fieldPaths: [v]}]}", `
+- {apiVersion: v1, kind: App, metadata: {name: a.b}, v: v1}
+- {apiVersion: v1, kind: App, metadata: {name: a-b}, v: «v1|v2»}`},
+		"create beside a name that differs in a dot": {
+			toApp("data.tag", "'spec.c.[name=a.b].v'", "create: true"),
+			app("{c: [{name: a-b, v: a}«|, {name: a.b, v: v2}»]}"),
+		},
 		"create beside a longer name": {
 			toApp("data.tag", "'spec.env.[name=DB].value', 'spec.env.[name=1].value', 'spec.ports.[port=80].name'", "create: true"),
 			app(`{env: [{name: DB_HOST, value: h}«|, {name: DB, value: v2}, {name: "1", value: v2}»], ports: [{port: 8080}«|, {port: 80, name: v2}»]}`),

@@ -105,11 +105,18 @@ func (s *selector) matchesLabels(item *yaml.Node) (bool, error) {
 // A pattern matches a whole value: its own text, or what it matches as a regular expression.
 type pattern struct {
 	text string
-	re   *regexp.Regexp // nil if text has no special character
+	re   *regexp.Regexp // nil if text is plain
+}
+
+// isPlain reports whether text stands only for itself. Dots alone make no regular
+// expression, as names are full of them: app.config must not select app-config.
+func isPlain(text string) bool {
+	undotted := strings.ReplaceAll(text, ".", "")
+	return regexp.QuoteMeta(undotted) == undotted
 }
 
 func compile(text string) (pattern, error) {
-	if regexp.QuoteMeta(text) == text {
+	if isPlain(text) {
 		return pattern{text: text}, nil
 	}
 	// The text is checked alone, since one such as "a)|(b" would escape the anchors.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
-	"strings"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
@@ -140,8 +139,7 @@ func (w *writer) elements(list *yaml.Node, part string) ([]*yaml.Node, error) {
 	if len(found) > 0 || !w.Create {
 		return found, nil
 	}
-	// A dot is as likely to be part of a name, such as app.properties.
-	if undotted := strings.ReplaceAll(s.value, ".", ""); regexp.QuoteMeta(undotted) != undotted {
+	if !isPlain(s.value) {
 		return nil, errCreatePattern
 	}
 	// The new element's key has the type that it has in the others, such as a port's number.
