@@ -39,7 +39,7 @@ const (
 // Run edits the items of list and reports the changes. If it fails, it has
 // changed nothing.
 func Run(list *krm.List) ([]krm.Finding, error) {
-	cfg, err := parseConfig(list.Config)
+	cfg, warnings, err := parseConfig(list.Config)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func Run(list *krm.List) ([]krm.Finding, error) {
 	for _, r := range resources {
 		e.updateDependsOn(r)
 	}
-	return slices.Concat(duplicate(items, krm.SeverityWarning), nameWarning(cfg.namespace), e.report()), nil
+	return slices.Concat(warnings, duplicate(items, krm.SeverityWarning), nameWarning(cfg.namespace), e.report()), nil
 }
 
 // growth bounds what is built for a new namespace: a result and a reference for each of the resources and their subjects.

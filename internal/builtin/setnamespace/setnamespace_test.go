@@ -142,6 +142,46 @@ func TestRunWarns(t *testing.T) {
 	wantList(t, parse(t, config, change.ReplaceAllString(items, "$2")), list)
 }
 
+func TestRunWarnsOfUnknownKeys(t *testing.T) {
+	t.Parallel()
+	const (
+		pod     = "\n- {apiVersion: v1, kind: Pod, metadata: {name: p, namespace: «old|new»}}"
+		context = "{apiVersion: v1, kind: ConfigMap, metadata: {name: kptfile.kpt.dev}, data: {name: new, package-path: a/b, "
+		typed   = "{apiVersion: fn.kpt.dev/v1alpha1, kind: SetNamespace, metadata: {name: a}, namespace: new, "
+	)
+	for config, want := range map[string]string{
+		"{apiVersion: v1, kind: ConfigMap, data: {namespace: new, from: a}}": `ignored "data.from" in the function config; the settings are data.namespace and data.namespaceMatcher`,
+		typed + "spec: {namespaceMatcher: a}}":                               `ignored "spec" in the function config; the settings are namespace and namespaceMatcher`,
+		typed + "namespaceMatcher: old}":                                     "",
+		context + "region: eu}}":                                             "",
+		context + "namespaces: a}}":                                          `ignored "data.namespaces" in the function config; the settings are data.namespace and data.namespaceMatcher`,
+	} {
+		list := parse(t, config, change.ReplaceAllString(pod, "$1"))
+		findings, err := setnamespace.Run(list)
+		got := ""
+		for _, f := range findings {
+			if f.Severity == krm.SeverityWarning {
+				got += f.Message
+			}
+		}
+		if err != nil || got != want {
+			t.Errorf("%s: got error %v and warnings %q, want %q", config, err, got, want)
+		}
+		wantList(t, parse(t, config, change.ReplaceAllString(pod, "$2")), list)
+	}
+}
+
+func TestV041IgnoresUnknownKeys(t *testing.T) {
+	t.Parallel()
+	const config = "{apiVersion: v1, kind: ConfigMap, data: {namespace: new, namespaceMatcer: a, from: a}}"
+	const pod = "\n- {apiVersion: v1, kind: Pod, metadata: {name: p, namespace: «old|new»}}"
+	list := parse(t, config, change.ReplaceAllString(pod, "$1"))
+	if _, err := setnamespace.RunV041(list); err != nil {
+		t.Fatal(err)
+	}
+	wantList(t, parse(t, config, change.ReplaceAllString(pod, "$2")), list)
+}
+
 func TestRunCountsWhatItDoesNotList(t *testing.T) {
 	t.Parallel()
 	findings, err := setnamespace.Run(parse(t, toNew, strings.Repeat("\n- {apiVersion: v1, kind: Pod, metadata: {generateName: p}}", 130)))
@@ -157,15 +197,20 @@ func TestRunFailsWithoutChanges(t *testing.T) {
 	}
 	pod := from("|Pod|a|p")
 	tests := map[string]struct{ config, items, want string }{
-		"no config":        {"null", pod, "no function config"},
-		"unknown config":   {"{apiVersion: v1, kind: Secret}", pod, `kind "Secret"`},
-		"no namespace":     {"{apiVersion: v1, kind: ConfigMap, data: {name: new}}", pod, "no data.namespace"},
-		"no package name":  {"{apiVersion: v1, kind: ConfigMap, metadata: {name: kptfile.kpt.dev}}", pod, "no data.name;"},
-		"list of matchers": {"{apiVersion: fn.kpt.dev/v1alpha1, kind: SetNamespace, namespace: a, namespaceMatcher: [b]}", pod, "one namespace"},
-		"misspelt matcher": {"{apiVersion: v1, kind: ConfigMap, data: {namespace: a, namespacematcher: b}}", pod, "spell it namespaceMatcher"},
-		"two origins":      {toNew, pod + from("|Pod|b|q"), `["a" "b"]; set namespaceMatcher`},
-		"malformed origin": {toNew, pod + from("Pod"), "malformed"},
-		"no metadata":      {toNew, pod + "\n- {apiVersion: v1, kind: Pod}", "has no metadata"},
+		"no config":          {"null", pod, "no function config"},
+		"unknown config":     {"{apiVersion: v1, kind: Secret}", pod, `kind "Secret"`},
+		"no namespace":       {"{apiVersion: v1, kind: ConfigMap, data: {name: new}}", pod, "no data.namespace"},
+		"no package name":    {"{apiVersion: v1, kind: ConfigMap, metadata: {name: kptfile.kpt.dev}}", pod, "no data.name;"},
+		"list of matchers":   {"{apiVersion: fn.kpt.dev/v1alpha1, kind: SetNamespace, namespace: a, namespaceMatcher: [b]}", pod, "one namespace"},
+		"misspelt matcher":   {"{apiVersion: v1, kind: ConfigMap, data: {namespace: a, namespacematcher: b}}", pod, "spell it namespaceMatcher"},
+		"letter missing":     {"{apiVersion: v1, kind: ConfigMap, data: {namespace: a, namespaceMatcer: b}}", pod, "data.namespaceMatcer; spell it namespaceMatcher"},
+		"snake case":         {"{apiVersion: fn.kpt.dev/v1alpha1, kind: SetNamespace, namespace: a, namespace_match: b}", pod, "spell it namespaceMatcher"},
+		"misspelt namespace": {"{apiVersion: v1, kind: ConfigMap, data: {namepsace: a}}", pod, "data.namepsace; spell it namespace"},
+		"typo in a context":  {"{apiVersion: v1, kind: ConfigMap, metadata: {name: kptfile.kpt.dev}, data: {name: a, namespaceMatcer: b}}", pod, "spell it namespaceMatcher"},
+		"misplaced matcher":  {"{apiVersion: v1, kind: ConfigMap, data: {namespace: a}, namespaceMatcher: b}", pod, "indent it under data"},
+		"two origins":        {toNew, pod + from("|Pod|b|q"), `["a" "b"]; set namespaceMatcher`},
+		"malformed origin":   {toNew, pod + from("Pod"), "malformed"},
+		"no metadata":        {toNew, pod + "\n- {apiVersion: v1, kind: Pod}", "has no metadata"},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
