@@ -42,8 +42,28 @@ var fixes = []struct{ symptom, fix string }{
 	{"control characters", "remove them and save it as UTF-8"},
 }
 
+// fence leaves out an indented one after the first line, which is most likely the text of a value.
+var fence = regexp.MustCompile("(?m)(?:^|\\A[ \\t]+)(?:```|~~~)")
+
+// FenceError explains text that does not parse because it was copied along with its Markdown code fence.
+// It returns nil if the text has none.
+func FenceError(text []byte) *SyntaxError {
+	at := fence.FindIndex(text)
+	if at == nil {
+		return nil
+	}
+	return &SyntaxError{
+		Line:  1 + bytes.Count(text[:at[0]], []byte("\n")),
+		Cause: "found a Markdown code fence",
+		Fix:   "remove the " + string(text[at[1]-3:at[1]]) + " lines, and any text outside them",
+	}
+}
+
 // explain turns the parser's error, which is only text, into a SyntaxError.
 func explain(data []byte, err error) *SyntaxError {
+	if e := FenceError(data); e != nil {
+		return e
+	}
 	m := parserMessage.FindStringSubmatch(err.Error())
 	e := &SyntaxError{Cause: "invalid YAML: " + m[2], Fix: "check the indentation and quoting"}
 	e.Line, _ = strconv.Atoi(m[1]) // no digits, no line

@@ -158,6 +158,9 @@ func checkResource(n *yaml.Node) string {
 func checkJSON(text []byte) error {
 	err := json.Unmarshal(text, new(json.RawMessage))
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		if fenced := krm.FenceError(text); fenced != nil {
+			return fenced
+		}
 		return &krm.SyntaxError{
 			Line:  1 + bytes.Count(text[:max(syntax.Offset-1, 0)], []byte("\n")),
 			Cause: "invalid JSON: " + syntax.Error(),

@@ -167,7 +167,15 @@ func (r *reader) readFile(name string, hidden bool) error {
 			r.pkg.resources = append(r.pkg.resources, d)
 		}
 	}
+	if slices.ContainsFunc(f.docs, isArrayOfResources) {
+		r.warnf(name, "has resources in an array, which is skipped; give each a file or a YAML document of its own, or list the file in %s", ignoreFile)
+	}
 	return nil
+}
+
+// isArrayOfResources asks for metadata too, since a mere reference to a resource also has an apiVersion and a kind.
+func isArrayOfResources(d *document) bool {
+	return slices.ContainsFunc(krm.Elements(d.tree), func(n *yaml.Node) bool { return krm.IsResource(n) && krm.Get(n, "metadata") != nil })
 }
 
 var resourcePattern = regexp.MustCompile(`(?m)^(apiVersion|kind):`)

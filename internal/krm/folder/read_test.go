@@ -79,6 +79,9 @@ func TestReadNamesWhatItSkips(t *testing.T) {
 	dir := create(t, files{
 		"a.yaml": configMap("a"), "B.YAML": configMap("b"), "notes.txt": "",
 		".krmignore": "\ufeffknown.yaml\r\n", "plain/.krmignore": "c.yaml\n", "plain/c.yaml": configMap("c"),
+		"array.json": `[{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}}]`,
+		"array.yaml": configMap("d") + "---\n- {apiVersion: v1, kind: Pod, metadata: {name: b}}\n",
+		"patch.yaml": "- op: add\n", "owners.json": `[{"apiVersion": "v1", "kind": "Pod", "name": "a"}]`,
 	})
 	for link, target := range map[string]string{"link.yaml": "a.yaml", "broken.yml": "none", "linked": "plain", "known.yaml": "a.yaml", "README": "notes.txt"} {
 		check(t, os.Symlink(target, filepath.Join(dir, link)))
@@ -91,6 +94,8 @@ func TestReadNamesWhatItSkips(t *testing.T) {
 	}
 	want := []string{
 		"B.YAML is skipped, as in kpt, for the case of its name",
+		"array.json has resources in an array, which is skipped",
+		"array.yaml has resources in an array, which is skipped",
 		"broken.yml is skipped, as it is a symbolic link",
 		"link.yaml is skipped, as it is a symbolic link",
 		"linked is skipped, as it is a symbolic link",
@@ -118,18 +123,23 @@ func TestReadRejects(t *testing.T) {
 	}
 	bomb := string(levels)
 	tests := map[string]struct{ file, content, want string }{
-		"tab":             {"a.yaml", configMap("a") + "---\ndata:\n\tk: v\n", "a.yaml: line 7: invalid YAML: found character that cannot start any token; indent with spaces"},
-		"bad indentation": {"a.yaml", configMap("a") + "  labels:\n    a: b\n   c: d\ndata: {}\n", "line 7: invalid YAML"},
-		"open quote":      {"a.yaml", configMap("a") + "a: 'b\nc: d\n", "close the quote"},
-		"pasted":          {"a.yaml", "kind:\u00a0Pod\napiVersion: v1\n", "non-breaking space"},
-		"Latin-1":         {"a.yaml", configMap("a") + "# caf\xe9 au lait\nb: c\n", "line 5: invalid YAML: invalid trailing UTF-8 octet; save it as UTF-8"},
-		"no separator":    {"a.yaml", configMap("a") + configMap("b"), `line 5: key "apiVersion" appears twice`},
-		"template":        {"a.yaml", configMap("{{ name }}"), "line 4: a key is not a plain value"},
-		"no kind":         {"a.yaml", "apiVersion: v1\nKind: Pod\nmetadata: {name: a}\n", "line 1: the resource has no kind"},
-		"annotation list": {"a.yaml", configMap("a") + "  annotations: [a]\n", "annotations that are not a mapping"},
-		"alias bomb":      {"a.yaml", bomb, "aliases expand to too much data"},
-		"hidden resource": {".a.yaml", configMap("a") + "a: 'b\n", "close the quote"},
-		"trailing comma":  {"a.json", "{\n\"apiVersion\": \"v1\",\n}", "a.json: line 3: invalid JSON"},
+		"tab":              {"a.yaml", configMap("a") + "---\ndata:\n\tk: v\n", "a.yaml: line 7: invalid YAML: found character that cannot start any token; indent with spaces"},
+		"bad indentation":  {"a.yaml", configMap("a") + "  labels:\n    a: b\n   c: d\ndata: {}\n", "line 7: invalid YAML"},
+		"open quote":       {"a.yaml", configMap("a") + "a: 'b\nc: d\n", "close the quote"},
+		"pasted":           {"a.yaml", "kind:\u00a0Pod\napiVersion: v1\n", "non-breaking space"},
+		"fence":            {"a.yaml", "```yaml\r\n" + configMap("a") + "```\r\n", "a.yaml: line 1: found a Markdown code fence; remove the ``` lines"},
+		"fence in prose":   {"a.yaml", "Save this\n\n~~~\n" + configMap("a") + "~~~\n", "line 3: found a Markdown code fence; remove the ~~~ lines"},
+		"closing fence":    {"a.yaml", configMap("a") + "---\n" + configMap("b") + "```\n", "line 10: found a Markdown code fence"},
+		"fenced JSON":      {"a.json", "```json\n{\"apiVersion\": \"v1\"}\n```\n", "a.json: line 1: found a Markdown code fence"},
+		"fence in a value": {"a.yaml", configMap("a") + "a: |\n  ```\nb: 'c\n", "close the quote"},
+		"Latin-1":          {"a.yaml", configMap("a") + "# caf\xe9 au lait\nb: c\n", "line 5: invalid YAML: invalid trailing UTF-8 octet; save it as UTF-8"},
+		"no separator":     {"a.yaml", configMap("a") + configMap("b"), `line 5: key "apiVersion" appears twice`},
+		"template":         {"a.yaml", configMap("{{ name }}"), "line 4: a key is not a plain value"},
+		"no kind":          {"a.yaml", "apiVersion: v1\nKind: Pod\nmetadata: {name: a}\n", "line 1: the resource has no kind"},
+		"annotation list":  {"a.yaml", configMap("a") + "  annotations: [a]\n", "annotations that are not a mapping"},
+		"alias bomb":       {"a.yaml", bomb, "aliases expand to too much data"},
+		"hidden resource":  {".a.yaml", configMap("a") + "a: 'b\n", "close the quote"},
+		"trailing comma":   {"a.json", "{\n\"apiVersion\": \"v1\",\n}", "a.json: line 3: invalid JSON"},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
