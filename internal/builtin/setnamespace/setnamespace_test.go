@@ -158,13 +158,13 @@ func TestRunWarnsOfUnknownKeys(t *testing.T) {
 	} {
 		list := parse(t, config, change.ReplaceAllString(pod, "$1"))
 		findings, err := setnamespace.Run(list)
-		got := ""
+		var got []string
 		for _, f := range findings {
 			if f.Severity == krm.SeverityWarning {
-				got += f.Message
+				got = append(got, f.Message)
 			}
 		}
-		if err != nil || got != want {
+		if err != nil || strings.Join(got, "\n") != want {
 			t.Errorf("%s: got error %v and warnings %q, want %q", config, err, got, want)
 		}
 		wantList(t, parse(t, config, change.ReplaceAllString(pod, "$2")), list)
