@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"strings"
 	"testing"
 
+	"google.golang.org/grpc/codes"
+
+	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/testkit"
@@ -33,8 +35,8 @@ func TestDeployChangesOnlyWhatItIsGiven(t *testing.T) {
 	c.answers("app", "second new")
 	has(`nodejs24 7s 4 [{"name":"A","value":"new"},{"name":"C","value":"c"}]`)
 
-	got := c.cli("", "deploy", "app", c.write("handler.py", "def main(event, context): return 'third'"), "--unset", "timeout,tiemout", "--unset-env", "B")
-	c.mentions(got.stderr, "from nodejs24 to python", "no setting tiemout", "no variable B")
+	got := c.cli("", "deploy", "app", c.write("handler.py", "def main(event, context): return 'third'"), "--unset", "timeout,cache", "--unset-env", "B")
+	c.mentions(got.stderr, "from nodejs24 to python", "no variable B")
 	c.answers("app", "third")
 	has(`python 1m0s 4 [{"name":"A","value":"new"},{"name":"C","value":"c"}]`)
 
@@ -43,6 +45,10 @@ func TestDeployChangesOnlyWhatItIsGiven(t *testing.T) {
 
 	c.define("command", "cat")
 	c.fails(2, "deploy command handler.js", "not made from source", "--replace")
+	c.fails(2, "deploy set-namespace handler.js", "--replace")
+	c.fails(2, "deploy app --unset tiemout", "tiemout", "no field")
+	c.fails(2, "deploy app --unset source", "fnfleet delete")
+	c.fails(2, "deploy app --replace", "PATH")
 	c.fails(2, "deploy unknown --env A=b", "no code yet", "PATH")
 }
 
@@ -65,7 +71,7 @@ func TestTheContentTypeReachesAHandler(t *testing.T) {
 		c.succeeds("", "submit", "greeter", c.write("in.json", input), "--output-dir", "out", "--content-type", mediaType)
 	}
 	c.mentions(fmt.Sprint(readTree(c.path("out"))), want)
-	if got := c.cli(input, "run", "greeter", "--content-type", "a\r\nX-Forged: b"); got.code != 2 || !strings.Contains(got.stderr, "Content-Type") {
-		t.Errorf("a type with a line break should be refused: %+v", got)
-	}
+	c.fails(2, "run greeter in.json --content-type json", "application/json")
+	_, err := c.fleet.Run(c.ctx, "greeter", nil, client.WithContentType("a/b\r\nX-Forged: c"))
+	c.refused(err, codes.InvalidArgument, "Content-Type")
 }

@@ -64,6 +64,7 @@ func TestDevKeepsItsFleetForEachWorkingFolder(t *testing.T) {
 
 	dev = c.dev("shop")
 	c.answers("hello", "hello you")
+	c.succeeds("", "deploy", "hello", "--timeout", "9s")
 	c.equal("the output", string(c.ends(done, succeeded, "").Output), "a secret input")
 	c.equal("the job of a repeat", c.submit("cat", "a secret input", client.WithIdempotencyKey("once")), done)
 	c.equal("why the job waits", c.job(waiting).GetError().GetReason(), fnfleetv1.ReasonPaused)
@@ -107,6 +108,15 @@ func TestOnlyItsOwnUserDefinesFunctionsInDev(t *testing.T) {
 		c.refused(err, codes.PermissionDenied, "only the user who started")
 	}
 	c.expect("POST /v1/run?function=shout", "hello", http.StatusOK, "HELLO")
+
+	// Only the fleet's user reads the values of variables, of which DIR is one.
+	c.mentions(c.succeeds("", "functions", "-o", "json"), `"value": "`+c.dir)
+	listed := testkit.Must(api.ListFunctions(c.ctx, &fnfleetv1.ListFunctionsRequest{Function: "shout"})).GetFunctions()[0].GetManifest()
+	for _, shown := range []string{listed, c.expect("GET /v1/functions", "", http.StatusOK).body} {
+		if c.mentions(shown, `"DIR"`, "(hidden)"); strings.Contains(shown, c.dir) {
+			t.Errorf("a caller with no token reads a variable: %s", shown)
+		}
+	}
 
 	path := regexp.MustCompile(`token-file=(\S+)`).FindStringSubmatch(dev.log())[1]
 	c.equal("the mode of the token's file", fmt.Sprint(testkit.Must(os.Stat(path)).Mode()), "-rw-------")

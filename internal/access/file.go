@@ -100,6 +100,9 @@ func parseItems(text []byte) (items []item, err error) {
 var (
 	// itemStart matches a line that begins an element of a list with a field, as no element of "functions" does.
 	itemStart = regexp.MustCompile(`^[ \t]*-[ \t]+(\{|["']?[\w-]+["']?:(\s|$))|^-\s*$`)
+	strayLine = regexp.MustCompile(`(?m)^(\S|[ \t]+name:)`)
+	// otherCaller matches lines that have a name on the first, and a role of their own.
+	otherCaller = regexp.MustCompile(`^.*name\b(?s:.*)\n[ \t]+role:`)
 	// nameField finds the caller of a stretch that does not parse.
 	nameField = regexp.MustCompile(`\bname: +["']?([\w.@-]+)`)
 )
@@ -121,6 +124,14 @@ func parseEachItem(file []byte) (items []item) {
 	)
 	for _, stretch := range stretches {
 		parsed, err := parseItems([]byte(before + stretch))
+		var strays string
+		for cut := 0; err != nil && cut >= 0; {
+			if cut = nextStrayLine(stretch, cut); cut >= 0 {
+				if head, fault := parseItems([]byte(before + stretch[:cut])); fault == nil {
+					stretch, strays, parsed, err = stretch[:cut], stretch[cut:], head, nil
+				}
+			}
+		}
 		if err != nil {
 			if syntax, ok := errors.AsType[*krm.SyntaxError](err); ok && strings.HasSuffix(syntax.Cause, "appears twice") {
 				syntax.Fix = `remove one, or begin the next caller with "- "`
@@ -137,8 +148,25 @@ func parseEachItem(file []byte) (items []item) {
 		} else {
 			before += strings.Repeat("\n", strings.Count(stretch, "\n"))
 		}
+		if strays != "" {
+			fault := fmt.Errorf(`line %d: this is part of no caller; begin the next caller with "- name:", or remove or comment out all its lines`, strings.Count(before, "\n")+1)
+			items, before = append(items, item{fault: fault}), before+strings.Repeat("\n", strings.Count(strays, "\n"))
+		}
 	}
 	return items
+}
+
+// nextStrayLine returns the offset of the next line after from at which a stretch may have left its caller behind, or -1.
+// That is one which is not indented, or has a name. What follows it must be a caller whose first line is broken, or hold
+// no field at all: anything else may be a limit that was meant for the caller above.
+func nextStrayLine(stretch string, from int) int {
+	for _, line := range strayLine.FindAllStringIndex(stretch, -1) {
+		rest := stretch[line[0]:]
+		if line[0] > from && (otherCaller.MatchString(rest) || !strings.ContainsAny(rest, ":[")) {
+			return line[0]
+		}
+	}
+	return -1
 }
 
 // refuseSplitEntries keeps a stray "-" from widening a caller's rights. An item with neither a name nor a role is likely

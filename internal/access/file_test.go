@@ -101,18 +101,24 @@ func TestABadEntryCostsOnlyItself(t *testing.T) {
 		bad   = "- name: bad\n  role: call\n  token: " + secret + "\n"
 	)
 	for typo, tc := range map[string]struct{ middle, fault string }{
-		"an unknown field":       {bad + "  function: [a]\n", `caller bad, line 10: "function"`},
-		"an open bracket":        {bad + "  functions: [a\n", "caller bad, line 1"},
-		"an open quote":          {bad + "  functions: [\"a]\n", "caller bad, line 1"},
-		"a tab":                  {bad + "\tfunctions: [a]\n", "caller bad, line 10"},
-		"too little indentation": {bad + "functions: [a]\n", "caller bad, line "},
-		"too much indentation":   {bad + "    functions: [a]\n", "caller bad, line "},
-		"an unquoted star":       {bad + "  functions: [*-a]\n", "caller bad, "},
-		"a stray dash":           {bad + "- functions: [a]\n", "bad may be cut in two"},
-		"an indented stray dash": {bad + "  - functions: [a]\n", "bad may be cut in two"},
-		"a dash and a bracket":   {bad + "- functions: [a\n", "bad may be cut in two"},
-		"a stray dash above":     {"- functions: [a]\n" + bad, "bad may be cut in two"},
-		"a lost certificate":     {bad + "- certificate: CN=bad\n", "bad may be cut in two"},
+		"an unknown field":        {bad + "  function: [a]\n", `caller bad, line 10: "function"`},
+		"an open bracket":         {bad + "  functions: [a\n", "caller bad, line 1"},
+		"an open quote":           {bad + "  functions: [\"a]\n", "caller bad, line 1"},
+		"a tab":                   {bad + "\tfunctions: [a]\n", "caller bad, line 10"},
+		"too little indentation":  {bad + "functions: [a]\n", "caller bad, line "},
+		"too much indentation":    {bad + "    functions: [a]\n", "caller bad, line "},
+		"an unquoted star":        {bad + "  functions: [*-a]\n", "caller bad, "},
+		"a misspelt stray field":  {bad + "functons: [a]\n", "caller bad, line "},
+		"a comment in its midst":  {bad + "# name: later\n  functions: [a\n", "caller bad, line "},
+		"one line commented out":  {"#" + bad, "line 7: this is part of no caller"},
+		"no space after the dash": {strings.Replace(bad, "- ", "-", 1), "line 7: this is part of no caller"},
+		"no dash":                 {strings.Replace(bad, "-", " ", 1), "line 7: this is part of no caller"},
+		"a conflict's marker":     {"<<<<<<< HEAD\n", "line 7: this is part of no caller"},
+		"a stray dash":            {bad + "- functions: [a]\n", "bad may be cut in two"},
+		"an indented stray dash":  {bad + "  - functions: [a]\n", "bad may be cut in two"},
+		"a dash and a bracket":    {bad + "- functions: [a\n", "bad may be cut in two"},
+		"a stray dash above":      {"- functions: [a]\n" + bad, "bad may be cut in two"},
+		"a lost certificate":      {bad + "- certificate: CN=bad\n", "bad may be cut in two"},
 	} {
 		for _, lineEnd := range []string{"\n", "\r\n"} {
 			entries, faults := parse([]byte(strings.ReplaceAll(first+tc.middle+last, "\n", lineEnd)))

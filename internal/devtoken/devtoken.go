@@ -1,4 +1,4 @@
-// Package devtoken lets only the user who started "fnfleet dev" define functions there. Loopback is open to every
+// Package devtoken lets only the user who started "fnfleet dev" define functions there, and read their variables. Loopback is open to every
 // user of a machine, and a function is a command that runs as that user.
 //
 // The fleet makes a new token at each start, and puts it into a file that is named after the address that it listens
@@ -19,8 +19,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
-
-	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 )
 
 // header is apart from Authorization, as a client may have a token of another fleet's in its environment.
@@ -73,17 +71,25 @@ func Shown(ctx context.Context, token string) bool {
 	})
 }
 
-// Interceptor repeats a call that was refused for want of the token, if this user has that of the server which refused it.
+// Ask tells the caller of an incoming call that the token would get it another answer.
+func Ask(ctx context.Context) {
+	_ = grpc.SetTrailer(ctx, metadata.Pairs(header, "wanted")) // a call over HTTP has no trailer, and no token
+}
+
+// Interceptor repeats a call whose server has asked for the token, if this user has that server's.
 func Interceptor(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	var server peer.Peer
-	refusal := invoke(ctx, method, req, reply, conn, append(opts, grpc.Peer(&server))...)
-	if refusal == nil || server.Addr == nil || fnfleetv1.RefusalOf(refusal) != fnfleetv1.ReasonDevTokenNeeded {
-		return refusal
+	var (
+		server  peer.Peer
+		trailer metadata.MD
+	)
+	err := invoke(ctx, method, req, reply, conn, append(opts, grpc.Peer(&server), grpc.Trailer(&trailer))...)
+	if len(trailer[header]) == 0 || server.Addr == nil {
+		return err
 	}
 	path, noFolder := pathFor(server.Addr.String())
 	token, noFile := os.ReadFile(path) //nolint:gosec // the user's own
 	if noFolder != nil || noFile != nil {
-		return refusal
+		return err
 	}
 	return invoke(metadata.AppendToOutgoingContext(ctx, header, string(token)), method, req, reply, conn, opts...)
 }

@@ -38,9 +38,18 @@ func mayAdminister(ctx context.Context, functions ...string) error {
 	return nil
 }
 
+// lacksDevToken also asks the caller for it.
+func (s *Service) lacksDevToken(ctx context.Context) bool {
+	if s.cfg.DevToken == "" || devtoken.Shown(ctx, s.cfg.DevToken) {
+		return false
+	}
+	devtoken.Ask(ctx)
+	return true
+}
+
 // mayChangeCatalog is [mayAdminister] for a call that defines or deletes a function, or uploads code.
 func (s *Service) mayChangeCatalog(ctx context.Context) error {
-	if s.cfg.DevToken != "" && !devtoken.Shown(ctx, s.cfg.DevToken) {
+	if s.lacksDevToken(ctx) {
 		return refuse(codes.PermissionDenied, fnfleetv1.ReasonDevTokenNeeded,
 			"only the user who started this fnfleet dev may define functions, as they run as that user; call as that user with the same home folder, "+
 				"send the token in the file that its log names (--token-file), or start it with --access")

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/access"
 	"github.com/fnfleet/fnfleet/internal/catalog"
 	"github.com/fnfleet/fnfleet/internal/resolve"
@@ -32,11 +33,14 @@ func (s *Service) ListFunctions(ctx context.Context, req *fnfleetv1.ListFunction
 	if err != nil {
 		return nil, err
 	}
+	hide := !req.GetOmitManifests() && s.lacksDevToken(ctx)
 	for _, f := range functions {
 		if !access.From(ctx).Admin {
 			f.Manifest, f.Source = "", "" // a definition may hold credentials
 		} else if req.GetOmitManifests() {
 			f.Manifest = ""
+		} else if hide {
+			f.Manifest = withoutValues(f.GetManifest())
 		}
 	}
 	health := s.cfg.RedisHealth(ctx)
@@ -51,6 +55,27 @@ func (s *Service) ListFunctions(ctx context.Context, req *fnfleetv1.ListFunction
 		return nil, unavailable(ctx, err)
 	}
 	return resp, nil
+}
+
+// withoutValues hides the values of a definition's variables, which often are secrets.
+func withoutValues(manifest string) string {
+	var f v1alpha1.Function
+	if json.Unmarshal([]byte(manifest), &f) != nil {
+		return "" // a function that only the store knows has none
+	}
+	lists := [][]v1alpha1.EnvVar{f.Spec.Env}
+	if f.Spec.Build != nil {
+		lists = append(lists, f.Spec.Build.Env)
+	}
+	for _, variables := range lists {
+		for i := range variables {
+			if variables[i].Value != "" {
+				variables[i].Value = "(hidden)"
+			}
+		}
+	}
+	hidden, _ := json.Marshal(&f) // it has just been decoded
+	return string(hidden)
 }
 
 // selection picks the caller's functions or, unless filter is empty, the one of them that it names.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -105,8 +106,8 @@ func (d *deployment) current(ctx context.Context, fleet *client.Client) (*v1alph
 	}
 	resp, err := fleet.API().ListFunctions(ctx, &fnfleetv1.ListFunctionsRequest{Function: d.name})
 	for _, known := range resp.GetFunctions() {
-		// A deploy takes the place of a built-in function, and the fleet refuses one for a function that a file owns.
-		if known.GetName() == d.name && known.GetSource() == catalog.SourceAPI {
+		// The fleet itself refuses a deploy for a function that a file owns.
+		if known.GetName() == d.name && (known.GetSource() == catalog.SourceAPI || known.GetSource() == catalog.SourceBuiltin) {
 			return f, json.Unmarshal([]byte(known.GetManifest()), f)
 		}
 	}
@@ -117,7 +118,9 @@ func (d *deployment) current(ctx context.Context, fleet *client.Client) (*v1alph
 func (d *deployment) change(c *cli.Context, f *v1alpha1.Function) (_ *v1alpha1.Function, err error) {
 	switch {
 	case f.Spec.Source == nil && f.Spec.Timeout != nil: // only a function that the fleet has is filled with defaults
-		return nil, fmt.Errorf("function %s is not made from source, so its settings do not carry over; add --replace to drop them, or choose another name", d.name)
+		return nil, fmt.Errorf("function %s is not made from source, so its settings do not carry over; add --replace to take its place, or choose another name", d.name)
+	case d.replace && d.path == "":
+		return nil, errors.New("--replace keeps nothing, not even the code; usage: fnfleet deploy NAME PATH --replace")
 	case f.Spec.Source == nil && d.path == "":
 		return nil, fmt.Errorf("function %s has no code yet; usage: fnfleet deploy NAME PATH", d.name)
 	}
@@ -155,7 +158,7 @@ func (d *deployment) change(c *cli.Context, f *v1alpha1.Function) (_ *v1alpha1.F
 
 var asFlags = strings.NewReplacer("spec.image", "--base-image", "spec.runtime", "--runtime", "spec.handler", "--handler", "spec.env", "--env", "spec.timeout", "--timeout", "metadata.name", "NAME")
 
-// withoutUnset only notes what is not there to remove, so that a command can be repeated.
+// withoutUnset does not fail for what is gone already, so that a command can be repeated.
 func (d *deployment) withoutUnset(c *cli.Context, f *v1alpha1.Function) (*v1alpha1.Function, error) {
 	for _, name := range d.unsetEnv {
 		before := len(f.Spec.Env)
@@ -169,13 +172,29 @@ func (d *deployment) withoutUnset(c *cli.Context, f *v1alpha1.Function) (*v1alph
 	}
 	for _, setting := range d.unset {
 		field := strings.Split("spec."+strings.TrimPrefix(strings.Replace(setting, "base-image", "image", 1), "spec."), ".")
-		if _, found, _ := unstructured.NestedFieldNoCopy(object, field...); !found {
-			cmdline.Notef(c, "note: function %s has no setting %s to remove; fnfleet functions -o json shows those that it has", d.name, setting)
+		if !isField(reflect.TypeFor[v1alpha1.Function](), field) {
+			return nil, fmt.Errorf("--unset has %q, which is no field of a function's spec; write one such as timeout, env or pods.max", setting)
+		} else if field[1] == "source" {
+			return nil, errors.New("--unset cannot take a function's source; give another as PATH, or use fnfleet delete")
 		}
 		unstructured.RemoveNestedField(object, field...)
 	}
 	f = &v1alpha1.Function{}
 	return f, recode(object, f)
+}
+
+// isField reports whether JSON of a type may have a value at a path of names.
+func isField(of reflect.Type, path []string) bool {
+	for of.Kind() == reflect.Pointer {
+		of = of.Elem()
+	}
+	if len(path) == 0 || of.Kind() != reflect.Struct {
+		return len(path) == 0 || of.Kind() == reflect.Map
+	}
+	return slices.ContainsFunc(reflect.VisibleFields(of), func(field reflect.StructField) bool {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		return name == path[0] && isField(field.Type, path[1:])
+	})
 }
 
 func recode(from, to any) error {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"mime"
 	"os"
 	"path/filepath"
 	"strings"
@@ -55,6 +56,9 @@ func (j *jobFlags) parse(c *cli.Context, mostArguments int) (request jobRequest,
 	}
 	if _, err := cmdline.Arguments(c, args, 1, mostArguments); err != nil {
 		return request, err
+	}
+	if mediaType, _, _ := mime.ParseMediaType(j.contentType); j.contentType != "" && !strings.Contains(mediaType, "/") {
+		return request, cmdline.Usagef("--content-type is %q; write a media type, such as application/json", j.contentType)
 	}
 	for _, pair := range pairs {
 		if strings.HasPrefix(pair, "--") {
