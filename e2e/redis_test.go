@@ -150,6 +150,11 @@ func TestNoJobIsAcceptedWhileRedisMayEvict(t *testing.T) {
 	becomes(fnfleetv1.ReasonRedisMayEvict, "maxmemory", "1gb")
 	becomes("", "maxmemory-policy", "noeviction")
 	c.succeeds("", "status")
+
+	// A fleet that may not ask cannot rule it out.
+	testkit.Check(t, c.redis.Do(c.ctx, "ACL", "SETUSER", "default", "-info").Err())
+	becomes(fnfleetv1.ReasonRedisMayEvict, "maxmemory-policy", "allkeys-lru")
+	c.expect("POST /v1/jobs?function=cat", "", http.StatusServiceUnavailable, "+info")
 }
 
 func TestRedisPasswordFromAFile(t *testing.T) {

@@ -184,8 +184,16 @@ func TestAWorkerWithOtherKeysLosesNoJob(t *testing.T) {
 }
 
 func TestADispatcherWithKeysAlwaysSeals(t *testing.T) {
+	t.Run("beside a worker with no keys", func(t *testing.T) { sealsBesideWorker(t, func(*cluster) string { return noKeys }) })
+	t.Run("beside one with other keys", func(t *testing.T) {
+		sealsBesideWorker(t, func(c *cluster) string { return "FNFLEET_SEAL_KEYS=" + c.write("other", c.succeeds("", "keygen")) })
+	})
+}
+
+func sealsBesideWorker(t *testing.T, keysOf func(*cluster) string) {
+	t.Helper()
 	c := newLoggedCluster(t)
-	c.add("worker", noKeys)
+	c.add("worker", keysOf(c))
 	c.startSized(1, 0, 0)
 	c.define("cat", "cat")
 	secret := rand.Text()
@@ -196,7 +204,7 @@ func TestADispatcherWithKeysAlwaysSeals(t *testing.T) {
 	keyed := c.add("worker")
 	c.equal("the output", string(c.ends(id, succeeded, "").Output), secret)
 
-	// With the other worker frozen, only the one with no keys can take this call, and it must not fail it.
+	// With the other worker frozen, only the one that lacks the key can take this call, and it must not fail it.
 	testkit.Check(t, keyed.Process.Process.Signal(syscall.SIGSTOP))
 	c.define("fresh", "cat")
 	answered := make(chan error, 1)

@@ -69,11 +69,11 @@ func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 	return unlessCrowded(judge(r.pool.Spec, a, resp), resp)
 }
 
-// unreadable hands back a job that this worker cannot unseal. A reason fails a synchronous job, so a worker with no keys
-// gives none while there are workers that have some, and leaves the pool to those for a while.
+// unreadable hands back a job that this worker cannot unseal. A reason fails a synchronous job, so a worker that lacks the
+// key gives none while another has it, and leaves the pool to the others for a while.
 func (r *runner) unreadable(ctx context.Context, a *store.Attempt, err error) store.Outcome {
-	if !r.Store.Keys().Shared() {
-		if keyed, _, _ := r.Store.WorkersByKeys(ctx); keyed > 0 {
+	if _, lacking := r.Store.Keys().Find(a.KeyID()); lacking != nil {
+		if others, _, _ := r.Roll.WorkersWithKey(ctx, a.KeyID()); others > 0 {
 			r.asideUntil.Store(new(time.Now().Add(keyPause)))
 			return store.Outcome{Verdict: store.Returned}
 		}

@@ -17,6 +17,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc"
 
+	"github.com/fnfleet/fnfleet/internal/member"
 	"github.com/fnfleet/fnfleet/internal/meter"
 	"github.com/fnfleet/fnfleet/internal/notify"
 	"github.com/fnfleet/fnfleet/internal/pods"
@@ -35,6 +36,7 @@ const lastWords = 5 * time.Second
 // Config describes a worker.
 type Config struct {
 	Store    *store.Store
+	Roll     *member.Roll
 	Launcher *pods.Launcher
 	// Waiting is a client of the store's Redis with [MaxWaiting] connections. The worker closes it.
 	Waiting redis.UniversalClient

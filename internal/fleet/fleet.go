@@ -139,6 +139,9 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 			key, _ := keys.Current() // it was loaded when the ring was opened
 			self.SealKey = key.ID()
 		}
+		if o.Roles.Worker && o.SealKeys != "" {
+			self.SealKeys = keys.IDs()
+		}
 		return self
 	}, p.roll, p.book))
 	defer p.deletePods()

@@ -59,6 +59,7 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 func (p *process) workerConfig() worker.Config {
 	return worker.Config{
 		Store:          p.store,
+		Roll:           p.roll,
 		Launcher:       p.launcher(remote.NewEndpoints(p.meter)),
 		Waiting:        p.redis.ForBlocking(worker.MaxWaiting, store.MaxTakeWait),
 		Secrets:        p.secrets,

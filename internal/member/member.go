@@ -1,4 +1,5 @@
-// Package member lists a fleet's processes, for people to look at. No decision of the fleet's rests on the list.
+// Package member lists a fleet's processes, for people to look at. No job's safety rests on the list: a worker only
+// asks it whether another has a key that it lacks.
 //
 // "fnfleet:{FLEET}:members" is a hash of name to protobuf Member, and "fnfleet:{FLEET}:members:seen" a sorted set of the
 // names by their last report. Both expire when nobody reports.
@@ -79,6 +80,19 @@ func (r *Roll) Report(ctx context.Context, m *fnfleetv1.Member) error {
 func (r *Roll) Leave(ctx context.Context, name string) error {
 	_, err := r.run(ctx, "remove", name, nil)
 	return err
+}
+
+// WorkersWithKey counts the workers with --seal-keys that have the key of an id, and those that have only others.
+func (r *Roll) WorkersWithKey(ctx context.Context, id string) (with, without int64, err error) {
+	members, err := r.List(ctx)
+	for _, m := range members {
+		if slices.Contains(m.GetSealKeys(), id) {
+			with++
+		} else if len(m.GetSealKeys()) > 0 {
+			without++
+		}
+	}
+	return with, without, err
 }
 
 // List returns the members, in order of role and age.

@@ -101,6 +101,11 @@ func (m *Monitor) Check(ctx context.Context) Health {
 		}
 		return faults
 	})
+	if redis.IsPermissionError(err) {
+		fault := "Redis does not let the fleet see whether it would drop jobs when it is full, so new jobs are refused; give its user +info"
+		faults, err = []string{fault}, nil
+		eviction.Store(&fault)
+	}
 	if _, answered := errors.AsType[redis.Error](err); err == nil {
 		m.eviction.Store(eviction.Load())
 	} else if !answered {

@@ -97,6 +97,14 @@ func (r *Ring) loaded() []*Key {
 	return nil
 }
 
+// IDs returns those of the ring's own keys.
+func (r *Ring) IDs() (ids []string) {
+	for _, key := range r.loaded() {
+		ids = append(ids, key.id)
+	}
+	return ids
+}
+
 // Current returns the key to seal with.
 func (r *Ring) Current() (key *Key, err error) {
 	if r.loaded() == nil {
@@ -138,10 +146,7 @@ func (r *Ring) Follow(ctx context.Context, every time.Duration, log *slog.Logger
 	var reported string
 	for ticks := time.Tick(every); ctx.Err() == nil; {
 		err := r.load()
-		var ids []string
-		for _, key := range r.loaded() {
-			ids = append(ids, key.id)
-		}
+		ids := r.IDs()
 		switch state := fmt.Sprint(ids, err); {
 		case state == reported:
 		case err != nil:

@@ -32,6 +32,9 @@ func (s *Store) IsSealed(ctx context.Context) (bool, error) {
 	return n > 0, err
 }
 
+// KeyID names the key that an attempt's job is sealed with.
+func (a *Attempt) KeyID() string { return a.keyID }
+
 // Unseal must be called once, before an attempt's input is used. Its outcome is sealed with the same key.
 func (s *Store) Unseal(a *Attempt) (err error) {
 	if a.key, err = s.cfg.Keys.Find(a.keyID); err == nil {

@@ -1535,7 +1535,9 @@ type Member struct {
 	Running int64 `protobuf:"varint,8,opt,name=running,proto3" json:"running,omitempty"`
 	Done    int64 `protobuf:"varint,9,opt,name=done,proto3" json:"done,omitempty"`
 	// The id of the key that a dispatcher seals with, if it has --seal-keys.
-	SealKey       string `protobuf:"bytes,10,opt,name=seal_key,json=sealKey,proto3" json:"seal_key,omitempty"`
+	SealKey string `protobuf:"bytes,10,opt,name=seal_key,json=sealKey,proto3" json:"seal_key,omitempty"`
+	// The ids of the keys that a worker can unseal with, if it has --seal-keys.
+	SealKeys      []string `protobuf:"bytes,11,rep,name=seal_keys,json=sealKeys,proto3" json:"seal_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1638,6 +1640,13 @@ func (x *Member) GetSealKey() string {
 		return x.SealKey
 	}
 	return ""
+}
+
+func (x *Member) GetSealKeys() []string {
+	if x != nil {
+		return x.SealKeys
+	}
+	return nil
 }
 
 // FunctionStats is what a function, or an image with no definition, has done of late.
@@ -2986,7 +2995,7 @@ type ListFunctionsResponse struct {
 	Functions []*Function            `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
 	// The workers that are there to run them.
 	Workers int64 `protobuf:"varint,2,opt,name=workers,proto3" json:"workers,omitempty"`
-	// Those of them that have no seal keys, if the dispatcher has some.
+	// Those of them that lack the key that the dispatcher seals with, if it has one.
 	KeylessWorkers int64 `protobuf:"varint,3,opt,name=keyless_workers,json=keylessWorkers,proto3" json:"keyless_workers,omitempty"`
 	// Why Redis takes no new job at present, in words.
 	RedisFaults []string `protobuf:"bytes,4,rep,name=redis_faults,json=redisFaults,proto3" json:"redis_faults,omitempty"`
@@ -4382,7 +4391,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x05Lease\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x16\n" +
 	"\x06worker\x18\x02 \x01(\tR\x06worker\x120\n" +
-	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xbb\x02\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xd8\x02\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05roles\x18\x02 \x03(\tR\x05roles\x12\x18\n" +
@@ -4395,7 +4404,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\arunning\x18\b \x01(\x03R\arunning\x12\x12\n" +
 	"\x04done\x18\t \x01(\x03R\x04done\x12\x19\n" +
 	"\bseal_key\x18\n" +
-	" \x01(\tR\asealKey\"\xa0\x01\n" +
+	" \x01(\tR\asealKey\x12\x1b\n" +
+	"\tseal_keys\x18\v \x03(\tR\bsealKeys\"\xa0\x01\n" +
 	"\rFunctionStats\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05total\x18\x02 \x01(\v2\x11.fnfleet.v1.TallyR\x05total\x12)\n" +

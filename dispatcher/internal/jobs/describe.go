@@ -49,7 +49,7 @@ func (s *Service) ListFunctions(ctx context.Context, req *fnfleetv1.ListFunction
 		resp.AccessFaults = s.cfg.AccessFaults()
 	}
 	if resp.Workers, err = s.cfg.Store.Workers(ctx); err == nil && s.cfg.Store.Keys().Shared() {
-		_, resp.KeylessWorkers, err = s.cfg.Store.WorkersByKeys(ctx)
+		resp.KeylessWorkers, err = s.workersLackingKey(ctx)
 	}
 	if err != nil {
 		return nil, unavailable(ctx, err)

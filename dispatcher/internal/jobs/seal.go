@@ -74,6 +74,17 @@ func (s *Service) firstSealCheck(ctx context.Context) error {
 	return nil
 }
 
+// workersLackingKey counts those that have no keys, or not the one that this dispatcher seals with.
+func (s *Service) workersLackingKey(ctx context.Context) (int64, error) {
+	key, err := s.cfg.Store.Keys().Current()
+	if err != nil {
+		return 0, err
+	}
+	_, keyless, noCount := s.cfg.Store.WorkersByKeys(ctx)
+	_, withOthers, noList := s.cfg.Roll.WorkersWithKey(ctx, key.ID())
+	return keyless + withOthers, errors.Join(noCount, noList)
+}
+
 // keyFor returns the key of a new job, or nil. Crossplane's messages hold credentials, and are never stored unsealed.
 func (s *Service) keyFor(protocol v1alpha1.Protocol) (key *seal.Key, err error) {
 	if s.lacksKeys.Load() {

@@ -67,7 +67,7 @@ func statusCommand() *cli.Command {
 				case err != nil:
 					return err
 				case w == nil && s.RedisMayEvict:
-					return cmp.Or(r.output.Show(c, s, s.rows()...), errors.New("the fleet takes no jobs while Redis may evict them; set its maxmemory-policy to noeviction"))
+					return cmp.Or(r.output.Show(c, s, s.rows()...), errors.New("the fleet takes no jobs while Redis may evict them; its maxmemory-policy must be noeviction, and its user needs +info to see that"))
 				case w == nil:
 					return r.output.Show(c, s, s.rows()...)
 				case reflect.DeepEqual(s, last):
