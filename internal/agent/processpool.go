@@ -83,17 +83,23 @@ func (p *processPool) call(ctx context.Context, c *call) (*agentpb.CallResponse,
 		resp, err := process.request(ctx, c)
 		if err == nil {
 			p.mu.Lock()
-			p.release(process)
+			if process.output.exiting.Load() {
+				p.dismiss(process)
+				time.AfterFunc(process.spec.GetGrace().AsDuration(), process.kill)
+			} else {
+				p.release(process)
+			}
 			p.mu.Unlock()
 			return resp, nil
 		}
 
 		exit := process.Err()
 		others := p.replace(process)
+		unread := errors.Is(err, errUnread) || errors.Is(err, errSilent) && process.output.exited.Load()
 		switch {
 		case ctx.Err() != nil:
 			return nil, failure(status.FromContextError(ctx.Err()), &agentpb.CallResponse{Log: resp.GetLog(), OwnProcess: true})
-		case errors.Is(err, errUnread) && try < maxUnread:
+		case unread && try < maxUnread:
 			continue
 		case resp.GetEnding() == agentpb.Ending_ENDING_BROKEN:
 			process.explainBreak(resp, exit)
@@ -266,12 +272,17 @@ func (p *processPool) retire(process *pooledProcess) {
 	}
 }
 
-// replace kills the process of a call that failed, and starts another if that leaves the pod cold. It returns how many
-// other processes there were.
+// replace kills the process of a call that failed, and returns what [processPool.dismiss] does.
 func (p *processPool) replace(process *pooledProcess) (others int) {
 	process.kill()
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.dismiss(process)
+}
+
+// dismiss gives a process no more calls, and starts another if that leaves the pod cold. It returns how many other
+// processes there were.
+func (p *processPool) dismiss(process *pooledProcess) (others int) {
 	p.remove(process)
 	others = len(p.live) + p.starting
 	if others == 0 && p.mayStart() {

@@ -222,7 +222,7 @@ func (s *Server) start(ctx context.Context, socketName string, log *podLog) erro
 		closeAll(ours)
 		return status.Error(codes.InvalidArgument, p.explainStart(err).Error())
 	}
-	s.exited, s.output = make(chan struct{}), newServerLog(ours, log, s.http.isShared() && s.http.isOwn())
+	s.exited, s.output = make(chan struct{}), newServerLog(ours, log, s.http.isOwn(), s.http.isShared())
 	go func() {
 		defer close(s.exited)
 		<-reaped

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -25,6 +26,11 @@ const (
 	// text, a newline and the text. One record is at most maxRecord bytes, which a pipe takes in one piece.
 	recordMark = "\x1e"
 	maxRecord  = 4096
+
+	// A runtime whose calls each have a process prints records only for the pod's log. Their tag is the bare prefix, or
+	// has one of these suffixes if code that belongs to no call under way asks to exit.
+	exitingSuffix = "-exiting" // the exit waits for the answer of the call under way
+	exitedSuffix  = "-exited"  // the process has answered every call that it began, and begins no more
 )
 
 // podLog is where all the servers of a pod print.
@@ -52,6 +58,10 @@ type serverLog struct {
 	done chan struct{}
 	// tagPrefix is set if the server writes records. It is random, so that no output can pass for another call's.
 	tagPrefix string
+	// tagsCalls is set if each call gets a tag of its own.
+	tagsCalls bool
+	// exiting and exited say which of the two notices the server has sent.
+	exiting, exited atomic.Bool
 
 	mu       sync.Mutex // held from reading the pipe until what was read has been passed on
 	buffer   []byte     // begins with the part of a record that has been read
@@ -69,10 +79,10 @@ type capture struct {
 }
 
 // newServerLog reads pipe until it ends, and closes it.
-func newServerLog(pipe *os.File, pod *podLog, hasRecords bool) *serverLog {
+func newServerLog(pipe *os.File, pod *podLog, hasRecords, shared bool) *serverLog {
 	l := &serverLog{pod: pod, done: make(chan struct{}), buffer: make([]byte, 0, 2*maxRecord)}
 	if hasRecords {
-		l.tagPrefix = rand.Text()[:10]
+		l.tagPrefix, l.tagsCalls = rand.Text()[:10], shared
 	}
 	l.pipe, _ = pipe.SyscallConn() // it is open
 	go func() {
@@ -147,6 +157,12 @@ func (l *serverLog) split(output []byte) (rest []byte) {
 }
 
 func (l *serverLog) pass(tag string, text []byte) {
+	switch tag {
+	case l.tagPrefix + exitingSuffix:
+		l.exiting.Store(true)
+	case l.tagPrefix + exitedSuffix:
+		l.exited.Store(true)
+	}
 	l.pod.write(text)
 	l.tail = append(l.tail, text...)
 	l.tail = l.tail[max(0, len(l.tail)-maxTail):]
@@ -164,7 +180,7 @@ func (l *serverLog) beginCall() *capture {
 	defer l.mu.Unlock()
 	l.catchUp()
 	c := new(capture)
-	if l.tagPrefix != "" {
+	if l.tagsCalls {
 		l.tags++
 		c.tag = l.tagPrefix + strconv.Itoa(l.tags)
 	}

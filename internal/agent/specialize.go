@@ -134,9 +134,13 @@ func (h *httpServer) loadRequest(req *agentpb.SpecializeRequest) (path string, b
 			name, value, _ := strings.Cut(variable, "=")
 			env[name] = value
 		}
-		body, _ = json.Marshal(map[string]any{ // strings always encode
+		spec := map[string]any{
 			"dir": h.code, "handler": req.GetHandler(), "env": env, "function": req.GetFunction(), "namespace": req.GetNamespace(), "runtime": req.GetRuntime(),
-		})
+		}
+		if !h.isShared() {
+			spec["podTag"] = h.output.tagPrefix
+		}
+		body, _ = json.Marshal(spec) // strings always encode
 		return "/", body
 	}
 

@@ -153,3 +153,16 @@ func TestBottleRequest(t *testing.T) {
 		"pickled": is("pickle.loads(pickle.dumps(req)).json", typed(jsonType, "[1]"), "[1]"),
 	})
 }
+
+func TestAnUploadKeepsTheLettersOfItsName(t *testing.T) {
+	t.Parallel()
+	s := start(t, python, files{"handler.py": evalPython})
+	s.load(nil)
+	for sent, want := range map[string]string{
+		"報告.pdf": "報告.pdf", "../мой отчёт?.pdf": "мой-отчёт.pdf", "हिंदी.txt": "हिंदी.txt", "한글.txt": "한글.txt",
+		"．．／é\u202e.txt": "e.txt", "..": "empty", strings.Repeat("報", 100): strings.Repeat("報", 85),
+	} {
+		form := "--X\r\nContent-Disposition: form-data; name=f; filename=\"" + sent + "\"\r\n\r\na\r\n--X--\r\n"
+		s.eval("", "req.files.f.filename", typed("multipart/form-data; boundary=X", form)).expect(t, answer{body: want})
+	}
+}

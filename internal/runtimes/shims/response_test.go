@@ -217,3 +217,11 @@ request, response = LocalRequest(), LocalResponse()`,
 		}
 	})
 }
+
+func TestNumbersThatJSONLacksAreNull(t *testing.T) {
+	t.Parallel()
+	evalAll(t, map[string]evalCase{"as values and keys": {
+		js: "({a: [NaN, -Infinity, 1.5], [Infinity]: 1})", py: "{'a': [float('nan'), -1e999, 1.5], 1e999: 1}",
+		want: answer{body: `{"a":[null,null,1.5],"Infinity":1}`},
+	}})
+}

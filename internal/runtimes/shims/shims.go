@@ -20,6 +20,11 @@
 // length, a newline and that many bytes. It is one write of at most 4,096 bytes. Other output, such as that of a
 // child process, is written as it is. The handler sees none of these request headers.
 //
+// The further field podTag of a load says that each call has the process to itself. What a call prints after its answer
+// is then written as records with that tag, which are for the pod's log alone. An exit by other code than the call under
+// way waits for that call's answer. Two notices, records whose tag is podTag and a suffix, tell the agent of it:
+// "-exiting" that the process must get no further call, and "-exited" that it has answered every call that it began.
+//
 // On SIGTERM a shim finishes the calls under way and exits with 0.
 package shims
 

@@ -1,17 +1,15 @@
-// What a handler prints: it is written at once, and in a shared process it is marked with its call's tag.
+// What a handler prints: it is written at once, and marked with a tag if it could be taken for another call's.
 'use strict';
 
-const { AsyncLocalStorage } = require('node:async_hooks');
+const { currentCall, isLeftBehind } = require('./calls.cjs');
 
 /** A write of up to this size to a pipe is never mixed with another. */
 const MAX_RECORD_BYTES = 4096;
 
-/**
- * The call that the running code belongs to, followed through callbacks and promises.
- * Node does no such tracking until the first `run`.
- * @type {AsyncLocalStorage<{tag: string | undefined, fail: (error: unknown) => void}>}
- */
-const currentCall = new AsyncLocalStorage();
+const writePlain = process.stderr.write.bind(process.stderr);
+
+/** @type {string | undefined} Marks what no job's log may get. It is set if each call has the process to itself. */
+let podTag;
 
 /**
  * @param {string} tag
@@ -39,7 +37,7 @@ function capture(stream) {
   const write = /** @type {(...args: unknown[]) => boolean} */ (stream.write.bind(stream));
   /** @type {(chunk: string | Uint8Array, ...rest: unknown[]) => boolean} */
   stream.write = (chunk, ...rest) => {
-    const tag = currentCall.getStore()?.tag;
+    const tag = podTag && isLeftBehind() ? podTag : currentCall()?.tag;
     if (tag === undefined) return write(chunk, ...rest);
     const encoding = /** @type {BufferEncoding | undefined} */ (rest.find((each) => typeof each === 'string'));
     for (const record of records(tag, Buffer.from(/** @type {string} */ (chunk), encoding))) write(record);
@@ -53,4 +51,21 @@ function captureOutput() {
   capture(process.stderr);
 }
 
-module.exports = { captureOutput, currentCall };
+/**
+ * @param {string} tag
+ * @returns {void}
+ */
+function setPodTag(tag) {
+  podTag = tag;
+}
+
+/**
+ * @param {'exiting' | 'exited'} notice As shims.go describes.
+ * @param {string} line For the pod's log.
+ * @returns {void}
+ */
+function notifyAgent(notice, line) {
+  for (const record of records(`${podTag}-${notice}`, Buffer.from(line))) writePlain(record);
+}
+
+module.exports = { captureOutput, notifyAgent, setPodTag };

@@ -7,11 +7,13 @@ const querystring = require('node:querystring');
 const { pathToFileURL } = require('node:url');
 
 const { parseBody, readBody } = require('./body.cjs');
+const { currentCall, runCall, watchTimers } = require('./calls.cjs');
 const { Refusal, stackOf } = require('./errors.cjs');
 const { newEvent } = require('./event.cjs');
+const { exitNow, guardExit, holdExitFor } = require('./exit.cjs');
 const { entityTag } = require('./headers.cjs');
 const { load } = require('./load.cjs');
-const { captureOutput, currentCall } = require('./output.cjs');
+const { captureOutput, setPodTag } = require('./output.cjs');
 const { Request } = require('./request.cjs');
 const { Response } = require('./response.cjs');
 const { destroy, fail, onPipe, passOn, responder, sendResult } = require('./result.cjs');
@@ -92,12 +94,6 @@ async function call({ handler, context, maxMebibytes, express }, fromAgent, req,
   await sendResult(res, result);
 }
 
-/** @returns {boolean} Whether the import or an earlier call left a timer, a request or a connection going. */
-function hasBackgroundWork() {
-  // The runtime's own sockets and its output are pipes.
-  return process.getActiveResourcesInfo().some((kind) => kind !== 'PipeWrap');
-}
-
 /** @returns {Promise<void>} */
 async function main() {
   captureOutput();
@@ -105,17 +101,18 @@ async function main() {
   let loaded;
   let calls = 0;
   let stopping = false;
-  /**
-   * Fails the call under way, if nothing else runs in the process that could have caused an uncaught error.
-   * @type {((error: unknown) => void) | undefined}
-   */
-  let failLoneCall;
 
   /** @type {(req: Request, res: Response) => Promise<void>} */
   const specialize = async (req, res) => {
     if (req.method === 'POST') {
       try {
-        loaded = await load(JSON.parse((await readBody(req)).toString()));
+        const spec = JSON.parse((await readBody(req)).toString());
+        watchTimers();
+        if (spec.podTag) {
+          setPodTag(spec.podTag);
+          guardExit();
+        }
+        loaded = await load(spec);
       } catch (error) {
         throw error instanceof Refusal ? error : new Refusal(422, String(error));
       }
@@ -124,7 +121,7 @@ async function main() {
   };
   /** @type {() => void} */
   const exitIfDone = () => {
-    if (stopping && calls === 0) process.exit(0);
+    if (stopping && calls === 0) exitNow(0);
   };
 
   // The fleet has the timeouts and the limits, so none of Node's may end a call or an idle connection.
@@ -139,7 +136,6 @@ async function main() {
     calls++;
     res.on('close', () => {
       calls--;
-      failLoneCall = undefined;
       exitIfDone();
     });
     if (stopping) res.shouldKeepAlive = false;
@@ -151,12 +147,8 @@ async function main() {
     }
     const fromAgent = takeAgentHeaders(req);
     const serve = () => call(/** @type {Loaded} */ (loaded), fromAgent, req, res).catch(failCall);
-    const tag = fromAgent['fnfleet-log-tag'];
-    // Following a call slows each of its promises, so it is done only where there is other work to tell it from.
-    const alone = tag === undefined && calls === 1 && !hasBackgroundWork();
-    failLoneCall = alone ? failCall : undefined;
-    if (alone) serve();
-    else currentCall.run({ tag, fail: failCall }, serve);
+    holdExitFor(res);
+    runCall({ tag: fromAgent['fnfleet-log-tag'], res, fail: failCall }, serve);
   });
   server.maxHeadersCount = 0;
   // A Unix socket has no address. The agent is in the same pod, as the proxy in front of a Kyma function is.
@@ -174,9 +166,9 @@ async function main() {
   server.listen({ fd: LISTENER_FD }, () => {
     // Unhandled rejections arrive here too. Only the call that caused the error fails, and the process goes on.
     process.on('uncaughtException', (error) => {
-      const failCall = currentCall.getStore()?.fail ?? failLoneCall;
-      if (failCall) failCall(error);
-      else console.error(stackOf(error));
+      const culprit = currentCall();
+      if (culprit) culprit.fail(error);
+      else if (!(error instanceof Refusal)) console.error(stackOf(error));
     });
   });
 }

@@ -176,7 +176,7 @@ class Event(dict[str, Any]):
         try:
             body = to_json(data)
         except TypeError:  # Kyma sends any value that JSON lacks as text
-            body = json.dumps(data, default=str).encode()
+            body = to_json(json.loads(json.dumps(data, default=str)))
         post = urllib.request.Request(address, body, {"Content-Type": STRUCTURED_EVENT})
         with urllib.request.urlopen(post) as answer:
             return PublisherAnswer(answer)

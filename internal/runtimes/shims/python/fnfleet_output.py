@@ -1,18 +1,29 @@
-"""What a handler prints: in a shared process it is marked with its call's tag."""
+"""What a handler prints: it is marked with a tag if it could be taken for another call's."""
 
+import contextlib
 import contextvars
 import functools
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 # A write of up to this size to a pipe is never mixed with another.
 MAX_RECORD_BYTES = 4096
 
-# The tag of the call that the running code belongs to. Tasks and callbacks of asyncio inherit it.
-current_tag: contextvars.ContextVar[bytes] = contextvars.ContextVar("current_tag", default=b"")
+
+@dataclass
+class Call:
+    tag: bytes  # empty if the call has the process to itself
+    answered: bool = False
+
+
+# The call that started the running code. Tasks and callbacks of asyncio inherit it.
+current_call: contextvars.ContextVar[Call | None] = contextvars.ContextVar("current_call", default=None)
+# Marks what no job's log may get. It is set if each call has the process to itself.
+pod_tag = b""
 # The unbuffered files under sys.stdout and sys.stderr, taken before a handler can replace those.
 FILES: list[Any] = [sys.stdout.buffer, sys.stderr.buffer]
 PLAIN_WRITES = [file.write for file in FILES]
@@ -20,11 +31,14 @@ START_THREAD = threading.Thread.start
 SUBMIT = ThreadPoolExecutor.submit
 
 
-def write_records(write: Callable[[Any], int], data: Any) -> int:
-    """Writes data as the records that shims.go describes, or as it is if no call with a tag printed it."""
-    tag = current_tag.get()
-    if not tag:
-        return write(data)
+def write_output(write: Callable[[Any], int], data: Any) -> int:
+    call = current_call.get()
+    tag = call and (call.tag or (call.answered and pod_tag))
+    return write_records(write, tag, data) if tag else write(data)
+
+
+def write_records(write: Callable[[Any], int], tag: bytes, data: Any) -> int:
+    """Writes data as the records that shims.go describes."""
     data = bytes(data)
     room = MAX_RECORD_BYTES - len(b"\x1e%s %d\n" % (tag, MAX_RECORD_BYTES))
     for at in range(0, len(data), room):
@@ -33,37 +47,37 @@ def write_records(write: Callable[[Any], int], data: Any) -> int:
     return len(data)
 
 
-def with_current_tag(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns function so that it prints under the caller's tag in whichever thread runs it."""
-    tag = current_tag.get()
+def notify_agent(notice: str, line: str) -> None:
+    """Sends one of the notices that shims.go describes, with a line for the pod's log."""
+    with contextlib.suppress(OSError, ValueError):  # the handler has closed the file
+        write_records(PLAIN_WRITES[1], pod_tag + b"-" + notice.encode(), line.encode())
 
-    def tagged(*args: Any, **kwargs: Any) -> Any:
-        current_tag.set(tag)
+
+def with_current_call(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns function so that it belongs to the current call in whichever thread runs it."""
+    call = current_call.get()
+
+    def followed(*args: Any, **kwargs: Any) -> Any:
+        current_call.set(call)
         return function(*args, **kwargs)
 
-    return tagged
+    return followed
 
 
 def start_thread(thread: Any) -> None:
-    thread.run = with_current_tag(thread.run)
+    thread.run = with_current_call(thread.run)
     START_THREAD(thread)
 
 
 def submit(executor: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return SUBMIT(executor, with_current_tag(function), *args, **kwargs)
+    return SUBMIT(executor, with_current_call(function), *args, **kwargs)
 
 
-@functools.cache
-def start_tagging() -> None:
+def follow_calls(tag_for_pod: str) -> None:
     """Changes the files in place, since a logger may hold them already. Threads do not inherit context variables."""
+    global pod_tag
+    pod_tag = tag_for_pod.encode()
     for file, write in zip(FILES, PLAIN_WRITES, strict=True):
-        file.write = functools.partial(write_records, write)
+        file.write = functools.partial(write_output, write)
     threading.Thread.start = start_thread  # type: ignore[assignment,method-assign]
     ThreadPoolExecutor.submit = submit  # type: ignore[assignment,method-assign]
-
-
-def set_tag(tag: str) -> None:
-    """Marks what is printed in the current context from now on, unless tag is empty."""
-    if tag:
-        start_tagging()
-        current_tag.set(tag.encode())

@@ -20,7 +20,7 @@ from typing import Any, BinaryIO
 
 from fnfleet_fields import FormsDict, HeaderDict, Pairs, RefusalError, open_cookie
 
-MAX_FILENAME = 255
+MAX_FILENAME_BYTES = 255
 # A Unix socket has no address. The agent is in the same pod, as the proxy in front of a Kyma function is.
 PEER = "127.0.0.1"
 
@@ -59,6 +59,15 @@ def parameter(header: str, name: str) -> str | None:
     return email.utils.collapse_rfc2231_value(value) if isinstance(value, tuple) else value
 
 
+def safe_filename(sent: str) -> str:
+    """Drops folders, punctuation and the accents of Latin letters, as Bottle does, but keeps other scripts."""
+    base = re.split(r"[/\\]", unicodedata.normalize("NFKD", sent))[-1]
+    base = unicodedata.normalize("NFC", re.sub(r"(?<![^ -~])[\u0300-\u036f]+", "", base))
+    kept = "".join(c for c in base if re.match(r"[\w.\s-]", c) or unicodedata.category(c) in ("Mc", "Mn", "So"))
+    name = "-".join(kept.replace("-", " ").split()).strip(".-")
+    return name.encode()[:MAX_FILENAME_BYTES].decode(errors="ignore") or "empty"
+
+
 class FileUpload:
     """A file in a multipart form. raw_filename is as the caller sent it, and filename is safe to save under."""
 
@@ -69,9 +78,7 @@ class FileUpload:
         self.headers = HeaderDict(headers or ())
         self.content_type: str = self.headers.get("Content-Type", "")
         self.content_length: int = self.headers.get("Content-Length", -1, type=int)
-        base = re.split(r"[/\\]", unicodedata.normalize("NFKD", filename))[-1]
-        words = re.sub(r"[^\w.\s-]", "", base, flags=re.ASCII).replace("-", " ").split()
-        self.filename = "-".join(words).strip(".-")[:MAX_FILENAME] or "empty"
+        self.filename = safe_filename(filename)
 
     def get_header(self, name: str, default: Any = None) -> Any:
         return self.headers.get(name, default)

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import http.client
 import json
+import math
 import os
 import re
 import sys
@@ -49,27 +50,33 @@ def plain(value: Any) -> Any:
             raise TypeError(f"a value of the type {type(value).__name__} cannot be sent as JSON")
 
 
-def with_plain_keys(value: Any) -> Any:
-    """The json module asks what to do with a value that it does not know, but not with such a key."""
+def all_plain(value: Any) -> Any:
+    """The json module asks what to do with a value that it does not know, but not with such a key, nor with NaN."""
     match value:
+        case float() if not math.isfinite(value):
+            return None  # as in JavaScript
         case str() | int() | float() | None:
             return value
         case dict():
-            return {with_plain_keys(key): with_plain_keys(each) for key, each in value.items()}
+            return {plain_key(key): all_plain(each) for key, each in value.items()}
         case list() | tuple():
-            return [with_plain_keys(each) for each in value]
+            return [all_plain(each) for each in value]
         case _:
-            return with_plain_keys(plain(value))
+            return all_plain(plain(value))
 
 
-ENCODER = json.JSONEncoder(ensure_ascii=False, default=plain)
+def plain_key(key: Any) -> Any:
+    return json.dumps(key) if isinstance(key, float) else all_plain(key)
+
+
+ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=plain)
 
 
 def to_json(value: object) -> bytes:
     try:
         text = ENCODER.encode(value)
-    except TypeError:
-        text = ENCODER.encode(with_plain_keys(value))
+    except (TypeError, ValueError):
+        text = ENCODER.encode(all_plain(value))
     return text.encode(errors="backslashreplace")
 
 

@@ -8,22 +8,21 @@ import contextvars
 import io
 import json
 import os
-import queue
 import select
 import signal
 import socket
 import sys
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future
 from typing import NoReturn
 
 from fnfleet_bottle import BottleStandIn, bind_bottle, real_bottle
 from fnfleet_event import Event
+from fnfleet_exit import ExitGuard, exit_as_asked, exit_now
 from fnfleet_fields import HeaderDict, RefusalError
 from fnfleet_load import Function, load
 from fnfleet_loop import Loop
-from fnfleet_output import set_tag
+from fnfleet_output import Call, current_call, follow_calls
 from fnfleet_request import Request
 from fnfleet_response import HTTPResponse
 from fnfleet_result import failure, is_response, serialize, take_head
@@ -84,54 +83,66 @@ def call(function: Function, loop: Loop, request: Request, agents: dict[str, str
 
 
 class Server:
-    """Gives each connection a thread. The main thread accepts, and loads: an import may set signal handlers."""
+    """Loads the handler on the main thread, and calls it there too, as sqlite3 and signal require.
+
+    Only where calls share the process does each connection get a thread.
+    """
 
     def __init__(self) -> None:
         self.function: Function | None = None
         self.loop = Loop()
-        self.loads: queue.SimpleQueue[tuple[bytes, Future[Function]]] = queue.SimpleQueue()
-        # A byte in this pipe wakes the main thread: a signal's number, or zero for a load.
-        self.woken, self.wake = os.pipe()
+        self.exits: ExitGuard | None = None  # set if each call has the process to itself
         self.changed = threading.Condition()  # guards calls
         self.calls = 0
         self.stopping = False
 
     def run(self) -> None:
         """Serves until SIGTERM, and then until no call is under way."""
-        os.set_blocking(self.wake, False)
-        signal.set_wakeup_fd(self.wake)
+        signals, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGTERM, lambda *_: None)
         os.register_at_fork(after_in_child=restore_signals)
+        poll = select.poll()
+        poll.register(signals, select.POLLIN)
+        poll.register(LISTENER_FD, select.POLLIN)
+        connections: dict[int, tuple[socket.socket, io.BufferedReader]] = {}
         with socket.socket(fileno=LISTENER_FD) as listener:
             listener.set_inheritable(False)
             while not self.stopping:
-                if self.woken in select.select([LISTENER_FD, self.woken], [], [])[0]:
-                    self.stopping = signal.SIGTERM in os.read(self.woken, 64)
-                    self.run_loads()
-                else:
-                    threading.Thread(target=self.serve, args=[listener.accept()[0]]).start()
+                ready = poll.poll()[0][0]
+                if ready == signals:
+                    self.stopping = signal.SIGTERM in os.read(signals, 64)
+                elif ready == LISTENER_FD:
+                    connection = listener.accept()[0]
+                    connection.settimeout(None)  # whatever default the handler has set
+                    connections[connection.fileno()] = connection, connection.makefile("rb")
+                    poll.register(connection, select.POLLIN)
+                elif self.function and not self.exits:
+                    poll.unregister(ready)
+                    threading.Thread(target=self.serve_all, args=connections.pop(ready)).start()
+                elif not self.serve_one(*connections[ready]):
+                    poll.unregister(ready)
+                    for each in connections.pop(ready):
+                        each.close()
         with self.changed:
             self.changed.wait_for(lambda: self.calls == 0)
 
-    def run_loads(self) -> None:
-        while not self.loads.empty():
-            spec, outcome = self.loads.get()
-            try:
-                function = load(json.loads(spec))
-                self.loop.adopt()
-                outcome.set_result(function)
-            except RefusalError as error:
-                outcome.set_exception(error)
-            except (KeyError, OSError, TypeError, ValueError) as error:
-                outcome.set_exception(RefusalError(422, f"{type(error).__name__}: {error}"))
+    def serve_all(self, connection: socket.socket, stream: io.BufferedReader) -> None:
+        with connection, stream:
+            while not self.stopping and self.serve_one(connection, stream):
+                pass
 
-    def serve(self, connection: socket.socket) -> None:
-        connection.settimeout(None)  # whatever default the handler has set
-        with contextlib.suppress(ConnectionError), connection, connection.makefile("rb") as stream:
-            while not self.stopping and (line := stream.readline()):
-                with self.counted():
+    def serve_one(self, connection: socket.socket, stream: io.BufferedReader) -> bool:
+        """Answers the next request, and returns whether the connection is still open."""
+        try:
+            if line := stream.readline():
+                with self.exits.held() if self.exits else self.counted():
                     # Each call starts with no context variable set, although it shares its thread with earlier ones.
                     connection.sendall(contextvars.Context().run(self.answer, *read_request(line, stream)))
+        except ConnectionError:
+            return False
+        return bool(line)
 
     @contextlib.contextmanager
     def counted(self) -> Iterator[None]:
@@ -145,19 +156,36 @@ class Server:
                 self.changed.notify()
 
     def answer(self, request: Request, agents: dict[str, str]) -> bytes:
-        set_tag(agents.get("Fnfleet-Log-Tag", ""))
+        if not self.function:
+            return self.specialize(request)
+        this = Call(agents.get("Fnfleet-Log-Tag", "").encode())
+        current_call.set(this)
         try:
-            return call(self.function, self.loop, request, agents) if self.function else self.specialize(request)
-        except BaseException as error:  # sys.exit() in a handler ends only its call
+            return call(self.function, self.loop, request, agents)
+        except BaseException as error:  # in a shared process, sys.exit() ends only its call
+            if self.exits and isinstance(error, SystemExit):
+                exit_as_asked(error)
             return serialize(HTTPResponse(), failure(error), request.method)
+        finally:
+            this.answered = True
+            if self.exits:
+                signal.alarm(0)  # an alarm that the handler left set would interrupt a later call
 
     def specialize(self, request: Request) -> bytes:
-        if request.method == "POST":
-            outcome: Future[Function] = Future()
-            self.loads.put((request.content, outcome))
-            os.write(self.wake, b"\0")
-            self.function = outcome.result()
-        return serialize(HTTPResponse(status=204), None, request.method)
+        response = HTTPResponse(status=204)
+        try:
+            if request.method == "POST":
+                spec = json.loads(request.content)
+                follow_calls(spec.get("podTag", ""))
+                if spec.get("podTag"):
+                    self.exits = ExitGuard()
+                self.function = load(spec)
+                self.loop.adopt()
+        except RefusalError as error:
+            response = failure(error)
+        except (KeyError, OSError, TypeError, ValueError) as error:
+            response = failure(RefusalError(422, f"{type(error).__name__}: {error}"))
+        return serialize(HTTPResponse(), response, request.method)
 
 
 def restore_signals() -> None:
@@ -170,7 +198,7 @@ def main() -> NoReturn:
     sys.dont_write_bytecode = True  # a function's folder may be shared, and is stored by content
     sys.meta_path.append(BottleStandIn())
     Server().run()
-    os._exit(0)  # without waiting for idle connections, or for threads that the handler left
+    exit_now(0)  # without waiting for idle connections, or for threads that the handler left
 
 
 if __name__ == "__main__":
