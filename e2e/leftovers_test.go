@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -93,6 +94,24 @@ func TestWhatACallLeavesBehindHarmsNoLaterJob(t *testing.T) {
 				c.t.Errorf("the pod's log is %q", log)
 			}
 		})
+	}
+}
+
+func TestACallThatABlockedProcessNeverTookGetsAnother(t *testing.T) {
+	c := newCluster(t).startSized(1, 1, 1, "FNFLEET_GENERIC_PODS=0")
+	c.dir = c.t.TempDir()
+	handler := nodeActor + `exports.main = ({extensions: {request, response}}) => {
+  if (request.path === "/leave") response.on("close", () => { for (;;); });
+  return act("quick");
+}`
+	c.apply(sourceManifest("blocked", "nodejs", inline(files{"handler.js": handler}), fmt.Sprintf("env: [{name: DIR, value: %q}]", c.dir)))
+	for _, size := range []int{0, 8 << 10, 2 << 20} {
+		c.answers("blocked/leave", "quick")
+		id := c.submit("blocked", strings.Repeat("a", size), client.WithRequest(http.MethodPost, "/next", nil), client.WithTimeout(time.Second))
+		c.allSucceed(map[string]string{"quick": id}, 1)
+	}
+	if runs := c.runs(6); len(runs) != 6 {
+		t.Errorf("the runs were %v", runs)
 	}
 }
 

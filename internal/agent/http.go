@@ -90,6 +90,9 @@ func (h *httpServer) request(ctx context.Context, c *call) (*agentpb.CallRespons
 	switch {
 	case err == nil:
 		resp = responseOf(answer, body)
+	case bounded.Err() != nil && !h.isShared() && (errors.Is(err, errUnread) || errors.Is(err, errPartlyRead)):
+		// What an earlier call left running has kept the process from taking this one.
+		resp.Ending, err = agentpb.Ending_ENDING_TIMED_OUT, errUnread
 	case bounded.Err() != nil:
 		resp.Ending, err, runsOn = agentpb.Ending_ENDING_TIMED_OUT, context.Cause(bounded), timeout
 	case errors.Is(err, errTooLarge):

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"syscall"
+	"time"
 )
 
 const (
@@ -19,6 +20,8 @@ const (
 	smallRequest = 16 << 10
 	// oneRead is the size of a request that a server reads whole or not at all.
 	oneRead = 4 << 10
+	// closeGrace is how long the connection of a killed process may stay open, as when a detached child holds it.
+	closeGrace = time.Second
 )
 
 var (
@@ -27,6 +30,8 @@ var (
 	errSilent = errors.New("it closed the connection without an answer")
 	// errUnread means that the server cannot have seen the request.
 	errUnread = errors.New("it did not take the request")
+	// errPartlyRead is an [errSilent] of a server that ended with some of the request unread, so that no handler had it.
+	errPartlyRead = fmt.Errorf("%w", errSilent)
 )
 
 type httpConn struct {
@@ -53,16 +58,31 @@ func (h *httpServer) exchange(ctx context.Context, head, rest []byte, maxBody in
 			}
 		}
 		conn := c
-		unwatch := context.AfterFunc(ctx, func() { _ = conn.Close() })
+		unwatch := context.AfterFunc(ctx, func() { h.abandon(conn, context.Cause(ctx)) })
 		answer, body, reusable, err := c.exchange(head, rest, maxBody)
-		if unwatch() && reusable && keeps {
+		inTime := unwatch()
+		if inTime && reusable && keeps {
 			h.putIdle(c)
 		} else {
 			_ = c.Close()
 		}
+		if !inTime && err == nil && !h.isShared() {
+			return nil, nil, ctx.Err() // the process may have been killed, and must get no further call
+		}
 		if again := errors.Is(err, errUnread) || errors.Is(err, errSilent) && !h.isOwn(); !reused || !again || ctx.Err() != nil {
 			return answer, body, err
 		}
+	}
+}
+
+// abandon ends the wait for an answer. A process whose own call has timed out is lost anyway. It is killed while the
+// connection is open, which then tells whether it had read the request.
+func (h *httpServer) abandon(c *httpConn, cause error) {
+	if _, timedOut := errors.AsType[*timeoutError](cause); timedOut && !h.isShared() {
+		h.signal(syscall.SIGKILL)
+		_ = c.SetDeadline(time.Now().Add(closeGrace))
+	} else {
+		_ = c.Close()
 	}
 }
 
@@ -85,9 +105,13 @@ func (c *httpConn) exchange(head, rest []byte, maxBody int64) (answer *http.Resp
 
 	c.limit.N = maxHead
 	if _, err := c.reader.Peek(1); err != nil {
-		// A Unix socket is reset only if it is closed with data unread.
-		if _, local := c.Conn.(*net.UnixConn); local && errors.Is(err, syscall.ECONNRESET) && len(head)+len(rest) <= oneRead {
+		// A Unix socket is reset only if it is closed with data unread. A write that is under way may learn that first.
+		_, local := c.Conn.(*net.UnixConn)
+		switch reset := errors.Is(err, syscall.ECONNRESET); {
+		case local && reset && len(head)+len(rest) <= oneRead:
 			return nil, nil, false, errUnread
+		case local && (reset || errors.Is(err, io.EOF) && <-written != nil):
+			return nil, nil, false, errPartlyRead
 		}
 		return nil, nil, false, errSilent
 	}
