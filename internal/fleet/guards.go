@@ -45,7 +45,8 @@ func (p *process) openGuards(ctx context.Context) (err error) {
 		return nil
 	}
 
-	if p.Access != "" {
+	switch {
+	case p.Access != "":
 		if cfg.Callers, err = p.openAccess(ctx); err != nil {
 			return fmt.Errorf("--access %s: %w", p.Access, err)
 		}
@@ -53,11 +54,11 @@ func (p *process) openGuards(ctx context.Context) (err error) {
 		if cfg.Callers.HasCertificates() && !cfg.TLS.HasAuthorities() {
 			p.Log.Warn("--access lists certificates, and none can be checked; give --tls a folder with their authority as ca.crt")
 		}
-	} else if p.OwnerDefines {
+	case p.OwnerDefines:
 		if err := p.publishDevToken(); err != nil {
 			return err
 		}
-	} else if cfg.TLS != nil {
+	case cfg.TLS != nil:
 		p.Log.Warn("with no --access, everyone who can connect is an administrator")
 	}
 	p.guards.api = guard.New(cfg)

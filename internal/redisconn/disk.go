@@ -255,7 +255,7 @@ func (d *disk) stage(entry []any, now time.Time) {
 		d.expires[key] = now.Add(time.Duration(ttl) * time.Millisecond)
 		expires = d.expires[key].UnixMilli()
 	}
-	record := protowire.AppendString(binary.BigEndian.AppendUint64(nil, uint64(expires)), kind) //nolint:gosec // it is not negative
+	record := protowire.AppendString(binary.BigEndian.AppendUint64(nil, uint64(expires)), kind)
 	for _, word := range entry[3:] {
 		record = protowire.AppendString(record, word.(string))
 	}

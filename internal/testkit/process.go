@@ -1,7 +1,11 @@
 package testkit
 
 import (
+	"bytes"
+	"fmt"
+	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -47,6 +51,7 @@ func (p *Process) Stop(signal syscall.Signal) int {
 
 // Alive reports whether a process runs. One that has exited and awaits its parent does not.
 func Alive(pid string) bool {
-	state, _ := exec.Command("ps", "-o", "stat=", "-p", strings.TrimSpace(pid)).Output()
-	return len(state) > 0 && !strings.HasPrefix(strings.TrimSpace(string(state)), "Z")
+	id := Must(strconv.Atoi(strings.TrimSpace(pid)))
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", id)) // only Linux tells a zombie
+	return syscall.Kill(id, 0) == nil && !bytes.Contains(stat, []byte(") Z "))
 }

@@ -35,11 +35,12 @@ func (s *Service) ListFunctions(ctx context.Context, req *fnfleetv1.ListFunction
 	}
 	hide := !req.GetOmitManifests() && s.lacksDevToken(ctx)
 	for _, f := range functions {
-		if !access.From(ctx).Admin {
+		switch {
+		case !access.From(ctx).Admin:
 			f.Manifest, f.Source = "", "" // a definition may hold credentials
-		} else if req.GetOmitManifests() {
+		case req.GetOmitManifests():
 			f.Manifest = ""
-		} else if hide {
+		case hide:
 			f.Manifest = withoutValues(f.GetManifest())
 		}
 	}

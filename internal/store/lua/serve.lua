@@ -2,9 +2,12 @@
 -- A call that fails answers error, and spares the others. If all fail so does the run, as the Redis client acts
 -- on some errors, such as that of a master which has become a replica. The endings follow the answers.
 
+-- After an error in a plain pcall, the Lua of the embedded Redis cuts functions off from the variables that they share.
+local function itself(fault) return fault end
+
 local failures, failure = 0, nil
 for _ = 1, calls do
-  local ok, answer = pcall(serve)
+  local ok, answer = xpcall(serve, itself)
   if not ok then
     failures, failure = failures + 1, type(answer) == 'table' and answer.err or tostring(answer)
     answer = { 'error', failure }
