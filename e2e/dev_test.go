@@ -37,6 +37,11 @@ func (c *cluster) dev(folder string, args ...string) *node {
 	return dev
 }
 
+// tokenFile is the one that a dev has named in its log.
+func (n *node) tokenFile() string {
+	return regexp.MustCompile(`token-file=(\S+)`).FindStringSubmatch(n.log())[1]
+}
+
 func TestDevKeepsItsFleetForEachWorkingFolder(t *testing.T) {
 	c := newCluster(t)
 	config := c.write("filed.yaml", c.manifest("filed", "cat"))
@@ -118,7 +123,7 @@ func TestOnlyItsOwnUserDefinesFunctionsInDev(t *testing.T) {
 		}
 	}
 
-	path := regexp.MustCompile(`token-file=(\S+)`).FindStringSubmatch(dev.log())[1]
+	path := dev.tokenFile()
 	c.equal("the mode of the token's file", fmt.Sprint(testkit.Must(os.Stat(path)).Mode()), "-rw-------")
 	token := string(testkit.Must(os.ReadFile(path)))
 	withToken := testkit.Must(client.New(dev.grpc, client.WithToken(token)))

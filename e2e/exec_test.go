@@ -52,7 +52,7 @@ func TestKustomizeRunsBuiltins(t *testing.T) {
 		{"transformers", "set-namespace", "SetNamespace", "namespace: prod", shopInProd, ""},
 		{"transformers", "set-namespace", "SetNamespace", "namespace: ''", "", "has no namespace"},
 		{"transformers", "apply-replacements", "ApplyReplacements", fmt.Sprintf(copyName, "Service"), shopService + "  namespace: shop\n", ""},
-		{"transformers", "apply-replacements", "ApplyReplacements", fmt.Sprintf(copyName, "Pod"), "", "nothing selected"},
+		{"transformers", "apply-replacements", "ApplyReplacements", fmt.Sprintf(copyName, "Pod"), "", "names no resource"},
 		{"transformers", "starlark", "StarlarkRun", `source: 'ctx.resource_list["items"][0]["metadata"]["namespace"] = "prod"'`, shopInProd, ""},
 		{"generators", "starlark", "StarlarkRun", generate, "apiVersion: v1\nkind: Secret\nmetadata:\n  name: made\n---\n" + shopService, ""},
 		{"validators", "starlark", "StarlarkRun", `source: 'fail("no owner")'`, "", "no owner"},

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
@@ -126,7 +127,8 @@ func TestTheRunnersFlags(t *testing.T) {
 	testkit.Check(t, err)
 	_, err = testkit.Evaluate(c.ctx, conn, padded(989), "echo:v1")
 	c.refused(err, codes.ResourceExhausted, "received message", "1001 vs. 1000")
-	c.fleet = dial(t, c.dispatchers[0])
+	c.fleet = testkit.Must(client.New(c.dispatchers[0].grpc, client.WithToken(string(testkit.Must(os.ReadFile(c.dispatchers[0].tokenFile()))))))
+	defer func() { _ = c.fleet.Close() }()
 	c.define("chatty", "cat; head -c 700 /dev/zero >&2", "protocol: krm")
 	_, err = testkit.Evaluate(c.ctx, conn, resourceList, "chatty")
 	c.refused(err, codes.ResourceExhausted, "send message", "vs. 1000")
