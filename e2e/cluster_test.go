@@ -104,8 +104,9 @@ func newCluster(tb testing.TB, redisArgs ...string) *cluster {
 	c := &cluster{t: tb, dir: tb.TempDir(), redisURL: testkit.RealRedis(tb, redisArgs...)}
 	c.redis = testkit.Connect(tb, c.redisURL)
 	c.backend = testkit.Must(process.New(process.Config{Dir: filepath.Join(c.dir, "pods", "default")}))
+	fleets := filepath.Join(c.dir, "pods", "*") // a test may give its functions another folder later
 	tb.Cleanup(func() {
-		for _, fleet := range testkit.Must(filepath.Glob(filepath.Join(c.dir, "pods", "*"))) {
+		for _, fleet := range testkit.Must(filepath.Glob(fleets)) {
 			pods := testkit.Must(process.New(process.Config{Dir: fleet}))
 			for _, pod := range testkit.Must(pods.List(context.Background())) {
 				testkit.Check(tb, pods.Delete(context.Background(), pod.Name))

@@ -99,7 +99,6 @@ func TestWhatACallLeavesBehindHarmsNoLaterJob(t *testing.T) {
 
 func TestACallThatABlockedProcessNeverTookGetsAnother(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1, "FNFLEET_GENERIC_PODS=0")
-	c.dir = c.t.TempDir()
 	handler := nodeActor + `exports.main = ({extensions: {request, response}}) => {
   if (request.path === "/leave") response.on("close", () => { for (;;); });
   return act("quick");
