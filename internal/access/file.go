@@ -123,15 +123,8 @@ func parseEachItem(file []byte) (items []item) {
 		anchored int // the items in before
 	)
 	for _, stretch := range stretches {
-		parsed, err := parseItems([]byte(before + stretch))
-		var strays string
-		for cut := 0; err != nil && cut >= 0; {
-			if cut = nextStrayLine(stretch, cut); cut >= 0 {
-				if head, fault := parseItems([]byte(before + stretch[:cut])); fault == nil {
-					stretch, strays, parsed, err = stretch[:cut], stretch[cut:], head, nil
-				}
-			}
-		}
+		parsed, end, err := parseStretch(before, stretch)
+		stretch, strays := stretch[:end], stretch[end:]
 		if err != nil {
 			if syntax, ok := errors.AsType[*krm.SyntaxError](err); ok && strings.HasSuffix(syntax.Cause, "appears twice") {
 				syntax.Fix = `remove one, or begin the next caller with "- "`
@@ -154,6 +147,20 @@ func parseEachItem(file []byte) (items []item) {
 		}
 	}
 	return items
+}
+
+// parseStretch parses a stretch behind the text before it. If only its last lines are wrong, and they are no part of its
+// caller, it leaves them out. end is where they begin, or else the stretch's length.
+func parseStretch(before, stretch string) (items []item, end int, err error) {
+	if items, err = parseItems([]byte(before + stretch)); err == nil {
+		return items, len(stretch), nil
+	}
+	for end = nextStrayLine(stretch, 0); end >= 0; end = nextStrayLine(stretch, end) {
+		if head, fault := parseItems([]byte(before + stretch[:end])); fault == nil {
+			return head, end, nil
+		}
+	}
+	return nil, len(stretch), err
 }
 
 // nextStrayLine returns the offset of the next line after from at which a stretch may have left its caller behind, or -1.

@@ -46,7 +46,7 @@ func (w *writer) descendIntoText(n *yaml.Node, path []string) error {
 
 func encodeJSON(n *yaml.Node, indent bool) ([]byte, error) {
 	var loose, out bytes.Buffer
-	if err := writeJSON(&loose, n); err != nil {
+	if err := krm.WriteJSON(&loose, n, jsonValue); err != nil {
 		return nil, err
 	}
 	if indent {
@@ -57,41 +57,15 @@ func encodeJSON(n *yaml.Node, indent bool) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// writeJSON keeps the order of keys and the spelling of numbers, which a Go value would lose.
-func writeJSON(out *bytes.Buffer, n *yaml.Node) error {
-	if n.Kind == yaml.ScalarNode {
-		var value any = n.Value
-		switch tag := n.ShortTag(); {
-		case tag == yaml.NodeTagString || tag == "!!timestamp":
-		case json.Valid([]byte(n.Value)):
-			value = json.RawMessage(n.Value)
-		default:
-			if err := n.Decode(&value); err != nil {
-				return err
-			}
-		}
-		encoder := json.NewEncoder(out)
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(value)
+// jsonValue keeps the spelling of numbers, which a Go value would lose.
+func jsonValue(scalar *yaml.Node) (value any, err error) {
+	switch tag := scalar.ShortTag(); {
+	case tag == yaml.NodeTagString || tag == "!!timestamp":
+		return scalar.Value, nil
+	case json.Valid([]byte(scalar.Value)):
+		return json.RawMessage(scalar.Value), nil
 	}
-
-	brackets := "[]"
-	if krm.IsMapping(n) {
-		brackets = "{}"
-	}
-	out.WriteByte(brackets[0])
-	for i, child := range n.Content {
-		if isValue := krm.IsMapping(n) && i%2 == 1; isValue {
-			out.WriteByte(':')
-		} else if i > 0 {
-			out.WriteByte(',')
-		}
-		if krm.IsMapping(n) && i%2 == 0 {
-			child = krm.String(child.Value)
-		}
-		if err := writeJSON(out, child); err != nil {
-			return err
-		}
-	}
-	return out.WriteByte(brackets[1])
+	value = scalar.Value
+	err = scalar.Decode(&value)
+	return value, err
 }

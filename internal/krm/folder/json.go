@@ -21,7 +21,7 @@ func renderJSON(n *yaml.Node, previous string) (string, error) {
 		return "", err
 	}
 	var flat, out bytes.Buffer
-	if err := writeJSON(&flat, n); err != nil {
+	if err := krm.WriteJSON(&flat, n, jsonValue); err != nil {
 		return "", err
 	}
 	switch m := firstIndent.FindStringSubmatch(previous); {
@@ -35,43 +35,15 @@ func renderJSON(n *yaml.Node, previous string) (string, error) {
 	return endLine(out.String()), err
 }
 
-func writeJSON(buf *bytes.Buffer, n *yaml.Node) error {
-	if n.Kind == yaml.ScalarNode {
-		return writeScalar(buf, n)
-	}
-	brackets := "[]"
-	if krm.IsMapping(n) {
-		brackets = "{}"
-	}
-	buf.WriteByte(brackets[0])
-	for i, child := range n.Content {
-		if krm.IsMapping(n) && i%2 == 1 {
-			buf.WriteByte(':')
-		} else if i > 0 {
-			buf.WriteByte(',')
-		}
-		if krm.IsMapping(n) && i%2 == 0 {
-			child = krm.String(child.Value)
-		}
-		if err := writeJSON(buf, child); err != nil {
-			return err
-		}
-	}
-	buf.WriteByte(brackets[1])
-	return nil
-}
-
-func writeScalar(buf *bytes.Buffer, n *yaml.Node) error {
+func jsonValue(n *yaml.Node) (any, error) {
 	var value any = n.Value
 	switch n.ShortTag() {
 	case yaml.NodeTagNull, yaml.NodeTagBool, yaml.NodeTagInt, yaml.NodeTagFloat:
 		if json.Valid([]byte(n.Value)) {
 			value = json.RawMessage(n.Value) // keeps 1.0 and long integers as they are
 		} else if err := n.Decode(&value); err != nil {
-			return fmt.Errorf("%q is not a valid %s", n.Value, n.ShortTag())
+			return nil, fmt.Errorf("%q is not a valid %s", n.Value, n.ShortTag())
 		}
 	}
-	enc := json.NewEncoder(buf)
-	enc.SetEscapeHTML(false)
-	return enc.Encode(value)
+	return value, nil
 }
