@@ -38,22 +38,22 @@ linters:
     depguard:
       rules:
         asynq:
-          files: ["$all", "!**/internal/queue/**", "!**/e2e/plainasynq/**", "!$test"]
+          files: ["$all", "!**/internal/job/queue/**", "!**/e2e/plainasynq/**", "!$test"]
           deny:
-            - {pkg: github.com/hibiken/asynq, desc: only internal/queue knows asynq}
+            - {pkg: github.com/hibiken/asynq, desc: only internal/job/queue knows asynq}
         roles:
-          files: ["$all", "!**/internal/fleet/**", "!**/dispatcher/**"]
+          files: ["$all", "!**/internal/app/fleet/**", "!**/dispatcher/**"]
           deny:
-            - {pkg: github.com/fnfleet/fnfleet/dispatcher, desc: only internal/fleet assembles roles}
+            - {pkg: github.com/fnfleet/fnfleet/dispatcher, desc: only internal/app/fleet assembles roles}
         roles-apart:
-          files: ["$all", "!**/internal/fleet/**"]
+          files: ["$all", "!**/internal/app/fleet/**"]
           deny:
-            - {pkg: github.com/fnfleet/fnfleet/worker, desc: only internal/fleet assembles roles}
-            - {pkg: github.com/fnfleet/fnfleet/scheduler, desc: only internal/fleet assembles roles}
+            - {pkg: github.com/fnfleet/fnfleet/worker, desc: only internal/app/fleet assembles roles}
+            - {pkg: github.com/fnfleet/fnfleet/scheduler, desc: only internal/app/fleet assembles roles}
         backends:
-          files: ["$all", "!**/internal/fleet/**", "!**/internal/backend/**", "!**/scheduler/controller/**", "!$test"]
+          files: ["$all", "!**/internal/app/fleet/**", "!**/internal/pod/backend/**", "!**/scheduler/controller/**", "!$test"]
           deny:
-            - {pkg: github.com/fnfleet/fnfleet/internal/backend/, desc: the core knows only the Backend interface}
+            - {pkg: github.com/fnfleet/fnfleet/internal/pod/backend/, desc: the core knows only the Backend interface}
             - {pkg: k8s.io/client-go, desc: only backends and controllers talk to Kubernetes}
             - {pkg: sigs.k8s.io/controller-runtime, desc: only backends and controllers talk to Kubernetes}
             - {pkg: github.com/moby, desc: only backends talk to Docker}
@@ -63,14 +63,14 @@ linters:
             - {pkg: github.com/fnfleet/fnfleet/dispatcher/internal/porch, desc: foreign protocols stay at the edge}
             - {pkg: github.com/fnfleet/fnfleet/dispatcher/internal/composition, desc: foreign protocols stay at the edge}
         foreign-definitions:
-          files: ["$all", "!**/cmd/fnfleet/**", "!**/internal/fleet/**", "!**/scheduler/controller/**", "!$test"]
+          files: ["$all", "!**/cmd/fnfleet/**", "!**/internal/app/fleet/**", "!**/scheduler/controller/**", "!$test"]
           deny:
-            - {pkg: github.com/fnfleet/fnfleet/internal/functionconfig, desc: the core knows only Functions}
-            - {pkg: github.com/fnfleet/fnfleet/internal/functionrevision, desc: the core knows only Functions}
-            - {pkg: github.com/fnfleet/fnfleet/internal/kyma, desc: the core knows only Functions}
-            - {pkg: github.com/fnfleet/fnfleet/internal/fission, desc: the core knows only Functions}
+            - {pkg: github.com/fnfleet/fnfleet/internal/convert/functionconfig, desc: the core knows only Functions}
+            - {pkg: github.com/fnfleet/fnfleet/internal/convert/functionrevision, desc: the core knows only Functions}
+            - {pkg: github.com/fnfleet/fnfleet/internal/convert/kyma, desc: the core knows only Functions}
+            - {pkg: github.com/fnfleet/fnfleet/internal/convert/fission, desc: the core knows only Functions}
         light:
-          files: ["**/api/client/*.go", "**/api/fnfleet/**", "**/internal/devtoken/**", "**/internal/agent/**", "**/cmd/fnfleet-agent/**", "!$test"]
+          files: ["**/api/client/*.go", "**/api/fnfleet/**", "**/internal/platform/devtoken/**", "**/internal/pod/agent/**", "**/cmd/fnfleet-agent/**", "!$test"]
           list-mode: strict
           allow:
             - $gostd
@@ -78,15 +78,15 @@ linters:
             - google.golang.org/grpc
             - google.golang.org/protobuf
             - github.com/fnfleet/fnfleet/api/fnfleet/v1
-            - github.com/fnfleet/fnfleet/internal/agent
-            - github.com/fnfleet/fnfleet/internal/bundle
-            - github.com/fnfleet/fnfleet/internal/certs
-            - github.com/fnfleet/fnfleet/internal/devtoken
+            - github.com/fnfleet/fnfleet/internal/pod/agent
+            - github.com/fnfleet/fnfleet/internal/code/bundle
+            - github.com/fnfleet/fnfleet/internal/platform/certs
+            - github.com/fnfleet/fnfleet/internal/platform/devtoken
   exclusions:
     generated: strict
     rules:
       # Tests start programs and read files that they chose, and end them in their clean-up.
-      - path: (_test\.go|internal/testkit/|internal/backend/backendtest/)
+      - path: (_test\.go|internal/testkit/|internal/pod/backend/backendtest/)
         linters: [gosec, noctx]
 
 issues:

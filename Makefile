@@ -59,7 +59,7 @@ fuzz: ## Run each fuzz target for FUZZTIME. FUZZ=REGEXP picks
 	done
 
 e2e: ## Test Git over SSH and the runtimes, and drive built binaries as a fleet; see CONTRIBUTING.md for what it needs. RUN=REGEXP picks, SCREENSHOTS=DIR keeps the page's
-	$(TEST) -tags e2e -count=1 -run '$(RUN)' ./internal/source ./internal/runtimes/...
+	$(TEST) -tags e2e -count=1 -run '$(RUN)' ./internal/code/source ./internal/code/runtimes/...
 	$(TEST) -tags e2e -count=1 -timeout 15m -run '$(RUN)' ./e2e -args -redis-servers '$(REDIS_SERVERS)' -screenshots '$(abspath $(SCREENSHOTS))'
 
 e2e-release: ## Install from an archive and with go install, and run that. It builds PLATFORMS, which must have this machine's
@@ -72,7 +72,7 @@ chaos: ## Check JOBS jobs through FAULTS faults; needs redis-server. SEED=N pick
 e2e-docker: e2e-docker-backend e2e-docker-fleet ## Test the Docker backend and docker-compose.yaml; needs DOCKER_HOST and REGISTRY
 
 e2e-docker-backend:
-	$(TEST) -tags e2e -count=1 ./internal/backend/docker
+	$(TEST) -tags e2e -count=1 ./internal/pod/backend/docker
 
 e2e-docker-fleet:
 	$(TEST) -tags e2e -count=1 -timeout 15m -run TestDocker ./e2e/images
@@ -80,7 +80,7 @@ e2e-docker-fleet:
 e2e-kube: e2e-kube-backend e2e-kube-fleet ## Test the Kubernetes backend and manifests/; needs KUBECONFIG and REGISTRY
 
 e2e-kube-backend:
-	$(TEST) -tags e2e -count=1 ./internal/backend/kubernetes
+	$(TEST) -tags e2e -count=1 ./internal/pod/backend/kubernetes
 
 e2e-kube-fleet:
 	$(TEST) -tags e2e -count=1 -timeout 20m -run TestKube ./e2e/images
@@ -105,13 +105,13 @@ lint: ## Run go vet and golangci-lint
 lint-scripts: LINTERS = $(TOOLS)/.shims
 lint-scripts: CONDA_BIN = $(or $(PREBUILT),$(LINTERS)/conda/bin)
 lint-scripts: ## Lint and type-check the runtimes, the page and shell scripts; needs npm, and micromamba or PREBUILT
-	mkdir -p $(LINTERS) && cp internal/runtimes/shims/package*.json $(LINTERS)
+	mkdir -p $(LINTERS) && cp internal/code/runtimes/shims/package*.json $(LINTERS)
 	npm ci --prefix $(LINTERS) --ignore-scripts --no-audit --no-fund
 	$(if $(PREBUILT),,micromamba create -y -q -p $(LINTERS)/conda -c conda-forge $(RUFF) $(MYPY) $(SHELLCHECK))
-	cd internal/runtimes/shims && NODE_PATH=$(LINTERS)/node_modules $(LINTERS)/node_modules/.bin/eslint
-	cd internal/runtimes/shims && $(LINTERS)/node_modules/.bin/tsc --typeRoots $(LINTERS)/node_modules/@types
-	cd internal/runtimes/shims && $(CONDA_BIN)/ruff check --no-cache && $(CONDA_BIN)/ruff format --no-cache --diff
-	cd internal/runtimes/shims && $(CONDA_BIN)/mypy --cache-dir $(LINTERS)/mypy
+	cd internal/code/runtimes/shims && NODE_PATH=$(LINTERS)/node_modules $(LINTERS)/node_modules/.bin/eslint
+	cd internal/code/runtimes/shims && $(LINTERS)/node_modules/.bin/tsc --typeRoots $(LINTERS)/node_modules/@types
+	cd internal/code/runtimes/shims && $(CONDA_BIN)/ruff check --no-cache && $(CONDA_BIN)/ruff format --no-cache --diff
+	cd internal/code/runtimes/shims && $(CONDA_BIN)/mypy --cache-dir $(LINTERS)/mypy
 	cd dispatcher/internal/page && NODE_PATH=$(LINTERS)/node_modules $(LINTERS)/node_modules/.bin/eslint && $(LINTERS)/node_modules/.bin/tsc
 	$(CONDA_BIN)/shellcheck --severity=warning .ci/* examples/*/*.sh cmd/fnfleet/internal/complete/*.bash
 
@@ -128,7 +128,7 @@ generate: generators ## Generate code from the .proto files, the CRD from api/v1
 	$(TOOLS)/buf format --write
 	PATH="$(TOOLS):$$PATH" $(TOOLS)/buf generate
 	$(TOOLS)/controller-gen object crd paths=./api/v1alpha1 output:crd:dir=manifests/crds
-	GENERATE=1 $(TEST) -count=1 -run TestTheReferenceIsCurrent ./cmd/fnfleet ./internal/definition
+	GENERATE=1 $(TEST) -count=1 -run TestTheReferenceIsCurrent ./cmd/fnfleet ./internal/function/definition
 
 check-generated: generate ## Fail if generated code or go.mod is out of date
 	git diff --exit-code -- '*.proto' '*.pb.go' '*.deepcopy.go' manifests/crds docs/reference
@@ -136,11 +136,11 @@ check-generated: generate ## Fail if generated code or go.mod is out of date
 
 check-breaking: buf ## Fail if a proto would break a client or a pod of the last release
 	$(TOOLS)/buf breaking api --against $(RELEASED)/api
-	$(TOOLS)/buf breaking internal --against $(RELEASED)/internal
+	$(TOOLS)/buf breaking internal/pod --against $(RELEASED)/internal
 
 baseline: check-breaking ## At a release: make today's protos those that check-breaking compares with
 	$(TOOLS)/buf export api --exclude-imports --output $(RELEASED)/api
-	$(TOOLS)/buf export internal --path internal/agent --exclude-imports --output $(RELEASED)/internal
+	$(TOOLS)/buf export internal/pod --exclude-imports --output $(RELEASED)/internal
 
 clean: ## Remove bin/ and dist/
 	rm -rf bin dist

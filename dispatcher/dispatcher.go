@@ -17,8 +17,8 @@ import (
 	"github.com/fnfleet/fnfleet/dispatcher/internal/composition"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/porch"
-	"github.com/fnfleet/fnfleet/internal/guard"
-	"github.com/fnfleet/fnfleet/internal/httpserve"
+	"github.com/fnfleet/fnfleet/internal/server/guard"
+	"github.com/fnfleet/fnfleet/internal/server/httpserve"
 )
 
 // JobsConfig holds the limits of the Jobs service.

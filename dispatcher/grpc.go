@@ -15,7 +15,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
-	"github.com/fnfleet/fnfleet/internal/tracing"
+	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 )
 
 // window is HTTP/2's flow-control window for a connection. A fixed one spares each call the pings that size it.

@@ -27,9 +27,9 @@ import (
 
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/certs"
-	_ "github.com/fnfleet/fnfleet/internal/crossplane"  // for its descriptors
-	_ "github.com/fnfleet/fnfleet/internal/evaluatorpb" // likewise
+	"github.com/fnfleet/fnfleet/internal/platform/certs"
+	_ "github.com/fnfleet/fnfleet/internal/protocol/crossplane"  // for its descriptors
+	_ "github.com/fnfleet/fnfleet/internal/protocol/evaluatorpb" // likewise
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 

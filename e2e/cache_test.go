@@ -10,7 +10,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/crossplane/fnpb"
+	"github.com/fnfleet/fnfleet/internal/protocol/crossplane/fnpb"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 

@@ -15,9 +15,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/fnfleet/fnfleet/api/client"
-	"github.com/fnfleet/fnfleet/internal/backend"
-	"github.com/fnfleet/fnfleet/internal/backend/process"
-	"github.com/fnfleet/fnfleet/internal/seal"
+	"github.com/fnfleet/fnfleet/internal/platform/seal"
+	"github.com/fnfleet/fnfleet/internal/pod/backend"
+	"github.com/fnfleet/fnfleet/internal/pod/backend/process"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 

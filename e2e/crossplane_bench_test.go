@@ -15,9 +15,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/fnfleet/fnfleet/internal/backend"
-	"github.com/fnfleet/fnfleet/internal/crossplane"
-	"github.com/fnfleet/fnfleet/internal/crossplane/fnpb"
+	"github.com/fnfleet/fnfleet/internal/pod/backend"
+	"github.com/fnfleet/fnfleet/internal/protocol/crossplane"
+	"github.com/fnfleet/fnfleet/internal/protocol/crossplane/fnpb"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 

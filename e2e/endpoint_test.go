@@ -17,7 +17,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/certs"
+	"github.com/fnfleet/fnfleet/internal/platform/certs"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 

@@ -24,8 +24,8 @@ import (
 
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/crossplane/fnpb"
-	"github.com/fnfleet/fnfleet/internal/evaluatorpb"
+	"github.com/fnfleet/fnfleet/internal/protocol/crossplane/fnpb"
+	"github.com/fnfleet/fnfleet/internal/protocol/evaluatorpb"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 

@@ -19,7 +19,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/redisconn"
+	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 	"github.com/fnfleet/fnfleet/internal/testkit/rediskit"
 )
@@ -32,7 +32,7 @@ func TestStoreAndQueueOnEveryRedis(t *testing.T) {
 	t.Parallel()
 	suites := t.TempDir()
 	// "make test" runs them under the race detector.
-	build := exec.Command("go", "test", "-vet=off", "-c", "-o", suites, "../internal/store", "../internal/queue", "../internal/stats", "../internal/member")
+	build := exec.Command("go", "test", "-vet=off", "-c", "-o", suites, "../internal/job/store", "../internal/job/queue", "../internal/telemetry/stats", "../internal/telemetry/member")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("cannot build the suites: %v\n%s", err, output)

@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/access"
+	"github.com/fnfleet/fnfleet/internal/server/access"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 	"github.com/fnfleet/fnfleet/internal/testkit/imagekit"
 )

@@ -27,9 +27,9 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/backend/backendtest"
-	"github.com/fnfleet/fnfleet/internal/backend/process"
-	"github.com/fnfleet/fnfleet/internal/pool"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/pod/backend/backendtest"
+	"github.com/fnfleet/fnfleet/internal/pod/backend/process"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 

@@ -22,11 +22,11 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/fnfleet/fnfleet/internal/agent"
-	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
-	"github.com/fnfleet/fnfleet/internal/evaluatorpb"
-	"github.com/fnfleet/fnfleet/internal/krm"
-	"github.com/fnfleet/fnfleet/internal/krm/folder"
+	"github.com/fnfleet/fnfleet/internal/pod/agent"
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/protocol/evaluatorpb"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm/folder"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 

@@ -5,8 +5,8 @@ import (
 	"errors"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/backend"
-	"github.com/fnfleet/fnfleet/internal/catalog"
+	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
 
 // converge drops pods that the backend no longer runs, and adopts or deletes those that the registry

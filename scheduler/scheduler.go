@@ -16,15 +16,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/fnfleet/fnfleet/internal/backend"
-	"github.com/fnfleet/fnfleet/internal/builder"
-	"github.com/fnfleet/fnfleet/internal/catalog"
-	"github.com/fnfleet/fnfleet/internal/meter"
-	"github.com/fnfleet/fnfleet/internal/pods"
-	"github.com/fnfleet/fnfleet/internal/queue"
-	"github.com/fnfleet/fnfleet/internal/resolve"
-	"github.com/fnfleet/fnfleet/internal/secrets"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/function/builder"
+	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/function/resolve"
+	"github.com/fnfleet/fnfleet/internal/job/queue"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/secrets"
+	"github.com/fnfleet/fnfleet/internal/pod/backend"
+	"github.com/fnfleet/fnfleet/internal/pod/launch"
+	"github.com/fnfleet/fnfleet/internal/telemetry/meter"
 )
 
 const (
@@ -41,7 +41,7 @@ type Config struct {
 	Store    *store.Store
 	Catalog  *catalog.Catalog
 	Resolver *resolve.Resolver
-	Launcher *pods.Launcher
+	Launcher *launch.Launcher
 	Secrets  secrets.Reader
 	// Spares is how many spare pods to keep, if the backend has such.
 	Spares int

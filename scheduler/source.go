@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/fnfleet/fnfleet/internal/catalog"
-	"github.com/fnfleet/fnfleet/internal/pool"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/job/store"
 )
 
 // keepArtifact is how long code that nothing names is kept: an upload waits for its definition, and a source for its build.

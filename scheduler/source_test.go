@@ -6,11 +6,11 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
-	"github.com/fnfleet/fnfleet/internal/artifact"
-	"github.com/fnfleet/fnfleet/internal/catalog"
-	"github.com/fnfleet/fnfleet/internal/pods"
-	"github.com/fnfleet/fnfleet/internal/pool"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/code/artifact"
+	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/pod/launch"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -18,7 +18,7 @@ func TestPruneKeepsWhatFunctionsAndJobsNeed(t *testing.T) {
 	ctx, rdb := t.Context(), testkit.Redis(t)
 	open := func() *artifact.Store { return testkit.Must(artifact.New(artifact.Config{Fleet: "test", Redis: rdb})) }
 	s := &scheduler{Config: Config{
-		Store: store.New(rdb, store.Config{Fleet: "test"}), Catalog: catalog.New(rdb, "test"), Launcher: &pods.Launcher{Config: pods.Config{Artifacts: open()}},
+		Store: store.New(rdb, store.Config{Fleet: "test"}), Catalog: catalog.New(rdb, "test"), Launcher: &launch.Launcher{Config: launch.Config{Artifacts: open()}},
 	}}
 	refs := map[string]string{}
 	for _, name := range []string{"upload", "serving", "next", "superseded", "unneeded"} {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/job/store"
 )
 
 // survey records each function's backlog, and mends a pause that has reached only some of its pools.

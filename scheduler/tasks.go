@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/fnfleet/fnfleet/internal/catalog"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/job/store"
 )
 
 // recover ends or retries what nobody else will: jobs past their deadline, and the leases,

@@ -5,13 +5,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fnfleet/fnfleet/internal/agent"
-	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
-	"github.com/fnfleet/fnfleet/internal/notify"
-	"github.com/fnfleet/fnfleet/internal/pods"
-	"github.com/fnfleet/fnfleet/internal/pool"
-	"github.com/fnfleet/fnfleet/internal/queue"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/job/queue"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/notify"
+	"github.com/fnfleet/fnfleet/internal/pod/agent"
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/pod/launch"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -34,7 +34,7 @@ func TestPoolsShareALimitOnCallsButEachGetsOne(t *testing.T) {
 
 func TestOnlyAnIdleRunnerGivesUpItsPlace(t *testing.T) {
 	t.Parallel()
-	w := &worker{Config: Config{Launcher: &pods.Launcher{}}, runners: map[string]*runner{}}
+	w := &worker{Config: Config{Launcher: &launch.Launcher{}}, runners: map[string]*runner{}}
 	for i := range leastRunners {
 		w.runners[fmt.Sprint(i)] = &runner{consumer: new(queue.Consumer), leave: notify.NewBell()}
 		w.runners[fmt.Sprint(i)].attempts.Store(1)
@@ -68,7 +68,7 @@ func TestAChildsLargeOutputWaitsForRoomOutsideItsTimeout(t *testing.T) {
 	t.Parallel()
 	const size, timeout = 3 << 20, time.Second
 	r := newRunner(t, &pool.Pool{Spec: pool.Spec{Command: []string{"head", "-c", fmt.Sprint(size), "/dev/zero"}}})
-	testkit.Must(r.children.Load(t.Context(), testkit.Must(pods.LoadRequest(r.pool, "virtual", ""))))
+	testkit.Must(r.children.Load(t.Context(), testkit.Must(launch.LoadRequest(r.pool, "virtual", ""))))
 	var asked []int64
 	ctx := agent.WithRoom(t.Context(), func(size int64) {
 		asked = append(asked, size)

@@ -8,10 +8,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
-	"github.com/fnfleet/fnfleet/internal/membudget"
-	"github.com/fnfleet/fnfleet/internal/pool"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/membudget"
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
 )
 
 // evaluateBuild is evaluate for a build. Code passes between the pod and its store by way of the worker, so that

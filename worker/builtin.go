@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
-	"github.com/fnfleet/fnfleet/internal/builtin"
-	"github.com/fnfleet/fnfleet/internal/membudget"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/membudget"
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/pod/builtin"
 )
 
 // callBuiltin answers as an agent would, or with nil if ctx ends first.

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
-	"github.com/fnfleet/fnfleet/internal/builtin"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/pod/builtin"
 )
 
 func init() { builtin.ServeIfChild() }

@@ -9,11 +9,11 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	"github.com/fnfleet/fnfleet/internal/agent"
-	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
-	"github.com/fnfleet/fnfleet/internal/membudget"
-	"github.com/fnfleet/fnfleet/internal/pods"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/membudget"
+	"github.com/fnfleet/fnfleet/internal/pod/agent"
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/pod/launch"
 )
 
 // newChildren returns the agent that runs a pool's command as children of this worker, where pods are
@@ -23,7 +23,7 @@ func newChildren() *agent.Agent {
 }
 
 func (r *runner) callChild(ctx context.Context, a *store.Attempt) (*agentpb.CallResponse, error) {
-	load, err := pods.LoadRequest(r.pool, a.Pod.Name, "")
+	load, err := launch.LoadRequest(r.pool, a.Pod.Name, "")
 	if err == nil {
 		_, err = r.children.Load(ctx, load)
 	}
@@ -61,13 +61,13 @@ func (r *runner) serveChild(ctx context.Context, pod string) (store.Endpoint, er
 	ctx, cancel := context.WithTimeout(ctx, r.Launcher.StartTimeout)
 	defer cancel()
 	c.at = store.Endpoint{Name: store.NewToken(), Secret: rand.Text()}
-	load, err := pods.LoadRequest(r.pool, pod, c.at.Secret)
+	load, err := launch.LoadRequest(r.pool, pod, c.at.Secret)
 	if err == nil {
 		c.server, err = agent.StartServer(ctx, load, r.children.Environ, nil)
 	}
 	if err == nil {
 		c.at.Address = c.server.Address
-		err = pods.ProbeServer(ctx, c.at.Address, c.at.Secret)
+		err = launch.ProbeServer(ctx, c.at.Address, c.at.Secret)
 	}
 	if err != nil {
 		c.close()

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/grpc/connectivity"
 
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/job/store"
 )
 
 // client is a gRPC connection.

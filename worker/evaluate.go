@@ -16,13 +16,13 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/agent"
-	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
-	"github.com/fnfleet/fnfleet/internal/builtin"
-	"github.com/fnfleet/fnfleet/internal/membudget"
-	"github.com/fnfleet/fnfleet/internal/sleep"
-	"github.com/fnfleet/fnfleet/internal/store"
-	"github.com/fnfleet/fnfleet/internal/tracing"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/membudget"
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
+	"github.com/fnfleet/fnfleet/internal/platform/tracing"
+	"github.com/fnfleet/fnfleet/internal/pod/agent"
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/pod/builtin"
 )
 
 const (

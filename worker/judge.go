@@ -8,12 +8,12 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
-	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
-	"github.com/fnfleet/fnfleet/internal/backend"
-	"github.com/fnfleet/fnfleet/internal/crossplane"
-	"github.com/fnfleet/fnfleet/internal/krm"
-	"github.com/fnfleet/fnfleet/internal/pool"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/pod/backend"
+	"github.com/fnfleet/fnfleet/internal/protocol/crossplane"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
 // maxMessage bounds, in characters, each text of a job that a function has a say in.

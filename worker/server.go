@@ -10,11 +10,11 @@ import (
 	"google.golang.org/grpc/codes"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/agent"
-	"github.com/fnfleet/fnfleet/internal/agent/agentpb"
-	"github.com/fnfleet/fnfleet/internal/remote"
-	"github.com/fnfleet/fnfleet/internal/store"
-	"github.com/fnfleet/fnfleet/internal/tracing"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/tracing"
+	"github.com/fnfleet/fnfleet/internal/pod/agent"
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/pod/remote"
 )
 
 // probeTimeout is how long a server that left a call unanswered has to show that it answers at all.

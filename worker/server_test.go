@@ -12,11 +12,11 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
-	"github.com/fnfleet/fnfleet/internal/crossplane/fnpb"
-	"github.com/fnfleet/fnfleet/internal/membudget"
-	"github.com/fnfleet/fnfleet/internal/pods"
-	"github.com/fnfleet/fnfleet/internal/pool"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/membudget"
+	"github.com/fnfleet/fnfleet/internal/pod/launch"
+	"github.com/fnfleet/fnfleet/internal/protocol/crossplane/fnpb"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -30,7 +30,7 @@ func TestAServerThatIsAChildOfTheWorker(t *testing.T) {
 	}
 	newServer := func(args ...string) *runner {
 		r := newRunner(t, &pool.Pool{Spec: pool.Spec{Function: "fn", Protocol: v1alpha1.ProtocolCrossplane, Command: append([]string{program}, args...)}})
-		r.Launcher = &pods.Launcher{Config: pods.Config{StartTimeout: testkit.Patience}}
+		r.Launcher = &launch.Launcher{Config: launch.Config{StartTimeout: testkit.Patience}}
 		t.Cleanup(r.servers.close)
 		t.Cleanup(r.child.close)
 		return r

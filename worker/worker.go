@@ -17,14 +17,14 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc"
 
-	"github.com/fnfleet/fnfleet/internal/member"
-	"github.com/fnfleet/fnfleet/internal/meter"
-	"github.com/fnfleet/fnfleet/internal/notify"
-	"github.com/fnfleet/fnfleet/internal/pods"
-	"github.com/fnfleet/fnfleet/internal/remote"
-	"github.com/fnfleet/fnfleet/internal/secrets"
-	"github.com/fnfleet/fnfleet/internal/sleep"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/notify"
+	"github.com/fnfleet/fnfleet/internal/platform/secrets"
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
+	"github.com/fnfleet/fnfleet/internal/pod/launch"
+	"github.com/fnfleet/fnfleet/internal/pod/remote"
+	"github.com/fnfleet/fnfleet/internal/telemetry/member"
+	"github.com/fnfleet/fnfleet/internal/telemetry/meter"
 )
 
 // MaxWaiting bounds the pools at whose queues a worker waits at once. The rest have the doorbell.
@@ -37,7 +37,7 @@ const lastWords = 5 * time.Second
 type Config struct {
 	Store    *store.Store
 	Roll     *member.Roll
-	Launcher *pods.Launcher
+	Launcher *launch.Launcher
 	// Waiting is a client of the store's Redis with [MaxWaiting] connections. The worker closes it.
 	Waiting redis.UniversalClient
 	// The keys of the first of PackageSecrets that exists are files in each build's home folder.

@@ -10,9 +10,9 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/fnfleet/fnfleet/internal/agent"
-	"github.com/fnfleet/fnfleet/internal/definition"
-	"github.com/fnfleet/fnfleet/internal/fleet"
+	"github.com/fnfleet/fnfleet/internal/app/fleet"
+	"github.com/fnfleet/fnfleet/internal/function/definition"
+	"github.com/fnfleet/fnfleet/internal/pod/agent"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 

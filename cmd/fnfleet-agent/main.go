@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/fnfleet/fnfleet/internal/agent"
+	"github.com/fnfleet/fnfleet/internal/pod/agent"
 )
 
 func main() { os.Exit(agent.Run(os.Args[1:])) }

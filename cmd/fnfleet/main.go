@@ -18,9 +18,9 @@ import (
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/complete"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/roles"
-	"github.com/fnfleet/fnfleet/internal/agent"
-	"github.com/fnfleet/fnfleet/internal/builtin"
-	"github.com/fnfleet/fnfleet/internal/version"
+	"github.com/fnfleet/fnfleet/internal/platform/version"
+	"github.com/fnfleet/fnfleet/internal/pod/agent"
+	"github.com/fnfleet/fnfleet/internal/pod/builtin"
 )
 
 func main() {

@@ -21,9 +21,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/certs"
-	"github.com/fnfleet/fnfleet/internal/crossplane/fnpb"
-	"github.com/fnfleet/fnfleet/internal/functionrevision"
+	"github.com/fnfleet/fnfleet/internal/convert/functionrevision"
+	"github.com/fnfleet/fnfleet/internal/platform/certs"
+	"github.com/fnfleet/fnfleet/internal/protocol/crossplane/fnpb"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 

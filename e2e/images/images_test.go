@@ -16,8 +16,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/krm"
-	"github.com/fnfleet/fnfleet/internal/krm/folder"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm/folder"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 	"github.com/fnfleet/fnfleet/internal/testkit/imagekit"
 )

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/crossplane/fnpb"
+	"github.com/fnfleet/fnfleet/internal/protocol/crossplane/fnpb"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 	"github.com/fnfleet/fnfleet/internal/testkit/imagekit"
 )

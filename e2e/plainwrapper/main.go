@@ -14,8 +14,8 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/fnfleet/fnfleet/internal/evaluatorpb"
-	"github.com/fnfleet/fnfleet/internal/krm"
+	"github.com/fnfleet/fnfleet/internal/protocol/evaluatorpb"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
 type evaluator struct {

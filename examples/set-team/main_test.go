@@ -11,8 +11,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/fnfleet/fnfleet/internal/krm"
-	"github.com/fnfleet/fnfleet/internal/krm/folder"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm/folder"
 )
 
 const examplePackage = "../package"

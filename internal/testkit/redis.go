@@ -15,7 +15,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/fnfleet/fnfleet/internal/redisconn"
+	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 )
 
 // Redis starts a server for one test and returns a client of it. The server is redis-server if that

@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/fnfleet/fnfleet/internal/httpserve"
+	"github.com/fnfleet/fnfleet/internal/server/httpserve"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
-	"github.com/fnfleet/fnfleet/internal/catalog"
-	"github.com/fnfleet/fnfleet/internal/functionrevision"
+	"github.com/fnfleet/fnfleet/internal/convert/functionrevision"
+	"github.com/fnfleet/fnfleet/internal/function/catalog"
 )
 
 const crossplaneGroup = "pkg.crossplane.io"

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/fnfleet/fnfleet/internal/functionrevision"
+	"github.com/fnfleet/fnfleet/internal/convert/functionrevision"
 )
 
 // A call says which function it is for only by its host, so each function has a Service. That is no alias

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/fnfleet/fnfleet/internal/functionrevision"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/convert/functionrevision"
+	"github.com/fnfleet/fnfleet/internal/job/store"
 )
 
 const (

@@ -17,9 +17,9 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
-	"github.com/fnfleet/fnfleet/internal/catalog"
-	"github.com/fnfleet/fnfleet/internal/crossplane"
-	"github.com/fnfleet/fnfleet/internal/guard"
+	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/protocol/crossplane"
+	"github.com/fnfleet/fnfleet/internal/server/guard"
 )
 
 // functionKey is the metadata that names a function, or an image.

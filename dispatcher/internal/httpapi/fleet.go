@@ -4,7 +4,7 @@ import (
 	"net/http"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/view"
+	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
 // answer writes a call's response, unless the call has failed.

@@ -11,9 +11,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/httpcall"
-	"github.com/fnfleet/fnfleet/internal/tracing"
-	"github.com/fnfleet/fnfleet/internal/view"
+	"github.com/fnfleet/fnfleet/internal/platform/tracing"
+	"github.com/fnfleet/fnfleet/internal/protocol/httpcall"
+	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/view"
+	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
 func (a API) submit(w http.ResponseWriter, r *request) error {

@@ -12,8 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/fnfleet/fnfleet/api/openapi"
+	"github.com/fnfleet/fnfleet/internal/protocol/view"
 	"github.com/fnfleet/fnfleet/internal/testkit"
-	"github.com/fnfleet/fnfleet/internal/view"
 )
 
 var asSets = cmp.Options{cmpopts.SortSlices(strings.Compare), cmpopts.EquateEmpty()}

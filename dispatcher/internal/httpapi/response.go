@@ -13,7 +13,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
-	"github.com/fnfleet/fnfleet/internal/view"
+	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
 var statusOfCode = map[codes.Code]int{

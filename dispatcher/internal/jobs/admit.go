@@ -16,14 +16,14 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
-	"github.com/fnfleet/fnfleet/internal/access"
-	"github.com/fnfleet/fnfleet/internal/catalog"
-	"github.com/fnfleet/fnfleet/internal/definition"
-	"github.com/fnfleet/fnfleet/internal/image"
-	"github.com/fnfleet/fnfleet/internal/pool"
-	"github.com/fnfleet/fnfleet/internal/resolve"
-	"github.com/fnfleet/fnfleet/internal/store"
-	"github.com/fnfleet/fnfleet/internal/tracing"
+	"github.com/fnfleet/fnfleet/internal/code/image"
+	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/function/definition"
+	"github.com/fnfleet/fnfleet/internal/function/resolve"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/tracing"
+	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
 // maxNameLength bounds a function's name as submitted, and an idempotency key.

@@ -13,8 +13,8 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
-	"github.com/fnfleet/fnfleet/internal/catalog"
-	"github.com/fnfleet/fnfleet/internal/definition"
+	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/function/definition"
 )
 
 const (

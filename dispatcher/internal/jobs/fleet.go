@@ -4,10 +4,10 @@ import (
 	"context"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/access"
-	"github.com/fnfleet/fnfleet/internal/pool"
-	"github.com/fnfleet/fnfleet/internal/stats"
-	"github.com/fnfleet/fnfleet/internal/version"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/version"
+	"github.com/fnfleet/fnfleet/internal/server/access"
+	"github.com/fnfleet/fnfleet/internal/telemetry/stats"
 )
 
 // GetStats implements [fnfleetv1.JobsServer].

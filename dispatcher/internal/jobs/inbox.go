@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/fnfleet/fnfleet/internal/notify"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/notify"
 )
 
 // inbox is this dispatcher's one subscription to the ends of jobs. A job's record names the inboxes

@@ -11,9 +11,9 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
-	"github.com/fnfleet/fnfleet/internal/crossplane"
-	"github.com/fnfleet/fnfleet/internal/httpcall"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/protocol/crossplane"
+	"github.com/fnfleet/fnfleet/internal/protocol/httpcall"
 )
 
 // prepare checks a job's input against its pool's protocol, and gives it the form in which it is stored.

@@ -12,9 +12,9 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
-	"github.com/fnfleet/fnfleet/internal/redisconn"
-	"github.com/fnfleet/fnfleet/internal/seal"
-	"github.com/fnfleet/fnfleet/internal/sleep"
+	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
+	"github.com/fnfleet/fnfleet/internal/platform/seal"
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 )
 
 // sealCheckEvery is how often a dispatcher with keys renews the fleet's mark, which an emptied Redis has lost, and one

@@ -18,16 +18,16 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/artifact"
-	"github.com/fnfleet/fnfleet/internal/catalog"
-	"github.com/fnfleet/fnfleet/internal/definition"
-	"github.com/fnfleet/fnfleet/internal/member"
-	"github.com/fnfleet/fnfleet/internal/meter"
-	"github.com/fnfleet/fnfleet/internal/redisconn"
-	"github.com/fnfleet/fnfleet/internal/resolve"
-	"github.com/fnfleet/fnfleet/internal/seal"
-	"github.com/fnfleet/fnfleet/internal/stats"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/code/artifact"
+	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/function/definition"
+	"github.com/fnfleet/fnfleet/internal/function/resolve"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
+	"github.com/fnfleet/fnfleet/internal/platform/seal"
+	"github.com/fnfleet/fnfleet/internal/telemetry/member"
+	"github.com/fnfleet/fnfleet/internal/telemetry/meter"
+	"github.com/fnfleet/fnfleet/internal/telemetry/stats"
 )
 
 // Config describes a [Service].

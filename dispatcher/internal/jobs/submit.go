@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/store"
-	"github.com/fnfleet/fnfleet/internal/tracing"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 )
 
 const maxBatch = 1000

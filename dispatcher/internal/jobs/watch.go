@@ -10,9 +10,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/access"
-	"github.com/fnfleet/fnfleet/internal/notify"
-	"github.com/fnfleet/fnfleet/internal/store"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/notify"
+	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
 // changes collects the pools that a watch should read.

@@ -14,8 +14,8 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
-	"github.com/fnfleet/fnfleet/internal/evaluatorpb"
-	"github.com/fnfleet/fnfleet/internal/image"
+	"github.com/fnfleet/fnfleet/internal/code/image"
+	"github.com/fnfleet/fnfleet/internal/protocol/evaluatorpb"
 )
 
 // Runner runs a job and waits for it.

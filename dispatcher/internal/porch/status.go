@@ -8,8 +8,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/pods"
-	"github.com/fnfleet/fnfleet/internal/view"
+	"github.com/fnfleet/fnfleet/internal/pod/launch"
+	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
 // maxDetail bounds the results, and the log, in a status. It travels in a header, and gRPC libraries
@@ -34,7 +34,7 @@ func codeOf(cause *fnfleetv1.Error) (code codes.Code, neverReady bool) {
 	case fnfleetv1.ReasonImagePullFailed, fnfleetv1.ReasonUnschedulable:
 		return codes.DeadlineExceeded, true // the runner waits a minute for such a pod, and then says this
 	case fnfleetv1.ReasonPodStartFailed, fnfleetv1.ReasonQuotaExceeded:
-		if pods.TimedOut(cause) {
+		if launch.TimedOut(cause) {
 			return codes.DeadlineExceeded, true
 		}
 		return codes.Unknown, false

@@ -4,7 +4,7 @@ package calls
 import (
 	"github.com/urfave/cli/v2"
 
-	"github.com/fnfleet/fnfleet/internal/tracing"
+	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 )
 
 // Commands returns them, in the order of the help.

@@ -16,9 +16,9 @@ import (
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
-	"github.com/fnfleet/fnfleet/internal/access"
-	"github.com/fnfleet/fnfleet/internal/certs"
-	"github.com/fnfleet/fnfleet/internal/fleet"
+	"github.com/fnfleet/fnfleet/internal/app/fleet"
+	"github.com/fnfleet/fnfleet/internal/platform/certs"
+	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
 // systemTLS is the value of --client-tls that names no files.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
-	"github.com/fnfleet/fnfleet/internal/definition"
-	"github.com/fnfleet/fnfleet/internal/fleet"
-	"github.com/fnfleet/fnfleet/internal/functionconfig"
+	"github.com/fnfleet/fnfleet/internal/app/fleet"
+	"github.com/fnfleet/fnfleet/internal/convert/functionconfig"
+	"github.com/fnfleet/fnfleet/internal/function/definition"
 )
 
 func filenameFlag(to *string) cli.Flag {

@@ -9,8 +9,8 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
-	"github.com/fnfleet/fnfleet/internal/krm/folder"
-	"github.com/fnfleet/fnfleet/internal/view"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm/folder"
+	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
 // deliver hands a job that has ended to the user: the function's log and results on standard error,

@@ -14,8 +14,8 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/roles"
-	"github.com/fnfleet/fnfleet/internal/doctor"
-	"github.com/fnfleet/fnfleet/internal/fleet"
+	"github.com/fnfleet/fnfleet/internal/app/doctor"
+	"github.com/fnfleet/fnfleet/internal/app/fleet"
 )
 
 // answerTimeout is how long the doctor waits for a dispatcher.

@@ -16,8 +16,8 @@ import (
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
-	"github.com/fnfleet/fnfleet/internal/krm"
-	"github.com/fnfleet/fnfleet/internal/krm/folder"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm/folder"
 )
 
 // jobFlags holds the flags that describe a job.

@@ -14,9 +14,9 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
-	"github.com/fnfleet/fnfleet/internal/runtimes"
-	"github.com/fnfleet/fnfleet/internal/source"
-	"github.com/fnfleet/fnfleet/internal/view"
+	"github.com/fnfleet/fnfleet/internal/code/runtimes"
+	"github.com/fnfleet/fnfleet/internal/code/source"
+	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
-	"github.com/fnfleet/fnfleet/internal/sleep"
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 )
 
 // watchPause is the time between two looks of a watch, and before it tries a fleet again that is out of reach.

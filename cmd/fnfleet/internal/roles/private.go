@@ -17,8 +17,8 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
-	"github.com/fnfleet/fnfleet/internal/fleet"
-	"github.com/fnfleet/fnfleet/internal/pods"
+	"github.com/fnfleet/fnfleet/internal/app/fleet"
+	"github.com/fnfleet/fnfleet/internal/pod/launch"
 )
 
 // Private is a whole fleet that runs for the length of one call, with no port open for its API.
@@ -51,7 +51,7 @@ func functionAt(path string) (*v1alpha1.Function, error) {
 	}
 	here, err := filepath.Abs(".")
 	f := &v1alpha1.Function{Spec: v1alpha1.FunctionSpec{Command: []string{path}, WorkingDir: here}}
-	f.Name = pods.Stem(path)
+	f.Name = launch.Stem(path)
 	f.Spec.StartAhead = new(false) // there is no later call to be ahead of
 	f.Default()
 	return f, err

@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
-	"github.com/fnfleet/fnfleet/internal/catalog"
-	"github.com/fnfleet/fnfleet/internal/fleet"
-	"github.com/fnfleet/fnfleet/internal/image"
-	"github.com/fnfleet/fnfleet/internal/member"
+	"github.com/fnfleet/fnfleet/internal/app/fleet"
+	"github.com/fnfleet/fnfleet/internal/code/image"
+	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/telemetry/member"
 )
 
 // role holds the flags of a process of a fleet. Those that are not yet in the form of its options are beside them.

@@ -6,8 +6,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
-	"github.com/fnfleet/fnfleet/internal/fleet"
-	"github.com/fnfleet/fnfleet/internal/member"
+	"github.com/fnfleet/fnfleet/internal/app/fleet"
+	"github.com/fnfleet/fnfleet/internal/telemetry/member"
 )
 
 // Settings takes the flags of every role, for a command that plays none.

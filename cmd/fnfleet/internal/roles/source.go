@@ -7,8 +7,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
-	"github.com/fnfleet/fnfleet/internal/artifact"
-	"github.com/fnfleet/fnfleet/internal/runtimes"
+	"github.com/fnfleet/fnfleet/internal/code/artifact"
+	"github.com/fnfleet/fnfleet/internal/code/runtimes"
 )
 
 // sourceFlags are the same for every role, so that all can be given one set.

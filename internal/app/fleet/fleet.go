@@ -1,0 +1,174 @@
+// Package fleet assembles a process from its roles. It is the one package that knows them all.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/redis/go-redis/v9"
+	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/dispatcher"
+	"github.com/fnfleet/fnfleet/internal/code/artifact"
+	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/function/resolve"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/membudget"
+	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
+	"github.com/fnfleet/fnfleet/internal/platform/secrets"
+	"github.com/fnfleet/fnfleet/internal/platform/tracing"
+	"github.com/fnfleet/fnfleet/internal/platform/version"
+	"github.com/fnfleet/fnfleet/internal/pod/backend"
+	"github.com/fnfleet/fnfleet/internal/pod/backend/kubernetes"
+	"github.com/fnfleet/fnfleet/internal/telemetry/member"
+	"github.com/fnfleet/fnfleet/internal/telemetry/meter"
+	"github.com/fnfleet/fnfleet/internal/telemetry/stats"
+	"github.com/fnfleet/fnfleet/scheduler/controller"
+)
+
+// reloadEvery is how often definition files are read again.
+const reloadEvery = 2 * time.Second
+
+// process is what the roles of one process share.
+type process struct {
+	*Options
+	// redis leads to the Redis in use. That is either embedded, or followed by monitor.
+	redis     *redisconn.Config
+	embedded  *redisconn.Embedded
+	monitor   *redisconn.Monitor
+	rdb       redis.UniversalClient
+	store     *store.Store
+	catalog   *catalog.Catalog
+	resolver  *resolve.Resolver
+	backend   backend.Backend
+	tracer    trace.Tracer
+	secrets   secrets.Reader
+	artifacts *artifact.Store
+	guards    guards
+	// cluster is nil until something needs Kubernetes.
+	cluster *kubernetes.Cluster
+	// namespace is that of the pods, on Kubernetes.
+	namespace string
+	// controllers are those that this process may lead.
+	controllers []*controller.Controller
+	// chores run beside the roles, until those are told to stop.
+	chores []func(context.Context)
+	// tethered lists the pods that end with this process.
+	tethered func() []backend.Pod
+	metrics  *prometheus.Registry
+	meter    *meter.Meter
+	// member names this process on the roll.
+	member  string
+	roll    *member.Roll
+	book    *stats.Book
+	mux     *http.ServeMux
+	closers []func()
+}
+
+// newProcess returns one that has yet to connect.
+func newProcess(o *Options) *process {
+	p := &process{
+		Options:  o,
+		tethered: func() []backend.Pod { return nil },
+		metrics:  prometheus.NewRegistry(),
+		member:   member.NewName(),
+	}
+	p.meter = meter.New(p.metrics, o.Log)
+	p.resolver = &resolve.Resolver{
+		Names: o.Images, OnlyDefined: o.Porch.InPlace,
+		Containers: o.Backend != BackendProcess, Runtimes: o.Source.Images, GenericPods: int32(o.Source.GenericPods), //nolint:gosec // its flag is bounded
+	}
+	return p
+}
+
+// atExit adds to what is done, last first, when the roles have stopped.
+func (p *process) atExit(do func()) { p.closers = append(p.closers, do) }
+
+func (p *process) exit() {
+	for _, do := range slices.Backward(p.closers) {
+		do()
+	}
+}
+
+// Run plays the roles until ctx ends or one fails, and returns when they have drained. It calls ready
+// once all are at work.
+func Run(ctx context.Context, o *Options, ready func()) error {
+	ctx = redisconn.WithWait(ctx, o.RedisWait, o.Log)
+	p := newProcess(o)
+	defer p.exit()
+	if err := p.connect(ctx); err != nil {
+		return err
+	}
+	if o.Roles == (Roles{Worker: true}) { // beside other roles, their memory would count against the worker's limit
+		p.chores = append(p.chores, membudget.LimitHeap)
+	}
+	keys, err := p.openKeys(ctx)
+	if err != nil {
+		return err
+	}
+	p.openStore(ctx, keys)
+	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	var flush func()
+	if p.tracer, flush, err = tracing.Open(ctx, p.member, o.Log); err != nil {
+		return err
+	}
+	p.atExit(flush)
+	if err := p.define(ctx); err != nil {
+		return err
+	}
+	if err := p.openGuards(ctx); err != nil {
+		return err
+	}
+	if err := p.openBackend(ctx); err != nil {
+		return err
+	}
+	if err := p.openArtifacts(); err != nil {
+		return err
+	}
+	started := timestamppb.Now()
+	p.atExit(p.meter.Report(ctx, func() *fnfleetv1.Member {
+		self := &fnfleetv1.Member{Name: p.member, Roles: o.Roles.names(), Version: version.Get(), Backend: o.Backend, StartedAt: started}
+		if o.Roles.Dispatcher && o.SealKeys != "" {
+			key, _ := keys.Current() // it was loaded when the ring was opened
+			self.SealKey = key.ID()
+		}
+		if o.Roles.Worker && o.SealKeys != "" {
+			self.SealKeys = keys.IDs()
+		}
+		return self
+	}, p.roll, p.book))
+	defer p.deletePods()
+	if err = p.play(ctx, ready); errors.Is(err, dispatcher.ErrSealedFleet) {
+		return SettingError{err}
+	}
+	return err
+}
+
+func (p *process) define(ctx context.Context) error {
+	var sources []*catalog.Source
+	if p.Files != nil {
+		sources = append(sources, p.Files)
+	}
+	if p.Functions != nil {
+		sources = append(sources, catalog.CommandLine(p.Functions))
+	}
+	if p.DataDir != "" {
+		if err := p.forgetDeclared(ctx, sources); err != nil {
+			return err
+		}
+	}
+	for _, source := range sources {
+		if _, err := redisconn.Await(ctx, func(ctx context.Context) (any, error) { return nil, source.Sync(ctx, p.catalog) }); err != nil {
+			return err
+		}
+		p.chores = append(p.chores, func(ctx context.Context) { source.Follow(ctx, p.catalog, reloadEvery, p.Log) })
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package image
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/fnfleet/fnfleet/internal/platform/notify"
+)
+
+// PinsConfig is what pins need.
+type PinsConfig struct {
+	Redis      redis.UniversalClient
+	Fleet      string
+	Registries *Registries
+	Refresh    time.Duration // how often a pin in use is checked; a minute if 0
+	Log        *slog.Logger
+}
+
+// limits are the same everywhere but in tests.
+type limits struct {
+	entries  int           // in memory
+	lookups  int           // under way at registries
+	idle     time.Duration // after which a pin leaves memory
+	lookup   time.Duration // for a whole lookup
+	patience time.Duration // with a registry, when an old pin could answer
+	failure  time.Duration // for which Get repeats a failure, and Peek's first pause
+}
+
+var defaultLimits = limits{entries: 4096, lookups: 256, idle: 30 * time.Minute, lookup: lookupTimeout, patience: 2 * time.Second, failure: time.Second}
+
+// Pins holds what references mean, in memory and shared with other replicas through Redis. A range is
+// pinned to a tag and that tag to a digest, so the two cannot disagree. It is safe for concurrent use.
+type Pins struct {
+	cfg      PinsConfig
+	limits   limits
+	id       string // tells this replica's announcements from those of others
+	channel  string // also the prefix of keys
+	listener *notify.Listener
+	lookups  chan struct{}   // a semaphore
+	ctx      context.Context // ends at Close
+	cancel   context.CancelFunc
+	keepers  sync.WaitGroup
+
+	mu      sync.Mutex
+	entries map[string]*entry // by hash
+}
+
+// OpenPins subscribes to the changes of a fleet's pins. They stay fresh until Close, whatever becomes of ctx.
+func OpenPins(ctx context.Context, cfg PinsConfig) (*Pins, error) {
+	return openPins(ctx, cfg, defaultLimits)
+}
+
+func openPins(ctx context.Context, cfg PinsConfig, limits limits) (_ *Pins, err error) {
+	cfg.Refresh = cmp.Or(max(cfg.Refresh, 0), time.Minute)
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	p := &Pins{cfg: cfg, limits: limits, id: rand.Text(), channel: "fnfleet:" + cfg.Fleet + ":image",
+		lookups: make(chan struct{}, limits.lookups), entries: map[string]*entry{}}
+	if p.listener, err = notify.Listen(ctx, cfg.Redis, notify.Handlers{p.channel: p.announced}, func() { p.announced("") }); err != nil {
+		return nil, fmt.Errorf("follow image pins in Redis: %w", err)
+	}
+	p.ctx, p.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	return p, nil
+}
+
+// announced wakes the keeper of the pin that another replica has changed, or all if message is empty.
+func (p *Pins) announced(message string) {
+	sender, changed, _ := strings.Cut(message, " ")
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for hash, e := range p.entries {
+		if message == "" || hash == changed && sender != p.id {
+			e.bell.Ring()
+		}
+	}
+}
+
+// Close ends all lookups, and waits for them.
+func (p *Pins) Close() {
+	p.mu.Lock() // so that no keeper starts after this
+	p.cancel()
+	p.mu.Unlock()
+	p.listener.Close()
+	p.keepers.Wait()
+	p.cfg.Registries.wire.base.CloseIdleConnections()
+}
+
+// Get returns the image that req means, and waits for a lookup if it must. If ctx ends first it returns
+// that error, and the lookup goes on.
+func (p *Pins) Get(ctx context.Context, req Request) (Image, error) {
+	deadline := time.Now().Add(p.limits.patience) // one for both a range and its tag
+	return resolve(req, func(req Request) (*pin, error) { return p.await(ctx, req, deadline) })
+}
+
+// Peek is Get that never waits. It gives [ErrPending] until the first lookup has ended, and after a
+// failure gives that while it tries again in the background.
+func (p *Pins) Peek(req Request) (Image, error) { return resolve(req, p.peek) }
+
+func resolve(req Request, find func(Request) (*pin, error)) (Image, error) {
+	if req.Ref.Digest != "" {
+		req.Ref.Tag, req.Ref.Range = "", "" // beside a digest, a tag is a comment
+	}
+	found, err := find(req)
+	if err == nil && req.Ref.Range != "" {
+		found, err = find(req.at(found.Tag))
+	}
+	if err != nil {
+		return Image{}, err
+	}
+	img := *found.Image
+	img.Entrypoint, img.Cmd = slices.Clone(img.Entrypoint), slices.Clone(img.Cmd)
+	return img, nil
+}

@@ -1,0 +1,130 @@
+// Package runtimes knows what loads a function's source: the fleet's own runtimes, and Fission's environments.
+package runtimes
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/code/bundle"
+	"github.com/fnfleet/fnfleet/internal/code/image"
+	"github.com/fnfleet/fnfleet/internal/code/runtimes/shims"
+)
+
+// FilesVariable names the folder that a pod has [Own.Files] in.
+const FilesVariable = "FNFLEET_RUNTIME_DIR"
+
+// Own is one of the fleet's own runtimes.
+type Own struct {
+	Name v1alpha1.Runtime
+	// Command starts the shim, which Files holds by file name.
+	Command []string
+	Files   map[string][]byte
+	// Install is the build that Manifest, a file of the source, calls for, with InstallEnv.
+	Install    []string
+	InstallEnv []v1alpha1.EnvVar
+	Manifest   string
+
+	// image returns the base image of a version, which may be "".
+	image func(version string) string
+	// extensions are those of its scripts, the usual one first.
+	extensions []string
+	// lists reports whether the content of Manifest names anything to install.
+	lists func(manifest []byte) bool
+}
+
+var own = []*Own{
+	{
+		Name:       v1alpha1.RuntimeNodeJS,
+		Command:    []string{"node", "$(" + FilesVariable + ")/runtime.cjs"},
+		Files:      shims.NodeJS,
+		Install:    []string{"npm", "install", "--omit=dev", "--no-audit", "--no-fund", "--no-update-notifier"},
+		Manifest:   "package.json",
+		image:      func(version string) string { return "docker.io/library/node:" + cmp.Or(version, "22") + "-slim" },
+		extensions: []string{".js", ".mjs", ".cjs"},
+		lists: func(manifest []byte) bool {
+			var p struct{ Dependencies, OptionalDependencies map[string]any }
+			// What is wrong with the file is for npm to say.
+			return json.Unmarshal(manifest, &p) != nil || len(p.Dependencies)+len(p.OptionalDependencies) > 0
+		},
+	},
+	{
+		Name:    v1alpha1.RuntimePython,
+		Command: []string{"python3", "-u", "$(" + FilesVariable + ")/runtime.py"},
+		Files:   shims.Python,
+		Install: []string{"python3", "-m", "pip", "install", "--disable-pip-version-check", "--no-input", "--target", ".packages", "-r", "requirements.txt"},
+		// With this, bytecode is checked against its source's hash. A bundle keeps no times to check it against.
+		InstallEnv: []v1alpha1.EnvVar{{Name: "SOURCE_DATE_EPOCH", Value: "315532800"}},
+		Manifest:   "requirements.txt",
+		image: func(version string) string {
+			return "docker.io/library/python:3." + cmp.Or(strings.TrimPrefix(version, "3"), "12") + "-slim"
+		},
+		extensions: []string{".py"},
+		lists:      regexp.MustCompile(`(?m)^\s*[^#\s]`).Match,
+	},
+}
+
+// Of returns one of the fleet's own runtimes, or nil for any other.
+func Of(runtime v1alpha1.Runtime) *Own {
+	for _, o := range own {
+		if strings.TrimRight(string(runtime), "0123456789") == string(o.Name) {
+			return o
+		}
+	}
+	return nil
+}
+
+func (o *Own) isScript(name string) bool { return slices.Contains(o.extensions, path.Ext(name)) }
+
+// NeedsInstall reports whether a bundle of source lists dependencies.
+func (o *Own) NeedsInstall(source []byte) bool {
+	manifest, err := bundle.ReadFile(source, o.Manifest)
+	manifest = bytes.TrimPrefix(manifest, []byte("\uFEFF"))
+	return err == nil && len(bytes.TrimSpace(manifest)) > 0 && o.lists(manifest)
+}
+
+// Images replaces the base images of runtimes, by their names with or without a version.
+type Images map[v1alpha1.Runtime]string
+
+// ParseImages reads settings of the form RUNTIME=IMAGE.
+func ParseImages(settings []string) (Images, error) {
+	images := Images{}
+	for _, setting := range settings {
+		name, ref, _ := strings.Cut(setting, "=")
+		if _, err := image.Parse(ref); err != nil || Of(v1alpha1.Runtime(name)) == nil {
+			return nil, fmt.Errorf("%q is not RUNTIME=IMAGE, with a runtime such as nodejs or python313", setting)
+		}
+		images[v1alpha1.Runtime(name)] = ref
+	}
+	return images, nil
+}
+
+// For returns the base image of a runtime, or "" if it is not one of the fleet's own.
+func (images Images) For(runtime v1alpha1.Runtime) string {
+	o := Of(runtime)
+	if o == nil {
+		return ""
+	}
+	return cmp.Or(images[runtime], images[o.Name], o.image(strings.TrimPrefix(string(runtime), string(o.Name))))
+}
+
+// startup matches the variables that an interpreter, or a library under it, reads only as it starts.
+var startup = regexp.MustCompile(`^(NODE_|UV_|PYTHON|LD_|MALLOC_|GLIBC_|SSL_CERT_|OPENSSL_|LC_|(PATH|HOME|TMPDIR|TZ|LANG)=)`)
+
+// SplitEnv parts NAME=value into those that a runtime must start with, and those that can come with the code.
+func SplitEnv(runtime v1alpha1.Runtime, env []string) (early, late []string) {
+	for _, variable := range env {
+		if Of(runtime) == nil || startup.MatchString(variable) {
+			early = append(early, variable)
+		} else {
+			late = append(late, variable)
+		}
+	}
+	return early, late
+}

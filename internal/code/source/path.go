@@ -1,0 +1,113 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/code/bundle"
+)
+
+// selection is what a Path source takes: one file, which may be an archive, or else the entries of a folder.
+type selection struct {
+	// file is the one file's own name.
+	file    string
+	entries []bundle.Entry
+}
+
+func lookPath(ctx context.Context, s *v1alpha1.Source, o Options) (string, error) {
+	taken, err := selectPath(s, o)
+	if err != nil {
+		return "", err
+	}
+	id, err := digestEntries(ctx, taken.entries)
+	if err != nil || taken.file == "" {
+		return id, err
+	}
+	return digest("file", id, o.loneName(taken.file), strconv.FormatBool(s.KeepArchive), strconv.FormatBool(o.Unwrap)), nil
+}
+
+func fetchPath(ctx context.Context, s *v1alpha1.Source, id string, o Options) ([]byte, error) {
+	packed, err := packPath(s, o)
+	if err != nil || id == "" {
+		return packed, err
+	}
+	now, err := lookPath(ctx, s, o)
+	if err == nil && now != id {
+		err = unavailable("%s changed while it was read; try again", s.Path)
+	}
+	return packed, err
+}
+
+func packPath(s *v1alpha1.Source, o Options) ([]byte, error) {
+	taken, err := selectPath(s, o)
+	if err != nil {
+		return nil, err
+	}
+	if taken.file == "" {
+		return bundle.Write(taken.entries)
+	}
+	file := taken.entries[0]
+	content, err := file.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = content.Close() }()
+	data, err := io.ReadAll(io.LimitReader(content, bundle.MaxSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if !opens(taken.file, data, s.KeepArchive) {
+		single := memoryFile(o.loneName(taken.file), data)
+		single.Mode |= file.Mode.Perm()
+		return bundle.Write([]bundle.Entry{single})
+	}
+	return Repack(taken.file, data, false, o)
+}
+
+func selectPath(s *v1alpha1.Source, o Options) (taken selection, err error) {
+	info, err := os.Stat(s.Path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return taken, notFound("there is no file or folder %s; correct source.path", s.Path)
+	case err != nil:
+		return taken, err
+	case !info.IsDir() && len(s.Include)+len(s.Exclude) > 0:
+		return taken, invalid("%s is a file, and include and exclude choose from a folder; remove them", s.Path)
+	case !info.IsDir():
+		return selectFile(s.Path)
+	}
+
+	leave := &filter{top: s.Path, exclude: s.Exclude, extra: o.Skip, rules: map[string][]rule{}}
+	if len(s.Include) > 0 {
+		taken, err = selectIncluded(s, leave)
+	} else {
+		leave.onEnvFile = func(rel string) {
+			if o.OnEnvFile != nil {
+				o.OnEnvFile(rel)
+			}
+		}
+		taken.entries, err = bundle.List(s.Path, leave.skip)
+	}
+	if err := cmp.Or(leave.err, err); err != nil {
+		return taken, err
+	}
+	if !hasFile(taken.entries) {
+		return taken, notFound("%s has no files to take; check source.path, and what include, exclude and %s leave", s.Path, ignoreFile)
+	}
+	return taken, nil
+}
+
+func selectFile(file string) (selection, error) {
+	entries, err := bundle.List(file, nil)
+	if err == nil && len(entries) > 0 && entries[0].Size > bundle.MaxSize {
+		err = oversized(file)
+	}
+	return selection{file: filepath.Base(file), entries: entries}, err
+}

@@ -1,0 +1,120 @@
+// Package source turns the place where a function's code is kept into a bundle.
+//
+// [Look] is the cheap poll that names the current revision, and [Fetch] gets that revision. Neither keeps state
+// or writes to disk. Each fails with an [*Error], unless its context was cancelled.
+package source
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/code/bundle"
+	"github.com/fnfleet/fnfleet/internal/platform/secrets"
+)
+
+// These end a wait for a server that has gone silent, whatever the caller's context allows.
+const (
+	lookTimeout  = time.Minute
+	fetchTimeout = 10 * time.Minute
+)
+
+// Options are what the function and its fleet add to a source.
+type Options struct {
+	// Secrets reads the Secret that a Git source names.
+	Secrets secrets.Reader
+	// Lone returns the name that a single file gets in the bundle, given its own, which may be "". With
+	// [bundle.Lone] it is nameless. If Lone is nil, a file keeps its name.
+	Lone func(name string) string
+	// Skip leaves out paths inside a Path folder. It may be nil.
+	Skip func(rel string, dir bool) bool
+	// OnEnvFile is told of each file such as .env that a Path folder leaves out by default. It may be nil.
+	OnEnvFile func(rel string)
+	// Unwrap takes an archive whose only top entry is a folder from inside that folder.
+	Unwrap bool
+}
+
+// loneName is the name of a single file in its bundle.
+func (o Options) loneName(name string) string {
+	if o.Lone != nil {
+		name = o.Lone(name)
+	}
+	return cmp.Or(name, bundle.Lone)
+}
+
+// Revision is one state of a source.
+type Revision struct {
+	// ID is 64 hex digits, and changes exactly when the content may have.
+	ID string
+	// Commit is set for Git.
+	Commit string
+}
+
+// Look returns the current revision. Only a Git branch or tag takes a call to a server.
+func Look(ctx context.Context, s *v1alpha1.Source, o Options) (rev Revision, err error) {
+	if err := check(s); err != nil {
+		return Revision{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	switch {
+	case s.Git != nil:
+		rev, err = lookGit(ctx, s.Git, o)
+	case s.Path != "":
+		rev.ID, err = lookPath(ctx, s, o)
+	case s.Archive != nil:
+		rev.ID = lookArchive(s, o)
+	case s.Upload != "":
+		rev.ID = digest("upload", s.Upload)
+	default:
+		rev.ID, err = digestEntries(ctx, inlineEntries(s.Inline, o))
+	}
+	if err != nil {
+		return Revision{}, explain(ctx, err)
+	}
+	return rev, nil
+}
+
+// Fetch returns the bundle of a revision, or of the current one if rev is zero. For Git that is the revision's
+// commit, wherever the ref is by now. A Path keeps no past, so it is unavailable if it changed since [Look].
+// The caller fetches an Upload itself.
+func Fetch(ctx context.Context, s *v1alpha1.Source, rev Revision, o Options) (packed []byte, err error) {
+	if err := check(s); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	switch {
+	case s.Git != nil:
+		packed, err = fetchGit(ctx, s.Git, rev.Commit, o)
+	case s.Path != "":
+		packed, err = fetchPath(ctx, s, rev.ID, o)
+	case s.Archive != nil:
+		packed, err = fetchArchive(ctx, s, o)
+	case s.Upload != "":
+		err = invalid("an upload is read from the fleet that took it")
+	default:
+		packed, err = bundle.Write(inlineEntries(s.Inline, o))
+	}
+	if err != nil {
+		return nil, explain(ctx, err)
+	}
+	return packed, nil
+}
+
+func check(s *v1alpha1.Source) error {
+	if field, problem := Validate(s); problem != "" {
+		return invalid("%s: %s", strings.TrimSuffix("source."+field, "."), problem)
+	}
+	return nil
+}
+
+func digest(parts ...string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
+	return hex.EncodeToString(sum[:])
+}

@@ -1,0 +1,174 @@
+// Package functionrevision translates the active revision of one of Crossplane's Functions into a function.
+// Nothing past the catalog knows that it came from Crossplane.
+package functionrevision
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/function/definition"
+)
+
+const (
+	// LabelPackage holds the name of a revision's Function.
+	LabelPackage = "pkg.crossplane.io/package"
+	// AnnotationSpec holds, on a Function, fields of the fleet's spec as YAML.
+	AnnotationSpec = "fnfleet.dev/spec"
+
+	// reconcileTimeout is Crossplane's, and so the longest that it waits for a call.
+	reconcileTimeout = 2 * time.Minute
+)
+
+// ErrPending is for a revision that must not run yet. Crossplane may still rewrite its image, or refuse its signature.
+var ErrPending = errors.New("Crossplane has not found the revision healthy yet; see its condition RevisionHealthy") //nolint:staticcheck // a name
+
+// These types hold as much of Crossplane's objects as a runtime reads.
+
+type reference struct {
+	Name string `json:"name"`
+}
+
+// Function is an installed package.
+type Function struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		// A revision has this only if Crossplane runs it itself.
+		RuntimeConfigRef reference `json:"runtimeConfigRef"`
+	} `json:"spec"`
+}
+
+// Revision is one version of a [Function].
+type Revision struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		DesiredState       string                        `json:"desiredState"`
+		Image              string                        `json:"image"`
+		Revision           int64                         `json:"revision"`
+		PackagePullSecrets []corev1.LocalObjectReference `json:"packagePullSecrets"`
+	} `json:"spec"`
+	Status struct {
+		Conditions          []metav1.Condition `json:"conditions"`
+		Endpoint            string             `json:"endpoint"`
+		ResolvedImage       string             `json:"resolvedImage"`
+		TLSServerSecretName string             `json:"tlsServerSecretName"`
+	} `json:"status"`
+}
+
+// ImageConfig gives settings to the images of some prefixes.
+type ImageConfig struct {
+	Spec struct {
+		MatchImages []struct {
+			Prefix string `json:"prefix"`
+		} `json:"matchImages"`
+		Registry struct {
+			Authentication struct {
+				PullSecretRef reference `json:"pullSecretRef"`
+			} `json:"authentication"`
+		} `json:"registry"`
+		Runtime struct {
+			ConfigRef reference `json:"configRef"`
+		} `json:"runtime"`
+	} `json:"spec"`
+}
+
+// Active returns the revision that Crossplane calls, or nil. For a moment there may be two, and the later counts.
+func Active(revisions []*Revision) (active *Revision) {
+	for _, r := range revisions {
+		if r.Spec.DesiredState == "Active" && r.DeletionTimestamp == nil && (active == nil || r.Spec.Revision > active.Spec.Revision) {
+			active = r
+		}
+	}
+	return active
+}
+
+// Settings are the objects that say how packages run.
+type Settings struct {
+	Images   []*ImageConfig
+	Runtimes []*RuntimeConfig
+}
+
+// forImage returns a value of the ImageConfig that has one and the longest prefix of image.
+func (s Settings) forImage(image string, value func(*ImageConfig) string) (best string) {
+	longest := 0
+	for _, config := range s.Images {
+		for _, match := range config.Spec.MatchImages {
+			if value(config) != "" && len(match.Prefix) > longest && strings.HasPrefix(image, match.Prefix) {
+				best, longest = value(config), len(match.Prefix)
+			}
+		}
+	}
+	return best
+}
+
+// Translate returns the function, valid and with defaults filled in, that runs a revision.
+func (s Settings) Translate(f *Function, r *Revision) (*v1alpha1.Function, error) {
+	image := strings.TrimSpace(cmp.Or(r.Status.ResolvedImage, r.Spec.Image))
+	switch {
+	case image == "":
+		return nil, fmt.Errorf("the revision has no image; set spec.package of the Function %s", f.Name)
+	case !meta.IsStatusConditionTrue(r.Status.Conditions, "RevisionHealthy"):
+		return nil, ErrPending
+	}
+
+	spec := v1alpha1.FunctionSpec{Protocol: v1alpha1.ProtocolCrossplane, Image: image, Timeout: &metav1.Duration{Duration: reconcileTimeout}}
+	name := s.forImage(image, func(c *ImageConfig) string { return c.Spec.Runtime.ConfigRef.Name })
+	config, err := s.runtime(cmp.Or(name, f.Spec.RuntimeConfigRef.Name, defaultRuntime))
+	if err != nil {
+		return nil, err
+	}
+	leftOut, err := config.applyTo(&spec)
+	if err != nil {
+		return nil, err
+	}
+	spec.ImagePullSecrets = append(spec.ImagePullSecrets, r.Spec.PackagePullSecrets...)
+	if secret := s.forImage(image, func(c *ImageConfig) string { return c.Spec.Registry.Authentication.PullSecretRef.Name }); secret != "" {
+		spec.ImagePullSecrets = append(spec.ImagePullSecrets, corev1.LocalObjectReference{Name: secret})
+	}
+
+	if err := amend(&spec, f.Annotations[AnnotationSpec]); err != nil {
+		return nil, fmt.Errorf("the annotation %s of the Function %s: %w", AnnotationSpec, f.Name, err)
+	}
+	if len(leftOut) > 0 && spec.PodTemplate == "" {
+		return nil, fmt.Errorf("the fleet cannot take %s from the DeploymentRuntimeConfig %s; move that to a PodTemplate, and name it as podTemplate in the Function's annotation %s",
+			strings.Join(leftOut, ", "), config.Name, AnnotationSpec)
+	}
+	for _, v := range []v1alpha1.EnvVar{{Name: "FUNCTION_NAME", Value: f.Name}, {Name: "REVISION_NAME", Value: r.Name}, {Name: "REVISION_UID", Value: string(r.UID)}} {
+		spec.Env = append(slices.DeleteFunc(spec.Env, func(given v1alpha1.EnvVar) bool { return given.Name == v.Name }), v)
+	}
+
+	functions, err := definition.Translate("FunctionRevision", translated{r, &v1alpha1.Function{ObjectMeta: metav1.ObjectMeta{Name: f.Name}, Spec: spec}})
+	if err != nil {
+		return nil, err
+	}
+	return functions[0], nil
+}
+
+// amend leaves it to the package what runs.
+func amend(spec *v1alpha1.FunctionSpec, text string) error {
+	image := spec.Image
+	if err := definition.Amend(spec, text); err != nil {
+		return err
+	}
+	if spec.Image != image || spec.Protocol != v1alpha1.ProtocolCrossplane || len(spec.Matches) > 0 {
+		return errors.New("image, protocol and matches cannot be set there; remove them")
+	}
+	return nil
+}
+
+type translated struct {
+	*Revision
+	function *v1alpha1.Function
+}
+
+func (t translated) Translate() (string, []*v1alpha1.Function, error) {
+	return "", []*v1alpha1.Function{t.function}, nil
+}

@@ -1,0 +1,190 @@
+// Package catalog says what a name means: it holds a fleet's functions in Redis, and a copy of them in
+// memory so that a warm call costs no round trip.
+//
+// Each entry has one owning source: the API, a path of files or a cluster. The fleet's built-in functions are
+// not stored; a definition of the same name shadows one.
+package catalog
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/platform/notify"
+	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
+)
+
+// Sources of entries. A path of files is "file:PATH", and a controller's is "WORD:NAMESPACE".
+const (
+	SourceAPI     = "api"
+	SourceBuiltin = "builtin"
+	// SourceImage is that of an image with no definition, which the catalog does not hold.
+	SourceImage = "image"
+)
+
+// format is the version of a stored definition.
+const format = 1
+
+// The places of the keys, as the scripts take them.
+const (
+	keyEntries = iota
+	keyOwners
+	keyVersion
+	keyWarmed
+	keyBuilds
+	keyLogs
+)
+
+var (
+	//go:embed write.lua
+	writeSource string
+	writeScript = redis.NewScript(writeSource)
+	//go:embed read.lua
+	readSource string
+	readScript = redis.NewScript(readSource)
+)
+
+// Catalog is one fleet's functions. It is safe for concurrent use.
+type Catalog struct {
+	rdb     redis.UniversalClient
+	keys    []string
+	channel string
+	// loaded is the set of the sources that have been read to their end.
+	loaded  string
+	current atomic.Pointer[Snapshot]
+}
+
+// New returns a catalog that knows the built-in functions, and the rest once it is refreshed.
+func New(rdb redis.UniversalClient, fleet string) *Catalog {
+	key := "fnfleet:{" + fleet + "}:catalog"
+	c := &Catalog{rdb: rdb, channel: "fnfleet:" + fleet + ":catalog", loaded: key + ":loaded"}
+	c.keys = []string{key, key + ":owners", key + ":version", key + ":warmed", key + ":builds", key + ":logs"}
+	c.current.Store(newSnapshot("", nil))
+	return c
+}
+
+type stored struct {
+	Format   int                `json:"v"`
+	Function *v1alpha1.Function `json:"function"`
+}
+
+// Current returns the copy in memory.
+func (c *Catalog) Current() *Snapshot { return c.current.Load() }
+
+// Refresh returns the catalog as it is in Redis now.
+func (c *Catalog) Refresh(ctx context.Context) (*Snapshot, error) {
+	// Of two refreshes that overlap, the slower must not put back an older copy.
+	for {
+		known := c.current.Load()
+		latest, err := c.read(ctx, known)
+		if err != nil {
+			return nil, fmt.Errorf("read the catalog in Redis: %w", err)
+		}
+		if c.current.CompareAndSwap(known, latest) {
+			if latest != known {
+				close(known.outdated)
+			}
+			return latest, nil
+		}
+	}
+}
+
+func (c *Catalog) read(ctx context.Context, known *Snapshot) (*Snapshot, error) {
+	version, err := c.rdb.Get(ctx, c.keys[keyVersion]).Result()
+	if err != nil && !errors.Is(err, redis.Nil) {
+		return nil, err
+	}
+	if version == known.version {
+		return known, nil
+	}
+
+	// A full Redis refuses even a transaction that only reads.
+	hashes, err := readScript.Run(ctx, c.rdb, []string{c.keys[keyEntries], c.keys[keyOwners], c.keys[keyBuilds]}).Slice()
+	if err != nil {
+		return nil, err
+	}
+	values, owners, builds := fieldsOf(hashes[0]), fieldsOf(hashes[1]), fieldsOf(hashes[2])
+	var entries []*Entry
+	for name, value := range values {
+		digits, definition, _ := strings.Cut(value, " ")
+		revision, err := strconv.ParseInt(digits, 10, 64)
+		if old := known.byName[name]; old != nil && old.Revision == revision && old.storedBuild == builds[name] {
+			entries = append(entries, old)
+			continue
+		}
+		var s stored
+		if err = errors.Join(err, json.Unmarshal([]byte(definition), &s)); err != nil {
+			return nil, fmt.Errorf("function %q: %w", name, err)
+		}
+		if s.Format != format {
+			return nil, fmt.Errorf("function %q has format %d and this release reads %d: upgrade fnfleet", name, s.Format, format)
+		}
+		entry := newEntry(s.Function, owners[name], revision)
+		if entry.storedBuild = builds[name]; entry.storedBuild != "" {
+			if err := json.Unmarshal([]byte(entry.storedBuild), &entry.Build); err != nil {
+				return nil, fmt.Errorf("the build of function %q: %w", name, err)
+			}
+		}
+		entries = append(entries, entry)
+	}
+	return newSnapshot(version, entries), nil
+}
+
+func fieldsOf(hash any) map[string]string {
+	flat, _ := hash.([]any)
+	fields := make(map[string]string, len(flat)/2)
+	for pair := range slices.Chunk(flat, 2) {
+		fields[pair[0].(string)] = pair[1].(string)
+	}
+	return fields
+}
+
+// Follow keeps the copy in memory fresh until stop is called. It also looks every poll, unless that is 0.
+func (c *Catalog) Follow(ctx context.Context, poll time.Duration) (stop func(), err error) {
+	bell := notify.NewBell()
+	listener, err := notify.Listen(ctx, c.rdb, notify.Handlers{c.channel: func(string) { bell.Ring() }}, bell.Ring)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := redisconn.Await(ctx, c.Refresh); err != nil {
+		listener.Close()
+		return nil, err
+	}
+
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for ticks := time.Tick(poll); bell.Wait(ctx, ticks); {
+			_, _ = c.Refresh(ctx) // while Redis is away the copy serves, and the next round tries again
+		}
+	}()
+	return func() {
+		cancel()
+		listener.Close()
+		<-done
+	}, nil
+}
+
+// Resolve returns the function that a name or an image reference means. See [Snapshot.Resolve].
+func (c *Catalog) Resolve(ctx context.Context, q Query) (*Entry, error) {
+	if entry, err := c.current.Load().Resolve(q); err == nil {
+		return entry, nil
+	}
+	// It may have been defined a moment ago, through another replica.
+	latest, err := c.Refresh(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return latest.Resolve(q)
+}

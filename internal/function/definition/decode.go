@@ -1,0 +1,205 @@
+package definition
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
+)
+
+// Decoding walks the YAML beside the Go type, where the usual way goes through JSON. That way knows no
+// line numbers, and changes text that looks like something else: the argument 1.10 would become "1.1",
+// and "no" would become "false".
+
+// fault is a field that is wrong.
+type fault struct{ path, problem string }
+
+func (f *fault) Error() string { return f.path + " " + f.problem }
+
+// Faultf returns the error of the field at path. In a file, it is reported with the field's line.
+func Faultf(path, format string, args ...any) error {
+	return &fault{path: path, problem: fmt.Sprintf(format, args...)}
+}
+
+// decoder remembers the line of each field that it has seen.
+type decoder struct {
+	lines   map[string]int
+	anyCase bool
+}
+
+// AnyCase is embedded in a foreign object whose own tools take its fields in either case.
+type AnyCase struct{}
+
+func (AnyCase) anyCase() {}
+
+// line returns the line of a field or, if it was left out, that of the nearest field around it.
+func (d decoder) line(path string) int {
+	for d.lines[path] == 0 && path != "" {
+		path = path[:max(0, strings.LastIndex(path, "."))]
+	}
+	return d.lines[path]
+}
+
+func atLine(line int, err error) error { return fmt.Errorf("line %d: %w", line, err) }
+
+var longExponent = regexp.MustCompile(`[eE][-+]?\d{3}`)
+
+func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
+	// These are on by being there, so one with no value must not pass for absent.
+	if (path == "spec.tls" || path == "spec.cache") && n.Kind == yaml.ScalarNode && n.Value != "null" {
+		return Faultf(path, "is %s; write {} to turn it on with its defaults, or remove it", show(n))
+	}
+	// In a list of words, "null" and "~" are words.
+	if krm.IsNull(n) && (v.Kind() != reflect.String || !strings.HasSuffix(path, "]")) {
+		return nil
+	}
+	switch target := v.Addr().Interface().(type) {
+	case *metav1.Duration:
+		var err error
+		if target.Duration, err = time.ParseDuration(n.Value); err != nil {
+			return Faultf(path, "is %s; write a duration with its unit, such as 90s, 5m or 2h", show(n))
+		}
+		return nil
+	case *resource.Quantity:
+		// A long exponent would take minutes to multiply out.
+		if longExponent.MatchString(n.Value) || target.UnmarshalJSON([]byte(n.Value)) != nil {
+			return Faultf(path, "is %s; write a quantity, such as 256Mi or 256M for a size, and 500m or 2 for CPU", show(n))
+		}
+		return nil
+	case *intstr.IntOrString:
+		if n.Kind != yaml.ScalarNode {
+			return Faultf(path, "is %s; write a number or a name", show(n))
+		}
+		*target = intstr.Parse(n.Value)
+		return nil
+	case *Opaque:
+		target.node = n
+		return nil
+	case *metav1.Time, *metav1.FieldsV1:
+		return nil // a cluster's bookkeeping
+	}
+
+	switch v.Kind() {
+	case reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		return d.decode(n, v.Elem(), path)
+	case reflect.Struct, reflect.Map:
+		return d.decodeMapping(n, v, path)
+	case reflect.Slice:
+		if n.Kind != yaml.SequenceNode {
+			return Faultf(path, "is %s; write a list, as in [one, two]", show(n))
+		}
+		v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
+		for i, item := range n.Content {
+			itemPath := fmt.Sprintf("%s[%d]", path, i)
+			d.lines[itemPath] = item.Line
+			if err := d.decode(item, v.Index(i), itemPath); err != nil {
+				return err
+			}
+		}
+	case reflect.String:
+		if n.Kind != yaml.ScalarNode {
+			return Faultf(path, "is %s; write text, in quotes if it holds \": \" or brackets", show(n))
+		}
+		v.SetString(n.Value)
+	case reflect.Bool:
+		var value *bool
+		if yaml.Unmarshal([]byte(n.Value), &value) != nil || value == nil {
+			return Faultf(path, "is %s; write true or false", show(n))
+		}
+		v.SetBool(*value)
+	default:
+		digits, err := strconv.ParseInt(strings.ReplaceAll(n.Value, "_", ""), 10, v.Type().Bits())
+		if err != nil {
+			return Faultf(path, "is %s; write a whole number of at most nine digits", show(n))
+		}
+		v.SetInt(digits)
+	}
+	return nil
+}
+
+func (d decoder) decodeMapping(n *yaml.Node, v reflect.Value, path string) error {
+	if !krm.IsMapping(n) {
+		return Faultf(path, "is %s; write fields as \"name: value\"", show(n))
+	}
+	var fields map[string]reflect.Value
+	if v.Kind() == reflect.Map {
+		v.Set(reflect.MakeMap(v.Type()))
+	} else {
+		fields = fieldsOf(v)
+	}
+	for pair := range slices.Chunk(n.Content, 2) {
+		name := pair[0].Value
+		if d.anyCase {
+			name = spelling(name, fields)
+		}
+		// Escaped, a line end in a key cannot break the message in two.
+		fieldPath := strings.TrimPrefix(path+"."+strings.Trim(strconv.Quote(name), `"`), ".")
+		d.lines[fieldPath] = pair[0].Line
+		if name != pair[0].Value && krm.Get(n, name) != nil {
+			return Faultf(fieldPath, "is also written as %s; remove one", pair[0].Value)
+		}
+
+		if fieldPath == "status" {
+			continue // a cluster's bookkeeping
+		}
+		field, known := fields[name]
+		if v.Kind() == reflect.Map {
+			field = reflect.New(v.Type().Elem()).Elem()
+		} else if !known {
+			return Faultf(fieldPath, "is an unknown field; the fields there are %s", strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
+		}
+		if err := d.decode(pair[1], field, fieldPath); err != nil {
+			return err
+		}
+		if v.Kind() == reflect.Map {
+			v.SetMapIndex(reflect.ValueOf(name).Convert(v.Type().Key()), field)
+		}
+	}
+	return nil
+}
+
+// spelling returns the field that has a name in some case, or else the name.
+func spelling(name string, fields map[string]reflect.Value) string {
+	for field := range fields {
+		if strings.EqualFold(field, name) {
+			return field
+		}
+	}
+	return name
+}
+
+// fieldsOf returns a struct's fields under their JSON names.
+func fieldsOf(v reflect.Value) map[string]reflect.Value {
+	fields := map[string]reflect.Value{}
+	for field, value := range v.Fields() {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
+			fields[name] = value
+		} else if field.Anonymous {
+			maps.Copy(fields, fieldsOf(value))
+		}
+	}
+	return fields
+}
+
+func show(n *yaml.Node) string {
+	switch n.Kind {
+	case yaml.MappingNode:
+		return "a mapping"
+	case yaml.SequenceNode:
+		return "a list"
+	default:
+		return strconv.Quote(n.Value)
+	}
+}

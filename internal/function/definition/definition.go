@@ -1,0 +1,207 @@
+// Package definition reads and checks definitions as people write them: Functions, and other projects'
+// objects that stand for some. Every error is one line that says where the fault is and how to mend it.
+package definition
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
+)
+
+// StandardInput is the path of definitions that came through a pipe.
+const StandardInput = "standard input"
+
+// File is a definition file that has been read.
+type File struct {
+	Path, Content string
+	// InFolder is true if the user named the file's folder and not the file, which may then be another tool's.
+	InFolder bool
+}
+
+// Read reads a file, or the visible YAML and JSON files directly inside a folder.
+func Read(path string) ([]File, error) {
+	paths := []string{path}
+	info, err := os.Stat(path)
+	isFolder := err == nil && info.IsDir()
+	if isFolder {
+		if paths, err = list(path); err != nil {
+			return nil, fmt.Errorf("cannot read definitions: %w", err)
+		}
+	}
+	files := make([]File, len(paths))
+	for i, path := range paths {
+		content, err := os.ReadFile(path) //nolint:gosec // the user names it
+		if err != nil {
+			return nil, fmt.Errorf("cannot read definitions: %w; name a YAML file or a folder of them", err)
+		}
+		files[i] = File{Path: path, Content: string(content), InFolder: isFolder}
+	}
+	return files, nil
+}
+
+func list(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	var paths []string
+	for _, entry := range entries {
+		isYAML := slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name())))
+		if isYAML && !entry.IsDir() && !strings.HasPrefix(entry.Name(), ".") {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths, err
+}
+
+// ParseFiles returns the objects of files, which may refer to each other.
+func (formats Formats) ParseFiles(files []File) ([]Object, error) {
+	read, err := formats.read(files...)
+	if err != nil {
+		return nil, err
+	}
+	var all []Object
+	definedIn := map[string]string{}
+	for _, d := range read {
+		for _, f := range d.Functions {
+			if first, ok := definedIn[f.Name]; ok {
+				return nil, d.locate("metadata.name", Conflict(f, first))
+			}
+			definedIn[f.Name] = "in " + d.file
+			if origin := OriginOf(f); origin != "" {
+				definedIn[f.Name] = "by " + origin + " in " + d.file
+			}
+			if err := anchor(&f.Spec, filepath.Dir(d.file)); err != nil {
+				return nil, inFile(d.file, err)
+			}
+		}
+		all = append(all, d.Object)
+	}
+	return all, nil
+}
+
+// anchor makes relative paths count from the definition's folder. A command that refers to nothing
+// there keeps its pod's own folder, so it may run on a machine that lacks this one.
+func anchor(spec *v1alpha1.FunctionSpec, dir string) (err error) {
+	if code := spec.Source; code != nil && code.Path != "" && !filepath.IsAbs(code.Path) {
+		if code.Path, err = filepath.Abs(filepath.Join(dir, code.Path)); err != nil {
+			return err
+		}
+	}
+	if tls := spec.TLS; tls != nil && tls.Dir != "" && !filepath.IsAbs(tls.Dir) {
+		tls.Dir, err = filepath.Abs(filepath.Join(dir, tls.Dir))
+		return err
+	}
+	if !spec.RunsOnWorker() || filepath.IsAbs(spec.WorkingDir) {
+		return nil
+	}
+	program := spec.Command[0]
+	local := spec.WorkingDir != "" || strings.Contains(program, "/") && !filepath.IsAbs(program)
+	for _, arg := range spec.Command[1:] {
+		if info, err := os.Stat(filepath.Join(dir, arg)); err == nil && info.Mode().IsRegular() && !filepath.IsAbs(arg) {
+			local = true
+		}
+	}
+	if !local {
+		return nil
+	}
+	spec.WorkingDir, err = filepath.Abs(filepath.Join(dir, spec.WorkingDir))
+	return err
+}
+
+// Parse returns the Functions of a YAML stream or a JSON object, valid and with defaults filled in.
+func Parse(data []byte) ([]*v1alpha1.Function, error) {
+	objects, err := Formats(nil).Parse(data)
+	return FunctionsOf(objects), err
+}
+
+// Parse returns those objects of a YAML stream or a JSON object that have functions. The first also has the
+// notes of those that have none.
+func (formats Formats) Parse(data []byte) ([]Object, error) {
+	read, err := formats.read(File{Content: string(data)})
+	var (
+		objects []Object
+		notes   []string
+	)
+	for _, d := range read {
+		if _, supports := d.Value.(Supporter); supports {
+			notes = append(notes, d.Notes...)
+		} else {
+			objects = append(objects, d.Object)
+		}
+	}
+	if len(objects) > 0 {
+		objects[0].Notes = append(objects[0].Notes, notes...)
+	}
+	return objects, err
+}
+
+func (formats Formats) read(files ...File) ([]*document, error) {
+	var (
+		read    []*document
+		skipped []string
+	)
+	for _, file := range files {
+		text, err := krm.Text([]byte(file.Content))
+		if err != nil {
+			return nil, inFile(file.Path, err)
+		}
+		err = eachDocument(text, func(root *yaml.Node) error {
+			for _, item := range itemsOf(root) {
+				if file.InFolder && formats.isAnotherTools(item) {
+					if note := skipNote(file.Path, item); note != "" {
+						skipped = append(skipped, note)
+					}
+					continue
+				}
+				d, err := formats.decode(item)
+				if err != nil {
+					return err
+				}
+				d.file, read = file.Path, append(read, d)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, inFile(file.Path, err)
+		}
+	}
+	if err := convert(read); err != nil {
+		return nil, err
+	}
+	if len(read) > 0 {
+		read[0].Notes = append(read[0].Notes, skipped...)
+	}
+	return read, nil
+}
+
+// eachDocument visits the documents of some YAML, with their aliases expanded, until the first error.
+func eachDocument(text []byte, visit func(root *yaml.Node) error) error {
+	documents, err := krm.Parse(text)
+	if err != nil {
+		return err
+	}
+	var expander krm.Expander
+	for _, document := range documents {
+		root, err := expander.Expand(document.Content[0])
+		if err != nil {
+			return err
+		}
+		if err := visit(root); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// itemsOf opens the list that kubectl get prints.
+func itemsOf(root *yaml.Node) []*yaml.Node {
+	if items := krm.Get(root, "items"); strings.HasSuffix(krm.Value(root, "kind"), "List") && items != nil && items.Kind == yaml.SequenceNode {
+		return items.Content
+	}
+	return []*yaml.Node{root}
+}

@@ -1,0 +1,178 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/fnfleet/fnfleet/internal/job/queue"
+	"github.com/fnfleet/fnfleet/internal/platform/seal"
+)
+
+const (
+	// MaxTakeWait is the longest that [Store.TakeNext] waits.
+	MaxTakeWait = 2 * time.Second
+	// MaxTake is the most tokens that a take may have.
+	MaxTake = maxParty
+)
+
+// Attempt is one run of a job, and its lease on a slot of a pod.
+type Attempt struct {
+	Token string
+	JobID string
+	// Ticket and Message are the asynq task's id, and the dequeue's answer.
+	Ticket, Message string
+	// Input is empty if it is over 64 KiB, until [Store.FetchInput]. InputSize is what it takes in Redis, and once it is
+	// unsealed, its own size.
+	Input     []byte
+	InputSize int64
+	Timeout   time.Duration
+	MaxOutput int64
+	Pod       Endpoint
+	// Slots and Burst are the pool's concurrency and burst.
+	Slots, Burst int32
+	// Trace and WholeLog are the submission's.
+	Trace    string
+	WholeLog bool
+	// Alone says that no other job shares the pod with this attempt.
+	Alone bool
+	// MaxAttempts is the job's.
+	MaxAttempts int32
+	// Prelude is known only for a job with a trace.
+	Prelude Prelude
+
+	keyID string
+	key   *seal.Key // set by [Store.Unseal]
+	// These are the submission's digest, and its pool's limits then.
+	digest    string
+	cacheTTL  time.Duration
+	cacheSize int64
+}
+
+// Endpoint is how to call a pod. A virtual pod has only a name.
+type Endpoint struct {
+	Name, Address, Secret string
+}
+
+// Advice is what a worker should do about a pool after a take.
+type Advice struct {
+	// More is how many attempts another take may begin. There may be room for yet more.
+	More int
+	// Empty means that the take had the last job of the queue.
+	Empty bool
+	// Late means that the queue had no job.
+	Late bool
+	// Grow means that the pool needs a pod and has room for one.
+	Grow bool
+	// Wake is the time until [Store.Recover] has work or a start may be retried, or 0 for never.
+	Wake time.Duration
+}
+
+// Take begins an attempt for each token, on the pool's next jobs, and leases the least loaded pod to each. It stops
+// where there is no job or no free slot. After an error, a repeat with the same tokens returns the attempts that the
+// first call may have begun.
+func (s *Store) Take(ctx context.Context, poolID string, tokens []string, dequeue queue.Op) ([]*Attempt, Advice, error) {
+	return decodeTake(s.send(ctx, s.takeCall(poolID, tokens, dequeue)))
+}
+
+// TakeNext is [Store.Take] as soon as the queue has a ticket, or after [MaxTakeWait]. The take waits
+// inside Redis and runs right behind the submission, which spares the job the doorbell's round trip.
+// It holds one of the connections of waiting meanwhile, and closing that client interrupts it.
+func (s *Store) TakeNext(ctx context.Context, waiting redis.UniversalClient, poolID string, tokens []string, dequeue queue.Op) ([]*Attempt, Advice, error) {
+	pipe := waiting.Pipeline()
+	pipe.Set(ctx, s.poolKey(poolID, "waiting"), "", MaxTakeWait)
+	queue.AwaitTicket(ctx, pipe, s.Queue(poolID), MaxTakeWait)
+	pipe.Del(ctx, s.poolKey(poolID, "waiting"))
+	replies := s.sendIn(ctx, pipe, s.takeCall(poolID, tokens, dequeue))
+	_, _ = pipe.Exec(ctx) // the take holds its own error, and the wait's does not matter
+	return decodeTake(replies())
+}
+
+// FetchInput reads an input that was too large to come with its attempt. It gives [ErrNotFound] if the job has ended.
+func (s *Store) FetchInput(ctx context.Context, a *Attempt) (err error) {
+	if int64(len(a.Input)) == a.InputSize {
+		return nil
+	}
+	a.Input, err = s.rdb.Get(ctx, s.poolKey(poolOf(a.JobID), "in:"+a.JobID)).Bytes()
+	if errors.Is(err, redis.Nil) {
+		return ErrNotFound
+	}
+	return err
+}
+
+// Revoke withdraws a take that failed and will not be repeated. If it began attempts, their jobs are
+// handed back, and need [Store.Recover] to issue their next tickets.
+func (s *Store) Revoke(ctx context.Context, poolID string, tokens []string) error {
+	_, err := s.run(ctx, call{script: "revoke", pool: poolID, args: tokensAnd(tokens, time.Minute.Milliseconds())})
+	return err
+}
+
+func (s *Store) takeCall(poolID string, tokens []string, dequeue queue.Op) party {
+	return party{{script: "take", pool: poolID, op: dequeue, args: tokensAnd(tokens, s.cfg.Member, s.cfg.LeaseTTL.Microseconds())}}
+}
+
+func tokensAnd(tokens []string, last ...any) []any {
+	args := make([]any, 0, len(tokens)+len(last))
+	for _, token := range tokens {
+		args = append(args, token)
+	}
+	return append(args, last...)
+}
+
+func decodeTake(replies []reply) ([]*Attempt, Advice, error) {
+	last := replies[len(replies)-1]
+	attempts := make([]*Attempt, len(replies)-1)
+	for i := range attempts {
+		r := replies[i].record
+		attempts[i] = &Attempt{
+			Token:       r["token"],
+			JobID:       r["id"],
+			Ticket:      r["id"] + "." + r["generation"],
+			Message:     r["message"],
+			Input:       []byte(r["input"]),
+			InputSize:   r.int("size"),
+			Timeout:     r.duration("timeout"),
+			MaxOutput:   r.int("maxOutput"),
+			Pod:         Endpoint{Name: r["pod"], Address: r["address"], Secret: r["secret"]},
+			Slots:       last.record.int32("slots"),
+			Burst:       last.record.int32("burst"),
+			Trace:       r["trace"],
+			WholeLog:    r.has("wholeLog"),
+			Alone:       r.has("alone"),
+			MaxAttempts: r.int32("maxAttempts"),
+			keyID:       r["key"],
+			digest:      r["digest"],
+			cacheTTL:    r.duration("cacheTTL"),
+			cacheSize:   r.int("cacheSize"),
+		}
+		if r.has("trace") {
+			attempts[i].Prelude = r.prelude()
+		}
+	}
+	r := last.record
+	return attempts, Advice{More: int(r.int("more")), Empty: r.has("empty"), Late: r.has("late"), Grow: r.has("grow"), Wake: r.duration("wake")}, last.err
+}
+
+// Renew extends the leases of attempts. It returns the tokens of those that should stop, because
+// their job has ended or passed to another attempt.
+func (s *Store) Renew(ctx context.Context, attempts []*Attempt) (stop []string, err error) {
+	tokens := map[string][]any{}
+	for _, a := range attempts {
+		tokens[poolOf(a.JobID)] = append(tokens[poolOf(a.JobID)], a.Token)
+	}
+	var calls []call
+	for poolID, all := range tokens {
+		for batch := range slices.Chunk(all, batchSize) {
+			calls = append(calls, call{script: "renew", pool: poolID, args: append([]any{s.cfg.LeaseTTL.Microseconds()}, batch...)})
+		}
+	}
+	for _, r := range s.runEach(ctx, calls) {
+		stop, err = slices.AppendSeq(stop, maps.Keys(r.record)), cmp.Or(err, r.err)
+	}
+	return stop, err
+}

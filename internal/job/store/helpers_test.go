@@ -1,0 +1,193 @@
+package store
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/job/queue"
+	"github.com/fnfleet/fnfleet/internal/testkit"
+)
+
+// Tests choose whether a time has come by giving it one of these lengths, so none waits for a clock.
+const (
+	past  = -time.Second
+	later = time.Hour
+)
+
+const (
+	queued    = fnfleetv1.JobState_JOB_STATE_QUEUED
+	running   = fnfleetv1.JobState_JOB_STATE_RUNNING
+	succeeded = fnfleetv1.JobState_JOB_STATE_SUCCEEDED
+	failed    = fnfleetv1.JobState_JOB_STATE_FAILED
+	cancelled = fnfleetv1.JobState_JOB_STATE_CANCELLED
+)
+
+// fixture is a store with one pool.
+type fixture struct {
+	*Store
+	t   *testing.T
+	ctx context.Context
+	// doomed stands for a worker that dies: its leases and reservations have lapsed as they are made.
+	doomed  *Store
+	pool    *pool.Pool
+	dequeue queue.Op
+}
+
+func newFixture(t *testing.T, limits ...func(*pool.Limits)) *fixture {
+	t.Helper()
+	return fixtureOn(t, testkit.AnyRedis(t), limits...)
+}
+
+func fixtureOn(t *testing.T, rdb redis.UniversalClient, limits ...func(*pool.Limits)) *fixture {
+	t.Helper()
+	// A Cluster's bus may still carry the notifications of the test before.
+	fleet := "test-" + NewToken()[:6]
+	f := &fixture{
+		Store:  New(rdb, Config{Fleet: fleet, LeaseTTL: later}),
+		doomed: New(rdb, Config{Fleet: fleet, LeaseTTL: past}),
+		t:      t,
+		ctx:    t.Context(),
+		pool:   newPool("fn"),
+	}
+	f.openGrace, f.outageGrace, f.logWait = past, 0, 0
+	for _, adjust := range limits {
+		adjust(&f.pool.Limits)
+	}
+
+	// Only a running asynq server knows its dequeue.
+	ops := make(chan queue.Op, 1)
+	consumer := testkit.Must(queue.Consume(rdb, f.Queue(f.pool.ID), 1, func(op queue.Op, _ int) ([]queue.Ticket, bool, error) {
+		ops <- op
+		return nil, false, nil
+	}, testkit.Log(t)))
+	defer consumer.Close()
+	consumer.Ring()
+	f.dequeue = testkit.Receive(t, "a dequeue", ops)
+	return f
+}
+
+func newPool(function string) *pool.Pool {
+	return pool.New(pool.Spec{Function: function}, pool.Limits{
+		Timeout: later, MaxAttempts: 2, MaxQueued: 10_000, MaxPods: 3, Concurrency: 1, IdleTimeout: later,
+	}, 1)
+}
+
+func (f *fixture) submission(adjust ...func(*Submission)) Submission {
+	sub := Submission{
+		Pool: f.pool, Input: []byte("input"), Timeout: later, Deadline: 2 * later,
+		Keep: later, KeepSuccess: later, MaxOutput: 1 << 20, MaxPoolBytes: 1 << 30,
+	}
+	for _, a := range adjust {
+		a(&sub)
+	}
+	sub.ID = NewJobID(sub.Pool.ID)
+	return sub
+}
+
+func (f *fixture) submit(adjust ...func(*Submission)) string {
+	f.t.Helper()
+	sub := f.submission(adjust...)
+	testkit.Check(f.t, f.Submit(f.ctx, sub)[0].Err)
+	return sub.ID
+}
+
+func (f *fixture) addPods(names ...string) {
+	f.t.Helper()
+	for _, name := range names {
+		testkit.Check(f.t, f.Reserve(f.ctx, f.pool, name, Adopt))
+		testkit.Check(f.t, f.Ready(f.ctx, f.pool.ID, Endpoint{Name: name, Address: name + ":1", Secret: "secret"}))
+	}
+}
+
+func (f *fixture) takeUpTo(s *Store, n int) ([]*Attempt, Advice) {
+	f.t.Helper()
+	tokens := make([]string, n)
+	for i := range tokens {
+		tokens[i] = NewToken()
+	}
+	attempts, advice, err := s.Take(f.ctx, f.pool.ID, tokens, f.dequeue)
+	testkit.Check(f.t, err)
+	return attempts, advice
+}
+
+func (f *fixture) tryTake(s *Store) (*Attempt, Advice) {
+	f.t.Helper()
+	attempts, advice := f.takeUpTo(s, 1)
+	return append(attempts, nil)[0], advice
+}
+
+func (f *fixture) take(s *Store) *Attempt {
+	f.t.Helper()
+	attempt, _ := f.tryTake(s)
+	if attempt == nil {
+		f.t.Fatal("there was nothing to take")
+	}
+	return attempt
+}
+
+func (f *fixture) finish(a *Attempt, o Outcome) Aftermath {
+	f.t.Helper()
+	after, err := f.Finish(f.ctx, a, o)
+	testkit.Check(f.t, err)
+	return after
+}
+
+func (f *fixture) recover() {
+	f.t.Helper()
+	_, err := f.Recover(f.ctx, f.pool.ID)
+	testkit.Check(f.t, err)
+}
+
+func (f *fixture) job(id string) *Job {
+	f.t.Helper()
+	job, err := f.Get(f.ctx, id, WithOutput, "")
+	testkit.Check(f.t, err)
+	return job
+}
+
+func (f *fixture) want(id string, state fnfleetv1.JobState, reason string) *Job {
+	f.t.Helper()
+	job := f.job(id)
+	if job.GetState() != state || job.GetError().GetReason() != reason {
+		f.t.Fatalf("the job is %s with reason %q, want %s with %q", job.GetState(), job.GetError().GetReason(), state, reason)
+	}
+	return job
+}
+
+func (f *fixture) pods() map[string]*fnfleetv1.Pod {
+	pods := map[string]*fnfleetv1.Pod{}
+	for _, pod := range testkit.Must(f.Pods(f.ctx, "")) {
+		pods[pod.GetName()] = pod
+	}
+	return pods
+}
+
+func (f *fixture) collect() []string {
+	return testkit.Must(f.Collect(f.ctx, f.pool.ID, false)).Drained
+}
+
+func (f *fixture) rest() {
+	f.t.Helper()
+	for _, entry := range testkit.Must(f.Pools(f.ctx, "")) {
+		testkit.Check(f.t, f.Rest(f.ctx, entry))
+	}
+}
+
+func (f *fixture) asynqKey(name string) string { return "asynq:{" + f.Queue(f.pool.ID) + "}:" + name }
+
+// lastingKeys returns the keys that will not expire by themselves.
+func (f *fixture) lastingKeys() []string {
+	var keys []string
+	for _, key := range testkit.Keys(f.rdb, "*") {
+		if f.rdb.PTTL(f.ctx, key).Val() < 0 && !strings.HasPrefix(key, "asynq:servers") && !strings.HasPrefix(key, "asynq:workers") {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}

@@ -1,0 +1,77 @@
+package store
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+)
+
+// keyedFormat keeps a release that knows no keyed hash from taking a repeat for a conflict.
+const keyedFormat = 3
+
+var bindScript = redis.NewScript(lua("bind"))
+
+// Key is an idempotency key. It is scoped to the name as submitted and lives outside the pools, so
+// that a repeat finds its job even if the name has come to mean something else. Each owner has keys of its own.
+type Key struct{ Function, Key, Owner string }
+
+// Binding is what an idempotency key stands for.
+type Binding struct {
+	Format int64  `json:"v"`
+	JobID  string `json:"job"`
+	// Request is a hash of the request, keyed with the seal key that KeyID names, if any.
+	Request string `json:"request"`
+	KeyID   string `json:"key,omitempty"`
+	// Pool lets a repeat record the job if the first request got no further than the key.
+	Pool *pool.Pool `json:"pool"`
+}
+
+func (s *Store) bindingKey(k Key) string {
+	return s.fleetKey(fmt.Sprintf("key:%x", sha256.Sum256(fmt.Appendf(nil, "%q%q%s", k.Function, k.Key, k.Owner))))
+}
+
+// Bind binds a key to proposal unless it is bound, keeps it for at least ttl, and returns its binding.
+func (s *Store) Bind(ctx context.Context, k Key, proposal Binding, ttl time.Duration) (Binding, error) {
+	if proposal.Format = format; proposal.KeyID != "" {
+		proposal.Format = keyedFormat
+	}
+	encoded, err := json.Marshal(proposal)
+	if err != nil {
+		return Binding{}, fmt.Errorf("encode idempotency key: %w", err)
+	}
+	bound, err := bindScript.Run(ctx, s.rdb, []string{s.bindingKey(k)}, encoded, max(1, ttl.Milliseconds())).Text()
+	if err == nil {
+		// Before any job has it, so that a failover cannot leave a job whose key is free again.
+		err = s.confirm(ctx, fact{key: s.bindingKey(k), value: bound})
+	}
+	return decodeBinding(bound, err)
+}
+
+// Binding returns a key's binding, or [ErrNotFound].
+func (s *Store) Binding(ctx context.Context, k Key) (Binding, error) {
+	return decodeBinding(s.rdb.Get(ctx, s.bindingKey(k)).Result())
+}
+
+func decodeBinding(encoded string, err error) (Binding, error) {
+	var b Binding
+	if errors.Is(err, redis.Nil) {
+		return b, ErrNotFound
+	}
+	if err == nil {
+		err = json.Unmarshal([]byte(encoded), &b)
+	}
+	if err != nil {
+		return b, fmt.Errorf("idempotency key in Redis: %w", err)
+	}
+	if b.Format == keyedFormat {
+		return b, nil
+	}
+	return b, checkFormat(b.Format)
+}

@@ -1,0 +1,175 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/job/queue"
+)
+
+// The fleet's index lists every pool that holds anything, and marks as awake those with pods or
+// unfinished jobs. Only these are visited, so an idle function costs nothing.
+//
+// The index and a pool are in different Cluster slots and cannot change together. Each entry
+// therefore has an epoch, which grows whenever the pool joins. A pool takes work only while it knows
+// an epoch newer than the one it last slept at, and an entry changes to asleep only if its epoch is
+// still that one. Whatever the interleaving, a pool with work is awake in the index.
+
+const (
+	// openRounds bounds how often a caller opens a pool that the scheduler puts back to sleep.
+	openRounds = 5
+	// openGrace is how long a pool that was opened stays awake with nothing in it.
+	openGrace = 10 * time.Second
+	// tombstoneTTL is how long a retired pool remembers its epoch.
+	tombstoneTTL = 10 * time.Minute
+)
+
+var (
+	joinScript  = redis.NewScript(lua("index_join"))
+	leaveScript = redis.NewScript(lua("index_leave"))
+	dueScript   = redis.NewScript(lua("index_due"))
+
+	errClosed = errors.New("the pool closed each time it was opened")
+)
+
+// Entry is a pool as the index has it.
+type Entry struct {
+	ID, Function string
+	epoch        string
+}
+
+func newEntry(id, value string) Entry {
+	epoch, function, _ := strings.Cut(value, " ")
+	return Entry{ID: id, Function: function, epoch: epoch}
+}
+
+func (s *Store) indexKeys() []string {
+	prefix := "fnfleet:{" + s.cfg.Fleet + "}:"
+	return []string{prefix + "pools", prefix + "visits", prefix + "paused"}
+}
+
+// Open makes a pool ready for jobs and pods, and applies its limits unless it has newer ones.
+func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
+	definition, err := json.Marshal(p)
+	if err != nil {
+		return fmt.Errorf("encode pool: %w", err)
+	}
+	joined, err := joinScript.Run(ctx, s.rdb, s.indexKeys(), p.ID, p.Spec.Function, s.cfg.MaxPools).Int64Slice()
+	if err != nil {
+		return fmt.Errorf("index pool in Redis: %w", err)
+	}
+	epoch, paused := joined[0], joined[1]
+	if epoch < 0 {
+		return fmt.Errorf("%w (%d)", ErrTooManyPools, s.cfg.MaxPools)
+	}
+	if err := s.confirm(ctx, fact{s.indexKeys()[0], p.ID, anyValue}); err != nil {
+		return err
+	}
+	if err := queue.Register(ctx, s.rdb, s.Queue(p.ID)); err != nil {
+		return fmt.Errorf("register queue in Redis: %w", err)
+	}
+	l := p.Limits
+	_, err = s.run(ctx, call{script: "open", pool: p.ID, args: []any{
+		epoch, definition, p.Revision, l.MinPods, l.MaxPods, l.Concurrency, l.IdleTimeout.Microseconds(), l.MaxCalls, l.MaxQueued, l.Burst, paused,
+	}})
+	return err
+}
+
+// Reindex opens a pool that has jobs and is not awake in the index. Only a cluster in which one node has
+// lost writes can have such a pool.
+func (s *Store) Reindex(ctx context.Context, p *pool.Pool) error {
+	pipe := s.rdb.Pipeline()
+	busy, visit := pipe.Exists(ctx, s.poolKey(p.ID, "timers")), pipe.ZScore(ctx, s.indexKeys()[1], p.ID)
+	if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) {
+		return fmt.Errorf("read the index in Redis: %w", err)
+	}
+	if busy.Val() == 0 || visit.Err() == nil && visit.Val() == 0 {
+		return nil
+	}
+	return s.Open(ctx, p)
+}
+
+// Rest puts a pool to sleep if it has no pod and no unfinished job, and retires it once it has no
+// result either.
+func (s *Store) Rest(ctx context.Context, e Entry) error {
+	r, err := s.run(ctx, call{script: "rest", pool: e.ID, args: []any{e.epoch, s.openGrace.Microseconds(), tombstoneTTL.Milliseconds()}})
+	if err != nil || !r.has("asleep") {
+		return err
+	}
+	retired, err := leaveScript.Run(ctx, s.rdb, s.indexKeys(), e.ID, e.epoch, r.int("wake")).Bool()
+	if err == nil && retired {
+		err = queue.Unregister(ctx, s.rdb, s.Queue(e.ID))
+	}
+	if err != nil {
+		return fmt.Errorf("rest pool in Redis: %w", err)
+	}
+	return nil
+}
+
+// Pool returns a pool's definition, or [ErrNotFound].
+func (s *Store) Pool(ctx context.Context, id string) (*pool.Pool, error) {
+	var stored struct {
+		Format     int64  `redis:"v"`
+		Definition string `redis:"definition"`
+	}
+	if err := s.rdb.HMGet(ctx, s.poolKey(id, "pool"), "v", "definition").Scan(&stored); err != nil {
+		return nil, fmt.Errorf("read pool in Redis: %w", err)
+	}
+	if stored.Definition == "" {
+		return nil, ErrNotFound
+	}
+	if err := checkFormat(stored.Format); err != nil {
+		return nil, err
+	}
+	var p pool.Pool
+	if err := json.Unmarshal([]byte(stored.Definition), &p); err != nil {
+		return nil, fmt.Errorf("decode pool %s: %w", id, err)
+	}
+	return &p, nil
+}
+
+// Pools returns every pool of a function, or with "" of all, in order of function and id.
+func (s *Store) Pools(ctx context.Context, function string) ([]Entry, error) {
+	all, err := s.rdb.HGetAll(ctx, s.indexKeys()[0]).Result()
+	if err != nil {
+		return nil, fmt.Errorf("list pools in Redis: %w", err)
+	}
+	var entries []Entry
+	for id, value := range all {
+		entries = append(entries, newEntry(id, value))
+	}
+	return selectPools(entries, function), nil
+}
+
+func selectPools(entries []Entry, function string) []Entry {
+	entries = slices.DeleteFunc(entries, func(e Entry) bool { return function != "" && e.Function != function })
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(cmp.Compare(a.Function, b.Function), cmp.Compare(a.ID, b.ID)) })
+	return entries
+}
+
+// Awake returns the pools that may have pods or unfinished jobs.
+func (s *Store) Awake(ctx context.Context) ([]Entry, error) { return s.due(ctx, false) }
+
+// Collectable returns the pools that are awake or have expired results.
+func (s *Store) Collectable(ctx context.Context) ([]Entry, error) { return s.due(ctx, true) }
+
+func (s *Store) due(ctx context.Context, expired bool) ([]Entry, error) {
+	flat, err := dueScript.Run(ctx, s.rdb, s.indexKeys(), expired).StringSlice()
+	if err != nil {
+		return nil, fmt.Errorf("list pools in Redis: %w", err)
+	}
+	var entries []Entry
+	for pair := range slices.Chunk(flat, 2) {
+		entries = append(entries, newEntry(pair[0], pair[1]))
+	}
+	return entries, nil
+}

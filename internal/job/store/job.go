@@ -1,0 +1,172 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"strconv"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
+	"github.com/fnfleet/fnfleet/internal/platform/tracing"
+)
+
+// Job is a job's record.
+type Job struct {
+	*fnfleetv1.Job
+	// Output is valid if HasOutput is set: the job has ended, and the output was read with it.
+	Output    []byte
+	HasOutput bool
+	// Unconfirmed marks news of an outcome that a failover could still undo, or whose log is yet to come. [Store.Get] settles both.
+	Unconfirmed bool
+
+	// stopping means that the job has ended while its call still runs, so its log is yet to come.
+	stopping bool
+}
+
+// Detail is how much of a job to read.
+type Detail string
+
+// Each detail includes those before it.
+const (
+	Summary    Detail = "summary"
+	WithLog    Detail = "log"
+	WithOutput Detail = "output"
+)
+
+var jobIDPattern = regexp.MustCompile(`^[0-9a-f]{` + strconv.Itoa(pool.IDLength) + `}-[0-9a-f]{20}$`)
+
+// firstJobID sorts ahead of every other.
+var firstJobID = fmt.Sprintf("%0*d-%020d", pool.IDLength, 0, 0)
+
+// NewJobID returns an id that names its pool and cannot be guessed.
+func NewJobID(poolID string) string { return poolID + "-" + NewToken() }
+
+func poolOf(jobID string) string { return jobID[:pool.IDLength] }
+
+// Get returns a job, or [ErrNotFound]. With an inbox, a job that has not ended is sent there when it does.
+//
+// A cancelled job ends at once, and its log follows when its worker has stopped the call. Get waits a moment for that.
+func (s *Store) Get(ctx context.Context, id string, detail Detail, inbox string) (*Job, error) {
+	const pause = 10 * time.Millisecond
+	for began := time.Now(); ; {
+		job, err := s.runOnJob(ctx, "get", id, string(detail), inbox)
+		if err != nil || !job.stopping || time.Since(began) >= s.logWait || !sleep.For(ctx, pause) {
+			return job, err
+		}
+	}
+}
+
+// Cancel ends a job unless it has ended, and returns it.
+func (s *Store) Cancel(ctx context.Context, id, message string) (*Job, error) {
+	return s.runOnJob(ctx, "cancel", id, message)
+}
+
+func (s *Store) runOnJob(ctx context.Context, script, id string, args ...any) (*Job, error) {
+	if !jobIDPattern.MatchString(id) {
+		return nil, ErrNotFound
+	}
+	r, err := s.run(ctx, call{script: script, pool: poolOf(id), args: append([]any{id}, args...)})
+	if err == nil && r.has("finished") {
+		err = s.confirm(ctx, s.jobFact(id, r))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.decodeJob(r)
+}
+
+// Discard deletes the output of jobs that have ended.
+func (s *Store) Discard(ctx context.Context, ids []string) error {
+	var calls []call
+	open := map[string]int{} // each pool's call that has room
+	for _, id := range ids {
+		i, ok := open[poolOf(id)]
+		if !ok || len(calls[i].args) == batchSize {
+			i = len(calls)
+			open[poolOf(id)] = i
+			calls = append(calls, call{script: "discard", pool: poolOf(id)})
+		}
+		calls[i].args = append(calls[i].args, id)
+	}
+	_, err := s.runAll(ctx, calls)
+	return err
+}
+
+func (s *Store) decodeJob(r record) (*Job, error) {
+	if len(r) == 0 {
+		return nil, ErrNotFound
+	}
+	if err := checkFormat(r.int("v")); err != nil {
+		return nil, err
+	}
+	job := &fnfleetv1.Job{
+		Id:         r["id"],
+		Function:   r["function"],
+		Image:      r["image"],
+		Builtin:    r["builtin"],
+		State:      fnfleetv1.ParseJobState(r["state"]),
+		Attempts:   r.int32("attempts"),
+		Pod:        r["pod"],
+		Signal:     r["signal"],
+		Cached:     r.has("cached"),
+		Owner:      r["owner"],
+		Retryable:  r.has("inputSize"),
+		RetryOf:    r["retryOf"],
+		RetriedAs:  r["retriedAs"],
+		TraceId:    tracing.IDOf(r["trace"]),
+		Error:      r.cause(),
+		OutputSize: r.int("outputSize"),
+		CreatedAt:  r.timestamp("created"),
+		NotBefore:  r.timestamp("notBefore"),
+		StartedAt:  r.timestamp("started"),
+		FinishedAt: r.timestamp("finished"),
+		Deadline:   r.timestamp("deadline"),
+		ExpiresAt:  r.timestamp("expires"),
+	}
+	if r["state"] == "held" {
+		job.State = fnfleetv1.JobState_JOB_STATE_QUEUED
+	}
+	if r.has("exitCode") {
+		job.ExitCode = new(r.int32("exitCode"))
+	}
+	// A function's failure may quote its input. A listing must not fail for want of a key.
+	if job.Error != nil && r.has("ran") {
+		message, err := s.unsealed(r, "message")
+		if job.Error.Message = string(message); err != nil {
+			job.Error.Message = err.Error()
+		}
+	}
+	job.History = r.history(job)
+	output, noOutput := s.unsealed(r, "output")
+	results, noResults := s.unsealed(r, "results")
+	log, noLog := s.unsealed(r, "log")
+	if err := cmp.Or(noOutput, noResults, noLog); err != nil {
+		return nil, err
+	}
+	if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal(results, job); err != nil {
+		return nil, fmt.Errorf("results of job %s: %w", job.GetId(), err)
+	}
+	job.Log = log
+	return &Job{Job: job, Output: output, HasOutput: job.GetState().Ended() && int64(len(output)) == job.GetOutputSize(), stopping: r.has("stopping")}, nil
+}
+
+func (r record) cause() *fnfleetv1.Error {
+	if !r.has("reason") {
+		return nil
+	}
+	return &fnfleetv1.Error{Reason: r["reason"], Message: r["message"]}
+}
+
+func (r record) timestamp(name string) *timestamppb.Timestamp {
+	if !r.has(name) {
+		return nil
+	}
+	return timestamppb.New(r.time(name))
+}

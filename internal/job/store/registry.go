@@ -1,0 +1,137 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+)
+
+// After a failed start a pool waits this long, doubling each time, before the next.
+const (
+	firstStartPause   = 250 * time.Millisecond
+	longestStartPause = 10 * time.Second
+)
+
+// Need is the ground for reserving a pod.
+type Need string
+
+const (
+	// Demand holds while due jobs exceed the slots that are free or starting.
+	Demand Need = "demand"
+	// Warm holds while the pool is below its minimum.
+	Warm Need = "warm"
+	// First holds while the pool has no pod.
+	First Need = "first"
+	// Adopt always holds: the pod exists already.
+	Adopt Need = "adopt"
+)
+
+// Refusals of the registry.
+var (
+	ErrUnneeded = errors.New("the pool needs no further pod")
+	ErrPodKnown = errors.New("the pod is in the registry")
+	ErrLapsed   = errors.New("the pod's reservation has lapsed")
+)
+
+// Reserve enters a pod in the registry as starting, if the need holds and the pool is below its
+// maximum. The caller must [Store.Hold] the reservation until the pod is ready or has failed.
+func (s *Store) Reserve(ctx context.Context, p *pool.Pool, name string, need Need) error {
+	c := call{script: "reserve", pool: p.ID, args: []any{name, NewToken(), string(need), p.Revision, s.cfg.LeaseTTL.Microseconds()}}
+	for range openRounds {
+		r, err := s.run(ctx, c)
+		if err != nil {
+			return err
+		}
+		switch r["verdict"] {
+		case "reserved":
+			return nil
+		case "known":
+			return ErrPodKnown
+		case "unneeded":
+			return ErrUnneeded
+		}
+		if err := s.Open(ctx, p); err != nil {
+			return err
+		}
+	}
+	return errClosed
+}
+
+// Hold extends a reservation, or returns [ErrLapsed].
+func (s *Store) Hold(ctx context.Context, poolID, name string) error {
+	return lapsed(s.run(ctx, call{script: "hold", pool: poolID, args: []any{name, s.cfg.LeaseTTL.Microseconds()}}))
+}
+
+// Ready puts a reserved pod to work, or returns [ErrLapsed].
+func (s *Store) Ready(ctx context.Context, poolID string, pod Endpoint) error {
+	return lapsed(s.run(ctx, call{script: "ready", pool: poolID, args: []any{pod.Name, pod.Address, pod.Secret}}))
+}
+
+func lapsed(r record, err error) error {
+	if err == nil && !r.has("ok") {
+		return ErrLapsed
+	}
+	return err
+}
+
+// FailStart drains a reserved pod that did not start, and backs the pool off. If no pod is ready,
+// synchronous jobs fail with the cause, and so do all due jobs if it is permanent.
+func (s *Store) FailStart(ctx context.Context, poolID, name string, cause *fnfleetv1.Error, permanent bool) error {
+	if permanent {
+		return s.failStart(ctx, poolID, name, cause, "permanent")
+	}
+	return s.failStart(ctx, poolID, name, cause, "passing")
+}
+
+// Stall is [Store.FailStart] for a pod that may yet start, and so keeps its reservation.
+func (s *Store) Stall(ctx context.Context, poolID, name string, cause *fnfleetv1.Error) error {
+	return s.failStart(ctx, poolID, name, cause, "stall")
+}
+
+func (s *Store) failStart(ctx context.Context, poolID, name string, cause *fnfleetv1.Error, kind string) error {
+	for {
+		r, err := s.run(ctx, call{script: "fail_start", pool: poolID, args: []any{
+			name, cause.GetReason(), strings.ToValidUTF8(cause.GetMessage(), "\uFFFD"), kind,
+			firstStartPause.Microseconds(), longestStartPause.Microseconds(), batchSize,
+		}})
+		if err != nil || !r.has("more") {
+			return err
+		}
+	}
+}
+
+// Evict takes a pod out of service, and reports whether it can be deleted now. If not, the end of its
+// last lease says so.
+func (s *Store) Evict(ctx context.Context, poolID, name string) (drained bool, err error) {
+	r, err := s.run(ctx, call{script: "evict", pool: poolID, args: []any{name}})
+	return r.has("drained"), err
+}
+
+// Remove forgets a drained pod that has been deleted.
+func (s *Store) Remove(ctx context.Context, poolID, name string) error {
+	_, err := s.run(ctx, call{script: "remove", pool: poolID, args: []any{name}})
+	return err
+}
+
+// Collected is the answer of [Store.Collect].
+type Collected struct {
+	// Drained names the pods to delete.
+	Drained []string
+	// Revision is that of the limits that were applied.
+	Revision int64
+}
+
+// Collect deletes a pool's expired results, and drains pods that are surplus or have idled too long.
+// A superseded pool keeps no idle pod.
+func (s *Store) Collect(ctx context.Context, poolID string, superseded bool) (Collected, error) {
+	for {
+		r, err := s.run(ctx, call{script: "collect", pool: poolID, args: []any{superseded, batchSize}})
+		if err != nil || !r.has("more") {
+			return Collected{Drained: r.words("drained"), Revision: r.int("revision")}, err
+		}
+	}
+}

@@ -1,0 +1,183 @@
+package store
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/fnfleet/fnfleet/internal/job/queue"
+)
+
+//go:embed lua/*.lua
+var luaFiles embed.FS
+
+func lua(name string) string {
+	source, err := luaFiles.ReadFile("lua/" + name + ".lua")
+	if err != nil {
+		panic(err) // names are constants
+	}
+	return string(source)
+}
+
+// call is a use of a pool's script.
+type call struct {
+	script string // the file's name
+	pool   string
+	args   []any
+	op     queue.Op // the asynq script that it may run inside itself
+}
+
+// party is the calls that one run of a script serves. They have the same pool, script and number of arguments.
+type party []call
+
+// maxParty bounds a party, and so how long it holds Redis.
+const maxParty = 64
+
+// shareable are the scripts that are called once for each job.
+var shareable = []string{"submit", "finish", "issue", "get"}
+
+type scriptKey struct{ name, asynq string }
+
+// refusable are the scripts that bring new work, or only read. All others run on in a full Redis: they end
+// jobs, which is how it empties.
+var refusable = []string{"submit", "get", "list", "scan", "status", "leases"}
+
+var scripts sync.Map // scriptKey to *redis.Script
+
+func (p party) compile() *redis.Script {
+	c := p[0]
+	key := scriptKey{c.script, c.op.Source}
+	script, ok := scripts.Load(key)
+	if !ok {
+		start := "evenIfFull()"
+		if slices.Contains(refusable, c.script) {
+			start = ""
+		}
+		script = redis.NewScript(strings.Join([]string{
+			"local function asynq(KEYS, ARGV)", c.op.Source, "end",
+			queue.Lua, lua("postpone"), lua("prelude"), lua("pods"), lua("jobs"), lua("cache"), start,
+			"local function serve()", lua(c.script), "end", lua("serve"),
+		}, "\n"))
+		scripts.Store(key, script)
+	}
+	return script.(*redis.Script)
+}
+
+// operands returns KEYS and ARGV as prelude.lua describes them.
+func (s *Store) operands(p party) (keys []string, args []any) {
+	op := p[0].op
+	args = append(make([]any, 0, 3+len(p)*(len(op.Keys)+len(op.Args)+len(p[0].args))), len(p), len(op.Keys), len(op.Args))
+	for _, c := range p {
+		for _, key := range c.op.Keys {
+			args = append(args, key)
+		}
+		args = append(append(args, c.op.Args...), c.args...)
+	}
+	return []string{s.poolKey(p[0].pool, "pool")}, args
+}
+
+// reply is the answer to a call.
+type reply struct {
+	record record
+	err    error
+}
+
+// decode returns a reply for each call. Only a take has more.
+func (s *Store) decode(p party, cmd *redis.Cmd) []reply {
+	answers, err := cmd.Slice()
+	if err != nil {
+		return slices.Repeat([]reply{{err: fmt.Errorf("%s in Redis: %w", p[0].script, err)}}, len(p))
+	}
+	last := len(answers) - 1
+	s.reportEndings(answers[last])
+	replies := make([]reply, last)
+	for i, answer := range answers[:last] {
+		flat, _ := answer.([]any)
+		if r := newRecord(flat); r.has("error") {
+			replies[i].err = fmt.Errorf("%s in Redis: %w", p[0].script, callError(r["error"]))
+		} else {
+			replies[i].record = r
+		}
+	}
+	return replies
+}
+
+// callError is the failure of one call of a party. It is a [redis.Error].
+type callError string
+
+func (e callError) Error() string { return string(e) }
+func (callError) RedisError()     {}
+
+func (s *Store) send(ctx context.Context, p party) []reply {
+	keys, args := s.operands(p)
+	return s.decode(p, p.compile().Run(ctx, s.rdb, keys, args...))
+}
+
+func (s *Store) run(ctx context.Context, c call) (record, error) {
+	r := s.send(ctx, party{c})[0]
+	return r.record, r.err
+}
+
+// sendIn adds a party to a pipeline. Once that has run, the function that it returns gives the replies.
+func (s *Store) sendIn(ctx context.Context, pipe redis.Pipeliner, p party) func() []reply {
+	keys, args := s.operands(p)
+	cmd := p.compile().EvalSha(ctx, pipe, keys, args...)
+	return func() []reply {
+		// In a pipeline, a script that Redis lacks is not sent along.
+		if redis.HasErrorPrefix(cmd.Err(), "NOSCRIPT") {
+			return s.send(ctx, p)
+		}
+		return s.decode(p, cmd)
+	}
+}
+
+// runEach runs calls in one round trip, and those of one script and pool in their order. Each succeeds or fails by itself.
+func (s *Store) runEach(ctx context.Context, calls []call) []reply {
+	if len(calls) == 1 {
+		return []reply{s.runShared(ctx, calls[0])}
+	}
+	var (
+		parties []party
+		places  [][]int          // of each party's calls
+		open    = map[lane]int{} // the party that has room
+	)
+	for i, c := range calls {
+		n, ok := open[c.lane()]
+		if !ok || len(parties[n]) == maxParty || !slices.Contains(shareable, c.script) {
+			n = len(parties)
+			open[c.lane()], parties, places = n, append(parties, nil), append(places, nil)
+		}
+		parties[n], places[n] = append(parties[n], c), append(places[n], i)
+	}
+
+	pipe := s.rdb.Pipeline()
+	answers := make([]func() []reply, len(parties))
+	for n, p := range parties {
+		answers[n] = s.sendIn(ctx, pipe, p)
+	}
+	_, _ = pipe.Exec(ctx) // each command holds its own error
+	replies := make([]reply, len(calls))
+	for n, answer := range answers {
+		for k, r := range answer() {
+			replies[places[n][k]] = r
+		}
+	}
+	return replies
+}
+
+// runAll is [Store.runEach] for callers that need every call to succeed.
+func (s *Store) runAll(ctx context.Context, calls []call) ([]record, error) {
+	records := make([]record, len(calls))
+	for i, r := range s.runEach(ctx, calls) {
+		if r.err != nil {
+			return nil, r.err
+		}
+		records[i] = r.record
+	}
+	return records, nil
+}

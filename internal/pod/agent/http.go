@@ -1,0 +1,153 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+)
+
+const (
+	// The fleet's own runtimes are told a call's timeout in seconds, the payload limit in bytes and, if they serve
+	// several calls, the tag for what this one prints.
+	timeoutHeader = "Fnfleet-Timeout"
+	limitHeader   = "Fnfleet-Payload-Limit"
+	tagHeader     = "Fnfleet-Log-Tag"
+
+	// exitNotice is how long after it dropped a connection a server may turn out to have exited.
+	exitNotice = 100 * time.Millisecond
+	// probeTimeout is how long a server that left a call unanswered has to show that it is not blocked.
+	probeTimeout = 250 * time.Millisecond
+)
+
+// httpServer calls a [Server] that speaks HTTP. A request arrives as it is to be sent, so unlike an [http.Transport]
+// this neither parses nor rewrites it, and a call stays on one goroutine.
+type httpServer struct {
+	*Server
+	spec *agentpb.HTTPServer
+	// code is from [codePath].
+	code string
+	// headers are added to each request, as lines. They are set before the first.
+	headers []byte
+
+	mu   sync.Mutex
+	idle []*httpConn
+}
+
+// isOwn reports whether the server is one of the fleet's own runtimes. h may be nil.
+func (h *httpServer) isOwn() bool { return h != nil && h.spec.GetLoader() == agentpb.Loader_LOADER_OWN }
+
+// isShared reports whether the server takes several calls at once. h may be nil.
+func (h *httpServer) isShared() bool { return h != nil && !h.spec.GetProcessPerCall() }
+
+// callShared makes a call to the pod's one server. It fails only if the server has exited or ctx has ended.
+func (h *httpServer) callShared(ctx context.Context, c *call) (*agentpb.CallResponse, error) {
+	resp, err := h.request(ctx, c)
+	crowded := c.neighbours.Load() > 0
+	switch timeout, _ := errors.AsType[*timeoutError](err); {
+	case err == nil, errors.Is(err, errTooLarge):
+	case ctx.Err() != nil:
+		return nil, failure(status.FromContextError(ctx.Err()), &agentpb.CallResponse{Log: resp.GetLog()})
+	case timeout != nil:
+		// A handler that waits in vain, in a server that is otherwise idle, has only itself to blame.
+		resp.Crowded = crowded && (timeout.busy || h.isBlocked(ctx))
+	case h.Err() != nil:
+		return nil, failure(status.New(codes.Unavailable, h.Err().Error()), &agentpb.CallResponse{Log: resp.GetLog()})
+	default:
+		// The server may have workers of its own, of which one has died.
+		resp.Crowded = crowded && (errors.Is(err, errSilent) || errors.Is(err, errUnread))
+	}
+	return resp, nil
+}
+
+// request makes one request, and always returns a response, with the log. If there is no answer, the error says why.
+func (h *httpServer) request(ctx context.Context, c *call) (*agentpb.CallResponse, error) {
+	timeout, capture := c.GetTimeout().AsDuration(), h.output.beginCall()
+	line, rest, _ := bytes.Cut(c.GetInput(), []byte("\r\n"))
+	head := fmt.Appendf(nil, "%s\r\n%s", line, h.headers)
+	if h.isOwn() {
+		head = fmt.Appendf(head, "%s: %g\r\n%s: %d\r\n", timeoutHeader, timeout.Seconds(), limitHeader, c.GetMaxOutput())
+	}
+	if capture.tag != "" {
+		head = fmt.Appendf(head, "%s: %s\r\n", tagHeader, capture.tag)
+	}
+	bounded, cancel := h.withTimeout(ctx, c)
+	defer cancel()
+
+	answer, body, err := h.exchange(bounded, head, rest, c.GetMaxOutput(), c.GetAtMostOnce()) //nolint:bodyclose // it has been read
+	resp, runsOn := new(agentpb.CallResponse), time.Duration(0)
+	switch {
+	case err == nil:
+		resp = responseOf(answer, body)
+	case bounded.Err() != nil && !h.isShared() && (errors.Is(err, errUnread) || errors.Is(err, errPartlyRead)):
+		// What an earlier call left running has kept the process from taking this one.
+		resp.Ending, err = agentpb.Ending_ENDING_TIMED_OUT, errUnread
+	case bounded.Err() != nil:
+		resp.Ending, err, runsOn = agentpb.Ending_ENDING_TIMED_OUT, context.Cause(bounded), timeout
+	case errors.Is(err, errTooLarge):
+		resp.Ending = agentpb.Ending_ENDING_OUTPUT_TOO_LARGE
+	default:
+		resp.Ending, resp.StartError = agentpb.Ending_ENDING_BROKEN, fmt.Sprintf("%+.200q", err)
+		h.hasJustExited() // a process that is going down may drop its connections before it says why
+	}
+	resp.Log = h.output.endCall(capture, runsOn)
+	return resp, err
+}
+
+func (h *httpServer) hasJustExited() bool {
+	select {
+	case <-h.exited:
+		return true
+	case <-time.After(exitNotice):
+		return false
+	}
+}
+
+// isBlocked reports whether the server takes no notice of a new connection. That has no request, so no handler runs:
+// a server that attends to it reads its end, and closes it.
+func (h *httpServer) isBlocked(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	c, err := h.dial(ctx)
+	if err != nil {
+		return true
+	}
+	defer func() { _ = c.Close() }()
+	_ = c.SetDeadline(time.Now().Add(probeTimeout))
+	_ = c.Conn.(interface{ CloseWrite() error }).CloseWrite() // TCP and Unix connections have it
+	_, err = io.Copy(io.Discard, c.Conn)
+	return errors.Is(err, os.ErrDeadlineExceeded)
+}
+
+func responseOf(answer *http.Response, body []byte) *agentpb.CallResponse {
+	resp := &agentpb.CallResponse{Status: int32(answer.StatusCode), Output: body} //nolint:gosec // three digits
+	for name, values := range answer.Header {
+		for _, value := range values {
+			resp.Headers = append(resp.Headers, []byte(name), []byte(value))
+		}
+	}
+	return resp
+}
+
+// terminate asks a server that has no call to exit, and waits for that until ctx ends.
+func (h *httpServer) terminate(ctx context.Context) {
+	h.closeIdle()
+	if h.Err() == nil {
+		h.signal(syscall.SIGTERM)
+	}
+	select {
+	case <-h.exited:
+	case <-ctx.Done():
+	}
+}

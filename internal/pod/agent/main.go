@@ -1,0 +1,149 @@
+package agent
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+)
+
+// TokenVariable holds the pod's token in a container. The function does not inherit it.
+const TokenVariable = "FNFLEET_AGENT_TOKEN" //nolint:gosec // a name, not a credential
+
+type options struct {
+	listenFD, tokenFD      int
+	listen, install, spare string
+	tethered               bool
+}
+
+// Main is the agent program: it serves service until it is told to stop, and returns its exit code.
+func Main(args []string, service agentpb.AgentServer) int {
+	var o options
+	flags := flag.NewFlagSet("fnfleet-agent", flag.ContinueOnError)
+	flags.IntVar(&o.listenFD, "listen-fd", 0, "serve on this inherited socket")
+	flags.IntVar(&o.tokenFD, "token-fd", 0, "read the pod's token, one line, from this inherited pipe")
+	flags.StringVar(&o.listen, "listen", "", "in a container: serve on this address, with the token in "+TokenVariable)
+	flags.BoolVar(&o.tethered, "tethered", false, "exit when the token's pipe, or in a container standard input, closes")
+	flags.StringVar(&o.spare, "spare-while", "", "serve nothing if this file exists: the container does not have the function's image yet")
+	flags.StringVar(&o.install, "install", "", "copy this program to this path, and exit")
+	if flags.Parse(args) != nil {
+		return 2
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+
+	var err error
+	switch {
+	case o.install != "":
+		if err = install(o.install); err == nil {
+			leaveWord(SpeaksTLS)
+		}
+	case o.listen != "":
+		err = o.serveContainer(ctx, service)
+	case o.listenFD > 0 && o.tokenFD > 0:
+		err = o.serveInherited(ctx, service)
+	default:
+		fmt.Fprintln(os.Stderr, "fnfleet-agent: workers start this program inside each pod; to run a function, use fnfleet run")
+		return 2
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "fnfleet-agent:", err)
+		return 1
+	}
+	return 0
+}
+
+func install(path string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	program, err := os.ReadFile(self) //nolint:gosec // this program
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, program, 0o755) //nolint:gosec // the function's user, whoever that is, runs it
+}
+
+func (o options) serveContainer(ctx context.Context, service agentpb.AgentServer) error {
+	if _, err := os.Stat(o.spare); err == nil {
+		<-ctx.Done()
+		return nil
+	}
+	token := os.Getenv(TokenVariable)
+	if token == "" {
+		return errors.New(TokenVariable + " is not set")
+	}
+	_ = os.Unsetenv(TokenVariable)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", o.listen)
+	if err != nil {
+		return err
+	}
+	if os.Getpid() == 1 {
+		go reapOrphans(ctx)
+	}
+	if err = Serve(o.tether(ctx, os.Stdin), listener, token, service); err != nil {
+		leaveWord(err.Error())
+	}
+	return err
+}
+
+// leaveWord tells Kubernetes why the container ended. Without that it quotes the log, where a server may have
+// put a caller's secrets, and the quote would reach the fleet's own logs.
+func leaveWord(message string) {
+	if file, err := os.OpenFile("/dev/termination-log", os.O_WRONLY|os.O_TRUNC, 0); err == nil {
+		_, _ = file.WriteString(message)
+		_ = file.Close()
+	}
+}
+
+// inherited opens a descriptor from the backend, and keeps it from the function's processes.
+func inherited(fd int) *os.File {
+	syscall.CloseOnExec(fd)
+	return os.NewFile(uintptr(fd), "inherited")
+}
+
+func (o options) serveInherited(ctx context.Context, service agentpb.AgentServer) error {
+	socket := inherited(o.listenFD)
+	listener, err := net.FileListener(socket)
+	if err != nil {
+		return fmt.Errorf("listen: %w", err)
+	}
+	_ = socket.Close() // the listener has its own copy
+
+	pipe := inherited(o.tokenFD)
+	token, err := bufio.NewReader(pipe).ReadString('\n')
+	if err != nil {
+		return errors.New("the worker went away before it sent the pod's token")
+	}
+	return Serve(o.tether(ctx, pipe), listener, strings.TrimSpace(token), service)
+}
+
+// tether returns a context that also ends when pipe closes, if the agent is tethered.
+func (o options) tether(ctx context.Context, pipe io.Reader) context.Context {
+	if !o.tethered {
+		return ctx
+	}
+	ctx, stop := context.WithCancel(ctx)
+	go func() {
+		defer stop()
+		_, _ = io.Copy(io.Discard, pipe)
+	}()
+	return ctx
+}
+
+// Run is [Main] for the real agent.
+func Run(args []string) int {
+	var a Agent
+	defer a.Close()
+	return Main(args, &a)
+}

@@ -1,0 +1,166 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+)
+
+// program is a function's command, ready to start.
+type program struct {
+	path string
+	args []string
+	env  []string
+	dir  string
+	// root, if it is set, is the folder that path must stay in.
+	root string
+	// files are the executable and those arguments that name files, such as a script.
+	files []string
+	// place is where the program is, for messages.
+	place  string
+	memory memoryWatch
+	// logsAll makes standard output a part of the log.
+	logsAll bool
+}
+
+// blameMemory tells a run that failed for want of memory from others. kills is the pod's count from before the run.
+func (p *program) blameMemory(resp *agentpb.CallResponse, kills int64) *agentpb.CallResponse {
+	if resp.GetEnding() == agentpb.Ending_ENDING_EXITED && resp.GetExitCode() != 0 && p.memory.kills() > kills {
+		resp.Ending = agentpb.Ending_ENDING_OUT_OF_MEMORY
+	}
+	return resp
+}
+
+// findProgram checks a command.
+func findProgram(req *agentpb.LoadRequest, environ []string) (*program, error) {
+	if len(req.GetCommand()) == 0 {
+		return nil, errors.New("the function has no command; set spec.command")
+	}
+	if environ == nil {
+		environ = os.Environ()
+	}
+	p := &program{args: req.GetCommand(), env: slices.Concat(environ, req.GetEnv()), dir: req.GetWorkingDir(), root: req.GetCommandRoot(), place: "on the worker's machine"}
+	if req.GetImage() != "" {
+		p.place, p.memory = "in image "+req.GetImage(), watchMemory()
+	}
+	err := cmp.Or(p.checkDir(), p.checkRoot(p.resolve(p.args[0])))
+	if err != nil {
+		return nil, err
+	}
+	if p.path, err = p.lookPath(p.args[0]); err != nil {
+		return nil, err
+	}
+	p.files = []string{p.path}
+	for _, arg := range p.args[1:] {
+		if info, err := os.Stat(p.resolve(arg)); err == nil && info.Mode().IsRegular() {
+			p.files = append(p.files, p.resolve(arg))
+		}
+	}
+	return p, nil
+}
+
+func (p *program) checkDir() error {
+	if info, err := os.Stat(p.dir); p.dir != "" && (err != nil || !info.IsDir()) {
+		return fmt.Errorf("there is no folder %q %s; create it or correct spec.workingDir", p.dir, p.place)
+	}
+	return nil
+}
+
+func (p *program) checkRoot(path string) error {
+	if p.root == "" {
+		return nil
+	}
+	root, rootErr := filepath.EvalSymlinks(p.root)
+	target, err := filepath.EvalSymlinks(path)
+	if err = cmp.Or(rootErr, err); err != nil {
+		return fmt.Errorf("cannot find the program %q %s: %w; put it there, or correct its path", path, p.place, err)
+	}
+	if inside, err := filepath.Rel(root, target); err != nil || !filepath.IsLocal(inside) {
+		return fmt.Errorf("the program %q %s leads out of the folder %s; put the file itself there", path, p.place, p.root)
+	}
+	return nil
+}
+
+// explainStart says why a process did not start. The kernel has one error for a missing folder, program
+// and interpreter.
+func (p *program) explainStart(err error) error {
+	switch {
+	case errors.Is(err, syscall.ENOEXEC):
+		return fmt.Errorf("command %q %s is not a program for this machine; rebuild it, or begin a script with a #! line", p.path, p.place)
+	case errors.Is(err, syscall.ENOENT):
+		_, missing := p.lookPath(p.path)
+		return cmp.Or(p.checkDir(), missing,
+			fmt.Errorf("command %q %s cannot start, as its interpreter is missing; check its #! line, which must not end in a carriage return, or link it statically", p.path, p.place))
+	}
+	return fmt.Errorf("cannot start command %q: %w", p.path, err)
+}
+
+func (p *program) resolve(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	abs, _ := filepath.Abs(filepath.Join(p.dir, path))
+	return abs
+}
+
+// lookPath searches the function's own PATH, which need not be the agent's.
+func (p *program) lookPath(name string) (string, error) {
+	if strings.Contains(name, "/") {
+		path, err := exec.LookPath(p.resolve(name))
+		switch {
+		case errors.Is(err, fs.ErrNotExist) && strings.Contains(name, " "):
+			return "", fmt.Errorf("command %q not found %s; build it, or give each word as an item of its own in spec.command", p.resolve(name), p.place)
+		case errors.Is(err, fs.ErrNotExist):
+			return "", fmt.Errorf("command %q not found %s; build it or correct spec.command", p.resolve(name), p.place)
+		case err != nil && p.root != "":
+			return "", fmt.Errorf("the program %q is not an executable file %s; run chmod +x on it, or correct its path", name, p.place)
+		case err != nil:
+			return "", fmt.Errorf("command %q is not an executable file for user %d %s; run chmod +x on it or correct spec.command", p.resolve(name), os.Getuid(), p.place)
+		}
+		return path, nil
+	}
+
+	var dirs string
+	for _, variable := range p.env {
+		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
+			dirs = value
+		}
+	}
+	for _, dir := range filepath.SplitList(dirs) {
+		if path, err := exec.LookPath(p.resolve(filepath.Join(dir, name))); err == nil {
+			return path, nil
+		}
+	}
+	if strings.Contains(name, " ") {
+		return "", fmt.Errorf("command %q not found %s; give each word as an item of its own in spec.command", name, p.place)
+	}
+	return "", fmt.Errorf("command %q not found on the PATH %s; install it or correct spec.command", name, p.place)
+}
+
+// version tells one edit or build of the program's files from another.
+type version []fs.FileInfo
+
+func (p *program) version() version {
+	v := make(version, 0, len(p.files))
+	for _, file := range p.files {
+		if info, err := os.Stat(file); err == nil {
+			v = append(v, info)
+		}
+	}
+	return v
+}
+
+func (v version) equal(w version) bool {
+	return slices.EqualFunc(v, w, func(a, b fs.FileInfo) bool {
+		return os.SameFile(a, b) && a.ModTime().Equal(b.ModTime()) && a.Size() == b.Size()
+	})
+}

@@ -1,0 +1,96 @@
+// Package backend is the seam between the fleet and whatever runs its pods. Package backendtest
+// holds the suite that every implementation passes.
+package backend
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/code/image"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/pod/agent"
+)
+
+// Backend runs the pods of one fleet, and never sees or touches another's. It is safe for concurrent
+// use, by several processes too, and its pods outlive the process that created them.
+type Backend interface {
+	// Create makes a pod with an agent, which may not answer or even have an address yet. The agent
+	// demands the pod's Secret: secret, unless it was started ahead with its own. An error may be a
+	// [*Fault], and after any the caller deletes the pod.
+	Create(ctx context.Context, p *pool.Pool, name, secret string) (Pod, error)
+	// Get returns a pod. One that does not exist is returned as exited.
+	Get(ctx context.Context, name string) (Pod, error)
+	// List returns every pod that exists, exited ones included. It may lag a moment behind.
+	List(ctx context.Context) ([]Pod, error)
+	// Delete ends a pod and all its processes. A pod that does not exist is no error.
+	Delete(ctx context.Context, name string) error
+}
+
+// Site is what a backend that runs images knows before there is a pool. Dispatchers and schedulers consult it.
+type Site interface {
+	// Prepare fills in c's Platform and Inputs, from memory. It fails if it cannot honour c's settings.
+	Prepare(c *pool.Container) error
+	// Local returns an image that is there without a registry, or [image.ErrNotFound]. A warm answer
+	// comes from memory.
+	Local(ctx context.Context, ref image.Reference) (image.Image, error)
+	// Keychains returns the credentials that pods with these settings pull with, besides those of the Docker config.
+	Keychains(ctx context.Context, settings *v1alpha1.PodSettings) ([]authn.Keychain, error)
+}
+
+// Sparer is a backend that can start pods before it is known what they will run.
+type Sparer interface {
+	// KeepSpares creates or deletes spare pods until there are n.
+	KeepSpares(ctx context.Context, n int) error
+}
+
+// Relabeler is a backend that can record that a generic pod has become a function's.
+type Relabeler interface {
+	Relabel(ctx context.Context, p *pool.Pool, name string) error
+}
+
+// Pod is a pod as its backend has it: enough to adopt it into an empty registry.
+type Pod struct {
+	Name     string
+	Function string
+	Pool     string
+	// Address is empty until the pod has one.
+	Address string
+	Secret  string
+	// TLS says that the agent is known to speak it. It is settled by the time that there is an address.
+	TLS bool
+	// Exit says why the pod has exited or will never run, and is nil until then.
+	Exit *Fault
+	// Stall says what a pod waits for that may take long, such as room on a node.
+	Stall *Fault
+}
+
+// Token returns what [agent.Dial] takes.
+func (p Pod) Token() string {
+	if p.TLS {
+		return agent.TLSPrefix + p.Secret
+	}
+	return p.Secret
+}
+
+// Fault is why a pod does not run.
+type Fault struct { //nolint:errname // it is a pod's state first, and an error second
+	// Reason is one of a job's, or empty if none fits.
+	Reason string
+	// Message gives the cause and the fix.
+	Message string
+	// Permanent means that no other pod of the pool would fare better.
+	Permanent bool
+}
+
+func (f *Fault) Error() string { return f.Message }
+
+// Faultf returns a fault that may pass.
+func Faultf(reason, format string, args ...any) *Fault {
+	return &Fault{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Gone returns a pod that does not exist.
+func Gone(name string) Pod { return Pod{Name: name, Exit: Faultf("", "it was deleted")} }

@@ -1,0 +1,114 @@
+package backend
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/pod/agent"
+)
+
+// This file holds what the backends that run images agree on, so that a function behaves alike on each.
+
+// Labels of a pod. Users' own may not start with LabelPrefix.
+const (
+	LabelPrefix   = "fnfleet.dev/"
+	LabelFleet    = LabelPrefix + "fleet"
+	LabelPod      = LabelPrefix + "pod"
+	LabelPool     = LabelPrefix + "pool"
+	LabelFunction = LabelPrefix + "function"
+)
+
+const (
+	// AgentDir is the volume that a function's container is given.
+	AgentDir = "/.fnfleet"
+	// AgentPath is the agent in it.
+	AgentPath = AgentDir + "/fnfleet-agent"
+	// AgentPort is where the agent listens.
+	AgentPort = 9446
+	// DefaultUser runs an image that names no user of its own by number, or names root.
+	DefaultUser = 65532
+)
+
+// ScratchDirs returns the folders that a container needs a volume for, in order to write there.
+func ScratchDirs(c *pool.Container, readOnlyRoot bool) []string {
+	switch {
+	case !c.Scratch:
+		return nil
+	case readOnlyRoot:
+		return []string{agent.ScratchDir, "/tmp"}
+	}
+	return []string{agent.ScratchDir}
+}
+
+// UserOf returns the user and group that an image's User stands for. The group is 0 if it names none.
+func UserOf(imageUser string) (uid, gid int64) {
+	user, group, _ := strings.Cut(imageUser, ":")
+	uid, err := strconv.ParseInt(user, 10, 32)
+	if err != nil || uid <= 0 || uid == DefaultUser {
+		return DefaultUser, DefaultUser
+	}
+	gid, _ = strconv.ParseInt(group, 10, 32)
+	return uid, gid
+}
+
+// Resources lays each of layers over the defaults, value by value. A request and a limit from
+// different layers cannot conflict: the later one moves the earlier.
+func Resources(layers ...v1alpha1.Resources) v1alpha1.Resources {
+	r := v1alpha1.Resources{
+		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
+		Limits:   corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")},
+	}
+	for _, layer := range layers {
+		maps.Copy(r.Requests, layer.Requests)
+		maps.Copy(r.Limits, layer.Limits)
+		for name, request := range r.Requests {
+			if limit, limited := r.Limits[name]; !limited || request.Cmp(limit) <= 0 {
+				continue
+			} else if _, set := layer.Limits[name]; set {
+				r.Requests[name] = limit
+			} else {
+				r.Limits[name] = request
+			}
+		}
+	}
+	return r
+}
+
+// Runtimes pass a registry's refusal on as text only, and each layer of theirs repeats the image's name.
+var (
+	pullLayers  = regexp.MustCompile(`rpc error: code = \w+ desc = |ErrImagePull: |(failed to pull and unpack image|failed to resolve reference|Back-off pulling image) "[^"]*": `)
+	pullDenied  = regexp.MustCompile(`(?i)unauthorized|\bdenied\b|forbidden|authorization failed|no basic auth credentials|authentication required`)
+	pullMissing = regexp.MustCompile(`(?i)not ?found|(manifest|name|blob) unknown|unknown blob|no such image|no match(ing manifest)? for`)
+)
+
+// PullFault explains a runtime's failure to pull an image. credentials says where the runtime gets its own.
+func PullFault(image, cause, credentials string) *Fault {
+	cause = strings.TrimPrefix(pullLayers.ReplaceAllString(cause, ""), image+": ")
+	// The words in a repository's name say nothing of the failure.
+	repository, _, _ := strings.Cut(image, "@")
+	_, path, _ := strings.Cut(repository, "/")
+	words := strings.ReplaceAll(cause, "/"+path, "/")
+
+	fix, permanent := "check that the machine which runs pods reaches and trusts the registry", false
+	switch {
+	case pullDenied.MatchString(words):
+		fix, permanent = "check the name, and the credentials in "+credentials, true
+	case pullMissing.MatchString(words):
+		fix, permanent = "push it again, or name another", true
+	}
+	return &Fault{Reason: fnfleetv1.ReasonImagePullFailed, Permanent: permanent, Message: fmt.Sprintf("cannot pull image %s: %.600s; %s", image, cause, fix)}
+}
+
+// OutOfMemory is the fault of a pod, or a process in it, that the kernel killed for its memory.
+func OutOfMemory() *Fault {
+	return Faultf(fnfleetv1.ReasonOutOfMemory, "it ran out of memory; raise spec.resources.limits.memory, or lower spec.pods.concurrency")
+}

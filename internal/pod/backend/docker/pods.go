@@ -1,0 +1,146 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/network"
+	"github.com/moby/moby/client"
+
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
+	"github.com/fnfleet/fnfleet/internal/pod/backend"
+)
+
+// removalPause is the time between two looks at a container that another is removing.
+const removalPause = 20 * time.Millisecond
+
+// inspect returns a pod's container, or nil if the fleet has none.
+func (b *Backend) inspect(ctx context.Context, name string) (*container.InspectResponse, error) {
+	found, err := b.engine.ContainerInspect(ctx, b.containerName(name), client.ContainerInspectOptions{})
+	if err != nil && !errdefs.IsNotFound(err) {
+		return nil, b.failed("look up pod "+name, err)
+	}
+	if c := &found.Container; c.Config != nil && c.State != nil && b.owns(c.Config.Labels, c.Name) {
+		return c, nil
+	}
+	return nil, nil
+}
+
+// owns checks the name too, since any container of an image that was committed from a pod has its labels.
+func (b *Backend) owns(labels map[string]string, names ...string) bool {
+	return labels[backend.LabelFleet] == b.cfg.Fleet && slices.Contains(names, "/"+b.containerName(labels[backend.LabelPod]))
+}
+
+func podOf(labels map[string]string) backend.Pod {
+	return backend.Pod{
+		Name: labels[backend.LabelPod], Function: labels[backend.LabelFunction], Pool: labels[backend.LabelPool],
+		Secret: labels[labelToken], TLS: labels[labelTLS] == "true",
+	}
+}
+
+// address returns a container's address in the fleet's network.
+func (b *Backend) address(networks map[string]*network.EndpointSettings) string {
+	if endpoint := networks[b.cfg.Network]; endpoint != nil {
+		if ip := cmp.Or(endpoint.IPAddress, endpoint.GlobalIPv6Address); ip.IsValid() {
+			return netip.AddrPortFrom(ip, backend.AgentPort).String()
+		}
+	}
+	return ""
+}
+
+// Get implements [backend.Backend].
+func (b *Backend) Get(ctx context.Context, name string) (backend.Pod, error) {
+	c, err := b.inspect(ctx, name)
+	if err != nil {
+		return backend.Pod{}, err
+	}
+	if c == nil {
+		return backend.Gone(name), nil
+	}
+	pod := podOf(c.Config.Labels)
+	switch status := c.State.Status; {
+	case status == container.StateExited, status == container.StateDead, status == container.StateRemoving:
+		pod.Exit = b.exitOf(ctx, c)
+	case c.State.Running && c.NetworkSettings != nil:
+		pod.Address = b.address(c.NetworkSettings.Networks)
+		for _, port := range c.NetworkSettings.Ports[agentPort] {
+			pod.Address = net.JoinHostPort(port.HostIP.String(), port.HostPort)
+		}
+	}
+	return pod, nil
+}
+
+func (b *Backend) exitOf(ctx context.Context, c *container.InspectResponse) *backend.Fault {
+	// OOMKilled stays set after a call that the agent survived, so it counts only if a signal ended the agent.
+	if c.State.OOMKilled && c.State.ExitCode >= 128 {
+		return backend.OutOfMemory()
+	}
+	var line strings.Builder
+	// Standard output is that of a function's server, and may hold secrets.
+	// Not every log driver can be read, nor the log of a container that is being removed.
+	if log, err := b.engine.ContainerLogs(ctx, c.ID, client.ContainerLogsOptions{ShowStderr: true, Tail: "1"}); err == nil {
+		_, _ = stdcopy.StdCopy(&line, &line, io.LimitReader(log, 64<<10))
+		_ = log.Close()
+	}
+	message := fmt.Sprintf("its agent exited with code %d: %.600s", c.State.ExitCode, strings.TrimSpace(line.String()))
+	return &backend.Fault{Message: strings.TrimSuffix(message, ": ")}
+}
+
+// List implements [backend.Backend].
+func (b *Backend) List(ctx context.Context) ([]backend.Pod, error) {
+	found, err := b.engine.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: client.Filters{}.Add("label", backend.LabelFleet+"="+b.cfg.Fleet)})
+	if err != nil {
+		return nil, b.failed("list pods", err)
+	}
+	var pods []backend.Pod
+	for _, c := range found.Items {
+		if !b.owns(c.Labels, c.Names...) {
+			continue
+		}
+		pod := podOf(c.Labels)
+		switch {
+		case c.State == container.StateCreated:
+		case c.State == container.StateRunning && c.NetworkSettings != nil:
+			pod.Address = b.address(c.NetworkSettings.Networks)
+			for _, port := range c.Ports {
+				if port.PrivatePort == backend.AgentPort && port.PublicPort != 0 {
+					pod.Address = netip.AddrPortFrom(port.IP, port.PublicPort).String()
+				}
+			}
+		default:
+			if pod, err = b.Get(ctx, pod.Name); err != nil {
+				return nil, err
+			}
+		}
+		pods = append(pods, pod)
+	}
+	return pods, nil
+}
+
+// Delete implements [backend.Backend].
+func (b *Backend) Delete(ctx context.Context, name string) error {
+	c, err := b.inspect(ctx, name)
+	if err != nil || c == nil {
+		return err
+	}
+	for began := time.Now(); ; {
+		_, err := b.engine.ContainerRemove(ctx, c.ID, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+		if err == nil || errdefs.IsNotFound(err) {
+			return nil
+		}
+		// A conflict is a removal in progress, which may yet fail.
+		if !errdefs.IsConflict(err) || time.Since(began) > answerTimeout || !sleep.For(ctx, removalPause) {
+			return b.failed("delete pod "+name, err)
+		}
+	}
+}

@@ -1,0 +1,175 @@
+// Package kubernetes runs pods in one namespace of a cluster.
+//
+// An init container copies the agent into a volume, and the function's unmodified image runs it from
+// there. Workers dial the pod's address as soon as it has one: there is no Service and no probe.
+//
+// A pod is known by its label, not by its object's name, because a spare has its name before it is
+// claimed. Reads come from informers, so a fleet whose pods are warm sends no request.
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"runtime"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	k8sruntime "k8s.io/apimachinery/pkg/runtime"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
+)
+
+// syncTimeout bounds the first listing of a kind.
+const syncTimeout = 30 * time.Second
+
+// Config describes a [Cluster].
+type Config struct {
+	// Kubeconfig is a path. If it is empty, kubectl's rules apply, and then the pod's own service account.
+	Kubeconfig string
+	// Namespace holds the pods and all that they refer to. It defaults to the kubeconfig's.
+	Namespace string
+	// Arch is that of the nodes which run functions, unless a nodeSelector says otherwise. It defaults to this program's.
+	Arch string
+	// PodTemplate names the PodTemplate that pods start from, if it exists.
+	PodTemplate string
+	// PullSecrets are given to every pod.
+	PullSecrets []string
+	// ImageUser leaves a function to its image's user, even root, unless a setting names another.
+	ImageUser bool
+	// OnRequest is called for each request to the API server. It may be nil.
+	OnRequest func(method string)
+}
+
+// Cluster is a connection to a cluster. It must be closed.
+type Cluster struct {
+	Config
+	REST *rest.Config
+
+	core     corev1client.CoreV1Interface
+	metadata metadata.Interface
+
+	watching context.Context
+	stop     context.CancelFunc
+	watches  sync.WaitGroup
+}
+
+// Connect reads the kubeconfig. It sends no request yet.
+func Connect(cfg Config) (*Cluster, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = cfg.Kubeconfig
+	loaded := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil)
+	config, err := loaded.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, fmt.Errorf("no cluster is configured; set --kubeconfig or %s", clientcmd.RecommendedConfigPathEnvVar)
+	}
+	if err == nil && cfg.Namespace == "" {
+		cfg.Namespace, _, err = loaded.Namespace()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the kubeconfig: %w; correct --kubeconfig", err)
+	}
+	cfg.Arch = cmp.Or(cfg.Arch, runtime.GOARCH)
+
+	// The default of 5 a second would hold up a burst of cold starts.
+	config.UserAgent, config.QPS, config.Burst = "fnfleet", 100, 200
+	if cfg.OnRequest != nil {
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return counted{next, cfg.OnRequest} })
+	}
+	c := &Cluster{Config: cfg, REST: config}
+	if c.core, err = corev1client.NewForConfig(config); err == nil {
+		c.metadata, err = metadata.NewForConfig(config)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the kubeconfig: %w; correct --kubeconfig", err)
+	}
+	c.watching, c.stop = context.WithCancel(context.Background())
+	return c, nil
+}
+
+// Close stops the informers.
+func (c *Cluster) Close() {
+	c.stop()
+	c.watches.Wait()
+}
+
+type counted struct {
+	next  http.RoundTripper
+	count func(method string)
+}
+
+func (c counted) RoundTrip(req *http.Request) (*http.Response, error) {
+	c.count(req.Method)
+	return c.next.RoundTrip(req)
+}
+
+// watch is a kind of object to keep in memory.
+type watch struct {
+	resource string
+	// namespace is set if it is not that of the pods.
+	namespace string
+	source    *cache.ListWatch
+	example   k8sruntime.Object
+	indexers  cache.Indexers
+}
+
+// coreWatch selects whole objects of a resource.
+func (c *Cluster) coreWatch(resource string, example k8sruntime.Object, labels, fields string) watch {
+	return watch{resource: resource, example: example, source: cache.NewFilteredListWatchFromClient(c.core.RESTClient(), resource, c.Namespace,
+		func(o *metav1.ListOptions) { o.LabelSelector, o.FieldSelector = labels, fields })}
+}
+
+// metadataWatch selects only the names and versions of a resource, so that no Secret's data is held.
+func (c *Cluster) metadataWatch(resource string) watch {
+	client := c.metadata.Resource(corev1.SchemeGroupVersion.WithResource(resource)).Namespace(c.Namespace)
+	return watch{resource: resource, example: &metav1.PartialObjectMetadata{}, source: &cache.ListWatch{
+		ListWithContextFunc:  func(ctx context.Context, o metav1.ListOptions) (k8sruntime.Object, error) { return client.List(ctx, o) },
+		WatchFuncWithContext: client.Watch,
+	}}
+}
+
+// start returns a cache that has been filled, and stays fresh until the cluster is closed.
+func (c *Cluster) start(ctx context.Context, w watch) (cache.Indexer, error) {
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
+	// An informer would try for ever, and tell only the log.
+	if _, err := w.source.ListWithContext(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+		return nil, fmt.Errorf("cannot list %s in namespace %s: %w; grant the role of manifests/, or correct --namespace", w.resource, cmp.Or(w.namespace, c.Namespace), err)
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot reach Kubernetes: %w; check the cluster, or correct --kubeconfig", err)
+	}
+
+	informer := cache.NewSharedIndexInformer(w.source, w.example, 0, w.indexers)
+	if err := informer.SetTransform(slim); err != nil {
+		return nil, err
+	}
+	c.watches.Go(func() { informer.RunWithContext(c.watching) })
+	for !informer.HasSynced() {
+		if !pause(ctx) {
+			return nil, fmt.Errorf("cannot watch %s in namespace %s: %w", w.resource, cmp.Or(w.namespace, c.Namespace), ctx.Err())
+		}
+	}
+	return informer.GetIndexer(), nil
+}
+
+func slim(object any) (any, error) {
+	if o, ok := object.(metav1.Object); ok {
+		o.SetManagedFields(nil)
+	}
+	if o, ok := object.(*metav1.PartialObjectMetadata); ok {
+		o.Annotations = nil // kubectl apply keeps a copy of the data there
+	}
+	return object, nil
+}
+
+// pause waits between two looks at memory or a port, and reports whether ctx is still live.
+func pause(ctx context.Context) bool { return sleep.For(ctx, 5*time.Millisecond) }

@@ -1,0 +1,79 @@
+package kubernetes
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/fnfleet/fnfleet/internal/platform/secrets"
+)
+
+// ReadSecret is a [secrets.Reader] for the pods' namespace.
+func (c *Cluster) ReadSecret(ctx context.Context, name string) (map[string][]byte, error) {
+	secret, err := c.core.Secrets(c.Namespace).Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, fmt.Errorf("%w %s in namespace %s", secrets.ErrNotFound, name, c.Namespace)
+	case err != nil:
+		return nil, fmt.Errorf("read Secret %s: %w", name, err)
+	}
+	return secret.Data, nil
+}
+
+// Secret is one that a role follows. A mounted one would lag by a minute or more.
+type Secret struct {
+	cluster         *Cluster
+	namespace, name string
+	cache           cache.Indexer
+}
+
+// FollowSecret needs only the right to list and watch the Secret by its name.
+func (c *Cluster) FollowSecret(ctx context.Context, namespace, name string) (s *Secret, err error) {
+	s = &Secret{cluster: c, namespace: namespace, name: name}
+	s.cache, err = c.start(ctx, watch{resource: "the Secret " + name, namespace: namespace, example: &corev1.Secret{},
+		source: cache.NewListWatchFromClient(c.core.RESTClient(), "secrets", namespace, fields.OneTermEqualSelector("metadata.name", name))})
+	return s, err
+}
+
+// Data returns the Secret's as it is now, from memory. It must not be changed.
+func (s *Secret) Data() (map[string][]byte, error) {
+	object, exists, _ := s.cache.GetByKey(s.namespace + "/" + s.name)
+	if !exists {
+		return nil, fmt.Errorf("there is no Secret %s in namespace %s; create it, even if empty", s.name, s.namespace)
+	}
+	return object.(*corev1.Secret).Data, nil
+}
+
+// Fill adds values to the data, unless key has one, and returns once [Secret.Data] has those that stand.
+func (s *Secret) Fill(ctx context.Context, key string, values map[string][]byte) error {
+	if data, err := s.Data(); err != nil || len(data[key]) > 0 {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
+	client := s.cluster.core.Secrets(s.namespace)
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		secret, err := client.Get(ctx, s.name, metav1.GetOptions{})
+		if err != nil || len(secret.Data[key]) > 0 {
+			return err
+		}
+		secret.Data = merged(secret.Data, values)
+		_, err = client.Update(ctx, secret, metav1.UpdateOptions{})
+		return err
+	})
+	for err == nil {
+		if data, _ := s.Data(); len(data[key]) > 0 {
+			return nil
+		}
+		if !pause(ctx) {
+			err = ctx.Err()
+		}
+	}
+	return fmt.Errorf("cannot fill the Secret %s in namespace %s: %w; grant the role of manifests/, or set its key %q yourself", s.name, s.namespace, err, key)
+}

@@ -1,0 +1,79 @@
+// Package builtin holds the KRM functions that are part of the worker, and so
+// need no image or pod.
+package builtin
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/fnfleet/fnfleet/internal/pod/builtin/applyreplacements"
+	"github.com/fnfleet/fnfleet/internal/pod/builtin/sandbox"
+	"github.com/fnfleet/fnfleet/internal/pod/builtin/setnamespace"
+	"github.com/fnfleet/fnfleet/internal/pod/builtin/starlark"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
+)
+
+// A Func takes a ResourceList and returns one, and may write a bounded amount
+// to log. It is safe for concurrent use.
+//
+// When the function itself fails, as on a bad config, it returns both an error
+// and a ResourceList that reports it. When ctx ends, it returns only ctx's
+// error.
+type Func func(ctx context.Context, input []byte, log io.Writer) (output []byte, err error)
+
+// funcs has each function under its bare name, and as NAME:TAG for each tag of
+// the kpt catalog's image that it stands in for. Add a tag only after a
+// differential run against that tag's own binary, as docs/builtins.md describes.
+var funcs = map[string]struct {
+	run function
+	// declines is nil for a function that can do all that its image does.
+	declines func(input []byte) bool
+}{
+	"apply-replacements":        {run: adapt(krm.ParseList, applyreplacements.Run)},
+	"apply-replacements:v0.1.1": {run: adapt(krm.ParseListAsWritten, applyreplacements.RunV011)},
+	"set-namespace":             {run: adapt(krm.ParseList, setnamespace.Run)},
+	"set-namespace:v0.4.1":      {run: adapt(krm.ParseListAsWritten, setnamespace.RunV041)},
+	"starlark":                  {run: function{script: starlark.Run}, declines: starlark.NeedsImage},
+	"starlark:v0.5.0":           {run: function{script: starlark.RunV050}},
+}
+
+// ServeIfChild returns at once, unless a built-in function started this process
+// to work in. A program that calls built-in functions must call it first thing
+// in main, and a test in TestMain.
+func ServeIfChild() {
+	sandbox.Serve(func(req sandbox.Request, input []byte, log io.Writer) ([]byte, error) {
+		return funcs[req.Function].run.serve(req, input, log)
+	})
+}
+
+// Lookup returns the built-in function with the given name.
+func Lookup(name string) (Func, bool) {
+	f, ok := funcs[name]
+	return func(ctx context.Context, input []byte, log io.Writer) ([]byte, error) {
+		return f.run.call(ctx, name, input, log)
+	}, ok
+}
+
+// Declines reports whether an input needs something that only the named
+// function's real image has. The function itself fails if it comes to use that, and names it.
+func Declines(name string, input []byte) bool {
+	declines := funcs[name].declines
+	return declines != nil && declines(input)
+}
+
+// Names returns the bare names of the built-in functions, sorted.
+func Names() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(funcs)), func(name string) bool { return strings.Contains(name, ":") })
+}
+
+func fail(list *krm.List, cause error) ([]byte, error) {
+	output, err := list.Drain(krm.Finding{Severity: krm.SeverityError, Message: cause.Error()})
+	if err != nil {
+		return nil, fmt.Errorf("report %w: %w", cause, err)
+	}
+	return output, cause
+}

@@ -1,0 +1,168 @@
+// Package starlark is the starlark function: it runs the script in its config
+// on the resources.
+//
+// A script sees plain dicts and lists. What it leaves in them is merged into
+// the YAML nodes that they were made from, so that comments, order and spelling
+// survive.
+package starlark
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"strings"
+
+	"go.starlark.net/starlark"
+	"go.starlark.net/starlarkstruct"
+	"go.starlark.net/syntax"
+
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
+)
+
+// maxLog is the most bytes of what a script prints that are kept.
+const maxLog = 64 << 10
+
+var dialect = &syntax.FileOptions{Set: true, While: true, TopLevelControl: true, GlobalReassign: true, Recursion: true}
+
+// Run takes a ResourceList and returns one. With an error, that one holds the
+// resources as they came and reports the error.
+//
+// Only steps are bounded here. A script can exhaust the memory or the stack of
+// the process, so call Run in one that can be lost.
+func Run(input []byte, log io.Writer, maxSteps uint64) ([]byte, error) {
+	return version{parse: krm.ParseList, modules: modules}.run(input, log, maxSteps)
+}
+
+// A version is what differs between the bare name and a tag of the image.
+type version struct {
+	parse   func([]byte) (*krm.List, error)
+	modules map[string]*starlarkstruct.Module
+	// These may be nil. They are called in this order: on the input, on the parsed script, and on what that has left.
+	prepare  func(*krm.List) (*krm.List, error)
+	restrict func(*syntax.File)
+	check    func(resourceList *starlark.Dict) error
+}
+
+func (v version) run(input []byte, log io.Writer, maxSteps uint64) ([]byte, error) {
+	list, err := v.parse(input)
+	if err != nil {
+		return report(new(krm.List), fmt.Errorf("input is not a ResourceList: %w", err))
+	}
+	output, err := v.transform(list, log, maxSteps)
+	if err != nil {
+		return report(list, err)
+	}
+	return output, nil
+}
+
+func report(list *krm.List, cause error) ([]byte, error) {
+	var out krm.ListEncoder
+	for _, item := range list.Items {
+		if err := out.Add(item); err != nil {
+			return nil, errors.Join(cause, err)
+		}
+	}
+	output, err := out.Finish(list.Config, krm.Finding{Severity: krm.SeverityError, Message: strings.ToValidUTF8(cause.Error(), "\uFFFD")})
+	return output, errors.Join(cause, err)
+}
+
+func (v version) transform(list *krm.List, log io.Writer, maxSteps uint64) (output []byte, err error) {
+	if v.prepare != nil {
+		if list, err = v.prepare(list); err != nil {
+			return nil, err
+		}
+	}
+	script, err := parseConfig(list.Config)
+	if err != nil {
+		return nil, err
+	}
+	origins := newOrigins(list.Items)
+	resourceList, err := newResourceList(list, origins)
+	if err != nil {
+		return nil, err
+	}
+
+	thread := &starlark.Thread{
+		Print: printTo(log),
+		Load: func(_ *starlark.Thread, path string) (starlark.StringDict, error) {
+			return load(v.modules, path, origins)
+		},
+	}
+	thread.SetMaxExecutionSteps(maxSteps)
+	if err := v.execute(thread, script, resourceList); err != nil {
+		if thread.Steps >= maxSteps {
+			return nil, fmt.Errorf("the script went over its limit of %d steps; look for a loop that never ends, or split the package", maxSteps)
+		}
+		return nil, locate(err)
+	}
+
+	items, err := itemsOf(resourceList)
+	if err != nil {
+		return nil, err
+	}
+	var out krm.ListEncoder
+	for i, item := range items {
+		node, err := origins.resource(item)
+		if err == nil {
+			err = out.Add(node)
+		}
+		if err != nil {
+			return nil, fmt.Errorf(`ctx.resource_list["items"][%d]: %w`, i, err)
+		}
+	}
+	return out.Finish(list.Config)
+}
+
+func (v version) execute(thread *starlark.Thread, s script, resourceList *starlark.Dict) error {
+	file, err := dialect.Parse(s.name, s.source, 0)
+	if err != nil {
+		return err
+	}
+	names := predeclared(resourceList)
+	if v.restrict != nil {
+		v.restrict(file)
+		maps.Copy(names, guards)
+	}
+	program, err := starlark.FileProgram(file, names.Has)
+	if err != nil {
+		return err
+	}
+	if _, err := program.Init(thread, names); err != nil || v.check == nil {
+		return err
+	}
+	return v.check(resourceList)
+}
+
+// locate puts the script's line before an error, but leaves the words of fail
+// as the script chose them.
+func locate(err error) error {
+	eval, ok := errors.AsType[*starlark.EvalError](err)
+	if !ok {
+		return err
+	}
+	for i := range eval.CallStack {
+		switch frame := eval.CallStack.At(i); {
+		case frame.Pos.Line > 0:
+			return fmt.Errorf("%s: %w", frame.Pos, err)
+		case frame.Name == "fail":
+			return err
+		}
+	}
+	return err
+}
+
+func printTo(log io.Writer) func(*starlark.Thread, string) {
+	room := maxLog
+	return func(_ *starlark.Thread, text string) {
+		switch {
+		case room < 0:
+			return
+		case len(text) < room:
+			_, _ = fmt.Fprintln(log, text)
+		default:
+			_, _ = fmt.Fprintf(log, "%s\n[the rest is cut]\n", text[:room])
+		}
+		room -= len(text) + 1
+	}
+}

@@ -1,0 +1,132 @@
+// Package launch starts and deletes pods, keeping the registry and the backend in step. Workers and
+// schedulers both do so.
+//
+// The registry always leads on the way in and trails on the way out: a pod is reserved before it is
+// created, and forgotten after it is deleted. So no pod escapes the pool's maximum.
+package launch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/fnfleet/fnfleet/internal/code/artifact"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/pod/backend"
+	"github.com/fnfleet/fnfleet/internal/pod/remote"
+	"github.com/fnfleet/fnfleet/internal/telemetry/meter"
+)
+
+// cleanupTimeout bounds the work after a start that failed or was abandoned.
+const cleanupTimeout = 10 * time.Second
+
+// Config describes a [Launcher].
+type Config struct {
+	Store   *store.Store
+	Backend backend.Backend
+	// Endpoints is a worker's. No other role starts the pods of an endpoint.
+	Endpoints *remote.Endpoints
+	Artifacts *artifact.Store
+	// Namespace is the one that a handler is told it is in.
+	Namespace string
+	// Containers says that the backend runs images, and nothing else.
+	Containers bool
+	// StartTimeout bounds the time from reserving a pod to its agent's first answer.
+	StartTimeout time.Duration
+	// MaxPods bounds the pods of the whole fleet. Starts that overlap can each pass it by one.
+	MaxPods int
+	Meter   *meter.Meter
+	Log     *slog.Logger
+}
+
+// Launcher starts pods in the background.
+type Launcher struct {
+	Config
+
+	ctx     context.Context // ends when starts in progress are abandoned
+	abandon context.CancelFunc
+	starts  sync.WaitGroup
+}
+
+// NewLauncher returns a launcher, which must be closed.
+func NewLauncher(cfg Config) *Launcher {
+	l := &Launcher{Config: cfg}
+	l.ctx, l.abandon = context.WithCancel(context.Background())
+	return l
+}
+
+// Close waits for the starts in progress, and abandons them when ctx ends.
+func (l *Launcher) Close(ctx context.Context) {
+	defer l.abandon()
+	defer context.AfterFunc(ctx, l.abandon)()
+	l.starts.Wait()
+}
+
+// Grow reserves pods for as long as the need holds, and starts them in the background. A start does
+// not depend on the job that caused it.
+func (l *Launcher) Grow(ctx context.Context, p *pool.Pool, need store.Need) error {
+	for {
+		r := newReservation(p)
+		err := l.Store.Reserve(ctx, p, r.name, need)
+		if errors.Is(err, store.ErrUnneeded) {
+			return nil
+		}
+		if err != nil {
+			return fmt.Errorf("reserve a pod for %s: %w", p.Spec.Function, err)
+		}
+		l.starts.Go(func() { _ = l.start(r) }) // the pool's jobs learn of a failure
+	}
+}
+
+// Adopt enters a running pod in the registry, in the background, unless it is there. A pod for which
+// the pool has no room, or that does not answer, is deleted.
+func (l *Launcher) Adopt(ctx context.Context, p *pool.Pool, pod backend.Pod) error {
+	switch err := l.Store.Reserve(ctx, p, pod.Name, store.Adopt); {
+	case errors.Is(err, store.ErrPodKnown):
+		return nil
+	case errors.Is(err, store.ErrUnneeded):
+		return l.Backend.Delete(ctx, pod.Name)
+	case err != nil:
+		return fmt.Errorf("adopt pod %s: %w", pod.Name, err)
+	}
+	l.starts.Go(func() {
+		if l.bringUp(&reservation{pool: p, name: pod.Name, adopted: &pod}) != nil {
+			l.giveUp(p, pod.Name, nil)
+		}
+	})
+	return nil
+}
+
+// Evict takes a pod out of service, and deletes it unless it still has a lease.
+func (l *Launcher) Evict(ctx context.Context, poolID, name string) error {
+	drained, err := l.Store.Evict(ctx, poolID, name)
+	if err != nil || !drained {
+		return err
+	}
+	return l.Delete(ctx, poolID, name)
+}
+
+// Delete ends a drained pod. It is safe to repeat.
+func (l *Launcher) Delete(ctx context.Context, poolID, name string) error {
+	if err := l.Backend.Delete(ctx, name); err != nil {
+		return err
+	}
+	l.Log.Info("pod deleted", "pod", name)
+	return l.Store.Remove(ctx, poolID, name)
+}
+
+var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
+
+// Stem returns the start of a DNS label that recalls a function's name, an image or a path.
+func Stem(name string) string {
+	stem := notInLabel.ReplaceAllString(strings.ToLower(path.Base(name)), "-")
+	return cmp.Or(strings.Trim(stem[:min(len(stem), 40)], "-"), "function")
+}

@@ -1,0 +1,144 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/code/runtimes"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
+	"github.com/fnfleet/fnfleet/internal/pod/agent"
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/pod/backend"
+	"github.com/fnfleet/fnfleet/internal/pod/remote"
+	"github.com/fnfleet/fnfleet/internal/protocol/crossplane"
+)
+
+const (
+	// lookPause is the time between two looks at a pod that is starting or has just died.
+	lookPause = 10 * time.Millisecond
+	// stallEvery is how often a stall is reported, and so the longest that a synchronous caller waits for it.
+	stallEvery = time.Second
+	// exitLag is how long a backend may take to learn that a pod has died. The kubelet looks once a second.
+	exitLag = 3 * time.Second
+)
+
+// networkSetting matches the variables by which npm and pip reach their registries from this machine.
+var networkSetting = regexp.MustCompile(`(?i)^((https?|no)_proxy|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|REQUESTS_CA_BUNDLE|PIP_CERT)=`)
+
+// LoadRequest tells the agent of a pod what to run.
+func LoadRequest(p *pool.Pool, pod, secret string) (req *agentpb.LoadRequest, err error) {
+	req = &agentpb.LoadRequest{
+		Pool:        p.ID,
+		Image:       p.Spec.Image(),
+		Command:     p.Spec.Command,
+		CommandRoot: p.Spec.CommandRoot,
+		Env:         append([]string{"FNFLEET_POD=" + pod}, p.Spec.Env...),
+		WorkingDir:  p.Spec.WorkingDir,
+		StartAhead:  p.Spec.StartAhead,
+		Slots:       p.Limits.Concurrency,
+		Build:       p.Spec.Build,
+	}
+	switch {
+	case p.Spec.IsGRPC():
+		req.Server, err = remote.ServerOf(&p.Spec, secret)
+	case p.Spec.Build && p.Spec.Container == nil:
+		req.Env = append(slices.DeleteFunc(os.Environ(), func(variable string) bool { return !networkSetting.MatchString(variable) }), req.Env...)
+	case p.Spec.IsHTTP():
+		req.Server = httpServerOf(&p.Spec)
+	}
+	return req, err
+}
+
+// ProbeServer fails unless the server that an agent has started answers over mutual TLS.
+func ProbeServer(ctx context.Context, address, secret string) error {
+	conn, err := remote.DialPod(address, secret)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	if err := conn.Probe(ctx); err != nil {
+		return fmt.Errorf("the function's server does not answer over mutual TLS: %w; remove any --insecure, and have it use the certificates in %s", err, crossplane.CertsVariable)
+	}
+	return nil
+}
+
+// load gives the agent its function as soon as it answers, and returns the pod as it was last seen.
+func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) (backend.Pod, error) {
+	var (
+		conn     *grpc.ClientConn
+		req      *agentpb.LoadRequest
+		reported time.Time
+	)
+	for pod.Exit == nil {
+		if conn == nil && pod.Address != "" {
+			var err error
+			if req, err = LoadRequest(p, pod.Name, pod.Secret); err != nil {
+				return pod, err
+			}
+			if conn, err = agent.Dial(pod.Address, pod.Token()); err != nil {
+				return pod, err
+			}
+			defer func() { _ = conn.Close() }()
+		}
+		if conn != nil {
+			_, err := agentpb.NewAgentClient(conn).Load(ctx, req)
+			switch refusal := status.Convert(err); {
+			case err == nil && p.Spec.IsGRPC():
+				return pod, ProbeServer(ctx, pod.Address, pod.Secret)
+			case refusal.Code() == codes.InvalidArgument && runtimes.Of(p.Spec.Runtime) != nil:
+				cause, _, _ := strings.Cut(refusal.Message(), "; ")
+				return pod, &backend.Fault{Reason: fnfleetv1.ReasonInvalidCommand, Message: cause + "; install it there, or run the function in an image that has it", Permanent: true}
+			case refusal.Code() == codes.InvalidArgument:
+				return pod, &backend.Fault{Reason: fnfleetv1.ReasonInvalidCommand, Message: refusal.Message(), Permanent: true}
+			case refusal.Code() == codes.FailedPrecondition:
+				return pod, errors.New(refusal.Message())
+			case refusal.Code() != codes.Unavailable:
+				return pod, err
+			}
+		}
+		// A stalled pod stays, as it is what makes a cluster's autoscaler add a node.
+		if pod.Stall != nil && time.Since(reported) >= stallEvery && l.Store.Stall(ctx, p.ID, pod.Name, report(p, pod.Name, pod.Stall)) == nil {
+			reported = time.Now()
+		}
+		if !l.lookAgain(ctx, &pod) {
+			return pod, ctx.Err()
+		}
+	}
+	return pod, pod.Exit
+}
+
+// lookAgain pauses and then updates pod, unless the backend cannot be asked. It reports whether ctx is still live.
+func (l *Launcher) lookAgain(ctx context.Context, pod *backend.Pod) bool {
+	if !sleep.For(ctx, lookPause) {
+		return false
+	}
+	if now, err := l.Backend.Get(ctx, pod.Name); err == nil {
+		*pod = now
+	}
+	return true
+}
+
+// CauseOfDeath returns why a pod that broke off a call has exited, or nil if its backend does not say so in time.
+func (l *Launcher) CauseOfDeath(ctx context.Context, name string) *backend.Fault {
+	ctx, cancel := context.WithTimeout(ctx, exitLag)
+	defer cancel()
+	pod := backend.Pod{Name: name}
+	for pod.Exit == nil {
+		if !l.lookAgain(ctx, &pod) {
+			break
+		}
+	}
+	return pod.Exit
+}

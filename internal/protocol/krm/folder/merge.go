@@ -1,0 +1,252 @@
+package folder
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"slices"
+	"strings"
+
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
+)
+
+// A merger makes a copy of the user's tree that holds the data that a function returned. Wherever it can, it keeps
+// the user's order, styles and aliases. It deals with no comments, but records which entry became which.
+type merger struct {
+	// merged has the node in the result for the node of each entry of either tree, unless the entry is not written.
+	merged map[*yaml.Node]*yaml.Node
+	// wanted has what the function returned for the node of each of the user's entries that it kept.
+	wanted map[*yaml.Node]counterpart
+	// commented is that of [returned]. An alias cannot stand for a value with comments of its own.
+	commented map[*yaml.Node]bool
+	// anchors has the new value of each anchored node that is already in the result, and so of those that an alias
+	// may refer to.
+	anchors map[*yaml.Node]*yaml.Node
+}
+
+// A counterpart is the function's version of an entry.
+type counterpart struct {
+	node, value *yaml.Node
+	shifted     bool // it is an element at another index
+}
+
+func newMerger(commented map[*yaml.Node]bool) *merger {
+	return &merger{
+		merged: make(map[*yaml.Node]*yaml.Node), wanted: make(map[*yaml.Node]counterpart),
+		commented: commented, anchors: make(map[*yaml.Node]*yaml.Node),
+	}
+}
+
+// entry merges the root of a document, or an element of a list. want is expanded, and old is nil if it is new.
+func (m *merger) entry(old, want *yaml.Node) *yaml.Node {
+	if old == nil {
+		return m.add(want)
+	}
+	out := m.node(old, want)
+	m.merged[old], m.merged[want], m.wanted[old] = out, out, counterpart{node: want, value: want}
+	return out
+}
+
+// add returns a copy of a node that only the function has.
+func (m *merger) add(want *yaml.Node) *yaml.Node {
+	out := *want
+	out.Content = nil
+	for _, child := range want.Content {
+		out.Content = append(out.Content, m.add(child))
+	}
+	m.merged[want] = &out
+	return &out
+}
+
+func (m *merger) node(old, want *yaml.Node) *yaml.Node {
+	out := *old
+	switch {
+	case old.Kind == yaml.AliasNode && equal(m.anchors[old.Alias], want) && !m.hasCommentsInside(want):
+	case old.Kind != want.Kind:
+		out = *m.add(want)
+	case old.Kind == yaml.MappingNode:
+		out.Content = m.mapping(old, want)
+	case old.Kind == yaml.SequenceNode:
+		out.Content = m.sequence(old, want)
+	case !equal(old, want):
+		out = *want
+		if isString(old) && isString(want) && strings.Contains(old.Value, "\n") == strings.Contains(want.Value, "\n") {
+			out.Style = cmp.Or(old.Style, want.Style)
+		}
+	}
+	if len(old.Content) == 0 && len(out.Content) > 0 {
+		out.Style &^= yaml.FlowStyle // {} and [] are the only way to write empty
+	}
+	if krm.IsNull(&out) && out.Value == "" {
+		out.Value = "null" // which, unlike nothing, survives in flow style
+	}
+	out.Style, out.Anchor = krm.SafeStyle(&out), old.Anchor
+	if old.Anchor != "" {
+		m.anchors[old] = want
+	}
+	return &out
+}
+
+// hasCommentsInside reports whether the function returned a comment on any entry below want.
+func (m *merger) hasCommentsInside(want *yaml.Node) bool {
+	return slices.ContainsFunc(want.Content, func(n *yaml.Node) bool { return m.commented[n] })
+}
+
+func (m *merger) mapping(old, want *yaml.Node) []*yaml.Node {
+	pending := make(map[string]counterpart, len(want.Content)/2)
+	for key, value := range fields(want) {
+		pending[key.Value] = counterpart{node: key, value: value}
+	}
+
+	var content []*yaml.Node
+	var inherited map[string]*yaml.Node
+	for key, value := range fields(old) {
+		if key.Tag == yaml.MergeTag {
+			if inherited = m.inherit(value, want); inherited != nil {
+				untagged := m.add(key)
+				untagged.Tag = "" // or the encoder spells it out
+				content = append(content, untagged, m.add(value))
+			}
+			continue
+		}
+		f, ok := pending[key.Value]
+		if !ok {
+			continue
+		}
+		delete(pending, key.Value)
+		// JSON turns the key 80 into "80", which is no reason to respell it.
+		sameKey := *f.node
+		sameKey.Tag = key.Tag
+		k := m.node(key, &sameKey)
+		m.merged[key], m.merged[f.node], m.wanted[key] = k, k, f
+		content = append(content, k, m.node(value, f.value))
+	}
+	for key, value := range fields(want) {
+		if _, ok := pending[key.Value]; ok && (m.commented[key] || !equal(inherited[key.Value], value)) {
+			content = append(content, m.add(key), m.add(value))
+		}
+	}
+	return content
+}
+
+// inherit returns the fields that a merge key with the given value brings in
+// now, or nil if it has to go because want lacks one of them.
+func (m *merger) inherit(value, want *yaml.Node) map[string]*yaml.Node {
+	wanted := valuesByKey(want)
+	inherited := make(map[string]*yaml.Node)
+	for _, alias := range slices.Backward(krm.MergeSources(value)) {
+		source := m.anchors[alias.Alias]
+		if !krm.IsMapping(source) {
+			return nil
+		}
+		for key, value := range fields(source) {
+			if wanted[key.Value] == nil {
+				return nil
+			}
+			inherited[key.Value] = value
+		}
+	}
+	return inherited
+}
+
+// sequence follows the order of want, since order is data here.
+func (m *merger) sequence(old, want *yaml.Node) []*yaml.Node {
+	content := make([]*yaml.Node, len(want.Content))
+	for i, j := range pairElements(old.Content, want.Content) {
+		element := want.Content[i]
+		if j < 0 {
+			content[i] = m.add(element)
+			continue
+		}
+		content[i] = m.entry(old.Content[j], element)
+		m.wanted[old.Content[j]] = counterpart{node: element, value: element, shifted: i != j}
+	}
+	return content
+}
+
+// pairElements returns, for each element of want, the index of the element of old that it was, or -1.
+func pairElements(old, want []*yaml.Node) []int {
+	nameOf := func(n *yaml.Node) any {
+		if name := krm.Value(n, "name"); name != "" {
+			return name
+		}
+		return nil
+	}
+	keys := []func(*yaml.Node) any{func(n *yaml.Node) any { return fingerprint(n) }, nameOf}
+
+	// Any other field tells an element apart if no other on its side has the same value there, as a port does.
+	counts := make(map[uint64][2]int)
+	for side, list := range [][]*yaml.Node{old, want} {
+		for _, element := range list {
+			for _, part := range parts(element) {
+				count := counts[part]
+				count[side]++
+				counts[part] = count
+			}
+		}
+	}
+	keys = append(keys, func(n *yaml.Node) any {
+		if shared := slices.DeleteFunc(parts(n), func(part uint64) bool { return counts[part] != [2]int{1, 1} }); len(shared) > 0 {
+			return slices.Min(shared)
+		}
+		return nil
+	})
+	counterparts := pair(old, want, keys...)
+
+	// What is left was changed in place, if it follows the same element as before or has the same index.
+	taken := make(map[int]bool)
+	for _, j := range counterparts {
+		taken[j] = true
+	}
+	for _, guess := range []func(i int) int{
+		func(i int) int {
+			if i == 0 || counterparts[i-1] < 0 {
+				return i
+			}
+			return counterparts[i-1] + 1
+		},
+		func(i int) int { return i },
+	} {
+		for i := range want {
+			if j := guess(i); counterparts[i] < 0 && j < len(old) && !taken[j] {
+				counterparts[i], taken[j] = j, true
+			}
+		}
+	}
+	return counterparts
+}
+
+// parts returns a fingerprint of each entry directly in n. For a scalar such as "--level=3" or "nginx:1.27", it
+// returns that of the part before the separator.
+func parts(n *yaml.Node) []uint64 {
+	n = krm.Get(n)
+	if i := strings.IndexAny(n.Value, "=:"); i > 0 {
+		return []uint64{hash(n.Value[:i])}
+	}
+	var sums []uint64
+	for node, value := range children(n) {
+		sums = append(sums, fingerprint(node)^fingerprint(value)<<1)
+	}
+	return sums
+}
+
+// hash is the same in every process, so that the same output always gives the same files.
+func hash(text string) uint64 {
+	sum := sha256.Sum256([]byte(text))
+	return binary.LittleEndian.Uint64(sum[:])
+}
+
+// fingerprint sums up the scalars in n, in any order. A collision costs no
+// more than a misplaced comment.
+func fingerprint(n *yaml.Node) uint64 {
+	if n = krm.Get(n); n.Kind == yaml.ScalarNode {
+		return hash(strings.TrimPrefix(meaning(n), `"`))
+	}
+	sum := uint64(n.Kind)
+	for _, child := range n.Content {
+		sum += fingerprint(child)
+	}
+	return sum
+}

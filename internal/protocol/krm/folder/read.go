@@ -1,0 +1,204 @@
+package folder
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	gitignore "github.com/monochromegane/go-gitignore"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
+)
+
+const (
+	ignoreFile  = ".krmignore"
+	packageFile = "Kptfile"
+)
+
+// A Package is the resources of a folder as they were when it was read.
+type Package struct {
+	dir       string
+	files     map[string]*file // those with resources or with no data at all, by slash-separated path
+	resources []*document      // by file, then by position
+	warnings  []string
+}
+
+// Read reads the package in dir.
+func Read(dir string) (*Package, error) {
+	switch info, err := os.Stat(dir); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("%s does not exist; check the path", dir)
+	case err == nil && !info.IsDir():
+		return nil, fmt.Errorf("%s is a file; give the folder that holds it", dir)
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, fmt.Errorf("read package: %w", err)
+	}
+	defer root.Close() //nolint:errcheck // Nothing was written.
+
+	r := reader{root: root, pkg: &Package{dir: dir, files: make(map[string]*file)}}
+	if err := r.readDir(".", nil, false); err != nil {
+		return nil, err
+	}
+	return r.pkg, nil
+}
+
+// ResourceList returns the input for a function. config may be nil.
+func (p *Package) ResourceList(config *yaml.RNode) ([]byte, error) {
+	list := krm.List{Config: config.YNode()}
+	probes := 0
+	for i, d := range p.resources {
+		resource := annotate(d, idOf(i))
+		if strings.Contains(d.body, "#") && withComments(resource, d.layout()) {
+			probes++
+		}
+		list.Items = append(list.Items, resource)
+	}
+	text, err := list.Encode()
+	return widenProbes(text, probes), err
+}
+
+// Warnings names what was left out of the package though the user may expect it there, each with the remedy.
+func (p *Package) Warnings() []string { return p.warnings }
+
+// IsEmpty reports whether it has no resources.
+func (p *Package) IsEmpty() bool { return len(p.resources) == 0 }
+
+// display returns the path by which the user knows a file of the package.
+func (p *Package) display(name string) string {
+	return filepath.Join(p.dir, filepath.FromSlash(name))
+}
+
+type reader struct {
+	root     *os.Root
+	pkg      *Package
+	expander krm.Expander
+}
+
+// readDir reads the files below dir in kpt's order. ignored has the patterns of the package that dir is in, unless
+// dir begins a package of its own.
+func (r *reader) readDir(dir string, ignored gitignore.IgnoreMatcher, hidden bool) error {
+	entries, err := fs.ReadDir(r.root.FS(), dir)
+	if hidden && errors.Is(err, fs.ErrPermission) {
+		r.warnf(dir, "is skipped, as it cannot be read; list it in %s if it has no resources", ignoreFile)
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("read package %s: %w", r.pkg.dir, err)
+	}
+	// These two files may be links, which kpt follows wherever they lead. They are only read.
+	_, noKptfile := os.Stat(r.pkg.display(path.Join(dir, packageFile)))
+	patterns, err := os.ReadFile(r.pkg.display(path.Join(dir, ignoreFile)))
+	if err == nil {
+		patterns, err = krm.Text(patterns)
+	}
+	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("read package %s: %w", r.pkg.dir, err)
+	case dir == "." || noKptfile == nil:
+		ignored = gitignore.NewGitIgnoreFromReader(dir, bytes.NewReader(patterns))
+	case err == nil:
+		r.warnf(path.Join(dir, ignoreFile), "has no effect, as its folder has no %s; move its patterns to the package's %s", packageFile, ignoreFile)
+	}
+
+	for _, entry := range entries {
+		name, hidden := path.Join(dir, entry.Name()), hidden || isHidden(entry.Name())
+		var err error
+		switch {
+		case entry.Name() == ".git" || ignored.Match(name, entry.IsDir()):
+		case entry.IsDir():
+			err = r.readDir(name, ignored, hidden)
+		case entry.Type()&fs.ModeSymlink != 0:
+			// A link in a hidden folder is most likely a tool's own, as in .venv.
+			if info, err := os.Stat(r.pkg.display(name)); isResourceFile(name) || !hidden && err == nil && info.IsDir() {
+				r.warnf(name, "is skipped, as it is a symbolic link; replace it with a copy, or list it in %s", ignoreFile)
+			}
+		case !entry.Type().IsRegular():
+		case isResourceFile(name):
+			err = r.readFile(name, hidden)
+		case isResourceFile(strings.ToLower(name)) || strings.EqualFold(entry.Name(), packageFile):
+			r.warnf(name, "is skipped, as in kpt, for the case of its name; rename it, or list it in %s", ignoreFile)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reader) warnf(name, format string, args ...any) {
+	r.pkg.warnings = append(r.pkg.warnings, r.pkg.display(name)+" "+fmt.Sprintf(format, args...))
+}
+
+// readFile adds the resources of a file. Editors and other tools leave hidden files that are not valid, such as
+// the "._" files of macOS, so those are an error only if they look like resources.
+func (r *reader) readFile(name string, hidden bool) error {
+	raw, text, err := r.readText(name)
+	if hidden && errors.Is(err, fs.ErrPermission) {
+		r.warnf(name, "is skipped, as it cannot be read; list it in %s if it has no resources", ignoreFile)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	f, err := parseFile(name, raw, text, &r.expander)
+	if err != nil && hidden && !resourcePattern.Match(text) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w (or list the file in %s)", r.pkg.display(name), err, ignoreFile)
+	}
+	// A file with only comments, as a removed resource can leave it, may get resources again.
+	if !hidden && len(f.docs) > 0 && !slices.ContainsFunc(f.docs, func(d *document) bool { return contentPattern.MatchString(d.body) }) {
+		r.pkg.files[name] = f
+	}
+	for _, d := range f.docs {
+		if d.value != nil {
+			r.pkg.files[name] = f
+			r.pkg.resources = append(r.pkg.resources, d)
+		}
+	}
+	if slices.ContainsFunc(f.docs, isArrayOfResources) {
+		r.warnf(name, "has resources in an array, which is skipped; give each a file or a YAML document of its own, or list the file in %s", ignoreFile)
+	}
+	return nil
+}
+
+// isArrayOfResources asks for metadata too, since a mere reference to a resource also has an apiVersion and a kind.
+func isArrayOfResources(d *document) bool {
+	return slices.ContainsFunc(krm.Elements(d.tree), func(n *yaml.Node) bool { return krm.IsResource(n) && krm.Get(n, "metadata") != nil })
+}
+
+var resourcePattern = regexp.MustCompile(`(?m)^(apiVersion|kind):`)
+
+func (r *reader) readText(name string) (raw, text []byte, err error) {
+	if raw, err = r.root.ReadFile(name); err == nil {
+		text, err = krm.Text(raw)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("read package %s: %w", r.pkg.dir, err)
+	}
+	return raw, text, nil
+}
+
+func isHidden(element string) bool {
+	return strings.HasPrefix(element, ".")
+}
+
+func isResourceFile(name string) bool {
+	ext := path.Ext(name)
+	return ext == ".yaml" || ext == ".yml" || isJSONFile(name) || path.Base(name) == packageFile
+}
+
+func isJSONFile(name string) bool {
+	return path.Ext(name) == ".json"
+}

@@ -1,0 +1,120 @@
+package view
+
+import (
+	"fmt"
+	"time"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
+)
+
+// ParseState reads a filter by state. The empty one selects all.
+func ParseState(word string) (fnfleetv1.JobState, error) {
+	state := fnfleetv1.ParseJobState(word)
+	if word != "" && state == fnfleetv1.JobState_JOB_STATE_UNSPECIFIED {
+		return state, fmt.Errorf("unknown state %q; use queued, running, succeeded, failed or cancelled", word)
+	}
+	return state, nil
+}
+
+// EndReasons are those that a job can end with. A misspelt one must not pass for a sign that no job failed so.
+var EndReasons = []string{
+	fnfleetv1.ReasonArtifactUnavailable, fnfleetv1.ReasonBuildFailed, fnfleetv1.ReasonCancelled, fnfleetv1.ReasonDeadlineExceeded,
+	fnfleetv1.ReasonEndpointUnavailable, fnfleetv1.ReasonFunctionFailed, fnfleetv1.ReasonImagePullFailed, fnfleetv1.ReasonInputTooLarge,
+	fnfleetv1.ReasonInvalidCommand, fnfleetv1.ReasonInvalidOutput, fnfleetv1.ReasonLoadFailed, fnfleetv1.ReasonOutOfMemory,
+	fnfleetv1.ReasonOutputTooLarge, fnfleetv1.ReasonPodLost, fnfleetv1.ReasonPodStartFailed, fnfleetv1.ReasonQuotaExceeded,
+	fnfleetv1.ReasonSealed, fnfleetv1.ReasonTimeout, fnfleetv1.ReasonUnschedulable, fnfleetv1.ReasonWorkerLost,
+}
+
+// Result converts one of a job's results.
+func Result(r *fnfleetv1.Result) krm.Result {
+	return krm.Result{Severity: r.GetSeverity(), Message: r.GetMessage(), Resource: r.GetResource(), Field: r.GetField(), File: r.GetFile()}
+}
+
+// Job is [fnfleetv1.Job].
+type Job struct {
+	ID         string       `json:"id"`
+	Function   string       `json:"function"`
+	Image      string       `json:"image,omitempty"`
+	Builtin    string       `json:"builtin,omitempty"`
+	State      string       `json:"state"`
+	Attempts   int32        `json:"attempts"`
+	Cached     bool         `json:"cached,omitempty"`
+	Owner      string       `json:"owner,omitempty"`
+	Retryable  bool         `json:"retryable,omitempty"`
+	RetryOf    string       `json:"retryOf,omitempty"`
+	RetriedAs  string       `json:"retriedAs,omitempty"`
+	Pod        string       `json:"pod,omitempty"`
+	ExitCode   *int32       `json:"exitCode,omitempty"`
+	Signal     string       `json:"signal,omitempty"`
+	Log        string       `json:"log,omitempty"`
+	Error      *Error       `json:"error,omitempty"`
+	Results    []krm.Result `json:"results,omitempty"`
+	HTTPStatus int32        `json:"httpStatus,omitempty"`
+	OutputSize int64        `json:"outputSize"`
+	CreatedAt  time.Time    `json:"createdAt"`
+	NotBefore  time.Time    `json:"notBefore,omitzero"`
+	StartedAt  time.Time    `json:"startedAt,omitzero"`
+	FinishedAt time.Time    `json:"finishedAt,omitzero"`
+	Deadline   time.Time    `json:"deadline"`
+	ExpiresAt  time.Time    `json:"expiresAt,omitzero"`
+	History    []Attempt    `json:"history,omitempty"`
+	TraceID    string       `json:"traceId,omitempty"`
+}
+
+// JobOf converts a job.
+func JobOf(j *fnfleetv1.Job) Job {
+	return Job{
+		ID:         j.GetId(),
+		Function:   j.GetFunction(),
+		Image:      j.GetImage(),
+		Builtin:    j.GetBuiltin(),
+		State:      j.GetState().Word(),
+		Attempts:   j.GetAttempts(),
+		Cached:     j.GetCached(),
+		Owner:      j.GetOwner(),
+		Retryable:  j.GetRetryable(),
+		RetryOf:    j.GetRetryOf(),
+		RetriedAs:  j.GetRetriedAs(),
+		Pod:        j.GetPod(),
+		ExitCode:   j.ExitCode,
+		Signal:     j.GetSignal(),
+		Log:        string(j.GetLog()),
+		Error:      errorOf(j.GetError()),
+		Results:    All(j.GetResults(), Result),
+		HTTPStatus: j.GetHttp().GetStatus(),
+		OutputSize: j.GetOutputSize(),
+		CreatedAt:  timeOf(j.GetCreatedAt()),
+		NotBefore:  timeOf(j.GetNotBefore()),
+		StartedAt:  timeOf(j.GetStartedAt()),
+		FinishedAt: timeOf(j.GetFinishedAt()),
+		Deadline:   timeOf(j.GetDeadline()),
+		ExpiresAt:  timeOf(j.GetExpiresAt()),
+		History:    All(j.GetHistory(), attemptOf),
+		TraceID:    j.GetTraceId(),
+	}
+}
+
+// Attempt is [fnfleetv1.Attempt].
+type Attempt struct {
+	Pod          string    `json:"pod"`
+	Worker       string    `json:"worker,omitempty"`
+	StartedAt    time.Time `json:"startedAt"`
+	FinishedAt   time.Time `json:"finishedAt,omitzero"`
+	Error        *Error    `json:"error,omitempty"`
+	PodCreatedAt time.Time `json:"podCreatedAt,omitzero"`
+	PodReadyAt   time.Time `json:"podReadyAt,omitzero"`
+}
+
+func attemptOf(a *fnfleetv1.Attempt) Attempt {
+	return Attempt{
+		Pod: a.GetPod(), Worker: a.GetWorker(), StartedAt: timeOf(a.GetStartedAt()), FinishedAt: timeOf(a.GetFinishedAt()), Error: errorOf(a.GetError()),
+		PodCreatedAt: timeOf(a.GetPodCreatedAt()), PodReadyAt: timeOf(a.GetPodReadyAt()),
+	}
+}
+
+// Jobs is a page of jobs.
+type Jobs struct {
+	Jobs          []Job  `json:"jobs"`
+	NextPageToken string `json:"nextPageToken,omitempty"`
+}

@@ -1,0 +1,156 @@
+package access
+
+import (
+	"bytes"
+	"context"
+	"crypto/subtle"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
+)
+
+// rewriteTime is how long a file that has a fault is given to be one that is still being written.
+const rewriteTime = 200 * time.Millisecond
+
+// Roster is the callers of an access file. It is safe for concurrent use.
+type Roster struct {
+	read   func() ([]byte, error)
+	listed atomic.Pointer[listing]
+}
+
+// listing is what one reading of the file gave.
+type listing struct {
+	file    []byte
+	entries []entry
+	faults  []error
+}
+
+// Open returns the roster of the access file that read returns. It fails if faults leave no caller at all.
+func Open(read func() ([]byte, error)) (*Roster, error) {
+	r := &Roster{read: read}
+	first := r.reread(nil)
+	r.listed.Store(first)
+	if len(first.entries) == 0 && len(first.faults) > 0 {
+		return r, first.faults[0]
+	}
+	return r, nil
+}
+
+// reread returns last if nothing has changed. A file that cannot be read lists nobody.
+func (r *Roster) reread(last *listing) *listing {
+	file, err := r.read()
+	next := &listing{file: file, faults: []error{err}}
+	if err == nil {
+		if last != nil && len(file) > 0 && bytes.Equal(file, last.file) {
+			return last
+		}
+		next.entries, next.faults = parse(file)
+	}
+	if last != nil && len(file) == 0 && fmt.Sprint(next.faults) == fmt.Sprint(last.faults) {
+		return last
+	}
+	return next
+}
+
+// Follow applies edits to the file until ctx ends. Only callers that are validly listed are admitted, whatever was before.
+func (r *Roster) Follow(ctx context.Context, every time.Duration, log *slog.Logger) {
+	for reported := (*listing)(nil); ; {
+		last := r.listed.Load()
+		next := r.reread(last)
+		if next != last && len(next.faults) > 0 && sleep.For(ctx, rewriteTime) {
+			next = r.reread(last)
+		}
+		if r.listed.Store(next); next != reported {
+			reported = next
+			for _, fault := range next.faults {
+				log.Error("a part of the file of --access admits nobody", "error", fault)
+			}
+			if len(next.entries) == 0 {
+				log.Warn("the file of --access lists no caller, so nobody is admitted")
+			} else {
+				log.Info("access file loaded", "callers", len(next.entries))
+			}
+		}
+		if !sleep.For(ctx, every) {
+			return
+		}
+	}
+}
+
+// Faults names the parts of the file that admit nobody. r may be nil.
+func (r *Roster) Faults() (faults []string) {
+	if r != nil {
+		for _, fault := range r.listed.Load().faults {
+			faults = append(faults, fmt.Sprintf("a part of the file of --access admits nobody: %v", fault))
+		}
+	}
+	return faults
+}
+
+// HasCertificates says whether any caller is known by one.
+func (r *Roster) HasCertificates() bool {
+	return slices.ContainsFunc(r.listed.Load().entries, func(e entry) bool { return e.certificate != "" })
+}
+
+// Certificate is a client's, once it has been verified, or else the reason why there is none.
+type Certificate struct {
+	Leaf  *x509.Certificate
+	Fault error
+}
+
+// ErrNoCertificate is the fault of a client that has shown none.
+var ErrNoCertificate = errors.New("the caller has no client certificate")
+
+// names are spelled as an access file has them, and as OpenSSL prints them.
+func (c Certificate) names() (names []string) {
+	if c.Leaf == nil {
+		return nil
+	}
+	if name := c.Leaf.Subject.CommonName; name != "" {
+		names = append(names, "CN="+name)
+	}
+	for _, name := range c.Leaf.DNSNames {
+		names = append(names, "DNS:"+name)
+	}
+	for _, uri := range c.Leaf.URIs {
+		names = append(names, "URI:"+uri.String())
+	}
+	return names
+}
+
+// ErrAnonymous refuses a request with no credentials at all.
+var ErrAnonymous = errors.New("this fleet admits only the callers of its --access")
+
+// Identify returns who has this token or, if it is empty, this certificate. The error is for the caller to read.
+func (r *Roster) Identify(token string, certificate Certificate) (Caller, error) {
+	listed := r.listed.Load()
+	entries, names, hash := listed.entries, certificate.names(), hashOf(token)
+	i := slices.IndexFunc(entries, func(e entry) bool {
+		if token == "" {
+			return e.hash == nil && slices.Contains(names, e.certificate)
+		}
+		return subtle.ConstantTimeCompare(e.hash, hash) == 1
+	})
+	switch {
+	case i >= 0 && (entries[i].certificate == "" || slices.Contains(names, entries[i].certificate)):
+		return entries[i].Caller, nil
+	case i < 0 && token != "" && len(listed.faults) > 0:
+		return Caller{}, errors.New("the token is not one of this fleet's, or its entry is invalid; check it, and have the faults mended that the dispatcher logs of the file of --access")
+	case i < 0 && token != "":
+		return Caller{}, errors.New("the token is not one of this fleet's; check it, or have it added to the file of --access")
+	case i < 0 && errors.Is(certificate.Fault, ErrNoCertificate):
+		return Caller{}, fmt.Errorf("%w; send a bearer token, or present a client certificate", ErrAnonymous)
+	case certificate.Fault != nil:
+		return Caller{}, fmt.Errorf("%w; present one from the authority in the ca.crt of --tls", certificate.Fault)
+	case i >= 0:
+		return Caller{}, errors.New("the token goes with another client certificate; present that one")
+	}
+	return Caller{}, fmt.Errorf("no caller is admitted by the certificate [%.300s] alone; send a token too, or have one of its names added to the file of --access", strings.Join(names, ", "))
+}

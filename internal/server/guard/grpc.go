@@ -1,0 +1,137 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"reflect"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
+
+	"github.com/fnfleet/fnfleet/internal/server/access"
+)
+
+const (
+	healthService = "/grpc.health.v1.Health/"
+	// recheckEvery is how often the caller of a stream is identified again.
+	recheckEvery = time.Second
+)
+
+// ServerOptions guard a gRPC server. They take its one tap, which runs before a message is read.
+func (g *Guard) ServerOptions() (options []grpc.ServerOption) {
+	if g.TLS != nil {
+		options = append(options, grpc.Creds(handshaker{credentials.NewTLS(nil), g}))
+	}
+	switch {
+	case g.TLS != nil && g.TLS.Mutual:
+		options = append(options, grpc.InTapHandle(g.admitCertified))
+	case g.Callers != nil:
+		options = append(options, grpc.InTapHandle(g.admitListed), grpc.ChainStreamInterceptor(g.recheck))
+	}
+	return options
+}
+
+func (g *Guard) admitCertified(ctx context.Context, _ *tap.Info) (context.Context, error) {
+	if fault := connectionOf(ctx).certificate.Fault; fault != nil {
+		return ctx, status.Errorf(codes.Unauthenticated, "%v; present one from the authority in the ca.crt of %s", fault, g.TLS.flag)
+	}
+	return ctx, nil
+}
+
+func (g *Guard) admitListed(ctx context.Context, info *tap.Info) (context.Context, error) {
+	if strings.HasPrefix(info.FullMethodName, healthService) {
+		return ctx, nil
+	}
+	caller, err := g.identify(info.Header["authorization"], connectionOf(ctx).certificate)
+	if err != nil {
+		from, _ := peer.FromContext(ctx)
+		g.warnOfRefusal("a caller was refused", "caller", from.Addr, "error", err)
+		return ctx, status.Error(codes.Unauthenticated, err.Error())
+	}
+	return access.With(ctx, caller), nil
+}
+
+// recheck ends a stream once its caller is gone from the access file, or has other rights.
+func (g *Guard) recheck(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+	if strings.HasPrefix(info.FullMethod, healthService) {
+		return handle(server, stream)
+	}
+	ctx, end := context.WithCancelCause(stream.Context())
+	defer end(nil)
+	go func() {
+		for ticks := time.Tick(recheckEvery); ctx.Err() == nil; {
+			select {
+			case <-ctx.Done():
+			case <-ticks:
+				if caller, err := g.identify(metadata.ValueFromIncomingContext(ctx, "authorization"), connectionOf(ctx).certificate); err != nil {
+					end(status.Error(codes.Unauthenticated, err.Error()))
+				} else if !reflect.DeepEqual(caller, access.From(ctx)) {
+					end(status.Error(codes.Unavailable, "the caller's rights have changed; call again"))
+				}
+			}
+		}
+	}()
+	err := handle(server, endable{stream, ctx})
+	if cause, ok := status.FromError(context.Cause(ctx)); err != nil && ok && cause != nil {
+		return cause.Err()
+	}
+	return err
+}
+
+type endable struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s endable) Context() context.Context { return s.ctx }
+
+// connection is what a handshake has found.
+type connection struct {
+	credentials.TLSInfo
+	certificate access.Certificate
+}
+
+func connectionOf(ctx context.Context) connection {
+	if p, ok := peer.FromContext(ctx); ok {
+		if c, ok := p.AuthInfo.(connection); ok {
+			return c
+		}
+	}
+	return connection{certificate: access.Certificate{Fault: access.ErrNoCertificate}}
+}
+
+// ServerName is the one that a gRPC caller asked for in its handshake, if any.
+func ServerName(ctx context.Context) string { return connectionOf(ctx).State.ServerName }
+
+type handshaker struct {
+	credentials.TransportCredentials
+	guard *Guard
+}
+
+func (h handshaker) Clone() credentials.TransportCredentials { return h }
+
+func (h handshaker) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	config, err := h.guard.handshake()
+	if err != nil {
+		return nil, nil, err
+	}
+	conn, info, err := credentials.NewTLS(config).ServerHandshake(raw)
+	if err != nil {
+		if !errors.Is(err, io.EOF) {
+			h.guard.handshakeFailed("caller", raw.RemoteAddr(), "error", err)
+		}
+		return nil, nil, err
+	}
+	c := connection{TLSInfo: info.(credentials.TLSInfo)}
+	c.certificate = h.guard.TLS.verify(&c.State)
+	return conn, c, nil
+}

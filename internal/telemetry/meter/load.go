@@ -1,0 +1,136 @@
+package meter
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+)
+
+// loadLife is how long a reading serves, so that no number of scrapers is a load on Redis. It also bounds a reading.
+const loadLife = time.Second
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
+
+var (
+	redisUp    = describe("fnfleet_redis_up", "1 if this dispatcher could read the fleet's gauges from Redis. Otherwise they are absent.")
+	workers    = describe("fnfleet_workers", "Workers that listen for work.")
+	backlog    = describe("fnfleet_backlog_jobs", "Jobs that are due and wait for a slot.", "function")
+	backlogAge = describe("fnfleet_backlog_age_seconds", "How long the first of them in line has waited.", "function")
+	delayed    = describe("fnfleet_delayed_jobs", "Queued jobs that are not due: delayed ones, and those that follow an identical job.", "function")
+	pods       = describe("fnfleet_pods", "Pods, by state: starting, ready or draining.", "function", "state")
+	leases     = describe("fnfleet_leases", "Slots of pods that are in use.", "function")
+	paused     = describe("fnfleet_paused", "1 if the function is paused.", "function")
+	startError = describe("fnfleet_start_failing", "1 if the function has no ready pod, and its last one did not start.", "function")
+)
+
+// load is the gauges of the whole fleet. They come from Redis, so every dispatcher has the same.
+type load struct {
+	store  *store.Store
+	labels *Labels
+
+	mu      sync.Mutex
+	read    time.Time
+	metrics []prometheus.Metric
+}
+
+// ExportLoad adds the gauges of the functions that have pods or unfinished jobs, or are paused.
+func (m *Meter) ExportLoad(s *store.Store) { m.MustRegister(&load{store: s, labels: &m.Labels}) }
+
+func (*load) Describe(to chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{redisUp, workers, backlog, backlogAge, delayed, pods, leases, paused, startError} {
+		to <- desc
+	}
+}
+
+func (l *load) Collect(to chan<- prometheus.Metric) {
+	for _, metric := range l.current() {
+		to <- metric
+	}
+}
+
+func (l *load) current() []prometheus.Metric {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if time.Since(l.read) < loadLife {
+		return l.metrics
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 2*loadLife)
+	defer cancel()
+	values, err := l.measure(ctx)
+	if l.metrics, l.read = nil, time.Now(); err != nil {
+		values = map[gauge]float64{{desc: redisUp}: 0}
+	}
+	for g, value := range values {
+		l.metrics = append(l.metrics, prometheus.MustNewConstMetric(g.desc, prometheus.GaugeValue, value, g.labels()...))
+	}
+	return l.metrics
+}
+
+// gauge is one series. It has the labels that are not empty.
+type gauge struct {
+	desc            *prometheus.Desc
+	function, state string
+}
+
+func (g gauge) labels() []string {
+	switch {
+	case g.function == "":
+		return nil
+	case g.state == "":
+		return []string{g.function}
+	}
+	return []string{g.function, g.state}
+}
+
+func (l *load) measure(ctx context.Context) (map[gauge]float64, error) {
+	pools, err := l.store.Awake(ctx)
+	if err != nil {
+		return nil, err
+	}
+	statuses, err := l.store.Statuses(ctx, pools)
+	if err != nil {
+		return nil, err
+	}
+	pauses, err := l.store.Pauses(ctx)
+	if err != nil {
+		return nil, err
+	}
+	listening, err := l.store.Workers(ctx)
+
+	values := map[gauge]float64{{desc: redisUp}: 1, {desc: workers}: float64(listening)}
+	for i, status := range statuses {
+		addPool(values, l.labels.Of(pools[i].Function), status)
+	}
+	for function := range pauses {
+		values[gauge{desc: paused, function: l.labels.Of(function)}] = 1
+	}
+	return values, err
+}
+
+// addPool adds to the gauges of a function, which may have several pools.
+func addPool(values map[gauge]float64, function string, status store.Status) {
+	add := func(desc *prometheus.Desc, state string, n int64) { values[gauge{desc, function, state}] += float64(n) }
+	raise := func(desc *prometheus.Desc, n float64) {
+		values[gauge{desc, function, ""}] = max(values[gauge{desc, function, ""}], n)
+	}
+	add(backlog, "", status.Backlog)
+	add(delayed, "", status.Queued-status.Backlog)
+	add(leases, "", 0)
+	add(pods, fnfleetv1.PodState_POD_STATE_READY.Word(), 0)
+	for _, pod := range status.Pods {
+		add(pods, pod.GetState().Word(), 1)
+		add(leases, "", int64(pod.GetLeases()))
+	}
+	raise(backlogAge, status.BacklogAge.Seconds())
+	raise(paused, 0)
+	if raise(startError, 0); status.StartError != nil {
+		raise(startError, 1)
+	}
+}
