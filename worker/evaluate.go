@@ -112,7 +112,7 @@ func (r *runner) lost(ctx context.Context, a *store.Attempt, err error) store.Ou
 	// that goes with the pod.
 	if spec.Container != nil || spec.IsGRPC() && a.Pod.Address != "" {
 		if fault := r.Launcher.CauseOfDeath(ctx, a.Pod.Name); fault != nil {
-			reason, cause = cmp.Or(fault.Reason, reason), spec.Advise(fault.Message)
+			reason, cause = cmp.Or(fault.Reason.Public(), reason), spec.Advise(fault).Error()
 		}
 	}
 	o := store.Outcome{

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -12,6 +13,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
@@ -51,7 +53,7 @@ func (r *runner) evaluateOnHTTP(ctx context.Context, a *store.Attempt) store.Out
 
 func judgeHTTP(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.Outcome {
 	fail := func(reason, format string, args ...any) store.Outcome {
-		return store.Outcome{Verdict: store.Failed, Log: resp.GetLog(), Reason: reason, Message: bounded(spec.Advise(fmt.Sprintf(format, args...)))}
+		return store.Outcome{Verdict: store.Failed, Log: resp.GetLog(), Reason: reason, Message: bounded(spec.Advise(&problem.Error{Cause: fmt.Errorf(format, args...), FixInSpec: reason == fnfleetv1.ReasonInvalidCommand || reason == fnfleetv1.ReasonOutOfMemory || strings.Contains(format, " spec.")}).Error())}
 	}
 	switch resp.GetEnding() {
 	case agentpb.Ending_ENDING_UNSPECIFIED:

@@ -10,6 +10,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 	"github.com/fnfleet/fnfleet/internal/protocol/crossplane"
@@ -23,7 +24,7 @@ const maxMessage = 2000
 func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.Outcome {
 	o := store.Outcome{Verdict: store.Succeeded, Output: resp.GetOutput(), Log: resp.GetLog()}
 	fail := func(reason, format string, args ...any) store.Outcome {
-		o.Verdict, o.Reason, o.Message = store.Failed, reason, bounded(spec.Advise(fmt.Sprintf(format, args...)))
+		o.Verdict, o.Reason, o.Message = store.Failed, reason, bounded(spec.Advise(&problem.Error{Cause: fmt.Errorf(format, args...), FixInSpec: reason == fnfleetv1.ReasonInvalidCommand || reason == fnfleetv1.ReasonOutOfMemory || strings.Contains(format, " spec.")}).Error())
 		return o
 	}
 	if resp.GetEnding() == agentpb.Ending_ENDING_EXITED || resp.GetSignal() != "" {

@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 func TestFlagsMayStandAnywhere(t *testing.T) {
@@ -29,7 +30,7 @@ func TestFlagsMayStandAnywhere(t *testing.T) {
 			t.Errorf("%s: got %v, %v; want %s", line, got, err, want)
 		}
 	}
-	if _, err := cmdline.FlagsFirst(newApp(), strings.Fields("fnfleet jobs --server")); cmdline.ExitCode(err) != cmdline.ExitUsage {
+	if _, err := cmdline.FlagsFirst(newApp(), strings.Fields("fnfleet jobs --server")); cmdline.ExitCode(err) != problem.ExitUsage {
 		t.Errorf("a flag with no value gives %v", err)
 	}
 }
@@ -65,7 +66,7 @@ func FuzzFlagsFirst(f *testing.F) {
 		argv := strings.Split("fnfleet "+strings.ReplaceAll(line, "-ojson", "-o=json"), " ")
 		got, err := cmdline.FlagsFirst(app, slices.Clone(argv))
 		if err != nil {
-			if cmdline.ExitCode(err) != cmdline.ExitUsage {
+			if cmdline.ExitCode(err) != problem.ExitUsage {
 				t.Fatalf("got error %v, want one of usage", err)
 			}
 			return

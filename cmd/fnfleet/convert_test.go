@@ -8,6 +8,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
 	"github.com/fnfleet/fnfleet/internal/function/definition"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -46,7 +47,7 @@ func TestConvertRefuses(t *testing.T) {
 		"apply it as it is":       {"-f", "../../examples/kyma.yaml", "../../examples/functionconfig.yaml"},
 	} {
 		t.Run(want, func(t *testing.T) {
-			if stdout, _, err := runConvert(trigger, args...); cmdline.ExitCode(err) != cmdline.ExitUsage || !strings.Contains(err.Error(), want) || stdout != "" {
+			if stdout, _, err := runConvert(trigger, args...); cmdline.ExitCode(err) != problem.ExitUsage || !strings.Contains(err.Error(), want) || stdout != "" {
 				t.Errorf("got %q and the error %v, want only an error of use with %q", stdout, err, want)
 			}
 		})

@@ -855,7 +855,11 @@ type Error struct {
 	// One word for programs, such as FunctionFailed. More may be added.
 	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
 	// One line for people.
-	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// The end of a status's message, which says what to do. It is set only where this is a detail of a status.
+	Fix string `protobuf:"bytes,3,opt,name=fix,proto3" json:"fix,omitempty"`
+	// With PodStartFailed, that the pod did not answer in time. It is set only on a job that ended so.
+	TimedOut      bool `protobuf:"varint,4,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -902,6 +906,20 @@ func (x *Error) GetMessage() string {
 		return x.Message
 	}
 	return ""
+}
+
+func (x *Error) GetFix() string {
+	if x != nil {
+		return x.Fix
+	}
+	return ""
+}
+
+func (x *Error) GetTimedOut() bool {
+	if x != nil {
+		return x.TimedOut
+	}
+	return false
 }
 
 // Result is one entry of a ResourceList's results.
@@ -4329,10 +4347,12 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x05error\x18\x05 \x01(\v2\x11.fnfleet.v1.ErrorR\x05error\x12@\n" +
 	"\x0epod_created_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\fpodCreatedAt\x12<\n" +
 	"\fpod_ready_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"podReadyAt\"9\n" +
+	"podReadyAt\"h\n" +
 	"\x05Error\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\x84\x01\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12\x10\n" +
+	"\x03fix\x18\x03 \x01(\tR\x03fix\x12\x1b\n" +
+	"\ttimed_out\x18\x04 \x01(\bR\btimedOut\"\x84\x01\n" +
 	"\x06Result\x12\x1a\n" +
 	"\bseverity\x18\x01 \x01(\tR\bseverity\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +

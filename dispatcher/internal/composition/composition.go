@@ -18,6 +18,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/crossplane"
 	"github.com/fnfleet/fnfleet/internal/server/guard"
 )
@@ -60,7 +61,7 @@ func (f Facade) run(ctx context.Context, request []byte) (*emptypb.Empty, error)
 	}
 	run, err := f.Runner.RunWith(ctx, &fnfleetv1.JobSpec{Function: name, Input: request}, jobs.Hints{Protocol: v1alpha1.ProtocolCrossplane, OnlyOutput: true})
 	if status.Code(err) == codes.NotFound && f.Function != "" {
-		return nil, status.Errorf(codes.NotFound, "--crossplane-listen gives this port to %q, so correct that name, or else: %s", f.Function, status.Convert(err).Message())
+		return nil, problem.Errorf(problem.NotFound, "--crossplane-listen gives this port to %q, so correct that name, or else: %s", f.Function, status.Convert(err).Message())
 	} else if err != nil {
 		return nil, err
 	}
@@ -88,13 +89,13 @@ func (f Facade) find(ctx context.Context) (string, error) {
 	// It may have been defined a moment ago.
 	latest, err := f.Catalog.Refresh(ctx)
 	if err != nil {
-		return "", status.Errorf(codes.Unavailable, "%v; check Redis, then try again", err)
+		return "", problem.Errorf(problem.Unavailable, "%v", err).WithFix("check Redis, then try again")
 	}
 	if name := byHost(latest, hosts); name != "" {
 		return name, nil
 	}
-	return "", status.Errorf(codes.NotFound, "the host %.253q begins with no function's name; define that function, or name one in the host, "+
-		"in the metadata %s, or with --crossplane-listen FUNCTION=ADDR; if Crossplane has installed it, see its revision's condition RuntimeHealthy", cmp.Or(hosts...), functionKey)
+	return "", problem.Errorf(problem.NotFound, "the host %.253q begins with no function's name", cmp.Or(hosts...)).
+		WithFix("define that function, or name one in the host, in the metadata %s, or with --crossplane-listen FUNCTION=ADDR; if Crossplane has installed it, see its revision's condition RuntimeHealthy", functionKey)
 }
 
 // byHost returns the longest name that a host begins with, as a function's may have dots.
@@ -109,18 +110,6 @@ func byHost(functions *catalog.Snapshot, hosts []string) string {
 	return ""
 }
 
-var codeOfReason = map[string]codes.Code{
-	fnfleetv1.ReasonInputTooLarge:    codes.ResourceExhausted,
-	fnfleetv1.ReasonOutputTooLarge:   codes.ResourceExhausted,
-	fnfleetv1.ReasonOutOfMemory:      codes.ResourceExhausted,
-	fnfleetv1.ReasonTimeout:          codes.DeadlineExceeded,
-	fnfleetv1.ReasonDeadlineExceeded: codes.DeadlineExceeded,
-	fnfleetv1.ReasonCancelled:        codes.Canceled,
-	fnfleetv1.ReasonInvalidCommand:   codes.FailedPrecondition,
-	fnfleetv1.ReasonSealed:           codes.FailedPrecondition,
-	fnfleetv1.ReasonInvalidOutput:    codes.Internal,
-}
-
 // failure is nil if the function gave a response. A fatal result fails the job, but is for Crossplane to read.
 func failure(job *fnfleetv1.Job) error {
 	cause := job.GetError()
@@ -131,5 +120,5 @@ func failure(job *fnfleetv1.Job) error {
 		// A status travels in a header, and gRPC libraries in other languages refuse those over 8 KiB.
 		return status.Errorf(codes.Code(job.GetExitCode()), "%.2000s", job.GetLog()) //nolint:gosec // it was a code
 	}
-	return status.Error(cmp.Or(codeOfReason[cause.GetReason()], codes.Unavailable), cause.GetMessage())
+	return problem.OfJob(job)
 }

@@ -7,10 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 	"github.com/fnfleet/fnfleet/internal/protocol/httpcall"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
@@ -44,7 +42,8 @@ func (a API) call(w http.ResponseWriter, r *http.Request) error {
 	escaped, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), functionPrefix), "/")
 	name, _ := url.PathUnescape(escaped) // the server has parsed it
 	if strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
-		return status.Error(codes.InvalidArgument, "a call is one request and one response, so a function cannot have a WebSocket; send plain requests")
+		return problem.Errorf(problem.InvalidArgument, "a call is one request and one response, so a function cannot have a WebSocket").
+			WithFix("send plain requests")
 	}
 	body, err := readBody(r, a.MaxPayload)
 	if err != nil {
@@ -105,7 +104,7 @@ func (a API) response(w http.ResponseWriter, r *request) error {
 	case !job.GetState().Ended():
 		writeAccepted(w, job)
 	case job.GetHttp() == nil && job.GetError() == nil:
-		return status.Errorf(codes.FailedPrecondition, "job %s is not one of an HTTP function; get /v1/jobs/%[1]s/output", job.GetId())
+		return problem.Errorf(problem.FailedPrecondition, "job %s is not one of an HTTP function; get /v1/jobs/%[1]s/output", job.GetId())
 	default:
 		writeResponse(w, r.Request, job, body)
 	}
@@ -126,7 +125,7 @@ func writeResponse(w http.ResponseWriter, r *http.Request, job *fnfleetv1.Job, b
 	}
 	nameJob(w, job)
 	if job.GetHttp() == nil {
-		code := statusOfFailure(job.GetError().GetReason())
+		code := problem.HTTPStatus(problem.OfJob(job))
 		if code == http.StatusUnprocessableEntity {
 			code = http.StatusBadGateway
 		}

@@ -10,13 +10,12 @@ import (
 	"sync"
 
 	"go.opentelemetry.io/otel/trace"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"sigs.k8s.io/yaml"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/openapi"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 )
 
@@ -63,11 +62,12 @@ func (a API) Register(outer *http.ServeMux) {
 		allowed := strings.Join(slices.Sorted(maps.Keys(methods)), ", ")
 		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Allow", allowed)
-			writeError(w, status.Errorf(codes.Unimplemented, "%s does not take %s; use %s", path, r.Method, allowed))
+			writeError(w, problem.Errorf(problem.Unimplemented, "%s does not take %s", path, r.Method).WithFix("use %s", allowed))
 		})
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		writeError(w, status.Errorf(codes.NotFound, "there is no route %q; use /v1/run, /v1/jobs or another of those in /openapi.yaml", r.URL.Path))
+		writeError(w, problem.Errorf(problem.NotFound, "there is no route %q", r.URL.Path).
+			WithFix("use /v1/run, /v1/jobs or another of those in /openapi.yaml"))
 	})
 	outer.Handle("/v1/", a.Gate.Admit(mux, writeError))
 

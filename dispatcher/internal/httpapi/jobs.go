@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
@@ -85,7 +86,8 @@ func (a API) output(w http.ResponseWriter, r *request) error {
 	case err != nil:
 		return err
 	case !job.GetState().Ended():
-		return status.Errorf(codes.FailedPrecondition, "job %s is %s and has no output yet; add ?wait=30s to wait for it", job.GetId(), job.GetState().Word())
+		return problem.Errorf(problem.FailedPrecondition, "job %s is %s and has no output yet", job.GetId(), job.GetState().Word()).
+			WithFix("add ?wait=30s to wait for it")
 	case job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED && !partial:
 		writeFailure(w, job)
 	default:
@@ -116,7 +118,8 @@ func (a API) retry(w http.ResponseWriter, r *request) error {
 func (a API) retryFailed(w http.ResponseWriter, r *request) error {
 	// A filter that is ignored would retry every job.
 	if n, _ := io.CopyN(io.Discard, r.Body, 1); n > 0 {
-		return status.Error(codes.InvalidArgument, "this route takes no body; put its parameters in the query, as in /v1/retry?function=NAME")
+		return problem.Errorf(problem.InvalidArgument, "this route takes no body").
+			WithFix("put its parameters in the query, as in /v1/retry?function=NAME")
 	}
 	resp, err := a.Service.RetryFailed(r.Context(), &fnfleetv1.RetryFailedRequest{
 		Function: r.query.Get("function"), Reason: r.query.Get("reason"), PageToken: r.query.Get("pageToken"),
@@ -144,11 +147,11 @@ func (a API) list(w http.ResponseWriter, r *request) error {
 func (r *request) listRequest() (*fnfleetv1.ListRequest, error) {
 	state, err := view.ParseState(r.query.Get("state"))
 	if err != nil {
-		return nil, status.Error(codes.InvalidArgument, err.Error())
+		return nil, problem.Wrap(problem.InvalidArgument, err)
 	}
 	size, err := strconv.ParseInt(cmp.Or(r.query.Get("pageSize"), "0"), 10, 32)
 	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "pageSize is %q; write a whole number", r.query.Get("pageSize"))
+		return nil, problem.Errorf(problem.InvalidArgument, "pageSize is %q", r.query.Get("pageSize")).WithFix("write a whole number")
 	}
 	return &fnfleetv1.ListRequest{
 		Function: r.query.Get("function"), State: state, Reason: r.query.Get("reason"), PageSize: int32(size), PageToken: r.query.Get("pageToken"),

@@ -10,13 +10,13 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 var jobParameters = []string{"function", "timeout", "deadline", "delay"}
@@ -40,13 +40,14 @@ func handles(handle func(http.ResponseWriter, *request) error, parameters ...str
 func (rt route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
-		err = status.Errorf(codes.InvalidArgument, "the query is malformed (%v); percent-encode its values", err)
+		err = problem.Errorf(problem.InvalidArgument, "the query is malformed (%v)", err).WithFix("percent-encode its values")
 	}
 	for name, values := range query {
 		if !slices.Contains(rt.parameters, name) {
-			err = status.Errorf(codes.InvalidArgument, "unknown parameter %q; this route takes %s", name, cmp.Or(strings.Join(rt.parameters, ", "), "none"))
+			err = problem.Errorf(problem.InvalidArgument, "unknown parameter %q", name).
+				WithFix("this route takes %s", cmp.Or(strings.Join(rt.parameters, ", "), "none"))
 		} else if len(values) > 1 {
-			err = status.Errorf(codes.InvalidArgument, "parameter %q is given %d times; give it once", name, len(values))
+			err = problem.Errorf(problem.InvalidArgument, "parameter %q is given %d times", name, len(values)).WithFix("give it once")
 		}
 	}
 	if err == nil {
@@ -65,7 +66,8 @@ func (r *request) duration(name string) (*durationpb.Duration, error) {
 	}
 	d, err := time.ParseDuration(text)
 	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "%s is %q; write a duration with its unit, such as 500ms, 30s or 5m", name, text)
+		return nil, problem.Errorf(problem.InvalidArgument, "%s is %q", name, text).
+			WithFix("write a duration with its unit, such as 500ms, 30s or 5m")
 	}
 	return durationpb.New(d), nil
 }
@@ -74,7 +76,7 @@ func (r *request) duration(name string) (*durationpb.Duration, error) {
 func (r *request) boolean(name string, unset bool) (bool, error) {
 	value, err := strconv.ParseBool(cmp.Or(r.query.Get(name), strconv.FormatBool(unset)))
 	if err != nil {
-		return false, status.Errorf(codes.InvalidArgument, "%s is %q; write true or false", name, r.query.Get(name))
+		return false, problem.Errorf(problem.InvalidArgument, "%s is %q", name, r.query.Get(name)).WithFix("write true or false")
 	}
 	return value, nil
 }
@@ -108,7 +110,7 @@ func readBody(r *http.Request, maxPayload int64) ([]byte, error) {
 		return nil, jobs.TooLarge("input", r.ContentLength, maxPayload)
 	}
 	if _, ok := status.FromError(err); !ok {
-		return nil, status.Errorf(codes.InvalidArgument, "cannot read the body: %v", err)
+		return nil, problem.Errorf(problem.InvalidArgument, "cannot read the body: %v", err)
 	}
 	return body, err
 }

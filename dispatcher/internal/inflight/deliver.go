@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // codec passes on a response that [call.deliver] has encoded.
@@ -31,7 +31,7 @@ func (c *call) deliver(ctx context.Context, response any) (any, error) {
 	wire, err := proto.Marshal(response.(proto.Message))
 	if err != nil {
 		c.leave()
-		return nil, status.Errorf(codes.Internal, "cannot encode the response: %v", err)
+		return nil, problem.Errorf(problem.Internal, "cannot encode the response: %v", err)
 	}
 	caller, _ := peer.FromContext(ctx)
 	found, open := c.conns.Load(caller.Addr)
@@ -48,7 +48,7 @@ func (c *call) deliver(ctx context.Context, response any) (any, error) {
 	d.unwatch = context.AfterFunc(conn.life, d.leave) // a connection that ends frees nothing
 	d.timer = time.AfterFunc(d.timeout, func() {
 		if conn.life.Err() == nil {
-			c.log.Warn("closing a connection", "caller", caller.Addr, "cause", c.stalled("the caller read").Message())
+			c.log.Warn("closing a connection", "caller", caller.Addr, "cause", c.stalled("the caller read"))
 			_ = conn.Close()
 		}
 	})

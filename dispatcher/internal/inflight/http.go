@@ -6,20 +6,10 @@ import (
 	"net/http"
 	"os"
 	"time"
-
-	"google.golang.org/grpc/status"
 )
 
 // maxDiscarded is the largest payload that a fleet can be set to take.
 const maxDiscarded = 256 << 20
-
-// StalledError is the error of an HTTP body that came too slowly.
-type StalledError struct{ status *status.Status }
-
-func (e StalledError) Error() string { return e.status.Message() }
-
-// GRPCStatus makes the error a status.
-func (e StalledError) GRPCStatus() *status.Status { return e.status }
 
 // Admit counts each request as a call, and passes those over the limit to refuse.
 func (g *Gate) Admit(next http.Handler, refuse func(http.ResponseWriter, error)) http.Handler {
@@ -71,7 +61,7 @@ type pacedBody struct {
 func (b *pacedBody) Read(p []byte) (n int, err error) {
 	if b.err == nil {
 		if n, b.err = b.move(p, b.ReadCloser.Read); errors.Is(b.err, os.ErrDeadlineExceeded) {
-			b.err = StalledError{b.gate.stalled("the request sent")}
+			b.err = b.gate.stalled("the request sent")
 		}
 	}
 	return n, b.err

@@ -14,8 +14,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/semaphore"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 const (
@@ -152,13 +153,14 @@ func Release(ctx context.Context) {
 // full counts a refusal, and explains it.
 func (g *Gate) full(flag, has string, args ...any) error {
 	g.refusals.WithLabelValues(flag).Inc()
-	return status.Errorf(codes.ResourceExhausted, "this dispatcher has %s; try again, add a dispatcher, or raise --%s", fmt.Sprintf(has, args...), flag)
+	return problem.Errorf(problem.ResourceExhausted, "this dispatcher has %s", fmt.Sprintf(has, args...)).
+		WithFix("try again, add a dispatcher, or raise --%s", flag)
 }
 
 // stalled counts a caller that is cut off, and tells it why.
-func (g *Gate) stalled(what string) *status.Status {
+func (g *Gate) stalled(what string) error {
 	g.refusals.WithLabelValues("stall-timeout").Inc()
-	return status.Newf(codes.DeadlineExceeded, "%s less than %s in %s; keep it moving, or raise --stall-timeout", what, bytesText(step), g.StallTimeout)
+	return problem.Errorf(problem.RequestStalled, "%s less than %s in %s", what, bytesText(step), g.StallTimeout).WithFix("keep it moving, or raise --stall-timeout")
 }
 
 func bytesText(n int64) string { return humanize.IBytes(uint64(n)) } //nolint:gosec // sizes are positive

@@ -7,13 +7,14 @@ import (
 	"io"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // maxParts bounds the messages within a request. Two bytes make an empty one, which takes a hundred in memory.
@@ -67,7 +68,8 @@ func (s *Server) receive(ctx context.Context, request any) error {
 
 	message := request.(proto.Message)
 	if len(wire) > 2*maxParts && countParts(wire, message.ProtoReflect().Descriptor()) > maxParts {
-		return status.Errorf(codes.InvalidArgument, "the request has over %d jobs, headers and other parts; send fewer at a time", maxParts)
+		return problem.Errorf(problem.InvalidArgument, "the request has over %d jobs, headers and other parts", maxParts).
+			WithFix("send fewer at a time")
 	}
 	return unreadable(proto.Unmarshal(wire, message))
 }
@@ -77,7 +79,7 @@ func unreadable(err error) error {
 	if _, ok := status.FromError(err); ok {
 		return err
 	}
-	return status.Errorf(codes.Internal, "cannot read the request: %v", err)
+	return problem.Errorf(problem.Internal, "cannot read the request: %v", err)
 }
 
 // messageReader reads the body of one message.

@@ -8,11 +8,12 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
 	protocodec "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // Server is a gRPC server whose services pass through a gate. It must serve a [Listener].
@@ -43,7 +44,7 @@ func (g *Gate) NewServer(maxMessage int64, tooLarge func(size int64) error, opti
 func (s *Server) Aside() *Server {
 	apart := &Gate{Config: s.Config, log: s.log, refusals: s.refusals, watches: semaphore.NewWeighted(math.MaxInt64)}
 	return &Server{Server: s.Server, Gate: apart, maxMessage: Small, tooLarge: func(int64) error {
-		return status.Errorf(codes.ResourceExhausted, "the request is over %s; send less", bytesText(Small))
+		return problem.Errorf(problem.ResourceExhausted, "the request is over %s", bytesText(Small)).WithFix("send less")
 	}}
 }
 
@@ -113,5 +114,5 @@ func (s pacedStream) SendMsg(m any) error {
 // cutOff returns a timer that ends ctx's call, and so any read or write that it is blocked in.
 func (g *Gate) cutOff(ctx context.Context, what string) *time.Timer {
 	stream := transportOf(ctx)
-	return time.AfterFunc(g.StallTimeout, func() { _ = stream.WriteStatus(g.stalled(what)) })
+	return time.AfterFunc(g.StallTimeout, func() { _ = stream.WriteStatus(status.Convert(g.stalled(what))) })
 }

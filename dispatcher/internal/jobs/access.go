@@ -4,23 +4,21 @@ import (
 	"context"
 	"strings"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/image"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/devtoken"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
 // mayUse refuses a caller whose functions do not include this one.
 func mayUse(ctx context.Context, function string) error {
 	if c := access.From(ctx); !c.MayUse(function) {
-		return status.Errorf(codes.PermissionDenied, "caller %q may not use %.200q, only %s; add it to that caller's functions in --access",
-			c.Name, function, strings.Join(c.Functions, ", "))
+		return problem.Errorf(problem.PermissionDenied, "caller %q may not use %.200q, only %s", c.Name, function, strings.Join(c.Functions, ", ")).
+			WithFix("add it to that caller's functions in --access")
 	}
 	return nil
 }
@@ -28,7 +26,8 @@ func mayUse(ctx context.Context, function string) error {
 // mayAdminister refuses a caller that lacks the role, or any of the functions.
 func mayAdminister(ctx context.Context, functions ...string) error {
 	if c := access.From(ctx); !c.Admin {
-		return status.Errorf(codes.PermissionDenied, "caller %q has the role call, and this needs administer; change that in --access, or be another caller", c.Name)
+		return problem.Errorf(problem.PermissionDenied, "caller %q has the role call, and this needs administer", c.Name).
+			WithFix("change that in --access, or be another caller")
 	}
 	for _, function := range functions {
 		if err := mayUse(ctx, function); err != nil {
@@ -50,9 +49,8 @@ func (s *Service) lacksDevToken(ctx context.Context) bool {
 // mayChangeCatalog is [mayAdminister] for a call that defines or deletes a function, or uploads code.
 func (s *Service) mayChangeCatalog(ctx context.Context) error {
 	if s.lacksDevToken(ctx) {
-		return refuse(codes.PermissionDenied, fnfleetv1.ReasonDevTokenNeeded,
-			"only the user who started this fnfleet dev may define functions, as they run as that user; call as that user with the same home folder, "+
-				"send the token in the file that its log names (--token-file), or start it with --access")
+		return problem.Errorf(fnfleetv1.ReasonDevTokenNeeded, "only the user who started this fnfleet dev may define functions, as they run as that user").
+			WithFix("call as that user with the same home folder, send the token in the file that its log names (--token-file), or start it with --access")
 	}
 	return mayAdminister(ctx)
 }
@@ -60,7 +58,8 @@ func (s *Service) mayChangeCatalog(ctx context.Context) error {
 // mayDefine also keeps a caller with only some functions from drawing the calls of others to them.
 func mayDefine(ctx context.Context, f *v1alpha1.Function) error {
 	if c := access.From(ctx); c.Functions != nil && len(f.Spec.Matches) > 0 {
-		return status.Errorf(codes.PermissionDenied, "caller %q has only some functions, so it may not define one that stands in for images; remove spec.matches", c.Name)
+		return problem.Errorf(problem.PermissionDenied, "caller %q has only some functions, so it may not define one that stands in for images", c.Name).
+			WithSpecFix("remove spec.matches")
 	}
 	return mayAdminister(ctx, f.Name)
 }

@@ -9,9 +9,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -22,6 +20,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
@@ -35,8 +34,8 @@ func TooLarge(what string, size, limit int64) error {
 	if size >= 0 {
 		input += fmt.Sprintf(" %d bytes,", size)
 	}
-	return refuse(codes.ResourceExhausted, fnfleetv1.ReasonInputTooLarge,
-		fmt.Sprintf("%s over the limit of %d bytes (%s); send less, or raise --max-payload", input, limit, bytesText(limit)))
+	return problem.Errorf(fnfleetv1.ReasonInputTooLarge, "%s over the limit of %d bytes (%s)", input, limit, bytesText(limit)).
+		WithFix("send less, or raise --max-payload")
 }
 
 func bytesText(n int64) string { return humanize.IBytes(uint64(n)) } //nolint:gosec // limits are positive
@@ -44,9 +43,10 @@ func bytesText(n int64) string { return humanize.IBytes(uint64(n)) } //nolint:go
 func (s *Service) check(spec *fnfleetv1.JobSpec) error {
 	switch {
 	case spec.GetFunction() == "":
-		return status.Error(codes.InvalidArgument, "no function is named; give a function's name or an image reference")
+		return problem.Errorf(problem.InvalidArgument, "no function is named").WithFix("give a function's name or an image reference")
 	case len(spec.GetFunction()) > maxNameLength, len(spec.GetIdempotencyKey()) > maxNameLength:
-		return status.Errorf(codes.InvalidArgument, "the function's name or the idempotency key is too long; use at most %d bytes", maxNameLength)
+		return problem.Errorf(problem.InvalidArgument, "the function's name or the idempotency key is too long").
+			WithFix("use at most %d bytes", maxNameLength)
 	case int64(len(spec.GetInput())) > s.cfg.MaxPayload:
 		return TooLarge("input", int64(len(spec.GetInput())), s.cfg.MaxPayload)
 	}
@@ -54,7 +54,8 @@ func (s *Service) check(spec *fnfleetv1.JobSpec) error {
 		return err
 	}
 	if delay, deadline := spec.GetDelay().AsDuration(), spec.GetDeadline().AsDuration(); deadline > 0 && delay >= deadline {
-		return status.Errorf(codes.InvalidArgument, "the delay of %s leaves no time before the deadline of %s; the deadline counts from now, so make it the longer", delay, deadline)
+		return problem.Errorf(problem.InvalidArgument, "the delay of %s leaves no time before the deadline of %s", delay, deadline).
+			WithFix("the deadline counts from now, so make it the longer")
 	}
 	return nil
 }
@@ -62,14 +63,14 @@ func (s *Service) check(spec *fnfleetv1.JobSpec) error {
 // checkRedisKeepsJobs refuses a job that Redis could drop after it was accepted.
 func (s *Service) checkRedisKeepsJobs() error {
 	if fault := s.cfg.RedisEviction(); fault != "" {
-		return refuse(codes.Unavailable, fnfleetv1.ReasonRedisMayEvict, fault)
+		return problem.Errorf(fnfleetv1.ReasonRedisMayEvict, "%s", fault)
 	}
 	return nil
 }
 
 func checkDuration(name string, d *durationpb.Duration) error {
 	if value := d.AsDuration(); value < 0 || value > definition.MaxDuration {
-		return status.Errorf(codes.InvalidArgument, "the %s is %s; use a value from 0s to %s", name, value, definition.MaxDuration)
+		return problem.Errorf(problem.InvalidArgument, "the %s is %s", name, value).WithFix("use a value from 0s to %s", definition.MaxDuration)
 	}
 	return nil
 }
@@ -107,41 +108,33 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 	if err == nil {
 		sub.ID, sub.Pool = store.NewJobID(p.ID), p
 	}
-	if spec.GetIdempotencyKey() != "" && status.Code(err) != codes.PermissionDenied {
+	if spec.GetIdempotencyKey() != "" && problem.ReasonOf(err) != problem.PermissionDenied {
 		err = s.bind(ctx, spec, &sub, err)
 	}
 	if err != nil {
 		return sub, unresolved(ctx, job, err)
 	}
 	if sub.Pool.Spec.Endpoint != nil && slices.Contains(metadata.ValueFromIncomingContext(ctx, pool.CallerKey), sub.Pool.ID) {
-		return sub, status.Errorf(codes.FailedPrecondition, "the endpoint %s of function %s leads back to that function; set spec.endpoint to its own server, not to the fleet",
-			sub.Pool.Spec.Endpoint.Target, sub.Pool.Spec.Function)
+		return sub, problem.Errorf(problem.FailedPrecondition, "the endpoint %s of function %s leads back to that function", sub.Pool.Spec.Endpoint.Target, sub.Pool.Spec.Function).
+			WithSpecFix("set spec.endpoint to its own server, not to the fleet")
 	}
 	sub.Timeout = cmp.Or(spec.GetTimeout().AsDuration(), sub.Pool.Limits.Timeout)
 	err = s.prepare(&sub, spec, hints)
 	return sub, err
 }
 
-var codeOfRefusal = map[string]codes.Code{
-	fnfleetv1.ReasonImageNotFound:       codes.NotFound,
-	fnfleetv1.ReasonImageDenied:         codes.PermissionDenied,
-	fnfleetv1.ReasonImageNotAllowed:     codes.PermissionDenied,
-	fnfleetv1.ReasonImageUnusable:       codes.FailedPrecondition,
-	fnfleetv1.ReasonRegistryUnavailable: codes.Unavailable,
-	fnfleetv1.ReasonBuilding:            codes.Unavailable,
-}
-
 // unresolved explains why a name has no pool.
 func unresolved(ctx context.Context, job resolve.Job, err error) error {
-	switch name, cause := job.Name, resolve.Cause(err); {
-	case cause != nil:
-		return refuse(cmp.Or(codeOfRefusal[cause.GetReason()], codes.FailedPrecondition), cause.GetReason(), cause.GetMessage())
+	switch name := job.Name; {
 	case job.OnlyDefined && (errors.Is(err, catalog.ErrUnknown) || errors.Is(err, image.ErrMalformed)):
-		return status.Errorf(codes.NotFound, "no function is named %.80q; see fnfleet functions, or define it with fnfleet deploy or apply", name)
+		return problem.Errorf(problem.NotFound, "no function is named %.80q", name).
+			WithFix("see fnfleet functions, or define it with fnfleet deploy or apply")
 	case errors.Is(err, image.ErrMalformed):
-		return status.Errorf(codes.InvalidArgument, "%q is neither a function's name nor an image reference; write NAME, REPOSITORY[:TAG] or REPOSITORY@sha256:DIGEST, in lower case, with no space, http:// or empty part, and all 64 digits of a digest", name)
+		return problem.Errorf(problem.InvalidArgument, "%q is neither a function's name nor an image reference", name).
+			WithFix("write NAME, REPOSITORY[:TAG] or REPOSITORY@sha256:DIGEST, in lower case, with no space, http:// or empty part, and all 64 digits of a digest")
 	case errors.Is(err, catalog.ErrUnknown):
-		return status.Errorf(codes.NotFound, "%v; see fnfleet functions, or define a function that has this name or matches this image's prefix and tag, with --config or fnfleet apply, or run images with --backend docker or kubernetes (--disable-runtimes can turn off binaries and images)", err)
+		return problem.Errorf(problem.NotFound, "%v", err).
+			WithFix("see fnfleet functions, or define a function that has this name or matches this image's prefix and tag, with --config or fnfleet apply, or run images with --backend docker or kubernetes (--disable-runtimes can turn off binaries and images)")
 	}
 	return unavailable(ctx, err)
 }
@@ -161,5 +154,5 @@ func (s *Service) refusal(ctx context.Context, sub store.Submission, err error) 
 	default:
 		return unavailable(ctx, err)
 	}
-	return status.Errorf(codes.ResourceExhausted, "function %s: %v; %s", sub.Pool.Spec.Function, err, fix)
+	return problem.Errorf(problem.ResourceExhausted, "function %s: %v", sub.Pool.Spec.Function, err).WithFix("%s", fix)
 }

@@ -8,13 +8,11 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/function/definition"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 const (
@@ -28,14 +26,14 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 		return nil, err
 	}
 	if n := len(req.GetManifest()); n > maxManifest {
-		return nil, status.Errorf(codes.ResourceExhausted, "the definition is %d bytes; keep it to %d", n, maxManifest)
+		return nil, problem.Errorf(problem.ResourceExhausted, "the definition is %d bytes", n).WithFix("keep it to %d", maxManifest)
 	}
 	objects, err := s.cfg.Formats.Parse([]byte(req.GetManifest()))
 	switch {
 	case err != nil:
-		return nil, status.Error(codes.InvalidArgument, err.Error())
+		return nil, problem.Wrap(problem.InvalidArgument, err)
 	case len(objects) != 1:
-		return nil, status.Errorf(codes.InvalidArgument, "the manifest holds %d functions; send one at a time", len(objects))
+		return nil, problem.Errorf(problem.InvalidArgument, "the manifest holds %d functions", len(objects)).WithFix("send one at a time")
 	}
 	snapshot, err := s.cfg.Catalog.Refresh(ctx)
 	if err != nil {
@@ -58,7 +56,7 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 	}
 	entry := snapshot.ByName(functions[0].Name)
 	if entry == nil {
-		return nil, status.Errorf(codes.Aborted, "function %q was deleted as it was applied", functions[0].Name)
+		return nil, problem.Errorf(problem.Aborted, "function %q was deleted as it was applied", functions[0].Name)
 	}
 	described, err := s.describe(ctx, entry)
 	if err == nil {
@@ -73,12 +71,12 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 func (s *Service) checkDefinition(snapshot *catalog.Snapshot, f *v1alpha1.Function) error {
 	switch known, origin := snapshot.ByName(f.Name), definition.OriginOf(f); {
 	case f.Spec.RunsOnWorker() && !s.cfg.AllowCommands:
-		return status.Errorf(codes.PermissionDenied,
-			"function %q would run a command on the workers; define it with --config, or start the dispatcher with --allow-commands", f.Name)
+		return problem.Errorf(problem.PermissionDenied, "function %q would run a command on the workers", f.Name).
+			WithFix("define it with --config, or start the dispatcher with --allow-commands")
 	case known == nil && snapshot.Len() >= maxFunctions:
-		return status.Errorf(codes.ResourceExhausted, "the catalog has its limit of %d functions; delete one", maxFunctions)
+		return problem.Errorf(problem.ResourceExhausted, "the catalog has its limit of %d functions", maxFunctions).WithFix("delete one")
 	case known != nil && origin != "" && origin != definition.OriginOf(known.Function):
-		return status.Error(codes.FailedPrecondition, definition.Conflict(f, "by "+known.Definer()).Error())
+		return problem.Errorf(problem.FailedPrecondition, "%s", definition.Conflict(f, "by "+known.Definer()).Error())
 	}
 	return s.admitSource(f)
 }
@@ -105,9 +103,11 @@ func toDelete(snapshot *catalog.Snapshot, name string) ([]string, error) {
 	case entry == nil:
 		return nil, noFunction(name)
 	case entry.Source == catalog.SourceBuiltin:
-		return nil, status.Errorf(codes.FailedPrecondition, "function %q is built in; it cannot be deleted, but a definition of that name replaces it", name)
+		return nil, problem.Errorf(problem.FailedPrecondition, "function %q is built in", name).
+			WithFix("it cannot be deleted, but a definition of that name replaces it")
 	default:
-		return nil, status.Errorf(codes.FailedPrecondition, "function %q is a part of %s; delete that", name, definition.OriginOf(entry.Function))
+		return nil, problem.Errorf(problem.FailedPrecondition, "function %q is a part of %s", name, definition.OriginOf(entry.Function)).
+			WithFix("delete that")
 	}
 }
 
@@ -132,11 +132,11 @@ func (s *Service) DeleteFunction(ctx context.Context, req *fnfleetv1.DeleteFunct
 
 func catalogError(ctx context.Context, err error, fix string) error {
 	if owned, ok := errors.AsType[*catalog.OwnedError](err); ok {
-		return status.Errorf(codes.FailedPrecondition, "%v; %s", owned, fix)
+		return problem.Errorf(problem.FailedPrecondition, "%v", owned).WithFix("%s", fix)
 	}
 	return unavailable(ctx, err)
 }
 
 func noFunction(name string) error {
-	return status.Errorf(codes.NotFound, "no function is named %.80q; see fnfleet functions", name)
+	return problem.Errorf(problem.NotFound, "no function is named %.80q", name).WithFix("see fnfleet functions")
 }

@@ -6,13 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
@@ -120,7 +118,7 @@ func (s *Service) runnable(entry *catalog.Entry) *catalog.Entry {
 func functionOf(entry *catalog.Entry) (*fnfleetv1.Function, error) {
 	manifest, err := json.Marshal(entry.Function)
 	if err != nil {
-		return nil, status.Errorf(codes.Internal, "encode function %q: %v", entry.Function.Name, err)
+		return nil, problem.Errorf(problem.Internal, "encode function %q: %v", entry.Function.Name, err)
 	}
 	limits := entry.Limits()
 	return &fnfleetv1.Function{

@@ -7,11 +7,9 @@ import (
 	"fmt"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 )
 
@@ -44,7 +42,8 @@ func (s *Service) bind(ctx context.Context, spec *fnfleetv1.JobSpec, sub *store.
 		request = fingerprint(spec, sealKey)
 	}
 	if bound.Request != request {
-		return status.Errorf(codes.AlreadyExists, "idempotency key %q stands for job %s, whose input, timeout, deadline or delay differ; repeat that request or use another key", key.Key, bound.JobID)
+		return problem.Errorf(problem.AlreadyExists, "idempotency key %q stands for job %s, whose input, timeout, deadline or delay differ", key.Key, bound.JobID).
+			WithFix("repeat that request or use another key")
 	}
 	sub.ID, sub.Pool = bound.JobID, bound.Pool
 	return nil

@@ -6,12 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/crossplane"
 	"github.com/fnfleet/fnfleet/internal/protocol/httpcall"
 )
@@ -23,12 +21,12 @@ func (s *Service) prepare(sub *store.Submission, job *fnfleetv1.JobSpec, hints H
 		hints.Protocol = v1alpha1.ProtocolHTTP
 	}
 	if hints.Protocol != "" && hints.Protocol != spec.Protocol && (head != nil || hints.Protocol == v1alpha1.ProtocolCrossplane || spec.Protocol == v1alpha1.ProtocolCrossplane) {
-		return status.Errorf(codes.FailedPrecondition, "function %s has the protocol %s, and this call is in %s; call another, or correct its spec.protocol",
-			spec.Function, spec.Protocol, hints.Protocol)
+		return problem.Errorf(problem.FailedPrecondition, "function %s has the protocol %s, and this call is in %s", spec.Function, spec.Protocol, hints.Protocol).
+			WithSpecFix("call another, or correct its spec.protocol")
 	}
 	if spec.IsHTTP() {
 		if sub.Input, err = httpcall.Encode(withContentType(head, job.GetContentType()), sub.Input); err != nil {
-			return status.Error(codes.InvalidArgument, err.Error())
+			return problem.Wrap(problem.InvalidArgument, err)
 		}
 	}
 	return s.identify(sub)
@@ -54,7 +52,7 @@ func (s *Service) identify(sub *store.Submission) (err error) {
 			err = crossplane.CheckRequest(sub.Input)
 		}
 		if err != nil {
-			return status.Errorf(codes.InvalidArgument, "function %s: %v", spec.Function, err)
+			return problem.Errorf(problem.InvalidArgument, "function %s: %v", spec.Function, err)
 		}
 	}
 	if sub.Key, err = s.keyFor(spec.Protocol); err != nil || !cached {

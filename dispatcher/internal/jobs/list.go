@@ -7,12 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
@@ -25,10 +23,11 @@ const (
 // List implements [fnfleetv1.JobsServer].
 func (s *Service) List(ctx context.Context, req *fnfleetv1.ListRequest) (*fnfleetv1.ListResponse, error) {
 	if _, known := fnfleetv1.JobState_name[int32(req.GetState())]; !known || req.GetPageSize() < 0 {
-		return nil, status.Error(codes.InvalidArgument, "the state is unknown or the page size is negative")
+		return nil, problem.Errorf(problem.InvalidArgument, "the state is unknown or the page size is negative")
 	}
 	if req.GetReason() != "" && !slices.Contains(view.EndReasons, req.GetReason()) {
-		return nil, status.Errorf(codes.InvalidArgument, "no job ends with the reason %.80q; use one of %s", req.GetReason(), strings.Join(view.EndReasons, ", "))
+		return nil, problem.Errorf(problem.InvalidArgument, "no job ends with the reason %.80q", req.GetReason()).
+			WithFix("use one of %s", strings.Join(view.EndReasons, ", "))
 	}
 	q := store.Query{
 		Function: s.functionOf(ctx, req.GetFunction()),
@@ -43,7 +42,7 @@ func (s *Service) List(ctx context.Context, req *fnfleetv1.ListRequest) (*fnflee
 	}
 	jobs, next, err := s.cfg.Store.List(ctx, q, caller.MayUse)
 	if errors.Is(err, store.ErrBadCursor) {
-		return nil, status.Error(codes.InvalidArgument, "the page token is malformed; pass the one from the previous page unchanged")
+		return nil, problem.Errorf(problem.InvalidArgument, "the page token is malformed").WithFix("pass the one from the previous page unchanged")
 	}
 	if err != nil {
 		return nil, unavailable(ctx, err)

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/code/image"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
@@ -23,7 +21,7 @@ func (s *Service) Pause(ctx context.Context, req *fnfleetv1.PauseRequest) (*fnfl
 	caller := access.From(ctx).Name
 	pause, err := s.cfg.Store.Pause(ctx, name, caller)
 	if errors.Is(err, store.ErrTooManyPaused) {
-		return nil, status.Errorf(codes.ResourceExhausted, "%v; resume some, or raise --max-pools", err)
+		return nil, problem.Errorf(problem.ResourceExhausted, "%v", err).WithFix("resume some, or raise --max-pools")
 	} else if err != nil {
 		return nil, unavailable(ctx, err)
 	}
@@ -51,7 +49,8 @@ func (s *Service) pausable(ctx context.Context, given string) (string, error) {
 		return "", err
 	}
 	if given == "" || len(given) > maxNameLength {
-		return "", status.Error(codes.InvalidArgument, "no function is named, or the name is too long; give a function's name or an image reference")
+		return "", problem.Errorf(problem.InvalidArgument, "no function is named, or the name is too long").
+			WithFix("give a function's name or an image reference")
 	}
 	functions, err := s.cfg.Catalog.Refresh(ctx)
 	if err != nil {
@@ -72,7 +71,8 @@ func (s *Service) pausable(ctx context.Context, given string) (string, error) {
 		}
 		entry := functions.ByName(name)
 		if entry != nil && entry.Function.Spec.IsProfile() && pauses[name] == nil {
-			return "", status.Errorf(codes.FailedPrecondition, "function %s is a profile, and has no jobs of its own; pause its images by their names in fnfleet functions", name)
+			return "", problem.Errorf(problem.FailedPrecondition, "function %s is a profile, and has no jobs of its own", name).
+				WithFix("pause its images by their names in fnfleet functions")
 		}
 		if pools, err := s.cfg.Store.Pools(ctx, name); err != nil {
 			return "", unavailable(ctx, err)

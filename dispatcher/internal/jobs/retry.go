@@ -6,13 +6,13 @@ import (
 	"errors"
 	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
@@ -72,7 +72,7 @@ func (s *Service) checkKnown(ctx context.Context, filter string) error {
 }
 
 func unknownFunction(name string) error {
-	return status.Errorf(codes.NotFound, "no function %.80q is defined or has jobs; see fnfleet functions", name)
+	return problem.Errorf(problem.NotFound, "no function %.80q is defined or has jobs", name).WithFix("see fnfleet functions")
 }
 
 // holdInput reserves room for one stored input at a time, whose size is not known until it is read.
@@ -123,8 +123,8 @@ func (s *Service) readmit(ctx context.Context, id string, original store.Submiss
 		p = original.Pool // the function's name alone would drop the tag that the caller asked for
 	}
 	if p.Spec.IsHTTP() != was.IsHTTP() {
-		return store.Submission{}, status.Errorf(codes.FailedPrecondition, "job %s is in the protocol %s, and function %s now has %s; submit a new job",
-			id, was.Protocol, was.Function, p.Spec.Protocol)
+		return store.Submission{}, problem.Errorf(problem.FailedPrecondition, "job %s is in the protocol %s, and function %s now has %s", id, was.Protocol, was.Function, p.Spec.Protocol).
+			WithFix("submit a new job")
 	}
 
 	sub := s.newSubmission(ctx, original.Input)
@@ -146,10 +146,10 @@ func (s *Service) successor(ctx context.Context, id string) (*fnfleetv1.Job, err
 	case err != nil:
 		return nil, err
 	case job.GetState() != fnfleetv1.JobState_JOB_STATE_FAILED:
-		return nil, status.Errorf(codes.FailedPrecondition, "job %s has the state %s, and only a failed one can be retried", id, job.GetState().Word())
+		return nil, problem.Errorf(problem.FailedPrecondition, "job %s has the state %s, and only a failed one can be retried", id, job.GetState().Word())
 	case job.GetRetriedAs() == "":
-		return nil, status.Errorf(codes.FailedPrecondition,
-			"the input of job %s was not kept, as that of a build or of a synchronous call with no idempotency key is not; submit it again", id)
+		return nil, problem.Errorf(problem.FailedPrecondition, "the input of job %s was not kept, as that of a build or of a synchronous call with no idempotency key is not", id).
+			WithFix("submit it again")
 	}
 	if job, err = s.read(ctx, job.GetRetriedAs(), store.Summary, ""); err != nil {
 		return nil, err

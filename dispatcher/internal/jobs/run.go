@@ -13,6 +13,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 const (
@@ -80,8 +81,8 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 		}
 		if job, err = s.await(ctx, waiter, store.WithOutput, nil); status.Code(err) == codes.NotFound {
 			// To a facade's caller, NotFound would mean that there is no such function.
-			return nil, refuse(codes.Unavailable, fnfleetv1.ReasonRedisUnavailable,
-				"Redis has lost the job, as it does when it is emptied or fails over to a replica that lags; call again")
+			return nil, problem.Errorf(fnfleetv1.ReasonRedisUnavailable, "Redis has lost the job, as it does when it is emptied or fails over to a replica that lags").
+				WithFix("call again")
 		} else if err != nil {
 			return nil, err
 		}

@@ -3,15 +3,14 @@ package jobs
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"google.golang.org/grpc/codes"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
@@ -88,14 +87,14 @@ func (s *Service) workersLackingKey(ctx context.Context) (int64, error) {
 // keyFor returns the key of a new job, or nil. Crossplane's messages hold credentials, and are never stored unsealed.
 func (s *Service) keyFor(protocol v1alpha1.Protocol) (key *seal.Key, err error) {
 	if s.lacksKeys.Load() {
-		return nil, refuse(codes.Unavailable, fnfleetv1.ReasonSealed, ErrSealedFleet.Error())
+		return nil, problem.Wrap(problem.DispatcherLacksKeys, ErrSealedFleet)
 	}
 	if keys := s.cfg.Store.Keys(); keys.Shared() || protocol == v1alpha1.ProtocolCrossplane {
 		key, err = keys.Current()
 	}
 	if err != nil {
-		return nil, refuse(codes.FailedPrecondition, fnfleetv1.ReasonSealed,
-			fmt.Sprintf("there is no key to seal this call with: %v; give dispatchers and workers --seal-keys", err))
+		return nil, problem.Errorf(fnfleetv1.ReasonSealed, "there is no key to seal this call with: %v", err).
+			WithFix("give dispatchers and workers --seal-keys")
 	}
 	return key, nil
 }

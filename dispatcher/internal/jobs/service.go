@@ -3,7 +3,6 @@
 package jobs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/redis/go-redis/v9"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -23,6 +21,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/definition"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 	"github.com/fnfleet/fnfleet/internal/telemetry/member"
@@ -126,31 +125,26 @@ func unavailable(ctx context.Context, err error) error {
 		return err
 	}
 	if errors.Is(err, seal.ErrUnreadable) {
-		return refuse(codes.FailedPrecondition, fnfleetv1.ReasonSealed, err.Error())
+		return problem.Wrap(fnfleetv1.ReasonSealed, err)
 	}
 	switch {
 	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()
 	case redis.IsOOMError(err):
-		return refuse(codes.ResourceExhausted, fnfleetv1.ReasonRedisFull,
-			"Redis is full; try again when jobs have ended and results expired, raise its maxmemory, or lower --result-ttl")
+		return problem.Errorf(fnfleetv1.ReasonRedisFull, "Redis is full").
+			WithFix("try again when jobs have ended and results expired, raise its maxmemory, or lower --result-ttl")
 	case errors.Is(err, store.ErrNotReplicated):
-		return refuse(codes.Unavailable, fnfleetv1.ReasonNotReplicated,
-			fmt.Sprintf("%v; check Redis's replicas or lower --redis-replicas, then try again (a job that was being submitted may run, so keep its idempotency key)", err))
+		return problem.Errorf(fnfleetv1.ReasonNotReplicated, "%v", err).
+			WithFix("check Redis's replicas or lower --redis-replicas, then try again (a job that was being submitted may run, so keep its idempotency key)")
 	}
-	return refuse(codes.Unavailable, fnfleetv1.ReasonRedisUnavailable, fmt.Sprintf("%v; check Redis, then try again", err))
-}
-
-// refuse returns a status whose reason programs can read with [fnfleetv1.RefusalOf].
-func refuse(code codes.Code, reason, message string) error {
-	refusal, err := status.New(code, message).WithDetails(&fnfleetv1.Error{Reason: reason})
-	return cmp.Or(err, refusal.Err())
+	return problem.Errorf(fnfleetv1.ReasonRedisUnavailable, "%v", err).WithFix("check Redis, then try again")
 }
 
 // jobError is [unavailable] for a call about one job.
 func (s *Service) jobError(ctx context.Context, id string, err error) error {
 	if errors.Is(err, store.ErrNotFound) {
-		return status.Errorf(codes.NotFound, "there is no job %.80q; check the id, or it has expired (jobs are kept for %s, set by --result-ttl)", id, s.cfg.ResultTTL)
+		return problem.Errorf(problem.NotFound, "there is no job %.80q", id).
+			WithFix("check the id, or it has expired (jobs are kept for %s, set by --result-ttl)", s.cfg.ResultTTL)
 	}
 	return unavailable(ctx, err)
 }

@@ -2,11 +2,7 @@ package jobs
 
 import (
 	"context"
-	"errors"
 	"time"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
@@ -14,6 +10,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/code/source"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 const (
@@ -29,16 +26,15 @@ func (s *Service) UploadSource(ctx context.Context, req *fnfleetv1.UploadSourceR
 		return nil, err
 	}
 	if size := int64(len(req.GetArchive())); size > s.cfg.MaxPayload {
-		return nil, refuse(codes.ResourceExhausted, fnfleetv1.ReasonInputTooLarge,
-			"the source is "+bytesText(size)+", over the limit of "+bytesText(s.cfg.MaxPayload)+"; leave files out, or raise --max-payload")
+		return nil, problem.Errorf(fnfleetv1.ReasonInputTooLarge, "%s", "the source is "+bytesText(size)+", over the limit of "+bytesText(s.cfg.MaxPayload)+"; leave files out, or raise --max-payload")
 	}
 	code, err := source.Repack("", req.GetArchive(), false, source.Options{})
 	if err != nil {
-		return nil, refuse(codes.InvalidArgument, fnfleetv1.ReasonSourceInvalid, err.Error())
+		return nil, problem.Wrap(problem.UploadInvalid, err)
 	}
 	upload, err := s.cfg.Artifacts.Put(ctx, "", code)
 	if err != nil {
-		return nil, refuse(codes.FailedPrecondition, fnfleetv1.ReasonArtifactUnavailable, "cannot store the source: "+err.Error())
+		return nil, problem.Errorf(fnfleetv1.ReasonArtifactUnavailable, "%s", "cannot store the source: "+err.Error())
 	}
 	return &fnfleetv1.UploadSourceResponse{Upload: upload}, nil
 }
@@ -57,7 +53,7 @@ func (s *Service) GetBuild(ctx context.Context, req *fnfleetv1.GetBuildRequest) 
 	case entry == nil:
 		return nil, noFunction(req.GetName())
 	case entry.Function.Spec.Source == nil:
-		return nil, status.Errorf(codes.FailedPrecondition, "function %s has no source, so nothing builds it", req.GetName())
+		return nil, problem.Errorf(problem.FailedPrecondition, "function %s has no source, so nothing builds it", req.GetName())
 	}
 	log, err := s.cfg.Catalog.BuildLog(ctx, req.GetName())
 	if err != nil {
@@ -72,13 +68,14 @@ func (s *Service) admitSource(f *v1alpha1.Function) error {
 	case from == nil:
 		return nil
 	case from.Path != "":
-		return status.Errorf(codes.InvalidArgument, "function %q has spec.source.path, which the fleet cannot read; use fnfleet apply, which uploads it", f.Name)
+		return problem.Errorf(problem.InvalidArgument, "function %q has spec.source.path, which the fleet cannot read", f.Name).
+			WithFix("use fnfleet apply, which uploads it")
 	case !s.cfg.Resolver.Containers && !s.cfg.AllowCommands:
-		return status.Errorf(codes.PermissionDenied,
-			"function %q would run its source on the workers' machine; define it with --config, or start the dispatcher with --allow-commands", f.Name)
+		return problem.Errorf(problem.PermissionDenied, "function %q would run its source on the workers' machine", f.Name).
+			WithFix("define it with --config, or start the dispatcher with --allow-commands")
 	case from.Upload != "":
 		if err := artifact.Check(from.Upload); err != nil {
-			return status.Errorf(codes.InvalidArgument, "function %q: spec.source.upload: %v", f.Name, err)
+			return problem.Errorf(problem.InvalidArgument, "function %q: spec.source.upload: %v", f.Name, err)
 		}
 	}
 	if f.Annotations == nil {
@@ -99,15 +96,15 @@ func (s *Service) poolFor(ctx context.Context, job resolve.Job, until time.Time)
 		if err == nil {
 			return p, mayUse(ctx, p.Spec.Function)
 		}
-		unreleased, ok := errors.AsType[*resolve.UnreleasedError](err)
-		if !ok {
+		reason := problem.ReasonOf(err)
+		if reason.Public() == "" {
 			return nil, err
 		}
 		// Another replica may have told the caller of a release, or a new definition, that this one has not heard of.
 		if latest, _ := s.cfg.Catalog.Refresh(ctx); latest != nil && latest != functions {
 			continue
 		}
-		if unreleased.Cause.GetReason() != fnfleetv1.ReasonBuilding {
+		if reason != fnfleetv1.ReasonBuilding {
 			return nil, err
 		}
 		select {

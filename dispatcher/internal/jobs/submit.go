@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 )
 
@@ -29,7 +29,7 @@ func (s *Service) Submit(ctx context.Context, req *fnfleetv1.SubmitRequest) (*fn
 // BatchSubmit implements [fnfleetv1.JobsServer].
 func (s *Service) BatchSubmit(ctx context.Context, req *fnfleetv1.BatchSubmitRequest) (*fnfleetv1.BatchSubmitResponse, error) {
 	if n := len(req.GetSpecs()); n > maxBatch {
-		return nil, status.Errorf(codes.InvalidArgument, "the batch has %d jobs; send at most %d at a time", n, maxBatch)
+		return nil, problem.Errorf(problem.InvalidArgument, "the batch has %d jobs", n).WithFix("send at most %d at a time", maxBatch)
 	}
 	resp := &fnfleetv1.BatchSubmitResponse{}
 	for _, accepted := range s.submit(ctx, req.GetSpecs()...) {

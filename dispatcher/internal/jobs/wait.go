@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -12,6 +13,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 )
 
@@ -92,7 +94,7 @@ func (s *Service) complete(ctx context.Context, job *store.Job, wanted store.Det
 		return job, nil
 	}
 	if err := inflight.Hold(ctx, job.GetOutputSize(), patience); err != nil {
-		return nil, status.Errorf(status.Code(err), "job %s has ended, but %s", job.GetId(), status.Convert(err).Message())
+		return nil, fmt.Errorf("job %s has ended, but %w", job.GetId(), err)
 	}
 	return s.cfg.Store.Get(ctx, job.GetId(), store.WithOutput, "")
 }
@@ -102,8 +104,8 @@ func outputOf(job *store.Job, wanted bool) ([]byte, error) {
 	case !wanted || !job.GetState().Ended():
 		return nil, nil
 	case !job.HasOutput:
-		return nil, status.Errorf(codes.FailedPrecondition,
-			"the output of job %s went to the caller that waited for it and was not kept; submit a job, or give an idempotency key, to keep one", job.GetId())
+		return nil, problem.Errorf(problem.FailedPrecondition, "the output of job %s went to the caller that waited for it and was not kept", job.GetId()).
+			WithFix("submit a job, or give an idempotency key, to keep one")
 	}
 	return job.Output, nil
 }

@@ -6,12 +6,12 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/notify"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
@@ -73,7 +73,7 @@ func (s *Service) Watch(req *fnfleetv1.WatchRequest, stream grpc.ServerStreaming
 				return unavailable(ctx, err)
 			}
 		case <-s.stopping:
-			return status.Error(codes.Unavailable, "the dispatcher is stopping; watch again")
+			return problem.Errorf(problem.Unavailable, "the dispatcher is stopping").WithFix("watch again")
 		case <-ctx.Done():
 			return status.FromContextError(ctx.Err()).Err()
 		}

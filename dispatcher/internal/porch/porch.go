@@ -7,14 +7,13 @@ import (
 
 	"github.com/Masterminds/semver/v3"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 	"github.com/fnfleet/fnfleet/internal/code/image"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/evaluatorpb"
 )
 
@@ -68,7 +67,8 @@ func (e evaluator) EvaluateFunction(ctx context.Context, req *evaluatorpb.Evalua
 // checkSize uses gRPC's words. The server's own limit cannot serve, as it is that of every service.
 func (e evaluator) checkSize(what string, message proto.Message) error {
 	if size := proto.Size(message); e.MaxMessage > 0 && size > e.MaxMessage {
-		return status.Errorf(codes.ResourceExhausted, "%s larger than max (%d vs. %d); raise --max-request-body-size, here and in Porch", what, size, e.MaxMessage)
+		return problem.Errorf(problem.ResourceExhausted, "%s larger than max (%d vs. %d)", what, size, e.MaxMessage).
+			WithFix("raise --max-request-body-size, here and in Porch")
 	}
 	return nil
 }
@@ -83,7 +83,8 @@ func target(name, tag string) (string, jobs.Hints, error) {
 	}
 	tagged, err := image.Parse(ref.Repository + ":" + tag)
 	if err != nil || tagged.Repository != ref.Repository || tagged.Digest != "" {
-		return "", hints, status.Errorf(codes.Unknown, "failed to resolve tag %.200q of image %q; write a version, a semver range or an image tag", tag, name)
+		return "", hints, problem.Errorf(problem.Unknown, "failed to resolve tag %.200q of image %q", tag, name).
+			WithFix("write a version, a semver range or an image tag")
 	}
 	if _, err := semver.NewConstraint(tag); err == nil {
 		hints.Range = tag

@@ -8,7 +8,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/pod/launch"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
@@ -34,7 +33,7 @@ func codeOf(cause *fnfleetv1.Error) (code codes.Code, neverReady bool) {
 	case fnfleetv1.ReasonImagePullFailed, fnfleetv1.ReasonUnschedulable:
 		return codes.DeadlineExceeded, true // the runner waits a minute for such a pod, and then says this
 	case fnfleetv1.ReasonPodStartFailed, fnfleetv1.ReasonQuotaExceeded:
-		if launch.TimedOut(cause) {
+		if cause.GetTimedOut() {
 			return codes.DeadlineExceeded, true
 		}
 		return codes.Unknown, false

@@ -27,6 +27,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
 	"github.com/fnfleet/fnfleet/internal/code/image"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/secrets"
 )
 
@@ -40,13 +41,13 @@ const (
 	transferTimeout = 5 * time.Minute
 )
 
-// Kinds of failure, for errors.Is. A registry's other failures have the kinds of package image.
-var (
-	ErrNotFound   = errors.New("artifact not found")
-	ErrMalformed  = errors.New("not an artifact reference")
-	ErrNotAllowed = errors.New("artifact outside the fleet's places")
-	ErrTooLarge   = errors.New("no room for the artifact")
-	ErrDamaged    = errors.New("artifact damaged")
+// The reasons of this package's errors. A registry's other failures have those of package image.
+const (
+	ErrNotFound   problem.Reason = "artifact not found"
+	ErrMalformed  problem.Reason = "not an artifact reference"
+	ErrNotAllowed problem.Reason = "artifact outside the fleet's places"
+	ErrTooLarge   problem.Reason = "no room for the artifact"
+	ErrDamaged    problem.Reason = "artifact damaged"
 )
 
 // Config says where a fleet's bundles go.
@@ -99,8 +100,8 @@ func (s *Store) Put(ctx context.Context, key string, bundle []byte) (ref string,
 		return "", badKey(key)
 	}
 	if len(bundle) > MaxBundle {
-		return "", image.Errorf(ErrTooLarge, "the function's code takes %s when compressed, and the limit is %s; leave files out, or run it as an image",
-			size(len(bundle)), size(MaxBundle))
+		return "", problem.Errorf(ErrTooLarge, "the function's code takes %s when compressed, and the limit is %s", size(len(bundle)), size(MaxBundle)).
+			WithFix("leave files out, or run it as an image")
 	}
 	return s.inPreferred(ctx, func(ctx context.Context, p place) (reference, error) { return p.put(ctx, key, bundle) })
 }
@@ -185,7 +186,7 @@ func badKey(key string) error {
 }
 
 func noBuild(key string) error {
-	return image.Errorf(ErrNotFound, "no artifact has the key %s", key)
+	return problem.Errorf(ErrNotFound, "no artifact has the key %s", key)
 }
 
 // lost reports whether err says that a bundle is beyond use, and not just out of reach.

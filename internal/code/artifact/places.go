@@ -6,7 +6,7 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/fnfleet/fnfleet/internal/code/image"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/secrets"
 )
 
@@ -32,11 +32,12 @@ func (s *Store) preferred(ctx context.Context) (place, error) {
 func (s *Store) holder(ctx context.Context, ref reference) (place, error) {
 	switch {
 	case ref.place == inFolder && s.cfg.Dir == "":
-		return nil, image.Errorf(ErrNotAllowed, "artifact %s is in a folder, and this process has none; name it with --artifact-dir, or deploy the function again", ref)
+		return nil, problem.Errorf(ErrNotAllowed, "artifact %s is in a folder, and this process has none", ref).
+			WithFix("name it with --artifact-dir, or deploy the function again")
 	case ref.place == inFolder:
 		return folder(s.cfg.Dir), nil
 	case ref.place == inRedis && s.cfg.Redis == nil:
-		return nil, image.Errorf(ErrNotAllowed, "artifact %s is in Redis, and this process has none; deploy the function again", ref)
+		return nil, problem.Errorf(ErrNotAllowed, "artifact %s is in Redis, and this process has none", ref).WithFix("deploy the function again")
 	case ref.place == inRedis:
 		return s.redis(), nil
 	}
@@ -65,6 +66,6 @@ func (s *Store) holdingRegistry(ctx context.Context, ref reference) (place, erro
 	if broken != nil {
 		return nil, broken
 	}
-	return nil, image.Errorf(ErrNotAllowed, "artifact %s is outside this fleet's repositories (%s); deploy the function again, or name its registry with --artifact-registry or --artifact-secret",
-		ref, cmp.Or(strings.Join(own, ", "), "it has none"))
+	return nil, problem.Errorf(ErrNotAllowed, "artifact %s is outside this fleet's repositories (%s)", ref, cmp.Or(strings.Join(own, ", "), "it has none")).
+		WithFix("deploy the function again, or name its registry with --artifact-registry or --artifact-secret")
 }

@@ -10,7 +10,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/fnfleet/fnfleet/internal/code/image"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // Bundles share Redis's memory, and its one thread, with the fleet's jobs.
@@ -52,14 +52,14 @@ func (m redisPlace) run(ctx context.Context, action string, digest v1.Hash, args
 func (m redisPlace) put(ctx context.Context, key string, bundle []byte) (reference, error) {
 	const fix = "store code in a registry, with --artifact-registry"
 	if len(bundle) > maxRedisBundle {
-		return reference{}, image.Errorf(ErrTooLarge, "the function's code takes %s when compressed, and Redis holds at most %s for one function; %s",
-			size(len(bundle)), size(maxRedisBundle), fix)
+		return reference{}, problem.Errorf(ErrTooLarge, "the function's code takes %s when compressed, and Redis holds at most %s for one function", size(len(bundle)), size(maxRedisBundle)).
+			WithFix("%s", fix)
 	}
 	ref := reference{inRedis, digestOf(bundle)}
 	stored, err := m.run(ctx, "put", ref.digest, key, bundle, m.maxTotal)
 	if err == nil && !stored {
-		err = image.Errorf(ErrTooLarge, "the function's code (%s) does not fit in the %s that Redis holds for all functions; %s",
-			size(len(bundle)), size(m.maxTotal), fix)
+		err = problem.Errorf(ErrTooLarge, "the function's code (%s) does not fit in the %s that Redis holds for all functions", size(len(bundle)), size(m.maxTotal)).
+			WithFix("%s", fix)
 	}
 	return ref, err
 }

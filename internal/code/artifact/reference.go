@@ -8,6 +8,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/fnfleet/fnfleet/internal/code/image"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // The places that are not repositories.
@@ -46,7 +47,8 @@ func parse(text string) (reference, error) {
 			return reference{repository, fromHex(parts[3])}, nil
 		}
 	}
-	return reference{}, image.Errorf(ErrMalformed, "%.200q is not an artifact reference; write HOST/PATH@sha256:HEX, dir:sha256:HEX or redis:sha256:HEX, as a function's status shows it", text)
+	return reference{}, problem.Errorf(ErrMalformed, "%.200q is not an artifact reference", text).
+		WithFix("write HOST/PATH@sha256:HEX, dir:sha256:HEX or redis:sha256:HEX, as a function's status shows it")
 }
 
 func (r reference) String() string {
@@ -57,11 +59,11 @@ func (r reference) String() string {
 }
 
 func (r reference) missing() error {
-	return image.Errorf(ErrNotFound, "artifact %s does not exist, or was removed; deploy the function again", r)
+	return problem.Errorf(ErrNotFound, "artifact %s does not exist, or was removed", r).WithFix("deploy the function again")
 }
 
 func (r reference) damaged(how string) error {
-	return image.Errorf(ErrDamaged, "artifact %s %s; deploy the function again", r, how)
+	return problem.Errorf(ErrDamaged, "artifact %s %s", r, how).WithFix("deploy the function again")
 }
 
 // verify checks a part of the artifact.

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/static"
 
 	"github.com/fnfleet/fnfleet/internal/code/image"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // registry is one repository, which may have one address for writing and another for reading.
@@ -23,7 +24,7 @@ func (r *registry) put(ctx context.Context, key string, bundle []byte) (referenc
 	m, _ := newManifest(bundle)
 	ref := reference{r.pull.Repository, digestOf(m)}
 	err := r.with(ctx, r.push, func(t *image.Transfer) error {
-		absent := image.Errorf(image.ErrUnusable, "the registry has no repository %s; create it", r.push.Repository)
+		absent := problem.Errorf(image.ErrUnusable, "the registry has no repository %s", r.push.Repository).WithFix("create it")
 		for _, blob := range []v1.Layer{static.NewLayer([]byte(emptyConfig), configType), static.NewLayer(bundle, bundleType)} {
 			if err := t.Pusher.Upload(ctx, t.Repository, blob); err != nil {
 				return t.Explain(err, absent)
@@ -136,5 +137,6 @@ func (r *registry) with(ctx context.Context, access image.Access, do func(*image
 	if access.Push {
 		action = "push to"
 	}
-	return image.Errorf(image.ErrDenied, "the registry does not let the fleet %s %s; put credentials that may do so in %s", action, access.Repository, r.credentials)
+	return problem.Errorf(image.ErrDenied, "the registry does not let the fleet %s %s", action, access.Repository).
+		WithFix("put credentials that may do so in %s", r.credentials)
 }

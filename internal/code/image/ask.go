@@ -7,6 +7,8 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // ask runs question with each credential of req in turn, and then with the Docker config's or none.
@@ -41,14 +43,14 @@ func (r *Registries) ask(ctx context.Context, req Request, question func(*sessio
 		case !missing && !errors.Is(err, ErrDenied):
 			return err
 		case unread != nil && !errors.Is(refusal, ErrNotFound):
-			refusal = Errorf(ErrDenied, "image %s may need the Docker config's credentials, which could not be read and were not sent: %s; mend the file or helper of --docker-config, or use imagePullSecrets",
-				req.Ref, tame(unread.Error()))
+			refusal = problem.Errorf(ErrDenied, "image %s may need the Docker config's credentials, which could not be read and were not sent: %s", req.Ref, tame(unread.Error())).
+				WithFix("mend the file or helper of --docker-config, or use imagePullSecrets")
 		case refusal == nil, missing && auth != authn.Anonymous:
 			refusal = err
 		}
 	}
 	if absent != "" && errors.Is(refusal, ErrDenied) {
-		return Errorf(ErrDenied, "there is no %s, and %v", absent, refusal)
+		return problem.Errorf(ErrDenied, "there is no %s, and %v", absent, refusal)
 	}
 	return refusal
 }
@@ -59,7 +61,7 @@ func (r *Registries) repository(ref Reference) (name.Repository, error) {
 		return name.Repository{}, err
 	}
 	if wanders(path) || !isHost(host) || ref.Tag+ref.Range+ref.Digest == "" {
-		return name.Repository{}, Errorf(ErrMalformed, "%q names no image that a registry could hold; write REGISTRY/PATH:TAG", ref)
+		return name.Repository{}, problem.Errorf(ErrMalformed, "%q names no image that a registry could hold", ref).WithFix("write REGISTRY/PATH:TAG")
 	}
 	registry, err := r.wire.registry(host)
 	if err != nil {
@@ -74,11 +76,12 @@ func requestAuths(ctx context.Context, req Request, repo name.Repository) (auths
 		return nil, "", nil
 	}
 	fail := func(err error) error {
-		switch kind := kindOf(err); {
-		case kind == nil:
-			return Errorf(ErrUnreachable, "cannot get the credentials for image %s: %s; check its imagePullSecrets", req.Ref, tame(err.Error()))
-		case errors.Is(kind, ErrNotFound): // it would pass for the image being gone, and drop the pin
-			return Errorf(ErrDenied, "%s", err.Error())
+		switch known, ok := errors.AsType[*problem.Error](err); {
+		case !ok:
+			return problem.Errorf(ErrUnreachable, "cannot get the credentials for image %s: %s", req.Ref, tame(err.Error())).
+				WithFix("check its imagePullSecrets")
+		case known.Reason == ErrNotFound: // it would pass for the image being gone, and drop the pin
+			return problem.Errorf(ErrDenied, "%s", err.Error())
 		}
 		return err
 	}

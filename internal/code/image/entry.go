@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/fnfleet/fnfleet/internal/platform/notify"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // entry is a pin in memory, or the failure to get one. One goroutine, its keeper, makes all its lookups.
@@ -43,7 +44,7 @@ func (p *Pins) peek(req Request) (*pin, error) {
 	if e.watched = true; e.ready() {
 		return e.pin, nil
 	}
-	return nil, cmp.Or(e.err, Errorf(ErrPending, "image %s is being looked up; try again in a moment", req.Ref))
+	return nil, cmp.Or[error](e.err, problem.Errorf(ErrPending, "image %s is being looked up", req.Ref).WithFix("try again in a moment"))
 }
 
 // await waits for a pin or a recent failure. From deadline on, an old pin will do.
@@ -87,13 +88,14 @@ func (p *Pins) await(ctx context.Context, req Request, deadline time.Time) (*pin
 // use returns the entry of req, which it makes if need be. The caller holds p.mu.
 func (p *Pins) use(req Request) (*entry, error) {
 	if p.ctx.Err() != nil {
-		return nil, Errorf(ErrUnreachable, "cannot look up image %s, as this replica is stopping; try again", req.Ref)
+		return nil, problem.Errorf(ErrUnreachable, "cannot look up image %s, as this replica is stopping", req.Ref).WithFix("try again")
 	}
 	hash := req.hash()
 	e := p.entries[hash]
 	if e == nil {
 		if len(p.entries) >= p.limits.entries && !p.evict() {
-			return nil, Errorf(ErrUnreachable, "cannot look up image %s, as %d other lookups are under way; try again later", req.Ref, len(p.entries))
+			return nil, problem.Errorf(ErrUnreachable, "cannot look up image %s, as %d other lookups are under way", req.Ref, len(p.entries)).
+				WithFix("try again later")
 		}
 		ctx, stop := context.WithCancel(p.ctx)
 		e = &entry{hash: hash, bell: notify.NewBell(), stop: stop, busy: true, changed: make(chan struct{})}

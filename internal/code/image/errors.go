@@ -1,42 +1,23 @@
 package image
 
 import (
-	"errors"
-	"fmt"
 	"strings"
 	"unicode"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
-// Kinds of failure, for errors.Is.
-var (
-	ErrMalformed   = errors.New("not an image reference")
-	ErrNotAllowed  = errors.New("image not allowed")
-	ErrNotFound    = errors.New("image not found")
-	ErrDenied      = errors.New("access to the image denied")
-	ErrUnusable    = errors.New("image unusable")
-	ErrUnreachable = errors.New("registry unreachable")
-	ErrPending     = errors.New("image lookup pending")
+// The reasons of this package's errors.
+const (
+	ErrMalformed                  = problem.MalformedImage
+	ErrPending                    = problem.ImagePending
+	ErrNotAllowed  problem.Reason = fnfleetv1.ReasonImageNotAllowed
+	ErrNotFound    problem.Reason = fnfleetv1.ReasonImageNotFound
+	ErrDenied      problem.Reason = fnfleetv1.ReasonImageDenied
+	ErrUnusable    problem.Reason = fnfleetv1.ReasonImageUnusable
+	ErrUnreachable problem.Reason = fnfleetv1.ReasonRegistryUnavailable
 )
-
-// Errorf returns an error of a kind. Its text is the whole message, and leaves out the kind's.
-func Errorf(kind error, format string, args ...any) error {
-	return &kindError{kind: kind, error: fmt.Errorf(format, args...)}
-}
-
-type kindError struct {
-	error
-	kind error
-}
-
-func (e *kindError) Unwrap() []error { return []error{e.kind, e.error} }
-
-// kindOf returns the kind that Errorf gave to err, or nil.
-func kindOf(err error) error {
-	if e, ok := errors.AsType[*kindError](err); ok {
-		return e.kind
-	}
-	return nil
-}
 
 // tame makes a text from outside fit for a one-line message.
 func tame(text string) string {

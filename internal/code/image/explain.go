@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // explain gives an error of the registry library, if there is one, its kind and its message. The library
@@ -23,8 +25,8 @@ func (s *session) explain(err error, garbled string, absent error) error {
 	}
 	host := s.repo.RegistryStr()
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return Errorf(ErrUnusable, "image %s: the certificate of registry %s is not trusted (%s); give its authority's certificate with --registry-ca",
-			s.ref, host, tame(untrusted.Err.Error()))
+		return problem.Errorf(ErrUnusable, "image %s: the certificate of registry %s is not trusted (%s)", s.ref, host, tame(untrusted.Err.Error())).
+			WithFix("give its authority's certificate with --registry-ca")
 	}
 	if status, ok := errors.AsType[*transport.Error](err); ok {
 		// Inside a url.Error, it is the answer of a token service.
@@ -53,7 +55,7 @@ func (s *session) explain(err error, garbled string, absent error) error {
 		cause = &plainError{host: host}
 	}
 	if plain, ok := errors.AsType[*plainError](cause); ok {
-		return Errorf(ErrUnusable, "image %s: %s speaks plain HTTP; serve it with TLS, or allow that with --plain-http-registry %[2]s", s.ref, tame(plain.host))
+		return problem.Errorf(ErrUnusable, "image %s: %s speaks plain HTTP; serve it with TLS, or allow that with --plain-http-registry %[2]s", s.ref, tame(plain.host))
 	}
 	// The library puts a token service's answer on a second line.
 	text, _, _ := strings.Cut(cause.Error(), "\n")
@@ -79,8 +81,8 @@ func (s *session) explainStatus(e *transport.Error) error {
 		if s.sent {
 			sent = "credentials were sent and not accepted"
 		}
-		return Errorf(ErrDenied, "registry %s refused image %s (%s): %s (some registries also answer so for a repository that does not exist); check the name, or give credentials that may pull it with --docker-config or imagePullSecrets",
-			s.repo.RegistryStr(), s.ref, answer, sent)
+		return problem.Errorf(ErrDenied, "registry %s refused image %s (%s): %s (some registries also answer so for a repository that does not exist)", s.repo.RegistryStr(), s.ref, answer, sent).
+			WithFix("check the name, or give credentials that may pull it with --docker-config or imagePullSecrets")
 	case status == http.StatusTooManyRequests, status == http.StatusRequestTimeout, status >= 499:
 		return s.unreachable(answer)
 	case code == transport.NameUnknownErrorCode:
@@ -90,14 +92,15 @@ func (s *session) explainStatus(e *transport.Error) error {
 }
 
 func (s *session) missing() error {
-	return Errorf(ErrNotFound, "registry %s has no image %s; check the name and the tag, or push it", s.repo.RegistryStr(), s.ref)
+	return problem.Errorf(ErrNotFound, "registry %s has no image %s", s.repo.RegistryStr(), s.ref).WithFix("check the name and the tag, or push it")
 }
 
 func (s *session) unreachable(cause string) error {
 	cause = strings.ReplaceAll(cause, context.DeadlineExceeded.Error(), "no answer in time")
-	return Errorf(ErrUnreachable, "cannot ask registry %s for image %s: %s; check the name and the network, or try again later", s.repo.RegistryStr(), s.ref, tame(cause))
+	return problem.Errorf(ErrUnreachable, "cannot ask registry %s for image %s: %s", s.repo.RegistryStr(), s.ref, tame(cause)).
+		WithFix("check the name and the network, or try again later")
 }
 
 func (s *session) garbled(what string) error {
-	return Errorf(ErrUnusable, "image %s: %s gave %s; check that it is a working registry", s.ref, s.repo.RegistryStr(), tame(what))
+	return problem.Errorf(ErrUnusable, "image %s: %s gave %s", s.ref, s.repo.RegistryStr(), tame(what)).WithFix("check that it is a working registry")
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"math/rand/v2"
 	"time"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // keep checks e, sleeps, and checks again, for as long as it is wanted. It releases p.mu whenever it waits.
@@ -85,6 +87,7 @@ func (p *Pins) ask(ctx context.Context, req Request, known *pin) (*pin, error) {
 		defer func() { <-p.lookups }()
 		return p.cfg.Registries.lookUp(ctx, req, known)
 	case <-ctx.Done():
-		return nil, Errorf(ErrUnreachable, "the lookup of image %s did not end in time; check its registry, or try again later", req.Ref)
+		return nil, problem.Errorf(ErrUnreachable, "the lookup of image %s did not end in time", req.Ref).
+			WithFix("check its registry, or try again later")
 	}
 }

@@ -12,6 +12,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 const (
@@ -36,13 +38,14 @@ type Image struct {
 func (s *session) image(ctx context.Context, platform string, known *pin) (*Image, error) {
 	want, err := v1.ParsePlatform(platform)
 	if err != nil || want.OS == "" || want.Architecture == "" {
-		return nil, Errorf(ErrUnusable, "image %s is wanted for %q, which is no platform; write one such as linux/amd64", s.ref, platform)
+		return nil, problem.Errorf(ErrUnusable, "image %s is wanted for %q, which is no platform", s.ref, platform).
+			WithFix("write one such as linux/amd64")
 	}
 	var target name.Reference = s.repo.Tag(s.ref.Tag)
 	if s.ref.Digest != "" {
 		algorithm, _, _ := strings.Cut(s.ref.Digest, ":")
 		if _, err := v1.Hasher(algorithm); err != nil {
-			return nil, Errorf(ErrUnusable, "image %s uses a digest of the unknown kind %q; use sha256", s.ref, tame(algorithm))
+			return nil, problem.Errorf(ErrUnusable, "image %s uses a digest of the unknown kind %q", s.ref, tame(algorithm)).WithFix("use sha256")
 		}
 		target = s.repo.Digest(s.ref.Digest)
 	}
@@ -74,7 +77,7 @@ func (s *session) image(ctx context.Context, platform string, known *pin) (*Imag
 	}
 	c := file.Config
 	if len(strings.Join(slices.Concat(c.Entrypoint, c.Cmd), " "))+len(c.User) > maxCommand {
-		return nil, Errorf(ErrUnusable, "image %s has a command of more than %d KiB; move it into a script", s.ref, maxCommand>>10)
+		return nil, problem.Errorf(ErrUnusable, "image %s has a command of more than %d KiB", s.ref, maxCommand>>10).WithFix("move it into a script")
 	}
 	// An empty list becomes nil, as it does on its way through Redis.
 	return &Image{Name: s.ref.String(), Pinned: s.ref.Repository + "@" + top.Digest.String(),
@@ -104,7 +107,7 @@ func (s *session) descend(ctx context.Context, desc *remote.Descriptor, want v1.
 func (s *session) config(desc *remote.Descriptor) (*v1.ConfigFile, error) {
 	img, err := desc.Image()
 	if errors.Is(err, remote.ErrSchema1) {
-		return nil, Errorf(ErrUnusable, "image %s has Docker's obsolete schema 1; build and push it again", s.ref)
+		return nil, problem.Errorf(ErrUnusable, "image %s has Docker's obsolete schema 1", s.ref).WithFix("build and push it again")
 	}
 	var m *v1.Manifest
 	if err == nil {
@@ -115,7 +118,8 @@ func (s *session) config(desc *remote.Descriptor) (*v1.ConfigFile, error) {
 	}
 	for _, kind := range []types.MediaType{types.MediaType(desc.ArtifactType), m.Config.MediaType} {
 		if kind != types.OCIConfigJSON && kind != types.DockerConfigJSON {
-			return nil, Errorf(ErrUnusable, "%s is an artifact of type %q, which cannot run; name a container image", s.ref, tame(string(kind)))
+			return nil, problem.Errorf(ErrUnusable, "%s is an artifact of type %q, which cannot run", s.ref, tame(string(kind))).
+				WithFix("name a container image")
 		}
 	}
 	file, err := img.ConfigFile()
@@ -124,9 +128,10 @@ func (s *session) config(desc *remote.Descriptor) (*v1.ConfigFile, error) {
 
 // lacks is no ErrNotFound, as the tag itself is there.
 func (s *session) lacks(part v1.Hash) error {
-	return Errorf(ErrUnusable, "image %s lacks its part %s; push it again", s.ref, part)
+	return problem.Errorf(ErrUnusable, "image %s lacks its part %s", s.ref, part).WithFix("push it again")
 }
 
 func (s *session) wrongPlatform(has []string, want v1.Platform) error {
-	return Errorf(ErrUnusable, "image %s is built for %s; build it for %s", s.ref, tame(cmp.Or(strings.Join(has, ", "), "no platform")), want)
+	return problem.Errorf(ErrUnusable, "image %s is built for %s", s.ref, tame(cmp.Or(strings.Join(has, ", "), "no platform"))).
+		WithFix("build it for %s", want)
 }

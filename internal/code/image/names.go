@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // Names says what references mean, and which may run.
@@ -17,11 +19,11 @@ type Names struct {
 func (n Names) Check() error {
 	const fix = "write a registry and an optional path, with no scheme, tag or wildcard, such as ghcr.io/example"
 	if n.DefaultPrefix != "" && !isPrefix(n.DefaultPrefix) {
-		return Errorf(ErrMalformed, "--default-image-prefix %q is not the start of an image's name; %s", n.DefaultPrefix, fix)
+		return problem.Errorf(ErrMalformed, "--default-image-prefix %q is not the start of an image's name", n.DefaultPrefix).WithFix("%s", fix)
 	}
 	for _, prefix := range n.Allowed {
 		if !isPrefix(prefix) {
-			return Errorf(ErrMalformed, "--allow-image %q is not the start of an image's name; %s", prefix, fix)
+			return problem.Errorf(ErrMalformed, "--allow-image %q is not the start of an image's name", prefix).WithFix("%s", fix)
 		}
 	}
 	return nil
@@ -65,6 +67,6 @@ func (n Names) Allow(ref Reference) error {
 			}
 		}
 	}
-	return Errorf(ErrNotAllowed, "image %s is outside what this fleet may run (%s); use an image from there, or add a prefix with --allow-image",
-		ref, strings.Join(n.Allowed, ", "))
+	return problem.Errorf(ErrNotAllowed, "image %s is outside what this fleet may run (%s)", ref, strings.Join(n.Allowed, ", ")).
+		WithFix("use an image from there, or add a prefix with --allow-image")
 }

@@ -1,7 +1,6 @@
 package image
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/fnfleet/fnfleet/internal/testkit"
@@ -61,12 +60,5 @@ func TestAllow(t *testing.T) {
 		} else if err != nil {
 			wantError(t, err, ErrNotAllowed, "--allow-image", tc.text[len(tc.text)-2:])
 		}
-	}
-}
-
-func TestErrorf(t *testing.T) {
-	cause := errors.New("cause")
-	if err := Errorf(ErrDenied, "%w; fix", cause); err.Error() != "cause; fix" || !errors.Is(err, ErrDenied) || !errors.Is(err, cause) {
-		t.Errorf("got %v", err)
 	}
 }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/Masterminds/semver/v3"
 	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // Reference is an image reference in parts, with no default filled in. A text such as "1.x" is both
@@ -36,7 +38,7 @@ func Parse(text string) (Reference, error) {
 		case ref.Tag == "" && ref.Range == "":
 			return Reference{}, malformed(text)
 		case ref.Tag == "" && pinned:
-			return Reference{}, Errorf(ErrMalformed, "%q has both a range and a digest; remove one", text)
+			return Reference{}, problem.Errorf(ErrMalformed, "%q has both a range and a digest", text).WithFix("remove one")
 		case pinned:
 			ref.Range = ""
 		}
@@ -55,7 +57,7 @@ func Parse(text string) (Reference, error) {
 }
 
 func malformed(text string) error {
-	return Errorf(ErrMalformed, "%q is not an image reference", text)
+	return problem.Errorf(ErrMalformed, "%q is not an image reference", text)
 }
 
 // IsRepository reports whether text is a reference with no version.

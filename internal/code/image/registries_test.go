@@ -18,6 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -163,7 +164,9 @@ func TestCredentials(t *testing.T) {
 
 			req.Keychains = func(context.Context) ([]authn.Keychain, error) { return nil, errors.New("no API server") }
 			wantError(t, failure(t, r, req), ErrUnreachable, "no API server")
-			req.Keychains = func(context.Context) ([]authn.Keychain, error) { return nil, Errorf(ErrNotFound, "no secret; make it") }
+			req.Keychains = func(context.Context) ([]authn.Keychain, error) {
+				return nil, problem.Errorf(ErrNotFound, "no secret; make it")
+			}
 			wantError(t, failure(t, r, req), ErrDenied, "no secret")
 		})
 	}

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 const (
@@ -38,7 +40,7 @@ func (p *pin) err() error {
 	if p.live() {
 		return nil
 	}
-	return Errorf(ErrNotFound, "%s", p.Gone)
+	return problem.Errorf(ErrNotFound, "%s", p.Gone)
 }
 
 // share offers Redis a pin, which may be nil. It returns the one that stands there, or else the offer.

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // maxTags bounds a list of tags, over all its pages.
@@ -43,9 +45,10 @@ func (s *session) tag(ctx context.Context) (string, error) {
 		}
 	}
 	if len(newest) == 0 {
-		return "", Errorf(ErrNotFound, "image %s has no tag that is a version; name a tag, or push one such as v1.0.0", s.ref)
+		return "", problem.Errorf(ErrNotFound, "image %s has no tag that is a version", s.ref).WithFix("name a tag, or push one such as v1.0.0")
 	}
-	return "", Errorf(ErrNotFound, "no version matches image %s, whose newest are %s; widen the range, or push a version in it", s.ref, tame(strings.Join(newest, ", ")))
+	return "", problem.Errorf(ErrNotFound, "no version matches image %s, whose newest are %s", s.ref, tame(strings.Join(newest, ", "))).
+		WithFix("widen the range, or push a version in it")
 }
 
 // newestFirst returns the tags that are versions. Of equal ones, the most specific spelling comes first.
@@ -84,7 +87,7 @@ func (s *session) tags(ctx context.Context) ([]string, error) {
 		}
 		tags, size, address = append(tags, page.Tags...), size+len(strings.Join(page.Tags, "")), page.Next
 		if len(tags) > maxTags || size > 4*maxDocument {
-			return nil, Errorf(ErrUnusable, "image %s has too many tags to search; name a tag", s.ref)
+			return nil, problem.Errorf(ErrUnusable, "image %s has too many tags to search", s.ref).WithFix("name a tag")
 		}
 	}
 	return tags, nil

@@ -10,6 +10,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // FullRepository returns the one spelling of HOST/PATH. It takes no name for Docker Hub's unless the name says so.
@@ -51,7 +53,8 @@ func (r *Registries) Open(ctx context.Context, access Access) (*Transfer, error)
 	repo, auth := registry.Repo(path), access.Auth
 	if auth == nil {
 		if auth, err = r.configAuth(ctx, repo); err != nil {
-			return nil, Errorf(ErrUnusable, "cannot read the Docker config's credentials for %s: %s; mend the file or helper of --docker-config", host, tame(err.Error()))
+			return nil, problem.Errorf(ErrUnusable, "cannot read the Docker config's credentials for %s: %s", host, tame(err.Error())).
+				WithFix("mend the file or helper of --docker-config")
 		}
 	}
 	t := &Transfer{Repository: repo, session: session{

@@ -11,8 +11,10 @@ import (
 	"strconv"
 	"strings"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 func lookArchive(s *v1alpha1.Source, o Options) string {
@@ -43,7 +45,8 @@ func fetchArchive(ctx context.Context, s *v1alpha1.Source, o Options) (data []by
 	if a.SHA256 != "" {
 		sum := sha256.Sum256(data)
 		if got := hex.EncodeToString(sum[:]); !strings.EqualFold(got, a.SHA256) {
-			return nil, invalid("the archive's checksum is %s, not %s; if the archive was meant to change, put the new one in archive.sha256", got, a.SHA256)
+			return nil, problem.Errorf(fnfleetv1.ReasonSourceInvalid, "the archive's checksum is %s, not %s", got, a.SHA256).
+				WithFix("if the archive was meant to change, put the new one in archive.sha256")
 		}
 	}
 	return Repack(archiveName(a), data, s.KeepArchive, o)
@@ -52,7 +55,7 @@ func fetchArchive(ctx context.Context, s *v1alpha1.Source, o Options) (data []by
 func download(ctx context.Context, address string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
-		return nil, invalid("archive.url is not a URL")
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceInvalid, "archive.url is not a URL")
 	}
 	shown := show(request.URL)
 	// Otherwise the client would unzip a .tar.gz that its server labels as an encoding, and the checksum would fail.
@@ -66,11 +69,12 @@ func download(ctx context.Context, address string) ([]byte, error) {
 	switch code := response.StatusCode; code {
 	case http.StatusOK:
 	case http.StatusNotFound, http.StatusGone:
-		return nil, notFound("there is no archive at %s (HTTP %d); correct archive.url", shown, code)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "there is no archive at %s (HTTP %d)", shown, code).WithFix("correct archive.url")
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return nil, denied("%s refused the download (HTTP %d); make the archive public, or put a signed URL that has not expired in archive.url", shown, code)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "%s refused the download (HTTP %d)", shown, code).
+			WithFix("make the archive public, or put a signed URL that has not expired in archive.url")
 	default:
-		return nil, unavailable("%s answered HTTP %d; check the URL and the server", shown, code)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceUnavailable, "%s answered HTTP %d", shown, code).WithFix("check the URL and the server")
 	}
 	if response.ContentLength > bundle.MaxSize {
 		return nil, oversized(shown)
@@ -86,5 +90,6 @@ func download(ctx context.Context, address string) ([]byte, error) {
 }
 
 func oversized(what string) error {
-	return invalid("%v: %s is over %d MiB; leave out what the function does not need", bundle.ErrTooLarge, what, bundle.MaxSize>>20)
+	return problem.Errorf(fnfleetv1.ReasonSourceInvalid, "%v: %s is over %d MiB", bundle.ErrTooLarge, what, bundle.MaxSize>>20).
+		WithFix("leave out what the function does not need")
 }

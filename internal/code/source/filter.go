@@ -11,6 +11,8 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
@@ -120,7 +122,7 @@ func readRules(file string) ([]rule, error) {
 		}
 		r.glob = quoteBraces.Replace(strings.TrimPrefix(glob, "/"))
 		if !doublestar.ValidatePattern(r.glob) {
-			return nil, invalid(`%s:%d: %q is not a pattern; close each [, and put \ before one that is part of a name`, file, i+1, line)
+			return nil, problem.Errorf(fnfleetv1.ReasonSourceInvalid, `%s:%d: %q is not a pattern; close each [, and put \ before one that is part of a name`, file, i+1, line)
 		}
 		rules = append(rules, r)
 	}

@@ -14,7 +14,9 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp"
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp/capability"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // recentCommits is how far behind a ref its former commit is looked for, before the whole history is fetched.
@@ -100,11 +102,13 @@ func (r *remote) missingRef(refs *packp.AdvRefs) error {
 	}
 	switch ref, some := r.git.Ref, strings.Join(names, ", "); {
 	case ref == "":
-		return notFound("%s has no default branch; set git.ref to one such as: %s", r.shown, some)
+		return problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s has no default branch", r.shown).WithFix("set git.ref to one such as: %s", some)
 	case len(ref) >= 7 && isHex(ref):
-		return notFound("%s has no branch or tag %q; for a commit, write all 40 digits of its id in git.ref", r.shown, ref)
+		return problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s has no branch or tag %q", r.shown, ref).
+			WithFix("for a commit, write all 40 digits of its id in git.ref")
 	default:
-		return notFound("%s has no branch or tag %q; push it, or set git.ref to one such as: %s", r.shown, ref, some)
+		return problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s has no branch or tag %q", r.shown, ref).
+			WithFix("push it, or set git.ref to one such as: %s", some)
 	}
 }
 
@@ -131,7 +135,8 @@ func (r *remote) fetchCommit(ctx context.Context, id plumbing.Hash, thorough boo
 	case depth == recentCommits:
 		return nil, errFurtherBack
 	}
-	return nil, notFound("%s has no commit %s on any branch or tag; push it, or correct git.ref", r.shown, id)
+	return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s has no commit %s on any branch or tag", r.shown, id).
+		WithFix("push it, or correct git.ref")
 }
 
 // plan chooses what to ask for to get a commit. A depth of 0 is the whole history.

@@ -7,6 +7,9 @@ import (
 
 	"github.com/go-git/go-git/v5/plumbing/transport"
 	githttp "github.com/go-git/go-git/v5/plumbing/transport/http"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 func init() {
@@ -25,9 +28,11 @@ func (r *remote) dialHTTP() (session, error) {
 	user, password := cmp.Or(r.line("username"), r.url.User.Username()), r.line("password")
 	switch {
 	case r.git.Secret != "" && password == "":
-		return nil, denied("the Secret %s has no password; for HTTP give it the keys username and password, which may be a token, and for a private key use an SSH URL", r.git.Secret)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "the Secret %s has no password", r.git.Secret).
+			WithFix("for HTTP give it the keys username and password, which may be a token, and for a private key use an SSH URL")
 	case r.git.Secret != "" && user == "":
-		return nil, denied("the Secret %s has no username; add that key beside password", r.git.Secret)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "the Secret %s has no username", r.git.Secret).
+			WithFix("add that key beside password")
 	case user != "":
 		auth = &githttp.BasicAuth{Username: user, Password: password}
 	}
@@ -45,7 +50,8 @@ func (t gitTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	kind := response.Header.Get("Content-Type")
 	if response.StatusCode < http.StatusMultipleChoices && request.Method == http.MethodGet && !strings.HasPrefix(kind, "application/x-git-") {
 		_ = response.Body.Close()
-		return nil, notFound("%s answered with %.60q, as a web or sign-in page would, and not as a Git server; use the URL that git clone takes, and check git.secret", t.shown, kind)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s answered with %.60q, as a web or sign-in page would, and not as a Git server", t.shown, kind).
+			WithFix("use the URL that git clone takes, and check git.secret")
 	}
 	response.Body = metered{response.Body, &t.room}
 	return response, nil

@@ -15,7 +15,9 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/object"
 	"github.com/go-git/go-git/v5/storage/memory"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // objectCost is about what an object takes in memory beside its content.
@@ -79,11 +81,14 @@ func packCommit(commit *object.Commit, baseDir string) ([]byte, error) {
 		entry, err := tree.FindEntry(name)
 		switch {
 		case err != nil:
-			return nil, notFound("commit %.12s has no folder %q (%s); correct git.baseDir or git.ref", commit.Hash, baseDir, foldersBeside(tree, name))
+			return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "commit %.12s has no folder %q (%s)", commit.Hash, baseDir, foldersBeside(tree, name)).
+				WithFix("correct git.baseDir or git.ref")
 		case entry.Mode == filemode.Submodule:
-			return nil, notFound("%q is a submodule, and those are not fetched; set git.url to its own repository", name)
+			return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%q is a submodule, and those are not fetched", name).
+				WithFix("set git.url to its own repository")
 		case entry.Mode != filemode.Dir:
-			return nil, notFound("%q is a file or a link in commit %.12s; set git.baseDir to a folder", name, commit.Hash)
+			return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%q is a file or a link in commit %.12s", name, commit.Hash).
+				WithFix("set git.baseDir to a folder")
 		}
 		if tree, err = tree.Tree(name); err != nil {
 			return nil, err
@@ -94,7 +99,8 @@ func packCommit(commit *object.Commit, baseDir string) ([]byte, error) {
 		return nil, err
 	}
 	if !hasFile(entries) {
-		return nil, notFound("commit %.12s has no files in %q; correct git.baseDir or git.ref", commit.Hash, "/"+baseDir)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "commit %.12s has no files in %q", commit.Hash, "/"+baseDir).
+			WithFix("correct git.baseDir or git.ref")
 	}
 	return bundle.Write(entries)
 }

@@ -14,8 +14,10 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/transport"
 	"github.com/go-git/go-git/v5/storage/memory"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/secrets"
 )
 
@@ -58,9 +60,9 @@ func newRemote(ctx context.Context, g *v1alpha1.GitSource, o Options) (*remote, 
 	}
 	switch r.secret, err = read(ctx, g.Secret); {
 	case errors.Is(err, secrets.ErrNotFound):
-		return nil, denied("%v; create it, or correct git.secret", err)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "%v", err).WithFix("create it, or correct git.secret")
 	case err != nil:
-		return nil, unavailable("cannot read the Secret %s of git.secret: %v", g.Secret, err)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceUnavailable, "cannot read the Secret %s of git.secret: %v", g.Secret, err)
 	}
 	return r, nil
 }
@@ -126,26 +128,29 @@ func (r *remote) download(ctx context.Context, s session, offered *capability.Li
 }
 
 func (r *remote) explain(ctx context.Context, err error) error {
-	var explained *Error
+	var explained *problem.Error
 	switch {
 	case errors.As(err, &explained):
 		return explained
 	case r.room < 0 || errors.Is(err, bundle.ErrTooLarge):
-		return invalid("%v: fetching from %s takes over %d MiB, or %d MiB unpacked, with what is outside baseDir; "+
-			"name a branch or tag in git.ref, or move the function to a smaller repository",
-			bundle.ErrTooLarge, r.shown, maxDownload>>20, bundle.MaxUnpacked>>20)
+		return problem.Errorf(fnfleetv1.ReasonSourceInvalid, "%v: fetching from %s takes over %d MiB, or %d MiB unpacked, with what is outside baseDir", bundle.ErrTooLarge, r.shown, maxDownload>>20, bundle.MaxUnpacked>>20).
+			WithFix("name a branch or tag in git.ref, or move the function to a smaller repository")
 	case errors.Is(err, transport.ErrEmptyRemoteRepository), errors.Is(err, packp.ErrEmptyAdvRefs):
-		return notFound("%s has no commits; push the function to it", r.shown)
+		return problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s has no commits", r.shown).WithFix("push the function to it")
 	case errors.Is(err, transport.ErrRepositoryNotFound):
-		return notFound("there is no repository %s, or it is hidden from these credentials; check git.url and git.secret", r.shown)
+		return problem.Errorf(fnfleetv1.ReasonSourceNotFound, "there is no repository %s, or it is hidden from these credentials", r.shown).
+			WithFix("check git.url and git.secret")
 	case errors.Is(err, transport.ErrAuthenticationRequired), errors.Is(err, transport.ErrAuthorizationFailed):
 		if r.git.Secret == "" {
-			return denied("%s needs credentials; put username and password in a Secret, and name it in git.secret", r.shown)
+			return problem.Errorf(fnfleetv1.ReasonSourceDenied, "%s needs credentials", r.shown).
+				WithFix("put username and password in a Secret, and name it in git.secret")
 		}
 		if password := r.line("password"); password != strings.TrimSpace(password) {
-			return denied("%s refused the password in the Secret %s, which starts or ends with a space; remove that, or correct the password", r.shown, r.git.Secret)
+			return problem.Errorf(fnfleetv1.ReasonSourceDenied, "%s refused the password in the Secret %s, which starts or ends with a space", r.shown, r.git.Secret).
+				WithFix("remove that, or correct the password")
 		}
-		return denied("%s refused the username and password in the Secret %s; correct them, or let that user read the repository", r.shown, r.git.Secret)
+		return problem.Errorf(fnfleetv1.ReasonSourceDenied, "%s refused the username and password in the Secret %s", r.shown, r.git.Secret).
+			WithFix("correct them, or let that user read the repository")
 	}
 	return unreachable(ctx, r.shown, err)
 }

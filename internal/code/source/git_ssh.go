@@ -13,6 +13,9 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/format/pktline"
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp"
 	"golang.org/x/crypto/ssh"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // sshSession stands in for go-git's, which reads the machine's SSH settings and has no way to end a handshake.
@@ -59,8 +62,8 @@ func (r *remote) dialSSH(ctx context.Context) (_ session, err error) {
 	if err != nil {
 		// The library has no value for this error.
 		if strings.Contains(err.Error(), "unable to authenticate") {
-			return nil, denied("%s refused the key in the Secret %s (%s) for the user %s; add its public key to the repository as a deploy key, or correct the user in git.url",
-				r.shown, r.git.Secret, ssh.FingerprintSHA256(key.PublicKey()), user)
+			return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "%s refused the key in the Secret %s (%s) for the user %s", r.shown, r.git.Secret, ssh.FingerprintSHA256(key.PublicKey()), user).
+				WithFix("add its public key to the repository as a deploy key, or correct the user in git.url")
 		}
 		return nil, err
 	}
@@ -70,24 +73,29 @@ func (r *remote) dialSSH(ctx context.Context) (_ session, err error) {
 func (r *remote) privateKey() (ssh.Signer, error) {
 	name := r.git.Secret
 	if name == "" {
-		return nil, denied("%s needs a private key; put it in a Secret as ssh-privatekey, and name that in git.secret", r.shown)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "%s needs a private key", r.shown).
+			WithFix("put it in a Secret as ssh-privatekey, and name that in git.secret")
 	}
 	pem := []byte(strings.TrimSpace(cmp.Or(r.line("ssh-privatekey"), r.line("key"))))
 	if len(pem) == 0 {
-		return nil, denied("the Secret %s has neither ssh-privatekey nor key; add the private key, or for a password use an HTTPS URL", name)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "the Secret %s has neither ssh-privatekey nor key", name).
+			WithFix("add the private key, or for a password use an HTTPS URL")
 	}
 	key, err := ssh.ParsePrivateKey(pem)
 	if _, encrypted := errors.AsType[*ssh.PassphraseMissingError](err); encrypted {
 		if r.line("password") == "" {
-			return nil, denied("the private key in the Secret %s is encrypted; add its passphrase as password", name)
+			return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "the private key in the Secret %s is encrypted", name).
+				WithFix("add its passphrase as password")
 		}
 		key, err = ssh.ParsePrivateKeyWithPassphrase(pem, []byte(r.line("password")))
 	}
 	switch {
 	case errors.Is(err, x509.IncorrectPasswordError):
-		return nil, denied("the password in the Secret %s does not decrypt its private key; correct it", name)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "the password in the Secret %s does not decrypt its private key", name).
+			WithFix("correct it")
 	case err != nil:
-		return nil, denied("cannot read the private key in the Secret %s (%v); give the file that ssh-keygen wrote, with its line breaks, and not the .pub", name, err)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "cannot read the private key in the Secret %s (%v)", name, err).
+			WithFix("give the file that ssh-keygen wrote, with its line breaks, and not the .pub")
 	}
 	return key, nil
 }
@@ -99,7 +107,7 @@ func (r *remote) knownHosts() (knownHosts, error) {
 	}
 	more, err := parseKnownHosts(string(r.secret["known_hosts"]))
 	if err != nil {
-		return nil, denied("known_hosts in the Secret %s: %v", r.git.Secret, err)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "known_hosts in the Secret %s: %v", r.git.Secret, err)
 	}
 	return append(own, more...), nil
 }
@@ -143,8 +151,8 @@ func (s *sshSession) AdvertisedReferencesContext(context.Context) (*packp.AdvRef
 
 // refused passes on the server's words, which alone tell a missing repository from a forbidden one.
 func (s *sshSession) refused(words string) error {
-	return notFound("there is no repository %s that this key may read (the server says %.300q); check git.url and the key's access",
-		s.remote.shown, strings.Join(strings.Fields(words), " "))
+	return problem.Errorf(fnfleetv1.ReasonSourceNotFound, "there is no repository %s that this key may read (the server says %.300q)", s.remote.shown, strings.Join(strings.Fields(words), " ")).
+		WithFix("check git.url and the key's access")
 }
 
 func (s *sshSession) UploadPack(_ context.Context, request *packp.UploadPackRequest) (*packp.UploadPackResponse, error) {

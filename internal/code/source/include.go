@@ -9,8 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // selectIncluded takes each match under the last part of its name. If all that matches is one file, that is the source.
@@ -28,7 +30,8 @@ func selectIncluded(s *v1alpha1.Source, leave *filter) (taken selection, err err
 		file := filepath.Join(top, rel)
 		name := filepath.Base(file)
 		if other, ok := owners[name]; ok {
-			return taken, invalid("include matches %s and %s, which would both be named %s; include their folders, or exclude one", other, rel, name)
+			return taken, problem.Errorf(fnfleetv1.ReasonSourceInvalid, "include matches %s and %s, which would both be named %s", other, rel, name).
+				WithFix("include their folders, or exclude one")
 		}
 		owners[name] = rel
 
@@ -89,7 +92,8 @@ func match(s *v1alpha1.Source, leave *filter) ([]string, error) {
 		}
 	}
 	if len(matches) == 0 {
-		return nil, notFound("include %q matches nothing in %s that exclude and %s leave; correct the patterns, or make the files first", s.Include, s.Path, ignoreFile)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "include %q matches nothing in %s that exclude and %s leave", s.Include, s.Path, ignoreFile).
+			WithFix("correct the patterns, or make the files first")
 	}
 	slices.Sort(matches)
 	return slices.Compact(matches), nil

@@ -13,6 +13,9 @@ import (
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 const (
@@ -133,15 +136,16 @@ func (t hostTrust) verify(address string, remote net.Addr, key ssh.PublicKey) er
 	line := t.host + " " + strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key)))
 	switch {
 	case holds(t.revoked, key):
-		return denied("the host key of %s (%s) is marked @revoked; give the server a new key", t.host, fingerprint)
+		return problem.Errorf(fnfleetv1.ReasonSourceDenied, "the host key of %s (%s) is marked @revoked", t.host, fingerprint).
+			WithFix("give the server a new key")
 	case certified || holds(t.keys, key):
 		return nil
 	case len(t.keys)+len(t.authorities) > 0:
-		return denied("the host key of %s has changed to %s, so this may be another server; if its owner confirms that fingerprint, "+
-			"replace its line in git.knownHosts or the Secret's known_hosts with: %s", t.host, fingerprint, line)
+		return problem.Errorf(fnfleetv1.ReasonSourceDenied, "the host key of %s has changed to %s, so this may be another server", t.host, fingerprint).
+			WithFix("if its owner confirms that fingerprint, replace its line in git.knownHosts or the Secret's known_hosts with: %s", line)
 	}
-	return denied("the host key of %s (%s) is unknown; if that is the fingerprint that its owner publishes, "+
-		"add this line to git.knownHosts or the Secret's known_hosts: %s", t.host, fingerprint, line)
+	return problem.Errorf(fnfleetv1.ReasonSourceDenied, "the host key of %s (%s) is unknown", t.host, fingerprint).
+		WithFix("if that is the fingerprint that its owner publishes, add this line to git.knownHosts or the Secret's known_hosts: %s", line)
 }
 
 func holds(keys []ssh.PublicKey, key ssh.PublicKey) bool {

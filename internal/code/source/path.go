@@ -10,8 +10,10 @@ import (
 	"path/filepath"
 	"strconv"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // selection is what a Path source takes: one file, which may be an archive, or else the entries of a folder.
@@ -40,7 +42,7 @@ func fetchPath(ctx context.Context, s *v1alpha1.Source, id string, o Options) ([
 	}
 	now, err := lookPath(ctx, s, o)
 	if err == nil && now != id {
-		err = unavailable("%s changed while it was read; try again", s.Path)
+		err = problem.Errorf(fnfleetv1.ReasonSourceUnavailable, "%s changed while it was read", s.Path).WithFix("try again")
 	}
 	return packed, err
 }
@@ -75,11 +77,12 @@ func selectPath(s *v1alpha1.Source, o Options) (taken selection, err error) {
 	info, err := os.Stat(s.Path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return taken, notFound("there is no file or folder %s; correct source.path", s.Path)
+		return taken, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "there is no file or folder %s", s.Path).WithFix("correct source.path")
 	case err != nil:
 		return taken, err
 	case !info.IsDir() && len(s.Include)+len(s.Exclude) > 0:
-		return taken, invalid("%s is a file, and include and exclude choose from a folder; remove them", s.Path)
+		return taken, problem.Errorf(fnfleetv1.ReasonSourceInvalid, "%s is a file, and include and exclude choose from a folder", s.Path).
+			WithFix("remove them")
 	case !info.IsDir():
 		return selectFile(s.Path)
 	}
@@ -99,7 +102,8 @@ func selectPath(s *v1alpha1.Source, o Options) (taken selection, err error) {
 		return taken, err
 	}
 	if !hasFile(taken.entries) {
-		return taken, notFound("%s has no files to take; check source.path, and what include, exclude and %s leave", s.Path, ignoreFile)
+		return taken, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s has no files to take", s.Path).
+			WithFix("check source.path, and what include, exclude and %s leave", ignoreFile)
 	}
 	return taken, nil
 }

@@ -9,7 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 var (
@@ -19,7 +21,7 @@ var (
 )
 
 // Repack makes a bundle of a zip archive, a tar archive that may be gzipped, or else a single file. The content
-// tells which, and name may be "". With keep, an archive is a single file too. It fails with an [*Error].
+// tells which, and name may be "". With keep, an archive is a single file too. It fails with an [problem.Error].
 func Repack(name string, data []byte, keep bool, o Options) (packed []byte, err error) {
 	entries, err := fileEntries(baseName(name), data, keep, o)
 	if err == nil {
@@ -45,13 +47,14 @@ func fileEntries(name string, data []byte, keep bool, o Options) (entries []bund
 	case isTar(data):
 		entries, err = tarEntries(data)
 	default:
-		return nil, invalid("%s is not a zip, tar or gzipped tar archive; make it one of those, or set keepArchive to pass it on as it is", shown)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceInvalid, "%s is not a zip, tar or gzipped tar archive", shown).
+			WithFix("make it one of those, or set keepArchive to pass it on as it is")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("unpack %s: %w", shown, err)
 	}
 	if entries = tidy(entries); !hasFile(entries) {
-		return nil, invalid("%s has no files; pack the function's folder again", shown)
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceInvalid, "%s has no files", shown).WithFix("pack the function's folder again")
 	}
 	if o.Unwrap {
 		entries = unwrap(entries)

@@ -1,7 +1,7 @@
 // Package source turns the place where a function's code is kept into a bundle.
 //
 // [Look] is the cheap poll that names the current revision, and [Fetch] gets that revision. Neither keeps state
-// or writes to disk. Each fails with an [*Error], unless its context was cancelled.
+// or writes to disk. Each fails with an [problem.Error], unless its context was cancelled.
 package source
 
 import (
@@ -13,8 +13,10 @@ import (
 	"strings"
 	"time"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/secrets"
 )
 
@@ -97,7 +99,7 @@ func Fetch(ctx context.Context, s *v1alpha1.Source, rev Revision, o Options) (pa
 	case s.Archive != nil:
 		packed, err = fetchArchive(ctx, s, o)
 	case s.Upload != "":
-		err = invalid("an upload is read from the fleet that took it")
+		err = problem.Errorf(fnfleetv1.ReasonSourceInvalid, "an upload is read from the fleet that took it")
 	default:
 		packed, err = bundle.Write(inlineEntries(s.Inline, o))
 	}
@@ -108,8 +110,8 @@ func Fetch(ctx context.Context, s *v1alpha1.Source, rev Revision, o Options) (pa
 }
 
 func check(s *v1alpha1.Source) error {
-	if field, problem := Validate(s); problem != "" {
-		return invalid("%s: %s", strings.TrimSuffix("source."+field, "."), problem)
+	if field, wrong := Validate(s); wrong != "" {
+		return problem.Errorf(fnfleetv1.ReasonSourceInvalid, "%s: %s", strings.TrimSuffix("source."+field, "."), wrong)
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
 	"github.com/fnfleet/fnfleet/internal/code/source"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -94,13 +95,13 @@ func wantFiles(t *testing.T, s v1alpha1.Source, o source.Options, want files) {
 
 func wantError(t *testing.T, err error, reason string, words ...string) {
 	t.Helper()
-	failure, ok := errors.AsType[*source.Error](err)
-	if !ok || failure.Reason != reason || strings.Contains(failure.Message, hidden) {
+	failure, ok := errors.AsType[*problem.Error](err)
+	if !ok || string(failure.Reason) != reason || strings.Contains(failure.Error(), hidden) {
 		t.Fatalf("got %#v, want %s", err, reason)
 	}
-	t.Log(failure.Message)
+	t.Log(failure.Error())
 	for _, word := range words {
-		if !strings.Contains(failure.Message, word) {
+		if !strings.Contains(failure.Error(), word) {
 			t.Errorf("the message lacks %q", word)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/fnfleet/fnfleet/internal/code/source"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
-	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
 
 const (
@@ -66,7 +66,7 @@ func storeFault(err error) error {
 	if err == nil {
 		return nil
 	}
-	return backend.Faultf(fnfleetv1.ReasonArtifactUnavailable, "cannot store the function's code: %v", err)
+	return problem.Errorf(fnfleetv1.ReasonArtifactUnavailable, "cannot store the function's code: %v", err)
 }
 
 // keyOf hashes all that a build's result comes of. It is "" if there is no build.
@@ -138,7 +138,7 @@ func buildFault(function string, job *fnfleetv1.Job) error {
 	if reason == fnfleetv1.ReasonCancelled {
 		reason, message = fnfleetv1.ReasonBuildFailed, "the build was cancelled"
 	}
-	return &backend.Fault{Reason: reason, Message: message}
+	return problem.Errorf(problem.Reason(reason), "%s", message)
 }
 
 // cancelJob ends a build whose result nobody wants.

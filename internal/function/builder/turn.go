@@ -14,7 +14,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/job/store"
-	"github.com/fnfleet/fnfleet/internal/pod/backend"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // pathInterval is how often a folder is read again.
@@ -150,7 +150,8 @@ func (t *turn) fetch(ctx context.Context, revision source.Revision) ([]byte, err
 		}
 		code, err := t.Launcher.Artifacts.Get(ctx, from.Upload)
 		if err != nil {
-			return nil, backend.Faultf(fnfleetv1.ReasonArtifactUnavailable, "cannot fetch spec.source.upload: %v; deploy or apply the function again", err)
+			return nil, problem.Errorf(fnfleetv1.ReasonArtifactUnavailable, "cannot fetch spec.source.upload: %v", err).
+				WithFix("deploy or apply the function again")
 		}
 		return code, nil
 	})
@@ -179,12 +180,6 @@ func (t *turn) fail(ctx context.Context, err error, interval time.Duration) erro
 }
 
 func causeOf(err error) *fnfleetv1.Error {
-	if e, ok := errors.AsType[*source.Error](err); ok {
-		return &fnfleetv1.Error{Reason: e.Reason, Message: e.Message}
-	}
-	if fault, ok := errors.AsType[*backend.Fault](err); ok {
-		return &fnfleetv1.Error{Reason: cmp.Or(fault.Reason, fnfleetv1.ReasonPodStartFailed), Message: fault.Message}
-	}
 	if errors.Is(err, store.ErrTooManyPools) || errors.Is(err, store.ErrTooManyBytes) {
 		return &fnfleetv1.Error{Reason: fnfleetv1.ReasonPodStartFailed, Message: err.Error() + "; wait until results have expired, or raise --max-pools"}
 	}

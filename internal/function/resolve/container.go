@@ -14,6 +14,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/code/image"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 type lookup func(image.Request) (image.Image, error)
@@ -29,7 +30,8 @@ func (r *Resolver) pool(ctx context.Context, e *catalog.Entry, pin lookup) (*poo
 	case e.Artifact != "":
 		return r.runtime(ctx, e, pin)
 	case spec.IsProfile():
-		return nil, image.Errorf(image.ErrUnusable, "function %s is a profile, which only gives its settings to images; call one of those", e.Function.Name)
+		return nil, problem.Errorf(image.ErrUnusable, "function %s is a profile, which only gives its settings to images", e.Function.Name).
+			WithFix("call one of those")
 	}
 	command, c, name, err := r.container(ctx, e, pin)
 	if err != nil {
@@ -45,8 +47,8 @@ func (r *Resolver) pool(ctx context.Context, e *catalog.Entry, pin lookup) (*poo
 func (r *Resolver) container(ctx context.Context, e *catalog.Entry, pin lookup) (command []string, c *pool.Container, name string, err error) {
 	spec := &e.Function.Spec
 	if r.Site == nil {
-		return nil, nil, "", image.Errorf(image.ErrUnusable,
-			"function %s has the image %s, and this fleet runs no images; start it with --backend docker or kubernetes, and pods enabled", e.Function.Name, spec.Image)
+		return nil, nil, "", problem.Errorf(image.ErrUnusable, "function %s has the image %s, and this fleet runs no images", e.Function.Name, spec.Image).
+			WithFix("start it with --backend docker or kubernetes, and pods enabled")
 	}
 
 	c = &pool.Container{Settings: spec.PodSettings}
@@ -56,7 +58,7 @@ func (r *Resolver) container(ctx context.Context, e *catalog.Entry, pin lookup) 
 		}
 	}
 	if err := r.Site.Prepare(c); err != nil {
-		return nil, nil, "", image.Errorf(image.ErrUnusable, "function %s: %v", e.Function.Name, err)
+		return nil, nil, "", problem.Errorf(image.ErrUnusable, "function %s: %v", e.Function.Name, err)
 	}
 	found, err := r.find(ctx, spec.Image, c, pin)
 	if err != nil {
@@ -65,8 +67,8 @@ func (r *Resolver) container(ctx context.Context, e *catalog.Entry, pin lookup) 
 	c.Image, c.User = found.Pinned, found.User
 
 	if command = commandOf(spec, found); len(command) == 0 {
-		return nil, nil, "", image.Errorf(image.ErrUnusable,
-			"image %s has no command; give it an ENTRYPOINT or a CMD, or define a function with this image and spec.command", found.Name)
+		return nil, nil, "", problem.Errorf(image.ErrUnusable, "image %s has no command", found.Name).
+			WithSpecFix("give it an ENTRYPOINT or a CMD, or define a function with this image and spec.command")
 	}
 	return command, c, found.Name, nil
 }
@@ -118,23 +120,10 @@ func commandOf(spec *v1alpha1.FunctionSpec, found image.Image) []string {
 	return slices.Concat(entrypoint, found.Cmd)
 }
 
-var reasons = map[error]string{
-	image.ErrNotFound:    fnfleetv1.ReasonImageNotFound,
-	image.ErrDenied:      fnfleetv1.ReasonImageDenied,
-	image.ErrNotAllowed:  fnfleetv1.ReasonImageNotAllowed,
-	image.ErrUnusable:    fnfleetv1.ReasonImageUnusable,
-	image.ErrUnreachable: fnfleetv1.ReasonRegistryUnavailable,
-}
-
-// Cause puts the reason why an image or source cannot run as the API shows it. It gives nil for any other error.
+// Cause returns why an image or source cannot run, as the API shows it. It returns nil for an error with no public reason.
 func Cause(err error) *fnfleetv1.Error {
-	if unreleased, ok := errors.AsType[*UnreleasedError](err); ok {
-		return unreleased.Cause
+	if problem.ReasonOf(err).Public() == "" {
+		return nil
 	}
-	for kind, reason := range reasons {
-		if errors.Is(err, kind) {
-			return &fnfleetv1.Error{Reason: reason, Message: err.Error()}
-		}
-	}
-	return nil
+	return problem.From(err).Proto()
 }

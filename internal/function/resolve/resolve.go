@@ -18,6 +18,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/code/runtimes"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 	"github.com/fnfleet/fnfleet/internal/pod/builtin"
 )
@@ -97,7 +98,7 @@ func (r *Resolver) undeclared(ctx context.Context, job Job) (*pool.Pool, error) 
 	case pool.IsImage(job.Name):
 	case errors.Is(err, image.ErrDenied), errors.Is(err, image.ErrNotAllowed):
 		// It is more likely a misspelt function than a private image.
-		return nil, image.Errorf(image.ErrNotFound, "no function is named %q, and %v", job.Name, err)
+		return nil, problem.Errorf(image.ErrNotFound, "no function is named %q, and %v", job.Name, err)
 	case err != nil:
 		return nil, fmt.Errorf("no function is named %q, and %w", job.Name, err)
 	}

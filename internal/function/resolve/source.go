@@ -3,7 +3,6 @@ package resolve
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -18,14 +17,10 @@ import (
 	"github.com/fnfleet/fnfleet/internal/code/runtimes"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 const defaultBuildTimeout = 10 * time.Minute
-
-// UnreleasedError means that no revision of a function's source serves yet.
-type UnreleasedError struct{ Cause *fnfleetv1.Error }
-
-func (e *UnreleasedError) Error() string { return e.Cause.GetMessage() }
 
 // serving returns the pool of the release that takes a function's calls.
 func (r *Resolver) serving(ctx context.Context, e *catalog.Entry, pin lookup) (*pool.Pool, error) {
@@ -33,13 +28,14 @@ func (r *Resolver) serving(ctx context.Context, e *catalog.Entry, pin lookup) (*
 		return r.runtime(ctx, e.Released(e.Build.Serving), pin)
 	}
 	progress := e.Progress()
-	cause := &fnfleetv1.Error{Reason: fnfleetv1.ReasonBuilding, Message: fmt.Sprintf("function %s is not ready yet (%s); try again soon", e.Function.Name, progress.GetPhase().Word())}
 	if failure := progress.GetError(); failure != nil {
-		cause = &fnfleetv1.Error{Reason: failure.GetReason(), Message: fmt.Sprintf("function %s: %s", e.Function.Name, failure.GetMessage())}
-	} else if progress.GetPhase() == fnfleetv1.BuildPhase_BUILD_PHASE_PENDING {
-		cause.Message += ", and check that a scheduler runs"
+		return nil, problem.Errorf(problem.Reason(failure.GetReason()), "function %s: %s", e.Function.Name, failure.GetMessage())
 	}
-	return nil, &UnreleasedError{cause}
+	building := problem.Errorf(fnfleetv1.ReasonBuilding, "function %s is not ready yet (%s)", e.Function.Name, progress.GetPhase().Word())
+	if progress.GetPhase() == fnfleetv1.BuildPhase_BUILD_PHASE_PENDING {
+		return nil, building.WithFix("try again soon, and check that a scheduler runs")
+	}
+	return nil, building.WithFix("try again soon")
 }
 
 // runtime returns the pool whose pods load the entry's artifact.
@@ -86,13 +82,15 @@ func (r *Resolver) withScratch(ctx context.Context, e *catalog.Entry, pin lookup
 	case r.Containers:
 		return pool.Spec{}, needsImage(e)
 	case field != "":
-		return pool.Spec{}, image.Errorf(image.ErrUnusable, "function %s: spec.%s needs --backend kubernetes; remove it, or run the function there", e.Function.Name, field)
+		return pool.Spec{}, problem.Errorf(image.ErrUnusable, "function %s: spec.%s needs --backend kubernetes", e.Function.Name, field).
+			WithFix("remove it, or run the function there")
 	}
 	return e.SpecOf(spec.Command, nil), nil
 }
 
 func needsImage(e *catalog.Entry) error {
-	return image.Errorf(image.ErrUnusable, "function %s has no image, and this fleet's pods are containers; set spec.image, or run it with --backend process", e.Function.Name)
+	return problem.Errorf(image.ErrUnusable, "function %s has no image, and this fleet's pods are containers", e.Function.Name).
+		WithSpecFix("set spec.image, or run it with --backend process")
 }
 
 // secretField names a field by which a function's pods read an object of the cluster, if there is one.

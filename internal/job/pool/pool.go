@@ -8,12 +8,14 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // IDLength is the number of hex digits in a pool's id.
@@ -89,15 +91,16 @@ type Container struct {
 // IsImage tells the names that no function can have: a pool with one runs an undeclared image.
 func IsImage(name string) bool { return strings.ContainsAny(name, "/:@") }
 
-// Advise completes a message whose fix is a field of the spec, for a caller whose image has none.
-func (s Spec) Advise(message string) string {
-	switch {
-	case !IsImage(s.Function) || !strings.Contains(message, " spec."):
-		return message
-	case s.Profile != "":
-		return message + " (this image has its settings from the profile " + s.Profile + ")"
+// Advise completes an error whose fix is a field of the definition, for a caller whose image has no definition.
+func (s Spec) Advise(e *problem.Error) *problem.Error {
+	if !IsImage(s.Function) || !e.FixInSpec {
+		return e
 	}
-	return message + " (to set that, define a function with this image)"
+	note := "to set that, define a function with this image"
+	if s.Profile != "" {
+		note = "this image has its settings from the profile " + s.Profile
+	}
+	return &problem.Error{Reason: e.Reason, Cause: fmt.Errorf("%w (%s)", e, note), Permanent: e.Permanent}
 }
 
 // IsGRPC reports whether the function is a gRPC server, which workers call themselves.

@@ -161,7 +161,7 @@ func (r record) cause() *fnfleetv1.Error {
 	if !r.has("reason") {
 		return nil
 	}
-	return &fnfleetv1.Error{Reason: r["reason"], Message: r["message"]}
+	return &fnfleetv1.Error{Reason: r["reason"], Message: r["message"], TimedOut: r["timedOut"] == "1"}
 }
 
 func (r record) timestamp(name string) *timestamppb.Timestamp {

@@ -95,7 +95,7 @@ func (s *Store) Stall(ctx context.Context, poolID, name string, cause *fnfleetv1
 func (s *Store) failStart(ctx context.Context, poolID, name string, cause *fnfleetv1.Error, kind string) error {
 	for {
 		r, err := s.run(ctx, call{script: "fail_start", pool: poolID, args: []any{
-			name, cause.GetReason(), strings.ToValidUTF8(cause.GetMessage(), "\uFFFD"), kind,
+			name, cause.GetReason(), strings.ToValidUTF8(cause.GetMessage(), "\uFFFD"), cause.GetTimedOut(), kind,
 			firstStartPause.Microseconds(), longestStartPause.Microseconds(), batchSize,
 		}})
 		if err != nil || !r.has("more") {

@@ -4,13 +4,13 @@ package backend
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/image"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 )
 
@@ -19,7 +19,7 @@ import (
 type Backend interface {
 	// Create makes a pod with an agent, which may not answer or even have an address yet. The agent
 	// demands the pod's Secret: secret, unless it was started ahead with its own. An error may be a
-	// [*Fault], and after any the caller deletes the pod.
+	// [*problem.Error], and after any the caller deletes the pod.
 	Create(ctx context.Context, p *pool.Pool, name, secret string) (Pod, error)
 	// Get returns a pod. One that does not exist is returned as exited.
 	Get(ctx context.Context, name string) (Pod, error)
@@ -62,9 +62,9 @@ type Pod struct {
 	// TLS says that the agent is known to speak it. It is settled by the time that there is an address.
 	TLS bool
 	// Exit says why the pod has exited or will never run, and is nil until then.
-	Exit *Fault
+	Exit *problem.Error
 	// Stall says what a pod waits for that may take long, such as room on a node.
-	Stall *Fault
+	Stall *problem.Error
 }
 
 // Token returns what [agent.Dial] takes.
@@ -75,22 +75,7 @@ func (p Pod) Token() string {
 	return p.Secret
 }
 
-// Fault is why a pod does not run.
-type Fault struct { //nolint:errname // it is a pod's state first, and an error second
-	// Reason is one of a job's, or empty if none fits.
-	Reason string
-	// Message gives the cause and the fix.
-	Message string
-	// Permanent means that no other pod of the pool would fare better.
-	Permanent bool
-}
-
-func (f *Fault) Error() string { return f.Message }
-
-// Faultf returns a fault that may pass.
-func Faultf(reason, format string, args ...any) *Fault {
-	return &Fault{Reason: reason, Message: fmt.Sprintf(format, args...)}
-}
-
 // Gone returns a pod that does not exist.
-func Gone(name string) Pod { return Pod{Name: name, Exit: Faultf("", "it was deleted")} }
+func Gone(name string) Pod {
+	return Pod{Name: name, Exit: problem.Errorf(problem.Unknown, "it was deleted")}
+}

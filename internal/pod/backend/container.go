@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"fmt"
 	"maps"
 	"regexp"
 	"strconv"
@@ -13,6 +12,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 )
 
@@ -91,7 +91,7 @@ var (
 )
 
 // PullFault explains a runtime's failure to pull an image. credentials says where the runtime gets its own.
-func PullFault(image, cause, credentials string) *Fault {
+func PullFault(image, cause, credentials string) *problem.Error {
 	cause = strings.TrimPrefix(pullLayers.ReplaceAllString(cause, ""), image+": ")
 	// The words in a repository's name say nothing of the failure.
 	repository, _, _ := strings.Cut(image, "@")
@@ -105,10 +105,13 @@ func PullFault(image, cause, credentials string) *Fault {
 	case pullMissing.MatchString(words):
 		fix, permanent = "push it again, or name another", true
 	}
-	return &Fault{Reason: fnfleetv1.ReasonImagePullFailed, Permanent: permanent, Message: fmt.Sprintf("cannot pull image %s: %.600s; %s", image, cause, fix)}
+	failure := problem.Errorf(fnfleetv1.ReasonImagePullFailed, "cannot pull image %s: %.600s", image, cause).WithFix("%s", fix)
+	failure.Permanent, failure.FixInSpec = permanent, strings.Contains(fix, "spec.")
+	return failure
 }
 
 // OutOfMemory is the fault of a pod, or a process in it, that the kernel killed for its memory.
-func OutOfMemory() *Fault {
-	return Faultf(fnfleetv1.ReasonOutOfMemory, "it ran out of memory; raise spec.resources.limits.memory, or lower spec.pods.concurrency")
+func OutOfMemory() *problem.Error {
+	return problem.Errorf(fnfleetv1.ReasonOutOfMemory, "it ran out of memory").
+		WithSpecFix("raise spec.resources.limits.memory, or lower spec.pods.concurrency")
 }

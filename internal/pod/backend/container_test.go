@@ -58,7 +58,7 @@ func TestPullFault(t *testing.T) {
 		"x509: certificate signed by unknown authority":                         {"reaches and trusts", false},
 	} {
 		got := backend.PullFault(image, cause, "HERE")
-		if got.Permanent != tc.permanent || !strings.Contains(got.Message, tc.fix) || !strings.Contains(got.Message, image) || strings.Contains(got.Message, "rpc error") {
+		if got.Permanent != tc.permanent || !strings.Contains(got.Error(), tc.fix) || !strings.Contains(got.Error(), image) || strings.Contains(got.Error(), "rpc error") {
 			t.Errorf("%s: got %+v, want %+v", cause, got, tc)
 		}
 	}

@@ -1,24 +1,25 @@
 package launch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/code/runtimes"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
-	"github.com/fnfleet/fnfleet/internal/pod/backend"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/remote"
 )
 
-const timeoutFix = "raise --pod-start-timeout if it needs longer"
-
-// TimedOut reports whether a start failed for taking too long. To jobs it has no reason of its own.
-func TimedOut(cause *fnfleetv1.Error) bool { return strings.HasSuffix(cause.GetMessage(), timeoutFix) }
+// startTimedOut is the error of a pod that has not answered within the start timeout.
+func (l *Launcher) startTimedOut(spec *pool.Spec) error {
+	failure := problem.Errorf(problem.PodStartTimedOut, "it did not answer within %s", l.StartTimeout).
+		WithFix("%sraise --pod-start-timeout if it needs longer", listenFix(spec))
+	failure.FixInSpec = listenFix(spec) != "" && spec.Container != nil
+	return failure
+}
 
 // listenFix is the other cause of a server's silence.
 func listenFix(spec *pool.Spec) string {
@@ -40,11 +41,13 @@ func (l *Launcher) isToBlame(cause error) bool {
 	return cause != nil && l.ctx.Err() == nil && !errors.Is(cause, store.ErrLapsed)
 }
 
-func faultOf(cause error) *backend.Fault {
-	if fault, ok := errors.AsType[*backend.Fault](cause); ok {
-		return fault
+// startFailure gives the cause of a failed start a reason that jobs can show.
+func startFailure(cause error) *problem.Error {
+	failure := problem.From(cause)
+	if failure.Reason.Public() == "" {
+		failure.Reason = fnfleetv1.ReasonPodStartFailed
 	}
-	return &backend.Fault{Message: cause.Error()}
+	return failure
 }
 
 // giveUp deletes a pod that did not become ready, and reports the cause, if there is one that the
@@ -57,7 +60,7 @@ func (l *Launcher) giveUp(p *pool.Pool, name string, cause error) {
 	if l.isToBlame(cause) {
 		l.Log.Warn("pod did not start", "function", p.Spec.Function, "pod", name, "error", cause)
 		l.Meter.PodFailed(p.Spec.Function)
-		fault := faultOf(cause)
+		fault := startFailure(cause)
 		err = l.Store.FailStart(ctx, p.ID, name, report(p, name, fault), fault.Permanent)
 	}
 	if err = errors.Join(err, l.Evict(ctx, p.ID, name)); err != nil {
@@ -66,10 +69,10 @@ func (l *Launcher) giveUp(p *pool.Pool, name string, cause error) {
 }
 
 // report puts a fault as a job shows it. A permanent one is the function's, whichever pod met it.
-func report(p *pool.Pool, name string, fault *backend.Fault) *fnfleetv1.Error {
-	message := p.Spec.Advise(fault.Message)
+func report(p *pool.Pool, name string, fault *problem.Error) *fnfleetv1.Error {
+	shown := p.Spec.Advise(fault).Proto()
 	if !fault.Permanent && p.Spec.Endpoint == nil {
-		message = fmt.Sprintf("pod %s did not start: %s", name, message)
+		shown.Message = fmt.Sprintf("pod %s did not start: %s", name, shown.GetMessage())
 	}
-	return &fnfleetv1.Error{Reason: cmp.Or(fault.Reason, fnfleetv1.ReasonPodStartFailed), Message: message}
+	return shown
 }

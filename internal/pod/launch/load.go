@@ -17,6 +17,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/code/runtimes"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
@@ -99,9 +100,9 @@ func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) (bac
 				return pod, ProbeServer(ctx, pod.Address, pod.Secret)
 			case refusal.Code() == codes.InvalidArgument && runtimes.Of(p.Spec.Runtime) != nil:
 				cause, _, _ := strings.Cut(refusal.Message(), "; ")
-				return pod, &backend.Fault{Reason: fnfleetv1.ReasonInvalidCommand, Message: cause + "; install it there, or run the function in an image that has it", Permanent: true}
+				return pod, problem.Errorf(fnfleetv1.ReasonInvalidCommand, "%s", cause).WithFix("install it there, or run the function in an image that has it").AsPermanent()
 			case refusal.Code() == codes.InvalidArgument:
-				return pod, &backend.Fault{Reason: fnfleetv1.ReasonInvalidCommand, Message: refusal.Message(), Permanent: true}
+				return pod, &problem.Error{Reason: fnfleetv1.ReasonInvalidCommand, Cause: errors.New(refusal.Message()), FixInSpec: true, Permanent: true}
 			case refusal.Code() == codes.FailedPrecondition:
 				return pod, errors.New(refusal.Message())
 			case refusal.Code() != codes.Unavailable:
@@ -131,7 +132,7 @@ func (l *Launcher) lookAgain(ctx context.Context, pod *backend.Pod) bool {
 }
 
 // CauseOfDeath returns why a pod that broke off a call has exited, or nil if its backend does not say so in time.
-func (l *Launcher) CauseOfDeath(ctx context.Context, name string) *backend.Fault {
+func (l *Launcher) CauseOfDeath(ctx context.Context, name string) *problem.Error {
 	ctx, cancel := context.WithTimeout(ctx, exitLag)
 	defer cancel()
 	pod := backend.Pod{Name: name}

@@ -15,6 +15,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/membudget"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
@@ -43,7 +44,7 @@ func (l *Launcher) measureCode(ctx context.Context, p *pool.Pool) (int64, error)
 }
 
 func codeUnavailable(err error) error {
-	return backend.Faultf(fnfleetv1.ReasonArtifactUnavailable, "cannot fetch the function's code: %v", err)
+	return problem.Errorf(fnfleetv1.ReasonArtifactUnavailable, "cannot fetch the function's code: %v", err)
 }
 
 // claim puts a generic pod in a reservation's place, or gives [store.ErrNotFound].
@@ -89,7 +90,7 @@ func (l *Launcher) specialize(ctx context.Context, p *pool.Pool, pod backend.Pod
 		return nil
 	case codes.InvalidArgument:
 		// It may pass, as a handler can depend on anything as it loads.
-		return backend.Faultf(fnfleetv1.ReasonLoadFailed, "the handler did not load: %s", refusal.Message())
+		return problem.Errorf(fnfleetv1.ReasonLoadFailed, "the handler did not load: %s", refusal.Message())
 	case codes.FailedPrecondition:
 		return errors.New(refusal.Message())
 	default:
@@ -108,7 +109,7 @@ func (l *Launcher) relabel(p *pool.Pool, name string) {
 	}
 }
 
-// Try returns once a pool has a ready pod, which it starts if need be. If that fails, the error is a [*backend.Fault].
+// Try returns once a pool has a ready pod, which it starts if need be. If that fails, the error is a [*problem.Error].
 func (l *Launcher) Try(ctx context.Context, p *pool.Pool) error {
 	for {
 		r := newReservation(p)
@@ -125,7 +126,7 @@ func (l *Launcher) Try(ctx context.Context, p *pool.Pool) error {
 				return nil
 			}
 			if l.isToBlame(err) {
-				return faultOf(err)
+				return startFailure(err)
 			}
 		case !errors.Is(err, store.ErrUnneeded):
 			return err

@@ -12,6 +12,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
 
@@ -25,7 +26,7 @@ func (l *Launcher) Virtual(spec pool.Spec) bool {
 func (l *Launcher) create(ctx context.Context, p *pool.Pool, name string) (backend.Pod, error) {
 	if p.Spec.Endpoint != nil {
 		if err := l.Endpoints.Probe(ctx, p); err != nil {
-			return backend.Pod{}, backend.Faultf(fnfleetv1.ReasonEndpointUnavailable, "%v", err)
+			return backend.Pod{}, problem.Errorf(fnfleetv1.ReasonEndpointUnavailable, "%v", err)
 		}
 	}
 	if l.Virtual(p.Spec) {
@@ -80,9 +81,7 @@ func (l *Launcher) bringUp(r *reservation) error {
 	p, began := r.pool, time.Now()
 	ctx, stop := context.WithCancelCause(l.ctx)
 	defer stop(nil)
-	timeout := time.AfterFunc(l.StartTimeout, func() {
-		stop(fmt.Errorf("it did not answer within %s; %s%s", l.StartTimeout, listenFix(&p.Spec), timeoutFix))
-	})
+	timeout := time.AfterFunc(l.StartTimeout, func() { stop(l.startTimedOut(&p.Spec)) })
 	defer timeout.Stop()
 	l.starts.Go(func() { l.hold(ctx, r, stop) })
 

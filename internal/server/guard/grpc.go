@@ -10,13 +10,13 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
@@ -42,7 +42,7 @@ func (g *Guard) ServerOptions() (options []grpc.ServerOption) {
 
 func (g *Guard) admitCertified(ctx context.Context, _ *tap.Info) (context.Context, error) {
 	if fault := connectionOf(ctx).certificate.Fault; fault != nil {
-		return ctx, status.Errorf(codes.Unauthenticated, "%v; present one from the authority in the ca.crt of %s", fault, g.TLS.flag)
+		return ctx, problem.Errorf(problem.Unauthenticated, "%v", fault).WithFix("present one from the authority in the ca.crt of %s", g.TLS.flag)
 	}
 	return ctx, nil
 }
@@ -55,7 +55,7 @@ func (g *Guard) admitListed(ctx context.Context, info *tap.Info) (context.Contex
 	if err != nil {
 		from, _ := peer.FromContext(ctx)
 		g.warnOfRefusal("a caller was refused", "caller", from.Addr, "error", err)
-		return ctx, status.Error(codes.Unauthenticated, err.Error())
+		return ctx, problem.Wrap(problem.Unauthenticated, err)
 	}
 	return access.With(ctx, caller), nil
 }
@@ -73,9 +73,9 @@ func (g *Guard) recheck(server any, stream grpc.ServerStream, info *grpc.StreamS
 			case <-ctx.Done():
 			case <-ticks:
 				if caller, err := g.identify(metadata.ValueFromIncomingContext(ctx, "authorization"), connectionOf(ctx).certificate); err != nil {
-					end(status.Error(codes.Unauthenticated, err.Error()))
+					end(problem.Wrap(problem.Unauthenticated, err))
 				} else if !reflect.DeepEqual(caller, access.From(ctx)) {
-					end(status.Error(codes.Unavailable, "the caller's rights have changed; call again"))
+					end(problem.Errorf(problem.Unavailable, "the caller's rights have changed").WithFix("call again"))
 				}
 			}
 		}

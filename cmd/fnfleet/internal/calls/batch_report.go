@@ -14,6 +14,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
@@ -84,7 +85,7 @@ func (r *batchReport) add(f *file) (row []any) {
 	if f.fault != nil {
 		entry.Error = f.fault.Error()
 	}
-	if why := cmp.Or(jobFailure(f.job), f.fault); why != nil {
+	if why := cmp.Or(problem.OfJob(f.job), f.fault); why != nil {
 		row = append(row, why)
 	}
 	r.Files = append(r.Files, entry)
@@ -121,7 +122,7 @@ func (b *batch) report(c *cli.Context, r *remote, stopped error) error {
 		}
 		own := f.fault
 		if b.wait {
-			own = cmp.Or(own, jobFailure(f.job))
+			own = cmp.Or(own, problem.OfJob(f.job))
 		}
 		if cmdline.ExitCode(own) > cmdline.ExitCode(fault) {
 			worst, fault = f, own

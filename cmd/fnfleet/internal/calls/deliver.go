@@ -9,6 +9,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm/folder"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
@@ -17,7 +18,7 @@ import (
 // and its output on standard output or, if it succeeded, in the package.
 func deliver(c *cli.Context, job *fnfleetv1.Job, output []byte, pkg *folder.Package) error {
 	reportOn(c, job)
-	failure := jobFailure(job)
+	failure := problem.OfJob(job)
 	if pkg == nil {
 		if job.GetError().GetReason() == fnfleetv1.ReasonInvalidOutput {
 			return failure
@@ -34,7 +35,7 @@ func deliver(c *cli.Context, job *fnfleetv1.Job, output []byte, pkg *folder.Pack
 		_, _ = fmt.Fprintln(c.App.Writer, change.Kind, cmdline.OneLine(change.Path))
 	}
 	if err != nil {
-		return cmdline.WithCode(cmdline.ExitFunction, err)
+		return problem.Wrap(fnfleetv1.ReasonFunctionFailed, err)
 	}
 	if len(changes) == 0 {
 		_, _ = fmt.Fprintln(c.App.Writer, "no file changed")

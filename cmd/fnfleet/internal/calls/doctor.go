@@ -16,6 +16,7 @@ import (
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/roles"
 	"github.com/fnfleet/fnfleet/internal/app/doctor"
 	"github.com/fnfleet/fnfleet/internal/app/fleet"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // answerTimeout is how long the doctor waits for a dispatcher.
@@ -61,7 +62,7 @@ func (r *remote) examine(c *cli.Context, settings *roles.Settings, report *docto
 	if options.Roles.Dispatcher || c.IsSet("server") {
 		err = r.call(func(fleet *client.Client) error { return called.read(c.Context, r.server, fleet) })
 	}
-	refused := cmdline.ExitCode(err) == cmdline.ExitUsage
+	refused := cmdline.ExitCode(err) == problem.ExitUsage
 	if err != nil && (refused || c.IsSet("server")) {
 		report.Add("fleet", doctor.Failure, "%v", err)
 	}

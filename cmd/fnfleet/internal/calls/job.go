@@ -13,6 +13,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
@@ -54,7 +55,7 @@ func resultCommand() *cli.Command {
 			case err != nil:
 				return err
 			case r.output.IsJSON():
-				return cmp.Or(r.output.Show(c, view.JobOf(result.Job)), jobFailure(result.Job))
+				return cmp.Or(r.output.Show(c, view.JobOf(result.Job)), problem.OfJob(result.Job))
 			case !result.Job.GetState().Ended():
 				return cmdline.Usagef("job %s is still %s; add --wait to wait for it, or -o json to see it", args[0], result.Job.GetState().Word())
 			}

@@ -16,6 +16,7 @@ import (
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
 	"github.com/fnfleet/fnfleet/internal/code/runtimes"
 	"github.com/fnfleet/fnfleet/internal/code/source"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
@@ -84,7 +85,7 @@ func awaitRelease(c *cli.Context, fleet *client.Client, applied *fnfleetv1.Funct
 		}
 		switch build := resp.GetBuild(); {
 		case build.GetRevision() != applied.GetBuild().GetRevision():
-			return cmdline.WithCode(cmdline.ExitFunction, fmt.Errorf("function %s was defined again meanwhile, and that replaces this; see fnfleet build-log %[1]s", name))
+			return problem.Wrap(fnfleetv1.ReasonFunctionFailed, fmt.Errorf("function %s was defined again meanwhile, and that replaces this; see fnfleet build-log %[1]s", name))
 		case build.GetError() != nil:
 			return releaseFailure(c, name, resp)
 		case build.GetPhase() == fnfleetv1.BuildPhase_BUILD_PHASE_READY:
@@ -107,7 +108,7 @@ func atCommit(commit string) string {
 }
 
 func releaseFailure(c *cli.Context, name string, resp *fnfleetv1.GetBuildResponse) error {
-	build, code := resp.GetBuild(), cmdline.ExitFunction
+	build, blame := resp.GetBuild(), problem.Reason(fnfleetv1.ReasonBuildFailed)
 	switch reason := build.GetError().GetReason(); {
 	case reason == fnfleetv1.ReasonBuildFailed:
 		lines := strings.FieldsFunc(string(resp.GetLog()), func(r rune) bool { return r == '\n' })
@@ -115,7 +116,7 @@ func releaseFailure(c *cli.Context, name string, resp *fnfleetv1.GetBuildRespons
 			_, _ = fmt.Fprintln(c.App.ErrWriter, "  "+cmdline.OneLine(line))
 		}
 	case fnfleetv1.StartFailed(reason) && reason != fnfleetv1.ReasonLoadFailed:
-		code = cmdline.ExitFleet
+		blame = problem.Unavailable
 	}
-	return cmdline.WithCode(code, fmt.Errorf("function %s: %s", name, view.BuildProblem(build)))
+	return problem.Errorf(blame, "function %s: %s", name, view.BuildProblem(build))
 }

@@ -3,17 +3,15 @@ package calls
 import (
 	"bytes"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
 
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/roles"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 func runCommand() *cli.Command {
@@ -75,9 +73,8 @@ func calledByKpt(input []byte) bool {
 }
 
 func explainPrivate(err error) error {
-	if status.Code(err) == codes.NotFound && fnfleetv1.RefusalOf(err) == "" {
-		cause, _, _ := strings.Cut(status.Convert(err).Message(), "; ")
-		return cmdline.Usagef("%s; add --server to call a running fleet, define it with --config, run an image with --backend docker, or begin a binary's path with ./", cause)
+	if problem.ReasonOf(err) == problem.NotFound {
+		return problem.From(err).WithFix("add --server to call a running fleet, define it with --config, run an image with --backend docker, or begin a binary's path with ./")
 	}
 	return explainStatus("the private fleet", err)
 }

@@ -2,53 +2,28 @@ package cmdline
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 	"unicode"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
-// The exit codes, beside 0.
-const (
-	ExitFunction = 1
-	ExitUsage    = 2
-	ExitFleet    = 3
-)
-
-type exitError struct {
-	error
-	code int
-}
-
-// WithCode gives an error its exit code. One that has none is a fault of the fleet.
-func WithCode(code int, err error) error { return exitError{err, code} }
-
-// Usagef returns an error that is the user's to mend.
+// Usagef returns an error that is the user's to fix.
 func Usagef(format string, args ...any) error {
-	return exitError{fmt.Errorf(format, args...), ExitUsage}
+	return problem.Errorf(problem.InvalidArgument, format, args...)
 }
 
-// Usage marks an error, if there is one, as the user's to mend.
-func Usage(err error) error {
-	if err == nil {
-		return nil
-	}
-	return exitError{err, ExitUsage}
-}
+// Usage marks an error, if there is one, as the user's to fix.
+func Usage(err error) error { return problem.Wrap(problem.InvalidArgument, err) }
 
 // ExitCode returns that of an error, which may be nil.
 func ExitCode(err error) int {
-	if err == nil {
-		return 0
+	if _, ok := errors.AsType[cli.ExitCoder](err); ok && problem.ReasonOf(err) == problem.Unknown {
+		return problem.ExitUsage // urfave/cli's own, such as help on an unknown command
 	}
-	if e, ok := errors.AsType[exitError](err); ok {
-		return e.code
-	}
-	if _, ok := errors.AsType[cli.ExitCoder](err); ok {
-		return ExitUsage // urfave/cli's own, such as help on an unknown command
-	}
-	return ExitFleet
+	return problem.ExitCode(err)
 }
 
 // OneLine also keeps text that a function chose from steering the terminal.

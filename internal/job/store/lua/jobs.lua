@@ -162,9 +162,9 @@ local function settle(job, state, size, outputSize, ...)
 end
 
 -- Ends a job with no result. If it runs, its lease stays until the worker has stopped the process.
-local function abort(job, state, reason, message)
+local function abort(job, state, reason, message, ...)
   if job.state == 'running' then publish('stop', job.attempt) end
-  settle(job, state, 0, 0, 'reason', reason, 'message', message)
+  settle(job, state, 0, 0, 'reason', reason, 'message', message, ...)
 end
 
 local function expire(job)

@@ -6,7 +6,7 @@ if pod and pod.state == 'starting' then
   call('HSET', podKey(name), 'state', 'ready', 'address', address, 'secret', secret, 'released', now, 'readied', text(now))
   call('ZADD', readyPods, 0, name)
   call('ZREM', timers, 'p' .. name)
-  call('HDEL', KEYS[1], 'failures', 'retryAt', 'startReason', 'startMessage')
+  call('HDEL', KEYS[1], 'failures', 'retryAt', 'startReason', 'startMessage', 'startTimedOut')
   ring()
 end
 return { 'ok', call('HEXISTS', podKey(name), 'released') == 1 }

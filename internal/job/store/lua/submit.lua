@@ -56,7 +56,7 @@ if delayed then
 else
   if not follows then runAsynq() end
   if sync and reason and not pool.paused and now < pool.retryAt then
-    abort(loadJob(id), 'failed', reason, message)
+    abort(loadJob(id), 'failed', reason, message, 'timedOut', call('HGET', KEYS[1], 'startTimedOut') or '0')
     known.waiting = nil
   elseif not follows and not rung and call('DEL', prefix .. 'waiting') == 0 then
     ring() -- otherwise a take runs right behind this script, and no other worker need wake for this job

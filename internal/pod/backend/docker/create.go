@@ -3,7 +3,6 @@ package docker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
@@ -55,7 +55,7 @@ func (b *Backend) create(ctx context.Context, options client.ContainerCreateOpti
 
 	created, err := b.engine.ContainerCreate(patient, options)
 	if errdefs.IsInvalidArgument(err) {
-		return "", &backend.Fault{Permanent: true, Message: fmt.Sprintf("the Docker engine refuses the container: %s; change the function's settings", causeOf(err))}
+		return "", problem.Errorf(problem.Unknown, "the Docker engine refuses the container: %s", causeOf(err)).WithFix("change the function's settings").AsPermanent()
 	}
 	if err != nil {
 		return "", b.failed("create the container", err)

@@ -26,6 +26,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/code/image"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
@@ -234,7 +235,7 @@ func TestMissingImage(t *testing.T) {
 func TestUnknownRuntime(t *testing.T) {
 	p := poolOf(pool.Container{Image: push(t, imagekit.Spec{}), Settings: settingsOf(t, "runtimeClassName: none-such")})
 	_, err := open(t, Config{}).Create(t.Context(), p, backendtest.NewName(), "secret")
-	if fault, ok := errors.AsType[*backend.Fault](err); !ok || !fault.Permanent {
+	if fault, ok := errors.AsType[*problem.Error](err); !ok || !fault.Permanent {
 		t.Errorf("got error %#v, want a permanent fault", err)
 	}
 	wantError(t, err, "none-such")
@@ -275,7 +276,7 @@ func TestAgentRunsOutOfMemory(t *testing.T) {
 	// Files in memory belong to no process, so the kernel ends the largest.
 	pod := start(t, b, "resources: {limits: {memory: 32Mi}}", "while :; do cat /dev/zero >>/dev/shm/a; done")
 	_, _ = backendtest.Call(t.Context(), pod, "")
-	wantEqual(t, "reason", backendtest.AwaitExit(t, b, pod.Name).Exit.Reason, fnfleetv1.ReasonOutOfMemory)
+	wantEqual(t, "reason", backendtest.AwaitExit(t, b, pod.Name).Exit.Reason.Public(), fnfleetv1.ReasonOutOfMemory)
 }
 
 func TestOrphansAreReaped(t *testing.T) {

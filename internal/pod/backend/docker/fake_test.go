@@ -19,7 +19,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/code/image"
-	"github.com/fnfleet/fnfleet/internal/pod/backend"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -221,7 +221,7 @@ func TestPullFailsInItsStream(t *testing.T) {
 
 func wantPullFault(t *testing.T, err error, parts ...string) {
 	t.Helper()
-	if fault, ok := errors.AsType[*backend.Fault](err); !ok || !fault.Permanent || fault.Reason != fnfleetv1.ReasonImagePullFailed {
+	if fault, ok := errors.AsType[*problem.Error](err); !ok || !fault.Permanent || fault.Reason != fnfleetv1.ReasonImagePullFailed {
 		t.Errorf("got error %#v, want a permanent failure to pull", err)
 	}
 	wantError(t, err, parts...)

@@ -11,6 +11,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/fnfleet/fnfleet/internal/code/image"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 )
 
@@ -34,7 +35,7 @@ func (b *Backend) Local(ctx context.Context, ref image.Reference) (image.Image, 
 }
 
 func (b *Backend) lookUp(ctx context.Context, ref image.Reference) (image.Image, error) {
-	missing := image.Errorf(image.ErrNotFound, "the Docker engine has no image %s; build or pull it", ref)
+	missing := problem.Errorf(image.ErrNotFound, "the Docker engine has no image %s", ref).WithFix("build or pull it")
 	tag := canonical(ref.String())
 	if tag == "" {
 		return image.Image{}, missing
@@ -44,13 +45,12 @@ func (b *Backend) lookUp(ctx context.Context, ref image.Reference) (image.Image,
 	found, err := b.engine.ImageInspect(ctx, ref.String())
 	switch {
 	case err != nil && !errdefs.IsNotFound(err) && !errdefs.IsInvalidArgument(err):
-		return image.Image{}, image.Errorf(image.ErrUnreachable, "cannot look up image %s: %v", ref, b.unreachable(err))
+		return image.Image{}, problem.Errorf(image.ErrUnreachable, "cannot look up image %s: %v", ref, b.unreachable(err))
 	// The engine also takes the start of an id for a name.
 	case !slices.ContainsFunc(found.RepoTags, func(has string) bool { return canonical(has) == tag }):
 		return image.Image{}, missing
 	case found.Os != "linux" || found.Architecture != b.arch:
-		return image.Image{}, image.Errorf(image.ErrUnusable, "the local image %s is for %s/%s, and the Docker engine runs %s; build or pull it with --platform %[4]s",
-			ref, found.Os, found.Architecture, b.platform())
+		return image.Image{}, problem.Errorf(image.ErrUnusable, "the local image %s is for %s/%s, and the Docker engine runs %s; build or pull it with --platform %[4]s", ref, found.Os, found.Architecture, b.platform())
 	}
 	local := image.Image{Name: ref.String(), Pinned: found.ID}
 	if c := found.Config; c != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
 
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
@@ -80,7 +81,7 @@ func (b *Backend) Get(ctx context.Context, name string) (backend.Pod, error) {
 	return pod, nil
 }
 
-func (b *Backend) exitOf(ctx context.Context, c *container.InspectResponse) *backend.Fault {
+func (b *Backend) exitOf(ctx context.Context, c *container.InspectResponse) *problem.Error {
 	// OOMKilled stays set after a call that the agent survived, so it counts only if a signal ended the agent.
 	if c.State.OOMKilled && c.State.ExitCode >= 128 {
 		return backend.OutOfMemory()
@@ -93,7 +94,7 @@ func (b *Backend) exitOf(ctx context.Context, c *container.InspectResponse) *bac
 		_ = log.Close()
 	}
 	message := fmt.Sprintf("its agent exited with code %d: %.600s", c.State.ExitCode, strings.TrimSpace(line.String()))
-	return &backend.Fault{Message: strings.TrimSuffix(message, ": ")}
+	return problem.Errorf(problem.Unknown, "%s", strings.TrimSuffix(message, ": "))
 }
 
 // List implements [backend.Backend].

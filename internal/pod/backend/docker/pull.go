@@ -2,7 +2,6 @@ package docker
 
 import (
 	"context"
-	"fmt"
 	"strings"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/moby/moby/client"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
 
@@ -25,8 +25,8 @@ func (b *Backend) obtain(ctx context.Context, pinned string) (map[string]string,
 	found, err := b.engine.ImageInspect(ctx, pinned)
 	if errdefs.IsNotFound(err) {
 		if strings.HasPrefix(pinned, "sha256:") {
-			return nil, &backend.Fault{Reason: fnfleetv1.ReasonImagePullFailed, Permanent: true, Message: fmt.Sprintf(
-				"the Docker engine no longer has the local image %s; build it again and repeat the call, or push it to a registry", pinned)}
+			return nil, problem.Errorf(fnfleetv1.ReasonImagePullFailed, "the Docker engine no longer has the local image %s", pinned).
+				WithFix("build it again and repeat the call, or push it to a registry").AsPermanent()
 		}
 		if err := b.awaitPull(ctx, pinned); err != nil {
 			return nil, err
@@ -66,7 +66,8 @@ func (b *Backend) pull(pinned string) error {
 	}
 	auth, err := b.credentials(ctx, pinned)
 	if err != nil {
-		return backend.Faultf(fnfleetv1.ReasonImagePullFailed, "cannot get the credentials for image %s: %s; check --docker-config", pinned, causeOf(err))
+		return problem.Errorf(fnfleetv1.ReasonImagePullFailed, "cannot get the credentials for image %s: %s", pinned, causeOf(err)).
+			WithFix("check --docker-config")
 	}
 
 	began := time.Now()

@@ -21,6 +21,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
 
@@ -123,7 +124,7 @@ func (b *Backend) template(ctx context.Context, c *pool.Container) (*corev1.PodT
 		case !apierrors.IsNotFound(err):
 			return nil, fmt.Errorf("read PodTemplate %s: %w", name, err)
 		case c.Settings.PodTemplate != "":
-			return nil, fmt.Errorf("there is no PodTemplate %s in namespace %s; create it, or correct spec.podTemplate", name, b.Namespace)
+			return nil, problem.Errorf(problem.Unknown, "there is no PodTemplate %s in namespace %s", name, b.Namespace).WithSpecFix("create it, or correct spec.podTemplate")
 		}
 	}
 	return &corev1.PodTemplateSpec{}, nil
@@ -133,9 +134,10 @@ func (b *Backend) template(ctx context.Context, c *pool.Container) (*corev1.PodT
 func (b *Backend) refusal(function string, err error) error {
 	switch text := err.Error(); {
 	case apierrors.IsForbidden(err) && (strings.Contains(text, "exceeded quota") || strings.Contains(text, "failed quota")):
-		return backend.Faultf(fnfleetv1.ReasonQuotaExceeded, "%v; raise the quota of namespace %s, or change spec.resources", err, b.Namespace)
+		return problem.Errorf(fnfleetv1.ReasonQuotaExceeded, "%v", err).
+			WithSpecFix("raise the quota of namespace %s, or change spec.resources", b.Namespace)
 	case apierrors.IsInvalid(err):
-		return &backend.Fault{Permanent: true, Message: fmt.Sprintf("function %s: %v; correct its settings, or its PodTemplate", function, err)}
+		return problem.Errorf(problem.Unknown, "function %s: %v", function, err).WithFix("correct its settings, or its PodTemplate").AsPermanent()
 	case apierrors.IsForbidden(err):
 		return fmt.Errorf("%w; correct the function's settings, or what namespace %s allows", err, b.Namespace)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/image"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // The kinds of a container's inputs.
@@ -161,7 +162,8 @@ func (s *Site) Keychains(ctx context.Context, settings *v1alpha1.PodSettings) ([
 		}
 		keychain, err := image.ParseDockerConfig(config)
 		if err != nil {
-			return nil, image.Errorf(image.ErrUnusable, "pull secret %s holds no Docker config; make it with kubectl create secret docker-registry", ref.Name)
+			return nil, problem.Errorf(image.ErrUnusable, "pull secret %s holds no Docker config", ref.Name).
+				WithFix("make it with kubectl create secret docker-registry")
 		}
 		keychains = append(keychains, keychain)
 	}

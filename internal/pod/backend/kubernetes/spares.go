@@ -20,6 +20,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
 
@@ -121,7 +122,7 @@ func (b *Backend) swapSpare(ctx context.Context, p *pool.Pool, name string) (bac
 		return backend.Pod{}, errNoSpare
 	}
 	pod, err := b.awaitSwap(ctx, name)
-	if fault, ok := errors.AsType[*backend.Fault](err); err == nil || ctx.Err() != nil || ok && fault.Reason == fnfleetv1.ReasonImagePullFailed {
+	if err == nil || ctx.Err() != nil || problem.ReasonOf(err) == fnfleetv1.ReasonImagePullFailed {
 		return pod, err
 	}
 

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
@@ -59,9 +60,9 @@ func statusOf(statuses []corev1.ContainerStatus, name string) corev1.ContainerSt
 	return corev1.ContainerStatus{}
 }
 
-func exitOf(pod *corev1.Pod) *backend.Fault {
+func exitOf(pod *corev1.Pod) *problem.Error {
 	if pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != "" {
-		return backend.Faultf("", "its node ended it (%s): %s", pod.Status.Reason, oneLine(pod.Status.Message))
+		return problem.Errorf(problem.Unknown, "its node ended it (%s): %s", pod.Status.Reason, oneLine(pod.Status.Message))
 	}
 	// A pod that was a spare restarts its container, and ending the spare's was no fault.
 	status := functionStatus(pod)
@@ -81,20 +82,20 @@ func exitOf(pod *corev1.Pod) *backend.Fault {
 		}
 	}
 	if pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded {
-		return backend.Faultf("", "its containers have ended")
+		return problem.Errorf(problem.Unknown, "its containers have ended")
 	}
 	return nil
 }
 
-func terminated(container string, ended *corev1.ContainerStateTerminated) *backend.Fault {
+func terminated(container string, ended *corev1.ContainerStateTerminated) *problem.Error {
 	if ended.Reason == "OOMKilled" {
 		return backend.OutOfMemory()
 	}
-	return backend.Faultf("", "its container %s exited with code %d: %s", container, ended.ExitCode, cmp.Or(oneLine(ended.Message), ended.Reason))
+	return problem.Errorf(problem.Unknown, "its container %s exited with code %d: %s", container, ended.ExitCode, cmp.Or(oneLine(ended.Message), ended.Reason))
 }
 
 // cannotStart does not wait for the kubelet to try again: that takes it ten seconds and more, and a new pod less.
-func cannotStart(container corev1.Container, waiting *corev1.ContainerStateWaiting) *backend.Fault {
+func cannotStart(container corev1.Container, waiting *corev1.ContainerStateWaiting) *problem.Error {
 	if waiting == nil {
 		return nil
 	}
@@ -104,23 +105,25 @@ func cannotStart(container corev1.Container, waiting *corev1.ContainerStateWaiti
 		case functionContainer:
 			return backend.PullFault(container.Image, oneLine(waiting.Message), "spec.imagePullSecrets or --image-pull-secret")
 		case agentName:
-			return backend.Faultf(fnfleetv1.ReasonImagePullFailed,
-				"cannot pull the agent's image %s: %s; correct --agent-image, or give --image-pull-secret", container.Image, oneLine(waiting.Message))
+			return problem.Errorf(fnfleetv1.ReasonImagePullFailed, "cannot pull the agent's image %s: %s", container.Image, oneLine(waiting.Message)).
+				WithFix("correct --agent-image, or give --image-pull-secret")
 		}
-		return backend.Faultf(fnfleetv1.ReasonImagePullFailed, "cannot pull image %s: %s; correct the PodTemplate", container.Image, oneLine(waiting.Message))
+		return problem.Errorf(fnfleetv1.ReasonImagePullFailed, "cannot pull image %s: %s", container.Image, oneLine(waiting.Message)).
+			WithFix("correct the PodTemplate")
 	case "CreateContainerConfigError", "CreateContainerError", "RunContainerError":
-		return backend.Faultf("", "its container %s cannot start: %s; %s", container.Name, oneLine(waiting.Message), fixSettings)
+		return problem.Errorf(problem.Unknown, "its container %s cannot start: %s", container.Name, oneLine(waiting.Message)).
+			WithFix("%s", fixSettings)
 	}
 	return nil
 }
 
 const fixSettings = "create what is missing in the pods' namespace, or correct the function's settings"
 
-func unschedulable(pod *corev1.Pod) *backend.Fault {
+func unschedulable(pod *corev1.Pod) *problem.Error {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
-			return backend.Faultf(fnfleetv1.ReasonUnschedulable,
-				"no node can take it: %s; add room to the cluster, or change spec.resources or where the pod may run", strings.TrimSuffix(oneLine(condition.Message), "."))
+			return problem.Errorf(fnfleetv1.ReasonUnschedulable, "no node can take it: %s", strings.TrimSuffix(oneLine(condition.Message), ".")).
+				WithSpecFix("add room to the cluster, or change spec.resources or where the pod may run")
 		}
 	}
 	return nil

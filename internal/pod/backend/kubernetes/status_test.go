@@ -30,7 +30,7 @@ func TestExit(t *testing.T) {
 		pod := from[corev1.Pod](t, tc.pod)
 		pod.Spec.Containers, pod.Spec.InitContainers = []corev1.Container{{Name: functionContainer, Image: "fn"}}, []corev1.Container{{Name: agentName}}
 		got := exitOf(&pod)
-		if (got == nil) != (tc.words == "") || got != nil && (got.Reason != tc.reason || got.Permanent || !strings.Contains(got.Message, tc.words)) {
+		if (got == nil) != (tc.words == "") || got != nil && (got.Reason.Public() != tc.reason || got.Permanent || !strings.Contains(got.Error(), tc.words)) {
 			t.Errorf("%s: got %#v, want a passing fault with %q and %q", name, got, tc.reason, tc.words)
 		}
 	}
@@ -73,7 +73,7 @@ func TestAWarningTellsOfAFailedStartAheadOfTheStatus(t *testing.T) {
 		pod.Spec.Containers = []corev1.Container{{Name: functionContainer, Image: "fn"}}
 		b := &Backend{warnings: noWarnings()}
 		testkit.Check(t, b.warnings.Add(&corev1.Event{Reason: "Failed", Message: tc.message, InvolvedObject: corev1.ObjectReference{FieldPath: "spec.containers{function}"}}))
-		if got := b.describe(&pod).Exit; (got == nil) != (tc.words == "") || got != nil && !strings.Contains(got.Message, tc.words) {
+		if got := b.describe(&pod).Exit; (got == nil) != (tc.words == "") || got != nil && !strings.Contains(got.Error(), tc.words) {
 			t.Errorf("%s: got %v, want %q", name, got, tc.words)
 		}
 	}

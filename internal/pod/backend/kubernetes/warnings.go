@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/fnfleet/fnfleet/internal/pod/backend"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // stallAfter lets the kubelet get over a hiccup before its warning counts.
@@ -28,7 +28,7 @@ func (b *Backend) warningsOf(pod *corev1.Pod) []*corev1.Event {
 
 // failedStart finds a container that the kubelet could not start. An event says so at once, and the pod's
 // status often only when the kubelet tries again, ten seconds later.
-func failedStart(pod *corev1.Pod, warnings []*corev1.Event) *backend.Fault {
+func failedStart(pod *corev1.Pod, warnings []*corev1.Event) *problem.Error {
 	_, wasSpare := pod.Annotations[annotationSpareContainer]
 	for _, event := range warnings {
 		_, name, _ := strings.Cut(strings.TrimSuffix(event.InvolvedObject.FieldPath, "}"), "{")
@@ -48,7 +48,7 @@ func failedStart(pod *corev1.Pod, warnings []*corev1.Event) *backend.Fault {
 }
 
 // setupStall finds what keeps the kubelet from making a pod's volumes and sandbox, which only events tell.
-func setupStall(pod *corev1.Pod, warnings []*corev1.Event) *backend.Fault {
+func setupStall(pod *corev1.Pod, warnings []*corev1.Event) *problem.Error {
 	hasSandbox := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionTrue
 	})
@@ -58,9 +58,9 @@ func setupStall(pod *corev1.Pod, warnings []*corev1.Event) *backend.Fault {
 	for _, event := range warnings {
 		switch event.Reason {
 		case "FailedMount", "FailedAttachVolume":
-			return backend.Faultf("", "%s; %s", oneLine(event.Message), fixSettings)
+			return problem.Errorf(problem.Unknown, "%s", oneLine(event.Message)).WithFix("%s", fixSettings)
 		case "FailedCreatePodSandBox":
-			return backend.Faultf("", "%s; check node %s", oneLine(event.Message), pod.Spec.NodeName)
+			return problem.Errorf(problem.Unknown, "%s", oneLine(event.Message)).WithFix("check node %s", pod.Spec.NodeName)
 		}
 	}
 	return nil

@@ -22,6 +22,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
 
@@ -82,7 +83,7 @@ func (b *Backend) Get(_ context.Context, name string) (backend.Pod, error) {
 	if !alive {
 		log, _ := os.ReadFile(b.path(name, logFile))
 		line, _, _ := strings.Cut(string(log), "\n")
-		pod.Exit = &backend.Fault{Message: strings.TrimSuffix("its agent exited: "+line, ": ")}
+		pod.Exit = problem.Errorf(problem.Unknown, "%s", strings.TrimSuffix("its agent exited: "+line, ": "))
 	}
 	return pod, nil
 }

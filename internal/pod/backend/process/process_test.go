@@ -70,7 +70,7 @@ func TestExitGivesTheAgentsFirstLine(t *testing.T) {
 	b := testkit.Must(New(Config{Dir: t.TempDir(), Agent: []string{"sh", "-c", `printf 'cause\ndetail\n' >&2; exit 1`, "agent"}}))
 	name := newName(t, b)
 	testkit.Must(b.Create(t.Context(), script("cat"), name, "secret"))
-	if got := backendtest.AwaitExit(t, b, name).Exit.Message; !strings.HasSuffix(got, ": cause") {
+	if got := backendtest.AwaitExit(t, b, name).Exit.Error(); !strings.HasSuffix(got, ": cause") {
 		t.Errorf("got %q, want it to end in the cause", got)
 	}
 }
