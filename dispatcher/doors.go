@@ -17,7 +17,7 @@ func DefaultLimits() Limits {
 // doors makes a dispatcher's servers, which share its limits.
 type doors struct {
 	Config
-	gate *inflight.Gate
+	gate *inflight.Limiter
 }
 
 func newDoors(cfg Config) *doors {

@@ -67,14 +67,14 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		Help: "Tasks that this scheduler ran, by task and result: ok or error.",
 	}, []string{"task", "result"})}
 
-	tasks := []queue.Task{
+	tasks := []queue.PeriodicTask{
 		s.task("recover", 1, s.recover),
 		s.task("warm", 1, s.warm),
 		s.task("collect", 1, s.collect),
 		s.task("converge", convergeTicks, s.converge),
 		s.task("prune", pruneTicks, s.prune),
 	}
-	if sparer, ok := cfg.Launcher.Backend.(backend.Sparer); ok {
+	if sparer, ok := cfg.Launcher.Backend.(backend.SpareKeeper); ok {
 		tasks = append(tasks, s.task("spares", 1, func(ctx context.Context) error { return sparer.KeepSpares(ctx, cfg.Spares) }))
 	}
 	unfollow, err := cfg.Catalog.Follow(ctx, 0) // the tasks look too
@@ -100,8 +100,8 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	return err
 }
 
-func (s *scheduler) task(name string, ticks time.Duration, run func(context.Context) error) queue.Task {
-	return queue.Task{Name: name, Every: ticks * s.Tick, Run: func(ctx context.Context, slot int64) {
+func (s *scheduler) task(name string, ticks time.Duration, run func(context.Context) error) queue.PeriodicTask {
+	return queue.PeriodicTask{Name: name, Every: ticks * s.Tick, Run: func(ctx context.Context, slot int64) {
 		bounded, cancel := context.WithTimeout(ctx, taskTimeout)
 		defer cancel()
 		result := "ok"
@@ -115,7 +115,7 @@ func (s *scheduler) task(name string, ticks time.Duration, run func(context.Cont
 }
 
 // eachPool visits every pool, whatever becomes of the others.
-func eachPool(pools []store.Entry, visit func(store.Entry) error) error {
+func eachPool(pools []store.PoolEntry, visit func(store.PoolEntry) error) error {
 	var errs []error
 	for _, p := range pools {
 		if err := visit(p); err != nil {

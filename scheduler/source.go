@@ -40,7 +40,7 @@ func (s *scheduler) prune(ctx context.Context) error {
 		}
 	}
 	// The pools are read second, so a release that has just been replaced is in one or the other.
-	awake, err := s.Store.Awake(ctx)
+	awake, err := s.Store.ActivePools(ctx)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 )
 
 // survey records each function's backlog, and mends a pause that has reached only some of its pools.
-func (s *scheduler) survey(ctx context.Context, pools []store.Entry) error {
+func (s *scheduler) survey(ctx context.Context, pools []store.PoolEntry) error {
 	if len(pools) == 0 {
 		return nil
 	}
@@ -23,7 +23,7 @@ func (s *scheduler) survey(ctx context.Context, pools []store.Entry) error {
 	due := map[string]int64{}
 	for _, b := range backlogs {
 		if due[b.Function] += b.Jobs; b.Paused != (pauses[b.Function] != nil) {
-			err = errors.Join(err, s.Store.MendPause(ctx, b.Function))
+			err = errors.Join(err, s.Store.SyncPause(ctx, b.Function))
 		}
 	}
 	for function, jobs := range due {

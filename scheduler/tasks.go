@@ -11,11 +11,11 @@ import (
 // recover ends or retries what nobody else will: jobs past their deadline, and the leases,
 // reservations and tickets of workers that died.
 func (s *scheduler) recover(ctx context.Context) error {
-	pools, err := s.Store.Awake(ctx)
+	pools, err := s.Store.ActivePools(ctx)
 	if err != nil {
 		return err
 	}
-	err = eachPool(pools, func(p store.Entry) error {
+	err = eachPool(pools, func(p store.PoolEntry) error {
 		_, err := s.Store.Recover(ctx, p.ID)
 		return err
 	})
@@ -68,7 +68,7 @@ func (s *scheduler) collect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return eachPool(pools, func(p store.Entry) error {
+	return eachPool(pools, func(p store.PoolEntry) error {
 		current, undecided := s.Resolver.Current(ctx, functions, p.Function, p.ID)
 		collected, err := s.Store.Collect(ctx, p.ID, current == nil && !undecided)
 		if err != nil {
@@ -80,6 +80,6 @@ func (s *scheduler) collect(ctx context.Context) error {
 		for _, name := range collected.Drained {
 			err = errors.Join(err, s.Launcher.Delete(ctx, p.ID, name))
 		}
-		return errors.Join(err, s.Store.Rest(ctx, p))
+		return errors.Join(err, s.Store.Deactivate(ctx, p))
 	})
 }

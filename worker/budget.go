@@ -47,7 +47,7 @@ func (w *worker) makeRoomForRunner() bool {
 		turn := min(time.Duration(r.lastTicket.Load())+shortTurn, longTurn)
 		if r.consumer != nil && r.attempts.Load() == 0 && time.Since(r.started) >= turn {
 			delete(w.runners, poolID)
-			r.leave.Ring()
+			r.leave.Notify()
 			return true
 		}
 		if looks++; looks == maxLooks {
@@ -61,9 +61,9 @@ func (w *worker) makeRoomForRunner() bool {
 // account, which still holds the room of the output afterwards.
 func (r *runner) evaluateInBudget(ctx context.Context, account *membudget.Account, a *store.Attempt) store.Outcome {
 	defer func() { a.Input = nil }() // the attempt may outlive its room
-	hold := account.HoldInput
+	hold := account.ReserveInput
 	if r.runsItself() {
-		hold = account.HoldLocalInput
+		hold = account.ReserveLocalInput
 	}
 	err := hold(ctx, a.InputSize)
 	if err == nil {

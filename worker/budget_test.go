@@ -36,7 +36,7 @@ func TestOnlyAnIdleRunnerGivesUpItsPlace(t *testing.T) {
 	t.Parallel()
 	w := &worker{Config: Config{Launcher: &launch.Launcher{}}, runners: map[string]*runner{}}
 	for i := range leastRunners {
-		w.runners[fmt.Sprint(i)] = &runner{consumer: new(queue.Consumer), leave: notify.NewBell()}
+		w.runners[fmt.Sprint(i)] = &runner{consumer: new(queue.Consumer), leave: notify.NewSignal()}
 		w.runners[fmt.Sprint(i)].attempts.Store(1)
 	}
 	if w.makeRoomForRunner() {
@@ -70,7 +70,7 @@ func TestAChildsLargeOutputWaitsForRoomOutsideItsTimeout(t *testing.T) {
 	r := newRunner(t, &pool.Pool{Spec: pool.Spec{Command: []string{"head", "-c", fmt.Sprint(size), "/dev/zero"}}})
 	testkit.Must(r.children.Load(t.Context(), testkit.Must(launch.LoadRequest(r.pool, "virtual", ""))))
 	var asked []int64
-	ctx := agent.WithRoom(t.Context(), func(size int64) {
+	ctx := agent.WithOutputReserver(t.Context(), func(size int64) {
 		asked = append(asked, size)
 		time.Sleep(timeout * 2 / 3) // as a wait for room would
 	})

@@ -34,7 +34,7 @@ func (r *runner) evaluateBuild(ctx context.Context, a *store.Attempt) store.Outc
 		size, err = r.Launcher.Artifacts.Size(ctx, order.Source)
 	}
 	if err == nil {
-		err = membudget.HoldCode(ctx, 2*size) // the input is a copy of the bundle
+		err = membudget.ReserveCode(ctx, 2*size) // the input is a copy of the bundle
 	}
 	if err == nil {
 		input.Bundle, err = r.Launcher.Artifacts.Get(ctx, order.Source)

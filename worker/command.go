@@ -34,7 +34,7 @@ func (r *runner) callChild(ctx context.Context, a *store.Attempt) (*agentpb.Call
 	req := callRequest(ctx, a)
 	req.Slots = int32(r.Concurrency) //nolint:gosec // its flag is bounded
 	// If the wait for room fails, ctx has ended, and so does the call.
-	return r.children.Call(agent.WithRoom(ctx, func(size int64) { _ = membudget.HoldGrowingOutput(ctx, size) }), req)
+	return r.children.Call(agent.WithOutputReserver(ctx, func(size int64) { _ = membudget.ReserveGrowingOutput(ctx, size) }), req)
 }
 
 func notStarted(err error) *agentpb.CallResponse {

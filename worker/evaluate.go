@@ -73,7 +73,7 @@ func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 // key gives none while another has it, and leaves the pool to the others for a while.
 func (r *runner) unreadable(ctx context.Context, a *store.Attempt, err error) store.Outcome {
 	if _, lacking := r.Store.Keys().Find(a.KeyID()); lacking != nil {
-		if others, _, _ := r.Roll.WorkersWithKey(ctx, a.KeyID()); others > 0 {
+		if others, _, _ := r.Members.WorkersWithKey(ctx, a.KeyID()); others > 0 {
 			r.asideUntil.Store(new(time.Now().Add(keyPause)))
 			return store.Outcome{Verdict: store.Returned}
 		}

@@ -46,10 +46,10 @@ type runner struct {
 	freed atomic.Int32
 
 	wake         *time.Timer
-	grow, timers notify.Bell
+	grow, timers notify.Signal
 	started      time.Time
-	lastTicket   atomic.Int64 // when it last took a job, as the time since started
-	leave        notify.Bell  // rung once another pool has its place
+	lastTicket   atomic.Int64  // when it last took a job, as the time since started
+	leave        notify.Signal // rung once another pool has its place
 	attempts     atomic.Int32
 	deleting     sync.WaitGroup
 }
@@ -87,7 +87,7 @@ func (r *runner) run() {
 		case <-r.wake.C:
 			// While recovery fails its timer stays due, and a take would only report that again at once.
 			if r.recover(r.stopping) {
-				consumer.Ring()
+				consumer.Notify()
 			}
 		case <-idle:
 			if r.retire(false) {
@@ -116,7 +116,7 @@ func (r *runner) start() (*queue.Consumer, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.consumer = consumer
-	consumer.Ring()
+	consumer.Notify()
 	return consumer, nil
 }
 

@@ -46,7 +46,7 @@ func TestAServerThatIsAChildOfTheWorker(t *testing.T) {
 			return r.evaluateInBudget(ctx, account, a)
 		}
 		other, room := membudget.Open(t.Context())
-		testkit.Check(t, membudget.HoldOutput(other, 1<<40))
+		testkit.Check(t, membudget.ReserveOutput(other, 1<<40))
 		testkit.Eventually(t, "the job is handed back", func() bool { return call(300*time.Millisecond).Verdict == store.Returned })
 		if room.Close(); call(time.Minute).Verdict != store.Succeeded {
 			t.Error("the job does not succeed once there is room")

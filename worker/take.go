@@ -11,7 +11,7 @@ import (
 )
 
 // take asks for as many jobs as it has reason to expect slots for.
-func (r *runner) take(dequeue queue.Op, room int) ([]queue.Ticket, bool, error) {
+func (r *runner) take(dequeue queue.Script, room int) ([]queue.Ticket, bool, error) {
 	if !r.runsItself() {
 		time.Sleep(r.rivalry.pause(time.Now()))
 	}
@@ -31,7 +31,7 @@ func (r *runner) take(dequeue queue.Op, room int) ([]queue.Ticket, bool, error) 
 		return nil, false, err
 	}
 	if advice.Grow {
-		r.grow.Ring()
+		r.grow.Notify()
 	}
 	if advice.Wake > 0 {
 		r.wake.Reset(advice.Wake)
@@ -65,7 +65,7 @@ func (r *runner) ticket(l *lease, a *store.Attempt, last bool) queue.Ticket {
 	r.allAttempts.Add(1)
 	r.wanted.Store(true)
 	r.lastTicket.Store(int64(time.Since(r.started)))
-	return queue.Ticket{ID: a.Ticket, Message: a.Message, Run: func() bool {
+	return queue.Ticket{ID: a.TaskID, Message: a.Message, Run: func() bool {
 		defer r.attempts.Add(-1)
 		defer r.allAttempts.Add(-1)
 		defer r.leases.close(l)
@@ -87,7 +87,7 @@ func (r *runner) ticket(l *lease, a *store.Attempt, last bool) queue.Ticket {
 
 // takeOrWait has the worker that took a pool's last job wait at the queue for the next, which is
 // quicker than the doorbell. If none comes, or another worker gets it, the doorbell takes over.
-func (r *runner) takeOrWait(dequeue queue.Op) ([]*store.Attempt, store.Advice, error) {
+func (r *runner) takeOrWait(dequeue queue.Script) ([]*store.Attempt, store.TakeResult, error) {
 	if r.tookAll {
 		select {
 		case r.waiting <- struct{}{}:

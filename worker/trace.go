@@ -21,9 +21,9 @@ func (r *runner) evaluateInTrace(ctx context.Context, a *store.Attempt) store.Ou
 	}
 	ctx, now := tracing.Unpack(ctx, a.Trace), time.Now()
 	about := trace.WithAttributes(append(tracing.Job(a.JobID, r.pool.Spec.Function), attribute.String("fnfleet.pod", a.Pod.Name))...)
-	waiting := r.pastSpan(ctx, "queue", now.Add(-a.Prelude.Due), now, about)
-	if a.Prelude.PodCreated > 0 {
-		r.pastSpan(waiting, "pod start", now.Add(-a.Prelude.PodCreated), now.Add(-a.Prelude.PodReady), about)
+	waiting := r.pastSpan(ctx, "queue", now.Add(-a.Waited.Due), now, about)
+	if a.Waited.PodCreated > 0 {
+		r.pastSpan(waiting, "pod start", now.Add(-a.Waited.PodCreated), now.Add(-a.Waited.PodReady), about)
 	}
 
 	ctx, span := r.Tracer.Start(ctx, "attempt", trace.WithSpanKind(trace.SpanKindConsumer), trace.WithTimestamp(now), about)

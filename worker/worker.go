@@ -36,7 +36,7 @@ const lastWords = 5 * time.Second
 // Config describes a worker.
 type Config struct {
 	Store    *store.Store
-	Roll     *member.Roll
+	Members  *member.Directory
 	Launcher *launch.Launcher
 	// Waiting is a client of the store's Redis with [MaxWaiting] connections. The worker closes it.
 	Waiting redis.UniversalClient
@@ -99,8 +99,8 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	defer stopWaiting()
 	defer context.AfterFunc(ctx, stopWaiting)()
 
-	look := notify.NewBell()
-	listener, err := cfg.Store.OnWork(ctx, w.ring, w.resetTimer, w.leases.stop, look.Ring)
+	look := notify.NewSignal()
+	listener, err := cfg.Store.OnWork(ctx, w.ring, w.resetTimer, w.leases.stop, look.Notify)
 	if err != nil {
 		return fmt.Errorf("listen for work in Redis: %w", err)
 	}
@@ -111,7 +111,7 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	chores.Go(func() { w.sweep(writes) })
 
 	ready()
-	look.Ring()
+	look.Notify()
 	for ticks := time.Tick(cfg.Poll); look.Wait(ctx, ticks); {
 		w.poll(ctx)
 	}
@@ -144,14 +144,14 @@ func (w *worker) poll(ctx context.Context) {
 func (w *worker) ring(poolID string) {
 	w.withRunner(poolID, func(r *runner) {
 		if r.consumer != nil {
-			r.consumer.Ring()
+			r.consumer.Notify()
 		}
 	})
 }
 
 // resetTimer has a pool's runner find out when the first timer is due.
 func (w *worker) resetTimer(poolID string) {
-	w.withRunner(poolID, func(r *runner) { r.timers.Ring() })
+	w.withRunner(poolID, func(r *runner) { r.timers.Notify() })
 }
 
 // withRunner starts a runner for a pool that has none, and keeps it from retiring.
@@ -168,7 +168,7 @@ func (w *worker) withRunner(poolID string, do func(*runner)) {
 		}
 		r = &runner{
 			worker: w, poolID: poolID, children: newChildren(), started: time.Now(),
-			grow: notify.NewBell(), timers: notify.NewBell(), leave: notify.NewBell(), wake: time.NewTimer(idleRunner),
+			grow: notify.NewSignal(), timers: notify.NewSignal(), leave: notify.NewSignal(), wake: time.NewTimer(idleRunner),
 		}
 		w.runners[poolID] = r
 		w.running.Go(r.run)
@@ -202,7 +202,7 @@ func (w *worker) sweep(ctx context.Context) {
 			return
 		}
 		w.Launcher.Endpoints.Sweep(func(poolIDs []string) []string {
-			podless, _ := w.Store.Podless(ctx, poolIDs) // while Redis is away, none is closed
+			podless, _ := w.Store.PoolsWithoutPods(ctx, poolIDs) // while Redis is away, none is closed
 			return podless
 		})
 	}

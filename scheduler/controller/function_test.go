@@ -56,7 +56,7 @@ func TestAFailedStartStandsUntilAPodStarts(t *testing.T) {
 
 	testkit.Check(t, r.Store.FailStart(ctx, p.ID, "broken", &fnfleetv1.Error{Reason: fnfleetv1.ReasonQuotaExceeded, Message: "full"}, false))
 	testkit.Check(t, r.Store.Redis().Del(ctx, "fnfleet:{test}:visits").Err()) // as if it had gone to sleep
-	if awake := testkit.Must(r.Store.Awake(ctx)); len(awake) > 0 {
+	if awake := testkit.Must(r.Store.ActivePools(ctx)); len(awake) > 0 {
 		t.Fatalf("%v is still awake", awake)
 	}
 	want("just asleep", fnfleetv1.ReasonQuotaExceeded)

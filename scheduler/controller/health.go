@@ -18,17 +18,17 @@ var resolving = metav1.Condition{Status: metav1.ConditionUnknown, Reason: "Resol
 // poolReader reads the pools to which something may have happened.
 type poolReader struct {
 	// awake holds the pools that were so in the last pass.
-	awake []store.Entry
+	awake []store.PoolEntry
 }
 
 func (r *poolReader) read(ctx context.Context, from *store.Store) (map[string]store.Status, error) {
 	// Nothing happens to a pool while it sleeps, but it may fail a start and fall asleep between two passes.
-	awake, err := from.Awake(ctx)
+	awake, err := from.ActivePools(ctx)
 	if err != nil {
 		return nil, err
 	}
-	asked := slices.Concat(awake, slices.DeleteFunc(r.awake, func(was store.Entry) bool {
-		return slices.ContainsFunc(awake, func(is store.Entry) bool { return is.ID == was.ID })
+	asked := slices.Concat(awake, slices.DeleteFunc(r.awake, func(was store.PoolEntry) bool {
+		return slices.ContainsFunc(awake, func(is store.PoolEntry) bool { return is.ID == was.ID })
 	}))
 	r.awake = awake
 	statuses, err := from.Statuses(ctx, asked)

@@ -23,7 +23,7 @@ import (
 type API struct {
 	Service    fnfleetv1.JobsServer
 	MaxPayload int64
-	Gate       *inflight.Gate
+	Gate       *inflight.Limiter
 	Tracer     trace.Tracer
 }
 

@@ -21,7 +21,7 @@ const (
 )
 
 // newGate has room for 1 MiB of medium bodies, and for 3 MiB of large ones.
-func newGate(t *testing.T, stall time.Duration, adjust ...func(*Config)) *Gate {
+func newGate(t *testing.T, stall time.Duration, adjust ...func(*Config)) *Limiter {
 	t.Helper()
 	t.Parallel()
 	cfg := Config{MaxBytes: 4 * mib, MaxCalls: 100, MaxWatches: 1, MaxConnections: 100, StallTimeout: stall}
@@ -31,17 +31,17 @@ func newGate(t *testing.T, stall time.Duration, adjust ...func(*Config)) *Gate {
 	return New(cfg, prometheus.NewRegistry(), testkit.Log(t))
 }
 
-func (g *Gate) listenLocally() *Listener {
+func (g *Limiter) listenLocally() *Listener {
 	return g.Listen(testkit.Must(net.Listen("tcp", "127.0.0.1:0")))
 }
 
-func (g *Gate) await(t *testing.T, calls, bytes int64) {
+func (g *Limiter) await(t *testing.T, calls, bytes int64) {
 	t.Helper()
 	testkit.Eventually(t, "the gate has the expected calls and bytes", func() bool { return g.calls.Load() == calls && g.bytes.Load()/Small == bytes/Small })
 }
 
 // begin enters a call that lasts as long as the test.
-func (g *Gate) begin(t *testing.T) context.Context {
+func (g *Limiter) begin(t *testing.T) context.Context {
 	t.Helper()
 	ctx, c, err := g.enter(t.Context())
 	testkit.Check(t, err)

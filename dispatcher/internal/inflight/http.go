@@ -12,7 +12,7 @@ import (
 const maxDiscarded = 256 << 20
 
 // Admit counts each request as a call, and passes those over the limit to refuse.
-func (g *Gate) Admit(next http.Handler, refuse func(http.ResponseWriter, error)) http.Handler {
+func (g *Limiter) Admit(next http.Handler, refuse func(http.ResponseWriter, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, c, err := g.enter(r.Context())
 		if err != nil {
@@ -25,7 +25,7 @@ func (g *Gate) Admit(next http.Handler, refuse func(http.ResponseWriter, error))
 }
 
 // Pace cuts off a caller that stalls in its request's body or in the response. No deadline runs between the two.
-func (g *Gate) Pace(next http.Handler) http.Handler {
+func (g *Limiter) Pace(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
 		extending := func(set func(time.Time) error) pace {
@@ -53,7 +53,7 @@ func (g *Gate) Pace(next http.Handler) http.Handler {
 type pacedBody struct {
 	io.ReadCloser
 	pace
-	gate *Gate
+	gate *Limiter
 	// Once the body has ended, a deadline would cancel the request.
 	err error
 }
@@ -70,7 +70,7 @@ func (b *pacedBody) Read(p []byte) (n int, err error) {
 type pacedWriter struct {
 	http.ResponseWriter
 	pace
-	gate *Gate
+	gate *Limiter
 }
 
 func (w *pacedWriter) Write(p []byte) (written int, err error) {

@@ -15,7 +15,7 @@ import (
 )
 
 // serveHTTP reads a body unless the path is /ignore, waits for ?wait, and answers with ?size bytes.
-func serveHTTP(t *testing.T, g *Gate) (address string) {
+func serveHTTP(t *testing.T, g *Limiter) (address string) {
 	t.Helper()
 	refuse := func(w http.ResponseWriter, err error) { http.Error(w, err.Error(), http.StatusTeapot) }
 	server := &http.Server{Handler: g.Pace(g.Admit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

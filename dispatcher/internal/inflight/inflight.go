@@ -42,8 +42,8 @@ type Config struct {
 	StallTimeout time.Duration
 }
 
-// Gate applies the limits to all of a dispatcher's servers.
-type Gate struct {
+// Limiter applies the limits to all of a dispatcher's servers.
+type Limiter struct {
 	Config
 	log           *slog.Logger
 	medium, large lane
@@ -63,9 +63,9 @@ type lane struct {
 func newLane(size int64) lane { return lane{semaphore.NewWeighted(size), size} }
 
 // New returns a gate with nothing in flight.
-func New(cfg Config, metrics prometheus.Registerer, log *slog.Logger) *Gate {
+func New(cfg Config, metrics prometheus.Registerer, log *slog.Logger) *Limiter {
 	share, factory := cfg.MaxBytes/4, promauto.With(metrics)
-	g := &Gate{
+	g := &Limiter{
 		Config: cfg, log: log, medium: newLane(max(1, share)), large: newLane(cfg.MaxBytes - share),
 		watches:     semaphore.NewWeighted(int64(cfg.MaxWatches)),
 		connections: factory.NewGauge(prometheus.GaugeOpts{Name: "fnfleet_dispatcher_connections", Help: "Open connections of callers."}),
@@ -83,7 +83,7 @@ func New(cfg Config, metrics prometheus.Registerer, log *slog.Logger) *Gate {
 
 // call is a call in progress, and the room that it holds. One goroutine uses it at a time.
 type call struct {
-	*Gate
+	*Limiter
 	lane *lane
 	held int64
 }
@@ -91,12 +91,12 @@ type call struct {
 type callKey struct{}
 
 // enter admits a call, which must leave.
-func (g *Gate) enter(ctx context.Context) (context.Context, *call, error) {
+func (g *Limiter) enter(ctx context.Context) (context.Context, *call, error) {
 	if g.calls.Add(1) > int64(g.MaxCalls) {
 		g.calls.Add(-1)
 		return nil, nil, g.full("max-calls", "its limit of %d calls in progress", g.MaxCalls)
 	}
-	c := &call{Gate: g}
+	c := &call{Limiter: g}
 	return context.WithValue(ctx, callKey{}, c), c, nil
 }
 
@@ -113,8 +113,8 @@ func (c *call) release() {
 	}
 }
 
-// Hold reserves room for a body, in place of what ctx's call holds, until [Release] or the end of the call.
-func Hold(ctx context.Context, size int64, patience time.Duration) error {
+// Reserve reserves room for a body, in place of what ctx's call holds, until [Release] or the end of the call.
+func Reserve(ctx context.Context, size int64, patience time.Duration) error {
 	c, ok := ctx.Value(callKey{}).(*call)
 	if !ok || size <= Small {
 		return nil
@@ -151,14 +151,14 @@ func Release(ctx context.Context) {
 }
 
 // full counts a refusal, and explains it.
-func (g *Gate) full(flag, has string, args ...any) error {
+func (g *Limiter) full(flag, has string, args ...any) error {
 	g.refusals.WithLabelValues(flag).Inc()
 	return problem.Errorf(problem.ResourceExhausted, "this dispatcher has %s", fmt.Sprintf(has, args...)).
 		WithFix("try again, add a dispatcher, or raise --%s", flag)
 }
 
 // stalled counts a caller that is cut off, and tells it why.
-func (g *Gate) stalled(what string) error {
+func (g *Limiter) stalled(what string) error {
 	g.refusals.WithLabelValues("stall-timeout").Inc()
 	return problem.Errorf(problem.RequestStalled, "%s less than %s in %s", what, bytesText(step), g.StallTimeout).WithFix("keep it moving, or raise --stall-timeout")
 }

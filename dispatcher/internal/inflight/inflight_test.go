@@ -15,22 +15,22 @@ import (
 func TestLargeBodiesLeaveRoomForOthers(t *testing.T) {
 	g := newGate(t, never)
 	huge := g.begin(t)
-	testkit.Check(t, Hold(huge, 100*mib, 0)) // more than all the room
-	refused(t, Hold(g.begin(t), 2*mib, 0), codes.ResourceExhausted, "--max-inflight-bytes")
+	testkit.Check(t, Reserve(huge, 100*mib, 0)) // more than all the room
+	refused(t, Reserve(g.begin(t), 2*mib, 0), codes.ResourceExhausted, "--max-inflight-bytes")
 
 	waiter, waited := g.begin(t), make(chan error)
-	go func() { waited <- Hold(waiter, 2*mib, never) }()
-	testkit.Check(t, Hold(g.begin(t), medium, 0))
-	refused(t, Hold(g.begin(t), Small+1, 0), codes.ResourceExhausted, "--max-inflight-bytes")
-	testkit.Check(t, Hold(g.begin(t), Small, 0))
+	go func() { waited <- Reserve(waiter, 2*mib, never) }()
+	testkit.Check(t, Reserve(g.begin(t), medium, 0))
+	refused(t, Reserve(g.begin(t), Small+1, 0), codes.ResourceExhausted, "--max-inflight-bytes")
+	testkit.Check(t, Reserve(g.begin(t), Small, 0))
 
 	Release(huge)
 	testkit.Check(t, testkit.Receive(t, "room", waited))
-	testkit.Check(t, Hold(waiter, 3*mib, 0)) // in place of what it holds
+	testkit.Check(t, Reserve(waiter, 3*mib, 0)) // in place of what it holds
 
 	gone, cancel := context.WithCancel(huge)
 	cancel()
-	refused(t, Hold(gone, 2*mib, never), codes.Canceled, "canceled")
+	refused(t, Reserve(gone, 2*mib, never), codes.Canceled, "canceled")
 }
 
 func TestReadAll(t *testing.T) {

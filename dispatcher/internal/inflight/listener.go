@@ -14,13 +14,13 @@ import (
 // Listener closes each connection over the limit at once. Left in the kernel's backlog, its caller would hang.
 type Listener struct {
 	net.Listener
-	gate    *Gate
+	gate    *Limiter
 	open    atomic.Int64
 	warning rate.Sometimes
 }
 
 // Listen applies the limit on connections to a listener.
-func (g *Gate) Listen(listener net.Listener) *Listener {
+func (g *Limiter) Listen(listener net.Listener) *Listener {
 	return &Listener{Listener: listener, gate: g, warning: rate.Sometimes{Interval: time.Minute}}
 }
 

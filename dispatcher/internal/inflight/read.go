@@ -15,7 +15,7 @@ func ReadAll(ctx context.Context, r io.Reader, size, limit int64) ([]byte, error
 		return nil, ErrTooLarge
 	}
 	if size >= 0 {
-		if err := Hold(ctx, size, ShortWait); err != nil {
+		if err := Reserve(ctx, size, ShortWait); err != nil {
 			return nil, err
 		}
 		body := make([]byte, size)
@@ -25,7 +25,7 @@ func ReadAll(ctx context.Context, r io.Reader, size, limit int64) ([]byte, error
 
 	var body []byte
 	for _, room := range []int64{min(Small, limit), min(medium, limit), limit} {
-		if err := Hold(ctx, room, ShortWait); err != nil {
+		if err := Reserve(ctx, room, ShortWait); err != nil {
 			return nil, err
 		}
 		more, err := io.ReadAll(io.LimitReader(r, room+1-int64(len(body))))

@@ -19,14 +19,14 @@ import (
 // Server is a gRPC server whose services pass through a gate. It must serve a [Listener].
 type Server struct {
 	*grpc.Server
-	*Gate
+	*Limiter
 	maxMessage int64
 	tooLarge   func(size int64) error
 }
 
 // NewServer returns a server that refuses a request over maxMessage with tooLarge. Its size may be -1, for unknown.
-func (g *Gate) NewServer(maxMessage int64, tooLarge func(size int64) error, options ...grpc.ServerOption) *Server {
-	return &Server{Gate: g, maxMessage: maxMessage, tooLarge: tooLarge, Server: grpc.NewServer(append(options,
+func (g *Limiter) NewServer(maxMessage int64, tooLarge func(size int64) error, options ...grpc.ServerOption) *Server {
+	return &Server{Limiter: g, maxMessage: maxMessage, tooLarge: tooLarge, Server: grpc.NewServer(append(options,
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(protocodec.Name)}),
 		grpc.MaxRecvMsgSize(Small),
 		grpc.MaxHeaderListSize(Small),
@@ -42,8 +42,8 @@ func (g *Gate) NewServer(maxMessage int64, tooLarge func(size int64) error, opti
 // Aside returns the same server for services that must answer however busy the others are. Their calls are counted
 // apart, and take only small messages.
 func (s *Server) Aside() *Server {
-	apart := &Gate{Config: s.Config, log: s.log, refusals: s.refusals, watches: semaphore.NewWeighted(math.MaxInt64)}
-	return &Server{Server: s.Server, Gate: apart, maxMessage: Small, tooLarge: func(int64) error {
+	apart := &Limiter{Config: s.Config, log: s.log, refusals: s.refusals, watches: semaphore.NewWeighted(math.MaxInt64)}
+	return &Server{Server: s.Server, Limiter: apart, maxMessage: Small, tooLarge: func(int64) error {
 		return problem.Errorf(problem.ResourceExhausted, "the request is over %s", bytesText(Small)).WithFix("send less")
 	}}
 }
@@ -87,14 +87,14 @@ func (s *Server) streaming(desc grpc.StreamDesc) grpc.StreamHandler {
 			return err
 		}
 		defer c.leave()
-		return desc.Handler(service, pacedStream{ServerStream: stream, gate: s.Gate, mayIdle: desc.ClientStreams})
+		return desc.Handler(service, pacedStream{ServerStream: stream, gate: s.Limiter, mayIdle: desc.ClientStreams})
 	}
 }
 
 // pacedStream ends a stream whose request does not come, or whose messages are not read.
 type pacedStream struct {
 	grpc.ServerStream
-	gate *Gate
+	gate *Limiter
 	// mayIdle is set if requests come when the caller likes.
 	mayIdle bool
 }
@@ -112,7 +112,7 @@ func (s pacedStream) SendMsg(m any) error {
 }
 
 // cutOff returns a timer that ends ctx's call, and so any read or write that it is blocked in.
-func (g *Gate) cutOff(ctx context.Context, what string) *time.Timer {
+func (g *Limiter) cutOff(ctx context.Context, what string) *time.Timer {
 	stream := transportOf(ctx)
 	return time.AfterFunc(g.StallTimeout, func() { _ = stream.WriteStatus(status.Convert(g.stalled(what))) })
 }

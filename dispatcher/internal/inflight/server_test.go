@@ -53,7 +53,7 @@ type served struct {
 	listener *Listener
 }
 
-func serveGRPC(t *testing.T, g *Gate) served {
+func serveGRPC(t *testing.T, g *Limiter) served {
 	t.Helper()
 	s := served{t: t, listener: g.listenLocally()}
 	s.server = g.NewServer(4*mib, func(int64) error { return status.Error(codes.OutOfRange, "too large") }, grpc.WaitForHandlers(true))

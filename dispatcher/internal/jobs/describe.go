@@ -109,7 +109,7 @@ func (s *Service) describe(ctx context.Context, entries ...*catalog.Entry) ([]*f
 
 // runnable returns an entry itself or, for a profile, the image that it warms up.
 func (s *Service) runnable(entry *catalog.Entry) *catalog.Entry {
-	if spec := &entry.Function.Spec; spec.IsProfile() && spec.Pods.WarmUp != "" && s.cfg.Resolver.Site != nil {
+	if spec := &entry.Function.Spec; spec.IsProfile() && spec.Pods.WarmUp != "" && s.cfg.Resolver.Backend != nil {
 		return entry.WarmUp()
 	}
 	return entry

@@ -21,7 +21,7 @@ func (s *Service) GetStats(ctx context.Context, req *fnfleetv1.GetStatsRequest) 
 	}
 	// Generic pods are counted as they start, but are no function that anybody can call.
 	selected := s.selection(ctx, req.GetFunction())
-	resp, err := s.cfg.Book.Read(ctx, func(name string) bool { return selected(name) && !pool.IsGeneric(name) }, stretch)
+	resp, err := s.cfg.Stats.Read(ctx, func(name string) bool { return selected(name) && !pool.IsGeneric(name) }, stretch)
 	if err != nil {
 		return nil, unavailable(ctx, err)
 	}
@@ -33,7 +33,7 @@ func (s *Service) ListMembers(ctx context.Context, _ *fnfleetv1.ListMembersReque
 	if err := mayAdminister(ctx); err != nil {
 		return nil, err
 	}
-	members, err := s.cfg.Roll.List(ctx)
+	members, err := s.cfg.Members.List(ctx)
 	if err != nil {
 		return nil, unavailable(ctx, err)
 	}

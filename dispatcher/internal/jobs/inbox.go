@@ -24,7 +24,7 @@ type waiter struct {
 	id    string
 	ended chan *store.Job
 	// look asks the waiter to read the job's record.
-	look notify.Bell
+	look notify.Signal
 }
 
 func openInbox(ctx context.Context, s *store.Store) (*inbox, error) {
@@ -36,7 +36,7 @@ func openInbox(ctx context.Context, s *store.Store) (*inbox, error) {
 
 // expect must come before the job learns of the inbox.
 func (in *inbox) expect(id string) *waiter {
-	w := &waiter{id: id, ended: make(chan *store.Job, 1), look: notify.NewBell()}
+	w := &waiter{id: id, ended: make(chan *store.Job, 1), look: notify.NewSignal()}
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.waiters[id] = append(in.waiters[id], w)
@@ -69,7 +69,7 @@ func (in *inbox) wakeAll() {
 	defer in.mu.Unlock()
 	for _, waiters := range in.waiters {
 		for _, w := range waiters {
-			w.look.Ring()
+			w.look.Notify()
 		}
 	}
 }

@@ -20,7 +20,7 @@ const sourceDeleted = "deleted"
 // addLoad fills in what the store knows of defined functions. After them it lists the wanted ones that only the store
 // knows: images that have pods or jobs, and whatever else is paused.
 func (s *Service) addLoad(ctx context.Context, defined []*fnfleetv1.Function, wanted func(function string) bool) ([]*fnfleetv1.Function, error) {
-	pools, err := s.cfg.Store.Awake(ctx)
+	pools, err := s.cfg.Store.ActivePools(ctx)
 	if err != nil {
 		return nil, unavailable(ctx, err)
 	}
@@ -28,7 +28,7 @@ func (s *Service) addLoad(ctx context.Context, defined []*fnfleetv1.Function, wa
 	if err != nil {
 		return nil, unavailable(ctx, err)
 	}
-	pools = slices.DeleteFunc(pools, func(e store.Entry) bool { return !wanted(e.Function) })
+	pools = slices.DeleteFunc(pools, func(e store.PoolEntry) bool { return !wanted(e.Function) })
 	images, err := s.describeImages(ctx, pools)
 	if err != nil {
 		return nil, err
@@ -56,7 +56,7 @@ func (s *Service) addLoad(ctx context.Context, defined []*fnfleetv1.Function, wa
 		delete(asleep, e.ID)
 	}
 	for id := range asleep {
-		pools = append(pools, store.Entry{ID: id})
+		pools = append(pools, store.PoolEntry{ID: id})
 	}
 	statuses, err := s.cfg.Store.Statuses(ctx, pools)
 	if err != nil {
@@ -85,7 +85,7 @@ func addStatus(f *fnfleetv1.Function, status store.Status, current bool) {
 }
 
 // describeImages lists those of the pools that run an undeclared image.
-func (s *Service) describeImages(ctx context.Context, pools []store.Entry) (functions []*fnfleetv1.Function, err error) {
+func (s *Service) describeImages(ctx context.Context, pools []store.PoolEntry) (functions []*fnfleetv1.Function, err error) {
 	for _, entry := range pools {
 		if !pool.IsImage(entry.Function) {
 			continue

@@ -77,7 +77,7 @@ func unknownFunction(name string) error {
 
 // holdInput reserves room for one stored input at a time, whose size is not known until it is read.
 func (s *Service) holdInput(ctx context.Context) error {
-	return inflight.Hold(ctx, s.cfg.MaxPayload, inflight.ShortWait)
+	return inflight.Reserve(ctx, s.cfg.MaxPayload, inflight.ShortWait)
 }
 
 // retry returns the one job that retries a failed one. A key stands for that job before it is recorded, so retries

@@ -43,7 +43,7 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 		// The submission looks again, and reports what is wrong with Redis.
 		if output, found, _ := s.cfg.Store.Recall(ctx, sub); found && hasRoom(ctx, output) {
 			s.countCache(sub, true)
-			s.cfg.Meter.JobEnded(store.Ending{Function: sub.Pool.Spec.Function, State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Cached: true})
+			s.cfg.Meter.JobEnded(store.Completion{Function: sub.Pool.Spec.Function, State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Cached: true})
 			return &fnfleetv1.RunResponse{Job: &fnfleetv1.Job{State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Cached: true}, Output: output}, nil
 		}
 	}
@@ -77,7 +77,7 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	s.accepted(ctx, sub, job != nil && job.GetCached())
 	if job == nil || !job.GetCached() || !job.HasOutput || !hasRoom(ctx, job.Output) {
 		if job != nil {
-			waiter.look.Ring() // a job that existed before does not know this inbox
+			waiter.look.Notify() // a job that existed before does not know this inbox
 		}
 		if job, err = s.await(ctx, waiter, store.WithOutput, nil); status.Code(err) == codes.NotFound {
 			// To a facade's caller, NotFound would mean that there is no such function.
@@ -95,7 +95,7 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 
 // hasRoom reserves room for an output that came from the cache. Without room, it is dropped and read again in its turn.
 func hasRoom(ctx context.Context, output []byte) bool {
-	return inflight.Hold(ctx, int64(len(output)), 0) == nil
+	return inflight.Reserve(ctx, int64(len(output)), 0) == nil
 }
 
 // abandon cancels the job of a caller that has left.

@@ -80,7 +80,7 @@ func (s *Service) workersLackingKey(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	_, keyless, noCount := s.cfg.Store.WorkersByKeys(ctx)
-	_, withOthers, noList := s.cfg.Roll.WorkersWithKey(ctx, key.ID())
+	_, withOthers, noList := s.cfg.Members.WorkersWithKey(ctx, key.ID())
 	return keyless + withOthers, errors.Join(noCount, noList)
 }
 

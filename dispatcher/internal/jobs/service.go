@@ -33,8 +33,8 @@ import (
 type Config struct {
 	Fleet     string
 	Store     *store.Store
-	Roll      *member.Roll
-	Book      *stats.Book
+	Members   *member.Directory
+	Stats     *stats.Store
 	Catalog   *catalog.Catalog
 	Resolver  *resolve.Resolver
 	Artifacts *artifact.Store

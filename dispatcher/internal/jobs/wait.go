@@ -93,7 +93,7 @@ func (s *Service) complete(ctx context.Context, job *store.Job, wanted store.Det
 	if wanted != store.WithOutput || !job.GetState().Ended() {
 		return job, nil
 	}
-	if err := inflight.Hold(ctx, job.GetOutputSize(), patience); err != nil {
+	if err := inflight.Reserve(ctx, job.GetOutputSize(), patience); err != nil {
 		return nil, fmt.Errorf("job %s has ended, but %w", job.GetId(), err)
 	}
 	return s.cfg.Store.Get(ctx, job.GetId(), store.WithOutput, "")

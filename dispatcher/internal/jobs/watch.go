@@ -17,7 +17,7 @@ import (
 
 // changes collects the pools that a watch should read.
 type changes struct {
-	bell notify.Bell
+	bell notify.Signal
 
 	mu    sync.Mutex
 	pools map[string]bool
@@ -28,14 +28,14 @@ func (c *changes) note(poolID string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.pools[poolID] = true
-	c.bell.Ring()
+	c.bell.Notify()
 }
 
 func (c *changes) noteAll() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.all = true
-	c.bell.Ring()
+	c.bell.Notify()
 }
 
 func (c *changes) take() (pools map[string]bool, all bool) {
@@ -49,7 +49,7 @@ func (c *changes) take() (pools map[string]bool, all bool) {
 // Watch implements [fnfleetv1.JobsServer].
 func (s *Service) Watch(req *fnfleetv1.WatchRequest, stream grpc.ServerStreamingServer[fnfleetv1.WatchResponse]) error {
 	ctx := stream.Context()
-	changed := &changes{bell: notify.NewBell(), pools: map[string]bool{}}
+	changed := &changes{bell: notify.NewSignal(), pools: map[string]bool{}}
 	listener, err := s.cfg.Store.OnChange(ctx, changed.note, changed.noteAll)
 	if err != nil {
 		return unavailable(ctx, err)

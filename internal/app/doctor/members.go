@@ -46,7 +46,7 @@ func (r *Report) CheckMembers(fleet string, members []*fnfleetv1.Member) {
 }
 
 // CheckKeys checks that a ring has the key that each dispatcher seals with. It is nil if --seal-keys is not set.
-func (r *Report) CheckKeys(ring *seal.Ring, members []*fnfleetv1.Member) {
+func (r *Report) CheckKeys(ring *seal.Keyring, members []*fnfleetv1.Member) {
 	members = slices.DeleteFunc(slices.Clone(members), func(m *fnfleetv1.Member) bool { return m.GetSealKey() == "" })
 	if len(members) == 0 {
 		return

@@ -44,7 +44,7 @@ func (p *process) openBackend(ctx context.Context) (err error) {
 		p.tethered = p.allPods // no other process can know them
 	}
 	if !p.Roles.resolves() || p.NoImages {
-		p.resolver.Site = nil
+		p.resolver.Backend = nil
 		return nil
 	}
 	p.resolver.Pins, err = image.OpenPins(ctx, image.PinsConfig{Redis: p.rdb, Fleet: p.Name, Registries: p.Registries, Refresh: p.TagRefresh, Log: p.Log})
@@ -72,7 +72,7 @@ func (p *process) openDocker(ctx context.Context) error {
 		return err
 	}
 	p.atExit(b.Close)
-	p.backend, p.resolver.Site = b, b
+	p.backend, p.resolver.Backend = b, b
 	return nil
 }
 
@@ -106,7 +106,7 @@ func (p *process) openKubernetes(ctx context.Context) error {
 		if pods.Site, err = cluster.OpenSite(ctx); err != nil {
 			return err
 		}
-		p.resolver.Site = pods.Site
+		p.resolver.Backend = pods.Site
 	}
 	if !p.Roles.HasPods() {
 		return nil

@@ -94,14 +94,14 @@ func (e examination) checkFleet(ctx context.Context, rdb redis.UniversalClient, 
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	e.CheckRedis(ctx, e.Redis, rdb)
-	members, err := member.NewRoll(rdb, e.Name).List(ctx)
+	members, err := member.NewDirectory(rdb, e.Name).List(ctx)
 	if err != nil {
 		return // the checks of Redis have said why
 	}
 	e.CheckMembers(e.Name, members)
 	// A role that opens a Secret may write to it.
 	if _, _, inSecret := SecretName(e.SealKeys); !inSecret && (e.Roles.Dispatcher || e.Roles.Worker) {
-		var ring *seal.Ring
+		var ring *seal.Keyring
 		if e.SealKeys != "" {
 			ring, _ = OpenKeyFile(e.SealKeys) // the settings are valid
 		}

@@ -49,7 +49,7 @@ func (e examination) checkFunctions(ctx context.Context, functions map[string]*c
 		switch {
 		case fault == nil:
 			well++
-		case resolve.Cause(fault) != nil && e.resolver.Site != nil:
+		case resolve.Cause(fault) != nil && e.resolver.Backend != nil:
 			e.Add("registries", doctor.Failure, "%s: %v", names[i], fault)
 		default:
 			e.Add("functions", doctor.Failure, "%s: %v", names[i], fault)
@@ -69,7 +69,7 @@ func (e examination) checkFunction(ctx context.Context, entry *catalog.Entry, en
 		err = e.resolver.CanRun(ctx, entry)
 	case !spec.IsProfile():
 		_, err = e.resolver.Pool(ctx, entry)
-	case spec.Pods.WarmUp != "" && e.resolver.Site != nil:
+	case spec.Pods.WarmUp != "" && e.resolver.Backend != nil:
 		_, err = e.resolver.Pool(ctx, entry.WarmUp())
 	}
 	switch own := runtimes.Of(spec.Runtime); {
@@ -91,7 +91,7 @@ func findCommand(spec pool.Spec) error {
 }
 
 func (e examination) checkImages(ctx context.Context, images []string) {
-	if e.resolver.Site == nil {
+	if e.resolver.Backend == nil {
 		if len(images) > 0 {
 			e.Add("registries", doctor.Failure, "these settings look no images up; add --backend docker or kubernetes, and check a dispatcher or a scheduler")
 		}

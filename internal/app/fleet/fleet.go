@@ -66,8 +66,8 @@ type process struct {
 	meter    *meter.Meter
 	// member names this process on the roll.
 	member  string
-	roll    *member.Roll
-	book    *stats.Book
+	roll    *member.Directory
+	book    *stats.Store
 	mux     *http.ServeMux
 	closers []func()
 }

@@ -113,12 +113,12 @@ func selfIssued(namespace string) (certs.Files, error) {
 }
 
 // OpenAccessFile returns the callers of a file.
-func OpenAccessFile(path string) (*access.Roster, error) {
+func OpenAccessFile(path string) (*access.CallerList, error) {
 	return access.Open(func() ([]byte, error) { return os.ReadFile(path) }) //nolint:gosec // the operator names it
 }
 
 // openAccess puts a first administrator into a Secret that has no callers.
-func (p *process) openAccess(ctx context.Context) (*access.Roster, error) {
+func (p *process) openAccess(ctx context.Context) (*access.CallerList, error) {
 	namespace, name, inSecret := SecretName(p.Access)
 	if !inSecret {
 		return OpenAccessFile(p.Access)

@@ -35,7 +35,7 @@ func (p *process) connect(ctx context.Context) (err error) {
 		return err
 	}
 	p.atExit(func() { _ = rdb.Close() })
-	p.rdb, p.catalog, p.roll, p.book = rdb, catalog.New(rdb, p.Name), member.NewRoll(rdb, p.Name), stats.New(rdb, p.Name)
+	p.rdb, p.catalog, p.roll, p.book = rdb, catalog.New(rdb, p.Name), member.NewDirectory(rdb, p.Name), stats.New(rdb, p.Name)
 	p.resolver.Catalog = p.catalog
 	return nil
 }
@@ -58,8 +58,8 @@ func (p *process) readRedisPassword(ctx context.Context) (err error) {
 	return err
 }
 
-func (p *process) openStore(ctx context.Context, keys *seal.Ring) {
-	cfg := store.Config{Fleet: p.Name, LeaseTTL: p.LeaseTTL, MaxPools: p.MaxPools, Keys: keys, Member: p.member, OnEnding: p.meter.JobEnded}
+func (p *process) openStore(ctx context.Context, keys *seal.Keyring) {
+	cfg := store.Config{Fleet: p.Name, LeaseTTL: p.LeaseTTL, MaxPools: p.MaxPools, Keys: keys, Member: p.member, OnCompletion: p.meter.JobEnded}
 	if p.Redis != nil {
 		for _, risk := range redisconn.Risks(ctx, p.rdb) {
 			p.Log.Warn(risk)

@@ -24,8 +24,8 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 		Jobs: dispatcher.JobsConfig{
 			Fleet:           p.Name,
 			Store:           p.store,
-			Roll:            p.roll,
-			Book:            p.book,
+			Members:         p.roll,
+			Stats:           p.book,
 			Catalog:         p.catalog,
 			Resolver:        p.resolver,
 			Artifacts:       p.artifacts,
@@ -59,7 +59,7 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 func (p *process) workerConfig() worker.Config {
 	return worker.Config{
 		Store:          p.store,
-		Roll:           p.roll,
+		Members:        p.roll,
 		Launcher:       p.launcher(remote.NewEndpoints(p.meter)),
 		Waiting:        p.redis.ForBlocking(worker.MaxWaiting, store.MaxTakeWait),
 		Secrets:        p.secrets,

@@ -49,12 +49,12 @@ func ReadSecret(namespace, name string) (map[string][]byte, error) {
 }
 
 // OpenKeyFile returns the ring of a file of keys.
-func OpenKeyFile(path string) (*seal.Ring, error) {
+func OpenKeyFile(path string) (*seal.Keyring, error) {
 	return seal.Open(func() ([]byte, error) { return os.ReadFile(path) }) //nolint:gosec // the operator names it
 }
 
 // openKeys gives a scheduler none, as it reads no input or result.
-func (p *process) openKeys(ctx context.Context) (ring *seal.Ring, err error) {
+func (p *process) openKeys(ctx context.Context) (ring *seal.Keyring, err error) {
 	switch namespace, name, inSecret := SecretName(p.SealKeys); {
 	case !p.Roles.Dispatcher && !p.Roles.Worker:
 		return nil, nil
@@ -84,7 +84,7 @@ func (p *process) openKeys(ctx context.Context) (ring *seal.Ring, err error) {
 }
 
 // keysOfDataDir makes the folder's key on first use.
-func (p *process) keysOfDataDir() (ring *seal.Ring, err error) {
+func (p *process) keysOfDataDir() (ring *seal.Keyring, err error) {
 	path := filepath.Join(p.DataDir, keysFile)
 	if _, err = seal.CreateFile(path); err == nil {
 		ring, err = OpenKeyFile(path)
@@ -96,7 +96,7 @@ func (p *process) keysOfDataDir() (ring *seal.Ring, err error) {
 }
 
 // keysOfSecret puts a first key into a Secret that has none.
-func (p *process) keysOfSecret(ctx context.Context, namespace, name string) (*seal.Ring, error) {
+func (p *process) keysOfSecret(ctx context.Context, namespace, name string) (*seal.Keyring, error) {
 	secret, err := p.followSecret(ctx, namespace, name)
 	if err != nil {
 		return nil, err

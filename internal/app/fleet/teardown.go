@@ -78,7 +78,7 @@ func (p *process) deletePods() {
 			}
 		})
 	}
-	if sparer, ok := p.backend.(backend.Sparer); ok && (last || p.Redis == nil) {
+	if sparer, ok := p.backend.(backend.SpareKeeper); ok && (last || p.Redis == nil) {
 		if err := sparer.KeepSpares(ctx, 0); err != nil {
 			p.Log.Warn("cannot delete the spare pods", "error", err)
 		}

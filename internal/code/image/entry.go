@@ -12,7 +12,7 @@ import (
 // entry is a pin in memory, or the failure to get one. One goroutine, its keeper, makes all its lookups.
 type entry struct {
 	hash string
-	bell notify.Bell        // wakes the keeper
+	bell notify.Signal      // wakes the keeper
 	stop context.CancelFunc // ends the keeper
 
 	// Pins.mu guards the rest.
@@ -71,7 +71,7 @@ func (p *Pins) await(ctx context.Context, req Request, deadline time.Time) (*pin
 			usable = time.After(time.Until(e.usable))
 		case !e.busy:
 			e.busy = true
-			e.bell.Ring()
+			e.bell.Notify()
 		}
 		changed := e.changed
 		p.mu.Unlock()
@@ -98,7 +98,7 @@ func (p *Pins) use(req Request) (*entry, error) {
 				WithFix("try again later")
 		}
 		ctx, stop := context.WithCancel(p.ctx)
-		e = &entry{hash: hash, bell: notify.NewBell(), stop: stop, busy: true, changed: make(chan struct{})}
+		e = &entry{hash: hash, bell: notify.NewSignal(), stop: stop, busy: true, changed: make(chan struct{})}
 		p.entries[hash] = e
 		p.keepers.Go(func() { p.keep(ctx, e) })
 	}

@@ -78,7 +78,7 @@ func (p *Pins) announced(message string) {
 	defer p.mu.Unlock()
 	for hash, e := range p.entries {
 		if message == "" || hash == changed && sender != p.id {
-			e.bell.Ring()
+			e.bell.Notify()
 		}
 	}
 }

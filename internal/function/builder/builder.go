@@ -103,7 +103,7 @@ func (b *builder) follow(ctx context.Context, name string, revision int64) {
 		if e == nil || e.Revision != revision || isSettled(e) && !lost {
 			return
 		}
-		wait, err := b.catalog.TakeTurn(ctx, e, token, b.turnTTL())
+		wait, err := b.catalog.LockBuild(ctx, e, token, b.turnTTL())
 		if err == nil && wait == 0 {
 			wait, err = b.work(ctx, e, token, lost)
 			lost = lost && err != nil
@@ -144,7 +144,7 @@ func (b *builder) work(ctx context.Context, e *catalog.Entry, token string, afre
 	holding.Go(func() {
 		defer stop()
 		for sleep.For(ctx, b.Store.RenewInterval()) {
-			if wait, _ := b.catalog.TakeTurn(ctx, e, token, b.turnTTL()); wait > 0 {
+			if wait, _ := b.catalog.LockBuild(ctx, e, token, b.turnTTL()); wait > 0 {
 				return
 			}
 		}
@@ -154,7 +154,7 @@ func (b *builder) work(ctx context.Context, e *catalog.Entry, token string, afre
 		holding.Wait()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 		defer cancel()
-		_ = b.catalog.EndTurn(ctx, e, token, rest) // or else it lapses
+		_ = b.catalog.UnlockBuild(ctx, e, token, rest) // or else it lapses
 	}()
 
 	// The last turn may have been another scheduler's.

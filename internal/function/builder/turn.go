@@ -132,7 +132,7 @@ func (t *turn) release(ctx context.Context, revision source.Revision) error {
 		if err := t.enter(ctx, fnfleetv1.BuildPhase_BUILD_PHASE_LOADING); err != nil {
 			return err
 		}
-		if err := t.Launcher.Try(ctx, p); err != nil {
+		if err := t.Launcher.EnsureReadyPod(ctx, p); err != nil {
 			return err
 		}
 	}

@@ -123,14 +123,14 @@ func (c *Catalog) BuildLog(ctx context.Context, name string) ([]byte, error) {
 	return log, nil
 }
 
-// TakeTurn makes token the one that works on an entry's source, for ttl, or extends that. If it is not its turn,
+// LockBuild makes token the one that works on an entry's source, for ttl, or extends that. If it is not its turn,
 // wait says when to ask again.
-func (c *Catalog) TakeTurn(ctx context.Context, e *Entry, token string, ttl time.Duration) (wait time.Duration, err error) {
+func (c *Catalog) LockBuild(ctx context.Context, e *Entry, token string, ttl time.Duration) (wait time.Duration, err error) {
 	return c.turn(ctx, e, token, "take", ttl)
 }
 
-// EndTurn gives nobody a turn for the length of rest, unless the function is redefined.
-func (c *Catalog) EndTurn(ctx context.Context, e *Entry, token string, rest time.Duration) error {
+// UnlockBuild gives nobody a turn for the length of rest, unless the function is redefined.
+func (c *Catalog) UnlockBuild(ctx context.Context, e *Entry, token string, rest time.Duration) error {
 	_, err := c.turn(ctx, e, token, "end", rest)
 	return err
 }

@@ -49,12 +49,12 @@ func TestAReleaseOutlivesItsDefinition(t *testing.T) {
 func TestTurns(t *testing.T) {
 	ctx, c := t.Context(), catalog.New(testkit.Redis(t), "test")
 	e := defineSource(t, c, "a.old", 1)
-	wait := func(token string) time.Duration { return testkit.Must(c.TakeTurn(ctx, e, token, time.Hour)) }
+	wait := func(token string) time.Duration { return testkit.Must(c.LockBuild(ctx, e, token, time.Hour)) }
 	if first, second, again := wait("a"), wait("b"), wait("a"); first != 0 || second == 0 || again != 0 {
 		t.Errorf("the waits are %s, %s and %s", first, second, again)
 	}
-	testkit.Check(t, c.EndTurn(ctx, e, "b", 0))
-	testkit.Check(t, c.EndTurn(ctx, e, "a", time.Hour))
+	testkit.Check(t, c.UnlockBuild(ctx, e, "b", 0))
+	testkit.Check(t, c.UnlockBuild(ctx, e, "a", time.Hour))
 	if rest := wait("b"); rest < time.Hour/2 {
 		t.Errorf("the rest is %s, want the holder's hour", rest)
 	}

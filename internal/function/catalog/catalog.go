@@ -151,8 +151,8 @@ func fieldsOf(hash any) map[string]string {
 
 // Follow keeps the copy in memory fresh until stop is called. It also looks every poll, unless that is 0.
 func (c *Catalog) Follow(ctx context.Context, poll time.Duration) (stop func(), err error) {
-	bell := notify.NewBell()
-	listener, err := notify.Listen(ctx, c.rdb, notify.Handlers{c.channel: func(string) { bell.Ring() }}, bell.Ring)
+	bell := notify.NewSignal()
+	listener, err := notify.Listen(ctx, c.rdb, notify.Handlers{c.channel: func(string) { bell.Notify() }}, bell.Notify)
 	if err != nil {
 		return nil, err
 	}

@@ -46,7 +46,7 @@ func (r *Resolver) pool(ctx context.Context, e *catalog.Entry, pin lookup) (*poo
 // container looks a function's image up. name is the image's full one.
 func (r *Resolver) container(ctx context.Context, e *catalog.Entry, pin lookup) (command []string, c *pool.Container, name string, err error) {
 	spec := &e.Function.Spec
-	if r.Site == nil {
+	if r.Backend == nil {
 		return nil, nil, "", problem.Errorf(image.ErrUnusable, "function %s has the image %s, and this fleet runs no images", e.Function.Name, spec.Image).
 			WithFix("start it with --backend docker or kubernetes, and pods enabled")
 	}
@@ -57,7 +57,7 @@ func (r *Resolver) container(ctx context.Context, e *catalog.Entry, pin lookup) 
 			c.Env = append(c.Env, corev1.EnvVar{Name: v.Name, ValueFrom: v.ValueFrom})
 		}
 	}
-	if err := r.Site.Prepare(c); err != nil {
+	if err := r.Backend.Prepare(c); err != nil {
 		return nil, nil, "", problem.Errorf(image.ErrUnusable, "function %s: %v", e.Function.Name, err)
 	}
 	found, err := r.find(ctx, spec.Image, c, pin)
@@ -86,7 +86,7 @@ func (r *Resolver) find(ctx context.Context, name string, c *pool.Container, pin
 			if r.Names.Allow(local) != nil {
 				continue
 			}
-			if found, err := r.Site.Local(ctx, local); !errors.Is(err, image.ErrNotFound) {
+			if found, err := r.Backend.Local(ctx, local); !errors.Is(err, image.ErrNotFound) {
 				return found, err
 			}
 		}
@@ -100,7 +100,7 @@ func (r *Resolver) find(ctx context.Context, name string, c *pool.Container, pin
 		// A function cannot run a private image on the strength of another's credentials.
 		Scope: fmt.Sprintf("%q %q %q", c.Settings.ImagePullSecrets, c.Settings.ServiceAccountName, c.Settings.PodTemplate),
 		Keychains: func(ctx context.Context) ([]authn.Keychain, error) {
-			return r.Site.Keychains(ctx, &c.Settings)
+			return r.Backend.Keychains(ctx, &c.Settings)
 		},
 	})
 }

@@ -29,9 +29,9 @@ type Resolver struct {
 	Names   image.Names
 	// OnlyDefined is that of a [catalog.Query].
 	OnlyDefined bool
-	// Site and Pins are nil if the fleet runs no images.
-	Site backend.Site
-	Pins *image.Pins
+	// Backend and Pins are nil if the fleet runs no images.
+	Backend backend.Info
+	Pins    *image.Pins
 	// Containers says that the fleet's pods are such, whether or not it runs images.
 	Containers bool
 	Runtimes   runtimes.Images
@@ -54,7 +54,7 @@ type Job struct {
 // image, or else the image's own.
 func (r *Resolver) ForJob(ctx context.Context, job Job) (*pool.Pool, error) {
 	entry, err := r.Function(ctx, job)
-	if errors.Is(err, catalog.ErrUnknown) && r.Site != nil && !job.OnlyDefined {
+	if errors.Is(err, catalog.ErrUnknown) && r.Backend != nil && !job.OnlyDefined {
 		return r.undeclared(ctx, job)
 	}
 	if err != nil {
@@ -65,7 +65,7 @@ func (r *Resolver) ForJob(ctx context.Context, job Job) (*pool.Pool, error) {
 
 // Function returns the function that has a job's name, or stands in for its image. It asks no registry.
 func (r *Resolver) Function(ctx context.Context, job Job) (*catalog.Entry, error) {
-	q := catalog.Query{Name: job.Name, Range: job.Range, Names: r.Names, RunsImages: r.Site != nil, OnlyDefined: r.OnlyDefined}
+	q := catalog.Query{Name: job.Name, Range: job.Range, Names: r.Names, RunsImages: r.Backend != nil, OnlyDefined: r.OnlyDefined}
 	if q.RunsImages && pool.IsImage(q.Name) {
 		return r.Catalog.Current().Resolve(q) // a miss is usual, and must cost no round trip
 	}
@@ -75,7 +75,7 @@ func (r *Resolver) Function(ctx context.Context, job Job) (*catalog.Entry, error
 // declared passes a job that a built-in function declines on to the real image.
 func (r *Resolver) declared(ctx context.Context, job Job, entry *catalog.Entry) (*pool.Pool, error) {
 	name := entry.Function.Spec.Builtin
-	if r.Site == nil || !builtin.Declines(name, job.Input) {
+	if r.Backend == nil || !builtin.Declines(name, job.Input) {
 		return r.Pool(ctx, entry)
 	}
 	if job.Name == entry.Function.Name {

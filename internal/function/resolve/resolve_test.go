@@ -66,7 +66,7 @@ func newFixture(t *testing.T) fixture {
 	pins := testkit.Must(image.OpenPins(t.Context(), image.PinsConfig{Redis: rdb, Fleet: "test", Registries: registries}))
 	t.Cleanup(pins.Close)
 	f.prefix = host + "/fn"
-	f.Resolver = &resolve.Resolver{Catalog: catalog.New(rdb, "test"), Site: f.site, Pins: pins, Names: image.Names{DefaultPrefix: f.prefix}}
+	f.Resolver = &resolve.Resolver{Catalog: catalog.New(rdb, "test"), Backend: f.site, Pins: pins, Names: image.Names{DefaultPrefix: f.prefix}}
 	return f
 }
 
@@ -179,7 +179,7 @@ func TestCurrent(t *testing.T) {
 
 func TestWithNoBackendForImages(t *testing.T) {
 	f := newFixture(t)
-	f.Site, f.Pins = nil, nil
+	f.Backend, f.Pins = nil, nil
 	f.define("defined", "image: plain")
 	if _, err := f.ForJob(t.Context(), resolve.Job{Name: "defined"}); !errors.Is(err, image.ErrUnusable) || !strings.Contains(err.Error(), "--backend docker") {
 		t.Errorf("a function with an image: got %v", err)
@@ -243,7 +243,7 @@ func TestAScriptThatNeedsMoreRunsInTheRealImage(t *testing.T) {
 		}
 	}
 
-	f.Site, f.Pins = nil, nil
+	f.Backend, f.Pins = nil, nil
 	for _, name := range []string{"starlark", "starlark:v0.5.0"} {
 		if got := f.pool(name, script("xlsx.star")).Spec; got.Builtin != "starlark" {
 			t.Errorf("%s with no backend for images: got %+v", name, got)

@@ -30,7 +30,7 @@ type Ticket struct {
 
 // TakeFunc runs asynq's dequeue for each ticket that it can use now, up to room. It says whether to take
 // again without a ring. Calls never overlap.
-type TakeFunc func(dequeue Op, room int) (tickets []Ticket, again bool, err error)
+type TakeFunc func(dequeue Script, room int) (tickets []Ticket, again bool, err error)
 
 // Consumer takes the tickets of one queue.
 type Consumer struct {
@@ -52,7 +52,7 @@ type Consumer struct {
 func Consume(rdb redis.UniversalClient, queue string, concurrency int, take TakeFunc, log *slog.Logger) (*Consumer, error) {
 	c := &Consumer{gate: newGate(rdb, queue, log), spare: make(chan Ticket)}
 	c.room.Store(int64(concurrency))
-	c.gate.dequeue = func(op Op) (string, bool, error) {
+	c.gate.dequeue = func(op Script) (string, bool, error) {
 		c.full.Store(true) // first, so that work which ends from here on rings
 		room := c.room.Load()
 		if room == 0 {
@@ -119,7 +119,7 @@ func (c *Consumer) work(t Ticket) {
 	close(done)
 	c.room.Add(1)
 	if c.full.Load() || again {
-		c.Ring()
+		c.Notify()
 	}
 }
 
@@ -132,8 +132,8 @@ func (c *Consumer) handle(ctx context.Context, _ *asynq.Task) error {
 	return nil
 }
 
-// Ring says that a take may succeed. It does not block.
-func (c *Consumer) Ring() { c.gate.bell.Ring() }
+// Notify says that a take may succeed. It does not block.
+func (c *Consumer) Notify() { c.gate.bell.Notify() }
 
 // Stop returns once no take is in progress and none will follow.
 func (c *Consumer) Stop() {

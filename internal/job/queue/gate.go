@@ -27,9 +27,9 @@ type gate struct {
 	queue string
 	log   *slog.Logger
 	// dequeue runs asynq's dequeue, and returns the task's message ("" for none) and whether to go again.
-	dequeue func(Op) (message string, again bool, err error)
+	dequeue func(Script) (message string, again bool, err error)
 
-	bell notify.Bell
+	bell notify.Signal
 	// taken has the messages of tasks that were dequeued behind the server's back, for it to handle.
 	taken  chan string
 	parked chan struct{} // closed at the first dequeue
@@ -45,7 +45,7 @@ func newGate(rdb redis.UniversalClient, queue string, log *slog.Logger) *gate {
 		UniversalClient: rdb,
 		queue:           queue,
 		log:             log,
-		bell:            notify.NewBell(),
+		bell:            notify.NewSignal(),
 		taken:           make(chan string),
 		parked:          make(chan struct{}),
 		closed:          make(chan struct{}),
@@ -64,7 +64,7 @@ func (g *gate) Eval(ctx context.Context, source string, keys []string, args ...a
 	if !isDequeue(g.queue, keys) {
 		return g.UniversalClient.Eval(ctx, source, keys, args...)
 	}
-	if message := g.pass(Op{Source: source, Keys: keys, Args: args}); message != "" {
+	if message := g.pass(Script{Source: source, Keys: keys, Args: args}); message != "" {
 		return redis.NewCmdResult(message, nil)
 	}
 	return redis.NewCmdResult(nil, redis.Nil)
@@ -79,7 +79,7 @@ func (g *gate) Subscribe(ctx context.Context, _ ...string) *redis.PubSub {
 	return none
 }
 
-func (g *gate) pass(op Op) string {
+func (g *gate) pass(op Script) string {
 	if !g.seen {
 		g.seen = true
 		close(g.parked)

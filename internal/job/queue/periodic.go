@@ -20,21 +20,21 @@ import (
 // differ before it can run again.
 const slotMemory = 30 * time.Second
 
-// Task is work for one replica in each period.
-type Task struct {
+// PeriodicTask is work for one replica in each period.
+type PeriodicTask struct {
 	Name  string
 	Every time.Duration
 	// Run is given the number of the period. It must be safe to run twice.
 	Run func(ctx context.Context, slot int64)
 }
 
-func (t Task) slot() int64 { return time.Now().UnixNano() / int64(t.Every) }
+func (t PeriodicTask) slot() int64 { return time.Now().UnixNano() / int64(t.Every) }
 
 // RunPeriodic shares tasks with every other replica on the queue, until ctx ends. Each replica
 // enqueues each period's task under an id that names the period, and asynq keeps the first.
-func RunPeriodic(ctx context.Context, rdb redis.UniversalClient, queue string, tasks []Task, log *slog.Logger) error {
+func RunPeriodic(ctx context.Context, rdb redis.UniversalClient, queue string, tasks []PeriodicTask, log *slog.Logger) error {
 	g := newGate(rdb, queue, log)
-	g.dequeue = func(op Op) (string, bool, error) {
+	g.dequeue = func(op Script) (string, bool, error) {
 		message, err := redis.NewScript(op.Source).Run(context.WithoutCancel(ctx), rdb, op.Keys, op.Args...).Text()
 		if errors.Is(err, redis.Nil) {
 			return "", false, nil
@@ -66,7 +66,7 @@ func RunPeriodic(ctx context.Context, rdb redis.UniversalClient, queue string, t
 					log.Debug("cannot schedule", "task", task.Name, "error", err)
 				}
 				// The replica that enqueued the task may have died since, so every replica looks.
-				g.bell.Ring()
+				g.bell.Notify()
 				sleep.For(ctx, time.Until(time.Unix(0, (slot+1)*int64(task.Every))))
 			}
 		})
@@ -76,7 +76,7 @@ func RunPeriodic(ctx context.Context, rdb redis.UniversalClient, queue string, t
 }
 
 // janitorInterval lets asynq's janitor, which removes 100 tasks a round, keep up.
-func janitorInterval(tasks []Task) time.Duration {
+func janitorInterval(tasks []PeriodicTask) time.Duration {
 	interval := slotMemory
 	for _, task := range tasks {
 		interval = min(interval, task.Every*50/time.Duration(len(tasks)))
@@ -84,11 +84,11 @@ func janitorInterval(tasks []Task) time.Duration {
 	return interval
 }
 
-func (t Task) of(slot int64) *asynq.Task {
+func (t PeriodicTask) of(slot int64) *asynq.Task {
 	return asynq.NewTask(t.Name, strconv.AppendInt(nil, slot, 10))
 }
 
-func (t Task) enqueue(ctx context.Context, client *asynq.Client, queue string, slot int64) error {
+func (t PeriodicTask) enqueue(ctx context.Context, client *asynq.Client, queue string, slot int64) error {
 	_, err := client.EnqueueContext(ctx, t.of(slot),
 		asynq.Queue(queue),
 		asynq.TaskID(fmt.Sprintf("%s.%d", t.Name, slot)),
@@ -102,7 +102,7 @@ func (t Task) enqueue(ctx context.Context, client *asynq.Client, queue string, s
 }
 
 // handler skips a slot that has been overtaken, or whose task is still running here.
-func (t Task) handler(ctx context.Context) asynq.HandlerFunc {
+func (t PeriodicTask) handler(ctx context.Context) asynq.HandlerFunc {
 	var running sync.Mutex
 	return func(_ context.Context, task *asynq.Task) error {
 		slot, err := strconv.ParseInt(string(task.Payload()), 10, 64)

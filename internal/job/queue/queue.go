@@ -4,7 +4,7 @@
 // asynq reaches Redis through a client that this package wraps, for two reasons. An idle asynq server
 // polls, so the wrapper parks its dequeue until a doorbell rings. And a ticket should change in the
 // same atomic step as its job, so the wrapper hands asynq's enqueue and dequeue scripts to the store
-// as an [Op], and the store runs them inside its own.
+// as an [Script], and the store runs them inside its own.
 //
 // Both lean on asynq's private key names. They are confined to this file and tickets.lua, asynq's
 // version is pinned, and the tests check each assumption against asynq's own Inspector.
@@ -26,8 +26,8 @@ import (
 //go:embed tickets.lua
 var Lua string
 
-// Op is a call of one of asynq's Lua scripts that has not been sent.
-type Op struct {
+// Script is a call of one of asynq's Lua scripts that has not been sent.
+type Script struct {
 	Source string
 	Keys   []string
 	Args   []any
@@ -50,13 +50,13 @@ func isAck(queue string, keys []string) bool {
 	return len(keys) == 5 && keys[0] == key(queue, "active") && strings.HasPrefix(keys[2], key(queue, "t:"))
 }
 
-// Put returns asynq's enqueue of a ticket. It answers 1, or 0 if the ticket exists.
-func Put(ctx context.Context, queue, ticket string) (Op, error) {
+// EnqueueScript returns asynq's enqueue of a ticket. It answers 1, or 0 if the ticket exists.
+func EnqueueScript(ctx context.Context, queue, ticket string) (Script, error) {
 	var r recorder
 	_, err := asynq.NewClientFromRedisClient(&r).EnqueueContext(ctx, asynq.NewTask(ticketType, nil),
 		asynq.Queue(queue), asynq.TaskID(ticket), asynq.MaxRetry(0), asynq.Timeout(ticketTimeout))
 	if err != nil {
-		return Op{}, fmt.Errorf("make ticket %s: %w", ticket, err)
+		return Script{}, fmt.Errorf("make ticket %s: %w", ticket, err)
 	}
 	return r.op, nil
 }
@@ -64,7 +64,7 @@ func Put(ctx context.Context, queue, ticket string) (Op, error) {
 // recorder is a Redis client that keeps the script it is asked to run.
 type recorder struct {
 	redis.UniversalClient
-	op Op
+	op Script
 }
 
 // SAdd drops asynq's listing of the queue, which is left to [Register].
@@ -78,13 +78,13 @@ func (*recorder) EvalSha(context.Context, string, []string, ...any) *redis.Cmd {
 }
 
 func (r *recorder) Eval(_ context.Context, source string, keys []string, args ...any) *redis.Cmd {
-	r.op = Op{Source: source, Keys: keys, Args: args}
+	r.op = Script{Source: source, Keys: keys, Args: args}
 	return redis.NewCmdResult(int64(1), nil)
 }
 
-// AwaitTicket adds a command that holds up the rest of pipe until the queue has a ticket. It moves the
+// AwaitTask adds a command that holds up the rest of pipe until the queue has a ticket. It moves the
 // front ticket onto itself, and so changes nothing.
-func AwaitTicket(ctx context.Context, pipe redis.Pipeliner, queue string, timeout time.Duration) {
+func AwaitTask(ctx context.Context, pipe redis.Pipeliner, queue string, timeout time.Duration) {
 	pipe.BLMove(ctx, key(queue, "pending"), key(queue, "pending"), "RIGHT", "RIGHT", timeout)
 }
 

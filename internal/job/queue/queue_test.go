@@ -21,7 +21,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const name = "fleet.pool"
 
-func send(ctx context.Context, rdb redis.Scripter, op Op) *redis.Cmd {
+func send(ctx context.Context, rdb redis.Scripter, op Script) *redis.Cmd {
 	return rdb.Eval(ctx, op.Source, op.Keys, op.Args...)
 }
 
@@ -29,7 +29,7 @@ func put(t *testing.T, rdb redis.UniversalClient, tickets ...string) {
 	t.Helper()
 	testkit.Check(t, Register(t.Context(), rdb, name))
 	for _, ticket := range tickets {
-		testkit.Check(t, send(t.Context(), rdb, testkit.Must(Put(t.Context(), name, ticket))).Err())
+		testkit.Check(t, send(t.Context(), rdb, testkit.Must(EnqueueScript(t.Context(), name, ticket))).Err())
 	}
 }
 
@@ -48,7 +48,7 @@ type taker struct {
 	ran   chan string
 }
 
-func (k *taker) take(dequeue Op, _ int) ([]Ticket, bool, error) {
+func (k *taker) take(dequeue Script, _ int) ([]Ticket, bool, error) {
 	defer k.takes.Add(1)
 	ticket, err := lua(k.t, k.rdb, "return tickets.next()").Text()
 	if errors.Is(err, redis.Nil) || k.shut.Load() {
@@ -88,7 +88,7 @@ func TestConsumerTakesOnlyWhenRung(t *testing.T) {
 	}
 
 	k, c = consume(t, rdb)
-	c.Ring()
+	c.Notify()
 	if got := testkit.Receive(t, "the ticket", k.ran); got != "a" {
 		t.Errorf("ran %q, want a", got)
 	}
@@ -104,7 +104,7 @@ func TestConsumerHoldsNoSubscription(t *testing.T) {
 	rdb := testkit.AnyRedis(t)
 	put(t, rdb, "a")
 	k, c := consume(t, rdb)
-	c.Ring()
+	c.Notify()
 	testkit.Receive(t, "the ticket", k.ran)
 	c.Close()
 	if n := rdb.PoolStats().PubSubStats.Created; n != 0 {
@@ -120,7 +120,7 @@ func TestTicketStaysPendingWhileItCannotBeUsed(t *testing.T) {
 	defer c.Close()
 
 	k.shut.Store(true)
-	c.Ring()
+	c.Notify()
 	testkit.Eventually(t, "it has looked", func() bool { return k.takes.Load() == 1 })
 	if got := stateOf(t, rdb, "a"); got != "pending" {
 		t.Fatalf("the ticket is %s, want pending", got)
@@ -128,21 +128,21 @@ func TestTicketStaysPendingWhileItCannotBeUsed(t *testing.T) {
 
 	k.shut.Store(false)
 	testkit.Check(t, rdb.ScriptFlush(t.Context()).Err())
-	c.Ring()
+	c.Notify()
 	testkit.Receive(t, "the ticket", k.ran)
 }
 
 func TestConsumerTriesAgainAfterAnError(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int32
-	c := testkit.Must(Consume(testkit.AnyRedis(t), name, 1, func(Op, int) ([]Ticket, bool, error) {
+	c := testkit.Must(Consume(testkit.AnyRedis(t), name, 1, func(Script, int) ([]Ticket, bool, error) {
 		if calls.Add(1) == 1 {
 			return nil, false, errors.New("no answer")
 		}
 		return nil, false, nil
 	}, testkit.Log(t)))
 	defer c.Close()
-	c.Ring()
+	c.Notify()
 	testkit.Eventually(t, "it has tried again with no ring", func() bool { return calls.Load() == 2 })
 }
 
@@ -152,7 +152,7 @@ func TestConsumerKeepsToItsRoom(t *testing.T) {
 	put(t, rdb, "a", "b", "c", "d", "e")
 	k, c := consume(t, rdb)
 	defer c.Close()
-	c.Ring()
+	c.Notify()
 
 	// asynq learns of work only once that has lasted, and the fifth ticket has had that long to be taken.
 	inspector := asynq.NewInspectorFromRedisClient(rdb)
@@ -186,7 +186,7 @@ func TestLuaAgreesWithAsynq(t *testing.T) {
 	}
 
 	k, c := consume(t, rdb)
-	c.Ring()
+	c.Notify()
 	for range pending {
 		testkit.Receive(t, "a ticket", k.ran)
 	}
@@ -207,7 +207,7 @@ func TestEachPeriodRunsOnceAcrossReplicas(t *testing.T) {
 		runs     = map[int64]int{}
 		replicas sync.WaitGroup
 	)
-	task := Task{Name: "collect", Every: 20 * time.Millisecond, Run: func(_ context.Context, slot int64) {
+	task := PeriodicTask{Name: "collect", Every: 20 * time.Millisecond, Run: func(_ context.Context, slot int64) {
 		mu.Lock()
 		defer mu.Unlock()
 		runs[slot]++
@@ -215,7 +215,7 @@ func TestEachPeriodRunsOnceAcrossReplicas(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	for range 3 {
 		replicas.Go(func() {
-			if err := RunPeriodic(ctx, rdb, "fleet.tasks", []Task{task}, testkit.Log(t)); err != nil {
+			if err := RunPeriodic(ctx, rdb, "fleet.tasks", []PeriodicTask{task}, testkit.Log(t)); err != nil {
 				t.Error(err)
 			}
 		})

@@ -17,7 +17,7 @@ func (f *fixture) strike(a *Attempt, scope Scope) {
 	f.recover()
 }
 
-func (f *fixture) wantNoTake(why string) Advice {
+func (f *fixture) wantNoTake(why string) TakeResult {
 	f.t.Helper()
 	attempt, advice := f.tryTake(f.Store)
 	if attempt != nil || advice.More > 0 {

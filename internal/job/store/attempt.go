@@ -25,8 +25,8 @@ const (
 type Attempt struct {
 	Token string
 	JobID string
-	// Ticket and Message are the asynq task's id, and the dequeue's answer.
-	Ticket, Message string
+	// TaskID and Message are the asynq task's id, and the dequeue's answer.
+	TaskID, Message string
 	// Input is empty if it is over 64 KiB, until [Store.FetchInput]. InputSize is what it takes in Redis, and once it is
 	// unsealed, its own size.
 	Input     []byte
@@ -43,8 +43,8 @@ type Attempt struct {
 	Alone bool
 	// MaxAttempts is the job's.
 	MaxAttempts int32
-	// Prelude is known only for a job with a trace.
-	Prelude Prelude
+	// Waited is known only for a job with a trace.
+	Waited WaitTimes
 
 	keyID string
 	key   *seal.Key // set by [Store.Unseal]
@@ -59,8 +59,8 @@ type Endpoint struct {
 	Name, Address, Secret string
 }
 
-// Advice is what a worker should do about a pool after a take.
-type Advice struct {
+// TakeResult is what a worker should do about a pool after a take.
+type TakeResult struct {
 	// More is how many attempts another take may begin. There may be room for yet more.
 	More int
 	// Empty means that the take had the last job of the queue.
@@ -76,17 +76,17 @@ type Advice struct {
 // Take begins an attempt for each token, on the pool's next jobs, and leases the least loaded pod to each. It stops
 // where there is no job or no free slot. After an error, a repeat with the same tokens returns the attempts that the
 // first call may have begun.
-func (s *Store) Take(ctx context.Context, poolID string, tokens []string, dequeue queue.Op) ([]*Attempt, Advice, error) {
+func (s *Store) Take(ctx context.Context, poolID string, tokens []string, dequeue queue.Script) ([]*Attempt, TakeResult, error) {
 	return decodeTake(s.send(ctx, s.takeCall(poolID, tokens, dequeue)))
 }
 
 // TakeNext is [Store.Take] as soon as the queue has a ticket, or after [MaxTakeWait]. The take waits
 // inside Redis and runs right behind the submission, which spares the job the doorbell's round trip.
 // It holds one of the connections of waiting meanwhile, and closing that client interrupts it.
-func (s *Store) TakeNext(ctx context.Context, waiting redis.UniversalClient, poolID string, tokens []string, dequeue queue.Op) ([]*Attempt, Advice, error) {
+func (s *Store) TakeNext(ctx context.Context, waiting redis.UniversalClient, poolID string, tokens []string, dequeue queue.Script) ([]*Attempt, TakeResult, error) {
 	pipe := waiting.Pipeline()
 	pipe.Set(ctx, s.poolKey(poolID, "waiting"), "", MaxTakeWait)
-	queue.AwaitTicket(ctx, pipe, s.Queue(poolID), MaxTakeWait)
+	queue.AwaitTask(ctx, pipe, s.Queue(poolID), MaxTakeWait)
 	pipe.Del(ctx, s.poolKey(poolID, "waiting"))
 	replies := s.sendIn(ctx, pipe, s.takeCall(poolID, tokens, dequeue))
 	_, _ = pipe.Exec(ctx) // the take holds its own error, and the wait's does not matter
@@ -112,7 +112,7 @@ func (s *Store) Revoke(ctx context.Context, poolID string, tokens []string) erro
 	return err
 }
 
-func (s *Store) takeCall(poolID string, tokens []string, dequeue queue.Op) party {
+func (s *Store) takeCall(poolID string, tokens []string, dequeue queue.Script) party {
 	return party{{script: "take", pool: poolID, op: dequeue, args: tokensAnd(tokens, s.cfg.Member, s.cfg.LeaseTTL.Microseconds())}}
 }
 
@@ -124,7 +124,7 @@ func tokensAnd(tokens []string, last ...any) []any {
 	return append(args, last...)
 }
 
-func decodeTake(replies []reply) ([]*Attempt, Advice, error) {
+func decodeTake(replies []reply) ([]*Attempt, TakeResult, error) {
 	last := replies[len(replies)-1]
 	attempts := make([]*Attempt, len(replies)-1)
 	for i := range attempts {
@@ -132,7 +132,7 @@ func decodeTake(replies []reply) ([]*Attempt, Advice, error) {
 		attempts[i] = &Attempt{
 			Token:       r["token"],
 			JobID:       r["id"],
-			Ticket:      r["id"] + "." + r["generation"],
+			TaskID:      r["id"] + "." + r["generation"],
 			Message:     r["message"],
 			Input:       []byte(r["input"]),
 			InputSize:   r.int("size"),
@@ -151,11 +151,11 @@ func decodeTake(replies []reply) ([]*Attempt, Advice, error) {
 			cacheSize:   r.int("cacheSize"),
 		}
 		if r.has("trace") {
-			attempts[i].Prelude = r.prelude()
+			attempts[i].Waited = r.prelude()
 		}
 	}
 	r := last.record
-	return attempts, Advice{More: int(r.int("more")), Empty: r.has("empty"), Late: r.has("late"), Grow: r.has("grow"), Wake: r.duration("wake")}, last.err
+	return attempts, TakeResult{More: int(r.int("more")), Empty: r.has("empty"), Late: r.has("late"), Grow: r.has("grow"), Wake: r.duration("wake")}, last.err
 }
 
 // Renew extends the leases of attempts. It returns the tokens of those that should stop, because

@@ -8,9 +8,9 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 )
 
-// Ending is the end of a job. Any role's script can bring one about, as a deadline or a failed start ends jobs
+// Completion is the end of a job. Any role's script can bring one about, as a deadline or a failed start ends jobs
 // too, and the process that ran the script is the one to hear of it. It does not if the reply is lost.
-type Ending struct {
+type Completion struct {
 	JobID, Function string
 	State           fnfleetv1.JobState
 	Reason          string
@@ -35,11 +35,11 @@ func (s *Store) reportEndings(answer any) {
 			n, _ := strconv.ParseInt(f[i], 10, 64) // the script wrote it
 			return time.Duration(n) * time.Microsecond
 		}
-		e := Ending{JobID: f[0], Function: f[1], State: fnfleetv1.ParseJobState(f[2]), Reason: f[3], Cached: f[4] != "", Ran: f[6] != "", Trace: f[8]}
+		e := Completion{JobID: f[0], Function: f[1], State: fnfleetv1.ParseJobState(f[2]), Reason: f[3], Cached: f[4] != "", Ran: f[6] != "", Trace: f[8]}
 		if e.Wait = micros(7) - micros(5); e.Ran {
 			e.Run = max(0, micros(7)-micros(6))
 			e.Wait = max(0, e.Wait-e.Run)
 		}
-		s.cfg.OnEnding(e)
+		s.cfg.OnCompletion(e)
 	}
 }

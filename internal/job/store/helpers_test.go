@@ -36,7 +36,7 @@ type fixture struct {
 	// doomed stands for a worker that dies: its leases and reservations have lapsed as they are made.
 	doomed  *Store
 	pool    *pool.Pool
-	dequeue queue.Op
+	dequeue queue.Script
 }
 
 func newFixture(t *testing.T, limits ...func(*pool.Limits)) *fixture {
@@ -61,13 +61,13 @@ func fixtureOn(t *testing.T, rdb redis.UniversalClient, limits ...func(*pool.Lim
 	}
 
 	// Only a running asynq server knows its dequeue.
-	ops := make(chan queue.Op, 1)
-	consumer := testkit.Must(queue.Consume(rdb, f.Queue(f.pool.ID), 1, func(op queue.Op, _ int) ([]queue.Ticket, bool, error) {
+	ops := make(chan queue.Script, 1)
+	consumer := testkit.Must(queue.Consume(rdb, f.Queue(f.pool.ID), 1, func(op queue.Script, _ int) ([]queue.Ticket, bool, error) {
 		ops <- op
 		return nil, false, nil
 	}, testkit.Log(t)))
 	defer consumer.Close()
-	consumer.Ring()
+	consumer.Notify()
 	f.dequeue = testkit.Receive(t, "a dequeue", ops)
 	return f
 }
@@ -105,7 +105,7 @@ func (f *fixture) addPods(names ...string) {
 	}
 }
 
-func (f *fixture) takeUpTo(s *Store, n int) ([]*Attempt, Advice) {
+func (f *fixture) takeUpTo(s *Store, n int) ([]*Attempt, TakeResult) {
 	f.t.Helper()
 	tokens := make([]string, n)
 	for i := range tokens {
@@ -116,7 +116,7 @@ func (f *fixture) takeUpTo(s *Store, n int) ([]*Attempt, Advice) {
 	return attempts, advice
 }
 
-func (f *fixture) tryTake(s *Store) (*Attempt, Advice) {
+func (f *fixture) tryTake(s *Store) (*Attempt, TakeResult) {
 	f.t.Helper()
 	attempts, advice := f.takeUpTo(s, 1)
 	return append(attempts, nil)[0], advice
@@ -131,7 +131,7 @@ func (f *fixture) take(s *Store) *Attempt {
 	return attempt
 }
 
-func (f *fixture) finish(a *Attempt, o Outcome) Aftermath {
+func (f *fixture) finish(a *Attempt, o Outcome) FinishResult {
 	f.t.Helper()
 	after, err := f.Finish(f.ctx, a, o)
 	testkit.Check(f.t, err)
@@ -175,7 +175,7 @@ func (f *fixture) collect() []string {
 func (f *fixture) rest() {
 	f.t.Helper()
 	for _, entry := range testkit.Must(f.Pools(f.ctx, "")) {
-		testkit.Check(f.t, f.Rest(f.ctx, entry))
+		testkit.Check(f.t, f.Deactivate(f.ctx, entry))
 	}
 }
 

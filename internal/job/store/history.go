@@ -36,22 +36,22 @@ func (r record) history(job *fnfleetv1.Job) (history []*fnfleetv1.Attempt) {
 
 func (r record) due() int64 { return max(r.int("created"), r.int("notBefore")) }
 
-// Prelude is what came before an attempt. Each is how long before, as a worker's clock need not agree with Redis's.
-type Prelude struct {
+// WaitTimes is what came before an attempt. Each is how long before, as a worker's clock need not agree with Redis's.
+type WaitTimes struct {
 	// Due is when the job was, or its previous attempt ended.
 	Due time.Duration
 	// PodCreated and PodReady bound the part of the pod's start that came after that. Both are 0 if none did.
 	PodCreated, PodReady time.Duration
 }
 
-func (r record) prelude() Prelude {
+func (r record) prelude() WaitTimes {
 	due := r.due()
 	for _, a := range r.earlier() {
 		due = max(due, a.int("finished"))
 	}
 	before := func(t int64) time.Duration { return time.Duration(max(0, r.int("started")-t)) * time.Microsecond }
 	if r.int("podReady") <= due {
-		return Prelude{Due: before(due)}
+		return WaitTimes{Due: before(due)}
 	}
-	return Prelude{Due: before(due), PodCreated: before(max(due, r.int("podCreated"))), PodReady: before(r.int("podReady"))}
+	return WaitTimes{Due: before(due), PodCreated: before(max(due, r.int("podCreated"))), PodReady: before(r.int("podReady"))}
 }

@@ -22,7 +22,7 @@ func TestAJobRemembersItsAttempts(t *testing.T) {
 		id := f.submit(func(s *Submission) { s.Trace = "00-abc-def-01" })
 		f.addPods("a")
 		first := f.take(f.Store)
-		if p := first.Prelude; p.Due < p.PodCreated || p.PodCreated <= p.PodReady || p.PodReady <= 0 {
+		if p := first.Waited; p.Due < p.PodCreated || p.PodCreated <= p.PodReady || p.PodReady <= 0 {
 			t.Errorf("%s: the job waited for its pod, and its prelude is %+v", name, p)
 		}
 		f.finish(first, Outcome{Verdict: Lost, Reason: fnfleetv1.ReasonPodLost, Message: "x" + strings.Repeat("é", 400)})
@@ -65,7 +65,7 @@ func TestEveryEndIsReportedOnce(t *testing.T) {
 	t.Parallel()
 	f := cachedFixture(t, testkit.AnyRedis(t))
 	got := map[string]string{}
-	f.cfg.OnEnding = func(e Ending) {
+	f.cfg.OnCompletion = func(e Completion) {
 		got[e.JobID] += fmt.Sprintf("%s %s %s cached=%t ran=%t waited=%t", e.Function, e.State.Word(), e.Reason, e.Cached, e.Ran && e.Run > 0, e.Wait >= 0)
 	}
 	f.addPods("a")
@@ -100,7 +100,7 @@ func TestAStatusShowsTheBacklogAndTheLeases(t *testing.T) {
 	held := f.submit()
 	f.take(f.Store)
 	f.submit(func(s *Submission) { s.Delay = later })
-	status := func() Status { return testkit.Must(f.Statuses(f.ctx, []Entry{{ID: f.pool.ID}}))[0] }
+	status := func() Status { return testkit.Must(f.Statuses(f.ctx, []PoolEntry{{ID: f.pool.ID}}))[0] }
 	if s := status(); s.Queued != 1 || s.Backlog != 0 || s.BacklogAge != 0 {
 		t.Errorf("with only a delayed job, got %+v", s)
 	}

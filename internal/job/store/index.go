@@ -41,15 +41,15 @@ var (
 	errClosed = errors.New("the pool closed each time it was opened")
 )
 
-// Entry is a pool as the index has it.
-type Entry struct {
+// PoolEntry is a pool as the index has it.
+type PoolEntry struct {
 	ID, Function string
 	epoch        string
 }
 
-func newEntry(id, value string) Entry {
+func newEntry(id, value string) PoolEntry {
 	epoch, function, _ := strings.Cut(value, " ")
-	return Entry{ID: id, Function: function, epoch: epoch}
+	return PoolEntry{ID: id, Function: function, epoch: epoch}
 }
 
 func (s *Store) indexKeys() []string {
@@ -98,9 +98,9 @@ func (s *Store) Reindex(ctx context.Context, p *pool.Pool) error {
 	return s.Open(ctx, p)
 }
 
-// Rest puts a pool to sleep if it has no pod and no unfinished job, and retires it once it has no
+// Deactivate puts a pool to sleep if it has no pod and no unfinished job, and retires it once it has no
 // result either.
-func (s *Store) Rest(ctx context.Context, e Entry) error {
+func (s *Store) Deactivate(ctx context.Context, e PoolEntry) error {
 	r, err := s.run(ctx, call{script: "rest", pool: e.ID, args: []any{e.epoch, s.openGrace.Microseconds(), tombstoneTTL.Milliseconds()}})
 	if err != nil || !r.has("asleep") {
 		return err
@@ -138,36 +138,36 @@ func (s *Store) Pool(ctx context.Context, id string) (*pool.Pool, error) {
 }
 
 // Pools returns every pool of a function, or with "" of all, in order of function and id.
-func (s *Store) Pools(ctx context.Context, function string) ([]Entry, error) {
+func (s *Store) Pools(ctx context.Context, function string) ([]PoolEntry, error) {
 	all, err := s.rdb.HGetAll(ctx, s.indexKeys()[0]).Result()
 	if err != nil {
 		return nil, fmt.Errorf("list pools in Redis: %w", err)
 	}
-	var entries []Entry
+	var entries []PoolEntry
 	for id, value := range all {
 		entries = append(entries, newEntry(id, value))
 	}
 	return selectPools(entries, function), nil
 }
 
-func selectPools(entries []Entry, function string) []Entry {
-	entries = slices.DeleteFunc(entries, func(e Entry) bool { return function != "" && e.Function != function })
-	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(cmp.Compare(a.Function, b.Function), cmp.Compare(a.ID, b.ID)) })
+func selectPools(entries []PoolEntry, function string) []PoolEntry {
+	entries = slices.DeleteFunc(entries, func(e PoolEntry) bool { return function != "" && e.Function != function })
+	slices.SortFunc(entries, func(a, b PoolEntry) int { return cmp.Or(cmp.Compare(a.Function, b.Function), cmp.Compare(a.ID, b.ID)) })
 	return entries
 }
 
-// Awake returns the pools that may have pods or unfinished jobs.
-func (s *Store) Awake(ctx context.Context) ([]Entry, error) { return s.due(ctx, false) }
+// ActivePools returns the pools that may have pods or unfinished jobs.
+func (s *Store) ActivePools(ctx context.Context) ([]PoolEntry, error) { return s.due(ctx, false) }
 
 // Collectable returns the pools that are awake or have expired results.
-func (s *Store) Collectable(ctx context.Context) ([]Entry, error) { return s.due(ctx, true) }
+func (s *Store) Collectable(ctx context.Context) ([]PoolEntry, error) { return s.due(ctx, true) }
 
-func (s *Store) due(ctx context.Context, expired bool) ([]Entry, error) {
+func (s *Store) due(ctx context.Context, expired bool) ([]PoolEntry, error) {
 	flat, err := dueScript.Run(ctx, s.rdb, s.indexKeys(), expired).StringSlice()
 	if err != nil {
 		return nil, fmt.Errorf("list pools in Redis: %w", err)
 	}
-	var entries []Entry
+	var entries []PoolEntry
 	for pair := range slices.Chunk(flat, 2) {
 		entries = append(entries, newEntry(pair[0], pair[1]))
 	}

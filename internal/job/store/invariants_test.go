@@ -65,7 +65,7 @@ func (m *model) check(t *rapid.T) {
 	if got := m.hash("pool").int("bytes"); got != bytes {
 		t.Fatalf("the pool counts %d bytes and holds %d", got, bytes)
 	}
-	if len(timers) > 0 && len(testkit.Must(m.Awake(m.ctx))) == 0 {
+	if len(timers) > 0 && len(testkit.Must(m.ActivePools(m.ctx))) == 0 {
 		t.Fatal("the pool sleeps with work to do")
 	}
 	m.checkPods(t, timers)

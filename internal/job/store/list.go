@@ -88,7 +88,7 @@ func (s *Store) List(ctx context.Context, q Query, wanted func(function string) 
 	if err != nil {
 		return nil, "", err
 	}
-	pools = slices.DeleteFunc(pools, func(e Entry) bool { return !wanted(e.Function) })
+	pools = slices.DeleteFunc(pools, func(e PoolEntry) bool { return !wanted(e.Function) })
 
 	var page []position
 	for round := 0; round < searchRounds && start.time > 0 && len(page) <= q.Limit; round++ {
@@ -112,7 +112,7 @@ func (s *Store) List(ctx context.Context, q Query, wanted func(function string) 
 
 // search returns jobs from before start, newest first. Unless they fill more than a page, they are all that there
 // are down to rest, which is zero at the end.
-func (s *Store) search(ctx context.Context, pools []Entry, q Query, start position) (found []position, rest position, err error) {
+func (s *Store) search(ctx context.Context, pools []PoolEntry, q Query, start position) (found []position, rest position, err error) {
 	limit := q.Limit + tieSlack
 	window := limit
 	if q.Owner != "" || q.Reason != "" {

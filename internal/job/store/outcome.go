@@ -65,8 +65,8 @@ type Outcome struct {
 	MaxAge *time.Duration
 }
 
-// Aftermath is what is left to do after an attempt.
-type Aftermath struct {
+// FinishResult is what is left to do after an attempt.
+type FinishResult struct {
 	// Held means that the job needs [Store.Recover] to issue its next ticket.
 	Held bool
 	// Drained means that the pod has served its last call and should be deleted.
@@ -77,14 +77,14 @@ type Aftermath struct {
 
 // Finish ends an attempt and releases its lease. The outcome counts only if the attempt is still the
 // job's current one. A job that was cancelled during the attempt keeps the outcome's log.
-func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (Aftermath, error) {
+func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (FinishResult, error) {
 	var exitCode string
 	if o.ExitCode != nil {
 		exitCode = strconv.Itoa(int(*o.ExitCode))
 	}
 	results, err := proto.Marshal(&fnfleetv1.Job{Results: o.Results, Http: o.HTTP})
 	if err != nil {
-		return Aftermath{}, fmt.Errorf("encode results: %w", err)
+		return FinishResult{}, fmt.Errorf("encode results: %w", err)
 	}
 	sealed := func(field string, plain []byte) []byte { return a.key.Seal(plain, place(a.JobID, a.digest, field)) }
 	message := []byte(o.Message)
@@ -100,5 +100,5 @@ func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (Aftermath, e
 		sealed("output", o.Output), len(o.Output), sealed("log", o.Log), sealed("results", results), sealed("log", o.WholeLog),
 		a.digest, ttl.Microseconds(), a.cacheSize, o.KeepsSlot, string(o.Alone), o.PodFull, o.Unanswered,
 	}})
-	return Aftermath{Held: r.record.has("held"), Drained: r.record.has("drained"), Backlog: r.record.has("backlog")}, r.err
+	return FinishResult{Held: r.record.has("held"), Drained: r.record.has("drained"), Backlog: r.record.has("backlog")}, r.err
 }

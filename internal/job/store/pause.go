@@ -31,8 +31,8 @@ func (s *Store) Resume(ctx context.Context, function string) error {
 	return err
 }
 
-// MendPause has a function's pools agree with the index, as they may not if a caller died between the two.
-func (s *Store) MendPause(ctx context.Context, function string) error {
+// SyncPause has a function's pools agree with the index, as they may not if a caller died between the two.
+func (s *Store) SyncPause(ctx context.Context, function string) error {
 	_, err := s.spreadPause(ctx, function, "", "")
 	return err
 }

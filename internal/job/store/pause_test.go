@@ -82,7 +82,7 @@ func TestAPoolKeepsTheLaterWordOfAPause(t *testing.T) {
 	// This caller has reached the index, and is held up on its way to the pool.
 	slow := testkit.Must(pauseScript.Run(f.ctx, f.rdb, f.indexKeys(), "fn", "pause", "", 10).StringSlice())
 	f.want(id, queued, "")
-	testkit.Check(t, f.MendPause(f.ctx, "fn"))
+	testkit.Check(t, f.SyncPause(f.ctx, "fn"))
 	f.want(id, queued, fnfleetv1.ReasonPaused)
 
 	testkit.Check(t, f.Resume(f.ctx, "fn"))

@@ -30,7 +30,7 @@ func (s *Store) Recover(ctx context.Context, poolID string) (time.Duration, erro
 func (s *Store) issue(ctx context.Context, poolID string, tickets []string) error {
 	calls := make([]call, len(tickets))
 	for i, ticket := range tickets {
-		op, err := queue.Put(ctx, s.Queue(poolID), ticket)
+		op, err := queue.EnqueueScript(ctx, s.Queue(poolID), ticket)
 		if err != nil {
 			return err
 		}

@@ -38,7 +38,7 @@ var (
 )
 
 // Reserve enters a pod in the registry as starting, if the need holds and the pool is below its
-// maximum. The caller must [Store.Hold] the reservation until the pod is ready or has failed.
+// maximum. The caller must [Store.RenewReservation] the reservation until the pod is ready or has failed.
 func (s *Store) Reserve(ctx context.Context, p *pool.Pool, name string, need Need) error {
 	c := call{script: "reserve", pool: p.ID, args: []any{name, NewToken(), string(need), p.Revision, s.cfg.LeaseTTL.Microseconds()}}
 	for range openRounds {
@@ -61,8 +61,8 @@ func (s *Store) Reserve(ctx context.Context, p *pool.Pool, name string, need Nee
 	return errClosed
 }
 
-// Hold extends a reservation, or returns [ErrLapsed].
-func (s *Store) Hold(ctx context.Context, poolID, name string) error {
+// RenewReservation extends a reservation, or returns [ErrLapsed].
+func (s *Store) RenewReservation(ctx context.Context, poolID, name string) error {
 	return lapsed(s.run(ctx, call{script: "hold", pool: poolID, args: []any{name, s.cfg.LeaseTTL.Microseconds()}}))
 }
 

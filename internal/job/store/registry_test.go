@@ -92,7 +92,7 @@ func TestAReservationLapsesUnlessItIsHeld(t *testing.T) {
 	if err := f.Reserve(f.ctx, f.pool, "held", Adopt); !errors.Is(err, ErrPodKnown) {
 		t.Errorf("a second claim on a name gives %v", err)
 	}
-	testkit.Check(t, f.Hold(f.ctx, f.pool.ID, "held"))
+	testkit.Check(t, f.RenewReservation(f.ctx, f.pool.ID, "held"))
 	f.recover()
 
 	testkit.Check(t, f.Ready(f.ctx, f.pool.ID, Endpoint{Name: "held"}))
@@ -203,7 +203,7 @@ func TestAPoolThatWasJustOpenedWaitsForItsFirstJob(t *testing.T) {
 	f := newFixture(t)
 	f.openGrace = later
 	testkit.Check(t, f.Open(f.ctx, f.pool))
-	if f.rest(); len(testkit.Must(f.Awake(f.ctx))) != 1 {
+	if f.rest(); len(testkit.Must(f.ActivePools(f.ctx))) != 1 {
 		t.Error("the pool went to sleep")
 	}
 }
@@ -213,7 +213,7 @@ func TestAPoolSleepsAndRetires(t *testing.T) {
 	f := newFixture(t)
 	id := f.submit()
 	counts := func() string {
-		return fmt.Sprint(len(testkit.Must(f.Awake(f.ctx))), len(testkit.Must(f.Pools(f.ctx, ""))))
+		return fmt.Sprint(len(testkit.Must(f.ActivePools(f.ctx))), len(testkit.Must(f.Pools(f.ctx, ""))))
 	}
 	if f.rest(); counts() != "1 1" {
 		t.Fatalf("awake and indexed pools: %s, want both while a job waits", counts())
@@ -226,7 +226,7 @@ func TestAPoolSleepsAndRetires(t *testing.T) {
 	// A scheduler that read the index before the pool joined again cannot hide the new job.
 	stale := testkit.Must(f.Pools(f.ctx, ""))[0]
 	testkit.Check(t, f.Open(f.ctx, f.pool))
-	testkit.Check(t, f.Rest(f.ctx, stale))
+	testkit.Check(t, f.Deactivate(f.ctx, stale))
 	f.submit()
 	testkit.Check(t, leaveScript.Run(f.ctx, f.rdb, f.indexKeys(), stale.ID, stale.epoch, 0).Err())
 	if got := testkit.Must(f.Backlogged(f.ctx)); !cmp.Equal(got, []string{f.pool.ID}) {
@@ -243,7 +243,7 @@ func TestAStalledPodIsReportedAndMayStillStart(t *testing.T) {
 	f.want(waiting, failed, "Unschedulable")
 	f.want(patient, queued, "Unschedulable")
 
-	testkit.Check(t, f.Hold(f.ctx, f.pool.ID, "pending"))
+	testkit.Check(t, f.RenewReservation(f.ctx, f.pool.ID, "pending"))
 	testkit.Check(t, f.Ready(f.ctx, f.pool.ID, Endpoint{Name: "pending"}))
 	f.want(patient, queued, "")
 }

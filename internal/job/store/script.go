@@ -29,7 +29,7 @@ type call struct {
 	script string // the file's name
 	pool   string
 	args   []any
-	op     queue.Op // the asynq script that it may run inside itself
+	op     queue.Script // the asynq script that it may run inside itself
 }
 
 // party is the calls that one run of a script serves. They have the same pool, script and number of arguments.

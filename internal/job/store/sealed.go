@@ -13,7 +13,7 @@ import (
 func place(jobID, digest, field string) string { return cmp.Or(digest, jobID) + " " + field }
 
 // Keys returns those that seal the fleet's jobs.
-func (s *Store) Keys() *seal.Ring { return s.cfg.Keys }
+func (s *Store) Keys() *seal.Keyring { return s.cfg.Keys }
 
 // WorkersByKeys counts the workers that have the fleet's shared keys, and those that have none.
 func (s *Store) WorkersByKeys(ctx context.Context) (keyed, keyless int64, err error) {

@@ -49,7 +49,7 @@ func (s Status) ReadyPods() (n int32) {
 }
 
 // Statuses returns the status of each pool, in order.
-func (s *Store) Statuses(ctx context.Context, pools []Entry) ([]Status, error) {
+func (s *Store) Statuses(ctx context.Context, pools []PoolEntry) ([]Status, error) {
 	calls := make([]call, len(pools))
 	for i, p := range pools {
 		calls[i] = call{script: "status", pool: p.ID}
@@ -72,8 +72,8 @@ func (s *Store) Statuses(ctx context.Context, pools []Entry) ([]Status, error) {
 	return statuses, nil
 }
 
-// Podless returns those of the pools that have no pod.
-func (s *Store) Podless(ctx context.Context, poolIDs []string) (podless []string, err error) {
+// PoolsWithoutPods returns those of the pools that have no pod.
+func (s *Store) PoolsWithoutPods(ctx context.Context, poolIDs []string) (podless []string, err error) {
 	pipe := s.rdb.Pipeline()
 	found := make([]*redis.IntCmd, len(poolIDs))
 	for i, id := range poolIDs {
@@ -92,7 +92,7 @@ func (s *Store) Podless(ctx context.Context, poolIDs []string) (podless []string
 
 // Pods returns the pods of a function, or with "" of all, in order of function.
 func (s *Store) Pods(ctx context.Context, function string) ([]*fnfleetv1.Pod, error) {
-	pools, err := s.Awake(ctx)
+	pools, err := s.ActivePools(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +104,7 @@ func (s *Store) Pods(ctx context.Context, function string) ([]*fnfleetv1.Pod, er
 	return pods, err
 }
 
-func decodePods(owner Entry, encoded string) ([]*fnfleetv1.Pod, error) {
+func decodePods(owner PoolEntry, encoded string) ([]*fnfleetv1.Pod, error) {
 	var records [][]string
 	if err := json.Unmarshal([]byte(encoded), &records); err != nil {
 		return nil, fmt.Errorf("pods of pool %s: %w", owner.ID, err)
@@ -161,14 +161,14 @@ func (s *Store) AddLeases(ctx context.Context, pods []*fnfleetv1.Pod) error {
 
 // Backlog is the due jobs of a pool.
 type Backlog struct {
-	Entry
+	PoolEntry
 	Jobs int64
 	// Paused is the pool's own copy of its function's pause.
 	Paused bool
 }
 
 // Backlogs returns that of each pool, in order. It runs no script, and so suits a poll.
-func (s *Store) Backlogs(ctx context.Context, pools []Entry) ([]Backlog, error) {
+func (s *Store) Backlogs(ctx context.Context, pools []PoolEntry) ([]Backlog, error) {
 	pipe := s.rdb.Pipeline()
 	counts, paused := make([]*redis.IntCmd, len(pools)), make([]*redis.BoolCmd, len(pools))
 	for i, e := range pools {
@@ -179,14 +179,14 @@ func (s *Store) Backlogs(ctx context.Context, pools []Entry) ([]Backlog, error) 
 	}
 	backlogs := make([]Backlog, len(pools))
 	for i, e := range pools {
-		backlogs[i] = Backlog{Entry: e, Jobs: counts[i].Val(), Paused: paused[i].Val()}
+		backlogs[i] = Backlog{PoolEntry: e, Jobs: counts[i].Val(), Paused: paused[i].Val()}
 	}
 	return backlogs, nil
 }
 
 // Backlogged returns the ids of the pools that have due jobs, paused or not: their deadlines need a worker too.
 func (s *Store) Backlogged(ctx context.Context) (ids []string, err error) {
-	awake, err := s.Awake(ctx)
+	awake, err := s.ActivePools(ctx)
 	if err != nil {
 		return nil, err
 	}

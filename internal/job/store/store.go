@@ -69,15 +69,15 @@ type Config struct {
 	// MaxPools bounds the pools that have jobs, results or pods.
 	MaxPools int
 	// Keys open what is sealed. It may be nil.
-	Keys *seal.Ring
+	Keys *seal.Keyring
 	// Replicas is how many must have a job before it is accepted, and an outcome before it is read. Unless that is 0,
 	// Confirming is a client for commands that block for [ReplicaWait].
 	Replicas   int
 	Confirming redis.UniversalClient
 	// Member names this process, on the attempts that it takes.
 	Member string
-	// OnEnding may be nil, and must not block.
-	OnEnding func(Ending)
+	// OnCompletion may be nil, and must not block.
+	OnCompletion func(Completion)
 }
 
 // Store is one fleet's records. It is safe for concurrent use.
@@ -96,8 +96,8 @@ type Store struct {
 func New(rdb redis.UniversalClient, cfg Config) *Store {
 	cfg.LeaseTTL = cmp.Or(cfg.LeaseTTL, DefaultLeaseTTL)
 	cfg.MaxPools = cmp.Or(cfg.MaxPools, DefaultMaxPools)
-	if cfg.OnEnding == nil {
-		cfg.OnEnding = func(Ending) {}
+	if cfg.OnCompletion == nil {
+		cfg.OnCompletion = func(Completion) {}
 	}
 	return &Store{rdb: rdb, cfg: cfg, openGrace: openGrace, outageGrace: cfg.LeaseTTL / 2, logWait: 2 * time.Second, lanes: lanes{last: map[lane]*trip{}}}
 }

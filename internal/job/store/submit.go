@@ -69,7 +69,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 		facts   []fact
 	)
 	for i, sub := range submissions {
-		op, err := queue.Put(ctx, s.Queue(sub.Pool.ID), sub.ID+".1")
+		op, err := queue.EnqueueScript(ctx, s.Queue(sub.Pool.ID), sub.ID+".1")
 		if err != nil {
 			accepted[i].Err = err
 			continue

@@ -23,7 +23,7 @@ func TestAGenericPodGoesToOnePool(t *testing.T) {
 	if _, err := f.Transfer(f.ctx, f.pool.ID, second.ID, "b"); !errors.Is(err, ErrNotFound) {
 		t.Errorf("a second transfer got %v", err)
 	}
-	testkit.Check(t, f.Hold(f.ctx, first.ID, pod.Name))
+	testkit.Check(t, f.RenewReservation(f.ctx, first.ID, pod.Name))
 	testkit.Check(t, f.Ready(f.ctx, first.ID, pod))
 	pods := f.pods()
 	if names := slices.Sorted(maps.Keys(pods)); !slices.Equal(names, []string{"b", "generic"}) || pods["generic"].GetPool() != first.ID ||

@@ -100,7 +100,7 @@ func (r *waitingReader) Read(size int) (mem.BufferSlice, error) {
 	if r.compressed {
 		room *= maxInflation
 	}
-	if err := HoldOutput(r.ctx, room); err != nil {
+	if err := ReserveOutput(r.ctx, room); err != nil {
 		return nil, err
 	}
 	if size <= Small {

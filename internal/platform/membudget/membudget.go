@@ -134,19 +134,19 @@ func (a *Account) Close() {
 // OutputWaited reports whether the function's answer had to wait for room.
 func (a *Account) OutputWaited() bool { return a.outputWaited }
 
-// HoldInput waits for room for an input that will be sent on through [Conn].
-func (a *Account) HoldInput(ctx context.Context, size int64) error {
+// ReserveInput waits for room for an input that will be sent on through [Conn].
+func (a *Account) ReserveInput(ctx context.Context, size int64) error {
 	return hold(ctx, &a.releaseInput, inputs.reserve, size)
 }
 
-// HoldLocalInput waits for room for the input of a function that runs inside the worker. Such an input stays for the
+// ReserveLocalInput waits for room for the input of a function that runs inside the worker. Such an input stays for the
 // whole call, and so has lanes apart from those that only pass through.
-func (a *Account) HoldLocalInput(ctx context.Context, size int64) error {
+func (a *Account) ReserveLocalInput(ctx context.Context, size int64) error {
 	return hold(ctx, &a.releaseInput, localInputs.reserve, size)
 }
 
-// HoldCode waits for room for a bundle that will be sent on through [Conn]. The answer counts as code too.
-func HoldCode(ctx context.Context, size int64) error {
+// ReserveCode waits for room for a bundle that will be sent on through [Conn]. The answer counts as code too.
+func ReserveCode(ctx context.Context, size int64) error {
 	a := accountOf(ctx)
 	if a == nil {
 		return nil
@@ -155,8 +155,8 @@ func HoldCode(ctx context.Context, size int64) error {
 	return hold(ctx, &a.releaseInput, reserveCode, size)
 }
 
-// HoldOutput waits for room for an output, which ctx's account then holds until it is closed.
-func HoldOutput(ctx context.Context, size int64) error {
+// ReserveOutput waits for room for an output, which ctx's account then holds until it is closed.
+func ReserveOutput(ctx context.Context, size int64) error {
 	a := accountOf(ctx)
 	if a == nil {
 		return nil
@@ -171,9 +171,9 @@ func HoldOutput(ctx context.Context, size int64) error {
 	return err
 }
 
-// HoldGrowingOutput is [HoldOutput] for what a command inside the worker is still writing. That may take long, so it has
+// ReserveGrowingOutput is [ReserveOutput] for what a command inside the worker is still writing. That may take long, so it has
 // lanes apart from outputs that are complete.
-func HoldGrowingOutput(ctx context.Context, size int64) error {
+func ReserveGrowingOutput(ctx context.Context, size int64) error {
 	if a := accountOf(ctx); a != nil {
 		return hold(ctx, &a.releaseOutput, growingOutputs.reserve, size)
 	}

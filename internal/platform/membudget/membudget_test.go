@@ -59,14 +59,14 @@ func TestSmallerBodiesDoNotWaitForLargerOnes(t *testing.T) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	_, a := open(t)
-	if err := a.HoldInput(ended, medium+1); !errors.Is(err, context.Canceled) {
+	if err := a.ReserveInput(ended, medium+1); !errors.Is(err, context.Canceled) {
 		t.Errorf("a large input got %v, want it to wait", err)
 	}
-	testkit.Check(t, a.HoldLocalInput(ended, 1<<40)) // larger than its lane, it is admitted alone
-	testkit.Check(t, a.HoldInput(ended, medium))
+	testkit.Check(t, a.ReserveLocalInput(ended, 1<<40)) // larger than its lane, it is admitted alone
+	testkit.Check(t, a.ReserveInput(ended, medium))
 	a.Close()
 	fill(t, inputs.medium)
-	testkit.Check(t, a.HoldInput(ended, Small))
+	testkit.Check(t, a.ReserveInput(ended, Small))
 }
 
 func TestTheTimeoutDoesNotRunDuringAWait(t *testing.T) {
@@ -75,7 +75,7 @@ func TestTheTimeoutDoesNotRunDuringAWait(t *testing.T) {
 	ctx, a := open(t)
 	ctx, cancel := WithTimeout(ctx, timeout)
 	defer cancel()
-	testkit.Check(t, HoldOutput(ctx, 2*medium))
+	testkit.Check(t, ReserveOutput(ctx, 2*medium))
 	if !a.OutputWaited() {
 		t.Error("the output did not wait")
 	}
@@ -159,7 +159,7 @@ func TestAnInputIsGivenUpWhileItsCallRuns(t *testing.T) {
 	ctx, a := open(t)
 	input, collected := make([]byte, 2*medium), new(atomic.Bool)
 	runtime.AddCleanup(&input[0], func(bool) { collected.Store(true) }, true)
-	testkit.Check(t, a.HoldInput(ctx, int64(len(input))))
+	testkit.Check(t, a.ReserveInput(ctx, int64(len(input))))
 	a.OnSent = func() { input = nil }
 	ended := make(chan error)
 	go func() {

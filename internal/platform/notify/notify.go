@@ -87,7 +87,7 @@ func receive(ctx context.Context, pubsub *redis.PubSub, handlers Handlers) {
 	defer cancel()
 	watching.Go(func() {
 		defer func() { _ = pubsub.Close() }()
-		for ticks := time.Tick(pingEvery); Bell(nil).Wait(ctx, ticks) && silent.Add(1) == 1; {
+		for ticks := time.Tick(pingEvery); Signal(nil).Wait(ctx, ticks) && silent.Add(1) == 1; {
 			_ = pubsub.Ping(ctx) // the silence tells
 		}
 	})
@@ -109,14 +109,14 @@ func (l *Listener) Close() {
 	<-l.done
 }
 
-// Bell is a signal that never blocks its sender. Rings that nobody has heard yet count as one.
-type Bell chan struct{}
+// Signal is a signal that never blocks its sender. Rings that nobody has heard yet count as one.
+type Signal chan struct{}
 
-// NewBell returns a bell that has not rung.
-func NewBell() Bell { return make(Bell, 1) }
+// NewSignal returns a bell that has not rung.
+func NewSignal() Signal { return make(Signal, 1) }
 
-// Ring wakes the goroutine that receives from the bell.
-func (b Bell) Ring() {
+// Notify wakes the goroutine that receives from the bell.
+func (b Signal) Notify() {
 	select {
 	case b <- struct{}{}:
 	default:
@@ -124,7 +124,7 @@ func (b Bell) Ring() {
 }
 
 // Wait waits for a ring or a tick of the slow poll, and reports whether ctx is still live.
-func (b Bell) Wait(ctx context.Context, ticks <-chan time.Time) bool {
+func (b Signal) Wait(ctx context.Context, ticks <-chan time.Time) bool {
 	select {
 	case <-b:
 	case <-ticks:

@@ -9,10 +9,10 @@ import (
 
 // Local returns the ring that this user's processes on this machine have in common. Its file is made when
 // something is first sealed.
-func Local() *Ring {
+func Local() *Keyring {
 	dir, noDir := os.UserConfigDir()
 	path := filepath.Join(dir, "fnfleet", "seal-keys")
-	return &Ring{
+	return &Keyring{
 		read: func() ([]byte, error) {
 			if noDir != nil {
 				return nil, noDir

@@ -16,35 +16,35 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// Ring is a fleet's keys. The first seals, and all open. It is safe for concurrent use.
-type Ring struct {
+// Keyring is a fleet's keys. The first seals, and all open. It is safe for concurrent use.
+type Keyring struct {
 	read func() ([]byte, error)
 	// create is set for a ring whose source is made when it is first needed.
 	create func() error
 	// local is what a fleet sealed with before it was given this ring. It may be nil.
-	local *Ring
+	local *Keyring
 
 	loading sync.Mutex
 	keys    atomic.Pointer[[]*Key]
 }
 
 // Open returns the ring of the key file that read returns. It also opens what [Local] has sealed.
-func Open(read func() ([]byte, error)) (*Ring, error) {
-	r := &Ring{read: read, local: Local()}
+func Open(read func() ([]byte, error)) (*Keyring, error) {
+	r := &Keyring{read: read, local: Local()}
 	return r, r.load()
 }
 
 // AlsoOpen makes the ring open what another has sealed, in place of [Local]. It must be called before the ring is used.
-func (r *Ring) AlsoOpen(earlier *Ring) { r.local = earlier }
+func (r *Keyring) AlsoOpen(earlier *Keyring) { r.local = earlier }
 
 // Ephemeral returns a ring whose key ends with the process.
-func Ephemeral() *Ring {
+func Ephemeral() *Keyring {
 	line := Generate()
-	return &Ring{read: func() ([]byte, error) { return line, nil }}
+	return &Keyring{read: func() ([]byte, error) { return line, nil }}
 }
 
 // Shared reports whether the whole fleet is meant to have these keys.
-func (r *Ring) Shared() bool { return r != nil && r.create == nil }
+func (r *Keyring) Shared() bool { return r != nil && r.create == nil }
 
 // parse reads a key a line. No error quotes the file.
 func parse(file []byte) ([]*Key, error) {
@@ -76,7 +76,7 @@ func IsKeyFile(text []byte) bool {
 	return err == nil
 }
 
-func (r *Ring) load() error {
+func (r *Keyring) load() error {
 	r.loading.Lock()
 	defer r.loading.Unlock()
 	file, err := r.read()
@@ -90,7 +90,7 @@ func (r *Ring) load() error {
 	return err
 }
 
-func (r *Ring) loaded() []*Key {
+func (r *Keyring) loaded() []*Key {
 	if keys := r.keys.Load(); keys != nil {
 		return *keys
 	}
@@ -98,7 +98,7 @@ func (r *Ring) loaded() []*Key {
 }
 
 // IDs returns those of the ring's own keys.
-func (r *Ring) IDs() (ids []string) {
+func (r *Keyring) IDs() (ids []string) {
 	for _, key := range r.loaded() {
 		ids = append(ids, key.id)
 	}
@@ -106,7 +106,7 @@ func (r *Ring) IDs() (ids []string) {
 }
 
 // Current returns the key to seal with.
-func (r *Ring) Current() (key *Key, err error) {
+func (r *Keyring) Current() (key *Key, err error) {
 	if r.loaded() == nil {
 		if r.create != nil {
 			err = r.create()
@@ -122,7 +122,7 @@ func (r *Ring) Current() (key *Key, err error) {
 }
 
 // Find returns the key of an id, and nil for the empty one.
-func (r *Ring) Find(id string) (*Key, error) {
+func (r *Keyring) Find(id string) (*Key, error) {
 	if id == "" {
 		return nil, nil
 	}
@@ -142,7 +142,7 @@ func (r *Ring) Find(id string) (*Key, error) {
 
 // Follow applies edits to the keys until ctx ends, and logs their ids. While they are invalid, the last valid
 // ones stay in force.
-func (r *Ring) Follow(ctx context.Context, every time.Duration, log *slog.Logger) {
+func (r *Keyring) Follow(ctx context.Context, every time.Duration, log *slog.Logger) {
 	var reported string
 	for ticks := time.Tick(every); ctx.Err() == nil; {
 		err := r.load()

@@ -20,7 +20,7 @@ const (
 	id   = "0cf72353"
 )
 
-func open(file string) (*seal.Ring, error) {
+func open(file string) (*seal.Keyring, error) {
 	return seal.Open(func() ([]byte, error) { return []byte(file), nil })
 }
 

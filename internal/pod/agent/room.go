@@ -10,9 +10,9 @@ const smallOutput, mediumOutput = 64 << 10, 1 << 20
 
 type roomKey struct{}
 
-// WithRoom has a call wait for await before it reads a large output, with its timeout stopped. It is for an agent inside
+// WithOutputReserver has a call wait for await before it reads a large output, with its timeout stopped. It is for an agent inside
 // a worker, whose memory all calls share. await is given the size that the output may now reach.
-func WithRoom(ctx context.Context, await func(size int64)) context.Context {
+func WithOutputReserver(ctx context.Context, await func(size int64)) context.Context {
 	return context.WithValue(ctx, roomKey{}, await)
 }
 

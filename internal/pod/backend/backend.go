@@ -29,8 +29,8 @@ type Backend interface {
 	Delete(ctx context.Context, name string) error
 }
 
-// Site is what a backend that runs images knows before there is a pool. Dispatchers and schedulers consult it.
-type Site interface {
+// Info is what a backend that runs images knows before there is a pool. Dispatchers and schedulers consult it.
+type Info interface {
 	// Prepare fills in c's Platform and Inputs, from memory. It fails if it cannot honour c's settings.
 	Prepare(c *pool.Container) error
 	// Local returns an image that is there without a registry, or [image.ErrNotFound]. A warm answer
@@ -40,8 +40,8 @@ type Site interface {
 	Keychains(ctx context.Context, settings *v1alpha1.PodSettings) ([]authn.Keychain, error)
 }
 
-// Sparer is a backend that can start pods before it is known what they will run.
-type Sparer interface {
+// SpareKeeper is a backend that can start pods before it is known what they will run.
+type SpareKeeper interface {
 	// KeepSpares creates or deletes spare pods until there are n.
 	KeepSpares(ctx context.Context, n int) error
 }

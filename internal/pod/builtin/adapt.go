@@ -105,7 +105,7 @@ func (f function) callInWorker(ctx context.Context, input []byte, memory int64) 
 	}
 	defer release()
 	output, err := f.run(input, smallGrowth, smallGrowth)
-	if err := membudget.HoldOutput(ctx, int64(len(output))); err != nil {
+	if err := membudget.ReserveOutput(ctx, int64(len(output))); err != nil {
 		return nil, err
 	}
 	return output, err

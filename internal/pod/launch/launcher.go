@@ -125,8 +125,8 @@ func (l *Launcher) Delete(ctx context.Context, poolID, name string) error {
 
 var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
 
-// Stem returns the start of a DNS label that recalls a function's name, an image or a path.
-func Stem(name string) string {
+// NamePrefix returns the start of a DNS label that recalls a function's name, an image or a path.
+func NamePrefix(name string) string {
 	stem := notInLabel.ReplaceAllString(strings.ToLower(path.Base(name)), "-")
 	return cmp.Or(strings.Trim(stem[:min(len(stem), 40)], "-"), "function")
 }

@@ -66,7 +66,7 @@ func (l *Launcher) claim(ctx context.Context, r *reservation) (backend.Pod, erro
 func (l *Launcher) specialize(ctx context.Context, p *pool.Pool, pod backend.Pod, codeSize int64) error {
 	ctx, account := membudget.Open(ctx)
 	defer account.Close()
-	if err := membudget.HoldCode(ctx, codeSize); err != nil {
+	if err := membudget.ReserveCode(ctx, codeSize); err != nil {
 		return err
 	}
 	code, err := l.Artifacts.Get(ctx, p.Spec.Code.Artifact)
@@ -109,8 +109,8 @@ func (l *Launcher) relabel(p *pool.Pool, name string) {
 	}
 }
 
-// Try returns once a pool has a ready pod, which it starts if need be. If that fails, the error is a [*problem.Error].
-func (l *Launcher) Try(ctx context.Context, p *pool.Pool) error {
+// EnsureReadyPod returns once a pool has a ready pod, which it starts if need be. If that fails, the error is a [*problem.Error].
+func (l *Launcher) EnsureReadyPod(ctx context.Context, p *pool.Pool) error {
 	for {
 		r := newReservation(p)
 		switch err := l.Store.Reserve(ctx, p, r.name, store.First); {
@@ -131,7 +131,7 @@ func (l *Launcher) Try(ctx context.Context, p *pool.Pool) error {
 		case !errors.Is(err, store.ErrUnneeded):
 			return err
 		}
-		statuses, err := l.Store.Statuses(ctx, []store.Entry{{ID: p.ID}})
+		statuses, err := l.Store.Statuses(ctx, []store.PoolEntry{{ID: p.ID}})
 		if err != nil || statuses[0].ReadyPods() > 0 {
 			return err
 		}

@@ -60,7 +60,7 @@ func newReservation(p *pool.Pool) *reservation {
 	if pool.IsGeneric(stem) {
 		stem = string(p.Spec.Runtime)
 	}
-	return &reservation{pool: p, name: Stem(stem) + "-" + strings.ToLower(rand.Text()[:10])}
+	return &reservation{pool: p, name: NamePrefix(stem) + "-" + strings.ToLower(rand.Text()[:10])}
 }
 
 func (l *Launcher) start(r *reservation) error {
@@ -143,7 +143,7 @@ func (l *Launcher) hold(ctx context.Context, r *reservation, stop context.Cancel
 		select {
 		case <-ticks:
 			r.renaming.Lock()
-			err := l.Store.Hold(ctx, r.pool.ID, r.name)
+			err := l.Store.RenewReservation(ctx, r.pool.ID, r.name)
 			r.renaming.Unlock()
 			if errors.Is(err, store.ErrLapsed) {
 				stop(err)

@@ -19,8 +19,8 @@ import (
 // rewriteTime is how long a file that has a fault is given to be one that is still being written.
 const rewriteTime = 200 * time.Millisecond
 
-// Roster is the callers of an access file. It is safe for concurrent use.
-type Roster struct {
+// CallerList is the callers of an access file. It is safe for concurrent use.
+type CallerList struct {
 	read   func() ([]byte, error)
 	listed atomic.Pointer[listing]
 }
@@ -33,8 +33,8 @@ type listing struct {
 }
 
 // Open returns the roster of the access file that read returns. It fails if faults leave no caller at all.
-func Open(read func() ([]byte, error)) (*Roster, error) {
-	r := &Roster{read: read}
+func Open(read func() ([]byte, error)) (*CallerList, error) {
+	r := &CallerList{read: read}
 	first := r.reread(nil)
 	r.listed.Store(first)
 	if len(first.entries) == 0 && len(first.faults) > 0 {
@@ -44,7 +44,7 @@ func Open(read func() ([]byte, error)) (*Roster, error) {
 }
 
 // reread returns last if nothing has changed. A file that cannot be read lists nobody.
-func (r *Roster) reread(last *listing) *listing {
+func (r *CallerList) reread(last *listing) *listing {
 	file, err := r.read()
 	next := &listing{file: file, faults: []error{err}}
 	if err == nil {
@@ -60,7 +60,7 @@ func (r *Roster) reread(last *listing) *listing {
 }
 
 // Follow applies edits to the file until ctx ends. Only callers that are validly listed are admitted, whatever was before.
-func (r *Roster) Follow(ctx context.Context, every time.Duration, log *slog.Logger) {
+func (r *CallerList) Follow(ctx context.Context, every time.Duration, log *slog.Logger) {
 	for reported := (*listing)(nil); ; {
 		last := r.listed.Load()
 		next := r.reread(last)
@@ -85,7 +85,7 @@ func (r *Roster) Follow(ctx context.Context, every time.Duration, log *slog.Logg
 }
 
 // Faults names the parts of the file that admit nobody. r may be nil.
-func (r *Roster) Faults() (faults []string) {
+func (r *CallerList) Faults() (faults []string) {
 	if r != nil {
 		for _, fault := range r.listed.Load().faults {
 			faults = append(faults, fmt.Sprintf("a part of the file of --access admits nobody: %v", fault))
@@ -95,7 +95,7 @@ func (r *Roster) Faults() (faults []string) {
 }
 
 // HasCertificates says whether any caller is known by one.
-func (r *Roster) HasCertificates() bool {
+func (r *CallerList) HasCertificates() bool {
 	return slices.ContainsFunc(r.listed.Load().entries, func(e entry) bool { return e.certificate != "" })
 }
 
@@ -129,7 +129,7 @@ func (c Certificate) names() (names []string) {
 var ErrAnonymous = errors.New("this fleet admits only the callers of its --access")
 
 // Identify returns who has this token or, if it is empty, this certificate. The error is for the caller to read.
-func (r *Roster) Identify(token string, certificate Certificate) (Caller, error) {
+func (r *CallerList) Identify(token string, certificate Certificate) (Caller, error) {
 	listed := r.listed.Load()
 	entries, names, hash := listed.entries, certificate.names(), hashOf(token)
 	i := slices.IndexFunc(entries, func(e entry) bool {

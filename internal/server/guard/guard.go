@@ -21,7 +21,7 @@ type Config struct {
 	// TLS is nil for plaintext.
 	TLS *TLS
 	// Callers is nil to admit anyone that TLS does.
-	Callers *access.Roster
+	Callers *access.CallerList
 	Hosts   Hosts
 	Log     *slog.Logger
 }

@@ -16,7 +16,7 @@ import (
 
 const token = "token-token-token"
 
-func callers() *access.Roster {
+func callers() *access.CallerList {
 	return testkit.Must(access.Open(func() ([]byte, error) { return access.Entry("shop", access.RoleCall, nil, token) }))
 }
 

@@ -47,19 +47,19 @@ func NewName() string {
 	return fmt.Sprintf("%.40s-%s", cmp.Or(strings.ToValidUTF8(host, ""), "host"), strings.ToLower(rand.Text()[:5]))
 }
 
-// Roll is the list of a fleet's members.
-type Roll struct {
+// Directory is the list of a fleet's members.
+type Directory struct {
 	rdb  redis.UniversalClient
 	keys []string
 }
 
-// NewRoll returns that of a fleet.
-func NewRoll(rdb redis.UniversalClient, fleet string) *Roll {
+// NewDirectory returns that of a fleet.
+func NewDirectory(rdb redis.UniversalClient, fleet string) *Directory {
 	key := "fnfleet:{" + fleet + "}:members"
-	return &Roll{rdb: rdb, keys: []string{key, key + ":seen"}}
+	return &Directory{rdb: rdb, keys: []string{key, key + ":seen"}}
 }
 
-func (r *Roll) run(ctx context.Context, action, name string, record []byte) ([]string, error) {
+func (r *Directory) run(ctx context.Context, action, name string, record []byte) ([]string, error) {
 	answer, err := rollScript.Run(ctx, r.rdb, r.keys, action, Silence.Milliseconds(), name, record).StringSlice()
 	if err != nil {
 		return nil, fmt.Errorf("%s members in Redis: %w", action, err)
@@ -68,7 +68,7 @@ func (r *Roll) run(ctx context.Context, action, name string, record []byte) ([]s
 }
 
 // Report enters a member as it is now.
-func (r *Roll) Report(ctx context.Context, m *fnfleetv1.Member) error {
+func (r *Directory) Report(ctx context.Context, m *fnfleetv1.Member) error {
 	record, err := proto.Marshal(m)
 	if err == nil {
 		_, err = r.run(ctx, "enter", m.GetName(), record)
@@ -77,13 +77,13 @@ func (r *Roll) Report(ctx context.Context, m *fnfleetv1.Member) error {
 }
 
 // Leave removes a member at once.
-func (r *Roll) Leave(ctx context.Context, name string) error {
+func (r *Directory) Leave(ctx context.Context, name string) error {
 	_, err := r.run(ctx, "remove", name, nil)
 	return err
 }
 
 // WorkersWithKey counts the workers with --seal-keys that have the key of an id, and those that have only others.
-func (r *Roll) WorkersWithKey(ctx context.Context, id string) (with, without int64, err error) {
+func (r *Directory) WorkersWithKey(ctx context.Context, id string) (with, without int64, err error) {
 	members, err := r.List(ctx)
 	for _, m := range members {
 		if slices.Contains(m.GetSealKeys(), id) {
@@ -96,7 +96,7 @@ func (r *Roll) WorkersWithKey(ctx context.Context, id string) (with, without int
 }
 
 // List returns the members, in order of role and age.
-func (r *Roll) List(ctx context.Context) ([]*fnfleetv1.Member, error) {
+func (r *Directory) List(ctx context.Context) ([]*fnfleetv1.Member, error) {
 	flat, err := r.run(ctx, "list", "", nil)
 	if err != nil {
 		return nil, err

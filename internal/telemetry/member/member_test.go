@@ -14,7 +14,7 @@ import (
 func TestMembersLeaveOrFallSilent(t *testing.T) {
 	t.Parallel()
 	for server, rdb := range map[string]redis.UniversalClient{"usual": testkit.AnyRedis(t), "embedded": testkit.EmbeddedRedis(t)} {
-		roll := NewRoll(rdb, "test")
+		roll := NewDirectory(rdb, "test")
 		for name, role := range map[string]string{"a": Worker, "b": Dispatcher, "left": Worker, "dead": Worker} {
 			testkit.Check(t, roll.Report(t.Context(), &fnfleetv1.Member{Name: name, Roles: []string{role}}))
 		}

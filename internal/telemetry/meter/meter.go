@@ -33,12 +33,12 @@ type Meter struct {
 	attemptsOpen, attemptsDone atomic.Int64
 
 	mu      sync.Mutex
-	tallies map[string]*stats.Tally // since the last report
+	tallies map[string]*stats.Counts // since the last report
 }
 
 // New returns the meter of a process.
 func New(registerer prometheus.Registerer, log *slog.Logger) *Meter {
-	m := &Meter{Registerer: registerer, log: log, tallies: map[string]*stats.Tally{}}
+	m := &Meter{Registerer: registerer, log: log, tallies: map[string]*stats.Counts{}}
 	counter := func(name, help, label string) *prometheus.CounterVec {
 		metric := promauto.With(registerer).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{"function", label})
 		m.Labels.Bound(metric)
@@ -59,7 +59,7 @@ func New(registerer prometheus.Registerer, log *slog.Logger) *Meter {
 	return m
 }
 
-func (m *Meter) tally(function string, count func(*stats.Tally)) {
+func (m *Meter) tally(function string, count func(*stats.Counts)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	t := m.tallies[function]
@@ -67,14 +67,14 @@ func (m *Meter) tally(function string, count func(*stats.Tally)) {
 		if len(m.tallies) == stats.MaxFunctions {
 			return
 		}
-		t = &stats.Tally{}
+		t = &stats.Counts{}
 		m.tallies[function] = t
 	}
 	count(t)
 }
 
 // JobEnded counts a job, or a call that the cache answered with none.
-func (m *Meter) JobEnded(e store.Ending) {
+func (m *Meter) JobEnded(e store.Completion) {
 	label, failed, waited := m.Labels.Of(e.Function), e.State == fnfleetv1.JobState_JOB_STATE_FAILED, !e.Cached && e.Wait >= 0
 	// Prometheus sees no increase in a series' first value, so that of failures is there before the first.
 	if failures := m.jobs.WithLabelValues(label, "failed"); failed {
@@ -90,7 +90,7 @@ func (m *Meter) JobEnded(e store.Ending) {
 		m.run.WithLabelValues(label).Observe(e.Run.Seconds())
 	}
 
-	m.tally(e.Function, func(t *stats.Tally) {
+	m.tally(e.Function, func(t *stats.Counts) {
 		switch {
 		case failed:
 			t.Fail(e.Reason)
@@ -113,7 +113,7 @@ func (m *Meter) JobEnded(e store.Ending) {
 }
 
 // logEnding leaves the job's message out, as that may quote its input.
-func (m *Meter) logEnding(e store.Ending) {
+func (m *Meter) logEnding(e store.Completion) {
 	ctx, level := context.Background(), slog.LevelDebug
 	if e.State == fnfleetv1.JobState_JOB_STATE_FAILED {
 		level = slog.LevelInfo
@@ -133,7 +133,7 @@ func (m *Meter) PodStarted(function string, took time.Duration) {
 	label := m.Labels.Of(function)
 	m.starts.WithLabelValues(label, "ready").Inc()
 	m.coldStart.WithLabelValues(label).Observe(took.Seconds())
-	m.tally(function, func(t *stats.Tally) { t.PodStart.Observe(took) })
+	m.tally(function, func(t *stats.Counts) { t.PodStart.Observe(took) })
 }
 
 // PodFailed counts one that has not.
@@ -153,7 +153,7 @@ func (m *Meter) CacheAsked(function string, hit bool) {
 // Backlog notes how many of a function's jobs are due.
 func (m *Meter) Backlog(function string, jobs int64) {
 	if jobs > 0 {
-		m.tally(function, func(t *stats.Tally) { t.Backlog = max(t.Backlog, jobs) })
+		m.tally(function, func(t *stats.Counts) { t.Backlog = max(t.Backlog, jobs) })
 	}
 }
 

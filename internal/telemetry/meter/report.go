@@ -16,7 +16,7 @@ const reportEvery = time.Second
 
 // Report keeps the process on the fleet's roll, and adds its counts to the book, until stop is called. It is draining once
 // ctx ends. Counts that Redis does not take are dropped, as they would later land in the wrong step.
-func (m *Meter) Report(ctx context.Context, describe func() *fnfleetv1.Member, roll *member.Roll, book *stats.Book) (stop func()) {
+func (m *Meter) Report(ctx context.Context, describe func() *fnfleetv1.Member, roll *member.Directory, book *stats.Store) (stop func()) {
 	report := func(parent context.Context, attend func(context.Context) error) {
 		bounded, cancel := context.WithTimeout(parent, reportEvery)
 		defer cancel()
@@ -51,10 +51,10 @@ func (m *Meter) Report(ctx context.Context, describe func() *fnfleetv1.Member, r
 	}
 }
 
-func (m *Meter) takeTallies() map[string]*stats.Tally {
+func (m *Meter) takeTallies() map[string]*stats.Counts {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	tallies := m.tallies
-	m.tallies = map[string]*stats.Tally{}
+	m.tallies = map[string]*stats.Counts{}
 	return tallies
 }

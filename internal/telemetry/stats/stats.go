@@ -1,7 +1,7 @@
 // Package stats keeps the last minutes of what each function did, summed over the fleet, so that the page and the
 // command line need no Prometheus. Every process adds its own counts, off the path of any job.
 //
-// Each step of time is a hash, "fnfleet:{FLEET}:stats:STEP", of function to [Tally]. It expires with the window. Only
+// Each step of time is a hash, "fnfleet:{FLEET}:stats:STEP", of function to [Counts]. It expires with the window. Only
 // the step that Redis's clock is in is written to, so an earlier one never changes.
 package stats
 
@@ -43,23 +43,23 @@ var (
 	clockScript = redis.NewScript(`local t = redis.call('TIME') return t[1] * 1000 + math.floor(t[2] / 1000)`)
 )
 
-// Book is a fleet's counts. It is safe for concurrent use.
-type Book struct {
+// Store is a fleet's counts. It is safe for concurrent use.
+type Store struct {
 	rdb redis.UniversalClient
 	key string
 
 	mu sync.Mutex
 	// closed holds the steps that were over when they were read.
-	closed map[int64]map[string]*Tally
+	closed map[int64]map[string]*Counts
 }
 
 // New returns the book of a fleet.
-func New(rdb redis.UniversalClient, fleet string) *Book {
-	return &Book{rdb: rdb, key: "fnfleet:{" + fleet + "}:stats", closed: map[int64]map[string]*Tally{}}
+func New(rdb redis.UniversalClient, fleet string) *Store {
+	return &Store{rdb: rdb, key: "fnfleet:{" + fleet + "}:stats", closed: map[int64]map[string]*Counts{}}
 }
 
 // Add adds tallies, by function, to the present step. Sent again under the same token, they count once.
-func (b *Book) Add(ctx context.Context, token string, tallies map[string]*Tally) error {
+func (b *Store) Add(ctx context.Context, token string, tallies map[string]*Counts) error {
 	for functions := range slices.Chunk(slices.Sorted(maps.Keys(tallies)), batchSize) {
 		args := []any{token + functions[0], int(Step.Seconds()), int((Window + Step).Seconds()), MaxFunctions}
 		for _, function := range functions {
@@ -74,7 +74,7 @@ func (b *Book) Add(ctx context.Context, token string, tallies map[string]*Tally)
 }
 
 // Read sums up the functions that are wanted, with their steps in the last stretch of the window.
-func (b *Book) Read(ctx context.Context, wanted func(function string) bool, stretch time.Duration) (*fnfleetv1.GetStatsResponse, error) {
+func (b *Store) Read(ctx context.Context, wanted func(function string) bool, stretch time.Duration) (*fnfleetv1.GetStatsResponse, error) {
 	millis, err := clockScript.Run(ctx, b.rdb, []string{b.key}).Int64()
 	if err != nil {
 		return nil, fmt.Errorf("read the time in Redis: %w", err)
@@ -87,7 +87,7 @@ func (b *Book) Read(ctx context.Context, wanted func(function string) bool, stre
 	}
 
 	type sums struct {
-		total, recent Tally
+		total, recent Counts
 		steps         []*fnfleetv1.Tally
 	}
 	byFunction := map[string]*sums{}
@@ -119,9 +119,9 @@ func (b *Book) Read(ctx context.Context, wanted func(function string) bool, stre
 func startOf(step int64) time.Time { return time.UnixMilli(step * Step.Milliseconds()) }
 
 // steps returns those from first to last, which is the present one. They must not be changed.
-func (b *Book) steps(ctx context.Context, first, last int64) (map[int64]map[string]*Tally, error) {
+func (b *Store) steps(ctx context.Context, first, last int64) (map[int64]map[string]*Counts, error) {
 	b.mu.Lock()
-	maps.DeleteFunc(b.closed, func(n int64, _ map[string]*Tally) bool { return n < first })
+	maps.DeleteFunc(b.closed, func(n int64, _ map[string]*Counts) bool { return n < first })
 	steps := maps.Clone(b.closed)
 	b.mu.Unlock()
 
@@ -135,9 +135,9 @@ func (b *Book) steps(ctx context.Context, first, last int64) (map[int64]map[stri
 		return nil, fmt.Errorf("read counts in Redis: %w", err)
 	}
 	for n, read := range reads {
-		steps[n] = map[string]*Tally{}
+		steps[n] = map[string]*Counts{}
 		for function, encoded := range read.Val() {
-			steps[n][function] = &Tally{}
+			steps[n][function] = &Counts{}
 			if err := json.Unmarshal([]byte(encoded), steps[n][function]); err != nil {
 				return nil, fmt.Errorf("counts of %s: %w", function, err)
 			}

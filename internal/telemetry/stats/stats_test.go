@@ -34,11 +34,11 @@ func TestProcessesAddUp(t *testing.T) {
 	for name, rdb := range map[string]redis.UniversalClient{"usual": testkit.AnyRedis(t), "embedded": testkit.EmbeddedRedis(t)} {
 		reader := New(rdb, "test")
 		for i, token := range []string{"a", "b", "b"} {
-			tally := &Tally{Succeeded: 2, Backlog: int64(9 - i)}
+			tally := &Counts{Succeeded: 2, Backlog: int64(9 - i)}
 			tally.Fail("Timeout")
 			tally.Fail(token)
 			tally.Run.Observe(time.Duration(i+1) * time.Second)
-			testkit.Check(t, New(rdb, "test").Add(t.Context(), token, map[string]*Tally{"fn": tally, "hidden": tally}))
+			testkit.Check(t, New(rdb, "test").Add(t.Context(), token, map[string]*Counts{"fn": tally, "hidden": tally}))
 			testkit.Must(reader.Read(t.Context(), all, 0)) // what it keeps of this must not hide the next
 		}
 
@@ -77,9 +77,9 @@ func TestTheWindowAndItsLastMinute(t *testing.T) {
 
 func TestAStepIsBounded(t *testing.T) {
 	t.Parallel()
-	rdb, tallies := testkit.AnyRedis(t), map[string]*Tally{}
+	rdb, tallies := testkit.AnyRedis(t), map[string]*Counts{}
 	for i := range 3 * MaxFunctions {
-		tallies[fmt.Sprint("fn", i)] = &Tally{Succeeded: 1}
+		tallies[fmt.Sprint("fn", i)] = &Counts{Succeeded: 1}
 	}
 	testkit.Check(t, New(rdb, "test").Add(t.Context(), "a", tallies))
 	var largest int64

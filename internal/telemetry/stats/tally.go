@@ -12,8 +12,8 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 )
 
-// Tally counts what a function did in a stretch of time. Its JSON is stored, and add.lua sums whatever fields it has.
-type Tally struct {
+// Counts counts what a function did in a stretch of time. Its JSON is stored, and add.lua sums whatever fields it has.
+type Counts struct {
 	Succeeded int64 `json:"succeeded,omitempty"`
 	Cancelled int64 `json:"cancelled,omitempty"`
 	Cached    int64 `json:"cached,omitempty"`
@@ -27,9 +27,9 @@ type Tally struct {
 }
 
 // Fail counts a job that failed.
-func (t *Tally) Fail(reason string) { addTo(&t.Failed, reason, 1) }
+func (t *Counts) Fail(reason string) { addTo(&t.Failed, reason, 1) }
 
-func (t *Tally) add(u *Tally) {
+func (t *Counts) add(u *Counts) {
 	t.Succeeded += u.Succeeded
 	t.Cancelled += u.Cancelled
 	t.Cached += u.Cached
@@ -60,7 +60,7 @@ func sum[K comparable](counts map[K]int64) (total int64) {
 	return total
 }
 
-func (t *Tally) summary(from time.Time) *fnfleetv1.Tally {
+func (t *Counts) summary(from time.Time) *fnfleetv1.Tally {
 	return &fnfleetv1.Tally{
 		From: timestamppb.New(from), Succeeded: t.Succeeded, Failed: sum(t.Failed), Cancelled: t.Cancelled, Cached: t.Cached, Reasons: t.Failed,
 		Backlog: t.Backlog, Wait: t.Wait.summary(), Run: t.Run.summary(), PodStart: t.PodStart.summary(),

@@ -51,7 +51,7 @@ func functionAt(path string) (*v1alpha1.Function, error) {
 	}
 	here, err := filepath.Abs(".")
 	f := &v1alpha1.Function{Spec: v1alpha1.FunctionSpec{Command: []string{path}, WorkingDir: here}}
-	f.Name = launch.Stem(path)
+	f.Name = launch.NamePrefix(path)
 	f.Spec.StartAhead = new(false) // there is no later call to be ahead of
 	f.Default()
 	return f, err

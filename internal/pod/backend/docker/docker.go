@@ -44,7 +44,7 @@ type Config struct {
 	Log      *slog.Logger
 }
 
-// Backend implements [backend.Backend] and [backend.Site].
+// Backend implements [backend.Backend] and [backend.Info].
 type Backend struct {
 	cfg    Config
 	engine *client.Client
@@ -61,7 +61,7 @@ type Backend struct {
 
 var (
 	_ backend.Backend = (*Backend)(nil)
-	_ backend.Site    = (*Backend)(nil)
+	_ backend.Info    = (*Backend)(nil)
 )
 
 // Open connects to the engine that DOCKER_HOST and its companions name. The backend works until Close,

@@ -34,7 +34,7 @@ type BackendConfig struct {
 	// AgentImage is an image of this release, or of an earlier one.
 	AgentImage string
 	// Site is needed only to keep spares.
-	Site *Site
+	Site *Info
 	Log  *slog.Logger
 }
 
@@ -42,7 +42,7 @@ type BackendConfig struct {
 type Backend struct {
 	*Cluster
 	fleet, agentImage string
-	site              *Site
+	site              *Info
 	log               *slog.Logger
 	pods, warnings    cache.Indexer
 

@@ -113,7 +113,7 @@ func TestOnlyANamedServiceAccountBringsItsToken(t *testing.T) {
 }
 
 func TestInputs(t *testing.T) {
-	s := &Site{Cluster: &Cluster{Config: Config{Namespace: "ns", Arch: "amd64", PodTemplate: "base"}}, caches: map[string]cache.Indexer{}}
+	s := &Info{Cluster: &Cluster{Config: Config{Namespace: "ns", Arch: "amd64", PodTemplate: "base"}}, caches: map[string]cache.Indexer{}}
 	for _, kind := range []string{kindSecret, kindConfigMap, kindTemplate} {
 		s.caches[kind] = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	}

@@ -25,15 +25,15 @@ const (
 	kindTemplate  = "PodTemplate"
 )
 
-// Site implements [backend.Site].
-type Site struct {
+// Info implements [backend.Info].
+type Info struct {
 	*Cluster
 	caches map[string]cache.Indexer // by kind
 }
 
 // OpenSite watches the objects that pods are made from.
-func (c *Cluster) OpenSite(ctx context.Context) (*Site, error) {
-	s := &Site{Cluster: c, caches: map[string]cache.Indexer{}}
+func (c *Cluster) OpenSite(ctx context.Context) (*Info, error) {
+	s := &Info{Cluster: c, caches: map[string]cache.Indexer{}}
 	for kind, w := range map[string]watch{
 		kindSecret:    c.metadataWatch("secrets"),
 		kindConfigMap: c.metadataWatch("configmaps"),
@@ -47,7 +47,7 @@ func (c *Cluster) OpenSite(ctx context.Context) (*Site, error) {
 	return s, nil
 }
 
-func (s *Site) cached(kind, name string) metav1.Object {
+func (s *Info) cached(kind, name string) metav1.Object {
 	object, _, _ := s.caches[kind].GetByKey(s.Namespace + "/" + name) // it reads a map
 	found, _ := object.(metav1.Object)
 	return found
@@ -58,15 +58,15 @@ func (c *Cluster) templateName(settings *v1alpha1.PodSettings) string {
 }
 
 // baseSpec must not be changed.
-func (s *Site) baseSpec(settings *v1alpha1.PodSettings) *corev1.PodSpec {
+func (s *Info) baseSpec(settings *v1alpha1.PodSettings) *corev1.PodSpec {
 	if template, ok := s.cached(kindTemplate, s.templateName(settings)).(*corev1.PodTemplate); ok {
 		return &template.Template.Spec
 	}
 	return &corev1.PodSpec{}
 }
 
-// Prepare implements [backend.Site].
-func (s *Site) Prepare(c *pool.Container) error {
+// Prepare implements [backend.Info].
+func (s *Info) Prepare(c *pool.Container) error {
 	c.Inputs = map[string]string{}
 	use := func(kind, name string) {
 		c.Inputs[kind+"/"+name] = ""
@@ -128,13 +128,13 @@ func visitInputs(spec *corev1.PodSpec, visit func(kind, name string)) {
 	}
 }
 
-// Local implements [backend.Site]. What one node has is of no use on the next.
-func (*Site) Local(context.Context, image.Reference) (image.Image, error) {
+// Local implements [backend.Info]. What one node has is of no use on the next.
+func (*Info) Local(context.Context, image.Reference) (image.Image, error) {
 	return image.Image{}, image.ErrNotFound
 }
 
-// Keychains implements [backend.Site]. It finds the secrets that the kubelet will.
-func (s *Site) Keychains(ctx context.Context, settings *v1alpha1.PodSettings) ([]authn.Keychain, error) {
+// Keychains implements [backend.Info]. It finds the secrets that the kubelet will.
+func (s *Info) Keychains(ctx context.Context, settings *v1alpha1.PodSettings) ([]authn.Keychain, error) {
 	base := s.baseSpec(settings)
 	names := s.pullSecrets(base, settings)
 	if len(names) == 0 {

@@ -81,7 +81,7 @@ func (c *child) exchange(ctx context.Context, req Request, input []byte, log io.
 		}
 		_, _ = log.Write(last.Log) // a broken log is no reason to fail the call
 	}
-	if err := membudget.HoldOutput(ctx, int64(last.OutputSize)); err != nil {
+	if err := membudget.ReserveOutput(ctx, int64(last.OutputSize)); err != nil {
 		return last, nil, err
 	}
 	output, err = c.readBody(last.OutputSize)
