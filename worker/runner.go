@@ -11,7 +11,6 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/queue"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/notify"
-	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 )
 
@@ -154,33 +153,34 @@ func (r *runner) recover(ctx context.Context) (ok bool) {
 	return err == nil
 }
 
-// finish stores an outcome, for as long as it takes Redis to answer. It says whether jobs wait for the slot.
-func (r *runner) finish(a *store.Attempt, outcome store.Outcome) (backlog bool) {
-	outcome.KeepsSlot = !r.runsItself() && r.timeAside() <= 0 && r.stopping.Err() == nil
-	ctx := r.writes
-	after, err := r.Store.Finish(ctx, a, outcome)
-	if err != nil {
-		r.logOf(a).Warn("cannot store an outcome yet", "error", err)
-	}
-	for err != nil {
-		if !sleep.For(ctx, retryPause) {
-			return false // the lease expires, and another worker takes the job
-		}
-		after, err = r.Store.Finish(ctx, a, outcome)
-	}
-	r.verdicts.WithLabelValues(string(outcome.Verdict)).Inc()
+const (
+	// A worker serves leastRunners pools at once, or spareRunners more than the fleet may have pods. Each runner takes
+	// over 100 KiB.
+	leastRunners, spareRunners = 600, 100
+	// A runner keeps its place for shortTurn after its start or its last job, so that a busy pool does not lose it between
+	// two calls. After longTurn it may, so that busy pools do not keep the others out for ever.
+	shortTurn, longTurn = time.Second, 30 * time.Second
+	// maxLooks bounds the search for an idle runner.
+	maxLooks = 64
+)
 
-	// Recovery also rings for the slot that a worker kept just before it was told to stop.
-	if after.Held || after.Backlog && outcome.KeepsSlot && r.stopping.Err() != nil {
-		r.recover(ctx)
+// makeRoomForRunner reports whether the worker may start another runner. At its limit, it retires one that has no call in
+// progress. The caller holds w.mu.
+func (w *worker) makeRoomForRunner() bool {
+	if len(w.runners) < max(leastRunners, w.Launcher.MaxPods+spareRunners) {
+		return true
 	}
-	if after.Drained {
-		// Until the pod is gone it takes the place of its successor, so this does not wait for the scheduler.
-		r.deleting.Go(func() {
-			if err := r.Launcher.Delete(r.calls, r.poolID, a.Pod.Name); err != nil && r.calls.Err() == nil {
-				r.Log.Warn("cannot delete a pod; the scheduler will", "pod", a.Pod.Name, "error", err)
-			}
-		})
+	looks := 0
+	for poolID, r := range w.runners { // from a random place
+		turn := min(time.Duration(r.lastTicket.Load())+shortTurn, longTurn)
+		if r.consumer != nil && r.attempts.Load() == 0 && time.Since(r.started) >= turn {
+			delete(w.runners, poolID)
+			r.leave.Notify()
+			return true
+		}
+		if looks++; looks == maxLooks {
+			break
+		}
 	}
-	return after.Backlog
+	return false
 }

@@ -116,3 +116,50 @@ func (r *runner) revoke() {
 		r.leases.close(l)
 	}
 }
+
+// The doorbell wakes every worker, and one gets the job. A worker that keeps coming too late is not needed, so it
+// answers less often. The one that wins never holds back, and any other stops once it finds a job waiting.
+const (
+	// lateLimit is how often in a row a worker comes too late before it holds back.
+	lateLimit = 3
+	// holdBack is then the least time between its takes, and so the most that this can delay a job.
+	holdBack = 25 * time.Millisecond
+	// lateMemory is how long a take that came too late counts.
+	lateMemory = 4 * holdBack
+)
+
+// rivalry knows how a runner's last takes fared against those of other workers.
+type rivalry struct {
+	late int
+	last time.Time
+}
+
+func (r *rivalry) record(late bool, now time.Time) {
+	if !late || now.Sub(r.last) > lateMemory {
+		r.late = 0
+	}
+	if late {
+		r.late, r.last = r.late+1, now
+	}
+}
+
+// pause is how long the next take should wait.
+func (r *rivalry) pause(now time.Time) time.Duration {
+	if r.late < lateLimit {
+		return 0
+	}
+	return max(0, holdBack-now.Sub(r.last))
+}
+
+// A worker makes up to maxCalls calls at once, or as many as fullPools pools may have, if that is more.
+const maxCalls, fullPools = 1024, 4
+
+// roomForCalls returns how many more calls the worker's memory allows the pool. Even a call with a small input and
+// output takes some, so all pools share a limit. A pool with no call always gets one, so that slow pools stop no other.
+func (r *runner) roomForCalls() int {
+	room := max(0, max(maxCalls, fullPools*r.Concurrency)-int(r.allAttempts.Load()))
+	if r.attempts.Load() == 0 {
+		return max(1, room)
+	}
+	return room
+}

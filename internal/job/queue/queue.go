@@ -6,7 +6,7 @@
 // same atomic step as its job, so the wrapper hands asynq's enqueue and dequeue scripts to the store
 // as an [Script], and the store runs them inside its own.
 //
-// Both lean on asynq's private key names. They are confined to this file and tickets.lua, asynq's
+// Both lean on asynq's private key names. They are confined to this file and tasks.lua, asynq's
 // version is pinned, and the tests check each assumption against asynq's own Inspector.
 package queue
 
@@ -23,7 +23,7 @@ import (
 
 // Lua defines ticketsOf(queue), a script's view of a queue.
 //
-//go:embed tickets.lua
+//go:embed tasks.lua
 var Lua string
 
 // Script is a call of one of asynq's Lua scripts that has not been sent.

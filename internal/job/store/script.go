@@ -4,6 +4,7 @@ import (
 	"context"
 	"embed"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 	"sync"
@@ -13,14 +14,13 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/queue"
 )
 
-//go:embed lua/*.lua
+//go:embed lua
 var luaFiles embed.FS
 
+// lua returns the source of a file in any folder under lua. No two have the same name.
 func lua(name string) string {
-	source, err := luaFiles.ReadFile("lua/" + name + ".lua")
-	if err != nil {
-		panic(err) // names are constants
-	}
+	paths, _ := fs.Glob(luaFiles, "lua/*/"+name+".lua")
+	source, _ := luaFiles.ReadFile(paths[0]) // names are constants, so the file exists
 	return string(source)
 }
 

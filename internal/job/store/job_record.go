@@ -3,9 +3,11 @@ package store
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -169,4 +171,89 @@ func (r record) timestamp(name string) *timestamppb.Timestamp {
 		return nil
 	}
 	return timestamppb.New(r.time(name))
+}
+
+// earlier returns the attempts that ended and left the job waiting. A job runs whether or not they can be read.
+func (r record) earlier() (attempts []record) {
+	if r.has("earlier") {
+		_ = json.Unmarshal([]byte(r["earlier"]), &attempts)
+	}
+	return attempts
+}
+
+// history lists a job's attempts. The last one is in the record's own fields.
+func (r record) history(job *fnfleetv1.Job) (history []*fnfleetv1.Attempt) {
+	noted, due := "", r.due()
+	add := func(a record, cause *fnfleetv1.Error) {
+		attempt := &fnfleetv1.Attempt{Pod: a["pod"], Worker: a["worker"], StartedAt: a.timestamp("started"), FinishedAt: a.timestamp("finished"), Error: cause}
+		if a.int("podReady") > due {
+			attempt.PodCreatedAt, attempt.PodReadyAt = a.timestamp("podCreated"), a.timestamp("podReady")
+		}
+		history, noted, due = append(history, attempt), a["started"], a.int("finished")
+	}
+	for _, a := range r.earlier() {
+		add(a, a.cause())
+	}
+	if r["started"] != noted && job.GetState() != fnfleetv1.JobState_JOB_STATE_QUEUED {
+		add(r, job.GetError())
+	}
+	return history
+}
+
+func (r record) due() int64 { return max(r.int("created"), r.int("notBefore")) }
+
+// WaitTimes is what came before an attempt. Each is how long before, as a worker's clock need not agree with Redis's.
+type WaitTimes struct {
+	// Due is when the job was, or its previous attempt ended.
+	Due time.Duration
+	// PodCreated and PodReady bound the part of the pod's start that came after that. Both are 0 if none did.
+	PodCreated, PodReady time.Duration
+}
+
+func (r record) prelude() WaitTimes {
+	due := r.due()
+	for _, a := range r.earlier() {
+		due = max(due, a.int("finished"))
+	}
+	before := func(t int64) time.Duration { return time.Duration(max(0, r.int("started")-t)) * time.Microsecond }
+	if r.int("podReady") <= due {
+		return WaitTimes{Due: before(due)}
+	}
+	return WaitTimes{Due: before(due), PodCreated: before(max(due, r.int("podCreated"))), PodReady: before(r.int("podReady"))}
+}
+
+// Completion is the end of a job. Any role's script can bring one about, as a deadline or a failed start ends jobs
+// too, and the process that ran the script is the one to hear of it. It does not if the reply is lost.
+type Completion struct {
+	JobID, Function string
+	State           fnfleetv1.JobState
+	Reason          string
+	Cached          bool
+	// Wait is from when the job was due to its last attempt, or to its end if that came first. It is negative
+	// for a job that ended before it was due.
+	Wait time.Duration
+	// Run is the length of the last attempt, if Ran says that the job ended in one.
+	Run time.Duration
+	Ran bool
+	// Trace is the submission's.
+	Trace string
+}
+
+// reportEndings reads the lines that settle writes, in jobs.lua.
+func (s *Store) reportEndings(answer any) {
+	lines, _ := answer.([]any)
+	for _, line := range lines {
+		text, _ := line.(string)
+		f := strings.SplitN(text, "\n", 9)
+		micros := func(i int) time.Duration {
+			n, _ := strconv.ParseInt(f[i], 10, 64) // the script wrote it
+			return time.Duration(n) * time.Microsecond
+		}
+		e := Completion{JobID: f[0], Function: f[1], State: fnfleetv1.ParseJobState(f[2]), Reason: f[3], Cached: f[4] != "", Ran: f[6] != "", Trace: f[8]}
+		if e.Wait = micros(7) - micros(5); e.Ran {
+			e.Run = max(0, micros(7)-micros(6))
+			e.Wait = max(0, e.Wait-e.Run)
+		}
+		s.cfg.OnCompletion(e)
+	}
 }

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/membudget"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
@@ -23,6 +23,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/pod/builtin"
+	"github.com/fnfleet/fnfleet/internal/protocol/crossplane"
 )
 
 const (
@@ -67,78 +68,6 @@ func (r *runner) evaluate(ctx context.Context, a *store.Attempt) store.Outcome {
 		return r.unanswered(ctx, a, err)
 	}
 	return unlessCrowded(judge(r.pool.Spec, a, resp), resp)
-}
-
-// unreadable hands back a job that this worker cannot unseal. A reason fails a synchronous job, so a worker that lacks the
-// key gives none while another has it, and leaves the pool to the others for a while.
-func (r *runner) unreadable(ctx context.Context, a *store.Attempt, err error) store.Outcome {
-	if _, lacking := r.Store.Keys().Find(a.KeyID()); lacking != nil {
-		if others, _, _ := r.Members.WorkersWithKey(ctx, a.KeyID()); others > 0 {
-			r.asideUntil.Store(new(time.Now().Add(keyPause)))
-			return store.Outcome{Verdict: store.Returned}
-		}
-	}
-	r.logOf(a).Error("cannot run a job", "error", err)
-	return store.Outcome{Verdict: store.Returned, Pause: keyPause, Reason: fnfleetv1.ReasonSealed, Message: err.Error()}
-}
-
-// unanswered is the outcome of a call to which the agent gave no response.
-func (r *runner) unanswered(ctx context.Context, a *store.Attempt, err error) store.Outcome {
-	switch code, known := status.Code(err), agent.Details(err); {
-	case ctx.Err() != nil:
-		return store.Outcome{Verdict: store.Returned, Log: known.GetLog()}
-	case code == codes.Aborted:
-		return store.Outcome{Verdict: store.Returned, Pause: refusalPause, PodFull: known.GetPodFull()}
-	case errors.Is(err, errUnreached), code == codes.Unauthenticated, code == codes.FailedPrecondition, code == codes.Unimplemented:
-		// Nothing is at the address, or something that is not this pod.
-		return r.unreached(a, err)
-	default:
-		return r.lost(ctx, a, err)
-	}
-}
-
-func (r *runner) unreached(a *store.Attempt, err error) store.Outcome {
-	r.logOf(a).Warn("evicting a pod that is gone", "error", err)
-	return store.Outcome{Verdict: store.Returned, Evict: true}
-}
-
-func (r *runner) lost(ctx context.Context, a *store.Attempt, err error) store.Outcome {
-	r.logOf(a).Warn("evicting a pod that failed in a call", "error", err)
-	spec, what, reason, cause := &r.pool.Spec, "pod "+a.Pod.Name, fnfleetv1.ReasonPodLost, status.Convert(err).Message()
-	if spec.Endpoint != nil {
-		what = "the connection to " + spec.Endpoint.Target
-	}
-	// A container can die whole of its function's memory, and so does any pod whose server exits. The record of
-	// that goes with the pod.
-	if spec.Container != nil || spec.IsGRPC() && a.Pod.Address != "" {
-		if fault := r.Launcher.CauseOfDeath(ctx, a.Pod.Name); fault != nil {
-			reason, cause = cmp.Or(fault.Reason.Public(), reason), spec.Advise(fault).Error()
-		}
-	}
-	o := store.Outcome{
-		Verdict: store.Lost, Evict: true, Log: agent.Details(err).GetLog(), Reason: reason, Message: bounded(fmt.Sprintf("%s was lost during the call: %s", what, cause)),
-	}
-	// Any one call can bring down a server that it shares, or use up a container's memory.
-	if spec.IsShared() || reason == fnfleetv1.ReasonOutOfMemory {
-		o.Alone = aloneScope(a)
-	}
-	return o
-}
-
-// aloneScope returns where an attempt's job has to be alone, to have its server to itself.
-func aloneScope(a *store.Attempt) store.Scope {
-	if a.Pod.Address == "" {
-		return store.InPool
-	}
-	return store.InPod
-}
-
-// unlessCrowded has a failure tried again alone, if the agent says that another call may be its cause.
-func unlessCrowded(o store.Outcome, resp *agentpb.CallResponse) store.Outcome {
-	if resp.GetCrowded() {
-		o.Alone = store.InPod
-	}
-	return o
 }
 
 func (r *runner) logOf(a *store.Attempt) *slog.Logger {
@@ -204,4 +133,39 @@ func (w *worker) stopCall(ctx context.Context, client agentpb.AgentClient, id st
 			return
 		}
 	}
+}
+
+// evaluateInBudget fetches an attempt's input once the worker has room for it, and evaluates the attempt. ctx has the
+// account, which still holds the room of the output afterwards.
+func (r *runner) evaluateInBudget(ctx context.Context, account *membudget.Account, a *store.Attempt) store.Outcome {
+	defer func() { a.Input = nil }() // the attempt may outlive its room
+	hold := account.ReserveInput
+	if r.runsItself() {
+		hold = account.ReserveLocalInput
+	}
+	err := hold(ctx, a.InputSize)
+	if err == nil {
+		err = r.Store.FetchInput(ctx, a)
+	}
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		// As a rule the job has ended, and then this outcome is ignored.
+		return store.Outcome{Verdict: store.Lost, Reason: fnfleetv1.ReasonWorkerLost, Message: "Redis no longer has the job's input; submit it again"}
+	case err != nil:
+		return store.Outcome{Verdict: store.Returned, Pause: refusalPause}
+	}
+
+	account.OnSent = func() {
+		if r.pool.Spec.Protocol == v1alpha1.ProtocolCrossplane {
+			a.Input = crossplane.Abridge(a.Input)
+		} else {
+			a.Input = nil
+		}
+	}
+	outcome := r.evaluateInTrace(ctx, a)
+	if outcome.Reason == fnfleetv1.ReasonTimeout && r.pool.Spec.IsGRPC() && account.OutputWaited() {
+		// The function did answer in time. A gRPC server keeps the deadline itself, and drops an answer that waits longer.
+		return store.Outcome{Verdict: store.Returned}
+	}
+	return outcome
 }

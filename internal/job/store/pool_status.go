@@ -1,20 +1,14 @@
 package store
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 )
-
-// maxLeases bounds those of a pool that [Store.AddLeases] reads.
-const maxLeases = 1000
 
 // Status is a pool's load and pods.
 type Status struct {
@@ -70,93 +64,6 @@ func (s *Store) Statuses(ctx context.Context, pools []PoolEntry) ([]Status, erro
 		}
 	}
 	return statuses, nil
-}
-
-// PoolsWithoutPods returns those of the pools that have no pod.
-func (s *Store) PoolsWithoutPods(ctx context.Context, poolIDs []string) (podless []string, err error) {
-	pipe := s.rdb.Pipeline()
-	found := make([]*redis.IntCmd, len(poolIDs))
-	for i, id := range poolIDs {
-		found[i] = pipe.Exists(ctx, s.poolKey(id, "pods"))
-	}
-	if _, err := pipe.Exec(ctx); err != nil {
-		return nil, fmt.Errorf("count pods in Redis: %w", err)
-	}
-	for i, id := range poolIDs {
-		if found[i].Val() == 0 {
-			podless = append(podless, id)
-		}
-	}
-	return podless, nil
-}
-
-// Pods returns the pods of a function, or with "" of all, in order of function.
-func (s *Store) Pods(ctx context.Context, function string) ([]*fnfleetv1.Pod, error) {
-	pools, err := s.ActivePools(ctx)
-	if err != nil {
-		return nil, err
-	}
-	statuses, err := s.Statuses(ctx, selectPools(pools, function))
-	var pods []*fnfleetv1.Pod
-	for _, status := range statuses {
-		pods = append(pods, status.Pods...)
-	}
-	return pods, err
-}
-
-func decodePods(owner PoolEntry, encoded string) ([]*fnfleetv1.Pod, error) {
-	var records [][]string
-	if err := json.Unmarshal([]byte(encoded), &records); err != nil {
-		return nil, fmt.Errorf("pods of pool %s: %w", owner.ID, err)
-	}
-	var pods []*fnfleetv1.Pod
-	for _, flat := range records {
-		r := newRecord(flat)
-		if err := checkFormat(r.int("v")); err != nil {
-			return nil, err
-		}
-		pod := &fnfleetv1.Pod{
-			Name:      r["name"],
-			Function:  owner.Function,
-			Pool:      owner.ID,
-			State:     fnfleetv1.ParsePodState(r["state"]),
-			Address:   r["address"],
-			Leases:    r.int32("load"),
-			Calls:     r.int("calls"),
-			CreatedAt: r.timestamp("created"),
-		}
-		if pod.GetState() == fnfleetv1.PodState_POD_STATE_READY && pod.GetLeases() == 0 {
-			pod.IdleSince = r.timestamp("released")
-		}
-		pods = append(pods, pod)
-	}
-	slices.SortFunc(pods, func(a, b *fnfleetv1.Pod) int { return cmp.Compare(a.GetName(), b.GetName()) })
-	return pods, nil
-}
-
-// AddLeases says who holds the slots of pods.
-func (s *Store) AddLeases(ctx context.Context, pods []*fnfleetv1.Pod) error {
-	var calls []call
-	byName, asked := map[string]*fnfleetv1.Pod{}, map[string]bool{}
-	for _, pod := range pods {
-		if byName[pod.GetPool()+pod.GetName()] = pod; pod.GetLeases() > 0 && !asked[pod.GetPool()] {
-			calls, asked[pod.GetPool()] = append(calls, call{script: "leases", pool: pod.GetPool(), args: []any{maxLeases}}), true
-		}
-	}
-	answers, err := s.runAll(ctx, calls)
-	for i, answer := range answers {
-		var leases []record
-		if err := json.Unmarshal([]byte(answer["leases"]), &leases); err != nil {
-			return fmt.Errorf("leases of pool %s: %w", calls[i].pool, err)
-		}
-		slices.SortFunc(leases, func(a, b record) int { return cmp.Compare(a.int("started"), b.int("started")) })
-		for _, r := range leases {
-			if pod := byName[calls[i].pool+r["pod"]]; pod != nil {
-				pod.Held = append(pod.Held, &fnfleetv1.Lease{Job: r["job"], Worker: r["worker"], Since: r.timestamp("started")})
-			}
-		}
-	}
-	return err
 }
 
 // Backlog is the due jobs of a pool.
