@@ -34,9 +34,37 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # These rules are the package boundaries of docs/architecture.md.
+    # These rules are the package boundaries of CONTRIBUTING.md.
     depguard:
       rules:
+        # A group under internal imports only those before it. Tests may reach further, to use the real thing.
+        before-protocol:
+          files: ["**/internal/platform/**", "!$test"]
+          deny: [{pkg: github.com/fnfleet/fnfleet/internal/protocol/, desc: "a group imports only those before it; see CONTRIBUTING.md"}]
+        before-code:
+          files: ["**/internal/platform/**", "**/internal/protocol/**", "!$test"]
+          deny: [{pkg: github.com/fnfleet/fnfleet/internal/code/, desc: "a group imports only those before it; see CONTRIBUTING.md"}]
+        before-job:
+          files: ["**/internal/platform/**", "**/internal/protocol/**", "**/internal/code/**", "!$test"]
+          deny: [{pkg: github.com/fnfleet/fnfleet/internal/job/, desc: "a group imports only those before it; see CONTRIBUTING.md"}]
+        before-telemetry:
+          files: ["**/internal/platform/**", "**/internal/protocol/**", "**/internal/code/**", "**/internal/job/**", "!$test"]
+          deny: [{pkg: github.com/fnfleet/fnfleet/internal/telemetry/, desc: "a group imports only those before it; see CONTRIBUTING.md"}]
+        before-pod:
+          files: ["**/internal/platform/**", "**/internal/protocol/**", "**/internal/code/**", "**/internal/job/**", "**/internal/telemetry/**", "!$test"]
+          deny: [{pkg: github.com/fnfleet/fnfleet/internal/pod/, desc: "a group imports only those before it; see CONTRIBUTING.md"}]
+        before-function:
+          files: ["**/internal/platform/**", "**/internal/protocol/**", "**/internal/code/**", "**/internal/job/**", "**/internal/telemetry/**", "**/internal/pod/**", "!$test"]
+          deny: [{pkg: github.com/fnfleet/fnfleet/internal/function/, desc: "a group imports only those before it; see CONTRIBUTING.md"}]
+        before-convert:
+          files: ["**/internal/platform/**", "**/internal/protocol/**", "**/internal/code/**", "**/internal/job/**", "**/internal/telemetry/**", "**/internal/pod/**", "**/internal/function/**", "!$test"]
+          deny: [{pkg: github.com/fnfleet/fnfleet/internal/convert/, desc: "a group imports only those before it; see CONTRIBUTING.md"}]
+        before-server:
+          files: ["**/internal/platform/**", "**/internal/protocol/**", "**/internal/code/**", "**/internal/job/**", "**/internal/telemetry/**", "**/internal/pod/**", "**/internal/function/**", "**/internal/convert/**", "!$test"]
+          deny: [{pkg: github.com/fnfleet/fnfleet/internal/server/, desc: "a group imports only those before it; see CONTRIBUTING.md"}]
+        before-app:
+          files: ["**/internal/platform/**", "**/internal/protocol/**", "**/internal/code/**", "**/internal/job/**", "**/internal/telemetry/**", "**/internal/pod/**", "**/internal/function/**", "**/internal/convert/**", "**/internal/server/**", "**/dispatcher/**", "**/worker/**", "**/scheduler/**", "!$test"]
+          deny: [{pkg: github.com/fnfleet/fnfleet/internal/app/, desc: "a group imports only those before it; see CONTRIBUTING.md"}]
         asynq:
           files: ["$all", "!**/internal/job/queue/**", "!**/e2e/plainasynq/**", "!$test"]
           deny:

@@ -89,7 +89,7 @@ func TestWhoIsToBlame(t *testing.T) {
 			if pod.Secret = tc.secret; tc.stopped {
 				stop()
 			}
-			if got := newRunner(t, stdio).evaluate(t.Context(), attemptOn(pod)); got.Verdict != tc.verdict || got.Evict != tc.evict {
+			if got := newRunner(t, stdio).call(t.Context(), attemptOn(pod)); got.Verdict != tc.verdict || got.Evict != tc.evict {
 				t.Errorf("got %+v, want %s with eviction %t", got, tc.verdict, tc.evict)
 			}
 		})
@@ -105,7 +105,7 @@ func TestAnAbortedCallIsNotThePodsFault(t *testing.T) {
 		return nil, call.Err()
 	})
 	defer stop()
-	if got := newRunner(t, stdio).evaluate(ctx, attemptOn(pod)); got.Verdict != store.Returned || got.Evict {
+	if got := newRunner(t, stdio).call(ctx, attemptOn(pod)); got.Verdict != store.Returned || got.Evict {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -117,7 +117,7 @@ func TestAConnectionIsSharedAndClosedWhenItsPodGoes(t *testing.T) {
 	first, release, err := w.conns.get(pod, agent.Dial)
 	testkit.Check(t, err)
 	release()
-	w.evaluate(t.Context(), attemptOn(pod))
+	w.call(t.Context(), attemptOn(pod))
 	second, release, err := w.conns.get(pod, agent.Dial)
 	testkit.Check(t, err)
 	if release(); first != second {
@@ -146,7 +146,7 @@ func TestABuiltinFailsLikeAProgram(t *testing.T) {
 		a.Input = fmt.Appendf(nil, list, tc.config)
 		tc.adjust(a)
 		p := &pool.Pool{Spec: pool.Spec{Protocol: v1alpha1.ProtocolKRM, Builtin: tc.builtin}}
-		if got := newRunner(t, p).evaluate(t.Context(), a); got.Reason != tc.reason || (got.Verdict == store.Succeeded) != (tc.reason == "") {
+		if got := newRunner(t, p).call(t.Context(), a); got.Reason != tc.reason || (got.Verdict == store.Succeeded) != (tc.reason == "") {
 			t.Errorf("%s: got %s with reason %q, want %q", name, got.Verdict, got.Reason, tc.reason)
 		}
 	}
@@ -157,7 +157,7 @@ func TestResultsAreBoundedAndKeepTheErrors(t *testing.T) {
 	output := "apiVersion: config.kubernetes.io/v1\nkind: ResourceList\nitems: []\nresults:\n" +
 		strings.Repeat("- {severity: info, message: fine}\n", 2*krm.MaxResults) +
 		"- {severity: error, message: " + strings.Repeat("é", 2*maxMessage) + "}\n"
-	got := judge(pool.Spec{Protocol: v1alpha1.ProtocolKRM}, nil, &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: []byte(output)})
+	got := classify(pool.Spec{Protocol: v1alpha1.ProtocolKRM}, nil, &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: []byte(output)})
 	if got.Verdict != store.Succeeded || len(got.Results) != krm.MaxResults+1 {
 		t.Fatalf("%s with %d results", got.Verdict, len(got.Results))
 	}
@@ -173,7 +173,7 @@ func TestACommandRunsAsTheWorkersChildOnAVirtualPod(t *testing.T) {
 	t.Setenv("FNFLEET_TEST_PRIVATE", "private")
 	run := func(command ...string) store.Outcome {
 		p := &pool.Pool{Spec: pool.Spec{Protocol: v1alpha1.ProtocolStdio, Command: command, Env: []string{"OWN=own"}}}
-		return newRunner(t, p).evaluate(t.Context(), attemptOn(store.Endpoint{Name: "virtual"}))
+		return newRunner(t, p).call(t.Context(), attemptOn(store.Endpoint{Name: "virtual"}))
 	}
 	if got := run("sh", "-c", "echo $OWN $FNFLEET_POD $FNFLEET_TEST_PRIVATE"); got.Verdict != store.Succeeded || string(got.Output) != "own virtual\n" {
 		t.Errorf("got %+v, want its own environment and no other", got)

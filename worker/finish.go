@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/dustin/go-humanize"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -18,7 +19,6 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
-	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
@@ -28,24 +28,27 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
-// finish stores an outcome, for as long as it takes Redis to answer. It says whether jobs wait for the slot.
+// finish is the last step of a job on a worker. It stores the outcome, for as long as it takes Redis to answer, and
+// reports whether other jobs wait for the slot. The rest of this file decides what the outcome is.
 func (r *runner) finish(a *store.Attempt, outcome store.Outcome) (backlog bool) {
-	outcome.KeepsSlot = !r.runsItself() && r.timeAside() <= 0 && r.stopping.Err() == nil
-	ctx := r.writes
-	after, err := r.Store.Finish(ctx, a, outcome)
-	if err != nil {
-		r.logOf(a).Warn("cannot store an outcome yet", "error", err)
-	}
-	for err != nil {
-		if !sleep.For(ctx, retryPause) {
-			return false // the lease expires, and another worker takes the job
+	outcome.KeepsSlot = !r.runsInWorker() && r.skipRemaining() <= 0 && r.stopping.Err() == nil
+	ctx, warned := r.writes, false
+	after, err := backoff.Retry(ctx, func() (store.FinishResult, error) {
+		after, err := r.Store.Finish(ctx, a, outcome)
+		if err != nil && !warned {
+			warned = true
+			r.logOf(a).Warn("cannot store an outcome yet", "error", err)
 		}
-		after, err = r.Store.Finish(ctx, a, outcome)
+		return after, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(retryPause)), backoff.WithMaxElapsedTime(0))
+	if err != nil {
+		return false // the lease expires, and another worker takes the job
 	}
 	r.verdicts.WithLabelValues(string(outcome.Verdict)).Inc()
 
-	// Recovery also rings for the slot that a worker kept just before it was told to stop.
-	if after.Held || after.Backlog && outcome.KeepsSlot && r.stopping.Err() != nil {
+	// Recovery enqueues a job that must run again. It also notifies other workers of a slot that this one kept for
+	// itself just before it was told to stop.
+	if after.Scheduled || after.Backlog && outcome.KeepsSlot && r.stopping.Err() != nil {
 		r.recover(ctx)
 	}
 	if after.Drained {
@@ -59,12 +62,12 @@ func (r *runner) finish(a *store.Attempt, outcome store.Outcome) (backlog bool) 
 	return after.Backlog
 }
 
-// unreadable hands back a job that this worker cannot unseal. A reason fails a synchronous job, so a worker that lacks the
-// key gives none while another has it, and leaves the pool to the others for a while.
-func (r *runner) unreadable(ctx context.Context, a *store.Attempt, err error) store.Outcome {
+// cannotUnseal hands back a job that this worker cannot unseal. While another worker has the key, this one skips the
+// pool for a while, and hands the job back with no reason, as a reason would fail a synchronous job.
+func (r *runner) cannotUnseal(ctx context.Context, a *store.Attempt, err error) store.Outcome {
 	if _, lacking := r.Store.Keys().Find(a.KeyID()); lacking != nil {
 		if others, _, _ := r.Members.WorkersWithKey(ctx, a.KeyID()); others > 0 {
-			r.asideUntil.Store(new(time.Now().Add(keyPause)))
+			r.skipUntil.Store(new(time.Now().Add(keyPause)))
 			return store.Outcome{Verdict: store.Returned}
 		}
 	}
@@ -72,8 +75,8 @@ func (r *runner) unreadable(ctx context.Context, a *store.Attempt, err error) st
 	return store.Outcome{Verdict: store.Returned, Pause: keyPause, Reason: fnfleetv1.ReasonSealed, Message: err.Error()}
 }
 
-// unanswered is the outcome of a call to which the agent gave no response.
-func (r *runner) unanswered(ctx context.Context, a *store.Attempt, err error) store.Outcome {
+// classifyNoAnswer is the outcome of a call to which the agent gave no response.
+func (r *runner) classifyNoAnswer(ctx context.Context, a *store.Attempt, err error) store.Outcome {
 	switch code, known := status.Code(err), agent.Details(err); {
 	case ctx.Err() != nil:
 		return store.Outcome{Verdict: store.Returned, Log: known.GetLog()}
@@ -81,32 +84,35 @@ func (r *runner) unanswered(ctx context.Context, a *store.Attempt, err error) st
 		return store.Outcome{Verdict: store.Returned, Pause: refusalPause, PodFull: known.GetPodFull()}
 	case errors.Is(err, errUnreached), code == codes.Unauthenticated, code == codes.FailedPrecondition, code == codes.Unimplemented:
 		// Nothing is at the address, or something that is not this pod.
-		return r.unreached(a, err)
+		return r.podUnreachable(a, err)
 	default:
-		return r.lost(ctx, a, err)
+		return r.podLost(ctx, a, err)
 	}
 }
 
-func (r *runner) unreached(a *store.Attempt, err error) store.Outcome {
+// podUnreachable is the outcome of a call that never reached its pod. The function cannot have run, so no attempt is spent.
+func (r *runner) podUnreachable(a *store.Attempt, err error) store.Outcome {
 	r.logOf(a).Warn("evicting a pod that is gone", "error", err)
 	return store.Outcome{Verdict: store.Returned, Evict: true}
 }
 
-func (r *runner) lost(ctx context.Context, a *store.Attempt, err error) store.Outcome {
+// podLost is the outcome of a call whose pod died under it. The pod is evicted, and the job is retried on another if
+// it has an attempt left: see retryOrFail in internal/job/store/lua/lib/jobs.lua.
+func (r *runner) podLost(ctx context.Context, a *store.Attempt, err error) store.Outcome {
 	r.logOf(a).Warn("evicting a pod that failed in a call", "error", err)
 	spec, what, reason, cause := &r.pool.Spec, "pod "+a.Pod.Name, fnfleetv1.ReasonPodLost, status.Convert(err).Message()
 	if spec.Endpoint != nil {
 		what = "the connection to " + spec.Endpoint.Target
 	}
-	// A container can die whole of its function's memory, and so does any pod whose server exits. The record of
-	// that goes with the pod.
+	// The backend knows whether a container ran out of memory, or a pod's server exited. It is asked now, as its record
+	// is deleted with the pod.
 	if spec.Container != nil || spec.IsGRPC() && a.Pod.Address != "" {
 		if fault := r.Launcher.CauseOfDeath(ctx, a.Pod.Name); fault != nil {
 			reason, cause = cmp.Or(fault.Reason.Public(), reason), spec.Advise(fault).Error()
 		}
 	}
 	o := store.Outcome{
-		Verdict: store.Lost, Evict: true, Log: agent.Details(err).GetLog(), Reason: reason, Message: bounded(fmt.Sprintf("%s was lost during the call: %s", what, cause)),
+		Verdict: store.Lost, Evict: true, Log: agent.Details(err).GetLog(), Reason: reason, Message: truncate(fmt.Sprintf("%s was lost during the call: %s", what, cause)),
 	}
 	// Any one call can bring down a server that it shares, or use up a container's memory.
 	if spec.IsShared() || reason == fnfleetv1.ReasonOutOfMemory {
@@ -123,137 +129,125 @@ func aloneScope(a *store.Attempt) store.Scope {
 	return store.InPod
 }
 
-// unlessCrowded has a failure tried again alone, if the agent says that another call may be its cause.
-func unlessCrowded(o store.Outcome, resp *agentpb.CallResponse) store.Outcome {
+// retryAloneIfCrowded has a failed job run again on a pod of its own, if the agent says that another call may be the cause.
+func retryAloneIfCrowded(o store.Outcome, resp *agentpb.CallResponse) store.Outcome {
 	if resp.GetCrowded() {
 		o.Alone = store.InPod
 	}
 	return o
 }
 
-// maxMessage bounds, in characters, each text of a job that a function has a say in.
-const maxMessage = 2000
-
-// judge turns what a function did into its job's final outcome.
-func judge(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.Outcome {
+// classify turns what a function did into its job's outcome.
+func classify(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.Outcome {
 	o := store.Outcome{Verdict: store.Succeeded, Output: resp.GetOutput(), Log: resp.GetLog()}
-	fail := func(reason, format string, args ...any) store.Outcome {
-		o.Verdict, o.Reason, o.Message = store.Failed, reason, bounded(spec.Advise(&problem.Error{Cause: fmt.Errorf(format, args...), FixInSpec: reason == fnfleetv1.ReasonInvalidCommand || reason == fnfleetv1.ReasonOutOfMemory || strings.Contains(format, " spec.")}).Error())
-		return o
-	}
 	if resp.GetEnding() == agentpb.Ending_ENDING_EXITED || resp.GetSignal() != "" {
 		o.ExitCode, o.Signal = new(resp.GetExitCode()), resp.GetSignal()
 	}
 
+	var failure *problem.Error
 	switch resp.GetEnding() {
 	case agentpb.Ending_ENDING_NOT_STARTED:
-		return fail(fnfleetv1.ReasonInvalidCommand, "%s", resp.GetStartError())
+		failure = &problem.Error{Reason: fnfleetv1.ReasonInvalidCommand, Cause: errors.New(resp.GetStartError()), FixInSpec: true}
 	case agentpb.Ending_ENDING_TIMED_OUT:
-		return fail(fnfleetv1.ReasonTimeout, "function %s did not end within %s; raise the job's timeout or spec.timeout", spec.Function, a.Timeout)
+		failure = problem.Errorf(fnfleetv1.ReasonTimeout, "function %s did not end within %s", spec.Function, a.Timeout).
+			WithSpecFix("raise the job's timeout or spec.timeout")
 	case agentpb.Ending_ENDING_OUTPUT_TOO_LARGE:
-		return fail(fnfleetv1.ReasonOutputTooLarge, "function %s printed more than the limit of %s; raise --max-payload if it is meant to",
-			spec.Function, humanize.IBytes(uint64(a.MaxOutput))) //nolint:gosec // the limit is positive
+		limit := humanize.IBytes(uint64(a.MaxOutput)) //nolint:gosec // the limit is positive
+		failure = problem.Errorf(fnfleetv1.ReasonOutputTooLarge, "function %s printed more than the limit of %s", spec.Function, limit).
+			WithFix("raise --max-payload if it is meant to")
 	case agentpb.Ending_ENDING_OUT_OF_MEMORY:
-		return fail(fnfleetv1.ReasonOutOfMemory, "function %s was killed: %v", spec.Function, backend.OutOfMemory())
-	case agentpb.Ending_ENDING_EXITED, agentpb.Ending_ENDING_UNSPECIFIED:
-	case agentpb.Ending_ENDING_BROKEN: // only a build or an HTTP server ends so, and their callers see to it
+		failure = problem.From(fmt.Errorf("function %s was killed: %w", spec.Function, backend.OutOfMemory()))
+	default:
+		failure = checkOutput(spec, &o, a)
 	}
-
-	if spec.Protocol == v1alpha1.ProtocolCrossplane {
-		summary, invalid := crossplane.Summarize(a.Input, o.Output)
-		o.Results, o.MaxAge = jobResults(summary.Results), &summary.TTL
-		switch {
-		case invalid != nil:
-			return fail(fnfleetv1.ReasonInvalidOutput, "function %s: %v", spec.Function, invalid)
-		case summary.Fatal:
-			return fail(fnfleetv1.ReasonFunctionFailed, "function %s answered with a fatal result", spec.Function)
-		}
-		return o
-	}
-
-	var invalid error
-	if spec.Protocol == v1alpha1.ProtocolKRM {
-		var results []krm.Result
-		results, invalid = krm.Inspect(o.Output)
-		o.Results = jobResults(results)
-	}
-	switch {
-	case o.Signal != "":
-		return fail(fnfleetv1.ReasonFunctionFailed, "function %s was killed by %s", spec.Function, o.Signal)
-	case resp.GetExitCode() != 0:
-		return fail(fnfleetv1.ReasonFunctionFailed, "function %s exited with code %d", spec.Function, resp.GetExitCode())
-	case invalid != nil && (spec.Profile != "" || spec.CommandRoot != "" || spec.Endpoint != nil):
-		// Such a function comes of a definition that may have no field for the protocol.
-		return fail(fnfleetv1.ReasonInvalidOutput, "function %s: %v", spec.Function, invalid)
-	case invalid != nil:
-		return fail(fnfleetv1.ReasonInvalidOutput, "function %s: %v (a program that is not a KRM function needs spec.protocol stdio)", spec.Function, invalid)
+	if failure != nil {
+		return failed(spec, o, failure)
 	}
 	o.WholeLog = resp.GetWholeLog()
 	return o
 }
 
-// jobResults returns results as a job holds them.
-func jobResults(results []krm.Result) []*fnfleetv1.Result {
-	kept := make([]*fnfleetv1.Result, len(results))
-	for i, r := range results {
-		kept[i] = &fnfleetv1.Result{
-			Severity: bounded(r.Severity), Message: bounded(r.Message), Resource: bounded(r.Resource), Field: bounded(r.Field), File: bounded(r.File),
+// checkOutput adds the results in a function's output to o, and returns why the job fails, if it does.
+func checkOutput(spec pool.Spec, o *store.Outcome, a *store.Attempt) *problem.Error {
+	var invalid error
+	switch spec.Protocol {
+	case v1alpha1.ProtocolCrossplane:
+		var summary crossplane.Summary
+		summary, invalid = crossplane.Summarize(a.Input, o.Output)
+		o.Results, o.MaxAge = jobResults(summary.Results), &summary.TTL
+		if invalid == nil && summary.Fatal {
+			return problem.Errorf(fnfleetv1.ReasonFunctionFailed, "function %s answered with a fatal result", spec.Function)
 		}
-	}
-	return kept
-}
-
-// bounded also makes text valid UTF-8, without which protobuf would refuse to send the whole job.
-func bounded(text string) string {
-	if len(text) > maxMessage {
-		text = fmt.Sprintf("%.*s", maxMessage, text)
-	}
-	return strings.ToValidUTF8(text, "\uFFFD")
-}
-
-func judgeHTTP(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.Outcome {
-	fail := func(reason, format string, args ...any) store.Outcome {
-		return store.Outcome{Verdict: store.Failed, Log: resp.GetLog(), Reason: reason, Message: bounded(spec.Advise(&problem.Error{Cause: fmt.Errorf(format, args...), FixInSpec: reason == fnfleetv1.ReasonInvalidCommand || reason == fnfleetv1.ReasonOutOfMemory || strings.Contains(format, " spec.")}).Error())}
-	}
-	switch resp.GetEnding() {
-	case agentpb.Ending_ENDING_UNSPECIFIED:
-	case agentpb.Ending_ENDING_TIMED_OUT:
-		o := fail(fnfleetv1.ReasonTimeout, "function %s did not answer within %s; have it answer every request, or raise spec.timeout", spec.Function, a.Timeout)
-		o.Evict, o.Unanswered = !resp.GetOwnProcess(), true
-		return o
-	case agentpb.Ending_ENDING_BROKEN:
-		if !resp.GetCrashed() {
-			return fail(fnfleetv1.ReasonInvalidOutput, "function %s gave no whole HTTP answer: %s; see the job's log", spec.Function, resp.GetStartError())
-		}
-		end := fmt.Sprintf("exited with code %d", resp.GetExitCode())
-		if resp.GetSignal() != "" {
-			end = "was killed by " + resp.GetSignal()
-		}
-		o := fail(fnfleetv1.ReasonFunctionFailed, "function %s %s before it answered; see the job's log", spec.Function, end)
-		o.ExitCode, o.Signal = new(resp.GetExitCode()), resp.GetSignal()
-		return o
+	case v1alpha1.ProtocolKRM:
+		var results []krm.Result
+		results, invalid = krm.Inspect(o.Output)
+		o.Results = jobResults(results)
 	default:
-		return judge(spec, a, resp)
 	}
-	o := store.Outcome{Verdict: store.Succeeded, Output: resp.GetOutput(), Log: resp.GetLog(), HTTP: httpcall.Response(resp.GetStatus(), resp.GetHeaders())}
+
+	switch {
+	case o.Signal != "":
+		return problem.Errorf(fnfleetv1.ReasonFunctionFailed, "function %s was killed by %s", spec.Function, o.Signal)
+	case o.ExitCode != nil && *o.ExitCode != 0:
+		return problem.Errorf(fnfleetv1.ReasonFunctionFailed, "function %s exited with code %d", spec.Function, *o.ExitCode)
+	case invalid == nil:
+		return nil
+	}
+	failure := problem.Errorf(fnfleetv1.ReasonInvalidOutput, "function %s: %v", spec.Function, invalid)
+	// The other kinds of function come from definitions that may have no field for the protocol.
+	if spec.Protocol == v1alpha1.ProtocolKRM && spec.Profile == "" && spec.CommandRoot == "" && spec.Endpoint == nil {
+		failure.Cause, failure.FixInSpec = fmt.Errorf("%w (a program that is not a KRM function needs spec.protocol stdio)", failure.Cause), true
+	}
+	return failure
+}
+
+// failed returns o as a failure of the function.
+func failed(spec pool.Spec, o store.Outcome, failure *problem.Error) store.Outcome {
+	o.Verdict, o.Reason, o.Message = store.Failed, failure.Reason.Public(), truncate(spec.Advise(failure).Error())
+	return o
+}
+
+// classifyHTTP is [classify] for an HTTP server.
+func classifyHTTP(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) store.Outcome {
+	o := store.Outcome{Verdict: store.Succeeded, Log: resp.GetLog()}
+	switch ending := resp.GetEnding(); {
+	case ending == agentpb.Ending_ENDING_TIMED_OUT:
+		o.Evict, o.Unanswered = !resp.GetOwnProcess(), true
+		return failed(spec, o, problem.Errorf(fnfleetv1.ReasonTimeout, "function %s did not answer within %s", spec.Function, a.Timeout).
+			WithSpecFix("have it answer every request, or raise spec.timeout"))
+	case ending == agentpb.Ending_ENDING_BROKEN && !resp.GetCrashed():
+		return failed(spec, o, problem.Errorf(fnfleetv1.ReasonInvalidOutput, "function %s gave no whole HTTP answer: %s", spec.Function, resp.GetStartError()).
+			WithFix("see the job's log"))
+	case ending == agentpb.Ending_ENDING_BROKEN:
+		o.ExitCode, o.Signal = new(resp.GetExitCode()), resp.GetSignal()
+		end := fmt.Sprintf("exited with code %d", resp.GetExitCode())
+		if o.Signal != "" {
+			end = "was killed by " + o.Signal
+		}
+		return failed(spec, o, problem.Errorf(fnfleetv1.ReasonFunctionFailed, "function %s %s before it answered", spec.Function, end).WithFix("see the job's log"))
+	case ending != agentpb.Ending_ENDING_UNSPECIFIED:
+		return classify(spec, a, resp)
+	}
+	o.Output, o.HTTP = resp.GetOutput(), httpcall.Response(resp.GetStatus(), resp.GetHeaders())
 	if resp.GetStatus() >= http.StatusBadRequest {
-		o.Verdict, o.Reason, o.Message = store.Failed, fnfleetv1.ReasonFunctionFailed, fmt.Sprintf("function %s answered with the status %d", spec.Function, resp.GetStatus())
+		return failed(spec, o, problem.Errorf(fnfleetv1.ReasonFunctionFailed, "function %s answered with the status %d", spec.Function, resp.GetStatus()))
 	}
 	return o
 }
 
-// judgeAnswer puts a server's error message in the job's log, which no listing shows.
-func (r *runner) judgeAnswer(a *store.Attempt, answer remote.Answer) store.Outcome {
+// classifyAnswer is [classify] for a gRPC server. The server's error message may quote the input, so it goes into the
+// job's log, which no listing shows.
+func (r *runner) classifyAnswer(a *store.Attempt, answer remote.Answer) store.Outcome {
 	spec := r.pool.Spec
 	if answer.TooLarge {
-		return judge(spec, a, &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_OUTPUT_TOO_LARGE})
+		return classify(spec, a, &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_OUTPUT_TOO_LARGE})
 	}
 	if answer.Status == nil {
 		resp := &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: answer.Output, Log: agent.CutLog(answer.Log)}
 		if a.WholeLog && len(answer.Log) > agent.MaxLog {
 			resp.WholeLog = answer.Log
 		}
-		return judge(spec, a, resp)
+		return classify(spec, a, resp)
 	}
 
 	code := answer.Status.Code()
@@ -272,7 +266,8 @@ func (r *runner) judgeAnswer(a *store.Attempt, answer remote.Answer) store.Outco
 	return o
 }
 
-func buildProblem(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) string {
+// buildFailure says why a build failed, or returns "" if it succeeded.
+func buildFailure(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) string {
 	switch ending := resp.GetEnding(); {
 	case ending == agentpb.Ending_ENDING_NOT_STARTED:
 		return "the build did not start: " + resp.GetStartError()
@@ -286,4 +281,26 @@ func buildProblem(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) 
 		return fmt.Sprintf("the build's command %s exited with code %d", spec.Command[0], resp.GetExitCode())
 	}
 	return ""
+}
+
+// jobResults returns results as a job holds them.
+func jobResults(results []krm.Result) []*fnfleetv1.Result {
+	kept := make([]*fnfleetv1.Result, len(results))
+	for i, r := range results {
+		kept[i] = &fnfleetv1.Result{
+			Severity: truncate(r.Severity), Message: truncate(r.Message), Resource: truncate(r.Resource), Field: truncate(r.Field), File: truncate(r.File),
+		}
+	}
+	return kept
+}
+
+// maxMessage bounds, in characters, each text of a job that a function can influence.
+const maxMessage = 2000
+
+// truncate cuts text to [maxMessage]. It also makes it valid UTF-8, without which protobuf would refuse to send the whole job.
+func truncate(text string) string {
+	if len(text) > maxMessage {
+		text = fmt.Sprintf("%.*s", maxMessage, text)
+	}
+	return strings.ToValidUTF8(text, "\uFFFD")
 }

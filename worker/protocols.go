@@ -29,7 +29,10 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/httpcall"
 )
 
-// callBuiltin answers as an agent would, or with nil if ctx ends first.
+// This file has the calls that are more than one request to an agent: built-ins, the worker's own child processes,
+// HTTP and gRPC servers, and builds.
+
+// callBuiltin runs a built-in function and answers as an agent would. It returns nil if ctx ends first.
 func callBuiltin(ctx context.Context, name string, a *store.Attempt) (resp *agentpb.CallResponse) {
 	function, ok := builtin.Lookup(name)
 	if !ok {
@@ -83,7 +86,7 @@ func (r *runner) callChild(ctx context.Context, a *store.Attempt) (*agentpb.Call
 	// This one agent stands for all the pool's virtual pods, whose slots the registry counts.
 	req := callRequest(ctx, a)
 	req.Slots = int32(r.Concurrency) //nolint:gosec // its flag is bounded
-	// If the wait for room fails, ctx has ended, and so does the call.
+	// If the wait for memory fails, ctx has ended, and so does the call.
 	return r.children.Call(agent.WithOutputReserver(ctx, func(size int64) { _ = membudget.ReserveGrowingOutput(ctx, size) }), req)
 }
 
@@ -91,7 +94,7 @@ func notStarted(err error) *agentpb.CallResponse {
 	return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_NOT_STARTED, StartError: status.Convert(err).Message()}
 }
 
-// childServer is a pool's command, if that is a server. One stands for all the pool's virtual pods.
+// childServer is a pool's gRPC server that runs as a child of the worker. One serves all the pool's virtual pods.
 type childServer struct {
 	mu     sync.Mutex
 	server *agent.Server
@@ -138,9 +141,9 @@ func (c *childServer) close() {
 // cancelGrace is how long a handler whose job has ended may go on in a shared server, before its pod is replaced.
 const cancelGrace = time.Second
 
-// evaluateOnHTTP is evaluate for a function that is an HTTP server. Unless a call has a process to itself, nothing but
-// the end of its pod stops a handler.
-func (r *runner) evaluateOnHTTP(ctx context.Context, a *store.Attempt) store.Outcome {
+// callHTTP calls a function that is an HTTP server. Unless the call has a process to itself, the only way to stop
+// its handler is to evict the pod.
+func (r *runner) callHTTP(ctx context.Context, a *store.Attempt) store.Outcome {
 	wanted := ctx
 	if r.pool.Spec.IsShared() {
 		var cancel context.CancelFunc
@@ -155,21 +158,21 @@ func (r *runner) evaluateOnHTTP(ctx context.Context, a *store.Attempt) store.Out
 	if parent, state := tracing.Headers(ctx); parent != "" {
 		a.Input = httpcall.WithTrace(a.Input, parent, state)
 	}
-	resp, err := r.callPod(wanted, a)
+	resp, err := r.callAgent(wanted, a)
 	if err != nil {
-		o := r.unanswered(ctx, a, err)
+		o := r.classifyNoAnswer(ctx, a, err)
 		runsOn := wanted.Err() != nil && !agent.Details(err).GetOwnProcess() && status.Code(err) != codes.Aborted
 		o.Evict = o.Evict || runsOn && r.calls.Err() == nil
 		return o
 	}
-	return unlessCrowded(judgeHTTP(r.pool.Spec, a, resp), resp)
+	return retryAloneIfCrowded(classifyHTTP(r.pool.Spec, a, resp), resp)
 }
 
 // probeTimeout is how long a server that left a call unanswered has to show that it answers at all.
 const probeTimeout = time.Second
 
-// evaluateOnServer is evaluate for a function that is a gRPC server.
-func (r *runner) evaluateOnServer(ctx context.Context, a *store.Attempt) store.Outcome {
+// callGRPC calls a function that is a gRPC server.
+func (r *runner) callGRPC(ctx context.Context, a *store.Attempt) store.Outcome {
 	var conn *remote.Conn
 	if r.pool.Spec.Endpoint == nil {
 		var (
@@ -181,11 +184,11 @@ func (r *runner) evaluateOnServer(ctx context.Context, a *store.Attempt) store.O
 			if at, err = r.serveChild(ctx, a.Pod.Name); ctx.Err() != nil {
 				return store.Outcome{Verdict: store.Returned}
 			} else if err != nil {
-				return judge(r.pool.Spec, a, notStarted(err))
+				return classify(r.pool.Spec, a, notStarted(err))
 			}
 		}
 		if conn, release, err = r.servers.get(at, remote.DialPod); err != nil {
-			return r.unreached(a, err)
+			return r.podUnreachable(a, err)
 		}
 		defer release()
 	}
@@ -198,17 +201,17 @@ func (r *runner) evaluateOnServer(ctx context.Context, a *store.Attempt) store.O
 	case err != nil && ctx.Err() != nil:
 		return store.Outcome{Verdict: store.Returned, Evict: r.isStuck(conn)}
 	case (err != nil || answer.Status != nil) && !time.Now().Before(deadline): // the server has the deadline too, and may say so first
-		o := judge(r.pool.Spec, a, &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_TIMED_OUT})
+		o := classify(r.pool.Spec, a, &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_TIMED_OUT})
 		if r.isStuck(conn) {
 			o.Evict, o.Unanswered, o.Alone = true, true, aloneScope(a) // any of its calls may have blocked it
 		}
 		return o
 	case errors.Is(err, remote.ErrUnreached):
-		return r.unreached(a, err)
+		return r.podUnreachable(a, err)
 	case err != nil:
-		return r.lost(ctx, a, err)
+		return r.podLost(ctx, a, err)
 	}
-	return r.judgeAnswer(a, answer)
+	return r.classifyAnswer(a, answer)
 }
 
 func (r *runner) callServer(ctx context.Context, conn *remote.Conn, a *store.Attempt) (remote.Answer, error) {
@@ -226,15 +229,15 @@ func (r *runner) isStuck(conn *remote.Conn) bool {
 	return conn != nil && conn.Probe(ctx) != nil && r.calls.Err() == nil
 }
 
-// evaluateBuild is evaluate for a build. Code passes between the pod and its store by way of the worker, so that
-// Redis holds none of it, and the pod no credentials for the store.
-func (r *runner) evaluateBuild(ctx context.Context, a *store.Attempt) store.Outcome {
+// callBuild runs a build. Code passes between the pod and the artifact store by way of the worker, so that
+// Redis holds none of it, and the pod needs no credentials for that store.
+func (r *runner) callBuild(ctx context.Context, a *store.Attempt) store.Outcome {
 	var resp *agentpb.CallResponse
 	fail := func(reason, format string, args ...any) store.Outcome {
 		if ctx.Err() != nil {
 			return store.Outcome{Verdict: store.Returned}
 		}
-		return store.Outcome{Verdict: store.Failed, Log: resp.GetLog(), Reason: reason, Message: bounded(fmt.Sprintf(format, args...))}
+		return store.Outcome{Verdict: store.Failed, Log: resp.GetLog(), Reason: reason, Message: truncate(fmt.Sprintf(format, args...))}
 	}
 	var (
 		order pool.BuildOrder
@@ -256,16 +259,16 @@ func (r *runner) evaluateBuild(ctx context.Context, a *store.Attempt) store.Outc
 	}
 	if input.Home, err = r.Secrets.First(ctx, r.PackageSecrets); err == nil {
 		a.Input, err = proto.Marshal(&input)
-		input.Reset() // its room is released once the pod has it
+		input.Reset() // its memory is released once the pod has it
 	}
 	if err != nil {
 		return fail(fnfleetv1.ReasonBuildFailed, "cannot read the config of package registries: %v; let the workers read it, or correct --package-secret", err)
 	}
-	if resp, err = r.callPod(ctx, a); err != nil {
-		return r.unanswered(ctx, a, err)
+	if resp, err = r.callAgent(ctx, a); err != nil {
+		return r.classifyNoAnswer(ctx, a, err)
 	}
-	if problem := buildProblem(r.pool.Spec, a, resp); problem != "" {
-		return fail(fnfleetv1.ReasonBuildFailed, "%s", problem)
+	if cause := buildFailure(r.pool.Spec, a, resp); cause != "" {
+		return fail(fnfleetv1.ReasonBuildFailed, "%s", cause)
 	}
 	artifact, err := r.Launcher.Artifacts.Put(ctx, order.Key, resp.GetOutput())
 	if err != nil {

@@ -72,13 +72,13 @@ func TestAServerThatIsAChildOfTheWorker(t *testing.T) {
 			a := attemptOn(store.Endpoint{Name: "virtual"})
 			a.Input = testkit.Must(proto.Marshal(&fnpb.RunFunctionRequest{Input: testkit.Must(structpb.NewStruct(map[string]any{"pad": 2 << 20}))}))
 			a.InputSize, a.MaxOutput, a.Timeout = int64(len(a.Input)), 4<<20, timeout
-			return r.evaluateInBudget(ctx, account, a)
+			return r.callWithinBudget(ctx, account, a)
 		}
-		other, room := membudget.Open(t.Context())
+		other, memory := membudget.Open(t.Context())
 		testkit.Check(t, membudget.ReserveOutput(other, 1<<40))
 		testkit.Eventually(t, "the job is handed back", func() bool { return call(300*time.Millisecond).Verdict == store.Returned })
-		if room.Close(); call(time.Minute).Verdict != store.Succeeded {
-			t.Error("the job does not succeed once there is room")
+		if memory.Close(); call(time.Minute).Verdict != store.Succeeded {
+			t.Error("the job does not succeed once there is memory")
 		}
 	})
 	serve := func(args ...string) func(map[string]any) store.Outcome {
@@ -86,7 +86,7 @@ func TestAServerThatIsAChildOfTheWorker(t *testing.T) {
 		return func(input map[string]any) store.Outcome {
 			a := attemptOn(store.Endpoint{Name: "virtual"})
 			a.Input = testkit.Must(proto.Marshal(&fnpb.RunFunctionRequest{Input: testkit.Must(structpb.NewStruct(input))}))
-			return r.evaluate(t.Context(), a)
+			return r.call(t.Context(), a)
 		}
 	}
 	call := serve()

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/queue"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/notify"
+	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 )
 
@@ -21,36 +23,38 @@ const (
 	retryPause = 200 * time.Millisecond
 )
 
-// runner serves one pool for as long as it has work.
+// runner serves one pool for as long as it has work. It owns the pool's asynq server, starts pods when a take asks for
+// one, and fires the pool's timers.
 type runner struct {
 	*worker
 	poolID   string
 	pool     *pool.Pool
 	children *agent.Agent
 	child    childServer
+	started  time.Time
 
 	consumer *queue.Consumer // guarded by worker.mu, and nil while the runner starts
-	// wanted says that the runner was rung or took a job, since the last check for idleness.
-	wanted atomic.Bool
+	attempts atomic.Int32    // those in progress
+	// used says that the runner was notified or took a job since the last check for idleness.
+	used atomic.Bool
+	// lastTake is when it last took a job, as the time since started.
+	lastTake atomic.Int64
+	// skipUntil, unless it is nil, is how long the pool's jobs are left to workers that can unseal them.
+	skipUntil atomic.Pointer[time.Time]
+	// freedSlots counts the slots that this runner has freed for waiting jobs since its last take.
+	freedSlots atomic.Int32
 
-	// asideUntil, unless it is nil, is how long the pool's jobs are left to workers that can unseal them.
-	asideUntil atomic.Pointer[time.Time]
+	// Only take uses these, and takes never overlap.
+	pending      []*lease // of the next take; kept after a failed one, which may have succeeded in Redis
+	knownSlots   int      // that the last take left free
+	emptiedQueue bool     // the last take did
+	pollBackoff  pollBackoff
 
-	// These belong to the takes.
-	next    []*lease // the leases of the next take; they survive a failed one, which may have succeeded in Redis
-	more    int      // what the last take left
-	tookAll bool     // it emptied the queue
-	rivalry rivalry
-	// freed counts the slots that were freed for a backlog since the last take.
-	freed atomic.Int32
-
-	wake         *time.Timer
-	grow, timers notify.Signal
-	started      time.Time
-	lastTicket   atomic.Int64  // when it last took a job, as the time since started
-	leave        notify.Signal // rung once another pool has its place
-	attempts     atomic.Int32
-	deleting     sync.WaitGroup
+	recoverTimer  *time.Timer // fires when the pool's first timer in Redis is due
+	timersChanged notify.Signal
+	needsPod      notify.Signal
+	evicted       notify.Signal // the worker has given this runner's place to another pool
+	deleting      sync.WaitGroup
 }
 
 func (r *runner) run() {
@@ -59,7 +63,7 @@ func (r *runner) run() {
 	defer r.child.close()
 	consumer, err := r.start()
 	if err != nil {
-		// A fleet of the same name in another database of this Redis rings for pools that are not ours.
+		// A fleet of the same name in another database of this Redis notifies us of pools that are not ours.
 		if !errors.Is(err, store.ErrNotFound) && r.stopping.Err() == nil {
 			r.Log.Warn("cannot serve pool", "pool", r.poolID, "error", err)
 		}
@@ -67,7 +71,7 @@ func (r *runner) run() {
 	}
 	defer func() {
 		consumer.Stop()
-		if r.next != nil {
+		if r.pending != nil {
 			r.revoke()
 		}
 		consumer.Close()
@@ -76,14 +80,14 @@ func (r *runner) run() {
 
 	for idle := time.Tick(idleRunner); ; {
 		select {
-		case <-r.grow:
+		case <-r.needsPod:
 			if err := r.Launcher.Grow(r.calls, r.pool, store.Demand); err != nil {
 				r.Log.Warn("cannot start a pod", "error", err)
-				r.wake.Reset(retryPause)
+				r.recoverTimer.Reset(retryPause)
 			}
-		case <-r.timers:
+		case <-r.timersChanged:
 			r.recover(r.stopping)
-		case <-r.wake.C:
+		case <-r.recoverTimer.C:
 			// While recovery fails its timer stays due, and a take would only report that again at once.
 			if r.recover(r.stopping) {
 				consumer.Notify()
@@ -92,7 +96,7 @@ func (r *runner) run() {
 			if r.retire(false) {
 				return
 			}
-		case <-r.leave:
+		case <-r.evicted:
 			return
 		case <-r.stopping.Done():
 			return
@@ -119,19 +123,19 @@ func (r *runner) start() (*queue.Consumer, error) {
 	return consumer, nil
 }
 
-// timeAside is how much longer the runner takes no job.
-func (r *runner) timeAside() time.Duration {
-	if until := r.asideUntil.Load(); until != nil {
+// skipRemaining is how much longer the runner takes no job.
+func (r *runner) skipRemaining() time.Duration {
+	if until := r.skipUntil.Load(); until != nil {
 		return time.Until(*until)
 	}
 	return 0
 }
 
-// retire removes the runner from its worker, if it is idle or must go. A later ring starts another.
+// retire removes the runner from its worker if it is idle, or with force. A later notification starts another.
 func (r *runner) retire(force bool) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !force && (r.wanted.Swap(false) || r.attempts.Load() > 0) {
+	if !force && (r.used.Swap(false) || r.attempts.Load() > 0) {
 		return false
 	}
 	if r.runners[r.poolID] == r {
@@ -148,39 +152,11 @@ func (r *runner) recover(ctx context.Context) (ok bool) {
 		wake = retryPause
 	}
 	if wake > 0 {
-		r.wake.Reset(wake)
+		r.recoverTimer.Reset(wake)
 	}
 	return err == nil
 }
 
-const (
-	// A worker serves leastRunners pools at once, or spareRunners more than the fleet may have pods. Each runner takes
-	// over 100 KiB.
-	leastRunners, spareRunners = 600, 100
-	// A runner keeps its place for shortTurn after its start or its last job, so that a busy pool does not lose it between
-	// two calls. After longTurn it may, so that busy pools do not keep the others out for ever.
-	shortTurn, longTurn = time.Second, 30 * time.Second
-	// maxLooks bounds the search for an idle runner.
-	maxLooks = 64
-)
-
-// makeRoomForRunner reports whether the worker may start another runner. At its limit, it retires one that has no call in
-// progress. The caller holds w.mu.
-func (w *worker) makeRoomForRunner() bool {
-	if len(w.runners) < max(leastRunners, w.Launcher.MaxPods+spareRunners) {
-		return true
-	}
-	looks := 0
-	for poolID, r := range w.runners { // from a random place
-		turn := min(time.Duration(r.lastTicket.Load())+shortTurn, longTurn)
-		if r.consumer != nil && r.attempts.Load() == 0 && time.Since(r.started) >= turn {
-			delete(w.runners, poolID)
-			r.leave.Notify()
-			return true
-		}
-		if looks++; looks == maxLooks {
-			break
-		}
-	}
-	return false
+func (r *runner) logOf(a *store.Attempt) *slog.Logger {
+	return r.Log.With(append(tracing.LogJob(a.JobID, r.pool.Spec.Function, a.Trace), "pod", a.Pod.Name)...)
 }

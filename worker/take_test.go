@@ -26,7 +26,7 @@ func TestPoolsShareALimitOnCallsButEachGetsOne(t *testing.T) {
 		r := &runner{worker: &worker{Config: Config{Concurrency: int(tc.concurrency)}}}
 		r.allAttempts.Store(tc.all)
 		r.attempts.Store(tc.own)
-		if got := r.roomForCalls(); got != int(tc.want) {
+		if got := r.callCapacity(); got != int(tc.want) {
 			t.Errorf("%+v: got %d", tc, got)
 		}
 	}
@@ -35,36 +35,36 @@ func TestPoolsShareALimitOnCallsButEachGetsOne(t *testing.T) {
 func TestOnlyAnIdleRunnerGivesUpItsPlace(t *testing.T) {
 	t.Parallel()
 	w := &worker{Config: Config{Launcher: &launch.Launcher{}}, runners: map[string]*runner{}}
-	for i := range leastRunners {
-		w.runners[fmt.Sprint(i)] = &runner{consumer: new(queue.Consumer), leave: notify.NewSignal()}
+	for i := range minRunners {
+		w.runners[fmt.Sprint(i)] = &runner{consumer: new(queue.Consumer), evicted: notify.NewSignal()}
 		w.runners[fmt.Sprint(i)].attempts.Store(1)
 	}
-	if w.makeRoomForRunner() {
+	if w.freeRunnerSlot() {
 		t.Error("a runner with a call was retired")
 	}
 	for _, r := range w.runners {
 		r.started = time.Now().Add(time.Hour)
 		r.attempts.Store(0)
 	}
-	if w.makeRoomForRunner() {
+	if w.freeRunnerSlot() {
 		t.Error("a new runner was retired")
 	}
 	for _, r := range w.runners {
-		r.started = time.Now().Add(-2 * shortTurn)
-		r.lastTicket.Store(int64(time.Hour))
+		r.started = time.Now().Add(-2 * runnerIdleGrace)
+		r.lastTake.Store(int64(time.Hour))
 	}
-	if w.makeRoomForRunner() {
+	if w.freeRunnerSlot() {
 		t.Error("a runner that has just had a job was retired")
 	}
 	for _, r := range w.runners {
-		r.started = time.Now().Add(-longTurn)
+		r.started = time.Now().Add(-runnerTimeSlice)
 	}
-	if !w.makeRoomForRunner() || len(w.runners) != leastRunners-1 {
+	if !w.freeRunnerSlot() || len(w.runners) != minRunners-1 {
 		t.Errorf("%d runners are left", len(w.runners))
 	}
 }
 
-func TestAChildsLargeOutputWaitsForRoomOutsideItsTimeout(t *testing.T) {
+func TestAChildsLargeOutputWaitsForMemoryOutsideItsTimeout(t *testing.T) {
 	t.Parallel()
 	const size, timeout = 3 << 20, time.Second
 	r := newRunner(t, &pool.Pool{Spec: pool.Spec{Command: []string{"head", "-c", fmt.Sprint(size), "/dev/zero"}}})
@@ -72,7 +72,7 @@ func TestAChildsLargeOutputWaitsForRoomOutsideItsTimeout(t *testing.T) {
 	var asked []int64
 	ctx := agent.WithOutputReserver(t.Context(), func(size int64) {
 		asked = append(asked, size)
-		time.Sleep(timeout * 2 / 3) // as a wait for room would
+		time.Sleep(timeout * 2 / 3) // as a wait for memory would
 	})
 	resp := testkit.Must(r.children.Call(ctx, callRequest(ctx, &store.Attempt{Timeout: timeout, MaxOutput: 2 * size, Slots: 1})))
 	if resp.GetEnding() != agentpb.Ending_ENDING_EXITED || len(resp.GetOutput()) != size || fmt.Sprint(asked) != fmt.Sprint([]int{1 << 20, 2 * size}) {
@@ -80,7 +80,7 @@ func TestAChildsLargeOutputWaitsForRoomOutsideItsTimeout(t *testing.T) {
 	}
 }
 
-func TestOnlyAWorkerThatKeepsComingTooLateHoldsBack(t *testing.T) {
+func TestOnlyAWorkerThatKeepsComingTooLateBacksOff(t *testing.T) {
 	t.Parallel()
 	const ms = time.Millisecond
 	for name, tc := range map[string]struct {
@@ -90,15 +90,15 @@ func TestOnlyAWorkerThatKeepsComingTooLateHoldsBack(t *testing.T) {
 	}{
 		"it has not taken":          {"", ms, 0, 0},
 		"late twice":                {"ll", ms, 0, 0},
-		"late three times":          {"lll", ms, 0, holdBack},
-		"part of the pause is over": {"lll", ms, 10 * ms, holdBack - 10*ms},
+		"late three times":          {"lll", ms, 0, backoffPause},
+		"part of the pause is over": {"lll", ms, 10 * ms, backoffPause - 10*ms},
 		"all of it is":              {"lll", ms, time.Second, 0},
-		"late after each pause":     {"llllll", holdBack + ms, 0, holdBack},
+		"late after each pause":     {"llllll", backoffPause + ms, 0, backoffPause},
 		"it has won since":          {"lllw", ms, 0, 0},
 		"it wins now and then":      {"llwllwll", ms, 0, 0},
 		"the pool is quiet":         {"llllll", time.Second, 0, 0},
 	} {
-		var r rivalry
+		var r pollBackoff
 		now := time.Now()
 		for _, take := range tc.takes {
 			now = now.Add(tc.apart)

@@ -13,11 +13,11 @@ import (
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
 )
 
-// evaluateInTrace is evaluate, within a span of the job's trace. Nothing runs while a job waits, so the spans of that
+// callWithTrace is [runner.call], within a span of the job's trace. Nothing runs while a job waits, so the spans of that
 // time are made here too, from its record.
-func (r *runner) evaluateInTrace(ctx context.Context, a *store.Attempt) store.Outcome {
+func (r *runner) callWithTrace(ctx context.Context, a *store.Attempt) store.Outcome {
 	if a.Trace == "" {
-		return r.evaluate(ctx, a)
+		return r.call(ctx, a)
 	}
 	ctx, now := tracing.Unpack(ctx, a.Trace), time.Now()
 	about := trace.WithAttributes(append(tracing.Job(a.JobID, r.pool.Spec.Function), attribute.String("fnfleet.pod", a.Pod.Name))...)
@@ -28,7 +28,7 @@ func (r *runner) evaluateInTrace(ctx context.Context, a *store.Attempt) store.Ou
 
 	ctx, span := r.Tracer.Start(ctx, "attempt", trace.WithSpanKind(trace.SpanKindConsumer), trace.WithTimestamp(now), about)
 	defer span.End()
-	outcome := r.evaluate(ctx, a)
+	outcome := r.call(ctx, a)
 	span.SetAttributes(attribute.String("fnfleet.verdict", string(outcome.Verdict)))
 	if outcome.Reason != "" {
 		span.SetStatus(otelcodes.Error, outcome.Reason)

@@ -1,5 +1,6 @@
-// Package worker runs jobs: it takes a ticket together with a slot of a pod, calls the pod, and stores
-// the outcome. A worker holds no state that matters, so any number may run, and any may die.
+// Package worker runs jobs in three steps: it takes a job together with a slot of a pod (take.go), calls the function
+// (call.go), and stores the outcome (finish.go). It does not decide which job or pod is next, or whether a job is
+// retried: the store's scripts do. A worker holds no state that matters, so any number may run, and any may die.
 package worker
 
 import (
@@ -27,11 +28,11 @@ import (
 	"github.com/fnfleet/fnfleet/internal/telemetry/meter"
 )
 
-// MaxWaiting bounds the pools at whose queues a worker waits at once. The rest have the doorbell.
+// MaxWaiting bounds the pools at whose queues a worker blocks at once. The rest rely on notifications.
 const MaxWaiting = 128
 
-// lastWords is how long a worker keeps trying to store outcomes after its drain.
-const lastWords = 5 * time.Second
+// finishGrace is how long a worker keeps trying to store outcomes after its drain.
+const finishGrace = 5 * time.Second
 
 // Config describes a worker.
 type Config struct {
@@ -46,7 +47,7 @@ type Config struct {
 	// Concurrency bounds the calls that this worker makes at once for each pool. It is not shared
 	// between pools, so a slow one cannot hold up another.
 	Concurrency int
-	// Poll is how often to look for work that no notification announced. 0 never looks.
+	// Poll is how often to look for work that no notification announced. 0 never checked.
 	Poll time.Duration
 	// DrainTimeout is how long running jobs have to end once the worker is told to stop.
 	DrainTimeout time.Duration
@@ -57,7 +58,8 @@ type Config struct {
 
 type worker struct {
 	Config
-	// stopping ends when the worker is told to stop, calls when the drain is over, and writes last.
+	// These end in this order: stopping when the worker is told to stop, calls when the drain is over, and writes
+	// when it gives up on storing outcomes.
 	stopping, calls, writes context.Context
 
 	leases   leases
@@ -74,7 +76,7 @@ type worker struct {
 }
 
 // Run works until ctx ends, and then drains: it takes no more jobs, and hands back those that have
-// not ended in time. It calls ready once it hears the doorbell.
+// not ended in time. It calls ready once it listens for notifications.
 func Run(ctx context.Context, cfg Config, ready func()) error {
 	calls, endCalls := context.WithCancel(context.WithoutCancel(ctx))
 	defer endCalls()
@@ -99,32 +101,32 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	defer stopWaiting()
 	defer context.AfterFunc(ctx, stopWaiting)()
 
-	look := notify.NewSignal()
-	listener, err := cfg.Store.OnWork(ctx, w.ring, w.resetTimer, w.leases.stop, look.Notify)
+	pollNow := notify.NewSignal()
+	listener, err := cfg.Store.OnWork(ctx, w.notify, w.resetTimer, w.leases.stop, pollNow.Notify)
 	if err != nil {
 		return fmt.Errorf("listen for work in Redis: %w", err)
 	}
 	defer listener.Close()
 
-	var chores sync.WaitGroup
-	chores.Go(func() { w.renew(writes) })
-	chores.Go(func() { w.sweep(writes) })
+	var background sync.WaitGroup
+	background.Go(func() { w.renew(writes) })
+	background.Go(func() { w.closeIdleEndpoints(writes) })
 
 	ready()
-	look.Notify()
-	for ticks := time.Tick(cfg.Poll); look.Wait(ctx, ticks); {
+	pollNow.Notify()
+	for ticks := time.Tick(cfg.Poll); pollNow.Wait(ctx, ticks); {
 		w.poll(ctx)
 	}
 
-	// A ring that holds the lock may still add a runner; any later one sees that ctx has ended.
+	// A notification that holds the lock may still add a runner; any later one sees that ctx has ended.
 	w.mu.Lock()
 	defer time.AfterFunc(cfg.DrainTimeout, endCalls).Stop()
-	defer time.AfterFunc(cfg.DrainTimeout+lastWords, endWrites).Stop()
+	defer time.AfterFunc(cfg.DrainTimeout+finishGrace, endWrites).Stop()
 	w.mu.Unlock()
 	w.running.Wait()
 	cfg.Launcher.Close(calls)
 	endWrites()
-	chores.Wait()
+	background.Wait()
 	return nil
 }
 
@@ -136,12 +138,12 @@ func (w *worker) poll(ctx context.Context) {
 	// With more pools than runners, each has the same chance.
 	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
 	for _, id := range ids {
-		w.ring(id)
+		w.notify(id)
 	}
 }
 
-// ring has a pool's runner look at its queue.
-func (w *worker) ring(poolID string) {
+// notify has a pool's runner look at its queue.
+func (w *worker) notify(poolID string) {
 	w.withRunner(poolID, func(r *runner) {
 		if r.consumer != nil {
 			r.consumer.Notify()
@@ -151,7 +153,7 @@ func (w *worker) ring(poolID string) {
 
 // resetTimer has a pool's runner find out when the first timer is due.
 func (w *worker) resetTimer(poolID string) {
-	w.withRunner(poolID, func(r *runner) { r.timers.Notify() })
+	w.withRunner(poolID, func(r *runner) { r.timersChanged.Notify() })
 }
 
 // withRunner starts a runner for a pool that has none, and keeps it from retiring.
@@ -163,24 +165,25 @@ func (w *worker) withRunner(poolID string, do func(*runner)) {
 	}
 	r := w.runners[poolID]
 	if r == nil {
-		if !w.makeRoomForRunner() {
+		if !w.freeRunnerSlot() {
 			return // the next poll tries again
 		}
 		r = &runner{
 			worker: w, poolID: poolID, children: newChildren(), started: time.Now(),
-			grow: notify.NewSignal(), timers: notify.NewSignal(), leave: notify.NewSignal(), wake: time.NewTimer(idleRunner),
+			needsPod: notify.NewSignal(), timersChanged: notify.NewSignal(), evicted: notify.NewSignal(), recoverTimer: time.NewTimer(idleRunner),
 		}
 		w.runners[poolID] = r
 		w.running.Go(r.run)
 	}
-	r.wanted.Store(true)
+	r.used.Store(true)
 	do(r)
 }
 
-// renew tries often while Redis is away, as leases get only a short grace when it is back.
+// renew keeps the leases of this worker's attempts alive, and stops those that Redis no longer wants. It tries more
+// often while Redis is away, as leases get only a short grace when it is back.
 func (w *worker) renew(ctx context.Context) {
 	for pause := w.Store.RenewInterval(); sleep.For(ctx, pause); {
-		stop, err := w.Store.Renew(ctx, w.leases.held())
+		stop, err := w.Store.Renew(ctx, w.leases.attempts())
 		if err != nil && ctx.Err() == nil && pause == w.Store.RenewInterval() {
 			w.Log.Warn("cannot renew leases", "error", err)
 		}
@@ -193,8 +196,8 @@ func (w *worker) renew(ctx context.Context) {
 	}
 }
 
-// sweep closes the connection to an endpoint once its pool has no pod: it has idled, or its function has changed or gone.
-func (w *worker) sweep(ctx context.Context) {
+// closeIdleEndpoints closes the connection to an endpoint once its pool has no pod: it has idled, or its function has changed or gone.
+func (w *worker) closeIdleEndpoints(ctx context.Context) {
 	for ticks := time.Tick(time.Second); ; {
 		select {
 		case <-ticks:
@@ -206,6 +209,38 @@ func (w *worker) sweep(ctx context.Context) {
 			return podless
 		})
 	}
+}
+
+const (
+	// A worker serves minRunners pools at once, or extraRunners more than the fleet may have pods. Each runner takes
+	// over 100 KiB.
+	minRunners, extraRunners = 600, 100
+	// A runner is not evicted within runnerIdleGrace of its start or its last job, so that a busy pool keeps it between
+	// two calls. After runnerTimeSlice it may be, so that busy pools do not keep the others out for ever.
+	runnerIdleGrace, runnerTimeSlice = time.Second, 30 * time.Second
+	// maxRunnersChecked bounds the search for an idle runner.
+	maxRunnersChecked = 64
+)
+
+// freeRunnerSlot reports whether the worker may start another runner. At its limit, it retires one that has no call in
+// progress. The caller holds w.mu.
+func (w *worker) freeRunnerSlot() bool {
+	if len(w.runners) < max(minRunners, w.Launcher.MaxPods+extraRunners) {
+		return true
+	}
+	checked := 0
+	for poolID, r := range w.runners { // from a random place
+		protected := min(time.Duration(r.lastTake.Load())+runnerIdleGrace, runnerTimeSlice)
+		if r.consumer != nil && r.attempts.Load() == 0 && time.Since(r.started) >= protected {
+			delete(w.runners, poolID)
+			r.evicted.Notify()
+			return true
+		}
+		if checked++; checked == maxRunnersChecked {
+			break
+		}
+	}
+	return false
 }
 
 // lease is this worker's side of an attempt. It exists from before the take, so that a notification to
@@ -239,7 +274,7 @@ func (ls *leases) stop(token string) {
 	}
 }
 
-func (ls *leases) held() []*store.Attempt {
+func (ls *leases) attempts() []*store.Attempt {
 	var attempts []*store.Attempt
 	for _, l := range ls.byToken.Range {
 		if a := l.(*lease).attempt.Load(); a != nil {

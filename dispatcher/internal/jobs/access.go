@@ -37,7 +37,7 @@ func mayAdminister(ctx context.Context, functions ...string) error {
 	return nil
 }
 
-// lacksDevToken also asks the caller for it.
+// lacksDevToken reports whether this is fnfleet dev and the call came without its token. It then asks the caller for it.
 func (s *Service) lacksDevToken(ctx context.Context) bool {
 	if s.cfg.DevToken == "" || devtoken.Shown(ctx, s.cfg.DevToken) {
 		return false
@@ -55,7 +55,8 @@ func (s *Service) mayChangeCatalog(ctx context.Context) error {
 	return mayAdminister(ctx)
 }
 
-// mayDefine also keeps a caller with only some functions from drawing the calls of others to them.
+// mayDefine refuses a caller that may not define f. One with only some functions may not use spec.matches, which would
+// draw the calls of other functions to its own.
 func mayDefine(ctx context.Context, f *v1alpha1.Function) error {
 	if c := access.From(ctx); c.Functions != nil && len(f.Spec.Matches) > 0 {
 		return problem.Errorf(problem.PermissionDenied, "caller %q has only some functions, so it may not define one that stands in for images", c.Name).
@@ -78,7 +79,7 @@ func (s *Service) mayResolve(ctx context.Context, job resolve.Job) error {
 	return mayUse(ctx, job.Name)
 }
 
-// read returns a job. To its caller, one that it may not see does not exist.
+// read returns a job. One that the caller may not see is reported as not found.
 func (s *Service) read(ctx context.Context, id string, wanted store.Detail, inbox string) (*store.Job, error) {
 	job, err := s.cfg.Store.Get(ctx, id, wanted, inbox)
 	if err == nil && !access.From(ctx).MaySee(job.GetOwner(), job.GetFunction()) {

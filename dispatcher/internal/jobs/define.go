@@ -40,11 +40,11 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 	}
 	snapshot, err := s.cfg.Catalog.Refresh(ctx)
 	if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	functions := objects[0].Functions
 	// An object may have stood for more functions before this edit.
-	stale := madeFrom(snapshot, definition.OriginOf(functions[0]))
+	stale := functionsOfObject(snapshot, definition.OriginOf(functions[0]))
 	for _, f := range functions {
 		if err := cmp.Or(mayDefine(ctx, f), s.checkDefinition(snapshot, f)); err != nil {
 			return nil, err
@@ -84,8 +84,8 @@ func (s *Service) checkDefinition(snapshot *catalog.Snapshot, f *v1alpha1.Functi
 	return s.admitSource(f)
 }
 
-// madeFrom names the functions that stand for a foreign object, given as KIND/NAME or as NAME.
-func madeFrom(snapshot *catalog.Snapshot, object string) (names []string) {
+// functionsOfObject names the functions that stand for a foreign object, given as KIND/NAME or as NAME.
+func functionsOfObject(snapshot *catalog.Snapshot, object string) (names []string) {
 	for _, entry := range snapshot.Entries() {
 		if origin := definition.OriginOf(entry.Function); origin != "" && (strings.EqualFold(origin, object) || path.Base(origin) == object) {
 			names = append(names, entry.Function.Name)
@@ -100,7 +100,7 @@ func toDelete(snapshot *catalog.Snapshot, name string) ([]string, error) {
 	if entry != nil && entry.Source != catalog.SourceBuiltin && definition.OriginOf(entry.Function) == "" {
 		return []string{name}, nil
 	}
-	switch parts := madeFrom(snapshot, name); {
+	switch parts := functionsOfObject(snapshot, name); {
 	case len(parts) > 0:
 		return parts, nil
 	case entry == nil:
@@ -121,7 +121,7 @@ func (s *Service) DeleteFunction(ctx context.Context, req *fnfleetv1.DeleteFunct
 	}
 	snapshot, err := s.cfg.Catalog.Refresh(ctx)
 	if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	names, err := toDelete(snapshot, req.GetName())
 	if err = cmp.Or(err, mayAdminister(ctx, names...)); err != nil {
@@ -137,7 +137,7 @@ func catalogError(ctx context.Context, err error, fix string) error {
 	if owned, ok := errors.AsType[*catalog.OwnedError](err); ok {
 		return problem.Errorf(problem.FailedPrecondition, "%v", owned).WithFix("%s", fix)
 	}
-	return unavailable(ctx, err)
+	return storeError(ctx, err)
 }
 
 func noFunction(name string) error {
@@ -170,7 +170,7 @@ func (s *Service) GetBuild(ctx context.Context, req *fnfleetv1.GetBuildRequest) 
 	}
 	functions, err := s.cfg.Catalog.Refresh(ctx)
 	if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	entry := functions.ByName(req.GetName())
 	switch {
@@ -181,12 +181,12 @@ func (s *Service) GetBuild(ctx context.Context, req *fnfleetv1.GetBuildRequest) 
 	}
 	log, err := s.cfg.Catalog.BuildLog(ctx, req.GetName())
 	if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	return &fnfleetv1.GetBuildResponse{Build: entry.Progress(), Log: log}, nil
 }
 
-// admitSource checks the source of a definition that a caller has sent, and stamps that.
+// admitSource checks the source of a definition that a caller has sent, and annotates the definition with the time.
 func (s *Service) admitSource(f *v1alpha1.Function) error {
 	switch from := f.Spec.Source; {
 	case from == nil:

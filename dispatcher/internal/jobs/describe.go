@@ -27,9 +27,9 @@ const describeWait = 3 * time.Second
 func (s *Service) ListFunctions(ctx context.Context, req *fnfleetv1.ListFunctionsRequest) (*fnfleetv1.ListFunctionsResponse, error) {
 	snapshot, err := s.cfg.Catalog.Refresh(ctx)
 	if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
-	wanted := s.selection(ctx, req.GetFunction())
+	wanted := s.functionFilter(ctx, req.GetFunction())
 	functions, err := s.describe(ctx, slices.DeleteFunc(snapshot.Entries(), func(e *catalog.Entry) bool { return !wanted(e.Function.Name) })...)
 	if err == nil {
 		functions, err = s.addLoad(ctx, functions, wanted)
@@ -57,7 +57,7 @@ func (s *Service) ListFunctions(ctx context.Context, req *fnfleetv1.ListFunction
 		resp.KeylessWorkers, err = s.workersLackingKey(ctx)
 	}
 	if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	return resp, nil
 }
@@ -83,9 +83,9 @@ func withoutValues(manifest string) string {
 	return string(hidden)
 }
 
-// selection picks the caller's functions or, unless filter is empty, the one of them that it names.
-func (s *Service) selection(ctx context.Context, filter string) func(function string) bool {
-	caller, only := access.From(ctx), s.functionOf(ctx, filter)
+// functionFilter picks the caller's functions or, unless filter is empty, the one of them that it names.
+func (s *Service) functionFilter(ctx context.Context, filter string) func(function string) bool {
+	caller, only := access.From(ctx), s.functionName(ctx, filter)
 	return func(function string) bool { return (only == "" || function == only) && caller.MayUse(function) }
 }
 
@@ -141,11 +141,11 @@ const sourceDeleted = "deleted"
 func (s *Service) addLoad(ctx context.Context, defined []*fnfleetv1.Function, wanted func(function string) bool) ([]*fnfleetv1.Function, error) {
 	pools, err := s.cfg.Store.ActivePools(ctx)
 	if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	pauses, err := s.cfg.Store.Pauses(ctx)
 	if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	pools = slices.DeleteFunc(pools, func(e store.PoolEntry) bool { return !wanted(e.Function) })
 	images, err := s.describeImages(ctx, pools)
@@ -168,18 +168,18 @@ func (s *Service) addLoad(ctx context.Context, defined []*fnfleetv1.Function, wa
 		}
 	}
 
-	// A pool that sleeps still knows why its last pod failed.
-	asleep := maps.Clone(byPool)
-	delete(asleep, "")
+	// An inactive pool still knows why its last pod failed.
+	inactive := maps.Clone(byPool)
+	delete(inactive, "")
 	for _, e := range pools {
-		delete(asleep, e.ID)
+		delete(inactive, e.ID)
 	}
-	for id := range asleep {
+	for id := range inactive {
 		pools = append(pools, store.PoolEntry{ID: id})
 	}
 	statuses, err := s.cfg.Store.Statuses(ctx, pools)
 	if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	for i, e := range pools {
 		if f := cmp.Or(byPool[e.ID], byName[e.Function]); f != nil {

@@ -13,9 +13,9 @@ import (
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 )
 
-// bind points a submission at the job that its idempotency key stands for. A repeat finds its job even
-// if the name no longer resolves, which unknown reports.
-func (s *Service) bind(ctx context.Context, spec *fnfleetv1.JobSpec, sub *store.Submission, unknown error) error {
+// bindKey points a submission at the job that its idempotency key stands for. resolveErr says why the
+// function's name did not resolve, if it did not: a repeat finds its job even then.
+func (s *Service) bindKey(ctx context.Context, spec *fnfleetv1.JobSpec, sub *store.Submission, resolveErr error) error {
 	key := store.Key{Function: spec.GetFunction(), Key: spec.GetIdempotencyKey(), Owner: sub.Owner}
 	var (
 		bound   store.Binding
@@ -23,14 +23,14 @@ func (s *Service) bind(ctx context.Context, spec *fnfleetv1.JobSpec, sub *store.
 		request string
 		err     error
 	)
-	if unknown == nil {
+	if resolveErr == nil {
 		if sealKey, err = s.keyFor(sub.Pool.Spec.Protocol); err != nil {
 			return err
 		}
 		request = fingerprint(spec, sealKey)
 		bound, err = s.cfg.Store.Bind(ctx, key, store.Binding{JobID: sub.ID, Request: request, KeyID: sealKey.ID(), Pool: sub.Pool}, sub.Deadline+sub.Keep)
 	} else if bound, err = s.cfg.Store.Binding(ctx, key); errors.Is(err, store.ErrNotFound) {
-		return unknown
+		return resolveErr
 	}
 	if err != nil {
 		return err

@@ -33,7 +33,7 @@ func (s *Service) List(ctx context.Context, req *fnfleetv1.ListRequest) (*fnflee
 			WithFix("use one of %s", strings.Join(view.EndReasons, ", "))
 	}
 	q := store.Query{
-		Function: s.functionOf(ctx, req.GetFunction()),
+		Function: s.functionName(ctx, req.GetFunction()),
 		State:    req.GetState(),
 		Reason:   req.GetReason(),
 		Cursor:   req.GetPageToken(),
@@ -48,7 +48,7 @@ func (s *Service) List(ctx context.Context, req *fnfleetv1.ListRequest) (*fnflee
 		return nil, problem.Errorf(problem.InvalidArgument, "the page token is malformed").WithFix("pass the one from the previous page unchanged")
 	}
 	if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	return &fnfleetv1.ListResponse{Jobs: jobs, NextPageToken: next}, nil
 }
@@ -58,19 +58,19 @@ func (s *Service) ListPods(ctx context.Context, req *fnfleetv1.ListPodsRequest) 
 	if err := mayAdminister(ctx); err != nil {
 		return nil, err
 	}
-	pods, err := s.cfg.Store.Pods(ctx, s.functionOf(ctx, req.GetFunction()))
+	pods, err := s.cfg.Store.Pods(ctx, s.functionName(ctx, req.GetFunction()))
 	if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	pods = slices.DeleteFunc(pods, func(pod *fnfleetv1.Pod) bool { return !access.From(ctx).MayUse(pod.GetFunction()) })
 	if err := s.cfg.Store.AddLeases(ctx, pods); err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	return &fnfleetv1.ListPodsResponse{Pods: pods}, nil
 }
 
-// functionOf lets a filter name a function as a job does. A deleted function keeps its name.
-func (s *Service) functionOf(ctx context.Context, filter string) string {
+// functionName resolves a filter as it would a job's function. A name that matches none, such as a deleted one, stays as it is.
+func (s *Service) functionName(ctx context.Context, filter string) string {
 	if filter != "" {
 		if entry, err := s.cfg.Resolver.Function(ctx, resolve.Job{Name: filter}); err == nil {
 			return entry.Function.Name
@@ -81,18 +81,18 @@ func (s *Service) functionOf(ctx context.Context, filter string) string {
 
 // GetStats implements [fnfleetv1.JobsServer].
 func (s *Service) GetStats(ctx context.Context, req *fnfleetv1.GetStatsRequest) (*fnfleetv1.GetStatsResponse, error) {
-	stretch := stats.Window
+	span := stats.Window
 	if req.GetSteps() != nil {
 		if err := checkDuration("stretch of steps", req.GetSteps()); err != nil {
 			return nil, err
 		}
-		stretch = req.GetSteps().AsDuration()
+		span = req.GetSteps().AsDuration()
 	}
 	// Generic pods are counted as they start, but are no function that anybody can call.
-	selected := s.selection(ctx, req.GetFunction())
-	resp, err := s.cfg.Stats.Read(ctx, func(name string) bool { return selected(name) && !pool.IsGeneric(name) }, stretch)
+	selected := s.functionFilter(ctx, req.GetFunction())
+	resp, err := s.cfg.Stats.Read(ctx, func(name string) bool { return selected(name) && !pool.IsGeneric(name) }, span)
 	if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	return resp, nil
 }
@@ -104,7 +104,7 @@ func (s *Service) ListMembers(ctx context.Context, _ *fnfleetv1.ListMembersReque
 	}
 	members, err := s.cfg.Members.List(ctx)
 	if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	return &fnfleetv1.ListMembersResponse{Members: members}, nil
 }

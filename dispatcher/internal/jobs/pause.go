@@ -14,7 +14,7 @@ import (
 
 // Pause implements [fnfleetv1.JobsServer].
 func (s *Service) Pause(ctx context.Context, req *fnfleetv1.PauseRequest) (*fnfleetv1.PauseResponse, error) {
-	name, err := s.pausable(ctx, req.GetFunction())
+	name, err := s.nameToPause(ctx, req.GetFunction())
 	if err != nil {
 		return nil, err
 	}
@@ -23,7 +23,7 @@ func (s *Service) Pause(ctx context.Context, req *fnfleetv1.PauseRequest) (*fnfl
 	if errors.Is(err, store.ErrTooManyPaused) {
 		return nil, problem.Errorf(problem.ResourceExhausted, "%v", err).WithFix("resume some, or raise --max-pools")
 	} else if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	s.cfg.Log.Info("function paused", "function", name, "caller", caller)
 	return &fnfleetv1.PauseResponse{Function: name, Pause: pause}, nil
@@ -31,20 +31,20 @@ func (s *Service) Pause(ctx context.Context, req *fnfleetv1.PauseRequest) (*fnfl
 
 // Resume implements [fnfleetv1.JobsServer].
 func (s *Service) Resume(ctx context.Context, req *fnfleetv1.ResumeRequest) (*fnfleetv1.ResumeResponse, error) {
-	name, err := s.pausable(ctx, req.GetFunction())
+	name, err := s.nameToPause(ctx, req.GetFunction())
 	if err != nil {
 		return nil, err
 	}
 	if err := s.cfg.Store.Resume(ctx, name); err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	s.cfg.Log.Info("function resumed", "function", name, "caller", access.From(ctx).Name)
 	return &fnfleetv1.ResumeResponse{Function: name}, nil
 }
 
-// pausable returns the name that a function's jobs have, if the caller may pause it. A misspelt one must not pass for
-// paused, so an image has to have had a job.
-func (s *Service) pausable(ctx context.Context, given string) (string, error) {
+// nameToPause returns the name that a function's jobs have, if the caller may pause it. An image must have had
+// a job, so that a misspelt name is an error and does not seem to be paused.
+func (s *Service) nameToPause(ctx context.Context, given string) (string, error) {
 	if err := mayAdminister(ctx); err != nil {
 		return "", err
 	}
@@ -54,14 +54,14 @@ func (s *Service) pausable(ctx context.Context, given string) (string, error) {
 	}
 	functions, err := s.cfg.Catalog.Refresh(ctx)
 	if err != nil {
-		return "", unavailable(ctx, err)
+		return "", storeError(ctx, err)
 	}
 	pauses, err := s.cfg.Store.Pauses(ctx)
 	if err != nil {
-		return "", unavailable(ctx, err)
+		return "", storeError(ctx, err)
 	}
 
-	names := []string{given, s.functionOf(ctx, given)}
+	names := []string{given, s.functionName(ctx, given)}
 	if ref, err := image.Parse(given); err == nil {
 		names = append(names, s.cfg.Resolver.Names.Qualify(ref).String())
 	}
@@ -75,7 +75,7 @@ func (s *Service) pausable(ctx context.Context, given string) (string, error) {
 				WithFix("pause its images by their names in fnfleet functions")
 		}
 		if pools, err := s.cfg.Store.Pools(ctx, name); err != nil {
-			return "", unavailable(ctx, err)
+			return "", storeError(ctx, err)
 		} else if entry != nil || pauses[name] != nil || len(pools) > 0 {
 			return name, nil
 		}

@@ -18,7 +18,7 @@ import (
 
 // Retry implements [fnfleetv1.JobsServer].
 func (s *Service) Retry(ctx context.Context, req *fnfleetv1.RetryRequest) (*fnfleetv1.RetryResponse, error) {
-	if err := s.holdInput(ctx); err != nil {
+	if err := s.reserveForInput(ctx); err != nil {
 		return nil, err
 	}
 	job, err := s.retry(ctx, req.GetId(), time.Now().Add(releaseWait))
@@ -28,7 +28,7 @@ func (s *Service) Retry(ctx context.Context, req *fnfleetv1.RetryRequest) (*fnfl
 	return &fnfleetv1.RetryResponse{Job: job}, nil
 }
 
-// RetryFailed implements [fnfleetv1.JobsServer]. New jobs are ahead of the page, so none is retried in its turn.
+// RetryFailed implements [fnfleetv1.JobsServer]. The list runs from newest to oldest, so it never reaches a new retry.
 func (s *Service) RetryFailed(ctx context.Context, req *fnfleetv1.RetryFailedRequest) (*fnfleetv1.RetryFailedResponse, error) {
 	page, err := s.List(ctx, &fnfleetv1.ListRequest{
 		Function: req.GetFunction(), State: fnfleetv1.JobState_JOB_STATE_FAILED, Reason: req.GetReason(), PageToken: req.GetPageToken(),
@@ -39,7 +39,7 @@ func (s *Service) RetryFailed(ctx context.Context, req *fnfleetv1.RetryFailedReq
 	if err != nil {
 		return nil, err
 	}
-	if err := s.holdInput(ctx); err != nil {
+	if err := s.reserveForInput(ctx); err != nil {
 		return nil, err
 	}
 	resp, until := &fnfleetv1.RetryFailedResponse{NextPageToken: page.GetNextPageToken()}, time.Now().Add(releaseWait)
@@ -60,10 +60,10 @@ func (s *Service) RetryFailed(ctx context.Context, req *fnfleetv1.RetryFailedReq
 
 // checkKnown keeps a misspelt function from passing for one with no failed job.
 func (s *Service) checkKnown(ctx context.Context, filter string) error {
-	name := s.functionOf(ctx, filter)
+	name := s.functionName(ctx, filter)
 	pools, err := s.cfg.Store.Pools(ctx, name)
 	if err != nil {
-		return unavailable(ctx, err)
+		return storeError(ctx, err)
 	}
 	if !access.From(ctx).MayUse(name) || len(pools) == 0 && s.cfg.Catalog.Current().ByName(name) == nil {
 		return unknownFunction(filter)
@@ -75,8 +75,8 @@ func unknownFunction(name string) error {
 	return problem.Errorf(problem.NotFound, "no function %.80q is defined or has jobs", name).WithFix("see fnfleet functions")
 }
 
-// holdInput reserves room for one stored input at a time, whose size is not known until it is read.
-func (s *Service) holdInput(ctx context.Context) error {
+// reserveForInput reserves memory for one stored input at a time, whose size is not known until it is read.
+func (s *Service) reserveForInput(ctx context.Context) error {
 	return inflight.Reserve(ctx, s.cfg.MaxPayload, inflight.ShortWait)
 }
 
@@ -88,22 +88,20 @@ func (s *Service) retry(ctx context.Context, id string, until time.Time) (*fnfle
 	}
 	original, err := s.cfg.Store.Original(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
-		return s.successor(ctx, id)
+		return s.existingRetry(ctx, id)
 	} else if err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	sub, err := s.readmit(ctx, id, original, until)
 	if err != nil {
 		return nil, err
 	}
-	accepted := s.cfg.Store.Submit(ctx, sub)[0]
-	err = s.refusal(ctx, sub, accepted.Err)
-	if s.count(err); err != nil {
-		return nil, err
+	accepted := s.enqueue(ctx, sub)[0]
+	if accepted.Err != nil {
+		return nil, accepted.Err
 	}
-	s.accepted(ctx, sub, accepted.Job.GetCached())
 	if err := s.cfg.Store.Retried(ctx, id, sub.ID); err != nil {
-		return nil, unavailable(ctx, err)
+		return nil, storeError(ctx, err)
 	}
 	return accepted.Job.Job, nil
 }
@@ -117,7 +115,7 @@ func (s *Service) readmit(ctx context.Context, id string, original store.Submiss
 	job := resolve.Job{Name: was.Function, Input: original.Input, Protocol: was.Protocol}
 	p, err := s.poolFor(ctx, job, until)
 	if err != nil {
-		return store.Submission{}, unresolved(ctx, job, err)
+		return store.Submission{}, resolveError(ctx, job, err)
 	}
 	if was.BuiltinTag != "" {
 		p = original.Pool // the function's name alone would drop the tag that the caller asked for
@@ -132,15 +130,16 @@ func (s *Service) readmit(ctx context.Context, id string, original store.Submiss
 	// No caller's key has an empty function.
 	bound, err := s.cfg.Store.Bind(ctx, store.Key{Key: id}, store.Binding{JobID: store.NewJobID(p.ID), Pool: p}, sub.Keep)
 	if err != nil {
-		return sub, unavailable(ctx, err)
+		return sub, storeError(ctx, err)
 	}
 	sub.ID, sub.Pool, sub.Timeout = bound.JobID, bound.Pool, cmp.Or(original.Timeout, bound.Pool.Limits.Timeout)
-	err = s.identify(&sub)
+	err = s.setKeyAndDigest(&sub)
 	return sub, err
 }
 
-// successor returns the retry of a job that has no input, or says why there can be none.
-func (s *Service) successor(ctx context.Context, id string) (*fnfleetv1.Job, error) {
+// existingRetry is for a job whose input is not kept. It returns the job that has already retried it, or says why
+// there can be no retry.
+func (s *Service) existingRetry(ctx context.Context, id string) (*fnfleetv1.Job, error) {
 	job, err := s.read(ctx, id, store.Summary, "")
 	switch {
 	case err != nil:

@@ -32,7 +32,7 @@ func (s *Service) Run(ctx context.Context, req *fnfleetv1.RunRequest) (*fnfleetv
 	return s.RunWith(ctx, req.GetSpec(), Hints{})
 }
 
-// RunWith is [Service.Run] for a facade.
+// RunWith is [Service.Run] with hints. It submits a job like any other, and waits for its end.
 func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints) (*fnfleetv1.RunResponse, error) {
 	sub, err := s.admit(ctx, spec, hints, time.Now())
 	if err != nil {
@@ -41,7 +41,7 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	}
 	if hints.OnlyOutput && sub.Digest != "" {
 		// The submission looks again, and reports what is wrong with Redis.
-		if output, found, _ := s.cfg.Store.Recall(ctx, sub); found && hasRoom(ctx, output) {
+		if output, found, _ := s.cfg.Store.Recall(ctx, sub); found && reserveForOutput(ctx, output) {
 			s.countCache(sub, true)
 			s.cfg.Meter.JobEnded(store.Completion{Function: sub.Pool.Spec.Function, State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Cached: true})
 			return &fnfleetv1.RunResponse{Job: &fnfleetv1.Job{State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Cached: true}, Output: output}, nil
@@ -66,21 +66,19 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 		}
 	}()
 
-	accepted := s.cfg.Store.Submit(ctx, sub)[0]
-	err = s.refusal(ctx, sub, accepted.Err)
-	if s.count(err); err != nil {
-		return nil, err
+	accepted := s.enqueue(ctx, sub)[0]
+	if accepted.Err != nil {
+		return nil, accepted.Err
 	}
 	sub.Input = nil // Redis has it, and no caller refers to it again
 	inflight.Release(ctx)
 	job := accepted.Job
-	s.accepted(ctx, sub, job != nil && job.GetCached())
-	if job == nil || !job.GetCached() || !job.HasOutput || !hasRoom(ctx, job.Output) {
+	if job == nil || !job.GetCached() || !job.HasOutput || !reserveForOutput(ctx, job.Output) {
 		if job != nil {
-			waiter.look.Notify() // a job that existed before does not know this inbox
+			waiter.reread.Notify() // a job that existed before does not know this inbox
 		}
 		if job, err = s.await(ctx, waiter, store.WithOutput, nil); status.Code(err) == codes.NotFound {
-			// To a facade's caller, NotFound would mean that there is no such function.
+			// To Porch and Crossplane, NotFound would mean that there is no such function.
 			return nil, problem.Errorf(fnfleetv1.ReasonRedisUnavailable, "Redis has lost the job, as it does when it is emptied or fails over to a replica that lags").
 				WithFix("call again")
 		} else if err != nil {
@@ -93,8 +91,9 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	return &fnfleetv1.RunResponse{Job: job.Job, Output: job.Output}, nil
 }
 
-// hasRoom reserves room for an output that came from the cache. Without room, it is dropped and read again in its turn.
-func hasRoom(ctx context.Context, output []byte) bool {
+// reserveForOutput reserves memory for an output that came from the cache. If there is none, the output is dropped, and
+// read again once there is.
+func reserveForOutput(ctx context.Context, output []byte) bool {
 	return inflight.Reserve(ctx, int64(len(output)), 0) == nil
 }
 

@@ -56,7 +56,7 @@ func (s *Service) joinSealing(ctx context.Context) (stop func(), err error) {
 // firstSealCheck also takes workers with keys as a sign of a sealed fleet, as its only dispatcher may be the one that lacks them.
 func (s *Service) firstSealCheck(ctx context.Context) error {
 	if s.cfg.Store.Keys().Shared() {
-		if err := s.cfg.Store.MarkSealed(ctx); !redis.IsOOMError(err) { // a later check sets the mark, when there is room
+		if err := s.cfg.Store.MarkSealed(ctx); !redis.IsOOMError(err) { // a later check sets the mark, once Redis is no longer full
 			return err
 		}
 		return nil

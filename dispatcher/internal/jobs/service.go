@@ -1,5 +1,6 @@
-// Package jobs implements the fnfleet.v1.Jobs service. Its errors are gRPC statuses whose messages are
-// meant for the caller.
+// Package jobs implements the fnfleet.v1.Jobs service, which every other way in translates onto. It decides whether
+// a job is admitted and which pool it goes to (submit.go), and waits for its end (wait.go). It does not run jobs,
+// and keeps nothing of one in memory beyond the call.
 package jobs
 
 import (
@@ -13,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/redis/go-redis/v9"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -119,15 +121,13 @@ func (s *Service) Close() {
 	s.delivered.flush()
 }
 
-// unavailable reports a fault of Redis, unless the caller has gone, a key is missing or err is a status already.
-func unavailable(ctx context.Context, err error) error {
-	if _, ok := status.FromError(err); ok {
-		return err
-	}
-	if errors.Is(err, seal.ErrUnreadable) {
-		return problem.Wrap(fnfleetv1.ReasonSealed, err)
-	}
+// storeError gives a reason to an error that has none: the caller has gone, a key is missing, or Redis has failed.
+func storeError(ctx context.Context, err error) error {
 	switch {
+	case errors.Is(err, seal.ErrUnreadable):
+		return problem.Wrap(fnfleetv1.ReasonSealed, err)
+	case status.Code(err) != codes.Unknown:
+		return err
 	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()
 	case redis.IsOOMError(err):
@@ -140,11 +140,11 @@ func unavailable(ctx context.Context, err error) error {
 	return problem.Errorf(fnfleetv1.ReasonRedisUnavailable, "%v", err).WithFix("check Redis, then try again")
 }
 
-// jobError is [unavailable] for a call about one job.
+// jobError is [storeError] for a call about one job.
 func (s *Service) jobError(ctx context.Context, id string, err error) error {
 	if errors.Is(err, store.ErrNotFound) {
 		return problem.Errorf(problem.NotFound, "there is no job %.80q", id).
 			WithFix("check the id, or it has expired (jobs are kept for %s, set by --result-ttl)", s.cfg.ResultTTL)
 	}
-	return unavailable(ctx, err)
+	return storeError(ctx, err)
 }

@@ -63,103 +63,32 @@ func (s *Service) BatchSubmit(ctx context.Context, req *fnfleetv1.BatchSubmitReq
 	return resp, nil
 }
 
-// submit accepts or refuses each job by itself.
+// submit admits and enqueues jobs. Each is accepted or refused by itself.
 func (s *Service) submit(ctx context.Context, specs ...*fnfleetv1.JobSpec) []store.Accepted {
 	outcomes := make([]store.Accepted, len(specs))
 	var (
 		admitted []store.Submission
-		places   []int
+		indexes  []int // in specs, of each admitted job
 		arrived  = time.Now()
 	)
 	for i, spec := range specs {
 		sub, err := s.admit(ctx, spec, Hints{}, arrived)
-		if outcomes[i].Err = err; err == nil {
-			admitted, places = append(admitted, sub), append(places, i)
+		if outcomes[i].Err = err; err != nil {
+			s.count(err)
+			continue
 		}
+		admitted, indexes = append(admitted, sub), append(indexes, i)
 	}
-	for n, accepted := range s.cfg.Store.Submit(ctx, admitted...) {
-		outcomes[places[n]] = store.Accepted{Job: accepted.Job, Repeat: accepted.Repeat, Err: s.refusal(ctx, admitted[n], accepted.Err)}
-		if accepted.Err == nil {
-			s.accepted(ctx, admitted[n], accepted.Job.GetCached())
-		}
-	}
-	for _, outcome := range outcomes {
-		s.count(outcome.Err)
+	for n, accepted := range s.enqueue(ctx, admitted...) {
+		outcomes[indexes[n]] = accepted
 	}
 	return outcomes
-}
-
-func (s *Service) count(err error) { s.submissions.WithLabelValues(status.Code(err).String()).Inc() }
-
-// accepted tells the cache's metric, the caller's span and the log of a job that was recorded.
-func (s *Service) accepted(ctx context.Context, sub store.Submission, cached bool) {
-	s.countCache(sub, cached)
-	if span := trace.SpanFromContext(ctx); span.IsRecording() {
-		span.SetAttributes(tracing.Job(sub.ID, sub.Pool.Spec.Function)...)
-	}
-	if s.cfg.Log.Enabled(ctx, slog.LevelDebug) {
-		s.cfg.Log.Debug("job accepted", append(tracing.LogJob(sub.ID, sub.Pool.Spec.Function, sub.Trace), "caller", sub.Owner)...)
-	}
-}
-
-// countCache counts an image under its profile, which is what has the cache's settings.
-func (s *Service) countCache(sub store.Submission, hit bool) {
-	if sub.Digest != "" {
-		s.cfg.Meter.CacheAsked(cmp.Or(sub.Pool.Spec.Profile, sub.Pool.Spec.Function), hit)
-	}
 }
 
 // maxNameLength bounds a function's name as submitted, and an idempotency key.
 const maxNameLength = 512
 
-// TooLarge is the refusal of an input, or of the request around it. A size of -1 is unknown.
-func TooLarge(what string, size, limit int64) error {
-	input := "the " + what + " is"
-	if size >= 0 {
-		input += fmt.Sprintf(" %d bytes,", size)
-	}
-	return problem.Errorf(fnfleetv1.ReasonInputTooLarge, "%s over the limit of %d bytes (%s)", input, limit, bytesText(limit)).
-		WithFix("send less, or raise --max-payload")
-}
-
-func bytesText(n int64) string { return humanize.IBytes(uint64(n)) } //nolint:gosec // limits are positive
-
-func (s *Service) check(spec *fnfleetv1.JobSpec) error {
-	switch {
-	case spec.GetFunction() == "":
-		return problem.Errorf(problem.InvalidArgument, "no function is named").WithFix("give a function's name or an image reference")
-	case len(spec.GetFunction()) > maxNameLength, len(spec.GetIdempotencyKey()) > maxNameLength:
-		return problem.Errorf(problem.InvalidArgument, "the function's name or the idempotency key is too long").
-			WithFix("use at most %d bytes", maxNameLength)
-	case int64(len(spec.GetInput())) > s.cfg.MaxPayload:
-		return TooLarge("input", int64(len(spec.GetInput())), s.cfg.MaxPayload)
-	}
-	if err := cmp.Or(checkDuration("timeout", spec.GetTimeout()), checkDuration("deadline", spec.GetDeadline()), checkDuration("delay", spec.GetDelay())); err != nil {
-		return err
-	}
-	if delay, deadline := spec.GetDelay().AsDuration(), spec.GetDeadline().AsDuration(); deadline > 0 && delay >= deadline {
-		return problem.Errorf(problem.InvalidArgument, "the delay of %s leaves no time before the deadline of %s", delay, deadline).
-			WithFix("the deadline counts from now, so make it the longer")
-	}
-	return nil
-}
-
-// checkRedisKeepsJobs refuses a job that Redis could drop after it was accepted.
-func (s *Service) checkRedisKeepsJobs() error {
-	if fault := s.cfg.RedisEviction(); fault != "" {
-		return problem.Errorf(fnfleetv1.ReasonRedisMayEvict, "%s", fault)
-	}
-	return nil
-}
-
-func checkDuration(name string, d *durationpb.Duration) error {
-	if value := d.AsDuration(); value < 0 || value > definition.MaxDuration {
-		return problem.Errorf(problem.InvalidArgument, "the %s is %s", name, value).WithFix("use a value from 0s to %s", definition.MaxDuration)
-	}
-	return nil
-}
-
-// Hints holds what a facade knows of a job and its spec cannot say. See [resolve.Job] and [store.Submission].
+// Hints holds what the Porch and Crossplane servers know of a job beyond its spec. See [resolve.Job] and [store.Submission].
 type Hints struct {
 	Range    string
 	Protocol v1alpha1.Protocol
@@ -168,16 +97,17 @@ type Hints struct {
 	OnlyOutput bool
 }
 
-func (s *Service) newSubmission(ctx context.Context, input []byte) store.Submission {
-	return store.Submission{
-		Input: input, Keep: s.cfg.ResultTTL, KeepSuccess: s.cfg.ResultTTL, MaxOutput: s.cfg.MaxPayload, MaxPoolBytes: s.cfg.MaxPoolBytes,
-		Trace: tracing.Pack(ctx),
-	}
-}
+const (
+	// releaseWait is how long a job with no deadline of its own waits to be admitted, while its function has no release yet.
+	releaseWait = time.Minute
+	// annotationApplied makes each definition with source a new one, so that applying it again tries again.
+	annotationApplied = "fnfleet.dev/applied-at"
+)
 
-// admit checks a job and resolves its function. Nothing is queued yet.
+// admit decides whether a job may be submitted: it checks the request and the caller, resolves the function to a pool,
+// binds the idempotency key, and prepares the input. Nothing is queued yet.
 func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints, arrived time.Time) (store.Submission, error) {
-	if err := cmp.Or(s.check(spec), s.checkRedisKeepsJobs()); err != nil {
+	if err := cmp.Or(s.checkSpec(spec), s.checkRedisKeepsJobs()); err != nil {
 		return store.Submission{}, err
 	}
 	sub := s.newSubmission(ctx, spec.GetInput())
@@ -193,105 +123,38 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 		sub.ID, sub.Pool = store.NewJobID(p.ID), p
 	}
 	if spec.GetIdempotencyKey() != "" && problem.ReasonOf(err) != problem.PermissionDenied {
-		err = s.bind(ctx, spec, &sub, err)
+		err = s.bindKey(ctx, spec, &sub, err)
 	}
 	if err != nil {
-		return sub, unresolved(ctx, job, err)
+		return sub, resolveError(ctx, job, err)
 	}
 	if sub.Pool.Spec.Endpoint != nil && slices.Contains(metadata.ValueFromIncomingContext(ctx, pool.CallerKey), sub.Pool.ID) {
 		return sub, problem.Errorf(problem.FailedPrecondition, "the endpoint %s of function %s leads back to that function", sub.Pool.Spec.Endpoint.Target, sub.Pool.Spec.Function).
 			WithSpecFix("set spec.endpoint to its own server, not to the fleet")
 	}
 	sub.Timeout = cmp.Or(spec.GetTimeout().AsDuration(), sub.Pool.Limits.Timeout)
-	err = s.prepare(&sub, spec, hints)
+	err = s.prepareInput(&sub, spec, hints)
 	return sub, err
 }
 
-// unresolved explains why a name has no pool.
-func unresolved(ctx context.Context, job resolve.Job, err error) error {
-	switch name := job.Name; {
-	case job.OnlyDefined && (errors.Is(err, catalog.ErrUnknown) || errors.Is(err, image.ErrMalformed)):
-		return problem.Errorf(problem.NotFound, "no function is named %.80q", name).
-			WithFix("see fnfleet functions, or define it with fnfleet deploy or apply")
-	case errors.Is(err, image.ErrMalformed):
-		return problem.Errorf(problem.InvalidArgument, "%q is neither a function's name nor an image reference", name).
-			WithFix("write NAME, REPOSITORY[:TAG] or REPOSITORY@sha256:DIGEST, in lower case, with no space, http:// or empty part, and all 64 digits of a digest")
-	case errors.Is(err, catalog.ErrUnknown):
-		return problem.Errorf(problem.NotFound, "%v", err).
-			WithFix("see fnfleet functions, or define a function that has this name or matches this image's prefix and tag, with --config or fnfleet apply, or run images with --backend docker or kubernetes (--disable-runtimes can turn off binaries and images)")
-	}
-	return unavailable(ctx, err)
-}
-
-// refusal explains why the store did not record a job.
-func (s *Service) refusal(ctx context.Context, sub store.Submission, err error) error {
-	var fix string
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, store.ErrQueueFull):
-		fix = "try again later, or raise its spec.maxQueued"
-	case errors.Is(err, store.ErrTooManyBytes):
-		fix = fmt.Sprintf("its inputs and results may take %s: try again later, raise --max-pool-bytes or lower --result-ttl", bytesText(sub.MaxPoolBytes))
-	case errors.Is(err, store.ErrTooManyPools):
-		fix = "try again when results have expired, or raise --max-pools"
-	default:
-		return unavailable(ctx, err)
-	}
-	return problem.Errorf(problem.ResourceExhausted, "function %s: %v", sub.Pool.Spec.Function, err).WithFix("%s", fix)
-}
-
-// prepare checks a job's input against its pool's protocol, and gives it the form in which it is stored.
-func (s *Service) prepare(sub *store.Submission, job *fnfleetv1.JobSpec, hints Hints) (err error) {
-	spec, head := &sub.Pool.Spec, job.GetHttp()
-	if head != nil {
-		hints.Protocol = v1alpha1.ProtocolHTTP
-	}
-	if hints.Protocol != "" && hints.Protocol != spec.Protocol && (head != nil || hints.Protocol == v1alpha1.ProtocolCrossplane || spec.Protocol == v1alpha1.ProtocolCrossplane) {
-		return problem.Errorf(problem.FailedPrecondition, "function %s has the protocol %s, and this call is in %s", spec.Function, spec.Protocol, hints.Protocol).
-			WithSpecFix("call another, or correct its spec.protocol")
-	}
-	if spec.IsHTTP() {
-		if sub.Input, err = httpcall.Encode(withContentType(head, job.GetContentType()), sub.Input); err != nil {
-			return problem.Wrap(problem.InvalidArgument, err)
+// enqueue records admitted jobs in Redis, where the pool's limits may still refuse them. Every job passes through here:
+// a submitted one, a synchronous call and a retry.
+func (s *Service) enqueue(ctx context.Context, subs ...store.Submission) []store.Accepted {
+	outcomes := s.cfg.Store.Submit(ctx, subs...)
+	for i, sub := range subs {
+		outcomes[i].Err = enqueueError(ctx, sub, outcomes[i].Err)
+		if s.count(outcomes[i].Err); outcomes[i].Err != nil {
+			continue
+		}
+		s.countCache(sub, outcomes[i].Job != nil && outcomes[i].Job.GetCached())
+		if span := trace.SpanFromContext(ctx); span.IsRecording() {
+			span.SetAttributes(tracing.Job(sub.ID, sub.Pool.Spec.Function)...)
+		}
+		if s.cfg.Log.Enabled(ctx, slog.LevelDebug) {
+			s.cfg.Log.Debug("job accepted", append(tracing.LogJob(sub.ID, sub.Pool.Spec.Function, sub.Trace), "caller", sub.Owner)...)
 		}
 	}
-	return s.identify(sub)
-}
-
-// withContentType returns a request, which may be nil, with a Content-Type. One that it has already stays.
-func withContentType(head *fnfleetv1.HTTPRequest, mediaType string) *fnfleetv1.HTTPRequest {
-	const name = "Content-Type"
-	if mediaType == "" || slices.ContainsFunc(head.GetHeaders(), func(h *fnfleetv1.HTTPHeader) bool { return strings.EqualFold(h.GetName(), name) }) {
-		return head
-	}
-	headers := append(slices.Clip(head.GetHeaders()), &fnfleetv1.HTTPHeader{Name: name, Value: []byte(mediaType)})
-	return &fnfleetv1.HTTPRequest{Method: head.GetMethod(), Target: head.GetTarget(), Headers: headers}
-}
-
-// identify gives a job its key and its digest.
-func (s *Service) identify(sub *store.Submission) (err error) {
-	spec, cached, canonical := &sub.Pool.Spec, sub.Pool.Limits.CacheTTL > 0, sub.Input
-	if spec.Protocol == v1alpha1.ProtocolCrossplane {
-		if cached {
-			canonical, err = crossplane.Canonical(sub.Input)
-		} else {
-			err = crossplane.CheckRequest(sub.Input)
-		}
-		if err != nil {
-			return problem.Errorf(problem.InvalidArgument, "function %s: %v", spec.Function, err)
-		}
-	}
-	if sub.Key, err = s.keyFor(spec.Protocol); err != nil || !cached {
-		return err
-	}
-
-	// With the ttl in it, lowering that takes effect at once.
-	hash := sub.Key.Hash()
-	_, _ = fmt.Fprintf(hash, "%s %d %d %t ", sub.Pool.ID, sub.Pool.Limits.CacheTTL, sub.MaxOutput, sub.WholeLog)
-	_, _ = hash.Write(canonical)
-	sub.Digest = hex.EncodeToString(hash.Sum(nil))
-	return nil
+	return outcomes
 }
 
 // poolFor resolves a job. While its function's first release is on the way, it waits for that until the given time.
@@ -328,9 +191,152 @@ func (s *Service) poolFor(ctx context.Context, job resolve.Job, until time.Time)
 	}
 }
 
-const (
-	// releaseWait is how long a job with no deadline of its own waits to be admitted, while its function has no release yet.
-	releaseWait = time.Minute
-	// annotationApplied makes each definition with source a new one, so that applying it again tries again.
-	annotationApplied = "fnfleet.dev/applied-at"
-)
+func (s *Service) checkSpec(spec *fnfleetv1.JobSpec) error {
+	switch {
+	case spec.GetFunction() == "":
+		return problem.Errorf(problem.InvalidArgument, "no function is named").WithFix("give a function's name or an image reference")
+	case len(spec.GetFunction()) > maxNameLength, len(spec.GetIdempotencyKey()) > maxNameLength:
+		return problem.Errorf(problem.InvalidArgument, "the function's name or the idempotency key is too long").
+			WithFix("use at most %d bytes", maxNameLength)
+	case int64(len(spec.GetInput())) > s.cfg.MaxPayload:
+		return TooLarge("input", int64(len(spec.GetInput())), s.cfg.MaxPayload)
+	}
+	if err := cmp.Or(checkDuration("timeout", spec.GetTimeout()), checkDuration("deadline", spec.GetDeadline()), checkDuration("delay", spec.GetDelay())); err != nil {
+		return err
+	}
+	if delay, deadline := spec.GetDelay().AsDuration(), spec.GetDeadline().AsDuration(); deadline > 0 && delay >= deadline {
+		return problem.Errorf(problem.InvalidArgument, "the delay of %s leaves no time before the deadline of %s", delay, deadline).
+			WithFix("the deadline counts from now, so make it the longer")
+	}
+	return nil
+}
+
+// checkRedisKeepsJobs refuses a job that Redis could drop after it was accepted.
+func (s *Service) checkRedisKeepsJobs() error {
+	if fault := s.cfg.RedisEviction(); fault != "" {
+		return problem.Errorf(fnfleetv1.ReasonRedisMayEvict, "%s", fault)
+	}
+	return nil
+}
+
+func checkDuration(name string, d *durationpb.Duration) error {
+	if value := d.AsDuration(); value < 0 || value > definition.MaxDuration {
+		return problem.Errorf(problem.InvalidArgument, "the %s is %s", name, value).WithFix("use a value from 0s to %s", definition.MaxDuration)
+	}
+	return nil
+}
+
+func (s *Service) newSubmission(ctx context.Context, input []byte) store.Submission {
+	return store.Submission{
+		Input: input, Keep: s.cfg.ResultTTL, KeepSuccess: s.cfg.ResultTTL, MaxOutput: s.cfg.MaxPayload, MaxPoolBytes: s.cfg.MaxPoolBytes,
+		Trace: tracing.Pack(ctx),
+	}
+}
+
+// prepareInput checks a job's input against its pool's protocol, and gives it the form in which it is stored.
+func (s *Service) prepareInput(sub *store.Submission, job *fnfleetv1.JobSpec, hints Hints) (err error) {
+	spec, head := &sub.Pool.Spec, job.GetHttp()
+	if head != nil {
+		hints.Protocol = v1alpha1.ProtocolHTTP
+	}
+	if hints.Protocol != "" && hints.Protocol != spec.Protocol && (head != nil || hints.Protocol == v1alpha1.ProtocolCrossplane || spec.Protocol == v1alpha1.ProtocolCrossplane) {
+		return problem.Errorf(problem.FailedPrecondition, "function %s has the protocol %s, and this call is in %s", spec.Function, spec.Protocol, hints.Protocol).
+			WithSpecFix("call another, or correct its spec.protocol")
+	}
+	if spec.IsHTTP() {
+		if sub.Input, err = httpcall.Encode(withContentType(head, job.GetContentType()), sub.Input); err != nil {
+			return problem.Wrap(problem.InvalidArgument, err)
+		}
+	}
+	return s.setKeyAndDigest(sub)
+}
+
+// withContentType returns a request, which may be nil, with a Content-Type. One that it has already stays.
+func withContentType(head *fnfleetv1.HTTPRequest, mediaType string) *fnfleetv1.HTTPRequest {
+	const name = "Content-Type"
+	if mediaType == "" || slices.ContainsFunc(head.GetHeaders(), func(h *fnfleetv1.HTTPHeader) bool { return strings.EqualFold(h.GetName(), name) }) {
+		return head
+	}
+	headers := append(slices.Clip(head.GetHeaders()), &fnfleetv1.HTTPHeader{Name: name, Value: []byte(mediaType)})
+	return &fnfleetv1.HTTPRequest{Method: head.GetMethod(), Target: head.GetTarget(), Headers: headers}
+}
+
+// setKeyAndDigest chooses the key that seals a job and, if its function has a cache, computes its digest there.
+func (s *Service) setKeyAndDigest(sub *store.Submission) (err error) {
+	spec, cached, canonical := &sub.Pool.Spec, sub.Pool.Limits.CacheTTL > 0, sub.Input
+	if spec.Protocol == v1alpha1.ProtocolCrossplane {
+		if cached {
+			canonical, err = crossplane.Canonical(sub.Input)
+		} else {
+			err = crossplane.CheckRequest(sub.Input)
+		}
+		if err != nil {
+			return problem.Errorf(problem.InvalidArgument, "function %s: %v", spec.Function, err)
+		}
+	}
+	if sub.Key, err = s.keyFor(spec.Protocol); err != nil || !cached {
+		return err
+	}
+
+	// The TTL is part of the digest, so that lowering it takes effect at once.
+	hash := sub.Key.Hash()
+	_, _ = fmt.Fprintf(hash, "%s %d %d %t ", sub.Pool.ID, sub.Pool.Limits.CacheTTL, sub.MaxOutput, sub.WholeLog)
+	_, _ = hash.Write(canonical)
+	sub.Digest = hex.EncodeToString(hash.Sum(nil))
+	return nil
+}
+
+// TooLarge is the refusal of an input, or of the request around it. A size of -1 is unknown.
+func TooLarge(what string, size, limit int64) error {
+	input := "the " + what + " is"
+	if size >= 0 {
+		input += fmt.Sprintf(" %d bytes,", size)
+	}
+	return problem.Errorf(fnfleetv1.ReasonInputTooLarge, "%s over the limit of %d bytes (%s)", input, limit, bytesText(limit)).
+		WithFix("send less, or raise --max-payload")
+}
+
+// resolveError explains why a name has no pool.
+func resolveError(ctx context.Context, job resolve.Job, err error) error {
+	switch name := job.Name; {
+	case job.OnlyDefined && (errors.Is(err, catalog.ErrUnknown) || errors.Is(err, image.ErrMalformed)):
+		return problem.Errorf(problem.NotFound, "no function is named %.80q", name).
+			WithFix("see fnfleet functions, or define it with fnfleet deploy or apply")
+	case errors.Is(err, image.ErrMalformed):
+		return problem.Errorf(problem.InvalidArgument, "%q is neither a function's name nor an image reference", name).
+			WithFix("write NAME, REPOSITORY[:TAG] or REPOSITORY@sha256:DIGEST, in lower case, with no space, http:// or empty part, and all 64 digits of a digest")
+	case errors.Is(err, catalog.ErrUnknown):
+		return problem.Errorf(problem.NotFound, "%v", err).
+			WithFix("see fnfleet functions, or define a function that has this name or matches this image's prefix and tag, with --config or fnfleet apply, or run images with --backend docker or kubernetes (--disable-runtimes can turn off binaries and images)")
+	}
+	return storeError(ctx, err)
+}
+
+// enqueueError explains why the store did not record a job.
+func enqueueError(ctx context.Context, sub store.Submission, err error) error {
+	var fix string
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, store.ErrQueueFull):
+		fix = "try again later, or raise its spec.maxQueued"
+	case errors.Is(err, store.ErrTooManyBytes):
+		fix = fmt.Sprintf("its inputs and results may take %s: try again later, raise --max-pool-bytes or lower --result-ttl", bytesText(sub.MaxPoolBytes))
+	case errors.Is(err, store.ErrTooManyPools):
+		fix = "try again when results have expired, or raise --max-pools"
+	default:
+		return storeError(ctx, err)
+	}
+	return problem.Errorf(problem.ResourceExhausted, "function %s: %v", sub.Pool.Spec.Function, err).WithFix("%s", fix)
+}
+
+func (s *Service) count(err error) { s.submissions.WithLabelValues(status.Code(err).String()).Inc() }
+
+// countCache counts an image under its profile, which is what has the cache's settings.
+func (s *Service) countCache(sub store.Submission, hit bool) {
+	if sub.Digest != "" {
+		s.cfg.Meter.CacheAsked(cmp.Or(sub.Pool.Spec.Profile, sub.Pool.Spec.Function), hit)
+	}
+}
+
+func bytesText(n int64) string { return humanize.IBytes(uint64(n)) } //nolint:gosec // limits are positive

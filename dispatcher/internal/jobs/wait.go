@@ -22,7 +22,7 @@ import (
 
 const (
 	maxWait = 5 * time.Minute
-	// outputWait is how long a call that waits for its job also waits for room for the output. It is within [keepDelivered].
+	// outputWait is how long a call that waits for its job also waits for memory for the output. It is within [keepDelivered].
 	outputWait = 30 * time.Second
 	// retryPause is the time between two reads of a job while Redis does not answer.
 	retryPause = 200 * time.Millisecond
@@ -34,7 +34,7 @@ func (s *Service) Get(ctx context.Context, req *fnfleetv1.GetRequest) (*fnfleetv
 	if err != nil {
 		return nil, err
 	}
-	if job, err = s.complete(ctx, job, detail(req.GetIncludeOutput()), inflight.ShortWait); err != nil {
+	if job, err = s.withOutput(ctx, job, detail(req.GetIncludeOutput()), inflight.ShortWait); err != nil {
 		return nil, s.jobError(ctx, req.GetId(), err)
 	}
 	output, err := outputOf(job, req.GetIncludeOutput())
@@ -62,7 +62,7 @@ func (s *Service) Wait(ctx context.Context, req *fnfleetv1.WaitRequest) (*fnflee
 		if job, err = s.await(ctx, waiter, wanted, over); err != nil {
 			return nil, err
 		}
-	} else if job, err = s.complete(ctx, job, wanted, outputWait); err != nil {
+	} else if job, err = s.withOutput(ctx, job, wanted, outputWait); err != nil {
 		return nil, s.jobError(ctx, req.GetId(), err)
 	}
 	output, err := outputOf(job, req.GetIncludeOutput())
@@ -91,12 +91,12 @@ func detail(includeOutput bool) store.Detail {
 	return store.WithLog
 }
 
-// complete reads a job again with its output, if that is wanted, once there is room for it.
-func (s *Service) complete(ctx context.Context, job *store.Job, wanted store.Detail, patience time.Duration) (*store.Job, error) {
+// withOutput reads a job again with its output, if that is wanted, once there is memory for it.
+func (s *Service) withOutput(ctx context.Context, job *store.Job, wanted store.Detail, maxWait time.Duration) (*store.Job, error) {
 	if wanted != store.WithOutput || !job.GetState().Ended() {
 		return job, nil
 	}
-	if err := inflight.Reserve(ctx, job.GetOutputSize(), patience); err != nil {
+	if err := inflight.Reserve(ctx, job.GetOutputSize(), maxWait); err != nil {
 		return nil, fmt.Errorf("job %s has ended, but %w", job.GetId(), err)
 	}
 	return s.cfg.Store.Get(ctx, job.GetId(), store.WithOutput, "")
@@ -128,7 +128,7 @@ func (s *Service) await(ctx context.Context, w *waiter, wanted store.Detail, ove
 			if !job.Unconfirmed && (job.HasOutput || wanted != store.WithOutput) {
 				return job, nil
 			}
-		case <-w.look:
+		case <-w.reread:
 		case <-ticks:
 		case <-retry:
 		case <-over:
@@ -141,7 +141,7 @@ func (s *Service) await(ctx context.Context, w *waiter, wanted store.Detail, ove
 
 		job, err := s.cfg.Store.Get(ctx, w.id, store.WithLog, s.inbox.name)
 		if err == nil {
-			job, err = s.complete(ctx, job, wanted, outputWait)
+			job, err = s.withOutput(ctx, job, wanted, outputWait)
 		}
 		switch {
 		case err == nil && (last || job.GetState().Ended()):
@@ -168,8 +168,8 @@ type inbox struct {
 type waiter struct {
 	id    string
 	ended chan *store.Job
-	// look asks the waiter to read the job's record.
-	look notify.Signal
+	// reread asks the waiter to read the job's record.
+	reread notify.Signal
 }
 
 func openInbox(ctx context.Context, s *store.Store) (*inbox, error) {
@@ -179,9 +179,9 @@ func openInbox(ctx context.Context, s *store.Store) (*inbox, error) {
 	return in, err
 }
 
-// expect must come before the job learns of the inbox.
+// expect registers a waiter. It must be called before the job's record names this inbox, or the end could be missed.
 func (in *inbox) expect(id string) *waiter {
-	w := &waiter{id: id, ended: make(chan *store.Job, 1), look: notify.NewSignal()}
+	w := &waiter{id: id, ended: make(chan *store.Job, 1), reread: notify.NewSignal()}
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.waiters[id] = append(in.waiters[id], w)
@@ -214,7 +214,7 @@ func (in *inbox) wakeAll() {
 	defer in.mu.Unlock()
 	for _, waiters := range in.waiters {
 		for _, w := range waiters {
-			w.look.Notify()
+			w.reread.Notify()
 		}
 	}
 }

@@ -17,7 +17,7 @@ import (
 
 // changes collects the pools that a watch should read.
 type changes struct {
-	bell notify.Signal
+	wakeUp notify.Signal
 
 	mu    sync.Mutex
 	pools map[string]bool
@@ -28,14 +28,14 @@ func (c *changes) note(poolID string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.pools[poolID] = true
-	c.bell.Notify()
+	c.wakeUp.Notify()
 }
 
 func (c *changes) noteAll() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.all = true
-	c.bell.Notify()
+	c.wakeUp.Notify()
 }
 
 func (c *changes) take() (pools map[string]bool, all bool) {
@@ -49,28 +49,28 @@ func (c *changes) take() (pools map[string]bool, all bool) {
 // Watch implements [fnfleetv1.JobsServer].
 func (s *Service) Watch(req *fnfleetv1.WatchRequest, stream grpc.ServerStreamingServer[fnfleetv1.WatchResponse]) error {
 	ctx := stream.Context()
-	changed := &changes{bell: notify.NewSignal(), pools: map[string]bool{}}
+	changed := &changes{wakeUp: notify.NewSignal(), pools: map[string]bool{}}
 	listener, err := s.cfg.Store.OnChange(ctx, changed.note, changed.noteAll)
 	if err != nil {
-		return unavailable(ctx, err)
+		return storeError(ctx, err)
 	}
 	defer listener.Close()
 	feed, err := s.cfg.Store.NewFeed(ctx)
 	if err != nil {
-		return unavailable(ctx, err)
+		return storeError(ctx, err)
 	}
 	if err := stream.SendHeader(nil); err != nil {
 		return err
 	}
 
-	function := s.functionOf(ctx, req.GetFunction())
+	function := s.functionName(ctx, req.GetFunction())
 	for ticks := time.Tick(s.cfg.Poll); ; {
 		select {
 		case <-ticks:
 			changed.noteAll()
-		case <-changed.bell:
+		case <-changed.wakeUp:
 			if err := s.sendChanges(ctx, function, changed, feed, stream); err != nil {
-				return unavailable(ctx, err)
+				return storeError(ctx, err)
 			}
 		case <-s.stopping:
 			return problem.Errorf(problem.Unavailable, "the dispatcher is stopping").WithFix("watch again")

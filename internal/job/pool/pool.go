@@ -1,4 +1,5 @@
-// Package pool defines a pool: one exact thing to run, with one queue and one set of pods.
+// Package pool defines a pool: one exact thing to run, with one queue and one set of pods. It holds only the types
+// and their id, and reads nothing: package resolve makes pools, and package store keeps them.
 //
 // These types are stored in Redis as JSON, and [Spec] is hashed into the pool's id. A field may be
 // added only with omitempty, so that existing pools keep their ids.

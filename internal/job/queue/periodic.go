@@ -33,8 +33,8 @@ func (t PeriodicTask) slot() int64 { return time.Now().UnixNano() / int64(t.Ever
 // RunPeriodic shares tasks with every other replica on the queue, until ctx ends. Each replica
 // enqueues each period's task under an id that names the period, and asynq keeps the first.
 func RunPeriodic(ctx context.Context, rdb redis.UniversalClient, queue string, tasks []PeriodicTask, log *slog.Logger) error {
-	g := newGate(rdb, queue, log)
-	g.dequeue = func(op Script) (string, bool, error) {
+	w := newWrapper(rdb, queue, log)
+	w.dequeue = func(op Script) (string, bool, error) {
 		message, err := redis.NewScript(op.Source).Run(context.WithoutCancel(ctx), rdb, op.Keys, op.Args...).Text()
 		if errors.Is(err, redis.Nil) {
 			return "", false, nil
@@ -46,12 +46,12 @@ func RunPeriodic(ctx context.Context, rdb redis.UniversalClient, queue string, t
 	for _, task := range tasks {
 		mux.Handle(task.Name, task.handler(ctx))
 	}
-	server, err := g.serve(g, asynq.Config{Concurrency: 2 * len(tasks), JanitorBatchSize: 100, JanitorInterval: janitorInterval(tasks)}, mux.ProcessTask)
+	server, err := w.serve(w, asynq.Config{Concurrency: 2 * len(tasks), JanitorBatchSize: 100, JanitorInterval: janitorInterval(tasks)}, mux.ProcessTask)
 	if err != nil {
 		return err
 	}
 	defer server.Shutdown()
-	defer close(g.closed)
+	defer close(w.closed)
 
 	client := asynq.NewClientFromRedisClient(rdb)
 	var tickers sync.WaitGroup
@@ -59,14 +59,13 @@ func RunPeriodic(ctx context.Context, rdb redis.UniversalClient, queue string, t
 		tickers.Go(func() {
 			for ctx.Err() == nil {
 				slot := task.slot()
-				// asynq keeps only the text of Redis's error.
-				if err := task.enqueue(ctx, client, queue, slot); err != nil && strings.Contains(err.Error(), "OOM ") {
+				if err := task.enqueue(ctx, client, queue, slot); isRedisFull(err) {
 					_ = mux.ProcessTask(ctx, task.of(slot)) // a full Redis takes no task, and only tasks empty it
 				} else if err != nil && ctx.Err() == nil {
 					log.Debug("cannot schedule", "task", task.Name, "error", err)
 				}
 				// The replica that enqueued the task may have died since, so every replica looks.
-				g.bell.Notify()
+				w.wakeUp.Notify()
 				sleep.For(ctx, time.Until(time.Unix(0, (slot+1)*int64(task.Every))))
 			}
 		})
@@ -74,6 +73,9 @@ func RunPeriodic(ctx context.Context, rdb redis.UniversalClient, queue string, t
 	tickers.Wait()
 	return nil
 }
+
+// isRedisFull recognises the one error of asynq that has no type: it keeps only the text of Redis's.
+func isRedisFull(err error) bool { return err != nil && strings.Contains(err.Error(), "OOM ") }
 
 // janitorInterval lets asynq's janitor, which removes 100 tasks a round, keep up.
 func janitorInterval(tasks []PeriodicTask) time.Duration {

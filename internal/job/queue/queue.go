@@ -1,12 +1,12 @@
-// Package queue is the only user of asynq. It has two kinds of queue: a pool's tickets, and the
-// scheduler's tasks.
+// Package queue is the only user of asynq, and serves two kinds of queue: a pool's jobs, and the scheduler's periodic
+// tasks. It knows nothing of a job but the id of its task: package store owns the record, the retries and the result.
 //
 // asynq reaches Redis through a client that this package wraps, for two reasons. An idle asynq server
-// polls, so the wrapper parks its dequeue until a doorbell rings. And a ticket should change in the
+// polls, so the wrapper parks its dequeue until it is notified. And a task should change in the
 // same atomic step as its job, so the wrapper hands asynq's enqueue and dequeue scripts to the store
 // as an [Script], and the store runs them inside its own.
 //
-// Both lean on asynq's private key names. They are confined to this file and tasks.lua, asynq's
+// Both depend on asynq's private key names. They are confined to this file and tasks.lua, asynq's
 // version is pinned, and the tests check each assumption against asynq's own Inspector.
 package queue
 
@@ -21,7 +21,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// Lua defines ticketsOf(queue), a script's view of a queue.
+// Lua defines tasksOf(queue), a script's view of a queue.
 //
 //go:embed tasks.lua
 var Lua string
@@ -35,9 +35,9 @@ type Script struct {
 
 const (
 	allQueuesKey = "asynq:queues"
-	ticketType   = "ticket"
+	taskType     = "ticket" // stored in every task
 	// A job's own timeout and deadline bound its handler; asynq must never step in first.
-	ticketTimeout = 10 * 365 * 24 * time.Hour
+	taskTimeout = 10 * 365 * 24 * time.Hour
 )
 
 func key(queue, name string) string { return "asynq:{" + queue + "}:" + name }
@@ -50,13 +50,13 @@ func isAck(queue string, keys []string) bool {
 	return len(keys) == 5 && keys[0] == key(queue, "active") && strings.HasPrefix(keys[2], key(queue, "t:"))
 }
 
-// EnqueueScript returns asynq's enqueue of a ticket. It answers 1, or 0 if the ticket exists.
-func EnqueueScript(ctx context.Context, queue, ticket string) (Script, error) {
+// EnqueueScript returns asynq's enqueue of a task. It answers 1, or 0 if the task exists.
+func EnqueueScript(ctx context.Context, queue, task string) (Script, error) {
 	var r recorder
-	_, err := asynq.NewClientFromRedisClient(&r).EnqueueContext(ctx, asynq.NewTask(ticketType, nil),
-		asynq.Queue(queue), asynq.TaskID(ticket), asynq.MaxRetry(0), asynq.Timeout(ticketTimeout))
+	_, err := asynq.NewClientFromRedisClient(&r).EnqueueContext(ctx, asynq.NewTask(taskType, nil),
+		asynq.Queue(queue), asynq.TaskID(task), asynq.MaxRetry(0), asynq.Timeout(taskTimeout))
 	if err != nil {
-		return Script{}, fmt.Errorf("make ticket %s: %w", ticket, err)
+		return Script{}, fmt.Errorf("make task %s: %w", task, err)
 	}
 	return r.op, nil
 }
@@ -82,8 +82,8 @@ func (r *recorder) Eval(_ context.Context, source string, keys []string, args ..
 	return redis.NewCmdResult(int64(1), nil)
 }
 
-// AwaitTask adds a command that holds up the rest of pipe until the queue has a ticket. It moves the
-// front ticket onto itself, and so changes nothing.
+// AwaitTask adds a command that holds up the rest of pipe until the queue has a task. It moves the
+// front task onto itself, and so changes nothing.
 func AwaitTask(ctx context.Context, pipe redis.Pipeliner, queue string, timeout time.Duration) {
 	pipe.BLMove(ctx, key(queue, "pending"), key(queue, "pending"), "RIGHT", "RIGHT", timeout)
 }

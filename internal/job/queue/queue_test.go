@@ -25,21 +25,21 @@ func send(ctx context.Context, rdb redis.Scripter, op Script) *redis.Cmd {
 	return rdb.Eval(ctx, op.Source, op.Keys, op.Args...)
 }
 
-func put(t *testing.T, rdb redis.UniversalClient, tickets ...string) {
+func put(t *testing.T, rdb redis.UniversalClient, tasks ...string) {
 	t.Helper()
 	testkit.Check(t, Register(t.Context(), rdb, name))
-	for _, ticket := range tickets {
-		testkit.Check(t, send(t.Context(), rdb, testkit.Must(EnqueueScript(t.Context(), name, ticket))).Err())
+	for _, task := range tasks {
+		testkit.Check(t, send(t.Context(), rdb, testkit.Must(EnqueueScript(t.Context(), name, task))).Err())
 	}
 }
 
-// lua runs code with tickets in scope.
+// lua runs code with tasks in scope.
 func lua(t *testing.T, rdb redis.UniversalClient, code string) *redis.Cmd {
 	t.Helper()
-	return rdb.Eval(t.Context(), Lua+"\nlocal tickets = ticketsOf(ARGV[1])\n"+code, []string{key(name, "pending")}, name)
+	return rdb.Eval(t.Context(), Lua+"\nlocal tasks = tasksOf(ARGV[1])\n"+code, []string{key(name, "pending")}, name)
 }
 
-// taker takes tickets as the store does, while its gate is open.
+// taker takes tasks as the store does, while its wrapper is open.
 type taker struct {
 	t     *testing.T
 	rdb   redis.UniversalClient
@@ -48,15 +48,15 @@ type taker struct {
 	ran   chan string
 }
 
-func (k *taker) take(dequeue Script, _ int) ([]Ticket, bool, error) {
+func (k *taker) take(dequeue Script, _ int) ([]Task, bool, error) {
 	defer k.takes.Add(1)
-	ticket, err := lua(k.t, k.rdb, "return tickets.next()").Text()
+	task, err := lua(k.t, k.rdb, "return tasks.next()").Text()
 	if errors.Is(err, redis.Nil) || k.shut.Load() {
 		return nil, false, nil
 	}
 	message, err := send(context.Background(), k.rdb, dequeue).Text()
-	return []Ticket{{ID: ticket, Message: message, Run: func() bool {
-		k.ran <- ticket
+	return []Task{{ID: task, Message: message, Run: func() bool {
+		k.ran <- task
 		return false
 	}}}, true, err
 }
@@ -67,9 +67,9 @@ func consume(t *testing.T, rdb redis.UniversalClient) (*taker, *Consumer) {
 	return k, testkit.Must(Consume(rdb, name, 4, k.take, testkit.Log(t)))
 }
 
-func stateOf(t *testing.T, rdb redis.UniversalClient, ticket string) string {
+func stateOf(t *testing.T, rdb redis.UniversalClient, task string) string {
 	t.Helper()
-	info, err := asynq.NewInspectorFromRedisClient(rdb).GetTaskInfo(name, ticket)
+	info, err := asynq.NewInspectorFromRedisClient(rdb).GetTaskInfo(name, task)
 	if errors.Is(err, asynq.ErrTaskNotFound) {
 		return "gone"
 	}
@@ -77,25 +77,25 @@ func stateOf(t *testing.T, rdb redis.UniversalClient, ticket string) string {
 	return info.State.String()
 }
 
-func TestConsumerTakesOnlyWhenRung(t *testing.T) {
+func TestConsumerTakesOnlyWhenNotified(t *testing.T) {
 	t.Parallel()
 	rdb := testkit.AnyRedis(t)
 	put(t, rdb, "a")
 	k, c := consume(t, rdb)
 	c.Close()
 	if n := k.takes.Load(); n != 0 {
-		t.Fatalf("a consumer that was never rung took %d times", n)
+		t.Fatalf("a consumer that was never notified took %d times", n)
 	}
 
 	k, c = consume(t, rdb)
 	c.Notify()
-	if got := testkit.Receive(t, "the ticket", k.ran); got != "a" {
+	if got := testkit.Receive(t, "the task", k.ran); got != "a" {
 		t.Errorf("ran %q, want a", got)
 	}
 	testkit.Eventually(t, "it has found the queue empty", func() bool { return k.takes.Load() >= 2 })
 	c.Close()
 	if n := k.takes.Load(); n != 2 {
-		t.Errorf("took %d times, want 2: one for the ticket, and one to find no more", n)
+		t.Errorf("took %d times, want 2: one for the task, and one to find no more", n)
 	}
 }
 
@@ -105,14 +105,14 @@ func TestConsumerHoldsNoSubscription(t *testing.T) {
 	put(t, rdb, "a")
 	k, c := consume(t, rdb)
 	c.Notify()
-	testkit.Receive(t, "the ticket", k.ran)
+	testkit.Receive(t, "the task", k.ran)
 	c.Close()
 	if n := rdb.PoolStats().PubSubStats.Created; n != 0 {
 		t.Errorf("it opened %d connections to subscribe", n)
 	}
 }
 
-func TestTicketStaysPendingWhileItCannotBeUsed(t *testing.T) {
+func TestTaskStaysPendingWhileItCannotBeUsed(t *testing.T) {
 	t.Parallel()
 	rdb := testkit.AnyRedis(t)
 	put(t, rdb, "a")
@@ -123,19 +123,19 @@ func TestTicketStaysPendingWhileItCannotBeUsed(t *testing.T) {
 	c.Notify()
 	testkit.Eventually(t, "it has looked", func() bool { return k.takes.Load() == 1 })
 	if got := stateOf(t, rdb, "a"); got != "pending" {
-		t.Fatalf("the ticket is %s, want pending", got)
+		t.Fatalf("the task is %s, want pending", got)
 	}
 
 	k.shut.Store(false)
 	testkit.Check(t, rdb.ScriptFlush(t.Context()).Err())
 	c.Notify()
-	testkit.Receive(t, "the ticket", k.ran)
+	testkit.Receive(t, "the task", k.ran)
 }
 
 func TestConsumerTriesAgainAfterAnError(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int32
-	c := testkit.Must(Consume(testkit.AnyRedis(t), name, 1, func(Script, int) ([]Ticket, bool, error) {
+	c := testkit.Must(Consume(testkit.AnyRedis(t), name, 1, func(Script, int) ([]Task, bool, error) {
 		if calls.Add(1) == 1 {
 			return nil, false, errors.New("no answer")
 		}
@@ -143,10 +143,10 @@ func TestConsumerTriesAgainAfterAnError(t *testing.T) {
 	}, testkit.Log(t)))
 	defer c.Close()
 	c.Notify()
-	testkit.Eventually(t, "it has tried again with no ring", func() bool { return calls.Load() == 2 })
+	testkit.Eventually(t, "it has tried again with no notification", func() bool { return calls.Load() == 2 })
 }
 
-func TestConsumerKeepsToItsRoom(t *testing.T) {
+func TestConsumerKeepsToItsCapacity(t *testing.T) {
 	t.Parallel()
 	rdb := testkit.AnyRedis(t)
 	put(t, rdb, "a", "b", "c", "d", "e")
@@ -154,20 +154,20 @@ func TestConsumerKeepsToItsRoom(t *testing.T) {
 	defer c.Close()
 	c.Notify()
 
-	// asynq learns of work only once that has lasted, and the fifth ticket has had that long to be taken.
+	// asynq learns of work only once that has lasted, and the fifth task has had that long to be taken.
 	inspector := asynq.NewInspectorFromRedisClient(rdb)
-	testkit.Eventually(t, "asynq's heartbeat has the four tickets in hand", func() bool {
+	testkit.Eventually(t, "asynq's heartbeat has the four tasks in hand", func() bool {
 		return slices.ContainsFunc(testkit.Must(inspector.Servers()), func(s *asynq.ServerInfo) bool { return len(s.ActiveWorkers) == 4 })
 	})
 	if got := stateOf(t, rdb, "e"); got != "pending" {
-		t.Errorf("the fifth ticket is %s, want pending", got)
+		t.Errorf("the fifth task is %s, want pending", got)
 	}
 	for range 5 {
-		testkit.Receive(t, "a ticket, with no further ring", k.ran)
+		testkit.Receive(t, "a task, with no further notification", k.ran)
 	}
 	c.Close()
 	if got := stateOf(t, rdb, "a"); got != "active" {
-		t.Errorf("a ticket that has run is %s; asynq's acknowledgement should not reach Redis", got)
+		t.Errorf("a task that has run is %s; asynq's acknowledgement should not reach Redis", got)
 	}
 }
 
@@ -176,24 +176,24 @@ func TestLuaAgreesWithAsynq(t *testing.T) {
 	t.Parallel()
 	rdb := testkit.AnyRedis(t)
 	put(t, rdb, "a", "b", "c", "d")
-	if got := testkit.Must(lua(t, rdb, "return {tickets.next(), tickets.waiting(), unpack(tickets.front(2))}").Slice()); fmt.Sprint(got) != "[a 4 b a]" {
+	if got := testkit.Must(lua(t, rdb, "return {tasks.next(), tasks.waiting(), unpack(tasks.front(2))}").Slice()); fmt.Sprint(got) != "[a 4 b a]" {
 		t.Errorf("next, waiting and front are %v", got)
 	}
-	testkit.Check(t, lua(t, rdb, "tickets.hurry() tickets.withdraw('b') return 0").Err())
+	testkit.Check(t, lua(t, rdb, "tasks.moveToFront() tasks.removePending('b') return 0").Err())
 	pending := testkit.Must(asynq.NewInspectorFromRedisClient(rdb).ListPendingTasks(name))
 	if len(pending) != 3 || pending[0].ID != "d" || pending[1].ID != "a" || stateOf(t, rdb, "b") != "gone" {
-		t.Fatalf("asynq does not see d, a, c after a hurry and a withdrawal: %v", pending)
+		t.Fatalf("asynq does not see d, a, c after a move and a removal: %v", pending)
 	}
 
 	k, c := consume(t, rdb)
 	c.Notify()
 	for range pending {
-		testkit.Receive(t, "a ticket", k.ran)
+		testkit.Receive(t, "a task", k.ran)
 	}
 	c.Close()
 
 	put(t, rdb, "e")
-	testkit.Check(t, lua(t, rdb, "tickets.spend('a') tickets.spend('c') tickets.spend('d') tickets.purge() return 0").Err())
+	testkit.Check(t, lua(t, rdb, "tasks.removeActive('a') tasks.removeActive('c') tasks.removeActive('d') tasks.purge() return 0").Err())
 	if left := testkit.Keys(rdb, key(name, "*")); len(left) > 0 {
 		t.Errorf("keys are left: %v", left)
 	}
@@ -231,5 +231,23 @@ func TestEachPeriodRunsOnceAcrossReplicas(t *testing.T) {
 		if n != 1 {
 			t.Errorf("period %d ran %d times", slot, n)
 		}
+	}
+}
+
+// fullRedis refuses every script as a Redis at its maxmemory does.
+type fullRedis struct{ redis.UniversalClient }
+
+func (fullRedis) EvalSha(context.Context, string, []string, ...any) *redis.Cmd {
+	return redis.NewCmdResult(nil, errors.New("OOM command not allowed when used memory > 'maxmemory'."))
+}
+
+func TestAFullRedisIsRecognisedThroughAsynq(t *testing.T) {
+	t.Parallel()
+	rdb, task := testkit.AnyRedis(t), PeriodicTask{Name: "collect", Every: time.Second}
+	if err := task.enqueue(t.Context(), asynq.NewClientFromRedisClient(fullRedis{rdb}), name, 1); !isRedisFull(err) {
+		t.Errorf("not recognised: %v", err)
+	}
+	if isRedisFull(nil) || isRedisFull(asynq.ErrTaskIDConflict) {
+		t.Error("another error passes for a full Redis")
 	}
 }

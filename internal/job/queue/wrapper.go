@@ -19,9 +19,9 @@ const (
 	startTimeout = 30 * time.Second
 )
 
-// gate is the Redis client of an asynq server with one queue. It holds the server's dequeue until
-// the bell rings, so that an idle server costs nothing and a waiting task starts at once.
-type gate struct {
+// wrapper is the Redis client of an asynq server with one queue. It holds the server's dequeue until
+// it is woken, so that an idle server costs nothing and a waiting task starts at once.
+type wrapper struct {
 	redis.UniversalClient
 
 	queue string
@@ -29,8 +29,8 @@ type gate struct {
 	// dequeue runs asynq's dequeue, and returns the task's message ("" for none) and whether to go again.
 	dequeue func(Script) (message string, again bool, err error)
 
-	bell notify.Signal
-	// taken has the messages of tasks that were dequeued behind the server's back, for it to handle.
+	wakeUp notify.Signal
+	// taken has the messages of tasks that the store has dequeued without the server, for it to handle.
 	taken  chan string
 	parked chan struct{} // closed at the first dequeue
 	closed chan struct{}
@@ -40,12 +40,12 @@ type gate struct {
 	next       string // from taken
 }
 
-func newGate(rdb redis.UniversalClient, queue string, log *slog.Logger) *gate {
-	return &gate{
+func newWrapper(rdb redis.UniversalClient, queue string, log *slog.Logger) *wrapper {
+	return &wrapper{
 		UniversalClient: rdb,
 		queue:           queue,
 		log:             log,
-		bell:            notify.NewSignal(),
+		wakeUp:          notify.NewSignal(),
 		taken:           make(chan string),
 		parked:          make(chan struct{}),
 		closed:          make(chan struct{}),
@@ -53,18 +53,18 @@ func newGate(rdb redis.UniversalClient, queue string, log *slog.Logger) *gate {
 }
 
 // EvalSha makes asynq send the source of a dequeue.
-func (g *gate) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
-	if isDequeue(g.queue, keys) {
+func (w *wrapper) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
+	if isDequeue(w.queue, keys) {
 		return redis.NewCmdResult(nil, redis.ErrNoScript)
 	}
-	return g.UniversalClient.EvalSha(ctx, sha, keys, args...)
+	return w.UniversalClient.EvalSha(ctx, sha, keys, args...)
 }
 
-func (g *gate) Eval(ctx context.Context, source string, keys []string, args ...any) *redis.Cmd {
-	if !isDequeue(g.queue, keys) {
-		return g.UniversalClient.Eval(ctx, source, keys, args...)
+func (w *wrapper) Eval(ctx context.Context, source string, keys []string, args ...any) *redis.Cmd {
+	if !isDequeue(w.queue, keys) {
+		return w.UniversalClient.Eval(ctx, source, keys, args...)
 	}
-	if message := g.pass(Script{Source: source, Keys: keys, Args: args}); message != "" {
+	if message := w.awaitDequeue(Script{Source: source, Keys: keys, Args: args}); message != "" {
 		return redis.NewCmdResult(message, nil)
 	}
 	return redis.NewCmdResult(nil, redis.Nil)
@@ -72,74 +72,74 @@ func (g *gate) Eval(ctx context.Context, source string, keys []string, args ...a
 
 // Subscribe holds asynq's subscription to cancellations until the server stops, and then fails it. Nothing is cancelled
 // through asynq, and each server would keep a connection for it.
-func (g *gate) Subscribe(ctx context.Context, _ ...string) *redis.PubSub {
-	<-g.closed
-	none := g.UniversalClient.Subscribe(ctx)
+func (w *wrapper) Subscribe(ctx context.Context, _ ...string) *redis.PubSub {
+	<-w.closed
+	none := w.UniversalClient.Subscribe(ctx)
 	_ = none.Close()
 	return none
 }
 
-func (g *gate) pass(op Script) string {
-	if !g.seen {
-		g.seen = true
-		close(g.parked)
+func (w *wrapper) awaitDequeue(op Script) string {
+	if !w.seen {
+		w.seen = true
+		close(w.parked)
 	}
-	if message := g.next; message != "" {
-		g.next = ""
+	if message := w.next; message != "" {
+		w.next = ""
 		return message
 	}
 	select {
-	case <-g.closed:
+	case <-w.closed:
 		return ""
-	case message := <-g.taken:
+	case message := <-w.taken:
 		return message
 	default:
 	}
-	if !g.open {
+	if !w.open {
 		// This op's lease began before the wait. Told that the queue is empty, asynq sends a new one.
 		select {
-		case <-g.bell:
-			g.open = true
-		case g.next = <-g.taken:
-		case <-g.closed:
+		case <-w.wakeUp:
+			w.open = true
+		case w.next = <-w.taken:
+		case <-w.closed:
 		}
 		return ""
 	}
 
-	// The dequeue below answers every ring so far.
+	// The dequeue below answers every notification so far.
 	select {
-	case <-g.bell:
+	case <-w.wakeUp:
 	default:
 	}
-	message, again, err := g.dequeue(op)
+	message, again, err := w.dequeue(op)
 	if err != nil {
 		// asynq itself would retry without a pause.
-		g.log.Debug("cannot dequeue", "queue", g.queue, "error", err)
+		w.log.Debug("cannot dequeue", "queue", w.queue, "error", err)
 		select {
 		case <-time.After(errorPause):
-		case <-g.closed:
+		case <-w.closed:
 		}
 		return ""
 	}
-	g.open = again
+	w.open = again
 	return message
 }
 
-// serve starts an asynq server on client, which is g or wraps it.
-func (g *gate) serve(client redis.UniversalClient, cfg asynq.Config, handler asynq.HandlerFunc) (*asynq.Server, error) {
-	cfg.Queues = map[string]int{g.queue: 1}
-	cfg.TaskCheckInterval = time.Nanosecond // the gate does the waiting; zero would mean a second
-	cfg.Logger = asynqLog{g.log}
+// serve starts an asynq server on client, which is w or wraps it.
+func (w *wrapper) serve(client redis.UniversalClient, cfg asynq.Config, handler asynq.HandlerFunc) (*asynq.Server, error) {
+	cfg.Queues = map[string]int{w.queue: 1}
+	cfg.TaskCheckInterval = time.Nanosecond // the wrapper does the waiting; zero would mean a second
+	cfg.Logger = asynqLog{w.log}
 	cfg.LogLevel = asynq.WarnLevel
 	server := asynq.NewServerFromRedisClient(client, cfg)
 	if err := server.Start(handler); err != nil {
-		return nil, fmt.Errorf("serve queue %s: %w", g.queue, err)
+		return nil, fmt.Errorf("serve queue %s: %w", w.queue, err)
 	}
 	select {
-	case <-g.parked:
+	case <-w.parked:
 		return server, nil
 	case <-time.After(startTimeout):
-		close(g.closed)
+		close(w.closed)
 		server.Shutdown()
 		return nil, errors.New("asynq's dequeue was not recognised: build fnfleet with the asynq version in its go.mod")
 	}

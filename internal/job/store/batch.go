@@ -8,20 +8,29 @@ import (
 	"time"
 )
 
-// Concurrent calls of a script share runs. One that finds its lane clear is sent at once. Those that come while it is
-// under way gather, and are sent as one party when it is answered. So a lone call never waits, and parties grow with the load.
+// Concurrent calls of one script on one pool share a run of it. A call that finds no run under way is sent at once.
+// Calls that come meanwhile form the next batch, which is sent when that run returns. So a lone call never waits, and
+// batches grow with the load.
 
 const (
-	// maxSharedBytes keeps a small call from waiting for a large one's payload.
-	maxSharedBytes = 64 << 10
-	// maxGathering is how long a party waits for the one ahead, whose connection may be dead.
-	maxGathering = 100 * time.Millisecond
+	// maxBatch bounds a batch, and so how long one run holds Redis.
+	maxBatch = 64
+	// maxBatchedBytes keeps a small call from waiting for a large one's payload.
+	maxBatchedBytes = 64 << 10
+	// maxBatchWait is how long a batch waits for the previous one, whose connection may be dead.
+	maxBatchWait = 100 * time.Millisecond
 )
 
-// lane holds calls that can share a run. Each pool has its own, so that a slow node of a Cluster holds up no other.
-type lane struct{ script, pool string }
+// batchable are the scripts that are called once for each job.
+var batchable = []string{"submit", "finish", "issue", "get"}
 
-func (c call) lane() lane { return lane{c.script, c.pool} }
+// batch is the calls that one run of a script serves. They have the same pool, script and number of arguments.
+type batch []call
+
+// batchKey is what calls must share to be batched. It includes the pool, so that a slow node of a Cluster delays no other.
+type batchKey struct{ script, pool string }
+
+func (c call) batchKey() batchKey { return batchKey{c.script, c.pool} }
 
 func (c call) bytes() (n int) {
 	for _, arg := range c.args {
@@ -32,76 +41,77 @@ func (c call) bytes() (n int) {
 	return n
 }
 
-// trip is a party on its way.
-type trip struct {
-	party   party // guarded by lanes.mu, as is sent
+// pendingBatch is a batch that is being filled or has been sent.
+type pendingBatch struct {
+	batch   batch // guarded by batcher.mu, as is sent
 	sent    bool
 	replies []reply
 	done    chan struct{}
 }
 
-// lanes knows the last trip of each lane that has any.
-type lanes struct {
+// batcher knows the latest pending batch of each key.
+type batcher struct {
 	mu   sync.Mutex
-	last map[lane]*trip
+	last map[batchKey]*pendingBatch
 }
 
-// join gives a call its place in a trip. Whoever has the first must see to it that the trip is made, behind ahead.
-func (l *lanes) join(c call) (t *trip, place int, ahead *trip) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if t = l.last[c.lane()]; t == nil || t.sent || len(t.party) == maxParty {
-		t, ahead = &trip{sent: t == nil, done: make(chan struct{})}, t
-		l.last[c.lane()] = t
+// join adds a call to a batch, and returns its index there. The caller that gets index 0 must send the batch, after
+// previous has returned, if there is one.
+func (b *batcher) join(c call) (p *pendingBatch, index int, previous *pendingBatch) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if p = b.last[c.batchKey()]; p == nil || p.sent || len(p.batch) == maxBatch {
+		p, previous = &pendingBatch{sent: p == nil, done: make(chan struct{})}, p
+		b.last[c.batchKey()] = p
 	}
-	t.party = append(t.party, c)
-	return t, len(t.party) - 1, ahead
+	p.batch = append(p.batch, c)
+	return p, len(p.batch) - 1, previous
 }
 
-func (s *Store) travel(ctx context.Context, t *trip) {
-	s.lanes.mu.Lock()
-	t.sent = true
-	s.lanes.mu.Unlock()
+func (s *Store) sendBatch(ctx context.Context, p *pendingBatch) {
+	s.batcher.mu.Lock()
+	p.sent = true
+	s.batcher.mu.Unlock()
 
-	t.replies = s.send(ctx, t.party)
+	p.replies = s.send(ctx, p.batch)
 
-	s.lanes.mu.Lock()
-	if key := t.party[0].lane(); s.lanes.last[key] == t {
-		delete(s.lanes.last, key)
+	s.batcher.mu.Lock()
+	if key := p.batch[0].batchKey(); s.batcher.last[key] == p {
+		delete(s.batcher.last, key)
 	}
-	s.lanes.mu.Unlock()
-	close(t.done)
+	s.batcher.mu.Unlock()
+	close(p.done)
 }
 
-// runShared is [Store.run] in the company of concurrent calls.
-func (s *Store) runShared(ctx context.Context, c call) reply {
-	if !slices.Contains(shareable, c.script) || c.bytes() > maxSharedBytes || ctx.Err() != nil {
-		return s.send(ctx, party{c})[0]
+// runBatched is [Store.run], in a batch with concurrent calls.
+func (s *Store) runBatched(ctx context.Context, c call) reply {
+	if !slices.Contains(batchable, c.script) || c.bytes() > maxBatchedBytes || ctx.Err() != nil {
+		return s.send(ctx, batch{c})[0]
 	}
-	t, place, ahead := s.lanes.join(c)
+	p, index, previous := s.batcher.join(c)
 	switch {
-	case place == 0 && ahead == nil:
-		s.travel(ctx, t)
-	case place == 0:
+	case index == 0 && previous == nil:
+		s.sendBatch(ctx, p)
+	case index == 0:
 		go func() {
 			select {
-			case <-ahead.done:
-			case <-time.After(maxGathering):
+			case <-previous.done:
+			case <-time.After(maxBatchWait):
 			}
-			s.travel(context.WithoutCancel(ctx), t) // the client's timeouts bound it
+			s.sendBatch(context.WithoutCancel(ctx), p) // the client's timeouts bound it
 		}()
 	}
 
 	select {
-	case <-t.done:
-		return t.replies[place]
+	case <-p.done:
+		return p.replies[index]
 	case <-ctx.Done():
 	}
-	// The call will still be sent. A caller that undoes it next should not overtake it.
+	// The call will still be sent. Waiting for it keeps a caller that undoes it next, as by a cancel, from overtaking it.
 	select {
-	case <-t.done:
-		return t.replies[place]
-	case <-time.After(2 * maxGathering):
+	case <-p.done:
+		return p.replies[index]
+	case <-time.After(2 * maxBatchWait):
 		return reply{err: fmt.Errorf("%s in Redis: %w", c.script, ctx.Err())}
 	}
 }

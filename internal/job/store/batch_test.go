@@ -22,10 +22,10 @@ import (
 // turnstile reports the number of calls in each run of a script, and holds the run until it is let through.
 type turnstile struct {
 	resender
-	arrived chan held
+	arrived chan heldRun
 }
 
-type held struct {
+type heldRun struct {
 	calls int
 	pass  chan struct{}
 }
@@ -33,7 +33,7 @@ type held struct {
 func (s *turnstile) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		if s.on.Load() && cmd.Name() == "evalsha" {
-			h := held{cmd.Args()[4].(int), make(chan struct{})}
+			h := heldRun{cmd.Args()[4].(int), make(chan struct{})}
 			s.arrived <- h
 			<-h.pass
 		}
@@ -42,7 +42,7 @@ func (s *turnstile) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 }
 
 func (f *fixture) turnstile() *turnstile {
-	s := &turnstile{arrived: make(chan held)}
+	s := &turnstile{arrived: make(chan heldRun)}
 	s.on.Store(true)
 	f.rdb.AddHook(s)
 	return s
@@ -55,7 +55,7 @@ func TestCallsGatherBehindOneThatIsStuck(t *testing.T) {
 	gate := f.turnstile()
 	get := func(id string) call { return call{script: "get", pool: f.pool.ID, args: []any{id, "summary", ""}} }
 	ask := func() {
-		if r := f.runShared(f.ctx, get(id)); r.err != nil || r.record["id"] != id {
+		if r := f.runBatched(f.ctx, get(id)); r.err != nil || r.record["id"] != id {
 			t.Errorf("got %v", r)
 		}
 	}
@@ -63,14 +63,14 @@ func TestCallsGatherBehindOneThatIsStuck(t *testing.T) {
 	calling.Go(ask)
 	stuck := testkit.Receive(t, "the lone call", gate.arrived)
 
-	// Joining by hand puts the calls in one trip, however slow the machine.
-	first, _, ahead := f.lanes.join(get(id))
-	second, place, _ := f.lanes.join(get(NewJobID(f.pool.ID)))
+	// Joining by hand puts the calls in one batch, however slow the machine.
+	first, _, ahead := f.batcher.join(get(id))
+	second, place, _ := f.batcher.join(get(NewJobID(f.pool.ID)))
 	if ahead == nil || second != first || place != 1 {
-		t.Fatalf("the second call has place %d of another trip, or none is ahead", place)
+		t.Fatalf("the second call has place %d of another batch, or none is ahead", place)
 	}
-	calling.Go(func() { f.travel(f.ctx, first) })
-	shared := testkit.Receive(t, "the party", gate.arrived)
+	calling.Go(func() { f.sendBatch(f.ctx, first) })
+	shared := testkit.Receive(t, "the batch", gate.arrived)
 	close(shared.pass)
 	testkit.Receive(t, "its replies", first.done)
 	if stuck.calls != 1 || shared.calls != 2 || first.replies[0].record["id"] != id || len(first.replies[1].record) > 0 {
@@ -79,21 +79,21 @@ func TestCallsGatherBehindOneThatIsStuck(t *testing.T) {
 	close(stuck.pass)
 	calling.Wait()
 
-	// A party does not wait for ever for the one ahead.
+	// A batch does not wait for ever for the one ahead.
 	calling.Go(ask)
 	stuck = testkit.Receive(t, "the lone call", gate.arrived)
 	calling.Go(ask)
 	close(testkit.Receive(t, "the call behind it", gate.arrived).pass)
 	close(stuck.pass)
 	calling.Wait()
-	if len(f.lanes.last) > 0 {
-		t.Errorf("lanes are left: %v", f.lanes.last)
+	if len(f.batcher.last) > 0 {
+		t.Errorf("batches are left: %v", f.batcher.last)
 	}
 }
 
 func TestConcurrentJobsGetTheirOwnAnswers(t *testing.T) {
 	t.Parallel()
-	const jobs = 3 * maxParty
+	const jobs = 3 * maxBatch
 	f := newFixture(t, func(l *pool.Limits) { l.Concurrency = jobs })
 	f.addPods("a", "b")
 	var calling sync.WaitGroup
@@ -109,9 +109,9 @@ func TestConcurrentJobsGetTheirOwnAnswers(t *testing.T) {
 	calling.Wait()
 
 	for left := jobs - MaxTake; left >= 0; left -= MaxTake {
-		attempts, advice := f.takeUpTo(f.Store, MaxTake)
-		if len(attempts) != MaxTake || advice.More != left || advice.Empty != (left == 0) || advice.Late {
-			t.Fatalf("took %d and left %d, with %+v", len(attempts), left, advice)
+		attempts, result := f.takeUpTo(f.Store, MaxTake)
+		if len(attempts) != MaxTake || result.More != left || result.Empty != (left == 0) || result.Late {
+			t.Fatalf("took %d and left %d, with %+v", len(attempts), left, result)
 		}
 		for _, a := range attempts {
 			calling.Go(func() {
@@ -126,18 +126,18 @@ func TestConcurrentJobsGetTheirOwnAnswers(t *testing.T) {
 	if pods := f.pods(); pods["a"].GetLeases()+pods["b"].GetLeases() != 0 || pods["a"].GetCalls()+pods["b"].GetCalls() != jobs {
 		t.Errorf("pods: %v", pods)
 	}
-	if _, advice := f.tryTake(f.Store); !advice.Late {
-		t.Errorf("a take from an empty queue: %+v", advice)
+	if _, result := f.tryTake(f.Store); !result.Late {
+		t.Errorf("a take from an empty queue: %+v", result)
 	}
 }
 
 func TestLimitsHoldWithinOneRun(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, func(l *pool.Limits) { l.MaxQueued = 3 })
-	room := func(inputs int) Submission {
+	withSpaceFor := func(inputs int) Submission {
 		return f.submission(func(s *Submission) { s.MaxPoolBytes = int64(inputs * len(s.Input)) })
 	}
-	accepted := f.Submit(f.ctx, room(2), room(2), room(2), room(9), room(9))
+	accepted := f.Submit(f.ctx, withSpaceFor(2), withSpaceFor(2), withSpaceFor(2), withSpaceFor(9), withSpaceFor(9))
 	for i, want := range []error{nil, nil, ErrTooManyBytes, nil, ErrQueueFull} {
 		if !errors.Is(accepted[i].Err, want) {
 			t.Errorf("job %d: got %v, want %v", i, accepted[i].Err, want)
@@ -145,7 +145,7 @@ func TestLimitsHoldWithinOneRun(t *testing.T) {
 	}
 }
 
-func TestAFailedCallSparesItsParty(t *testing.T) {
+func TestAFailedCallSparesItsBatch(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	f.submit()
@@ -177,7 +177,7 @@ func TestASubmissionAnswersWhatWasRecorded(t *testing.T) {
 	}
 }
 
-func TestAKeptSlotRingsNoBell(t *testing.T) {
+func TestAKeptSlotNotifiesNoBell(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	f.addPods("a")
@@ -187,23 +187,23 @@ func TestAKeptSlotRingsNoBell(t *testing.T) {
 	hints := make(chan string, 10)
 	listener := testkit.Must(f.OnWork(f.ctx, func(id string) { hints <- id }, func(string) {}, func(string) {}, func() {}))
 	defer listener.Close()
-	// A Cluster's bus may still carry the rings of the submissions.
-	ringsSince := func() (n int) {
+	// A Cluster's bus may still carry the notifications of the submissions.
+	notificationsSince := func() (n int) {
 		testkit.Check(t, f.rdb.Eval(f.ctx, "return redis.call('PUBLISH', ARGV[1], 'mark')", []string{f.poolKey(f.pool.ID, "pool")}, f.fleetKey("work")).Err())
 		for testkit.Receive(t, "the mark", hints) != "mark" {
 			n++
 		}
 		return n
 	}
-	ringsSince()
+	notificationsSince()
 
 	for i, step := range []struct {
 		keeps, backlog bool
-		rings          int
+		notifications  int
 	}{{true, true, 0}, {false, true, 1}, {false, false, 0}} {
 		after := f.finish(f.take(f.Store), Outcome{Verdict: Succeeded, KeepsSlot: step.keeps})
-		if rings := ringsSince(); after.Backlog != step.backlog || rings != step.rings {
-			t.Errorf("job %d: %+v and %d rings, want %+v", i, after, rings, step)
+		if notifications := notificationsSince(); after.Backlog != step.backlog || notifications != step.notifications {
+			t.Errorf("job %d: %+v and %d notifications, want %+v", i, after, notifications, step)
 		}
 	}
 }

@@ -62,7 +62,7 @@ func fixtureOn(t *testing.T, rdb redis.UniversalClient, limits ...func(*pool.Lim
 
 	// Only a running asynq server knows its dequeue.
 	ops := make(chan queue.Script, 1)
-	consumer := testkit.Must(queue.Consume(rdb, f.Queue(f.pool.ID), 1, func(op queue.Script, _ int) ([]queue.Ticket, bool, error) {
+	consumer := testkit.Must(queue.Consume(rdb, f.Queue(f.pool.ID), 1, func(op queue.Script, _ int) ([]queue.Task, bool, error) {
 		ops <- op
 		return nil, false, nil
 	}, testkit.Log(t)))
@@ -111,15 +111,15 @@ func (f *fixture) takeUpTo(s *Store, n int) ([]*Attempt, TakeResult) {
 	for i := range tokens {
 		tokens[i] = NewToken()
 	}
-	attempts, advice, err := s.Take(f.ctx, f.pool.ID, tokens, f.dequeue)
+	attempts, result, err := s.Take(f.ctx, f.pool.ID, tokens, f.dequeue)
 	testkit.Check(f.t, err)
-	return attempts, advice
+	return attempts, result
 }
 
 func (f *fixture) tryTake(s *Store) (*Attempt, TakeResult) {
 	f.t.Helper()
-	attempts, advice := f.takeUpTo(s, 1)
-	return append(attempts, nil)[0], advice
+	attempts, result := f.takeUpTo(s, 1)
+	return append(attempts, nil)[0], result
 }
 
 func (f *fixture) take(s *Store) *Attempt {
@@ -172,7 +172,7 @@ func (f *fixture) collect() []string {
 	return testkit.Must(f.Collect(f.ctx, f.pool.ID, false)).Drained
 }
 
-func (f *fixture) rest() {
+func (f *fixture) deactivate() {
 	f.t.Helper()
 	for _, entry := range testkit.Must(f.Pools(f.ctx, "")) {
 		testkit.Check(f.t, f.Deactivate(f.ctx, entry))

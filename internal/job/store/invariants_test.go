@@ -27,13 +27,13 @@ func (m *model) hasLeader(id string) bool {
 // check reads Redis directly, so that a fault in a script cannot hide itself.
 func (m *model) check(t *rapid.T) {
 	timers := m.members("timers")
-	byState, tickets := map[string][]string{}, map[string][]string{}
+	byState, tasks := map[string][]string{}, map[string][]string{}
 	var bytes int64
 	for _, id := range m.ids {
 		job, r := m.jobs[id], m.hash("job:"+id)
 		state := r["state"]
 		byState[state] = append(byState[state], id)
-		tickets[state] = append(tickets[state], id+"."+r["generation"])
+		tasks[state] = append(tasks[state], id+"."+r["generation"])
 		bytes += r.int("size")
 
 		if job.outcome == nil && r.has("finished") {
@@ -46,7 +46,7 @@ func (m *model) check(t *rapid.T) {
 			t.Fatalf("the outcome of job %s changed from %v to %v", id, job.outcome, r)
 		case (job.outcome == nil) != slices.Contains(timers, "j"+id):
 			t.Fatalf("job %s is %s, and timers are %v", id, state, timers)
-		case state == "held" && r["generation"] == "0" && !r.has("notBefore") && !r.has("flight") && !m.hasLeader(id):
+		case state == scheduled && r["generation"] == "0" && !r.has("notBefore") && !r.has("flight") && !m.hasLeader(id):
 			t.Fatalf("job %s follows no job", id)
 		case (state == "running") != (job.current != nil):
 			t.Fatalf("job %s is %s, and its current attempt is %v", id, state, job.current)
@@ -55,18 +55,18 @@ func (m *model) check(t *rapid.T) {
 		}
 	}
 
-	for _, state := range []string{"held", "queued", "running", "succeeded", "failed", "cancelled"} {
+	for _, state := range []string{scheduled, "queued", "running", "succeeded", "failed", "cancelled"} {
 		sameSet(t, "the index of "+state+" jobs", m.members("jobs:"+state), byState[state])
 	}
-	sameSet(t, "active tickets", m.rdb.LRange(m.ctx, m.asynqKey("active"), 0, -1).Val(), tickets["running"])
+	sameSet(t, "active tasks", m.rdb.LRange(m.ctx, m.asynqKey("active"), 0, -1).Val(), tasks["running"])
 	if !m.tampered {
-		sameSet(t, "pending tickets", m.rdb.LRange(m.ctx, m.asynqKey("pending"), 0, -1).Val(), tickets["queued"])
+		sameSet(t, "pending tasks", m.rdb.LRange(m.ctx, m.asynqKey("pending"), 0, -1).Val(), tasks["queued"])
 	}
 	if got := m.hash("pool").int("bytes"); got != bytes {
 		t.Fatalf("the pool counts %d bytes and holds %d", got, bytes)
 	}
 	if len(timers) > 0 && len(testkit.Must(m.ActivePools(m.ctx))) == 0 {
-		t.Fatal("the pool sleeps with work to do")
+		t.Fatal("the pool is inactive with work to do")
 	}
 	m.checkPods(t, timers)
 }

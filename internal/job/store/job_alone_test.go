@@ -19,11 +19,11 @@ func (f *fixture) strike(a *Attempt, scope Scope) {
 
 func (f *fixture) wantNoTake(why string) TakeResult {
 	f.t.Helper()
-	attempt, advice := f.tryTake(f.Store)
-	if attempt != nil || advice.More > 0 {
-		f.t.Fatalf("%s, but a take gave %+v with %+v", why, attempt, advice)
+	attempt, result := f.tryTake(f.Store)
+	if attempt != nil || result.More > 0 {
+		f.t.Fatalf("%s, but a take gave %+v with %+v", why, attempt, result)
 	}
-	return advice
+	return result
 }
 
 func TestAJobThatMustRunAloneGetsAnEmptyPodAndHoldsUpNoOther(t *testing.T) {
@@ -36,7 +36,7 @@ func TestAJobThatMustRunAloneGetsAnEmptyPodAndHoldsUpNoOther(t *testing.T) {
 	first, _ := f.takeUpTo(f.Store, 3)
 	onA, onB, struck := first[0], first[1], first[2]
 	f.strike(struck, InPod)
-	if advice := f.wantNoTake("no pod is empty"); !advice.Grow {
+	if result := f.wantNoTake("no pod is empty"); !result.Grow {
 		t.Error("no pod is asked for")
 	}
 	testkit.Check(t, f.Reserve(f.ctx, f.pool, "stalled", Demand))

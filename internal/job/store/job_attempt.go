@@ -23,7 +23,7 @@ const (
 	// MaxTakeWait is the longest that [Store.TakeNext] waits.
 	MaxTakeWait = 2 * time.Second
 	// MaxTake is the most tokens that a take may have.
-	MaxTake = maxParty
+	MaxTake = maxBatch
 )
 
 // Attempt is one run of a job, and its lease on a slot of a pod.
@@ -66,13 +66,13 @@ type Endpoint struct {
 
 // TakeResult is what a worker should do about a pool after a take.
 type TakeResult struct {
-	// More is how many attempts another take may begin. There may be room for yet more.
+	// More is how many attempts another take may begin. There may be slots for yet more.
 	More int
 	// Empty means that the take had the last job of the queue.
 	Empty bool
 	// Late means that the queue had no job.
 	Late bool
-	// Grow means that the pool needs a pod and has room for one.
+	// Grow means that the pool needs a pod and is below its maximum.
 	Grow bool
 	// Wake is the time until [Store.Recover] has work or a start may be retried, or 0 for never.
 	Wake time.Duration
@@ -85,8 +85,8 @@ func (s *Store) Take(ctx context.Context, poolID string, tokens []string, dequeu
 	return decodeTake(s.send(ctx, s.takeCall(poolID, tokens, dequeue)))
 }
 
-// TakeNext is [Store.Take] as soon as the queue has a ticket, or after [MaxTakeWait]. The take waits
-// inside Redis and runs right behind the submission, which spares the job the doorbell's round trip.
+// TakeNext is [Store.Take] as soon as the queue has a task, or after [MaxTakeWait]. The take waits
+// inside Redis and runs right behind the submission, which spares the job the round trip of a notification.
 // It holds one of the connections of waiting meanwhile, and closing that client interrupts it.
 func (s *Store) TakeNext(ctx context.Context, waiting redis.UniversalClient, poolID string, tokens []string, dequeue queue.Script) ([]*Attempt, TakeResult, error) {
 	pipe := waiting.Pipeline()
@@ -111,14 +111,14 @@ func (s *Store) FetchInput(ctx context.Context, a *Attempt) (err error) {
 }
 
 // Revoke withdraws a take that failed and will not be repeated. If it began attempts, their jobs are
-// handed back, and need [Store.Recover] to issue their next tickets.
+// handed back, and need [Store.Recover] to issue their next tasks.
 func (s *Store) Revoke(ctx context.Context, poolID string, tokens []string) error {
 	_, err := s.run(ctx, call{script: "revoke", pool: poolID, args: tokensAnd(tokens, time.Minute.Milliseconds())})
 	return err
 }
 
-func (s *Store) takeCall(poolID string, tokens []string, dequeue queue.Script) party {
-	return party{{script: "take", pool: poolID, op: dequeue, args: tokensAnd(tokens, s.cfg.Member, s.cfg.LeaseTTL.Microseconds())}}
+func (s *Store) takeCall(poolID string, tokens []string, dequeue queue.Script) batch {
+	return batch{{script: "take", pool: poolID, op: dequeue, args: tokensAnd(tokens, s.cfg.Member, s.cfg.LeaseTTL.Microseconds())}}
 }
 
 func tokensAnd(tokens []string, last ...any) []any {
@@ -156,7 +156,7 @@ func decodeTake(replies []reply) ([]*Attempt, TakeResult, error) {
 			cacheSize:   r.int("cacheSize"),
 		}
 		if r.has("trace") {
-			attempts[i].Waited = r.prelude()
+			attempts[i].Waited = r.waitTimes()
 		}
 	}
 	r := last.record
@@ -172,7 +172,7 @@ func (s *Store) Renew(ctx context.Context, attempts []*Attempt) (stop []string, 
 	}
 	var calls []call
 	for poolID, all := range tokens {
-		for batch := range slices.Chunk(all, batchSize) {
+		for batch := range slices.Chunk(all, stepSize) {
 			calls = append(calls, call{script: "renew", pool: poolID, args: append([]any{s.cfg.LeaseTTL.Microseconds()}, batch...)})
 		}
 	}
@@ -215,7 +215,7 @@ type Outcome struct {
 	// Alone says that another call may have caused this loss or failure. The job's further attempts run alone, and
 	// a failure is final only if the job ran alone already, or has no attempt left.
 	Alone Scope
-	// PodFull says that the pod had no room for the call. It gets no more calls than it has now, until it is idle.
+	// PodFull says that the pod had no memory for the call. It gets no more calls than it has now, until it is idle.
 	PodFull bool
 	// Unanswered says that a server let the call time out. See [Status.Unanswered].
 	Unanswered bool
@@ -238,8 +238,8 @@ type Outcome struct {
 
 // FinishResult is what is left to do after an attempt.
 type FinishResult struct {
-	// Held means that the job needs [Store.Recover] to issue its next ticket.
-	Held bool
+	// Scheduled means that the job will run again, and needs [Store.Recover] to enqueue its next task.
+	Scheduled bool
 	// Drained means that the pod has served its last call and should be deleted.
 	Drained bool
 	// Backlog means that jobs wait for a slot.
@@ -266,41 +266,41 @@ func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (FinishResult
 	if o.MaxAge != nil {
 		ttl = min(ttl, *o.MaxAge)
 	}
-	r := s.runShared(ctx, call{script: "finish", pool: poolOf(a.JobID), args: []any{
+	r := s.runBatched(ctx, call{script: "finish", pool: poolOf(a.JobID), args: []any{
 		a.Token, a.JobID, a.Pod.Name, string(o.Verdict), o.Evict, o.Pause.Microseconds(), o.Reason, message, exitCode, o.Signal,
 		sealed("output", o.Output), len(o.Output), sealed("log", o.Log), sealed("results", results), sealed("log", o.WholeLog),
 		a.digest, ttl.Microseconds(), a.cacheSize, o.KeepsSlot, string(o.Alone), o.PodFull, o.Unanswered,
 	}})
-	return FinishResult{Held: r.record.has("held"), Drained: r.record.has("drained"), Backlog: r.record.has("backlog")}, r.err
+	return FinishResult{Scheduled: r.record.has("scheduled"), Drained: r.record.has("drained"), Backlog: r.record.has("backlog")}, r.err
 }
 
 // Recover fires a pool's due timers: it fails jobs past their deadline, takes back what dead workers
-// held, and issues tickets to jobs that are due and have none. Anyone may call it at any time. It
+// held, and issues tasks to jobs that are due and have none. Anyone may call it at any time. It
 // returns the time until the next timer, or 0 if there is none.
 func (s *Store) Recover(ctx context.Context, poolID string) (time.Duration, error) {
 	for {
-		r, err := s.run(ctx, call{script: "recover", pool: poolID, args: []any{batchSize, s.outageGrace.Microseconds()}})
+		r, err := s.run(ctx, call{script: "recover", pool: poolID, args: []any{stepSize, s.outageGrace.Microseconds()}})
 		if err != nil {
 			return 0, err
 		}
-		tickets := r.words("issue")
-		if len(tickets) == 0 && !r.has("more") {
+		tasks := r.words("issue")
+		if len(tasks) == 0 && !r.has("more") {
 			return r.duration("wake"), nil
 		}
-		if err := s.issue(ctx, poolID, tickets); err != nil {
+		if err := s.issue(ctx, poolID, tasks); err != nil {
 			return 0, err
 		}
 	}
 }
 
-func (s *Store) issue(ctx context.Context, poolID string, tickets []string) error {
-	calls := make([]call, len(tickets))
-	for i, ticket := range tickets {
-		op, err := queue.EnqueueScript(ctx, s.Queue(poolID), ticket)
+func (s *Store) issue(ctx context.Context, poolID string, tasks []string) error {
+	calls := make([]call, len(tasks))
+	for i, task := range tasks {
+		op, err := queue.EnqueueScript(ctx, s.Queue(poolID), task)
 		if err != nil {
 			return err
 		}
-		id, generation, _ := strings.Cut(ticket, ".")
+		id, generation, _ := strings.Cut(task, ".")
 		calls[i] = call{script: "issue", pool: poolID, op: op, args: []any{id, generation}}
 	}
 	_, err := s.runAll(ctx, calls)

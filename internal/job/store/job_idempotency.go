@@ -13,7 +13,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 )
 
-// keyedFormat keeps a release that knows no keyed hash from taking a repeat for a conflict.
+// keyedFormat is the format of a binding whose request is hashed with a seal key.
 const keyedFormat = 3
 
 var bindScript = redis.NewScript(lua("bind"))
@@ -49,7 +49,7 @@ func (s *Store) Bind(ctx context.Context, k Key, proposal Binding, ttl time.Dura
 	bound, err := bindScript.Run(ctx, s.rdb, []string{s.bindingKey(k)}, encoded, max(1, ttl.Milliseconds())).Text()
 	if err == nil {
 		// Before any job has it, so that a failover cannot leave a job whose key is free again.
-		err = s.confirm(ctx, fact{key: s.bindingKey(k), value: bound})
+		err = s.confirm(ctx, write{key: s.bindingKey(k), value: bound})
 	}
 	return decodeBinding(bound, err)
 }

@@ -57,9 +57,9 @@ func (q Query) indexes() []any {
 	case q.Reason != "" && q.State == fnfleetv1.JobState_JOB_STATE_UNSPECIFIED:
 		return []any{"jobs:failed", "jobs:cancelled"}
 	case q.State == fnfleetv1.JobState_JOB_STATE_UNSPECIFIED:
-		return []any{"jobs:held", "jobs:queued", "jobs:running", "jobs:succeeded", "jobs:failed", "jobs:cancelled"}
+		return []any{"jobs:" + scheduled, "jobs:queued", "jobs:running", "jobs:succeeded", "jobs:failed", "jobs:cancelled"}
 	case q.State == fnfleetv1.JobState_JOB_STATE_QUEUED:
-		return []any{"jobs:held", "jobs:queued"}
+		return []any{"jobs:" + scheduled, "jobs:queued"}
 	default:
 		return []any{"jobs:" + q.State.Word()}
 	}
@@ -135,7 +135,7 @@ func (s *Store) search(ctx context.Context, pools []PoolEntry, q Query, start po
 	return found, rest, err
 }
 
-// summaries reads the jobs of a scan. They may have changed or expired since, so keep has a last say.
+// summaries reads the jobs of a scan. They may have changed or expired since, so keep filters them again.
 func (s *Store) summaries(ctx context.Context, page []position, keep func(position, record, *fnfleetv1.Job) bool) ([]*fnfleetv1.Job, error) {
 	calls := make([]call, len(page))
 	for i, p := range page {
@@ -186,7 +186,7 @@ func (f *Feed) Next(ctx context.Context, poolID string) (jobs []*fnfleetv1.Job, 
 	}
 	// A job that has not changed since it was recorded is only in the index of its state.
 	r, err := f.store.run(ctx, call{script: "scan", pool: poolID, args: []any{
-		cursor.time, batchSize + tieSlack, "jobs:held", "jobs:queued", "changes",
+		cursor.time, stepSize + tieSlack, "jobs:" + scheduled, "jobs:queued", "changes",
 	}})
 	if err != nil {
 		return nil, false, err
@@ -196,8 +196,8 @@ func (f *Feed) Next(ctx context.Context, poolID string) (jobs []*fnfleetv1.Job, 
 		return nil, false, nil
 	}
 	slices.SortFunc(page, position.compare)
-	more = len(page) >= batchSize
-	page = page[:min(len(page), batchSize)]
+	more = len(page) >= stepSize
+	page = page[:min(len(page), stepSize)]
 
 	// A job that has changed again comes later.
 	jobs, err = f.store.summaries(ctx, page, func(p position, r record, _ *fnfleetv1.Job) bool { return r.int("changed") == p.time })

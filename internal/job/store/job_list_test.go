@@ -139,7 +139,7 @@ func TestFeedGivesEachChangeOnce(t *testing.T) {
 	// A reader that is several pages behind still gets each job's last state.
 	f.finish(attempt, Outcome{Verdict: Succeeded})
 	want := map[string][]fnfleetv1.JobState{before: {succeeded}}
-	for i := range 2*batchSize + 1 {
+	for i := range 2*stepSize + 1 {
 		id := f.submit()
 		want[id] = []fnfleetv1.JobState{queued}
 		if i%2 == 0 {

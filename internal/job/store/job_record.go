@@ -19,13 +19,17 @@ import (
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 )
 
+// scheduled is the stored state of a job that has no task yet: it is delayed, waits to be retried, or follows an
+// identical job. The API shows it as queued.
+const scheduled = "held"
+
 // Job is a job's record.
 type Job struct {
 	*fnfleetv1.Job
 	// Output is valid if HasOutput is set: the job has ended, and the output was read with it.
 	Output    []byte
 	HasOutput bool
-	// Unconfirmed marks news of an outcome that a failover could still undo, or whose log is yet to come. [Store.Get] settles both.
+	// Unconfirmed marks an outcome that a failover could still undo, or whose log is yet to come. [Store.Get] waits for both.
 	Unconfirmed bool
 
 	// stopping means that the job has ended while its call still runs, so its log is yet to come.
@@ -76,7 +80,7 @@ func (s *Store) runOnJob(ctx context.Context, script, id string, args ...any) (*
 	}
 	r, err := s.run(ctx, call{script: script, pool: poolOf(id), args: append([]any{id}, args...)})
 	if err == nil && r.has("finished") {
-		err = s.confirm(ctx, s.jobFact(id, r))
+		err = s.confirm(ctx, s.jobWrite(id, r))
 	}
 	if err != nil {
 		return nil, err
@@ -87,10 +91,10 @@ func (s *Store) runOnJob(ctx context.Context, script, id string, args ...any) (*
 // Discard deletes the output of jobs that have ended.
 func (s *Store) Discard(ctx context.Context, ids []string) error {
 	var calls []call
-	open := map[string]int{} // each pool's call that has room
+	open := map[string]int{} // each pool's call that is not full
 	for _, id := range ids {
 		i, ok := open[poolOf(id)]
-		if !ok || len(calls[i].args) == batchSize {
+		if !ok || len(calls[i].args) == stepSize {
 			i = len(calls)
 			open[poolOf(id)] = i
 			calls = append(calls, call{script: "discard", pool: poolOf(id)})
@@ -132,7 +136,7 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 		Deadline:   r.timestamp("deadline"),
 		ExpiresAt:  r.timestamp("expires"),
 	}
-	if r["state"] == "held" {
+	if r["state"] == scheduled {
 		job.State = fnfleetv1.JobState_JOB_STATE_QUEUED
 	}
 	if r.has("exitCode") {
@@ -202,7 +206,8 @@ func (r record) history(job *fnfleetv1.Job) (history []*fnfleetv1.Attempt) {
 
 func (r record) due() int64 { return max(r.int("created"), r.int("notBefore")) }
 
-// WaitTimes is what came before an attempt. Each is how long before, as a worker's clock need not agree with Redis's.
+// WaitTimes says how long before an attempt's start each event was. They are durations, as a worker's clock need not
+// agree with Redis's.
 type WaitTimes struct {
 	// Due is when the job was, or its previous attempt ended.
 	Due time.Duration
@@ -210,7 +215,7 @@ type WaitTimes struct {
 	PodCreated, PodReady time.Duration
 }
 
-func (r record) prelude() WaitTimes {
+func (r record) waitTimes() WaitTimes {
 	due := r.due()
 	for _, a := range r.earlier() {
 		due = max(due, a.int("finished"))
@@ -222,8 +227,8 @@ func (r record) prelude() WaitTimes {
 	return WaitTimes{Due: before(due), PodCreated: before(max(due, r.int("podCreated"))), PodReady: before(r.int("podReady"))}
 }
 
-// Completion is the end of a job. Any role's script can bring one about, as a deadline or a failed start ends jobs
-// too, and the process that ran the script is the one to hear of it. It does not if the reply is lost.
+// Completion is the event that a job has ended. Any role's script can end one, as a deadline or a failed start does
+// too. Only the process that ran the script gets the event, and not if the script's reply is lost.
 type Completion struct {
 	JobID, Function string
 	State           fnfleetv1.JobState
@@ -239,8 +244,8 @@ type Completion struct {
 	Trace string
 }
 
-// reportEndings reads the lines that settle writes, in jobs.lua.
-func (s *Store) reportEndings(answer any) {
+// reportCompletions reads the lines that finalize writes, in jobs.lua.
+func (s *Store) reportCompletions(answer any) {
 	lines, _ := answer.([]any)
 	for _, line := range lines {
 		text, _ := line.(string)

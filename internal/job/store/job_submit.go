@@ -61,14 +61,14 @@ type Accepted struct {
 	Err    error
 }
 
-// Submit records jobs and enqueues their tickets, in one round trip if their pools are open. Each is
+// Submit records jobs and enqueues their tasks, in one round trip if their pools are open. Each is
 // accepted or refused by itself.
 func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepted {
 	accepted := make([]Accepted, len(submissions))
 	var (
 		calls   []call
 		waiting []int // the submission of each call
-		facts   []fact
+		writes  []write
 	)
 	for i, sub := range submissions {
 		op, err := queue.EnqueueScript(ctx, s.Queue(sub.Pool.ID), sub.ID+".1")
@@ -91,8 +91,8 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 		again := 0
 		for n, r := range s.runEach(ctx, calls) {
 			i := waiting[n]
-			if accepted[i] = s.admit(r); accepted[i].Err == nil && s.cfg.Replicas > 0 {
-				facts = append(facts, s.jobFact(submissions[i].ID, r.record))
+			if accepted[i] = s.decodeAccepted(r); accepted[i].Err == nil && s.cfg.Replicas > 0 {
+				writes = append(writes, s.jobWrite(submissions[i].ID, r.record))
 			}
 			if !errors.Is(accepted[i].Err, errClosed) || round == openRounds {
 				continue
@@ -108,7 +108,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 		}
 		calls = calls[:again]
 	}
-	if err := s.confirm(ctx, facts...); err != nil {
+	if err := s.confirm(ctx, writes...); err != nil {
 		for i := range accepted {
 			accepted[i] = Accepted{Err: cmp.Or(accepted[i].Err, err)}
 		}
@@ -116,7 +116,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 	return accepted
 }
 
-func (s *Store) admit(r reply) Accepted {
+func (s *Store) decodeAccepted(r reply) Accepted {
 	if r.err != nil {
 		return Accepted{Err: r.err}
 	}

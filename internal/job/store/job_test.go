@@ -82,8 +82,8 @@ func TestWhatSpendsAnAttempt(t *testing.T) {
 	id := f.submit()
 	behind := f.submit()
 	for range 5 {
-		if after := f.finish(f.take(f.Store), Outcome{Verdict: Returned}); !after.Held {
-			t.Fatal("a returned job does not ask for a ticket")
+		if after := f.finish(f.take(f.Store), Outcome{Verdict: Returned}); !after.Scheduled {
+			t.Fatal("a returned job does not ask for a task")
 		}
 		f.recover()
 	}
@@ -129,14 +129,14 @@ func TestDeadlineEndsAJobInEveryState(t *testing.T) {
 	f.want(late, failed, fnfleetv1.ReasonDeadlineExceeded)
 }
 
-func TestDelayHoldsTheTicketBack(t *testing.T) {
+func TestDelayHoldsTheTaskBack(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	f.addPods("a")
 	f.submit(func(s *Submission) { s.Delay = later })
 	f.recover()
-	if attempt, advice := f.tryTake(f.Store); attempt != nil || advice.Wake > later || advice.Wake < later-testkit.Patience {
-		t.Fatalf("took %v, and is to look again in %s", attempt, advice.Wake)
+	if attempt, result := f.tryTake(f.Store); attempt != nil || result.Wake > later || result.Wake < later-testkit.Patience {
+		t.Fatalf("took %v, and is to look again in %s", attempt, result.Wake)
 	}
 	soon := f.submit(func(s *Submission) { s.Delay = time.Microsecond })
 	f.recover()
@@ -168,7 +168,7 @@ func TestCancelKeepsTheSlotUntilTheProcessHasStopped(t *testing.T) {
 	f.take(f.Store)
 }
 
-func TestAWaitingTakeGetsTheNextJobWithNoDoorbell(t *testing.T) {
+func TestAWaitingTakeGetsTheNextJobWithNoNotification(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	f.addPods("a")
@@ -191,7 +191,7 @@ func TestAWaitingTakeGetsTheNextJobWithNoDoorbell(t *testing.T) {
 		t.Errorf("took %s, want %s", got, id)
 	}
 
-	// With nobody waiting, the doorbell rings again.
+	// With nobody waiting, workers are notified again.
 	testkit.Must(f.Cancel(f.ctx, id, ""))
 	f.submit()
 	if got := []string{testkit.Receive(t, "a hint", hints), testkit.Receive(t, "a hint", hints)}; !cmp.Equal(got, []string{"stop", "work"}) {
@@ -215,13 +215,13 @@ func TestARevokedTakeCostsNoAttempt(t *testing.T) {
 	}
 }
 
-func TestTicketsAreOnlyHints(t *testing.T) {
+func TestTasksAreOnlyHints(t *testing.T) {
 	t.Parallel()
-	for name, tamper := range map[string]func(f *fixture, ticket string){
+	for name, tamper := range map[string]func(f *fixture, task string){
 		"the queue is deleted": func(f *fixture, _ string) { f.rdb.Del(f.ctx, f.asynqKey("pending")) },
-		"one entry is removed": func(f *fixture, ticket string) { f.rdb.LRem(f.ctx, f.asynqKey("pending"), 0, ticket) },
-		"its task is deleted":  func(f *fixture, ticket string) { f.rdb.Del(f.ctx, f.asynqKey("t:"+ticket)) },
-		"it is duplicated":     func(f *fixture, ticket string) { f.rdb.RPush(f.ctx, f.asynqKey("pending"), ticket) },
+		"one entry is removed": func(f *fixture, task string) { f.rdb.LRem(f.ctx, f.asynqKey("pending"), 0, task) },
+		"its task is deleted":  func(f *fixture, task string) { f.rdb.Del(f.ctx, f.asynqKey("t:"+task)) },
+		"it is duplicated":     func(f *fixture, task string) { f.rdb.RPush(f.ctx, f.asynqKey("pending"), task) },
 		"a stranger is queued": func(f *fixture, _ string) { f.rdb.RPush(f.ctx, f.asynqKey("pending"), "nobody.1") },
 		"it is taken and never claimed": func(f *fixture, _ string) {
 			f.rdb.Eval(f.ctx, f.dequeue.Source, f.dequeue.Keys, f.dequeue.Args...)
@@ -284,7 +284,7 @@ func TestAdmission(t *testing.T) {
 		}
 	}
 	if n := f.rdb.LLen(f.ctx, f.asynqKey("pending")).Val(); n != 1 {
-		t.Errorf("%d tickets are queued, want 1", n)
+		t.Errorf("%d tasks are queued, want 1", n)
 	}
 }
 
@@ -515,7 +515,7 @@ func TestEveryEndIsReportedOnce(t *testing.T) {
 		delayed:  "fn cancelled Cancelled cached=false ran=false waited=false",
 		overdue:  "fn failed DeadlineExceeded cached=false ran=false waited=true",
 	}, got); diff != "" {
-		t.Errorf("endings (-want +got):\n%s", diff)
+		t.Errorf("completions (-want +got):\n%s", diff)
 	}
 }
 

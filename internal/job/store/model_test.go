@@ -66,7 +66,7 @@ type model struct {
 	attempts []*Attempt        // all, ended or not
 	leases   map[string]bool   // live ones by token, true if they have lapsed
 	pod      map[string]string // of each lease
-	// tampered means that tickets have been changed behind the store's back.
+	// tampered means that tasks have been changed behind the store's back.
 	tampered bool
 }
 
@@ -138,7 +138,7 @@ func (m *model) submitSome(t *rapid.T) {
 func (m *model) takeSome(t *rapid.T) {
 	dies, wanted := pick(t, "dies", false, false, true), pick(t, "tokens", 1, 1, 2, 5)
 	pods := m.pods()
-	attempts, advice := m.takeUpTo(map[bool]*Store{false: m.Store, true: m.doomed}[dies], wanted)
+	attempts, result := m.takeUpTo(map[bool]*Store{false: m.Store, true: m.doomed}[dies], wanted)
 
 	limits := m.pool.Limits
 	slots := limits.Concurrency
@@ -181,7 +181,7 @@ func (m *model) takeSome(t *rapid.T) {
 	if keepsAPod() && !slices.ContainsFunc(free(), func(p *fnfleetv1.Pod) bool { return p.GetLeases() == 0 }) {
 		spare = 0
 	}
-	if spare > 0 && len(m.members("jobs:queued")) > 0 && (len(attempts) < wanted || advice.More == 0) && !m.tampered {
+	if spare > 0 && len(m.members("jobs:queued")) > 0 && (len(attempts) < wanted || result.More == 0) && !m.tampered {
 		t.Fatal("a job waits while a slot is free")
 	}
 }
@@ -287,16 +287,16 @@ func (m *model) collectAll(t *rapid.T) {
 		}
 		testkit.Must(0, m.Remove(m.ctx, m.pool.ID, name))
 	}
-	m.rest()
+	m.deactivate()
 }
 
 func (m *model) tamper(t *rapid.T) {
 	pending := m.asynqKey("pending")
-	ticket := pick(t, "ticket", m.rdb.LRange(m.ctx, pending, 0, -1).Val()...)
+	task := pick(t, "task", m.rdb.LRange(m.ctx, pending, 0, -1).Val()...)
 	if rapid.Bool().Draw(t, "lose") {
-		m.rdb.LRem(m.ctx, pending, 0, ticket)
+		m.rdb.LRem(m.ctx, pending, 0, task)
 	} else {
-		m.rdb.LPush(m.ctx, pending, ticket)
+		m.rdb.LPush(m.ctx, pending, task)
 	}
 	m.tampered = true
 }

@@ -11,12 +11,13 @@ import (
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 )
 
-// Each of these calls missed when notifications may have been lost. No callback may block.
+// The On methods subscribe to the notifications that scripts publish. Each calls missed when some may have been lost.
+// No callback may block.
 
 // OnWork tells a worker of pools that may have a job for it, of pools whose first timer is now earlier,
 // and of attempts that should stop.
-func (s *Store) OnWork(ctx context.Context, ring, timer func(poolID string), stop func(token string), missed func()) (*notify.Listener, error) {
-	handlers := notify.Handlers{s.fleetKey("work"): ring, s.fleetKey("timer"): timer, s.fleetKey("stop"): stop}
+func (s *Store) OnWork(ctx context.Context, work, timer func(poolID string), stop func(token string), missed func()) (*notify.Listener, error) {
+	handlers := notify.Handlers{s.fleetKey("work"): work, s.fleetKey("timer"): timer, s.fleetKey("stop"): stop}
 	if s.cfg.Keys.Shared() {
 		handlers[s.fleetKey("keyed")] = func(string) {} // only to be counted
 	}

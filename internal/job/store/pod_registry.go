@@ -69,7 +69,7 @@ func (s *Store) Reserve(ctx context.Context, p *pool.Pool, name string, need Nee
 
 // RenewReservation extends a reservation, or returns [ErrLapsed].
 func (s *Store) RenewReservation(ctx context.Context, poolID, name string) error {
-	return lapsed(s.run(ctx, call{script: "hold", pool: poolID, args: []any{name, s.cfg.LeaseTTL.Microseconds()}}))
+	return lapsed(s.run(ctx, call{script: "renew_reservation", pool: poolID, args: []any{name, s.cfg.LeaseTTL.Microseconds()}}))
 }
 
 // Ready puts a reserved pod to work, or returns [ErrLapsed].
@@ -102,7 +102,7 @@ func (s *Store) failStart(ctx context.Context, poolID, name string, cause *fnfle
 	for {
 		r, err := s.run(ctx, call{script: "fail_start", pool: poolID, args: []any{
 			name, cause.GetReason(), strings.ToValidUTF8(cause.GetMessage(), "\uFFFD"), cause.GetTimedOut(), kind,
-			firstStartPause.Microseconds(), longestStartPause.Microseconds(), batchSize,
+			firstStartPause.Microseconds(), longestStartPause.Microseconds(), stepSize,
 		}})
 		if err != nil || !r.has("more") {
 			return err
@@ -135,7 +135,7 @@ type Collected struct {
 // A superseded pool keeps no idle pod.
 func (s *Store) Collect(ctx context.Context, poolID string, superseded bool) (Collected, error) {
 	for {
-		r, err := s.run(ctx, call{script: "collect", pool: poolID, args: []any{superseded, batchSize}})
+		r, err := s.run(ctx, call{script: "collect", pool: poolID, args: []any{superseded, stepSize}})
 		if err != nil || !r.has("more") {
 			return Collected{Drained: r.words("drained"), Revision: r.int("revision")}, err
 		}

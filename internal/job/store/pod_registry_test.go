@@ -29,7 +29,7 @@ func (f *fixture) reserveAll(need Need) []string {
 	}
 }
 
-func TestTicketIsTakenOnlyWithTheLeastLoadedSlot(t *testing.T) {
+func TestTaskIsTakenOnlyWithTheLeastLoadedSlot(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, func(l *pool.Limits) { l.Concurrency, l.MaxPods = 2, 2 })
 	f.addPods("a", "b")
@@ -38,17 +38,17 @@ func TestTicketIsTakenOnlyWithTheLeastLoadedSlot(t *testing.T) {
 	}
 	var got []string
 	for range 4 {
-		attempt, advice := f.tryTake(f.Store)
-		got = append(got, fmt.Sprint(attempt.Pod.Name, " ", advice.More > 0))
+		attempt, result := f.tryTake(f.Store)
+		got = append(got, fmt.Sprint(attempt.Pod.Name, " ", result.More > 0))
 	}
 	if diff := cmp.Diff([]string{"a true", "b true", "a true", "b false"}, got); diff != "" {
 		t.Errorf("pods, and whether to take again (-want +got):\n%s", diff)
 	}
-	if attempt, advice := f.tryTake(f.Store); attempt != nil || advice.Grow {
-		t.Errorf("a full pool gave %v, %+v", attempt, advice)
+	if attempt, result := f.tryTake(f.Store); attempt != nil || result.Grow {
+		t.Errorf("a full pool gave %v, %+v", attempt, result)
 	}
 	if n := f.rdb.LLen(f.ctx, f.asynqKey("pending")).Val(); n != 1 {
-		t.Errorf("%d tickets wait, want 1", n)
+		t.Errorf("%d tasks wait, want 1", n)
 	}
 }
 
@@ -76,8 +76,8 @@ func TestDemandMakesPodsUnderTheCap(t *testing.T) {
 		for range tc.jobs {
 			f.submit()
 		}
-		if _, advice := f.tryTake(f.Store); advice.Grow != (tc.want > 0) {
-			t.Errorf("with %d due jobs, grow is %t", tc.jobs, advice.Grow)
+		if _, result := f.tryTake(f.Store); result.Grow != (tc.want > 0) {
+			t.Errorf("with %d due jobs, grow is %t", tc.jobs, result.Grow)
 		}
 		if got := len(f.reserveAll(Demand)); got != tc.want {
 			t.Errorf("%d due jobs made %d two-slot pods, want %d", tc.jobs, got, tc.want)
@@ -121,19 +121,19 @@ func TestAFailedStartIsReported(t *testing.T) {
 	f.want(waiting, failed, "PodStartFailed")
 	f.want(f.submit(sync), failed, "PodStartFailed")
 	f.want(patient, queued, "PodStartFailed")
-	if _, advice := f.tryTake(f.Store); advice.Grow || advice.Wake > later+firstStartPause || len(f.reserveAll(Demand)) > 0 {
-		t.Errorf("the pool does not back off: %+v", advice)
+	if _, result := f.tryTake(f.Store); result.Grow || result.Wake > later+firstStartPause || len(f.reserveAll(Demand)) > 0 {
+		t.Errorf("the pool does not back off: %+v", result)
 	}
 	f.addPods("good")
 	f.want(patient, queued, "")
 
 	f = newFixture(t)
 	var ids []string
-	for range batchSize + 1 {
+	for range stepSize + 1 {
 		ids = append(ids, f.submit())
 	}
 	fail(f, true)
-	f.want(ids[batchSize], failed, "PodStartFailed")
+	f.want(ids[stepSize], failed, "PodStartFailed")
 
 	f = newFixture(t)
 	f.addPods("good")
@@ -183,8 +183,8 @@ func TestAPodDrainsBeforeItGoes(t *testing.T) {
 		f.submit()
 	}
 	first, second := f.take(f.Store), f.take(f.Store)
-	if third, advice := f.tryTake(f.Store); third != nil || advice.Grow {
-		t.Fatalf("a pod at its most calls, in a pool at its most pods, gave %v, %+v", third, advice)
+	if third, result := f.tryTake(f.Store); third != nil || result.Grow {
+		t.Fatalf("a pod at its most calls, in a pool at its most pods, gave %v, %+v", third, result)
 	}
 	testkit.Check(t, f.Remove(f.ctx, f.pool.ID, "a"))
 	if f.finish(first, Outcome{Verdict: Succeeded}).Drained || len(f.collect()) > 0 || f.pods()["a"] == nil {
@@ -194,7 +194,7 @@ func TestAPodDrainsBeforeItGoes(t *testing.T) {
 		t.Fatal("the last lease does not report the pod drained")
 	}
 	testkit.Check(t, f.Remove(f.ctx, f.pool.ID, "a"))
-	if _, advice := f.tryTake(f.Store); !advice.Grow {
+	if _, result := f.tryTake(f.Store); !result.Grow {
 		t.Error("the removed pod made no room")
 	}
 }
@@ -204,24 +204,24 @@ func TestAPoolThatWasJustOpenedWaitsForItsFirstJob(t *testing.T) {
 	f := newFixture(t)
 	f.openGrace = later
 	testkit.Check(t, f.Open(f.ctx, f.pool))
-	if f.rest(); len(testkit.Must(f.ActivePools(f.ctx))) != 1 {
-		t.Error("the pool went to sleep")
+	if f.deactivate(); len(testkit.Must(f.ActivePools(f.ctx))) != 1 {
+		t.Error("the pool was deactivated")
 	}
 }
 
-func TestAPoolSleepsAndRetires(t *testing.T) {
+func TestAPoolDeactivatesAndRetires(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	id := f.submit()
 	counts := func() string {
 		return fmt.Sprint(len(testkit.Must(f.ActivePools(f.ctx))), len(testkit.Must(f.Pools(f.ctx, ""))))
 	}
-	if f.rest(); counts() != "1 1" {
-		t.Fatalf("awake and indexed pools: %s, want both while a job waits", counts())
+	if f.deactivate(); counts() != "1 1" {
+		t.Fatalf("active and indexed pools: %s, want both while a job waits", counts())
 	}
 	testkit.Must(f.Cancel(f.ctx, id, ""))
-	if f.rest(); counts() != "0 1" {
-		t.Fatalf("awake and indexed pools: %s, want one asleep with its result", counts())
+	if f.deactivate(); counts() != "0 1" {
+		t.Fatalf("active and indexed pools: %s, want one inactive with its result", counts())
 	}
 
 	// A scheduler that read the index before the pool joined again cannot hide the new job.
@@ -275,8 +275,8 @@ func TestPodsBurstOnlyOnceNoneCanBeAdded(t *testing.T) {
 		f.submit()
 	}
 	f.take(f.Store)
-	if attempt, advice := f.tryTake(f.Store); attempt != nil || !advice.Grow {
-		t.Fatalf("a pool that may grow gave %v, %+v", attempt, advice)
+	if attempt, result := f.tryTake(f.Store); attempt != nil || !result.Grow {
+		t.Fatalf("a pool that may grow gave %v, %+v", attempt, result)
 	}
 
 	testkit.Check(t, f.Reserve(f.ctx, f.pool, "starting", Demand))

@@ -17,18 +17,18 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/queue"
 )
 
-// The fleet's index lists every pool that holds anything, and marks as awake those with pods or
+// The fleet's index lists every pool that holds anything, and marks as active those with pods or
 // unfinished jobs. Only these are visited, so an idle function costs nothing.
 //
 // The index and a pool are in different Cluster slots and cannot change together. Each entry
 // therefore has an epoch, which grows whenever the pool joins. A pool takes work only while it knows
-// an epoch newer than the one it last slept at, and an entry changes to asleep only if its epoch is
-// still that one. Whatever the interleaving, a pool with work is awake in the index.
+// an epoch newer than the one at which it was last deactivated, and an entry changes to inactive only if its epoch is
+// still that one. Whatever the interleaving, a pool with work is active in the index.
 
 const (
-	// openRounds bounds how often a caller opens a pool that the scheduler puts back to sleep.
+	// openRounds bounds how often a caller opens a pool that the scheduler deactivates again.
 	openRounds = 5
-	// openGrace is how long a pool that was opened stays awake with nothing in it.
+	// openGrace is how long a pool that was opened stays active with nothing in it.
 	openGrace = 10 * time.Second
 	// tombstoneTTL is how long a retired pool remembers its epoch.
 	tombstoneTTL = 10 * time.Minute
@@ -72,7 +72,7 @@ func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
 	if epoch < 0 {
 		return fmt.Errorf("%w (%d)", ErrTooManyPools, s.cfg.MaxPools)
 	}
-	if err := s.confirm(ctx, fact{s.indexKeys()[0], p.ID, anyValue}); err != nil {
+	if err := s.confirm(ctx, write{s.indexKeys()[0], p.ID, anyValue}); err != nil {
 		return err
 	}
 	if err := queue.Register(ctx, s.rdb, s.Queue(p.ID)); err != nil {
@@ -85,7 +85,7 @@ func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
 	return err
 }
 
-// Reindex opens a pool that has jobs and is not awake in the index. Only a cluster in which one node has
+// Reindex opens a pool that has jobs and is not active in the index. Only a cluster in which one node has
 // lost writes can have such a pool.
 func (s *Store) Reindex(ctx context.Context, p *pool.Pool) error {
 	pipe := s.rdb.Pipeline()
@@ -99,11 +99,11 @@ func (s *Store) Reindex(ctx context.Context, p *pool.Pool) error {
 	return s.Open(ctx, p)
 }
 
-// Deactivate puts a pool to sleep if it has no pod and no unfinished job, and retires it once it has no
-// result either.
+// Deactivate marks a pool inactive if it has no pod and no unfinished job, and removes it from the index once it has
+// no result either.
 func (s *Store) Deactivate(ctx context.Context, e PoolEntry) error {
-	r, err := s.run(ctx, call{script: "rest", pool: e.ID, args: []any{e.epoch, s.openGrace.Microseconds(), tombstoneTTL.Milliseconds()}})
-	if err != nil || !r.has("asleep") {
+	r, err := s.run(ctx, call{script: "deactivate", pool: e.ID, args: []any{e.epoch, s.openGrace.Microseconds(), tombstoneTTL.Milliseconds()}})
+	if err != nil || !r.has("inactive") {
 		return err
 	}
 	retired, err := leaveScript.Run(ctx, s.rdb, s.indexKeys(), e.ID, e.epoch, r.int("wake")).Bool()
@@ -111,7 +111,7 @@ func (s *Store) Deactivate(ctx context.Context, e PoolEntry) error {
 		err = queue.Unregister(ctx, s.rdb, s.Queue(e.ID))
 	}
 	if err != nil {
-		return fmt.Errorf("rest pool in Redis: %w", err)
+		return fmt.Errorf("deactivate pool in Redis: %w", err)
 	}
 	return nil
 }
@@ -160,7 +160,7 @@ func selectPools(entries []PoolEntry, function string) []PoolEntry {
 // ActivePools returns the pools that may have pods or unfinished jobs.
 func (s *Store) ActivePools(ctx context.Context) ([]PoolEntry, error) { return s.due(ctx, false) }
 
-// Collectable returns the pools that are awake or have expired results.
+// Collectable returns the pools that are active or have expired results.
 func (s *Store) Collectable(ctx context.Context) ([]PoolEntry, error) { return s.due(ctx, true) }
 
 func (s *Store) due(ctx context.Context, expired bool) ([]PoolEntry, error) {
@@ -186,22 +186,22 @@ var pauseScript = redis.NewScript(lua("index_pause"))
 
 // Pause keeps a function's jobs from being taken. A repeat leaves the pause as it is.
 func (s *Store) Pause(ctx context.Context, function, caller string) (*fnfleetv1.PauseInfo, error) {
-	return s.spreadPause(ctx, function, "pause", caller)
+	return s.applyPause(ctx, function, "pause", caller)
 }
 
 // Resume ends a pause, if there is one.
 func (s *Store) Resume(ctx context.Context, function string) error {
-	_, err := s.spreadPause(ctx, function, "resume", "")
+	_, err := s.applyPause(ctx, function, "resume", "")
 	return err
 }
 
-// SyncPause has a function's pools agree with the index, as they may not if a caller died between the two.
+// SyncPause has a function's pools agree with the index, which they do not if a caller died between changing the two.
 func (s *Store) SyncPause(ctx context.Context, function string) error {
-	_, err := s.spreadPause(ctx, function, "", "")
+	_, err := s.applyPause(ctx, function, "", "")
 	return err
 }
 
-func (s *Store) spreadPause(ctx context.Context, function, action, caller string) (*fnfleetv1.PauseInfo, error) {
+func (s *Store) applyPause(ctx context.Context, function, action, caller string) (*fnfleetv1.PauseInfo, error) {
 	answer, err := pauseScript.Run(ctx, s.rdb, s.indexKeys(), function, action, caller, s.cfg.MaxPools).StringSlice()
 	if err != nil {
 		return nil, fmt.Errorf("pause in Redis: %w", err)

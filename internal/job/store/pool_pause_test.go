@@ -14,8 +14,8 @@ func (f *fixture) pause() { testkit.Must(f.Pause(f.ctx, "fn", "ops")) }
 
 func (f *fixture) takesNothing() {
 	f.t.Helper()
-	if attempt, advice := f.tryTake(f.Store); attempt != nil || advice.Grow || advice.More > 0 {
-		f.t.Fatalf("a paused pool gave %v and %+v", attempt, advice)
+	if attempt, result := f.tryTake(f.Store); attempt != nil || result.Grow || result.More > 0 {
+		f.t.Fatalf("a paused pool gave %v and %+v", attempt, result)
 	}
 }
 

@@ -93,11 +93,11 @@ func (s *Store) Backlogs(ctx context.Context, pools []PoolEntry) ([]Backlog, err
 
 // Backlogged returns the ids of the pools that have due jobs, paused or not: their deadlines need a worker too.
 func (s *Store) Backlogged(ctx context.Context) (ids []string, err error) {
-	awake, err := s.ActivePools(ctx)
+	active, err := s.ActivePools(ctx)
 	if err != nil {
 		return nil, err
 	}
-	backlogs, err := s.Backlogs(ctx, awake)
+	backlogs, err := s.Backlogs(ctx, active)
 	for _, b := range backlogs {
 		if b.Jobs > 0 {
 			ids = append(ids, b.ID)

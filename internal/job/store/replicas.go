@@ -20,40 +20,40 @@ var ErrNotReplicated = errors.New("too few of Redis's replicas have confirmed th
 
 var confirmSource = lua("confirm")
 
-// fact is something that a caller is about to be told, as a value in Redis. See confirm.lua.
-type fact struct{ key, field, value string }
+// write is a value in Redis that replicas must have before a caller is told of it. See confirm.lua.
+type write struct{ key, field, value string }
 
-// anyValue is that of a fact which says only that there is one.
+// anyValue stands for whatever value the field has, as long as it has one.
 const anyValue = ""
 
-// jobFact is that a job exists or, if it has ended, that it has this outcome.
-func (s *Store) jobFact(id string, r record) fact {
+// jobWrite returns the write which shows that a job exists or, if it has ended, that it has this outcome.
+func (s *Store) jobWrite(id string, r record) write {
 	if r.has("finished") {
-		return fact{s.poolKey(poolOf(id), "job:"+id), "finished", r["finished"]}
+		return write{s.poolKey(poolOf(id), "job:"+id), "finished", r["finished"]}
 	}
-	return fact{s.poolKey(poolOf(id), "job:"+id), "id", anyValue}
+	return write{s.poolKey(poolOf(id), "job:"+id), "id", anyValue}
 }
 
-// confirm returns once [Config.Replicas] replicas have the facts.
+// confirm returns once [Config.Replicas] replicas have the writes.
 //
 // WAIT covers the writes of its own connection. The client may have sent a script twice, on two connections and
-// even to two masters, so each fact is checked and written again right ahead of it.
-func (s *Store) confirm(ctx context.Context, facts ...fact) error {
+// even to two masters, so each write is checked and written again right ahead of it.
+func (s *Store) confirm(ctx context.Context, writes ...write) error {
 	if s.cfg.Replicas == 0 {
 		return nil
 	}
-	byMaster := map[redis.UniversalClient][]fact{}
-	for _, f := range facts {
+	byMaster := map[redis.UniversalClient][]write{}
+	for _, f := range writes {
 		master, err := redisconn.MasterOf(ctx, s.cfg.Confirming, f.key)
 		if err != nil {
 			return fmt.Errorf("%w: %w", ErrNotReplicated, err)
 		}
 		byMaster[master] = append(byMaster[master], f)
 	}
-	for master, facts := range byMaster {
+	for master, writes := range byMaster {
 		pipe := master.Pipeline()
-		checks := make([]*redis.Cmd, len(facts))
-		for i, f := range facts {
+		checks := make([]*redis.Cmd, len(writes))
+		for i, f := range writes {
 			checks[i] = pipe.Eval(ctx, confirmSource, []string{f.key}, f.field, f.value)
 		}
 		wait := pipe.Do(ctx, "WAIT", s.cfg.Replicas, ReplicaWait.Milliseconds())

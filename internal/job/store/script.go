@@ -24,22 +24,13 @@ func lua(name string) string {
 	return string(source)
 }
 
-// call is a use of a pool's script.
+// call is one use of a pool's script.
 type call struct {
 	script string // the file's name
 	pool   string
 	args   []any
 	op     queue.Script // the asynq script that it may run inside itself
 }
-
-// party is the calls that one run of a script serves. They have the same pool, script and number of arguments.
-type party []call
-
-// maxParty bounds a party, and so how long it holds Redis.
-const maxParty = 64
-
-// shareable are the scripts that are called once for each job.
-var shareable = []string{"submit", "finish", "issue", "get"}
 
 type scriptKey struct{ name, asynq string }
 
@@ -49,7 +40,7 @@ var refusable = []string{"submit", "get", "list", "scan", "status", "leases"}
 
 var scripts sync.Map // scriptKey to *redis.Script
 
-func (p party) compile() *redis.Script {
+func (p batch) compile() *redis.Script {
 	c := p[0]
 	key := scriptKey{c.script, c.op.Source}
 	script, ok := scripts.Load(key)
@@ -69,7 +60,7 @@ func (p party) compile() *redis.Script {
 }
 
 // operands returns KEYS and ARGV as prelude.lua describes them.
-func (s *Store) operands(p party) (keys []string, args []any) {
+func (s *Store) operands(p batch) (keys []string, args []any) {
 	op := p[0].op
 	args = append(make([]any, 0, 3+len(p)*(len(op.Keys)+len(op.Args)+len(p[0].args))), len(p), len(op.Keys), len(op.Args))
 	for _, c := range p {
@@ -88,13 +79,13 @@ type reply struct {
 }
 
 // decode returns a reply for each call. Only a take has more.
-func (s *Store) decode(p party, cmd *redis.Cmd) []reply {
+func (s *Store) decode(p batch, cmd *redis.Cmd) []reply {
 	answers, err := cmd.Slice()
 	if err != nil {
 		return slices.Repeat([]reply{{err: fmt.Errorf("%s in Redis: %w", p[0].script, err)}}, len(p))
 	}
 	last := len(answers) - 1
-	s.reportEndings(answers[last])
+	s.reportCompletions(answers[last])
 	replies := make([]reply, last)
 	for i, answer := range answers[:last] {
 		flat, _ := answer.([]any)
@@ -107,24 +98,24 @@ func (s *Store) decode(p party, cmd *redis.Cmd) []reply {
 	return replies
 }
 
-// callError is the failure of one call of a party. It is a [redis.Error].
+// callError is the failure of one call of a batch. It is a [redis.Error].
 type callError string
 
 func (e callError) Error() string { return string(e) }
 func (callError) RedisError()     {}
 
-func (s *Store) send(ctx context.Context, p party) []reply {
+func (s *Store) send(ctx context.Context, p batch) []reply {
 	keys, args := s.operands(p)
 	return s.decode(p, p.compile().Run(ctx, s.rdb, keys, args...))
 }
 
 func (s *Store) run(ctx context.Context, c call) (record, error) {
-	r := s.send(ctx, party{c})[0]
+	r := s.send(ctx, batch{c})[0]
 	return r.record, r.err
 }
 
-// sendIn adds a party to a pipeline. Once that has run, the function that it returns gives the replies.
-func (s *Store) sendIn(ctx context.Context, pipe redis.Pipeliner, p party) func() []reply {
+// sendIn adds a batch to a pipeline. Once that has run, the function that it returns gives the replies.
+func (s *Store) sendIn(ctx context.Context, pipe redis.Pipeliner, p batch) func() []reply {
 	keys, args := s.operands(p)
 	cmd := p.compile().EvalSha(ctx, pipe, keys, args...)
 	return func() []reply {
@@ -139,25 +130,25 @@ func (s *Store) sendIn(ctx context.Context, pipe redis.Pipeliner, p party) func(
 // runEach runs calls in one round trip, and those of one script and pool in their order. Each succeeds or fails by itself.
 func (s *Store) runEach(ctx context.Context, calls []call) []reply {
 	if len(calls) == 1 {
-		return []reply{s.runShared(ctx, calls[0])}
+		return []reply{s.runBatched(ctx, calls[0])}
 	}
 	var (
-		parties []party
-		places  [][]int          // of each party's calls
-		open    = map[lane]int{} // the party that has room
+		batches []batch
+		places  [][]int              // of each batch's calls
+		open    = map[batchKey]int{} // the batch that is not full
 	)
 	for i, c := range calls {
-		n, ok := open[c.lane()]
-		if !ok || len(parties[n]) == maxParty || !slices.Contains(shareable, c.script) {
-			n = len(parties)
-			open[c.lane()], parties, places = n, append(parties, nil), append(places, nil)
+		n, ok := open[c.batchKey()]
+		if !ok || len(batches[n]) == maxBatch || !slices.Contains(batchable, c.script) {
+			n = len(batches)
+			open[c.batchKey()], batches, places = n, append(batches, nil), append(places, nil)
 		}
-		parties[n], places[n] = append(parties[n], c), append(places[n], i)
+		batches[n], places[n] = append(batches[n], c), append(places[n], i)
 	}
 
 	pipe := s.rdb.Pipeline()
-	answers := make([]func() []reply, len(parties))
-	for n, p := range parties {
+	answers := make([]func() []reply, len(batches))
+	for n, p := range batches {
 		answers[n] = s.sendIn(ctx, pipe, p)
 	}
 	_, _ = pipe.Exec(ctx) // each command holds its own error

@@ -8,8 +8,8 @@ import (
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 )
 
-// place is where a sealed field belongs. A cached function's result belongs to its input's digest, as scripts
-// copy it from job to job.
+// place is the associated data of a sealed field, which keeps it from being opened as another field or job. A cached
+// function's result is tied to its input's digest instead, as scripts copy it from job to job.
 func place(jobID, digest, field string) string { return cmp.Or(digest, jobID) + " " + field }
 
 // Keys returns those that seal the fleet's jobs.

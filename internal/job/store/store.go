@@ -1,4 +1,6 @@
-// Package store owns a fleet's job records and pod registry in Redis.
+// Package store owns two things in Redis: a fleet's jobs (job_*.go and lua/job), and its registry of pods
+// (pod_registry.go and lua/pod). They share a package because one script must change both, as when a job is taken
+// together with a pod's slot. It does not call functions or start pods, and knows no caller.
 //
 // Every change is one Lua script, on the keys of one pool, and has the same effect when it is sent
 // twice, because the Redis client resends after a lost reply. Attempts and reservations carry random
@@ -17,13 +19,13 @@
 //	cachedBytes hash: what each of them takes, and the total
 //	flights     hash: a digest and a timeout, to the unfinished job that identical ones follow
 //	after:ID    list of the jobs that follow that one
-//	jobs:STATE  sorted set of job ids, by creation time
+//	jobs:STATE  sorted set of job ids, by creation time. The state "scheduled" is stored as "held"
 //	changes     sorted set of job ids, by their last change
 //	expiry      sorted set of ended jobs, by when they are forgotten
 //	sync        set of unfinished jobs whose caller waits
 //	timers      sorted set of delays, deadlines, leases and reservations, by when they fall due
 //	leases      hash: an attempt's token to its job and pod
-//	waiting     string: marks that a take waits for the next ticket
+//	waiting     string: marks that a take waits for the next task
 //	revoked:T   string: marks the token of a take that must not begin an attempt
 //	pods        set of pod names
 //	pod:NAME    hash: the pod's record
@@ -60,8 +62,8 @@ const (
 	DefaultMaxPools = 10_000
 )
 
-// batchSize bounds the jobs that one script works on, and so how long it holds Redis.
-const batchSize = 200
+// stepSize bounds the jobs that one run of a script works on, and so how long it holds Redis.
+const stepSize = 200
 
 // Config says whose records a [Store] holds.
 type Config struct {
@@ -88,11 +90,11 @@ type Store struct {
 	rdb       redis.UniversalClient
 	cfg       Config
 	openGrace time.Duration
-	// outageGrace is that of recover.lua.
+	// outageGrace is how long nothing lapses after Redis may have been away. See recover.lua.
 	outageGrace time.Duration
 	// logWait bounds the wait of [Store.Get] for the log of a cancelled job.
 	logWait time.Duration
-	lanes   lanes
+	batcher batcher
 }
 
 // New returns the store of a fleet.
@@ -102,7 +104,7 @@ func New(rdb redis.UniversalClient, cfg Config) *Store {
 	if cfg.OnCompletion == nil {
 		cfg.OnCompletion = func(Completion) {}
 	}
-	return &Store{rdb: rdb, cfg: cfg, openGrace: openGrace, outageGrace: cfg.LeaseTTL / 2, logWait: 2 * time.Second, lanes: lanes{last: map[lane]*trip{}}}
+	return &Store{rdb: rdb, cfg: cfg, openGrace: openGrace, outageGrace: cfg.LeaseTTL / 2, logWait: 2 * time.Second, batcher: batcher{last: map[batchKey]*pendingBatch{}}}
 }
 
 // Redis returns the client, for the queues that live beside the store.
@@ -127,8 +129,7 @@ func NewToken() string {
 	return hex.EncodeToString(b[:])
 }
 
-// format is the version that this release writes into a record. prelude.lua has the same number. A sealed job
-// has sealedFormat, so that a release which cannot open it does not hand its bytes out.
+// Every record names its format: sealedFormat for a sealed job, and format for all else. prelude.lua has the same numbers.
 const format, sealedFormat = 1, 2
 
 // record is a script's answer: named fields, any of which may be absent or, which is the same, empty.

@@ -1,7 +1,7 @@
 -- Ends the attempt that holds token, and releases its slot. verdict is succeeded or failed; lost,
 -- which spends the attempt; or returned, which does not. Only a job's current attempt can affect it.
--- Outcome in outcome.go describes the other arguments.
--- Answers held if the job waits for a new ticket, drained if the pod can now be deleted, and backlog if jobs wait.
+-- Outcome in job_attempt.go describes the other arguments.
+-- Answers scheduled if the job waits for a new task, drained if the pod can now be deleted, and backlog if jobs wait.
 local token, id, name, verdict, evict, pause, reason, message, exitCode, signal, output, outputSize, log, results, wholeLog,
   digest, cacheTTL, cacheSize, keepsSlot, alone, podFull, unanswered = args()
 alone = alone ~= '' and alone
@@ -17,7 +17,7 @@ if leased and job and job.state == 'running' and job.attempt == token then
   elseif verdict == 'returned' then
     handBack(job, pause, reason, message)
   elseif verdict == 'lost' then
-    lose(job, reason, message, alone, log)
+    retryOrFail(job, reason, message, alone, log)
   elseif verdict == 'failed' and alone and not job.alone and attemptsLeft(job) > 0 then
     retry(job, reason, 'another call in its pod may have caused this, so it runs again, alone', alone)
   else
@@ -35,7 +35,7 @@ if leased and job and job.state == 'running' and job.attempt == token then
     if verdict == 'succeeded' and digest ~= '' and tonumber(cacheTTL) > 0 then
       remember(id, digest, size, outputSize, tonumber(cacheTTL), tonumber(cacheSize))
     end
-    settle(job, verdict, size, tonumber(outputSize), 'ran', '1', 'reason', reason, 'message', message, 'exitCode', exitCode, 'signal', signal)
+    finalize(job, verdict, size, tonumber(outputSize), 'ran', '1', 'reason', reason, 'message', message, 'exitCode', exitCode, 'signal', signal)
   end
 elseif leased and job and job.expires and job.attempt == token and log ~= '' then
   -- The job was cancelled, or met its deadline, as it ran. Its outcome stands, and gains the log.
@@ -44,6 +44,6 @@ elseif leased and job and job.expires and job.attempt == token and log ~= '' the
   addBytes(#log)
 end
 
-if keepsSlot ~= '1' then ring() end
-known.queued = known.queued or count('queued')
-return { 'held', job ~= nil and job.state == 'held', 'drained', isDrained(leasingPod(name)), 'backlog', known.queued > 0 }
+if keepsSlot ~= '1' then notifyWorkers() end
+counts.queued = counts.queued or count('queued')
+return { 'scheduled', job ~= nil and job.state == SCHEDULED, 'drained', isDrained(leasingPod(name)), 'backlog', counts.queued > 0 }

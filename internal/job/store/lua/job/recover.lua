@@ -1,5 +1,5 @@
--- Fires the timers that are due: deadlines, delays, leases and reservations. Then it looks for lost tickets.
--- Answers issue, the tickets to issue now; more, if the batch was full; and wake, the time to the next timer.
+-- Fires the timers that are due: deadlines, delays, leases and reservations. Then it looks for lost tasks.
+-- Answers issue, the tasks to issue now; more, if the batch was full; and wake, the time to the next timer.
 local batch, grace = args()
 batch, grace = tonumber(batch), tonumber(grace)
 
@@ -13,8 +13,8 @@ local issue = {}
 local function fireJob(job)
   if isOverdue(job) then
     expire(job)
-  elseif job.state == 'held' then
-    -- Its timer stays until it has the ticket, so a caller that dies here loses nothing.
+  elseif job.state == SCHEDULED then
+    -- Its timer stays until it has the task, so a caller that dies here loses nothing.
     issue[#issue + 1] = job.id .. '.' .. text(job.generation + 1)
   end
 end
@@ -32,7 +32,7 @@ for _, timer in ipairs(due) do
     local id = release(name)
     local job = id and loadJob(id)
     if job and job.state == 'running' and job.attempt == name then
-      lose(job, 'WorkerLost', 'the worker that ran the job stopped answering')
+      retryOrFail(job, 'WorkerLost', 'the worker that ran the job stopped answering')
       more = true
     end
   else
@@ -41,25 +41,25 @@ for _, timer in ipairs(due) do
   end
 end
 
--- Scripts keep tickets and jobs in step, so a shortfall means that something else removed tickets.
+-- Scripts keep tasks and jobs in step, so a shortfall means that something else removed tasks.
 -- Jobs without one rise to the front of the index while they are absent from the front of the queue.
-if tickets.waiting() < count('queued') then
+if tasks.waiting() < count('queued') then
   local present = {}
-  for _, ticket in ipairs(tickets.front(batch)) do present[ticket] = true end
+  for _, task in ipairs(tasks.front(batch)) do present[task] = true end
   local oldest = call('ZRANGE', index('queued'), 0, batch - 1)
   for _, id in ipairs(oldest) do
     local job = loadJob(id)
     if not job then
       call('ZREM', index('queued'), id)
-    elseif not present[ticketOf(job)] then
+    elseif not present[taskOf(job)] then
       requeue(job, 0)
       more = true
     end
   end
 end
 
--- This also makes good the ring that a submission left out for a waiting worker that had died.
-ring()
+-- A submission notifies nobody while a worker blocks at the queue. This covers the case that the worker had died.
+notifyWorkers()
 
 local wake = firstScore(timers)
 return { 'issue', table.concat(issue, ' '), 'more', more, 'wake', wake and math.max(1, wake - now) or false }

@@ -10,5 +10,5 @@ for _, token in ipairs(tokens) do
   local job = id and loadJob(id)
   if job and job.state == 'running' and job.attempt == token then handBack(job, 0, '', '') end
 end
-ring()
+notifyWorkers()
 return {}

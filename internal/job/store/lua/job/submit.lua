@@ -1,4 +1,4 @@
--- Records a job and enqueues its ticket, unless it is delayed, is answered from the cache or follows another.
+-- Records a job and enqueues its task, unless it is delayed, is answered from the cache or follows another.
 -- Answers the job, or refused: closed, full or bytes. A synchronous job that now waits gets no answer
 -- here, because its end is sent to the inbox.
 local id, name, revision, input, timeout, maxAttempts, maxOutput, delay, deadline, keep, keepSuccess, maxBytes, inbox, image, trace, wholeLog,
@@ -15,15 +15,15 @@ now = now + 1 -- a listing's cursor is the time of creation, so each job gets it
 local key, created, delayed, sync = jobKey(id), text(now), tonumber(delay) > 0, inbox ~= ''
 local reuses, hit, outputSize = digest ~= '' and not delayed, false, false
 if reuses then hit, outputSize = recall(digest) end
-known.waiting = known.waiting or count('queued') + count('held')
-if not hit and known.waiting >= pool.maxQueued then return { 'refused', 'full', 'limit', pool.maxQueued } end
+counts.waiting = counts.waiting or count('queued') + count(SCHEDULED)
+if not hit and counts.waiting >= pool.maxQueued then return { 'refused', 'full', 'limit', pool.maxQueued } end
 if pool.bytes + addedBytes + (hit or #input) > tonumber(maxBytes) then return { 'refused', 'bytes' } end
 
 local follows = reuses and not hit and follow(id, digest .. ' ' .. timeout)
-local held = delayed or hit or follows
-local state, ends = held and 'held' or 'queued', text(now + deadline)
+local scheduled = delayed or hit or follows
+local state, ends = scheduled and SCHEDULED or 'queued', text(now + deadline)
 local timer = delayed and text(now + delay) or ends
-call('HSET', key, 'v', keyID == '' and FORMAT or SEALED_FORMAT, 'id', id, 'function', name, 'state', state, 'generation', held and '0' or '1',
+call('HSET', key, 'v', keyID == '' and FORMAT or SEALED_FORMAT, 'id', id, 'function', name, 'state', state, 'generation', scheduled and '0' or '1',
   'attempts', '0', 'maxAttempts', maxAttempts, 'timeout', timeout, 'maxOutput', maxOutput, 'size', text(#input),
   'keep', keep, 'keepSuccess', keepSuccess, 'created', created, 'changed', created, 'deadline', ends, 'key', keyID, 'retry', retry,
   unpack(sync and not hit and { 'sync', '1', 'inboxes', inbox } or {}))
@@ -37,7 +37,7 @@ if retryOf ~= '' then call('HSET', key, 'retryOf', retryOf) end
 if hit then
   job = { id = id, key = key, state = state, created = created, size = 0 }
   call('COPY', cacheKey(digest), resultKey(id))
-  settle(job, 'succeeded', tonumber(hit), tonumber(outputSize), 'cached', '1', 'exitCode', '0')
+  finalize(job, 'succeeded', tonumber(hit), tonumber(outputSize), 'cached', '1', 'exitCode', '0')
   return describe(job, sync and 'output' or 'summary')
 end
 
@@ -45,10 +45,10 @@ call('SET', inputKey(id), input)
 addBytes(#input)
 later('ZADD', index(state), created, id)
 later('ZADD', timers, timer, 'j' .. id)
-known.waiting, jobsChanged = known.waiting + 1, true
+counts.waiting, jobsChanged = counts.waiting + 1, true
 if sync then later('SADD', prefix .. 'sync', id) end
 
-local reason, message = obstacle()
+local reason, message = waitReason()
 if delayed then
   call('HSET', key, 'notBefore', timer)
   -- Workers know the time of a pool's first timer only.
@@ -57,9 +57,9 @@ else
   if not follows then runAsynq() end
   if sync and reason and not pool.paused and now < pool.retryAt then
     abort(loadJob(id), 'failed', reason, message, 'timedOut', call('HGET', KEYS[1], 'startTimedOut') or '0')
-    known.waiting = nil
-  elseif not follows and not rung and call('DEL', prefix .. 'waiting') == 0 then
-    ring() -- otherwise a take runs right behind this script, and no other worker need wake for this job
+    counts.waiting = nil
+  elseif not follows and not notifying and call('DEL', prefix .. 'waiting') == 0 then
+    notifyWorkers() -- otherwise a take runs right behind this script, and no other worker need wake for this job
   end
 end
 if sync then return {} end

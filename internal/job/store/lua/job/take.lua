@@ -1,6 +1,6 @@
--- For each token, while a slot is free: dequeues a ticket, leases the slot and begins an attempt under that token.
+-- For each token, while a slot is free: dequeues a task, leases the slot and begins an attempt under that token.
 -- Answers each attempt, and last what the worker should do next: more (take up to this many), empty (wait
--- for the next ticket), late (there was no job), grow (start a pod) and wake (recover after this long).
+-- for the next task), late (there was no job), grow (start a pod) and wake (recover after this long).
 local tokens = { args() }
 local leaseEnd = text(now + table.remove(tokens))
 local worker = table.remove(tokens)
@@ -19,19 +19,19 @@ local function choose(avoid)
   return best
 end
 
--- The tickets of jobs that must run alone and found no empty pod. They return to the front when this take ends.
-local passed, MOST_PASSED = {}, 200
+-- The tasks of jobs that must run alone and found no empty pod. They return to the front when this take ends.
+local passed, MAX_PASSED = {}, 200
 
--- Lets the jobs behind such a job go first. So that it gets its turn, they get no slot of the least loaded pod,
+-- Lets the jobs behind such a job go first. So that it is not starved, they get no slot of the least loaded pod,
 -- unless a pod runs a job alone already and so is the next to be empty.
-local function pass(job, ticket, place)
+local function pass(job, task, place)
   if not passed[1] then
     call('HSET', KEYS[1], 'needsEmptyPod', job.id)
     savePods()
     if call('ZCOUNT', readyPods, text(RUNS_ALONE), '+inf') == 0 then free[place + 1] = full end
   end
-  passed[#passed + 1] = ticket
-  tickets.skip()
+  passed[#passed + 1] = task
+  tasks.skip()
 end
 
 -- Whether a job runs that must be the only one of the whole pool.
@@ -92,20 +92,20 @@ local function answer(token, job, message)
   answers[#answers + 1] = view
 end
 
--- This many tickets that cannot run may be cleared away.
-local patience = 100
+-- This many tasks that cannot run may be cleared away.
+local staleBudget = 100
 
 -- Begins an attempt on the next job, and says whether it could.
 local function claim(token)
-  while patience > 0 and #passed < MOST_PASSED and not isPoolTaken() do
-    local ticket = tickets.next()
-    if not ticket then return false end
-    local job = loadJob(string.match(ticket, '^[^.]*'))
-    local current = job and ticketOf(job) == ticket
+  while staleBudget > 0 and #passed < MAX_PASSED and not isPoolTaken() do
+    local task = tasks.next()
+    if not task then return false end
+    local job = loadJob(string.match(task, '^[^.]*'))
+    local current = job and taskOf(job) == task
     if current and job.state == 'running' then
-      tickets.skip() -- a copy, which must not take the original with it
-    elseif not current or job.state ~= 'queued' or not tickets.message(ticket) then
-      tickets.withdraw(ticket)
+      tasks.skip() -- a copy, which must not take the original with it
+    elseif not current or job.state ~= 'queued' or not tasks.message(task) then
+      tasks.removePending(task)
     elseif isOverdue(job) then
       expire(job)
     elseif job.alone == 'pool' and call('HLEN', leases) > 0 then
@@ -115,8 +115,8 @@ local function claim(token)
       if not place then return false end
       if job.alone and free[place + 1] > 0 then place = choose() end
       if job.alone and free[place + 1] > 0 then
-        pass(job, ticket, place)
-        patience = patience + 1 -- this ticket was not cleared away
+        pass(job, task, place)
+        staleBudget = staleBudget + 1 -- this task was not cleared away
       else
         local message = runAsynq()
         if not message then return false end
@@ -125,7 +125,7 @@ local function claim(token)
         return true
       end
     end
-    patience = patience - 1
+    staleBudget = staleBudget - 1
   end
   return false
 end
@@ -135,23 +135,23 @@ local stopped, resent = pool.paused, false
 for i, lease in ipairs(call('HMGET', leases, unpack(tokens))) do
   if lease then
     local job = loadJob(string.match(lease, '^%S+'))
-    local message = job and job.state == 'running' and tickets.message(ticketOf(job))
+    local message = job and job.state == 'running' and tasks.message(taskOf(job))
     if message then answer(tokens[i], job, message) else resent = true end
   elseif not stopped then
     stopped = not claim(tokens[i])
   end
 end
-for i = #passed, 1, -1 do tickets.restore(passed[i]) end
+for i = #passed, 1, -1 do tasks.restore(passed[i]) end
 savePods()
 
 local queued, wake, grow, more = count('queued'), firstScore(timers), false, 0
-if queued > 0 and hasRoom() and isShort() then
+if queued > 0 and canAddPod() and needsPod() then
   if now >= pool.retryAt then grow = true else wake = math.min(wake, pool.retryAt) end
 end
 if not stopped then
   for i = 2, #free, 2 do more = more + full - free[i] end
 end
 return {
-  'more', math.max(math.min(more, queued), (resent or patience == 0) and 1 or 0), 'empty', #answers > 0 and queued == 0,
+  'more', math.max(math.min(more, queued), (resent or staleBudget == 0) and 1 or 0), 'empty', #answers > 0 and queued == 0,
   'late', #answers == 0 and queued == 0, 'grow', grow, 'wake', wake and math.max(1, wake - now) or false, 'slots', pool.slots, 'burst', pool.burst,
 }

@@ -1,10 +1,10 @@
--- The result cache, and flights: while a job is unfinished, identical ones follow it. A follower is held with
--- no ticket, and its only timer is its deadline.
+-- The result cache, and flights: while a job is unfinished, identical ones follow it. A follower is scheduled with
+-- no task, and its only timer is its deadline.
 
 local cached, cachedBytes, flights = prefix .. 'cached', prefix .. 'cachedBytes', prefix .. 'flights'
 
 -- These bound how long one script holds Redis.
-local MOST_FOLLOWERS, MOST_COPIED, MOST_EVICTED = 1000, 67108864, 1000
+local MAX_FOLLOWERS, MAX_COPIED, MAX_EVICTED = 1000, 67108864, 1000
 -- Roughly what an entry takes besides its result.
 local ENTRY_BYTES = 512
 
@@ -26,7 +26,7 @@ local function remember(id, digest, size, outputSize, ttl, most)
     call('DEL', cacheKey(victim))
   end
   forget(digest)
-  for _ = 1, MOST_EVICTED do
+  for _ = 1, MAX_EVICTED do
     local first = call('ZRANGE', cached, '0', '0', 'WITHSCORES')
     if not first[1] or (total + cost <= most and tonumber(first[2]) > now) then break end
     forget(first[1])
@@ -53,7 +53,7 @@ end
 local function follow(id, flight)
   local leader = call('HGET', flights, flight)
   leader = leader and loadJob(leader)
-  if not leader or leader.expires or call('LLEN', followersKey(leader.id)) >= MOST_FOLLOWERS then
+  if not leader or leader.expires or call('LLEN', followersKey(leader.id)) >= MAX_FOLLOWERS then
     lead(id, flight)
     return false
   end
@@ -64,7 +64,7 @@ end
 
 -- Gives the followers of a job that has ended its outcome. One that says nothing of their input, such as a
 -- cancellation, is not theirs: the first of them then runs, and the rest follow that.
-land = function(leader, flight, size, outputSize, ...)
+finishFollowers = function(leader, flight, size, outputSize, ...)
   if call('HGET', flights, flight) == leader.id then call('HDEL', flights, flight) end
   local followers = call('LRANGE', followersKey(leader.id), '0', '-1')
   call('DEL', followersKey(leader.id))
@@ -72,18 +72,18 @@ land = function(leader, flight, size, outputSize, ...)
   -- A synchronous job gives up where others wait.
   local shared = ran or not (sync or reason == 'Cancelled' or reason == 'DeadlineExceeded')
 
-  local copied, heir = 0, nil
+  local copied, nextLeader = 0, nil
   for _, id in ipairs(followers) do
     local job = loadJob(id)
     if job and not job.expires then
-      if shared and copied < MOST_COPIED then
+      if shared and copied < MAX_COPIED then
         copied = copied + size
         call('COPY', resultKey(leader.id), resultKey(id))
-        settle(job, leader.state, size, outputSize, 'cached', '1', ...)
-      elseif heir then
-        call('RPUSH', followersKey(heir), id)
+        finalize(job, leader.state, size, outputSize, 'cached', '1', ...)
+      elseif nextLeader then
+        call('RPUSH', followersKey(nextLeader), id)
       else
-        heir = id
+        nextLeader = id
         lead(id, flight)
         requeue(job, 0)
         publish('timer', poolID)

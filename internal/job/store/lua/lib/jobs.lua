@@ -1,20 +1,20 @@
--- Job records. A job is held (waiting, with no ticket yet), queued (its ticket is pending), running
--- (its ticket is taken), or has ended. Every unfinished job has a timer.
+-- Job records. A job is scheduled (waiting, with no task yet), queued (its task is pending), running
+-- (its task is taken), or has ended. Every unfinished job has a timer.
 
 -- The largest result whose output comes with its notification.
 local INLINE_RESULT = 65536
 -- How many attempts before its last a job remembers, and how much of the message of each.
-local MOST_EARLIER, MOST_MESSAGE = 10, 300
+local MAX_EARLIER, MAX_MESSAGE = 10, 300
 
 local function jobKey(id) return prefix .. 'job:' .. id end
 local function inputKey(id) return prefix .. 'in:' .. id end
 local function resultKey(id) return prefix .. 'out:' .. id end
-local function ticketOf(job) return job.id .. '.' .. job.generation end
+local function taskOf(job) return job.id .. '.' .. job.generation end
 
 -- What this run has done to the pool's jobs. saveJobs records and announces it.
 local addedBytes, jobsChanged = 0, false
--- A line for each job that it has ended, which the caller counts: see ending.go.
-local endings = {}
+-- A line for each job that it has ended, which the caller counts: see Completion in job_record.go.
+local completions = {}
 
 local function addBytes(n) addedBytes = addedBytes + n end
 
@@ -70,8 +70,8 @@ end
 -- Gives a job's whole record. detail is 'summary', 'log' or 'output'.
 local function describe(job, detail)
   local view = call('HGETALL', job.key)
-  if job.state == 'queued' or job.state == 'held' then
-    local reason, message = obstacle()
+  if job.state == 'queued' or job.state == SCHEDULED then
+    local reason, message = waitReason()
     append(view, 'reason', reason)
     append(view, 'message', message)
   elseif job.expires and detail ~= 'summary' then
@@ -84,19 +84,19 @@ local function describe(job, detail)
   return view
 end
 
-local function dropTicket(job)
+local function dropTask(job)
   if job.state == 'running' then
-    tickets.spend(ticketOf(job))
+    tasks.removeActive(taskOf(job))
   elseif job.state == 'queued' then
-    tickets.withdraw(ticketOf(job), not isOverdue(job))
+    tasks.removePending(taskOf(job), not isOverdue(job))
   end
 end
 
--- Takes away a job's ticket. It gets another, at the front of the queue, after the pause.
+-- Takes away a job's task. It gets another, at the front of the queue, after the pause.
 local function requeue(job, pause, ...)
-  dropTicket(job)
+  dropTask(job)
   call('ZADD', timers, text(math.min(now + pause, tonumber(job.deadline))), 'j' .. job.id)
-  change(job, 'held', ...)
+  change(job, SCHEDULED, ...)
 end
 
 -- Keeps the record of a running job's attempt, which the next will overwrite.
@@ -105,9 +105,9 @@ local function noteAttempt(job, reason, message)
   local earlier = v[1] and cjson.decode(v[1]) or {}
   earlier[#earlier + 1] = {
     pod = v[2], worker = v[3] or '', started = v[4], podCreated = v[5] or '', podReady = v[6] or '',
-    finished = text(now), reason = reason, message = string.sub(message, 1, MOST_MESSAGE),
+    finished = text(now), reason = reason, message = string.sub(message, 1, MAX_MESSAGE),
   }
-  if #earlier > MOST_EARLIER then table.remove(earlier, 1) end
+  if #earlier > MAX_EARLIER then table.remove(earlier, 1) end
   call('HSET', job.key, 'earlier', cjson.encode(earlier))
 end
 
@@ -117,40 +117,40 @@ local function handBack(job, pause, reason, message)
   requeue(job, pause, 'attempts', text(job.attempts - 1), 'reason', reason, 'message', message)
 end
 
-local land -- cache.lua has it
+local finishFollowers -- cache.lua has it
 
 -- Gives the value of a name, in names and values.
-local function among(wanted, name, value, ...)
+local function valueOf(wanted, name, value, ...)
   if name == wanted or not name then return value end
-  return among(wanted, ...)
+  return valueOf(wanted, ...)
 end
 
 -- Gives a job its one outcome, and writes the further names and values, of which cached comes first. The caller has
 -- stored the result, if there is one: it takes size bytes, of which outputSize are the output.
-local function settle(job, state, size, outputSize, ...)
+local function finalize(job, state, size, outputSize, ...)
   local keep, keepSuccess, sync, inboxes, flight, retry, name, notBefore, started, trace =
     unpack(call('HMGET', job.key, 'keep', 'keepSuccess', 'sync', 'inboxes', 'flight', 'retry', 'function', 'notBefore', 'started', 'trace'))
   local ran, finished = job.state == 'running', text(now)
-  endings[#endings + 1] = table.concat({
-    job.id, name, state, state ~= 'succeeded' and among('reason', ...) or '', (...) == 'cached' and '1' or '',
+  completions[#completions + 1] = table.concat({
+    job.id, name, state, state ~= 'succeeded' and valueOf('reason', ...) or '', (...) == 'cached' and '1' or '',
     notBefore or job.created, ran and started or '', finished, trace or '',
   }, '\n')
-  dropTicket(job)
-  local held = size
+  dropTask(job)
+  local keptBytes = size
   if state == 'failed' and retry and retry ~= '' then
     -- The input expires by itself too, as a release that keeps none would not delete it with the job.
     call('PEXPIRE', inputKey(job.id), text(keep / 1000 + 60000))
     call('HSET', job.key, 'inputSize', job.size)
-    held = size + job.size
+    keptBytes = size + job.size
   else
     call('DEL', inputKey(job.id))
   end
   later('ZREM', timers, 'j' .. job.id)
   if sync then later('SREM', prefix .. 'sync', job.id) end
-  addBytes(held - job.size)
+  addBytes(keptBytes - job.size)
 
   job.expires = text(now + (state == 'succeeded' and keepSuccess or keep))
-  change(job, state, 'finished', finished, 'expires', job.expires, 'size', text(held), 'outputSize', text(outputSize), ...)
+  change(job, state, 'finished', finished, 'expires', job.expires, 'size', text(keptBytes), 'outputSize', text(outputSize), ...)
   later('ZADD', prefix .. 'expiry', job.expires, job.id)
 
   if inboxes then
@@ -158,18 +158,18 @@ local function settle(job, state, size, outputSize, ...)
     -- An inbox's name is random and no function learns it, so it can part any bytes.
     for inbox in string.gmatch(inboxes, '%S+') do publish('inbox:' .. inbox, table.concat(view, '<' .. inbox .. '>')) end
   end
-  if flight then land(job, flight, size, outputSize, ...) end
+  if flight then finishFollowers(job, flight, size, outputSize, ...) end
 end
 
 -- Ends a job with no result. If it runs, its lease stays until the worker has stopped the process.
 local function abort(job, state, reason, message, ...)
   if job.state == 'running' then publish('stop', job.attempt) end
-  settle(job, state, 0, 0, 'reason', reason, 'message', message, ...)
+  finalize(job, state, 0, 0, 'reason', reason, 'message', message, ...)
 end
 
 local function expire(job)
   local message = 'the deadline passed while the job ' .. (job.state == 'running' and 'ran' or 'waited')
-  local _, cause = obstacle()
+  local _, cause = waitReason()
   abort(job, 'failed', 'DeadlineExceeded', message .. (cause and ': ' .. cause or '; allow a later one'))
 end
 
@@ -185,10 +185,10 @@ local function retry(job, reason, message, alone)
 end
 
 -- Retries a job whose pod or worker was lost, while it has attempts left. Otherwise it fails, with the log if there is one.
-local function lose(job, reason, message, alone, log)
+local function retryOrFail(job, reason, message, alone, log)
   if attemptsLeft(job) > 0 then return retry(job, reason, message, alone) end
   message = message .. ' (attempt ' .. job.attempts .. ' of ' .. job.attempts .. ')'
   if not log or log == '' then return abort(job, 'failed', reason, message) end
   call('HSET', resultKey(job.id), 'log', log)
-  settle(job, 'failed', #log, 0, 'reason', reason, 'message', message)
+  finalize(job, 'failed', #log, 0, 'reason', reason, 'message', message)
 end

@@ -64,10 +64,10 @@ end
 
 local function isDrained(pod) return pod and pod.state == 'draining' and pod.load == 0 end
 
-local function hasRoom() return call('SCARD', podNames) < pool.max end
+local function canAddPod() return call('SCARD', podNames) < pool.max end
 
 -- Whether pods take calls beyond their slots, because no further pod can come.
-local function isBursting() return pool.burst > pool.slots and not hasRoom() end
+local function isBursting() return pool.burst > pool.slots and not canAddPod() end
 
 -- Gives the names and loads of up to n pods with a free slot, least loaded first, and the load at which one is full.
 local function freePods(n)
@@ -76,7 +76,7 @@ local function freePods(n)
 end
 
 -- Whether due jobs exceed the slots that are free or on their way, or one of them waits for an empty pod and none is.
-local function isShort()
+local function needsPod()
   local unserved = count('queued')
   if unserved == 0 or pool.paused then return false end
   local hasEmpty = false
@@ -91,13 +91,13 @@ local function isShort()
   return waiting and call('ZSCORE', index('queued'), waiting) and true
 end
 
-local rung = false
+local notifying = false
 
 -- Wakes the workers when the run ends, if there is then something that one of them could do.
-local function ring() rung = true end
+local function notifyWorkers() notifying = true end
 
-local function soundRing()
-  if rung and not pool.paused and count('queued') > 0 and (hasRoom() or freePods(1)[1]) then publish('work', poolID) end
+local function sendNotification()
+  if notifying and not pool.paused and count('queued') > 0 and (canAddPod() or freePods(1)[1]) then publish('work', poolID) end
 end
 
 -- The reason and message of the pool's last start if it failed and no pod is ready, and otherwise false.
@@ -107,7 +107,7 @@ local function startError()
 end
 
 -- The same for whatever keeps the pool's jobs waiting.
-local function obstacle()
+local function waitReason()
   if pool.paused then return 'Paused', 'the function is paused; resume it with fnfleet resume' end
   return startError()
 end

@@ -4,7 +4,7 @@
 local postponed = {}
 
 -- Lua can unpack only so much.
-local MOST_POSTPONED = 400
+local MAX_POSTPONED = 400
 
 local function flush(key)
   local command = postponed[key]
@@ -26,7 +26,7 @@ local function later(name, key, first, second)
   local command = postponed[key]
   if command then
     local n = #command
-    if command[1] == name and n < MOST_POSTPONED then
+    if command[1] == name and n < MAX_POSTPONED then
       command[n + 1], command[n + 2] = first, second
       return
     end

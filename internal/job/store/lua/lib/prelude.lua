@@ -1,4 +1,4 @@
--- The start of every script of a pool. asynq, ticketsOf and postpone.lua come ahead of it.
+-- The start of every script of a pool. asynq, tasksOf and postpone.lua come ahead of it.
 --
 -- KEYS[1] is the pool's hash; all its other keys share that prefix, and so its Cluster slot. One run serves one or
 -- more calls of a script. ARGV begins with the number of calls, and of the keys and the arguments of their asynq
@@ -11,9 +11,10 @@
 -- they use, build few tables, and hand Redis text, because it formats a number as a float, slowly.
 
 local prefix, fleet, poolID = string.match(KEYS[1], '^(fnfleet:{([^.]*)%.([^}]*)}:)pool$')
-local tickets = ticketsOf(fleet .. '.' .. poolID)
+local tasks = tasksOf(fleet .. '.' .. poolID)
 local timers, leases = prefix .. 'timers', prefix .. 'leases'
 local FORMAT, SEALED_FORMAT = '1', '2'
+local SCHEDULED = 'held' -- the stored name of that state
 
 local function text(n) return string.format('%d', n) end
 
@@ -46,8 +47,8 @@ pool = {
   joined = pool[8], left = pool[9], revision = pool[10], unanswered = pool[11], paused = pool[12], soleLease = pool[13],
 }
 
--- What one call of a run has counted, and spares the next from counting.
-local known = {}
+-- Counts that are cached for the whole batch.
+local counts = {}
 
 -- Reads further numbers of the pool.
 local function numbers(...)
@@ -56,10 +57,10 @@ local function numbers(...)
   return unpack(values)
 end
 
--- Only a pool that is awake in the fleet's index may gain jobs or pods: nothing visits any other.
+-- Only a pool that is active in the fleet's index may gain jobs or pods: nothing visits any other.
 local function isOpen(wanted) return pool.joined > pool.left and pool.revision >= tonumber(wanted) end
 
--- Applies what the fleet's index said of the pool's function at a time, unless the pool has later word. Says whether it did.
+-- Applies what the fleet's index said of the pool's function at a time, unless the pool has a later update. Says whether it did.
 local function notePause(paused, asOf)
   if tonumber(asOf) < numbers('pausedAsOf') then return false end
   pool.paused = paused == '1'

@@ -1,6 +1,6 @@
 -- The end of every script of a pool. The script itself is the function serve, which runs once for each call.
 -- A call that fails answers error, and spares the others. If all fail so does the run, as the Redis client acts
--- on some errors, such as that of a master which has become a replica. The endings follow the answers.
+-- on some errors, such as that of a master which has become a replica. The completions follow the answers.
 
 -- After an error in a plain pcall, the Lua of the embedded Redis cuts functions off from the variables that they share.
 local function itself(fault) return fault end
@@ -19,6 +19,6 @@ end
 savePods()
 saveJobs()
 flushAll()
-soundRing()
-answers[#answers + 1] = endings
+sendNotification()
+answers[#answers + 1] = completions
 return failures == calls and { err = failure } or answers

@@ -23,7 +23,7 @@ end
 local failed = 0
 for _, id in ipairs(ids) do
   local job = loadJob(id)
-  if job and (job.state == 'queued' or job.state == 'held' and call('HEXISTS', job.key, 'followed') == 1) then
+  if job and (job.state == 'queued' or job.state == SCHEDULED and call('HEXISTS', job.key, 'followed') == 1) then
     abort(job, 'failed', reason, message, 'timedOut', timedOut)
     failed = failed + 1
   end

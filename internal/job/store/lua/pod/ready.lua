@@ -7,6 +7,6 @@ if pod and pod.state == 'starting' then
   call('ZADD', readyPods, 0, name)
   call('ZREM', timers, 'p' .. name)
   call('HDEL', KEYS[1], 'failures', 'retryAt', 'startReason', 'startMessage', 'startTimedOut')
-  ring()
+  notifyWorkers()
 end
 return { 'ok', call('HEXISTS', podKey(name), 'released') == 1 }

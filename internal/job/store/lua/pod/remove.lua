@@ -4,6 +4,6 @@ local name = args()
 if isDrained(loadPod(name)) then
   call('DEL', podKey(name))
   call('SREM', podNames, name)
-  ring()
+  notifyWorkers()
 end
 return {}

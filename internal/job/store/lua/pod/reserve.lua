@@ -7,8 +7,8 @@ local function verdict(word) return { 'verdict', word } end
 local holder = call('HGET', podKey(name), 'claimant')
 if holder then return verdict(holder == claimant and 'reserved' or 'known') end
 if not isOpen(revision) then return verdict('closed') end
-if not hasRoom() or (need ~= 'adopt' and now < pool.retryAt) then return verdict('unneeded') end
-if need == 'demand' and not isShort() then return verdict('unneeded') end
+if not canAddPod() or (need ~= 'adopt' and now < pool.retryAt) then return verdict('unneeded') end
+if need == 'demand' and not needsPod() then return verdict('unneeded') end
 if need == 'warm' or need == 'first' then
   local live = 0
   for _, pod in ipairs(loadPods()) do
@@ -20,5 +20,5 @@ end
 call('HSET', podKey(name), 'v', FORMAT, 'name', name, 'claimant', claimant, 'state', 'starting', 'load', 0, 'calls', 0, 'created', now)
 call('SADD', podNames, name)
 call('ZADD', timers, now + tonumber(ttl), 'p' .. name)
-if isBursting() then ring() end
+if isBursting() then notifyWorkers() end
 return verdict('reserved')

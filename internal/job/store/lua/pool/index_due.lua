@@ -1,4 +1,4 @@
--- Answers id and entry of each pool that is awake or, if ARGV[1] is 1, has results to expire.
+-- Answers id and entry of each pool that is active or, if ARGV[1] is 1, has results to expire.
 -- KEYS: as for index_join.lua.
 local horizon = 0
 if ARGV[1] == '1' then

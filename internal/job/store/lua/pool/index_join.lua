@@ -1,4 +1,4 @@
--- Enters a pool in the fleet's index as awake. Answers the entry's epoch, or -1 if the index is full, and 1 if its function is paused.
+-- Enters a pool in the fleet's index as active. Answers the entry's epoch, or -1 if the index is full, and 1 if its function is paused.
 -- KEYS: the hash of pool id to "epoch function", the sorted set of when to visit each pool, and the hash of
 -- paused function to "time caller".
 local id, name, most = unpack(ARGV)

@@ -1,4 +1,4 @@
--- Sets when to visit a sleeping pool, or with wake 0 removes it, unless it has joined again since epoch.
+-- Sets when to visit an inactive pool, or with wake 0 removes it, unless it has joined again since epoch.
 -- Answers 1 if the pool is out of the index. KEYS: as for index_join.lua.
 local id, epoch, wake = unpack(ARGV)
 

@@ -6,11 +6,11 @@ local reason, message = startError()
 -- The job that is first in line has waited since it was due.
 local backlog, waited = count('queued'), false
 if backlog > 0 then
-  local first = string.match(tickets.next() or call('ZRANGE', index('queued'), '0', '0')[1], '^[^.]*')
+  local first = string.match(tasks.next() or call('ZRANGE', index('queued'), '0', '0')[1], '^[^.]*')
   local v = call('HMGET', jobKey(first), 'notBefore', 'created')
   waited = v[2] and math.max(0, now - (v[1] or v[2]))
 end
 return {
-  'queued', backlog + count('held'), 'backlog', backlog, 'waited', waited, 'running', count('running'), 'reason', reason, 'message', message,
+  'queued', backlog + count(SCHEDULED), 'backlog', backlog, 'waited', waited, 'running', count('running'), 'reason', reason, 'message', message,
   'unanswered', pool.unanswered, 'pods', #pods > 0 and cjson.encode(pods) or '[]',
 }
