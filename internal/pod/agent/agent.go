@@ -9,11 +9,14 @@ package agent
 import (
 	"context"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
 )
@@ -112,4 +115,116 @@ func (a *Agent) Close() {
 	if server := a.server.Load(); server != nil {
 		server.Close()
 	}
+}
+
+// call is a call in progress.
+type call struct {
+	*agentpb.CallRequest
+	stop context.CancelFunc
+	// neighbours is the most other calls that the pod has had at once during this one.
+	neighbours atomic.Int64
+}
+
+// Call runs the function once, if a slot is free.
+func (a *Agent) Call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.CallResponse, error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	c := &call{CallRequest: req, stop: stop}
+	if err := a.enter(c); err != nil {
+		return nil, err
+	}
+	defer a.leave(c)
+
+	began := time.Now()
+	resp, err := a.call(ctx, c)
+	if err == nil && req.GetTraceParent() != "" {
+		resp.Took = durationpb.New(time.Since(began))
+	}
+	return resp, err
+}
+
+// Stop ends a call, which then fails with its log.
+func (a *Agent) Stop(_ context.Context, req *agentpb.StopRequest) (*agentpb.StopResponse, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	i := slices.IndexFunc(a.calls, func(c *call) bool { return c.GetId() == req.GetId() })
+	if i < 0 {
+		return nil, status.Error(codes.NotFound, "the agent has no such call")
+	}
+	a.calls[i].stop()
+	return &agentpb.StopResponse{}, nil
+}
+
+func (a *Agent) call(ctx context.Context, c *call) (resp *agentpb.CallResponse, err error) {
+	switch server, processes := a.httpServer(), a.processes.Load(); {
+	case processes != nil:
+		return processes.call(ctx, c)
+	case server != nil:
+		return server.callShared(ctx, c)
+	case a.build != nil:
+		resp = build(ctx, a.build, a.Environ, c.CallRequest)
+	default:
+		kills := a.starter.program.memory.kills()
+		p, ahead, err := a.starter.take(int(c.GetSlots()), traceVariables(c.CallRequest))
+		if err != nil {
+			return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_NOT_STARTED, StartError: err.Error()}, nil
+		}
+		defer a.starter.replenish()
+		resp = a.starter.program.blameMemory(p.run(ctx, c.CallRequest), kills)
+		resp.StartedAhead = ahead && c.GetTraceParent() != ""
+		// The kernel kills the largest process, which need not be the one that took the last of the memory.
+		resp.Crowded = resp.GetEnding() == agentpb.Ending_ENDING_OUT_OF_MEMORY && c.neighbours.Load() > 0
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, failure(status.FromContextError(err), &agentpb.CallResponse{Log: resp.GetLog()})
+	}
+	return resp, nil
+}
+
+// failure returns the error of a call that has no outcome, with what is known of it for [Details].
+func failure(s *status.Status, known *agentpb.CallResponse) error {
+	detailed, _ := s.WithDetails(known) // it fails only for the code OK
+	return detailed.Err()
+}
+
+// Details returns what an agent has said of a call that failed with err, such as its log. That may be nil.
+func Details(err error) *agentpb.CallResponse {
+	for _, detail := range status.Convert(err).Details() {
+		if known, ok := detail.(*agentpb.CallResponse); ok {
+			return known
+		}
+	}
+	return nil
+}
+
+func traceVariables(req *agentpb.CallRequest) []string {
+	if req.GetTraceParent() == "" {
+		return nil
+	}
+	return []string{"TRACEPARENT=" + req.GetTraceParent(), "TRACESTATE=" + req.GetTraceState()}
+}
+
+// enter takes a slot. What the agent runs does not change afterwards.
+func (a *Agent) enter(c *call) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	server, slots := a.httpServer(), max(c.GetSlots(), c.GetBurst())
+	serves := server != nil && (server.code == "" || a.specialized && a.loadError == nil)
+	switch {
+	case a.starter == nil && a.build == nil && !serves || a.closed:
+		return status.Error(codes.FailedPrecondition, "the agent has no function")
+	case len(a.calls) >= int(slots):
+		return status.Errorf(codes.Aborted, "all %d slots are in use", slots)
+	}
+	a.calls = append(a.calls, c)
+	for _, each := range a.calls {
+		each.neighbours.Store(max(each.neighbours.Load(), int64(len(a.calls)-1)))
+	}
+	return nil
+}
+
+func (a *Agent) leave(c *call) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.calls = without(a.calls, c)
 }

@@ -7,7 +7,9 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"slices"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -172,4 +174,155 @@ func exitOf(cmd *exec.Cmd) (_ int32, signal string) {
 		code, signal = 128+int(status.Signal()), unix.SignalName(status.Signal())
 	}
 	return int32(code), signal //nolint:gosec // exit codes are below 256
+}
+
+const (
+	// replenishDelay lets a call's answer reach its caller before the next process competes for a core.
+	replenishDelay = 2 * time.Millisecond
+	// unhurriedDelay leaves time for a slow answer too. It applies while another process is ready for the next call.
+	unhurriedDelay = 10 * time.Millisecond
+	// maxAhead bounds the memory that waiting processes hold in a pod with many slots.
+	maxAhead = 8
+)
+
+// starter hands out processes. Where it may, it starts them ahead of their calls, which takes the
+// program's start-up off the caller's path. Each still serves one call.
+type starter struct {
+	program *program
+
+	mu       sync.Mutex
+	ahead    bool
+	slots    int
+	waiting  []*process
+	starting int
+}
+
+func newStarter(p *program, ahead bool, slots int) *starter {
+	s := &starter{program: p, ahead: ahead, slots: slots}
+	go s.fill()
+	return s
+}
+
+// take returns a process that has had no input, and whether it was waiting. Only one that was not gets env.
+func (s *starter) take(slots int, env []string) (_ *process, ahead bool, _ error) {
+	for {
+		p := s.oldest(slots)
+		if p == nil {
+			p, err := s.program.start(env...)
+			return p, false, err
+		}
+		if !p.hasExited() && p.version.equal(s.program.version()) {
+			return p, true, nil
+		}
+		if p.hasExited() {
+			// It does not wait for its input, so it has acted with no call to act for.
+			s.close()
+		}
+		p.discard()
+	}
+}
+
+func (s *starter) oldest(slots int) *process {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.slots = slots
+	if len(s.waiting) == 0 {
+		return nil
+	}
+	p := s.waiting[0]
+	s.waiting = s.waiting[1:]
+	return p
+}
+
+// replenish replaces the process of a call that has ended.
+func (s *starter) replenish() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case len(s.waiting) > 0:
+		time.AfterFunc(unhurriedDelay, s.fill)
+	case s.ahead:
+		time.AfterFunc(replenishDelay, s.fill)
+	}
+}
+
+func (s *starter) fill() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.ahead && len(s.waiting)+s.starting < min(s.slots, maxAhead) {
+		s.starting++
+		s.mu.Unlock()
+		p, err := s.program.start()
+		s.mu.Lock()
+		s.starting--
+		switch {
+		case err != nil:
+			return // the next call starts its own, and reports the cause
+		case s.ahead:
+			s.waiting = append(s.waiting, p)
+		default:
+			p.discard()
+		}
+	}
+}
+
+// close kills the waiting processes. From then on each is started on demand.
+func (s *starter) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ahead = false
+	for _, p := range s.waiting {
+		p.discard()
+	}
+	s.waiting = nil
+}
+
+// reapEvery spaces the sweeps out, as every call ends a child.
+const reapEvery = time.Second
+
+// children tells the processes that the agent started, whose exit codes it needs, from those that it
+// inherits: as a container's first process, it becomes the parent of whatever a function leaves behind.
+var children struct {
+	starting sync.RWMutex // held for reading from a child's start until it is in pids
+	pids     sync.Map
+}
+
+// startChild starts cmd, and closes exited once cmd.ProcessState has its outcome.
+func startChild(cmd *exec.Cmd, exited chan<- struct{}) error {
+	children.starting.RLock()
+	defer children.starting.RUnlock()
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	children.pids.Store(cmd.Process.Pid, nil)
+	go func() {
+		defer close(exited)
+		_ = cmd.Wait()
+		children.pids.Delete(cmd.Process.Pid)
+	}()
+	return nil
+}
+
+// reapOrphans keeps inherited processes from using up the container's process ids, until ctx ends.
+func reapOrphans(ctx context.Context) {
+	ended := make(chan os.Signal, 1)
+	signal.Notify(ended, syscall.SIGCHLD)
+	defer signal.Stop(ended)
+	for {
+		select {
+		case <-ended:
+		case <-ctx.Done():
+			return
+		}
+		time.Sleep(reapEvery)
+		entries, _ := os.ReadDir("/proc")
+		children.starting.Lock()
+		for _, entry := range entries {
+			pid, err := strconv.Atoi(entry.Name())
+			if _, ours := children.pids.Load(pid); err == nil && !ours {
+				_, _ = syscall.Wait4(pid, nil, syscall.WNOHANG, nil) // it fails for another's child
+			}
+		}
+		children.starting.Unlock()
+	}
 }

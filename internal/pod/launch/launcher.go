@@ -20,6 +20,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/code/artifact"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 	"github.com/fnfleet/fnfleet/internal/pod/remote"
 	"github.com/fnfleet/fnfleet/internal/telemetry/meter"
@@ -129,4 +130,43 @@ var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
 func NamePrefix(name string) string {
 	stem := notInLabel.ReplaceAllString(strings.ToLower(path.Base(name)), "-")
 	return cmp.Or(strings.Trim(stem[:min(len(stem), 40)], "-"), "function")
+}
+
+// EnsureReadyPod returns once a pool has a ready pod, which it starts if need be. If that fails, the error is a [*problem.Error].
+func (l *Launcher) EnsureReadyPod(ctx context.Context, p *pool.Pool) error {
+	for {
+		r := newReservation(p)
+		switch err := l.Store.Reserve(ctx, p, r.name, store.First); {
+		case err == nil:
+			outcome := make(chan error, 1)
+			l.starts.Go(func() { outcome <- l.start(r) })
+			select {
+			case err = <-outcome:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+			if err == nil {
+				return nil
+			}
+			if l.isToBlame(err) {
+				return startFailure(err)
+			}
+		case !errors.Is(err, store.ErrUnneeded):
+			return err
+		}
+		statuses, err := l.Store.Statuses(ctx, []store.PoolEntry{{ID: p.ID}})
+		if err != nil || statuses[0].ReadyPods() > 0 {
+			return err
+		}
+		if !sleep.For(ctx, tryPause) {
+			return ctx.Err()
+		}
+	}
+}
+
+// Virtual reports whether a function runs inside the workers: a built-in, an endpoint's client, or a command
+// where pods are containers. Its pods are entries of the registry and nothing more, which gives it the same limits
+// as any other.
+func (l *Launcher) Virtual(spec pool.Spec) bool {
+	return spec.Builtin != "" || spec.Endpoint != nil || l.Containers && spec.Container == nil
 }

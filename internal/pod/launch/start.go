@@ -9,19 +9,21 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/code/runtimes"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/membudget"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
+	"github.com/fnfleet/fnfleet/internal/pod/agent"
+	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
+	"github.com/fnfleet/fnfleet/internal/pod/remote"
 )
-
-// Virtual reports whether a function runs inside the workers: a built-in, an endpoint's client, or a command
-// where pods are containers. Its pods are entries of the registry and nothing more, which gives it the same limits
-// as any other.
-func (l *Launcher) Virtual(spec pool.Spec) bool {
-	return spec.Builtin != "" || spec.Endpoint != nil || l.Containers && spec.Container == nil
-}
 
 func (l *Launcher) create(ctx context.Context, p *pool.Pool, name string) (backend.Pod, error) {
 	if p.Spec.Endpoint != nil {
@@ -152,4 +154,155 @@ func (l *Launcher) hold(ctx context.Context, r *reservation, stop context.Cancel
 			return
 		}
 	}
+}
+
+const (
+	// sendGrace is the time to send and unpack a function's code, besides that which it has to load.
+	sendGrace = time.Minute
+	// tryPause is the time between two looks at a pool in which someone else starts a pod, or that backs off.
+	tryPause = 50 * time.Millisecond
+)
+
+func genericID(p *pool.Pool) string { return pool.New(p.Spec.Generic(), pool.Limits{}, 0).ID }
+
+// measureCode returns the size of a pool's code, or 0 if it has none.
+func (l *Launcher) measureCode(ctx context.Context, p *pool.Pool) (int64, error) {
+	if p.Spec.Code == nil {
+		return 0, nil
+	}
+	size, err := l.Artifacts.Size(ctx, p.Spec.Code.Artifact)
+	if err != nil {
+		return 0, codeUnavailable(err)
+	}
+	return size, nil
+}
+
+func codeUnavailable(err error) error {
+	return problem.Errorf(fnfleetv1.ReasonArtifactUnavailable, "cannot fetch the function's code: %v", err)
+}
+
+// claim puts a generic pod in a reservation's place, or gives [store.ErrNotFound].
+func (l *Launcher) claim(ctx context.Context, r *reservation) (backend.Pod, error) {
+	r.renaming.Lock()
+	defer r.renaming.Unlock()
+	pod, err := l.Store.Transfer(ctx, genericID(r.pool), r.pool.ID, r.name)
+	if pod.Name != "" {
+		r.name = pod.Name
+	}
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		err = errors.Join(store.ErrLapsed, err)
+	}
+	secret, secure := strings.CutPrefix(pod.Secret, agent.TLSPrefix)
+	return backend.Pod{Name: pod.Name, Address: pod.Address, Secret: secret, TLS: secure}, err
+}
+
+// specialize fetches a pool's code once there is the memory for it, sends it to a pod, and returns once the handler has loaded.
+func (l *Launcher) specialize(ctx context.Context, p *pool.Pool, pod backend.Pod, codeSize int64) error {
+	ctx, account := membudget.Open(ctx)
+	defer account.Close()
+	if err := membudget.ReserveCode(ctx, codeSize); err != nil {
+		return err
+	}
+	code, err := l.Artifacts.Get(ctx, p.Spec.Code.Artifact)
+	if err != nil {
+		return codeUnavailable(err)
+	}
+	conn, err := agent.Dial(pod.Address, pod.Token())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	c := p.Spec.Code
+	bounded, cancel := context.WithTimeout(ctx, c.Timeout+sendGrace)
+	defer cancel()
+	_, err = agentpb.NewAgentClient(membudget.Conn(conn)).Specialize(bounded, &agentpb.SpecializeRequest{
+		Pool: p.ID, GenericPool: genericID(p), Bundle: code, Handler: c.Handler, Env: c.Env, Timeout: durationpb.New(c.Timeout),
+		Function: p.Spec.Function, Namespace: l.Namespace, Runtime: string(p.Spec.Runtime),
+	})
+	switch refusal := status.Convert(err); refusal.Code() {
+	case codes.OK:
+		return nil
+	case codes.InvalidArgument:
+		// It may pass, as a handler can depend on anything as it loads.
+		return problem.Errorf(fnfleetv1.ReasonLoadFailed, "the handler did not load: %s", refusal.Message())
+	case codes.FailedPrecondition:
+		return errors.New(refusal.Message())
+	default:
+		return fmt.Errorf("%w: %s", errLost, refusal.Message())
+	}
+}
+
+var errLost = errors.New("it was lost as it was given its code")
+
+// relabel tells the backend whose pod a generic one has become. The registry knows that anyway.
+func (l *Launcher) relabel(p *pool.Pool, name string) {
+	if relabeler, ok := l.Backend.(backend.Relabeler); ok {
+		if err := relabeler.Relabel(l.ctx, p, name); err != nil && l.ctx.Err() == nil {
+			l.Log.Warn("cannot relabel a pod", "pod", name, "error", err)
+		}
+	}
+}
+
+// startTimedOut is the error of a pod that has not answered within the start timeout.
+func (l *Launcher) startTimedOut(spec *pool.Spec) error {
+	failure := problem.Errorf(problem.PodStartTimedOut, "it did not answer within %s", l.StartTimeout).
+		WithFix("%sraise --pod-start-timeout if it needs longer", listenFix(spec))
+	failure.FixInSpec = listenFix(spec) != "" && spec.Container != nil
+	return failure
+}
+
+// listenFix is the other cause of a server's silence.
+func listenFix(spec *pool.Spec) string {
+	switch {
+	case !spec.IsGRPC() && !spec.IsHTTP() || spec.Endpoint != nil || runtimes.Of(spec.Runtime) != nil:
+		return ""
+	case spec.Container == nil && spec.IsHTTP():
+		return "have it listen on the port in $PORT, or "
+	case spec.Container == nil:
+		return "have it listen at the address that it is given, or "
+	case spec.IsHTTP():
+		return fmt.Sprintf("set spec.port if it does not listen on %d, or ", httpServerOf(spec).GetPort())
+	}
+	return fmt.Sprintf("set spec.port if it does not listen on %d, or ", remote.Port(spec))
+}
+
+// isToBlame reports whether the cause of a failed start lies with the pod or its function.
+func (l *Launcher) isToBlame(cause error) bool {
+	return cause != nil && l.ctx.Err() == nil && !errors.Is(cause, store.ErrLapsed)
+}
+
+// startFailure gives the cause of a failed start a reason that jobs can show.
+func startFailure(cause error) *problem.Error {
+	failure := problem.From(cause)
+	if failure.Reason.Public() == "" {
+		failure.Reason = fnfleetv1.ReasonPodStartFailed
+	}
+	return failure
+}
+
+// giveUp deletes a pod that did not become ready, and reports the cause, if there is one that the
+// pool's jobs should know.
+func (l *Launcher) giveUp(p *pool.Pool, name string, cause error) {
+	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
+	defer cancel()
+
+	var err error
+	if l.isToBlame(cause) {
+		l.Log.Warn("pod did not start", "function", p.Spec.Function, "pod", name, "error", cause)
+		l.Meter.PodFailed(p.Spec.Function)
+		fault := startFailure(cause)
+		err = l.Store.FailStart(ctx, p.ID, name, report(p, name, fault), fault.Permanent)
+	}
+	if err = errors.Join(err, l.Evict(ctx, p.ID, name)); err != nil {
+		l.Log.Warn("cannot clean up after a pod; the scheduler will", "pod", name, "error", err)
+	}
+}
+
+// report puts a fault as a job shows it. A permanent one is the function's, whichever pod met it.
+func report(p *pool.Pool, name string, fault *problem.Error) *fnfleetv1.Error {
+	shown := p.Spec.Advise(fault).Proto()
+	if !fault.Permanent && p.Spec.Endpoint == nil {
+		shown.Message = fmt.Sprintf("pod %s did not start: %s", name, shown.GetMessage())
+	}
+	return shown
 }

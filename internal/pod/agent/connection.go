@@ -1,0 +1,172 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/fnfleet/fnfleet/internal/platform/certs"
+)
+
+// responseWindow is how much of a response gRPC buffers before the caller reads it. The rest waits in the pod, until the
+// worker has the memory for it.
+const responseWindow = 64 << 10
+
+// Dial returns a connection to the agent at address. With a token that has [TLSPrefix], each end proves in a TLS
+// handshake that it has the token, and there is no other way. Any other goes with every request, in plaintext.
+func Dial(address, token string) (*grpc.ClientConn, error) {
+	security := []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithPerRPCCredentials(credential{authorization: bearer + token})}
+	if token, secure := strings.CutPrefix(token, TLSPrefix); secure {
+		config, err := tlsConfig(token, x509.ExtKeyUsageClientAuth, certs.Files.Client)
+		if err != nil {
+			return nil, err
+		}
+		security = []grpc.DialOption{grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithAuthority(serverName)}
+	}
+	conn, err := grpc.NewClient("passthrough:///"+address, append(security,
+		grpc.WithNoProxy(),
+		grpc.WithDisableRetry(),
+		grpc.WithMaxHeaderListSize(4*MaxLog), // an error's details travel in a header, and may hold a log
+		// A starting pod is polled briskly.
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.5, MaxDelay: 25 * time.Millisecond},
+			MinConnectTimeout: 5 * time.Second,
+		}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval, Timeout: pingInterval / 2}),
+		grpc.WithStaticStreamWindowSize(responseWindow),
+		grpc.WithStaticConnWindowSize(window),
+	)...)
+	if err != nil {
+		return nil, fmt.Errorf("dial pod at %s: %w", address, err)
+	}
+	return conn, nil
+}
+
+type credential map[string]string
+
+func (c credential) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return c, nil
+}
+
+func (credential) RequireTransportSecurity() bool { return false }
+
+const (
+	// SpeaksTLS is how a backend tells an agent that speaks TLS from an older one: the program holds these words,
+	// and leaves them when it has installed itself. An agent is never asked, as anyone on the network could answer.
+	SpeaksTLS = "this fnfleet-agent speaks TLS"
+	// TLSPrefix before a token has [Dial] use TLS. A worker from before TLS takes the two for the token.
+	TLSPrefix = "tls:"
+
+	// serverName is the name in an agent's certificate.
+	serverName = "agent.fnfleet.invalid"
+)
+
+// tlsConfig returns that of one end, which only the other can complete a handshake with. The authority is not
+// that of a function's server, which holds a certificate of its own.
+func tlsConfig(token string, usage x509.ExtKeyUsage, end func(certs.Files) (*tls.Config, error)) (*tls.Config, error) {
+	authority, err := certs.Derive(serverName + " " + token)
+	if err != nil {
+		return nil, err
+	}
+	files, err := authority.Issue(usage, serverName)
+	if err != nil {
+		return nil, err
+	}
+	config, err := end(files)
+	if err != nil {
+		return nil, err
+	}
+	config.MinVersion, config.SessionTicketsDisabled, config.DynamicRecordSizingDisabled = tls.VersionTLS13, true, true
+	return config, nil
+}
+
+const (
+	// tlsHandshake is the first byte that a TLS client sends. HTTP/2's is 'P'.
+	tlsHandshake = 0x16
+	// headerSize is that of a TLS record. The header ends with the length of the rest.
+	headerSize = 5
+	// silenceLimit is how long a new connection has for its handshake.
+	silenceLimit = 10 * time.Second
+)
+
+// relay sorts the connections to a pod's port. Those in plaintext, and those in TLS that name the agent, are the
+// agent's. The others are for the function's own server, which so needs no port of the pod's, and whose calls the
+// agent cannot read.
+type relay struct {
+	credentials.TransportCredentials // of plaintext
+
+	ctx    context.Context
+	secure credentials.TransportCredentials
+	server func() *Server
+}
+
+func newRelay(ctx context.Context, token string) *relay {
+	// An agent that is called in plaintext never makes keys.
+	config := sync.OnceValues(func() (*tls.Config, error) { return tlsConfig(token, x509.ExtKeyUsageServerAuth, certs.Files.Server) })
+	return &relay{
+		TransportCredentials: insecure.NewCredentials(), ctx: ctx, server: func() *Server { return nil },
+		secure: credentials.NewTLS(&tls.Config{MinVersion: tls.VersionTLS13, GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return config() }}),
+	}
+}
+
+// ServerHandshake implements [credentials.TransportCredentials].
+func (r *relay) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	unwatch := context.AfterFunc(r.ctx, func() { _ = conn.Close() })
+	defer unwatch()
+	header := peek(conn, headerSize)
+	if header == nil {
+		return nil, nil, io.EOF
+	}
+	if header[0] != tlsHandshake {
+		return r.TransportCredentials.ServerHandshake(conn)
+	}
+	// The name is in the clear in the first record. A client that misleads gains nothing: both servers check it.
+	server := r.server()
+	if server == nil || bytes.Contains(peek(conn, headerSize+int(binary.BigEndian.Uint16(header[3:]))), []byte(serverName)) {
+		return r.secure.ServerHandshake(conn)
+	}
+	if function, err := new(net.Dialer).DialContext(r.ctx, "tcp", server.Address); err == nil {
+		_ = conn.SetDeadline(time.Time{})
+		go pipe(function, conn)
+		pipe(conn, function)
+	}
+	return nil, nil, io.EOF
+}
+
+func pipe(to, from net.Conn) {
+	_, _ = io.Copy(to, from) // either end's error reaches the other as a closed connection
+	_ = to.Close()
+}
+
+// peek returns a connection's first bytes and leaves them in the socket. If they do not come, it returns nil and
+// closes the connection.
+func peek(conn net.Conn, size int) []byte {
+	buffer, n := make([]byte, size), 0
+	if raw, err := conn.(syscall.Conn).SyscallConn(); err == nil {
+		_ = raw.Read(func(fd uintptr) bool {
+			n, _, err = syscall.Recvfrom(int(fd), buffer, syscall.MSG_PEEK)
+			return !errors.Is(err, syscall.EAGAIN) && (n <= 0 || n == size)
+		})
+	}
+	if n < size {
+		_ = conn.Close()
+		return nil
+	}
+	return buffer
+}
