@@ -1,5 +1,5 @@
-// Package certs reads and issues the certificates of mutual TLS. It keeps them as Kubernetes does, in three
-// named PEM files.
+// Package certs reads and issues the certificates of mutual TLS, as the three PEM files of a Kubernetes TLS Secret.
+// It does not store or renew them, or decide who may call.
 package certs
 
 import (
@@ -63,7 +63,7 @@ func (f Files) Pair() (tls.Certificate, error) {
 	return pair, nil
 }
 
-// Authorities returns those of ca.crt.
+// Authorities returns the certificates in ca.crt.
 func (f Files) Authorities() (*x509.CertPool, error) {
 	pool := x509.NewCertPool()
 	if !pool.AppendCertsFromPEM(f[CAFile]) {
@@ -79,7 +79,9 @@ func (f Files) Server() (*tls.Config, error) {
 	if err := cmp.Or(noPair, noCA); err != nil {
 		return nil, err
 	}
-	return &tls.Config{Certificates: []tls.Certificate{pair}, ClientCAs: clients, ClientAuth: tls.RequireAndVerifyClientCert, MinVersion: tls.VersionTLS12}, nil
+	return &tls.Config{
+		Certificates: []tls.Certificate{pair}, ClientCAs: clients, ClientAuth: tls.RequireAndVerifyClientCert, MinVersion: tls.VersionTLS12,
+	}, nil
 }
 
 // Client returns a client's configuration. Without ca.crt it trusts the system's authorities, and without
@@ -158,8 +160,7 @@ func (a Authority) Issue(usage x509.ExtKeyUsage, names ...string) (Files, error)
 	return Files{CertFile: encode("CERTIFICATE", der), KeyFile: encode("PRIVATE KEY", private), CAFile: encode("CERTIFICATE", a.Leaf.Raw)}, err
 }
 
-// Vouches reports whether files are those of a server of this name, which the authority has issued and
-// whose clients it certifies.
+// Vouches reports whether files have a server certificate that the authority issued for name, and trust the authority's clients.
 func (a Authority) Vouches(files Files, name string) bool {
 	config, err := files.Server()
 	if err != nil {

@@ -1,9 +1,7 @@
-// Package agent is the gRPC server inside a pod. It runs the pod's function, one process for each call,
-// or one server for all. It gives a runtime its code, keeps as many processes of it as there are calls, and turns
-// each call to an HTTP server into a request.
-//
-// It starts knowing only its token, and learns its command from the first Load. It ships inside every
-// pod, so it imports no library but gRPC.
+// Package agent is the gRPC server inside a pod, which runs the pod's function: a process for each call, a server for
+// all calls, or a runtime that is given its code later. It knows nothing of jobs or Redis, and starts with only its
+// token: the first Load tells it the command. It ships inside every pod, so it imports no library but gRPC, and its
+// errors are plain gRPC statuses, whose codes agent.proto defines.
 package agent
 
 import (
@@ -34,32 +32,16 @@ type Agent struct {
 	calls   []*call
 	closed  bool
 
-	// server is set in place of starter for a function that is one. Its end is sent to died.
+	// server is set in place of starter if the function is a server. When it exits, died gets the cause.
 	server atomic.Pointer[Server]
 	died   chan<- error
-	// processes is set once a runtime whose calls each have a process has its code. The server is the first of them.
+	// processes is set when a runtime with a process for each call has loaded its code. server is the pool's first process.
 	processes atomic.Pointer[processPool]
 	// specialized is set once a runtime has been given code, and loadError if that did not load.
 	specialized bool
 	loadError   error
-	// build is set in place of starter for a command that is one.
+	// build is set in place of starter if the command is a build.
 	build *agentpb.LoadRequest
-}
-
-// httpServer returns nil unless the function is a server that speaks HTTP.
-func (a *Agent) httpServer() *httpServer {
-	if server := a.server.Load(); server != nil {
-		return server.http
-	}
-	return nil
-}
-
-// grpcServer returns nil unless the function is a server that speaks gRPC.
-func (a *Agent) grpcServer() *Server {
-	if server := a.server.Load(); server != nil && server.http == nil {
-		return server
-	}
-	return nil
 }
 
 // Load fixes the function that the agent serves for the rest of its life.
@@ -83,7 +65,7 @@ func (a *Agent) Load(ctx context.Context, req *agentpb.LoadRequest) (*agentpb.Lo
 		a.pool = req.GetPool()
 		a.server.Store(server)
 		if req.GetImage() != "" {
-			leaveWord("see the pod's log")
+			setTerminationMessage("see the pod's log")
 		}
 		go func() {
 			<-server.exited
@@ -101,22 +83,6 @@ func (a *Agent) Load(ctx context.Context, req *agentpb.LoadRequest) (*agentpb.Lo
 	return &agentpb.LoadResponse{}, nil
 }
 
-// Close kills the processes that wait for a call, or the server.
-func (a *Agent) Close() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.closed = true
-	if a.starter != nil {
-		a.starter.close()
-	}
-	if processes := a.processes.Load(); processes != nil {
-		processes.close()
-	}
-	if server := a.server.Load(); server != nil {
-		server.Close()
-	}
-}
-
 // call is a call in progress.
 type call struct {
 	*agentpb.CallRequest
@@ -130,13 +96,13 @@ func (a *Agent) Call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.Ca
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	c := &call{CallRequest: req, stop: stop}
-	if err := a.enter(c); err != nil {
+	if err := a.takeSlot(c); err != nil {
 		return nil, err
 	}
-	defer a.leave(c)
+	defer a.freeSlot(c)
 
 	began := time.Now()
-	resp, err := a.call(ctx, c)
+	resp, err := a.dispatch(ctx, c)
 	if err == nil && req.GetTraceParent() != "" {
 		resp.Took = durationpb.New(time.Since(began))
 	}
@@ -155,7 +121,8 @@ func (a *Agent) Stop(_ context.Context, req *agentpb.StopRequest) (*agentpb.Stop
 	return &agentpb.StopResponse{}, nil
 }
 
-func (a *Agent) call(ctx context.Context, c *call) (resp *agentpb.CallResponse, err error) {
+// dispatch passes a call to whatever the agent has loaded.
+func (a *Agent) dispatch(ctx context.Context, c *call) (resp *agentpb.CallResponse, err error) {
 	switch server, processes := a.httpServer(), a.processes.Load(); {
 	case processes != nil:
 		return processes.call(ctx, c)
@@ -170,7 +137,7 @@ func (a *Agent) call(ctx context.Context, c *call) (resp *agentpb.CallResponse, 
 			return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_NOT_STARTED, StartError: err.Error()}, nil
 		}
 		defer a.starter.replenish()
-		resp = a.starter.program.blameMemory(p.run(ctx, c.CallRequest), kills)
+		resp = a.starter.program.markOutOfMemory(p.run(ctx, c.CallRequest), kills)
 		resp.StartedAhead = ahead && c.GetTraceParent() != ""
 		// The kernel kills the largest process, which need not be the one that took the last of the memory.
 		resp.Crowded = resp.GetEnding() == agentpb.Ending_ENDING_OUT_OF_MEMORY && c.neighbours.Load() > 0
@@ -204,14 +171,15 @@ func traceVariables(req *agentpb.CallRequest) []string {
 	return []string{"TRACEPARENT=" + req.GetTraceParent(), "TRACESTATE=" + req.GetTraceState()}
 }
 
-// enter takes a slot. What the agent runs does not change afterwards.
-func (a *Agent) enter(c *call) error {
+// takeSlot admits a call. Once one is admitted, what the agent runs is fixed, so dispatch reads it without the lock.
+func (a *Agent) takeSlot(c *call) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	server, slots := a.httpServer(), max(c.GetSlots(), c.GetBurst())
-	serves := server != nil && (server.code == "" || a.specialized && a.loadError == nil)
+	serverHasCode := server != nil && (server.code == "" || a.specialized && a.loadError == nil)
+	hasFunction := a.starter != nil || a.build != nil || serverHasCode
 	switch {
-	case a.starter == nil && a.build == nil && !serves || a.closed:
+	case !hasFunction || a.closed:
 		return status.Error(codes.FailedPrecondition, "the agent has no function")
 	case len(a.calls) >= int(slots):
 		return status.Errorf(codes.Aborted, "all %d slots are in use", slots)
@@ -223,8 +191,40 @@ func (a *Agent) enter(c *call) error {
 	return nil
 }
 
-func (a *Agent) leave(c *call) {
+func (a *Agent) freeSlot(c *call) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.calls = without(a.calls, c)
+}
+
+// Close kills the processes that wait for a call, or the server.
+func (a *Agent) Close() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.closed = true
+	if a.starter != nil {
+		a.starter.close()
+	}
+	if processes := a.processes.Load(); processes != nil {
+		processes.close()
+	}
+	if server := a.server.Load(); server != nil {
+		server.Close()
+	}
+}
+
+// httpServer returns nil unless the function is a server that speaks HTTP.
+func (a *Agent) httpServer() *httpServer {
+	if server := a.server.Load(); server != nil {
+		return server.http
+	}
+	return nil
+}
+
+// grpcServer returns nil unless the function is a server that speaks gRPC.
+func (a *Agent) grpcServer() *Server {
+	if server := a.server.Load(); server != nil && server.http == nil {
+		return server
+	}
+	return nil
 }

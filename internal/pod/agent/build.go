@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,15 +18,15 @@ func build(ctx context.Context, load *agentpb.LoadRequest, environ []string, req
 	failed := func(ending agentpb.Ending, log []byte, err error) *agentpb.CallResponse {
 		return &agentpb.CallResponse{Ending: ending, Log: log, StartError: strings.ToValidUTF8(err.Error(), "\uFFFD")}
 	}
-	work, err := layOut(scratchOf(load), req.GetInput())
+	dirs, err := unpackBuild(scratchOf(load), req.GetInput())
 	if err != nil {
-		return failed(agentpb.Ending_ENDING_NOT_STARTED, nil, fmt.Errorf("cannot write the source: %w", err))
+		return failed(agentpb.Ending_ENDING_NOT_STARTED, nil, fmt.Errorf("cannot write the source: %d", err))
 	}
 	load = proto.CloneOf(load)
-	load.WorkingDir, load.Env = work.dir(), append(work.env(), load.GetEnv()...)
+	load.WorkingDir, load.Env = dirs.dir(), append(dirs.env(), load.GetEnv()...)
 	prog, err := findProgram(load, environ)
 	if err != nil {
-		return failed(agentpb.Ending_ENDING_NOT_STARTED, nil, errors.New(strings.ReplaceAll(err.Error(), "spec.command", "spec.build.command")))
+		return failed(agentpb.Ending_ENDING_NOT_STARTED, nil, err)
 	}
 	prog.logsAll = true
 	kills := prog.memory.kills()
@@ -35,54 +34,54 @@ func build(ctx context.Context, load *agentpb.LoadRequest, environ []string, req
 	if err != nil {
 		return failed(agentpb.Ending_ENDING_NOT_STARTED, nil, err)
 	}
-	resp := prog.blameMemory(p.run(ctx, &agentpb.CallRequest{Timeout: req.GetTimeout()}), kills)
+	resp := prog.markOutOfMemory(p.run(ctx, &agentpb.CallRequest{Timeout: req.GetTimeout()}), kills)
 	if resp.GetEnding() != agentpb.Ending_ENDING_EXITED || resp.GetExitCode() != 0 {
 		return resp
 	}
-	if resp.Output, err = bundle.Pack(work.result(), nil); err != nil {
+	if resp.Output, err = bundle.Pack(dirs.result(), nil); err != nil {
 		return failed(agentpb.Ending_ENDING_BROKEN, resp.GetLog(), err)
 	}
 	return resp
 }
 
-// workplace is the folders of a build. They go with the pod, which makes only one.
-type workplace struct{ source, deploy, home string }
+// buildDirs is the folders of a build. Nothing removes them, as a pod makes one build and is then deleted.
+type buildDirs struct{ source, deploy, home string }
 
-func layOut(scratch string, encoded []byte) (workplace, error) {
+func unpackBuild(scratch string, encoded []byte) (buildDirs, error) {
 	var input agentpb.BuildInput
 	if err := proto.Unmarshal(encoded, &input); err != nil {
-		return workplace{}, err
+		return buildDirs{}, err
 	}
 	scratch = absolute(scratch)
 	home, err := writeFiles(scratch, input.GetHome())
 	if err != nil {
-		return workplace{}, err
+		return buildDirs{}, err
 	}
-	w := workplace{source: filepath.Join(scratch, "source"), deploy: filepath.Join(scratch, "deploy"), home: home}
-	return w, bundle.Unpack(input.GetBundle(), w.source)
+	d := buildDirs{source: filepath.Join(scratch, "source"), deploy: filepath.Join(scratch, "deploy"), home: home}
+	return d, bundle.Unpack(input.GetBundle(), d.source)
 }
 
-func (w workplace) dir() string {
-	if info, err := os.Stat(w.source); err == nil && info.IsDir() {
-		return w.source
+func (d buildDirs) dir() string {
+	if info, err := os.Stat(d.source); err == nil && info.IsDir() {
+		return d.source
 	}
-	return filepath.Dir(w.source)
+	return filepath.Dir(d.source)
 }
 
 // env makes npm read its .npmrc from the home folder, and pip its pip.conf.
-func (w workplace) env() []string {
-	env := []string{"SRC_PKG=" + w.source, "DEPLOY_PKG=" + w.deploy, "HOME=" + w.home, "TMPDIR=" + w.home}
-	if config := filepath.Join(w.home, "pip.conf"); exists(config) {
+func (d buildDirs) env() []string {
+	env := []string{"SRC_PKG=" + d.source, "DEPLOY_PKG=" + d.deploy, "HOME=" + d.home, "TMPDIR=" + d.home}
+	if config := filepath.Join(d.home, "pip.conf"); exists(config) {
 		env = append(env, "PIP_CONFIG_FILE="+config)
 	}
 	return env
 }
 
-func (w workplace) result() string {
-	if exists(w.deploy) {
-		return w.deploy
+func (d buildDirs) result() string {
+	if exists(d.deploy) {
+		return d.deploy
 	}
-	return w.source
+	return d.source
 }
 
 func exists(path string) bool {

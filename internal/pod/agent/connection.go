@@ -24,14 +24,22 @@ import (
 	"github.com/fnfleet/fnfleet/internal/platform/certs"
 )
 
-// responseWindow is how much of a response gRPC buffers before the caller reads it. The rest waits in the pod, until the
-// worker has the memory for it.
-const responseWindow = 64 << 10
+const (
+	// TLSPrefix before a token has [Dial] use TLS. The pod registry stores the token of a container with it.
+	TLSPrefix = "tls:"
+	// serverName is the name in an agent's certificate.
+	serverName = "agent.fnfleet.invalid"
+	// responseWindow is how much of a response gRPC buffers before the caller reads it. The rest waits in the pod, until
+	// the worker has the memory for it.
+	responseWindow = 64 << 10
+)
 
 // Dial returns a connection to the agent at address. With a token that has [TLSPrefix], each end proves in a TLS
-// handshake that it has the token, and there is no other way. Any other goes with every request, in plaintext.
+// handshake that it has the token. Any other token is sent with each request in plaintext, which is only for loopback.
 func Dial(address, token string) (*grpc.ClientConn, error) {
-	security := []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithPerRPCCredentials(credential{authorization: bearer + token})}
+	security := []grpc.DialOption{
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithPerRPCCredentials(credential{authorization: bearer + token}),
+	}
 	if token, secure := strings.CutPrefix(token, TLSPrefix); secure {
 		config, err := tlsConfig(token, x509.ExtKeyUsageClientAuth, certs.Files.Client)
 		if err != nil {
@@ -43,7 +51,7 @@ func Dial(address, token string) (*grpc.ClientConn, error) {
 		grpc.WithNoProxy(),
 		grpc.WithDisableRetry(),
 		grpc.WithMaxHeaderListSize(4*MaxLog), // an error's details travel in a header, and may hold a log
-		// A starting pod is polled briskly.
+		// A short backoff, so that a starting pod is called as soon as it listens.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.5, MaxDelay: 25 * time.Millisecond},
 			MinConnectTimeout: 5 * time.Second,
@@ -66,19 +74,8 @@ func (c credential) GetRequestMetadata(context.Context, ...string) (map[string]s
 
 func (credential) RequireTransportSecurity() bool { return false }
 
-const (
-	// SpeaksTLS is how a backend tells an agent that speaks TLS from an older one: the program holds these words,
-	// and leaves them when it has installed itself. An agent is never asked, as anyone on the network could answer.
-	SpeaksTLS = "this fnfleet-agent speaks TLS"
-	// TLSPrefix before a token has [Dial] use TLS. A worker from before TLS takes the two for the token.
-	TLSPrefix = "tls:"
-
-	// serverName is the name in an agent's certificate.
-	serverName = "agent.fnfleet.invalid"
-)
-
-// tlsConfig returns that of one end, which only the other can complete a handshake with. The authority is not
-// that of a function's server, which holds a certificate of its own.
+// tlsConfig returns the configuration of one end, worker or agent, from an authority that the token derives. The
+// function's own server gets certificates of a different authority, so that it cannot pass for either end.
 func tlsConfig(token string, usage x509.ExtKeyUsage, end func(certs.Files) (*tls.Config, error)) (*tls.Config, error) {
 	authority, err := certs.Derive(serverName + " " + token)
 	if err != nil {
@@ -97,17 +94,16 @@ func tlsConfig(token string, usage x509.ExtKeyUsage, end func(certs.Files) (*tls
 }
 
 const (
-	// tlsHandshake is the first byte that a TLS client sends. HTTP/2's is 'P'.
-	tlsHandshake = 0x16
-	// headerSize is that of a TLS record. The header ends with the length of the rest.
+	// tlsHandshakeByte is the first byte that a TLS client sends. HTTP/2's is 'P'.
+	tlsHandshakeByte = 0x16
+	// headerSize is the size of a TLS record's header, whose last two bytes are the length of the record's body.
 	headerSize = 5
-	// silenceLimit is how long a new connection has for its handshake.
-	silenceLimit = 10 * time.Second
+	// handshakeTimeout is how long a new connection has for its handshake.
+	handshakeTimeout = 10 * time.Second
 )
 
-// relay sorts the connections to a pod's port. Those in plaintext, and those in TLS that name the agent, are the
-// agent's. The others are for the function's own server, which so needs no port of the pod's, and whose calls the
-// agent cannot read.
+// relay lets the agent and the function's own gRPC server share the pod's one port. The agent takes plaintext, and TLS
+// that names [serverName]. Other TLS connections are piped to the function's server, still encrypted.
 type relay struct {
 	credentials.TransportCredentials // of plaintext
 
@@ -119,10 +115,9 @@ type relay struct {
 func newRelay(ctx context.Context, token string) *relay {
 	// An agent that is called in plaintext never makes keys.
 	config := sync.OnceValues(func() (*tls.Config, error) { return tlsConfig(token, x509.ExtKeyUsageServerAuth, certs.Files.Server) })
-	return &relay{
-		TransportCredentials: insecure.NewCredentials(), ctx: ctx, server: func() *Server { return nil },
-		secure: credentials.NewTLS(&tls.Config{MinVersion: tls.VersionTLS13, GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return config() }}),
-	}
+	lazy := &tls.Config{MinVersion: tls.VersionTLS13, GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return config() }}
+	noServer := func() *Server { return nil }
+	return &relay{TransportCredentials: insecure.NewCredentials(), ctx: ctx, secure: credentials.NewTLS(lazy), server: noServer}
 }
 
 // ServerHandshake implements [credentials.TransportCredentials].
@@ -133,10 +128,10 @@ func (r *relay) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, 
 	if header == nil {
 		return nil, nil, io.EOF
 	}
-	if header[0] != tlsHandshake {
+	if header[0] != tlsHandshakeByte {
 		return r.TransportCredentials.ServerHandshake(conn)
 	}
-	// The name is in the clear in the first record. A client that misleads gains nothing: both servers check it.
+	// The name is in the clear in the first record. A false one gains nothing, as both servers demand a certificate.
 	server := r.server()
 	if server == nil || bytes.Contains(peek(conn, headerSize+int(binary.BigEndian.Uint16(header[3:]))), []byte(serverName)) {
 		return r.secure.ServerHandshake(conn)

@@ -134,10 +134,9 @@ func TestAWorkerCallsNoOtherServer(t *testing.T) {
 	}
 }
 
-// It has the token from the backend, or with its prefix from the registry.
-func TestAWorkerFromBeforeTLSIsServed(t *testing.T) {
+func TestPlaintextTakesOnlyTheBareToken(t *testing.T) {
 	client := connect(t, running(t, "cat").address, insecure.NewCredentials())
-	for sent, want := range map[string]codes.Code{token: codes.OK, "tls:" + token: codes.OK, "tls:": codes.Unauthenticated} {
+	for sent, want := range map[string]codes.Code{token: codes.OK, "tls:" + token: codes.Unauthenticated, "tls:": codes.Unauthenticated} {
 		_, err := client.Call(metadata.AppendToOutgoingContext(t.Context(), "authorization", "Bearer "+sent), request(""))
 		wantCode(t, err, want)
 	}

@@ -28,18 +28,17 @@ const (
 	limitHeader   = "Fnfleet-Payload-Limit"
 	tagHeader     = "Fnfleet-Log-Tag"
 
-	// exitNotice is how long after it dropped a connection a server may turn out to have exited.
-	exitNotice = 100 * time.Millisecond
+	// exitLag is how long after it dropped a connection a server may turn out to have exited.
+	exitLag = 100 * time.Millisecond
 	// probeTimeout is how long a server that left a call unanswered has to show that it is not blocked.
 	probeTimeout = 250 * time.Millisecond
 )
 
-// httpServer calls a [Server] that speaks HTTP. A request arrives as it is to be sent, so unlike an [http.Transport]
-// this neither parses nor rewrites it, and a call stays on one goroutine.
+// httpServer calls a [Server] that speaks HTTP. A call's input is a whole HTTP/1.1 request, to which it adds only headers.
 type httpServer struct {
 	*Server
 	spec *agentpb.HTTPServer
-	// code is from [codePath].
+	// code is the path at which the server expects its code, or "" if it has its code already.
 	code string
 	// headers are added to each request, as lines. They are set before the first.
 	headers []byte
@@ -48,8 +47,10 @@ type httpServer struct {
 	idle []*httpConn
 }
 
-// isOwn reports whether the server is one of the fleet's own runtimes. h may be nil.
-func (h *httpServer) isOwn() bool { return h != nil && h.spec.GetLoader() == agentpb.Loader_LOADER_OWN }
+// isOwnRuntime reports whether the server is one of the fleet's own runtimes. h may be nil.
+func (h *httpServer) isOwnRuntime() bool {
+	return h != nil && h.spec.GetLoader() == agentpb.Loader_LOADER_OWN
+}
 
 // isShared reports whether the server takes several calls at once. h may be nil.
 func (h *httpServer) isShared() bool { return h != nil && !h.spec.GetProcessPerCall() }
@@ -63,7 +64,7 @@ func (h *httpServer) callShared(ctx context.Context, c *call) (*agentpb.CallResp
 	case ctx.Err() != nil:
 		return nil, failure(status.FromContextError(ctx.Err()), &agentpb.CallResponse{Log: resp.GetLog()})
 	case timeout != nil:
-		// A handler that waits in vain, in a server that is otherwise idle, has only itself to blame.
+		// Another call can have caused the timeout only if the server was computing, or is blocked.
 		resp.Crowded = crowded && (timeout.busy || h.isBlocked(ctx))
 	case h.Err() != nil:
 		return nil, failure(status.New(codes.Unavailable, h.Err().Error()), &agentpb.CallResponse{Log: resp.GetLog()})
@@ -79,7 +80,7 @@ func (h *httpServer) request(ctx context.Context, c *call) (*agentpb.CallRespons
 	timeout, capture := c.GetTimeout().AsDuration(), h.output.beginCall()
 	line, rest, _ := bytes.Cut(c.GetInput(), []byte("\r\n"))
 	head := fmt.Appendf(nil, "%s\r\n%s", line, h.headers)
-	if h.isOwn() {
+	if h.isOwnRuntime() {
 		head = fmt.Appendf(head, "%s: %g\r\n%s: %d\r\n", timeoutHeader, timeout.Seconds(), limitHeader, c.GetMaxOutput())
 	}
 	if capture.tag != "" {
@@ -112,13 +113,13 @@ func (h *httpServer) hasJustExited() bool {
 	select {
 	case <-h.exited:
 		return true
-	case <-time.After(exitNotice):
+	case <-time.After(exitLag):
 		return false
 	}
 }
 
-// isBlocked reports whether the server takes no notice of a new connection. That has no request, so no handler runs:
-// a server that attends to it reads its end, and closes it.
+// isBlocked reports whether the server ignores a new connection. The probe sends no request, so no handler runs: a server
+// that is responsive reads the end of the stream, and closes the connection.
 func (h *httpServer) isBlocked(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -155,7 +156,7 @@ func (h *httpServer) terminate(ctx context.Context) {
 	}
 }
 
-// leastExtension ends the extending of a timeout, whose steps get ever smaller.
+// leastExtension is the least by which a timeout is extended. Each extension is shorter than the last, so this ends them.
 const leastExtension = 10 * time.Millisecond
 
 // timeoutError is why a call to an HTTP server was given up.
@@ -199,8 +200,8 @@ func (h *httpServer) withTimeout(ctx context.Context, c *call) (context.Context,
 	}
 }
 
-// threadTimes has, for each thread of a process and of its descendants, how long it has run and how long it has waited for a processor.
-// It is empty where the system does not tell, as on macOS.
+// threadTimes has, for each thread of a process and of its descendants, how long it has run and how long it has waited
+// for a processor. It is empty where the system does not tell, as on macOS.
 type threadTimes map[string]struct{ ran, waited time.Duration }
 
 func threadTimesOf(pid int) threadTimes {

@@ -58,7 +58,7 @@ func TestARequestThatMustNotBeRepeatedIsSentOnce(t *testing.T) {
 
 func TestAStoppedCallReturnsItsLog(t *testing.T) {
 	p := serving(t, agentpb.Loader_LOADER_UNSPECIFIED)
-	req := post("/gated", "")
+	req := post("/blocking", "")
 	req.Id = "the call"
 	_, err := p.Stop(t.Context(), &agentpb.StopRequest{Id: req.GetId()})
 	wantCode(t, err, codes.NotFound)
@@ -67,7 +67,7 @@ func TestAStoppedCallReturnsItsLog(t *testing.T) {
 	p.pids(1)
 	testkit.Must(p.Stop(t.Context(), &agentpb.StopRequest{Id: req.GetId()}))
 	err = testkit.Receive(t, "the answer", answers).err
-	if wantCode(t, err, codes.Canceled); string(agent.Details(err).GetLog()) != "at the gate\n" || agent.Details(err).GetOwnProcess() {
+	if wantCode(t, err, codes.Canceled); string(agent.Details(err).GetLog()) != "blocked\n" || agent.Details(err).GetOwnProcess() {
 		t.Errorf("the details are %v", agent.Details(err))
 	}
 }
@@ -102,7 +102,7 @@ func TestOddAnswers(t *testing.T) {
 
 func TestACallEndsBeforeItsServerIsStopped(t *testing.T) {
 	p := serving(t, agentpb.Loader_LOADER_UNSPECIFIED)
-	answers := p.begin(t.Context(), post("/gated", ""))
+	answers := p.begin(t.Context(), post("/blocking", ""))
 	pids := p.pids(1)
 	p.stopServing()
 	testkit.Eventually(t, "new calls are turned away", func() bool {
@@ -145,7 +145,7 @@ func TestARuntimeTakesCodeOnce(t *testing.T) {
 	}
 }
 
-func TestALongStackLeavesRoomForItsCause(t *testing.T) {
+func TestALongStackDoesNotHideItsCause(t *testing.T) {
 	p := serving(t, agentpb.Loader_LOADER_FISSION_V2)
 	p.write("code", "the code", 0o600)
 	_, err := p.Specialize(t.Context(), &agentpb.SpecializeRequest{

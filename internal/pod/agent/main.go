@@ -47,7 +47,7 @@ func Main(args []string, service agentpb.AgentServer) int {
 	flags.IntVar(&o.tokenFD, "token-fd", 0, "read the pod's token, one line, from this inherited pipe")
 	flags.StringVar(&o.listen, "listen", "", "in a container: serve on this address, with the token in "+TokenVariable)
 	flags.BoolVar(&o.tethered, "tethered", false, "exit when the token's pipe, or in a container standard input, closes")
-	flags.StringVar(&o.spare, "spare-while", "", "serve nothing if this file exists: the container does not have the function's image yet")
+	flags.StringVar(&o.spare, "spare-while", "", "serve nothing if this file exists, as it does in a spare pod")
 	flags.StringVar(&o.install, "install", "", "copy this program to this path, and exit")
 	if flags.Parse(args) != nil {
 		return 2
@@ -58,9 +58,7 @@ func Main(args []string, service agentpb.AgentServer) int {
 	var err error
 	switch {
 	case o.install != "":
-		if err = install(o.install); err == nil {
-			leaveWord(SpeaksTLS)
-		}
+		err = install(o.install)
 	case o.listen != "":
 		err = o.serveContainer(ctx, service)
 	case o.listenFD > 0 && o.tokenFD > 0:
@@ -106,14 +104,14 @@ func (o options) serveContainer(ctx context.Context, service agentpb.AgentServer
 		go reapOrphans(ctx)
 	}
 	if err = Serve(o.tether(ctx, os.Stdin), listener, token, service); err != nil {
-		leaveWord(err.Error())
+		setTerminationMessage(err.Error())
 	}
 	return err
 }
 
-// leaveWord tells Kubernetes why the container ended. Without that it quotes the log, where a server may have
+// setTerminationMessage tells Kubernetes why the container ended. Without that it quotes the log, where a server may have
 // put a caller's secrets, and the quote would reach the fleet's own logs.
-func leaveWord(message string) {
+func setTerminationMessage(message string) {
 	if file, err := os.OpenFile("/dev/termination-log", os.O_WRONLY|os.O_TRUNC, 0); err == nil {
 		_, _ = file.WriteString(message)
 		_ = file.Close()
@@ -170,8 +168,8 @@ const (
 	pingInterval = 10 * time.Second
 	// window is HTTP/2's flow-control window. A fixed one spares each call the pings that size it.
 	window = 4 << 20
-	// restAfter is how long after its last call an agent gives back its spare memory. Go itself would take minutes.
-	restAfter = 5 * time.Second
+	// freeMemoryAfter is how long after its last call an agent gives back its spare memory. Go itself would take minutes.
+	freeMemoryAfter = 5 * time.Second
 )
 
 // Serve answers holders of the token until ctx ends, which aborts the calls in progress, except that an HTTP
@@ -185,18 +183,18 @@ func Serve(ctx context.Context, listener net.Listener, token string, service age
 	if isAgent {
 		a.died, relay.server = died, a.grpcServer
 	}
-	rest := time.AfterFunc(restAfter, debug.FreeOSMemory)
-	defer rest.Stop()
+	freeMemory := time.AfterFunc(freeMemoryAfter, debug.FreeOSMemory)
+	defer freeMemory.Stop()
 	server := grpc.NewServer(
 		grpc.UnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-			defer rest.Reset(restAfter)
+			defer freeMemory.Reset(freeMemoryAfter)
 			return handle(ctx, req)
 		}),
 		grpc.Creds(relay),
-		grpc.ConnectionTimeout(silenceLimit),
-		// The tap runs before a message is read, so a stranger cannot make the agent hold one.
+		grpc.ConnectionTimeout(handshakeTimeout),
+		// The tap runs before a message is read, so a caller without the token cannot make the agent buffer one.
 		grpc.InTapHandle(func(ctx context.Context, info *tap.Info) (context.Context, error) {
-			if !isSecure(ctx) && !presents(info.Header, token) && !presents(info.Header, TLSPrefix+token) {
+			if !cameByTLS(ctx) && !hasBearerToken(info.Header, token) {
 				return ctx, status.Error(codes.Unauthenticated, "not this pod's token")
 			}
 			return ctx, nil
@@ -218,7 +216,7 @@ func Serve(ctx context.Context, listener net.Listener, token string, service age
 	case err := <-died:
 		if a.httpServer() != nil {
 			stop()
-			a.drain(server.GracefulStop) // the calls that it broke off say why
+			a.drain(server.GracefulStop) // so that the calls which the server broke off can report its exit
 		}
 		return err
 	case err := <-served:
@@ -233,7 +231,7 @@ func Serve(ctx context.Context, listener net.Listener, token string, service age
 	return nil
 }
 
-// drain lets the calls to an HTTP server end, which endCalls waits for, and then the server, all within its grace period.
+// drain stops an HTTP server within its grace period: it waits in endCalls for the calls in progress, and then for the exit.
 func (a *Agent) drain(endCalls func()) {
 	servers := []*httpServer{a.httpServer()}
 	grace, cancel := context.WithTimeout(context.Background(), servers[0].spec.GetGrace().AsDuration())
@@ -258,8 +256,8 @@ func (a *Agent) drain(endCalls func()) {
 	exiting.Wait()
 }
 
-// isSecure reports whether a call came by TLS, where the handshake has proved that the caller has the token.
-func isSecure(ctx context.Context) bool {
+// cameByTLS reports whether a call came by TLS, where the handshake has proved that the caller has the token.
+func cameByTLS(ctx context.Context) bool {
 	caller, known := peer.FromContext(ctx)
 	if !known {
 		return false
@@ -268,7 +266,7 @@ func isSecure(ctx context.Context) bool {
 	return secure
 }
 
-func presents(header metadata.MD, token string) bool {
+func hasBearerToken(header metadata.MD, token string) bool {
 	got := header.Get(authorization)
 	return len(got) == 1 && subtle.ConstantTimeCompare([]byte(got[0]), []byte(bearer+token)) == 1
 }

@@ -51,71 +51,74 @@ func CutLog(log []byte) []byte {
 	return l.bytes()
 }
 
-// The sizes of output past which a call asks for more room: first for mediumOutput, and then for the most it may have.
+// A call reserves memory in two steps. Output past smallOutput reserves mediumOutput, and output past that the call's limit.
 const smallOutput, mediumOutput = 64 << 10, 1 << 20
 
-type roomKey struct{}
+type reserverKey struct{}
 
-// WithOutputReserver has a call wait for await before it reads a large output, with its timeout stopped. It is for an agent inside
-// a worker, whose memory all calls share. await is given the size that the output may now reach.
-func WithOutputReserver(ctx context.Context, await func(size int64)) context.Context {
-	return context.WithValue(ctx, roomKey{}, await)
+// WithOutputReserver has a call wait for reserve, with its timeout stopped, before it reads a large output. It is for an
+// agent inside a worker, whose memory all calls share. reserve is given the size that the output may now reach.
+func WithOutputReserver(ctx context.Context, reserve func(size int64)) context.Context {
+	return context.WithValue(ctx, reserverKey{}, reserve)
 }
 
-// room passes the needs of a call's readers to the goroutine that watches its process, which has the timeout.
-type room struct {
-	await     func(size int64)
+// outputBudget passes requests for memory from the readers of a call's pipes to [process.wait], which owns the timeout.
+type outputBudget struct {
+	reserve   func(size int64) // nil if the call has no reserver
 	maxOutput int64
-	needs     chan need
-	ended     chan struct{} // closed with the process. What that leaves in its pipes is little, and does not wait.
-	held      int64
+	reserved  int64
+	requests  chan memoryRequest
+	// ended is closed when the process has ended. What is left in its pipes is small, and is read without a reservation.
+	ended chan struct{}
 }
 
-type need struct {
-	size int64
-	met  chan struct{}
+type memoryRequest struct {
+	size    int64
+	granted chan struct{}
 }
 
-// roomOf returns a room that no reader asks, if ctx has none.
-func roomOf(ctx context.Context, maxOutput int64) *room {
-	await, _ := ctx.Value(roomKey{}).(func(int64))
-	return &room{await: await, maxOutput: maxOutput, needs: make(chan need), ended: make(chan struct{})}
+func newOutputBudget(ctx context.Context, maxOutput int64) *outputBudget {
+	reserve, _ := ctx.Value(reserverKey{}).(func(int64))
+	return &outputBudget{reserve: reserve, maxOutput: maxOutput, requests: make(chan memoryRequest), ended: make(chan struct{})}
 }
 
-func (r *room) meet(n need) {
-	if n.size > r.held {
-		r.held = n.size
-		r.await(n.size)
+func (b *outputBudget) grant(request memoryRequest) {
+	if request.size > b.reserved {
+		b.reserved = request.size
+		b.reserve(request.size)
 	}
-	close(n.met)
+	close(request.granted)
 }
 
-// reader returns one that asks for room as it goes.
-func (r *room) reader(from io.Reader) io.Reader {
-	if r.await == nil {
+// reader returns a reader of from that waits for memory at each step.
+func (b *outputBudget) reader(from io.Reader) io.Reader {
+	if b.reserve == nil {
 		return from
 	}
-	return io.MultiReader(io.LimitReader(from, smallOutput), &asking{r, from, mediumOutput}, io.LimitReader(from, mediumOutput-smallOutput-1),
-		&asking{r, from, r.maxOutput}, from)
+	return io.MultiReader(
+		io.LimitReader(from, smallOutput), &budgetStep{b, from, mediumOutput},
+		io.LimitReader(from, mediumOutput-smallOutput-1), &budgetStep{b, from, b.maxOutput},
+		from,
+	)
 }
 
-// asking reads one byte, and if there is one, waits for room.
-type asking struct {
-	*room
+// budgetStep reads one byte, which proves that there is more output, and then waits until size is reserved.
+type budgetStep struct {
+	*outputBudget
 	from io.Reader
 	size int64
 }
 
-func (a *asking) Read(p []byte) (int, error) {
-	n, err := io.ReadFull(a.from, p[:1])
+func (s *budgetStep) Read(p []byte) (int, error) {
+	n, err := io.ReadFull(s.from, p[:1])
 	if err != nil {
 		return n, err
 	}
-	met := make(chan struct{})
+	granted := make(chan struct{})
 	select {
-	case a.needs <- need{a.size, met}:
-		<-met
-	case <-a.ended:
+	case s.requests <- memoryRequest{s.size, granted}:
+		<-granted
+	case <-s.ended:
 	}
 	return n, io.EOF
 }

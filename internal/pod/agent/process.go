@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// strayGrace is how long the children of a process that has exited may go on writing its output.
-	strayGrace = 100 * time.Millisecond
+	// childGrace is how long the children of a process that has exited may go on writing its output.
+	childGrace = 100 * time.Millisecond
 	// escapeGrace bounds the wait for a child that left the process group with a pipe still open.
 	escapeGrace = 2 * time.Second
 )
@@ -36,7 +36,7 @@ type process struct {
 }
 
 func (p *program) start(env ...string) (*process, error) {
-	if err := p.checkRoot(p.path); err != nil { // a link can change at any time
+	if err := p.checkRoot(p.path); err != nil { // checked at each start, as a symbolic link can change
 		return nil, err
 	}
 	var ours, theirs [3]*os.File
@@ -47,7 +47,8 @@ func (p *program) start(env ...string) (*process, error) {
 			closeAll(ours[:]...)
 			return nil, fmt.Errorf("cannot start command %q: %w", p.path, err)
 		}
-		if ours[i], theirs[i] = r, w; i == 0 {
+		ours[i], theirs[i] = r, w
+		if i == 0 { // standard input goes the other way
 			ours[i], theirs[i] = w, r
 		}
 	}
@@ -102,50 +103,28 @@ func (p *process) discard() {
 func (p *process) run(ctx context.Context, req *agentpb.CallRequest) *agentpb.CallResponse {
 	defer closeAll(p.stdin, p.stdout, p.stderr)
 	var (
-		output  bytes.Buffer
-		log     boundedLog
-		reading sync.WaitGroup
-		flooded = make(chan struct{})
+		output   bytes.Buffer
+		log      boundedLog
+		reading  sync.WaitGroup
+		tooLarge = make(chan struct{})
 	)
-	room, stderr := roomOf(ctx, req.GetMaxOutput()), io.Reader(p.stderr)
+	budget, stderr := newOutputBudget(ctx, req.GetMaxOutput()), io.Reader(p.stderr)
 	if req.GetWholeLog() {
-		log.wholeLimit, stderr = req.GetMaxOutput(), room.reader(stderr)
+		log.wholeLimit, stderr = req.GetMaxOutput(), budget.reader(stderr)
 	}
 	go func() {
 		_, _ = p.stdin.Write(req.GetInput()) // a function need not read it all
 		_ = p.stdin.Close()
 	}()
 	reading.Go(func() {
-		if n, _ := output.ReadFrom(io.LimitReader(room.reader(p.stdout), req.GetMaxOutput()+1)); n > req.GetMaxOutput() {
-			close(flooded)
+		if n, _ := output.ReadFrom(io.LimitReader(budget.reader(p.stdout), req.GetMaxOutput()+1)); n > req.GetMaxOutput() {
+			close(tooLarge)
 		}
 	})
 	reading.Go(func() { log.drain(stderr) })
 
-	ending := agentpb.Ending_ENDING_EXITED
-	deadline := time.Now().Add(req.GetTimeout().AsDuration())
-	timeout := time.NewTimer(time.Until(deadline))
-	defer timeout.Stop()
-	grace := time.Duration(0)
-	for {
-		select {
-		case need := <-room.needs:
-			left := time.Until(deadline)
-			room.meet(need)
-			deadline = time.Now().Add(left)
-			timeout.Reset(left)
-			continue
-		case <-p.exited:
-			grace = strayGrace
-		case <-timeout.C:
-			ending = agentpb.Ending_ENDING_TIMED_OUT
-		case <-flooded:
-		case <-ctx.Done():
-		}
-		break
-	}
-	close(room.ended)
-
+	ending, grace := p.wait(ctx, req.GetTimeout().AsDuration(), budget, tooLarge)
+	close(budget.ended)
 	kill := time.AfterFunc(grace, func() {
 		p.killGroup()
 		_ = p.stdout.SetReadDeadline(time.Now().Add(escapeGrace))
@@ -167,6 +146,29 @@ func (p *process) run(ctx context.Context, req *agentpb.CallRequest) *agentpb.Ca
 	return resp
 }
 
+// wait returns when the call is over, with how long the process's children may go on writing. The time that the call
+// waits for memory does not count towards its timeout.
+func (p *process) wait(
+	ctx context.Context, timeout time.Duration, budget *outputBudget, tooLarge <-chan struct{},
+) (agentpb.Ending, time.Duration) {
+	for {
+		began := time.Now()
+		select {
+		case request := <-budget.requests:
+			timeout -= time.Since(began)
+			budget.grant(request)
+		case <-p.exited:
+			return agentpb.Ending_ENDING_EXITED, childGrace
+		case <-time.After(timeout):
+			return agentpb.Ending_ENDING_TIMED_OUT, 0
+		case <-tooLarge:
+			return agentpb.Ending_ENDING_EXITED, 0
+		case <-ctx.Done():
+			return agentpb.Ending_ENDING_EXITED, 0
+		}
+	}
+}
+
 // exitOf returns a process's exit code as a shell reports it, and the name of the signal that killed it, if one did.
 func exitOf(cmd *exec.Cmd) (_ int32, signal string) {
 	code := cmd.ProcessState.ExitCode()
@@ -179,8 +181,8 @@ func exitOf(cmd *exec.Cmd) (_ int32, signal string) {
 const (
 	// replenishDelay lets a call's answer reach its caller before the next process competes for a core.
 	replenishDelay = 2 * time.Millisecond
-	// unhurriedDelay leaves time for a slow answer too. It applies while another process is ready for the next call.
-	unhurriedDelay = 10 * time.Millisecond
+	// longReplenishDelay applies while another process is ready for the next call, and leaves time for a slow answer too.
+	longReplenishDelay = 10 * time.Millisecond
 	// maxAhead bounds the memory that waiting processes hold in a pod with many slots.
 	maxAhead = 8
 )
@@ -203,7 +205,7 @@ func newStarter(p *program, ahead bool, slots int) *starter {
 	return s
 }
 
-// take returns a process that has had no input, and whether it was waiting. Only one that was not gets env.
+// take returns a process that has had no input, and whether it was started ahead. Only one started now gets env.
 func (s *starter) take(slots int, env []string) (_ *process, ahead bool, _ error) {
 	for {
 		p := s.oldest(slots)
@@ -215,7 +217,7 @@ func (s *starter) take(slots int, env []string) (_ *process, ahead bool, _ error
 			return p, true, nil
 		}
 		if p.hasExited() {
-			// It does not wait for its input, so it has acted with no call to act for.
+			// The program does not wait for its input, so starting it ahead would run it with no call.
 			s.close()
 		}
 		p.discard()
@@ -240,7 +242,7 @@ func (s *starter) replenish() {
 	defer s.mu.Unlock()
 	switch {
 	case len(s.waiting) > 0:
-		time.AfterFunc(unhurriedDelay, s.fill)
+		time.AfterFunc(longReplenishDelay, s.fill)
 	case s.ahead:
 		time.AfterFunc(replenishDelay, s.fill)
 	}
@@ -277,7 +279,7 @@ func (s *starter) close() {
 	s.waiting = nil
 }
 
-// reapEvery spaces the sweeps out, as every call ends a child.
+// reapEvery limits the scans of /proc, as every call ends a child and so sends SIGCHLD.
 const reapEvery = time.Second
 
 // children tells the processes that the agent started, whose exit codes it needs, from those that it

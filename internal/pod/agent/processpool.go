@@ -18,12 +18,12 @@ import (
 )
 
 const (
-	// startPatience is how long a call waits for a busy process before another is started. Calls that are quicker than
-	// a start so share few processes.
-	startPatience = 20 * time.Millisecond
+	// startDelay is how long a call waits for a busy process before another is started, so that calls which
+	// are quicker than a start share a few processes.
+	startDelay = 20 * time.Millisecond
 	// startBackoff is how long after a process failed to load no other is started.
 	startBackoff = 10 * time.Second
-	// maxUnread is how many processes in a row may turn out to have died before they read a call's request.
+	// maxUnread is how many processes in a row may waiter out to have died before they read a call's request.
 	maxUnread = 3
 )
 
@@ -56,8 +56,8 @@ type pooledProcess struct {
 	*httpServer
 	// kills is the pod's count of kills for want of memory, as of the process's start.
 	kills int64
-	// retirement is set while it is idle and not the only one.
-	retirement *time.Timer
+	// idleTimer ends the process. It is set while the process is idle and not the only one.
+	idleTimer *time.Timer
 }
 
 func newProcessPool(first *httpServer, req *agentpb.SpecializeRequest) *processPool {
@@ -82,14 +82,7 @@ func (p *processPool) call(ctx context.Context, c *call) (*agentpb.CallResponse,
 		}
 		resp, err := process.request(ctx, c)
 		if err == nil {
-			p.mu.Lock()
-			if process.output.exiting.Load() {
-				p.dismiss(process)
-				time.AfterFunc(process.spec.GetGrace().AsDuration(), process.kill)
-			} else {
-				p.release(process)
-			}
-			p.mu.Unlock()
+			p.afterAnswer(process)
 			return resp, nil
 		}
 
@@ -110,6 +103,18 @@ func (p *processPool) call(ctx context.Context, c *call) (*agentpb.CallResponse,
 	}
 }
 
+// afterAnswer keeps a process for the next call, unless it has announced that it will exit.
+func (p *processPool) afterAnswer(process *pooledProcess) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !process.output.exiting.Load() {
+		p.release(process)
+		return
+	}
+	p.dismiss(process)
+	time.AfterFunc(process.spec.GetGrace().AsDuration(), process.kill)
+}
+
 // explainBreak says in resp how a process ended that broke off its answer. exit is nil if the agent had to kill it.
 func (p *pooledProcess) explainBreak(resp *agentpb.CallResponse, exit error) {
 	switch code, signal := exitOf(p.cmd); {
@@ -120,8 +125,8 @@ func (p *pooledProcess) explainBreak(resp *agentpb.CallResponse, exit error) {
 	}
 }
 
-// acquire returns the idle process that was used last, so that the others can retire. If there is none, it waits for the
-// first that becomes free or has started. An error is a status of Call's.
+// acquire returns the idle process that was used last, so that the others stay idle and are stopped. If there is none, it waits for the
+// first that becomes free or has started. An error is the status for Call to return.
 func (p *processPool) acquire(ctx context.Context) (*pooledProcess, error) {
 	p.mu.Lock()
 	if last := len(p.idle) - 1; last >= 0 {
@@ -130,42 +135,42 @@ func (p *processPool) acquire(ctx context.Context) (*pooledProcess, error) {
 		p.removeIdle(process)
 		return process, nil
 	}
-	turn := make(chan *pooledProcess, 1)
-	p.waiting = append(p.waiting, turn)
+	waiter := make(chan *pooledProcess, 1)
+	p.waiting = append(p.waiting, waiter)
 	p.mu.Unlock()
 
 	var err error
-	for ticks := time.Tick(startPatience); err == nil; {
+	for ticks := time.Tick(startDelay); err == nil; {
 		select {
-		case process := <-turn:
+		case process := <-waiter:
 			return process, nil
 		case <-ticks:
-			err = p.startFor(turn)
+			err = p.startFor(waiter)
 		case <-ctx.Done():
 			err = failure(status.FromContextError(ctx.Err()), &agentpb.CallResponse{OwnProcess: true})
 		}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.waiting = without(p.waiting, turn)
-	if len(turn) > 0 {
-		p.release(<-turn)
+	p.waiting = without(p.waiting, waiter)
+	if len(waiter) > 0 {
+		p.release(<-waiter)
 	}
 	return nil, err
 }
 
-// startFor sees to it that a process is on its way for a waiting call, or will be. It fails if none can be started.
-func (p *processPool) startFor(turn chan *pooledProcess) error {
+// startFor starts a process for a waiting call, unless one is on its way or too many are starting. It fails if none can be.
+func (p *processPool) startFor(waiter chan *pooledProcess) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// A start is mostly work for a processor, so more at once would only delay the first.
-	if slices.Index(p.waiting, turn) < p.starting || p.starting >= 2*runtime.GOMAXPROCS(0) {
+	if slices.Index(p.waiting, waiter) < p.starting || p.starting >= 2*runtime.GOMAXPROCS(0) {
 		return nil
 	}
 	switch {
 	case p.mayStart():
 		p.start()
-	case p.starting > 0: // what there is room for is known once those have started
+	case p.starting > 0: // the free memory is known only once those have started
 	case len(p.live) > 0:
 		return failure(status.New(codes.Aborted, "the pod has no room for another process"), &agentpb.CallResponse{PodFull: true})
 	default:
@@ -214,7 +219,7 @@ func (p *processPool) start() {
 func (p *processPool) load(n int) (*httpServer, error) {
 	ctx, cancel := context.WithTimeout(p.ctx, startBackoff+p.code.GetTimeout().AsDuration())
 	defer cancel()
-	server, err := p.first.another(ctx, n)
+	server, err := p.first.startSibling(ctx, n)
 	if err != nil {
 		return nil, err
 	}
@@ -251,13 +256,13 @@ func (p *processPool) release(process *pooledProcess) {
 	default:
 		p.idle = append(p.idle, process)
 		if len(p.live) > 1 {
-			process.retirement = time.AfterFunc(spareIdleTime, func() { p.retire(process) })
+			process.idleTimer = time.AfterFunc(spareIdleTime, func() { p.stopIdle(process) })
 		}
 	}
 }
 
-// retire ends an idle process, unless it is the last.
-func (p *processPool) retire(process *pooledProcess) {
+// stopIdle ends an idle process, unless it is the last.
+func (p *processPool) stopIdle(process *pooledProcess) {
 	p.mu.Lock()
 	spare := len(p.live) > 1 && slices.Contains(p.idle, process)
 	if spare {
@@ -272,7 +277,7 @@ func (p *processPool) retire(process *pooledProcess) {
 	}
 }
 
-// replace kills the process of a call that failed, and returns what [processPool.dismiss] does.
+// replace kills the process of a call that failed, and returns how many other processes there were.
 func (p *processPool) replace(process *pooledProcess) (others int) {
 	process.kill()
 	p.mu.Lock()
@@ -280,7 +285,7 @@ func (p *processPool) replace(process *pooledProcess) (others int) {
 	return p.dismiss(process)
 }
 
-// dismiss gives a process no more calls, and starts another if that leaves the pod cold. It returns how many other
+// dismiss gives a process no more calls, and starts another if that leaves the pod with none. It returns how many other
 // processes there were.
 func (p *processPool) dismiss(process *pooledProcess) (others int) {
 	p.remove(process)
@@ -311,9 +316,9 @@ func (p *processPool) remove(process *pooledProcess) {
 
 func (p *processPool) removeIdle(process *pooledProcess) {
 	p.idle = without(p.idle, process)
-	if process.retirement != nil {
-		process.retirement.Stop()
-		process.retirement = nil
+	if process.idleTimer != nil {
+		process.idleTimer.Stop()
+		process.idleTimer = nil
 	}
 }
 

@@ -46,7 +46,7 @@ func among(path string) *agentpb.CallRequest {
 // hold begins n calls that wait for the file "open". It returns their answers and processes, in the same order.
 func (p *pod) hold(n int) (answers []<-chan answer, pids []string) {
 	for i := range n {
-		answers = append(answers, p.begin(p.t.Context(), among("/gated")))
+		answers = append(answers, p.begin(p.t.Context(), among("/blocking")))
 		pids = p.pids(i + 1)
 	}
 	return answers, pids
@@ -85,7 +85,7 @@ func (c cgroup) set(name, content string) {
 	testkit.Must(0, os.WriteFile(path, []byte(content), 0o600))
 }
 
-func TestSpareProcessesRetireAndTheLastStays(t *testing.T) {
+func TestIdleProcessesAreStoppedAndTheLastStays(t *testing.T) {
 	agent.SetSpareIdleTime(t, time.Millisecond)
 	p := withRuntime(t, true)
 	answers, pids := p.hold(3)
@@ -156,7 +156,7 @@ func TestAKillForMemoryAmongOthersIsTriedAlone(t *testing.T) {
 	p.open(answers[1:]...)
 
 	testkit.Check(t, os.Remove(p.path("open")))
-	req := among("/gated")
+	req := among("/blocking")
 	req.Alone = true
 	alone, last := p.begin(t.Context(), req), p.pids(4)[3]
 	wantEnded(t, slices.DeleteFunc(pids, func(pid string) bool { return pid == last })...)

@@ -25,31 +25,33 @@ type program struct {
 	// root, if it is set, is the folder that path must stay in.
 	root string
 	// files are the executable and those arguments that name files, such as a script.
-	files []string
-	// place is where the program is, for messages.
-	place  string
+	files  []string
 	memory memoryWatch
 	// logsAll makes standard output a part of the log.
 	logsAll bool
+
+	// The rest is for messages. place is where the program is, and field is the part of the definition that names it.
+	place, field string
+	// isRuntime means that the program is the interpreter of one of the fleet's own runtimes, which no field names.
+	isRuntime bool
 }
 
-// blameMemory tells a run that failed for want of memory from others. kills is the pod's count from before the run.
-func (p *program) blameMemory(resp *agentpb.CallResponse, kills int64) *agentpb.CallResponse {
-	if resp.GetEnding() == agentpb.Ending_ENDING_EXITED && resp.GetExitCode() != 0 && p.memory.kills() > kills {
-		resp.Ending = agentpb.Ending_ENDING_OUT_OF_MEMORY
-	}
-	return resp
-}
-
-// findProgram checks a command.
+// findProgram looks for the command of a request, and fails unless it can be started.
 func findProgram(req *agentpb.LoadRequest, environ []string) (*program, error) {
-	if len(req.GetCommand()) == 0 {
-		return nil, errors.New("the function has no command; set spec.command")
-	}
 	if environ == nil {
 		environ = os.Environ()
 	}
-	p := &program{args: req.GetCommand(), env: slices.Concat(environ, req.GetEnv()), dir: req.GetWorkingDir(), root: req.GetCommandRoot(), place: "on the worker's machine"}
+	p := &program{
+		args: req.GetCommand(), env: slices.Concat(environ, req.GetEnv()), dir: req.GetWorkingDir(), root: req.GetCommandRoot(),
+		place: "on the worker's machine", field: "spec.command",
+		isRuntime: req.GetServer().GetHttp().GetLoader() == agentpb.Loader_LOADER_OWN,
+	}
+	if req.GetBuild() {
+		p.field = "spec.build.command"
+	}
+	if len(p.args) == 0 {
+		return nil, p.withFix(errors.New("the function has no command"), "set "+p.field)
+	}
 	if req.GetImage() != "" {
 		p.place, p.memory = "in image "+req.GetImage(), watchMemory()
 	}
@@ -69,9 +71,17 @@ func findProgram(req *agentpb.LoadRequest, environ []string) (*program, error) {
 	return p, nil
 }
 
+// withFix adds to the cause of a failure what to do about it. A runtime has one fix for all, as its user chose no command.
+func (p *program) withFix(cause error, fix string) error {
+	if p.isRuntime {
+		fix = "install it there, or run the function in an image that has it"
+	}
+	return fmt.Errorf("%w; %s", cause, fix)
+}
+
 func (p *program) checkDir() error {
 	if info, err := os.Stat(p.dir); p.dir != "" && (err != nil || !info.IsDir()) {
-		return fmt.Errorf("there is no folder %q %s; create it or correct spec.workingDir", p.dir, p.place)
+		return p.withFix(fmt.Errorf("there is no folder %q %s", p.dir, p.place), "create it or correct spec.workingDir")
 	}
 	return nil
 }
@@ -83,10 +93,10 @@ func (p *program) checkRoot(path string) error {
 	root, rootErr := filepath.EvalSymlinks(p.root)
 	target, err := filepath.EvalSymlinks(path)
 	if err = cmp.Or(rootErr, err); err != nil {
-		return fmt.Errorf("cannot find the program %q %s: %w; put it there, or correct its path", path, p.place, err)
+		return p.withFix(fmt.Errorf("cannot find the program %q %s: %w", path, p.place, err), "put it there, or correct its path")
 	}
 	if inside, err := filepath.Rel(root, target); err != nil || !filepath.IsLocal(inside) {
-		return fmt.Errorf("the program %q %s leads out of the folder %s; put the file itself there", path, p.place, p.root)
+		return p.withFix(fmt.Errorf("the program %q %s leads out of the folder %s", path, p.place, p.root), "put the file itself there")
 	}
 	return nil
 }
@@ -96,11 +106,13 @@ func (p *program) checkRoot(path string) error {
 func (p *program) explainStart(err error) error {
 	switch {
 	case errors.Is(err, syscall.ENOEXEC):
-		return fmt.Errorf("command %q %s is not a program for this machine; rebuild it, or begin a script with a #! line", p.path, p.place)
+		return p.withFix(fmt.Errorf("command %q %s is not a program for this machine", p.path, p.place),
+			"rebuild it, or begin a script with a #! line")
 	case errors.Is(err, syscall.ENOENT):
-		_, missing := p.lookPath(p.path)
-		return cmp.Or(p.checkDir(), missing,
-			fmt.Errorf("command %q %s cannot start, as its interpreter is missing; check its #! line, which must not end in a carriage return, or link it statically", p.path, p.place))
+		_, noProgram := p.lookPath(p.path)
+		noInterpreter := p.withFix(fmt.Errorf("command %q %s cannot start, as its interpreter is missing", p.path, p.place),
+			"check its #! line, which must not end in a carriage return, or link it statically")
+		return cmp.Or(p.checkDir(), noProgram, noInterpreter)
 	}
 	return fmt.Errorf("cannot start command %q: %w", p.path, err)
 }
@@ -116,20 +128,8 @@ func (p *program) resolve(path string) string {
 // lookPath searches the function's own PATH, which need not be the agent's.
 func (p *program) lookPath(name string) (string, error) {
 	if strings.Contains(name, "/") {
-		path, err := exec.LookPath(p.resolve(name))
-		switch {
-		case errors.Is(err, fs.ErrNotExist) && strings.Contains(name, " "):
-			return "", fmt.Errorf("command %q not found %s; build it, or give each word as an item of its own in spec.command", p.resolve(name), p.place)
-		case errors.Is(err, fs.ErrNotExist):
-			return "", fmt.Errorf("command %q not found %s; build it or correct spec.command", p.resolve(name), p.place)
-		case err != nil && p.root != "":
-			return "", fmt.Errorf("the program %q is not an executable file %s; run chmod +x on it, or correct its path", name, p.place)
-		case err != nil:
-			return "", fmt.Errorf("command %q is not an executable file for user %d %s; run chmod +x on it or correct spec.command", p.resolve(name), os.Getuid(), p.place)
-		}
-		return path, nil
+		return p.checkExecutable(name)
 	}
-
 	var dirs string
 	for _, variable := range p.env {
 		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
@@ -142,9 +142,26 @@ func (p *program) lookPath(name string) (string, error) {
 		}
 	}
 	if strings.Contains(name, " ") {
-		return "", fmt.Errorf("command %q not found %s; give each word as an item of its own in spec.command", name, p.place)
+		return "", p.withFix(fmt.Errorf("command %q not found %s", name, p.place), "give each word as an item of its own in "+p.field)
 	}
-	return "", fmt.Errorf("command %q not found on the PATH %s; install it or correct spec.command", name, p.place)
+	return "", p.withFix(fmt.Errorf("command %q not found on the PATH %s", name, p.place), "install it or correct "+p.field)
+}
+
+// checkExecutable returns the absolute path of a command that is given by its path.
+func (p *program) checkExecutable(name string) (string, error) {
+	path := p.resolve(name)
+	switch _, err := exec.LookPath(path); {
+	case errors.Is(err, fs.ErrNotExist) && strings.Contains(name, " "):
+		return "", p.withFix(fmt.Errorf("command %q not found %s", path, p.place), "build it, or give each word as an item of its own in "+p.field)
+	case errors.Is(err, fs.ErrNotExist):
+		return "", p.withFix(fmt.Errorf("command %q not found %s", path, p.place), "build it or correct "+p.field)
+	case err != nil && p.root != "":
+		return "", p.withFix(fmt.Errorf("the program %q is not an executable file %s", name, p.place), "run chmod +x on it, or correct its path")
+	case err != nil:
+		return "", p.withFix(fmt.Errorf("command %q is not an executable file for user %d %s", path, os.Getuid(), p.place),
+			"run chmod +x on it or correct "+p.field)
+	}
+	return path, nil
 }
 
 // version tells one edit or build of the program's files from another.
@@ -193,7 +210,16 @@ func CheckCommand(req *agentpb.LoadRequest, environ []string) error {
 		interpreter = words[1]
 	}
 	if _, err := p.lookPath(interpreter); err != nil {
-		return fmt.Errorf("command %q needs the interpreter %q, which is missing; install it, or correct the #! line, which must not end in a carriage return", p.path, interpreter)
+		return p.withFix(fmt.Errorf("command %q needs the interpreter %q, which is missing", p.path, interpreter),
+			"install it, or correct the #! line, which must not end in a carriage return")
 	}
 	return nil
+}
+
+// markOutOfMemory changes the ending of a failed run if the pod's count of kills for memory has risen above kills.
+func (p *program) markOutOfMemory(resp *agentpb.CallResponse, kills int64) *agentpb.CallResponse {
+	if resp.GetEnding() == agentpb.Ending_ENDING_EXITED && resp.GetExitCode() != 0 && p.memory.kills() > kills {
+		resp.Ending = agentpb.Ending_ENDING_OUT_OF_MEMORY
+	}
+	return resp
 }

@@ -7,7 +7,9 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/fnfleet/fnfleet/internal/code/bundle"
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
@@ -47,6 +49,23 @@ func TestLoadExplainsABadCommand(t *testing.T) {
 	}
 }
 
+func TestTheFixForAMissingCommandDependsOnWhoChoseIt(t *testing.T) {
+	t.Chdir(t.TempDir())
+	p := newPod(t)
+	runtime := p.function("no-such-program")
+	runtime.Server = &agentpb.Server{Http: &agentpb.HTTPServer{Loader: agentpb.Loader_LOADER_OWN}}
+	_, err := p.Load(t.Context(), runtime)
+	wantCode(t, err, codes.InvalidArgument)
+	wantExplained(t, status.Convert(err).Message(), "not found", "install it there, or run the function in an image that has it")
+
+	build := p.function("no-such-program")
+	build.Build = true
+	p.load(build)
+	p.write("source", "", 0o600)
+	input := testkit.Must(proto.Marshal(&agentpb.BuildInput{Bundle: testkit.Must(bundle.Pack(p.path("source"), nil))}))
+	wantExplained(t, p.call(request(string(input))).GetStartError(), "not found", "correct spec.build.command")
+}
+
 func TestCallExplainsAProgramThatDoesNotStart(t *testing.T) {
 	for name, tc := range map[string]struct{ script, removed, cause, fix string }{
 		"no #! line":            {script: "echo hello\n", cause: "not a program for this machine", fix: "#! line"},
@@ -79,10 +98,10 @@ func TestEnvironmentAndWorkingDir(t *testing.T) {
 	t.Setenv("OVERRIDDEN", "the agent's")
 	p := newPod(t)
 	testkit.Check(t, os.Mkdir(p.path("bin"), 0o700))
-	p.write("bin/greet", "#!/bin/sh\nread -r data <data; echo \"$1|$GREETING|$OVERRIDDEN|$data\"\n", 0o755)
+	p.write("bin/answersHTTP", "#!/bin/sh\nread -r data <data; echo \"$1|$GREETING|$OVERRIDDEN|$data\"\n", 0o755)
 	p.write("data", "from the folder\n", 0o644)
 
-	req := p.function("greet", "$HOME *")
+	req := p.function("answersHTTP", "$HOME *")
 	req.Env = []string{"PATH=" + p.path("bin"), "GREETING=a=b c", "OVERRIDDEN=the function's"}
 	p.load(req)
 	if got, want := p.output(), "$HOME *|a=b c|the function's|from the folder"; got != want {

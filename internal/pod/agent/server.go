@@ -42,8 +42,8 @@ type Server struct {
 	http *httpServer
 }
 
-// StartServer returns once the command listens. Its output goes to log, which may be nil. An error is a status
-// of Load's.
+// StartServer returns once the command listens. Its output goes to log, which may be nil. An error is the
+// status for Load to return.
 func StartServer(ctx context.Context, req *agentpb.LoadRequest, environ []string, log *os.File) (*Server, error) {
 	p, err := findProgram(req, environ)
 	if err != nil {
@@ -68,14 +68,14 @@ func StartServer(ctx context.Context, req *agentpb.LoadRequest, environ []string
 	return s, nil
 }
 
-// another starts the nth further process of one of the fleet's own runtimes, and returns once that listens.
-func (h *httpServer) another(ctx context.Context, n int) (*httpServer, error) {
+// startSibling starts the nth further process of one of the fleet's own runtimes, and returns once that listens.
+func (h *httpServer) startSibling(ctx context.Context, n int) (*httpServer, error) {
 	s := &Server{program: h.program, config: h.config, dir: h.dir}
 	s.http = &httpServer{Server: s, spec: h.spec, code: h.code}
 	return s.http, s.run(ctx, fmt.Sprint("socket-", n), h.output.pod)
 }
 
-// run starts the process, and waits until it listens. socket names that of one of the fleet's own runtimes.
+// run starts the process, and waits until it listens. socket is the file name that one of the fleet's own runtimes listens at.
 func (s *Server) run(ctx context.Context, socket string, log *podLog) error {
 	if err := s.start(ctx, socket, log); err != nil {
 		return err
@@ -86,12 +86,12 @@ func (s *Server) run(ctx context.Context, socket string, log *podLog) error {
 		case <-s.exited:
 			s.kill()
 			fix := "it must serve gRPC at " + s.Address
-			if s.http.isOwn() {
+			if s.http.isOwnRuntime() {
 				fix = "check the interpreter's version, and the variables that it reads as it starts"
 			} else if s.http != nil {
 				fix = "it must serve HTTP at " + s.Address
 			}
-			return status.Errorf(codes.FailedPrecondition, "%v before it listened, and printed %q; %s", s.Err(), s.output.end(), fix)
+			return status.Errorf(codes.FailedPrecondition, "%v before it listened, and printed %q; %s", s.Err(), s.output.quote(), fix)
 		case <-ctx.Done():
 			s.kill()
 			return status.FromContextError(ctx.Err()).Err()
@@ -121,8 +121,8 @@ func writeFiles(parent string, files map[string][]byte) (string, error) {
 }
 
 func (s *Server) listens(ctx context.Context) bool {
-	if s.http.isOwn() {
-		return s.http.greet(ctx)
+	if s.http.isOwnRuntime() {
+		return s.http.answersHTTP(ctx)
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", s.Address)
 	if err == nil {
@@ -133,8 +133,8 @@ func (s *Server) listens(ctx context.Context) bool {
 
 // chooseAddress sets s.Address, and returns the socket that the server inherits, if there is one.
 func (s *Server) chooseAddress(ctx context.Context, socket string, port int32) (*os.File, error) {
-	if s.http.isOwn() {
-		// No other pod can reach such a socket, and give the runtime code of its own.
+	if s.http.isOwnRuntime() {
+		// A Unix socket, so that no other pod can connect and give the runtime its own code.
 		s.Address = filepath.Join(s.dir, socket)
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: s.Address})
 		if err != nil {
@@ -156,13 +156,13 @@ func (s *Server) chooseAddress(ctx context.Context, socket string, port int32) (
 	return nil, free.Close()
 }
 
-// variables returns what the server is told, by name.
-func (s *Server) variables(spec *agentpb.Server) map[string]string {
+// variables returns the environment variables that tell the server where to listen, and where its files are.
+func (s *Server) variables() map[string]string {
 	all := map[string]string{}
-	if spec.GetFilesVariable() != "" {
-		all[spec.GetFilesVariable()] = absolute(s.dir)
+	if name := s.config.GetFilesVariable(); name != "" {
+		all[name] = absolute(s.dir)
 	}
-	if s.http.isOwn() {
+	if s.http.isOwnRuntime() {
 		return all
 	}
 	all[addressVariable] = s.Address
@@ -178,7 +178,7 @@ func (s *Server) variables(spec *agentpb.Server) map[string]string {
 
 // defaults returns the variables that a server gets unless its image or its function sets them.
 func (s *Server) defaults() []string {
-	if s.http == nil || s.http.isOwn() {
+	if s.http == nil || s.http.isOwnRuntime() {
 		return nil
 	}
 	// Python holds back what it prints to a pipe, which would then miss its job's log.
@@ -198,7 +198,7 @@ func (s *Server) start(ctx context.Context, socketName string, log *podLog) erro
 	}
 	defer closeAll(socket)
 	args, env := slices.Clone(p.args), slices.Concat(s.defaults(), p.env)
-	for name, value := range s.variables(spec) {
+	for name, value := range s.variables() {
 		env = append(env, name+"="+value)
 		for i := range args {
 			args[i] = strings.ReplaceAll(args[i], "$("+name+")", value)
@@ -222,7 +222,7 @@ func (s *Server) start(ctx context.Context, socketName string, log *podLog) erro
 		closeAll(ours)
 		return status.Error(codes.InvalidArgument, p.explainStart(err).Error())
 	}
-	s.exited, s.output = make(chan struct{}), newServerLog(ours, log, s.http.isOwn(), s.http.isShared())
+	s.exited, s.output = make(chan struct{}), newServerLog(ours, log, s.http.isOwnRuntime(), s.http.isShared())
 	go func() {
 		defer close(s.exited)
 		<-reaped
@@ -262,7 +262,7 @@ func (s *Server) kill() {
 	if s.http != nil {
 		s.http.closeIdle()
 	}
-	if s.http.isOwn() {
+	if s.http.isOwnRuntime() {
 		_ = os.Remove(s.Address)
 	}
 }

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// lastWords is how much of its output is quoted for a server that never listened, or did not load its code.
-	lastWords = 600
+	// maxQuote is how much of its output is quoted for a server that never listened, or did not load its code.
+	maxQuote = 600
 	// maxTail is how much is kept to choose that from.
 	maxTail = 8 << 10
 	// maxLogFile is the size at which a server's log starts afresh, if it is a file.
@@ -47,7 +47,7 @@ func (l *podLog) write(p []byte) {
 		l.written = 0
 		_ = l.file.Truncate(0) // a container's log is a pipe, and its runtime bounds that
 	}
-	_, _ = l.file.Write(p) // the server must not die for its log
+	_, _ = l.file.Write(p) // a log that cannot be written is no reason to stop the server
 }
 
 // serverLog reads a server's output. It passes all of it on to the pod's log, keeps its end, and gives each call
@@ -68,8 +68,8 @@ type serverLog struct {
 	tail     []byte
 	captures []*capture
 	tags     int
-	// mixedUntil is how long a handler whose call was given up may go on printing.
-	mixedUntil time.Time
+	// ambiguousUntil is when the handler of an abandoned call stops printing. Until then, untagged output goes to no call.
+	ambiguousUntil time.Time
 }
 
 // capture collects the log of one call.
@@ -104,10 +104,10 @@ func newServerLog(pipe *os.File, pod *podLog, hasRecords, shared bool) *serverLo
 
 // read passes on some of what the pipe has, and does not wait.
 func (l *serverLog) read(fd uintptr) (int, error) {
-	held := len(l.buffer)
-	n, err := syscall.Read(int(fd), l.buffer[held:cap(l.buffer)])
+	pending := len(l.buffer)
+	n, err := syscall.Read(int(fd), l.buffer[pending:cap(l.buffer)])
 	if n > 0 {
-		l.buffer = append(l.buffer[:0], l.split(l.buffer[:held+n])...)
+		l.buffer = append(l.buffer[:0], l.split(l.buffer[:pending+n])...)
 	}
 	return n, err
 }
@@ -166,7 +166,7 @@ func (l *serverLog) pass(tag string, text []byte) {
 	l.pod.write(text)
 	l.tail = append(l.tail, text...)
 	l.tail = l.tail[max(0, len(l.tail)-maxTail):]
-	alone := len(l.captures) == 1 && time.Now().After(l.mixedUntil)
+	alone := len(l.captures) == 1 && time.Now().After(l.ambiguousUntil)
 	for _, c := range l.captures {
 		if tag == "" && alone || tag != "" && tag == c.tag {
 			_, _ = c.log.Write(text)
@@ -194,35 +194,36 @@ func (l *serverLog) endCall(c *capture, runsOn time.Duration) []byte {
 	defer l.mu.Unlock()
 	l.catchUp()
 	l.captures = without(l.captures, c)
-	if until := time.Now().Add(runsOn); runsOn > 0 && until.After(l.mixedUntil) {
-		l.mixedUntil = until
+	if until := time.Now().Add(runsOn); runsOn > 0 && until.After(l.ambiguousUntil) {
+		l.ambiguousUntil = until
 	}
 	return c.log.bytes()
 }
 
-func (l *serverLog) forget() {
+func (l *serverLog) clearTail() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.tail = nil
 }
 
-// end returns the last words, on one line. Where they are too many, the frames of a stack would push its cause out,
-// so indented lines go first, unless they name a place in the function's code.
-func (l *serverLog) end() []byte {
+// quote returns the end of the output, on one line. In a long output the frames of a stack would push its cause out, so
+// indented lines are dropped, unless they name a place in the function's code.
+func (l *serverLog) quote() []byte {
 	select {
 	case <-l.done:
-	case <-time.After(strayGrace):
+	case <-time.After(childGrace):
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var kept []byte
 	for line := range bytes.Lines(l.tail) {
-		if len(l.tail) <= lastWords || line[0] != ' ' && line[0] != '\t' || bytes.Contains(line, []byte(ScratchDir+"/")) {
+		indented := line[0] == ' ' || line[0] == '\t'
+		if len(l.tail) <= maxQuote || !indented || bytes.Contains(line, []byte(ScratchDir+"/")) {
 			kept = append(kept, line...)
 		}
 	}
 	if len(bytes.TrimSpace(kept)) == 0 {
 		kept = l.tail
 	}
-	return bytes.Join(bytes.Fields(kept[max(0, len(kept)-lastWords):]), []byte(" "))
+	return bytes.Join(bytes.Fields(kept[max(0, len(kept)-maxQuote):]), []byte(" "))
 }

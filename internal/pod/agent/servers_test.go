@@ -18,7 +18,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-// servers are the functions that the test binary plays when it is given one of these names.
+// servers are the functions that the test binary runs when it is given one of these names.
 var servers = map[string]func(){"raw-server": rawServer, "runtime": fakeRuntime, "tls-server": tlsServer}
 
 func self(server string) []string { return []string{testkit.Must(os.Executable()), server} }
@@ -98,8 +98,8 @@ func rawAnswer(req *http.Request, connection string) (answer string, keepOpen bo
 	case "/v2/specialize":
 		fmt.Printf("Traceback:\n  File %s, line 3\n%sImportError: no flask\n", os.Getenv("FNFLEET_CODE"), strings.Repeat("  File importlib, line 1\n", 50))
 		return with(500, "<!doctype html><title>Oops</title>"), true
-	case "/gated":
-		fmt.Println("at the gate")
+	case "/blocking":
+		fmt.Println("blocked")
 		holdUntil("open")
 		return with(200, "late"), true
 	}
@@ -118,7 +118,7 @@ func fakeRuntime() {
 				w.WriteHeader(http.StatusUnprocessableEntity)
 			}
 			return
-		case "/gated":
+		case "/blocking":
 			holdUntil("open")
 		case "/dropped":
 			appendLine("dropped", os.Getpid())

@@ -22,10 +22,10 @@ const ScratchDir = "/userfunc"
 // memoryDir is where a container with no [ScratchDir] can write: its image may be read-only, or have no /tmp.
 const memoryDir = "/dev/shm"
 
-// maxRefusal bounds what a runtime says of a handler that did not load.
-const maxRefusal = 1 << 20
+// maxLoadAnswer bounds what a runtime says of a handler that did not load.
+const maxLoadAnswer = 1 << 20
 
-// scratchOf is relative outside a container, as the path of a socket must be short.
+// scratchOf returns the folder that the agent writes to. Outside a container it is relative, as a socket's path must be short.
 func scratchOf(req *agentpb.LoadRequest) string {
 	switch server := req.GetServer(); {
 	case req.GetImage() == "":
@@ -77,9 +77,10 @@ func codePath(loader agentpb.Loader, scratch string) string {
 	}
 }
 
-// greet waits until one of the fleet's own runtimes is ready for code. Its socket accepts from the start.
-func (h *httpServer) greet(ctx context.Context) bool {
-	_, _, err := h.exchange(ctx, []byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"), nil, maxRefusal, false) //nolint:bodyclose // it has been read
+// answersHTTP waits until one of the fleet's own runtimes is ready for code. Its socket accepts from the start.
+func (h *httpServer) answersHTTP(ctx context.Context) bool {
+	request := []byte("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+	_, _, err := h.exchange(ctx, request, nil, maxLoadAnswer, false) //nolint:bodyclose // it has been read
 	return err == nil
 }
 
@@ -88,12 +89,13 @@ func (h *httpServer) specialize(ctx context.Context, req *agentpb.SpecializeRequ
 		return status.Errorf(codes.FailedPrecondition, "cannot write the function's code: %v", err)
 	}
 	if info, err := os.Stat(h.code); err == nil && info.IsDir() && h.spec.GetLoader() == agentpb.Loader_LOADER_FISSION_V1 {
-		return status.Error(codes.InvalidArgument, "the runtime fission-v1 takes one file, and this source is a folder; give the file, or use fission-v2")
+		return status.Error(codes.InvalidArgument,
+			"the runtime fission-v1 takes one file, and this source is a folder; give the file, or use fission-v2")
 	}
 	return h.load(ctx, req)
 }
 
-// load has the server load the code that is in its place. An error is a status of Specialize's.
+// load has the server load the code that is in its place. An error is the status for Specialize to return.
 func (h *httpServer) load(ctx context.Context, req *agentpb.SpecializeRequest) error {
 	path, body := h.loadRequest(req)
 	head := fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n", path, len(body))
@@ -101,25 +103,26 @@ func (h *httpServer) load(ctx context.Context, req *agentpb.SpecializeRequest) e
 	bounded, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
-	h.output.forget()
-	answer, said, err := h.exchange(bounded, head, body, maxRefusal, false) //nolint:bodyclose // it has been read
+	h.output.clearTail()
+	answer, said, err := h.exchange(bounded, head, body, maxLoadAnswer, false) //nolint:bodyclose // it has been read
 	var cause string
 	switch {
 	case err == nil && answer.StatusCode < http.StatusMultipleChoices:
 		return nil
-	case err == nil && h.isOwn():
+	case err == nil && h.isOwnRuntime():
 		cause = string(said)
 	case err == nil:
 		if strings.HasPrefix(http.DetectContentType(said), "text/html") {
 			said = []byte(http.StatusText(answer.StatusCode)) // a framework's stock page says no more
 		}
-		cause = fmt.Sprintf("the environment answered %d %.300q, and printed %q; check spec.handler, the code and its dependencies", answer.StatusCode, said, h.output.end())
+		cause = fmt.Sprintf("the environment answered %d %.300q, and printed %q; check spec.handler, the code and its dependencies",
+			answer.StatusCode, said, h.output.quote())
 	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()
 	case bounded.Err() != nil:
 		cause = fmt.Sprintf("it took over %s; do less at the top of the file, or raise spec.loadTimeout", timeout)
 	case h.hasJustExited():
-		cause = fmt.Sprintf("%v, and printed %q", h.Err(), h.output.end())
+		cause = fmt.Sprintf("%v, and printed %q", h.Err(), h.output.quote())
 	default:
 		cause = fmt.Sprintf("%v; check that the image is an environment of spec.runtime's version", err)
 	}
@@ -128,14 +131,15 @@ func (h *httpServer) load(ctx context.Context, req *agentpb.SpecializeRequest) e
 
 // loadRequest returns the request that makes the server load its code.
 func (h *httpServer) loadRequest(req *agentpb.SpecializeRequest) (path string, body []byte) {
-	if h.isOwn() {
+	if h.isOwnRuntime() {
 		env := map[string]string{}
 		for _, variable := range req.GetEnv() {
 			name, value, _ := strings.Cut(variable, "=")
 			env[name] = value
 		}
 		spec := map[string]any{
-			"dir": h.code, "handler": req.GetHandler(), "env": env, "function": req.GetFunction(), "namespace": req.GetNamespace(), "runtime": req.GetRuntime(),
+			"dir": h.code, "handler": req.GetHandler(), "env": env,
+			"function": req.GetFunction(), "namespace": req.GetNamespace(), "runtime": req.GetRuntime(),
 		}
 		if !h.isShared() {
 			spec["podTag"] = h.output.tagPrefix
@@ -144,7 +148,7 @@ func (h *httpServer) loadRequest(req *agentpb.SpecializeRequest) (path string, b
 		return "/", body
 	}
 
-	// All three are DNS names or hex.
+	// These values are DNS names or hex, and so safe in a header.
 	h.headers = fmt.Appendf(nil, "X-Fission-Function-Name: %s\r\nX-Fission-Function-Namespace: %s\r\nX-Fission-Function-Uid: %s\r\n",
 		req.GetFunction(), req.GetNamespace(), req.GetPool())
 	if h.spec.GetLoader() == agentpb.Loader_LOADER_FISSION_V1 {

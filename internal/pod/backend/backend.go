@@ -1,5 +1,12 @@
-// Package backend is the seam between the fleet and whatever runs its pods. Package backendtest
-// holds the suite that every implementation passes.
+// Package backend defines what the fleet needs from whatever runs its pods, and what the backends that run images
+// share. It does not decide when a pod starts or ends, nor keep the pod registry: package launch does.
+//
+// To add a backend:
+//
+//  1. Implement [Backend] in a sub-package, and [Info] too if it runs images. Package process is the shortest example.
+//  2. Pass the suite of package backendtest against the real thing.
+//  3. Give it a name and a case in openBackend (internal/app/fleet), a check in that package's diagnosis, and its
+//     flags beside --backend (cmd/fnfleet/internal/roles).
 package backend
 
 import (
@@ -11,15 +18,13 @@ import (
 	"github.com/fnfleet/fnfleet/internal/code/image"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
-	"github.com/fnfleet/fnfleet/internal/pod/agent"
 )
 
 // Backend runs the pods of one fleet, and never sees or touches another's. It is safe for concurrent
 // use, by several processes too, and its pods outlive the process that created them.
 type Backend interface {
-	// Create makes a pod with an agent, which may not answer or even have an address yet. The agent
-	// demands the pod's Secret: secret, unless it was started ahead with its own. An error may be a
-	// [*problem.Error], and after any the caller deletes the pod.
+	// Create makes a pod with an agent, which may not answer or even have an address yet. The agent demands
+	// the returned pod's Secret, which is secret unless a spare pod was used. After any error the caller deletes the pod.
 	Create(ctx context.Context, p *pool.Pool, name, secret string) (Pod, error)
 	// Get returns a pod. One that does not exist is returned as exited.
 	Get(ctx context.Context, name string) (Pod, error)
@@ -59,20 +64,10 @@ type Pod struct {
 	// Address is empty until the pod has one.
 	Address string
 	Secret  string
-	// TLS says that the agent is known to speak it. It is settled by the time that there is an address.
-	TLS bool
 	// Exit says why the pod has exited or will never run, and is nil until then.
 	Exit *problem.Error
-	// Stall says what a pod waits for that may take long, such as room on a node.
+	// Stall says what a pod waits for that may take long, such as a node with capacity.
 	Stall *problem.Error
-}
-
-// Token returns what [agent.Dial] takes.
-func (p Pod) Token() string {
-	if p.TLS {
-		return agent.TLSPrefix + p.Secret
-	}
-	return p.Secret
 }
 
 // Gone returns a pod that does not exist.

@@ -60,8 +60,8 @@ func UserOf(imageUser string) (uid, gid int64) {
 	return uid, gid
 }
 
-// Resources lays each of layers over the defaults, value by value. A request and a limit from
-// different layers cannot conflict: the later one moves the earlier.
+// Resources lays each of layers over the defaults, value by value. Where a request would exceed a limit,
+// the value from the later layer wins, and the other is moved to meet it.
 func Resources(layers ...v1alpha1.Resources) v1alpha1.Resources {
 	r := v1alpha1.Resources{
 		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
@@ -71,9 +71,11 @@ func Resources(layers ...v1alpha1.Resources) v1alpha1.Resources {
 		maps.Copy(r.Requests, layer.Requests)
 		maps.Copy(r.Limits, layer.Limits)
 		for name, request := range r.Requests {
-			if limit, limited := r.Limits[name]; !limited || request.Cmp(limit) <= 0 {
+			limit, limited := r.Limits[name]
+			if !limited || request.Cmp(limit) <= 0 {
 				continue
-			} else if _, set := layer.Limits[name]; set {
+			}
+			if _, set := layer.Limits[name]; set {
 				r.Requests[name] = limit
 			} else {
 				r.Limits[name] = request
@@ -83,34 +85,53 @@ func Resources(layers ...v1alpha1.Resources) v1alpha1.Resources {
 	return r
 }
 
-// Runtimes pass a registry's refusal on as text only, and each layer of theirs repeats the image's name.
-var (
-	pullLayers  = regexp.MustCompile(`rpc error: code = \w+ desc = |ErrImagePull: |(failed to pull and unpack image|failed to resolve reference|Back-off pulling image) "[^"]*": `)
-	pullDenied  = regexp.MustCompile(`(?i)unauthorized|\bdenied\b|forbidden|authorization failed|no basic auth credentials|authentication required`)
-	pullMissing = regexp.MustCompile(`(?i)not ?found|(manifest|name|blob) unknown|unknown blob|no such image|no match(ing manifest)? for`)
-)
+// pullLayers matches what each layer of a container runtime puts before a registry's answer.
+var pullLayers = regexp.MustCompile(`rpc error: code = \w+ desc = |ErrImagePull: |` +
+	`(failed to pull and unpack image|failed to resolve reference|Back-off pulling image) "[^"]*": `)
 
-// PullFault explains a runtime's failure to pull an image. credentials says where the runtime gets its own.
-func PullFault(image, cause, credentials string) *problem.Error {
+// pullRefusals recognises the permanent refusals of a registry, which container runtimes pass on only as text.
+var pullRefusals = []struct {
+	text *regexp.Regexp
+	fix  func(Credentials) (fix string, inSpec bool)
+}{
+	{
+		regexp.MustCompile(`(?i)unauthorized|\bdenied\b|forbidden|authorization failed|no basic auth credentials|authentication required`),
+		func(c Credentials) (string, bool) {
+			return "check the name, and the credentials in " + c.Where, c.InSpec
+		},
+	},
+	{
+		regexp.MustCompile(`(?i)not ?found|(manifest|name|blob) unknown|unknown blob|no such image|no match(ing manifest)? for`),
+		func(Credentials) (string, bool) { return "push it again, or name another", false },
+	},
+}
+
+// Credentials says where a user sets the credentials that a backend pulls with.
+type Credentials struct {
+	Where string
+	// InSpec means that Where names a field of the function's definition.
+	InSpec bool
+}
+
+// PullFailure explains a container runtime's failure to pull an image.
+func PullFailure(image, cause string, credentials Credentials) *problem.Error {
 	cause = strings.TrimPrefix(pullLayers.ReplaceAllString(cause, ""), image+": ")
-	// The words in a repository's name say nothing of the failure.
+	failure := problem.Errorf(fnfleetv1.ReasonImagePullFailed, "cannot pull image %s: %.600s", image, cause)
+
+	// A repository may have a word such as "denied" in its name, so that is taken out first.
 	repository, _, _ := strings.Cut(image, "@")
 	_, path, _ := strings.Cut(repository, "/")
 	words := strings.ReplaceAll(cause, "/"+path, "/")
-
-	fix, permanent := "check that the machine which runs pods reaches and trusts the registry", false
-	switch {
-	case pullDenied.MatchString(words):
-		fix, permanent = "check the name, and the credentials in "+credentials, true
-	case pullMissing.MatchString(words):
-		fix, permanent = "push it again, or name another", true
+	for _, refusal := range pullRefusals {
+		if refusal.text.MatchString(words) {
+			failure.Fix, failure.FixInSpec = refusal.fix(credentials)
+			return failure.AsPermanent()
+		}
 	}
-	failure := problem.Errorf(fnfleetv1.ReasonImagePullFailed, "cannot pull image %s: %.600s", image, cause).WithFix("%s", fix)
-	failure.Permanent, failure.FixInSpec = permanent, strings.Contains(fix, "spec.")
-	return failure
+	return failure.WithFix("check that the machine which runs pods reaches and trusts the registry")
 }
 
-// OutOfMemory is the fault of a pod, or a process in it, that the kernel killed for its memory.
+// OutOfMemory is the error of a pod, or a process in it, that the kernel killed for its memory.
 func OutOfMemory() *problem.Error {
 	return problem.Errorf(fnfleetv1.ReasonOutOfMemory, "it ran out of memory").
 		WithSpecFix("raise spec.resources.limits.memory, or lower spec.pods.concurrency")

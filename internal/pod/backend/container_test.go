@@ -42,7 +42,7 @@ func TestUserOf(t *testing.T) {
 	}
 }
 
-func TestPullFault(t *testing.T) {
+func TestPullFailure(t *testing.T) {
 	const image = "example.com/not-found/denied@sha256:abc"
 	const layers = `rpc error: code = Unknown desc = failed to pull and unpack image "` + image + `": failed to resolve reference "` + image + `": `
 	for cause, tc := range map[string]struct {
@@ -57,7 +57,10 @@ func TestPullFault(t *testing.T) {
 		`Head "https://example.com/v2/not-found/denied/manifests/abc": refused`: {"reaches and trusts", false},
 		"x509: certificate signed by unknown authority":                         {"reaches and trusts", false},
 	} {
-		got := backend.PullFault(image, cause, "HERE")
+		got := backend.PullFailure(image, cause, backend.Credentials{Where: "HERE", InSpec: true})
+		if got.FixInSpec != strings.Contains(tc.fix, "HERE") {
+			t.Errorf("%s: FixInSpec is %t", cause, got.FixInSpec)
+		}
 		if got.Permanent != tc.permanent || !strings.Contains(got.Error(), tc.fix) || !strings.Contains(got.Error(), image) || strings.Contains(got.Error(), "rpc error") {
 			t.Errorf("%s: got %+v, want %+v", cause, got, tc)
 		}

@@ -1,8 +1,8 @@
-// Package launch starts and deletes pods, keeping the registry and the backend in step. Workers and
-// schedulers both do so.
+// Package launch starts and deletes pods for workers and schedulers, and keeps the pod registry and the backend in step.
+// It does not decide how many pods a pool needs, which the store does, and it makes no calls to functions.
 //
-// The registry always leads on the way in and trails on the way out: a pod is reserved before it is
-// created, and forgotten after it is deleted. So no pod escapes the pool's maximum.
+// A pod is reserved in the registry before the backend creates it, and removed from the registry after the backend has
+// deleted it. So no pod escapes the pool's maximum.
 package launch
 
 import (
@@ -26,19 +26,23 @@ import (
 	"github.com/fnfleet/fnfleet/internal/telemetry/meter"
 )
 
-// cleanupTimeout bounds the work after a start that failed or was abandoned.
-const cleanupTimeout = 10 * time.Second
+const (
+	// cleanupTimeout bounds the work after a start that failed or was abandoned.
+	cleanupTimeout = 10 * time.Second
+	// reserveInterval is how often a pool is checked in which another role starts a pod, or that backs off.
+	reserveInterval = 50 * time.Millisecond
+)
 
 // Config describes a [Launcher].
 type Config struct {
 	Store   *store.Store
 	Backend backend.Backend
-	// Endpoints is a worker's. No other role starts the pods of an endpoint.
+	// Endpoints is set only in a worker, as no other role starts the pods of an endpoint.
 	Endpoints *remote.Endpoints
 	Artifacts *artifact.Store
-	// Namespace is the one that a handler is told it is in.
+	// Namespace is what handlers are told that their namespace is.
 	Namespace string
-	// Containers says that the backend runs images, and nothing else.
+	// Containers says that the backend runs images, and nothing else. Their agents are called over TLS.
 	Containers bool
 	// StartTimeout bounds the time from reserving a pod to its agent's first answer.
 	StartTimeout time.Duration
@@ -87,8 +91,40 @@ func (l *Launcher) Grow(ctx context.Context, p *pool.Pool, need store.Need) erro
 	}
 }
 
+// EnsureReadyPod returns once a pool has a ready pod, which it starts if need be. A failed start is a [*problem.Error].
+func (l *Launcher) EnsureReadyPod(ctx context.Context, p *pool.Pool) error {
+	for {
+		r := newReservation(p)
+		switch err := l.Store.Reserve(ctx, p, r.name, store.First); {
+		case err == nil:
+			outcome := make(chan error, 1)
+			l.starts.Go(func() { outcome <- l.start(r) })
+			select {
+			case err = <-outcome:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+			if err == nil {
+				return nil
+			}
+			if l.isPodsFailure(err) {
+				return startFailure(err)
+			}
+		case !errors.Is(err, store.ErrUnneeded):
+			return err
+		}
+		statuses, err := l.Store.Statuses(ctx, []store.PoolEntry{{ID: p.ID}})
+		if err != nil || statuses[0].ReadyPods() > 0 {
+			return err
+		}
+		if !sleep.For(ctx, reserveInterval) {
+			return ctx.Err()
+		}
+	}
+}
+
 // Adopt enters a running pod in the registry, in the background, unless it is there. A pod for which
-// the pool has no room, or that does not answer, is deleted.
+// the pool has no capacity, or that does not answer, is deleted.
 func (l *Launcher) Adopt(ctx context.Context, p *pool.Pool, pod backend.Pod) error {
 	switch err := l.Store.Reserve(ctx, p, pod.Name, store.Adopt); {
 	case errors.Is(err, store.ErrPodKnown):
@@ -99,8 +135,8 @@ func (l *Launcher) Adopt(ctx context.Context, p *pool.Pool, pod backend.Pod) err
 		return fmt.Errorf("adopt pod %s: %w", pod.Name, err)
 	}
 	l.starts.Go(func() {
-		if l.bringUp(&reservation{pool: p, name: pod.Name, adopted: &pod}) != nil {
-			l.giveUp(p, pod.Name, nil)
+		if l.makeReady(&reservation{pool: p, name: pod.Name, adopted: &pod}) != nil {
+			l.abortStart(p, pod.Name, nil)
 		}
 	})
 	return nil
@@ -124,49 +160,17 @@ func (l *Launcher) Delete(ctx context.Context, poolID, name string) error {
 	return l.Store.Remove(ctx, poolID, name)
 }
 
+// Virtual reports whether a function runs inside the workers: a built-in, an endpoint's client, or a command
+// where pods are containers. Its pods are entries of the registry and nothing more, which gives it the same limits
+// as any other.
+func (l *Launcher) Virtual(spec pool.Spec) bool {
+	return spec.Builtin != "" || spec.Endpoint != nil || l.Containers && spec.Container == nil
+}
+
 var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
 
 // NamePrefix returns the start of a DNS label that recalls a function's name, an image or a path.
 func NamePrefix(name string) string {
 	stem := notInLabel.ReplaceAllString(strings.ToLower(path.Base(name)), "-")
 	return cmp.Or(strings.Trim(stem[:min(len(stem), 40)], "-"), "function")
-}
-
-// EnsureReadyPod returns once a pool has a ready pod, which it starts if need be. If that fails, the error is a [*problem.Error].
-func (l *Launcher) EnsureReadyPod(ctx context.Context, p *pool.Pool) error {
-	for {
-		r := newReservation(p)
-		switch err := l.Store.Reserve(ctx, p, r.name, store.First); {
-		case err == nil:
-			outcome := make(chan error, 1)
-			l.starts.Go(func() { outcome <- l.start(r) })
-			select {
-			case err = <-outcome:
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-			if err == nil {
-				return nil
-			}
-			if l.isToBlame(err) {
-				return startFailure(err)
-			}
-		case !errors.Is(err, store.ErrUnneeded):
-			return err
-		}
-		statuses, err := l.Store.Statuses(ctx, []store.PoolEntry{{ID: p.ID}})
-		if err != nil || statuses[0].ReadyPods() > 0 {
-			return err
-		}
-		if !sleep.For(ctx, tryPause) {
-			return ctx.Err()
-		}
-	}
-}
-
-// Virtual reports whether a function runs inside the workers: a built-in, an endpoint's client, or a command
-// where pods are containers. Its pods are entries of the registry and nothing more, which gives it the same limits
-// as any other.
-func (l *Launcher) Virtual(spec pool.Spec) bool {
-	return spec.Builtin != "" || spec.Endpoint != nil || l.Containers && spec.Container == nil
 }

@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -30,8 +28,8 @@ import (
 )
 
 const (
-	// lookPause is the time between two looks at a pod that is starting or has just died.
-	lookPause = 10 * time.Millisecond
+	// pollInterval is how often the backend is asked about a pod that is starting or has just died.
+	pollInterval = 10 * time.Millisecond
 	// stallEvery is how often a stall is reported, and so the longest that a synchronous caller waits for it.
 	stallEvery = time.Second
 	// exitLag is how long a backend may take to learn that a pod has died. The kubelet looks once a second.
@@ -58,7 +56,8 @@ func LoadRequest(p *pool.Pool, pod, secret string) (req *agentpb.LoadRequest, er
 	case p.Spec.IsGRPC():
 		req.Server, err = remote.ServerOf(&p.Spec, secret)
 	case p.Spec.Build && p.Spec.Container == nil:
-		req.Env = append(slices.DeleteFunc(os.Environ(), func(variable string) bool { return !networkSetting.MatchString(variable) }), req.Env...)
+		network := slices.DeleteFunc(os.Environ(), func(variable string) bool { return !networkSetting.MatchString(variable) })
+		req.Env = append(network, req.Env...)
 	case p.Spec.IsHTTP():
 		req.Server = httpServerOf(&p.Spec)
 	}
@@ -73,7 +72,8 @@ func ProbeServer(ctx context.Context, address, secret string) error {
 	}
 	defer func() { _ = conn.Close() }()
 	if err := conn.Probe(ctx); err != nil {
-		return fmt.Errorf("the function's server does not answer over mutual TLS: %w; remove any --insecure, and have it use the certificates in %s", err, crossplane.CertsVariable)
+		return problem.Errorf(problem.Unknown, "the function's server does not answer over mutual TLS: %w", err).
+			WithFix("remove any --insecure, and have it use the certificates in %s", crossplane.CertsVariable)
 	}
 	return nil
 }
@@ -91,7 +91,7 @@ func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) (bac
 			if req, err = LoadRequest(p, pod.Name, pod.Secret); err != nil {
 				return pod, err
 			}
-			if conn, err = agent.Dial(pod.Address, pod.Token()); err != nil {
+			if conn, err = agent.Dial(pod.Address, l.agentToken(pod)); err != nil {
 				return pod, err
 			}
 			defer func() { _ = conn.Close() }()
@@ -101,11 +101,10 @@ func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) (bac
 			switch refusal := status.Convert(err); {
 			case err == nil && p.Spec.IsGRPC():
 				return pod, ProbeServer(ctx, pod.Address, pod.Secret)
-			case refusal.Code() == codes.InvalidArgument && runtimes.Of(p.Spec.Runtime) != nil:
-				cause, _, _ := strings.Cut(refusal.Message(), "; ")
-				return pod, problem.Errorf(fnfleetv1.ReasonInvalidCommand, "%s", cause).WithFix("install it there, or run the function in an image that has it").AsPermanent()
 			case refusal.Code() == codes.InvalidArgument:
-				return pod, &problem.Error{Reason: fnfleetv1.ReasonInvalidCommand, Cause: errors.New(refusal.Message()), FixInSpec: true, Permanent: true}
+				failure := problem.Errorf(fnfleetv1.ReasonInvalidCommand, "%s", refusal.Message()) // the agent's message has the fix
+				failure.FixInSpec = runtimes.Of(p.Spec.Runtime) == nil
+				return pod, failure.AsPermanent()
 			case refusal.Code() == codes.FailedPrecondition:
 				return pod, errors.New(refusal.Message())
 			case refusal.Code() != codes.Unavailable:
@@ -113,19 +112,29 @@ func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) (bac
 			}
 		}
 		// A stalled pod stays, as it is what makes a cluster's autoscaler add a node.
-		if pod.Stall != nil && time.Since(reported) >= stallEvery && l.Store.Stall(ctx, p.ID, pod.Name, report(p, pod.Name, pod.Stall)) == nil {
-			reported = time.Now()
+		if pod.Stall != nil && time.Since(reported) >= stallEvery {
+			if err := l.Store.Stall(ctx, p.ID, pod.Name, errorForJobs(p, pod.Name, pod.Stall)); err == nil {
+				reported = time.Now()
+			}
 		}
-		if !l.lookAgain(ctx, &pod) {
+		if !l.refresh(ctx, &pod) {
 			return pod, ctx.Err()
 		}
 	}
 	return pod, pod.Exit
 }
 
-// lookAgain pauses and then updates pod, unless the backend cannot be asked. It reports whether ctx is still live.
-func (l *Launcher) lookAgain(ctx context.Context, pod *backend.Pod) bool {
-	if !sleep.For(ctx, lookPause) {
+// agentToken returns what [agent.Dial] takes for a pod. A container is called over TLS, and a process, on loopback, without.
+func (l *Launcher) agentToken(pod backend.Pod) string {
+	if l.Containers && pod.Address != "" { // a virtual pod has no agent
+		return agent.TLSPrefix + pod.Secret
+	}
+	return pod.Secret
+}
+
+// refresh pauses and then updates pod, unless the backend cannot be asked. It reports whether ctx is still live.
+func (l *Launcher) refresh(ctx context.Context, pod *backend.Pod) bool {
+	if !sleep.For(ctx, pollInterval) {
 		return false
 	}
 	if now, err := l.Backend.Get(ctx, pod.Name); err == nil {
@@ -140,7 +149,7 @@ func (l *Launcher) CauseOfDeath(ctx context.Context, name string) *problem.Error
 	defer cancel()
 	pod := backend.Pod{Name: name}
 	for pod.Exit == nil {
-		if !l.lookAgain(ctx, &pod) {
+		if !l.refresh(ctx, &pod) {
 			break
 		}
 	}
@@ -150,7 +159,7 @@ func (l *Launcher) CauseOfDeath(ctx context.Context, name string) *problem.Error
 const (
 	httpPort    = 8080
 	fissionPort = 8888
-	// defaultGrace is Kubernetes' own, and processGrace within what the process backend gives an agent.
+	// A server has Kubernetes' default time to stop, or in a process pod less than the backend gives its agent.
 	defaultGrace = 30 * time.Second
 	processGrace = time.Second
 )

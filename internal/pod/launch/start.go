@@ -25,25 +25,6 @@ import (
 	"github.com/fnfleet/fnfleet/internal/pod/remote"
 )
 
-func (l *Launcher) create(ctx context.Context, p *pool.Pool, name string) (backend.Pod, error) {
-	if p.Spec.Endpoint != nil {
-		if err := l.Endpoints.Probe(ctx, p); err != nil {
-			return backend.Pod{}, problem.Errorf(fnfleetv1.ReasonEndpointUnavailable, "%v", err)
-		}
-	}
-	if l.Virtual(p.Spec) {
-		return backend.Pod{Name: name}, nil
-	}
-	existing, err := l.Backend.List(ctx)
-	if err != nil {
-		return backend.Pod{}, err
-	}
-	if len(existing) >= l.MaxPods {
-		return backend.Pod{}, fmt.Errorf("the fleet has its limit of %d pods; raise --max-pods or shorten idle timeouts", l.MaxPods)
-	}
-	return l.Backend.Create(ctx, p, name, rand.Text())
-}
-
 // reservation is a pod's place in the registry while it starts.
 type reservation struct {
 	pool *pool.Pool
@@ -56,7 +37,8 @@ type reservation struct {
 	name     string
 }
 
-// newReservation chooses a DNS label that has never been used. A generic pod keeps its own as a function's.
+// newReservation names a pod with a DNS label that has never been used. A generic pod is named after its runtime,
+// as it keeps its name when a function claims it.
 func newReservation(p *pool.Pool) *reservation {
 	stem := p.Spec.Function
 	if pool.IsGeneric(stem) {
@@ -65,36 +47,37 @@ func newReservation(p *pool.Pool) *reservation {
 	return &reservation{pool: p, name: NamePrefix(stem) + "-" + strings.ToLower(rand.Text()[:10])}
 }
 
+// start makes a reserved pod ready, or else deletes it and records why.
 func (l *Launcher) start(r *reservation) error {
-	err := l.bringUp(r)
+	err := l.makeReady(r)
 	if r.claimed && errors.Is(err, errLost) {
-		err = errors.Join(store.ErrLapsed, err) // it may have died as it waited, which is not the function's doing
+		err = errors.Join(store.ErrLapsed, err) // the generic pod may have died while idle, through no failure of the function
 	}
 	if err != nil {
-		l.giveUp(r.pool, r.name, err)
+		l.abortStart(r.pool, r.name, err)
 	} else if r.claimed {
 		l.starts.Go(func() { l.relabel(r.pool, r.name) })
 	}
 	return err
 }
 
-// bringUp takes a reserved pod to ready, holding the reservation meanwhile.
-func (l *Launcher) bringUp(r *reservation) error {
+// makeReady takes a reserved pod to ready, and renews the reservation meanwhile.
+func (l *Launcher) makeReady(r *reservation) error {
 	p, began := r.pool, time.Now()
 	ctx, stop := context.WithCancelCause(l.ctx)
 	defer stop(nil)
 	timeout := time.AfterFunc(l.StartTimeout, func() { stop(l.startTimedOut(&p.Spec)) })
 	defer timeout.Stop()
-	l.starts.Go(func() { l.hold(ctx, r, stop) })
+	l.starts.Go(func() { l.renewReservation(ctx, r, stop) })
 
 	var pod backend.Pod
-	codeSize, err := l.measureCode(ctx, p) // first, so that no pod is spent on code that cannot be had
+	size, err := l.codeSize(ctx, p) // first, so that no pod is spent on code that cannot be had
 	if err == nil {
-		pod, err = l.obtain(ctx, r)
+		pod, err = l.obtainPod(ctx, r)
 	}
 	if err == nil && p.Spec.Code != nil {
 		timeout.Stop()
-		err = l.specialize(ctx, p, pod, codeSize)
+		err = l.specialize(ctx, p, pod, size)
 	}
 	switch {
 	case err != nil && ctx.Err() == nil:
@@ -104,15 +87,12 @@ func (l *Launcher) bringUp(r *reservation) error {
 	case err != nil:
 		return context.Cause(ctx)
 	}
-	at := store.Endpoint{Name: r.name, Address: pod.Address, Secret: pod.Token()}
+	at := store.Endpoint{Name: r.name, Address: pod.Address, Secret: l.agentToken(pod)}
 	if p.Spec.IsGRPC() {
 		at.Secret = pod.Secret // workers call the function's own server, not the agent
 	}
 	if err := l.Store.Ready(l.ctx, p.ID, at); err != nil {
-		return errors.Join(store.ErrLapsed, err) // whatever the cause, the pod is not to blame
-	}
-	if l.Containers && pod.Address != "" && !pod.TLS {
-		l.Log.Warn("a pod's agent is not known to speak TLS, and is called in plaintext; update --agent-image or --agent", "pod", r.name)
+		return errors.Join(store.ErrLapsed, err) // a failure of Redis is not the pod's
 	}
 	if r.adopted == nil {
 		l.Meter.PodStarted(p.Spec.Function, time.Since(began))
@@ -121,13 +101,13 @@ func (l *Launcher) bringUp(r *reservation) error {
 	return nil
 }
 
-// obtain returns a pod whose agent runs the pool's command.
-func (l *Launcher) obtain(ctx context.Context, r *reservation) (backend.Pod, error) {
+// obtainPod returns a pod whose agent runs the pool's command.
+func (l *Launcher) obtainPod(ctx context.Context, r *reservation) (backend.Pod, error) {
 	if r.adopted != nil {
 		return l.load(ctx, r.pool, *r.adopted)
 	}
 	if r.pool.Spec.Code != nil {
-		if pod, err := l.claim(ctx, r); !errors.Is(err, store.ErrNotFound) {
+		if pod, err := l.claimGeneric(ctx, r); !errors.Is(err, store.ErrNotFound) {
 			r.claimed = true
 			return pod, err
 		}
@@ -139,7 +119,31 @@ func (l *Launcher) obtain(ctx context.Context, r *reservation) (backend.Pod, err
 	return l.load(ctx, r.pool, pod)
 }
 
-func (l *Launcher) hold(ctx context.Context, r *reservation, stop context.CancelCauseFunc) {
+// create makes a new pod. For a virtual one it only checks that an endpoint answers.
+func (l *Launcher) create(ctx context.Context, p *pool.Pool, name string) (backend.Pod, error) {
+	if p.Spec.Endpoint != nil {
+		if err := l.Endpoints.Probe(ctx, p); err != nil {
+			failure := problem.From(err)
+			failure.Reason = fnfleetv1.ReasonEndpointUnavailable
+			return backend.Pod{}, failure
+		}
+	}
+	if l.Virtual(p.Spec) {
+		return backend.Pod{Name: name}, nil
+	}
+	existing, err := l.Backend.List(ctx)
+	if err != nil {
+		return backend.Pod{}, err
+	}
+	if len(existing) >= l.MaxPods {
+		return backend.Pod{}, problem.Errorf(problem.Unknown, "the fleet has its limit of %d pods", l.MaxPods).
+			WithFix("raise --max-pods or shorten idle timeouts")
+	}
+	return l.Backend.Create(ctx, p, name, rand.Text())
+}
+
+// renewReservation keeps a reservation alive until ctx ends, and stops the start if the reservation has lapsed.
+func (l *Launcher) renewReservation(ctx context.Context, r *reservation, stop context.CancelCauseFunc) {
 	ticks := time.Tick(l.Store.RenewInterval())
 	for {
 		select {
@@ -156,17 +160,24 @@ func (l *Launcher) hold(ctx context.Context, r *reservation, stop context.Cancel
 	}
 }
 
-const (
-	// sendGrace is the time to send and unpack a function's code, besides that which it has to load.
-	sendGrace = time.Minute
-	// tryPause is the time between two looks at a pool in which someone else starts a pod, or that backs off.
-	tryPause = 50 * time.Millisecond
-)
-
 func genericID(p *pool.Pool) string { return pool.New(p.Spec.Generic(), pool.Limits{}, 0).ID }
 
-// measureCode returns the size of a pool's code, or 0 if it has none.
-func (l *Launcher) measureCode(ctx context.Context, p *pool.Pool) (int64, error) {
+// claimGeneric puts a generic pod in a reservation's place, or gives [store.ErrNotFound].
+func (l *Launcher) claimGeneric(ctx context.Context, r *reservation) (backend.Pod, error) {
+	r.renaming.Lock()
+	defer r.renaming.Unlock()
+	pod, err := l.Store.Transfer(ctx, genericID(r.pool), r.pool.ID, r.name)
+	if pod.Name != "" {
+		r.name = pod.Name
+	}
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		err = errors.Join(store.ErrLapsed, err)
+	}
+	return backend.Pod{Name: pod.Name, Address: pod.Address, Secret: strings.TrimPrefix(pod.Secret, agent.TLSPrefix)}, err
+}
+
+// codeSize returns the size of a pool's code, or 0 if it has none.
+func (l *Launcher) codeSize(ctx context.Context, p *pool.Pool) (int64, error) {
 	if p.Spec.Code == nil {
 		return 0, nil
 	}
@@ -181,20 +192,8 @@ func codeUnavailable(err error) error {
 	return problem.Errorf(fnfleetv1.ReasonArtifactUnavailable, "cannot fetch the function's code: %v", err)
 }
 
-// claim puts a generic pod in a reservation's place, or gives [store.ErrNotFound].
-func (l *Launcher) claim(ctx context.Context, r *reservation) (backend.Pod, error) {
-	r.renaming.Lock()
-	defer r.renaming.Unlock()
-	pod, err := l.Store.Transfer(ctx, genericID(r.pool), r.pool.ID, r.name)
-	if pod.Name != "" {
-		r.name = pod.Name
-	}
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
-		err = errors.Join(store.ErrLapsed, err)
-	}
-	secret, secure := strings.CutPrefix(pod.Secret, agent.TLSPrefix)
-	return backend.Pod{Name: pod.Name, Address: pod.Address, Secret: secret, TLS: secure}, err
-}
+// sendGrace is the time to send and unpack a function's code, which is added to its time to load.
+const sendGrace = time.Minute
 
 // specialize fetches a pool's code once there is the memory for it, sends it to a pod, and returns once the handler has loaded.
 func (l *Launcher) specialize(ctx context.Context, p *pool.Pool, pod backend.Pod, codeSize int64) error {
@@ -207,7 +206,7 @@ func (l *Launcher) specialize(ctx context.Context, p *pool.Pool, pod backend.Pod
 	if err != nil {
 		return codeUnavailable(err)
 	}
-	conn, err := agent.Dial(pod.Address, pod.Token())
+	conn, err := agent.Dial(pod.Address, l.agentToken(pod))
 	if err != nil {
 		return err
 	}
@@ -223,7 +222,7 @@ func (l *Launcher) specialize(ctx context.Context, p *pool.Pool, pod backend.Pod
 	case codes.OK:
 		return nil
 	case codes.InvalidArgument:
-		// It may pass, as a handler can depend on anything as it loads.
+		// Not permanent: a handler can depend on anything as it loads, such as a database that is down.
 		return problem.Errorf(fnfleetv1.ReasonLoadFailed, "the handler did not load: %s", refusal.Message())
 	case codes.FailedPrecondition:
 		return errors.New(refusal.Message())
@@ -243,31 +242,25 @@ func (l *Launcher) relabel(p *pool.Pool, name string) {
 	}
 }
 
-// startTimedOut is the error of a pod that has not answered within the start timeout.
-func (l *Launcher) startTimedOut(spec *pool.Spec) error {
-	failure := problem.Errorf(problem.PodStartTimedOut, "it did not answer within %s", l.StartTimeout).
-		WithFix("%sraise --pod-start-timeout if it needs longer", listenFix(spec))
-	failure.FixInSpec = listenFix(spec) != "" && spec.Container != nil
-	return failure
-}
+// abortStart deletes a pod that did not become ready. If the pod or its function was the cause, it tells the pool's jobs.
+func (l *Launcher) abortStart(p *pool.Pool, name string, cause error) {
+	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
+	defer cancel()
 
-// listenFix is the other cause of a server's silence.
-func listenFix(spec *pool.Spec) string {
-	switch {
-	case !spec.IsGRPC() && !spec.IsHTTP() || spec.Endpoint != nil || runtimes.Of(spec.Runtime) != nil:
-		return ""
-	case spec.Container == nil && spec.IsHTTP():
-		return "have it listen on the port in $PORT, or "
-	case spec.Container == nil:
-		return "have it listen at the address that it is given, or "
-	case spec.IsHTTP():
-		return fmt.Sprintf("set spec.port if it does not listen on %d, or ", httpServerOf(spec).GetPort())
+	var err error
+	if l.isPodsFailure(cause) {
+		l.Log.Warn("pod did not start", "function", p.Spec.Function, "pod", name, "error", cause)
+		l.Meter.PodFailed(p.Spec.Function)
+		failure := startFailure(cause)
+		err = l.Store.FailStart(ctx, p.ID, name, errorForJobs(p, name, failure), failure.Permanent)
 	}
-	return fmt.Sprintf("set spec.port if it does not listen on %d, or ", remote.Port(spec))
+	if err = errors.Join(err, l.Evict(ctx, p.ID, name)); err != nil {
+		l.Log.Warn("cannot clean up after a pod; the scheduler will", "pod", name, "error", err)
+	}
 }
 
-// isToBlame reports whether the cause of a failed start lies with the pod or its function.
-func (l *Launcher) isToBlame(cause error) bool {
+// isPodsFailure reports whether the cause of a failed start lies with the pod or its function.
+func (l *Launcher) isPodsFailure(cause error) bool {
 	return cause != nil && l.ctx.Err() == nil && !errors.Is(cause, store.ErrLapsed)
 }
 
@@ -280,29 +273,31 @@ func startFailure(cause error) *problem.Error {
 	return failure
 }
 
-// giveUp deletes a pod that did not become ready, and reports the cause, if there is one that the
-// pool's jobs should know.
-func (l *Launcher) giveUp(p *pool.Pool, name string, cause error) {
-	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
-	defer cancel()
-
-	var err error
-	if l.isToBlame(cause) {
-		l.Log.Warn("pod did not start", "function", p.Spec.Function, "pod", name, "error", cause)
-		l.Meter.PodFailed(p.Spec.Function)
-		fault := startFailure(cause)
-		err = l.Store.FailStart(ctx, p.ID, name, report(p, name, fault), fault.Permanent)
-	}
-	if err = errors.Join(err, l.Evict(ctx, p.ID, name)); err != nil {
-		l.Log.Warn("cannot clean up after a pod; the scheduler will", "pod", name, "error", err)
-	}
-}
-
-// report puts a fault as a job shows it. A permanent one is the function's, whichever pod met it.
-func report(p *pool.Pool, name string, fault *problem.Error) *fnfleetv1.Error {
-	shown := p.Spec.Advise(fault).Proto()
-	if !fault.Permanent && p.Spec.Endpoint == nil {
+// errorForJobs words a failure for the pool's jobs. A permanent one does not name the pod, as any pod would meet it.
+func errorForJobs(p *pool.Pool, name string, failure *problem.Error) *fnfleetv1.Error {
+	shown := p.Spec.Advise(failure).Proto()
+	if !failure.Permanent && p.Spec.Endpoint == nil {
 		shown.Message = fmt.Sprintf("pod %s did not start: %s", name, shown.GetMessage())
 	}
 	return shown
+}
+
+// startTimedOut is the error of a pod that has not answered within the start timeout.
+func (l *Launcher) startTimedOut(spec *pool.Spec) error {
+	const raise = "raise --pod-start-timeout if it needs longer"
+	failure := problem.Errorf(problem.PodStartTimedOut, "it did not answer within %s", l.StartTimeout)
+	isUsersServer := (spec.IsGRPC() || spec.IsHTTP()) && spec.Endpoint == nil && runtimes.Of(spec.Runtime) == nil
+	switch {
+	case !isUsersServer:
+		return failure.WithFix(raise)
+	case spec.Container == nil && spec.IsHTTP():
+		return failure.WithFix("have it listen on the port in $PORT, or %s", raise)
+	case spec.Container == nil:
+		return failure.WithFix("have it listen at the address that it is given, or %s", raise)
+	}
+	port := remote.Port(spec)
+	if spec.IsHTTP() {
+		port = httpServerOf(spec).GetPort()
+	}
+	return failure.WithSpecFix("set spec.port if it does not listen on %d, or %s", port, raise)
 }

@@ -1,5 +1,5 @@
-// Package remote calls functions that are gRPC servers: one in a pod of the fleet's, or one at an endpoint that
-// someone else runs.
+// Package remote calls functions that are gRPC servers, in a pod of the fleet's or at an endpoint that someone else runs.
+// It owns their connections and certificates. It does not start the servers, or decide what an answer means for a job.
 package remote
 
 import (
@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"regexp"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -37,10 +36,10 @@ import (
 
 const (
 	connectTimeout = 5 * time.Second
-	// silenceLimit is how long a server's machine may leave data or TCP's probes unanswered.
-	silenceLimit = 15 * time.Second
-	// rarely is the time between two of gRPC's own pings. By default, a server hangs up on more than one in five minutes.
-	rarely = 6 * time.Minute
+	// deadPeerTimeout is how long a server's machine may leave data or TCP's probes unanswered.
+	deadPeerTimeout = 15 * time.Second
+	// pingInterval is the time between two of gRPC's own pings. By default, a server hangs up on more than one in five minutes.
+	pingInterval = 6 * time.Minute
 	// window is HTTP/2's flow-control window for a whole connection. A fixed one spares each call the pings that size it.
 	window = 4 << 20
 )
@@ -48,12 +47,12 @@ const (
 // Conn is a connection to a function's server.
 type Conn struct {
 	*grpc.ClientConn
-	// service is the version of Crossplane's that worked last, or nil.
+	// service is the version of Crossplane's service that worked last, or nil.
 	service atomic.Pointer[string]
 }
 
 func dial(target string, creds credentials.TransportCredentials, options ...grpc.DialOption) (*Conn, error) {
-	dialer := net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: silenceLimit / 3, Interval: silenceLimit / 3, Count: 2}}
+	dialer := net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: deadPeerTimeout / 3, Interval: deadPeerTimeout / 3, Count: 2}}
 	conn, err := grpc.NewClient(target, append(options,
 		grpc.WithTransportCredentials(creds),
 		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
@@ -64,7 +63,7 @@ func dial(target string, creds credentials.TransportCredentials, options ...grpc
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 2, Jitter: 0.2, MaxDelay: time.Second},
 			MinConnectTimeout: connectTimeout,
 		}),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: rarely, Timeout: silenceLimit}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval, Timeout: deadPeerTimeout}),
 		grpc.WithStaticStreamWindowSize(membudget.Small),
 		grpc.WithStaticConnWindowSize(window),
 	)...)
@@ -76,25 +75,18 @@ func dial(target string, creds credentials.TransportCredentials, options ...grpc
 
 // Probe fails unless the server answers. Few functions have a health service, so its refusal is an answer too.
 func (c *Conn) Probe(ctx context.Context) error {
-	var t trip
-	err := c.Invoke(ctx, "/grpc.health.v1.Health/Check", &emptypb.Empty{}, &emptypb.Empty{}, t.options()...)
+	var progress callProgress
+	err := c.Invoke(ctx, "/grpc.health.v1.Health/Check", &emptypb.Empty{}, &emptypb.Empty{}, progress.options()...)
 	switch status.Code(err) {
 	case codes.DeadlineExceeded, codes.Canceled:
 		return errors.New("it did not answer")
 	case codes.Unavailable:
-		if !t.answered() {
+		if !progress.answered() {
 			return connectError(err)
 		}
 	default:
 	}
 	return nil
-}
-
-var transportWords = regexp.MustCompile(`(last )?connection error: |desc = |transport: |authentication handshake failed: |Error while dialing: |dial tcp |error reading server preface: |\\?"`)
-
-// connectError strips gRPC's layers from a failure to connect.
-func connectError(err error) error {
-	return errors.New(transportWords.ReplaceAllString(status.Convert(err).Message(), ""))
 }
 
 // ErrUnreached marks a call that never left this process, so the function cannot have run.
@@ -111,33 +103,30 @@ type Answer struct {
 	TooLarge bool
 }
 
-// trip is how far a call got.
-type trip struct {
+// callProgress records whether a call reached a server, and whether the server answered.
+type callProgress struct {
 	peer    peer.Peer
 	trailer metadata.MD
 }
 
-func (t *trip) options() []grpc.CallOption {
-	return []grpc.CallOption{grpc.Peer(&t.peer), grpc.Trailer(&t.trailer)}
+func (p *callProgress) options() []grpc.CallOption {
+	return []grpc.CallOption{grpc.Peer(&p.peer), grpc.Trailer(&p.trailer)}
 }
 
 // answered tells an error that the server sent from one that gRPC made up for a broken connection. A status
 // that comes in place of a response has the content type among its trailers.
-func (t *trip) answered() bool { return len(t.trailer) > 0 }
-
-// overLimit is how gRPC's libraries, in Go and in C, refuse a message.
-var overLimit = regexp.MustCompile(`(?i)received message larger than max \((\d+) vs\. (\d+)\)`)
+func (p *callProgress) answered() bool { return len(p.trailer) > 0 }
 
 // Call runs a function once. An error means that ctx ended or the connection failed.
 func (c *Conn) Call(ctx context.Context, spec *pool.Spec, input []byte, maxOutput int64) (Answer, error) {
 	var (
-		t      trip
-		answer Answer
-		sent   = len(input)
-		err    error
+		progress callProgress
+		answer   Answer
+		sent     = len(input)
+		err      error
 	)
 	// Porch's response holds a log too.
-	options := append(t.options(), grpc.MaxCallRecvMsgSize(2*int(maxOutput)))
+	options := append(progress.options(), grpc.MaxCallRecvMsgSize(2*int(maxOutput)))
 	if spec.Protocol == v1alpha1.ProtocolCrossplane {
 		answer.Output, err = c.runFunction(ctx, input, options)
 	} else {
@@ -159,9 +148,9 @@ func (c *Conn) Call(ctx context.Context, spec *pool.Spec, input []byte, maxOutpu
 		return Answer{}, ctx.Err()
 	case errors.Is(err, ErrUnreached):
 		return Answer{}, err
-	case t.peer.Addr == nil:
+	case progress.peer.Addr == nil:
 		return Answer{}, fmt.Errorf("%w: %w", ErrUnreached, connectError(err))
-	case s.Code() == codes.Unavailable && !t.answered():
+	case s.Code() == codes.Unavailable && !progress.answered():
 		return Answer{}, connectError(err)
 	case s.Code() == codes.ResourceExhausted && sizes != nil && sizes[1] == strconv.Itoa(sent):
 		answer.InputLimit, _ = strconv.ParseInt(sizes[2], 10, 64)
@@ -175,7 +164,7 @@ func (c *Conn) Call(ctx context.Context, spec *pool.Spec, input []byte, maxOutpu
 // runFunction uses the version of the protocol that worked last, or else tries each.
 func (c *Conn) runFunction(ctx context.Context, request []byte, options []grpc.CallOption) (response []byte, err error) {
 	if service := c.service.Load(); service != nil && len(request) > membudget.Small {
-		// A large request is dropped once it is sent, so another try needs another attempt.
+		// A large request is freed once it is sent, so only a new attempt of the job can try the other version.
 		if response, err = c.runFunctionOf(ctx, *service, request, options); status.Code(err) == codes.Unimplemented {
 			c.service.Store(nil)
 			return nil, fmt.Errorf("%w: the server no longer has %s", ErrUnreached, *service)
@@ -204,12 +193,11 @@ func (c *Conn) runFunctionOf(ctx context.Context, service string, request []byte
 	return crossplane.Bytes(answer), err
 }
 
-// Each pod has an authority of its own, which comes of its secret. So its certificates are useless at any other
-// pod, and whoever may lease it can issue one.
-
 // podName is the name in every pod's certificate.
 const podName = "function"
 
+// issue returns a certificate from the authority that a pod's secret derives. So it is useless at any other pod, and
+// whoever may lease the pod can issue one.
 func issue(secret string, usage x509.ExtKeyUsage, name string) (certs.Files, error) {
 	authority, err := certs.Derive(secret)
 	if err != nil {

@@ -2,11 +2,11 @@ package remote
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
 	"net"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -24,6 +24,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/platform/certs"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/telemetry/meter"
 )
 
@@ -96,33 +97,9 @@ func (e *Endpoints) Probe(ctx context.Context, p *pool.Pool) error {
 	if err == nil {
 		return nil
 	}
-	if strings.Contains(err.Error(), "no children to pick from") {
-		err = errors.New("its name has no address")
-	}
-	at := p.Spec.Endpoint
-	return fmt.Errorf("cannot connect to the endpoint %s of function %s: %w; %s", at.Target, p.Spec.Function, err, advice(err.Error(), at.TLS != nil))
-}
-
-// gRPC keeps only the text of a failure to connect.
-var (
-	tlsFailure = regexp.MustCompile(`(^| )(tls|x509|spec\.tls\.dir): `)
-	hangUp     = regexp.MustCompile(`EOF|reset by peer|broken pipe`)
-)
-
-// advice says what to do about a failure to connect.
-func advice(cause string, withTLS bool) string {
-	const absent = "start its server, or correct spec.endpoint"
-	switch {
-	case tlsFailure.MatchString(cause):
-		return "correct spec.tls, or the certificates"
-	case !hangUp.MatchString(cause):
-		return absent
-	// A server hangs up on a client whose TLS it dislikes. So does one that is ending, and a proxy with none behind it.
-	case withTLS:
-		return absent + "; if it runs, check that it takes the client certificate in spec.tls.dir"
-	default:
-		return absent + "; if it runs and serves TLS, set spec.tls"
-	}
+	cause, fix := explainDial(err.Error(), p.Spec.Endpoint.TLS != nil)
+	return problem.Errorf(problem.Unknown, "cannot connect to the endpoint %s of function %s: %s", p.Spec.Endpoint.Target, p.Spec.Function, cause).
+		WithSpecFix("%s", fix)
 }
 
 // Call is [Conn.Call] at a pool's endpoint.
@@ -190,12 +167,13 @@ func dialEndpoint(e *pool.Endpoint) (*Conn, error) {
 		target = "dns:///" + target
 	}
 	options := []grpc.DialOption{
-		grpc.WithResolvers(freshDNS{resolver.Get("dns")}),
+		grpc.WithResolvers(pollingDNS{resolver.Get("dns")}),
 		grpc.WithDisableServiceConfig(),
 		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"round_robin": {}}]}`),
 	}
 	if e.TLS != nil {
-		if creds = credentials.NewTLS(nil); e.TLS.Dir != "" {
+		creds = credentials.NewTLS(nil)
+		if e.TLS.Dir != "" {
 			creds = folderTLS{creds, e.TLS.Dir}
 		}
 		options = append(options, grpc.WithAuthority(e.TLS.ServerName))
@@ -203,14 +181,15 @@ func dialEndpoint(e *pool.Endpoint) (*Conn, error) {
 	return dial(target, creds, options...)
 }
 
-type freshDNS struct{ resolver.Builder }
+// pollingDNS is gRPC's DNS resolver, which is asked again every [lookUpEvery].
+type pollingDNS struct{ resolver.Builder }
 
-func (b freshDNS) Build(target resolver.Target, cc resolver.ClientConn, opts resolver.BuildOptions) (resolver.Resolver, error) {
+func (b pollingDNS) Build(target resolver.Target, cc resolver.ClientConn, opts resolver.BuildOptions) (resolver.Resolver, error) {
 	inner, err := b.Builder.Build(target, cc, opts)
 	if err != nil {
 		return nil, err
 	}
-	r := repeating{inner, make(chan struct{})}
+	r := pollingResolver{inner, make(chan struct{})}
 	go func() {
 		for ticks := time.Tick(lookUpEvery); ; {
 			select {
@@ -224,12 +203,12 @@ func (b freshDNS) Build(target resolver.Target, cc resolver.ClientConn, opts res
 	return r, nil
 }
 
-type repeating struct {
+type pollingResolver struct {
 	resolver.Resolver
 	closed chan struct{}
 }
 
-func (r repeating) Close() {
+func (r pollingResolver) Close() {
 	close(r.closed)
 	r.Resolver.Close()
 }
@@ -244,10 +223,10 @@ func (f folderTLS) Clone() credentials.TransportCredentials { return f }
 
 func (f folderTLS) ClientHandshake(ctx context.Context, authority string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	files, err := certs.ReadDir(f.dir)
-	if err != nil {
-		return nil, nil, fmt.Errorf("spec.tls.dir: %w", err)
+	var config *tls.Config
+	if err == nil {
+		config, err = files.Client()
 	}
-	config, err := files.Client()
 	if err != nil {
 		return nil, nil, fmt.Errorf("spec.tls.dir: %w", err)
 	}

@@ -1,5 +1,5 @@
-// Package backendtest is the suite that every [backend.Backend] passes. It sees a pod only as the
-// fleet does: through the backend, and through the pod's agent.
+// Package backendtest is the suite that every [backend.Backend] passes. It sees a pod only as the fleet does, through
+// the backend and the pod's agent, and so checks nothing that is particular to one backend.
 package backendtest
 
 import (
@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
@@ -36,8 +37,6 @@ type Harness struct {
 	Pool func(script string) *pool.Pool
 	// Kill ends a pod for good behind its backend's back, as a crash would.
 	Kill func(t *testing.T, fleet string, pod backend.Pod)
-	// Loopback says that calls never leave the machine, and so need no TLS.
-	Loopback bool
 }
 
 // Run runs the suite. Each case has a fleet of its own, and deletes its pods.
@@ -103,24 +102,29 @@ func deleteAtEnd(t *testing.T, b backend.Backend, name string) {
 // Load gives a pod its function, as soon as its agent answers.
 func Load(t *testing.T, pod backend.Pod, p *pool.Pool) {
 	t.Helper()
-	testkit.Check(t, withAgent(t.Context(), pod, func(ctx context.Context, client agentpb.AgentClient) error {
+	testkit.Check(t, withAgent(t.Context(), pod.Address, agent.TLSPrefix+pod.Secret, func(ctx context.Context, client agentpb.AgentClient) error {
 		_, err := client.Load(ctx, testkit.Must(launch.LoadRequest(p, pod.Name, pod.Secret)), grpc.WaitForReady(true))
 		return err
 	}))
 }
 
-// Call runs a pod's function, and returns its output.
-func Call(ctx context.Context, pod backend.Pod, input string) (output string, err error) {
-	err = withAgent(ctx, pod, func(ctx context.Context, client agentpb.AgentClient) error {
-		resp, err := client.Call(ctx, &agentpb.CallRequest{Input: []byte(input), Timeout: durationpb.New(testkit.Patience), MaxOutput: 1 << 20, Slots: 1})
+// Call runs a pod's function over TLS, which every agent serves, and returns its output.
+func Call(ctx context.Context, pod backend.Pod, input string) (string, error) {
+	return call(ctx, pod.Address, agent.TLSPrefix+pod.Secret, input)
+}
+
+func call(ctx context.Context, address, token, input string) (output string, err error) {
+	err = withAgent(ctx, address, token, func(ctx context.Context, client agentpb.AgentClient) error {
+		req := &agentpb.CallRequest{Input: []byte(input), Timeout: durationpb.New(testkit.Patience), MaxOutput: 1 << 20, Slots: 1}
+		resp, err := client.Call(ctx, req)
 		output = string(resp.GetOutput())
 		return err
 	})
 	return output, err
 }
 
-func withAgent(ctx context.Context, pod backend.Pod, use func(context.Context, agentpb.AgentClient) error) error {
-	conn, err := agent.Dial(pod.Address, pod.Token())
+func withAgent(ctx context.Context, address, token string, use func(context.Context, agentpb.AgentClient) error) error {
+	conn, err := agent.Dial(address, token)
 	if err != nil {
 		return err
 	}
@@ -171,11 +175,19 @@ var cases = []struct {
 	{"a function's environment is clean", keepsEnvironmentClean},
 }
 
+// SameErrors compares the errors in a [backend.Pod] by what the fleet sees of them.
+var SameErrors = cmp.Comparer(func(a, b *problem.Error) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Reason == b.Reason && a.Error() == b.Error() && a.Permanent == b.Permanent
+})
+
 func wantListed(t *testing.T, b backend.Backend, want ...backend.Pod) {
 	t.Helper()
 	byName := cmpopts.SortSlices(func(a, b backend.Pod) bool { return a.Name < b.Name })
 	testkit.Eventually(t, fmt.Sprintf("the pods are %+v", want), func() bool {
-		return cmp.Equal(want, testkit.Must(b.List(t.Context())), byName, cmpopts.EquateEmpty())
+		return cmp.Equal(want, testkit.Must(b.List(t.Context())), byName, cmpopts.EquateEmpty(), SameErrors)
 	})
 }
 
@@ -196,7 +208,7 @@ func servesCalls(f fleet) {
 	cancel()
 	testkit.Check(t, err)
 	pod = awaitAddress(t, f, pod)
-	if diff := cmp.Diff(backend.Pod{Name: name, Function: p.Spec.Function, Pool: p.ID, Address: pod.Address, Secret: secret, TLS: !f.Loopback}, pod); diff != "" {
+	if diff := cmp.Diff(backend.Pod{Name: name, Function: p.Spec.Function, Pool: p.ID, Address: pod.Address, Secret: secret}, pod); diff != "" {
 		t.Errorf("pod (-want +got):\n%s", diff)
 	}
 	Load(t, pod, p)
@@ -207,11 +219,10 @@ func demandsItsSecret(f fleet) {
 	t := f.t
 	p := f.Pool("cat")
 	pod, sibling := Start(t, f, p), Start(t, f, p)
-	for _, wrong := range []backend.Pod{{}, {Secret: sibling.Secret}, {Secret: sibling.Secret, TLS: true}} {
-		wrong.Address = pod.Address
-		_, err := Call(t.Context(), wrong, "")
+	for _, wrong := range []string{"", sibling.Secret, agent.TLSPrefix + sibling.Secret} {
+		_, err := call(t.Context(), pod.Address, wrong, "")
 		wantRefused(t, err)
-		wantRefused(t, withAgent(t.Context(), wrong, func(ctx context.Context, client agentpb.AgentClient) error {
+		wantRefused(t, withAgent(t.Context(), pod.Address, wrong, func(ctx context.Context, client agentpb.AgentClient) error {
 			_, err := client.Load(ctx, testkit.Must(launch.LoadRequest(p, pod.Name, pod.Secret)))
 			return err
 		}))

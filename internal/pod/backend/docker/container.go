@@ -19,14 +19,15 @@ import (
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
 
 const (
-	// labelToken spares List a request for each container. Whoever can read it can read the environment too.
+	// labelToken repeats the pod's secret, so that List needs no request for each container. Whoever can read a label
+	// can read the environment too.
 	labelToken    = backend.LabelPrefix + "token"
-	labelTLS      = backend.LabelPrefix + "tls"
 	composePrefix = "com.docker.compose."
 	// pidsLimit counts threads too. It stops a runaway function, and leaves room for a JVM in each slot.
 	pidsLimit = 4096
@@ -34,9 +35,9 @@ const (
 
 // The engine, or the kernel, refuses values beyond these.
 const (
-	leastReservation        = 6 << 20
-	leastMilliCPUs          = 10
-	leastShares, mostShares = 2, 1 << 18
+	minReservation       = 6 << 20
+	minMilliCPUs         = 10
+	minShares, maxShares = 2, 1 << 18
 )
 
 var agentPort = network.MustParsePort(strconv.Itoa(backend.AgentPort))
@@ -99,8 +100,8 @@ func (b *Backend) containerOf(p *pool.Pool, name, secret string, inherited map[s
 
 func (b *Backend) labelsOf(p *pool.Pool, name, secret string, inherited map[string]string) map[string]string {
 	labels := map[string]string{
-		backend.LabelFleet: b.cfg.Fleet, backend.LabelPod: name, backend.LabelPool: p.ID, backend.LabelFunction: p.Spec.Function, labelToken: secret,
-		labelTLS: strconv.FormatBool(b.agent.tls),
+		backend.LabelFleet: b.cfg.Fleet, backend.LabelPod: name, backend.LabelPool: p.ID, backend.LabelFunction: p.Spec.Function,
+		labelToken: secret,
 	}
 	for key, value := range p.Spec.Container.Settings.PodLabels {
 		if !strings.HasPrefix(key, backend.LabelPrefix) && !strings.HasPrefix(key, composePrefix) {
@@ -128,31 +129,31 @@ func groupsOf(shared *corev1.PodSecurityContext) (groups []string) {
 	return groups
 }
 
-// resourcesOf converts as the kubelet does. To both, a limit of 0 is none.
+// resourcesOf converts as the kubelet does. For Docker as for Kubernetes, a limit of 0 means none.
 func resourcesOf(settings v1alpha1.Resources, cpus int) container.Resources {
 	want := backend.Resources(settings)
 	r := container.Resources{
 		Memory:     want.Limits.Memory().Value(),
 		MemorySwap: want.Limits.Memory().Value(), // it includes Memory
-		CPUShares:  min(max(want.Requests.Cpu().MilliValue()*1024/1000, leastShares), mostShares),
+		CPUShares:  min(max(want.Requests.Cpu().MilliValue()*1024/1000, minShares), maxShares),
 		PidsLimit:  new(int64(pidsLimit)),
 	}
 	if request := want.Requests.Memory().Value(); request > 0 {
-		r.MemoryReservation = max(request, leastReservation)
+		r.MemoryReservation = max(request, minReservation)
 	}
 	if limit := want.Limits.Cpu().MilliValue(); limit > 0 {
-		r.NanoCPUs = min(max(limit, leastMilliCPUs), int64(cpus)*1000) * 1e6
+		r.NanoCPUs = min(max(limit, minMilliCPUs), int64(cpus)*1000) * 1e6
 	}
 	return r
 }
 
 func isTrue(flag *bool) bool { return flag != nil && *flag }
 
-// Prepare implements [backend.Site].
+// Prepare implements [backend.Info].
 func (b *Backend) Prepare(c *pool.Container) error {
 	foldOverrides(c)
 	if field := unsupported(c); field != "" {
-		return fmt.Errorf("spec.%s needs --backend kubernetes; remove it, or run the function there", field)
+		return problem.Errorf(problem.Unknown, "spec.%s needs --backend kubernetes", field).WithFix("remove it, or run the function there")
 	}
 	c.Platform = b.platform()
 	return nil
@@ -210,7 +211,7 @@ func nodeProfile(parent string, seccomp *corev1.SeccompProfile, appArmor *corev1
 	return ""
 }
 
-// Keychains implements [backend.Site]. Pods pull with the Docker config alone.
+// Keychains implements [backend.Info]. Pods pull with the Docker config alone.
 func (*Backend) Keychains(context.Context, *v1alpha1.PodSettings) ([]authn.Keychain, error) {
 	return nil, nil
 }

@@ -8,16 +8,17 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
+	"github.com/fnfleet/fnfleet/internal/pod/backend/backendtest"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
 func offline() *Backend {
-	return &Backend{cfg: Config{Fleet: "one", Agent: []string{"/bin/fnfleet", "agent"}}, arch: "arm64", cpus: 4, agent: &program{tls: true}}
+	return &Backend{cfg: Config{Fleet: "one", Agent: []string{"/bin/fnfleet", "agent"}}, arch: "arm64", cpus: 4}
 }
 
 func wantEqual(t *testing.T, what string, got, want any) {
 	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
+	if diff := cmp.Diff(want, got, backendtest.SameErrors); diff != "" {
 		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }
@@ -106,7 +107,7 @@ podLabels: {team: a, fnfleet.dev/fleet: other, com.docker.compose.service: web}`
 	wantEqual(t, "runtime", got.HostConfig.Runtime, "runsc")
 	wantEqual(t, "groups", got.HostConfig.GroupAdd, []string{"7", "8"})
 	wantEqual(t, "labels", got.Config.Labels, map[string]string{
-		backend.LabelFleet: "one", backend.LabelPod: "pod", backend.LabelPool: p.ID, backend.LabelFunction: "test", labelToken: "secret", labelTLS: "true",
+		backend.LabelFleet: "one", backend.LabelPod: "pod", backend.LabelPool: p.ID, backend.LabelFunction: "test", labelToken: "secret",
 		"team": "a", "com.docker.compose.project": "",
 	})
 	if other := (&Backend{cfg: Config{Fleet: "two"}}); other.containerName("pod") == got.Name {

@@ -1,5 +1,5 @@
-// Package docker runs pods as containers of one Docker engine. A pod is a container of the function's
-// own image, with the agent in an anonymous volume. Its labels are its whole record.
+// Package docker is the backend that runs pods as containers of one Docker engine. A pod is a container of the function's
+// own image, with the agent in an anonymous volume. It stores nothing itself: a container's labels are the pod's whole record.
 //
 // Settings that only place a pod, or that concern a cluster, are ignored: nodeSelector, tolerations,
 // affinity, topologySpreadConstraints, priorityClassName, serviceAccountName,
@@ -11,7 +11,6 @@ package docker
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -21,6 +20,7 @@ import (
 	"github.com/moby/moby/client"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
 
@@ -69,11 +69,12 @@ var (
 func Open(ctx context.Context, cfg Config) (*Backend, error) {
 	engine, err := client.New(client.FromEnv)
 	if err != nil {
-		return nil, fmt.Errorf("cannot set up the Docker client: %w; check DOCKER_HOST and DOCKER_CERT_PATH", err)
+		return nil, problem.Errorf(problem.Unknown, "cannot set up the Docker client: %w", err).
+			WithFix("check DOCKER_HOST and DOCKER_CERT_PATH")
 	}
 	cfg.Log = cmp.Or(cfg.Log, slog.Default())
 	b := &Backend{cfg: cfg, engine: engine}
-	if err = b.survey(ctx); err == nil && len(cfg.Agent) > 0 {
+	if err = b.checkEngine(ctx); err == nil && len(cfg.Agent) > 0 {
 		b.agent, err = openProgram(cfg.Agent[0], b.arch)
 	}
 	if err != nil {
@@ -85,8 +86,8 @@ func Open(ctx context.Context, cfg Config) (*Backend, error) {
 	return b, nil
 }
 
-// survey learns what the engine is, and checks that it can run the fleet's pods.
-func (b *Backend) survey(ctx context.Context) error {
+// checkEngine learns what the engine is, and checks that it can run the fleet's pods.
+func (b *Backend) checkEngine(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	if _, err := b.engine.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true}); err != nil {
@@ -97,7 +98,7 @@ func (b *Backend) survey(ctx context.Context) error {
 		return b.unreachable(err)
 	}
 	if version.Os != "linux" {
-		return fmt.Errorf("the Docker engine runs %s containers; switch it to Linux containers", version.Os)
+		return problem.Errorf(problem.Unknown, "the Docker engine runs %s containers", version.Os).WithFix("switch it to Linux containers")
 	}
 	system, err := b.engine.Info(ctx, client.InfoOptions{})
 	if err != nil {
@@ -111,11 +112,14 @@ func (b *Backend) survey(ctx context.Context) error {
 	found, err := b.engine.NetworkInspect(ctx, b.cfg.Network, client.NetworkInspectOptions{})
 	switch {
 	case errdefs.IsNotFound(err):
-		return fmt.Errorf("the Docker engine has no network %s; make it with docker network create, or name another with --docker-network", b.cfg.Network)
+		return problem.Errorf(problem.Unknown, "the Docker engine has no network %s", b.cfg.Network).
+			WithFix("make it with docker network create, or name another with --docker-network")
 	case err != nil:
-		return fmt.Errorf("cannot look up the Docker network %s: %w; check --docker-network", b.cfg.Network, err)
+		return problem.Errorf(problem.Unknown, "cannot look up the Docker network %s: %w", b.cfg.Network, err).
+			WithFix("check --docker-network")
 	case found.Network.Driver == "host" || found.Network.Driver == "null":
-		return fmt.Errorf("the Docker network %s gives containers no address of their own; name another with --docker-network", b.cfg.Network)
+		return problem.Errorf(problem.Unknown, "the Docker network %s gives containers no address of their own", b.cfg.Network).
+			WithFix("name another with --docker-network")
 	}
 	b.cfg.Network = found.Network.Name // it may have been an id, and containers list their networks by name
 	return nil

@@ -228,7 +228,7 @@ func TestMissingImage(t *testing.T) {
 	b, digest := open(t, Config{}), "sha256:"+strings.Repeat("0", 64)
 	for pinned, fix := range map[string]string{imagekit.Registry(t) + "/none@" + digest: "push it again", digest: "build it again"} {
 		_, err := b.Create(t.Context(), poolOf(pool.Container{Image: pinned}), backendtest.NewName(), "secret")
-		wantPullFault(t, err, pinned, fix)
+		wantPullFailure(t, err, pinned, fix)
 	}
 }
 
@@ -244,11 +244,11 @@ func TestUnknownRuntime(t *testing.T) {
 func TestStatesBeforeAndAfterRunning(t *testing.T) {
 	b, pod := open(t, Config{}), backendtest.NewName()
 	p := poolOf(pool.Container{Image: push(t, imagekit.Spec{})})
-	testkit.Must(b.obtain(t.Context(), p.Spec.Image()))
+	testkit.Must(b.ensureImage(t.Context(), p.Spec.Image()))
 	defer func() { testkit.Check(t, b.Delete(t.Context(), pod)) }()
 
 	testkit.Must(b.create(t.Context(), b.containerOf(p, pod, "secret", nil)))
-	created := backend.Pod{Name: pod, Function: "test", Pool: p.ID, Secret: "secret", TLS: true}
+	created := backend.Pod{Name: pod, Function: "test", Pool: p.ID, Secret: "secret"}
 	wantEqual(t, "pod", testkit.Must(b.Get(t.Context(), pod)), created)
 	wantEqual(t, "pods", testkit.Must(b.List(t.Context())), []backend.Pod{created})
 	testkit.Check(t, b.Delete(t.Context(), pod))
@@ -263,7 +263,7 @@ func TestStatesBeforeAndAfterRunning(t *testing.T) {
 
 func TestFunctionRunsOutOfMemory(t *testing.T) {
 	pod := start(t, open(t, Config{}), "resources: {limits: {memory: 96Mi}}", "exec dd if=/dev/zero of=/dev/null bs=512M count=1")
-	conn := testkit.Must(agent.Dial(pod.Address, pod.Token()))
+	conn := testkit.Must(agent.Dial(pod.Address, agent.TLSPrefix+pod.Secret))
 	defer func() { _ = conn.Close() }()
 	resp, err := agentpb.NewAgentClient(conn).Call(t.Context(), &agentpb.CallRequest{Timeout: durationpb.New(testkit.Patience), MaxOutput: 1, Slots: 1})
 	if resp.GetEnding() != agentpb.Ending_ENDING_OUT_OF_MEMORY {

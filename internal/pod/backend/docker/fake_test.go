@@ -70,15 +70,15 @@ func openFake(t *testing.T, cfg Config, images http.HandlerFunc) *fakeEngine {
 	cfg.Log = testkit.Log(t)
 	f.Backend = testkit.Must(Open(t.Context(), cfg))
 	t.Cleanup(f.Close)
-	f.awaitEra(t, 1)
+	f.awaitGeneration(t, 1)
 	return f
 }
 
-func (f *fakeEngine) awaitEra(t *testing.T, want uint64) {
+func (f *fakeEngine) awaitGeneration(t *testing.T, want uint64) {
 	t.Helper()
 	testkit.Eventually(t, "the cache is emptied", func() bool {
-		_, era, _ := f.tags.get(image.Reference{})
-		return era >= want
+		_, generation, _ := f.tags.get(image.Reference{})
+		return generation >= want
 	})
 }
 
@@ -124,7 +124,7 @@ func TestLocalRemembersUntilAnEvent(t *testing.T) {
 		f.wantKind(t, "a/../fn", image.ErrNotFound)
 	}
 	f.events <- "{}\n"
-	f.awaitEra(t, 2)
+	f.awaitGeneration(t, 2)
 	f.wantID(t, "4")
 }
 
@@ -155,17 +155,17 @@ func TestLocalOutlastsTheEngine(t *testing.T) {
 	f.wantKind(t, "none", image.ErrUnreachable)
 
 	f.away.Store(false)
-	f.awaitEra(t, 2)
+	f.awaitGeneration(t, 2)
 	f.wantID(t, "2")
 	f.wantKind(t, "none", image.ErrNotFound)
 }
 
 func TestCacheIsBounded(t *testing.T) {
 	var c tagCache
-	for i := range mostTags + 10 {
+	for i := range maxTags + 10 {
 		c.put(image.Reference{Tag: fmt.Sprint(i)}, answer{}, 0)
 	}
-	wantEqual(t, "entries", len(c.answers), mostTags)
+	wantEqual(t, "entries", len(c.answers), maxTags)
 }
 
 var private = "registry.example/fn@sha256:" + strings.Repeat("a", 64)
@@ -193,13 +193,13 @@ func TestPullIsShared(t *testing.T) {
 	// The one that began the pull gives up, and the others lose nothing.
 	var callers sync.WaitGroup
 	first, cancel := context.WithCancel(t.Context())
-	callers.Go(func() { _, _ = f.obtain(first, private) })
+	callers.Go(func() { _, _ = f.ensureImage(first, private) })
 	testkit.Eventually(t, "the pull begins", func() bool { return pulls.Load() == 1 })
 	cancel()
 	callers.Wait()
 	before, errs := looks.Load(), make([]error, 4)
 	for i := range errs {
-		callers.Go(func() { _, errs[i] = f.obtain(t.Context(), private) })
+		callers.Go(func() { _, errs[i] = f.ensureImage(t.Context(), private) })
 	}
 	testkit.Eventually(t, "all have missed the image", func() bool { return int(looks.Load()-before) >= len(errs) })
 	close(release)
@@ -215,11 +215,11 @@ func TestPullFailsInItsStream(t *testing.T) {
 		}
 		_, _ = io.WriteString(w, `{"status": "Pulling"} {"errorDetail": {"message": "unauthorized:\nwho are you?"}}`)
 	})
-	_, err := f.obtain(t.Context(), private)
-	wantPullFault(t, err, "who are you?", "--docker-config")
+	_, err := f.ensureImage(t.Context(), private)
+	wantPullFailure(t, err, "who are you?", "--docker-config")
 }
 
-func wantPullFault(t *testing.T, err error, parts ...string) {
+func wantPullFailure(t *testing.T, err error, parts ...string) {
 	t.Helper()
 	if fault, ok := errors.AsType[*problem.Error](err); !ok || !fault.Permanent || fault.Reason != fnfleetv1.ReasonImagePullFailed {
 		t.Errorf("got error %#v, want a permanent failure to pull", err)

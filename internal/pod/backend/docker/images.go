@@ -26,16 +26,16 @@ import (
 // resubscribePause is the time between two attempts to get the engine's events.
 const resubscribePause = 500 * time.Millisecond
 
-// Local implements [backend.Site].
+// Local implements [backend.Info].
 func (b *Backend) Local(ctx context.Context, ref image.Reference) (image.Image, error) {
-	known, era, ok := b.tags.get(ref)
+	known, generation, ok := b.tags.get(ref)
 	if ok {
 		return known.image, known.err
 	}
 	found, err := b.lookUp(ctx, ref)
 	switch {
 	case !errors.Is(err, image.ErrUnreachable):
-		b.tags.put(ref, answer{found, err}, era)
+		b.tags.put(ref, answer{found, err}, generation)
 	case ctx.Err() != nil:
 		err = ctx.Err() // the engine is not to blame
 	}
@@ -58,7 +58,8 @@ func (b *Backend) lookUp(ctx context.Context, ref image.Reference) (image.Image,
 	case !slices.ContainsFunc(found.RepoTags, func(has string) bool { return canonical(has) == tag }):
 		return image.Image{}, missing
 	case found.Os != "linux" || found.Architecture != b.arch:
-		return image.Image{}, problem.Errorf(image.ErrUnusable, "the local image %s is for %s/%s, and the Docker engine runs %s; build or pull it with --platform %[4]s", ref, found.Os, found.Architecture, b.platform())
+		return image.Image{}, problem.Errorf(image.ErrUnusable, "the local image %s is for %s/%s, and the Docker engine runs %s",
+			ref, found.Os, found.Architecture, b.platform()).WithFix("build or pull it with --platform %s", b.platform())
 	}
 	local := image.Image{Name: ref.String(), Pinned: found.ID}
 	if c := found.Config; c != nil {
@@ -108,8 +109,8 @@ func (b *Backend) followEvents() error {
 	}
 }
 
-// mostTags bounds the cache, since callers choose the names.
-const mostTags = 4096
+// maxTags bounds the cache, since callers choose the names.
+const maxTags = 4096
 
 type answer struct {
 	image image.Image
@@ -118,29 +119,29 @@ type answer struct {
 
 // tagCache remembers what the engine said of each tag.
 type tagCache struct {
-	mu      sync.RWMutex
-	answers map[image.Reference]answer
-	era     uint64 // how often it has been emptied
+	mu         sync.RWMutex
+	answers    map[image.Reference]answer
+	generation uint64 // counts the times that the cache was emptied
 }
 
-func (c *tagCache) get(ref image.Reference) (a answer, era uint64, ok bool) {
+func (c *tagCache) get(ref image.Reference) (a answer, generation uint64, ok bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	a, ok = c.answers[ref]
-	return a, c.era, ok
+	return a, c.generation, ok
 }
 
-// put drops an answer that was asked for in an earlier era, as it may predate the change that ended that.
-func (c *tagCache) put(ref image.Reference, a answer, era uint64) {
+// put drops an answer that was asked for in an earlier generation, as the images may have changed since.
+func (c *tagCache) put(ref image.Reference, a answer, generation uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if era != c.era {
+	if generation != c.generation {
 		return
 	}
 	if c.answers == nil {
 		c.answers = map[image.Reference]answer{}
 	}
-	if len(c.answers) >= mostTags {
+	if len(c.answers) >= maxTags {
 		for other := range c.answers { // a random one
 			delete(c.answers, other)
 			break
@@ -153,14 +154,14 @@ func (c *tagCache) empty() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.answers = nil
-	c.era++
+	c.generation++
 }
 
 // pullTimeout ends a pull that is stuck, so that a later pod can try afresh.
 const pullTimeout = 15 * time.Minute
 
-// obtain pulls an image unless the engine has it, and returns its labels.
-func (b *Backend) obtain(ctx context.Context, pinned string) (map[string]string, error) {
+// ensureImage pulls an image unless the engine has it, and returns its labels.
+func (b *Backend) ensureImage(ctx context.Context, pinned string) (map[string]string, error) {
 	found, err := b.engine.ImageInspect(ctx, pinned)
 	if errdefs.IsNotFound(err) {
 		if strings.HasPrefix(pinned, "sha256:") {
@@ -218,7 +219,7 @@ func (b *Backend) pull(pinned string) error {
 	case client.IsErrConnectionFailed(err):
 		return b.unreachable(err)
 	case err != nil:
-		return backend.PullFault(pinned, causeOf(err), "--docker-config")
+		return backend.PullFailure(pinned, causeOf(err), backend.Credentials{Where: "--docker-config"})
 	}
 	b.cfg.Log.Info("image pulled", "image", pinned, "took", time.Since(began).Round(time.Millisecond))
 	return nil
@@ -246,6 +247,7 @@ func (b *Backend) credentials(ctx context.Context, pinned string) (string, error
 		server = authn.DefaultAuthKey
 	}
 	return authconfig.Encode(registry.AuthConfig{
-		ServerAddress: server, Username: auth.Username, Password: auth.Password, IdentityToken: auth.IdentityToken, RegistryToken: auth.RegistryToken,
+		ServerAddress: server, Username: auth.Username, Password: auth.Password,
+		IdentityToken: auth.IdentityToken, RegistryToken: auth.RegistryToken,
 	})
 }

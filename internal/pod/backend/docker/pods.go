@@ -3,7 +3,6 @@ package docker
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -12,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/pkg/stdcopy"
 	"github.com/moby/moby/api/types/container"
@@ -31,11 +31,11 @@ const createGrace = 5 * time.Second
 func (b *Backend) Create(ctx context.Context, p *pool.Pool, name, secret string) (backend.Pod, error) {
 	switch {
 	case p.Spec.Container == nil:
-		return backend.Pod{}, errors.New("the Docker backend runs only images; give every role the same --backend")
+		return backend.Pod{}, problem.Errorf(problem.Unknown, "the Docker backend runs only images").WithFix("give every role the same --backend")
 	case b.agent == nil:
-		return backend.Pod{}, errors.New("this role has no agent to put in a pod; name one with --agent")
+		return backend.Pod{}, problem.Errorf(problem.Unknown, "this role has no agent to put in a pod").WithFix("name one with --agent")
 	}
-	inherited, err := b.obtain(ctx, p.Spec.Container.Image)
+	inherited, err := b.ensureImage(ctx, p.Spec.Container.Image)
 	if err != nil {
 		return backend.Pod{}, err
 	}
@@ -43,7 +43,8 @@ func (b *Backend) Create(ctx context.Context, p *pool.Pool, name, secret string)
 	if err != nil {
 		return backend.Pod{}, err
 	}
-	if _, err := b.engine.CopyToContainer(ctx, id, client.CopyToContainerOptions{DestinationPath: backend.AgentDir, Content: b.agent.archive()}); err != nil {
+	agentFile := client.CopyToContainerOptions{DestinationPath: backend.AgentDir, Content: b.agent.archive()}
+	if _, err := b.engine.CopyToContainer(ctx, id, agentFile); err != nil {
 		return backend.Pod{}, b.failed("copy the agent into the container", err)
 	}
 	if err := b.start(ctx, id); err != nil {
@@ -55,16 +56,17 @@ func (b *Backend) Create(ctx context.Context, p *pool.Pool, name, secret string)
 func (b *Backend) create(ctx context.Context, options client.ContainerCreateOptions) (id string, err error) {
 	// The engine completes a request that is broken off, and the container would appear after the
 	// caller has deleted it.
-	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
-		sleep.For(patient, createGrace)
+		sleep.For(detached, createGrace)
 		cancel()
 	})()
 
-	created, err := b.engine.ContainerCreate(patient, options)
+	created, err := b.engine.ContainerCreate(detached, options)
 	if errdefs.IsInvalidArgument(err) {
-		return "", problem.Errorf(problem.Unknown, "the Docker engine refuses the container: %s", causeOf(err)).WithFix("change the function's settings").AsPermanent()
+		return "", problem.Errorf(problem.Unknown, "the Docker engine refuses the container: %s", causeOf(err)).
+			WithFix("change the function's settings").AsPermanent()
 	}
 	if err != nil {
 		return "", b.failed("create the container", err)
@@ -77,13 +79,13 @@ func (b *Backend) create(ctx context.Context, options client.ContainerCreateOpti
 
 func (b *Backend) start(ctx context.Context, id string) (err error) {
 	if b.cfg.Tethered {
-		var cut func()
-		if cut, err = b.tether(ctx, id); err != nil {
+		var detach func()
+		if detach, err = b.tether(ctx, id); err != nil {
 			return err
 		}
 		defer func() {
 			if err != nil {
-				cut()
+				detach()
 			}
 		}()
 	}
@@ -92,7 +94,7 @@ func (b *Backend) start(ctx context.Context, id string) (err error) {
 }
 
 // tether holds a container's standard input, which the engine closes when this connection does.
-func (b *Backend) tether(ctx context.Context, id string) (cut func(), err error) {
+func (b *Backend) tether(ctx context.Context, id string) (detach func(), err error) {
 	// Only with an output attached does the engine hang up when the container ends.
 	attached, err := b.engine.ContainerAttach(ctx, id, client.ContainerAttachOptions{Stream: true, Stdin: true, Stdout: true})
 	if err != nil {
@@ -106,7 +108,7 @@ func (b *Backend) tether(ctx context.Context, id string) (cut func(), err error)
 	return attached.Close, nil
 }
 
-// removalPause is the time between two looks at a container that another is removing.
+// removalPause is the time between two tries to remove a container that another process is removing.
 const removalPause = 20 * time.Millisecond
 
 // inspect returns a pod's container, or nil if the fleet has none.
@@ -129,7 +131,7 @@ func (b *Backend) owns(labels map[string]string, names ...string) bool {
 func podOf(labels map[string]string) backend.Pod {
 	return backend.Pod{
 		Name: labels[backend.LabelPod], Function: labels[backend.LabelFunction], Pool: labels[backend.LabelPool],
-		Secret: labels[labelToken], TLS: labels[labelTLS] == "true",
+		Secret: labels[labelToken],
 	}
 }
 
@@ -183,7 +185,8 @@ func (b *Backend) exitOf(ctx context.Context, c *container.InspectResponse) *pro
 
 // List implements [backend.Backend].
 func (b *Backend) List(ctx context.Context) ([]backend.Pod, error) {
-	found, err := b.engine.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: client.Filters{}.Add("label", backend.LabelFleet+"="+b.cfg.Fleet)})
+	ofFleet := client.Filters{}.Add("label", backend.LabelFleet+"="+b.cfg.Fleet)
+	found, err := b.engine.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: ofFleet})
 	if err != nil {
 		return nil, b.failed("list pods", err)
 	}
@@ -218,14 +221,16 @@ func (b *Backend) Delete(ctx context.Context, name string) error {
 	if err != nil || c == nil {
 		return err
 	}
-	for began := time.Now(); ; {
-		_, err := b.engine.ContainerRemove(ctx, c.ID, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
-		if err == nil || errdefs.IsNotFound(err) {
-			return nil
+	remove := func() (client.ContainerRemoveResult, error) {
+		result, err := b.engine.ContainerRemove(ctx, c.ID, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+		if !errdefs.IsConflict(err) { // a conflict is a removal in progress, which may yet fail
+			err = backoff.Permanent(err)
 		}
-		// A conflict is a removal in progress, which may yet fail.
-		if !errdefs.IsConflict(err) || time.Since(began) > answerTimeout || !sleep.For(ctx, removalPause) {
-			return b.failed("delete pod "+name, err)
-		}
+		return result, err
 	}
+	_, err = backoff.Retry(ctx, remove, backoff.WithBackOff(backoff.NewConstantBackOff(removalPause)), backoff.WithMaxElapsedTime(answerTimeout))
+	if err != nil && !errdefs.IsNotFound(err) {
+		return b.failed("delete pod "+name, err)
+	}
+	return nil
 }

@@ -5,13 +5,12 @@ import (
 	"bytes"
 	"debug/elf"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path"
 	"slices"
 
-	"github.com/fnfleet/fnfleet/internal/pod/agent"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
 
@@ -21,7 +20,6 @@ type program struct {
 	file   *os.File
 	size   int64
 	header []byte
-	tls    bool
 }
 
 var machines = map[string]elf.Machine{
@@ -33,7 +31,7 @@ func openProgram(name, arch string) (*program, error) {
 	file, err := os.Open(name) //nolint:gosec // the operator's agent
 	if err == nil {
 		p := &program{file: file}
-		if err = p.read(arch); err == nil {
+		if err = p.check(arch); err == nil {
 			return p, nil
 		}
 		_ = file.Close()
@@ -41,11 +39,12 @@ func openProgram(name, arch string) (*program, error) {
 	if cause, ok := errors.AsType[*os.PathError](err); ok {
 		err = cause.Err
 	}
-	return nil, fmt.Errorf("the agent %s is not a static program for linux/%s: %w; build it with make build, or name one with --agent", name, arch, err)
+	return nil, problem.Errorf(problem.Unknown, "the agent %s is not a static program for linux/%s: %w", name, arch, err).
+		WithFix("build it with make build, or name one with --agent")
 }
 
-// read checks that the program runs in any image, which may have no C library or another one.
-func (p *program) read(arch string) error {
+// check makes sure that the program runs in any image, which may have no C library or another one.
+func (p *program) check(arch string) error {
 	info, err := p.file.Stat()
 	if err != nil {
 		return err
@@ -60,13 +59,9 @@ func (p *program) read(arch string) error {
 	if slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
 		return errors.New("it needs shared libraries")
 	}
-	content := make([]byte, info.Size())
-	if _, err := p.file.ReadAt(content, 0); err != nil {
-		return err
-	}
-	p.tls = bytes.Contains(content, []byte(agent.SpeaksTLS)) // it may be for another machine, and so cannot be run
 	var header bytes.Buffer
-	err = tar.NewWriter(&header).WriteHeader(&tar.Header{Name: path.Base(backend.AgentPath), Mode: 0o755, Size: info.Size(), ModTime: info.ModTime()})
+	entry := &tar.Header{Name: path.Base(backend.AgentPath), Mode: 0o755, Size: info.Size(), ModTime: info.ModTime()}
+	err = tar.NewWriter(&header).WriteHeader(entry)
 	p.size, p.header = info.Size(), header.Bytes()
 	return err
 }

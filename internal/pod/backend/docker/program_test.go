@@ -44,14 +44,6 @@ func TestUnfitAgents(t *testing.T) {
 	}
 }
 
-func TestAnAgentIsKnownToSpeakTLS(t *testing.T) {
-	for words, want := range map[string]bool{"this fnfleet-agent speaks TLS": true, "one from before": false} {
-		p := testkit.Must(openProgram(write(t, append(executable(elf.ELFOSABI_NONE, elf.PT_LOAD), words...)), "amd64"))
-		wantEqual(t, words, p.tls, want)
-		testkit.Check(t, p.file.Close())
-	}
-}
-
 func TestArchive(t *testing.T) {
 	content := executable(elf.ELFOSABI_NONE, elf.PT_LOAD)
 	p := testkit.Must(openProgram(write(t, content), "amd64"))

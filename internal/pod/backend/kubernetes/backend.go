@@ -31,28 +31,28 @@ const byPod = "pod"
 // BackendConfig describes a [Backend].
 type BackendConfig struct {
 	Fleet string
-	// AgentImage is an image of this release, or of an earlier one.
+	// AgentImage is the image that pods copy the agent from.
 	AgentImage string
 	// Site is needed only to keep spares.
 	Site *Info
 	Log  *slog.Logger
 }
 
-// Backend implements [backend.Backend], [backend.Sparer] and [backend.Relabeler].
+// Backend implements [backend.Backend], [backend.SpareKeeper] and [backend.Relabeler].
 type Backend struct {
 	*Cluster
 	fleet, agentImage string
-	site              *Info
+	info              *Info
 	log               *slog.Logger
 	pods, warnings    cache.Indexer
 
-	keeping      sync.Mutex
-	spareRefused time.Time // guarded by keeping
+	sparesMu     sync.Mutex
+	spareRefused time.Time // guarded by sparesMu
 }
 
 // OpenBackend watches a fleet's pods.
 func (c *Cluster) OpenBackend(ctx context.Context, cfg BackendConfig) (b *Backend, err error) {
-	b = &Backend{Cluster: c, fleet: cfg.Fleet, agentImage: cfg.AgentImage, site: cfg.Site, log: cfg.Log}
+	b = &Backend{Cluster: c, fleet: cfg.Fleet, agentImage: cfg.AgentImage, info: cfg.Site, log: cfg.Log}
 
 	pods := c.coreWatch("pods", &corev1.Pod{}, labels.Set{backend.LabelFleet: b.fleet}.String(), "")
 	pods.indexers = cache.Indexers{byPod: func(o any) ([]string, error) { return []string{o.(*corev1.Pod).Labels[backend.LabelPod]}, nil }}
@@ -89,7 +89,7 @@ func (b *Backend) Create(ctx context.Context, p *pool.Pool, name, secret string)
 	return b.describe(created), nil
 }
 
-// Relabel implements [backend.Relabeler]. Only a spare's object has a name other than its pod's, and none becomes generic.
+// Relabel implements [backend.Relabeler]. A spare never becomes a generic pod, so the object has the pod's name.
 func (b *Backend) Relabel(ctx context.Context, p *pool.Pool, name string) error {
 	patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{ // strings always encode
 		"labels": labelsOf(p, name), "annotations": map[string]string{backend.LabelFunction: p.Spec.Function},
@@ -124,22 +124,24 @@ func (b *Backend) template(ctx context.Context, c *pool.Container) (*corev1.PodT
 		case !apierrors.IsNotFound(err):
 			return nil, fmt.Errorf("read PodTemplate %s: %w", name, err)
 		case c.Settings.PodTemplate != "":
-			return nil, problem.Errorf(problem.Unknown, "there is no PodTemplate %s in namespace %s", name, b.Namespace).WithSpecFix("create it, or correct spec.podTemplate")
+			return nil, problem.Errorf(problem.Unknown, "there is no PodTemplate %s in namespace %s", name, b.Namespace).
+				WithSpecFix("create it, or correct spec.podTemplate")
 		}
 	}
 	return &corev1.PodTemplateSpec{}, nil
 }
 
-// refusal explains why the API server did not take a pod. A quota's has no type of its own.
+// refusal explains why the API server did not take a pod.
 func (b *Backend) refusal(function string, err error) error {
-	switch text := err.Error(); {
-	case apierrors.IsForbidden(err) && (strings.Contains(text, "exceeded quota") || strings.Contains(text, "failed quota")):
+	switch {
+	case apierrors.IsForbidden(err) && messages.quota.MatchString(err.Error()):
 		return problem.Errorf(fnfleetv1.ReasonQuotaExceeded, "%v", err).
 			WithSpecFix("raise the quota of namespace %s, or change spec.resources", b.Namespace)
 	case apierrors.IsInvalid(err):
-		return problem.Errorf(problem.Unknown, "function %s: %v", function, err).WithFix("correct its settings, or its PodTemplate").AsPermanent()
+		return problem.Errorf(problem.Unknown, "function %s: %v", function, err).
+			WithSpecFix("correct its settings, or its PodTemplate").AsPermanent()
 	case apierrors.IsForbidden(err):
-		return fmt.Errorf("%w; correct the function's settings, or what namespace %s allows", err, b.Namespace)
+		return problem.Errorf(problem.Unknown, "%w", err).WithFix("correct the function's settings, or what namespace %s allows", b.Namespace)
 	}
 	return fmt.Errorf("create a pod in namespace %s: %w", b.Namespace, err)
 }
@@ -151,10 +153,10 @@ func (b *Backend) selectPod(name string) metav1.ListOptions {
 // cachedPods returns the pods with a name, or with "" the spares, less those being deleted.
 func (b *Backend) cachedPods(name string) []*corev1.Pod {
 	objects, _ := b.pods.ByIndex(byPod, name) // the index exists
-	return standing(objects)
+	return notDeleted(objects)
 }
 
-func standing(objects []any) []*corev1.Pod {
+func notDeleted(objects []any) []*corev1.Pod {
 	var pods []*corev1.Pod
 	for _, object := range objects {
 		if pod := object.(*corev1.Pod); pod.DeletionTimestamp == nil {
@@ -185,7 +187,7 @@ func (b *Backend) Get(ctx context.Context, name string) (backend.Pod, error) {
 // List implements [backend.Backend]. Spares are left out.
 func (b *Backend) List(context.Context) ([]backend.Pod, error) {
 	var pods []backend.Pod
-	for _, pod := range standing(b.pods.List()) {
+	for _, pod := range notDeleted(b.pods.List()) {
 		if pod.Labels[backend.LabelPod] != "" {
 			pods = append(pods, b.describe(pod))
 		}

@@ -1,4 +1,5 @@
-// Package kubernetes runs pods in one namespace of a cluster.
+// Package kubernetes is the backend that runs pods in one namespace of a cluster. It also owns a role's connection to
+// the cluster, for Secrets and for checks of rights. It does not watch Function resources: the scheduler's controller does.
 //
 // An init container copies the agent into a volume, and the function's unmodified image runs it from
 // there. Workers dial the pod's address as soon as it has one: there is no Service and no probe.
@@ -22,6 +23,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	k8sruntime "k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
@@ -30,7 +32,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
-	"github.com/fnfleet/fnfleet/internal/platform/sleep"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // syncTimeout bounds the first listing of a kind.
@@ -74,13 +76,14 @@ func Connect(cfg Config) (*Cluster, error) {
 	loaded := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil)
 	config, err := loaded.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, fmt.Errorf("no cluster is configured; set --kubeconfig or %s", clientcmd.RecommendedConfigPathEnvVar)
+		return nil, problem.Errorf(problem.Unknown, "no cluster is configured").
+			WithFix("set --kubeconfig or %s", clientcmd.RecommendedConfigPathEnvVar)
 	}
 	if err == nil && cfg.Namespace == "" {
 		cfg.Namespace, _, err = loaded.Namespace()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the kubeconfig: %w; correct --kubeconfig", err)
+		return nil, problem.Errorf(problem.Unknown, "cannot read the kubeconfig: %w", err).WithFix("correct --kubeconfig")
 	}
 	cfg.Arch = cmp.Or(cfg.Arch, runtime.GOARCH)
 
@@ -94,7 +97,7 @@ func Connect(cfg Config) (*Cluster, error) {
 		c.metadata, err = metadata.NewForConfig(config)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot use the kubeconfig: %w; correct --kubeconfig", err)
+		return nil, problem.Errorf(problem.Unknown, "cannot use the kubeconfig: %w", err).WithFix("correct --kubeconfig")
 	}
 	c.watching, c.stop = context.WithCancel(context.Background())
 	return c, nil
@@ -145,27 +148,28 @@ func (c *Cluster) metadataWatch(resource string) watch {
 func (c *Cluster) start(ctx context.Context, w watch) (cache.Indexer, error) {
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
-	// An informer would try for ever, and tell only the log.
+	namespace := cmp.Or(w.namespace, c.Namespace)
+	// One request first, as an informer that is refused tries for ever, and tells only the log.
 	if _, err := w.source.ListWithContext(ctx, metav1.ListOptions{Limit: 1}); apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
-		return nil, fmt.Errorf("cannot list %s in namespace %s: %w; grant the role of manifests/, or correct --namespace", w.resource, cmp.Or(w.namespace, c.Namespace), err)
+		return nil, problem.Errorf(problem.Unknown, "cannot list %s in namespace %s: %w", w.resource, namespace, err).
+			WithFix("grant the role of manifests/, or correct --namespace")
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot reach Kubernetes: %w; check the cluster, or correct --kubeconfig", err)
+		return nil, problem.Errorf(problem.Unknown, "cannot reach Kubernetes: %w", err).
+			WithFix("check the cluster, or correct --kubeconfig")
 	}
 
 	informer := cache.NewSharedIndexInformer(w.source, w.example, 0, w.indexers)
-	if err := informer.SetTransform(slim); err != nil {
+	if err := informer.SetTransform(dropUnusedMetadata); err != nil {
 		return nil, err
 	}
 	c.watches.Go(func() { informer.RunWithContext(c.watching) })
-	for !informer.HasSynced() {
-		if !pause(ctx) {
-			return nil, fmt.Errorf("cannot watch %s in namespace %s: %w", w.resource, cmp.Or(w.namespace, c.Namespace), ctx.Err())
-		}
+	if err := await(ctx, informer.HasSynced); err != nil {
+		return nil, fmt.Errorf("cannot watch %s in namespace %s: %w", w.resource, namespace, err)
 	}
 	return informer.GetIndexer(), nil
 }
 
-func slim(object any) (any, error) {
+func dropUnusedMetadata(object any) (any, error) {
 	if o, ok := object.(metav1.Object); ok {
 		o.SetManagedFields(nil)
 	}
@@ -175,8 +179,10 @@ func slim(object any) (any, error) {
 	return object, nil
 }
 
-// pause waits between two looks at memory or a port, and reports whether ctx is still live.
-func pause(ctx context.Context) bool { return sleep.For(ctx, 5*time.Millisecond) }
+// await polls done until it is true or ctx ends. It polls often, so done must ask only memory or a pod's port.
+func await(ctx context.Context, done func() bool) error {
+	return wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(context.Context) (bool, error) { return done(), nil })
+}
 
 // The Roles of manifests/fleet/rbac.yaml.
 const (
@@ -185,7 +191,7 @@ const (
 	RoleControl = "fnfleet-control"
 )
 
-// rights holds what no fleet does without, as "VERB RESOURCE[.GROUP][/SUBRESOURCE]". A test holds it against the manifests.
+// rights lists what every fleet needs, as "VERB RESOURCE[.GROUP][/SUBRESOURCE]". A test compares it with the manifests.
 var rights = map[string][]string{
 	RoleResolve: {
 		"list secrets", "watch secrets", "get secrets", "list configmaps", "watch configmaps",
@@ -216,7 +222,8 @@ func (c *Cluster) Lacks(ctx context.Context, role string) (lacking []string, err
 		review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attributesOf(right)}}
 		review.Spec.ResourceAttributes.Namespace = c.Namespace
 		if review, err = client.SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{}); err != nil {
-			return nil, fmt.Errorf("cannot ask Kubernetes at %s: %w; check the cluster, or correct --kubeconfig", c.REST.Host, err)
+			return nil, problem.Errorf(problem.Unknown, "cannot ask Kubernetes at %s: %w", c.REST.Host, err).
+				WithFix("check the cluster, or correct --kubeconfig")
 		}
 		if !review.Status.Allowed {
 			lacking = append(lacking, right)
@@ -228,10 +235,11 @@ func (c *Cluster) Lacks(ctx context.Context, role string) (lacking []string, err
 // CheckInstalled fails if the pods' namespace or the Function resource is known to be missing.
 func (c *Cluster) CheckInstalled(ctx context.Context) error {
 	if _, err := c.core.Namespaces().Get(ctx, c.Namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
-		return fmt.Errorf("the cluster has no namespace %s; create it, or correct --namespace", c.Namespace)
+		return problem.Errorf(problem.Unknown, "the cluster has no namespace %s", c.Namespace).WithFix("create it, or correct --namespace")
 	}
 	if err := c.core.RESTClient().Get().AbsPath("/apis", v1alpha1.APIVersion).Do(ctx).Error(); apierrors.IsNotFound(err) {
-		return fmt.Errorf("the cluster does not know %s, so it can hold no Function resources; run kubectl apply -k manifests/crds", v1alpha1.APIVersion)
+		return problem.Errorf(problem.Unknown, "the cluster does not know %s, so it can hold no Function resources", v1alpha1.APIVersion).
+			WithFix("run kubectl apply -k manifests/crds")
 	}
 	return nil
 }

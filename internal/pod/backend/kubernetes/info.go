@@ -57,7 +57,7 @@ func (c *Cluster) templateName(settings *v1alpha1.PodSettings) string {
 	return cmp.Or(settings.PodTemplate, c.PodTemplate)
 }
 
-// baseSpec must not be changed.
+// baseSpec returns the spec of the pods' template. It belongs to the cache, and must not be changed.
 func (s *Info) baseSpec(settings *v1alpha1.PodSettings) *corev1.PodSpec {
 	if template, ok := s.cached(kindTemplate, s.templateName(settings)).(*corev1.PodTemplate); ok {
 		return &template.Template.Spec
@@ -128,7 +128,7 @@ func visitInputs(spec *corev1.PodSpec, visit func(kind, name string)) {
 	}
 }
 
-// Local implements [backend.Info]. What one node has is of no use on the next.
+// Local implements [backend.Info]. It finds nothing, as an image on one node is of no use to a pod on another.
 func (*Info) Local(context.Context, image.Reference) (image.Image, error) {
 	return image.Image{}, image.ErrNotFound
 }
@@ -150,7 +150,8 @@ func (s *Info) Keychains(ctx context.Context, settings *v1alpha1.PodSettings) ([
 	for _, ref := range names {
 		secret, err := s.core.Secrets(s.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			keychains = append(keychains, image.Absent(fmt.Sprintf("pull secret %s in namespace %s", ref.Name, s.Namespace))) // a public image needs none
+			// It is no error yet, as a public image needs no credentials.
+			keychains = append(keychains, image.Absent(fmt.Sprintf("pull secret %s in namespace %s", ref.Name, s.Namespace)))
 			continue
 		}
 		if err != nil {

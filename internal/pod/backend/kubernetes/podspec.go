@@ -20,7 +20,7 @@ import (
 
 const (
 	functionContainer = "function"
-	// agentName is that of the init container, and of the volume that it fills.
+	// agentName names the init container that installs the agent, and the volume that it fills.
 	agentName = "fnfleet-agent"
 	// agentInImage is where the fleet's own image has the agent.
 	agentInImage = "/usr/local/bin/fnfleet-agent"
@@ -35,10 +35,10 @@ func (b *Backend) newPod(template *corev1.PodTemplateSpec, c *pool.Container, se
 	pod.Annotations = merged(map[string]string{"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}, template.Annotations, s.PodAnnotations)
 
 	spec := &pod.Spec
-	function, given := takeOwn(spec, s.TemplateOverrides)
+	function, given := extractFleetContainers(spec, s.TemplateOverrides)
 	volumes, mounts := volumesOf(s.Mounts)
 	setFunction(&function, c, secret, mounts)
-	spec.Volumes = append(append(spec.Volumes, volumes...), corev1.Volume{Name: agentName, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+	spec.Volumes = append(append(spec.Volumes, volumes...), emptyDir(agentName))
 
 	installer := corev1.Container{
 		Name:            agentName,
@@ -55,15 +55,16 @@ func (b *Backend) newPod(template *corev1.PodTemplateSpec, c *pool.Container, se
 		resources := backend.Resources(v1alpha1.Resources{Requests: own.Requests, Limits: own.Limits})
 		installer.Resources = corev1.ResourceRequirements{Requests: resources.Requests, Limits: resources.Limits}
 	}
-	b.secure(spec, &function, &installer, c)
+	b.setSecurity(spec, &function, &installer, c)
 	addScratch(spec, &function, c)
 	spec.InitContainers = append(spec.InitContainers, installer)
 	spec.Containers = slices.Insert(spec.Containers, 0, function)
 
-	place(spec, c)
+	setPlacement(spec, c)
 	spec.ImagePullSecrets = b.pullSecrets(spec, s)
 	spec.ServiceAccountName, spec.DeprecatedServiceAccount = cmp.Or(s.ServiceAccountName, spec.ServiceAccountName), ""
-	spec.AutomountServiceAccountToken = cmp.Or(s.AutomountServiceAccountToken, spec.AutomountServiceAccountToken, new(spec.ServiceAccountName != ""))
+	hasAccount := spec.ServiceAccountName != ""
+	spec.AutomountServiceAccountToken = cmp.Or(s.AutomountServiceAccountToken, spec.AutomountServiceAccountToken, &hasAccount)
 	if s.GracePeriod != nil {
 		spec.TerminationGracePeriodSeconds = new(int64(math.Ceil(s.GracePeriod.Seconds())))
 	}
@@ -83,10 +84,11 @@ func setFunction(function *corev1.Container, c *pool.Container, secret string, m
 	function.EnvFrom = append(function.EnvFrom, c.Settings.EnvFrom...)
 	function.Env = overlay(function.Env, append(slices.Clone(c.Env), corev1.EnvVar{Name: agent.TokenVariable, Value: secret}),
 		func(v corev1.EnvVar) string { return v.Name })
-	function.VolumeMounts = overlay(function.VolumeMounts, append(mounts, corev1.VolumeMount{Name: agentName, MountPath: backend.AgentDir, ReadOnly: true}),
-		func(m corev1.VolumeMount) string { return path.Clean(m.MountPath) })
+	mounts = append(mounts, corev1.VolumeMount{Name: agentName, MountPath: backend.AgentDir, ReadOnly: true})
+	function.VolumeMounts = overlay(function.VolumeMounts, mounts, func(m corev1.VolumeMount) string { return path.Clean(m.MountPath) })
 
-	resources := backend.Resources(v1alpha1.Resources{Requests: function.Resources.Requests, Limits: function.Resources.Limits}, c.Settings.Resources)
+	ofTemplate := v1alpha1.Resources{Requests: function.Resources.Requests, Limits: function.Resources.Limits}
+	resources := backend.Resources(ofTemplate, c.Settings.Resources)
 	function.Resources.Requests, function.Resources.Limits = resources.Requests, resources.Limits
 }
 
@@ -96,10 +98,14 @@ func addScratch(spec *corev1.PodSpec, function *corev1.Container, c *pool.Contai
 	for i, dir := range backend.ScratchDirs(c, readOnly != nil && *readOnly) {
 		if !slices.ContainsFunc(function.VolumeMounts, func(m corev1.VolumeMount) bool { return path.Clean(m.MountPath) == dir }) {
 			name := fmt.Sprint("fnfleet-scratch-", i)
-			spec.Volumes = append(spec.Volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+			spec.Volumes = append(spec.Volumes, emptyDir(name))
 			function.VolumeMounts = append(function.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: dir})
 		}
 	}
+}
+
+func emptyDir(name string) corev1.Volume {
+	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}
 }
 
 func volumesOf(mounts []v1alpha1.Mount) (volumes []corev1.Volume, volumeMounts []corev1.VolumeMount) {
@@ -129,8 +135,8 @@ func restricted(uid, gid int64) *corev1.SecurityContext {
 	}
 }
 
-// secure sets the security contexts. A default gives way to a setting that it would contradict.
-func (b *Backend) secure(spec *corev1.PodSpec, function, installer *corev1.Container, c *pool.Container) {
+// setSecurity sets the security contexts. A default gives way to a setting that it would contradict.
+func (b *Backend) setSecurity(spec *corev1.PodSpec, function, installer *corev1.Container, c *pool.Container) {
 	pod := layered(&corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
 		spec.SecurityContext, c.Settings.PodSecurityContext)
 	given := layered(&corev1.SecurityContext{}, function.SecurityContext, c.Settings.SecurityContext)
@@ -146,14 +152,14 @@ func (b *Backend) secure(spec *corev1.PodSpec, function, installer *corev1.Conta
 	function.SecurityContext = layered(defaults, given)
 	if user := function.SecurityContext.RunAsUser; user != nil && *user != 0 {
 		pod.RunAsNonRoot = cmp.Or(pod.RunAsNonRoot, new(true))
-		// A cluster that allows only some users allows this one.
+		// The installer runs as the function's user, whom a cluster that restricts users must allow anyway.
 		installer.SecurityContext = restricted(*user, *cmp.Or(function.SecurityContext.RunAsGroup, &gid))
 	}
 	installer.SecurityContext.ReadOnlyRootFilesystem = new(true)
 	spec.SecurityContext = pod
 }
 
-func place(spec *corev1.PodSpec, c *pool.Container) {
+func setPlacement(spec *corev1.PodSpec, c *pool.Container) {
 	s := &c.Settings
 	spec.NodeSelector = merged(spec.NodeSelector, s.NodeSelector,
 		map[string]string{corev1.LabelOSStable: path.Dir(c.Platform), corev1.LabelArchStable: path.Base(c.Platform)})
@@ -196,9 +202,9 @@ func layered[T any](base *T, layers ...*T) *T {
 	return base
 }
 
-// takeOwn removes from a template the two containers that the fleet completes, and returns them with their
+// extractFleetContainers removes from a template the two containers that the fleet completes, and returns them with their
 // overrides applied. Either is empty if the template has none.
-func takeOwn(spec *corev1.PodSpec, overrides *v1alpha1.TemplateOverrides) (function, installer corev1.Container) {
+func extractFleetContainers(spec *corev1.PodSpec, overrides *v1alpha1.TemplateOverrides) (function, installer corev1.Container) {
 	if len(spec.Containers) > 0 {
 		i := max(0, slices.IndexFunc(spec.Containers, func(c corev1.Container) bool { return c.Name == functionContainer }))
 		function = spec.Containers[i]

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/secrets"
 )
 
@@ -30,7 +31,7 @@ func (c *Cluster) ReadSecret(ctx context.Context, name string) (map[string][]byt
 	return secret.Data, nil
 }
 
-// Secret is one that a role follows. A mounted one would lag by a minute or more.
+// Secret is a Secret that a role watches through the API. A mounted Secret would lag by a minute or more.
 type Secret struct {
 	cluster         *Cluster
 	namespace, name string
@@ -45,16 +46,17 @@ func (c *Cluster) FollowSecret(ctx context.Context, namespace, name string) (s *
 	return s, err
 }
 
-// Data returns the Secret's as it is now, from memory. It must not be changed.
+// Data returns the Secret's current data, from memory. It must not be changed.
 func (s *Secret) Data() (map[string][]byte, error) {
 	object, exists, _ := s.cache.GetByKey(s.namespace + "/" + s.name)
 	if !exists {
-		return nil, fmt.Errorf("there is no Secret %s in namespace %s; create it, even if empty", s.name, s.namespace)
+		return nil, problem.Errorf(problem.Unknown, "there is no Secret %s in namespace %s", s.name, s.namespace).
+			WithFix("create it, even if empty")
 	}
 	return object.(*corev1.Secret).Data, nil
 }
 
-// Fill adds values to the data, unless key has one, and returns once [Secret.Data] has those that stand.
+// Fill adds values to the data, unless key has a value. It returns once [Secret.Data] has key, whichever role filled it.
 func (s *Secret) Fill(ctx context.Context, key string, values map[string][]byte) error {
 	if data, err := s.Data(); err != nil || len(data[key]) > 0 {
 		return err
@@ -71,15 +73,17 @@ func (s *Secret) Fill(ctx context.Context, key string, values map[string][]byte)
 		_, err = client.Update(ctx, secret, metav1.UpdateOptions{})
 		return err
 	})
-	for err == nil {
-		if data, _ := s.Data(); len(data[key]) > 0 {
-			return nil
-		}
-		if !pause(ctx) {
-			err = ctx.Err()
-		}
+	if err == nil {
+		err = await(ctx, func() bool {
+			data, _ := s.Data()
+			return len(data[key]) > 0
+		})
 	}
-	return fmt.Errorf("cannot fill the Secret %s in namespace %s: %w; grant the role of manifests/, or set its key %q yourself", s.name, s.namespace, err, key)
+	if err == nil {
+		return nil
+	}
+	return problem.Errorf(problem.Unknown, "cannot fill the Secret %s in namespace %s: %w", s.name, s.namespace, err).
+		WithFix("grant the role of manifests/, or set its key %q yourself", key)
 }
 
 // copyEvery is about how often the kubelet refreshes a mounted Secret.
@@ -90,7 +94,8 @@ func (c *Cluster) KeepPullSecret(ctx context.Context, name, path string, log *sl
 	for ticks := time.Tick(copyEvery); ctx.Err() == nil; {
 		config, err := os.ReadFile(path) //nolint:gosec // the operator names it
 		if err == nil {
-			secret := corev1apply.Secret(name, c.Namespace).WithType(corev1.SecretTypeDockerConfigJson).WithData(map[string][]byte{corev1.DockerConfigJsonKey: config})
+			secret := corev1apply.Secret(name, c.Namespace).WithType(corev1.SecretTypeDockerConfigJson).
+				WithData(map[string][]byte{corev1.DockerConfigJsonKey: config})
 			_, err = c.core.Secrets(c.Namespace).Apply(ctx, secret, metav1.ApplyOptions{FieldManager: "fnfleet", Force: true})
 		}
 		if err != nil && ctx.Err() == nil {

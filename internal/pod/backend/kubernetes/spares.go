@@ -1,6 +1,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -45,12 +46,12 @@ var errNoSpare = errors.New("no spare")
 
 // shape hashes all that goes into a pod and cannot change later.
 func (b *Backend) shape(c *pool.Container) string {
-	rest := *c
-	rest.Image, rest.User = "", fmt.Sprint(backend.UserOf(c.User))
+	fixed := *c
+	fixed.Image, fixed.User = "", fmt.Sprint(backend.UserOf(c.User))
 	if b.ImageUser {
-		rest.User = "" // the runtime reads it from the image
+		fixed.User = "" // the runtime reads it from the image
 	}
-	encoded, _ := json.Marshal([]any{rest, b.agentImage, b.PullSecrets}) // as in a pool's id
+	encoded, _ := json.Marshal([]any{fixed, b.agentImage, b.PullSecrets}) // as in a pool's id
 	sum := sha256.Sum256(encoded)
 	return hex.EncodeToString(sum[:8])
 }
@@ -63,12 +64,12 @@ func isWaitingSpare(pod *corev1.Pod) bool {
 		})
 }
 
-// KeepSpares implements [backend.Sparer]. Spares suit functions that have no pod settings of their own.
+// KeepSpares implements [backend.SpareKeeper]. Spares suit functions that have no pod settings of their own.
 func (b *Backend) KeepSpares(ctx context.Context, n int) error {
-	b.keeping.Lock()
-	defer b.keeping.Unlock()
+	b.sparesMu.Lock()
+	defer b.sparesMu.Unlock()
 	plain := &pool.Container{Image: b.agentImage}
-	if err := b.site.Prepare(plain); err != nil {
+	if err := b.info.Prepare(plain); err != nil {
 		return err
 	}
 	shape := b.shape(plain)
@@ -77,16 +78,16 @@ func (b *Backend) KeepSpares(ctx context.Context, n int) error {
 	slices.SortFunc(spares, func(a, b *corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	var err error
 	for _, spare := range spares {
-		fault := exitOf(spare)
-		broken := fault != nil && time.Since(spare.CreationTimestamp.Time) > spareRetry
+		failure := exitOf(spare)
+		broken := failure != nil && time.Since(spare.CreationTimestamp.Time) > spareRetry
 		if n > 0 && spare.Labels[labelSpare] == shape && !broken {
 			n--
 			continue
 		}
 		if broken {
-			b.log.Warn("replacing a spare pod", "pod", spare.Name, "cause", fault)
+			b.log.Warn("replacing a spare pod", "pod", spare.Name, "cause", failure)
 		}
-		// With any other version, it may have been claimed.
+		// The precondition saves a spare that has been claimed since the cache saw it.
 		failed := b.core.Pods(b.Namespace).Delete(ctx, spare.Name, *metav1.NewRVDeletionPrecondition(spare.ResourceVersion))
 		if !apierrors.IsNotFound(failed) && !apierrors.IsConflict(failed) {
 			err = errors.Join(err, failed)
@@ -130,11 +131,9 @@ func (b *Backend) swapSpare(ctx context.Context, p *pool.Pool, name string) (bac
 	if err := b.Delete(ctx, name); err != nil {
 		return pod, err
 	}
-	// Get must not take it for its successor.
-	for len(b.cachedPods(name)) > 0 {
-		if !pause(ctx) {
-			return pod, ctx.Err()
-		}
+	// The new pod gets the same label, and Get must not find this one in the cache.
+	if err := await(ctx, func() bool { return len(b.cachedPods(name)) == 0 }); err != nil {
+		return pod, err
 	}
 	return pod, errNoSpare
 }
@@ -177,22 +176,22 @@ func (b *Backend) claimSpare(ctx context.Context, p *pool.Pool, name string) boo
 }
 
 // awaitSwap waits until an agent listens. The pod's status would say so up to a second later.
-func (b *Backend) awaitSwap(ctx context.Context, name string) (backend.Pod, error) {
+func (b *Backend) awaitSwap(ctx context.Context, name string) (pod backend.Pod, err error) {
 	ctx, cancel := context.WithTimeout(ctx, swapTimeout)
 	defer cancel()
 	dialer := net.Dialer{Timeout: time.Second}
-	for pause(ctx) {
-		pod, err := b.Get(ctx, name)
-		if err != nil {
-			return pod, err
+	timedOut := await(ctx, func() bool {
+		if pod, err = b.Get(ctx, name); err != nil || pod.Exit != nil {
+			return true
 		}
-		if pod.Exit != nil {
-			return pod, pod.Exit
-		}
-		if conn, err := dialer.DialContext(ctx, "tcp", pod.Address); err == nil {
+		conn, refused := dialer.DialContext(ctx, "tcp", pod.Address)
+		if refused == nil {
 			_ = conn.Close()
-			return pod, nil
 		}
+		return refused == nil
+	})
+	if err == nil && pod.Exit != nil {
+		err = pod.Exit
 	}
-	return backend.Pod{}, ctx.Err()
+	return pod, cmp.Or(timedOut, err)
 }

@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"cmp"
 	"net"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +17,16 @@ import (
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
 
+// messages recognises the failures that Kubernetes tells apart only by their text.
+var messages = struct{ quota, pullEvent, startEvent *regexp.Regexp }{
+	// The API server's refusal of a pod that exceeds a quota, or does not state what a quota counts.
+	quota: regexp.MustCompile(`(exceeded|failed) quota`),
+	// The kubelet's event for a failed pull, with the image and the cause.
+	pullEvent: regexp.MustCompile(`(?s)^Failed to pull image "([^"]*)": (.*)`),
+	// Its event for a container that did not start, with the cause. A single word only repeats another event's reason.
+	startEvent: regexp.MustCompile(`(?s)^Error: (.* .*)`),
+}
+
 func (b *Backend) describe(pod *corev1.Pod) backend.Pod {
 	warnings := b.warningsOf(pod)
 	described := backend.Pod{
@@ -25,10 +36,9 @@ func (b *Backend) describe(pod *corev1.Pod) backend.Pod {
 		Exit:     cmp.Or(exitOf(pod), failedStart(pod, warnings)),
 		Stall:    cmp.Or(unschedulable(pod), setupStall(pod, warnings)),
 	}
-	// The kubelet reports the installer's end before it starts the agent.
-	if installed := statusOf(pod.Status.InitContainerStatuses, agentName).State.Terminated; installed != nil && pod.Status.PodIP != "" {
+	// Nothing listens until the agent is installed, and the kubelet reports that before it starts the agent.
+	if statusOf(pod.Status.InitContainerStatuses, agentName).State.Terminated != nil && pod.Status.PodIP != "" {
 		described.Address = net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(backend.AgentPort))
-		described.TLS = strings.Contains(installed.Message, agent.SpeaksTLS)
 	}
 	// A webhook may have put a container of its own first.
 	for _, v := range containerOf(pod, functionContainer).Env {
@@ -65,7 +75,7 @@ func exitOf(pod *corev1.Pod) *problem.Error {
 	if pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != "" {
 		return problem.Errorf(problem.Unknown, "its node ended it (%s): %s", pod.Status.Reason, oneLine(pod.Status.Message))
 	}
-	// A pod that was a spare restarts its container, and ending the spare's was no fault.
+	// A pod that was a spare restarts its container, and the end of the spare's own container is no failure.
 	status := functionStatus(pod)
 	for _, ended := range []*corev1.ContainerStateTerminated{status.LastTerminationState.Terminated, status.State.Terminated} {
 		if spare, swapped := pod.Annotations[annotationSpareContainer]; ended != nil && (!swapped || ended.ContainerID != spare) {
@@ -78,8 +88,8 @@ func exitOf(pod *corev1.Pod) *problem.Error {
 		}
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		if fault := cannotStart(containerOf(pod, status.Name), status.State.Waiting); fault != nil {
-			return fault
+		if failure := cannotStart(containerOf(pod, status.Name), status.State.Waiting); failure != nil {
+			return failure
 		}
 	}
 	if pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded {
@@ -92,10 +102,11 @@ func terminated(container string, ended *corev1.ContainerStateTerminated) *probl
 	if ended.Reason == "OOMKilled" {
 		return backend.OutOfMemory()
 	}
-	return problem.Errorf(problem.Unknown, "its container %s exited with code %d: %s", container, ended.ExitCode, cmp.Or(oneLine(ended.Message), ended.Reason))
+	return problem.Errorf(problem.Unknown, "its container %s exited with code %d: %s",
+		container, ended.ExitCode, cmp.Or(oneLine(ended.Message), ended.Reason))
 }
 
-// cannotStart does not wait for the kubelet to try again: that takes it ten seconds and more, and a new pod less.
+// cannotStart counts the kubelet's first failure as final, since a new pod starts sooner than its retry, ten seconds later.
 func cannotStart(container corev1.Container, waiting *corev1.ContainerStateWaiting) *problem.Error {
 	if waiting == nil {
 		return nil
@@ -104,7 +115,8 @@ func cannotStart(container corev1.Container, waiting *corev1.ContainerStateWaiti
 	case "ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "RegistryUnavailable", "SignatureValidationFailed":
 		switch container.Name {
 		case functionContainer:
-			return backend.PullFault(container.Image, oneLine(waiting.Message), "spec.imagePullSecrets or --image-pull-secret")
+			credentials := backend.Credentials{Where: "spec.imagePullSecrets or --image-pull-secret", InSpec: true}
+			return backend.PullFailure(container.Image, oneLine(waiting.Message), credentials)
 		case agentName:
 			return problem.Errorf(fnfleetv1.ReasonImagePullFailed, "cannot pull the agent's image %s: %s", container.Image, oneLine(waiting.Message)).
 				WithFix("correct --agent-image, or give --image-pull-secret")
@@ -132,7 +144,7 @@ func unschedulable(pod *corev1.Pod) *problem.Error {
 
 func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
 
-// stallAfter lets the kubelet get over a hiccup before its warning counts.
+// stallAfter gives the kubelet time to recover from a brief failure before its warning counts.
 const stallAfter = 3 * time.Second
 
 // warningsOf returns the warning events of a pod whose function has not started.
@@ -158,12 +170,13 @@ func failedStart(pod *corev1.Pod, warnings []*corev1.Event) *problem.Error {
 		if event.Reason != "Failed" || container.Name == "" {
 			continue
 		}
-		if cause, ok := strings.CutPrefix(event.Message, `Failed to pull image "`+container.Image+`": `); ok && (!wasSpare || name == functionContainer) {
-			return cannotStart(container, &corev1.ContainerStateWaiting{Reason: "ErrImagePull", Message: cause})
+		// A pod that was a spare has recovered from its earlier warnings, so only the pull of the function's image counts.
+		pull := messages.pullEvent.FindStringSubmatch(event.Message)
+		if pull != nil && pull[1] == container.Image && (!wasSpare || name == functionContainer) {
+			return cannotStart(container, &corev1.ContainerStateWaiting{Reason: "ErrImagePull", Message: pull[2]})
 		}
-		// A single word only repeats another event's kind of failure. A spare has got over its early ones.
-		if cause, ok := strings.CutPrefix(event.Message, "Error: "); ok && strings.Contains(cause, " ") && !wasSpare {
-			return cannotStart(container, &corev1.ContainerStateWaiting{Reason: "CreateContainerError", Message: cause})
+		if start := messages.startEvent.FindStringSubmatch(event.Message); start != nil && !wasSpare {
+			return cannotStart(container, &corev1.ContainerStateWaiting{Reason: "CreateContainerError", Message: start[1]})
 		}
 	}
 	return nil

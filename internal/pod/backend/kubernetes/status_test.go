@@ -1,13 +1,16 @@
 package kubernetes
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/tools/cache"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
@@ -31,7 +34,7 @@ func TestExit(t *testing.T) {
 		pod.Spec.Containers, pod.Spec.InitContainers = []corev1.Container{{Name: functionContainer, Image: "fn"}}, []corev1.Container{{Name: agentName}}
 		got := exitOf(&pod)
 		if (got == nil) != (tc.words == "") || got != nil && (got.Reason.Public() != tc.reason || got.Permanent || !strings.Contains(got.Error(), tc.words)) {
-			t.Errorf("%s: got %#v, want a passing fault with %q and %q", name, got, tc.reason, tc.words)
+			t.Errorf("%s: got %#v, want a passing failure with %q and %q", name, got, tc.reason, tc.words)
 		}
 	}
 }
@@ -40,15 +43,28 @@ func noWarnings() cache.Indexer {
 	return cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{byPod: func(any) ([]string, error) { return []string{""}, nil }})
 }
 
-func TestTheInstallerSaysWhetherTheAgentSpeaksTLS(t *testing.T) {
+func TestAPodHasAnAddressOnceItsAgentIsInstalled(t *testing.T) {
 	for state, want := range map[string]backend.Pod{
 		"running: {}":    {},
 		"terminated: {}": {Address: "192.0.2.1:9446"},
-		"terminated: {message: this fnfleet-agent speaks TLS}": {Address: "192.0.2.1:9446", TLS: true},
 	} {
 		pod := from[corev1.Pod](t, "status: {podIP: 192.0.2.1, initContainerStatuses: [{name: fnfleet-agent, state: {"+state+"}}]}")
 		if got := (&Backend{warnings: noWarnings()}).describe(&pod); got != want {
 			t.Errorf("%s: got %+v, want %+v", state, got, want)
+		}
+	}
+}
+
+func TestARefusalForAQuotaHasItsOwnReason(t *testing.T) {
+	for cause, want := range map[string]problem.Reason{
+		"exceeded quota: small, requested: pods=1":         fnfleetv1.ReasonQuotaExceeded,
+		"failed quota: small: must specify limits.cpu":     fnfleetv1.ReasonQuotaExceeded,
+		`violates PodSecurity "restricted:latest": a rule`: problem.Unknown,
+	} {
+		refused := apierrors.NewForbidden(corev1.Resource("pods"), "fn", errors.New(cause))
+		got := problem.From((&Backend{Cluster: &Cluster{}}).refusal("fn", refused))
+		if got.Reason != want || got.FixInSpec != (want != problem.Unknown) || !strings.Contains(got.Error(), cause) {
+			t.Errorf("%s: got %#v, want the reason %s", cause, got, want)
 		}
 	}
 }

@@ -1,5 +1,5 @@
-// Package process runs pods as processes of this machine. It suits one host, and isolates a function
-// no more than any program of the same user. Agents listen on loopback, and are called in plaintext.
+// Package process is the backend that runs pods as processes of this machine. It runs no images, and isolates a function
+// no more than any other program of the same user. Agents listen on loopback, and are called in plaintext.
 //
 // A pod is a folder, named after it, inside the fleet's folder:
 //
@@ -128,7 +128,7 @@ func (b *Backend) Children() []backend.Pod {
 // Create implements [backend.Backend].
 func (b *Backend) Create(ctx context.Context, p *pool.Pool, name, secret string) (backend.Pod, error) {
 	if p.Spec.Container != nil {
-		return backend.Pod{}, errors.New("the process backend runs no images; give every role the same --backend")
+		return backend.Pod{}, problem.Errorf(problem.Unknown, "the process backend runs no images").WithFix("give every role the same --backend")
 	}
 	r := record{Format: format, Function: p.Spec.Function, Pool: p.ID, Secret: secret}
 	if err := b.start(ctx, name, &r, b.cfg.Echo != nil && b.cfg.Tethered && p.Spec.IsHTTP()); err != nil {
@@ -138,7 +138,7 @@ func (b *Backend) Create(ctx context.Context, p *pool.Pool, name, secret string)
 }
 
 func (b *Backend) start(ctx context.Context, name string, r *record, echo bool) error {
-	// The record comes first: a folder without one is nobody's to delete.
+	// The record is made first, as Delete leaves a folder alone that has none.
 	if err := os.MkdirAll(b.path(name), 0o700); err != nil {
 		return err
 	}
@@ -179,7 +179,7 @@ func (b *Backend) start(ctx context.Context, name string, r *record, echo bool) 
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + work, "TMPDIR=" + work, b.marker(name)}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = lock, output, log // as standard input, the lock reaches none of the function's processes
 	if echo {
-		cmd.Stdout = struct{ io.Writer }{b.cfg.Echo} // by way of a pipe, as the agent would cut a file short
+		cmd.Stdout = struct{ io.Writer }{b.cfg.Echo} // hiding the file makes exec use a pipe: the agent truncates a file that grows
 	}
 	cmd.ExtraFiles = []*os.File{socket, theirs}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -221,7 +221,7 @@ func (b *Backend) Delete(ctx context.Context, name string) error {
 	if err := b.stop(ctx, name); err != nil {
 		return fmt.Errorf("stop pod %s: %w", name, err)
 	}
-	killStrays(b.marker(name))
+	killOrphans(b.marker(name))
 	if !b.exists(name) {
 		return nil
 	}
@@ -274,25 +274,25 @@ func (b *Backend) stop(ctx context.Context, name string) error {
 	}
 }
 
-// maxSweeps bounds the chase of processes that keep forking.
-const maxSweeps = 10
+// maxScans bounds the search for processes that keep forking.
+const maxScans = 10
 
 // marker is in the environment of every process of a pod. It names the pod's folder, as the name
 // alone could be that of another fleet's pod.
 func (b *Backend) marker(name string) string { return "FNFLEET_POD_DIR=" + b.path(name) }
 
-// killStrays ends what an agent could not: the processes of one that was killed, and those that left
+// killOrphans ends what an agent could not: the processes of an agent that was killed, and those that left
 // their process group. It finds them in /proc, so only on Linux.
-func killStrays(marker string) {
-	// A stray may fork between being listed and being killed.
-	for range maxSweeps {
-		if !sweep(marker) {
+func killOrphans(marker string) {
+	// An orphan may fork between being listed and being killed.
+	for range maxScans {
+		if !killMarked(marker) {
 			return
 		}
 	}
 }
 
-func sweep(marker string) (found bool) {
+func killMarked(marker string) (found bool) {
 	environments, _ := filepath.Glob("/proc/[0-9]*/environ")
 	for _, path := range environments {
 		environment, _ := os.ReadFile(path) //nolint:gosec // from the glob above

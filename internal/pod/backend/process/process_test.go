@@ -33,7 +33,6 @@ func TestConformance(t *testing.T) {
 			t.Helper()
 			testkit.Check(t, syscall.Kill(agentPID(t, open(filepath.Join(root, fleet)), pod.Name), syscall.SIGKILL))
 		},
-		Loopback: true,
 	})
 }
 
