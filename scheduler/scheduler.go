@@ -7,7 +7,6 @@ package scheduler
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -112,15 +111,4 @@ func (s *scheduler) task(name string, ticks time.Duration, run func(context.Cont
 		s.runs.WithLabelValues(name, result).Inc()
 		s.Log.Debug("task ran", "task", name, "slot", slot, "result", result)
 	}}
-}
-
-// eachPool visits every pool, whatever becomes of the others.
-func eachPool(pools []store.PoolEntry, visit func(store.PoolEntry) error) error {
-	var errs []error
-	for _, p := range pools {
-		if err := visit(p); err != nil {
-			errs = append(errs, fmt.Errorf("pool %s of %s: %w", p.ID, p.Function, err))
-		}
-	}
-	return errors.Join(errs...)
 }

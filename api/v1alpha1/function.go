@@ -1,6 +1,9 @@
 package v1alpha1
 
 import (
+	"cmp"
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -251,4 +254,73 @@ func (s *FunctionSpec) IsShared() bool {
 // IsServer reports whether the function is a server, where others are a process for each call.
 func (s *FunctionSpec) IsServer() bool {
 	return s.Protocol == ProtocolCrossplane || s.Protocol == ProtocolHTTP || s.Endpoint != ""
+}
+
+// The types of a function's conditions.
+const (
+	// ConditionAccepted holds while the fleet's catalog has the spec as it is now.
+	ConditionAccepted = "Accepted"
+	// ConditionReady holds while the function is accepted and nothing is known to keep its calls from
+	// running. A function with no pod can be ready.
+	ConditionReady = "Ready"
+	// ConditionUpToDate holds while the newest revision of a function's source is built, has loaded, and takes the calls.
+	ConditionUpToDate = "UpToDate"
+	// ConditionResponsive is false from when a call to an HTTP function times out until another is answered.
+	ConditionResponsive = "Responsive"
+)
+
+// FunctionStatus is what the fleet reports on a function in a cluster.
+type FunctionStatus struct {
+	// ObservedGeneration is the generation that the rest describes.
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// Image is the digest that new jobs run.
+	Image string `json:"image,omitempty"`
+	// Commit is the Git commit that new jobs run.
+	Commit string `json:"commit,omitempty"`
+	// Artifact is where its build is stored.
+	Artifact string `json:"artifact,omitempty"`
+	// Pool takes new jobs. It changes whenever the pods are replaced.
+	Pool string `json:"pool,omitempty"`
+	// ReadyPods counts the pool's pods that take calls.
+	// +optional
+	ReadyPods int32 `json:"readyPods"`
+	// Conditions has the types Accepted, Ready, UpToDate and Responsive.
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// Default fills in every field that was left out.
+func (f *Function) Default() {
+	f.APIVersion = cmp.Or(f.APIVersion, APIVersion)
+	f.Kind = cmp.Or(f.Kind, FunctionKind)
+
+	s := &f.Spec
+	if s.Source != nil {
+		s.Protocol = cmp.Or(s.Protocol, ProtocolHTTP)
+		s.LoadTimeout = cmp.Or(s.LoadTimeout, &metav1.Duration{Duration: 30 * time.Second})
+		if git := s.Source.Git; git != nil {
+			git.Interval = cmp.Or(git.Interval, &metav1.Duration{Duration: time.Minute})
+		}
+	}
+	if !s.IsProfile() {
+		s.Protocol = cmp.Or(s.Protocol, ProtocolKRM)
+		s.StartAhead = cmp.Or(s.StartAhead, new(s.Protocol == ProtocolKRM && !s.IsServer()))
+	}
+	s.Timeout = cmp.Or(s.Timeout, &metav1.Duration{Duration: time.Minute})
+	s.MaxAttempts = cmp.Or(s.MaxAttempts, new(int32(3)))
+	s.MaxQueued = cmp.Or(s.MaxQueued, new(int32(100_000)))
+	s.Pods.Max = cmp.Or(s.Pods.Max, new(max(4, s.Pods.Min)))
+	if s.IsShared() && s.Endpoint == "" && *s.MaxAttempts == 1 {
+		s.Pods.Concurrency = cmp.Or(s.Pods.Concurrency, new(int32(1)))
+	}
+	if s.IsServer() {
+		s.Pods.Concurrency = cmp.Or(s.Pods.Concurrency, new(int32(16)))
+	}
+	s.Pods.Concurrency = cmp.Or(s.Pods.Concurrency, new(int32(2)))
+	s.Pods.IdleTimeout = cmp.Or(s.Pods.IdleTimeout, &metav1.Duration{Duration: 30 * time.Minute})
+	if c := s.Cache; c != nil {
+		c.TTL = cmp.Or(c.TTL, &metav1.Duration{Duration: time.Hour})
+		c.MaxSize = cmp.Or(c.MaxSize, new(resource.MustParse("32Mi")))
+	}
 }

@@ -2,13 +2,18 @@ package definition
 
 import (
 	"errors"
+	"fmt"
 	"maps"
+	"regexp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
 // Converter is a foreign object that becomes one Function and leaves no trace of itself. It is asked once
@@ -122,4 +127,104 @@ func (c *Conversion) blame(at *fault) error {
 		return origin.Faultf("gives %s, which %s", at.path, at.problem)
 	}
 	return c.Top.At("spec").Faultf("gives %s, which %s", at.path, at.problem)
+}
+
+// Opaque is a part of a foreign object that has no meaning here. It may hold anything, and is zero if it is
+// left out or null.
+type Opaque struct{ node *yaml.Node }
+
+// Text returns the scalar at a path of keys inside, or "".
+func (o Opaque) Text(path ...string) string { return krm.Value(o.node, path...) }
+
+// Bystander is an object that often stands beside another project's functions, and is not acted on.
+type Bystander struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              Opaque `json:"spec"`
+
+	advise func(spec Opaque) string
+}
+
+// NewBystander returns a maker of objects whose note has the advice for their spec.
+func NewBystander(advise func(spec Opaque) string) func() Foreign {
+	return func() Foreign { return &Bystander{advise: advise} }
+}
+
+// Unused implements [Supporter].
+func (b *Bystander) Unused(top Field) { top.Notef("is not honoured; %s", b.advise(b.Spec)) }
+
+// Variables turns a container's environment into a function's. In a container, a later variable replaces an
+// earlier one of its name, and $(NAME) stands for an earlier one's value. A function's are taken as written.
+type Variables struct {
+	// Given are those that the other project sets ahead of the user's.
+	Given map[string]string
+
+	list    []v1alpha1.EnvVar
+	origins []Field
+}
+
+// Add takes in the list at a field.
+func (v *Variables) Add(field Field, env []corev1.EnvVar) error {
+	for i, variable := range env {
+		var err error
+		if variable.Value, err = v.Expand(field.Item(i), variable.Value); err != nil {
+			return err
+		}
+		if earlier := v.index(variable.Name); earlier >= 0 {
+			v.list, v.origins = slices.Delete(v.list, earlier, earlier+1), slices.Delete(v.origins, earlier, earlier+1)
+		}
+		v.list, v.origins = append(v.list, v1alpha1.EnvVar(variable)), append(v.origins, field.Item(i))
+	}
+	return nil
+}
+
+func (v *Variables) index(name string) int {
+	return slices.IndexFunc(v.list, func(e v1alpha1.EnvVar) bool { return e.Name == name })
+}
+
+// Lookup returns the variable of a name and where it was written, or nil.
+func (v *Variables) Lookup(name string) (*v1alpha1.EnvVar, Field) {
+	if i := v.index(name); i >= 0 {
+		return &v.list[i], v.origins[i]
+	}
+	return nil, Field{}
+}
+
+// mostExpanded is the longest variable that Linux passes to a program. It also stops references that double.
+const mostExpanded = 128 << 10
+
+var reference = regexp.MustCompile(`\$\$|\$\([\w.-]+\)`)
+
+// Expand replaces the references in the text at a field.
+func (v *Variables) Expand(field Field, text string) (_ string, err error) {
+	added := 0
+	return reference.ReplaceAllStringFunc(text, func(match string) string {
+		if match == "$$" {
+			return "$"
+		}
+		name := match[2 : len(match)-1]
+		value, known := v.Given[name]
+		switch earlier, _ := v.Lookup(name); {
+		case earlier != nil && earlier.ValueFrom != nil:
+			err = field.Faultf("refers to %s, whose value only the pod knows, and the fleet expands nothing there; read %s in the code, or give the whole value its own key", match, name)
+		case earlier != nil:
+			value = earlier.Value
+		case !known:
+			field.Notef("refers to %s, which no earlier variable sets, so it stays as written; write the value, or read %s in the code", match, name)
+			return match
+		}
+		if added += len(value); added > mostExpanded {
+			err = field.Faultf("expands to over %d bytes; shorten the variables that it refers to", mostExpanded)
+			return ""
+		}
+		return value
+	}), err
+}
+
+// For returns the variables, as those of the function's field at path.
+func (v *Variables) For(c *Conversion, path string) []v1alpha1.EnvVar {
+	for i, origin := range v.origins {
+		c.From(fmt.Sprintf("%s[%d]", path, i), origin)
+	}
+	return v.list
 }

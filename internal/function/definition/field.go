@@ -61,3 +61,27 @@ func (f Field) Dir() string {
 	}
 	return ""
 }
+
+// fault is a field that is wrong.
+type fault struct{ path, problem string }
+
+func (f *fault) Error() string { return f.path + " " + f.problem }
+
+// Faultf returns the error of the field at path. In a file, it is reported with the field's line.
+func Faultf(path, format string, args ...any) error {
+	return &fault{path: path, problem: fmt.Sprintf(format, args...)}
+}
+
+// locate gives an error the place of the field at path.
+func (d *document) locate(path string, err error) error {
+	return inFile(d.file, atLine(d.line(path), err))
+}
+
+func inFile(file string, err error) error {
+	if file == "" {
+		return err
+	}
+	return fmt.Errorf("%s: %w", file, err)
+}
+
+func atLine(line int, err error) error { return fmt.Errorf("line %d: %w", line, err) }

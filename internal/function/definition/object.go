@@ -58,18 +58,6 @@ type document struct {
 	used bool // by a conversion
 }
 
-// locate gives an error the place of the field at path.
-func (d *document) locate(path string, err error) error {
-	return inFile(d.file, atLine(d.line(path), err))
-}
-
-func inFile(file string, err error) error {
-	if file == "" {
-		return err
-	}
-	return fmt.Errorf("%s: %w", file, err)
-}
-
 // FunctionsOf returns the functions of all objects.
 func FunctionsOf(objects []Object) []*v1alpha1.Function {
 	var functions []*v1alpha1.Function

@@ -4,11 +4,15 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"go.uber.org/goleak"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/function/definition"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -91,4 +95,89 @@ func TestLaterFormatIsRefused(t *testing.T) {
 	if _, err := catalog.New(rdb, fleet).Refresh(t.Context()); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got error %v, want advice to upgrade", err)
 	}
+}
+
+func TestFollowByNotification(t *testing.T) {
+	rdb := testkit.Redis(t)
+	writer, follower := catalog.New(rdb, fleet), catalog.New(rdb, fleet)
+	put(t, writer, cat("fn"))
+	defer testkit.Must(follower.Follow(t.Context(), 0))()
+
+	put(t, writer, function("fn", "command: [tac]"))
+	awaitProgram(t, follower, "tac")
+	testkit.Check(t, writer.Delete(t.Context(), false, "fn"))
+	awaitGone(t, follower)
+}
+
+func TestFollowByPoll(t *testing.T) {
+	rdb := testkit.Redis(t)
+	follower := catalog.New(rdb, fleet)
+	put(t, catalog.New(rdb, fleet), cat("fn"))
+	defer testkit.Must(follower.Follow(t.Context(), 5*time.Millisecond))()
+	awaitProgram(t, follower, "cat")
+
+	// Nobody announces this.
+	testkit.Check(t, rdb.FlushAll(t.Context()).Err())
+	awaitGone(t, follower)
+}
+
+func awaitGone(t *testing.T, c *catalog.Catalog) {
+	t.Helper()
+	testkit.Eventually(t, "fn is unknown", func() bool {
+		_, err := c.Resolve(t.Context(), catalog.Query{Name: "fn"})
+		return errors.Is(err, catalog.ErrUnknown)
+	})
+}
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const fleet, fileA, fileB = "test", "file:/a", "file:/b"
+
+func document(name, spec string) string {
+	return "---\napiVersion: fnfleet.dev/v1alpha1\nkind: Function\nmetadata: {name: " + name + "}\nspec: {" + spec + "}\n"
+}
+
+func function(name, spec string) *v1alpha1.Function {
+	return testkit.Must(definition.Parse([]byte(document(name, spec))))[0]
+}
+
+func cat(name string) *v1alpha1.Function { return function(name, "command: [cat]") }
+
+func put(t *testing.T, c *catalog.Catalog, f *v1alpha1.Function) *catalog.Entry {
+	t.Helper()
+	snapshot, err := c.Put(t.Context(), []*v1alpha1.Function{f})
+	testkit.Check(t, err)
+	return snapshot.ByName(f.Name)
+}
+
+func define(t *testing.T, c *catalog.Catalog, source string, functions ...*v1alpha1.Function) *catalog.Snapshot {
+	t.Helper()
+	testkit.Check(t, c.Sync(t.Context(), source, functions))
+	snapshot, err := c.Refresh(t.Context())
+	testkit.Check(t, err)
+	return snapshot
+}
+
+// wantOwners checks the source of each function in Redis.
+func wantOwners(t *testing.T, c *catalog.Catalog, want map[string]string) {
+	t.Helper()
+	got := map[string]string{}
+	for _, entry := range testkit.Must(c.Refresh(t.Context())).Entries() {
+		if entry.Source != catalog.SourceBuiltin {
+			got[entry.Function.Name] = entry.Source
+		}
+	}
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+		t.Errorf("owners (-want +got):\n%s", diff)
+	}
+}
+
+// awaitProgram waits until the function "fn" runs program. For a name that it knows, Resolve does not
+// ask Redis.
+func awaitProgram(t *testing.T, c *catalog.Catalog, program string) {
+	t.Helper()
+	testkit.Eventually(t, "fn runs "+program, func() bool {
+		entry, err := c.Resolve(t.Context(), catalog.Query{Name: "fn"})
+		return err == nil && entry.Pool.Spec.Command[0] == program
+	})
 }

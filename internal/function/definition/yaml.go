@@ -1,6 +1,7 @@
 package definition
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"reflect"
@@ -10,27 +11,19 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
 // Decoding walks the YAML beside the Go type, where the usual way goes through JSON. That way knows no
 // line numbers, and changes text that looks like something else: the argument 1.10 would become "1.1",
 // and "no" would become "false".
-
-// fault is a field that is wrong.
-type fault struct{ path, problem string }
-
-func (f *fault) Error() string { return f.path + " " + f.problem }
-
-// Faultf returns the error of the field at path. In a file, it is reported with the field's line.
-func Faultf(path, format string, args ...any) error {
-	return &fault{path: path, problem: fmt.Sprintf(format, args...)}
-}
 
 // decoder remembers the line of each field that it has seen.
 type decoder struct {
@@ -50,8 +43,6 @@ func (d decoder) line(path string) int {
 	}
 	return d.lines[path]
 }
-
-func atLine(line int, err error) error { return fmt.Errorf("line %d: %w", line, err) }
 
 var longExponent = regexp.MustCompile(`[eE][-+]?\d{3}`)
 
@@ -202,4 +193,37 @@ func show(n *yaml.Node) string {
 	default:
 		return strconv.Quote(n.Value)
 	}
+}
+
+// Encode returns YAML that reads back as f, whose defaults are filled in. It leaves out what they would restore.
+func Encode(f *v1alpha1.Function) ([]byte, error) {
+	short := f.DeepCopy()
+	parts := []any{&short.Spec, &short.Spec.Pods}
+	if code := short.Spec.Source; code != nil && code.Git != nil {
+		parts = append(parts, code.Git)
+	}
+	for _, part := range parts {
+		for _, field := range reflect.ValueOf(part).Elem().Fields() {
+			value := reflect.ValueOf(field.Interface())
+			field.SetZero()
+			restored := short.DeepCopy()
+			if restored.Default(); !equality.Semantic.DeepEqual(restored, f) {
+				field.Set(value)
+			}
+		}
+	}
+	// By way of JSON, the fields have their names and keep their order.
+	data, err := json.Marshal(short)
+	if err != nil {
+		return nil, err
+	}
+	documents, err := krm.Parse(data)
+	if err != nil {
+		return nil, err
+	}
+	root := documents[0].Content[0]
+	head := krm.Mapping(krm.String("apiVersion"), krm.Get(root, "apiVersion"))
+	krm.Delete(root, "apiVersion")
+	head.Content = append(head.Content, root.Content...)
+	return yaml.Marshal(head)
 }
