@@ -1,8 +1,9 @@
 // Package scheduler does a fleet's housekeeping: it recovers from dead workers, warms pods up, collects
-// idle ones, keeps the registry and the backend in agreement, and has functions' source built.
+// idle ones, keeps the registry and the backend in agreement, and has functions' source built. No call passes through it.
+// This file runs the periodic tasks, and tasks.go says what each does.
 //
 // Replicas share the work through an asynq queue, with no leader. Each task is safe to run twice, and
-// one that fails is made good by its next run.
+// the next run does what a failed one left undone.
 package scheduler
 
 import (
@@ -29,7 +30,7 @@ import (
 const (
 	// convergeTicks is how many ticks pass between two listings of the backend.
 	convergeTicks = 5
-	// pruneTicks is how many pass between two searches for code that is not needed.
+	// pruneTicks is how many ticks pass between two searches for code that is not needed.
 	pruneTicks = 60
 	// taskTimeout keeps a task that hangs from blocking its successors for ever.
 	taskTimeout = time.Minute
@@ -42,7 +43,7 @@ type Config struct {
 	Resolver *resolve.Resolver
 	Launcher *launch.Launcher
 	Secrets  secrets.Reader
-	// Spares is how many spare pods to keep, if the backend has such.
+	// Spares is how many spare pods to keep, if the backend supports them.
 	Spares int
 	// Tick is the period of the tasks. All replicas need the same.
 	Tick time.Duration
@@ -73,10 +74,10 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		s.task("converge", convergeTicks, s.converge),
 		s.task("prune", pruneTicks, s.prune),
 	}
-	if sparer, ok := cfg.Launcher.Backend.(backend.SpareKeeper); ok {
-		tasks = append(tasks, s.task("spares", 1, func(ctx context.Context) error { return sparer.KeepSpares(ctx, cfg.Spares) }))
+	if spares := s.spares(); spares != nil {
+		tasks = append(tasks, s.task("spares", 1, spares))
 	}
-	unfollow, err := cfg.Catalog.Follow(ctx, 0) // the tasks look too
+	unfollow, err := cfg.Catalog.Follow(ctx, 0) // no polling, because the tasks refresh the catalog
 	if err != nil {
 		return fmt.Errorf("follow the catalog: %w", err)
 	}
@@ -99,6 +100,7 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	return err
 }
 
+// task gives run a period, a timeout, a metric and a log line.
 func (s *scheduler) task(name string, ticks time.Duration, run func(context.Context) error) queue.PeriodicTask {
 	return queue.PeriodicTask{Name: name, Every: ticks * s.Tick, Run: func(ctx context.Context, slot int64) {
 		bounded, cancel := context.WithTimeout(ctx, taskTimeout)

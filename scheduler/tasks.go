@@ -14,7 +14,7 @@ import (
 )
 
 // recover ends or retries what nobody else will: jobs past their deadline, and the leases,
-// reservations and tickets of workers that died.
+// reservations and tasks of workers that died.
 func (s *scheduler) recover(ctx context.Context) error {
 	pools, err := s.Store.ActivePools(ctx)
 	if err != nil {
@@ -24,11 +24,11 @@ func (s *scheduler) recover(ctx context.Context) error {
 		_, err := s.Store.Recover(ctx, p.ID)
 		return err
 	})
-	return errors.Join(err, s.survey(ctx, pools))
+	return errors.Join(err, s.checkBacklogs(ctx, pools))
 }
 
-// survey records each function's backlog, and mends a pause that has reached only some of its pools.
-func (s *scheduler) survey(ctx context.Context, pools []store.PoolEntry) error {
+// checkBacklogs reports each function's backlog, and completes a pause or a resume that has reached only some of its pools.
+func (s *scheduler) checkBacklogs(ctx context.Context, pools []store.PoolEntry) error {
 	if len(pools) == 0 {
 		return nil
 	}
@@ -42,7 +42,8 @@ func (s *scheduler) survey(ctx context.Context, pools []store.PoolEntry) error {
 	}
 	due := map[string]int64{}
 	for _, b := range backlogs {
-		if due[b.Function] += b.Jobs; b.Paused != (pauses[b.Function] != nil) {
+		due[b.Function] += b.Jobs
+		if b.Paused != (pauses[b.Function] != nil) {
 			err = errors.Join(err, s.Store.SyncPause(ctx, b.Function))
 		}
 	}
@@ -62,16 +63,21 @@ func (s *scheduler) warm(ctx context.Context) error {
 		if f.Function.Spec.Pods.Min == 0 {
 			continue
 		}
-		// Why an image cannot run shows in the function's listing.
+		// An image that cannot run is no failure of this task: the function's listing shows why.
 		if p, unresolved := s.Resolver.Peek(ctx, f); unresolved == nil {
 			err = errors.Join(err, s.Launcher.Grow(ctx, p, store.Warm))
 		}
 	}
-	return errors.Join(err, s.warmUp(ctx, functions), s.refill(ctx, functions))
+	err = errors.Join(err, s.warmProfiles(ctx, functions))
+	generic, _ := s.Resolver.Generic(ctx, functions)
+	for _, p := range generic {
+		err = errors.Join(err, s.Launcher.Grow(ctx, p, store.Warm))
+	}
+	return err
 }
 
-// warmUp gives the image that a profile names its first pod, once, as soon as the image can be found.
-func (s *scheduler) warmUp(ctx context.Context, functions *catalog.Snapshot) error {
+// warmProfiles gives the image that a profile names its first pod, once, as soon as the image can be found.
+func (s *scheduler) warmProfiles(ctx context.Context, functions *catalog.Snapshot) error {
 	profiles, err := s.Catalog.Cold(ctx, functions)
 	for _, profile := range profiles {
 		p, unresolved := s.Resolver.Peek(ctx, profile.WarmUp())
@@ -87,16 +93,7 @@ func (s *scheduler) warmUp(ctx context.Context, functions *catalog.Snapshot) err
 	return err
 }
 
-// refill starts the pods that generic pools lack.
-func (s *scheduler) refill(ctx context.Context, functions *catalog.Snapshot) (err error) {
-	pools, _ := s.Resolver.Generic(ctx, functions)
-	for _, p := range pools {
-		err = errors.Join(err, s.Launcher.Grow(ctx, p, store.Warm))
-	}
-	return err
-}
-
-// collect deletes expired results and pods that are not needed, and lets empty pools sleep.
+// collect deletes expired results and pods that are not needed, and deactivates empty pools.
 func (s *scheduler) collect(ctx context.Context) error {
 	pools, err := s.Store.Collectable(ctx)
 	if err != nil || len(pools) == 0 {
@@ -114,7 +111,7 @@ func (s *scheduler) collect(ctx context.Context) error {
 			return err
 		}
 		if current != nil && current.Revision > collected.Revision {
-			err = s.Store.Open(ctx, current) // its limits changed, and no job has brought them yet
+			err = s.Store.Open(ctx, current) // stores the new limits, which would otherwise wait for the next job
 		}
 		for _, name := range collected.Drained {
 			err = errors.Join(err, s.Launcher.Delete(ctx, p.ID, name))
@@ -152,27 +149,32 @@ func (s *scheduler) converge(ctx context.Context) error {
 		actual[pod.Name] = pod
 	}
 	for _, pod := range before {
-		virtual := pod.GetAddress() == ""
-		if found, exists := actual[pod.GetName()]; pod.GetState() != fnfleetv1.PodState_POD_STATE_READY || virtual || exists && found.Exit == nil {
-			continue
-		}
-		// The listing may be too old to have the pod.
-		found, unsure := s.Launcher.Backend.Get(ctx, pod.GetName())
-		if err = errors.Join(err, unsure); unsure == nil && found.Exit != nil {
-			s.Log.Warn("evicting a pod that has vanished", "pod", pod.GetName(), "cause", found.Exit)
-			err = errors.Join(err, s.Launcher.Evict(ctx, pod.GetPool(), pod.GetName()))
+		found, exists := actual[pod.GetName()]
+		running, virtual := exists && found.Exit == nil, pod.GetAddress() == ""
+		if pod.GetState() == fnfleetv1.PodState_POD_STATE_READY && !running && !virtual {
+			err = errors.Join(err, s.evictIfGone(ctx, pod))
 		}
 	}
 
 	for _, pod := range append(before, after...) {
 		delete(actual, pod.GetName())
 	}
-	return errors.Join(err, s.claim(ctx, actual, functions))
+	return errors.Join(err, s.adoptOrDelete(ctx, actual, functions))
 }
 
-// claim adopts the unknown pods that a function can use, and deletes the rest. A live one is deleted
-// only on second sight: when Redis has lost the registry, the catalog too needs a moment to refill.
-func (s *scheduler) claim(ctx context.Context, unknown map[string]backend.Pod, functions *catalog.Snapshot) (err error) {
+// evictIfGone asks the backend about the pod itself, because a listing may be too old to have it.
+func (s *scheduler) evictIfGone(ctx context.Context, pod *fnfleetv1.Pod) error {
+	found, err := s.Launcher.Backend.Get(ctx, pod.GetName())
+	if err != nil || found.Exit == nil {
+		return err
+	}
+	s.Log.Warn("evicting a pod that has vanished", "pod", pod.GetName(), "cause", found.Exit)
+	return s.Launcher.Evict(ctx, pod.GetPool(), pod.GetName())
+}
+
+// adoptOrDelete adopts the unknown pods that a function can use, and deletes the rest. It deletes a running pod only when
+// it finds it for the second time: when Redis has lost the registry, the catalog too needs a moment to refill.
+func (s *scheduler) adoptOrDelete(ctx context.Context, unknown map[string]backend.Pod, functions *catalog.Snapshot) (err error) {
 	for _, pod := range unknown {
 		_, seenBefore := s.unknown[pod.Name]
 		if current, undecided := s.Resolver.Current(ctx, functions, pod.Function, pod.Pool); current != nil && pod.Exit == nil {
@@ -208,11 +210,11 @@ func (s *scheduler) prune(ctx context.Context) error {
 		}
 	}
 	// The pools are read second, so a release that has just been replaced is in one or the other.
-	awake, err := s.Store.ActivePools(ctx)
+	active, err := s.Store.ActivePools(ctx)
 	if err != nil {
 		return err
 	}
-	for _, entry := range awake {
+	for _, entry := range active {
 		if functions.ByPool(entry.ID) != nil || pool.IsImage(entry.Function) {
 			continue
 		}
@@ -225,7 +227,16 @@ func (s *scheduler) prune(ctx context.Context) error {
 	return s.Launcher.Artifacts.Collect(ctx, keep, keepArtifact)
 }
 
-// eachPool visits every pool, whatever becomes of the others.
+// spares returns the task that keeps the configured number of spare pods, or nil if the backend has none.
+func (s *scheduler) spares() func(context.Context) error {
+	spares, ok := s.Launcher.Backend.(backend.SpareKeeper)
+	if !ok {
+		return nil
+	}
+	return func(ctx context.Context) error { return spares.KeepSpares(ctx, s.Spares) }
+}
+
+// eachPool visits every pool, even after a visit has failed, and joins the errors.
 func eachPool(pools []store.PoolEntry, visit func(store.PoolEntry) error) error {
 	var errs []error
 	for _, p := range pools {

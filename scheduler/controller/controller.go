@@ -1,8 +1,8 @@
 // Package controller fills the catalog from resources in Kubernetes, and reports on each in its
-// status. There is a controller for each kind, and of the schedulers one at a time leads it.
+// status. There is a controller for each kind, and one elected scheduler runs it. It starts no pod, and no call passes through it.
 //
-// Every change leads to one pass over all functions, and so does the clock: a pass also refills a
-// catalog that Redis has lost, and follows what happens to images and pods, of which no event tells.
+// A pass reconciles all the resources of a kind. One runs after every change, and also periodically: Kubernetes sends no
+// event when Redis loses the catalog, or when something happens to an image or a pool.
 package controller
 
 import (
@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -39,6 +40,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/repeat"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 )
 
@@ -70,19 +72,20 @@ type Controller struct {
 	Config
 	kind  schema.GroupVersionKind
 	lease string
-	// newPass begins a term as the leader.
+	// newPass is called for each election, and returns the function that makes a pass.
 	newPass func(manager.Manager) func(context.Context) error
-	// readsStatus has a change to a resource's status lead to a pass too.
+	// readsStatus makes a change to a resource's status trigger a pass too.
 	readsStatus bool
 	// cached is the namespace whose objects a pass reads, if that is not the fleet's.
 	cached string
-	// noCRD is called when the cluster lacks the kind, and returns how loudly to say so.
+	// noCRD is called when the cluster lacks the kind, and returns the level at which to log that.
 	noCRD func(context.Context) slog.Level
-	// beat is when the lead was taken or a pass ended, and nil while another replica leads.
+	// beat is when this replica was elected or last ended a pass. It is nil while another replica leads.
 	beat atomic.Pointer[time.Time]
 }
 
-// Alive fails if this replica leads and makes no progress. An outage of Redis or of a registry is progress.
+// Alive fails if this replica leads and makes no progress. A pass that fails, as during an outage of Redis or
+// of a registry, counts as progress, because a restart would not help.
 func (c *Controller) Alive() error {
 	if beat := c.beat.Load(); beat != nil && time.Since(*beat) > stuckAfter {
 		return fmt.Errorf("the controller has been stuck for %s", time.Since(*beat).Round(time.Second))
@@ -90,28 +93,28 @@ func (c *Controller) Alive() error {
 	return nil
 }
 
-// Run stands for election, and leads when it is elected, until ctx ends. The scheduler's other work does
+// Run takes part in leader election, and reconciles while it leads, until ctx ends. The scheduler's other work does
 // not depend on it, so its failures only show in the log.
 func (c *Controller) Run(ctx context.Context) {
-	var reported string
+	var failures repeat.Filter
 	for ctx.Err() == nil {
-		err, level := c.term(ctx), slog.LevelWarn
+		err, level := c.runManager(ctx), slog.LevelWarn
 		if meta.IsNoMatchError(err) {
 			err, level = errors.New("the cluster has no CRD for it; apply that to define functions there"), c.noCRD(ctx)
 		}
-		if err != nil && ctx.Err() == nil && err.Error() != reported {
-			reported = err.Error()
+		if ctx.Err() == nil && failures.IsNew(err) {
 			c.Log.Log(ctx, level, "the controller is not running", "kind", c.kind.GroupKind(), "error", err)
 		}
 		sleep.For(ctx, restartPause)
 	}
 }
 
-func (c *Controller) term(ctx context.Context) error {
+// runManager waits to be elected, and makes passes until it loses the lease or ctx ends.
+func (c *Controller) runManager(ctx context.Context) error {
 	mgr, err := manager.New(c.REST, manager.Options{
 		Cache:                         cache.Options{DefaultNamespaces: map[string]cache.Config{cmp.Or(c.cached, c.Namespace): {}}},
 		Client:                        client.Options{Cache: &client.CacheOptions{Unstructured: true}},
-		Controller:                    config.Controller{SkipNameValidation: new(true)}, // each term has one of the same name
+		Controller:                    config.Controller{SkipNameValidation: new(true)}, // each restart reuses the name
 		Metrics:                       metricsserver.Options{BindAddress: "0"},
 		LeaderElection:                true,
 		LeaderElectionID:              c.lease,
@@ -127,7 +130,7 @@ func (c *Controller) term(ctx context.Context) error {
 	}
 
 	all := reconcile.Request{NamespacedName: types.NamespacedName{Name: "functions"}}
-	// Sources start when the lead is taken. This one has a pass made even if there is no function.
+	// The manager starts its sources once it is elected. This one triggers a first pass even if there is no resource.
 	first := source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 		c.Log.Info("leading the controller", "kind", c.kind.Kind, "namespace", c.Namespace)
 		c.beat.Store(new(time.Now()))
@@ -138,9 +141,9 @@ func (c *Controller) term(ctx context.Context) error {
 	if c.readsStatus {
 		changed = predicate.ResourceVersionChangedPredicate{}
 	}
+	toAll := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{all} })
 	err = builder.ControllerManagedBy(mgr).Named(strings.ToLower(c.kind.Kind)).WatchesRawSource(first).
-		Watches(newObject(c.kind), handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{all} }),
-			builder.WithPredicates(changed)).
+		Watches(newObject(c.kind), toAll, builder.WithPredicates(changed)).
 		Complete(c.heartbeat(c.newPass(mgr)))
 	if err != nil {
 		return err
@@ -149,21 +152,18 @@ func (c *Controller) term(ctx context.Context) error {
 	return mgr.Start(ctx)
 }
 
-// heartbeat makes passes, and notes the end of each.
+// heartbeat runs each pass with a timeout, records its end for [Controller.Alive], and schedules the next.
 func (c *Controller) heartbeat(pass func(context.Context) error) reconcile.Func {
-	var reported string
+	var failures repeat.Filter
 	return func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 		bounded, cancel := context.WithTimeout(ctx, passTimeout)
 		defer cancel()
 		err := pass(bounded)
 		if ctx.Err() != nil {
-			return reconcile.Result{}, nil // the term is over
+			return reconcile.Result{}, nil // this replica no longer leads
 		}
 		c.beat.Store(new(time.Now()))
-		if err == nil {
-			reported = ""
-		} else if err.Error() != reported {
-			reported = err.Error()
+		if failures.IsNew(err) {
 			c.Log.Warn("cannot reconcile", "kind", c.kind.Kind, "error", err)
 		}
 		return reconcile.Result{RequeueAfter: passEvery}, nil
@@ -171,34 +171,42 @@ func (c *Controller) heartbeat(pass func(context.Context) error) reconcile.Func 
 }
 
 // newObject returns a resource without a Go type. A typed cache would fail for all resources if one
-// held a value that the CRD's schema passes and the type does not.
+// stored a value that the CRD's schema passes and the type does not.
 func newObject(kind schema.GroupVersionKind) *unstructured.Unstructured {
 	object := &unstructured.Unstructured{}
 	object.SetGroupVersionKind(kind)
 	return object
 }
 
-func list(ctx context.Context, cluster client.Reader, kind schema.GroupVersionKind, opts ...client.ListOption) ([]unstructured.Unstructured, error) {
+func list(ctx context.Context, from client.Reader, kind schema.GroupVersionKind, opts ...client.ListOption) ([]unstructured.Unstructured, error) {
 	all := &unstructured.UnstructuredList{}
 	all.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	if err := cluster.List(ctx, all, opts...); err != nil {
+	if err := from.List(ctx, all, opts...); err != nil {
 		return nil, fmt.Errorf("list %s resources: %w", kind.Kind, err)
 	}
 	return all.Items, nil
 }
 
-// sync makes wanted all that the catalog has from a source. It writes only if that changes something.
+// sync replaces the catalog's functions from a source with wanted. It writes only if that changes something.
 func (c *Config) sync(ctx context.Context, source string, functions *catalog.Snapshot, wanted []*v1alpha1.Function) error {
-	var held []*v1alpha1.Function
+	var stored []*v1alpha1.Function
 	for _, entry := range functions.Entries() {
 		if entry.Source == source {
-			held = append(held, entry.Function)
+			stored = append(stored, entry.Function)
 		}
 	}
 	slices.SortFunc(wanted, func(a, b *v1alpha1.Function) int { return strings.Compare(a.Name, b.Name) })
-	have, _ := json.Marshal(held) // the catalog's write reports what cannot be encoded
+	have, _ := json.Marshal(stored) // the catalog's write reports what cannot be encoded
 	if want, _ := json.Marshal(wanted); bytes.Equal(have, want) {
 		return nil
 	}
 	return c.Resolver.Catalog.Sync(ctx, source, wanted)
+}
+
+// ignoreStale drops the error of writing a resource that has changed or gone since it was read, as another pass follows.
+func ignoreStale(err error) error {
+	if apierrors.IsConflict(err) {
+		return nil
+	}
+	return client.IgnoreNotFound(err)
 }

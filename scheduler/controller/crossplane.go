@@ -25,7 +25,6 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/convert/functionrevision"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
-	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/certs"
 )
 
@@ -64,8 +63,8 @@ type revisionReconciler struct {
 	client   client.Client
 	uncached client.Reader
 	pools    poolReader
-	// memos holds what the last pass learnt of each revision.
-	memos map[types.UID]*memo
+	// states holds what is remembered of each revision from one pass to the next.
+	states map[types.UID]*revisionState
 	// certified is when the dispatchers' certificate was last found good.
 	certified time.Time
 }
@@ -75,7 +74,7 @@ type installed struct {
 	*functionrevision.Function
 	revisions []*functionrevision.Revision
 	active    *functionrevision.Revision
-	fault     error
+	err       error
 }
 
 func (r *revisionReconciler) source() string { return "crossplane:" + r.where.Namespace }
@@ -85,9 +84,9 @@ func (r *revisionReconciler) pass(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Crossplane fails every call to a revision that has no endpoint, so that waits for nothing else.
-	unpublished := r.publish(ctx, packages)
-	uncertified := r.certify(ctx)
+	// Endpoints come first, because Crossplane fails every call to a revision that has none.
+	publishErr := r.publish(ctx, packages)
+	certificateErr := r.certify(ctx)
 
 	var settings functionrevision.Settings
 	if settings.Images, err = listAs[functionrevision.ImageConfig](ctx, r.client, imageConfigKind); err != nil {
@@ -109,7 +108,7 @@ func (r *revisionReconciler) pass(ctx context.Context) error {
 	if err := r.sync(ctx, r.source(), functions, wanted); err != nil {
 		return err
 	}
-	return errors.Join(unpublished, uncertified, r.report(ctx, packages, uncertified))
+	return errors.Join(publishErr, certificateErr, r.report(ctx, packages, certificateErr))
 }
 
 // listAs reads every resource of a kind into a type that holds part of it.
@@ -134,12 +133,12 @@ func (r *revisionReconciler) installed(ctx context.Context) (packages []*install
 	if err != nil {
 		return nil, err
 	}
-	memos, byPackage := map[types.UID]*memo{}, map[string][]*functionrevision.Revision{}
+	states, byPackage := map[types.UID]*revisionState{}, map[string][]*functionrevision.Revision{}
 	for _, revision := range revisions {
 		name := revision.Labels[functionrevision.LabelPackage]
-		byPackage[name], memos[revision.UID] = append(byPackage[name], revision), cmp.Or(r.memos[revision.UID], &memo{})
+		byPackage[name], states[revision.UID] = append(byPackage[name], revision), cmp.Or(r.states[revision.UID], &revisionState{})
 	}
-	r.memos = memos
+	r.states = states
 	for _, f := range functions {
 		if f.DeletionTimestamp == nil {
 			packages = append(packages, &installed{Function: f, revisions: byPackage[f.Name], active: functionrevision.Active(byPackage[f.Name])})
@@ -148,74 +147,75 @@ func (r *revisionReconciler) installed(ctx context.Context) (packages []*install
 	return packages, nil
 }
 
-// admit returns the function that the catalog is to have, if any. From one revision until the next can run,
-// that is the one it has.
-func (r *revisionReconciler) admit(p *installed, settings functionrevision.Settings, known *catalog.Entry) (held *v1alpha1.Function) {
+// admit returns the function that the catalog should have, if any. Until a new revision can run, that is the stored one.
+func (r *revisionReconciler) admit(p *installed, settings functionrevision.Settings, known *catalog.Entry) (stored *v1alpha1.Function) {
 	if known != nil && !known.YieldsTo(r.source()) {
-		p.fault = fmt.Errorf("a function of this name is defined by %s; rename or remove one", known.Definer())
+		p.err = fmt.Errorf("a function of this name is defined by %s; rename or remove one", known.Definer())
 		return nil
 	}
 	if known != nil && known.Source == r.source() {
-		held = known.Function
+		stored = known.Function
 	}
 	if p.active == nil {
-		return held
+		return stored
 	}
 	f, err := settings.Translate(p.Function, p.active)
-	if err != nil && held != nil {
+	if err != nil && stored != nil {
 		err = fmt.Errorf("%w (its last valid spec stays in force)", err)
 	}
-	p.fault = cmp.Or(p.fault, err)
-	return cmp.Or(f, held)
+	p.err = cmp.Or(p.err, err)
+	return cmp.Or(f, stored)
 }
 
-// A call says which function it is for only by its host, so each function has a Service. That is no alias
-// of another, as not every cluster's DNS serves those.
-
-// publish gives each Function a Service, and each of its revisions that endpoint. An inactive one needs it
-// by the time that it is activated.
-func (r *revisionReconciler) publish(ctx context.Context, packages []*installed) (err error) {
+// publish gives each Function a Service, because only a call's host says which function it is for. The Service is a copy of
+// the dispatchers' and not an ExternalName, which some clusters' DNS does not serve. Every revision gets the endpoint, so
+// that an inactive one has it when it is activated.
+func (r *revisionReconciler) publish(ctx context.Context, packages []*installed) error {
 	model := &corev1.Service{}
-	missing := r.client.Get(ctx, r.where.Service, model)
-	if missing == nil && len(model.Spec.Ports) != 1 {
-		missing = fmt.Errorf("it has %d ports", len(model.Spec.Ports))
+	unusable := r.client.Get(ctx, r.where.Service, model)
+	if unusable == nil && len(model.Spec.Ports) != 1 {
+		unusable = fmt.Errorf("it has %d ports", len(model.Spec.Ports))
 	}
-	if missing != nil {
-		err = fmt.Errorf("cannot use the Service %s: %w; --crossplane-service must name one whose only port leads to --crossplane-listen", r.where.Service, missing)
+	if unusable != nil {
+		err := fmt.Errorf("cannot use the Service %s: %w; --crossplane-service must name one whose only port leads to --crossplane-listen",
+			r.where.Service, unusable)
+		for _, p := range packages {
+			p.err = err
+		}
+		return err
 	}
 	for _, p := range packages {
-		if p.fault = err; err != nil {
-			continue
-		}
-		if p.fault = r.expose(ctx, p.Function, model); p.fault != nil {
+		if p.err = r.expose(ctx, p.Function, model); p.err != nil {
 			continue
 		}
 		endpoint := fmt.Sprintf("dns:///%s.%s.svc:%d", p.Name, model.Namespace, model.Spec.Ports[0].Port)
 		for _, revision := range p.revisions {
-			if failed := r.point(ctx, revision, endpoint); revision == p.active {
-				p.fault = failed
+			if failed := r.setEndpoint(ctx, revision, endpoint); revision == p.active {
+				p.err = failed
 			}
 		}
 	}
-	return err
+	return nil
 }
 
-// expose keeps a copy of the model, which Kubernetes deletes together with the Function.
+// expose creates or updates a Function's copy of the model Service. Kubernetes deletes the copy together with the Function.
 func (r *revisionReconciler) expose(ctx context.Context, f *functionrevision.Function, model *corev1.Service) error {
 	if len(validation.IsDNS1035Label(f.Name)) > 0 {
 		return errors.New("the Function's name cannot be a Service's; use up to 63 lower-case letters, digits and '-', beginning with a letter")
 	}
 	port := model.Spec.Ports[0]
 	port.NodePort = 0
+	owner := metav1.OwnerReference{APIVersion: packageKind.GroupVersion().String(), Kind: packageKind.Kind, Name: f.Name, UID: f.UID}
 	want := &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: f.Name, Namespace: model.Namespace, Labels: map[string]string{functionrevision.LabelPackage: f.Name},
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: packageKind.GroupVersion().String(), Kind: packageKind.Kind, Name: f.Name, UID: f.UID}},
+			OwnerReferences: []metav1.OwnerReference{owner},
 		},
 		Spec: corev1.ServiceSpec{Selector: model.Spec.Selector, Ports: []corev1.ServicePort{port}},
 	}
 
 	have := &corev1.Service{}
+	managed := func(s *corev1.Service) []any { return []any{s.OwnerReferences, s.Spec.Selector, s.Spec.Ports} }
 	err := r.client.Get(ctx, client.ObjectKeyFromObject(want), have)
 	switch {
 	case apierrors.IsNotFound(err):
@@ -223,7 +223,7 @@ func (r *revisionReconciler) expose(ctx context.Context, f *functionrevision.Fun
 	case err != nil:
 	case have.Labels[functionrevision.LabelPackage] != f.Name:
 		return fmt.Errorf("the name is taken by another Service in namespace %s; delete that, or give the Function another name", model.Namespace)
-	case !equality.Semantic.DeepEqual([]any{have.OwnerReferences, have.Spec.Selector, have.Spec.Ports}, []any{want.OwnerReferences, want.Spec.Selector, want.Spec.Ports}):
+	case !equality.Semantic.DeepEqual(managed(have), managed(want)):
 		patch := client.MergeFrom(have.DeepCopy())
 		have.OwnerReferences, have.Spec.Selector, have.Spec.Ports = want.OwnerReferences, want.Spec.Selector, want.Spec.Ports
 		err = client.IgnoreNotFound(r.client.Patch(ctx, have, patch))
@@ -241,14 +241,15 @@ const (
 	certifyEvery = 10 * time.Second
 )
 
-// certify sees to it that the dispatchers' certificate is from Crossplane's authority, for every function's host.
+// certify ensures that the dispatchers' certificate is from Crossplane's authority, for every function's host.
 func (r *revisionReconciler) certify(ctx context.Context) error {
 	if r.where.Certificate.Name == "" || time.Since(r.certified) < certifyEvery {
 		return nil
 	}
 	var root, own corev1.Secret
 	if err := r.uncached.Get(ctx, types.NamespacedName{Namespace: r.where.Namespace, Name: authoritySecret}, &root); err != nil {
-		return fmt.Errorf("cannot read Crossplane's authority in namespace %s: %w; install Crossplane, or correct --crossplane-namespace and the schedulers' rights there", r.where.Namespace, err)
+		return fmt.Errorf("cannot read Crossplane's authority in namespace %s: %w; "+
+			"install Crossplane, or correct --crossplane-namespace and the schedulers' rights there", r.where.Namespace, err)
 	}
 	pair, err := certs.Files(root.Data).Pair()
 	if err != nil {
@@ -274,24 +275,27 @@ func (r *revisionReconciler) certify(ctx context.Context) error {
 
 const (
 	conditionRuntime = "RuntimeHealthy"
-	// contestAfter spaces the writes of an endpoint that another runtime keeps writing too. Crossplane
-	// cancels its calls at each change.
+	// contestAfter is the least time between two writes of an endpoint that another runtime keeps overwriting, because
+	// Crossplane cancels its calls at each change.
 	contestAfter = time.Minute
 )
 
-var errContested = errors.New(`another runtime sets its endpoint too; start Crossplane with --package-runtime="Provider=Deployment;Function=External"`)
+var errContested = errors.New(
+	`another runtime sets its endpoint too; start Crossplane with --package-runtime="Provider=Deployment;Function=External"`)
 
-// memo is what is remembered of a revision.
-type memo struct {
-	// pointed is when its endpoint was last written, over the version before.
-	pointed time.Time
-	before  string
-	// pool is the one that its condition is about.
+// revisionState is what is remembered of a revision.
+type revisionState struct {
+	// endpointSetAt is when the revision's endpoint was last written, and staleVersion is its resource version before that write.
+	endpointSetAt time.Time
+	staleVersion  string
+	// pool is the id of the pool that the revision's condition describes.
 	pool string
 }
 
-// patchStatus applies a patch of a kind. A revision that has gone needs none.
-func (r *revisionReconciler) patchStatus(ctx context.Context, revision *functionrevision.Revision, kind types.PatchType, status any, opts ...client.SubResourcePatchOption) error {
+// patchStatus patches a revision's status. It is no error if the revision has been deleted.
+func (r *revisionReconciler) patchStatus(
+	ctx context.Context, revision *functionrevision.Revision, kind types.PatchType, status any, opts ...client.SubResourcePatchOption,
+) error {
 	object := newObject(revisionKind)
 	object.SetName(revision.Name)
 	object.Object["status"] = status
@@ -305,26 +309,26 @@ func (r *revisionReconciler) patchStatus(ctx context.Context, revision *function
 	return nil
 }
 
-// point sends Crossplane's calls of a revision to an endpoint.
-func (r *revisionReconciler) point(ctx context.Context, revision *functionrevision.Revision, endpoint string) error {
-	status, memo := &revision.Status, r.memos[revision.UID]
+// setEndpoint tells Crossplane where to send a revision's calls.
+func (r *revisionReconciler) setEndpoint(ctx context.Context, revision *functionrevision.Revision, endpoint string) error {
+	status, state := &revision.Status, r.states[revision.UID]
 	switch {
-	case status.Endpoint == endpoint && status.TLSServerSecretName != "" || revision.ResourceVersion == memo.before:
+	case status.Endpoint == endpoint && status.TLSServerSecretName != "" || revision.ResourceVersion == state.staleVersion:
 		return nil
-	case status.Endpoint != "" && status.Endpoint != endpoint && time.Since(memo.pointed) < contestAfter:
+	case status.Endpoint != "" && status.Endpoint != endpoint && time.Since(state.endpointSetAt) < contestAfter:
 		return fmt.Errorf("%s: %w", revision.Name, errContested)
 	}
 	// Crossplane installs no package until this names a Secret of its own namespace that has a certificate.
 	// It reads that only for webhooks, which a function has none of.
 	err := r.patchStatus(ctx, revision, types.MergePatchType, map[string]string{"endpoint": endpoint, "tlsServerSecretName": authoritySecret})
 	if err == nil {
-		memo.pointed, memo.before = time.Now(), revision.ResourceVersion
+		state.endpointSetAt, state.staleVersion = time.Now(), revision.ResourceVersion
 	}
 	return err
 }
 
 // report sets each active revision's condition, from which Crossplane derives its Function's.
-func (r *revisionReconciler) report(ctx context.Context, packages []*installed, uncertified error) error {
+func (r *revisionReconciler) report(ctx context.Context, packages []*installed, certificateErr error) error {
 	pools, err := r.pools.read(ctx, r.Store)
 	if err != nil {
 		return err
@@ -333,14 +337,14 @@ func (r *revisionReconciler) report(ctx context.Context, packages []*installed, 
 		if p.active == nil {
 			continue
 		}
-		if errors.Is(p.fault, errContested) {
-			err = errors.Join(err, p.fault) // the two would take turns at the condition without end
+		if errors.Is(p.err, errContested) {
+			err = errors.Join(err, p.err) // writing the condition would start an endless exchange with the other runtime
 			continue
 		}
 		conditions := p.active.Status.Conditions
-		condition, known := r.conditionOf(ctx, p, cmp.Or(p.fault, uncertified), pools)
+		condition, known := r.conditionOf(ctx, p, cmp.Or(p.err, certificateErr), pools)
 		condition.Type, condition.ObservedGeneration = conditionRuntime, p.active.Generation
-		// A new leader has looked no image up yet, which is no news.
+		// A new leader has not looked the image up yet, and must not replace a known condition with an unknown one.
 		if (known || meta.FindStatusCondition(conditions, conditionRuntime) == nil) && meta.SetStatusCondition(&conditions, condition) {
 			own := map[string]any{"conditions": []any{meta.FindStatusCondition(conditions, conditionRuntime)}}
 			err = errors.Join(err, r.patchStatus(ctx, p.active, types.ApplyPatchType, own, client.ForceOwnership))
@@ -349,26 +353,26 @@ func (r *revisionReconciler) report(ctx context.Context, packages []*installed, 
 	return err
 }
 
-// conditionOf also reports whether the function's image is known.
-func (r *revisionReconciler) conditionOf(ctx context.Context, p *installed, fault error, pools map[string]store.Status) (metav1.Condition, bool) {
-	entry, memo := r.Resolver.Catalog.Current().ByName(p.Name), r.memos[p.active.UID]
+// conditionOf returns the active revision's condition, and whether the function's image is known.
+func (r *revisionReconciler) conditionOf(ctx context.Context, p *installed, failure error, pools poolStatuses) (metav1.Condition, bool) {
+	entry, state := r.Resolver.Catalog.Current().ByName(p.Name), r.states[p.active.UID]
 	switch {
-	case errors.Is(fault, functionrevision.ErrPending):
-		return metav1.Condition{Status: metav1.ConditionUnknown, Reason: "Pending", Message: fault.Error()}, true
-	case fault != nil:
-		return metav1.Condition{Status: metav1.ConditionFalse, Reason: reasonInvalid, Message: fault.Error()}, true
+	case errors.Is(failure, functionrevision.ErrPending):
+		return metav1.Condition{Status: metav1.ConditionUnknown, Reason: "Pending", Message: failure.Error()}, true
+	case failure != nil:
+		return metav1.Condition{Status: metav1.ConditionFalse, Reason: reasonInvalid, Message: failure.Error()}, true
 	case entry == nil:
 		return resolving, false
 	}
-	// A new leader takes the condition to be about the pool that there is.
-	if memo.pool == "" {
+	// A new leader has no memory of the condition's pool, and assumes that it is the current one.
+	if state.pool == "" {
 		if now, err := r.Resolver.Peek(ctx, entry); err == nil {
-			memo.pool = now.ID
+			state.pool = now.ID
 		}
 	}
-	pool, condition := r.health(ctx, entry, pools, memo.pool, meta.FindStatusCondition(p.active.Status.Conditions, conditionRuntime))
+	pool, condition := r.health(ctx, entry, pools, state.pool, meta.FindStatusCondition(p.active.Status.Conditions, conditionRuntime))
 	if pool != nil {
-		memo.pool = pool.ID
+		state.pool = pool.ID
 	}
 	return condition, condition.Status != metav1.ConditionUnknown
 }

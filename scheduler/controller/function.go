@@ -11,7 +11,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -25,7 +24,6 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/function/definition"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
-	"github.com/fnfleet/fnfleet/internal/job/store"
 )
 
 // Reasons why a function is not accepted.
@@ -81,7 +79,8 @@ func (r *reconciler) pass(ctx context.Context) error {
 			f = known.Function // a bad edit does not take a function away from its callers
 			refusal.Message += " (its last valid spec stays in force)"
 		}
-		if resources[i] = (resource{object, refusal}); f != nil {
+		resources[i] = resource{object, refusal}
+		if f != nil {
 			wanted = append(wanted, f)
 		}
 	}
@@ -105,7 +104,8 @@ func (r *reconciler) admit(object *unstructured.Unstructured, known *catalog.Ent
 	case err != nil:
 		return refuse(reasonInvalid, "%v", err)
 	case parsed[0].Spec.Source != nil && parsed[0].Spec.Source.Path != "":
-		return refuse(reasonInvalid, "spec.source.path means nothing in a cluster; use inline, archive or git, or send the folder with fnfleet apply")
+		return refuse(reasonInvalid,
+			"spec.source.path means nothing in a cluster; use inline, archive or git, or send the folder with fnfleet apply")
 	case parsed[0].Spec.RunsOnWorker() && !r.AllowCommands:
 		return refuse(reasonNotAllowed, "it would run a command on the workers; set spec.image, or start the schedulers with --allow-commands")
 	case known != nil && !known.YieldsTo(r.source()):
@@ -123,14 +123,14 @@ func (r *reconciler) report(ctx context.Context, resources []resource) error {
 		return err
 	}
 	for _, f := range resources {
-		if failed := r.update(ctx, f, pools); failed != nil && !apierrors.IsConflict(failed) && !apierrors.IsNotFound(failed) {
+		if failed := ignoreStale(r.update(ctx, f, pools)); failed != nil {
 			err = errors.Join(err, fmt.Errorf("status of %s: %w", f.object.GetName(), failed))
 		}
 	}
 	return err
 }
 
-func (r *reconciler) update(ctx context.Context, f resource, pools map[string]store.Status) error {
+func (r *reconciler) update(ctx context.Context, f resource, pools poolStatuses) error {
 	var old v1alpha1.FunctionStatus
 	stored, _ := f.object.Object["status"].(map[string]any)
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(stored, &old); err != nil {
@@ -138,7 +138,7 @@ func (r *reconciler) update(ctx context.Context, f resource, pools map[string]st
 	}
 	status, known := r.statusOf(ctx, f, old, pools)
 	if !known && old.ObservedGeneration == status.ObservedGeneration || equality.Semantic.DeepEqual(old, status) {
-		return nil // a new leader has looked no image up yet, which is no news
+		return nil // nothing has changed, or this is a new leader that has not looked the image up yet
 	}
 
 	var err error
@@ -148,12 +148,12 @@ func (r *reconciler) update(ctx context.Context, f resource, pools map[string]st
 	if err := r.client.Status().Update(ctx, f.object); err != nil {
 		return err
 	}
-	r.announce(f, old, status)
+	r.recordEvents(f, old, status)
 	return nil
 }
 
-// statusOf also reports whether the function's image is known.
-func (r *reconciler) statusOf(ctx context.Context, f resource, old v1alpha1.FunctionStatus, pools map[string]store.Status) (v1alpha1.FunctionStatus, bool) {
+// statusOf returns the status that a resource should have, and whether the function's image is known.
+func (r *reconciler) statusOf(ctx context.Context, f resource, old v1alpha1.FunctionStatus, pools poolStatuses) (v1alpha1.FunctionStatus, bool) {
 	status := v1alpha1.FunctionStatus{ObservedGeneration: f.object.GetGeneration(), Pool: old.Pool, Conditions: slices.Clone(old.Conditions)}
 	set := func(kind string, condition metav1.Condition) {
 		condition.Type, condition.ObservedGeneration = kind, status.ObservedGeneration
@@ -165,19 +165,23 @@ func (r *reconciler) statusOf(ctx context.Context, f resource, old v1alpha1.Func
 		var p *pool.Pool
 		if entry.Function.Spec.IsProfile() {
 			status.Pool, ready = "", readiness(nil)
-		} else if p, ready = r.health(ctx, entry, pools, old.Pool, meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionReady)); p != nil {
+		} else {
+			p, ready = r.health(ctx, entry, pools, old.Pool, meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionReady))
+		}
+		if p != nil {
 			status.Image, status.Pool, status.ReadyPods = p.Spec.Image(), p.ID, pools[p.ID].ReadyPods()
 		}
 		progress := entry.Progress()
-		if status.Commit, status.Artifact = progress.GetServingCommit(), progress.GetServingArtifact(); progress != nil {
+		status.Commit, status.Artifact = progress.GetServingCommit(), progress.GetServingArtifact()
+		if progress != nil {
 			set(v1alpha1.ConditionUpToDate, upToDate(progress))
 		} else {
 			meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionUpToDate)
 		}
-		// Nothing happens to a pool while it sleeps.
-		if now, awake := pools[status.Pool]; p == nil || !p.Spec.IsHTTP() {
+		// An inactive pool does not change, so its condition stays as it was.
+		if now, active := pools[status.Pool]; p == nil || !p.Spec.IsHTTP() {
 			meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionResponsive)
-		} else if awake || status.Pool != old.Pool {
+		} else if active || status.Pool != old.Pool {
 			set(v1alpha1.ConditionResponsive, responsive(now.Unresponsive()))
 		}
 	}
@@ -190,18 +194,22 @@ func (r *reconciler) statusOf(ctx context.Context, f resource, old v1alpha1.Func
 	return status, ready.Status != metav1.ConditionUnknown
 }
 
-func (r *reconciler) announce(f resource, old, status v1alpha1.FunctionStatus) {
+// recordEvents records a Kubernetes event for each change of status that a user should notice.
+func (r *reconciler) recordEvents(f resource, old, status v1alpha1.FunctionStatus) {
 	note := func(kind, reason, message string) {
 		r.events.Eventf(f.object, nil, kind, reason, "Reconcile", "%s", strings.ToValidUTF8(message[:min(len(message), maxNote)], ""))
 	}
 	if old.Pool != "" && status.Pool != old.Pool {
 		note(corev1.EventTypeNormal, "Rolled", fmt.Sprintf("new calls go to new pods, of pool %s", status.Pool))
 	}
-	if was, is := meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionUpToDate), meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionUpToDate); is != nil &&
-		is.Status == metav1.ConditionFalse && status.Artifact != "" && (was == nil || was.Message != is.Message) {
+	change := func(kind string) (was, is *metav1.Condition) {
+		return meta.FindStatusCondition(old.Conditions, kind), meta.FindStatusCondition(status.Conditions, kind)
+	}
+	was, is := change(v1alpha1.ConditionUpToDate)
+	if is != nil && is.Status == metav1.ConditionFalse && status.Artifact != "" && (was == nil || was.Message != is.Message) {
 		note(corev1.EventTypeWarning, is.Reason, is.Message)
 	}
-	was, ready := meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionReady), meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
+	was, ready := change(v1alpha1.ConditionReady)
 	switch {
 	case was != nil && was.Reason == ready.Reason:
 	case ready.Status == metav1.ConditionTrue:

@@ -55,12 +55,12 @@ func TestAFailedStartStandsUntilAPodStarts(t *testing.T) {
 	want("while a pod starts", "Ready")
 
 	testkit.Check(t, r.Store.FailStart(ctx, p.ID, "broken", &fnfleetv1.Error{Reason: fnfleetv1.ReasonQuotaExceeded, Message: "full"}, false))
-	testkit.Check(t, r.Store.Redis().Del(ctx, "fnfleet:{test}:visits").Err()) // as if it had gone to sleep
-	if awake := testkit.Must(r.Store.ActivePools(ctx)); len(awake) > 0 {
-		t.Fatalf("%v is still awake", awake)
+	testkit.Check(t, r.Store.Redis().Del(ctx, "fnfleet:{test}:visits").Err()) // as if it had been deactivated
+	if active := testkit.Must(r.Store.ActivePools(ctx)); len(active) > 0 {
+		t.Fatalf("%v is still active", active)
 	}
-	want("just asleep", fnfleetv1.ReasonQuotaExceeded)
-	want("long asleep", fnfleetv1.ReasonQuotaExceeded)
+	want("just inactive", fnfleetv1.ReasonQuotaExceeded)
+	want("long inactive", fnfleetv1.ReasonQuotaExceeded)
 
 	testkit.Check(t, r.Store.Open(ctx, p))
 	testkit.Check(t, r.Store.Reserve(ctx, p, "good", store.Adopt))

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,11 +21,12 @@ import (
 	"github.com/fnfleet/fnfleet/internal/convert/functionconfig"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/function/definition"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 var configKind = schema.FromAPIVersionAndKind(functionconfig.APIVersion, functionconfig.Kind)
 
-// ownError begins what the fleet puts in status.error, which Porch's components write too.
+// ownError is the prefix of the fleet's messages in status.error, which tells them from those of Porch's components.
 const ownError = "fnfleet: "
 
 // ForFunctionConfigs returns the controller that does the part of Porch's function runner for its FunctionConfigs.
@@ -49,7 +49,8 @@ func configSource(namespace string) string { return "functionconfigs:" + namespa
 func ConfigsLoaded(ctx context.Context, functions *catalog.Catalog, namespace string) error {
 	loaded, err := functions.Loaded(ctx, configSource(namespace))
 	if err == nil && !loaded {
-		return fmt.Errorf("no scheduler has read the FunctionConfigs in %s yet; see the schedulers' logs", namespace)
+		return problem.Errorf(problem.Unavailable, "no scheduler has read the FunctionConfigs in %s yet", namespace).
+			WithFix("see the schedulers' logs")
 	}
 	return err
 }
@@ -58,14 +59,14 @@ type configReconciler struct {
 	Config
 	runner *functionconfig.Runner
 	client client.Client
-	// patched holds the last patch of each status, with the version that came of it. Some releases of the
+	// patched holds the last patch of each status, with the resource version that it produced. Some releases of the
 	// CRD drop the runner's generation, which would otherwise be written again in every pass.
 	patched map[types.UID]string
 }
 
 func (r *configReconciler) source() string { return configSource(r.Namespace) }
 
-// pass brings the catalog up to date before it lets an object go, so a deletion that has ended has taken effect.
+// pass updates the catalog before it removes a finalizer, so that an object's functions are gone once its deletion ends.
 func (r *configReconciler) pass(ctx context.Context) error {
 	objects, err := list(ctx, r.client, configKind)
 	if err != nil {
@@ -75,7 +76,7 @@ func (r *configReconciler) pass(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	wanted, faults := r.admit(objects, functions)
+	wanted, errs := r.admit(objects, functions)
 	if err := r.sync(ctx, r.source(), functions, wanted); err != nil {
 		return err
 	}
@@ -86,9 +87,9 @@ func (r *configReconciler) pass(ctx context.Context) error {
 		object := &objects[i]
 		failed := r.setFinalizer(ctx, object)
 		if failed == nil && object.GetDeletionTimestamp() == nil {
-			patched[object.GetUID()], failed = r.setStatus(ctx, object, faults[object.GetName()])
+			patched[object.GetUID()], failed = r.setStatus(ctx, object, errs[object.GetName()])
 		}
-		if failed != nil && !apierrors.IsConflict(failed) && !apierrors.IsNotFound(failed) {
+		if ignoreStale(failed) != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", object.GetName(), failed))
 		}
 	}
@@ -99,14 +100,15 @@ func (r *configReconciler) pass(ctx context.Context) error {
 // claim is what one object asks of the catalog.
 type claim struct {
 	object *unstructured.Unstructured
-	// held are the object's functions as the catalog has them, and functions those that its spec makes.
-	held, functions []*v1alpha1.Function
-	fault           error
+	// stored are the object's functions in the catalog now, and functions are those that its current spec translates to.
+	stored, functions []*v1alpha1.Function
+	invalid           error
 }
 
 // admit returns the functions of the objects, and what is wrong with each by name. An object keeps an
 // image that it holds, and a free one goes to the oldest that asks for it.
-func (r *configReconciler) admit(objects []unstructured.Unstructured, known *catalog.Snapshot) (wanted []*v1alpha1.Function, faults map[string]error) {
+func (r *configReconciler) admit(objects []unstructured.Unstructured, known *catalog.Snapshot) ([]*v1alpha1.Function, map[string]error) {
+	var wanted []*v1alpha1.Function
 	claims, holders := r.claims(objects, known), map[string]string{}
 	for _, entry := range known.Entries() {
 		if !entry.YieldsTo(r.source()) {
@@ -125,42 +127,43 @@ func (r *configReconciler) admit(objects []unstructured.Unstructured, known *cat
 		return nil
 	}
 
-	faults = map[string]error{}
+	errs := map[string]error{}
 	for _, c := range claims {
 		// A bad edit does not take an image's settings away from its callers.
-		if c.functions == nil && c.held != nil && take(c.held) == nil {
-			c.fault = fmt.Errorf("%w (its last valid spec stays in force)", c.fault)
+		if c.functions == nil && c.stored != nil && take(c.stored) == nil {
+			c.invalid = fmt.Errorf("%w (its last valid spec stays in force)", c.invalid)
 		}
-		faults[c.object.GetName()] = cmp.Or(take(c.functions), c.fault)
+		errs[c.object.GetName()] = cmp.Or(take(c.functions), c.invalid)
 	}
-	return wanted, faults
+	return wanted, errs
 }
 
-// claims come in the order in which they are served.
+// claims returns the objects that are not being deleted: first those that keep an image that they hold, then the oldest.
 func (r *configReconciler) claims(objects []unstructured.Unstructured, known *catalog.Snapshot) []claim {
-	held := map[string][]*v1alpha1.Function{}
+	stored := map[string][]*v1alpha1.Function{}
 	for _, entry := range known.Entries() {
 		if origin := definition.OriginOf(entry.Function); entry.Source == r.source() {
-			held[origin] = append(held[origin], entry.Function)
+			stored[origin] = append(stored[origin], entry.Function)
 		}
 	}
 	var claims []claim
 	for i := range objects {
 		if object := &objects[i]; object.GetDeletionTimestamp() == nil {
-			c := claim{object: object, held: held[functionconfig.Kind+"/"+object.GetName()]}
-			c.functions, c.fault = r.translate(object)
+			c := claim{object: object, stored: stored[functionconfig.Kind+"/"+object.GetName()]}
+			c.functions, c.invalid = r.translate(object)
 			claims = append(claims, c)
 		}
 	}
 	rank := func(c claim) int {
 		// Whichever executors an object has, the function for its pods comes last.
-		if c.held != nil && (c.functions == nil || c.held[len(c.held)-1].Name == c.functions[len(c.functions)-1].Name) {
+		if c.stored != nil && (c.functions == nil || c.stored[len(c.stored)-1].Name == c.functions[len(c.functions)-1].Name) {
 			return 0
 		}
 		return 1
 	}
 	slices.SortFunc(claims, func(a, b claim) int {
-		return cmp.Or(rank(a)-rank(b), a.object.GetCreationTimestamp().Compare(b.object.GetCreationTimestamp().Time), strings.Compare(a.object.GetName(), b.object.GetName()))
+		byAge := a.object.GetCreationTimestamp().Compare(b.object.GetCreationTimestamp().Time)
+		return cmp.Or(rank(a)-rank(b), byAge, strings.Compare(a.object.GetName(), b.object.GetName()))
 	})
 	return claims
 }
@@ -188,8 +191,8 @@ func (r *configReconciler) setFinalizer(ctx context.Context, object *unstructure
 	return r.client.Patch(ctx, object, patch)
 }
 
-// setStatus touches only the runner's part of the status. It returns what to remember of the patch.
-func (r *configReconciler) setStatus(ctx context.Context, object *unstructured.Unstructured, fault error) (string, error) {
+// setStatus touches only the runner's part of the status. It returns the object's entry for r.patched.
+func (r *configReconciler) setStatus(ctx context.Context, object *unstructured.Unstructured, invalid error) (string, error) {
 	const generation = "functionRunnerObservedGeneration"
 	old, _ := object.Object["status"].(map[string]any)
 	changes := map[string]any{}
@@ -197,9 +200,9 @@ func (r *configReconciler) setStatus(ctx context.Context, object *unstructured.U
 		changes[generation] = object.GetGeneration()
 	}
 	switch was, _ := old["error"].(string); {
-	case fault != nil && was != ownError+fault.Error():
-		changes["error"] = ownError + fault.Error()
-	case fault == nil && strings.HasPrefix(was, ownError):
+	case invalid != nil && was != ownError+invalid.Error():
+		changes["error"] = ownError + invalid.Error()
+	case invalid == nil && strings.HasPrefix(was, ownError):
 		changes["error"] = nil
 	}
 

@@ -15,36 +15,39 @@ import (
 
 var resolving = metav1.Condition{Status: metav1.ConditionUnknown, Reason: "Resolving", Message: "its image is being looked up"}
 
-// poolReader reads the pools to which something may have happened.
-type poolReader struct {
-	// awake holds the pools that were so in the last pass.
-	awake []store.PoolEntry
-}
+// poolStatuses holds the status of pools by their id.
+type poolStatuses map[string]store.Status
 
-func (r *poolReader) read(ctx context.Context, from *store.Store) (map[string]store.Status, error) {
-	// Nothing happens to a pool while it sleeps, but it may fail a start and fall asleep between two passes.
-	awake, err := from.ActivePools(ctx)
+// poolReader reads the pools that may have changed since the last pass.
+type poolReader struct{ lastActive []store.PoolEntry }
+
+// read skips inactive pools, which do not change. It includes those that were active in the last pass, because a pool
+// may fail a start and be deactivated between two passes.
+func (r *poolReader) read(ctx context.Context, from *store.Store) (poolStatuses, error) {
+	active, err := from.ActivePools(ctx)
 	if err != nil {
 		return nil, err
 	}
-	asked := slices.Concat(awake, slices.DeleteFunc(r.awake, func(was store.PoolEntry) bool {
-		return slices.ContainsFunc(awake, func(is store.PoolEntry) bool { return is.ID == was.ID })
+	asked := slices.Concat(active, slices.DeleteFunc(r.lastActive, func(was store.PoolEntry) bool {
+		return slices.ContainsFunc(active, func(is store.PoolEntry) bool { return is.ID == was.ID })
 	}))
-	r.awake = awake
+	r.lastActive = active
 	statuses, err := from.Statuses(ctx, asked)
 	if err != nil {
 		return nil, err
 	}
-	pools := map[string]store.Status{}
+	pools := poolStatuses{}
 	for i, p := range asked {
 		pools[p.ID] = statuses[i]
 	}
 	return pools, nil
 }
 
-// health returns a function's pool, if that is known, and whether it takes calls. was is what has been
-// said of the pool wasPool, or nil.
-func (c *Config) health(ctx context.Context, entry *catalog.Entry, pools map[string]store.Status, wasPool string, was *metav1.Condition) (*pool.Pool, metav1.Condition) {
+// health returns a function's pool, if that is known, and whether it takes calls. was is the condition that was last
+// reported, or nil, and wasPool is the pool that it was about.
+func (c *Config) health(
+	ctx context.Context, entry *catalog.Entry, pools poolStatuses, wasPool string, was *metav1.Condition,
+) (*pool.Pool, metav1.Condition) {
 	p, err := c.Resolver.Peek(ctx, entry)
 	if err != nil {
 		if cause := resolve.Cause(err); cause != nil {
@@ -52,7 +55,7 @@ func (c *Config) health(ctx context.Context, entry *catalog.Entry, pools map[str
 		}
 		return nil, resolving
 	}
-	// A failed start stands until a pod of the pool has started, however long nobody calls.
+	// A failed start stays in the condition until a pod has started, even while the pool is inactive.
 	if _, asked := pools[p.ID]; !asked && p.ID == wasPool && was != nil && isStartFailure(was.Reason) {
 		return p, *was
 	}
@@ -75,7 +78,8 @@ func upToDate(build *fnfleetv1.Build) metav1.Condition {
 	case build.GetError() != nil:
 		return readiness(build.GetError())
 	case build.GetPhase() != fnfleetv1.BuildPhase_BUILD_PHASE_READY:
-		return metav1.Condition{Status: metav1.ConditionUnknown, Reason: fnfleetv1.ReasonBuilding, Message: "its newest source is on the way: " + build.GetPhase().Word()}
+		message := "its newest source is on the way: " + build.GetPhase().Word()
+		return metav1.Condition{Status: metav1.ConditionUnknown, Reason: fnfleetv1.ReasonBuilding, Message: message}
 	}
 	return metav1.Condition{Status: metav1.ConditionTrue, Reason: "Released", Message: "its newest source takes the calls"}
 }

@@ -1,5 +1,5 @@
 // Package fission converts a Fission Function, with its Environment and its Package, into a Function of ours.
-// Nothing past the reading of definitions knows that a function came from Fission.
+// It reads only files, and does not watch a cluster. No later code knows that a function came from Fission.
 package fission
 
 import (
@@ -25,43 +25,46 @@ func Formats() definition.Formats {
 		formats[metav1.TypeMeta{APIVersion: version, Kind: "ArchiveUploadSpec"}] = func() definition.Foreign { return new(upload) }
 		formats[metav1.TypeMeta{APIVersion: version, Kind: "DeploymentConfig"}] = func() definition.Foreign { return new(deploymentConfig) }
 	}
-	for kind, advise := range bystanders {
-		formats[metav1.TypeMeta{APIVersion: apiVersion, Kind: kind}] = definition.NewBystander(advise)
+	for kind, advice := range unsupported {
+		formats[metav1.TypeMeta{APIVersion: apiVersion, Kind: kind}] = definition.NewUnsupported(advice)
 	}
 	return formats
 }
 
-var bystanders = map[string]func(spec definition.Opaque) string{
-	"HTTPTrigger":            calls("the function is at ", " on the dispatchers, for every method"),
-	"TimeTrigger":            calls("have a CronJob call ", " on the dispatchers"),
-	"MessageQueueTrigger":    calls("have a connector post each message to ", " on the dispatchers"),
-	"KubernetesWatchTrigger": calls("have a controller post each event to ", " on the dispatchers"),
-	"CanaryConfig":           say("split the calls between the two functions in a gateway"),
-	"FunctionAlias":          say("call the function by its own name"),
-	"FunctionVersion":        say("define a function for each version that must stay callable"),
-	"Workflow":               say("have a workflow engine call each function at /fn/NAME on the dispatchers"),
+// unsupported holds the advice for each of Fission's kinds that the fleet does not act on.
+var unsupported = map[string]func(spec definition.Opaque) string{
+	"HTTPTrigger":            adviseURL("the function is at ", " on the dispatchers, for every method"),
+	"TimeTrigger":            adviseURL("have a CronJob call ", " on the dispatchers"),
+	"MessageQueueTrigger":    adviseURL("have a connector post each message to ", " on the dispatchers"),
+	"KubernetesWatchTrigger": adviseURL("have a controller post each event to ", " on the dispatchers"),
+	"CanaryConfig":           advise("split the calls between the two functions in a gateway"),
+	"FunctionAlias":          advise("call the function by its own name"),
+	"FunctionVersion":        advise("define a function for each version that must stay callable"),
+	"Workflow":               advise("have a workflow engine call each function at /fn/NAME on the dispatchers"),
 }
 
-func calls(before, after string) func(definition.Opaque) string {
+func adviseURL(before, after string) func(definition.Opaque) string {
 	return func(spec definition.Opaque) string {
 		return before + "/fn/" + cmp.Or(spec.Text("functionref", "name"), "NAME") + after
 	}
 }
 
-func say(advice string) func(definition.Opaque) string {
+func advise(advice string) func(definition.Opaque) string {
 	return func(definition.Opaque) string { return advice }
 }
 
 type namespaced interface {
-	definition.Supporter
+	definition.Auxiliary
 	GetNamespace() string
 }
 
-// resolve finds what the reference at a field names. from is the namespace of the object that has the field.
+// resolve finds the object that the reference at a field names. from is the namespace of the object that has the field.
 // An object with no namespace is in the one that it is applied to, which may be any.
-func resolve[T namespaced](c *definition.Conversion, field definition.Field, kind string, ref reference, from string) (none definition.Found[T], _ error) {
+func resolve[T namespaced](
+	c *definition.Conversion, field definition.Field, kind string, ref reference, from string,
+) (none definition.Found[T], _ error) {
 	if ref.Name == "" {
-		return none, field.Faultf("names no %s; set its name", kind)
+		return none, field.Errorf("names no %s; set its name", kind)
 	}
 	namespace := cmp.Or(ref.Namespace, from)
 	var exact, possible []definition.Found[T]
@@ -79,19 +82,21 @@ func resolve[T namespaced](c *definition.Conversion, field definition.Field, kin
 	}
 	switch {
 	case len(all) == 0:
-		return none, field.Faultf("names the %s %q, which is not among these definitions; give it in the same command, in this file or its folder", kind, ref.Name)
+		return none, field.Errorf(
+			"names the %s %q, which is not among these definitions; give it in the same command, in this file or its folder", kind, ref.Name)
 	case len(possible) == 0:
-		return none, field.Faultf("names the %s %q of the namespace %q, and the one given is of %q; correct one, or give the other in the same command",
+		return none, field.Errorf(
+			"names the %s %q of the namespace %q, and the one given is of %q; correct one, or give the other in the same command",
 			kind, ref.Name, namespace, all[0].Object.GetNamespace())
 	case len(possible) > 1:
-		return none, field.Faultf("names the %s %q, which is defined %d times; keep one", kind, ref.Name, len(possible))
+		return none, field.Errorf("names the %s %q, which is defined %d times; keep one", kind, ref.Name, len(possible))
 	}
 	possible[0].Use()
 	return possible[0], nil
 }
 
-// head is what each of Fission's resources begins with.
-type head struct {
+// header is what each of Fission's resources begins with.
+type header struct {
 	definition.AnyCase
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
@@ -103,8 +108,8 @@ type reference struct {
 }
 
 type function struct {
-	head `json:",inline"`
-	Spec functionSpec `json:"spec"`
+	header `json:",inline"`
+	Spec   functionSpec `json:"spec"`
 }
 
 type functionSpec struct {
@@ -165,8 +170,8 @@ type mounted struct {
 }
 
 type environment struct {
-	head `json:",inline"`
-	Spec struct {
+	header `json:",inline"`
+	Spec   struct {
 		Version int32 `json:"version"`
 		Runtime struct {
 			Image     string           `json:"image"`
@@ -191,8 +196,8 @@ type environment struct {
 }
 
 type codePackage struct {
-	head `json:",inline"`
-	Spec struct {
+	header `json:",inline"`
+	Spec   struct {
 		Environment  reference `json:"environment"`
 		Source       archive   `json:"source"`
 		Deployment   archive   `json:"deployment"`
@@ -211,7 +216,7 @@ type archive struct {
 	OCI *definition.Opaque `json:"oci"`
 }
 
-// local is the head of an object that only Fission's command line reads.
+// local is the header of an object that only Fission's command line reads.
 type local struct {
 	definition.AnyCase
 	APIVersion string `json:"apiVersion"`
@@ -240,16 +245,16 @@ type deploymentConfig struct {
 
 const unused = "is used by none of these functions, and the fleet does not store it; give it in the same command as each Function that needs it"
 
-// Unused implements [definition.Supporter].
+// Unused implements [definition.Auxiliary].
 func (*environment) Unused(top definition.Field) { top.Notef(unused) }
 
-// Unused implements [definition.Supporter].
+// Unused implements [definition.Auxiliary].
 func (*codePackage) Unused(top definition.Field) { top.Notef(unused) }
 
-// Unused implements [definition.Supporter].
+// Unused implements [definition.Auxiliary].
 func (*upload) Unused(top definition.Field) { top.Notef(unused) }
 
-// Unused implements [definition.Supporter].
+// Unused implements [definition.Auxiliary].
 func (*deploymentConfig) Unused(top definition.Field) {
 	top.Notef("is not honoured, so apply deletes no function that has left the folder; use fnfleet delete, or serve the folder with --config")
 }

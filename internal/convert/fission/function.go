@@ -24,7 +24,7 @@ const (
 
 const strategyPath = "spec.InvokeStrategy.ExecutionStrategy"
 
-// conversion is the making of one function.
+// conversion is the state of converting one function. Its methods fill in spec.
 type conversion struct {
 	*definition.Conversion
 	fn       *function
@@ -46,7 +46,7 @@ func (fn *function) Convert(given *definition.Conversion) (*v1alpha1.Function, e
 	case container:
 		program = c.image
 	default:
-		return nil, c.Top.At(strategyPath+".ExecutorType").Faultf("is %q; use poolmgr, newdeploy or container", c.executor)
+		return nil, c.Top.At(strategyPath+".ExecutorType").Errorf("is %q; use poolmgr, newdeploy or container", c.executor)
 	}
 	for _, step := range []func() error{c.features, program, c.resources, c.configuration} {
 		if err := step(); err != nil {
@@ -57,7 +57,7 @@ func (fn *function) Convert(given *definition.Conversion) (*v1alpha1.Function, e
 	return f, nil
 }
 
-// annotationsOf leaves out those by which Fission's command line finds its objects.
+// annotationsOf returns an object's annotations, without those by which Fission's command line finds its objects.
 func annotationsOf(meta *metav1.ObjectMeta) map[string]string {
 	annotations := definition.OwnAnnotations(meta)
 	delete(annotations, "fission-name")
@@ -66,18 +66,19 @@ func annotationsOf(meta *metav1.ObjectMeta) map[string]string {
 }
 
 func seconds[T int32 | int64](n T) *metav1.Duration {
-	const most = 1 << 32 // out of every range, without overflow
+	const most = 1 << 32 // too large for any field, so validation refuses it, yet too small to overflow
 	return &metav1.Duration{Duration: time.Duration(max(-most, min(int64(n), most))) * time.Second}
 }
 
-// features accounts for the services of Fission's that the fleet lacks.
+// features reports each use of a Fission service that the fleet lacks.
 func (c *conversion) features() error {
 	s := &c.fn.Spec
 	if s.State != nil {
-		return c.Top.At("spec.state").Faultf("needs Fission's state service, which the fleet lacks; keep the state in a store of your own, and remove it")
+		return c.Top.At("spec.state").Errorf(
+			"needs Fission's state service, which the fleet lacks; keep the state in a store of your own, and remove it")
 	}
 	if t := s.InvokeStrategy.Type; t != "" && t != "execution" {
-		return c.Top.At("spec.InvokeStrategy.StrategyType").Faultf("is %q; use execution", t)
+		return c.Top.At("spec.InvokeStrategy.StrategyType").Errorf("is %q; use execution", t)
 	}
 	for _, feature := range []struct {
 		value        *definition.Opaque
@@ -101,11 +102,11 @@ func (c *conversion) image() error {
 	field, pod := c.Top.At("spec.podspec"), &c.fn.Spec.PodSpec
 	switch {
 	case len(pod.Containers) != 1:
-		return field.At("containers").Faultf("has %d containers; give the one that serves HTTP", len(pod.Containers))
+		return field.At("containers").Errorf("has %d containers; give the one that serves HTTP", len(pod.Containers))
 	case pod.Containers[0].Image == "":
-		return field.At("containers[0].image").Faultf("is missing; name the image that serves HTTP")
+		return field.At("containers[0].image").Errorf("is missing; name the image that serves HTTP")
 	case len(pod.Containers[0].Ports) != 1:
-		return field.At("containers[0].ports").Faultf("has %d ports; give the one that serves HTTP", len(pod.Containers[0].Ports))
+		return field.At("containers[0].ports").Errorf("has %d ports; give the one that serves HTTP", len(pod.Containers[0].Ports))
 	}
 	const unread = "is not read by the container executor, here or in Fission; remove it"
 	c.Top.At("spec.environment").NoteOthers(c.fn.Spec.Environment, unread, "namespace")
@@ -118,18 +119,18 @@ func (c *conversion) image() error {
 	return c.pod(field, pod, pod.Containers[0].Name)
 }
 
-// resources lays the function's own over those of its environment or its container.
+// resources overrides the resources of the environment or the container with the function's own.
 func (c *conversion) resources() error {
 	field := c.Top.At("spec.resources")
 	if c.executor == poolManager {
 		field.NoteOthers(c.fn.Spec.Resources, "is not read by poolmgr, here or in Fission; set the Environment's resources, or use newdeploy")
 		return nil
 	}
-	return c.layResources(&c.spec.Resources, "spec.resources", field, c.fn.Spec.Resources)
+	return c.overrideResources(&c.spec.Resources, "spec.resources", field, c.fn.Spec.Resources)
 }
 
-// layResources lets each value that is not zero replace its like in the resources at a path of the function.
-func (c *conversion) layResources(into *v1alpha1.Resources, at string, field definition.Field, given corev1.ResourceRequirements) error {
+// overrideResources copies each given value that is not zero into the resources at the function's path at.
+func (c *conversion) overrideResources(into *v1alpha1.Resources, at string, field definition.Field, given corev1.ResourceRequirements) error {
 	nonZero := func(list corev1.ResourceList) corev1.ResourceList {
 		list = maps.Clone(list)
 		maps.DeleteFunc(list, func(_ corev1.ResourceName, value resource.Quantity) bool { return value.IsZero() })
@@ -144,7 +145,7 @@ func (c *conversion) layResources(into *v1alpha1.Resources, at string, field def
 	return err
 }
 
-// merged returns a new map, as several functions read one environment's.
+// merged returns a new map, because several functions share an environment and must not change its maps.
 func merged[M ~map[K]V, K comparable, V any](under, over M) M {
 	if len(under)+len(over) == 0 {
 		return nil
@@ -183,9 +184,9 @@ func (c *conversion) configuration() error {
 func (c *conversion) provide(field definition.Field, m mounted, mount v1alpha1.Mount, from corev1.EnvFromSource) error {
 	switch {
 	case m.Name == "":
-		return field.Faultf("has no name; name the object")
+		return field.Errorf("has no name; name the object")
 	case m.MountPath != "" && (!filepath.IsLocal(m.MountPath) || path.Clean(m.MountPath) == "."):
-		return field.At("mountPath").Faultf("is %q; write a relative path to a folder inside %s", m.MountPath, mount.Path)
+		return field.At("mountPath").Errorf("is %q; write a relative path to a folder inside %s", m.MountPath, mount.Path)
 	}
 	if c.executor == container && len(c.fn.Spec.EnvFrom) == 0 {
 		c.addEnvFrom(field, from)
@@ -207,7 +208,7 @@ const (
 	defaultIdleTimeout int32 = 120
 	defaultConcurrency int32 = 500
 
-	// burst stands for a Deployment's lack of a limit on a pod's calls.
+	// burst is high because a Deployment puts no limit on a pod's calls.
 	burst = 100
 )
 
@@ -228,10 +229,12 @@ func (c *conversion) scale() {
 	}
 
 	if c.executor == poolManager {
-		field.NoteOthers(execution, "is not read by poolmgr, here or in Fission; size it with concurrency, requestsPerPod and retainPods", "ExecutorType", "SpecializationTimeout")
+		field.NoteOthers(execution, "is not read by poolmgr, here or in Fission; size it with concurrency, requestsPerPod and retainPods",
+			"ExecutorType", "SpecializationTimeout")
 		c.scaleByCalls()
 	} else {
-		field.NoteOthers(execution, "is not honoured, as the backlog decides the number of pods; after fnfleet convert, set pods.concurrency to the calls that keep one pod busy",
+		field.NoteOthers(execution, "is not honoured, as the backlog decides the number of pods; "+
+			"after fnfleet convert, set pods.concurrency to the calls that keep one pod busy",
 			"ExecutorType", "SpecializationTimeout", "MinScale", "MaxScale")
 		c.scaleWithinBounds(field, execution)
 	}
@@ -256,7 +259,8 @@ func (c *conversion) scaleByCalls() {
 		pods.Min = target
 		c.From("spec.pods.min", c.Top.At("spec.provisionedConcurrency.target"))
 	}
-	c.Top.At("spec.provisionedConcurrency").NoteOthers(s.Provisioned, "is not honoured, and target holds at all times; apply another target on a schedule of your own", "target")
+	c.Top.At("spec.provisionedConcurrency").NoteOthers(s.Provisioned,
+		"is not honoured, and target holds at all times; apply another target on a schedule of your own", "target")
 }
 
 func (c *conversion) scaleWithinBounds(field definition.Field, execution *strategy) {
@@ -278,7 +282,8 @@ func (c *conversion) scaleWithinBounds(field definition.Field, execution *strate
 		{"provisionedConcurrency", s.Provisioned.Target != 0 || len(s.Provisioned.Windows) > 0},
 	} {
 		if setting.set {
-			c.Top.At("spec.%s", setting.name).Notef("is not read by %s, here or in Fission; size it with MinScale and MaxScale, or use poolmgr", c.executor)
+			c.Top.At("spec.%s", setting.name).Notef("is not read by %s, here or in Fission; size it with MinScale and MaxScale, or use poolmgr",
+				c.executor)
 		}
 	}
 }

@@ -23,16 +23,14 @@ func (c *conversion) podMeta(top definition.Field, meta *metav1.ObjectMeta) {
 	c.spec.PodLabels, c.spec.PodAnnotations = meta.Labels, annotationsOf(meta)
 }
 
-// pod takes in a podspec, in which the function's container has the name own.
+// pod converts a podspec. own is the name of the function's container in it.
 func (c *conversion) pod(field definition.Field, pod *corev1.PodSpec, own string) error {
 	field.NoteOthers(pod, useTemplate, "containers", "volumes", "imagePullSecrets", "terminationGracePeriodSeconds",
 		"serviceAccountName", "automountServiceAccountToken", "securityContext",
 		"nodeSelector", "tolerations", "affinity", "topologySpreadConstraints", "priorityClassName", "runtimeClassName")
 	s := c.spec
 	c.From("spec.serviceAccountName", field.At("serviceAccountName"))
-	s.ServiceAccountName, s.AutomountServiceAccountToken, s.PodSecurityContext = pod.ServiceAccountName, pod.AutomountServiceAccountToken, pod.SecurityContext
-	s.NodeSelector, s.Tolerations, s.Affinity, s.TopologySpreadConstraints = pod.NodeSelector, pod.Tolerations, pod.Affinity, pod.TopologySpreadConstraints
-	s.PriorityClassName, s.RuntimeClassName = pod.PriorityClassName, *cmp.Or(pod.RuntimeClassName, new(""))
+	definition.CopyPodSettings(&s.PodSettings, pod)
 	if grace := pod.TerminationGracePeriodSeconds; grace != nil {
 		c.From("spec.gracePeriod", field.At("terminationGracePeriodSeconds"))
 		s.GracePeriod = seconds(*grace)
@@ -64,7 +62,7 @@ func (c *conversion) pod(field definition.Field, pod *corev1.PodSpec, own string
 	return nil
 }
 
-// container lays settings over those of the function's container.
+// container applies a container's settings over those that the function has so far.
 func (c *conversion) container(field definition.Field, given *corev1.Container, volumes []corev1.Volume) error {
 	honoured := []string{"name", "image", "command", "args", "workingDir", "env", "envFrom", "resources", "securityContext", "volumeMounts"}
 	if c.executor == container {
@@ -74,7 +72,8 @@ func (c *conversion) container(field definition.Field, given *corev1.Container, 
 	field.NoteOthers(given, useTemplate, slices.Concat(honoured, probes, []string{"imagePullPolicy"})...)
 	for i, probe := range []*corev1.Probe{given.LivenessProbe, given.ReadinessProbe, given.StartupProbe} {
 		if probe != nil {
-			field.At("%s", probes[i]).Notef("is not honoured, as the fleet's agent watches the server; have it listen only once it is ready, and exit when it is broken")
+			field.At("%s", probes[i]).Notef(
+				"is not honoured, as the fleet's agent watches the server; have it listen only once it is ready, and exit when it is broken")
 		}
 	}
 	if given.ImagePullPolicy != "" {
@@ -99,13 +98,13 @@ func (c *conversion) container(field definition.Field, given *corev1.Container, 
 	}
 	return cmp.Or(
 		c.env.Add(field.At("env"), given.Env),
-		c.addWords(&s.Command, field.At("command"), given.Command),
-		c.addWords(&s.Args, field.At("args"), given.Args),
-		c.layResources(&s.Resources, "spec.resources", field.At("resources"), given.Resources),
+		c.appendExpanded(&s.Command, field.At("command"), given.Command),
+		c.appendExpanded(&s.Args, field.At("args"), given.Args),
+		c.overrideResources(&s.Resources, "spec.resources", field.At("resources"), given.Resources),
 	)
 }
 
-func (c *conversion) addWords(to *[]string, field definition.Field, words []string) error {
+func (c *conversion) appendExpanded(to *[]string, field definition.Field, words []string) error {
 	for i, word := range words {
 		expanded, err := c.env.Expand(field.Item(i), word)
 		if err != nil {
@@ -146,8 +145,9 @@ func (c *conversion) mountVolume(field definition.Field, m corev1.VolumeMount, v
 		return
 	}
 	before := len(c.spec.Mounts)
+	subPath := strings.TrimSuffix(path.Join("/", m.SubPath), "/") + "/"
 	for _, item := range items {
-		if below, picked := strings.CutPrefix(path.Join("/", item.Path)+"/", strings.TrimSuffix(path.Join("/", m.SubPath), "/")+"/"); picked {
+		if below, picked := strings.CutPrefix(path.Join("/", item.Path)+"/", subPath); picked {
 			mount.Path, mount.Key = path.Join(m.MountPath, below), item.Key
 			c.addMount(field, mount)
 		}

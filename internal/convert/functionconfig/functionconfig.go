@@ -1,5 +1,5 @@
 // Package functionconfig translates kpt Porch's FunctionConfig, and its function runner's defaults, into
-// functions. Nothing past the catalog knows that they came from Porch.
+// functions. It does not talk to a cluster: scheduler/controller does. The code that runs them does not know their origin.
 package functionconfig
 
 import (
@@ -40,7 +40,7 @@ type Runner struct {
 	MaxPods, QueueLength, Retries int
 }
 
-// DefaultRunner has the function runner's defaults, but for the folder, which may be any.
+// DefaultRunner returns the function runner's defaults, except that binaries may be in any folder.
 func DefaultRunner() *Runner {
 	return &Runner{Folder: "/", Binaries: true, WarmUp: true, TimeToLive: 30 * time.Minute, MaxPods: 1, QueueLength: 2, Retries: 2}
 }
@@ -103,28 +103,29 @@ const (
 const (
 	// timeout is only a backstop: the runner has none, and leaves that to its caller's deadline.
 	timeout = 10 * time.Minute
-	// workerConcurrency is for each of the default four pods of a binary or a built-in.
+	// workerConcurrency is the calls that each pod of a binary or a built-in serves. There are four such pods by default.
 	workerConcurrency = 4
-	// burst stands for the runner's lack of a limit once an image has all its pods. Calls share a pod's memory.
+	// burst applies once an image has all its pods. The runner has no limit then, but calls share a pod's memory.
 	burst = 8
 )
 
-// Translate implements [definition.Foreign]. A goExecutor that fnfleet lacks is the one fault that leaves
-// the other executors standing, as Porch itself may have been built with that function.
+// Translate implements [definition.Translator]. If the goExecutor names no built-in function, it returns an error and also
+// the other executors' functions, because Porch itself may have been built with that function.
 func (c *functionConfig) Translate() (subject string, functions []*v1alpha1.Function, err error) {
 	s := &c.Spec
 	if strings.Contains(s.Image, "/") || !image.IsRepository("example.com/"+s.Image) || s.Image == "" {
-		return "", nil, definition.Faultf("spec.image", "is %q; write the last part of the image's name in lower case, such as set-labels, and put the rest under prefixes and tags", s.Image)
+		return "", nil, definition.Errorf("spec.image",
+			"is %q; write the last part of the image's name in lower case, such as set-labels, and put the rest under prefixes and tags", s.Image)
 	}
 	if s.PodExecutor == nil && s.BinaryExecutor == nil && s.GoExecutor == nil {
-		return "", nil, definition.Faultf("spec", "has no executor; add podExecutor, binaryExecutor or goExecutor")
+		return "", nil, definition.Errorf("spec", "has no executor; add podExecutor, binaryExecutor or goExecutor")
 	}
 	repositories, err := c.repositories()
 	if err != nil {
 		return "", nil, err
 	}
 
-	var lacking error
+	var noBuiltin error
 	add := func(suffix string, spec v1alpha1.FunctionSpec) {
 		functions = append(functions, named(stem(s.Image)+suffix, spec))
 	}
@@ -134,7 +135,7 @@ func (c *functionConfig) Translate() (subject string, functions []*v1alpha1.Func
 		case err != nil:
 			return "", nil, err
 		case spec.Builtin == "":
-			lacking = definition.Faultf("spec.goExecutor", "is for %q, and the built-in functions are %s; set its id to one of them, or remove it",
+			noBuiltin = definition.Errorf("spec.goExecutor", "is for %q, and the built-in functions are %s; set its id to one of them, or remove it",
 				cmp.Or(s.GoExecutor.ID, c.Name), strings.Join(builtin.Names(), ", "))
 		default:
 			add(builtinSuffix, spec)
@@ -154,14 +155,14 @@ func (c *functionConfig) Translate() (subject string, functions []*v1alpha1.Func
 		return "", nil, err
 	}
 	add(podSuffix, spec)
-	return "image " + s.Image, functions, lacking
+	return "image " + s.Image, functions, noBuiltin
 }
 
 func named(name string, spec v1alpha1.FunctionSpec) *v1alpha1.Function {
 	return &v1alpha1.Function{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}
 }
 
-// stem makes a function's name of an image's, which may have characters that the other may not.
+// stem derives a function's name from an image's. If that is no valid name, it replaces characters and adds a hash.
 func stem(name string) string {
 	if len(validation.IsDNS1123Subdomain(name+builtinSuffix)) == 0 {
 		return name
@@ -182,7 +183,8 @@ func (c *functionConfig) repositories() ([]string, error) {
 			repository = c.runner.Names.Qualify(image.Reference{Repository: c.Spec.Image}).Repository
 		}
 		if !image.IsRepository(repository) {
-			return nil, definition.Faultf(fmt.Sprintf("spec.prefixes[%d]", i), "is %q; write a registry and an optional path, such as ghcr.io/example, or \"\" for the default", prefix)
+			return nil, definition.Errorf(fmt.Sprintf("spec.prefixes[%d]", i),
+				"is %q; write a registry and an optional path, such as ghcr.io/example, or \"\" for the default", prefix)
 		}
 		if !slices.Contains(all, repository) {
 			all = append(all, repository)
@@ -191,11 +193,11 @@ func (c *functionConfig) repositories() ([]string, error) {
 	return all, nil
 }
 
-// version reads a listed tag, which may also be a range.
+// version parses a listed tag, which may also be a range.
 func version(field, tag string) (image.Reference, error) {
 	ref, err := image.Parse("example.com/any:" + cmp.Or(tag, "latest"))
 	if err != nil || ref.Digest != "" || ref.Repository != "example.com/any" {
-		return ref, definition.Faultf(field, "is %q; write a tag such as v0.2.1, or a semver range", tag)
+		return ref, definition.Errorf(field, "is %q; write a tag such as v0.2.1, or a semver range", tag)
 	}
 	return ref, nil
 }
@@ -204,7 +206,7 @@ func version(field, tag string) (image.Reference, error) {
 func standIn(executor string, repositories, tags []string) (v1alpha1.FunctionSpec, error) {
 	spec := v1alpha1.FunctionSpec{Pods: v1alpha1.PodPolicy{Concurrency: new(int32(workerConcurrency))}}
 	if len(tags) == 0 {
-		return spec, definition.Faultf(executor+".tags", "is empty; list the tags that this executor stands in for")
+		return spec, definition.Errorf(executor+".tags", "is empty; list the tags that this executor stands in for")
 	}
 	for i, tag := range tags {
 		ref, err := version(fmt.Sprintf("%s.tags[%d]", executor, i), tag)
@@ -256,7 +258,8 @@ func (c *functionConfig) binary(repositories []string) (v1alpha1.FunctionSpec, e
 		inside, _ = filepath.Rel(folder, inside) // both are absolute
 	}
 	if !filepath.IsLocal(inside) || filepath.Clean(inside) == "." {
-		return spec, definition.Faultf("spec.binaryExecutor.path", "is %q; name a file inside the functions folder, which --functions sets", executor.Path)
+		return spec, definition.Errorf("spec.binaryExecutor.path", "is %q; name a file inside the functions folder, which --functions sets",
+			executor.Path)
 	}
 	spec.Command, spec.CommandRoot, spec.Timeout = []string{filepath.Join(folder, inside)}, folder, &metav1.Duration{Duration: timeout}
 	return spec, nil
@@ -268,7 +271,8 @@ func (c *functionConfig) pod(repositories []string) (v1alpha1.FunctionSpec, erro
 	executor := cmp.Or(c.Spec.PodExecutor, &podExecutor{})
 	timeToLive, err := time.ParseDuration(cmp.Or(executor.TimeToLive, "0"))
 	if err != nil {
-		return v1alpha1.FunctionSpec{}, definition.Faultf("spec.podExecutor.timeToLive", "is %q; write a duration with its unit, such as 90s, 30m or 24h", executor.TimeToLive)
+		return v1alpha1.FunctionSpec{}, definition.Errorf("spec.podExecutor.timeToLive",
+			"is %q; write a duration with its unit, such as 90s, 30m or 24h", executor.TimeToLive)
 	}
 	spec := c.runner.profile(executor, timeToLive)
 	spec.Protocol = v1alpha1.ProtocolKRM
@@ -284,7 +288,8 @@ func (c *functionConfig) pod(repositories []string) (v1alpha1.FunctionSpec, erro
 		if err != nil {
 			return spec, err
 		}
-		if ref.Repository = repositories[0]; c.runner.WarmUp {
+		if c.runner.WarmUp {
+			ref.Repository = repositories[0]
 			spec.Pods.WarmUp = ref.String()
 		}
 	}
@@ -302,6 +307,7 @@ func (c *functionConfig) pod(repositories []string) (v1alpha1.FunctionSpec, erro
 	return spec, definition.ValidateOverrides(field, spec.TemplateOverrides)
 }
 
+// profile returns an executor's limits, with the runner's in place of those that are missing or not positive.
 func (r *Runner) profile(executor *podExecutor, timeToLive time.Duration) v1alpha1.FunctionSpec {
 	count := func(own, flag int) *int32 {
 		return new(int32(min(cmp.Or(max(own, 0), flag), definition.MostPods))) //nolint:gosec // it is bounded

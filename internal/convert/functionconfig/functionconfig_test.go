@@ -149,7 +149,7 @@ func TestOverridesKeepWhatIsEmpty(t *testing.T) {
 	}
 }
 
-func TestFaults(t *testing.T) {
+func TestErrors(t *testing.T) {
 	const pod = "podExecutor: {}"
 	binary := func(path string) string {
 		return config("fn", "image: fn", "binaryExecutor: {tags: [v1], path: "+path+"}")

@@ -1,11 +1,10 @@
 // Package functionrevision translates the active revision of one of Crossplane's Functions into a function.
-// Nothing past the catalog knows that it came from Crossplane.
+// It does not talk to a cluster: scheduler/controller does. The code that runs the function does not know its origin.
 package functionrevision
 
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/function/definition"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 const (
@@ -30,7 +30,8 @@ const (
 )
 
 // ErrPending is for a revision that must not run yet. Crossplane may still rewrite its image, or refuse its signature.
-var ErrPending = errors.New("Crossplane has not found the revision healthy yet; see its condition RevisionHealthy") //nolint:staticcheck // a name
+var ErrPending error = problem.Errorf(problem.Unavailable, "Crossplane has not found the revision healthy yet").
+	WithFix("see its condition RevisionHealthy")
 
 // These types hold as much of Crossplane's objects as a runtime reads.
 
@@ -42,7 +43,7 @@ type reference struct {
 type Function struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
-		// A revision has this only if Crossplane runs it itself.
+		// This is read from the Function, because Crossplane copies it only to revisions that it runs itself.
 		RuntimeConfigRef reference `json:"runtimeConfigRef"`
 	} `json:"spec"`
 }
@@ -97,7 +98,7 @@ type Settings struct {
 	Runtimes []*RuntimeConfig
 }
 
-// forImage returns a value of the ImageConfig that has one and the longest prefix of image.
+// forImage returns a setting from the ImageConfig with the longest prefix of image, among those that have the setting.
 func (s Settings) forImage(image string, value func(*ImageConfig) string) (best string) {
 	longest := 0
 	for _, config := range s.Images {
@@ -115,7 +116,7 @@ func (s Settings) Translate(f *Function, r *Revision) (*v1alpha1.Function, error
 	image := strings.TrimSpace(cmp.Or(r.Status.ResolvedImage, r.Spec.Image))
 	switch {
 	case image == "":
-		return nil, fmt.Errorf("the revision has no image; set spec.package of the Function %s", f.Name)
+		return nil, invalid("the revision has no image").WithFix("set spec.package of the Function %s", f.Name)
 	case !meta.IsStatusConditionTrue(r.Status.Conditions, "RevisionHealthy"):
 		return nil, ErrPending
 	}
@@ -139,32 +140,40 @@ func (s Settings) Translate(f *Function, r *Revision) (*v1alpha1.Function, error
 		return nil, fmt.Errorf("the annotation %s of the Function %s: %w", AnnotationSpec, f.Name, err)
 	}
 	if len(leftOut) > 0 && spec.PodTemplate == "" {
-		return nil, fmt.Errorf("the fleet cannot take %s from the DeploymentRuntimeConfig %s; move that to a PodTemplate, and name it as podTemplate in the Function's annotation %s",
-			strings.Join(leftOut, ", "), config.Name, AnnotationSpec)
+		return nil, invalid("the fleet cannot take %s from the DeploymentRuntimeConfig %s", strings.Join(leftOut, ", "), config.Name).
+			WithFix("move that to a PodTemplate, and name it as podTemplate in the Function's annotation %s", AnnotationSpec)
 	}
-	for _, v := range []v1alpha1.EnvVar{{Name: "FUNCTION_NAME", Value: f.Name}, {Name: "REVISION_NAME", Value: r.Name}, {Name: "REVISION_UID", Value: string(r.UID)}} {
+	for _, v := range []v1alpha1.EnvVar{
+		{Name: "FUNCTION_NAME", Value: f.Name}, {Name: "REVISION_NAME", Value: r.Name}, {Name: "REVISION_UID", Value: string(r.UID)},
+	} {
 		spec.Env = append(slices.DeleteFunc(spec.Env, func(given v1alpha1.EnvVar) bool { return given.Name == v.Name }), v)
 	}
 
-	functions, err := definition.Translate("FunctionRevision", translated{r, &v1alpha1.Function{ObjectMeta: metav1.ObjectMeta{Name: f.Name}, Spec: spec}})
+	function := &v1alpha1.Function{ObjectMeta: metav1.ObjectMeta{Name: f.Name}, Spec: spec}
+	functions, err := definition.Translate("FunctionRevision", translated{r, function})
 	if err != nil {
 		return nil, err
 	}
 	return functions[0], nil
 }
 
-// amend leaves it to the package what runs.
+func invalid(format string, args ...any) *problem.Error {
+	return problem.Errorf(problem.InvalidArgument, format, args...)
+}
+
+// amend applies the text of [AnnotationSpec]. It refuses a change to what runs, because the package decides that.
 func amend(spec *v1alpha1.FunctionSpec, text string) error {
 	image := spec.Image
 	if err := definition.Amend(spec, text); err != nil {
 		return err
 	}
 	if spec.Image != image || spec.Protocol != v1alpha1.ProtocolCrossplane || len(spec.Matches) > 0 {
-		return errors.New("image, protocol and matches cannot be set there; remove them")
+		return invalid("image, protocol and matches cannot be set there").WithFix("remove them")
 	}
 	return nil
 }
 
+// translated is a [definition.Translator] for a finished function, which so gets its origin, its defaults and validation.
 type translated struct {
 	*Revision
 	function *v1alpha1.Function
@@ -201,29 +210,24 @@ func (s Settings) runtime(name string) (*RuntimeConfig, error) {
 		return s.Runtimes[i], nil
 	}
 	if name != defaultRuntime {
-		return nil, fmt.Errorf("there is no DeploymentRuntimeConfig %s; create it, or name another", name)
+		return nil, invalid("there is no DeploymentRuntimeConfig %s", name).WithFix("create it, or name another")
 	}
 	return &RuntimeConfig{}, nil
 }
 
-// applyTo carries the pod's template over. It returns the parts that a function's spec has no field for.
+// applyTo copies the pod's template into s. It returns the parts that a function's spec has no field for.
 func (c *RuntimeConfig) applyTo(s *v1alpha1.FunctionSpec) (leftOut []string, err error) {
 	var template corev1.PodTemplateSpec
 	if raw := c.Spec.DeploymentTemplate.Spec.Template; raw != nil {
 		if err := json.Unmarshal(raw, &template); err != nil {
-			return nil, fmt.Errorf("cannot read the DeploymentRuntimeConfig %s: %w; correct that value", c.Name, err)
+			return nil, invalid("cannot read the DeploymentRuntimeConfig %s: %w", c.Name, err).WithFix("correct that value")
 		}
 	}
 	pod := &template.Spec
-	s.PodSettings = v1alpha1.PodSettings{
-		PodLabels: template.Labels, PodAnnotations: template.Annotations,
-		ServiceAccountName:           cmp.Or(pod.ServiceAccountName, c.Spec.ServiceAccountTemplate.Metadata.Name),
-		AutomountServiceAccountToken: pod.AutomountServiceAccountToken,
-		ImagePullSecrets:             pod.ImagePullSecrets, PodSecurityContext: pod.SecurityContext,
-		NodeSelector: pod.NodeSelector, Tolerations: pod.Tolerations, Affinity: pod.Affinity,
-		TopologySpreadConstraints: pod.TopologySpreadConstraints,
-		PriorityClassName:         pod.PriorityClassName, RuntimeClassName: *cmp.Or(pod.RuntimeClassName, new("")),
-	}
+	s.PodSettings = v1alpha1.PodSettings{PodLabels: template.Labels, PodAnnotations: template.Annotations}
+	definition.CopyPodSettings(&s.PodSettings, pod)
+	s.ServiceAccountName = cmp.Or(s.ServiceAccountName, c.Spec.ServiceAccountTemplate.Metadata.Name)
+	s.ImagePullSecrets = pod.ImagePullSecrets
 	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
 		if container.Name == runtimeContainer {
 			leftOut = append(leftOut, applyContainer(s, container, pod.Volumes)...)

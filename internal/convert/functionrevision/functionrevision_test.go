@@ -46,7 +46,7 @@ func TestTranslate(t *testing.T) {
 		),
 	}
 	const names = "{name: FUNCTION_NAME, value: f}, {name: REVISION_NAME, value: f-1}, {name: REVISION_UID, value: u}"
-	for name, tc := range map[string]struct{ runtime, annotation, spec, status, want, fault string }{
+	for name, tc := range map[string]struct{ runtime, annotation, spec, status, want, wantErr string }{
 		"plain":     {want: "image: a.test/f:v1, timeout: 2m, env: [" + names + "]"},
 		"rewritten": {status: healthy + ", resolvedImage: 'b.test/f:v1'", want: "image: b.test/f:v1, timeout: 2m, env: [" + names + "]"},
 		"a runtime config": {runtime: "full", spec: "image: 'a.test/f:v1', packagePullSecrets: [{name: second}]",
@@ -58,25 +58,25 @@ func TestTranslate(t *testing.T) {
 			want: "image: a.test/f:v1, timeout: 5s, pods: {min: 1}, cache: {}, args: ['1.10', 'no'], env: [" + names + "]"},
 		"a template has the rest": {runtime: "sidecar", annotation: `{"podTemplate": "own"}`, want: "image: a.test/f:v1, timeout: 2m, podTemplate: own, env: [" + names + "]"},
 
-		"no image":           {spec: "image: ' '", status: "conditions: []", fault: "has no image; set spec.package of the Function f"},
-		"not verified":       {status: "conditions: [{type: RevisionHealthy, status: 'False'}]", fault: ErrPending.Error()},
-		"not an image":       {spec: "image: Not An Image", fault: `spec.image is "Not An Image"`},
-		"no runtime config":  {runtime: "absent", fault: "no DeploymentRuntimeConfig absent"},
-		"a bad value":        {runtime: "bad", fault: "cannot read the DeploymentRuntimeConfig bad"},
-		"a sidecar":          {runtime: "sidecar", fault: "the container proxy, the volume tmp from the DeploymentRuntimeConfig sidecar"},
-		"a misspelt field":   {annotation: "pods: {minimum: 1}", fault: "fnfleet.dev/spec of the Function f: spec.pods.minimum is an unknown field"},
-		"not a mapping":      {annotation: "cache", fault: `write fields as "name: value"`},
-		"another image":      {annotation: "image: other:v1", fault: "image, protocol and matches cannot be set"},
-		"an endpoint":        {annotation: "endpoint: a:1", fault: "spec.endpoint"},
-		"a value over bound": {annotation: "pods: {min: 2, max: 1}", fault: "spec.pods.min is 2"},
+		"no image":           {spec: "image: ' '", status: "conditions: []", wantErr: "has no image; set spec.package of the Function f"},
+		"not verified":       {status: "conditions: [{type: RevisionHealthy, status: 'False'}]", wantErr: ErrPending.Error()},
+		"not an image":       {spec: "image: Not An Image", wantErr: `spec.image is "Not An Image"`},
+		"no runtime config":  {runtime: "absent", wantErr: "no DeploymentRuntimeConfig absent"},
+		"a bad value":        {runtime: "bad", wantErr: "cannot read the DeploymentRuntimeConfig bad"},
+		"a sidecar":          {runtime: "sidecar", wantErr: "the container proxy, the volume tmp from the DeploymentRuntimeConfig sidecar"},
+		"a misspelt field":   {annotation: "pods: {minimum: 1}", wantErr: "fnfleet.dev/spec of the Function f: spec.pods.minimum is an unknown field"},
+		"not a mapping":      {annotation: "cache", wantErr: `write fields as "name: value"`},
+		"another image":      {annotation: "image: other:v1", wantErr: "image, protocol and matches cannot be set"},
+		"an endpoint":        {annotation: "endpoint: a:1", wantErr: "spec.endpoint"},
+		"a value over bound": {annotation: "pods: {min: 2, max: 1}", wantErr: "spec.pods.min is 2"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := &Function{}
 			f.Name, f.Annotations, f.Spec.RuntimeConfigRef.Name = "f", map[string]string{AnnotationSpec: tc.annotation}, tc.runtime
 			got, err := settings.Translate(f, parse[Revision](t, "{metadata: {name: f-1, uid: u}, spec: {"+stdcmp.Or(tc.spec, "image: 'a.test/f:v1'")+"}, status: {"+stdcmp.Or(tc.status, healthy)+"}}")[0])
-			if tc.fault != "" {
-				if err == nil || !strings.Contains(err.Error(), tc.fault) || errors.Is(err, ErrPending) != (tc.fault == ErrPending.Error()) {
-					t.Fatalf("got %v, want an error with %q", err, tc.fault)
+			if tc.wantErr != "" {
+				if err == nil || !strings.Contains(err.Error(), tc.wantErr) || errors.Is(err, ErrPending) != (tc.wantErr == ErrPending.Error()) {
+					t.Fatalf("got %v, want an error with %q", err, tc.wantErr)
 				}
 				return
 			}

@@ -1,5 +1,5 @@
-// Package kyma converts the Function of Kyma's serverless module into ours. Nothing past the reading of
-// definitions knows that a function came from Kyma.
+// Package kyma converts the Function of Kyma's serverless module into ours. It reads only files, and does not watch a
+// cluster. No later code knows that a function came from Kyma.
 package kyma
 
 import (
@@ -20,10 +20,11 @@ import (
 
 // Formats lets definition files hold Kyma's Functions, and the objects that send calls to them.
 func Formats() definition.Formats {
-	rule := definition.NewBystander(func(spec definition.Opaque) string {
-		return "the function is at /fn/" + cmp.Or(spec.Text("service", "name"), "NAME") + " on the dispatchers, so route to that, and check access on the way"
+	rule := definition.NewUnsupported(func(spec definition.Opaque) string {
+		return "the function is at /fn/" + cmp.Or(spec.Text("service", "name"), "NAME") +
+			" on the dispatchers, so route to that, and check access on the way"
 	})
-	subscription := definition.NewBystander(func(definition.Opaque) string {
+	subscription := definition.NewUnsupported(func(definition.Opaque) string {
 		return "have the events sent to /fn/NAME on the dispatchers"
 	})
 	return definition.Formats{
@@ -100,7 +101,7 @@ type sizing struct {
 const (
 	defaultTimeout = 180 * time.Second
 	loadTimeout    = 150 * time.Second
-	// burst stands for Kyma's lack of a limit on a pod's calls.
+	// burst is high because Kyma puts no limit on a pod's calls.
 	burst = 100
 	// joinLists has the Python runtime send a returned list of strings as one text, as Kyma's does, and not as JSON.
 	joinLists = "FUNC_JOIN_LISTS"
@@ -109,7 +110,9 @@ const (
 var (
 	// eventRuntime matches the runtimes whose handler is main(event, context).
 	eventRuntime = regexp.MustCompile(`^(nodejs(1[0-9]|2[0-4])|python3([89]|1[0-2]))$`)
-	reserved     = []string{"FUNC_RUNTIME", "FUNC_HANDLER", "FUNC_PORT", "FUNC_HANDLER_SOURCE", "FUNC_HANDLER_DEPENDENCIES", "MOD_NAME", "NODE_PATH", "PYTHONPATH"}
+	reserved     = []string{
+		"FUNC_RUNTIME", "FUNC_HANDLER", "FUNC_PORT", "FUNC_HANDLER_SOURCE", "FUNC_HANDLER_DEPENDENCIES", "MOD_NAME", "NODE_PATH", "PYTHONPATH",
+	}
 )
 
 // serverVariables are read by Kyma's servers, and not by our runtimes.
@@ -125,7 +128,8 @@ var serverVariables = []struct {
 // Convert implements [definition.Converter].
 func (k *function) Convert(c *definition.Conversion) (*v1alpha1.Function, error) {
 	f := c.NewFunction(&k.ObjectMeta)
-	for _, step := range []func(*definition.Conversion, *v1alpha1.FunctionSpec) error{k.runtime, k.source, k.env, k.resources, k.scale, k.pod} {
+	steps := []func(*definition.Conversion, *v1alpha1.FunctionSpec) error{k.runtime, k.source, k.env, k.resources, k.scale, k.pod}
+	for _, step := range steps {
 		if err := step(c, &f.Spec); err != nil {
 			return nil, err
 		}
@@ -135,13 +139,15 @@ func (k *function) Convert(c *definition.Conversion) (*v1alpha1.Function, error)
 
 func (k *function) runtime(c *definition.Conversion, s *v1alpha1.FunctionSpec) error {
 	if !eventRuntime.MatchString(k.Spec.Runtime) {
-		return c.Top.At("spec.runtime").Faultf("is %q; use one that calls main(event, context): nodejs20, nodejs22, nodejs24 or python312", k.Spec.Runtime)
+		return c.Top.At("spec.runtime").Errorf("is %q; use one that calls main(event, context): nodejs20, nodejs22, nodejs24 or python312",
+			k.Spec.Runtime)
 	}
 	s.Runtime, s.Image, s.LoadTimeout = v1alpha1.Runtime(k.Spec.Runtime), k.Spec.RuntimeImageOverride, &metav1.Duration{Duration: loadTimeout}
 	s.SharedProcess = true // as in Kyma, where a handler may count on what its other calls keep in memory
 	if override := c.Top.At("spec.runtimeImageOverride"); s.Image != "" {
 		c.From("spec.image", override)
-		override.Notef("gives its interpreter and its files, but its own server does not run; list the packages that the handler needs as dependencies")
+		override.Notef(
+			"gives its interpreter and its files, but its own server does not run; list the packages that the handler needs as dependencies")
 	}
 	return nil
 }
@@ -151,12 +157,12 @@ func (k *function) source(c *definition.Conversion, s *v1alpha1.FunctionSpec) (e
 	s.Source = new(v1alpha1.Source)
 	switch {
 	case (code == nil) == (git == nil):
-		return field.Faultf("needs one source; set either inline or gitRepository")
+		return field.Errorf("needs one source; set either inline or gitRepository")
 	case git != nil:
 		s.Source.Git, err = git.convert(c, field.At("gitRepository"))
 		return err
 	case strings.TrimSpace(code.Source) == "":
-		return field.At("inline.source").Faultf("is empty; write the handler's code")
+		return field.At("inline.source").Errorf("is empty; write the handler's code")
 	}
 	handler, dependencies := "handler.js", "package.json"
 	if strings.HasPrefix(k.Spec.Runtime, string(v1alpha1.RuntimePython)) {
@@ -179,11 +185,12 @@ func (g *gitRepository) convert(c *definition.Conversion, field definition.Field
 	case auth == nil:
 		return git, nil
 	case auth.Type != "basic" && auth.Type != "key":
-		return nil, field.At("auth.type").Faultf("is %q; use basic for a password or a token, or key for SSH", auth.Type)
+		return nil, field.At("auth.type").Errorf("is %q; use basic for a password or a token, or key for SSH", auth.Type)
 	case auth.SecretName == "":
-		return nil, field.At("auth.secretName").Faultf("is missing; name the Secret with the credentials")
+		return nil, field.At("auth.secretName").Errorf("is missing; name the Secret with the credentials")
 	case auth.Type == "key":
-		field.At("auth").Notef("is not enough for SSH, as the fleet verifies the server's key; add what ssh-keyscan prints to the Secret, as known_hosts")
+		field.At("auth").Notef(
+			"is not enough for SSH, as the fleet verifies the server's key; add what ssh-keyscan prints to the Secret, as known_hosts")
 	}
 	git.Secret = g.Auth.SecretName
 	return git, nil
@@ -198,7 +205,7 @@ func (k *function) env(c *definition.Conversion, s *v1alpha1.FunctionSpec) error
 	}
 	for _, name := range reserved {
 		if v, field := env.Lookup(name); v != nil {
-			return field.Faultf("sets %s, which Kyma reserves; remove it", name)
+			return field.Errorf("sets %s, which Kyma reserves; remove it", name)
 		}
 	}
 	for _, group := range serverVariables {
@@ -220,7 +227,7 @@ func (k *function) env(c *definition.Conversion, s *v1alpha1.FunctionSpec) error
 	default:
 		seconds, err := strconv.ParseFloat(strings.TrimSpace(v.Value), 64)
 		if valid := seconds > 0 && seconds <= definition.MaxDuration.Seconds(); err != nil || !valid {
-			return field.Faultf("sets FUNC_TIMEOUT to %q; write a number of seconds, such as 180, up to 30 days", v.Value)
+			return field.Errorf("sets FUNC_TIMEOUT to %q; write a number of seconds, such as 180, up to 30 days", v.Value)
 		}
 		c.From("spec.timeout", field)
 		s.Timeout.Duration = time.Duration(seconds * float64(time.Second))
@@ -258,7 +265,7 @@ func (k *function) pod(c *definition.Conversion, s *v1alpha1.FunctionSpec) error
 	for i, m := range k.Spec.SecretMounts {
 		c.From(fmt.Sprintf("spec.mounts[%d]", i), c.Top.At("spec.secretMounts[%d]", i))
 		if m.SecretName == "" {
-			return c.Top.At("spec.secretMounts[%d]", i).Faultf("has no secretName; name the Secret")
+			return c.Top.At("spec.secretMounts[%d]", i).Errorf("has no secretName; name the Secret")
 		}
 		s.Mounts = append(s.Mounts, v1alpha1.Mount{Path: m.MountPath, Secret: m.SecretName})
 	}
@@ -268,7 +275,7 @@ func (k *function) pod(c *definition.Conversion, s *v1alpha1.FunctionSpec) error
 const defaultPreset = "L"
 
 // presets are those of Kyma's chart.
-var presets = map[string]struct{ cpu, memory, mostCPU, mostMemory string }{
+var presets = map[string]struct{ cpu, memory, cpuLimit, memoryLimit string }{
 	"XS": {"50m", "64Mi", "150m", "256Mi"},
 	"S":  {"100m", "128Mi", "200m", "256Mi"},
 	"M":  {"200m", "256Mi", "400m", "512Mi"},
@@ -295,13 +302,13 @@ func (z sizing) convert(field definition.Field) (v1alpha1.Resources, error) {
 	preset, known := presets[cmp.Or(z.Profile, defaultPreset)]
 	switch {
 	case z.Resources != nil && z.Profile != "":
-		return v1alpha1.Resources{}, field.Faultf("has both profile and resources; remove one")
+		return v1alpha1.Resources{}, field.Errorf("has both profile and resources; remove one")
 	case z.Resources != nil:
 		return field.At("resources").Resources(*z.Resources)
 	case !known:
-		return v1alpha1.Resources{}, field.At("profile").Faultf("is %q; use XS, S, M, L or XL, or give resources", z.Profile)
+		return v1alpha1.Resources{}, field.At("profile").Errorf("is %q; use XS, S, M, L or XL, or give resources", z.Profile)
 	}
-	return v1alpha1.Resources{Requests: amounts(preset.cpu, preset.memory), Limits: amounts(preset.mostCPU, preset.mostMemory)}, nil
+	return v1alpha1.Resources{Requests: amounts(preset.cpu, preset.memory), Limits: amounts(preset.cpuLimit, preset.memoryLimit)}, nil
 }
 
 func amounts(cpu, memory string) corev1.ResourceList {

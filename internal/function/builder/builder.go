@@ -1,8 +1,9 @@
-// Package builder takes functions from source to a release. It fetches each revision, has it built by a job, lets a
-// pod load the result, and only then gives it the calls. Until then, and after any failure, the last release serves.
+// Package builder takes a function from source to a release: it fetches each revision, has a job build it, lets a pod
+// load the result, and only then gives it the calls. Until then, and after any failure, the last release serves. It runs
+// no build itself, and stores nothing outside the catalog and the artifact store.
 //
-// Every scheduler follows every function, and they take turns. All that a turn achieves is in the catalog or the
-// artifact store, so the next goes on where one was cut short.
+// Every scheduler follows every function, and the function's build lock lets one at a time make a release attempt. An
+// attempt records each step, so the next one continues where an interrupted one stopped.
 package builder
 
 import (
@@ -27,9 +28,10 @@ const (
 	retryPause = time.Second
 	// cleanupTimeout bounds a write that nothing waits for.
 	cleanupTimeout = 2 * time.Second
-	// A fetch holds its source in memory.
+	// maxFetches bounds concurrent fetches, because each holds its source in memory.
 	maxFetches = 4
-	maxLooks   = 16
+	// maxPolls bounds concurrent checks for a new revision.
+	maxPolls = 16
 )
 
 // Config describes a builder.
@@ -44,19 +46,20 @@ type Config struct {
 type builder struct {
 	Config
 	catalog        *catalog.Catalog
-	looks, fetches chan struct{} // semaphores
+	polls, fetches chan struct{} // semaphores
 }
 
-// follower works on one definition of a function.
+// follower is the goroutine that works on one definition of a function.
 type follower struct {
 	revision int64
 	stop     context.CancelFunc
 	done     chan struct{}
 }
 
-// Run follows the catalog's copy in memory until ctx ends.
+// Run keeps a follower for each function that has source, until ctx ends. A new definition replaces its function's follower.
 func Run(ctx context.Context, cfg Config) {
-	b := &builder{Config: cfg, catalog: cfg.Resolver.Catalog, looks: make(chan struct{}, maxLooks), fetches: make(chan struct{}, maxFetches)}
+	cfg.Resolver = cfg.Resolver.Unnamed() // whoever shows a recorded failure adds the function's name
+	b := &builder{Config: cfg, catalog: cfg.Resolver.Catalog, polls: make(chan struct{}, maxPolls), fetches: make(chan struct{}, maxFetches)}
 	var running sync.WaitGroup
 	defer running.Wait()
 	followers := map[string]*follower{}
@@ -72,7 +75,8 @@ func Run(ctx context.Context, cfg Config) {
 		}
 		for _, e := range functions.Entries() {
 			last := followers[e.Function.Name]
-			if last != nil && last.revision == e.Revision || e.Function.Spec.Source == nil && e.Build.Revision == 0 {
+			followed := last != nil && last.revision == e.Revision
+			if followed || e.Function.Spec.Source == nil && isFinished(e) {
 				continue
 			}
 			following, stop := context.WithCancel(ctx)
@@ -95,21 +99,22 @@ func Run(ctx context.Context, cfg Config) {
 	}
 }
 
-// follow returns when nothing is left to do for a definition.
+// follow makes release attempts, each under the build lock, until the definition is finished or replaced.
 func (b *builder) follow(ctx context.Context, name string, revision int64) {
 	lost := b.hasLostCode(ctx, b.catalog.Current().ByName(name))
 	for token := store.NewToken(); ctx.Err() == nil; {
 		e := b.catalog.Current().ByName(name)
-		if e == nil || e.Revision != revision || isSettled(e) && !lost {
+		if e == nil || e.Revision != revision || isFinished(e) && !lost {
 			return
 		}
-		wait, err := b.catalog.LockBuild(ctx, e, token, b.turnTTL())
+		wait, err := b.catalog.LockBuild(ctx, e, token, b.lockTTL())
 		if err == nil && wait == 0 {
-			wait, err = b.work(ctx, e, token, lost)
+			wait, err = b.attemptLocked(ctx, e, token, lost)
 			lost = lost && err != nil
 		}
 		if err != nil {
-			if wait = retryPause; ctx.Err() == nil && !errors.Is(err, catalog.ErrRedefined) {
+			wait = retryPause
+			if ctx.Err() == nil && !errors.Is(err, catalog.ErrRedefined) {
 				b.Log.Warn("cannot follow a function's source", "function", name, "error", err)
 			}
 		}
@@ -128,36 +133,38 @@ func (b *builder) hasLostCode(ctx context.Context, e *catalog.Entry) bool {
 	return err != nil
 }
 
-func isSettled(e *catalog.Entry) bool {
+// isFinished reports whether nothing is left to do until the function is redefined.
+func isFinished(e *catalog.Entry) bool {
 	if e.Function.Spec.Source == nil {
-		return e.Build.Revision == 0
+		return e.Build.Revision == 0 // or else a former source has left a build to remove
 	}
 	return e.Progress().GetPhase() == fnfleetv1.BuildPhase_BUILD_PHASE_READY && pollInterval(e.Function.Spec.Source) == 0
 }
 
-func (b *builder) turnTTL() time.Duration { return 3 * b.Store.RenewInterval() }
+func (b *builder) lockTTL() time.Duration { return 3 * b.Store.RenewInterval() }
 
-// work uses a turn, and returns how long until the next. With afresh, the revision that serves counts as new.
-func (b *builder) work(ctx context.Context, e *catalog.Entry, token string, afresh bool) (rest time.Duration, err error) {
+// attemptLocked makes one release attempt while it renews the build lock, and then unlocks. It returns the time until the
+// next attempt. With rebuild, it treats the revision that serves as a new one.
+func (b *builder) attemptLocked(ctx context.Context, e *catalog.Entry, token string, rebuild bool) (cooldown time.Duration, err error) {
 	ctx, stop := context.WithCancel(ctx)
-	var holding sync.WaitGroup
-	holding.Go(func() {
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
 		defer stop()
 		for sleep.For(ctx, b.Store.RenewInterval()) {
-			if wait, _ := b.catalog.LockBuild(ctx, e, token, b.turnTTL()); wait > 0 {
+			if wait, _ := b.catalog.LockBuild(ctx, e, token, b.lockTTL()); wait > 0 {
 				return
 			}
 		}
 	})
 	defer func() {
 		stop()
-		holding.Wait()
+		renewing.Wait()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 		defer cancel()
-		_ = b.catalog.UnlockBuild(ctx, e, token, rest) // or else it lapses
+		_ = b.catalog.UnlockBuild(ctx, e, token, cooldown) // if this fails, the lock expires
 	}()
 
-	// The last turn may have been another scheduler's.
+	// Another scheduler may have made the last attempt, so the copy in memory may be stale.
 	functions, err := b.catalog.Refresh(ctx)
 	if err != nil {
 		return 0, err
@@ -166,18 +173,18 @@ func (b *builder) work(ctx context.Context, e *catalog.Entry, token string, afre
 	if latest == nil || latest.Revision != e.Revision {
 		return 0, catalog.ErrRedefined
 	}
-	t := &turn{builder: b, entry: latest, Build: latest.Build}
-	if afresh {
-		t.Source = ""
+	a := &attempt{builder: b, entry: latest, Build: latest.Build}
+	if rebuild {
+		a.Source = ""
 	}
-	return t.run(ctx)
+	return a.run(ctx)
 }
 
-// limited waits for a place in a semaphore, and calls do.
-func limited[T any](ctx context.Context, places chan struct{}, do func(context.Context) (T, error)) (value T, err error) {
+// limited calls do while it holds a slot of the semaphore.
+func limited[T any](ctx context.Context, semaphore chan struct{}, do func(context.Context) (T, error)) (value T, err error) {
 	select {
-	case places <- struct{}{}:
-		defer func() { <-places }()
+	case semaphore <- struct{}{}:
+		defer func() { <-semaphore }()
 	case <-ctx.Done():
 		return value, ctx.Err()
 	}

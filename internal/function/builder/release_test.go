@@ -7,7 +7,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 )
 
-func TestBackOff(t *testing.T) {
+func TestRetryDelay(t *testing.T) {
 	for _, c := range []struct {
 		reason         string
 		failures       int
@@ -21,7 +21,7 @@ func TestBackOff(t *testing.T) {
 		{fnfleetv1.ReasonBuildFailed, 2, time.Second, 2 * time.Minute},
 		{fnfleetv1.ReasonLoadFailed, 1000, 0, time.Hour},
 	} {
-		if got := backOff(c.reason, c.failures, c.interval); got != c.want {
+		if got := retryDelay(c.reason, c.failures, c.interval); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}

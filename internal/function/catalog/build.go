@@ -18,27 +18,27 @@ var (
 	//go:embed build.lua
 	buildSource string
 	buildScript = redis.NewScript(buildSource)
-	//go:embed turn.lua
-	turnSource string
-	turnScript = redis.NewScript(turnSource)
+	//go:embed lock.lua
+	lockSource string
+	lockScript = redis.NewScript(lockSource)
 )
 
 // ErrRedefined means that a function has been changed or deleted since its entry was read.
 var ErrRedefined = errors.New("the function has been redefined")
 
-// Build is where a function's source stands. It is stored as JSON.
+// Build is the progress of a function's source towards a release. It is stored as JSON.
 type Build struct {
-	// Revision is that of the definition which all but Serving describes.
+	// Revision is the definition's revision that the other fields describe. Serving may be from an older one.
 	Revision int64                `json:"revision"`
 	Phase    fnfleetv1.BuildPhase `json:"phase"`
 	// Source identifies the newest revision of the source, which for Git is Commit.
 	Source string `json:"source,omitempty"`
 	Commit string `json:"commit,omitempty"`
-	// Job builds what Key stands for, or did.
+	// Job is the id of the latest build job, and Key is the hash of its inputs.
 	Job string `json:"job,omitempty"`
 	Key string `json:"key,omitempty"`
 
-	// Reason and Message stand from a failure until a success, or until there is something new to try.
+	// Reason and Message describe the last failure. A success, a new definition or a new revision of the source clears them.
 	Reason   string    `json:"reason,omitempty"`
 	Message  string    `json:"message,omitempty"`
 	Failures int       `json:"failures,omitempty"`
@@ -49,7 +49,8 @@ type Build struct {
 	Next    *Release `json:"next,omitempty"`
 }
 
-// Release is built code, and the definition that it was built for. So an edit that does not load takes nothing away.
+// Release is built code, and the definition that it was built for. It keeps its own copy of that definition, so that it
+// can go on serving after an edit that fails to load.
 type Release struct {
 	// Spec has no Source.
 	Spec     v1alpha1.FunctionSpec `json:"spec"`
@@ -64,7 +65,7 @@ func (e *Entry) NewRelease(artifact, commit string) *Release {
 	return r
 }
 
-// Released returns the entry as of a release. Its limits stay those of now.
+// Released returns the entry with a release's code and spec, but with the limits of the current definition.
 func (e *Entry) Released(r *Release) *Entry {
 	spec, now := r.Spec, &e.Function.Spec
 	spec.Timeout, spec.MaxAttempts, spec.MaxQueued, spec.Cache, spec.Pods = now.Timeout, now.MaxAttempts, now.MaxQueued, now.Cache, now.Pods
@@ -91,7 +92,7 @@ func (e *Entry) Progress() *fnfleetv1.Build {
 	return progress
 }
 
-// SetBuild records where an entry's source stands, or with nil forgets that. Unless log is nil, it replaces the last.
+// SetBuild stores an entry's build, or removes it if b is nil. Unless log is nil, it replaces the stored build log.
 func (c *Catalog) SetBuild(ctx context.Context, e *Entry, b *Build, log *[]byte) error {
 	args := []any{c.channel, e.Function.Name, e.Revision, ""}
 	if b != nil {
@@ -123,22 +124,23 @@ func (c *Catalog) BuildLog(ctx context.Context, name string) ([]byte, error) {
 	return log, nil
 }
 
-// LockBuild makes token the one that works on an entry's source, for ttl, or extends that. If it is not its turn,
-// wait says when to ask again.
+// LockBuild takes or renews a function's build lock for token, for ttl. It returns 0 if token now holds the lock, and
+// otherwise how long to wait before asking again.
 func (c *Catalog) LockBuild(ctx context.Context, e *Entry, token string, ttl time.Duration) (wait time.Duration, err error) {
-	return c.turn(ctx, e, token, "take", ttl)
+	return c.runLockScript(ctx, e, token, "lock", ttl)
 }
 
-// UnlockBuild gives nobody a turn for the length of rest, unless the function is redefined.
-func (c *Catalog) UnlockBuild(ctx context.Context, e *Entry, token string, rest time.Duration) error {
-	_, err := c.turn(ctx, e, token, "end", rest)
+// UnlockBuild releases the build lock. Nobody can take it during the cooldown, unless the function is redefined.
+func (c *Catalog) UnlockBuild(ctx context.Context, e *Entry, token string, cooldown time.Duration) error {
+	_, err := c.runLockScript(ctx, e, token, "unlock", cooldown)
 	return err
 }
 
-func (c *Catalog) turn(ctx context.Context, e *Entry, token, mode string, d time.Duration) (time.Duration, error) {
-	wait, err := turnScript.Run(ctx, c.rdb, []string{c.keys[keyEntries] + ":turn:" + e.Function.Name}, token, e.Revision, mode, max(d.Milliseconds(), 1)).Int64()
+func (c *Catalog) runLockScript(ctx context.Context, e *Entry, token, mode string, d time.Duration) (time.Duration, error) {
+	key := c.keys[keyEntries] + ":turn:" + e.Function.Name
+	wait, err := lockScript.Run(ctx, c.rdb, []string{key}, token, e.Revision, mode, max(d.Milliseconds(), 1)).Int64()
 	if err != nil {
-		return 0, fmt.Errorf("take a turn in Redis: %w", err)
+		return 0, fmt.Errorf("%s the build in Redis: %w", mode, err)
 	}
 	return time.Duration(wait) * time.Millisecond, nil
 }

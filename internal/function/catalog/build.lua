@@ -1,4 +1,4 @@
--- Records where a function's source stands. Answers 0 if the function is no longer at that revision.
+-- Stores a function's build record. Answers 0 if the function is no longer at that revision.
 -- KEYS are those of write.lua. ARGV: the channel to announce a change on, the name, its revision, the
 -- record, which is empty to remove it, and perhaps a log.
 local entries, _, versionKey, _, builds, logs = unpack(KEYS)

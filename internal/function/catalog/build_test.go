@@ -46,7 +46,7 @@ func TestAReleaseOutlivesItsDefinition(t *testing.T) {
 	}
 }
 
-func TestTurns(t *testing.T) {
+func TestBuildLock(t *testing.T) {
 	ctx, c := t.Context(), catalog.New(testkit.Redis(t), "test")
 	e := defineSource(t, c, "a.old", 1)
 	wait := func(token string) time.Duration { return testkit.Must(c.LockBuild(ctx, e, token, time.Hour)) }
@@ -55,10 +55,10 @@ func TestTurns(t *testing.T) {
 	}
 	testkit.Check(t, c.UnlockBuild(ctx, e, "b", 0))
 	testkit.Check(t, c.UnlockBuild(ctx, e, "a", time.Hour))
-	if rest := wait("b"); rest < time.Hour/2 {
-		t.Errorf("the rest is %s, want the holder's hour", rest)
+	if cooldown := wait("b"); cooldown < time.Hour/2 {
+		t.Errorf("the cooldown is %s, want the holder's hour", cooldown)
 	}
 	if e = defineSource(t, c, "a.new", 1); wait("b") != 0 {
-		t.Error("a new definition waits out the old one's rest")
+		t.Error("a new definition waits out the old one's cooldown")
 	}
 }

@@ -1,5 +1,6 @@
-// Package catalog says what a name means: it holds a fleet's functions in Redis, and a copy of them in
-// memory so that a warm call costs no round trip.
+// Package catalog stores a fleet's functions and their builds in Redis, and keeps a copy in memory so that a warm call costs
+// no round trip. It finds the function that a name or an image reference means. It neither validates definitions nor looks
+// images up: packages definition and resolve do.
 //
 // Each entry has one owning source: the API, a path of files or a cluster. The fleet's built-in functions are
 // not stored; a definition of the same name shadows one.
@@ -21,6 +22,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/platform/notify"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 )
 
@@ -28,14 +30,14 @@ import (
 const (
 	SourceAPI     = "api"
 	SourceBuiltin = "builtin"
-	// SourceImage is that of an image with no definition, which the catalog does not hold.
+	// SourceImage marks the entry of an image that has no definition. Such an entry is never stored.
 	SourceImage = "image"
 )
 
 // format is the version of a stored definition.
 const format = 1
 
-// The places of the keys, as the scripts take them.
+// Indexes into Catalog.keys, in the order in which the scripts take their keys.
 const (
 	keyEntries = iota
 	keyOwners
@@ -59,7 +61,7 @@ type Catalog struct {
 	rdb     redis.UniversalClient
 	keys    []string
 	channel string
-	// loaded is the set of the sources that have been read to their end.
+	// loaded is the key of the set of sources that have been read completely.
 	loaded  string
 	current atomic.Pointer[Snapshot]
 }
@@ -108,7 +110,7 @@ func (c *Catalog) read(ctx context.Context, known *Snapshot) (*Snapshot, error) 
 		return known, nil
 	}
 
-	// A full Redis refuses even a transaction that only reads.
+	// This is a script because a full Redis refuses a transaction, even one that only reads.
 	hashes, err := readScript.Run(ctx, c.rdb, []string{c.keys[keyEntries], c.keys[keyOwners], c.keys[keyBuilds]}).Slice()
 	if err != nil {
 		return nil, err
@@ -149,10 +151,11 @@ func fieldsOf(hash any) map[string]string {
 	return fields
 }
 
-// Follow keeps the copy in memory fresh until stop is called. It also looks every poll, unless that is 0.
+// Follow keeps the copy in memory fresh until stop is called. It refreshes on each notification, and at every
+// poll interval unless that is 0.
 func (c *Catalog) Follow(ctx context.Context, poll time.Duration) (stop func(), err error) {
-	bell := notify.NewSignal()
-	listener, err := notify.Listen(ctx, c.rdb, notify.Handlers{c.channel: func(string) { bell.Notify() }}, bell.Notify)
+	changed := notify.NewSignal()
+	listener, err := notify.Listen(ctx, c.rdb, notify.Handlers{c.channel: func(string) { changed.Notify() }}, changed.Notify)
 	if err != nil {
 		return nil, err
 	}
@@ -165,7 +168,7 @@ func (c *Catalog) Follow(ctx context.Context, poll time.Duration) (stop func(), 
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for ticks := time.Tick(poll); bell.Wait(ctx, ticks); {
+		for ticks := time.Tick(poll); changed.Wait(ctx, ticks); {
 			_, _ = c.Refresh(ctx) // while Redis is away the copy serves, and the next round tries again
 		}
 	}()
@@ -189,7 +192,7 @@ func (c *Catalog) Resolve(ctx context.Context, q Query) (*Entry, error) {
 	return latest.Resolve(q)
 }
 
-// OwnedError means that another source owns an entry.
+// OwnedError names the source that owns an entry. It is the cause when a write fails with [problem.FailedPrecondition].
 type OwnedError struct{ Name, Source string }
 
 func (e *OwnedError) Error() string {
@@ -212,7 +215,7 @@ func (c *Catalog) Delete(ctx context.Context, force bool, names ...string) error
 	return err
 }
 
-// Sync makes functions all that a source defines.
+// Sync replaces all the functions of a source.
 func (c *Catalog) Sync(ctx context.Context, source string, functions []*v1alpha1.Function) error {
 	_, err := c.write(ctx, source, "sync", functions, nil)
 	return err
@@ -249,7 +252,7 @@ func (c *Catalog) write(ctx context.Context, source, mode string, functions []*v
 		return nil, fmt.Errorf("write the catalog in Redis: %w", err)
 	}
 	if len(owned) > 0 {
-		return nil, &OwnedError{Name: owned[0], Source: owned[1]}
+		return nil, problem.Wrap(problem.FailedPrecondition, &OwnedError{Name: owned[0], Source: owned[1]})
 	}
 	return c.Refresh(ctx)
 }
@@ -269,10 +272,11 @@ func (c *Catalog) Cold(ctx context.Context, s *Snapshot) ([]*Entry, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the catalog in Redis: %w", err)
 	}
-	return slices.DeleteFunc(profiles, func(e *Entry) bool { return warmed[e.Function.Name] == strconv.FormatInt(e.Revision, 10) }), nil
+	isWarm := func(e *Entry) bool { return warmed[e.Function.Name] == strconv.FormatInt(e.Revision, 10) }
+	return slices.DeleteFunc(profiles, isWarm), nil
 }
 
-// Warmed takes a profile out of those that are [Catalog.Cold].
+// Warmed records that a profile's image has been warmed up, so that [Catalog.Cold] omits it until the profile changes.
 func (c *Catalog) Warmed(ctx context.Context, profile *Entry) error {
 	return c.rdb.HSet(ctx, c.keys[keyWarmed], profile.Function.Name, profile.Revision).Err()
 }

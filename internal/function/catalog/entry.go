@@ -22,9 +22,9 @@ type Entry struct {
 	storedBuild string
 	// Artifact is set in the entry of a release.
 	Artifact string
-	// profile names the one that the entry of an undeclared image was made from.
+	// profile names the profile that gave an undeclared image its settings.
 	profile string
-	// standIns has, for a built-in function, its entry as it stands in for each tag of its image. Each has a pool of its own.
+	// standIns holds a built-in function's entry for each image tag that it stands in for. Each has a pool of its own.
 	standIns map[string]*Entry
 }
 
@@ -46,8 +46,8 @@ func newEntry(f *v1alpha1.Function, source string, revision int64) *Entry {
 	return e
 }
 
-// YieldsTo reports whether a controller may put its own function in this one's place. A source that keeps
-// its definitions in the catalog would only put this one back.
+// YieldsTo reports whether the controller that writes as source may replace this entry. It may not replace that of a file
+// or of another kind of controller, because that owner would only write its own back.
 func (e *Entry) YieldsTo(source string) bool {
 	kind, _, _ := strings.Cut(source, ":") // what a controller left behind in another namespace yields too
 	return e.Source == SourceAPI || e.Source == SourceBuiltin || strings.HasPrefix(e.Source, kind+":")
@@ -61,8 +61,8 @@ func (e *Entry) Definer() string {
 	return e.Source
 }
 
-// Undeclared returns the entry of an image that nobody has defined. Its name is the image's, and the rest
-// is profile's or, if that is nil, defaults. It speaks protocol unless the profile names one.
+// Undeclared returns the entry of an image that nobody has defined. It is named after the image, and has the settings
+// of profile or, if that is nil, the defaults. It speaks protocol unless the profile names one.
 func Undeclared(image string, protocol v1alpha1.Protocol, profile *Entry) *Entry {
 	f, e := &v1alpha1.Function{}, &Entry{Source: SourceImage}
 	if profile != nil {
@@ -121,7 +121,7 @@ func (e *Entry) SpecOf(command []string, container *pool.Container) pool.Spec {
 	return spec
 }
 
-// Limits returns those of the function's pool.
+// Limits returns the limits of the function's pool.
 func (e *Entry) Limits() pool.Limits {
 	s := &e.Function.Spec
 	limits := pool.Limits{

@@ -28,8 +28,10 @@ type Snapshot struct {
 }
 
 func newSnapshot(version string, defined []*Entry) *Snapshot {
-	s := &Snapshot{version: version, byName: map[string]*Entry{}, byPool: map[string]*Entry{}, defined: rules{}, shipped: rules{}, profiles: rules{}}
-	s.outdated = make(chan struct{})
+	s := &Snapshot{
+		version: version, outdated: make(chan struct{}), byName: map[string]*Entry{}, byPool: map[string]*Entry{},
+		defined: rules{}, shipped: rules{}, profiles: rules{},
+	}
 	for _, entry := range defined {
 		s.byName[entry.Function.Name] = entry
 	}
@@ -63,11 +65,7 @@ func newSnapshot(version string, defined []*Entry) *Snapshot {
 
 // Entries returns every function, in order of name.
 func (s *Snapshot) Entries() []*Entry {
-	entries := make([]*Entry, 0, len(s.byName))
-	for _, name := range slices.Sorted(maps.Keys(s.byName)) {
-		entries = append(entries, s.byName[name])
-	}
-	return entries
+	return slices.SortedFunc(maps.Values(s.byName), func(a, b *Entry) int { return strings.Compare(a.Function.Name, b.Function.Name) })
 }
 
 // Len returns the number of functions.
@@ -81,7 +79,7 @@ func (s *Snapshot) ByPool(id string) *Entry { return s.byPool[id] }
 
 // Version grows with every change. Like a revision, it counts microseconds.
 func (s *Snapshot) Version() int64 {
-	version, _ := strconv.ParseInt(s.version, 10, 64) // that of an empty catalog is 0
+	version, _ := strconv.ParseInt(s.version, 10, 64) // an empty catalog has no version, which gives 0
 	return version
 }
 
@@ -117,7 +115,7 @@ type rules map[string][]rule
 
 func (all rules) add(entry *Entry) {
 	for _, match := range entry.Function.Spec.Matches {
-		// Both were checked when the function was defined; an empty range gives nil.
+		// The image and the range were validated when the function was defined.
 		r, key := rule{ImageMatch: match, entry: entry}, match.Image
 		if ref, err := image.Parse(key); err == nil {
 			key = ref.Repository
@@ -212,7 +210,7 @@ func (s *Snapshot) Profile(name string, names image.Names) *Entry {
 	if len(s.profiles) == 0 {
 		return nil
 	}
-	ref, _ := image.Parse(name) // one that is malformed fails when it is looked up
+	ref, _ := image.Parse(name) // a malformed name fails later, when the image is looked up
 	ref = names.Qualify(ref)
 	return s.profiles.find(ref, append(profileKeys(ref, names), anyImage)...)
 }

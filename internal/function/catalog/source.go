@@ -9,6 +9,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/function/definition"
+	"github.com/fnfleet/fnfleet/internal/platform/repeat"
 )
 
 const filePrefix = "file:"
@@ -16,14 +17,14 @@ const filePrefix = "file:"
 // Source holds definitions that a process keeps in the catalog. It is not safe for concurrent use.
 type Source struct {
 	name      string
-	functions []*v1alpha1.Function // the last that were valid
-	synced    *Snapshot            // the catalog as they were last written, or nil
+	functions []*v1alpha1.Function // the last valid definitions
+	synced    *Snapshot            // the catalog at the last write, or nil if a write is due
 
 	// These are for a source of files.
 	path    string
 	formats definition.Formats
 	read    []definition.File
-	notes   []string // on what was read, until they are logged
+	notes   []string // what the last read did not honour, until it is logged
 }
 
 // CommandLine returns the source of functions that flags or arguments define.
@@ -80,7 +81,7 @@ func (s *Source) Sync(ctx context.Context, c *Catalog) error {
 // Follow applies edits to the files, and refills a catalog that has lost them, until ctx ends. While
 // the files are invalid, the last valid ones stay in force.
 func (s *Source) Follow(ctx context.Context, c *Catalog, every time.Duration, log *slog.Logger) {
-	var reported string
+	var failures repeat.Filter
 	for ticks := time.Tick(every); ; {
 		for _, note := range s.notes {
 			log.Warn("a part of the definitions is not honoured", "note", note)
@@ -91,10 +92,7 @@ func (s *Source) Follow(ctx context.Context, c *Catalog, every time.Duration, lo
 		case <-ctx.Done():
 			return
 		}
-		if err := s.reload(); err == nil {
-			reported = ""
-		} else if err.Error() != reported {
-			reported = err.Error()
+		if err := s.reload(); failures.IsNew(err) {
 			log.Error("keeping the last valid definitions", "error", err)
 		}
 		if err := s.Sync(ctx, c); err != nil {

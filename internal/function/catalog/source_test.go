@@ -29,7 +29,7 @@ func follow(t *testing.T) *followed {
 	f := &followed{rdb: rdb, catalog: catalog.New(rdb, fleet), path: filepath.Join(dir, "fn.yaml"), log: filepath.Join(dir, "log")}
 	f.save(t, document("fn", "command: [cat]"))
 	files := testkit.Must(catalog.OpenFiles(f.path, definition.Formats{
-		{APIVersion: "example.com/v1", Kind: "Trigger"}: definition.NewBystander(func(definition.Opaque) string { return "use a CronJob" }),
+		{APIVersion: "example.com/v1", Kind: "Trigger"}: definition.NewUnsupported(func(definition.Opaque) string { return "use a CronJob" }),
 	}))
 	testkit.Check(t, files.Sync(t.Context(), f.catalog))
 
@@ -81,7 +81,7 @@ func TestFilesKeepTheLastValidDefinitions(t *testing.T) {
 	f.save(t, document("fn", "command: [tac]"))
 	awaitProgram(t, f.catalog, "tac")
 	if lines := testkit.Lines(t, f.log, 2); len(lines) != 2 || !strings.Contains(lines[0], "spec.timeout") || !strings.Contains(lines[1], "cannot read") {
-		t.Errorf("got the log %q, want each fault once", lines)
+		t.Errorf("got the log %q, want each error once", lines)
 	}
 }
 

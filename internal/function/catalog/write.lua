@@ -1,6 +1,6 @@
 -- Changes the catalog on behalf of a source. Answers nothing, or a name and the source that owns it instead.
 -- KEYS: the hash of name to "revision definition", the hash of name to source, the version, and the hashes
--- of name to the revision that was warmed up, to where its source stands, and to its build's log.
+-- of name to the revision that was warmed up, to its build record, and to its build's log.
 -- ARGV: the channel to announce a change on, the source, the mode, and pairs of name and definition. An
 -- empty definition removes the function.
 --   put    writes all, unless another source owns one; force does so regardless

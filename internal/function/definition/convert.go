@@ -1,6 +1,7 @@
 package definition
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,16 +17,16 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
-// Converter is a foreign object that becomes one Function and leaves no trace of itself. It is asked once
-// all of a read is decoded, so it may refer to objects in other documents and files.
+// Converter is a foreign object that becomes one ordinary Function. It is converted after all the files have been decoded,
+// so it may refer to objects in other documents and files.
 type Converter interface {
 	Foreign
-	// Convert returns the function without its defaults. An error should come from [Field.Faultf].
+	// Convert returns the function without its defaults. An error should come from [Field.Errorf].
 	Convert(c *Conversion) (*v1alpha1.Function, error)
 }
 
-// Supporter is a foreign object that stands for no function, though a [Converter] may refer to it.
-type Supporter interface {
+// Auxiliary is a foreign object that stands for no function, though a [Converter] may refer to it.
+type Auxiliary interface {
 	Foreign
 	// Unused is called with the top of the object's document if no conversion has used it.
 	Unused(top Field)
@@ -40,8 +41,8 @@ type Conversion struct {
 	origins map[string]Field
 }
 
-// Found is a supporting object, and the top of its document.
-type Found[T Supporter] struct {
+// Found is an [Auxiliary] object, and the top of its document.
+type Found[T Auxiliary] struct {
 	Object T
 	Top    Field
 }
@@ -49,8 +50,8 @@ type Found[T Supporter] struct {
 // Use marks the object as a part of some function.
 func (f Found[T]) Use() { f.Top.document.used = true }
 
-// Find returns the objects of a type and a name in the same read.
-func Find[T Supporter](c *Conversion, name string) []Found[T] {
+// Find returns the objects of a type and a name among the files that are being read.
+func Find[T Auxiliary](c *Conversion, name string) []Found[T] {
 	var found []Found[T]
 	for _, d := range c.read {
 		if object, ok := d.Value.(T); ok && d.Name == name {
@@ -60,7 +61,7 @@ func Find[T Supporter](c *Conversion, name string) []Found[T] {
 	return found
 }
 
-// From records where the function's field at path came from, so that a fault in or below it is reported there.
+// From records where the function's field at path came from, so that an error in or below it is reported there.
 func (c *Conversion) From(path string, origin Field) { c.origins[path] = origin }
 
 // NewFunction returns a function with the name, the labels and the annotations of the object.
@@ -78,17 +79,25 @@ func OwnAnnotations(meta *metav1.ObjectMeta) map[string]string {
 	return annotations
 }
 
-// Resources returns the requests and limits at a field, which are checked where they were written.
+// CopyPodSettings copies a pod's service account, security context and placement, which mean the same in a function.
+func CopyPodSettings(s *v1alpha1.PodSettings, pod *corev1.PodSpec) {
+	s.ServiceAccountName, s.AutomountServiceAccountToken = pod.ServiceAccountName, pod.AutomountServiceAccountToken
+	s.PodSecurityContext, s.NodeSelector, s.Tolerations = pod.SecurityContext, pod.NodeSelector, pod.Tolerations
+	s.Affinity, s.TopologySpreadConstraints = pod.Affinity, pod.TopologySpreadConstraints
+	s.PriorityClassName, s.RuntimeClassName = pod.PriorityClassName, *cmp.Or(pod.RuntimeClassName, new(""))
+}
+
+// Resources validates the requests and limits at a field, so that an error has that field's line, and returns them.
 func (f Field) Resources(r corev1.ResourceRequirements) (v1alpha1.Resources, error) {
 	f.NoteOthers(r, "is not honoured; put it in a PodTemplate, and name that in podTemplate", "requests", "limits")
 	resources := v1alpha1.Resources{Requests: r.Requests, Limits: r.Limits}
-	if at, ok := errors.AsType[*fault](validateResources(f.path, resources)); ok {
+	if at, ok := errors.AsType[*fieldError](validateResources(f.path, resources)); ok {
 		return resources, f.document.locate(at.path, at)
 	}
 	return resources, nil
 }
 
-// convert gives each [Converter] of a read its function.
+// convert replaces each [Converter] with its function, and then reports the [Auxiliary] objects that none has used.
 func convert(read []*document) error {
 	for _, d := range read {
 		object, ok := d.Value.(Converter)
@@ -101,32 +110,32 @@ func convert(read []*document) error {
 			return err
 		}
 		f.Default()
-		if at, ok := errors.AsType[*fault](Validate(f)); ok {
-			return c.blame(at)
+		if at, ok := errors.AsType[*fieldError](Validate(f)); ok {
+			return c.atOrigin(at)
 		}
 		d.Value, d.Functions = f, []*v1alpha1.Function{f}
 	}
 	for _, d := range read {
-		if object, ok := d.Value.(Supporter); ok && !d.used {
+		if object, ok := d.Value.(Auxiliary); ok && !d.used {
 			object.Unused(Field{document: d})
 		}
 	}
 	return nil
 }
 
-// blame moves the fault of a converted function to the field that was written.
-func (c *Conversion) blame(at *fault) error {
+// atOrigin reports a converted function's error at the field that the user wrote.
+func (c *Conversion) atOrigin(at *fieldError) error {
 	for path := at.path; path != ""; path = path[:max(0, strings.LastIndexAny(path, ".["))] {
 		origin, known := c.origins[path]
 		if !known {
 			continue
 		}
 		if below := origin.path + at.path[len(path):]; origin.document.lines[below] > 0 {
-			return Field{origin.document, below}.Faultf("%s", at.problem)
+			return Field{origin.document, below}.Errorf("%v", at.err)
 		}
-		return origin.Faultf("gives %s, which %s", at.path, at.problem)
+		return origin.Errorf("gives %s, which %v", at.path, at.err)
 	}
-	return c.Top.At("spec").Faultf("gives %s, which %s", at.path, at.problem)
+	return c.Top.At("spec").Errorf("gives %s, which %v", at.path, at.err)
 }
 
 // Opaque is a part of a foreign object that has no meaning here. It may hold anything, and is zero if it is
@@ -136,8 +145,8 @@ type Opaque struct{ node *yaml.Node }
 // Text returns the scalar at a path of keys inside, or "".
 func (o Opaque) Text(path ...string) string { return krm.Value(o.node, path...) }
 
-// Bystander is an object that often stands beside another project's functions, and is not acted on.
-type Bystander struct {
+// Unsupported is an object, such as a trigger, that often comes with another project's functions. It only gets a note.
+type Unsupported struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              Opaque `json:"spec"`
@@ -145,25 +154,25 @@ type Bystander struct {
 	advise func(spec Opaque) string
 }
 
-// NewBystander returns a maker of objects whose note has the advice for their spec.
-func NewBystander(advise func(spec Opaque) string) func() Foreign {
-	return func() Foreign { return &Bystander{advise: advise} }
+// NewUnsupported returns a constructor for [Formats]. advise says, given an object's spec, what to do instead.
+func NewUnsupported(advise func(spec Opaque) string) func() Foreign {
+	return func() Foreign { return &Unsupported{advise: advise} }
 }
 
-// Unused implements [Supporter].
-func (b *Bystander) Unused(top Field) { top.Notef("is not honoured; %s", b.advise(b.Spec)) }
+// Unused implements [Auxiliary].
+func (u *Unsupported) Unused(top Field) { top.Notef("is not honoured; %s", u.advise(u.Spec)) }
 
 // Variables turns a container's environment into a function's. In a container, a later variable replaces an
 // earlier one of its name, and $(NAME) stands for an earlier one's value. A function's are taken as written.
 type Variables struct {
-	// Given are those that the other project sets ahead of the user's.
+	// Given holds the variables that the other project sets before the user's.
 	Given map[string]string
 
 	list    []v1alpha1.EnvVar
 	origins []Field
 }
 
-// Add takes in the list at a field.
+// Add expands and adds the variables listed at a field.
 func (v *Variables) Add(field Field, env []corev1.EnvVar) error {
 	for i, variable := range env {
 		var err error
@@ -190,8 +199,8 @@ func (v *Variables) Lookup(name string) (*v1alpha1.EnvVar, Field) {
 	return nil, Field{}
 }
 
-// mostExpanded is the longest variable that Linux passes to a program. It also stops references that double.
-const mostExpanded = 128 << 10
+// maxExpanded is the longest variable that Linux passes to a program. It also stops nested references from growing exponentially.
+const maxExpanded = 128 << 10
 
 var reference = regexp.MustCompile(`\$\$|\$\([\w.-]+\)`)
 
@@ -206,22 +215,23 @@ func (v *Variables) Expand(field Field, text string) (_ string, err error) {
 		value, known := v.Given[name]
 		switch earlier, _ := v.Lookup(name); {
 		case earlier != nil && earlier.ValueFrom != nil:
-			err = field.Faultf("refers to %s, whose value only the pod knows, and the fleet expands nothing there; read %s in the code, or give the whole value its own key", match, name)
+			err = field.Errorf("refers to %s, whose value only the pod knows, and the fleet expands nothing there; "+
+				"read %s in the code, or give the whole value its own key", match, name)
 		case earlier != nil:
 			value = earlier.Value
 		case !known:
 			field.Notef("refers to %s, which no earlier variable sets, so it stays as written; write the value, or read %s in the code", match, name)
 			return match
 		}
-		if added += len(value); added > mostExpanded {
-			err = field.Faultf("expands to over %d bytes; shorten the variables that it refers to", mostExpanded)
+		if added += len(value); added > maxExpanded {
+			err = field.Errorf("expands to over %d bytes; shorten the variables that it refers to", maxExpanded)
 			return ""
 		}
 		return value
 	}), err
 }
 
-// For returns the variables, as those of the function's field at path.
+// For returns the variables for the function's field at path, and records in c where each came from.
 func (v *Variables) For(c *Conversion, path string) []v1alpha1.EnvVar {
 	for i, origin := range v.origins {
 		c.From(fmt.Sprintf("%s[%d]", path, i), origin)

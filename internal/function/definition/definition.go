@@ -1,5 +1,6 @@
-// Package definition reads and checks definitions as people write them: Functions, and other projects'
-// objects that stand for some. Every error is one line that says where the fault is and how to mend it.
+// Package definition reads and validates definitions as people write them: Functions, and other projects' objects that
+// stand for functions. Every error is one line that says where the mistake is and how to fix it. The package stores nothing,
+// and knows no other project's format: the packages under internal/convert supply those as [Formats].
 package definition
 
 import (
@@ -15,6 +16,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
@@ -34,7 +36,7 @@ func Read(path string) ([]File, error) {
 	info, err := os.Stat(path)
 	isFolder := err == nil && info.IsDir()
 	if isFolder {
-		if paths, err = list(path); err != nil {
+		if paths, err = listFiles(path); err != nil {
 			return nil, fmt.Errorf("cannot read definitions: %w", err)
 		}
 	}
@@ -42,14 +44,14 @@ func Read(path string) ([]File, error) {
 	for i, path := range paths {
 		content, err := os.ReadFile(path) //nolint:gosec // the user names it
 		if err != nil {
-			return nil, fmt.Errorf("cannot read definitions: %w; name a YAML file or a folder of them", err)
+			return nil, problem.Errorf(problem.InvalidArgument, "cannot read definitions: %w", err).WithFix("name a YAML file or a folder of them")
 		}
 		files[i] = File{Path: path, Content: string(content), InFolder: isFolder}
 	}
 	return files, nil
 }
 
-func list(dir string) ([]string, error) {
+func listFiles(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)
 	var paths []string
 	for _, entry := range entries {
@@ -78,7 +80,7 @@ func (formats Formats) ParseFiles(files []File) ([]Object, error) {
 			if origin := OriginOf(f); origin != "" {
 				definedIn[f.Name] = "by " + origin + " in " + d.file
 			}
-			if err := anchor(&f.Spec, filepath.Dir(d.file)); err != nil {
+			if err := makePathsAbsolute(&f.Spec, filepath.Dir(d.file)); err != nil {
 				return nil, inFile(d.file, err)
 			}
 		}
@@ -87,9 +89,9 @@ func (formats Formats) ParseFiles(files []File) ([]Object, error) {
 	return all, nil
 }
 
-// anchor makes relative paths count from the definition's folder. A command that refers to nothing
-// there keeps its pod's own folder, so it may run on a machine that lacks this one.
-func anchor(spec *v1alpha1.FunctionSpec, dir string) (err error) {
+// makePathsAbsolute resolves relative paths against dir, the definition's folder. A command that refers to nothing
+// in dir keeps its pod's own working folder, so that it can run on a machine that lacks dir.
+func makePathsAbsolute(spec *v1alpha1.FunctionSpec, dir string) (err error) {
 	if code := spec.Source; code != nil && code.Path != "" && !filepath.IsAbs(code.Path) {
 		if code.Path, err = filepath.Abs(filepath.Join(dir, code.Path)); err != nil {
 			return err
@@ -122,8 +124,8 @@ func Parse(data []byte) ([]*v1alpha1.Function, error) {
 	return FunctionsOf(objects), err
 }
 
-// Parse returns those objects of a YAML stream or a JSON object that have functions. The first also has the
-// notes of those that have none.
+// Parse returns the objects that define functions in a YAML stream or a JSON object. The notes of [Auxiliary] objects
+// are added to the first one.
 func (formats Formats) Parse(data []byte) ([]Object, error) {
 	read, err := formats.read(File{Content: string(data)})
 	var (
@@ -131,7 +133,7 @@ func (formats Formats) Parse(data []byte) ([]Object, error) {
 		notes   []string
 	)
 	for _, d := range read {
-		if _, supports := d.Value.(Supporter); supports {
+		if _, auxiliary := d.Value.(Auxiliary); auxiliary {
 			notes = append(notes, d.Notes...)
 		} else {
 			objects = append(objects, d.Object)
@@ -201,9 +203,10 @@ func eachDocument(text []byte, visit func(root *yaml.Node) error) error {
 	return nil
 }
 
-// itemsOf opens the list that kubectl get prints.
+// itemsOf returns the items of a list as kubectl get prints it, or else the document itself.
 func itemsOf(root *yaml.Node) []*yaml.Node {
-	if items := krm.Get(root, "items"); strings.HasSuffix(krm.Value(root, "kind"), "List") && items != nil && items.Kind == yaml.SequenceNode {
+	items := krm.Get(root, "items")
+	if strings.HasSuffix(krm.Value(root, "kind"), "List") && items != nil && items.Kind == yaml.SequenceNode {
 		return items.Content
 	}
 	return []*yaml.Node{root}
@@ -259,5 +262,5 @@ func skipNote(file string, root *yaml.Node) string {
 		return ""
 	}
 	subject := strings.Join(strings.Fields(ref.String()), " ")
-	return inFile(file, atLine(root.Line, Faultf(subject, "is skipped, as it defines no function; apply it with kubectl if the functions need it"))).Error()
+	return place(file, root.Line) + subject + " is skipped, as it defines no function; apply it with kubectl if the functions need it"
 }

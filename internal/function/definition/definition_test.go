@@ -60,7 +60,7 @@ func TestFolder(t *testing.T) {
 
 // knownFormats stands for another project's kinds, in a group that also has kinds that the fleet does not know.
 var knownFormats = definition.Formats{
-	{APIVersion: "config.example.org/v1", Kind: "Trigger"}: definition.NewBystander(func(definition.Opaque) string { return "" }),
+	{APIVersion: "config.example.org/v1", Kind: "Trigger"}: definition.NewUnsupported(func(definition.Opaque) string { return "" }),
 }
 
 func TestFolderMayHoldOtherToolsFiles(t *testing.T) {

@@ -1,15 +1,18 @@
 package definition
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
-// Field is a place in a document, about which there may be something to say.
+// Field is a place in a document, at which an error or a note can be reported.
 type Field struct {
 	document *document
 	path     string
@@ -23,12 +26,12 @@ func (f Field) At(format string, args ...any) Field {
 // Item returns an element of the list at f.
 func (f Field) Item(i int) Field { return Field{f.document, fmt.Sprintf("%s[%d]", f.path, i)} }
 
-// Faultf returns an error with the field's file, line and path, which the text continues.
-func (f Field) Faultf(format string, args ...any) error {
-	return f.document.locate(f.path, Faultf(f.path, format, args...))
+// Errorf is [Errorf] for this field, with its file and line.
+func (f Field) Errorf(format string, args ...any) error {
+	return f.document.locate(f.path, Errorf(f.path, format, args...))
 }
 
-// Notef gives the field's object a note, unless it has that one. The text continues the field's path, or at
+// Notef adds a note to the field's object, unless it is there already. The text continues the field's path, or at
 // the top of the document the object's kind and name.
 func (f Field) Notef(format string, args ...any) {
 	d := f.document
@@ -36,13 +39,13 @@ func (f Field) Notef(format string, args ...any) {
 	if f.path != "" {
 		subject += ": " + f.path
 	}
-	note := d.locate(f.path, Faultf(subject, format, args...)).Error()
+	note := place(d.file, d.line(f.path)) + subject + " " + fmt.Sprintf(format, args...)
 	if !slices.Contains(d.Notes, note) {
 		d.Notes = append(d.Notes, note)
 	}
 }
 
-// NoteOthers notes, with text, each field that is set in the struct at f, but for those that are honoured.
+// NoteOthers adds text as a note on each field that is set in value, the struct at f, and is not listed as honoured.
 func (f Field) NoteOthers(value any, text string, honoured ...string) {
 	fields := fieldsOf(reflect.Indirect(reflect.ValueOf(value)))
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
@@ -62,19 +65,36 @@ func (f Field) Dir() string {
 	return ""
 }
 
-// fault is a field that is wrong.
-type fault struct{ path, problem string }
-
-func (f *fault) Error() string { return f.path + " " + f.problem }
-
-// Faultf returns the error of the field at path. In a file, it is reported with the field's line.
-func Faultf(path, format string, args ...any) error {
-	return &fault{path: path, problem: fmt.Sprintf(format, args...)}
+// fieldError gives an error the path of the field that it is about, from which a document finds the line.
+type fieldError struct {
+	path string
+	err  *problem.Error
 }
 
-// locate gives an error the place of the field at path.
+func (e *fieldError) Error() string { return e.path + " " + e.err.Error() }
+func (e *fieldError) Unwrap() error { return e.err }
+
+// Errorf returns the [problem.InvalidArgument] error of the field at path. The text continues the path, and has the form
+// "CAUSE; FIX". The last semicolon divides the two, because the cause may quote a value that has one.
+func Errorf(path, format string, args ...any) error {
+	cause, fix := fmt.Sprintf(format, args...), ""
+	if i := strings.LastIndex(cause, "; "); i >= 0 {
+		cause, fix = cause[:i], cause[i+len("; "):]
+	}
+	return &fieldError{path, &problem.Error{Reason: problem.InvalidArgument, Cause: errors.New(cause), Fix: fix}}
+}
+
+// locate gives an error the file and the line of the field at path.
 func (d *document) locate(path string, err error) error {
-	return inFile(d.file, atLine(d.line(path), err))
+	return fmt.Errorf("%s%w", place(d.file, d.line(path)), err)
+}
+
+// place returns what a message about a line begins with. file may be "".
+func place(file string, line int) string {
+	if file == "" {
+		return fmt.Sprintf("line %d: ", line)
+	}
+	return fmt.Sprintf("%s: line %d: ", file, line)
 }
 
 func inFile(file string, err error) error {
@@ -83,5 +103,3 @@ func inFile(file string, err error) error {
 	}
 	return fmt.Errorf("%s: %w", file, err)
 }
-
-func atLine(line int, err error) error { return fmt.Errorf("line %d: %w", line, err) }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
@@ -24,19 +25,20 @@ const (
 	subjectAnnotation = "fnfleet.dev/subject"
 )
 
-// Foreign is a pointer to a struct that holds an object of another project's. It is a [Translator], a
-// [Converter] or a [Supporter].
+// Foreign is a pointer to a struct that holds another project's object. It is a [Translator], a
+// [Converter] or an [Auxiliary].
 type Foreign interface{ GetName() string }
 
-// Translator is a foreign object that the catalog knows by its kind and name.
+// Translator is a foreign object that may stand for several functions. Each records the object's kind and name, so that
+// they can be replaced and deleted together.
 type Translator interface {
 	Foreign
-	// Translate returns what the object is about, and the functions that it stands for. Two objects
-	// about the same thing must share the name of one. An error should come from [Faultf].
+	// Translate returns what the object is about, and the functions that it stands for. Two objects about the same
+	// thing must have a function's name in common, so that they conflict. An error should come from [Errorf].
 	Translate() (subject string, functions []*v1alpha1.Function, err error)
 }
 
-// Formats makes an empty object of each kind that may stand beside Functions.
+// Formats holds a constructor for each foreign kind that definitions may contain.
 type Formats map[metav1.TypeMeta]func() Foreign
 
 // Object is one definition.
@@ -44,7 +46,7 @@ type Object struct {
 	Kind, Name string
 	// Value is the object as it was read or, for a [Converter], its function. It encodes as JSON if there are Functions.
 	Value any
-	// Functions are valid, with defaults filled in. A [Supporter] has none.
+	// Functions are valid, with defaults filled in. An [Auxiliary] has none.
 	Functions []*v1alpha1.Function
 	// Notes name what is not honoured, each on one line with its place, and with what to do instead.
 	Notes []string
@@ -73,9 +75,9 @@ func OriginOf(f *v1alpha1.Function) string { return f.Annotations[originAnnotati
 // Conflict explains that the name of f is taken. where begins with "in" or "by".
 func Conflict(f *v1alpha1.Function, where string) error {
 	if subject := f.Annotations[subjectAnnotation]; subject != "" {
-		return fmt.Errorf("%s is also configured %s; merge the two, or remove one", subject, where)
+		return problem.Errorf(problem.FailedPrecondition, "%s is also configured %s", subject, where).WithFix("merge the two, or remove one")
 	}
-	return fmt.Errorf("function %q is also defined %s; rename or remove one", f.Name, where)
+	return problem.Errorf(problem.FailedPrecondition, "function %q is also defined %s", f.Name, where).WithFix("rename or remove one")
 }
 
 // Translate returns the functions of a [Translator], valid and with defaults filled in.
@@ -92,7 +94,8 @@ func Translate(kind string, object Foreign) ([]*v1alpha1.Function, error) {
 		f.Annotations = map[string]string{originAnnotation: kind + "/" + object.GetName(), subjectAnnotation: subject}
 		f.Default()
 		if invalid := Validate(f); invalid != nil {
-			return nil, fmt.Errorf("it makes the function %s, whose %s", f.Name, invalid.Error())
+			// The field's path is the function's and not the object's, so it must not be used to find a line.
+			return nil, problem.Errorf(problem.InvalidArgument, "it makes the function %s, whose %s", f.Name, invalid.Error())
 		}
 	}
 	return functions, err
@@ -123,17 +126,17 @@ func (formats Formats) decode(root *yaml.Node) (d *document, err error) {
 			switch foreign.(type) {
 			case Translator:
 				d.Functions, err = Translate(meta.Kind, foreign)
-			case *Bystander: // nothing refers to it
+			case *Unsupported: // its name is not checked, because nothing refers to it
 			case metav1.Object:
 				err = validateName(foreign.GetName())
 			}
 		}
 		d.Name, d.Value = foreign.GetName(), foreign
 	default:
-		return nil, formats.unknown(root, meta)
+		return nil, formats.unknownKind(root, meta)
 	}
 
-	if at, ok := errors.AsType[*fault](err); ok {
+	if at, ok := errors.AsType[*fieldError](err); ok {
 		return nil, d.locate(at.path, err)
 	}
 	if err != nil {
@@ -142,12 +145,13 @@ func (formats Formats) decode(root *yaml.Node) (d *document, err error) {
 	return d, nil
 }
 
-// unknown lists the kinds that define functions, and the others of the object's apiVersion.
-func (formats Formats) unknown(root *yaml.Node, meta metav1.TypeMeta) error {
+// unknownKind returns the error for an object of no known kind. It lists the kinds that define functions, and the
+// auxiliary kinds that have the object's apiVersion.
+func (formats Formats) unknownKind(root *yaml.Node, meta metav1.TypeMeta) error {
 	wrong, kinds := "apiVersion", map[string][]string{}
 	for other, empty := range formats {
 		related := meta.APIVersion == other.APIVersion && meta.APIVersion != ""
-		if _, supports := empty().(Supporter); related || !supports {
+		if _, auxiliary := empty().(Auxiliary); related || !auxiliary {
 			kinds[other.APIVersion] = append(kinds[other.APIVersion], other.Kind)
 		}
 		if related {
@@ -170,7 +174,7 @@ func (formats Formats) unknown(root *yaml.Node, meta metav1.TypeMeta) error {
 		others.Reset()
 		others.WriteString("; move this one to a file of its own, and apply that with kubectl in the pods' namespace")
 	}
-	return atLine(cmp.Or(krm.Get(root, wrong), root).Line, fmt.Errorf(
-		"found apiVersion %q and kind %q; a definition starts with \"apiVersion: %s\" and \"kind: %s\"%s",
-		meta.APIVersion, meta.Kind, v1alpha1.APIVersion, v1alpha1.FunctionKind, others.String()))
+	at := place("", cmp.Or(krm.Get(root, wrong), root).Line)
+	return problem.Errorf(problem.InvalidArgument, "%sfound apiVersion %q and kind %q", at, meta.APIVersion, meta.Kind).
+		WithFix(`a definition starts with "apiVersion: %s" and "kind: %s"%s`, v1alpha1.APIVersion, v1alpha1.FunctionKind, others.String())
 }

@@ -57,43 +57,47 @@ func Validate(f *v1alpha1.Function) error {
 
 func validateName(name string) error {
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return Faultf("metadata.name", "is %q; use lower-case letters, digits, '-' and '.', with a letter or digit at each end", name)
+		return Errorf("metadata.name", "is %q; use lower-case letters, digits, '-' and '.', with a letter or digit at each end", name)
 	}
 	return nil
 }
 
 func within[T cmp.Ordered](path string, value, least, most T) error {
 	if value < least || value > most {
-		return Faultf(path, "is %v; use a value from %v to %v", value, least, most)
+		return Errorf(path, "is %v; use a value from %v to %v", value, least, most)
 	}
 	return nil
 }
 
 func validateProgram(s *v1alpha1.FunctionSpec) error {
-	if !slices.Contains([]v1alpha1.Protocol{"", v1alpha1.ProtocolKRM, v1alpha1.ProtocolStdio, v1alpha1.ProtocolCrossplane, v1alpha1.ProtocolHTTP}, s.Protocol) {
-		return Faultf("spec.protocol", "is %q; use krm, stdio, crossplane or http", s.Protocol)
+	switch s.Protocol {
+	case "", v1alpha1.ProtocolKRM, v1alpha1.ProtocolStdio, v1alpha1.ProtocolCrossplane, v1alpha1.ProtocolHTTP:
+	default:
+		return Errorf("spec.protocol", "is %q; use krm, stdio, crossplane or http", s.Protocol)
 	}
 	if s.Builtin == "" {
-		if len(s.Command) == 0 && s.Image == "" && s.Source == nil && s.Endpoint == "" && !s.IsProfile() || len(s.Command) > 0 && s.Command[0] == "" {
-			return Faultf("spec.command", "is missing; name the program to run, as in \"command: [tr, a-z, A-Z]\", or set spec.image, spec.source, spec.endpoint or spec.builtin")
+		runsNothing := len(s.Command) == 0 && s.Image == "" && s.Source == nil && s.Endpoint == ""
+		if runsNothing && !s.IsProfile() || len(s.Command) > 0 && s.Command[0] == "" {
+			return Errorf("spec.command", "is missing; "+
+				"name the program to run, as in \"command: [tr, a-z, A-Z]\", or set spec.image, spec.source, spec.endpoint or spec.builtin")
 		}
 		if strings.ContainsRune(strings.Join(slices.Concat(s.Command, s.Args), "")+s.WorkingDir, 0) {
-			return Faultf("spec.command", "or its arguments or folder hold a NUL character; remove it")
+			return Errorf("spec.command", "or its arguments or folder hold a NUL character; remove it")
 		}
 		return nil
 	}
 	if !slices.Contains(builtin.Names(), s.Builtin) {
-		return Faultf("spec.builtin", "is %q; use one of %s", s.Builtin, strings.Join(builtin.Names(), ", "))
+		return Errorf("spec.builtin", "is %q; use one of %s", s.Builtin, strings.Join(builtin.Names(), ", "))
 	}
 	if s.Image != "" || len(s.Command) > 0 || len(s.Env) > 0 || s.WorkingDir != "" || s.Protocol != v1alpha1.ProtocolKRM {
-		return Faultf("spec.builtin", "runs inside the fleet and speaks krm; remove command, image, env, workingDir and protocol, or remove builtin")
+		return Errorf("spec.builtin", "runs inside the fleet and speaks krm; remove command, image, env, workingDir and protocol, or remove builtin")
 	}
 	return nil
 }
 
 func validateRoot(s *v1alpha1.FunctionSpec) error {
 	if s.CommandRoot != "" && (!s.RunsOnWorker() || !filepath.IsAbs(s.CommandRoot) || !filepath.IsAbs(s.Command[0])) {
-		return Faultf("spec.commandRoot", "is for a command with no image, and both must be absolute paths; correct or remove it")
+		return Errorf("spec.commandRoot", "is for a command with no image, and both must be absolute paths; correct or remove it")
 	}
 	return nil
 }
@@ -103,7 +107,7 @@ func validateCache(c *v1alpha1.Cache) error {
 		return nil
 	}
 	if c.MaxSize.CmpInt64(1<<10) < 0 || c.MaxSize.CmpInt64(1<<40) > 0 {
-		return Faultf("spec.cache.maxSize", "is %s bytes; write a size with its unit, such as 32Mi, from 1Ki to 1Ti", c.MaxSize.AsDec())
+		return Errorf("spec.cache.maxSize", "is %s bytes; write a size with its unit, such as 32Mi, from 1Ki to 1Ti", c.MaxSize.AsDec())
 	}
 	return within("spec.cache.ttl", c.TTL.Duration, time.Millisecond, MaxDuration)
 }
@@ -114,11 +118,11 @@ func validateEnv(parent string, env []v1alpha1.EnvVar) error {
 		path := fmt.Sprintf("%s.env[%d]", parent, i)
 		switch {
 		case len(validation.IsRelaxedEnvVarName(v.Name)) > 0:
-			return Faultf(path, "has the name %q; use printable ASCII without '='", v.Name)
+			return Errorf(path, "has the name %q; use printable ASCII without '='", v.Name)
 		case strings.ContainsRune(v.Value, 0):
-			return Faultf(path, "holds a NUL character; remove it")
+			return Errorf(path, "holds a NUL character; remove it")
 		case seen[v.Name]:
-			return Faultf(path, "sets %s a second time; remove one", v.Name)
+			return Errorf(path, "sets %s a second time; remove one", v.Name)
 		}
 		seen[v.Name] = true
 	}
@@ -140,20 +144,21 @@ func validateEndpoint(s *v1alpha1.FunctionSpec) error {
 	const needsEndpoint = "is for a function with an endpoint; set spec.endpoint, or remove it"
 	switch {
 	case s.Endpoint == "" && s.TLS != nil:
-		return Faultf("spec.tls", needsEndpoint)
+		return Errorf("spec.tls", needsEndpoint)
 	case s.Endpoint == "" && s.EndpointImage != "":
-		return Faultf("spec.endpointImage", needsEndpoint)
+		return Errorf("spec.endpointImage", needsEndpoint)
 	case s.Endpoint == "":
 	case !isTarget(s.Endpoint):
-		return Faultf("spec.endpoint", "is %q; write HOST:PORT or dns:///HOST:PORT, and for TLS set spec.tls", s.Endpoint)
+		return Errorf("spec.endpoint", "is %q; write HOST:PORT or dns:///HOST:PORT, and for TLS set spec.tls", s.Endpoint)
 	case s.Image != "" || len(s.Command)+len(s.Args)+len(s.Env) > 0 || s.Builtin != "" || s.WorkingDir != "":
-		return Faultf("spec.endpoint", "is a server that someone else runs; remove image, command, args, builtin, env and workingDir, or remove endpoint")
+		return Errorf("spec.endpoint",
+			"is a server that someone else runs; remove image, command, args, builtin, env and workingDir, or remove endpoint")
 	case s.Protocol == v1alpha1.ProtocolStdio:
-		return Faultf("spec.protocol", "is stdio, which no endpoint speaks; use crossplane, or krm for Porch's protocol")
+		return Errorf("spec.protocol", "is stdio, which no endpoint speaks; use crossplane, or krm for Porch's protocol")
 	case s.EndpointImage != "" && s.Protocol != v1alpha1.ProtocolKRM:
-		return Faultf("spec.endpointImage", "is for Porch's protocol; remove it, or set spec.protocol to krm")
+		return Errorf("spec.endpointImage", "is for Porch's protocol; remove it, or set spec.protocol to krm")
 	case s.Pods.Min > 0:
-		return Faultf("spec.pods.min", "keeps nothing warm at an endpoint; remove it")
+		return Errorf("spec.pods.min", "keeps nothing warm at an endpoint; remove it")
 	}
 	return nil
 }
@@ -161,16 +166,17 @@ func validateEndpoint(s *v1alpha1.FunctionSpec) error {
 func validateHTTP(s *v1alpha1.FunctionSpec) error {
 	switch {
 	case s.Protocol != v1alpha1.ProtocolHTTP && s.GracePeriod != nil:
-		return Faultf("spec.gracePeriod", "is for a function with the protocol http; remove it")
+		return Errorf("spec.gracePeriod", "is for a function with the protocol http; remove it")
 	case s.Protocol != v1alpha1.ProtocolHTTP:
 	case s.Endpoint != "":
-		return Faultf("spec.endpoint", "is a gRPC server, and this function speaks http; remove it, and set spec.image, spec.command or spec.source")
+		return Errorf("spec.endpoint", "is a gRPC server, and this function speaks http; remove it, and set spec.image, spec.command or spec.source")
 	case s.Builtin != "":
-		return Faultf("spec.builtin", "speaks krm, and this function speaks http; remove it, or remove protocol and source")
+		return Errorf("spec.builtin", "speaks krm, and this function speaks http; remove it, or remove protocol and source")
 	case len(s.Matches) > 0:
-		return Faultf("spec.matches", "is for calls that name an image, which never speak http; remove it, and call the function by its name")
+		return Errorf("spec.matches", "is for calls that name an image, which never speak http; remove it, and call the function by its name")
 	case s.Cache != nil:
-		return Faultf("spec.cache", "cannot tell which HTTP requests are safe to answer from an earlier response; remove it, and put an HTTP cache before the dispatchers")
+		return Errorf("spec.cache",
+			"cannot tell which HTTP requests are safe to answer from an earlier response; remove it, and put an HTTP cache before the dispatchers")
 	case s.GracePeriod != nil:
 		return within("spec.gracePeriod", s.GracePeriod.Duration, 0, longestWait)
 	}
@@ -180,17 +186,17 @@ func validateHTTP(s *v1alpha1.FunctionSpec) error {
 func validateServer(s *v1alpha1.FunctionSpec) error {
 	switch {
 	case s.IsServer() && s.StartAhead != nil && *s.StartAhead:
-		return Faultf("spec.startAhead", "is for a program that serves one call; remove it, and keep a server warm with spec.pods.min")
+		return Errorf("spec.startAhead", "is for a program that serves one call; remove it, and keep a server warm with spec.pods.min")
 	case s.SharedProcess && !s.IsServer():
-		return Faultf("spec.sharedProcess", "is for a handler from source, and this function is a program that serves one call; remove it")
+		return Errorf("spec.sharedProcess", "is for a handler from source, and this function is a program that serves one call; remove it")
 	case s.Port == 0:
 		return nil
 	case s.Protocol == v1alpha1.ProtocolHTTP && s.Image == "":
-		return Faultf("spec.port", "is for an image, as a command is given a free port; remove it, and listen on $PORT or pass %s", portReference)
+		return Errorf("spec.port", "is for an image, as a command is given a free port; remove it, and listen on $PORT or pass %s", portReference)
 	case s.Protocol != v1alpha1.ProtocolCrossplane && s.Protocol != v1alpha1.ProtocolHTTP || s.Image == "" && !s.IsProfile():
-		return Faultf("spec.port", "is for an image with the protocol crossplane or http; remove it")
+		return Errorf("spec.port", "is for an image with the protocol crossplane or http; remove it")
 	case s.Port == backend.AgentPort:
-		return Faultf("spec.port", "is %d, which is the agent's; have the function listen on another", s.Port)
+		return Errorf("spec.port", "is %d, which is the agent's; have the function listen on another", s.Port)
 	}
 	return within("spec.port", s.Port, 1, 65535)
 }
@@ -202,15 +208,16 @@ func validateMatches(s *v1alpha1.FunctionSpec) error {
 		wildcard := m.Image == "*" || anyPrefix && !strings.Contains(name, "/") && image.IsRepository(name)
 		switch _, err := semver.NewConstraint(m.Versions); {
 		case wildcard && !s.IsProfile():
-			return Faultf(path, "has the image %q, and only a profile may have a wildcard; write the whole repository", m.Image)
+			return Errorf(path, "has the image %q, and only a profile may have a wildcard; write the whole repository", m.Image)
 		case !wildcard && !image.IsRepository(m.Image):
-			return Faultf(path, "has the image %q; write a repository with no tag, such as ghcr.io/example/set-team, and put tags under versions", m.Image)
+			return Errorf(path, "has the image %q; write a repository with no tag, such as ghcr.io/example/set-team, and put tags under versions",
+				m.Image)
 		case err != nil && m.Versions != "":
-			return Faultf(path, "has the versions %q; write a semver range such as \">=1.2 <2\"", m.Versions)
+			return Errorf(path, "has the versions %q; write a semver range such as \">=1.2 <2\"", m.Versions)
 		case m.Tag != "" && m.Versions != "":
-			return Faultf(path, "has both tag and versions; remove one")
+			return Errorf(path, "has both tag and versions; remove one")
 		case m.Tag != "" && !image.IsTag(m.Tag):
-			return Faultf(path, "has the tag %q; write one tag, such as v1.2.3, and put a range under versions", m.Tag)
+			return Errorf(path, "has the tag %q; write one tag, such as v1.2.3, and put a range under versions", m.Tag)
 		}
 	}
 	return nil
@@ -219,12 +226,12 @@ func validateMatches(s *v1alpha1.FunctionSpec) error {
 func validateProfile(s *v1alpha1.FunctionSpec) error {
 	switch _, err := image.Parse(s.Pods.WarmUp); {
 	case s.IsProfile() && s.Pods.Min > 0:
-		return Faultf("spec.pods.min", "is for a function that names what to run; set spec.image, or use spec.pods.warmUp")
+		return Errorf("spec.pods.min", "is for a function that names what to run; set spec.image, or use spec.pods.warmUp")
 	case s.Pods.WarmUp == "":
 	case !s.IsProfile():
-		return Faultf("spec.pods.warmUp", "is for a profile; use spec.pods.min")
+		return Errorf("spec.pods.warmUp", "is for a profile; use spec.pods.min")
 	case err != nil:
-		return Faultf("spec.pods.warmUp", "is %q; write an image, such as ghcr.io/example/set-team:v1", s.Pods.WarmUp)
+		return Errorf("spec.pods.warmUp", "is %q; write an image, such as ghcr.io/example/set-team:v1", s.Pods.WarmUp)
 	}
 	return nil
 }

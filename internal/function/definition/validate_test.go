@@ -1,11 +1,13 @@
 package definition_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/fnfleet/fnfleet/internal/function/definition"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 func wantExplained(t *testing.T, err error, place, cause, fix string) {
@@ -173,6 +175,15 @@ func TestErrors(t *testing.T) {
 			_, err := definition.Formats(nil).ParseFiles([]definition.File{{Path: "fn.yaml", Content: tc.text}})
 			wantExplained(t, err, fmt.Sprintf("fn.yaml: line %d: ", tc.line), tc.cause, tc.fix)
 		})
+	}
+}
+
+func TestAFieldErrorHasAReasonAndAFix(t *testing.T) {
+	_, err := definition.Formats(nil).ParseFiles([]definition.File{{Path: "fn.yaml", Content: document("fn", `protocol: "a; b"`)}})
+	got := problem.From(err)
+	if !errors.Is(err, problem.InvalidArgument) || got.Cause.Error() != `fn.yaml: line 5: spec.protocol is "a; b"` ||
+		got.Fix != "use krm, stdio, crossplane or http" {
+		t.Errorf("got %#v from %v", got, err)
 	}
 }
 

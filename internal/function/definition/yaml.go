@@ -21,11 +21,9 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
-// Decoding walks the YAML beside the Go type, where the usual way goes through JSON. That way knows no
-// line numbers, and changes text that looks like something else: the argument 1.10 would become "1.1",
-// and "no" would become "false".
-
-// decoder remembers the line of each field that it has seen.
+// decoder fills a Go value from YAML nodes, and remembers the line of each field. Kubernetes' YAML libraries go through
+// JSON instead, which loses line numbers and changes text that looks like another type: the argument 1.10 would become
+// "1.1", and no would become "false".
 type decoder struct {
 	lines   map[string]int
 	anyCase bool
@@ -47,11 +45,11 @@ func (d decoder) line(path string) int {
 var longExponent = regexp.MustCompile(`[eE][-+]?\d{3}`)
 
 func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
-	// These are on by being there, so one with no value must not pass for absent.
+	// The mere presence of these two turns a feature on, so "tls:" with no value must not be taken as absent.
 	if (path == "spec.tls" || path == "spec.cache") && n.Kind == yaml.ScalarNode && n.Value != "null" {
-		return Faultf(path, "is %s; write {} to turn it on with its defaults, or remove it", show(n))
+		return Errorf(path, "is %s; write {} to turn it on with its defaults, or remove it", show(n))
 	}
-	// In a list of words, "null" and "~" are words.
+	// In a list of strings, such as a command, null and ~ are text.
 	if krm.IsNull(n) && (v.Kind() != reflect.String || !strings.HasSuffix(path, "]")) {
 		return nil
 	}
@@ -59,18 +57,18 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 	case *metav1.Duration:
 		var err error
 		if target.Duration, err = time.ParseDuration(n.Value); err != nil {
-			return Faultf(path, "is %s; write a duration with its unit, such as 90s, 5m or 2h", show(n))
+			return Errorf(path, "is %s; write a duration with its unit, such as 90s, 5m or 2h", show(n))
 		}
 		return nil
 	case *resource.Quantity:
 		// A long exponent would take minutes to multiply out.
 		if longExponent.MatchString(n.Value) || target.UnmarshalJSON([]byte(n.Value)) != nil {
-			return Faultf(path, "is %s; write a quantity, such as 256Mi or 256M for a size, and 500m or 2 for CPU", show(n))
+			return Errorf(path, "is %s; write a quantity, such as 256Mi or 256M for a size, and 500m or 2 for CPU", show(n))
 		}
 		return nil
 	case *intstr.IntOrString:
 		if n.Kind != yaml.ScalarNode {
-			return Faultf(path, "is %s; write a number or a name", show(n))
+			return Errorf(path, "is %s; write a number or a name", show(n))
 		}
 		*target = intstr.Parse(n.Value)
 		return nil
@@ -89,7 +87,7 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 		return d.decodeMapping(n, v, path)
 	case reflect.Slice:
 		if n.Kind != yaml.SequenceNode {
-			return Faultf(path, "is %s; write a list, as in [one, two]", show(n))
+			return Errorf(path, "is %s; write a list, as in [one, two]", show(n))
 		}
 		v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
 		for i, item := range n.Content {
@@ -101,19 +99,19 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 		}
 	case reflect.String:
 		if n.Kind != yaml.ScalarNode {
-			return Faultf(path, "is %s; write text, in quotes if it holds \": \" or brackets", show(n))
+			return Errorf(path, "is %s; write text, in quotes if it holds \": \" or brackets", show(n))
 		}
 		v.SetString(n.Value)
 	case reflect.Bool:
 		var value *bool
 		if yaml.Unmarshal([]byte(n.Value), &value) != nil || value == nil {
-			return Faultf(path, "is %s; write true or false", show(n))
+			return Errorf(path, "is %s; write true or false", show(n))
 		}
 		v.SetBool(*value)
 	default:
 		digits, err := strconv.ParseInt(strings.ReplaceAll(n.Value, "_", ""), 10, v.Type().Bits())
 		if err != nil {
-			return Faultf(path, "is %s; write a whole number of at most nine digits", show(n))
+			return Errorf(path, "is %s; write a whole number of at most nine digits", show(n))
 		}
 		v.SetInt(digits)
 	}
@@ -122,7 +120,7 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 
 func (d decoder) decodeMapping(n *yaml.Node, v reflect.Value, path string) error {
 	if !krm.IsMapping(n) {
-		return Faultf(path, "is %s; write fields as \"name: value\"", show(n))
+		return Errorf(path, "is %s; write fields as \"name: value\"", show(n))
 	}
 	var fields map[string]reflect.Value
 	if v.Kind() == reflect.Map {
@@ -135,11 +133,11 @@ func (d decoder) decodeMapping(n *yaml.Node, v reflect.Value, path string) error
 		if d.anyCase {
 			name = spelling(name, fields)
 		}
-		// Escaped, a line end in a key cannot break the message in two.
+		// The key is escaped, so that a line break in it cannot split the message.
 		fieldPath := strings.TrimPrefix(path+"."+strings.Trim(strconv.Quote(name), `"`), ".")
 		d.lines[fieldPath] = pair[0].Line
 		if name != pair[0].Value && krm.Get(n, name) != nil {
-			return Faultf(fieldPath, "is also written as %s; remove one", pair[0].Value)
+			return Errorf(fieldPath, "is also written as %s; remove one", pair[0].Value)
 		}
 
 		if fieldPath == "status" {
@@ -149,7 +147,7 @@ func (d decoder) decodeMapping(n *yaml.Node, v reflect.Value, path string) error
 		if v.Kind() == reflect.Map {
 			field = reflect.New(v.Type().Elem()).Elem()
 		} else if !known {
-			return Faultf(fieldPath, "is an unknown field; the fields there are %s", strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
+			return Errorf(fieldPath, "is an unknown field; the fields there are %s", strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
 		}
 		if err := d.decode(pair[1], field, fieldPath); err != nil {
 			return err
@@ -161,7 +159,7 @@ func (d decoder) decodeMapping(n *yaml.Node, v reflect.Value, path string) error
 	return nil
 }
 
-// spelling returns the field that has a name in some case, or else the name.
+// spelling returns the field's name that equals name if case is ignored, or else name.
 func spelling(name string, fields map[string]reflect.Value) string {
 	for field := range fields {
 		if strings.EqualFold(field, name) {
@@ -195,7 +193,7 @@ func show(n *yaml.Node) string {
 	}
 }
 
-// Encode returns YAML that reads back as f, whose defaults are filled in. It leaves out what they would restore.
+// Encode returns YAML that reads back as f, whose defaults are filled in. It omits each field that has its default value.
 func Encode(f *v1alpha1.Function) ([]byte, error) {
 	short := f.DeepCopy()
 	parts := []any{&short.Spec, &short.Spec.Pods}
@@ -212,7 +210,7 @@ func Encode(f *v1alpha1.Function) ([]byte, error) {
 			}
 		}
 	}
-	// By way of JSON, the fields have their names and keep their order.
+	// Going through JSON gives the fields their API names, and keeps their order.
 	data, err := json.Marshal(short)
 	if err != nil {
 		return nil, err

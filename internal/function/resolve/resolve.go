@@ -1,6 +1,6 @@
-// Package resolve finds the pool that a name means now. For a command or a built-in function the catalog
-// knows that. For an image it also depends on the tag's digest, and on the objects that pods are made from,
-// and for source on which release serves.
+// Package resolve finds the pool that a name means now. It combines the catalog's entry with what changes outside a
+// definition: the digest of an image's tag, the objects that pods are made from, and the release that serves. It starts
+// no pod and opens no pool.
 //
 // Every role works a pool out for itself, from the same inputs. When one changes, roles disagree for a
 // moment, which does no harm: a pool that counts as superseded still runs its jobs.
@@ -31,21 +31,46 @@ import (
 type Resolver struct {
 	Catalog *catalog.Catalog
 	Names   image.Names
-	// OnlyDefined is that of a [catalog.Query].
+	// OnlyDefined is passed on in each [catalog.Query].
 	OnlyDefined bool
 	// Backend and Pins are nil if the fleet runs no images.
 	Backend backend.Info
 	Pins    *image.Pins
-	// Containers says that the fleet's pods are such, whether or not it runs images.
+	// Containers is true if the fleet's pods are containers, even if running images is turned off.
 	Containers bool
 	Runtimes   runtimes.Images
-	// GenericPods is the size of a generic pool for which no function names one.
+	// GenericPods is the size of a generic pool whose functions do not set pods.generic.
 	GenericPods int32
+
+	unnamed bool
+}
+
+// Unnamed returns a resolver whose errors leave the function's name out, for a caller that records them under that name.
+func (r *Resolver) Unnamed() *Resolver {
+	other := *r
+	other.unnamed = true
+	return &other
+}
+
+// subject is how an error's sentence refers to a function.
+func (r *Resolver) subject(e *catalog.Entry) string {
+	if r.unnamed {
+		return "it"
+	}
+	return "function " + e.Function.Name
+}
+
+// about says which function err is about.
+func (r *Resolver) about(e *catalog.Entry, err error) error {
+	if r.unnamed {
+		return err
+	}
+	return fmt.Errorf("%s: %w", r.subject(e), err)
 }
 
 // Job is what decides a job's pool.
 type Job struct {
-	// Name and Range are those of a [catalog.Query].
+	// Name and Range have the same meaning as in a [catalog.Query].
 	Name, Range string
 	Input       []byte
 	// Protocol is what the caller speaks, if that is known. It counts only for an undeclared image.
@@ -76,7 +101,7 @@ func (r *Resolver) Function(ctx context.Context, job Job) (*catalog.Entry, error
 	return r.Catalog.Resolve(ctx, q)
 }
 
-// declared passes a job that a built-in function declines on to the real image.
+// declared returns the pool of a defined function. If that is a built-in which declines the input, it returns the real image's.
 func (r *Resolver) declared(ctx context.Context, job Job, entry *catalog.Entry) (*pool.Pool, error) {
 	name := entry.Function.Spec.Builtin
 	if r.Backend == nil || !builtin.Declines(name, job.Input) {
@@ -124,7 +149,7 @@ func (r *Resolver) Image(functions *catalog.Snapshot, name string, protocol v1al
 
 var resourceList = regexp.MustCompile(`kind["']?\s*:\s*["']?ResourceList\b`)
 
-// protocolOf is all that can be known of an undeclared image: what it is given.
+// protocolOf guesses an undeclared image's protocol from its input, as there is no definition to say.
 func protocolOf(input []byte) v1alpha1.Protocol {
 	if resourceList.Match(input) {
 		return v1alpha1.ProtocolKRM
@@ -146,8 +171,8 @@ func (r *Resolver) Peek(ctx context.Context, e *catalog.Entry) (*pool.Pool, erro
 	return r.pool(ctx, e, r.Pins.Peek)
 }
 
-// Current returns a pool if new jobs still go to it. It gives nil for a superseded one, and also, with
-// undecided set, while the function's registry has not said what its image is, or its first release is on the way.
+// Current returns the pool with this id if new jobs still go to it, and nil if it is superseded. It returns nil and undecided
+// while it cannot tell, because the function's image is still being looked up or its first release is being built.
 func (r *Resolver) Current(ctx context.Context, functions *catalog.Snapshot, function, id string) (p *pool.Pool, undecided bool) {
 	if entry := functions.ByPool(id); entry != nil {
 		return entry.Pool, false
@@ -178,15 +203,16 @@ func (r *Resolver) Current(ctx context.Context, functions *catalog.Snapshot, fun
 }
 
 func isUndecided(err error) bool {
-	return errors.Is(err, image.ErrPending) || errors.Is(err, image.ErrUnreachable) || Cause(err).GetReason() == fnfleetv1.ReasonBuilding
+	return errors.Is(err, image.ErrPending) || errors.Is(err, image.ErrUnreachable) || problem.ReasonOf(err) == fnfleetv1.ReasonBuilding
 }
 
+// lookup pins an image to a digest. One kind waits for the registry, and the other does not.
 type lookup func(image.Request) (image.Image, error)
 
 func (r *Resolver) pool(ctx context.Context, e *catalog.Entry, pin lookup) (*pool.Pool, error) {
 	switch spec := &e.Function.Spec; {
 	case e.Pool != nil && r.Containers && e.Pool.Spec.IsHTTP():
-		return nil, needsImage(e)
+		return nil, r.needsImage(e)
 	case e.Pool != nil:
 		return e.Pool, nil
 	case spec.Source != nil:
@@ -194,7 +220,7 @@ func (r *Resolver) pool(ctx context.Context, e *catalog.Entry, pin lookup) (*poo
 	case e.Artifact != "":
 		return r.runtime(ctx, e, pin)
 	case spec.IsProfile():
-		return nil, problem.Errorf(image.ErrUnusable, "function %s is a profile, which only gives its settings to images", e.Function.Name).
+		return nil, problem.Errorf(image.ErrUnusable, "%s is a profile, which only gives its settings to images", r.subject(e)).
 			WithFix("call one of those")
 	}
 	command, c, name, err := r.container(ctx, e, pin)
@@ -207,22 +233,22 @@ func (r *Resolver) pool(ctx context.Context, e *catalog.Entry, pin lookup) (*poo
 	return e.PoolOf(command, c), nil
 }
 
-// container looks a function's image up. name is the image's full one.
-func (r *Resolver) container(ctx context.Context, e *catalog.Entry, pin lookup) (command []string, c *pool.Container, name string, err error) {
+// container looks a function's image up, and returns the command to run, the container and the image's full name.
+func (r *Resolver) container(ctx context.Context, e *catalog.Entry, pin lookup) ([]string, *pool.Container, string, error) {
 	spec := &e.Function.Spec
 	if r.Backend == nil {
-		return nil, nil, "", problem.Errorf(image.ErrUnusable, "function %s has the image %s, and this fleet runs no images", e.Function.Name, spec.Image).
+		return nil, nil, "", problem.Errorf(image.ErrUnusable, "%s has the image %s, and this fleet runs no images", r.subject(e), spec.Image).
 			WithFix("start it with --backend docker or kubernetes, and pods enabled")
 	}
 
-	c = &pool.Container{Settings: spec.PodSettings}
+	c := &pool.Container{Settings: spec.PodSettings}
 	for _, v := range spec.Env {
 		if v.ValueFrom != nil {
 			c.Env = append(c.Env, corev1.EnvVar{Name: v.Name, ValueFrom: v.ValueFrom})
 		}
 	}
 	if err := r.Backend.Prepare(c); err != nil {
-		return nil, nil, "", problem.Errorf(image.ErrUnusable, "function %s: %v", e.Function.Name, err)
+		return nil, nil, "", r.about(e, problem.Errorf(image.ErrUnusable, "%v", err))
 	}
 	found, err := r.find(ctx, spec.Image, c, pin)
 	if err != nil {
@@ -230,7 +256,8 @@ func (r *Resolver) container(ctx context.Context, e *catalog.Entry, pin lookup) 
 	}
 	c.Image, c.User = found.Pinned, found.User
 
-	if command = commandOf(spec, found); len(command) == 0 {
+	command := commandOf(spec, found)
+	if len(command) == 0 {
 		return nil, nil, "", problem.Errorf(image.ErrUnusable, "image %s has no command", found.Name).
 			WithSpecFix("give it an ENTRYPOINT or a CMD, or define a function with this image and spec.command")
 	}
@@ -261,7 +288,7 @@ func (r *Resolver) find(ctx context.Context, name string, c *pool.Container, pin
 	return pin(image.Request{
 		Ref:      qualified,
 		Platform: c.Platform,
-		// A function cannot run a private image on the strength of another's credentials.
+		// The scope keeps a function from running a private image that was pinned with another function's credentials.
 		Scope: fmt.Sprintf("%q %q %q", c.Settings.ImagePullSecrets, c.Settings.ServiceAccountName, c.Settings.PodTemplate),
 		Keychains: func(ctx context.Context) ([]authn.Keychain, error) {
 			return r.Backend.Keychains(ctx, &c.Settings)
@@ -269,10 +296,10 @@ func (r *Resolver) find(ctx context.Context, name string, c *pool.Container, pin
 	})
 }
 
-// commandOf follows OCI, and for the function's own command and args, Kubernetes.
+// commandOf combines the image's Entrypoint and Cmd with the function's command and args, by Kubernetes' rules.
 func commandOf(spec *v1alpha1.FunctionSpec, found image.Image) []string {
 	entrypoint := found.Entrypoint
-	if slices.Equal(entrypoint, []string{""}) { // how a Dockerfile clears its base's
+	if slices.Equal(entrypoint, []string{""}) { // a Dockerfile clears its base image's entrypoint in this way
 		entrypoint = nil
 	}
 	switch {

@@ -28,36 +28,36 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// site has one local image, and one input whose version a test sets.
-type site struct{ version string }
+// fakeBackend has one local image, and one input whose version a test sets.
+type fakeBackend struct{ version string }
 
-func (s *site) Prepare(c *pool.Container) error {
-	c.Platform, c.Inputs = "linux/amd64", map[string]string{"Secret/a": s.version}
+func (b *fakeBackend) Prepare(c *pool.Container) error {
+	c.Platform, c.Inputs = "linux/amd64", map[string]string{"Secret/a": b.version}
 	return nil
 }
 
-func (*site) Local(_ context.Context, ref image.Reference) (image.Image, error) {
+func (*fakeBackend) Local(_ context.Context, ref image.Reference) (image.Image, error) {
 	if ref.String() != "mine:latest" {
 		return image.Image{}, image.ErrNotFound
 	}
 	return image.Image{Name: ref.String(), Pinned: "sha256:local", Cmd: []string{"cat"}}, nil
 }
 
-func (*site) Keychains(context.Context, *v1alpha1.PodSettings) ([]authn.Keychain, error) {
+func (*fakeBackend) Keychains(context.Context, *v1alpha1.PodSettings) ([]authn.Keychain, error) {
 	return nil, nil
 }
 
 type fixture struct {
 	*resolve.Resolver
 	t        *testing.T
-	site     *site
+	backend  *fakeBackend
 	registry *httptest.Server
 	prefix   string
 }
 
 func newFixture(t *testing.T) fixture {
 	t.Helper()
-	f := fixture{t: t, site: &site{}, registry: httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))}
+	f := fixture{t: t, backend: &fakeBackend{}, registry: httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))}
 	t.Cleanup(f.registry.Close)
 	host, config, rdb := f.registry.Listener.Addr().String(), filepath.Join(t.TempDir(), "config.json"), testkit.Redis(t)
 	t.Setenv("REGISTRY", host)
@@ -66,7 +66,7 @@ func newFixture(t *testing.T) fixture {
 	pins := testkit.Must(image.OpenPins(t.Context(), image.PinsConfig{Redis: rdb, Fleet: "test", Registries: registries}))
 	t.Cleanup(pins.Close)
 	f.prefix = host + "/fn"
-	f.Resolver = &resolve.Resolver{Catalog: catalog.New(rdb, "test"), Backend: f.site, Pins: pins, Names: image.Names{DefaultPrefix: f.prefix}}
+	f.Resolver = &resolve.Resolver{Catalog: catalog.New(rdb, "test"), Backend: f.backend, Pins: pins, Names: image.Names{DefaultPrefix: f.prefix}}
 	return f
 }
 
@@ -169,7 +169,7 @@ func TestCurrent(t *testing.T) {
 	want("at first", true, false, pools...)
 	f.registry.Close()
 	want("in an outage", true, false, pools...)
-	f.site.version = "2"
+	f.backend.version = "2"
 	want("after an input changed", false, false, pools...)
 	f.define("defined", "image: 'a:v2'")
 	want("with an image that cannot be looked up", false, true, pools[0])
@@ -186,6 +186,23 @@ func TestWithNoBackendForImages(t *testing.T) {
 	}
 	if _, err := f.ForJob(t.Context(), resolve.Job{Name: "plain:v1"}); !errors.Is(err, catalog.ErrUnknown) {
 		t.Errorf("an image: got %v", err)
+	}
+}
+
+func TestAnUnnamedResolverLeavesTheFunctionOutOfItsErrors(t *testing.T) {
+	f := newFixture(t)
+	f.Backend, f.Pins = nil, nil
+	for _, c := range []struct{ spec, named, unnamed string }{
+		{"image: plain", "function fn has the image plain", "it has the image plain"},
+		{"mounts: [{path: /s, secret: s}]", "function fn: spec.mounts needs", "spec.mounts needs"},
+	} {
+		f.define("fn", "runtime: nodejs, source: {inline: {handler.js: code}}, "+c.spec)
+		entry := f.Catalog.Current().ByName("fn")
+		for want, r := range map[string]*resolve.Resolver{c.named: f.Resolver, c.unnamed: f.Unnamed()} {
+			if err := r.CanRun(t.Context(), entry); !errors.Is(err, image.ErrUnusable) || !strings.HasPrefix(err.Error(), want) {
+				t.Errorf("got %v, want an unusable image and %q", err, want)
+			}
+		}
 	}
 }
 

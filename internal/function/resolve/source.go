@@ -29,9 +29,9 @@ func (r *Resolver) serving(ctx context.Context, e *catalog.Entry, pin lookup) (*
 	}
 	progress := e.Progress()
 	if failure := progress.GetError(); failure != nil {
-		return nil, problem.Errorf(problem.Reason(failure.GetReason()), "function %s: %s", e.Function.Name, failure.GetMessage())
+		return nil, r.about(e, problem.FromProto(failure))
 	}
-	building := problem.Errorf(fnfleetv1.ReasonBuilding, "function %s is not ready yet (%s)", e.Function.Name, progress.GetPhase().Word())
+	building := problem.Errorf(fnfleetv1.ReasonBuilding, "%s is not ready yet (%s)", r.subject(e), progress.GetPhase().Word())
 	if progress.GetPhase() == fnfleetv1.BuildPhase_BUILD_PHASE_PENDING {
 		return nil, building.WithFix("try again soon, and check that a scheduler runs")
 	}
@@ -54,7 +54,7 @@ func (r *Resolver) runtime(ctx context.Context, e *catalog.Entry, pin lookup) (*
 	return pool.New(spec, e.Limits(), e.Revision), nil
 }
 
-// CanRun says why no revision of a function's source could have pods here, such as for a setting that the backend lacks.
+// CanRun fails if this fleet cannot run the function whatever its code is, as when the backend lacks one of its settings.
 func (r *Resolver) CanRun(ctx context.Context, e *catalog.Entry) error {
 	_, err := r.runtime(ctx, e, r.waitingLookup(ctx))
 	return err
@@ -68,7 +68,7 @@ func (r *Resolver) imageOf(spec *v1alpha1.FunctionSpec) string {
 	return cmp.Or(spec.Image, r.Runtimes.For(spec.Runtime))
 }
 
-// withScratch is the spec of pods that write code to a folder: in the entry's image, or else as processes.
+// withScratch returns the spec of pods that have a writable folder for code. They run the entry's image, or else are processes.
 func (r *Resolver) withScratch(ctx context.Context, e *catalog.Entry, pin lookup) (pool.Spec, error) {
 	spec := &e.Function.Spec
 	switch field := secretField(spec); {
@@ -80,16 +80,16 @@ func (r *Resolver) withScratch(ctx context.Context, e *catalog.Entry, pin lookup
 		c.Scratch = true
 		return e.SpecOf(command, c), nil
 	case r.Containers:
-		return pool.Spec{}, needsImage(e)
+		return pool.Spec{}, r.needsImage(e)
 	case field != "":
-		return pool.Spec{}, problem.Errorf(image.ErrUnusable, "function %s: spec.%s needs --backend kubernetes", e.Function.Name, field).
-			WithFix("remove it, or run the function there")
+		return pool.Spec{}, r.about(e, problem.Errorf(image.ErrUnusable, "spec.%s needs --backend kubernetes", field).
+			WithFix("remove it, or run the function there"))
 	}
 	return e.SpecOf(spec.Command, nil), nil
 }
 
-func needsImage(e *catalog.Entry) error {
-	return problem.Errorf(image.ErrUnusable, "function %s has no image, and this fleet's pods are containers", e.Function.Name).
+func (r *Resolver) needsImage(e *catalog.Entry) error {
+	return problem.Errorf(image.ErrUnusable, "%s has no image, and this fleet's pods are containers", r.subject(e)).
 		WithSpecFix("set spec.image, or run it with --backend process")
 }
 
@@ -107,13 +107,15 @@ func secretField(spec *v1alpha1.FunctionSpec) string {
 }
 
 // Build returns the pool that builds a bundle of a function's source, or nil if that needs no build. Each of its pods
-// makes one, and gets none of the function's Secrets.
+// runs one build, and gets none of the function's Secrets.
 func (r *Resolver) Build(ctx context.Context, e *catalog.Entry, source []byte) (*pool.Pool, error) {
 	own := &e.Function.Spec
 	build := cmp.Or(own.Build, &v1alpha1.Build{})
 	f := &v1alpha1.Function{Spec: v1alpha1.FunctionSpec{
-		Protocol: v1alpha1.ProtocolStdio, Image: cmp.Or(build.Image, r.imageOf(own)), Command: build.Command, Env: build.Env, PodSettings: own.PodSettings,
-		Timeout: cmp.Or(build.Timeout, &metav1.Duration{Duration: defaultBuildTimeout}), Pods: v1alpha1.PodPolicy{Concurrency: new(int32(1)), MaxCalls: 1},
+		Protocol: v1alpha1.ProtocolStdio, Image: cmp.Or(build.Image, r.imageOf(own)), Command: build.Command, Env: build.Env,
+		PodSettings: own.PodSettings,
+		Timeout:     cmp.Or(build.Timeout, &metav1.Duration{Duration: defaultBuildTimeout}),
+		Pods:        v1alpha1.PodPolicy{Concurrency: new(int32(1)), MaxCalls: 1},
 	}}
 	spec := &f.Spec
 	if runtime := runtimes.Of(own.Runtime); len(spec.Command) == 0 && runtime != nil && runtime.NeedsInstall(source) {
@@ -165,7 +167,7 @@ func (r *Resolver) Generic(ctx context.Context, functions *catalog.Snapshot) (po
 				undecided = undecided || isUndecided(err)
 				continue
 			}
-			// Its size comes of the whole catalog, and of a flag that a restart can change.
+			// The pool's size depends on the whole catalog and on a flag, so its revision grows with an edit and with a restart.
 			p := pool.New(own.Spec.Generic(), pool.Limits{MinPods: count, MaxPods: count, Concurrency: 1}, max(functions.Version(), started))
 			if other := pools[p.ID]; other == nil || other.Limits.MinPods < count {
 				pools[p.ID] = p
@@ -175,6 +177,7 @@ func (r *Resolver) Generic(ctx context.Context, functions *catalog.Snapshot) (po
 	return pools, undecided
 }
 
+// started is when this process started, in the unit of revisions.
 var started = time.Now().UnixMicro()
 
 func (r *Resolver) genericPods(spec *v1alpha1.FunctionSpec) int32 {
