@@ -1,10 +1,13 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing"
@@ -12,6 +15,7 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp/capability"
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp/sideband"
 	"github.com/go-git/go-git/v5/plumbing/transport"
+	githttp "github.com/go-git/go-git/v5/plumbing/transport/http"
 	"github.com/go-git/go-git/v5/storage/memory"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -127,34 +131,6 @@ func (r *remote) download(ctx context.Context, s session, offered *capability.Li
 	return objects, nil
 }
 
-func (r *remote) explain(ctx context.Context, err error) error {
-	var explained *problem.Error
-	switch {
-	case errors.As(err, &explained):
-		return explained
-	case r.room < 0 || errors.Is(err, bundle.ErrTooLarge):
-		return problem.Errorf(fnfleetv1.ReasonSourceInvalid, "%v: fetching from %s takes over %d MiB, or %d MiB unpacked, with what is outside baseDir", bundle.ErrTooLarge, r.shown, maxDownload>>20, bundle.MaxUnpacked>>20).
-			WithFix("name a branch or tag in git.ref, or move the function to a smaller repository")
-	case errors.Is(err, transport.ErrEmptyRemoteRepository), errors.Is(err, packp.ErrEmptyAdvRefs):
-		return problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s has no commits", r.shown).WithFix("push the function to it")
-	case errors.Is(err, transport.ErrRepositoryNotFound):
-		return problem.Errorf(fnfleetv1.ReasonSourceNotFound, "there is no repository %s, or it is hidden from these credentials", r.shown).
-			WithFix("check git.url and git.secret")
-	case errors.Is(err, transport.ErrAuthenticationRequired), errors.Is(err, transport.ErrAuthorizationFailed):
-		if r.git.Secret == "" {
-			return problem.Errorf(fnfleetv1.ReasonSourceDenied, "%s needs credentials", r.shown).
-				WithFix("put username and password in a Secret, and name it in git.secret")
-		}
-		if password := r.line("password"); password != strings.TrimSpace(password) {
-			return problem.Errorf(fnfleetv1.ReasonSourceDenied, "%s refused the password in the Secret %s, which starts or ends with a space", r.shown, r.git.Secret).
-				WithFix("remove that, or correct the password")
-		}
-		return problem.Errorf(fnfleetv1.ReasonSourceDenied, "%s refused the username and password in the Secret %s", r.shown, r.git.Secret).
-			WithFix("correct them, or let that user read the repository")
-	}
-	return unreachable(ctx, r.shown, err)
-}
-
 // metered is a stream from the server that uses up the session's room.
 type metered struct {
 	io.ReadCloser
@@ -167,4 +143,74 @@ func (m metered) Read(p []byte) (int, error) {
 		return 0, bundle.ErrTooLarge
 	}
 	return n, err
+}
+
+func init() {
+	// go-git hides multi_ack, as it cannot negotiate with it, but Azure DevOps demands it. A client that has no
+	// objects never negotiates.
+	transport.UnsupportedCapabilities = nil
+}
+
+func (r *remote) dialHTTP() (session, error) {
+	// The endpoint has no user, which may be a token, so no error of go-git's can quote one.
+	endpoint, err := transport.NewEndpoint(strings.TrimSuffix(r.shown, "/"))
+	if err != nil {
+		return nil, err
+	}
+	var auth transport.AuthMethod
+	user, password := cmp.Or(r.line("username"), r.url.User.Username()), r.line("password")
+	switch {
+	case r.git.Secret != "" && password == "":
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "the Secret %s has no password", r.git.Secret).
+			WithFix("for HTTP give it the keys username and password, which may be a token, and for a private key use an SSH URL")
+	case r.git.Secret != "" && user == "":
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "the Secret %s has no username", r.git.Secret).
+			WithFix("add that key beside password")
+	case user != "":
+		auth = &githttp.BasicAuth{Username: user, Password: password}
+	}
+	return githttp.NewClient(&http.Client{Transport: gitTransport{r}}).NewUploadPackSession(endpoint, auth)
+}
+
+// gitTransport meters answers, and refuses those that are not from Git.
+type gitTransport struct{ *remote }
+
+func (t gitTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := http.DefaultTransport.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	kind := response.Header.Get("Content-Type")
+	if response.StatusCode < http.StatusMultipleChoices && request.Method == http.MethodGet && !strings.HasPrefix(kind, "application/x-git-") {
+		_ = response.Body.Close()
+		return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s answered with %.60q, as a web or sign-in page would, and not as a Git server", t.shown, kind).
+			WithFix("use the URL that git clone takes, and check git.secret")
+	}
+	response.Body = metered{response.Body, &t.room}
+	return response, nil
+}
+
+// scpLike is USER@HOST:PATH.
+var scpLike = regexp.MustCompile(`^([^@:/\s]+)@([^@:/\s\[\]]+|\[[0-9a-fA-F:.]+\]):([^@]+)$`)
+
+// parseGitURL gives USER@HOST:PATH the scheme ssh, and leaves its path as it is written. No error quotes the URL.
+func parseGitURL(address string) (*url.URL, error) {
+	u, err := url.Parse(address)
+	if parts := scpLike.FindStringSubmatch(address); parts != nil {
+		u, err = &url.URL{Scheme: "ssh", User: url.User(parts[1]), Host: parts[2], Path: parts[3]}, nil
+	}
+	if err != nil || u.Scheme != "https" && u.Scheme != "http" && u.Scheme != "ssh" || u.Hostname() == "" {
+		return nil, errors.New("write a URL that starts with https://, http:// or ssh://, or is USER@HOST:PATH; for a folder beside the definition, use path")
+	}
+	// A password with a slash in it parses as a port and a path.
+	if _, ok := u.User.Password(); ok || u.Port() != "" && u.User == nil && strings.Contains(u.Path, "@") {
+		return nil, errors.New("a password here would show wherever the function does; put username and password in a Secret, and name it in git.secret")
+	}
+	switch {
+	case u.RawQuery != "" || u.Fragment != "":
+		return nil, errors.New("remove the part from ? or #; a branch goes in git.ref, a folder in git.baseDir and a token in the Secret of git.secret")
+	case u.Scheme == "ssh" && (u.Path == "" || u.Path[0] == '-'):
+		return nil, errors.New("write the repository's path after the host, as in ssh://git@example.com/team/functions.git")
+	}
+	return u, nil
 }
