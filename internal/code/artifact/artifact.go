@@ -1,4 +1,5 @@
-// Package artifact stores bundles, the gzipped tars of functions' code, by their content.
+// Package artifact stores bundles, the gzipped tars of functions' code, by their content, and removes unused ones.
+// It does not look inside a bundle, and its caller says which are still in use.
 //
 // A bundle goes to the first of these places that the fleet has, and its reference says which:
 //
@@ -72,13 +73,13 @@ type Store struct {
 	cache    *cache
 }
 
-// place is where bundles are kept. A key may be empty in put only.
+// place is a registry, a folder or Redis. Only put accepts an empty key.
 type place interface {
 	put(ctx context.Context, key string, bundle []byte) (reference, error)
 	find(ctx context.Context, key string) (reference, error)
-	// get returns only what matches the digest.
+	// get returns a bundle after verifying it against the digest.
 	get(ctx context.Context, digest v1.Hash) ([]byte, error)
-	// measure returns the length of what get would.
+	// measure returns the length of a bundle without fetching it.
 	measure(ctx context.Context, digest v1.Hash) (int64, error)
 }
 
@@ -103,7 +104,8 @@ func (s *Store) Put(ctx context.Context, key string, bundle []byte) (ref string,
 		return "", badKey(key)
 	}
 	if len(bundle) > MaxBundle {
-		return "", problem.Errorf(ErrTooLarge, "the function's code takes %s when compressed, and the limit is %s", size(len(bundle)), size(MaxBundle)).
+		return "", problem.Errorf(ErrTooLarge, "the function's code takes %s when compressed, and the limit is %s",
+			size(len(bundle)), size(MaxBundle)).
 			WithFix("leave files out, or run it as an image")
 	}
 	return s.inPreferred(ctx, func(ctx context.Context, p place) (reference, error) { return p.put(ctx, key, bundle) })
@@ -135,7 +137,7 @@ func (s *Store) inPreferred(ctx context.Context, do func(context.Context, place)
 // Get returns a bundle. Callers share it, and must not change it.
 func (s *Store) Get(ctx context.Context, ref string) ([]byte, error) {
 	return s.cache.get(ctx, ref, func(ctx context.Context) ([]byte, error) {
-		return atHolder(ctx, s, ref, place.get)
+		return askPlace(ctx, s, ref, place.get)
 	})
 }
 
@@ -144,18 +146,18 @@ func (s *Store) Size(ctx context.Context, ref string) (int64, error) {
 	if bundle, ok := s.cache.lookUp(ref); ok {
 		return int64(len(bundle)), nil
 	}
-	return atHolder(ctx, s, ref, place.measure)
+	return askPlace(ctx, s, ref, place.measure)
 }
 
-// atHolder asks the place that a reference selects.
-func atHolder[T any](ctx context.Context, s *Store, ref string, ask func(place, context.Context, v1.Hash) (T, error)) (none T, _ error) {
+// askPlace asks the place that a reference selects.
+func askPlace[T any](ctx context.Context, s *Store, ref string, ask func(place, context.Context, v1.Hash) (T, error)) (none T, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, transferTimeout)
 	defer cancel()
 	parsed, err := parse(ref)
 	if err != nil {
 		return none, err
 	}
-	p, err := s.holder(ctx, parsed)
+	p, err := s.placeOf(ctx, parsed)
 	if err != nil {
 		return none, err
 	}
@@ -188,31 +190,31 @@ func badKey(key string) error {
 	return fmt.Errorf("the artifact key %.130q is not 1 to 120 lower-case hex digits", key)
 }
 
-func noBuild(key string) error {
+func keyNotFound(key string) error {
 	return problem.Errorf(ErrNotFound, "no artifact has the key %s", key)
 }
 
-// lost reports whether err says that a bundle is beyond use, and not just out of reach.
+// lost reports whether err means that a bundle is missing or damaged, and not just unreachable for now.
 func lost(err error) bool { return errors.Is(err, ErrNotFound) || errors.Is(err, ErrDamaged) }
 
 func size(bytes int) string { return humanize.IBytes(uint64(bytes)) } //nolint:gosec // a length
 
-// Check says where new bundles go, as a registry's repository or a folder; for Redis both are empty. A registry must
-// take the two bytes that are the config of every bundle.
+// Check says where new bundles go, as a registry's repository or a folder; for Redis both are empty. It tests a
+// registry by uploading the two-byte config that every artifact has.
 func (s *Store) Check(ctx context.Context) (repository, dir string, err error) {
-	switch p, err := s.preferred(ctx); p := p.(type) {
+	p, err := s.preferred(ctx)
+	if err != nil {
+		return "", "", err
+	}
+	switch p := p.(type) {
 	case folder:
-		return "", string(p), err
+		return "", string(p), nil
 	case *registry:
-		if err != nil {
-			return "", "", err
-		}
 		return p.push.Repository, "", p.with(ctx, p.push, func(t *image.Transfer) error {
 			return t.Explain(t.Pusher.Upload(ctx, t.Repository, static.NewLayer([]byte(emptyConfig), configType)), nil)
 		})
-	default:
-		return "", "", err
 	}
+	return "", "", nil
 }
 
 // preferred returns where new bundles go.
@@ -230,11 +232,12 @@ func (s *Store) preferred(ctx context.Context) (place, error) {
 	case s.cfg.Redis != nil:
 		return s.redis(), nil
 	}
-	return nil, errors.New("the fleet has nowhere to store functions' code; name a place with --artifact-registry or --artifact-dir")
+	return nil, problem.Errorf(problem.Unknown, "the fleet has nowhere to store functions' code").
+		WithFix("name a place with --artifact-registry or --artifact-dir")
 }
 
-// holder returns the place that ref names, if it is one of the fleet's.
-func (s *Store) holder(ctx context.Context, ref reference) (place, error) {
+// placeOf returns the place that ref names, if it is one of the fleet's.
+func (s *Store) placeOf(ctx context.Context, ref reference) (place, error) {
 	switch {
 	case ref.place == inFolder && s.cfg.Dir == "":
 		return nil, problem.Errorf(ErrNotAllowed, "artifact %s is in a folder, and this process has none", ref).
@@ -242,15 +245,17 @@ func (s *Store) holder(ctx context.Context, ref reference) (place, error) {
 	case ref.place == inFolder:
 		return folder(s.cfg.Dir), nil
 	case ref.place == inRedis && s.cfg.Redis == nil:
-		return nil, problem.Errorf(ErrNotAllowed, "artifact %s is in Redis, and this process has none", ref).WithFix("deploy the function again")
+		return nil, problem.Errorf(ErrNotAllowed, "artifact %s is in Redis, and this process has none", ref).
+			WithFix("deploy the function again")
 	case ref.place == inRedis:
 		return s.redis(), nil
 	}
-	return s.holdingRegistry(ctx, ref)
+	return s.registryOf(ctx, ref)
 }
 
-// holdingRegistry looks past a broken Secret, which must not stop the functions that are stored elsewhere.
-func (s *Store) holdingRegistry(ctx context.Context, ref reference) (place, error) {
+// registryOf returns the fleet's registry that ref names. A broken Secret is reported only if no other registry
+// matches, so that it does not stop functions that are stored elsewhere.
+func (s *Store) registryOf(ctx context.Context, ref reference) (place, error) {
 	var own []string
 	var broken error
 	holds := func(r *registry) bool {
@@ -271,6 +276,7 @@ func (s *Store) holdingRegistry(ctx context.Context, ref reference) (place, erro
 	if broken != nil {
 		return nil, broken
 	}
-	return nil, problem.Errorf(ErrNotAllowed, "artifact %s is outside this fleet's repositories (%s)", ref, cmp.Or(strings.Join(own, ", "), "it has none")).
+	repositories := cmp.Or(strings.Join(own, ", "), "it has none")
+	return nil, problem.Errorf(ErrNotAllowed, "artifact %s is outside this fleet's repositories (%s)", ref, repositories).
 		WithFix("deploy the function again, or name its registry with --artifact-registry or --artifact-secret")
 }

@@ -169,8 +169,8 @@ func TestCheck(t *testing.T) {
 }
 
 func TestPutPrefersEachPlaceToTheLastAndGetReadsThemAll(t *testing.T) {
-	s, held := serve(t, newContent()), vault{}
-	cfg := Config{Redis: testkit.Redis(t), Secrets: held.read, SecretNames: []string{"users", "operators"}, Registries: client(t, "{}", s)}
+	s, stored := serve(t, newContent()), vault{}
+	cfg := Config{Redis: testkit.Redis(t), Secrets: stored.read, SecretNames: []string{"users", "operators"}, Registries: client(t, "{}", s)}
 	var refs []string
 	for _, step := range []struct {
 		change func()
@@ -179,8 +179,8 @@ func TestPutPrefersEachPlaceToTheLastAndGetReadsThemAll(t *testing.T) {
 		{func() {}, "redis:sha256:"},
 		{func() { cfg.Dir = t.TempDir() }, "dir:sha256:"},
 		{func() { cfg.Push = s.host }, s.host + "/fnfleet-test@sha256:"},
-		{func() { held["operators"] = secret{"registryAddress": s.host + "/operators"} }, s.host + "/operators/fnfleet-test@sha256:"},
-		{func() { held["users"] = secret{"registryAddress": s.host + "/users"} }, s.host + "/users/fnfleet-test@sha256:"},
+		{func() { stored["operators"] = secret{"registryAddress": s.host + "/operators"} }, s.host + "/operators/fnfleet-test@sha256:"},
+		{func() { stored["users"] = secret{"registryAddress": s.host + "/users"} }, s.host + "/users/fnfleet-test@sha256:"},
 	} {
 		step.change()
 		wantFound(t, cfg, "aa", "")
@@ -194,7 +194,7 @@ func TestPutPrefersEachPlaceToTheLastAndGetReadsThemAll(t *testing.T) {
 		wantBundle(t, cfg, ref, code)
 	}
 
-	held["users"] = nil
+	stored["users"] = nil
 	for _, ref := range refs[:4] {
 		wantBundle(t, cfg, ref, code)
 	}
@@ -226,8 +226,8 @@ func TestABrokenSecretIsNotPassedOver(t *testing.T) {
 		"not a Docker config":   {"registryAddress": s.host, ".dockerconfigjson": password},
 		"no credentials for":    {"registryAddress": s.host, ".dockerconfigjson": dockerConfig("registry.example")},
 	} {
-		held := vault{"first": broken, "second": {"registryAddress": s.host}}
-		store := open(Config{Secrets: held.read, SecretNames: []string{"first", "second"}, Push: s.host, Registries: client(t, "{}", s)})
+		stored := vault{"first": broken, "second": {"registryAddress": s.host}}
+		store := open(Config{Secrets: stored.read, SecretNames: []string{"first", "second"}, Push: s.host, Registries: client(t, "{}", s)})
 		_, err := store.Put(t.Context(), "aa", code)
 		wantError(t, err, nil, "Secret first", "--artifact-secret", part)
 		_, err = store.Find(t.Context(), "aa")

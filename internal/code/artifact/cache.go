@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/singleflight"
 )
 
-// entryOverhead is what an entry counts for beyond its bundle, so that tiny ones are bounded too.
+// entryOverhead is added to each entry's size, so that the number of tiny bundles is limited too.
 const entryOverhead = 1 << 10
 
 // cache holds the most recently used bundles, and makes one fetch for all who want a missing one.
@@ -35,14 +35,14 @@ func newCache(bytes int) *cache {
 	return &cache{size: bytes, free: bytes, entries: map[string]*list.Element{}}
 }
 
-// get lets a fetch outlive the caller who began it, for the others who wait and for that caller's next
-// try. So fetch must bound its own time.
+// get returns a cached bundle, or fetches it. The fetch goes on after ctx ends, as other callers may be waiting for
+// it and this one may try again. So fetch must have its own timeout.
 func (c *cache) get(ctx context.Context, ref string, fetch func(context.Context) ([]byte, error)) ([]byte, error) {
 	if bundle, ok := c.lookUp(ref); ok {
 		return bundle, nil
 	}
 	flight := c.flights.DoChan(ref, func() (any, error) {
-		if bundle, ok := c.lookUp(ref); ok { // a flight may have landed since the first look
+		if bundle, ok := c.lookUp(ref); ok { // another fetch may have finished since the check above
 			return bundle, nil
 		}
 		bundle, err := fetch(context.WithoutCancel(ctx))

@@ -10,13 +10,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
+	"github.com/gofrs/flock"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"github.com/fnfleet/fnfleet/internal/platform/sleep"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // folder is the path of an OCI image layout that holds only bundles. Its index has an entry for each
@@ -33,7 +33,7 @@ func (f folder) put(ctx context.Context, key string, bundle []byte) (reference, 
 		return reference{}, f.explain(err)
 	}
 	return reference{inFolder, entry.Digest}, f.locked(ctx, func(index []v1.Descriptor) error {
-		// Blobs that exist are written again, which mends a damaged one.
+		// Blobs that exist are written again, which repairs a damaged one.
 		err := cmp.Or(
 			f.write(blob(digestOf([]byte(emptyConfig))), []byte(emptyConfig)),
 			f.write(blob(layer.Digest), bundle),
@@ -54,20 +54,20 @@ func tagged(tag string) func(v1.Descriptor) bool {
 	return func(entry v1.Descriptor) bool { return entry.Annotations[tagAnnotation] == tag }
 }
 
-// find takes a damaged bundle for none, so that it is built again.
+// find reports a damaged bundle as missing, so that it is built again.
 func (f folder) find(ctx context.Context, key string) (ref reference, err error) {
 	if !f.exists() {
-		return reference{}, noBuild(key)
+		return reference{}, keyNotFound(key)
 	}
 	err = f.locked(ctx, func(index []v1.Descriptor) error {
 		i := slices.IndexFunc(index, tagged(keyTag(key)))
 		if i < 0 {
-			return noBuild(key)
+			return keyNotFound(key)
 		}
 		ref = reference{inFolder, index[i].Digest}
 		switch _, err := f.get(ctx, ref.digest); {
 		case lost(err):
-			return noBuild(key)
+			return keyNotFound(key)
 		case err != nil:
 			return err
 		}
@@ -115,7 +115,7 @@ func (f folder) read(ref reference, part v1.Hash) ([]byte, error) {
 	return content, f.explain(err)
 }
 
-// collect changes the index first. If it is cut short, the next one sweeps what is left.
+// collect updates the index before it deletes blobs, so that if it is interrupted, the next run deletes the remainder.
 func (f folder) collect(ctx context.Context, kept map[reference]bool, olderThan time.Duration) error {
 	if !f.exists() {
 		return nil
@@ -150,7 +150,8 @@ func (f folder) explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("cannot use the folder of artifacts: %w; mend that, or name another folder with --artifact-dir", err)
+	return problem.Errorf(problem.Unknown, "cannot use the folder of artifacts: %w", err).
+		WithFix("fix that, or name another folder with --artifact-dir")
 }
 
 // The files of a layout. The registry library's own writer of layouts neither locks nor replaces the index in one step.
@@ -175,16 +176,11 @@ func (f folder) exists() bool {
 
 // locked runs do, with the entries of the index, while no other goroutine or process changes the folder.
 func (f folder) locked(ctx context.Context, do func(index []v1.Descriptor) error) error {
-	lock, err := os.OpenFile(f.path(lockFile), os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return f.explain(err)
+	lock := flock.New(f.path(lockFile))
+	if _, err := lock.TryLockContext(ctx, lockPause); err != nil {
+		return f.explain(fmt.Errorf("lock %s: %w", lock, err))
 	}
-	defer func() { _ = lock.Close() }()
-	if err := acquire(ctx, lock); err != nil {
-		return f.explain(fmt.Errorf("lock %s: %w", lock.Name(), err))
-	}
-	// Closing is not enough while a child that is being started has a copy of the descriptor.
-	defer func() { _ = syscall.Flock(int(lock.Fd()), syscall.LOCK_UN) }()
+	defer func() { _ = lock.Unlock() }()
 
 	index, err := f.readIndex()
 	if err != nil {
@@ -193,19 +189,7 @@ func (f folder) locked(ctx context.Context, do func(index []v1.Descriptor) error
 	return do(index)
 }
 
-// acquire polls, because a call that blocks could not be cancelled.
-func acquire(ctx context.Context, lock *os.File) error {
-	for {
-		if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
-			return err
-		}
-		if !sleep.For(ctx, lockPause) {
-			return ctx.Err()
-		}
-	}
-}
-
-// readIndex refuses a layout that holds anything else, whose blobs a sweep would take for garbage.
+// readIndex refuses a layout that holds anything but bundles, because sweep would delete the other blobs.
 func (f folder) readIndex() ([]v1.Descriptor, error) {
 	text, err := os.ReadFile(f.path(indexFile))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -224,8 +208,8 @@ func (f folder) readIndex() ([]v1.Descriptor, error) {
 }
 
 func (f folder) writeIndex(entries []v1.Descriptor) error {
-	// The list may be empty, but not null.
-	text, err := json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: append([]v1.Descriptor{}, entries...)})
+	entries = append([]v1.Descriptor{}, entries...) // the JSON list may be empty, but not null
+	text, err := json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: entries})
 	if err == nil {
 		err = f.write(versionFile, []byte(`{"imageLayoutVersion":"1.0.0"}`))
 	}
@@ -254,7 +238,7 @@ func (f folder) sweep(used map[string]bool) error {
 	blobs, err := os.ReadDir(f.path(blobsDir))
 	for _, file := range blobs {
 		if !used[file.Name()] {
-			err = cmp.Or(err, os.Remove(f.path(blob(fromHex(file.Name())))))
+			err = cmp.Or(err, os.Remove(filepath.Join(f.path(blobsDir), file.Name())))
 		}
 	}
 	return err

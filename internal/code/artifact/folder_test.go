@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"testing"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
@@ -57,7 +58,8 @@ func TestOnlyWritersWaitForTheLock(t *testing.T) {
 	testkit.Check(t, folder(cfg.Dir).locked(t.Context(), func([]v1.Descriptor) error {
 		wantBundle(t, cfg, ref, code)
 		ctx, cancel := context.WithCancel(t.Context())
-		cancel()
+		defer cancel()
+		time.AfterFunc(20*lockPause, cancel) // a context that had already ended would fail Put without trying the lock
 		_, err := open(cfg).Put(ctx, "", otherCode)
 		wantError(t, err, context.Canceled, lockFile)
 		return nil

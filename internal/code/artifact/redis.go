@@ -52,23 +52,24 @@ func (m redisPlace) run(ctx context.Context, action string, digest v1.Hash, args
 func (m redisPlace) put(ctx context.Context, key string, bundle []byte) (reference, error) {
 	const fix = "store code in a registry, with --artifact-registry"
 	if len(bundle) > maxRedisBundle {
-		return reference{}, problem.Errorf(ErrTooLarge, "the function's code takes %s when compressed, and Redis holds at most %s for one function", size(len(bundle)), size(maxRedisBundle)).
-			WithFix("%s", fix)
+		return reference{}, problem.Errorf(ErrTooLarge,
+			"the function's code takes %s when compressed, and Redis holds at most %s for one function",
+			size(len(bundle)), size(maxRedisBundle)).WithFix(fix)
 	}
 	ref := reference{inRedis, digestOf(bundle)}
 	stored, err := m.run(ctx, "put", ref.digest, key, bundle, m.maxTotal)
 	if err == nil && !stored {
-		err = problem.Errorf(ErrTooLarge, "the function's code (%s) does not fit in the %s that Redis holds for all functions", size(len(bundle)), size(m.maxTotal)).
-			WithFix("%s", fix)
+		err = problem.Errorf(ErrTooLarge, "the function's code (%s) does not fit in the %s that Redis holds for all functions",
+			size(len(bundle)), size(m.maxTotal)).WithFix(fix)
 	}
 	return ref, err
 }
 
-// find takes a damaged bundle for none, so that it is built again.
+// find reports a damaged bundle as missing, so that it is built again.
 func (m redisPlace) find(ctx context.Context, key string) (reference, error) {
 	digits, err := m.rdb.HGet(ctx, m.prefix+"artifactKeys", key).Result()
 	if errors.Is(err, redis.Nil) {
-		return reference{}, noBuild(key)
+		return reference{}, keyNotFound(key)
 	} else if err != nil {
 		return reference{}, m.explain(err)
 	}
@@ -77,7 +78,7 @@ func (m redisPlace) find(ctx context.Context, key string) (reference, error) {
 		return reference{}, err
 	}
 	if _, err = m.get(ctx, ref.digest); lost(err) {
-		return reference{}, noBuild(key)
+		return reference{}, keyNotFound(key)
 	}
 	return ref, err
 }
@@ -104,7 +105,7 @@ func (m redisPlace) measure(ctx context.Context, digest v1.Hash) (int64, error) 
 	return size, m.explain(err)
 }
 
-// collect leaves each bundle's age to the script, which sees a put or a find that came after the listing.
+// collect lets the script check each bundle's age, because a put or a find may come after the listing.
 func (m redisPlace) collect(ctx context.Context, kept map[reference]bool, olderThan time.Duration) error {
 	all, err := m.rdb.ZRange(ctx, m.prefix+"artifacts", 0, -1).Result()
 	if err != nil {

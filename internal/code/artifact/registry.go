@@ -21,7 +21,7 @@ import (
 type registry struct {
 	client      *image.Registries
 	push, pull  image.Access
-	credentials string // where they come from, for messages
+	credentials string // where the credentials come from, for messages
 }
 
 func (r *registry) put(ctx context.Context, key string, bundle []byte) (reference, error) {
@@ -52,11 +52,11 @@ func (r *registry) find(ctx context.Context, key string) (ref reference, err err
 	err = r.with(ctx, r.push, func(t *image.Transfer) error {
 		found, err := t.Puller.Get(ctx, t.Repository.Tag(keyTag(key)))
 		if err != nil {
-			return t.Explain(err, noBuild(key))
+			return t.Explain(err, keyNotFound(key))
 		}
 		ref = reference{r.pull.Repository, digestOf(found.Manifest)}
 		if _, err := manifest(found.Manifest).layer(ref); err != nil {
-			return noBuild(key) // the next put takes the tag over
+			return keyNotFound(key) // the next put takes the tag over
 		}
 		return nil
 	})
@@ -128,7 +128,7 @@ func readBlob(ctx context.Context, t *image.Transfer, layer v1.Descriptor) ([]by
 	return content, err
 }
 
-// with logs in for do, and says of a refusal which credentials to mend.
+// with logs in and calls do. If the registry refuses, the error says where to put credentials.
 func (r *registry) with(ctx context.Context, access image.Access, do func(*image.Transfer) error) error {
 	t, err := r.client.Open(ctx, access)
 	if err == nil {
@@ -148,11 +148,12 @@ func (r *registry) with(ctx context.Context, access image.Access, do func(*image
 // address is a registry's HOST[/PATH], and the flag or key that gave it.
 type address struct{ source, prefix string }
 
-// repository is one level below the prefix, as Docker Hub allows no more.
+// repository returns the fleet's repository. It is only one level below the prefix, as Docker Hub allows no more.
 func (a address) repository(fleet string) (string, error) {
 	repository, ok := image.FullRepository(strings.TrimSuffix(a.prefix, "/") + "/fnfleet-" + fleet)
 	if !ok { // the value is not repeated, as it may hold a password
-		return "", fmt.Errorf("%s must be a registry and an optional path, with no scheme, user or tag; write it like ghcr.io/example, docker.io/example or registry:5000", a.source)
+		return "", problem.Errorf(problem.Unknown, "%s must be a registry and an optional path, with no scheme, user or tag", a.source).
+			WithFix("write it like ghcr.io/example, docker.io/example or registry:5000")
 	}
 	return repository, nil
 }
@@ -178,7 +179,8 @@ func defaultRegistry(cfg Config) (*registry, error) {
 		return newRegistry(cfg, address{"--artifact-registry", cfg.Push}, address{"--artifact-pull-registry", cmp.Or(cfg.Pull, cfg.Push)},
 			"the file of --docker-config, or in a Secret that --artifact-secret names")
 	case cfg.Pull != "":
-		return nil, errors.New("--artifact-pull-registry is a second address of --artifact-registry; give both, or only --artifact-registry")
+		return nil, problem.Errorf(problem.Unknown, "--artifact-pull-registry is a second address of --artifact-registry").
+			WithFix("give both, or only --artifact-registry")
 	}
 	return nil, nil
 }
@@ -206,13 +208,14 @@ func secretRegistry(ctx context.Context, cfg Config, secret string) (*registry, 
 
 // secretAuth returns a Secret's credentials for two repositories. They are nil if it holds none.
 func secretAuth(data map[string][]byte, to, from string) (push, pull authn.Authenticator, err error) {
-	basic := &authn.Basic{Username: strings.TrimSpace(string(data["username"])), Password: strings.TrimRight(string(data["password"]), "\r\n")}
+	username, password := strings.TrimSpace(string(data["username"])), strings.TrimRight(string(data["password"]), "\r\n")
+	basic := &authn.Basic{Username: username, Password: password}
 	config, hasConfig := data[".dockerconfigjson"]
 	switch {
 	case basic.Username != "" && basic.Password != "":
 		return basic, basic, nil
 	case !hasConfig && *basic != (authn.Basic{}):
-		return nil, nil, errors.New("it has only one of the keys username and password; add the other")
+		return nil, nil, problem.Errorf(problem.Unknown, "it has only one of the keys username and password").WithFix("add the other")
 	case !hasConfig:
 		return nil, nil, nil
 	}
@@ -224,7 +227,8 @@ func secretAuth(data map[string][]byte, to, from string) (push, pull authn.Authe
 	push, badPush := resolve(keychain, to)
 	pull, badPull := resolve(keychain, from)
 	if push == authn.Anonymous {
-		return nil, nil, fmt.Errorf("its key .dockerconfigjson has no credentials for %s; add an entry for that registry", to)
+		return nil, nil, problem.Errorf(problem.Unknown, "its key .dockerconfigjson has no credentials for %s", to).
+			WithFix("add an entry for that registry")
 	}
 	return push, pull, cmp.Or(badPush, badPull)
 }

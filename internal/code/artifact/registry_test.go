@@ -64,14 +64,14 @@ func TestGetFallsBackOnThePushAddress(t *testing.T) {
 
 func TestAChangedSecretCountsAtOnce(t *testing.T) {
 	s := serve(t, newContent(), basicAuth)
-	held := vault{"mine": {"registryAddress": s.host, "username": "user", "password": "old"}}
-	store := open(Config{Secrets: held.read, SecretNames: []string{"mine"}, Registries: client(t, "{}", s)})
+	stored := vault{"mine": {"registryAddress": s.host, "username": "user", "password": "old"}}
+	store := open(Config{Secrets: stored.read, SecretNames: []string{"mine"}, Registries: client(t, "{}", s)})
 	_, err := store.Put(t.Context(), "aa", code)
 	wantError(t, err, image.ErrDenied, "push to "+s.host, "Secret mine")
 	_, err = store.Find(t.Context(), "aa")
 	wantError(t, err, image.ErrDenied, "Secret mine")
 
-	held["mine"]["password"] = password
+	stored["mine"]["password"] = password
 	_, err = store.Put(t.Context(), "aa", code)
 	testkit.Check(t, err)
 }

@@ -1,8 +1,8 @@
-// Package bundle is the form in which a function's code travels: a gzipped tar of folders, files and symbolic
-// links. It is sorted and keeps no times, owners or modes but a file's executable bit, so equal content gives
-// equal bytes.
+// Package bundle packs, checks and unpacks the form in which a function's code travels: a gzipped tar of folders, files
+// and symbolic links. It does not know where code comes from or where bundles are stored.
 //
-// The agent links this package, so it imports the standard library only.
+// A bundle is sorted and keeps no times, owners or modes but a file's executable bit, so equal content gives equal bytes.
+// The agent links this package, so it imports only the standard library, and its errors are plain ones.
 package bundle
 
 import (
@@ -43,9 +43,9 @@ type Entry struct {
 	Name string
 	// Mode gives the kind. A file with any of the executable bits is executable.
 	Mode fs.FileMode
-	// Target is a link's.
+	// Target is where a link points.
 	Target string
-	// Size and Open are a file's.
+	// Size and Open are set for a file.
 	Size int64
 	Open func() (io.ReadCloser, error)
 }
@@ -63,18 +63,20 @@ func (e Entry) isLink() bool { return e.Mode&fs.ModeSymlink != 0 }
 const (
 	// maxHops is how many links one path may pass through, as on Linux.
 	maxHops = 40
-	// maxWalk bounds the work of following all links to a second or so. A step costs its path's bytes, and stepCost.
+	// maxWalk limits the work of following all links to about a second. Each step costs its path's length plus stepCost.
 	maxWalk, stepCost = 1 << 28, 16
+
+	fixSize = "leave out what the function does not need"
 )
 
 var (
-	errLoop      = errors.New("leads in a circle")
-	errTangled   = fmt.Errorf("is one too many to follow, so %w", ErrTooLarge)
-	errTooMany   = fmt.Errorf("%w: it has over %d files and folders; leave out what the function does not need", ErrTooLarge, MaxEntries)
-	errOversized = fmt.Errorf("%w: it packs to over %d MiB; leave out what the function does not need", ErrTooLarge, MaxSize>>20)
+	errLoop         = errors.New("leads in a circle")
+	errTooManyLinks = fmt.Errorf("is one too many to follow, so %w", ErrTooLarge)
+	errTooMany      = fmt.Errorf("%w: it has over %d files and folders; %s", ErrTooLarge, MaxEntries, fixSize)
+	errOversized    = fmt.Errorf("%w: it packs to over %d MiB; %s", ErrTooLarge, MaxSize>>20, fixSize)
 )
 
-// tree holds the rules of a bundle's content, which are the same for writing and for reading.
+// tree collects a bundle's entries and checks them, by the same rules for writing and for reading.
 type tree struct {
 	entries map[string]Entry
 	links   []Entry
@@ -97,7 +99,7 @@ func CheckName(name string) error {
 	return nil
 }
 
-// add takes an entry whose folder was added before it.
+// add checks an entry and records it. Its folder must have been added before.
 func (t *tree) add(e Entry) error {
 	if err := CheckName(e.Name); err != nil {
 		return err
@@ -121,7 +123,7 @@ func (t *tree) add(e Entry) error {
 		t.links = append(t.links, e)
 	case e.Mode.IsRegular():
 		if e.Size < 0 || e.Size > MaxUnpacked-t.size {
-			return fmt.Errorf("%w: with %q it unpacks to over %d MiB; leave out what the function does not need", ErrTooLarge, e.Name, MaxUnpacked>>20)
+			return fmt.Errorf("%w: with %q it unpacks to over %d MiB; %s", ErrTooLarge, e.Name, MaxUnpacked>>20, fixSize)
 		}
 		t.size += e.Size
 	case !e.Mode.IsDir():
@@ -147,7 +149,7 @@ func (t *tree) resolve(name string) (string, error) {
 	for hops := 0; name != ""; {
 		var step string
 		step, name, _ = strings.Cut(name, "/")
-		next := at // path.Join would go over all of it again at each step
+		next := at // built by hand, as path.Join would clean the whole path again at each step
 		switch {
 		case step == "" || step == ".":
 		case step != "..":
@@ -160,7 +162,7 @@ func (t *tree) resolve(name string) (string, error) {
 		link := t.entries[next]
 		switch t.walked += len(next) + stepCost; {
 		case t.walked > maxWalk:
-			return "", errTangled
+			return "", errTooManyLinks
 		case !link.isLink():
 			at = next
 		case path.IsAbs(link.Target):

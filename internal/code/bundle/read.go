@@ -16,7 +16,7 @@ import (
 // maxPadding is how much may follow the end of the tar, which other programs fill to a whole record.
 const maxPadding = 1 << 20
 
-// Names lists a bundle's entries. It fails unless the bundle keeps every rule and limit.
+// Names lists a bundle's entries. It fails if the bundle breaks any rule or limit.
 func Names(data []byte) (names []string, err error) {
 	_, err = scan(data, func(e Entry, _ io.Reader) error {
 		names = append(names, e.Name)
@@ -49,7 +49,7 @@ func ReadFile(data []byte, name string) ([]byte, error) {
 	return nil, &fs.PathError{Op: "read", Path: name, Err: fs.ErrNotExist}
 }
 
-// scan gives visit each entry once it has passed, but for where a link leads, which is known only at the end.
+// scan checks each entry and then passes it to visit. Where links lead is checked last, as that needs the whole tree.
 func scan(data []byte, visit func(Entry, io.Reader) error) (*tree, error) {
 	if len(data) > MaxSize {
 		return nil, errOversized
@@ -122,10 +122,10 @@ const folderMode = 0o755
 
 type unpacker struct {
 	dest   string
-	made   bool
+	made   bool // whether dest has been created
 	buffer []byte
 	top    *os.Root
-	// folder is the last one written to. Keeping it open spares each file a walk down from top.
+	// folder is the last one written to. It stays open, so that the next file in it needs no walk down from top.
 	folder     *os.Root
 	folderName string
 }

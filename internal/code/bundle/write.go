@@ -15,7 +15,7 @@ import (
 	"strings"
 )
 
-// Pack makes a bundle of a folder, or a lone bundle of a file. If skip is not nil, it is asked about each path
+// Pack makes a bundle of a folder, or of a single file, which it names [Lone]. If skip is not nil, it is asked about each path
 // inside the folder, written with slashes, and a folder that it skips is not entered.
 func Pack(path string, skip func(rel string, dir bool) bool) ([]byte, error) {
 	entries, err := List(path, skip)
@@ -96,7 +96,7 @@ func relativeTarget(link, target string, tops ...string) string {
 }
 
 // Write makes a bundle of entries in any order, adding the folders that their names imply. It opens no file
-// before names, links and sizes have passed.
+// before it has checked all names, links and sizes.
 func Write(entries []Entry) ([]byte, error) {
 	entries, err := Arrange(entries)
 	if err != nil {
@@ -119,7 +119,7 @@ func Write(entries []Entry) ([]byte, error) {
 	return packed.buffer.Bytes(), nil
 }
 
-// Arrange returns entries as [Write] would store them: completed, sorted and checked.
+// Arrange returns entries as [Write] would store them: with their implied folders, sorted and checked.
 func Arrange(given []Entry) ([]Entry, error) {
 	named := map[string]bool{".": true}
 	for _, e := range given {

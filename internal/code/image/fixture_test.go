@@ -83,8 +83,8 @@ func secrets(configs ...string) func(context.Context) ([]authn.Keychain, error) 
 	}
 }
 
-// gate stands before a registry, and reports whether it has answered.
-type gate func(http.ResponseWriter, *http.Request) bool
+// interceptor stands before a registry, and reports whether it has answered.
+type interceptor func(http.ResponseWriter, *http.Request) bool
 
 // server is a registry on loopback with the one repository "fn".
 type server struct {
@@ -93,9 +93,9 @@ type server struct {
 	host  string
 	inner http.Handler
 
-	mu       sync.Mutex
-	gate     gate
-	requests []string
+	mu          sync.Mutex
+	interceptor interceptor
+	requests    []string
 }
 
 func serve(t *testing.T, secure bool) *server {
@@ -117,17 +117,17 @@ func serve(t *testing.T, secure bool) *server {
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
 	s.requests = append(s.requests, r.Method+" "+r.URL.Path)
-	gate := s.gate
+	interceptor := s.interceptor
 	s.mu.Unlock()
-	if gate == nil || !gate(w, r) {
+	if interceptor == nil || !interceptor(w, r) {
 		s.inner.ServeHTTP(w, r)
 	}
 }
 
-func (s *server) set(g gate) {
+func (s *server) set(g interceptor) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.gate = g
+	s.interceptor = g
 }
 
 func (s *server) count(part string) int {
@@ -192,21 +192,21 @@ func (s *server) push(tag, user string) (digest string) {
 
 func (s *server) remove(tag string) { s.call(http.MethodDelete, "manifests/"+tag, "", "") }
 
-func status(code int) gate {
+func status(code int) interceptor {
 	return func(w http.ResponseWriter, _ *http.Request) bool {
 		http.Error(w, "\x1b[2J\n"+strings.Repeat(password, 1000), code)
 		return true
 	}
 }
 
-func on(part string, g gate) gate {
+func on(part string, g interceptor) interceptor {
 	return func(w http.ResponseWriter, r *http.Request) bool {
 		return strings.Contains(r.URL.Path, part) && g(w, r)
 	}
 }
 
 // hang holds requests until release is closed, or for ever if it is nil.
-func hang(release chan struct{}) gate {
+func hang(release chan struct{}) interceptor {
 	return func(_ http.ResponseWriter, r *http.Request) bool {
 		select {
 		case <-release:
@@ -225,7 +225,7 @@ func basicAuth(w http.ResponseWriter, r *http.Request) bool {
 	return status(http.StatusUnauthorized)(w, r)
 }
 
-func tokenAuth(realm string) gate {
+func tokenAuth(realm string) interceptor {
 	return func(w http.ResponseWriter, r *http.Request) bool {
 		if r.URL.Path == "/token" {
 			if !basicAuth(w, r) {

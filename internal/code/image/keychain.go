@@ -1,8 +1,8 @@
 package image
 
 import (
+	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -15,6 +15,8 @@ import (
 	"github.com/docker/cli/cli/config/configfile"
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // fileKeychain is the path of a config.json or of its folder. It is read each time, as credentials rotate.
@@ -37,7 +39,7 @@ func (k fileKeychain) load() (*configfile.ConfigFile, error) {
 	return loaded, nil
 }
 
-// Resolve looks as authn.DefaultKeychain does, so credential helpers run.
+// Resolve tries the same keys as authn.DefaultKeychain, and like it runs credential helpers.
 func (k fileKeychain) Resolve(target authn.Resource) (authn.Authenticator, error) {
 	file, err := k.load()
 	if err != nil {
@@ -52,7 +54,9 @@ func (k fileKeychain) Resolve(target authn.Resource) (authn.Authenticator, error
 		if err != nil {
 			return nil, err
 		}
-		auth := authn.AuthConfig{Username: found.Username, Password: found.Password, IdentityToken: found.IdentityToken, RegistryToken: found.RegistryToken}
+		auth := authn.AuthConfig{
+			Username: found.Username, Password: found.Password, IdentityToken: found.IdentityToken, RegistryToken: found.RegistryToken,
+		}
 		if auth != (authn.AuthConfig{}) {
 			return authn.FromConfig(auth), nil
 		}
@@ -61,6 +65,9 @@ func (k fileKeychain) Resolve(target authn.Resource) (authn.Authenticator, error
 }
 
 // secretKeychain holds the entries of a pull secret, the most specific first.
+//
+// go-containerregistry's authn/kubernetes is not used because it picks the wrong credentials for 3 of the 12 repositories
+// in TestParseDockerConfig: it sends those for HOST/team to HOST/teams, and misses docker.io/PATH and a host in capitals.
 type secretKeychain []secretEntry
 
 type secretEntry struct {
@@ -72,7 +79,8 @@ type secretEntry struct {
 // ignores credential helpers, since whoever writes a secret must not choose a program to run.
 func ParseDockerConfig(data []byte) (authn.Keychain, error) {
 	// The decoder's errors can quote the secret.
-	bad := errors.New("not a Docker config with valid credentials; make the secret with kubectl create secret docker-registry")
+	bad := problem.Errorf(problem.Unknown, "not a Docker config with valid credentials").
+		WithFix("make the secret with kubectl create secret docker-registry")
 	var top map[string]json.RawMessage
 	if json.Unmarshal(data, &top) != nil || top == nil {
 		return nil, bad
@@ -99,10 +107,7 @@ func ParseDockerConfig(data []byte) (authn.Keychain, error) {
 		}
 	}
 	slices.SortStableFunc(entries, func(a, b secretEntry) int {
-		if longer := len(b.path) - len(a.path); longer != 0 {
-			return longer
-		}
-		return strings.Count(a.host, "*") - strings.Count(b.host, "*")
+		return cmp.Or(len(b.path)-len(a.path), strings.Count(a.host, "*")-strings.Count(b.host, "*"))
 	})
 	return entries, nil
 }
@@ -140,7 +145,7 @@ func matchHost(pattern, host string) bool {
 	return pattern == host || matched && strings.Count(pattern, ":") == strings.Count(host, ":")
 }
 
-// Absent is a keychain that was asked for and does not exist. If the registry then refuses, its text is named.
+// Absent stands for a pull secret that does not exist. Its text names the secret in the error if the registry refuses.
 type Absent string
 
 // Resolve has no credentials.

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -30,7 +31,7 @@ type Request struct {
 	Keychains func(context.Context) ([]authn.Keychain, error)
 }
 
-// hash covers what requests must have in common to share a pin.
+// hash identifies the pin of a request. Requests with the same hash share it.
 func (r Request) hash() string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{r.Ref.Repository, r.Ref.Tag, r.Ref.Range, r.Ref.Digest, r.Platform, r.Scope}))
 	return hex.EncodeToString(sum[:16])
@@ -44,17 +45,28 @@ func (r Request) at(tag string) Request {
 
 // session reads one repository with one credential.
 type session struct {
-	ref    Reference
-	repo   name.Repository
-	wire   *wire
-	sent   bool // whether the lookup has credentials
-	puller *remote.Puller
+	ref       Reference
+	repo      name.Repository
+	transport *guardedTransport
+	sent      bool // whether the lookup has credentials
+	puller    *remote.Puller
 }
 
-// lookUp asks what req means; known, which may be nil, is what it meant. The pin is dated even on failure.
+// open logs in, and returns the authorised transport. Given that, the puller adds no retries, which would take seconds.
+func (s *session) open(ctx context.Context, auth authn.Authenticator, base http.RoundTripper, scope string) (http.RoundTripper, error) {
+	authorised, err := transport.NewWithContext(ctx, s.repo.Registry, auth, base, []string{s.repo.Scope(scope)})
+	if err == nil {
+		s.puller, err = remote.NewPuller(remote.WithTransport(authorised))
+	}
+	// A 404 at the login says nothing about the image, and must not drop its pin.
+	return authorised, s.explain(err, badLogin, nil)
+}
+
+// lookUp asks the registry what req means now. known, which may be nil, is the previous answer. Even on failure it
+// returns a pin with the time of the lookup, so that the caller can record that the image is gone.
 func (r *Registries) lookUp(ctx context.Context, req Request, known *pin) (*pin, error) {
 	found := &pin{confirmed: time.Now()}
-	return found, r.ask(ctx, req, func(s *session) (err error) {
+	return found, r.withEachCredential(ctx, req, func(s *session) (err error) {
 		if req.Ref.Range != "" {
 			found.Tag, err = s.tag(ctx)
 		} else {
@@ -64,18 +76,9 @@ func (r *Registries) lookUp(ctx context.Context, req Request, known *pin) (*pin,
 	})
 }
 
-// open logs in. Given a transport that has done so, the puller adds no retries, which take seconds.
-func (s *session) open(ctx context.Context, auth authn.Authenticator) error {
-	authorised, err := transport.NewWithContext(ctx, s.repo.Registry, auth, s.wire, []string{s.repo.Scope(transport.PullScope)})
-	if err == nil {
-		s.puller, err = remote.NewPuller(remote.WithTransport(authorised))
-	}
-	// Here a 404 says nothing of the image, and must not drop a pin.
-	return s.explain(err, "a login that cannot be used", nil)
-}
-
-// ask runs question with each credential of req in turn, and then with the Docker config's or none.
-func (r *Registries) ask(ctx context.Context, req Request, question func(*session) error) error {
+// withEachCredential runs query with each credential of req, and then with the Docker config's or none, until the
+// registry neither refuses nor reports the image missing. Some registries answer 404 for what a caller may not see.
+func (r *Registries) withEachCredential(ctx context.Context, req Request, query func(*session) error) error {
 	repo, err := r.repository(req.Ref)
 	if err != nil {
 		return err
@@ -85,35 +88,32 @@ func (r *Registries) ask(ctx context.Context, req Request, question func(*sessio
 		return err
 	}
 
-	var refusal error
+	var refusal error // the most telling failure so far
 	for i := 0; i <= len(auths); i++ {
-		s := &session{ref: req.Ref, repo: repo, wire: r.wire, sent: len(auths) > 0}
 		var auth authn.Authenticator
-		var unread error
+		var configErr error
 		if i < len(auths) {
 			auth = auths[i]
-		} else if auth, unread = r.configAuth(ctx, repo); unread != nil {
+		} else if auth, configErr = r.configAuth(ctx, repo); configErr != nil {
 			auth = authn.Anonymous // a public image needs no credentials
 		}
-		s.sent = s.sent || auth != authn.Anonymous
-
-		if err = s.open(ctx, auth); err == nil {
-			err = question(s)
+		s := &session{ref: req.Ref, repo: repo, transport: r.transport, sent: len(auths) > 0 || auth != authn.Anonymous}
+		if _, err = s.open(ctx, auth, r.transport, transport.PullScope); err == nil {
+			err = query(s)
 		}
-		// Some registries hide what a caller may not see, so others may find what this one did not.
 		missing := errors.Is(err, ErrNotFound)
 		switch {
 		case !missing && !errors.Is(err, ErrDenied):
 			return err
-		case unread != nil && !errors.Is(refusal, ErrNotFound):
-			refusal = problem.Errorf(ErrDenied, "image %s may need the Docker config's credentials, which could not be read and were not sent: %s", req.Ref, tame(unread.Error())).
-				WithFix("mend the file or helper of --docker-config, or use imagePullSecrets")
+		case configErr != nil && !errors.Is(refusal, ErrNotFound):
+			refusal = problem.Errorf(ErrDenied, "image %s may need the Docker config's credentials, which could not be read and were not sent: %s",
+				req.Ref, oneLine(configErr.Error())).WithFix("fix the file or helper of --docker-config, or use imagePullSecrets")
 		case refusal == nil, missing && auth != authn.Anonymous:
 			refusal = err
 		}
 	}
 	if absent != "" && errors.Is(refusal, ErrDenied) {
-		return problem.Errorf(ErrDenied, "there is no %s, and %v", absent, refusal)
+		return problem.From(fmt.Errorf("there is no %s, and %w", absent, refusal))
 	}
 	return refusal
 }
@@ -123,10 +123,11 @@ func (r *Registries) repository(ref Reference) (name.Repository, error) {
 	if _, err := Parse(ref.String()); err != nil {
 		return name.Repository{}, err
 	}
-	if wanders(path) || !isHost(host) || ref.Tag+ref.Range+ref.Digest == "" {
-		return name.Repository{}, problem.Errorf(ErrMalformed, "%q names no image that a registry could hold", ref).WithFix("write REGISTRY/PATH:TAG")
+	if hasDotSegment(path) || !isHost(host) || ref.Tag+ref.Range+ref.Digest == "" {
+		return name.Repository{}, problem.Errorf(ErrMalformed, "%q names no image that a registry could hold", ref).
+			WithFix("write REGISTRY/PATH:TAG")
 	}
-	registry, err := r.wire.registry(host)
+	registry, err := r.transport.registry(host)
 	if err != nil {
 		return name.Repository{}, malformed(ref.String())
 	}
@@ -141,10 +142,11 @@ func requestAuths(ctx context.Context, req Request, repo name.Repository) (auths
 	fail := func(err error) error {
 		switch known, ok := errors.AsType[*problem.Error](err); {
 		case !ok:
-			return problem.Errorf(ErrUnreachable, "cannot get the credentials for image %s: %s", req.Ref, tame(err.Error())).
+			return problem.Errorf(ErrUnreachable, "cannot get the credentials for image %s: %s", req.Ref, oneLine(err.Error())).
 				WithFix("check its imagePullSecrets")
-		case known.Reason == ErrNotFound: // it would pass for the image being gone, and drop the pin
-			return problem.Errorf(ErrDenied, "%s", err.Error())
+		case known.Reason == ErrNotFound: // callers would take this reason to mean that the image is gone, and drop its pin
+			whole := problem.From(err)
+			return &problem.Error{Reason: ErrDenied, Cause: errors.New(whole.Cause.Error()), Fix: whole.Fix}
 		}
 		return err
 	}
@@ -167,8 +169,8 @@ func requestAuths(ctx context.Context, req Request, repo name.Repository) (auths
 	return auths, absent, nil
 }
 
-// configAuth asks the Docker config. Its library cannot stop a helper that hangs, so one is left behind,
-// in time to try without it.
+// configAuth returns the Docker config's credentials for repo. The library cannot stop a credential helper that hangs,
+// so configAuth abandons it after half of lookupTimeout, which leaves time for a lookup without credentials.
 func (r *Registries) configAuth(ctx context.Context, repo name.Repository) (authn.Authenticator, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout/2)
 	defer cancel()
@@ -189,8 +191,7 @@ func (r *Registries) configAuth(ctx context.Context, repo name.Repository) (auth
 	select {
 	case err := <-done:
 		if err != nil {
-			cause, _, _ := strings.Cut(err.Error(), ", out:") // a helper's output follows, and may hold anything
-			return nil, errors.New(cause)
+			return nil, errors.New(libraryText(err))
 		}
 		return auth, nil
 	case <-ctx.Done():
@@ -209,7 +210,8 @@ func (s *session) tag(ctx context.Context) (string, error) {
 	}
 	if s.ref.Tag != "" {
 		_, err := s.puller.Head(ctx, s.repo.Tag(s.ref.Tag))
-		if errors.Is(s.explain(err, badManifest, s.missing()), ErrUnusable) { // the library needs headers that some registries omit
+		// The library's HEAD needs headers that some registries omit, so a GET is tried too.
+		if errors.Is(s.explain(err, badManifest, s.missing()), ErrUnusable) {
 			_, err = s.puller.Get(ctx, s.repo.Tag(s.ref.Tag))
 		}
 		if err = s.explain(err, badManifest, s.missing()); !errors.Is(err, ErrNotFound) {
@@ -233,7 +235,7 @@ func (s *session) tag(ctx context.Context) (string, error) {
 	if len(newest) == 0 {
 		return "", problem.Errorf(ErrNotFound, "image %s has no tag that is a version", s.ref).WithFix("name a tag, or push one such as v1.0.0")
 	}
-	return "", problem.Errorf(ErrNotFound, "no version matches image %s, whose newest are %s", s.ref, tame(strings.Join(newest, ", "))).
+	return "", problem.Errorf(ErrNotFound, "no version matches image %s, whose newest are %s", s.ref, oneLine(strings.Join(newest, ", "))).
 		WithFix("widen the range, or push a version in it")
 }
 
@@ -250,12 +252,13 @@ func newestFirst(tags []string) []*semver.Version {
 		}
 	}
 	slices.SortFunc(versions, func(a, b *semver.Version) int {
-		return cmp.Or(b.Compare(a), strings.Count(b.Original(), ".")-strings.Count(a.Original(), "."), strings.Compare(b.Original(), a.Original()))
+		tagA, tagB := a.Original(), b.Original()
+		return cmp.Or(b.Compare(a), strings.Count(tagB, ".")-strings.Count(tagA, "."), strings.Compare(tagB, tagA))
 	})
 	return versions
 }
 
-// tags pages by itself, as the library's List has no bound.
+// tags lists the repository's tags page by page, because the library's List has no limit on their number.
 func (s *session) tags(ctx context.Context) ([]string, error) {
 	const bad = "a list of tags that cannot be read, or whose next page is elsewhere"
 	lister, err := s.puller.Lister(ctx, s.repo)
@@ -265,11 +268,11 @@ func (s *session) tags(ctx context.Context) ([]string, error) {
 	var tags []string
 	for size, address := 0, ""; lister.HasNext(); {
 		page, err := lister.Next(ctx)
-		if err != nil { // the repository itself is there
-			return nil, s.explain(err, bad, s.garbled("a list of tags that breaks off"))
+		if err != nil { // a 404 for a later page does not mean that the repository is gone
+			return nil, s.explain(err, bad, s.badAnswer("a list of tags that breaks off"))
 		}
 		if page.Next != "" && page.Next == address {
-			return nil, s.garbled("a list of tags whose next page is the same")
+			return nil, s.badAnswer("a list of tags whose next page is the same")
 		}
 		tags, size, address = append(tags, page.Tags...), size+len(strings.Join(page.Tags, "")), page.Next
 		if len(tags) > maxTags || size > 4*maxDocument {

@@ -20,6 +20,7 @@ const (
 	maxNesting = 3
 	maxCommand = 64 << 10
 
+	badLogin    = "a login that cannot be used"
 	badManifest = "a manifest that cannot be read, or does not match its digest"
 	badConfig   = "an image config that cannot be read, or does not match its digest"
 )
@@ -45,7 +46,7 @@ func (s *session) image(ctx context.Context, platform string, known *pin) (*Imag
 	if s.ref.Digest != "" {
 		algorithm, _, _ := strings.Cut(s.ref.Digest, ":")
 		if _, err := v1.Hasher(algorithm); err != nil {
-			return nil, problem.Errorf(ErrUnusable, "image %s uses a digest of the unknown kind %q", s.ref, tame(algorithm)).WithFix("use sha256")
+			return nil, problem.Errorf(ErrUnusable, "image %s uses a digest of the unknown kind %q", s.ref, oneLine(algorithm)).WithFix("use sha256")
 		}
 		target = s.repo.Digest(s.ref.Digest)
 	}
@@ -71,15 +72,17 @@ func (s *session) image(ctx context.Context, platform string, known *pin) (*Imag
 	if err != nil {
 		return nil, err
 	}
-	// Runtimes take an image that does not say what it is for.
+	// Container runtimes accept an image that names no platform.
 	if cmp.Or(file.OS, want.OS) != want.OS || cmp.Or(file.Architecture, want.Architecture) != want.Architecture {
-		return nil, s.wrongPlatform([]string{platformName(v1.Platform{OS: file.OS, Architecture: file.Architecture, Variant: file.Variant})}, *want)
+		has := v1.Platform{OS: file.OS, Architecture: file.Architecture, Variant: file.Variant}
+		return nil, s.wrongPlatform([]string{platformName(has)}, *want)
 	}
 	c := file.Config
 	if len(strings.Join(slices.Concat(c.Entrypoint, c.Cmd), " "))+len(c.User) > maxCommand {
-		return nil, problem.Errorf(ErrUnusable, "image %s has a command of more than %d KiB", s.ref, maxCommand>>10).WithFix("move it into a script")
+		return nil, problem.Errorf(ErrUnusable, "image %s has a command of more than %d KiB", s.ref, maxCommand>>10).
+			WithFix("move it into a script")
 	}
-	// An empty list becomes nil, as it does on its way through Redis.
+	// Empty lists become nil, so that the image equals a copy that is read back from Redis.
 	return &Image{Name: s.ref.String(), Pinned: s.ref.Repository + "@" + top.Digest.String(),
 		Entrypoint: append([]string(nil), c.Entrypoint...), Cmd: append([]string(nil), c.Cmd...), User: c.User}, nil
 }
@@ -90,7 +93,7 @@ func (s *session) descend(ctx context.Context, desc *remote.Descriptor, want v1.
 	for depth := 0; desc.MediaType.IsIndex(); depth++ {
 		index, err := v1.ParseIndexManifest(bytes.NewReader(desc.Manifest))
 		if err != nil || depth == maxNesting {
-			return nil, s.garbled("a manifest that cannot be read")
+			return nil, s.badAnswer("a manifest that cannot be read")
 		}
 		chosen, others := choose(index.Manifests, want)
 		if chosen == nil {
@@ -118,7 +121,7 @@ func (s *session) config(desc *remote.Descriptor) (*v1.ConfigFile, error) {
 	}
 	for _, kind := range []types.MediaType{types.MediaType(desc.ArtifactType), m.Config.MediaType} {
 		if kind != types.OCIConfigJSON && kind != types.DockerConfigJSON {
-			return nil, problem.Errorf(ErrUnusable, "%s is an artifact of type %q, which cannot run", s.ref, tame(string(kind))).
+			return nil, problem.Errorf(ErrUnusable, "%s is an artifact of type %q, which cannot run", s.ref, oneLine(string(kind))).
 				WithFix("name a container image")
 		}
 	}
@@ -126,13 +129,13 @@ func (s *session) config(desc *remote.Descriptor) (*v1.ConfigFile, error) {
 	return file, s.explain(err, badConfig, s.lacks(m.Config.Digest))
 }
 
-// lacks is no ErrNotFound, as the tag itself is there.
+// lacks is the error for a missing part of an image. It is not ErrNotFound, because the tag exists.
 func (s *session) lacks(part v1.Hash) error {
 	return problem.Errorf(ErrUnusable, "image %s lacks its part %s", s.ref, part).WithFix("push it again")
 }
 
 func (s *session) wrongPlatform(has []string, want v1.Platform) error {
-	return problem.Errorf(ErrUnusable, "image %s is built for %s", s.ref, tame(cmp.Or(strings.Join(has, ", "), "no platform"))).
+	return problem.Errorf(ErrUnusable, "image %s is built for %s", s.ref, oneLine(cmp.Or(strings.Join(has, ", "), "no platform"))).
 		WithFix("build it for %s", want)
 }
 
@@ -145,7 +148,7 @@ func choose(entries []v1.Descriptor, want v1.Platform) (best *v1.Descriptor, oth
 		case has == nil: // a nested index, or an image whose config will tell
 			unlabelled = cmp.Or(unlabelled, &entry)
 		case has.OS == want.OS && has.Architecture == want.Architecture && variant(*has) <= variant(want):
-			// A processor also runs what is built for its forerunners.
+			// A processor also runs what is built for earlier variants, so take the latest that fits.
 			if best == nil || variant(*has) > variant(*best.Platform) {
 				best = &entry
 			}

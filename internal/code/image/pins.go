@@ -26,30 +26,32 @@ type PinsConfig struct {
 	Log        *slog.Logger
 }
 
-// limits are the same everywhere but in tests.
+// limits differ from defaultLimits only in tests.
 type limits struct {
-	entries  int           // in memory
-	lookups  int           // under way at registries
-	idle     time.Duration // after which a pin leaves memory
-	lookup   time.Duration // for a whole lookup
-	patience time.Duration // with a registry, when an old pin could answer
-	failure  time.Duration // for which Get repeats a failure, and Peek's first pause
+	entries   int           // pins in memory
+	lookups   int           // concurrent lookups at registries
+	idle      time.Duration // how long an unused pin stays in memory
+	lookup    time.Duration // the timeout of a whole lookup
+	staleWait time.Duration // how long Get waits for the registry before it uses a stale pin
+	failure   time.Duration // how long Get repeats a failure, and the first pause before a failed lookup is retried
 }
 
-var defaultLimits = limits{entries: 4096, lookups: 256, idle: 30 * time.Minute, lookup: lookupTimeout, patience: 2 * time.Second, failure: time.Second}
+var defaultLimits = limits{
+	entries: 4096, lookups: 256, idle: 30 * time.Minute, lookup: lookupTimeout, staleWait: 2 * time.Second, failure: time.Second,
+}
 
 // Pins holds what references mean, in memory and shared with other replicas through Redis. A range is
 // pinned to a tag and that tag to a digest, so the two cannot disagree. It is safe for concurrent use.
 type Pins struct {
-	cfg      PinsConfig
-	limits   limits
-	id       string // tells this replica's announcements from those of others
-	channel  string // also the prefix of keys
-	listener *notify.Listener
-	lookups  chan struct{}   // a semaphore
-	ctx      context.Context // ends at Close
-	cancel   context.CancelFunc
-	keepers  sync.WaitGroup
+	cfg        PinsConfig
+	limits     limits
+	id         string // tells this replica's announcements from those of others
+	channel    string // also the prefix of keys
+	listener   *notify.Listener
+	lookups    chan struct{}   // a semaphore
+	ctx        context.Context // ends at Close
+	cancel     context.CancelFunc
+	refreshers sync.WaitGroup
 
 	mu      sync.Mutex
 	entries map[string]*entry // by hash
@@ -72,42 +74,42 @@ func openPins(ctx context.Context, cfg PinsConfig, limits limits) (_ *Pins, err 
 	return p, nil
 }
 
-// announced wakes the keeper of the pin that another replica has changed, or all if message is empty.
+// announced wakes the refresher of the pin that another replica has changed, or all refreshers if message is empty.
 func (p *Pins) announced(message string) {
 	sender, changed, _ := strings.Cut(message, " ")
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for hash, e := range p.entries {
 		if message == "" || hash == changed && sender != p.id {
-			e.bell.Notify()
+			e.wake.Notify()
 		}
 	}
 }
 
 // Close ends all lookups, and waits for them.
 func (p *Pins) Close() {
-	p.mu.Lock() // so that no keeper starts after this
+	p.mu.Lock() // so that no refresher starts after this
 	p.cancel()
 	p.mu.Unlock()
 	p.listener.Close()
-	p.keepers.Wait()
-	p.cfg.Registries.wire.base.CloseIdleConnections()
+	p.refreshers.Wait()
+	p.cfg.Registries.transport.base.CloseIdleConnections()
 }
 
 // Get returns the image that req means, and waits for a lookup if it must. If ctx ends first it returns
 // that error, and the lookup goes on.
 func (p *Pins) Get(ctx context.Context, req Request) (Image, error) {
-	deadline := time.Now().Add(p.limits.patience) // one for both a range and its tag
+	deadline := time.Now().Add(p.limits.staleWait) // one for both a range and its tag
 	return resolve(req, func(req Request) (*pin, error) { return p.await(ctx, req, deadline) })
 }
 
-// Peek is Get that never waits. It gives [ErrPending] until the first lookup has ended, and after a
-// failure gives that while it tries again in the background.
+// Peek is like Get, but never waits. It returns [ErrPending] until the first lookup has ended. After a failed
+// lookup it returns that error, while it tries again in the background.
 func (p *Pins) Peek(req Request) (Image, error) { return resolve(req, p.peek) }
 
 func resolve(req Request, find func(Request) (*pin, error)) (Image, error) {
 	if req.Ref.Digest != "" {
-		req.Ref.Tag, req.Ref.Range = "", "" // beside a digest, a tag is a comment
+		req.Ref.Tag, req.Ref.Range = "", "" // the digest alone decides
 	}
 	found, err := find(req)
 	if err == nil && req.Ref.Range != "" {
@@ -121,19 +123,19 @@ func resolve(req Request, find func(Request) (*pin, error)) (Image, error) {
 	return img, nil
 }
 
-// entry is a pin in memory, or the failure to get one. One goroutine, its keeper, makes all its lookups.
+// entry is a pin in memory, or the failure to get one. Its refresher, a goroutine that runs [Pins.refresh], makes all its lookups.
 type entry struct {
 	hash string
-	bell notify.Signal      // wakes the keeper
-	stop context.CancelFunc // ends the keeper
+	wake notify.Signal      // makes the refresher check now
+	stop context.CancelFunc // ends the refresher
 
-	// Pins.mu guards the rest.
-	req     Request // the latest
+	// Pins.mu guards the fields below.
+	req     Request // the latest, whose credentials the next lookup uses
 	used    time.Time
 	watched bool // Peek has asked for it, so a failure is retried in the background
-	busy    bool // a check is under way, or called for
+	busy    bool // a check is running, or has been requested
 	pin     *pin
-	usable  time.Time // until then, an old pin from Redis waits for the registry's word
+	usable  time.Time // a stale pin from Redis is not used before then, so that the registry can answer first
 	err     error     // of the last check; callers see it only if there is no pin to use
 	checked time.Time
 	changed chan struct{} // closed and replaced when pin or err is set
@@ -153,13 +155,14 @@ func (p *Pins) peek(req Request) (*pin, error) {
 	if err != nil {
 		return nil, err
 	}
-	if e.watched = true; e.ready() {
+	e.watched = true
+	if e.ready() {
 		return e.pin, nil
 	}
 	return nil, cmp.Or[error](e.err, problem.Errorf(ErrPending, "image %s is being looked up", req.Ref).WithFix("try again in a moment"))
 }
 
-// await waits for a pin or a recent failure. From deadline on, an old pin will do.
+// await waits for a pin or a recent failure. After deadline, it accepts a stale pin.
 func (p *Pins) await(ctx context.Context, req Request, deadline time.Time) (*pin, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -183,7 +186,7 @@ func (p *Pins) await(ctx context.Context, req Request, deadline time.Time) (*pin
 			usable = time.After(time.Until(e.usable))
 		case !e.busy:
 			e.busy = true
-			e.bell.Notify()
+			e.wake.Notify()
 		}
 		changed := e.changed
 		p.mu.Unlock()
@@ -210,15 +213,15 @@ func (p *Pins) use(req Request) (*entry, error) {
 				WithFix("try again later")
 		}
 		ctx, stop := context.WithCancel(p.ctx)
-		e = &entry{hash: hash, bell: notify.NewSignal(), stop: stop, busy: true, changed: make(chan struct{})}
+		e = &entry{hash: hash, wake: notify.NewSignal(), stop: stop, busy: true, changed: make(chan struct{})}
 		p.entries[hash] = e
-		p.keepers.Go(func() { p.keep(ctx, e) })
+		p.refreshers.Go(func() { p.refresh(ctx, e) })
 	}
 	e.req, e.used = req, time.Now()
 	return e, nil
 }
 
-// evict forgets the entry that was used longest ago, of those that nobody can be waiting for.
+// evict forgets the least recently used entry, and reports whether there was one. It skips busy ones, which may have waiters.
 func (p *Pins) evict() bool {
 	var victim *entry
 	for _, e := range p.entries {

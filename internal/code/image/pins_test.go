@@ -329,9 +329,9 @@ func TestRestartWithAnOldPin(t *testing.T) {
 	s, rdb := serve(t, true), testkit.Redis(t)
 	s.push("v1.0.0", "one")
 	req := s.request(":^1")
-	restart := func(user string, patience time.Duration) {
+	restart := func(user string, staleWait time.Duration) {
 		t.Helper()
-		r := open(t, s, rdb, never, func(l *limits) { l.patience, l.lookup = patience, never })
+		r := open(t, s, rdb, never, func(l *limits) { l.staleWait, l.lookup = staleWait, never })
 		r.want(req, user)
 		r.becomes(req, user)
 		r.Close()
@@ -345,14 +345,14 @@ func TestRestartWithAnOldPin(t *testing.T) {
 
 	s.set(hang(nil))
 	began := time.Now()
-	restart("two", defaultLimits.patience)
-	if took := time.Since(began); took >= 2*defaultLimits.patience {
+	restart("two", defaultLimits.staleWait)
+	if took := time.Since(began); took >= 2*defaultLimits.staleWait {
 		t.Errorf("took %s, as if the range and its tag each waited", took)
 	}
-	open(t, s, rdb, never, func(l *limits) { l.patience, l.lookup = often, never }).peekUntil(req, nil)
+	open(t, s, rdb, never, func(l *limits) { l.staleWait, l.lookup = often, never }).peekUntil(req, nil)
 }
 
-func TestRedisAway(t *testing.T) {
+func TestRedisDown(t *testing.T) {
 	s, rdb := serve(t, true), testkit.Redis(t)
 	s.push("v1", "one")
 	a, req := open(t, s, rdb, often), s.request(":v1")
@@ -380,7 +380,7 @@ func TestGetForgetsAFailure(t *testing.T) {
 	a.want(req, "one")
 }
 
-func TestGetDoesNotWaitOutPeeksPause(t *testing.T) {
+func TestGetDoesNotWaitForPeeksBackoff(t *testing.T) {
 	s := serve(t, true)
 	a, req := open(t, s, testkit.Redis(t), never, func(l *limits) { l.failure = never }), s.request(":v1")
 	a.peekUntil(req, ErrNotFound)

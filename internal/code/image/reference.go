@@ -1,4 +1,6 @@
-// Package image reads container image references, says which may run, and pins them to digests.
+// Package image parses container image references, says which may run, and pins them to digests that all replicas share
+// through Redis. It also owns the fleet's access to registries: credentials, TLS and limits on responses. It pulls no
+// layers of an image, which the Docker engine or the kubelet does.
 package image
 
 import (
@@ -106,7 +108,7 @@ func (r Reference) String() string {
 	return text
 }
 
-// split returns the registry of a repository or a prefix, in its one spelling, and the path in it.
+// split returns the registry of a repository or a prefix, in its canonical spelling, and the path in it.
 func split(text string) (host, path string) {
 	host, path, _ = strings.Cut(text, "/")
 	if host != "localhost" && !strings.ContainsAny(host, ".:") {
@@ -115,7 +117,7 @@ func split(text string) (host, path string) {
 	return canonicalHost(host), path
 }
 
-// locate is split for a repository, whose one name on Docker Hub means an official image.
+// locate is split for a whole repository. On Docker Hub, a path of one part means an official image under library/.
 func locate(repository string) (host, path string) {
 	if !strings.Contains(repository, "/") {
 		repository = name.DefaultRegistry + "/" + repository
@@ -134,8 +136,8 @@ func canonicalHost(host string) string {
 	return host
 }
 
-// wanders reports whether a server could take path for another one.
-func wanders(path string) bool {
+// hasDotSegment reports whether path has a "." or "..", which a server could resolve to another repository.
+func hasDotSegment(path string) bool {
 	return slices.ContainsFunc(strings.Split(path, "/"), func(part string) bool { return part == "." || part == ".." })
 }
 
@@ -154,11 +156,11 @@ type Names struct {
 func (n Names) Check() error {
 	const fix = "write a registry and an optional path, with no scheme, tag or wildcard, such as ghcr.io/example"
 	if n.DefaultPrefix != "" && !isPrefix(n.DefaultPrefix) {
-		return problem.Errorf(ErrMalformed, "--default-image-prefix %q is not the start of an image's name", n.DefaultPrefix).WithFix("%s", fix)
+		return problem.Errorf(ErrMalformed, "--default-image-prefix %q is not the start of an image's name", n.DefaultPrefix).WithFix(fix)
 	}
 	for _, prefix := range n.Allowed {
 		if !isPrefix(prefix) {
-			return problem.Errorf(ErrMalformed, "--allow-image %q is not the start of an image's name", prefix).WithFix("%s", fix)
+			return problem.Errorf(ErrMalformed, "--allow-image %q is not the start of an image's name", prefix).WithFix(fix)
 		}
 	}
 	return nil
@@ -168,7 +170,7 @@ func isPrefix(prefix string) bool {
 	prefix = strings.TrimSuffix(prefix, "/")
 	_, err := Parse(prefix + "/x")
 	host, path := split(prefix)
-	return err == nil && isHost(host) && !wanders(path)
+	return err == nil && isHost(host) && !hasDotSegment(path)
 }
 
 // Qualify puts the default prefix before a bare name, and gives the tag "latest" to a reference that
@@ -192,7 +194,7 @@ func (n Names) Allow(ref Reference) error {
 	if len(n.Allowed) == 0 {
 		return nil
 	}
-	if host, path := locate(ref.Repository); !wanders(path) {
+	if host, path := locate(ref.Repository); !hasDotSegment(path) {
 		for _, prefix := range n.Allowed {
 			prefixHost, prefixPath := split(strings.TrimSuffix(prefix, "/"))
 			// docker.io/busybox is a namespace, and also how people write the official image.

@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"encoding/json"
 	"errors"
+	"github.com/cenkalti/backoff/v5"
 	"math/rand/v2"
 	"time"
 
@@ -13,71 +14,76 @@ import (
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
-// keep checks e, sleeps, and checks again, for as long as it is wanted. It releases p.mu whenever it waits.
-func (p *Pins) keep(ctx context.Context, e *entry) {
+// refresh checks e at intervals until nobody uses it. It holds p.mu except while it checks or waits.
+func (p *Pins) refresh(ctx context.Context, e *entry) {
+	retry := &backoff.ExponentialBackOff{InitialInterval: p.limits.failure, Multiplier: 2, MaxInterval: max(p.cfg.Refresh, p.limits.failure)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for pause := p.limits.failure; ctx.Err() == nil; {
-		if !e.busy && (time.Since(e.used) >= p.limits.idle || !e.pin.live() && !e.watched) {
+	for ctx.Err() == nil {
+		unwanted := time.Since(e.used) >= p.limits.idle || !e.pin.live() && !e.watched
+		if unwanted && !e.busy {
 			p.forget(e)
 			return
 		}
 		e.busy = true
-		req, held, failed := e.req, e.pin, e.err != nil
+		req, previous, failed := e.req, e.pin, e.err != nil
 		p.mu.Unlock()
-		found, err := p.check(ctx, e, req, held)
-		if found.live() && found.Tag != "" && (held.live() && held.Tag != found.Tag || !held.live() && failed) {
-			// Peek keeps its last answer for a range until the new tag has one.
-			_, _ = p.await(ctx, req.at(found.Tag), time.Now().Add(p.limits.patience))
+		found, err := p.check(ctx, e, req, previous)
+		if found.live() && found.Tag != "" && (previous.live() && previous.Tag != found.Tag || !previous.live() && failed) {
+			// The range has a new tag. Look that up first, so that Peek goes from its last answer straight to the new one.
+			_, _ = p.await(ctx, req.at(found.Tag), time.Now().Add(p.limits.staleWait))
 		}
 		p.mu.Lock()
-		if err != nil && found.live() && (!failed || !held.live()) && ctx.Err() == nil {
+		if err != nil && found.live() && (!failed || !previous.live()) && ctx.Err() == nil {
 			p.cfg.Log.Warn("cannot check an image, so its pin stays", "image", req.Ref.String(), "error", err)
 		}
 		e.busy, e.err, e.checked = false, err, time.Now()
 		e.set(found, time.Time{})
 
 		wait := p.cfg.Refresh
-		if !found.live() {
-			wait, pause = pause, max(min(2*pause, p.cfg.Refresh), p.limits.failure)
-		} else if pause = p.limits.failure; err == nil && req.Ref.Digest == "" {
-			// Replicas wake at different moments, so the first asks the registry and the rest take its word.
-			wait -= time.Since(found.confirmed) + rand.N(p.spread()+1) //nolint:gosec // jitter
+		if found.live() {
+			retry.Reset()
+		} else {
+			wait = retry.NextBackOff()
+		}
+		if found.live() && err == nil && req.Ref.Digest == "" {
+			// With jitter, one replica wakes first and asks the registry, and the others find its answer in Redis.
+			wait -= time.Since(found.confirmed) + rand.N(p.maxJitter()+1) //nolint:gosec // jitter
 		}
 		p.mu.Unlock()
-		e.bell.Wait(ctx, time.After(wait))
+		e.wake.Wait(ctx, time.After(wait))
 		p.mu.Lock()
 	}
 }
 
-// spread is how long before it is Refresh old a pin may be checked.
-func (p *Pins) spread() time.Duration { return p.cfg.Refresh / 10 }
+// maxJitter is how much earlier than Refresh a pin may be checked.
+func (p *Pins) maxJitter() time.Duration { return p.cfg.Refresh / 10 }
 
-// check asks Redis, and then the registry if it must. It returns the pin to hold, also with an error.
-func (p *Pins) check(ctx context.Context, e *entry, req Request, held *pin) (*pin, error) {
-	known, away := p.share(ctx, req, held)
+// check asks Redis, and then the registry if Redis has no fresh pin. It returns the pin to keep, even with an error.
+func (p *Pins) check(ctx context.Context, e *entry, req Request, previous *pin) (*pin, error) {
+	known, redisDown := p.share(ctx, req, previous)
 	switch {
-	case known.live() && (req.Ref.Digest != "" || time.Since(known.confirmed) < p.cfg.Refresh-p.spread()):
+	case known.live() && (req.Ref.Digest != "" || time.Since(known.confirmed) < p.cfg.Refresh-p.maxJitter()):
 		return known, nil
-	case known.live(): // old, but the best there is should the registry hang
+	case known.live(): // the pin is stale, but callers can use it if the registry hangs
 		var usable time.Time
-		if !held.live() {
-			usable = time.Now().Add(p.limits.patience)
+		if !previous.live() {
+			usable = time.Now().Add(p.limits.staleWait)
 		}
 		p.mu.Lock()
 		e.set(known, usable)
 		p.mu.Unlock()
-	case held.live(): // another replica found it gone
+	case previous.live(): // another replica found that the image is gone
 		return known, known.err()
 	}
 
 	found, err := p.ask(ctx, req, known)
 	if errors.Is(err, ErrNotFound) && known.live() {
 		found.Gone = err.Error()
-	} else if err != nil { // a name that never meant anything leaves nothing in Redis
+	} else if err != nil { // a name that never had a pin leaves nothing in Redis
 		return known, err
 	}
-	if !away {
+	if !redisDown {
 		found, _ = p.share(ctx, req, found)
 	}
 	return found, found.err()
@@ -107,10 +113,10 @@ var (
 	shareScript = redis.NewScript(shareSource)
 )
 
-// pin is what a registry said. It has one of its stored fields, and never changes.
+// pin is a registry's answer for a reference. Exactly one of Gone, Tag and Image is set, and a pin never changes.
 type pin struct {
-	// Gone is the message of an ErrNotFound. It takes a dropped pin's place, or a replica that still
-	// has that pin would take Redis for emptied and put it back.
+	// Gone is the message of an ErrNotFound. It is stored in place of deleting the pin, because a replica
+	// that still has the pin would otherwise assume that Redis had lost it, and put it back.
 	Gone  string `json:"gone,omitempty"`
 	Tag   string `json:"tag,omitempty"`   // for a range
 	Image *Image `json:"image,omitempty"` // for a tag or a digest
@@ -125,11 +131,11 @@ func (p *pin) err() error {
 	if p.live() {
 		return nil
 	}
-	return problem.Errorf(ErrNotFound, "%s", p.Gone)
+	return problem.Wrap(ErrNotFound, errors.New(p.Gone))
 }
 
-// share offers Redis a pin, which may be nil. It returns the one that stands there, or else the offer.
-func (p *Pins) share(ctx context.Context, req Request, offer *pin) (stands *pin, away bool) {
+// share offers Redis a pin, which may be nil. It returns the pin that Redis then has, or else the offer.
+func (p *Pins) share(ctx context.Context, req Request, offer *pin) (stored *pin, redisDown bool) {
 	ctx, cancel := context.WithTimeout(ctx, redisTimeout)
 	defer cancel()
 	hash, args := req.hash(), []any{pinTTL.Milliseconds()}
@@ -146,10 +152,11 @@ func (p *Pins) share(ctx context.Context, req Request, offer *pin) (stands *pin,
 	}
 	body, _ := reply[0].(string)
 	age, _ := reply[1].(int64)
-	stands = &pin{confirmed: time.Now().Add(-time.Duration(age) * time.Millisecond), shared: true}
-	err = json.Unmarshal([]byte(body), stands)
-	if err != nil || stands.live() && (req.Ref.Range != "" && stands.Tag == "" || req.Ref.Range == "" && stands.Image == nil) {
-		return offer, false // damaged, and the next answer replaces it
+	stored = &pin{confirmed: time.Now().Add(-time.Duration(age) * time.Millisecond), shared: true}
+	err = json.Unmarshal([]byte(body), stored)
+	incomplete := req.Ref.Range != "" && stored.Tag == "" || req.Ref.Range == "" && stored.Image == nil
+	if err != nil || stored.live() && incomplete {
+		return offer, false // the record is damaged, and the next lookup replaces it
 	}
-	return stands, false
+	return stored, false
 }

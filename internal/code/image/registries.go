@@ -31,9 +31,9 @@ type RegistryConfig struct {
 
 // Registries asks registries about images. It is safe for concurrent use.
 type Registries struct {
-	keychain authn.Keychain
-	wire     *wire
-	helpers  chan struct{} // bounds the reads of the keychain that are under way
+	keychain  authn.Keychain
+	transport *guardedTransport
+	helpers   chan struct{} // bounds the reads of the keychain that are under way
 }
 
 // NewRegistries checks cfg. It asks no registry.
@@ -42,20 +42,21 @@ func NewRegistries(cfg RegistryConfig) (*Registries, error) {
 	if cfg.DockerConfig != "" {
 		file := fileKeychain(cfg.DockerConfig)
 		if _, err := file.load(); err != nil {
-			return nil, fmt.Errorf("--docker-config: %w; name a config.json as docker login writes it, or its folder", err)
+			return nil, problem.Errorf(problem.Unknown, "--docker-config: %w", err).
+				WithFix("name a config.json as docker login writes it, or its folder")
 		}
 		r.keychain = file
 	}
 	roots, err := loadRoots(cfg.CAFile)
 	if err != nil {
-		return nil, fmt.Errorf("--registry-ca: %w; name a file of PEM certificates", err)
+		return nil, problem.Errorf(problem.Unknown, "--registry-ca: %w", err).WithFix("name a file of PEM certificates")
 	}
-	r.wire = &wire{plain: map[string]bool{}, base: &http.Transport{
+	r.transport = &guardedTransport{plain: map[string]bool{}, base: &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		TLSClientConfig:     &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
 		TLSHandshakeTimeout: lookupTimeout,
 		ForceAttemptHTTP2:   true,
-		// Every later lookup would share a connection that has silently died.
+		// Without pings, every later lookup would share a connection that has silently died.
 		HTTP2:                  &http.HTTP2Config{SendPingTimeout: lookupTimeout, PingTimeout: lookupTimeout},
 		MaxIdleConns:           64,
 		IdleConnTimeout:        90 * time.Second,
@@ -63,9 +64,10 @@ func NewRegistries(cfg RegistryConfig) (*Registries, error) {
 	}}
 	for _, host := range cfg.PlainHTTP {
 		if !isHost(host) {
-			return nil, fmt.Errorf("--plain-http-registry %q is not a host; write HOST[:PORT], with no scheme or path", host)
+			return nil, problem.Errorf(problem.Unknown, "--plain-http-registry %q is not a host", host).
+				WithFix("write HOST[:PORT], with no scheme or path")
 		}
-		r.wire.plain[plainKey(host)] = true
+		r.transport.plain[plainKey(host)] = true
 	}
 	return r, nil
 }
@@ -96,11 +98,11 @@ func loadRoots(file string) (*x509.CertPool, error) {
 // Keychain returns the credentials of the Docker config.
 func (r *Registries) Keychain() authn.Keychain { return r.keychain }
 
-// FullRepository returns the one spelling of HOST/PATH. It takes no name for Docker Hub's unless the name says so.
+// FullRepository returns the canonical spelling of HOST/PATH. The host must be written out, even for Docker Hub.
 func FullRepository(text string) (repository string, ok bool) {
 	first, _, hasPath := strings.Cut(text, "/")
 	host, path := locate(text)
-	if !hasPath || !IsRepository(text) || host != canonicalHost(first) || !isHost(host) || wanders(path) {
+	if !hasPath || !IsRepository(text) || host != canonicalHost(first) || !isHost(host) || hasDotSegment(path) {
 		return "", false
 	}
 	return host + "/" + path, true
@@ -120,7 +122,7 @@ type Transfer struct {
 	Puller     *remote.Puller
 	Pusher     *remote.Pusher
 
-	session session
+	session *session
 }
 
 // Open logs in.
@@ -128,55 +130,36 @@ func (r *Registries) Open(ctx context.Context, access Access) (*Transfer, error)
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	host, path := locate(access.Repository)
-	registry, err := r.wire.registry(host)
+	registry, err := r.transport.registry(host)
 	if err != nil {
 		return nil, malformed(access.Repository)
 	}
 	repo, auth := registry.Repo(path), access.Auth
 	if auth == nil {
 		if auth, err = r.configAuth(ctx, repo); err != nil {
-			return nil, problem.Errorf(ErrUnusable, "cannot read the Docker config's credentials for %s: %s", host, tame(err.Error())).
-				WithFix("mend the file or helper of --docker-config")
+			return nil, problem.Errorf(ErrUnusable, "cannot read the Docker config's credentials for %s: %s", host, oneLine(err.Error())).
+				WithFix("fix the file or helper of --docker-config")
 		}
 	}
-	t := &Transfer{Repository: repo, session: session{
-		ref: Reference{Repository: access.Repository}, repo: repo, wire: r.wire, sent: auth != authn.Anonymous,
-	}}
-
 	scope := transport.PullScope
 	if access.Push {
 		scope = transport.PushScope
 	}
-	authorised, err := transport.NewWithContext(ctx, registry, auth, wideWire{r.wire, access.MaxBytes}, []string{repo.Scope(scope)})
-	if err == nil {
-		t.Puller, err = remote.NewPuller(remote.WithTransport(authorised))
-	}
-	if err == nil {
-		t.Pusher, err = remote.NewPusher(remote.WithTransport(authorised),
-			remote.WithRetryBackoff(remote.Backoff{Duration: 100 * time.Millisecond, Factor: 3, Steps: 3}))
-	}
+	s := &session{ref: Reference{Repository: access.Repository}, repo: repo, transport: r.transport, sent: auth != authn.Anonymous}
+	authorised, err := s.open(ctx, auth, blobTransport{r.transport, access.MaxBytes}, scope)
 	if err != nil {
-		return nil, t.session.explain(err, "a login that cannot be used", nil)
+		return nil, err
 	}
-	return t, nil
+	pusher, err := remote.NewPusher(remote.WithTransport(authorised),
+		remote.WithRetryBackoff(remote.Backoff{Duration: 100 * time.Millisecond, Factor: 3, Steps: 3}))
+	if err != nil {
+		return nil, s.explain(err, badLogin, nil)
+	}
+	return &Transfer{Repository: repo, Puller: s.puller, Pusher: pusher, session: s}, nil
 }
 
-// Explain gives an error of the puller or the pusher its kind, and a message that holds no credential.
+// Explain gives an error of the puller or the pusher a reason, and a message that holds no credential.
 // A 404 gives absent, unless that is nil.
 func (t *Transfer) Explain(err, absent error) error {
 	return t.session.explain(err, "an answer that cannot be used", absent)
-}
-
-// wideWire is a wire with another bound on answers.
-type wideWire struct {
-	wire     *wire
-	maxBytes int64
-}
-
-func (w wideWire) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := w.wire.send(req)
-	if err == nil && resp.StatusCode == http.StatusOK {
-		cutBody(resp, w.maxBytes)
-	}
-	return resp, err
 }

@@ -24,7 +24,7 @@ import (
 
 // lookUp asks a registry, with no pins between.
 func lookUp(ctx context.Context, r *Registries, req Request) (*pin, error) {
-	defer r.wire.base.CloseIdleConnections()
+	defer r.transport.base.CloseIdleConnections()
 	return r.lookUp(ctx, req, nil)
 }
 
@@ -102,7 +102,7 @@ func TestManifests(t *testing.T) {
 }
 
 // paged gives one tag on each page.
-func paged(base string, tags []string) gate {
+func paged(base string, tags []string) interceptor {
 	return on("/tags/list", func(w http.ResponseWriter, r *http.Request) bool {
 		page, _ := strconv.Atoi(r.URL.Query().Get("page"))
 		if page+1 < len(tags) {
@@ -141,7 +141,7 @@ func TestCredentials(t *testing.T) {
 		t.Run(scheme, func(t *testing.T) {
 			s := serve(t, true)
 			s.push("v1", "")
-			s.set(map[string]gate{"basic": basicAuth, "token": tokenAuth(s.URL)}[scheme])
+			s.set(map[string]interceptor{"basic": basicAuth, "token": tokenAuth(s.URL)}[scheme])
 			good, bad := dockerConfig(s.host, password), dockerConfig(s.host, password+"!")
 			dir := t.TempDir()
 			write(t, dir, "config.json", "{}")
@@ -224,7 +224,7 @@ func TestPlainHTTP(t *testing.T) {
 	wantError(t, failure(t, r, req), ErrUnreachable, "503")
 }
 
-func redirect(base string) gate {
+func redirect(base string) interceptor {
 	return on("/manifests/", func(w http.ResponseWriter, r *http.Request) bool {
 		http.Redirect(w, r, base+r.URL.Path, http.StatusTemporaryRedirect)
 		return true
@@ -235,8 +235,8 @@ func TestRedirectRule(t *testing.T) {
 	s := serve(t, true)
 	r := s.registries(RegistryConfig{})
 	// No socket is opened but to s.
-	r.wire.base.Proxy = nil
-	r.wire.base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+	r.transport.base.Proxy = nil
+	r.transport.base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		if address != s.host {
 			return nil, errors.New("followed")
 		}
@@ -249,7 +249,7 @@ func TestRedirectRule(t *testing.T) {
 	}
 }
 
-func answer(code int, kind types.MediaType, body string) gate {
+func answer(code int, kind types.MediaType, body string) interceptor {
 	return func(w http.ResponseWriter, _ *http.Request) bool {
 		w.Header().Set("Content-Type", string(kind))
 		w.WriteHeader(code)
@@ -262,7 +262,7 @@ func TestOddAnswers(t *testing.T) {
 	s := serve(t, true)
 	r, pinned := s.registries(RegistryConfig{}), s.push("v1", "")
 	long := strings.Repeat(" ", maxDocument+1)
-	linked := func(link string) gate {
+	linked := func(link string) interceptor {
 		return func(w http.ResponseWriter, r *http.Request) bool {
 			if r.URL.Query().Has("lost") {
 				return status(http.StatusNotFound)(w, r)
@@ -272,10 +272,10 @@ func TestOddAnswers(t *testing.T) {
 		}
 	}
 	for _, c := range []struct {
-		suffix string
-		gate   gate
-		kind   error
-		text   string
+		suffix      string
+		interceptor interceptor
+		kind        error
+		text        string
 	}{
 		{":v1", answer(http.StatusOK, types.OCIManifestSchema1, long), ErrUnusable, "more than 8 MiB"},
 		{":v1", answer(http.StatusServiceUnavailable, "text/html", long), ErrUnreachable, "503"},
@@ -288,7 +288,7 @@ func TestOddAnswers(t *testing.T) {
 		{":^1", linked(`<?lost>; rel="next"`), ErrUnusable, "breaks off"},
 		{":^2", linked(`<?lost>; rel="prev"`), ErrNotFound, "no version matches"},
 	} {
-		s.set(on("/fn/", c.gate))
+		s.set(on("/fn/", c.interceptor))
 		wantError(t, failure(t, r, s.request(c.suffix)), c.kind, c.text)
 	}
 
@@ -334,7 +334,7 @@ func TestRegistryFaults(t *testing.T) {
 	s.Close()
 	wantError(t, failure(t, r, req), ErrUnreachable, "refused")
 	r = s.registries(RegistryConfig{})
-	r.wire.base.DialContext = func(context.Context, string, string) (net.Conn, error) {
+	r.transport.base.DialContext = func(context.Context, string, string) (net.Conn, error) {
 		return nil, &net.DNSError{Err: "no such host", IsNotFound: true}
 	}
 	wantError(t, failure(t, r, req), ErrUnreachable, "no such host")

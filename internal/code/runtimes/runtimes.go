@@ -1,4 +1,6 @@
-// Package runtimes knows what loads a function's source: the fleet's own runtimes, and Fission's environments.
+// Package runtimes describes the fleet's own runtimes, Node and Python: their images, commands and installs, and how
+// each wants a function's source. Any other runtime is a Fission environment, which brings its own server. The package
+// starts and builds nothing, and the servers that run in pods are in package shims.
 package runtimes
 
 import (
@@ -6,18 +8,21 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
 	"github.com/fnfleet/fnfleet/internal/code/image"
 	"github.com/fnfleet/fnfleet/internal/code/runtimes/shims"
 	"github.com/fnfleet/fnfleet/internal/code/source"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // FilesVariable names the folder that a pod has [Own.Files] in.
@@ -29,7 +34,7 @@ type Own struct {
 	// Command starts the shim, which Files holds by file name.
 	Command []string
 	Files   map[string][]byte
-	// Install is the build that Manifest, a file of the source, calls for, with InstallEnv.
+	// Install is the build command for a source whose file Manifest lists dependencies. It runs with InstallEnv.
 	Install    []string
 	InstallEnv []v1alpha1.EnvVar
 	Manifest   string
@@ -53,7 +58,7 @@ var own = []*Own{
 		extensions: []string{".js", ".mjs", ".cjs"},
 		lists: func(manifest []byte) bool {
 			var p struct{ Dependencies, OptionalDependencies map[string]any }
-			// What is wrong with the file is for npm to say.
+			// A malformed file counts as a list, so that npm reports what is wrong with it.
 			return json.Unmarshal(manifest, &p) != nil || len(p.Dependencies)+len(p.OptionalDependencies) > 0
 		},
 	},
@@ -61,8 +66,10 @@ var own = []*Own{
 		Name:    v1alpha1.RuntimePython,
 		Command: []string{"python3", "-u", "$(" + FilesVariable + ")/runtime.py"},
 		Files:   shims.Python,
-		Install: []string{"python3", "-m", "pip", "install", "--disable-pip-version-check", "--no-input", "--target", ".packages", "-r", "requirements.txt"},
-		// With this, bytecode is checked against its source's hash. A bundle keeps no times to check it against.
+		Install: []string{
+			"python3", "-m", "pip", "install", "--disable-pip-version-check", "--no-input", "--target", ".packages", "-r", "requirements.txt",
+		},
+		// This variable makes Python check bytecode by its source's hash and not by its time, which a bundle does not keep.
 		InstallEnv: []v1alpha1.EnvVar{{Name: "SOURCE_DATE_EPOCH", Value: "315532800"}},
 		Manifest:   "requirements.txt",
 		image: func(version string) string {
@@ -88,7 +95,7 @@ func (o *Own) isScript(name string) bool { return slices.Contains(o.extensions, 
 // NeedsInstall reports whether a bundle of source lists dependencies.
 func (o *Own) NeedsInstall(source []byte) bool {
 	manifest, err := bundle.ReadFile(source, o.Manifest)
-	manifest = bytes.TrimPrefix(manifest, []byte("\uFEFF"))
+	manifest, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), manifest) // bad input is replaced, not refused
 	return err == nil && len(bytes.TrimSpace(manifest)) > 0 && o.lists(manifest)
 }
 
@@ -120,7 +127,7 @@ func (images Images) For(runtime v1alpha1.Runtime) string {
 // startup matches the variables that an interpreter, or a library under it, reads only as it starts.
 var startup = regexp.MustCompile(`^(NODE_|UV_|PYTHON|LD_|MALLOC_|GLIBC_|SSL_CERT_|OPENSSL_|LC_|(PATH|HOME|TMPDIR|TZ|LANG)=)`)
 
-// SplitEnv parts NAME=value into those that a runtime must start with, and those that can come with the code.
+// SplitEnv divides NAME=value pairs into those that a runtime must start with, and those that can be set as code loads.
 func SplitEnv(runtime v1alpha1.Runtime, env []string) (early, late []string) {
 	for _, variable := range env {
 		if Of(runtime) == nil || startup.MatchString(variable) {
@@ -137,7 +144,7 @@ var installed = []string{"node_modules", ".packages", ".venv", "venv", "__pycach
 
 func isInstalled(rel string, _ bool) bool { return slices.Contains(installed, path.Base(rel)) }
 
-// Guess tells a function's runtime from its files: by the handler's, else by a list of dependencies, else by all.
+// Guess infers a function's runtime from the handler's file, else from a list of dependencies, else from any script.
 func Guess(ctx context.Context, spec *v1alpha1.FunctionSpec) (v1alpha1.Runtime, error) {
 	code, err := source.Fetch(ctx, spec.Source, source.Revision{}, source.Options{Unwrap: true, Skip: isInstalled})
 	if err != nil {
@@ -160,7 +167,7 @@ func Guess(ctx context.Context, spec *v1alpha1.FunctionSpec) (v1alpha1.Runtime, 
 				continue
 			}
 			if found != "" {
-				return "", errors.New("it has files of both languages; add --runtime nodejs or --runtime python")
+				return "", problem.Errorf(problem.Unknown, "it has files of both languages").WithFix("add --runtime nodejs or --runtime python")
 			}
 			found = o.Name
 		}
@@ -168,10 +175,11 @@ func Guess(ctx context.Context, spec *v1alpha1.FunctionSpec) (v1alpha1.Runtime, 
 			return found, nil
 		}
 	}
-	return "", errors.New("it has no JavaScript or Python file; compile it to one, or name a Fission environment with --runtime and --base-image")
+	return "", problem.Errorf(problem.Unknown, "it has no JavaScript or Python file").
+		WithFix("compile it to one, or name a Fission environment with --runtime and --base-image")
 }
 
-// handlerFile has no extension.
+// handlerFile returns the name of the handler's file, without its extension.
 func handlerFile(spec *v1alpha1.FunctionSpec) string {
 	file, _, _ := strings.Cut(spec.Handler, ".")
 	return cmp.Or(file, "handler")

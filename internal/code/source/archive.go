@@ -16,7 +16,6 @@ import (
 	"strconv"
 	"strings"
 
-	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
@@ -28,7 +27,7 @@ func lookArchive(s *v1alpha1.Source, o Options) string {
 		strconv.FormatBool(s.KeepArchive), strconv.FormatBool(o.Unwrap))
 }
 
-// archiveName is the last part of the URL's path. Data has no name.
+// archiveName returns the last part of the URL's path, or "" for an archive that is given as data.
 func archiveName(a *v1alpha1.ArchiveSource) string {
 	u, err := url.Parse(a.URL)
 	if err != nil {
@@ -50,7 +49,7 @@ func fetchArchive(ctx context.Context, s *v1alpha1.Source, o Options) (data []by
 	if a.SHA256 != "" {
 		sum := sha256.Sum256(data)
 		if got := hex.EncodeToString(sum[:]); !strings.EqualFold(got, a.SHA256) {
-			return nil, problem.Errorf(fnfleetv1.ReasonSourceInvalid, "the archive's checksum is %s, not %s", got, a.SHA256).
+			return nil, problem.Errorf(errInvalid, "the archive's checksum is %s, not %s", got, a.SHA256).
 				WithFix("if the archive was meant to change, put the new one in archive.sha256")
 		}
 	}
@@ -60,9 +59,9 @@ func fetchArchive(ctx context.Context, s *v1alpha1.Source, o Options) (data []by
 func download(ctx context.Context, address string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceInvalid, "archive.url is not a URL")
+		return nil, problem.Errorf(errInvalid, "archive.url is not a URL")
 	}
-	shown := show(request.URL)
+	shown := redact(request.URL)
 	// Otherwise the client would unzip a .tar.gz that its server labels as an encoding, and the checksum would fail.
 	request.Header.Set("Accept-Encoding", "identity")
 	response, err := http.DefaultClient.Do(request)
@@ -74,12 +73,12 @@ func download(ctx context.Context, address string) ([]byte, error) {
 	switch code := response.StatusCode; code {
 	case http.StatusOK:
 	case http.StatusNotFound, http.StatusGone:
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "there is no archive at %s (HTTP %d)", shown, code).WithFix("correct archive.url")
+		return nil, problem.Errorf(errNotFound, "there is no archive at %s (HTTP %d)", shown, code).WithFix("correct archive.url")
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "%s refused the download (HTTP %d)", shown, code).
+		return nil, problem.Errorf(errDenied, "%s refused the download (HTTP %d)", shown, code).
 			WithFix("make the archive public, or put a signed URL that has not expired in archive.url")
 	default:
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceUnavailable, "%s answered HTTP %d", shown, code).WithFix("check the URL and the server")
+		return nil, problem.Errorf(errUnavailable, "%s answered HTTP %d", shown, code).WithFix("check the URL and the server")
 	}
 	if response.ContentLength > bundle.MaxSize {
 		return nil, oversized(shown)
@@ -96,12 +95,12 @@ func download(ctx context.Context, address string) ([]byte, error) {
 
 var (
 	archiveSuffix = regexp.MustCompile(`(?i)\.(zip|tar|tgz|tar\.(gz|bz2|xz|zst)|tbz2|txz|7z|rar)$`)
-	// litter is what macOS adds to an archive.
-	litter = regexp.MustCompile(`(^|/)(__MACOSX(/|$)|\.DS_Store$|\._[^/]*$)`)
+	// macOSMetadata matches the files that macOS adds to an archive.
+	macOSMetadata = regexp.MustCompile(`(^|/)(__MACOSX(/|$)|\.DS_Store$|\._[^/]*$)`)
 )
 
-// Repack makes a bundle of a zip archive, a tar archive that may be gzipped, or else a single file. The content
-// tells which, and name may be "". With keep, an archive is a single file too. It fails with an [problem.Error].
+// Repack makes a bundle of a zip archive, a tar archive that may be gzipped, or else a single file. It tells them
+// apart by content, so name may be "". With keep, an archive stays packed as a single file. It fails with a [problem.Error].
 func Repack(name string, data []byte, keep bool, o Options) (packed []byte, err error) {
 	entries, err := fileEntries(baseName(name), data, keep, o)
 	if err == nil {
@@ -120,21 +119,21 @@ func fileEntries(name string, data []byte, keep bool, o Options) (entries []bund
 	switch {
 	case len(data) > bundle.MaxSize:
 		return nil, oversized(shown)
-	case !opens(name, data, keep):
+	case !shouldUnpack(name, data, keep):
 		return []bundle.Entry{memoryFile(o.loneName(name), data)}, nil
 	case isZip(data):
 		entries, err = zipEntries(data)
 	case isTar(data):
 		entries, err = tarEntries(data)
 	default:
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceInvalid, "%s is not a zip, tar or gzipped tar archive", shown).
+		return nil, problem.Errorf(errInvalid, "%s is not a zip, tar or gzipped tar archive", shown).
 			WithFix("make it one of those, or set keepArchive to pass it on as it is")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("unpack %s: %w", shown, err)
 	}
 	if entries = tidy(entries); !hasFile(entries) {
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceInvalid, "%s has no files", shown).WithFix("pack the function's folder again")
+		return nil, problem.Errorf(errInvalid, "%s has no files", shown).WithFix("pack the function's folder again")
 	}
 	if o.Unwrap {
 		entries = unwrap(entries)
@@ -142,17 +141,18 @@ func fileEntries(name string, data []byte, keep bool, o Options) (entries []bund
 	return entries, nil
 }
 
-// opens reports whether a file is to be unpacked. One that is only named as an archive is, so that it is refused.
-func opens(name string, data []byte, keep bool) bool {
+// shouldUnpack reports whether a file is to be treated as an archive. That includes one that only has an archive's
+// name, so that an unsupported format is refused and not deployed as code.
+func shouldUnpack(name string, data []byte, keep bool) bool {
 	return !keep && (isZip(data) || isTar(data) || archiveSuffix.MatchString(name))
 }
 
-// tidy cleans names and drops litter. Of entries with one name the last counts, as when an archive was added to.
+// tidy cleans names and drops macOS metadata. If a name repeats, the last entry wins, as tar --append intends.
 func tidy(entries []bundle.Entry) []bundle.Entry {
 	var kept []bundle.Entry
 	seen := map[string]bool{".": true, "/": true}
 	for _, e := range slices.Backward(entries) {
-		if e.Name = path.Clean(e.Name); !seen[e.Name] && !litter.MatchString(e.Name) {
+		if e.Name = path.Clean(e.Name); !seen[e.Name] && !macOSMetadata.MatchString(e.Name) {
 			seen[e.Name] = true
 			kept = append(kept, e)
 		}
@@ -163,7 +163,7 @@ func tidy(entries []bundle.Entry) []bundle.Entry {
 // unwrap takes entries from inside their top folder, if they have only one.
 func unwrap(entries []bundle.Entry) []bundle.Entry {
 	top, _, _ := strings.Cut(entries[0].Name, "/")
-	// A top of "" or ".." must stay, to be refused.
+	// A top folder of "" or ".." must stay in the names, so that bundle.Write refuses them.
 	if bundle.CheckName(top) != nil {
 		return entries
 	}

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"path"
@@ -15,6 +14,7 @@ import (
 	"sync"
 
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // zipEncrypted is a bit of an entry's flags.
@@ -22,12 +22,12 @@ const zipEncrypted = 1
 
 var driveLetter = regexp.MustCompile(`^[A-Za-z]:/`)
 
-// isZip knows the starts of an archive with entries and of an empty one.
+// isZip looks for the signature of an archive with entries, or of an empty one.
 func isZip(data []byte) bool {
 	return bytes.HasPrefix(data, []byte("PK\x03\x04")) || bytes.HasPrefix(data, []byte("PK\x05\x06"))
 }
 
-// zipEntries inflates no file. Sizes are as declared, and the reader fails a file that outgrows its own.
+// zipEntries lists an archive without inflating it. The declared sizes can be trusted, as the reader enforces them.
 func zipEntries(data []byte) ([]bundle.Entry, error) {
 	archive, err := zip.NewReader(bytes.NewReader(data), int64(len(data)))
 	if err != nil {
@@ -38,13 +38,14 @@ func zipEntries(data []byte) ([]bundle.Entry, error) {
 		e := bundle.Entry{Name: strings.ReplaceAll(file.Name, `\`, "/"), Mode: file.Mode()}
 		switch {
 		case driveLetter.MatchString(e.Name):
-			return nil, fmt.Errorf("%q %w; give it a relative name", e.Name, bundle.ErrOutside)
+			return nil, problem.Errorf(errInvalid, "%q %w", e.Name, bundle.ErrOutside).WithFix("give it a relative name")
 		case e.Mode.IsDir() || strings.HasSuffix(e.Name, "/"):
 			e.Mode = fs.ModeDir
 		case file.Flags&zipEncrypted != 0:
-			return nil, fmt.Errorf("%q is encrypted; make the archive without a password", e.Name)
+			return nil, problem.Errorf(errInvalid, "%q is encrypted", e.Name).WithFix("make the archive without a password")
 		case file.Method != zip.Store && file.Method != zip.Deflate:
-			return nil, fmt.Errorf("%q is compressed by method %d; make the archive with Deflate, as zip does", e.Name, file.Method)
+			return nil, problem.Errorf(errInvalid, "%q is compressed by method %d", e.Name, file.Method).
+				WithFix("make the archive with Deflate, as zip does")
 		case e.Mode&fs.ModeSymlink != 0:
 			if e.Target, err = readTarget(file.Open); err != nil {
 				return nil, damaged(err)
@@ -57,7 +58,7 @@ func zipEntries(data []byte) ([]bundle.Entry, error) {
 	return entries, nil
 }
 
-// readTarget reads a link that is stored as a file. It reads enough for a target that is too long to be refused.
+// readTarget reads a link that is stored as a file. It reads one byte over the limit, so that a long target is refused.
 func readTarget(open func() (io.ReadCloser, error)) (string, error) {
 	content, err := open()
 	if err != nil {
@@ -90,7 +91,7 @@ func tarEntries(data []byte) ([]bundle.Entry, error) {
 	contents := sync.OnceValues(func() ([][]byte, error) { return tarContents(data) })
 	var entries []bundle.Entry
 	files := map[string]bundle.Entry{}
-	room := int64(bundle.MaxUnpacked)
+	budget := int64(bundle.MaxUnpacked)
 	archive := tar.NewReader(tarStream(data))
 	for i := 0; ; i++ {
 		header, err := archive.Next()
@@ -100,13 +101,14 @@ func tarEntries(data []byte) ([]bundle.Entry, error) {
 		case err != nil:
 			return nil, damaged(err)
 		case i == bundle.MaxEntries:
-			return nil, fmt.Errorf("%w: it has over %d entries; leave out what the function does not need", bundle.ErrTooLarge, bundle.MaxEntries)
-		case header.Size > room:
-			return nil, fmt.Errorf("%w: with %.200q it unpacks to over %d MiB; leave out what the function does not need", bundle.ErrTooLarge, header.Name, bundle.MaxUnpacked>>20)
+			return nil, tooLarge("it has over %d entries", bundle.MaxEntries)
+		case header.Size > budget:
+			return nil, tooLarge("with %.200q it unpacks to over %d MiB", header.Name, bundle.MaxUnpacked>>20)
 		case max(len(header.Name), len(header.Linkname)) > bundle.MaxName:
-			return nil, fmt.Errorf("the name or target of %.60q is longer than %d bytes; shorten it", header.Name, bundle.MaxName)
+			return nil, problem.Errorf(errInvalid, "the name or target of %.60q is longer than %d bytes", header.Name, bundle.MaxName).
+				WithFix("shorten it")
 		}
-		room -= max(header.Size, 0)
+		budget -= max(header.Size, 0)
 
 		e := bundle.Entry{Name: header.Name, Mode: header.FileInfo().Mode()}
 		switch header.Typeflag {
@@ -117,7 +119,8 @@ func tarEntries(data []byte) ([]bundle.Entry, error) {
 		case tar.TypeLink:
 			var ok bool
 			if e, ok = files[path.Clean(header.Linkname)]; !ok {
-				return nil, fmt.Errorf("%q is a hard link to %q, which is not in the archive; put a copy in its place", header.Name, header.Linkname)
+				return nil, problem.Errorf(errInvalid, "%q is a hard link to %q, which is not in the archive", header.Name, header.Linkname).
+					WithFix("put a copy in its place")
 			}
 			e.Name = header.Name
 		default:
@@ -134,7 +137,7 @@ func tarEntries(data []byte) ([]bundle.Entry, error) {
 	}
 }
 
-// tarContents returns the content that follows each header. The sizes have been checked.
+// tarContents returns the content that follows each header. tarEntries has checked the sizes.
 func tarContents(data []byte) (contents [][]byte, err error) {
 	stream := tarStream(data)
 	for archive := tar.NewReader(stream); ; {

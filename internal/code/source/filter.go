@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -10,10 +11,10 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
-	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
-	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
 // ignoreFile lists what to leave out of its folder, in the syntax of .gitignore.
@@ -24,21 +25,23 @@ type filter struct {
 	top     string
 	exclude []string
 	extra   func(rel string, dir bool) bool
-	// onEnvFile is told of each file of variables that is left out with no rule for it. If it is nil, such files are taken.
-	onEnvFile func(rel string)
-	// rules holds those of each folder that has been looked into.
+	// skipEnvFiles leaves out .env and .env.* where no rule matches them. onEnvFile, if set, is told of each.
+	skipEnvFiles bool
+	onEnvFile    func(rel string)
+	// rules caches the ignore file of each folder.
 	rules map[string][]rule
 	// err is the first failure to read an ignore file.
 	err error
 }
 
-// rule is a line of an ignore file.
+// rule is a line of an ignore file, as a doublestar pattern. go-git's gitignore package is not used because it differs
+// from Git in 4 of the 9 cases of TestIgnoreFileAgreesWithGit, where it would deploy 7 files that the author ignores.
 type rule struct {
 	glob              string
 	keeps, onlyFolder bool
 }
 
-// skip is for a path whose folders are not skipped.
+// skip reports whether to leave out a path. It assumes that the folders above the path are kept.
 func (f *filter) skip(rel string, dir bool) bool {
 	excludes := func(pattern string) bool {
 		matched, _ := path.Match(path.Clean(pattern), rel)
@@ -58,8 +61,8 @@ func (f *filter) skipWithParents(rel string, dir bool) bool {
 	return false
 }
 
-// ignores obeys the last rule that matches in the nearest file that has one. With none, it leaves out files of variables,
-// which hold their author's secrets and would be stored with the code.
+// ignores applies the ignore files as Git does: the nearest file with a matching rule decides, by its last such rule.
+// If none matches, it leaves out .env files, whose secrets would otherwise be stored with the code.
 func (f *filter) ignores(rel string, dir bool) bool {
 	for folder := path.Dir(rel); path.Base(folder) != ".."; folder = path.Dir(folder) {
 		for _, r := range slices.Backward(f.rulesOf(folder)) {
@@ -71,21 +74,20 @@ func (f *filter) ignores(rel string, dir bool) bool {
 			break
 		}
 	}
-	if name := path.Base(rel); dir || f.onEnvFile == nil || name != ".env" && !strings.HasPrefix(name, ".env.") {
-		return false
+	name := path.Base(rel)
+	skip := f.skipEnvFiles && !dir && (name == ".env" || strings.HasPrefix(name, ".env."))
+	if skip && f.onEnvFile != nil {
+		f.onEnvFile(rel)
 	}
-	f.onEnvFile(rel)
-	return true
+	return skip
 }
 
 func (f *filter) rulesOf(folder string) []rule {
 	rules, ok := f.rules[folder]
 	if !ok {
 		var err error
-		if rules, err = readRules(filepath.Join(f.top, folder, ignoreFile)); f.err == nil {
-			f.err = err
-		}
-		f.rules[folder] = rules
+		rules, err = readRules(filepath.Join(f.top, folder, ignoreFile))
+		f.rules[folder], f.err = rules, cmp.Or(f.err, err)
 	}
 	return rules
 }
@@ -101,7 +103,7 @@ func readRules(file string) ([]rule, error) {
 		return nil, err
 	}
 	var rules []rule
-	for i, line := range strings.Split(text(data), "\n") {
+	for i, line := range strings.Split(decodeText(string(data)), "\n") {
 		line = strings.TrimSuffix(line, "\r")
 		glob := strings.TrimRight(line, " ")
 		if strings.HasSuffix(glob, `\`) && glob != line {
@@ -113,7 +115,7 @@ func readRules(file string) ([]rule, error) {
 		var r rule
 		glob, r.keeps = strings.CutPrefix(glob, "!")
 		glob, r.onlyFolder = strings.CutSuffix(glob, "/")
-		// For Git this means what is inside the folder, and for doublestar the folder too.
+		// In Git, DIR/** matches only what is inside DIR. In doublestar it would match DIR too.
 		if strings.HasSuffix(glob, "/**") {
 			glob += "/*"
 		}
@@ -122,15 +124,16 @@ func readRules(file string) ([]rule, error) {
 		}
 		r.glob = quoteBraces.Replace(strings.TrimPrefix(glob, "/"))
 		if !doublestar.ValidatePattern(r.glob) {
-			return nil, problem.Errorf(fnfleetv1.ReasonSourceInvalid, `%s:%d: %q is not a pattern; close each [, and put \ before one that is part of a name`, file, i+1, line)
+			return nil, problem.Errorf(errInvalid, "%s:%d: %q is not a pattern", file, i+1, line).
+				WithFix(`close each [, and put \ before one that is part of a name`)
 		}
 		rules = append(rules, r)
 	}
 	return rules, nil
 }
 
-// text decodes a file that a person saved.
-func text(data []byte) string {
-	decoded, _ := krm.Text(data)
-	return string(decoded)
+// decodeText returns text as UTF-8 without a byte-order mark. Windows tools add a mark, and some write UTF-16.
+func decodeText(text string) string {
+	decoded, _, _ := transform.String(unicode.BOMOverride(transform.Nop), text) // bad input is replaced, not refused
+	return decoded
 }

@@ -34,7 +34,7 @@ func FuzzGitURL(f *testing.F) {
 			return
 		}
 		_, hasPassword := u.User.Password()
-		if hasPassword || u.Hostname() == "" || u.Scheme == "ssh" && strings.HasPrefix(u.Path, "-") || strings.ContainsAny(show(u), "\r\n") {
+		if hasPassword || u.Hostname() == "" || u.Scheme == "ssh" && strings.HasPrefix(u.Path, "-") || strings.ContainsAny(redact(u), "\r\n") {
 			t.Fatalf("it is taken as %#v", u)
 		}
 	})

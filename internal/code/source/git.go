@@ -22,13 +22,13 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp/capability"
 	"github.com/go-git/go-git/v5/storage/memory"
 
-	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
-// recentCommits is how far behind a ref its former commit is looked for, before the whole history is fetched.
+// recentCommits is the depth of the first fetch for a commit that its ref has moved on from. If the commit is not
+// among those, the whole history is fetched.
 const recentCommits = 16
 
 func lookGit(ctx context.Context, g *v1alpha1.GitSource, o Options) (Revision, error) {
@@ -65,7 +65,7 @@ func fetchGit(ctx context.Context, g *v1alpha1.GitSource, id string, o Options) 
 		return nil, err
 	}
 	commit, err := r.fetchCommit(ctx, plumbing.NewHash(id), false)
-	if errors.Is(err, errFurtherBack) {
+	if errors.Is(err, errNotRecent) {
 		commit, err = r.fetchCommit(ctx, plumbing.NewHash(id), true)
 	}
 	if err != nil {
@@ -78,7 +78,7 @@ func isCommitID(ref string) bool { return len(ref) == 40 && isHex(ref) }
 
 func isHex(s string) bool { return strings.Trim(s, "0123456789abcdefABCDEF") == "" }
 
-// baseDir has no slash at either end, and is "" for the top.
+// baseDir returns git.baseDir with no slash at either end, which is "" for the top of the repository.
 func baseDir(g *v1alpha1.GitSource) string { return path.Clean("/" + g.BaseDir)[1:] }
 
 // tip is where a ref points. For an annotated tag the object is the tag, which is what a server lets one ask for.
@@ -111,26 +111,26 @@ func (r *remote) missingRef(refs *packp.AdvRefs) error {
 	}
 	switch ref, some := r.git.Ref, strings.Join(names, ", "); {
 	case ref == "":
-		return problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s has no default branch", r.shown).WithFix("set git.ref to one such as: %s", some)
+		return problem.Errorf(errNotFound, "%s has no default branch", r.shown).WithFix("set git.ref to one such as: %s", some)
 	case len(ref) >= 7 && isHex(ref):
-		return problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s has no branch or tag %q", r.shown, ref).
+		return problem.Errorf(errNotFound, "%s has no branch or tag %q", r.shown, ref).
 			WithFix("for a commit, write all 40 digits of its id in git.ref")
 	default:
-		return problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s has no branch or tag %q", r.shown, ref).
+		return problem.Errorf(errNotFound, "%s has no branch or tag %q", r.shown, ref).
 			WithFix("push it, or set git.ref to one such as: %s", some)
 	}
 }
 
-var errFurtherBack = errors.New("the commit is not among the ref's recent ones")
+var errNotRecent = errors.New("the commit is not among the ref's recent ones")
 
-// fetchCommit asks for as little as the server allows. Unless thorough, it may give up with errFurtherBack.
-func (r *remote) fetchCommit(ctx context.Context, id plumbing.Hash, thorough bool) (*object.Commit, error) {
+// fetchCommit downloads as little as the server allows. Without fullHistory, it may fail with errNotRecent.
+func (r *remote) fetchCommit(ctx context.Context, id plumbing.Hash, fullHistory bool) (*object.Commit, error) {
 	session, refs, err := r.open(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = session.Close() }()
-	wants, depth := plan(refs, r.git.Ref, id, thorough)
+	wants, depth := planFetch(refs, r.git.Ref, id, fullHistory)
 	objects, err := r.download(ctx, session, refs.Capabilities, wants, depth)
 	if err == nil {
 		var commit *object.Commit
@@ -142,14 +142,14 @@ func (r *remote) fetchCommit(ctx context.Context, id plumbing.Hash, thorough boo
 	case !errors.Is(err, plumbing.ErrObjectNotFound):
 		return nil, err
 	case depth == recentCommits:
-		return nil, errFurtherBack
+		return nil, errNotRecent
 	}
-	return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s has no commit %s on any branch or tag", r.shown, id).
+	return nil, problem.Errorf(errNotFound, "%s has no commit %s on any branch or tag", r.shown, id).
 		WithFix("push it, or correct git.ref")
 }
 
-// plan chooses what to ask for to get a commit. A depth of 0 is the whole history.
-func plan(refs *packp.AdvRefs, ref string, id plumbing.Hash, thorough bool) (wants []plumbing.Hash, depth int) {
+// planFetch chooses what to ask for to get a commit. A depth of 0 is the whole history.
+func planFetch(refs *packp.AdvRefs, ref string, id plumbing.Hash, fullHistory bool) (wants []plumbing.Hash, depth int) {
 	if refs.Head != nil && *refs.Head == id || refs.Capabilities.Supports(capability.AllowReachableSHA1InWant) {
 		return []plumbing.Hash{id}, 1
 	}
@@ -163,7 +163,7 @@ func plan(refs *packp.AdvRefs, ref string, id plumbing.Hash, thorough bool) (wan
 		}
 	}
 	if moved, ok := findRef(refs, ref); ok {
-		if !thorough {
+		if !fullHistory {
 			return []plumbing.Hash{moved.object}, recentCommits
 		}
 		wants = append(wants, moved.object)
@@ -175,15 +175,15 @@ func plan(refs *packp.AdvRefs, ref string, id plumbing.Hash, thorough bool) (wan
 const objectCost = 512
 
 func unpackObjects(ctx context.Context, pack []byte) (*memory.Storage, error) {
-	if err := weigh(ctx, pack); err != nil {
+	if err := checkPackSize(ctx, pack); err != nil {
 		return nil, err
 	}
 	objects := memory.NewStorage()
 	return objects, packfile.UpdateObjectStorage(objects, bytes.NewReader(pack))
 }
 
-// weigh refuses a pack that would unpack too large, before any of it takes memory.
-func weigh(ctx context.Context, pack []byte) error {
+// checkPackSize refuses a pack that would unpack too large, before any of it takes memory.
+func checkPackSize(ctx context.Context, pack []byte) error {
 	scanner := packfile.NewScanner(bytes.NewReader(pack))
 	_, count, err := scanner.Header()
 	if err != nil {
@@ -209,7 +209,7 @@ func weigh(ctx context.Context, pack []byte) error {
 			continue
 		}
 		// A delta starts with the sizes of its base and of its result.
-		var start head
+		var start prefixWriter
 		if _, _, err := scanner.NextObject(&start); err != nil {
 			return err
 		}
@@ -232,13 +232,13 @@ func packCommit(commit *object.Commit, baseDir string) ([]byte, error) {
 		entry, err := tree.FindEntry(name)
 		switch {
 		case err != nil:
-			return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "commit %.12s has no folder %q (%s)", commit.Hash, baseDir, foldersBeside(tree, name)).
+			return nil, problem.Errorf(errNotFound, "commit %.12s has no folder %q (%s)", commit.Hash, baseDir, foldersBeside(tree, name)).
 				WithFix("correct git.baseDir or git.ref")
 		case entry.Mode == filemode.Submodule:
-			return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%q is a submodule, and those are not fetched", name).
+			return nil, problem.Errorf(errNotFound, "%q is a submodule, and those are not fetched", name).
 				WithFix("set git.url to its own repository")
 		case entry.Mode != filemode.Dir:
-			return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%q is a file or a link in commit %.12s", name, commit.Hash).
+			return nil, problem.Errorf(errNotFound, "%q is a file or a link in commit %.12s", name, commit.Hash).
 				WithFix("set git.baseDir to a folder")
 		}
 		if tree, err = tree.Tree(name); err != nil {
@@ -250,7 +250,7 @@ func packCommit(commit *object.Commit, baseDir string) ([]byte, error) {
 		return nil, err
 	}
 	if !hasFile(entries) {
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "commit %.12s has no files in %q", commit.Hash, "/"+baseDir).
+		return nil, problem.Errorf(errNotFound, "commit %.12s has no files in %q", commit.Hash, "/"+baseDir).
 			WithFix("correct git.baseDir or git.ref")
 	}
 	return bundle.Write(entries)
@@ -270,14 +270,14 @@ func foldersBeside(tree *object.Tree, name string) string {
 	return fmt.Sprintf("where %s would be, it has %s", name, strings.Join(folders, ", "))
 }
 
-// treeEntries gives a submodule as an empty folder, as git clone does.
+// treeEntries lists a tree. A submodule becomes an empty folder, as in git clone.
 func treeEntries(tree *object.Tree) (entries []bundle.Entry, err error) {
 	walker := object.NewTreeWalker(tree, true, nil)
 	defer walker.Close()
-	// One entry too many is enough for the bundle to be refused.
+	// The walk stops one entry over the limit, which is enough for bundle.Write to refuse it.
 	for len(entries) <= bundle.MaxEntries {
 		name, found, err := walker.Next()
-		// The walker also ends, with a name, at a folder that it cannot read.
+		// The walker also returns io.EOF for a folder that it cannot read, but then with that folder's name.
 		if errors.Is(err, io.EOF) && name == "" {
 			break
 		} else if err != nil {

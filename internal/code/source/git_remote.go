@@ -18,7 +18,6 @@ import (
 	githttp "github.com/go-git/go-git/v5/plumbing/transport/http"
 	"github.com/go-git/go-git/v5/storage/memory"
 
-	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
@@ -40,10 +39,10 @@ type session interface {
 type remote struct {
 	git    *v1alpha1.GitSource
 	url    *url.URL
-	shown  string
+	shown  string // the URL for messages, without credentials
 	secret map[string][]byte
-	// room is how much more the server may send in this session.
-	room int64
+	// budget is how many more bytes the server may send in this session.
+	budget int64
 }
 
 func newRemote(ctx context.Context, g *v1alpha1.GitSource, o Options) (*remote, error) {
@@ -51,7 +50,7 @@ func newRemote(ctx context.Context, g *v1alpha1.GitSource, o Options) (*remote, 
 	if err != nil {
 		return nil, err
 	}
-	r := &remote{git: g, url: u, shown: show(u)}
+	r := &remote{git: g, url: u, shown: redact(u)}
 	if scpLike.MatchString(g.URL) {
 		r.shown = u.Host + ":" + u.Path
 	}
@@ -64,19 +63,21 @@ func newRemote(ctx context.Context, g *v1alpha1.GitSource, o Options) (*remote, 
 	}
 	switch r.secret, err = read(ctx, g.Secret); {
 	case errors.Is(err, secrets.ErrNotFound):
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "%v", err).WithFix("create it, or correct git.secret")
+		return nil, problem.Errorf(errDenied, "%w", err).WithFix("create it, or correct git.secret")
 	case err != nil:
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceUnavailable, "cannot read the Secret %s of git.secret: %v", g.Secret, err)
+		return nil, problem.Errorf(errUnavailable, "cannot read the Secret %s of git.secret: %v", g.Secret, err)
 	}
 	return r, nil
 }
 
-// line returns a value of the Secret without the line end that echo and editors leave.
-func (r *remote) line(key string) string { return strings.TrimRight(text(r.secret[key]), "\r\n") }
+// secretValue returns a value of the Secret without the line end that echo and editors leave.
+func (r *remote) secretValue(key string) string {
+	return strings.TrimRight(decodeText(string(r.secret[key])), "\r\n")
+}
 
 // open starts a session and reads the refs.
 func (r *remote) open(ctx context.Context) (s session, refs *packp.AdvRefs, err error) {
-	r.room = maxDownload
+	r.budget = maxDownload
 	if r.url.Scheme == "ssh" {
 		s, err = r.dialSSH(ctx)
 	} else {
@@ -92,8 +93,10 @@ func (r *remote) open(ctx context.Context) (s session, refs *packp.AdvRefs, err 
 	return s, refs, nil
 }
 
-// download fetches a pack. If the server has not got what is wanted, the error is [plumbing.ErrObjectNotFound].
-func (r *remote) download(ctx context.Context, s session, offered *capability.List, wants []plumbing.Hash, depth int) (*memory.Storage, error) {
+// download fetches a pack. If the server lacks a wanted object, the error is [plumbing.ErrObjectNotFound].
+func (r *remote) download(
+	ctx context.Context, s session, offered *capability.List, wants []plumbing.Hash, depth int,
+) (*memory.Storage, error) {
 	if len(wants) == 0 {
 		return nil, plumbing.ErrObjectNotFound
 	}
@@ -107,11 +110,9 @@ func (r *remote) download(ctx context.Context, s session, offered *capability.Li
 		_ = request.Capabilities.Set(capability.NoProgress)
 	}
 	response, err := s.UploadPack(ctx, request)
-	if err != nil {
-		// The protocol has no code for this, only Git's words.
-		if strings.Contains(err.Error(), "not our ref") {
-			return nil, plumbing.ErrObjectNotFound
-		}
+	if err = gitErrorTexts.translate(err); errors.Is(err, plumbing.ErrObjectNotFound) {
+		return nil, err
+	} else if err != nil {
 		return nil, r.explain(ctx, err)
 	}
 	defer func() { _ = response.Close() }()
@@ -131,15 +132,15 @@ func (r *remote) download(ctx context.Context, s session, offered *capability.Li
 	return objects, nil
 }
 
-// metered is a stream from the server that uses up the session's room.
-type metered struct {
+// limitedStream reads from the server, and fails once the session's budget is spent.
+type limitedStream struct {
 	io.ReadCloser
-	room *int64
+	budget *int64
 }
 
-func (m metered) Read(p []byte) (int, error) {
+func (m limitedStream) Read(p []byte) (int, error) {
 	n, err := m.ReadCloser.Read(p)
-	if *m.room -= int64(n); *m.room < 0 {
+	if *m.budget -= int64(n); *m.budget < 0 {
 		return 0, bundle.ErrTooLarge
 	}
 	return n, err
@@ -152,19 +153,19 @@ func init() {
 }
 
 func (r *remote) dialHTTP() (session, error) {
-	// The endpoint has no user, which may be a token, so no error of go-git's can quote one.
+	// The URL's user may be a token. It is left out of the endpoint, so that go-git's errors cannot quote it.
 	endpoint, err := transport.NewEndpoint(strings.TrimSuffix(r.shown, "/"))
 	if err != nil {
 		return nil, err
 	}
 	var auth transport.AuthMethod
-	user, password := cmp.Or(r.line("username"), r.url.User.Username()), r.line("password")
+	user, password := cmp.Or(r.secretValue("username"), r.url.User.Username()), r.secretValue("password")
 	switch {
 	case r.git.Secret != "" && password == "":
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "the Secret %s has no password", r.git.Secret).
+		return nil, problem.Errorf(errDenied, "the Secret %s has no password", r.git.Secret).
 			WithFix("for HTTP give it the keys username and password, which may be a token, and for a private key use an SSH URL")
 	case r.git.Secret != "" && user == "":
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "the Secret %s has no username", r.git.Secret).
+		return nil, problem.Errorf(errDenied, "the Secret %s has no username", r.git.Secret).
 			WithFix("add that key beside password")
 	case user != "":
 		auth = &githttp.BasicAuth{Username: user, Password: password}
@@ -172,7 +173,7 @@ func (r *remote) dialHTTP() (session, error) {
 	return githttp.NewClient(&http.Client{Transport: gitTransport{r}}).NewUploadPackSession(endpoint, auth)
 }
 
-// gitTransport meters answers, and refuses those that are not from Git.
+// gitTransport counts responses against the budget, and refuses those that do not come from a Git server.
 type gitTransport struct{ *remote }
 
 func (t gitTransport) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -181,12 +182,14 @@ func (t gitTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	kind := response.Header.Get("Content-Type")
-	if response.StatusCode < http.StatusMultipleChoices && request.Method == http.MethodGet && !strings.HasPrefix(kind, "application/x-git-") {
+	fromGit := strings.HasPrefix(kind, "application/x-git-")
+	if response.StatusCode < http.StatusMultipleChoices && request.Method == http.MethodGet && !fromGit {
 		_ = response.Body.Close()
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s answered with %.60q, as a web or sign-in page would, and not as a Git server", t.shown, kind).
+		return nil, problem.Errorf(errNotFound, "%s answered with %.60q, as a web or sign-in page would, and not as a Git server",
+			t.shown, kind).
 			WithFix("use the URL that git clone takes, and check git.secret")
 	}
-	response.Body = metered{response.Body, &t.room}
+	response.Body = limitedStream{response.Body, &t.budget}
 	return response, nil
 }
 
@@ -200,15 +203,18 @@ func parseGitURL(address string) (*url.URL, error) {
 		u, err = &url.URL{Scheme: "ssh", User: url.User(parts[1]), Host: parts[2], Path: parts[3]}, nil
 	}
 	if err != nil || u.Scheme != "https" && u.Scheme != "http" && u.Scheme != "ssh" || u.Hostname() == "" {
-		return nil, errors.New("write a URL that starts with https://, http:// or ssh://, or is USER@HOST:PATH; for a folder beside the definition, use path")
+		return nil, errors.New("write a URL that starts with https://, http:// or ssh://, or is USER@HOST:PATH; " +
+			"for a folder beside the definition, use path")
 	}
 	// A password with a slash in it parses as a port and a path.
 	if _, ok := u.User.Password(); ok || u.Port() != "" && u.User == nil && strings.Contains(u.Path, "@") {
-		return nil, errors.New("a password here would show wherever the function does; put username and password in a Secret, and name it in git.secret")
+		return nil, errors.New("a password here would show wherever the function does; " +
+			"put username and password in a Secret, and name it in git.secret")
 	}
 	switch {
 	case u.RawQuery != "" || u.Fragment != "":
-		return nil, errors.New("remove the part from ? or #; a branch goes in git.ref, a folder in git.baseDir and a token in the Secret of git.secret")
+		return nil, errors.New("remove the part from ? or #; " +
+			"a branch goes in git.ref, a folder in git.baseDir and a token in the Secret of git.secret")
 	case u.Scheme == "ssh" && (u.Path == "" || u.Path[0] == '-'):
 		return nil, errors.New("write the repository's path after the host, as in ssh://git@example.com/team/functions.git")
 	}

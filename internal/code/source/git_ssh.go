@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"strings"
@@ -14,19 +15,18 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp"
 	"golang.org/x/crypto/ssh"
 
-	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
-// sshSession stands in for go-git's, which reads the machine's SSH settings and has no way to end a handshake.
+// sshSession replaces go-git's SSH transport, which reads the machine's SSH settings and cannot cancel a handshake.
 type sshSession struct {
-	remote  *remote
-	command *ssh.Session
-	in      io.Writer
-	out     io.ReadCloser
-	stderr  head
-	asked   bool
-	hangUp  func()
+	remote     *remote
+	command    *ssh.Session
+	in         io.Writer
+	out        io.ReadCloser
+	stderr     prefixWriter
+	asked      bool // whether a pack was requested
+	disconnect func()
 }
 
 func (r *remote) dialSSH(ctx context.Context) (_ session, err error) {
@@ -45,10 +45,10 @@ func (r *remote) dialSSH(ctx context.Context) (_ session, err error) {
 	}
 	// Closing the connection ends whatever waits on it.
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	s := &sshSession{remote: r, hangUp: func() { stop(); _ = conn.Close() }}
+	s := &sshSession{remote: r, disconnect: func() { stop(); _ = conn.Close() }}
 	defer func() {
 		if err != nil {
-			s.hangUp()
+			s.disconnect()
 		}
 	}()
 
@@ -59,12 +59,11 @@ func (r *remote) dialSSH(ctx context.Context) (_ session, err error) {
 		HostKeyCallback:   trust.verify,
 		HostKeyAlgorithms: trust.algorithms(),
 	})
-	if err != nil {
-		// The library has no value for this error.
-		if strings.Contains(err.Error(), "unable to authenticate") {
-			return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "%s refused the key in the Secret %s (%s) for the user %s", r.shown, r.git.Secret, ssh.FingerprintSHA256(key.PublicKey()), user).
-				WithFix("add its public key to the repository as a deploy key, or correct the user in git.url")
-		}
+	if errors.Is(sshErrorTexts.translate(err), errKeyRefused) {
+		return nil, problem.Errorf(errDenied, "%s refused the key in the Secret %s (%s) for the user %s",
+			r.shown, r.git.Secret, ssh.FingerprintSHA256(key.PublicKey()), user).
+			WithFix("add its public key to the repository as a deploy key, or correct the user in git.url")
+	} else if err != nil {
 		return nil, err
 	}
 	return s, s.start(ssh.NewClient(client, channels, requests))
@@ -73,28 +72,28 @@ func (r *remote) dialSSH(ctx context.Context) (_ session, err error) {
 func (r *remote) privateKey() (ssh.Signer, error) {
 	name := r.git.Secret
 	if name == "" {
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "%s needs a private key", r.shown).
+		return nil, problem.Errorf(errDenied, "%s needs a private key", r.shown).
 			WithFix("put it in a Secret as ssh-privatekey, and name that in git.secret")
 	}
-	pem := []byte(strings.TrimSpace(cmp.Or(r.line("ssh-privatekey"), r.line("key"))))
+	pem := []byte(strings.TrimSpace(cmp.Or(r.secretValue("ssh-privatekey"), r.secretValue("key"))))
 	if len(pem) == 0 {
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "the Secret %s has neither ssh-privatekey nor key", name).
+		return nil, problem.Errorf(errDenied, "the Secret %s has neither ssh-privatekey nor key", name).
 			WithFix("add the private key, or for a password use an HTTPS URL")
 	}
 	key, err := ssh.ParsePrivateKey(pem)
 	if _, encrypted := errors.AsType[*ssh.PassphraseMissingError](err); encrypted {
-		if r.line("password") == "" {
-			return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "the private key in the Secret %s is encrypted", name).
+		if r.secretValue("password") == "" {
+			return nil, problem.Errorf(errDenied, "the private key in the Secret %s is encrypted", name).
 				WithFix("add its passphrase as password")
 		}
-		key, err = ssh.ParsePrivateKeyWithPassphrase(pem, []byte(r.line("password")))
+		key, err = ssh.ParsePrivateKeyWithPassphrase(pem, []byte(r.secretValue("password")))
 	}
 	switch {
 	case errors.Is(err, x509.IncorrectPasswordError):
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "the password in the Secret %s does not decrypt its private key", name).
+		return nil, problem.Errorf(errDenied, "the password in the Secret %s does not decrypt its private key", name).
 			WithFix("correct it")
 	case err != nil:
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "cannot read the private key in the Secret %s (%v)", name, err).
+		return nil, problem.Errorf(errDenied, "cannot read the private key in the Secret %s (%v)", name, err).
 			WithFix("give the file that ssh-keygen wrote, with its line breaks, and not the .pub")
 	}
 	return key, nil
@@ -107,7 +106,7 @@ func (r *remote) knownHosts() (knownHosts, error) {
 	}
 	more, err := parseKnownHosts(string(r.secret["known_hosts"]))
 	if err != nil {
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceDenied, "known_hosts in the Secret %s: %v", r.git.Secret, err)
+		return nil, problem.From(fmt.Errorf("known_hosts in the Secret %s: %w", r.git.Secret, err))
 	}
 	return append(own, more...), nil
 }
@@ -123,7 +122,7 @@ func (s *sshSession) start(client *ssh.Client) (err error) {
 	if err != nil {
 		return err
 	}
-	s.out, s.command.Stderr = metered{io.NopCloser(out), &s.remote.room}, &s.stderr
+	s.out, s.command.Stderr = limitedStream{io.NopCloser(out), &s.remote.budget}, &s.stderr
 	repository := s.remote.url.Path
 	// Git writes a path in a home folder as ssh://HOST/~USER/PATH.
 	if strings.HasPrefix(repository, "/~") {
@@ -151,7 +150,8 @@ func (s *sshSession) AdvertisedReferencesContext(context.Context) (*packp.AdvRef
 
 // refused passes on the server's words, which alone tell a missing repository from a forbidden one.
 func (s *sshSession) refused(words string) error {
-	return problem.Errorf(fnfleetv1.ReasonSourceNotFound, "there is no repository %s that this key may read (the server says %.300q)", s.remote.shown, strings.Join(strings.Fields(words), " ")).
+	words = strings.Join(strings.Fields(words), " ")
+	return problem.Errorf(errNotFound, "there is no repository %s that this key may read (the server says %.300q)", s.remote.shown, words).
 		WithFix("check git.url and the key's access")
 }
 
@@ -172,15 +172,15 @@ func (s *sshSession) Close() error {
 	if !s.asked {
 		_, _ = s.in.Write(pktline.FlushPkt)
 	}
-	s.hangUp()
+	s.disconnect()
 	return nil
 }
 
-// head keeps the start of what is written to it.
-type head struct{ text bytes.Buffer }
+// prefixWriter keeps the start of what is written to it, and discards the rest.
+type prefixWriter struct{ text bytes.Buffer }
 
-func (h *head) Write(p []byte) (int, error) {
+func (w *prefixWriter) Write(p []byte) (int, error) {
 	const most = 1024
-	h.text.Write(p[:min(len(p), most-h.text.Len())])
+	w.text.Write(p[:min(len(p), most-w.text.Len())])
 	return len(p), nil
 }

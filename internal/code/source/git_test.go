@@ -198,7 +198,7 @@ func encode(key crypto.PrivateKey, passphrase string) string {
 	return string(pem.EncodeToMemory(testkit.Must(ssh.MarshalPrivateKeyWithPassphrase(key, "", []byte(passphrase)))))
 }
 
-func TestASilentGitServerIsLeft(t *testing.T) {
+func TestASilentGitServerTimesOut(t *testing.T) {
 	t.Parallel()
 	o := secret(files{"username": "ada", "password": hidden, "key": encode(newKey(), "")})
 	for _, scheme := range []string{"http", "ssh"} {

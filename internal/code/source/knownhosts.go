@@ -5,7 +5,6 @@ import (
 	"crypto/hmac"
 	"crypto/sha1" //nolint:gosec // the format hashes names with it
 	"encoding/base64"
-	"fmt"
 	"net"
 	"path"
 	"slices"
@@ -14,7 +13,6 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 
-	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
@@ -23,7 +21,11 @@ const (
 	markerRevoked   = "@revoked"
 )
 
-// knownHosts is a known_hosts file. The knownhosts package reads those from disk only.
+// knownHosts is a parsed known_hosts file.
+//
+// skeema/knownhosts and x/crypto's knownhosts are not used because they read only from disk, and on Kubernetes the roles
+// have no writable folder. They also fail 3 cases of this package's tests: a host name in another case, a wildcard for
+// the port, and a malformed line, which they skip silently even if it was meant to revoke a key.
 type knownHosts []knownHost
 
 type knownHost struct {
@@ -33,7 +35,7 @@ type knownHost struct {
 
 // parseKnownHosts quotes nothing in its error, as a private key may have been put here by mistake.
 func parseKnownHosts(file string) (known knownHosts, err error) {
-	for i, line := range strings.Split(text([]byte(file)), "\n") {
+	for i, line := range strings.Split(decodeText(file), "\n") {
 		fields := strings.Fields(line)
 		if len(fields) == 0 || fields[0][0] == '#' {
 			continue
@@ -48,7 +50,7 @@ func parseKnownHosts(file string) (known knownHosts, err error) {
 			host.key, err = ssh.ParsePublicKey(wire)
 		}
 		if len(fields) < 3 || err != nil {
-			return nil, fmt.Errorf("line %d is not HOST TYPE KEY; write what ssh-keyscan prints for the server", i+1)
+			return nil, problem.Errorf(errDenied, "line %d is not HOST TYPE KEY", i+1).WithFix("write what ssh-keyscan prints for the server")
 		}
 		known = append(known, host)
 	}
@@ -57,8 +59,8 @@ func parseKnownHosts(file string) (known knownHosts, err error) {
 
 var quoteBrackets = strings.NewReplacer(`[`, `\[`, `]`, `\]`)
 
-// names reports whether the line is for a host, written as HOST or [HOST]:PORT in lower case.
-func (h knownHost) names(host string) (named bool) {
+// matches reports whether the line is for a host, written as HOST or [HOST]:PORT in lower case.
+func (h knownHost) matches(host string) (named bool) {
 	if hashed, ok := strings.CutPrefix(h.hosts, "|1|"); ok {
 		encodedSalt, sum, _ := strings.Cut(hashed, "|")
 		salt, _ := base64.StdEncoding.DecodeString(encodedSalt)
@@ -90,7 +92,7 @@ func (known knownHosts) of(address string) hostTrust {
 		switch {
 		case h.marker == markerRevoked:
 			t.revoked = append(t.revoked, h.key)
-		case !h.names(t.host):
+		case !h.matches(t.host):
 		case h.marker == markerAuthority:
 			t.authorities = append(t.authorities, h.key)
 		default:
@@ -100,8 +102,8 @@ func (known knownHosts) of(address string) hostTrust {
 	return t
 }
 
-// algorithms puts first the kinds of key that are known, as a server with several shows only one. The others
-// follow so that an unknown key can be reported.
+// algorithms lists the host key algorithms to ask for. Those of the known keys come first, because a server with several
+// keys shows only one. The others follow, so that the error for an unknown key can give its fingerprint.
 func (t hostTrust) algorithms() (algorithms []string) {
 	if len(t.authorities) > 0 {
 		algorithms = []string{
@@ -128,26 +130,26 @@ func (t hostTrust) verify(address string, remote net.Addr, key ssh.PublicKey) er
 	certified := false
 	if certificate, ok := key.(*ssh.Certificate); ok {
 		checker := ssh.CertChecker{IsHostAuthority: func(authority ssh.PublicKey, _ string) bool {
-			return holds(t.authorities, authority) && !holds(t.revoked, authority)
+			return hasKey(t.authorities, authority) && !hasKey(t.revoked, authority)
 		}}
 		certified, key = checker.CheckHostKey(address, remote, certificate) == nil, certificate.Key
 	}
 	fingerprint := ssh.FingerprintSHA256(key)
 	line := t.host + " " + strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key)))
 	switch {
-	case holds(t.revoked, key):
-		return problem.Errorf(fnfleetv1.ReasonSourceDenied, "the host key of %s (%s) is marked @revoked", t.host, fingerprint).
+	case hasKey(t.revoked, key):
+		return problem.Errorf(errDenied, "the host key of %s (%s) is marked @revoked", t.host, fingerprint).
 			WithFix("give the server a new key")
-	case certified || holds(t.keys, key):
+	case certified || hasKey(t.keys, key):
 		return nil
 	case len(t.keys)+len(t.authorities) > 0:
-		return problem.Errorf(fnfleetv1.ReasonSourceDenied, "the host key of %s has changed to %s, so this may be another server", t.host, fingerprint).
+		return problem.Errorf(errDenied, "the host key of %s has changed to %s, so this may be another server", t.host, fingerprint).
 			WithFix("if its owner confirms that fingerprint, replace its line in git.knownHosts or the Secret's known_hosts with: %s", line)
 	}
-	return problem.Errorf(fnfleetv1.ReasonSourceDenied, "the host key of %s (%s) is unknown", t.host, fingerprint).
+	return problem.Errorf(errDenied, "the host key of %s (%s) is unknown", t.host, fingerprint).
 		WithFix("if that is the fingerprint that its owner publishes, add this line to git.knownHosts or the Secret's known_hosts: %s", line)
 }
 
-func holds(keys []ssh.PublicKey, key ssh.PublicKey) bool {
+func hasKey(keys []ssh.PublicKey, key ssh.PublicKey) bool {
 	return slices.ContainsFunc(keys, func(k ssh.PublicKey) bool { return bytes.Equal(k.Marshal(), key.Marshal()) })
 }

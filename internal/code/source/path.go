@@ -14,7 +14,6 @@ import (
 	"strconv"
 	"strings"
 
-	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
@@ -22,7 +21,7 @@ import (
 
 // selection is what a Path source takes: one file, which may be an archive, or else the entries of a folder.
 type selection struct {
-	// file is the one file's own name.
+	// file is the name of the one file, or "" for a folder.
 	file    string
 	entries []bundle.Entry
 }
@@ -46,7 +45,7 @@ func fetchPath(ctx context.Context, s *v1alpha1.Source, id string, o Options) ([
 	}
 	now, err := lookPath(ctx, s, o)
 	if err == nil && now != id {
-		err = problem.Errorf(fnfleetv1.ReasonSourceUnavailable, "%s changed while it was read", s.Path).WithFix("try again")
+		err = problem.Errorf(errUnavailable, "%s changed while it was read", s.Path).WithFix("try again")
 	}
 	return packed, err
 }
@@ -69,7 +68,7 @@ func packPath(s *v1alpha1.Source, o Options) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !opens(taken.file, data, s.KeepArchive) {
+	if !shouldUnpack(taken.file, data, s.KeepArchive) {
 		single := memoryFile(o.loneName(taken.file), data)
 		single.Mode |= file.Mode.Perm()
 		return bundle.Write([]bundle.Entry{single})
@@ -81,32 +80,28 @@ func selectPath(s *v1alpha1.Source, o Options) (taken selection, err error) {
 	info, err := os.Stat(s.Path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return taken, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "there is no file or folder %s", s.Path).WithFix("correct source.path")
+		return taken, problem.Errorf(errNotFound, "there is no file or folder %s", s.Path).WithFix("correct source.path")
 	case err != nil:
 		return taken, err
 	case !info.IsDir() && len(s.Include)+len(s.Exclude) > 0:
-		return taken, problem.Errorf(fnfleetv1.ReasonSourceInvalid, "%s is a file, and include and exclude choose from a folder", s.Path).
+		return taken, problem.Errorf(errInvalid, "%s is a file, and include and exclude choose from a folder", s.Path).
 			WithFix("remove them")
 	case !info.IsDir():
 		return selectFile(s.Path)
 	}
 
-	leave := &filter{top: s.Path, exclude: s.Exclude, extra: o.Skip, rules: map[string][]rule{}}
+	omit := &filter{top: s.Path, exclude: s.Exclude, extra: o.Skip, rules: map[string][]rule{}}
 	if len(s.Include) > 0 {
-		taken, err = selectIncluded(s, leave)
+		taken, err = selectIncluded(s, omit)
 	} else {
-		leave.onEnvFile = func(rel string) {
-			if o.OnEnvFile != nil {
-				o.OnEnvFile(rel)
-			}
-		}
-		taken.entries, err = bundle.List(s.Path, leave.skip)
+		omit.skipEnvFiles, omit.onEnvFile = true, o.OnEnvFile
+		taken.entries, err = bundle.List(s.Path, omit.skip)
 	}
-	if err := cmp.Or(leave.err, err); err != nil {
+	if err := cmp.Or(omit.err, err); err != nil {
 		return taken, err
 	}
 	if !hasFile(taken.entries) {
-		return taken, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "%s has no files to take", s.Path).
+		return taken, problem.Errorf(errNotFound, "%s has no files to take", s.Path).
 			WithFix("check source.path, and what include, exclude and %s leave", ignoreFile)
 	}
 	return taken, nil
@@ -120,9 +115,10 @@ func selectFile(file string) (selection, error) {
 	return selection{file: filepath.Base(file), entries: entries}, err
 }
 
-// selectIncluded takes each match under the last part of its name. If all that matches is one file, that is the source.
-func selectIncluded(s *v1alpha1.Source, leave *filter) (taken selection, err error) {
-	matches, err := match(s, leave)
+// selectIncluded puts each match of Include at the top of the bundle, under its base name. If the only match is a
+// file, the source is that single file.
+func selectIncluded(s *v1alpha1.Source, omit *filter) (taken selection, err error) {
+	matches, err := matchIncludes(s, omit)
 	if err != nil {
 		return taken, err
 	}
@@ -135,7 +131,7 @@ func selectIncluded(s *v1alpha1.Source, leave *filter) (taken selection, err err
 		file := filepath.Join(top, rel)
 		name := filepath.Base(file)
 		if other, ok := owners[name]; ok {
-			return taken, problem.Errorf(fnfleetv1.ReasonSourceInvalid, "include matches %s and %s, which would both be named %s", other, rel, name).
+			return taken, problem.Errorf(errInvalid, "include matches %s and %s, which would both be named %s", other, rel, name).
 				WithFix("include their folders, or exclude one")
 		}
 		owners[name] = rel
@@ -153,7 +149,7 @@ func selectIncluded(s *v1alpha1.Source, leave *filter) (taken selection, err err
 		if !info.IsDir() && len(matches) == 1 {
 			return selectFile(file)
 		}
-		entries, err := bundle.List(file, func(inner string, dir bool) bool { return leave.skip(path.Join(rel, inner), dir) })
+		entries, err := bundle.List(file, func(inner string, dir bool) bool { return omit.skip(path.Join(rel, inner), dir) })
 		if err != nil {
 			return taken, err
 		}
@@ -174,8 +170,8 @@ func selectIncluded(s *v1alpha1.Source, leave *filter) (taken selection, err err
 
 var quoteGlob = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
 
-// match returns the paths, relative to Path, that Include matches and nothing leaves out.
-func match(s *v1alpha1.Source, leave *filter) ([]string, error) {
+// matchIncludes returns the paths, relative to Path, that Include matches and the filter does not skip.
+func matchIncludes(s *v1alpha1.Source, omit *filter) ([]string, error) {
 	var matches []string
 	for _, pattern := range s.Include {
 		files, err := filepath.Glob(filepath.Join(quoteGlob.Replace(s.Path), pattern))
@@ -191,13 +187,13 @@ func match(s *v1alpha1.Source, leave *filter) ([]string, error) {
 			if err != nil {
 				return nil, err
 			}
-			if rel = filepath.ToSlash(rel); !leave.skipWithParents(rel, info.IsDir()) {
+			if rel = filepath.ToSlash(rel); !omit.skipWithParents(rel, info.IsDir()) {
 				matches = append(matches, rel)
 			}
 		}
 	}
 	if len(matches) == 0 {
-		return nil, problem.Errorf(fnfleetv1.ReasonSourceNotFound, "include %q matches nothing in %s that exclude and %s leave", s.Include, s.Path, ignoreFile).
+		return nil, problem.Errorf(errNotFound, "include %q matches nothing in %s that exclude and %s leave", s.Include, s.Path, ignoreFile).
 			WithFix("correct the patterns, or make the files first")
 	}
 	slices.Sort(matches)

@@ -124,7 +124,7 @@ func fromWindows(text string) []string {
 	return []string{text, "\ufeff" + text, testkit.Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text))}
 }
 
-func TestFilesOfVariablesStayWithTheirAuthor(t *testing.T) {
+func TestEnvFilesAreLeftOut(t *testing.T) {
 	content := files{"a": "", ".env": "secret", "lib/.env.local": "secret", ".envrc": "", ".env.d/b": ""}
 	left := map[string]bool{}
 	noting := source.Options{OnEnvFile: func(rel string) { left[rel] = true }}

@@ -1,7 +1,8 @@
-// Package source turns the place where a function's code is kept into a bundle.
+// Package source fetches a function's code from where its author keeps it (inline text, a path, an archive or Git) and
+// turns it into a bundle. [Look] is the cheap poll that names the current revision, and [Fetch] gets that revision.
+// The package keeps no state and writes nothing to disk: building and storing a bundle are up to its callers.
 //
-// [Look] is the cheap poll that names the current revision, and [Fetch] gets that revision. Neither keeps state
-// or writes to disk. Each fails with an [problem.Error], unless its context was cancelled.
+// Look and Fetch fail with a [problem.Error], unless their context was cancelled.
 package source
 
 import (
@@ -16,14 +17,13 @@ import (
 	"strings"
 	"time"
 
-	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/bundle"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/secrets"
 )
 
-// These end a wait for a server that has gone silent, whatever the caller's context allows.
+// These timeouts end the wait for a silent server, however long the caller's context lasts.
 const (
 	lookTimeout  = time.Minute
 	fetchTimeout = 10 * time.Minute
@@ -33,8 +33,8 @@ const (
 type Options struct {
 	// Secrets reads the Secret that a Git source names.
 	Secrets secrets.Reader
-	// Lone returns the name that a single file gets in the bundle, given its own, which may be "". With
-	// [bundle.Lone] it is nameless. If Lone is nil, a file keeps its name.
+	// Lone names the file of a source that is a single file. It gets the file's own name, which may be "", and may
+	// return [bundle.Lone] for no name. If Lone is nil, the file keeps its name.
 	Lone func(name string) string
 	// Skip leaves out paths inside a Path folder. It may be nil.
 	Skip func(rel string, dir bool) bool
@@ -60,7 +60,7 @@ type Revision struct {
 	Commit string
 }
 
-// Look returns the current revision. Only a Git branch or tag takes a call to a server.
+// Look returns the current revision. It calls a server only for a Git branch or tag.
 func Look(ctx context.Context, s *v1alpha1.Source, o Options) (rev Revision, err error) {
 	if err := check(s); err != nil {
 		return Revision{}, err
@@ -86,8 +86,8 @@ func Look(ctx context.Context, s *v1alpha1.Source, o Options) (rev Revision, err
 }
 
 // Fetch returns the bundle of a revision, or of the current one if rev is zero. For Git that is the revision's
-// commit, wherever the ref is by now. A Path keeps no past, so it is unavailable if it changed since [Look].
-// The caller fetches an Upload itself.
+// commit, wherever the ref is by now. A Path has no history, so Fetch fails if it has changed since [Look].
+// An Upload is already in the artifact store, and the caller reads it from there.
 func Fetch(ctx context.Context, s *v1alpha1.Source, rev Revision, o Options) (packed []byte, err error) {
 	if err := check(s); err != nil {
 		return nil, err
@@ -102,7 +102,7 @@ func Fetch(ctx context.Context, s *v1alpha1.Source, rev Revision, o Options) (pa
 	case s.Archive != nil:
 		packed, err = fetchArchive(ctx, s, o)
 	case s.Upload != "":
-		err = problem.Errorf(fnfleetv1.ReasonSourceInvalid, "an upload is read from the fleet that took it")
+		err = problem.Errorf(errInvalid, "an upload is read from the fleet that took it")
 	default:
 		packed, err = bundle.Write(inlineEntries(s.Inline, o))
 	}
@@ -114,7 +114,7 @@ func Fetch(ctx context.Context, s *v1alpha1.Source, rev Revision, o Options) (pa
 
 func check(s *v1alpha1.Source) error {
 	if field, wrong := Validate(s); wrong != "" {
-		return problem.Errorf(fnfleetv1.ReasonSourceInvalid, "%s: %s", strings.TrimSuffix("source."+field, "."), wrong)
+		return problem.Errorf(errInvalid, "%s: %s", strings.TrimSuffix("source."+field, "."), wrong)
 	}
 	return nil
 }
@@ -153,7 +153,7 @@ func hasFile(entries []bundle.Entry) bool {
 	return slices.ContainsFunc(entries, func(e bundle.Entry) bool { return e.Mode.IsRegular() })
 }
 
-// digestEntries covers what a bundle would keep, without the cost of compressing it.
+// digestEntries hashes all that a bundle of entries would hold, without the cost of compressing it.
 func digestEntries(ctx context.Context, entries []bundle.Entry) (string, error) {
 	entries, err := bundle.Arrange(entries)
 	if err != nil {

@@ -159,7 +159,7 @@ func TestValidate(t *testing.T) {
 	const repo = "https://example.com/f.git"
 	for _, tc := range []struct {
 		source         S
-		field, problem string
+		field, message string
 	}{
 		{S{Git: &G{URL: "git@example.com:team/f.git", Ref: "release/1.0", BaseDir: "/a/", Secret: "git"}}, "", ""},
 		{S{Git: &G{URL: "ssh://git@[::1]:2222/f.git", Ref: "refs/pull/1/head"}}, "", ""},
@@ -195,9 +195,10 @@ func TestValidate(t *testing.T) {
 		{S{Git: &G{URL: repo, KnownHosts: "# keys\n" + hidden}}, "git.knownHosts", "line 2"},
 		{S{Git: &G{URL: repo, Interval: &metav1.Duration{Duration: time.Millisecond}}}, "git.interval", "100ms"},
 	} {
-		field, problem := source.Validate(&tc.source)
-		if field != tc.field || !strings.Contains(problem, tc.problem) || (problem == "") != (tc.problem == "") || strings.Contains(problem, hidden) {
-			t.Errorf("got %s: %s, want %s: %s", field, problem, tc.field, tc.problem)
+		field, message := source.Validate(&tc.source)
+		if field != tc.field || !strings.Contains(message, tc.message) || (message == "") != (tc.message == "") ||
+			strings.Contains(message, hidden) {
+			t.Errorf("got %s: %s, want %s: %s", field, message, tc.field, tc.message)
 		}
 	}
 }

@@ -27,20 +27,20 @@ var (
 	secretName = regexp.MustCompile(`^[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?$`)
 )
 
-// Validate returns the first problem that shows without fetching, or "". The field is a path inside the source,
-// such as "git.url", and is "" if the problem is with the whole. No problem quotes a URL.
-func Validate(s *v1alpha1.Source) (field, problem string) {
+// Validate describes the first mistake that shows without fetching, or returns an empty message. The field is a path
+// inside the source, such as "git.url", or "" for the whole. No message quotes a URL, which may hold a credential.
+func Validate(s *v1alpha1.Source) (field, message string) {
 	switch kinds := kindsOf(s); {
 	case len(kinds) == 0:
 		return "", "set one of inline, path, upload, archive and git"
 	case len(kinds) > 1:
 		return "", "set only one of " + strings.Join(kinds, " and ")
 	}
-	if field, problem := validatePatterns("include", s.Include, s); problem != "" {
-		return field, problem
+	if field, message := validatePatterns("include", s.Include, s); message != "" {
+		return field, message
 	}
-	if field, problem := validatePatterns("exclude", s.Exclude, s); problem != "" {
-		return field, problem
+	if field, message := validatePatterns("exclude", s.Exclude, s); message != "" {
+		return field, message
 	}
 	switch {
 	case s.Git != nil:
@@ -66,7 +66,7 @@ func kindsOf(s *v1alpha1.Source) (kinds []string) {
 	return kinds
 }
 
-func validatePatterns(name string, patterns []string, s *v1alpha1.Source) (field, problem string) {
+func validatePatterns(name string, patterns []string, s *v1alpha1.Source) (field, message string) {
 	if len(patterns) > 0 && s.Path == "" {
 		return name, "this chooses files in path; set path or remove it"
 	}
@@ -82,7 +82,7 @@ func validatePatterns(name string, patterns []string, s *v1alpha1.Source) (field
 	return "", ""
 }
 
-func validateInline(files map[string]string) (field, problem string) {
+func validateInline(files map[string]string) (field, message string) {
 	var entries []bundle.Entry
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if strings.Contains(name, `\`) {
@@ -96,7 +96,7 @@ func validateInline(files map[string]string) (field, problem string) {
 	return "", ""
 }
 
-func validateArchive(a *v1alpha1.ArchiveSource) (field, problem string) {
+func validateArchive(a *v1alpha1.ArchiveSource) (field, message string) {
 	switch {
 	case (a.URL == "") == (a.Data == ""):
 		return "archive", "set one of url and data"
@@ -117,7 +117,7 @@ func validateArchive(a *v1alpha1.ArchiveSource) (field, problem string) {
 	return "", ""
 }
 
-func validateGit(g *v1alpha1.GitSource) (field, problem string) {
+func validateGit(g *v1alpha1.GitSource) (field, message string) {
 	if _, err := parseGitURL(g.URL); err != nil {
 		return "git.url", err.Error()
 	}

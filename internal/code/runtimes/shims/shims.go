@@ -1,5 +1,6 @@
 // Package shims holds the fleet's own runtimes: two servers that load a user's handler and call it as
-// main(event, context). docs/runtimes.md describes what a handler sees.
+// main(event, context). They know nothing of jobs or queues, and enforce no timeout: the agent starts and calls them.
+// docs/runtimes.md describes what a handler sees.
 //
 // Each needs only its language's standard library, and speaks HTTP/1.1 on a listening Unix socket that it
 // inherits as file descriptor 3. A request's body must have a Content-Length.

@@ -1,4 +1,4 @@
-// Which call the running code belongs to, so that what one call leaves running harms no later one.
+// Tracks which call the running code belongs to, so that work that one call leaves running cannot harm a later call.
 'use strict';
 
 const { AsyncLocalStorage } = require('node:async_hooks');
@@ -13,7 +13,7 @@ const followed = new AsyncLocalStorage();
 
 /** @type {Call | undefined} The call that began last. */
 let latest;
-/** Following slows each promise, so it begins only once there is other work to tell a call from. It never ends. */
+/** Tracking slows every promise, so it starts only once a call may overlap other work. It then stays on. */
 let following = false;
 let hasUnfollowedCalls = false;
 let hasUnrefTimers = false;

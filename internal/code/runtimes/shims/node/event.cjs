@@ -153,7 +153,7 @@ function newEvent(req, res) {
     setResponseHeader: (name, value) => void res.set(name, value),
     /** @type {(type: string) => void} */
     setResponseContentType: (type) => void res.type(type),
-    // Last, as V8 is several microseconds slower at adding members to a copy.
+    // This comes last, as V8 is several microseconds slower at adding members to a copy.
     ...fields,
   };
 }

@@ -1,4 +1,4 @@
-// process.exit() where each call has the process to itself: only the call under way may end itself with it.
+// Guards process.exit() when each call has the process to itself. An exit by any code but the current call is postponed.
 'use strict';
 
 const { currentCall } = require('./calls.cjs');
@@ -20,7 +20,7 @@ function exitIfDue() {
 }
 
 /**
- * Makes an exit of other code wait until this response is sent.
+ * Postpones an exit by other code until this response is sent.
  * @param {import('node:http').ServerResponse} res
  * @returns {void}
  */
@@ -41,7 +41,7 @@ function guardExit() {
     postponed ??= { code };
     exitIfDue();
     if (first) notifyAgent('exiting', `fnfleet: process.exit(${code ?? 0}) waits for the call under way\n`);
-    // The code after an exit must not run. But Node dies of a throw in a listener for uncaught errors.
+    // Throw, so that the code after the exit does not run. In a listener for uncaught errors, a throw would kill Node.
     if (!handlingUncaught) throw new Refusal(500, 'the process is about to exit');
   });
 }

@@ -96,7 +96,7 @@ function sendFile(res, name, options) {
     'Accept-Ranges': acceptRanges && 'bytes',
     'Cache-Control': cacheControl && `public, max-age=${cacheSeconds(maxAge)}${options.immutable ? ', immutable' : ''}`,
     'Content-Type': path.extname(file) || 'bin',
-    // It comes from the content, as a file's time differs from pod to pod.
+    // The entity tag comes from the content, as a file's time differs from pod to pod.
     ETag: entityTag(content),
     'Last-Modified': lastModified && fs.statSync(file).mtime.toUTCString(),
   };

@@ -88,7 +88,7 @@ function stackWithSource(error) {
   try {
     vm.runInNewContext('throw error', { error });
   } catch {
-    // It is the same error.
+    // The script throws the same error, now with its place in the stack.
   }
   return String(error.stack);
 }

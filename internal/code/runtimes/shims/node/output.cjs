@@ -8,7 +8,7 @@ const MAX_RECORD_BYTES = 4096;
 
 const writePlain = process.stderr.write.bind(process.stderr);
 
-/** @type {string | undefined} Marks what no job's log may get. It is set if each call has the process to itself. */
+/** @type {string | undefined} Tags output that belongs only in the pod's log. It is set if each call has the process to itself. */
 let podTag;
 
 /**
@@ -17,9 +17,9 @@ let podTag;
  * @returns {Generator<Buffer>} The records that shims.go describes.
  */
 function* records(tag, bytes) {
-  const room = MAX_RECORD_BYTES - `\x1e${tag} ${MAX_RECORD_BYTES}\n`.length;
-  for (let at = 0; at < bytes.length; at += room) {
-    const piece = bytes.subarray(at, at + room);
+  const capacity = MAX_RECORD_BYTES - `\x1e${tag} ${MAX_RECORD_BYTES}\n`.length;
+  for (let at = 0; at < bytes.length; at += capacity) {
+    const piece = bytes.subarray(at, at + capacity);
     yield Buffer.concat([Buffer.from(`\x1e${tag} ${piece.length}\n`, 'latin1'), piece]);
   }
 }

@@ -267,7 +267,7 @@ class Response extends http.ServerResponse {
     if (!callback) return this.json(value);
     // Older JavaScript takes these two characters for the end of a line.
     const json = (JSON.stringify(value) ?? '').replaceAll('\u2028', '\\u2028').replaceAll('\u2029', '\\u2029');
-    // The comment keeps a caller from choosing the first bytes, by which a plug-in may guess another type.
+    // The leading comment keeps a caller from choosing the first bytes, by which a plug-in may guess another type.
     return this.type('js').send(`/**/ typeof ${callback} === 'function' && ${callback}(${json});`);
   }
 

@@ -70,7 +70,7 @@ function piecesOf(res, body) {
   if (Symbol.asyncIterator in body || types.isGeneratorObject(body)) return /** @type {AsyncIterable<unknown>} */ (body);
   // The streams of older packages can only be piped.
   if (typeof Reflect.get(body, 'pipe') === 'function') return pipeline(/** @type {NodeJS.ReadableStream} */ (body), new PassThrough(), () => {});
-  // These go by their tags, because the first use of the global Response makes Node load its whole HTTP client.
+  // These types are recognised by their tags, because the first use of the global Response makes Node load its whole HTTP client.
   const tag = Reflect.get(body, Symbol.toStringTag);
   if (tag === 'Blob' || tag === 'File') {
     const blob = /** @type {Blob} */ (body);
@@ -80,7 +80,7 @@ function piecesOf(res, body) {
   if (tag !== 'Response') return undefined;
   const answer = /** @type {globalThis.Response} */ (body);
   res.status(answer.status);
-  // Of what fetch() got only the type passes, as the other headers were meant for this function.
+  // Of a fetch() response's headers only the type is passed on, as the others were meant for this function.
   for (const [name, value] of answer.headers) {
     if (name === 'set-cookie' && !answer.url) res.appendHeader(name, value);
     else if ((name === 'content-type' || !answer.url) && !res.hasHeader(name)) res.setHeader(name, value);
@@ -128,7 +128,7 @@ async function sendResult(res, result) {
 }
 
 /**
- * Closes the connection after the head of an answer. With no head, the agent would take it for stale and call again.
+ * Closes the connection after the head of an answer. Without a head, the agent would retry on a new connection.
  * @param {Response} res
  * @returns {void}
  */

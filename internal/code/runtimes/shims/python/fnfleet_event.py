@@ -70,7 +70,7 @@ def parse_data(request: Request) -> Any:
 
 def parse_event_data(data: Any, content_type: str) -> Any:
     """Parses the bytes of a CloudEvent's data if they are JSON, unless their type says that they are something else."""
-    # A form is the type that curl gives whatever it is told to send.
+    # The form type says nothing about the data, as curl sends it by default.
     if isinstance(data, bytes) and re.match(r"$|.*(json|x-www-form-urlencoded)\b", content_type):
         with contextlib.suppress(ValueError):
             return json.loads(data)

@@ -1,4 +1,4 @@
-"""Exits where each call has the process to itself: only the call under way may end itself with one."""
+"""Guards exits when each call has the process to itself. An exit by any code but the current call is postponed."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ class ExitGuard:
 
     def __init__(self) -> None:
         self.pid = os.getpid()
-        self.lock = threading.RLock()  # guards the rest; a signal's handler may exit while it is held
+        self.lock = threading.RLock()  # guards the fields below; reentrant, as a signal's handler may exit
         self.busy = self.used = False
         self.postponed: int | None = None
         os._exit = self.exit
@@ -39,7 +39,7 @@ class ExitGuard:
                 self.postponed = status
                 self.exit_if_due()
                 notify_agent("exiting", f"fnfleet: os._exit({status}) waits for the call under way\n")
-        # The code after an exit must not run, and to block here could stop the event loop that the call needs.
+        # Raise, so that the code after the exit does not run. Blocking could stop the event loop that the call needs.
         raise SystemExit(status)
 
     def exit_if_due(self) -> None:
@@ -49,8 +49,8 @@ class ExitGuard:
             exit_now(self.postponed)
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        """Makes an exit of other code wait until the block ends."""
+    def postponing(self) -> Iterator[None]:
+        """Postpones an exit by other code until the block ends."""
         with self.lock:
             self.busy = self.used = True
         try:

@@ -81,7 +81,7 @@ def import_script(file: Path) -> types.ModuleType:
     parts = file.parent.parts if file.name == "__init__.py" else (*file.parent.parts, file.stem)
     if parts and parts[0] not in sys.modules and "." not in file.stem:
         return importlib.import_module(".".join(parts))
-    # The script's name is not free for it: email.py, say.
+    # Another module already has the script's name, as for email.py.
     loader = importlib.machinery.SourceFileLoader("fnfleet_handler", str(file.resolve()))
     spec = importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path)
     spec.has_location = True

@@ -33,7 +33,7 @@ class Loop:
         return value
 
     def start(self) -> None:
-        """Waits for the first async call, because a plain handler may want to run the loop itself."""
+        """The loop starts only at the first async call, because a plain handler may want to run the loop itself."""
         with self.starting:
             if self.loop.is_closed():
                 self.loop = asyncio.new_event_loop()

@@ -22,7 +22,7 @@ class Call:
 
 # The call that started the running code. Tasks and callbacks of asyncio inherit it.
 current_call: contextvars.ContextVar[Call | None] = contextvars.ContextVar("current_call", default=None)
-# Marks what no job's log may get. It is set if each call has the process to itself.
+# Tags output that belongs only in the pod's log. It is set if each call has the process to itself.
 pod_tag = b""
 # The unbuffered files under sys.stdout and sys.stderr, taken before a handler can replace those.
 FILES: list[Any] = [sys.stdout.buffer, sys.stderr.buffer]
@@ -40,9 +40,9 @@ def write_output(write: Callable[[Any], int], data: Any) -> int:
 def write_records(write: Callable[[Any], int], tag: bytes, data: Any) -> int:
     """Writes data as the records that shims.go describes."""
     data = bytes(data)
-    room = MAX_RECORD_BYTES - len(b"\x1e%s %d\n" % (tag, MAX_RECORD_BYTES))
-    for at in range(0, len(data), room):
-        piece = data[at : at + room]
+    capacity = MAX_RECORD_BYTES - len(b"\x1e%s %d\n" % (tag, MAX_RECORD_BYTES))
+    for at in range(0, len(data), capacity):
+        piece = data[at : at + capacity]
         write(b"\x1e%s %d\n%s" % (tag, len(piece), piece))
     return len(data)
 

@@ -132,7 +132,7 @@ class Request:
         self.script_name = "/"
         self._target = target
         path, _, self.query_string = target.partition("?")
-        # An encoded slash stays so, or it could not be told from one that parts the path.
+        # An encoded slash stays encoded, or it would look like a separator of the path.
         self.path = "/" + urllib.parse.unquote(re.sub("%2[fF]", "%252F", path) if "%" in path else path).lstrip("/")
 
     def __repr__(self) -> str:

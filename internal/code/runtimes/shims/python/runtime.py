@@ -34,7 +34,7 @@ AGENT_HEADERS = {"Fnfleet-Log-Tag", "Fnfleet-Payload-Limit", "Fnfleet-Timeout"}
 
 
 def read_request(line: bytes, stream: io.BufferedReader) -> tuple[Request, dict[str, str]]:
-    """Reads what follows a request line, and returns the agent's own headers apart. The agent sends no bad request."""
+    """Reads what follows a request line, and returns the agent's headers separately. Requests are well formed."""
     method, target, _ = line.decode(errors="surrogateescape").split(" ")
     sent: dict[str, str] = {}
     while field := stream.readline().rstrip(b"\r\n"):
@@ -137,7 +137,7 @@ class Server:
         """Answers the next request, and returns whether the connection is still open."""
         try:
             if line := stream.readline():
-                with self.exits.held() if self.exits else self.counted():
+                with self.exits.postponing() if self.exits else self.counted():
                     # Each call starts with no context variable set, although it shares its thread with earlier ones.
                     connection.sendall(contextvars.Context().run(self.answer, *read_request(line, stream)))
         except ConnectionError:
