@@ -24,7 +24,7 @@ const (
 // knownHosts is a parsed known_hosts file.
 //
 // skeema/knownhosts and x/crypto's knownhosts are not used because they read only from disk, and on Kubernetes the roles
-// have no writable folder. They also fail 3 cases of this package's tests: a host name in another case, a wildcard for
+// have a read-only /tmp. They also fail 3 cases of this package's tests: a host name in another case, a wildcard for
 // the port, and a malformed line, which they skip silently even if it was meant to revoke a key.
 type knownHosts []knownHost
 
