@@ -50,7 +50,7 @@ type fixture struct {
 	Dispatchers map[string][]string `json:"dispatchers"`
 	// Survivor is the one pod that outlives the upgrade.
 	Survivor survivor `json:"survivor"`
-	// Opens are made while only dispatchers run, and Ends once there is a worker and a scheduler.
+	// Opens are the calls to make while only dispatchers run. Ends are those to make once a worker and a scheduler run too.
 	Opens []exchange `json:"opens"`
 	Ends  []exchange `json:"ends"`
 }
@@ -74,7 +74,11 @@ type exchange struct {
 }
 
 func TestUpgrade(t *testing.T) {
-	for _, release := range testkit.Must(os.ReadDir(fixtures)) {
+	releases, err := os.ReadDir(fixtures)
+	if len(releases) == 0 {
+		t.Fatalf("%s has no recorded fixture, so no upgrade would be tested (%v)", fixtures, err)
+	}
+	for _, release := range releases {
 		t.Run(release.Name(), func(t *testing.T) {
 			dir := filepath.Join(fixtures, release.Name())
 			newCluster(t).upgrade(string(testkit.Must(os.ReadFile(dir+"/fleet.json"))), string(testkit.Must(os.ReadFile(dir+"/redis.txt"))))
@@ -108,15 +112,19 @@ func (c *cluster) upgrade(described, stored string) {
 	recorded, age := f.Recorded, time.Since(f.Recorded)
 	update := func(text string) string {
 		return loopback.ReplaceAllStringFunc(strings.ReplaceAll(shift(text, recorded, age), "$DIR", c.dir), func(address string) string {
-			return map[bool]string{true: pod.Address, false: dead}[address == was.Address]
+			if address == was.Address {
+				return pod.Address
+			}
+			return dead
 		})
 	}
 	testkit.Check(c.t, json.Unmarshal([]byte(update(described)), &f))
 	c.restore(update(stored))
 
-	// Only a pin can say what an image is.
+	// The registry has no images, so only the stored pins can resolve a tag.
 	docker := c.fakeDocker(http.NotFoundHandler())
-	// A release may have let a dispatcher with no keys into a sealed fleet. Today's is asked before the fleet is sealed.
+	// The fixture of 24c4408 has a dispatcher with no seal keys. It is started and asked first, because a fleet refuses
+	// such a dispatcher once another has marked the fleet as sealed.
 	var dispatchers map[string]*grpc.ClientConn
 	for _, keyless := range []bool{true, false} {
 		part := f
