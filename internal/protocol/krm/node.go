@@ -1,10 +1,14 @@
 package krm
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/json"
 	"regexp"
 	"slices"
 	"strings"
 
+	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 )
 
@@ -123,4 +127,99 @@ func keyIndex(m *yaml.Node, key string) int {
 		}
 	}
 	return -1
+}
+
+// The annotations that came before kioutil's internal ones. Many functions
+// still know only these.
+const (
+	LegacyPathAnnotation  = "config.kubernetes.io/path"
+	LegacyIndexAnnotation = "config.kubernetes.io/index"
+)
+
+// A Ref identifies a resource.
+type Ref struct {
+	APIVersion, Kind, Namespace, Name string
+}
+
+// RefOf returns the identity of a resource.
+func RefOf(resource *yaml.Node) Ref {
+	return Ref{
+		APIVersion: Value(resource, "apiVersion"),
+		Kind:       Value(resource, "kind"),
+		Namespace:  Value(resource, "metadata", "namespace"),
+		Name:       Value(resource, "metadata", "name"),
+	}
+}
+
+// Group returns the API group, which is empty for the core group.
+func (r Ref) Group() string {
+	if group, _, ok := strings.Cut(r.APIVersion, "/"); ok {
+		return group
+	}
+	return ""
+}
+
+// String returns a reference such as "apps/v1/Deployment ns/name".
+func (r Ref) String() string {
+	return join(" ", join("/", r.APIVersion, r.Kind), join("/", r.Namespace, r.Name))
+}
+
+// IsResource reports whether n has an apiVersion and a kind.
+func IsResource(n *yaml.Node) bool {
+	return Value(n, "apiVersion") != "" && Value(n, "kind") != ""
+}
+
+// Annotation returns an annotation of a resource, or "" if it is not set.
+func Annotation(resource *yaml.Node, key string) string {
+	return Value(resource, "metadata", "annotations", key)
+}
+
+// PathOf returns the file that the annotations of a resource place it in.
+func PathOf(resource *yaml.Node) string {
+	return cmp.Or(Annotation(resource, kioutil.PathAnnotation), Annotation(resource, LegacyPathAnnotation))
+}
+
+// join joins the parts that are not empty.
+func join(sep string, parts ...string) string {
+	kept := parts[:0]
+	for _, part := range parts {
+		if part != "" {
+			kept = append(kept, part)
+		}
+	}
+	return strings.Join(kept, sep)
+}
+
+// WriteJSON writes a node whose aliases are expanded, and keeps the order of its keys, which a Go value would lose.
+// valueOf returns what to encode for a scalar. The spacing is arbitrary, so indent or compact the result.
+func WriteJSON(out *bytes.Buffer, n *yaml.Node, valueOf func(scalar *yaml.Node) (any, error)) error {
+	if n.Kind == yaml.ScalarNode {
+		value, err := valueOf(n)
+		if err != nil {
+			return err
+		}
+		encoder := json.NewEncoder(out)
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(value)
+	}
+
+	brackets := "[]"
+	if IsMapping(n) {
+		brackets = "{}"
+	}
+	out.WriteByte(brackets[0])
+	for i, child := range n.Content {
+		if isValue := IsMapping(n) && i%2 == 1; isValue {
+			out.WriteByte(':')
+		} else if i > 0 {
+			out.WriteByte(',')
+		}
+		if IsMapping(n) && i%2 == 0 {
+			child = String(child.Value)
+		}
+		if err := WriteJSON(out, child, valueOf); err != nil {
+			return err
+		}
+	}
+	return out.WriteByte(brackets[1])
 }

@@ -4,11 +4,15 @@ package imagekit
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -89,3 +93,63 @@ func Push(tb testing.TB, ref string, spec Spec) (pinned string) {
 	testkit.Check(tb, remote.Write(target, img, remote.WithAuth(authn.Anonymous), remote.WithTransport(transport), remote.WithContext(tb.Context())))
 	return target.Context().Name() + "@" + testkit.Must(img.Digest()).String()
 }
+
+func locate(tb testing.TB, program string) string {
+	tb.Helper()
+	path, err := exec.LookPath(program)
+	if err != nil {
+		tb.Fatalf("this test needs %s on its PATH", program)
+	}
+	return testkit.Must(filepath.EvalSymlinks(path))
+}
+
+// Node stands in for Node's stock image, with this machine's node and npm.
+func Node(tb testing.TB) Spec {
+	tb.Helper()
+	node, npm := locate(tb, "node"), locate(tb, "npm")
+	return Spec{
+		Cmd: []string{"node"}, Env: []string{"PATH=/usr/local/bin:/bin:" + filepath.Dir(node)}, Programs: map[string]string{node: node},
+		Folders: []string{filepath.Dir(filepath.Dir(npm))}, Omit: []string{"docs", "man"},
+		Files: map[string]string{"/usr/local/bin/npm": "#!/bin/sh\nexec node " + npm + " \"$@\"\n"},
+	}
+}
+
+// Python stands in for Python's stock image, with this machine's python3, but no pip.
+func Python(tb testing.TB) Spec {
+	tb.Helper()
+	const where = "import os, sys; print(os.path.realpath(sys.executable), os.path.dirname(os.__file__), sep='\\n', end='')"
+	python, library, _ := strings.Cut(string(testkit.Must(exec.Command(locate(tb, "python3"), "-c", where).Output())), "\n")
+	return Spec{
+		Cmd: []string{"python3"}, Programs: map[string]string{python: python}, Folders: []string{library},
+		Omit:  []string{"__pycache__", "site-packages", "test", "idlelib", "ensurepip", "lib2to3", filepath.Base(configFolder(library))},
+		Files: map[string]string{"/usr/local/bin/python3": "#!/bin/sh\nexec " + python + " \"$@\"\n"},
+	}
+}
+
+// configFolder has a static copy of the interpreter, for programs that embed it.
+func configFolder(library string) string {
+	found, _ := filepath.Glob(filepath.Join(library, "config-*")) // the pattern is well formed
+	return strings.Join(found, "")
+}
+
+// Agent returns the path of a static fnfleet-agent for Linux.
+func Agent(tb testing.TB) string {
+	tb.Helper()
+	path, err := buildAgent()
+	testkit.Check(tb, err)
+	return path
+}
+
+var buildAgent = sync.OnceValues(func() (string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	path := self + "-agent" // go test removes the test binary's folder
+	cmd := exec.Command("go", "build", "-tags=grpcnotrace", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "github.com/fnfleet/fnfleet/cmd/fnfleet-agent")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build the agent: %w\n%s", err, out)
+	}
+	return path, nil
+})

@@ -1,3 +1,19 @@
+// Package folder passes a package of resources on disk to a KRM function and
+// writes the function's output back in place.
+//
+// A package is what kpt reads there: every Kptfile, .yaml, .yml and .json file below a folder, subpackages included,
+// less what the .krmignore of its own package lists. Symbolic links and documents that are not resources are left out.
+//
+// Writing takes only values and changed comments from the function. The rest comes from the user's text, so a diff
+// shows what the function meant to change and not how its YAML library likes to print. The steps, by file:
+//
+//   - match.go finds which document each returned resource was, and where it goes.
+//   - merge.go puts the new values into the old node tree.
+//   - comments.go decides which comments it has, from the texts as layout.go has scanned them.
+//   - restore.go prints it with those, and with the old lines that the encoder would merely reformat.
+//   - render.go parses the result again, and checks its values and comments.
+//   - arrange.go joins the documents of each file.
+//   - apply.go changes the disk, once every file has passed.
 package folder
 
 import (
@@ -10,9 +26,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	gitignore "github.com/monochromegane/go-gitignore"
+	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
@@ -201,4 +219,57 @@ func isResourceFile(name string) bool {
 
 func isJSONFile(name string) bool {
 	return path.Ext(name) == ".json"
+}
+
+// transient are the annotations that exist only between an orchestrator and a
+// function, and never belong on disk.
+var transient = []string{
+	kioutil.PathAnnotation, krm.LegacyPathAnnotation,
+	kioutil.IndexAnnotation, krm.LegacyIndexAnnotation,
+	kioutil.IdAnnotation, "config.k8s.io/id",
+	kioutil.SeqIndentAnnotation,
+	kioutil.InternalAnnotationsMigrationResourceIDAnnotation,
+}
+
+// annotate returns a copy of the resource of d that says where it was read from. id tells it from all others.
+func annotate(d *document, id string) *yaml.Node {
+	resource := yaml.CopyYNode(d.value)
+	parent := resource
+	for _, key := range []string{"metadata", "annotations"} {
+		if !krm.IsMapping(krm.Get(parent, key)) {
+			krm.Set(parent, key, krm.Mapping())
+		}
+		parent = krm.Get(parent, key)
+	}
+	krm.Set(parent, krm.LegacyIndexAnnotation, krm.String(strconv.Itoa(d.index)))
+	krm.Set(parent, krm.LegacyPathAnnotation, krm.String(d.path))
+	krm.Set(parent, kioutil.IdAnnotation, krm.String(id))
+	krm.Set(parent, kioutil.IndexAnnotation, krm.String(strconv.Itoa(d.index)))
+	krm.Set(parent, kioutil.PathAnnotation, krm.String(d.path))
+	return resource
+}
+
+// idOf returns the id annotation of the resource at an index of the package. kpt counts from 1 too.
+func idOf(index int) string { return strconv.Itoa(index + 1) }
+
+// stripAnnotations undoes annotate. Mappings left empty go too, unless the
+// original, which may be nil, had them empty.
+func stripAnnotations(resource, original *yaml.Node) {
+	metadata := krm.Get(resource, "metadata")
+	for _, key := range transient {
+		krm.Delete(krm.Get(metadata, "annotations"), key)
+	}
+	prune(metadata, krm.Get(original, "metadata"), "annotations")
+	prune(resource, original, "metadata")
+}
+
+func prune(parent, original *yaml.Node, key string) {
+	if n := krm.Get(parent, key); n == nil || len(n.Content) > 0 {
+		return
+	}
+	if was := krm.Get(original, key); was != nil && len(was.Content) == 0 {
+		krm.Set(parent, key, was)
+		return
+	}
+	krm.Delete(parent, key)
 }
