@@ -1,4 +1,3 @@
-// Package testkit holds what the tests of several packages share.
 package testkit
 
 import (
@@ -73,8 +72,8 @@ func tryRedis(tb testing.TB, args []string) (addr string, ok bool) {
 	return addr, ok
 }
 
-// AnyRedis is [Redis] for a suite that holds on every kind of Redis. Whoever has started one for it names that in
-// TEST_REDIS, and its certificates in TEST_REDIS_TLS. Each test then empties it, so they must run in turn.
+// AnyRedis is [Redis] for a suite that must pass on every kind of Redis. If TEST_REDIS has a URL, it connects to that, with
+// the certificates in TEST_REDIS_TLS, and empties it. Such tests cannot run in parallel.
 func AnyRedis(tb testing.TB) redis.UniversalClient {
 	tb.Helper()
 	if os.Getenv("TEST_REDIS") == "" {
@@ -94,7 +93,7 @@ func Flush(rdb redis.UniversalClient) {
 	})
 }
 
-// Keys returns those of every server that match a pattern.
+// Keys returns the keys that match a pattern, from every server.
 func Keys(rdb redis.UniversalClient, pattern string) []string {
 	return slices.Concat(onEach(rdb, func(ctx context.Context, server redis.UniversalClient) ([]string, error) {
 		return server.Keys(ctx, pattern).Result()

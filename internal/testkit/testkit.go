@@ -1,3 +1,5 @@
+// Package testkit holds what the tests of several packages share: waiting on a condition, child processes and a Redis
+// server. Only tests import it, and larger fixtures are in its sub-packages.
 package testkit
 
 import (
@@ -30,9 +32,9 @@ func Eventually(tb testing.TB, what string, condition func() bool) {
 }
 
 // Within is [Eventually] for what is slow to happen, or costly to check.
-func Within(tb testing.TB, patience, pause time.Duration, what string, condition func() bool) {
+func Within(tb testing.TB, timeout, pause time.Duration, what string, condition func() bool) {
 	tb.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(pause) {
+	for deadline := time.Now().Add(timeout); !condition(); time.Sleep(pause) {
 		if time.Now().After(deadline) {
 			tb.Fatalf("gave up waiting until %s", what)
 		}
@@ -127,7 +129,7 @@ func (p *Process) Stop(signal syscall.Signal) int {
 // Alive reports whether a process runs. One that has exited and awaits its parent does not.
 func Alive(pid string) bool {
 	id := Must(strconv.Atoi(strings.TrimSpace(pid)))
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", id)) // only Linux tells a zombie
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", id)) // only Linux shows that a process is a zombie
 	return syscall.Kill(id, 0) == nil && !bytes.Contains(stat, []byte(") Z "))
 }
 
@@ -144,10 +146,10 @@ func Generated(tb testing.TB, path, content string) {
 	}
 }
 
-// Markdown returns plain text as it must be written to stay that, in a table's cell too.
+// Markdown escapes plain text for a Markdown page, including a table's cell.
 var Markdown = strings.NewReplacer("|", `\|`, "*", `\*`, "_", `\_`, "<", `\<`, "$", `\$`, "\n", " ").Replace
 
-// Evaluate calls as Porch does. It writes fields by number (input, image, tag) and reads them the same
+// Evaluate calls a function over Porch's protocol. It writes fields by number (input, image, tag) and reads them the same
 // way (output, log), so that it shares no definition with the server.
 func Evaluate(ctx context.Context, conn *grpc.ClientConn, fields ...string) (reply map[protowire.Number]string, err error) {
 	var wire []byte

@@ -1,5 +1,6 @@
-// Package builtin holds the KRM functions that are part of the worker, and so
-// need no image or pod.
+// Package builtin lists the KRM functions that are part of the worker, and so need no image or pod, and decides whether a
+// call runs in the worker or in a child process. The functions themselves are in its sub-packages, and whether one
+// stands in for an image is decided where names are resolved.
 package builtin
 
 import (
@@ -29,17 +30,24 @@ type Func func(ctx context.Context, input []byte, log io.Writer) (output []byte,
 // funcs has each function under its bare name, and as NAME:TAG for each tag of
 // the kpt catalog's image that it stands in for. Add a tag only after a
 // differential run against that tag's own binary, as docs/builtins.md describes.
-var funcs = map[string]struct {
-	run function
+var funcs = map[string]function{
+	"apply-replacements":        {parse: krm.ParseList, edit: applyreplacements.Run},
+	"apply-replacements:v0.1.1": {parse: krm.ParseListAsWritten, edit: applyreplacements.RunV011},
+	"set-namespace":             {parse: krm.ParseList, edit: setnamespace.Run},
+	"set-namespace:v0.4.1":      {parse: krm.ParseListAsWritten, edit: setnamespace.RunV041},
+	"starlark":                  {script: starlark.Run, declines: starlark.NeedsImage},
+	"starlark:v0.5.0":           {script: starlark.RunV050},
+}
+
+// A function is a built-in. It has either script, or both parse and edit.
+type function struct {
+	// script runs the script in the input's config.
+	script func(input []byte, log io.Writer, maxSteps uint64) ([]byte, error)
+	// edit changes the list that parse returns, in place.
+	parse func([]byte) (*krm.List, error)
+	edit  func(*krm.List) ([]krm.Finding, error)
 	// declines is nil for a function that can do all that its image does.
 	declines func(input []byte) bool
-}{
-	"apply-replacements":        {run: adapt(krm.ParseList, applyreplacements.Run)},
-	"apply-replacements:v0.1.1": {run: adapt(krm.ParseListAsWritten, applyreplacements.RunV011)},
-	"set-namespace":             {run: adapt(krm.ParseList, setnamespace.Run)},
-	"set-namespace:v0.4.1":      {run: adapt(krm.ParseListAsWritten, setnamespace.RunV041)},
-	"starlark":                  {run: function{script: starlark.Run}, declines: starlark.NeedsImage},
-	"starlark:v0.5.0":           {run: function{script: starlark.RunV050}},
 }
 
 // ServeIfChild returns at once, unless a built-in function started this process
@@ -47,7 +55,7 @@ var funcs = map[string]struct {
 // in main, and a test in TestMain.
 func ServeIfChild() {
 	sandbox.Serve(func(req sandbox.Request, input []byte, log io.Writer) ([]byte, error) {
-		return funcs[req.Function].run.serve(req, input, log)
+		return funcs[req.Function].serve(req, input, log)
 	})
 }
 
@@ -55,12 +63,12 @@ func ServeIfChild() {
 func Lookup(name string) (Func, bool) {
 	f, ok := funcs[name]
 	return func(ctx context.Context, input []byte, log io.Writer) ([]byte, error) {
-		return f.run.call(ctx, name, input, log)
+		return f.call(ctx, name, input, log)
 	}, ok
 }
 
 // Declines reports whether an input needs something that only the named
-// function's real image has. The function itself fails if it comes to use that, and names it.
+// function's real image has. If the built-in runs such an input anyway, it fails when it gets there, and says what it lacks.
 func Declines(name string, input []byte) bool {
 	declines := funcs[name].declines
 	return declines != nil && declines(input)
@@ -71,6 +79,7 @@ func Names() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(funcs)), func(name string) bool { return strings.Contains(name, ":") })
 }
 
+// fail returns both cause and a ResourceList that reports it.
 func fail(list *krm.List, cause error) ([]byte, error) {
 	output, err := list.Drain(krm.Finding{Severity: krm.SeverityError, Message: cause.Error()})
 	if err != nil {

@@ -20,25 +20,26 @@ import (
 // that is known to be small runs in the worker itself. All others run in a child process with a memory limit.
 
 const (
-	// These are the most keys and values in an input, and in one of its resources. The first is about what the largest
-	// child can hold, and the second more than fits in an object of a cluster.
-	maxNodes, maxResourceNodes = 2_000_000, 250_000
+	// maxNodes is the most keys and values in an input, which is about what the largest child can hold.
+	maxNodes = 2_000_000
+	// maxResourceNodes is the most in one resource, which is more than fits in an object of a cluster.
+	maxResourceNodes = 250_000
 
-	// These are bytes of memory for each key and value: parsed, as a script's value too, and while its resource is encoded.
+	// Each key and value takes these bytes of memory: once parsed, as a script's value, and while its resource is encoded.
 	parsedNode, scriptNode, encodedNode = 200, 600, 800
 
 	// A call runs in the worker if it needs at most smallCall bytes, and adds at most smallGrowth to its list.
 	smallCall, smallGrowth = 8 << 20, 1 << 20
 
-	// A script has these steps and this processor time, and the same again for each scriptShare bytes of input, up to
-	// maxShares in all.
+	// A script may use scriptSteps and scriptCPU, and as much again for each scriptShare bytes of input, up to
+	// maxShares times in all.
 	scriptSteps, scriptCPU = 100_000_000, 10 * time.Second
 	scriptShare, maxShares = 1536 << 10, 4
 )
 
 var (
 	inWorker = membudget.NewLane(24 << 20)
-	children = sandbox.NewPool(sandbox.Config{Room: membudget.Heavy, Memory: 128 << 20, Idle: time.Minute})
+	children = sandbox.NewPool(sandbox.Config{Budget: membudget.Heavy, Memory: 128 << 20, Idle: time.Minute})
 )
 
 // ErrOutputTooLarge is the error of a call whose output would be over the limit of [WithMaxOutput].
@@ -46,24 +47,12 @@ var ErrOutputTooLarge = sandbox.ErrOutputTooLarge
 
 type maxOutputKey struct{}
 
-// WithMaxOutput has a call fail with [ErrOutputTooLarge] rather than take the memory for a larger output.
+// WithMaxOutput makes a call fail with [ErrOutputTooLarge] rather than take the memory for a larger output.
 func WithMaxOutput(ctx context.Context, size int64) context.Context {
 	return context.WithValue(ctx, maxOutputKey{}, size)
 }
 
-// A function is the work of a built-in: a script's interpreter, or code that edits a parsed list.
-type function struct {
-	script func(input []byte, log io.Writer, maxSteps uint64) ([]byte, error)
-	parse  func([]byte) (*krm.List, error)
-	edit   func(*krm.List) ([]krm.Finding, error)
-}
-
-// adapt takes a function that edits a list in place.
-func adapt(parse func([]byte) (*krm.List, error), edit func(*krm.List) ([]krm.Finding, error)) function {
-	return function{parse: parse, edit: edit}
-}
-
-// call is the [Func] of the function with a name.
+// call runs the function in the worker or in a child. name is its key in funcs, by which a child finds it.
 func (f function) call(ctx context.Context, name string, input []byte, log io.Writer) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -92,12 +81,12 @@ func (f function) call(ctx context.Context, name string, input []byte, log io.Wr
 	req.LargeAllocations = size.Largest > maxResourceNodes/4 // the encoder has one slice for a whole resource
 	output, err := children.Call(ctx, req, input, log)
 	if output == nil && ctx.Err() == nil && !errors.Is(err, ErrOutputTooLarge) {
-		return fail(new(krm.List), err) // the resources went with the child
+		return fail(new(krm.List), err) // the child died, and the worker has not parsed the resources
 	}
 	return output, err
 }
 
-// callInWorker gives [ErrOutputTooLarge] if the call turns out not to be small.
+// callInWorker returns [ErrOutputTooLarge] if the call turns out not to be small.
 func (f function) callInWorker(ctx context.Context, input []byte, memory int64) ([]byte, error) {
 	release, err := inWorker.Reserve(ctx, memory+2*smallGrowth)
 	if err != nil {
@@ -111,7 +100,7 @@ func (f function) callInWorker(ctx context.Context, input []byte, memory int64) 
 	return output, err
 }
 
-// serve does a call in a child.
+// serve is the child's side of a call.
 func (f function) serve(req sandbox.Request, input []byte, log io.Writer) ([]byte, error) {
 	if f.script != nil {
 		return f.script(input, log, req.Steps)
@@ -119,6 +108,7 @@ func (f function) serve(req sandbox.Request, input []byte, log io.Writer) ([]byt
 	return f.run(input, math.MaxInt, req.MaxOutput)
 }
 
+// run parses, edits and encodes a list, in the process that calls it.
 func (f function) run(input []byte, maxGrowth int, maxOutput int64) ([]byte, error) {
 	list, err := f.parse(input)
 	if err != nil {
@@ -127,7 +117,8 @@ func (f function) run(input []byte, maxGrowth int, maxOutput int64) ([]byte, err
 	list.LimitGrowth(maxGrowth)
 	list.IsDisposable = !slices.ContainsFunc(list.Items, krm.NeedsExpanding) // through an alias, a change would show twice
 	findings, err := f.edit(list)
-	if list.Grow(0) != nil || leastEncodedSize(krm.Sequence(append(slices.Clip(list.Items), list.Config)...), -1) > maxOutput {
+	all := krm.Sequence(append(slices.Clip(list.Items), list.Config)...)
+	if list.Grow(0) != nil || leastEncodedSize(all, -1) > maxOutput {
 		return nil, ErrOutputTooLarge
 	}
 	if err != nil {
@@ -148,7 +139,8 @@ func leastEncodedSize(n *yaml.Node, depth int) int64 {
 		depth = math.MinInt
 	}
 	for _, child := range n.Content {
-		if size += leastEncodedSize(child, depth+1); child != nil && child.Kind == yaml.ScalarNode {
+		size += leastEncodedSize(child, depth+1)
+		if child != nil && child.Kind == yaml.ScalarNode {
 			size += int64(max(0, depth/2)) // a key and its value share a line, and a list may add no indentation
 		}
 	}

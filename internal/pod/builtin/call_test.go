@@ -67,7 +67,7 @@ func TestOnlySmallCallsRunInTheWorker(t *testing.T) {
 		"deep":       {[]byte(`{"apiVersion":"config.kubernetes.io/v1","kind":"ResourceList","items":[` + deep + "]}"), 0, false},
 	} {
 		ctx, cancel := context.WithCancel(t.Context())
-		f := adapt(krm.ParseList, func(list *krm.List) ([]krm.Finding, error) { return nil, list.Grow(tc.growth) })
+		f := function{parse: krm.ParseList, edit: func(list *krm.List) ([]krm.Finding, error) { return nil, list.Grow(tc.growth) }}
 		if _, err := f.call(&endsWhenAwaited{ctx, cancel}, "", tc.input, io.Discard); (err == nil) != tc.inWorker || err != nil && !errors.Is(err, context.Canceled) {
 			t.Errorf("%s: got error %v", name, err)
 		}
@@ -91,7 +91,7 @@ func TestAChildGivesTheWorkersResult(t *testing.T) {
 	input := append(listOf(flatList(20_000)), toProd...)
 	f, _ := Lookup("set-namespace")
 	got, err := f(t.Context(), input, io.Discard)
-	if want := testkit.Must(funcs["set-namespace"].run.run(input, smallGrowth, 1<<20)); err != nil || string(got) != string(want) {
+	if want := testkit.Must(funcs["set-namespace"].run(input, smallGrowth, 1<<20)); err != nil || string(got) != string(want) {
 		t.Errorf("got %d bytes and error %v, want %d", len(got), err, len(want))
 	}
 	if output, err := f(WithMaxOutput(t.Context(), int64(len(got)-1)), input, io.Discard); output != nil || !errors.Is(err, ErrOutputTooLarge) {
@@ -101,12 +101,12 @@ func TestAChildGivesTheWorkersResult(t *testing.T) {
 
 func TestAFailedCallReturnsTheResourcesAsTheyCame(t *testing.T) {
 	t.Parallel()
-	f := adapt(krm.ParseList, func(list *krm.List) ([]krm.Finding, error) {
+	f := function{parse: krm.ParseList, edit: func(list *krm.List) ([]krm.Finding, error) {
 		if list.IsDisposable {
 			krm.Set(list.Items[0], "spec", krm.String("half done"))
 		}
 		return nil, fmt.Errorf("disposable: %t", list.IsDisposable)
-	})
+	}}
 	output, err := f.call(t.Context(), "", listOf("untouched"), io.Discard)
 	if fmt.Sprint(err) != "disposable: true" || !strings.Contains(string(output), "spec: untouched") {
 		t.Errorf("got error %v and\n%s", err, output)

@@ -1,10 +1,9 @@
-// Package crossplane holds what the fleet must know of Crossplane's composition functions: how one is started,
-// and the little that it reads of their messages. The messages themselves pass through as bytes.
+// Package crossplane has the conventions by which a Crossplane composition function is started, and reads the few fields
+// of its messages that the fleet needs. It neither serves nor calls functions, and whole messages pass through as bytes.
 package crossplane
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/crossplane/fnpb"
 	"github.com/fnfleet/fnfleet/internal/protocol/crossplane/fnpb/v1beta1"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
@@ -22,7 +22,7 @@ const (
 	Port = 9443
 	// CertsVariable names the folder of its certificates.
 	CertsVariable = "TLS_SERVER_CERTS_DIR"
-	// AddressFlag is that of the functions which start from Crossplane's templates.
+	// AddressFlag sets the listen address of a function that was made from Crossplane's templates.
 	AddressFlag = "--address"
 )
 
@@ -42,9 +42,10 @@ func Raw(wire []byte) *emptypb.Empty {
 // Bytes returns what a [Raw] message was read from.
 func Bytes(message *emptypb.Empty) []byte { return message.ProtoReflect().GetUnknown() }
 
-var errNotRequest = errors.New("the input is not a RunFunctionRequest; send one in protobuf's binary form")
+var errNotRequest = problem.Errorf(problem.InvalidArgument, "the input is not a RunFunctionRequest").
+	WithFix("send one in protobuf's binary form")
 
-// CheckRequest turns away what is plainly no request, such as JSON. The function has the last word.
+// CheckRequest refuses input that is not protobuf at all, such as JSON. Checking the fields is left to the function.
 func CheckRequest(request []byte) error {
 	if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(request, &emptypb.Empty{}) != nil {
 		return errNotRequest
@@ -52,8 +53,8 @@ func CheckRequest(request []byte) error {
 	return nil
 }
 
-// Canonical returns the same bytes for equal requests. Crossplane writes their maps in a random order.
-// The tag cannot stand in: it stays the same while requirements are added.
+// Canonical returns the same bytes for equal requests, whose maps Crossplane writes in a random order.
+// A request's meta.tag cannot identify it instead, because the tag stays the same when required resources are added.
 func Canonical(request []byte) ([]byte, error) {
 	var decoded fnpb.RunFunctionRequest
 	if proto.Unmarshal(request, &decoded) != nil {
@@ -62,18 +63,21 @@ func Canonical(request []byte) ([]byte, error) {
 	return proto.MarshalOptions{Deterministic: true}.Marshal(&decoded)
 }
 
-// Summary is what a response says of itself.
+// Summary is what the fleet needs to know about a response.
 type Summary struct {
 	Results []krm.Result
 	// Fatal means that the function failed.
 	Fatal bool
-	// TTL is how long the response may be reused. It is 0 while the request lacks something that it requires.
+	// TTL is how long the response may be reused. It is 0 if the response requires something that the request lacks.
 	TTL time.Duration
 }
 
-var severities = map[fnpb.Severity]string{fnpb.Severity_SEVERITY_FATAL: krm.SeverityError, fnpb.Severity_SEVERITY_WARNING: krm.SeverityWarning}
+var severities = map[fnpb.Severity]string{
+	fnpb.Severity_SEVERITY_FATAL:   krm.SeverityError,
+	fnpb.Severity_SEVERITY_WARNING: krm.SeverityWarning,
+}
 
-// The fields of a request that meet requirements, and those of a response that a [Summary] comes of.
+// The fields of a request that meet requirements, and those of a response that a [Summary] is made from.
 const (
 	extraResourcesField, requiredResourcesField, requiredSchemasField protowire.Number = 6, 8, 9
 
@@ -84,7 +88,7 @@ const (
 // with more is not reused.
 const maxRequirements = 64 << 10
 
-// eachField calls do with each field of a message, whole and as its value, if that has a length.
+// eachField calls do for each length-delimited field of a message. whole is the field with its tag and length.
 func eachField(wire []byte, do func(number protowire.Number, whole, value []byte) error) error {
 	for len(wire) > 0 {
 		number, kind, size := protowire.ConsumeField(wire)
@@ -103,11 +107,11 @@ func eachField(wire []byte, do func(number protowire.Number, whole, value []byte
 	return nil
 }
 
-// Abridge returns a small request that [Summarize] takes for the given one. It has only the names of the requirements
-// that are met.
+// Abridge returns a small request for which [Summarize] gives the same answer as for the given one. It has only the
+// names of the requirements that are met.
 func Abridge(request []byte) (abridged []byte) {
 	const keyField = 1
-	_ = eachField(request, func(number protowire.Number, _, entry []byte) error { // a malformed request meets less
+	_ = eachField(request, func(number protowire.Number, _, entry []byte) error { // a malformed request just meets fewer requirements
 		if number != extraResourcesField && number != requiredResourcesField && number != requiredSchemasField {
 			return nil
 		}
@@ -126,13 +130,13 @@ func Abridge(request []byte) (abridged []byte) {
 	return abridged
 }
 
-// Summarize reads the response to a request. It decodes one result at a time, and keeps the gravest.
+// Summarize reads the response to a request. It decodes one result at a time, and keeps the most severe.
 func Summarize(request, response []byte) (Summary, error) {
 	var (
 		s            Summary
-		results      krm.Gravest
+		results      krm.ResultCollector
 		result       fnpb.Result
-		rest         fnpb.ResponseSummary
+		others       fnpb.ResponseSummary
 		requirements int
 		merge        = proto.UnmarshalOptions{Merge: true, DiscardUnknown: true}
 	)
@@ -146,10 +150,10 @@ func Summarize(request, response []byte) (Summary, error) {
 			return err
 		case requirementsField:
 			if requirements += len(whole); requirements <= maxRequirements {
-				return merge.Unmarshal(whole, &rest)
+				return merge.Unmarshal(whole, &others)
 			}
 		case metaField:
-			return merge.Unmarshal(whole, &rest)
+			return merge.Unmarshal(whole, &others)
 		default:
 		}
 		return nil
@@ -158,12 +162,13 @@ func Summarize(request, response []byte) (Summary, error) {
 		return Summary{}, fmt.Errorf("its answer is not a RunFunctionResponse: %w", err)
 	}
 	s.Results = results.Results()
-	if requirements <= maxRequirements && meets(request, rest.GetRequirements()) {
-		s.TTL = max(0, rest.GetMeta().GetTtl().AsDuration())
+	if requirements <= maxRequirements && meets(request, others.GetRequirements()) {
+		s.TTL = max(0, others.GetMeta().GetTtl().AsDuration())
 	}
 	return s, nil
 }
 
+// meets reports whether a request has every resource and schema that a response requires.
 func meets(request []byte, wanted *fnpb.Requirements) bool {
 	if proto.Size(wanted) == 0 {
 		return true

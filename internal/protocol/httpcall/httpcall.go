@@ -1,5 +1,5 @@
-// Package httpcall is the protocol http as jobs hold it. A job's input is its request as HTTP/1.1 writes it. Its output is
-// the body of the response, whose head is beside that.
+// Package httpcall defines how a job holds a call of the http protocol. The job's input is the request as HTTP/1.1 writes
+// it, its output is the response's body, and the status and headers are kept beside that. The package sends no requests.
 package httpcall
 
 import (
@@ -16,16 +16,20 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
-// MaxHead bounds a request less its body.
+// MaxHead is the most bytes in a request's first line and headers.
 const MaxHead = 64 << 10
 
-// nonASCII matches what curl sends as it was typed, and a strict server refuses.
+// nonASCII matches the characters of a target that must be escaped: curl sends them as typed, and strict servers refuse them.
 var nonASCII = regexp.MustCompile(`[^\x00-\x7f]+`)
 
-// ofConnection holds the headers that describe one connection, or how a message was sent on it.
-var ofConnection = []string{"Connection", "Expect", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade"}
+// hopByHopHeaders holds the headers that describe one connection, or how a message was sent on it.
+var hopByHopHeaders = []string{
+	"Connection", "Expect", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection",
+	"Te", "Trailer", "Transfer-Encoding", "Upgrade",
+}
 
 // HeadersOf lists, in order of name, the headers that are meant for the other end. It changes header.
 func HeadersOf(header http.Header) (headers []*fnfleetv1.HTTPHeader) {
@@ -33,7 +37,7 @@ func HeadersOf(header http.Header) (headers []*fnfleetv1.HTTPHeader) {
 		header.Del(strings.TrimSpace(name))
 	}
 	for _, name := range slices.Sorted(maps.Keys(header)) {
-		if !slices.Contains(ofConnection, name) && httpguts.ValidHeaderFieldName(name) {
+		if !slices.Contains(hopByHopHeaders, name) && httpguts.ValidHeaderFieldName(name) {
 			for _, value := range header[name] {
 				headers = append(headers, &fnfleetv1.HTTPHeader{Name: name, Value: []byte(value)})
 			}
@@ -42,12 +46,13 @@ func HeadersOf(header http.Header) (headers []*fnfleetv1.HTTPHeader) {
 	return headers
 }
 
-// ofRuntime are the headers by which an agent instructs one of the fleet's own runtimes.
-var ofRuntime = []string{"Fnfleet-Timeout", "Fnfleet-Payload-Limit", "Fnfleet-Log-Tag"}
+// runtimeHeaders are the headers by which an agent instructs one of the fleet's own runtimes.
+var runtimeHeaders = []string{"Fnfleet-Timeout", "Fnfleet-Payload-Limit", "Fnfleet-Log-Tag"}
 
-// isReserved tells the headers that the fleet writes itself, and a caller must not be able to.
+// isReserved reports whether the fleet writes a header itself, so that a caller must not be able to set it.
 func isReserved(name string) bool {
-	return name == "Content-Length" || slices.Contains(ofRuntime, name) || strings.HasPrefix(name, "X-Fission-Function-") || slices.Contains(ofConnection, name)
+	return name == "Content-Length" || slices.Contains(runtimeHeaders, name) || strings.HasPrefix(name, "X-Fission-Function-") ||
+		slices.Contains(hopByHopHeaders, name)
 }
 
 // Encode returns a job's input. req may be nil.
@@ -55,16 +60,18 @@ func Encode(req *fnfleetv1.HTTPRequest, body []byte) ([]byte, error) {
 	method, target := cmp.Or(req.GetMethod(), http.MethodPost), cmp.Or(req.GetTarget(), "/")
 	switch {
 	case !httpguts.ValidHeaderFieldName(method) || method == http.MethodConnect:
-		return nil, fmt.Errorf("the method is %.40q; use one such as GET or POST", method)
+		return nil, problem.Errorf(problem.InvalidArgument, "the method is %.40q", method).WithFix("use one such as GET or POST")
 	case target[0] != '/' || strings.ContainsFunc(target, func(r rune) bool { return r <= ' ' || r == 0x7f }):
-		return nil, fmt.Errorf("the target is %.80q; write a path that begins with /, and percent-encode its spaces", target)
+		return nil, problem.Errorf(problem.InvalidArgument, "the target is %.80q", target).
+			WithFix("write a path that begins with /, and percent-encode its spaces")
 	}
 	input := fmt.Appendf(make([]byte, 0, 512+len(body)), "%s %s HTTP/1.1\r\n", method, nonASCII.ReplaceAllStringFunc(target, url.PathEscape))
 	hosts := 0
 	for _, h := range req.GetHeaders() {
 		name := http.CanonicalHeaderKey(h.GetName())
 		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(string(h.GetValue())) {
-			return nil, fmt.Errorf("the header %.40q has a character that HTTP does not allow there; remove or encode it", name)
+			return nil, problem.Errorf(problem.InvalidArgument, "the header %.40q has a character that HTTP does not allow there", name).
+				WithFix("remove or encode it")
 		}
 		if name == "Host" {
 			hosts++
@@ -80,7 +87,8 @@ func Encode(req *fnfleetv1.HTTPRequest, body []byte) ([]byte, error) {
 		input = fmt.Appendf(input, "Content-Length: %d\r\n", len(body))
 	}
 	if len(input) > MaxHead {
-		return nil, fmt.Errorf("the target and the headers are %d bytes; keep them to %d", len(input), MaxHead)
+		return nil, problem.Errorf(problem.InvalidArgument, "the target and the headers are %d bytes", len(input)).
+			WithFix("keep them to %d", MaxHead)
 	}
 	return append(append(input, "\r\n"...), body...), nil
 }
@@ -94,13 +102,14 @@ func WithTrace(input []byte, parent, state string) []byte {
 			traced = append(append(traced, line...), "\r\n"...)
 		}
 	}
-	if traced = fmt.Appendf(traced, "Traceparent: %s\r\n", parent); state != "" {
+	traced = fmt.Appendf(traced, "Traceparent: %s\r\n", parent)
+	if state != "" {
 		traced = fmt.Appendf(traced, "Tracestate: %s\r\n", state)
 	}
 	return append(append(traced, "\r\n"...), body...)
 }
 
-// Response returns the head that an agent has reported, with each header as a name and then its value.
+// Response returns the status and headers that an agent has reported. In flat, names alternate with their values.
 func Response(status int32, flat [][]byte) *fnfleetv1.HTTPResponse {
 	header := http.Header{}
 	for i := 0; i+1 < len(flat); i += 2 {

@@ -1,13 +1,14 @@
 package krm
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"unicode/utf8"
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // ConfigFromFile reads a function config from a file that holds exactly one
@@ -22,7 +23,8 @@ func ConfigFromFile(path string) (*yaml.RNode, error) {
 	case err != nil:
 		return nil, fmt.Errorf("function config %s: %w", path, err)
 	case len(docs) != 1:
-		return nil, fmt.Errorf("function config %s has %d resources; give a file with exactly one", path, len(docs))
+		return nil, problem.Errorf(problem.Unknown, "function config %s has %d resources", path, len(docs)).
+			WithFix("give a file with exactly one")
 	}
 	return yaml.NewRNode(docs[0]), nil
 }
@@ -76,7 +78,8 @@ func asList(docs []*yaml.Node) (*yaml.Node, error) {
 		case ref.Kind == listKind && len(docs) == 1:
 			return doc, nil
 		case ref.Kind == listKind:
-			return nil, errors.New("input has a ResourceList among other documents; give one ResourceList, or only resources")
+			return nil, problem.Errorf(problem.Unknown, "input has a ResourceList among other documents").
+				WithFix("give one ResourceList, or only resources")
 		case ref.Kind == "List" && ref.APIVersion == "v1":
 			items = append(items, Elements(Get(doc, "items"))...)
 		default:
@@ -100,7 +103,7 @@ func parseStream(data []byte) ([]*yaml.Node, error) {
 			return nil, err
 		}
 		if !IsResource(resource) {
-			return nil, &SyntaxError{resource.Line, "not a Kubernetes resource", "give it an apiVersion and a kind"}
+			return nil, syntaxError(resource.Line, "not a Kubernetes resource", "give it an apiVersion and a kind")
 		}
 		// A list item has no document around it to hold these comments.
 		resource.HeadComment = join("\n", doc.HeadComment, resource.HeadComment)

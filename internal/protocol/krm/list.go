@@ -1,9 +1,8 @@
-// Package krm reads and writes the ResourceList that a KRM function takes on
-// standard input and gives on standard output.
+// Package krm parses, checks and encodes the ResourceList that a KRM function takes on standard input and gives on
+// standard output. It does not run functions, and leaves packages on disk to the package folder.
 //
-// Resources are kept as YAML nodes, never as Go maps, so that comments, field
-// order and the spelling of values survive a call. All input is untrusted:
-// aliases are expanded within a budget, and every error is a single line.
+// Resources are kept as YAML nodes, never as Go maps, so that comments, field order and the spelling of values survive a
+// call. All input is untrusted: aliases are expanded within a budget, and every error is a single line.
 package krm
 
 import (
@@ -26,14 +25,14 @@ type List struct {
 	Items  []*yaml.Node // all mappings; nil if there is no list, not even an empty one
 	Config *yaml.Node   // nil if there is no functionConfig
 
-	// IsDisposable lets a function change the items in place, and leave them half changed if it fails. That spares a copy
-	// of each. Its caller parses the input again after a failure.
+	// IsDisposable lets a function change the items in place, which saves a copy of each. A function that fails may leave
+	// them half changed, so whoever sets this must parse the input again after a failure.
 	IsDisposable bool
 
 	grown, maxGrowth int
 }
 
-// LimitGrowth has [List.Grow] fail once more than this many bytes are added.
+// LimitGrowth makes [List.Grow] fail once more than this many bytes are added.
 func (l *List) LimitGrowth(bytes int) { l.maxGrowth = bytes }
 
 // Grow notes that a function is about to add about this many bytes of memory to the list. A function that can add
@@ -72,7 +71,7 @@ func ParseListAsWritten(data []byte) (*List, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Each copy is dropped at once, so that the list is never held twice.
+	// Expand only to find errors. Each copy is dropped at once, so that the list is never in memory twice.
 	var expander Expander
 	for _, n := range append(slices.Clip(list.Items), list.Config) {
 		if n == nil {
@@ -91,7 +90,7 @@ func NeedsExpanding(n *yaml.Node) bool {
 	return n.Anchor != "" || n.Kind == yaml.AliasNode || n.Tag == yaml.MergeTag || slices.ContainsFunc(n.Content, NeedsExpanding)
 }
 
-// restyle keeps the encoder from altering the values below n, as an [Expander] does.
+// restyle gives n and the nodes below it styles in which the encoder writes their values unchanged. An [Expander] does the same.
 func restyle(n *yaml.Node, flow bool) {
 	n.Style = SafeStyle(n)
 	if flow && IsNull(n) && n.Value == "" {
@@ -102,6 +101,7 @@ func restyle(n *yaml.Node, flow bool) {
 	}
 }
 
+// listOf returns the items and the config of a parsed ResourceList.
 func listOf(root *yaml.Node) (*List, error) {
 	// A merge key may have brought in the items.
 	if err := checkList(root); err != nil {
@@ -122,11 +122,11 @@ func (l *List) Encode(results ...Finding) ([]byte, error) {
 	return (&List{Items: slices.Clone(l.Items), Config: l.Config}).Drain(results...)
 }
 
-// Drain is [List.Encode] for a list that is not needed afterwards. It lets go of each item once that is written, which
-// leaves the collector more and more room.
+// Drain is [List.Encode] for a list that is not needed afterwards. It drops each item once it is encoded, so that the
+// garbage collector can free the nodes while the text grows.
 func (l *List) Drain(results ...Finding) ([]byte, error) {
 	var e ListEncoder
-	if err := e.addResults(results); err != nil { // first, as they refer to items
+	if err := e.addResults(results); err != nil { // first, because results refer to items and would keep them in memory
 		return nil, err
 	}
 	for i, item := range l.Items {
@@ -183,7 +183,7 @@ func checkList(root *yaml.Node) error {
 	return nil
 }
 
-// Two lists printed one after the other parse as one with repeated keys.
+// errTwoKinds catches two lists printed one after the other, which parse as one list with repeated keys.
 var errTwoKinds = errors.New("it has more than one kind field")
 
 func checkType(kind, apiVersion string) error {

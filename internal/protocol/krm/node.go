@@ -17,13 +17,17 @@ import (
 func Get(n *yaml.Node, path ...string) *yaml.Node {
 	n = resolve(n)
 	for _, key := range path {
-		i := keyIndex(n, key)
-		if i < 0 {
-			return nil
-		}
-		n = resolve(n.Content[i+1])
+		n = resolve(Child(n, key))
 	}
 	return n
+}
+
+// Child returns the value of a key in a mapping, or nil. Unlike [Get], it follows no alias.
+func Child(m *yaml.Node, key string) *yaml.Node {
+	if i := keyIndex(m, key); i >= 0 {
+		return m.Content[i+1]
+	}
+	return nil
 }
 
 // Value returns the text of the scalar at a path of keys below n, or "" if it
@@ -54,6 +58,11 @@ func IsMapping(n *yaml.Node) bool {
 	return n != nil && n.Kind == yaml.MappingNode
 }
 
+// IsBlock reports whether n is a mapping or a list that is written as indented lines, and not between brackets.
+func IsBlock(n *yaml.Node) bool {
+	return len(n.Content) > 0 && n.Style&yaml.FlowStyle == 0
+}
+
 // Set gives key a value in the mapping m. A new key goes last.
 func Set(m *yaml.Node, key string, value *yaml.Node) {
 	if i := keyIndex(m, key); i >= 0 {
@@ -80,8 +89,8 @@ func Sequence(elements ...*yaml.Node) *yaml.Node {
 	return &yaml.Node{Kind: yaml.SequenceNode, Tag: yaml.NodeTagSeq, Content: elements}
 }
 
-// The encoder quotes strings that YAML 1.2 would take for another type, but
-// Kubernetes reads YAML 1.1, which has more booleans and base-60 numbers.
+// yaml11Only matches the strings that need quotes only in YAML 1.1, which has more booleans and base-60 numbers.
+// Kubernetes reads YAML 1.1, but the encoder quotes only what YAML 1.2 would take for another type.
 var yaml11Only = regexp.MustCompile(`^(?i:y|n|yes|no|on|off|=|<<|[-+]?\d[\d_]*(:[0-5]?\d)+(\.[\d_]*)?)$`)
 
 // String returns a scalar that every YAML parser reads as the string s.
@@ -95,7 +104,7 @@ func String(s string) *yaml.Node {
 }
 
 // SafeStyle returns the style of n, or the nearest one if the encoder would
-// alter the value in that style. It mishandles block scalars that start with
+// alter the value in that style. The encoder mishandles block scalars that start with
 // white space or end in an empty line, and folded ones with indented lines.
 func SafeStyle(n *yaml.Node) yaml.Style {
 	v := n.Value
@@ -110,6 +119,7 @@ func SafeStyle(n *yaml.Node) yaml.Style {
 	return n.Style
 }
 
+// resolve returns the node that an alias stands for, and any other node as it is.
 func resolve(n *yaml.Node) *yaml.Node {
 	if n != nil && n.Kind == yaml.AliasNode {
 		return n.Alias

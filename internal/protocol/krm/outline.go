@@ -15,16 +15,16 @@ import (
 )
 
 const (
-	// maxSections is how many values of the top level an outline remembers the ends of.
+	// maxSections is how many top-level collections an outline remembers, so that a later scan can jump over them.
 	maxSections = 16
-	// maxScalar is how much of a scalar's text is decoded. Far less of a result is ever shown.
+	// maxScalar is how much of a scalar's text is decoded. That is far more than is ever shown of a result.
 	maxScalar = 32 << 10
 	// maxConfigNodes is the most keys and values that [ParseConfig] parses out of a large list.
 	maxConfigNodes = 50_000
 	// maxMergeDepth stops a mapping that merges itself.
 	maxMergeDepth = 16
-	// maxExplained is the size up to which a text that the scan refuses is parsed, for a better message.
-	maxExplained = 128 << 10
+	// maxFullParse is the size of the largest text that is given to the real parser, such as for its better error message.
+	maxFullParse = 128 << 10
 )
 
 // An outline is a ResourceList that has been checked and not parsed. Its values are read from the text on demand, so
@@ -36,48 +36,49 @@ type outline struct {
 	items, config, results span
 	nodes                  int // the keys and values of the whole list
 
-	anchors     map[string][]*anchor // each name's in the order of the text
-	anchorCount int
-	unkept      anchor // takes the value of each anchor that is not remembered
-	sections    []section
-	// work is how many more bytes may be scanned again. Aliases could otherwise have a text read without end.
-	work int
+	anchors         map[string][]*anchor // by name, in the order of the text
+	anchorCount     int
+	discardedAnchor anchor // a placeholder that receives the value of each anchor that is not remembered
+	sections        []section
+	// rescanBudget is how many more bytes may be scanned again. Without it, aliases could cause endless rescanning.
+	rescanBudget int
 }
 
-// explaining lets one text at a time be parsed, however many calls end at once.
-var explaining sync.Mutex
+// fullParseMu lets outlineOf fully parse only one text at a time, which bounds its memory when many calls end at once.
+var fullParseMu sync.Mutex
 
 // outlineOf checks that data is exactly one ResourceList. Its errors are those of [ParseList].
 func outlineOf(data []byte) (*outline, error) {
 	o, err := scanList(data)
-	if _, isSyntax := errors.AsType[*SyntaxError](err); !isSyntax || len(data) > maxExplained {
+	if _, isSyntax := errors.AsType[*SyntaxError](err); !isSyntax || len(data) > maxFullParse {
 		return o, err
 	}
-	explaining.Lock()
-	defer explaining.Unlock()
+	fullParseMu.Lock()
+	defer fullParseMu.Unlock()
 	root, err := parseList(data)
 	if err != nil {
 		return nil, err
 	}
-	// It is valid, in a form that the scan does not know and the encoder does not write.
+	// The text is valid YAML in a form that the scanner does not support. Encoding it again removes that form.
 	if data, err = yaml.Marshal(root); err != nil {
 		return nil, err
 	}
 	return scanList(data)
 }
 
+// scanList is outlineOf without the fallback to the real parser.
 func scanList(data []byte) (o *outline, err error) {
 	if data, err = Text(data); err != nil {
 		return nil, err
 	}
-	o = &outline{text: data, isJSON: json.Valid(data), work: 16*len(data) + 64<<20}
-	s := scanner{outline: o, faultAt: -1}
+	o = &outline{text: data, isJSON: json.Valid(data), rescanBudget: 16*len(data) + 64<<20}
+	s := scanner{outline: o, errorAt: -1}
 	if i := forbiddenCharacter(data); i >= 0 && !o.isJSON {
-		return nil, &SyntaxError{o.lineOf(i), "invalid YAML: it has control characters or is not UTF-8", "remove them and save it as UTF-8"}
+		return nil, syntaxError(o.lineOf(i), "invalid YAML: it has control characters or is not UTF-8", "remove them and save it as UTF-8")
 	}
 	switch count, root := s.documents(); {
-	case s.faultAt >= 0:
-		return nil, &SyntaxError{o.lineOf(s.faultAt), "invalid YAML", "check the indentation and quoting"}
+	case s.errorAt >= 0:
+		return nil, syntaxError(o.lineOf(s.errorAt), "invalid YAML", "check the indentation and quoting")
 	case count == 0:
 		return nil, errors.New("it is empty")
 	case count > 1:
@@ -87,10 +88,10 @@ func scanList(data []byte) (o *outline, err error) {
 	}
 }
 
-// forbiddenCharacter returns the offset of the first one that YAML refuses, or -1.
+// forbiddenCharacter returns the offset of the first character that YAML does not allow, or -1.
 func forbiddenCharacter(text []byte) int {
 	for i := 0; i < len(text); i++ {
-		if c := text[i]; c-' ' <= '~'-' ' || c == '\n' || c == '\t' || c == '\r' {
+		if c := text[i]; ' ' <= c && c <= '~' || c == '\n' || c == '\t' || c == '\r' {
 			continue
 		}
 		r, size := utf8.DecodeRune(text[i:])
@@ -155,16 +156,16 @@ func (o *outline) describe(s span) string {
 // entries scans a collection again, for its keys and values.
 func (o *outline) entries(c span) func(yield func(key, value span) bool) {
 	return func(yield func(key, value span) bool) {
-		if o.work -= 1 + c.end - c.start; o.work < 0 {
+		if o.rescanBudget -= 1 + c.end - c.start; o.rescanBudget < 0 {
 			return
 		}
-		s := scanner{outline: o, pos: c.start, lineStart: c.lineStart, canBeginKey: true, isRescan: true, faultAt: -1}
+		s := scanner{outline: o, pos: c.start, lineStart: c.lineStart, canBeginKey: true, isRescan: true, errorAt: -1}
 		switch {
 		case c.form == flowPair:
 			s.flowDepth = 1
 			key, value, _ := s.flowEntry(c.indent)
 			yield(key, value)
-		case c.form != forgotten && (c.isMapping() || c.isSequence()):
+		case c.form != unknownAlias && (c.isMapping() || c.isSequence()):
 			s.collection(c.form, c.indent, yield)
 		}
 	}
@@ -217,7 +218,7 @@ func (o *outline) value(s span) string {
 	return string(o.scalar(s))
 }
 
-// scalar returns what a scalar says, up to about maxScalar, or nil for anything else.
+// scalar returns the decoded value of a scalar, cut to about maxScalar bytes. It returns nil for any other span.
 func (o *outline) scalar(s span) []byte {
 	if !s.isScalar() {
 		return nil
@@ -232,20 +233,24 @@ func (o *outline) scalar(s span) []byte {
 			return inner
 		}
 	}
+	return o.parseScalar(s, text, isCut)
+}
 
-	// The parser decodes the rest. A block scalar's margin depends on the collection around it.
+// parseScalar has the real parser decode a scalar that has escapes or several lines. text is the scalar as it is
+// written, or only its start if isCut.
+func (o *outline) parseScalar(s span, text []byte, isCut bool) []byte {
 	before, after, padding := " ", "", 0
 	switch {
-	case s.form == blockScalar && s.indent >= 0:
+	case s.form == blockScalar && s.indent >= 0: // its margin depends on the column of the collection around it
 		before = strings.Repeat(" ", min(s.indent, maxScalar)) + "- "
 	case s.form == quotedScalar && isCut:
 		after = string(text[:1])
 	case s.form == plainScalar:
 		after, padding = "_", 1 // a colon at the very end would make it a key
 	}
-	const longestEscape = len(`\U0010FFFF`) // a cut may fall inside one
+	const longestEscape = len(`\U0010FFFF`) // the cut may fall inside an escape, so shorten the text until it parses
 	for range longestEscape {
-		if o.work -= 4<<10 + 8*len(text); o.work < 0 {
+		if o.rescanBudget -= 4<<10 + 8*len(text); o.rescanBudget < 0 {
 			break
 		}
 		piece := slices.Concat([]byte(before), text, []byte(after))
@@ -286,8 +291,8 @@ type Size struct {
 	IsExact bool
 }
 
-// Measure returns the size of a ResourceList without parsing it. It fails only if that is over one of the limits, for all
-// keys and values and for those of one resource, and leaves other faults to [ParseList].
+// Measure returns the size of a ResourceList without parsing it. It fails only if the list has more than inAll keys and
+// values, or one resource has more than inResource. Other mistakes are left for [ParseList] to report.
 func Measure(data []byte, inAll, inResource int) (Size, error) {
 	o, err := scanList(data)
 	if err != nil {
@@ -313,7 +318,7 @@ func Measure(data []byte, inAll, inResource int) (Size, error) {
 // ParseConfig returns the functionConfig of a ResourceList, and parses nothing else unless the list is small. It returns
 // nil if there is none, or none that can be read in little memory.
 func ParseConfig(data []byte) *yaml.Node {
-	if len(data) <= maxExplained {
+	if len(data) <= maxFullParse {
 		root, _ := parseList(data)
 		return Get(root, "functionConfig")
 	}

@@ -14,8 +14,11 @@ import (
 )
 
 // Text returns the content of a file as UTF-8 without a byte-order mark.
+//
+// The decoder copies its whole input, so text that cannot begin with a mark skips it. For a 32 MiB output the copy
+// takes 32 MiB and 45 ms, which [Inspect] would spend outside the worker's memory budget.
 func Text(data []byte) ([]byte, error) {
-	if len(data) == 0 || data[0] < 0xEF { // no mark begins so, and the text is spared a copy
+	if len(data) == 0 || data[0] < 0xEF {
 		return data, nil
 	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
@@ -35,7 +38,7 @@ func Parse(data []byte) ([]*yaml.Node, error) {
 	}
 
 	// The YAML parser rejects some valid JSON, such as the surrogate pairs
-	// that Python writes by default. Valid gives up on YAML within a few bytes.
+	// that Python writes by default. The check is cheap, as json.Valid gives up on YAML within a few bytes.
 	if json.Valid(data) {
 		root, err := parseJSON(data)
 		if err != nil || IsNull(root) {
@@ -46,7 +49,7 @@ func Parse(data []byte) ([]*yaml.Node, error) {
 
 	docs, err := parseYAML(data)
 	if err != nil {
-		return nil, explain(data, err)
+		return nil, explainParserError(data, err)
 	}
 	return docs, nil
 }
@@ -69,7 +72,7 @@ func parseYAML(data []byte) ([]*yaml.Node, error) {
 // parseJSON builds the nodes of a valid JSON value, in block style and with
 // its keys in order.
 func parseJSON(data []byte) (*yaml.Node, error) {
-	p := jsonParser{Decoder: json.NewDecoder(bytes.NewReader(data)), data: data, line: 1, known: map[string]string{}}
+	p := jsonParser{Decoder: json.NewDecoder(bytes.NewReader(data)), data: data, line: 1, interned: map[string]string{}}
 	p.UseNumber()
 	return p.value()
 }
@@ -77,21 +80,21 @@ func parseJSON(data []byte) (*yaml.Node, error) {
 type jsonParser struct {
 	*json.Decoder
 	data []byte
-	// line is that of the offset counted.
-	line    int
-	counted int64
-	// known has strings that were seen before. Most of a package's are repeats, which then take no memory.
-	known map[string]string
+	// line is the line number at the offset countedTo.
+	line      int
+	countedTo int64
+	// interned has the strings seen so far. Most strings in a package are repeats, which then share their memory.
+	interned map[string]string
 }
 
-// maxKnown bounds the strings that a jsonParser remembers.
-const maxKnown = 1024
+// maxInterned bounds the strings that a jsonParser remembers.
+const maxInterned = 1024
 
 // next returns a token and moves line to it.
 func (p *jsonParser) next() (json.Token, error) {
 	token, err := p.Token()
-	p.line += bytes.Count(p.data[p.counted:p.InputOffset()], []byte("\n"))
-	p.counted = p.InputOffset()
+	p.line += bytes.Count(p.data[p.countedTo:p.InputOffset()], []byte("\n"))
+	p.countedTo = p.InputOffset()
 	return token, err
 }
 
@@ -102,10 +105,10 @@ func (p *jsonParser) value() (*yaml.Node, error) {
 	}
 	n := jsonNode(token)
 	n.Line = p.line
-	if same, ok := p.known[n.Value]; ok {
+	if same, ok := p.interned[n.Value]; ok {
 		n.Value = same
-	} else if len(p.known) < maxKnown {
-		p.known[n.Value] = n.Value
+	} else if len(p.interned) < maxInterned {
+		p.interned[n.Value] = n.Value
 	}
 	if n.Kind == yaml.ScalarNode {
 		return n, nil
@@ -151,8 +154,8 @@ const (
 // that a change to one field cannot show up in another. Its budget covers all
 // its calls: use one for each input. The zero value is ready to use.
 type Expander struct {
-	spent int
-	// inPlace copies only what aliases stand for, and changes the rest where it is.
+	spent int // bytes of aliasBudget
+	// inPlace makes it copy only the nodes that aliases stand for, and change all others in place.
 	inPlace bool
 }
 
@@ -162,11 +165,11 @@ func (e *Expander) Expand(n *yaml.Node) (*yaml.Node, error) {
 	return e.expand(n, nil, 0, false)
 }
 
-// expand does the work of Expand. via is the outermost alias that led to it, if any.
-// With flow, something around n is in flow style, and so n will be written in it.
+// expand does the work of Expand. via is the outermost alias that led to n, or nil.
+// flow says that a collection around n is in flow style, so n will be written in flow style too.
 func (e *Expander) expand(n, via *yaml.Node, depth int, flow bool) (*yaml.Node, error) {
 	if depth > maxDepth {
-		return nil, &SyntaxError{n.Line, "values are nested too deeply", "remove any alias that refers to its own parent"}
+		return nil, syntaxError(n.Line, "values are nested too deeply", "remove any alias that refers to its own parent")
 	}
 	if n.Kind == yaml.AliasNode {
 		if via == nil {
@@ -185,7 +188,7 @@ func (e *Expander) expand(n, via *yaml.Node, depth int, flow bool) (*yaml.Node, 
 		// The comments belong where the anchor is.
 		out.HeadComment, out.LineComment, out.FootComment = "", "", ""
 		if e.spent += nodeCost + len(n.Value) + 2*depth; e.spent > aliasBudget {
-			return nil, &SyntaxError{via.Line, "aliases expand to too much data", "use fewer nested aliases"}
+			return nil, syntaxError(via.Line, "aliases expand to too much data", "use fewer nested aliases")
 		}
 	}
 	flow = flow || n.Style&yaml.FlowStyle != 0
@@ -217,11 +220,14 @@ func flatten(m *yaml.Node) error {
 		key := m.Content[i]
 		switch {
 		case key.Kind != yaml.ScalarNode:
-			return &SyntaxError{key.Line, "a key is not a plain value", "quote or fill in any {{ template }}"}
+			return syntaxError(key.Line, "a key is not a plain value", "quote or fill in any {{ template }}")
 		case key.Tag == yaml.MergeTag:
 			merges = true
 		case seen[key.Value]:
-			return &SyntaxError{key.Line, fmt.Sprintf("key %q appears twice", key.Value), "remove one, or put --- between resources"}
+			return &SyntaxError{
+				Line: key.Line, Cause: fmt.Sprintf("key %q appears twice", key.Value),
+				Fix: "remove one, or put --- between resources", IsDuplicateKey: true,
+			}
 		default:
 			seen[key.Value] = true
 		}
@@ -239,7 +245,7 @@ func flatten(m *yaml.Node) error {
 		}
 		for _, source := range MergeSources(value) {
 			if !IsMapping(source) {
-				return &SyntaxError{key.Line, "<< merges something that is not a mapping", "point it at a mapping's anchor"}
+				return syntaxError(key.Line, "<< merges something that is not a mapping", "point it at a mapping's anchor")
 			}
 			for j := 0; j < len(source.Content); j += 2 {
 				if name := source.Content[j].Value; !seen[name] {
@@ -253,7 +259,7 @@ func flatten(m *yaml.Node) error {
 	return nil
 }
 
-// MergeSources returns what the value of a merge key names, strongest first.
+// MergeSources returns the nodes that the value of a merge key lists. Where two have the same field, the earlier wins.
 func MergeSources(value *yaml.Node) []*yaml.Node {
 	if value.Kind == yaml.SequenceNode {
 		return value.Content

@@ -41,15 +41,16 @@ func (r Result) String() string {
 	}), " ")
 }
 
-// MaxResults is the most results that [Gravest] keeps.
+// MaxResults is the most results that a [ResultCollector] keeps.
 const MaxResults = 200
 
-// Gravest collects results in bounded memory. The zero value is ready to use.
-type Gravest struct {
+// A ResultCollector keeps the most severe results in bounded memory. The zero value is ready to use.
+type ResultCollector struct {
 	kept   []Result
-	counts [3]int // of all that were added, by rank
+	counts [3]int // how many results were added, by rank
 }
 
+// rank orders severities, from 0 for the most severe.
 func rank(severity string) int {
 	switch severity {
 	case SeverityError:
@@ -61,28 +62,29 @@ func rank(severity string) int {
 }
 
 // Wants reports whether a further result of a severity could be kept.
-func (g *Gravest) Wants(severity string) bool { return g.counts[rank(severity)] < MaxResults }
+func (c *ResultCollector) Wants(severity string) bool { return c.counts[rank(severity)] < MaxResults }
 
-// Add counts a result, and keeps it if it may be among the gravest.
-func (g *Gravest) Add(r Result) {
-	if g.Wants(r.Severity) {
-		g.kept = append(g.kept, r)
+// Add counts a result, and keeps it if it may be among the [MaxResults] most severe.
+func (c *ResultCollector) Add(r Result) {
+	if c.Wants(r.Severity) {
+		c.kept = append(c.kept, r)
 	}
-	g.counts[rank(r.Severity)]++
+	c.counts[rank(r.Severity)]++
 }
 
-// Results returns those that were added, in order. Of more than [MaxResults] it returns that many, the gravest first,
-// and then one that counts the rest.
-func (g *Gravest) Results() []Result {
-	left := g.counts[0] + g.counts[1] + g.counts[2] - MaxResults
+// Results returns the results in the order in which they were added. If there were more than [MaxResults], it returns
+// that many, the most severe first, and then one result that counts the others.
+func (c *ResultCollector) Results() []Result {
+	left := c.counts[0] + c.counts[1] + c.counts[2] - MaxResults
 	if left <= 0 {
-		return g.kept
+		return c.kept
 	}
-	slices.SortStableFunc(g.kept, func(a, b Result) int { return rank(a.Severity) - rank(b.Severity) })
-	return append(g.kept[:MaxResults:MaxResults], Result{Severity: SeverityInfo, Message: fmt.Sprintf("%d more results are in the output", left)})
+	slices.SortStableFunc(c.kept, func(a, b Result) int { return rank(a.Severity) - rank(b.Severity) })
+	others := Result{Severity: SeverityInfo, Message: fmt.Sprintf("%d more results are in the output", left)}
+	return append(c.kept[:MaxResults:MaxResults], others)
 }
 
-// Inspect checks that a function's output is exactly one ResourceList and returns its results, as [Gravest] does.
+// Inspect checks that a function's output is exactly one ResourceList and returns its results, as a [ResultCollector] does.
 // Entries that say nothing readable are left out. It builds no tree, so it needs little memory for any output.
 func Inspect(output []byte) ([]Result, error) {
 	o, err := outlineOf(output)
@@ -96,7 +98,7 @@ func Inspect(output []byte) ([]Result, error) {
 	if !entries.isSequence() {
 		return nil, nil
 	}
-	var results Gravest
+	var results ResultCollector
 	for _, entry := range o.entries(entries) {
 		fields := o.fields(entry, "severity", "message", "resourceRef", "field", "file")
 		r := Result{Severity: o.value(fields[0])}

@@ -14,7 +14,7 @@ const (
 	// These are the parser's limits.
 	maxScannedDepth = 10_000
 	maxKeyLength    = 1024
-	// maxAnchors is how many anchors a scan remembers. With more, it takes an alias that it does not know on trust.
+	// maxAnchors is how many anchors a scan remembers. Past that, it assumes that an unknown alias is valid.
 	maxAnchors = 50_000
 )
 
@@ -30,16 +30,16 @@ const (
 	flowSequence
 	blockMapping
 	flowMapping
-	flowPair  // a mapping of one entry, without braces, in a flow sequence
-	forgotten // an alias of an anchor past maxAnchors
+	flowPair     // a mapping of one entry, without braces, in a flow sequence
+	unknownAlias // an alias of an anchor past maxAnchors
 )
 
-// A span is where a value is in the text, and what the scan of it found. That of an alias is the span of its anchor.
+// A span is where a value is in the text, and what the scan of it found. An alias has the span of its anchor.
 type span struct {
 	form
-	// isTagged means that the value has a type other than null. isTaggedNull means that it has that one.
+	// isTaggedNull means that the value has the tag !!null, and isTagged that it has any other tag.
 	isTagged, isTaggedNull bool
-	// onlyMappings says of a sequence that it has no other elements.
+	// onlyMappings means that every element of a sequence is a mapping.
 	onlyMappings bool
 	start, end   int
 	// lineStart is where the line of start begins, and indent is the column of the enclosing block collection.
@@ -64,7 +64,7 @@ type section struct {
 	lastLineStart int
 }
 
-// A scanner moves through a text. After a fault it is at the end, which ends every loop.
+// A scanner moves through a text. After a syntax error its position is the end of the text, which ends every loop.
 type scanner struct {
 	*outline
 	pos, lineStart int
@@ -73,15 +73,15 @@ type scanner struct {
 	depth, flowDepth int
 	// isRescan means that the text is known to be valid, and that the outline is complete.
 	isRescan bool
-	faultAt  int // -1 for none
+	errorAt  int // the offset of the first syntax error, or -1
 }
 
-// A visitor is given the entries of a collection. Those of a sequence have no key. It returns false to stop the scan.
-type visitor func(key, value span) bool
+// A entryFunc is given the entries of a collection. Those of a sequence have no key. It returns false to stop the scan.
+type entryFunc func(key, value span) bool
 
 func (s *scanner) fail() {
-	if s.faultAt < 0 {
-		s.faultAt = s.pos
+	if s.errorAt < 0 {
+		s.errorAt = s.pos
 	}
 	s.pos = len(s.text)
 }
@@ -180,7 +180,7 @@ func (s *scanner) skipSpace() {
 	}
 }
 
-// These say which bytes need no closer look in each kind of text.
+// These tables mark the bytes that the scanner can skip without a closer look: in any line, in a plain scalar and in quotes.
 var inLine, inPlain, inQuotes = ordinaryBut(""), ordinaryBut(" \t:,?[]{}"), ordinaryBut(`"'\`)
 
 func ordinaryBut(special string) (ordinary [256]bool) {
@@ -201,11 +201,13 @@ func (s *scanner) skipOrdinary(ordinary *[256]bool) {
 // documents scans the whole text, and returns the documents that are not empty: their number, and the last.
 func (s *scanner) documents() (count int, last span) {
 	const directive = "%YAML 1.1"
-	if s.canBeginKey = true; s.isJSON {
+	s.canBeginKey = true
+	if s.isJSON {
 		s.flowDepth = 1 // JSON may have tabs anywhere, as a flow collection may
 	}
 	for first := true; ; first = false {
-		if s.skipSpace(); first && s.column() == 0 && bytes.HasPrefix(s.text[s.pos:], []byte(directive)) {
+		s.skipSpace()
+		if first && s.column() == 0 && bytes.HasPrefix(s.text[s.pos:], []byte(directive)) {
 			s.pos += len(directive)
 			if s.skipSpace(); !s.atEnd() || s.at(0) != '-' {
 				s.fail()
@@ -215,7 +217,8 @@ func (s *scanner) documents() (count int, last span) {
 		case c == 0:
 			return count, last
 		case s.atEnd() && (c == '-' || !first):
-			if s.pos, s.canBeginKey = s.pos+3, false; c == '.' {
+			s.pos, s.canBeginKey = s.pos+len("---"), false
+			if c == '.' {
 				continue
 			}
 		case !first || s.atEnd():
@@ -227,6 +230,7 @@ func (s *scanner) documents() (count int, last span) {
 	}
 }
 
+// begin returns the span of a value that starts at the position.
 func (s *scanner) begin(f form, indent int) span {
 	return span{form: f, start: s.pos, end: s.pos, lineStart: s.lineStart, indent: indent, nodes: 1, onlyMappings: true}
 }
@@ -234,7 +238,7 @@ func (s *scanner) begin(f form, indent int) span {
 // block scans a value inside a block collection whose column is indent. As the value of a key, a sequence may be in
 // that very column.
 func (s *scanner) block(indent int, afterKey bool) span {
-	var above properties // those on earlier lines, which belong to a mapping and not to its first key
+	var above properties // the anchor and tag on earlier lines, which belong to a mapping and not to its first key
 	for {
 		s.skipSpace()
 		column := s.column()
@@ -243,7 +247,7 @@ func (s *scanner) block(indent int, afterKey bool) span {
 			return above.apply(s.collection(blockSequence, indent, nil))
 		case s.atEnd() || column < indent || column == indent && s.at(0) != '|' && s.at(0) != '>':
 			return above.apply(s.begin(absent, indent))
-		case s.canBeginKey && (s.usualKeyEnd() > 0 || s.atIndicator('?')):
+		case s.canBeginKey && (s.simpleKeyEnd() > 0 || s.atIndicator('?')):
 			return above.apply(s.collection(blockMapping, indent, nil))
 		}
 
@@ -274,7 +278,7 @@ func (s *scanner) isKey(start, key span) bool {
 }
 
 // collection scans the collection that begins at the position. visit may be nil.
-func (s *scanner) collection(f form, indent int, visit visitor) span {
+func (s *scanner) collection(f form, indent int, visit entryFunc) span {
 	if s.isRescan && visit == nil {
 		for _, known := range s.sections {
 			if known.start == s.pos {
@@ -290,7 +294,7 @@ func (s *scanner) collection(f form, indent int, visit visitor) span {
 	add := func(key, value span) {
 		c.nodes, c.largest = c.nodes+key.nodes+value.nodes, max(c.largest, value.nodes)
 		c.onlyMappings = c.onlyMappings && value.isMapping()
-		if visit != nil && s.faultAt < 0 && !visit(key, value) {
+		if visit != nil && s.errorAt < 0 && !visit(key, value) {
 			s.fail()
 		}
 	}
@@ -326,9 +330,9 @@ func (s *scanner) continuesIn(column int) bool {
 	return s.column() == column
 }
 
-// usualKeyEnd returns the offset of the colon, if a key of the usual kind begins here: one word, from a letter. Otherwise
-// it returns 0. Such keys take a short cut, which halves the time of a scan.
-func (s *scanner) usualKeyEnd() int {
+// simpleKeyEnd returns the offset of the colon, if a simple key begins here: one word that starts with a letter.
+// Otherwise it returns 0. Such keys take a short cut, which halves the time of a scan.
+func (s *scanner) simpleKeyEnd() int {
 	text, end := s.text, s.pos
 	for end < len(text) && inPlain[text[end]] {
 		end++
@@ -341,8 +345,9 @@ func (s *scanner) usualKeyEnd() int {
 
 func isLetter(c byte) bool { return c|0x20 >= 'a' && c|0x20 <= 'z' }
 
+// blockEntry scans one key and its value in a block mapping.
 func (s *scanner) blockEntry(column int) (key, value span) {
-	if end := s.usualKeyEnd(); end > 0 {
+	if end := s.simpleKeyEnd(); end > 0 {
 		key = s.begin(plainScalar, column)
 		key.end, s.pos, s.canBeginKey = end, end+1, false
 		if s.at(0) == ' ' && isLetter(s.at(1)) {
@@ -369,10 +374,11 @@ func (s *scanner) blockEntry(column int) (key, value span) {
 	return key, s.block(column, true)
 }
 
+// flowEntries scans a collection between brackets, and calls add for each entry.
 func (s *scanner) flowEntries(f form, indent int, add func(key, value span)) {
 	closer := s.at(0) + 2 // in ASCII, ] and } are two past their partners
 	s.pos, s.flowDepth = min(s.pos+1, len(s.text)), s.flowDepth+1
-	for s.skipSpace(); s.at(0) != closer && s.faultAt < 0; s.skipSpace() {
+	for s.skipSpace(); s.at(0) != closer && s.errorAt < 0; s.skipSpace() {
 		pair := s.begin(flowPair, indent)
 		switch key, value, isPair := s.flowEntry(indent); {
 		case f == flowMapping:

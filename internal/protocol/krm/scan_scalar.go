@@ -7,6 +7,8 @@ import (
 	"unicode/utf8"
 )
 
+// This file has the scanner's smallest parts: scalars, anchors, tags and aliases. Collections are in scan.go.
+
 // plain scans a scalar without quotes, which goes on over all lines that are indented further than indent.
 func (s *scanner) plain(indent int) span {
 	value, inFlow := s.begin(plainScalar, indent), s.flowDepth > 0
@@ -135,7 +137,7 @@ func (p properties) apply(value span) span {
 	return value
 }
 
-// join returns the properties of both, of which each may be given once.
+// join combines the properties of one value. A second anchor or a second tag is a syntax error.
 func (s *scanner) join(a, b properties) properties {
 	if a.anchor != nil && b.anchor != nil || a.tag != nil && b.tag != nil {
 		s.fail()
@@ -149,12 +151,12 @@ func (s *scanner) join(a, b properties) properties {
 	return a
 }
 
-// properties scans those that begin here. Outside a flow collection it stays on the line.
+// properties scans the anchor and the tag that begin here. Outside a flow collection it stays on the line.
 func (s *scanner) properties() (p properties) {
 	for {
 		switch s.at(0) {
 		case '&':
-			from, defined := s.pos, &s.unkept
+			from, defined := s.pos, &s.discardedAnchor
 			if name := s.name(); !s.isRescan && s.anchorCount < maxAnchors {
 				defined = &anchor{from: from}
 				if s.anchors == nil {
@@ -175,10 +177,10 @@ func (s *scanner) properties() (p properties) {
 	}
 }
 
-// skipWord moves over letters, digits, hyphens, underscores and the further bytes, and reports whether there was one.
-func (s *scanner) skipWord(further string) bool {
+// skipWord moves over letters, digits, hyphens, underscores and the bytes in extra, and reports whether it moved.
+func (s *scanner) skipWord(extra string) bool {
 	start := s.pos
-	for c := s.at(0); isLetter(c) || c >= '0' && c <= '9' || c == '-' || c == '_' || strings.IndexByte(further, c) >= 0; c = s.at(0) {
+	for c := s.at(0); isLetter(c) || c >= '0' && c <= '9' || c == '-' || c == '_' || strings.IndexByte(extra, c) >= 0; c = s.at(0) {
 		s.pos++
 	}
 	return s.pos > start
@@ -216,6 +218,7 @@ func (s *scanner) tag() []byte {
 	return s.text[start:s.pos]
 }
 
+// alias scans an alias, and returns the span of the nearest anchor of that name before it.
 func (s *scanner) alias() span {
 	defined := s.anchors[string(s.name())]
 	later, _ := slices.BinarySearchFunc(defined, s.pos, func(a *anchor, pos int) int { return a.from - pos })
@@ -227,5 +230,5 @@ func (s *scanner) alias() span {
 	if s.anchorCount < maxAnchors {
 		s.fail()
 	}
-	return span{form: forgotten, nodes: 1}
+	return span{form: unknownAlias, nodes: 1}
 }

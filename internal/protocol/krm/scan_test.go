@@ -129,13 +129,13 @@ func compare(t *testing.T, text string) (scanned, parsed bool) {
 	t.Helper()
 	data := []byte(text)
 	docs, err := Parse(data)
-	s := scanner{outline: &outline{text: data, isJSON: json.Valid(data), work: 1 << 30}, faultAt: -1}
+	s := scanner{outline: &outline{text: data, isJSON: json.Valid(data), rescanBudget: 1 << 30}, errorAt: -1}
 	if !s.isJSON && forbiddenCharacter(data) >= 0 {
 		return false, err == nil
 	}
 	count, root := s.documents()
 	switch {
-	case s.faultAt >= 0:
+	case s.errorAt >= 0:
 		return false, err == nil
 	case bytes.Contains(data, []byte("\uFEFF")): // the parser skips one in places, depending on its buffer
 	case err != nil:

@@ -10,11 +10,17 @@ import (
 	"strings"
 )
 
-// A SyntaxError is a fault in YAML text.
+// A SyntaxError is a mistake in YAML text, with its position.
 type SyntaxError struct {
 	Line  int // from 1, or 0 if the parser did not say
 	Cause string
 	Fix   string
+	// IsDuplicateKey means that a mapping has the same key twice. A caller that knows the format may have a better Fix.
+	IsDuplicateKey bool
+}
+
+func syntaxError(line int, cause, fix string) *SyntaxError {
+	return &SyntaxError{Line: line, Cause: cause, Fix: fix}
 }
 
 func (e *SyntaxError) Error() string {
@@ -24,10 +30,12 @@ func (e *SyntaxError) Error() string {
 	return fmt.Sprintf("line %d: %s; %s", e.Line, e.Cause, e.Fix)
 }
 
+// parserMessage splits an error of the YAML parser into its line number, if it has one, and its cause.
 var parserMessage = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?(.*)`)
 
-// fixes pairs a part of the parser's message with what usually mends it.
-var fixes = []struct{ symptom, fix string }{
+// parserErrors has the usual fix for each error of the YAML parser, whose errors have no types. The first row whose
+// text is in the parser's message applies.
+var parserErrors = []struct{ text, fix string }{
 	{"tab character", "indent with spaces"},
 	{"cannot start any token", "indent with spaces, not tabs, and quote values that start with @, ` or %"},
 	{"mapping values are not allowed", `check the indentation, and quote values that contain ": "`},
@@ -42,7 +50,46 @@ var fixes = []struct{ symptom, fix string }{
 	{"control characters", "remove them and save it as UTF-8"},
 }
 
-// fence leaves out an indented one after the first line, which is most likely the text of a value.
+// maxLocateSize is the largest input for which errorLine is used, as that parses the input a dozen more times.
+const maxLocateSize = 256 << 10
+
+// explainParserError turns the error of parsing data into a SyntaxError.
+func explainParserError(data []byte, err error) *SyntaxError {
+	if e := FenceError(data); e != nil {
+		return e
+	}
+	m := parserMessage.FindStringSubmatch(err.Error())
+	line, _ := strconv.Atoi(m[1]) // 0 if the message has no line number
+	if len(data) <= maxLocateSize {
+		line = errorLine(data, err)
+	}
+	return syntaxError(line, "invalid YAML: "+m[2], fixFor(data, m[2]))
+}
+
+func fixFor(data []byte, message string) string {
+	// Text pasted from a web page often has non-breaking spaces, which look right and can cause any of the errors.
+	if bytes.Contains(data, []byte(":\u00a0")) {
+		return "replace the non-breaking space after a colon with a plain one"
+	}
+	for _, row := range parserErrors {
+		if strings.Contains(message, row.text) {
+			return row.fix
+		}
+	}
+	return "check the indentation and quoting"
+}
+
+// errorLine returns the first line n such that parsing only lines 1 to n fails with err. The parser itself names the
+// start of the enclosing block, which may be far above the mistake.
+func errorLine(data []byte, err error) int {
+	lines := slices.Collect(bytes.Lines(data))
+	return 1 + sort.Search(len(lines)-1, func(i int) bool {
+		_, early := parseYAML(bytes.Join(lines[:i+1], nil))
+		return early != nil && early.Error() == err.Error()
+	})
+}
+
+// fence matches a Markdown code fence. After the first line it must not be indented, or it is most likely part of a value.
 var fence = regexp.MustCompile("(?m)(?:^|\\A[ \\t]+)(?:```|~~~)")
 
 // FenceError explains text that does not parse because it was copied along with its Markdown code fence.
@@ -52,47 +99,6 @@ func FenceError(text []byte) *SyntaxError {
 	if at == nil {
 		return nil
 	}
-	return &SyntaxError{
-		Line:  1 + bytes.Count(text[:at[0]], []byte("\n")),
-		Cause: "found a Markdown code fence",
-		Fix:   "remove the " + string(text[at[1]-3:at[1]]) + " lines, and any text outside them",
-	}
-}
-
-// explain turns the parser's error, which is only text, into a SyntaxError.
-func explain(data []byte, err error) *SyntaxError {
-	if e := FenceError(data); e != nil {
-		return e
-	}
-	m := parserMessage.FindStringSubmatch(err.Error())
-	e := &SyntaxError{Cause: "invalid YAML: " + m[2], Fix: "check the indentation and quoting"}
-	e.Line, _ = strconv.Atoi(m[1]) // no digits, no line
-	if len(data) <= maxLocateSize {
-		e.Line = locate(data, err)
-	}
-	// Text pasted from a web page looks right and gives any of the symptoms.
-	if bytes.Contains(data, []byte(":\u00a0")) {
-		e.Fix = "replace the non-breaking space after a colon with a plain one"
-		return e
-	}
-	for _, f := range fixes {
-		if strings.Contains(m[2], f.symptom) {
-			e.Fix = f.fix
-			break
-		}
-	}
-	return e
-}
-
-// maxLocateSize bounds the input that locate parses a dozen more times.
-const maxLocateSize = 256 << 10
-
-// locate returns the first line by which parsing data fails with err. The
-// parser names only the start of the enclosing block, which may be far above.
-func locate(data []byte, err error) int {
-	lines := slices.Collect(bytes.Lines(data))
-	return 1 + sort.Search(len(lines)-1, func(i int) bool {
-		_, early := parseYAML(bytes.Join(lines[:i+1], nil))
-		return early != nil && early.Error() == err.Error()
-	})
+	line, marker := 1+bytes.Count(text[:at[0]], []byte("\n")), string(text[at[1]-3:at[1]])
+	return syntaxError(line, "found a Markdown code fence", "remove the "+marker+" lines, and any text outside them")
 }

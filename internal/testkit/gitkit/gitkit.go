@@ -1,4 +1,5 @@
 // Package gitkit runs a real Git server for a test: git http-backend behind basic auth, and OpenSSH's sshd.
+// Each server has one repository, and listens only on the address that the test gives.
 package gitkit
 
 import (

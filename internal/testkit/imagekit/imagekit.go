@@ -1,5 +1,5 @@
 // Package imagekit makes images for tests out of this machine's own programs, so that no test needs
-// the internet or an image builder.
+// the internet or an image builder. It can push them to a registry, but does not start one.
 package imagekit
 
 import (

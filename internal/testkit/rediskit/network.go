@@ -33,7 +33,7 @@ type Network struct {
 	cuts    []*func(Link) bool
 }
 
-// NewNetwork returns a network that is whole.
+// NewNetwork returns a network with no link cut.
 func NewNetwork(tb testing.TB) *Network {
 	tb.Helper()
 	w := &Network{tb: tb}
@@ -65,8 +65,8 @@ func (w *Network) await(link Link) {
 	}
 }
 
-// front returns the address of a new proxy to a node.
-func (w *Network) front(node string) string {
+// startProxy returns the address of a new proxy to a node.
+func (w *Network) startProxy(node string) string {
 	listener := testkit.Must(net.Listen("tcp", testkit.FreeAddress(w.tb)))
 	w.tb.Cleanup(func() { _ = listener.Close() })
 	go func() {

@@ -1,5 +1,5 @@
 // Package rediskit runs Redis for a test as it is run in production: alone, under Sentinel or as a Cluster, with an
-// append-only file and an ACL user.
+// append-only file and an ACL user. A test that needs just one plain server uses testkit.Redis instead.
 package rediskit
 
 import (
@@ -101,7 +101,7 @@ func Start(tb testing.TB, o Options) *Deployment {
 	return d
 }
 
-// Config returns the fleet's way in.
+// Config returns the settings with which a fleet connects.
 func (d *Deployment) Config() *redisconn.Config { return d.config(d.URL) }
 
 func (d *Deployment) config(url string) *redisconn.Config {
@@ -120,7 +120,7 @@ func (d *Deployment) connect(url string) (rdb redis.UniversalClient) {
 	return rdb
 }
 
-// issueCertificates makes one for the servers, which also are each other's clients, and so for the fleet too.
+// issueCertificates writes a server certificate, and a client certificate that the fleet and the servers share.
 func (d *Deployment) issueCertificates() {
 	d.CertsDir = d.tb.TempDir()
 	for name, content := range testkit.Must(testkit.Must(certs.Derive("redis")).Issue(x509.ExtKeyUsageServerAuth, serverName)) {
@@ -187,12 +187,12 @@ func (d *Deployment) startCluster() {
 	}
 }
 
-// Masters returns the servers that say they are such.
+// Masters returns the servers that report the role of master.
 func (d *Deployment) Masters() []*Node {
 	return slices.DeleteFunc(slices.Clone(d.Servers), func(n *Node) bool { return n.info().Item("Replication", "role") != "master" })
 }
 
-// Whole reports whether every master has all its replicas in step, and whoever would replace it knows them.
+// Whole reports whether every master has all its replicas in sync, and the sentinels or the cluster know them all.
 func (d *Deployment) Whole() bool {
 	ctx, cancel := context.WithTimeout(d.tb.Context(), askTimeout)
 	defer cancel()
@@ -203,7 +203,9 @@ func (d *Deployment) Whole() bool {
 	for _, n := range d.Sentinels {
 		state := redis.NewMapStringStringCmd(ctx, "SENTINEL", "MASTER", masterName)
 		_ = n.Client.Process(ctx, state) // without an answer, nothing below holds
-		if s := state.Val(); s["flags"] != "master" || s["port"] != port(masters[0].Addr) || d.Replicas > 0 && (s["num-slaves"] != fmt.Sprint(d.Replicas) || s["num-other-sentinels"] != "2") {
+		s := state.Val()
+		knowsAll := d.Replicas == 0 || s["num-slaves"] == fmt.Sprint(d.Replicas) && s["num-other-sentinels"] == "2"
+		if s["flags"] != "master" || s["port"] != port(masters[0].Addr) || !knowsAll {
 			return false
 		}
 	}
@@ -241,7 +243,7 @@ func (d *Deployment) newNode(args ...string) *Node {
 		opts.TLSConfig = testkit.Must(d.config("rediss://" + n.listen + "?server_name=" + serverName).TLS(n.listen))
 	}
 	if n.Addr, n.Client = n.listen, redis.NewClient(opts); d.Network != nil {
-		n.Addr = d.Network.front(n.listen)
+		n.Addr = d.Network.startProxy(n.listen)
 	}
 	d.tb.Cleanup(func() {
 		_ = n.Client.Close()
@@ -283,7 +285,7 @@ func (n *Node) info() *redis.InfoCmd {
 	return n.Client.InfoMap(ctx)
 }
 
-// replicas counts those that are in step.
+// replicas counts the node's replicas that are in sync.
 func (n *Node) replicas() (online int) {
 	for _, replica := range n.info().Val()["Replication"] {
 		if strings.Contains(replica, "state=online") {

@@ -1,5 +1,5 @@
-// Package applyreplacements copies values between the fields of resources. It
-// takes the same config as apply-replacements in the kpt function catalog.
+// Package applyreplacements is the built-in function that copies values between the fields of resources. It edits a list
+// that is already parsed, and takes the same config as apply-replacements in the kpt function catalog.
 //
 // [Run] is the function under its bare name, with the syntax of today's
 // kustomize. [RunV011] gives the results of the catalog's image v0.1.1, whose
@@ -27,7 +27,7 @@ func Run(list *krm.List) ([]krm.Finding, error) {
 		return nil, err
 	}
 	e := newEditor(list)
-	if err := e.applyAll(replacements, current{e}); err != nil {
+	if err := e.applyAll(replacements, latest{e}); err != nil {
 		return nil, err
 	}
 	for i, item := range e.items {
@@ -45,8 +45,8 @@ func Run(list *krm.List) ([]krm.Finding, error) {
 
 // A dialect is what differs between the bare name and an image's version.
 type dialect interface {
-	// hold returns the value that a replacement writes to all its targets, given the field of its source.
-	hold(field *yaml.Node) *yaml.Node
+	// sourceValue returns the value that a replacement writes to all its targets, given the field of its source.
+	sourceValue(field *yaml.Node) *yaml.Node
 	// matcher returns the test of a resource's identities for a target's select and reject.
 	matcher(t *target) (func(ids []identity) bool, error)
 	// write puts value in the fields of item that path names.
@@ -71,6 +71,7 @@ func newEditor(list *krm.List) *editor {
 	return &editor{items: items, edited: make([]bool, len(list.Items)), budget: budget{list: list}}
 }
 
+// writable returns the item at an index, ready to be changed.
 func (e *editor) writable(i int) *yaml.Node {
 	if !e.edited[i] && !e.budget.list.IsDisposable {
 		e.items[i] = yaml.CopyYNode(e.items[i])
@@ -94,7 +95,7 @@ func (e *editor) applyAll(replacements []replacement, d dialect) error {
 			if err := e.budget.copy(field); err != nil {
 				return err
 			}
-			value = d.hold(field)
+			value = d.sourceValue(field)
 		}
 		for j, t := range r.Targets {
 			where := fmt.Sprintf("replacements[%d].targets[%d]", i, j)
@@ -245,7 +246,7 @@ func (b *budget) copy(value *yaml.Node) error {
 	return b.grow(size(value))
 }
 
-// grow is for memory that stays in the list.
+// grow spends bytes that stay in the list, and so also count towards the list's own limit.
 func (b *budget) grow(bytes int) error {
 	return cmp.Or(b.spend(bytes), b.list.Grow(bytes))
 }

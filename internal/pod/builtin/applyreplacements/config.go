@@ -88,7 +88,7 @@ func (r *replacement) decode(entry *yaml.Node) error {
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(r); err != nil {
-		return explain(err)
+		return explainDecodeError(err)
 	}
 	switch {
 	case (r.Source == nil) == krm.IsNull(krm.Get(entry, "sourceValue")):
@@ -117,7 +117,7 @@ func (r *replacement) checkTargets() error {
 	return nil
 }
 
-// The decoder's errors are only text.
+// The YAML decoder's errors have no types, so these patterns recognise the two that have a fix.
 var (
 	unknownField = regexp.MustCompile(`field (.*) not found in type applyreplacements\.(\w+)`)
 	wrongType    = regexp.MustCompile(`cannot unmarshal !!(.*) into (\[]|\w+)`)
@@ -132,7 +132,7 @@ var (
 	typeNames = map[string]string{"[]": "a list", "applyreplacements": "a mapping", "string": "a string", "int": "a whole number", "bool": "true or false"}
 )
 
-func explain(err error) error {
+func explainDecodeError(err error) error {
 	if m := unknownField.FindStringSubmatch(err.Error()); m != nil {
 		return fmt.Errorf("has an unknown field %q; %s", m[1], fieldsOf[m[2]])
 	}

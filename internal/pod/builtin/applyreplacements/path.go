@@ -30,17 +30,7 @@ func splitPath(path string) []string {
 	return parts
 }
 
-// child returns the value of a key in a mapping, or nil. Unlike [krm.Get] it
-// follows no alias, as kustomize does not.
-func child(n *yaml.Node, key string) *yaml.Node {
-	for i := 0; krm.IsMapping(n) && i < len(n.Content); i += 2 {
-		if n.Content[i].Value == key {
-			return n.Content[i+1]
-		}
-	}
-	return nil
-}
-
+// textOf returns the text of a scalar, or "" for nil or null.
 func textOf(n *yaml.Node) string {
 	if n == nil || yaml.IsYNodeTaggedNull(n) {
 		return ""
@@ -69,7 +59,7 @@ func (s elementSelector) compared(element *yaml.Node) *yaml.Node {
 	if s.key == "" {
 		return element
 	}
-	return child(element, s.key)
+	return krm.Child(element, s.key)
 }
 
 // newElement returns an element in which the selector would look at value.
@@ -88,7 +78,7 @@ func errNotIn(part, container string) error {
 // and [key=value] is the first such element. If create is not 0, lookup adds
 // missing keys and elements, and that is the kind of a new last key's value.
 //
-// Every source is read so, and the image v0.1.1 finds its targets so too.
+// Both dialects read sources with it, and v0.1.1 finds its targets with it too. Like kustomize, it follows no alias.
 func (e *editor) lookup(n *yaml.Node, path []string, create yaml.Kind) (*yaml.Node, error) {
 	for i, part := range path {
 		err := e.budget.look(1 + len(n.Content))
@@ -108,7 +98,7 @@ func (e *editor) lookup(n *yaml.Node, path []string, create yaml.Kind) (*yaml.No
 }
 
 func lookupKey(n *yaml.Node, key string, rest []string, create yaml.Kind) (*yaml.Node, error) {
-	switch value := child(n, key); {
+	switch value := krm.Child(n, key); {
 	case yaml.IsYNodeTaggedNull(n):
 		return nil, nil
 	case !krm.IsMapping(n):
@@ -125,7 +115,7 @@ func lookupKey(n *yaml.Node, key string, rest []string, create yaml.Kind) (*yaml
 	return value, nil
 }
 
-// lookupElement takes null for an empty list. What it adds to one is never written out.
+// lookupElement treats null as an empty list. An element that it adds to a null is never written out.
 func lookupElement(n *yaml.Node, part string, create bool) (*yaml.Node, error) {
 	if n.Kind != yaml.SequenceNode && !yaml.IsYNodeTaggedNull(n) {
 		return nil, errNotIn(part, "a list")

@@ -43,18 +43,20 @@ func (id identity) names(resource identity) bool {
 // recorded for it from before it was renamed or moved. A resource with no
 // namespace counts as in the default one.
 func identitiesOf(item *yaml.Node) ([]identity, error) {
-	metadata := child(item, "metadata")
-	now := identity{Kind: textOf(child(item, "kind")), Name: textOf(child(metadata, "name"))}
-	now.Group, now.Version = resid.ParseGroupVersion(textOf(child(item, "apiVersion")))
-	now.Namespace = cmp.Or(textOf(child(metadata, "namespace")), resid.DefaultNamespace)
+	metadata := krm.Child(item, "metadata")
+	now := identity{Kind: textOf(krm.Child(item, "kind")), Name: textOf(krm.Child(metadata, "name"))}
+	now.Group, now.Version = resid.ParseGroupVersion(textOf(krm.Child(item, "apiVersion")))
+	now.Namespace = cmp.Or(textOf(krm.Child(metadata, "namespace")), resid.DefaultNamespace)
 	ids := []identity{now}
 
 	const previous = "internal.config.kubernetes.io/previous"
-	annotations := child(metadata, "annotations")
-	if child(annotations, previous+"Names") == nil {
+	annotations := krm.Child(metadata, "annotations")
+	if krm.Child(annotations, previous+"Names") == nil {
 		return ids, nil
 	}
-	list := func(suffix string) []string { return strings.Split(textOf(child(annotations, previous+suffix)), ",") }
+	list := func(suffix string) []string {
+		return strings.Split(textOf(krm.Child(annotations, previous+suffix)), ",")
+	}
 	names, namespaces, kinds := list("Names"), list("Namespaces"), list("Kinds")
 	if len(namespaces) != len(names) || len(kinds) != len(names) {
 		return nil, fmt.Errorf("the annotations %sNames, Namespaces and Kinds of %q differ in length; remove them", previous, krm.RefOf(item))
@@ -92,7 +94,7 @@ func (s *selector) matchesLabels(item *yaml.Node) (bool, error) {
 	// The library is shown only well-formed mappings, as it panics on some others.
 	metadata := krm.Mapping()
 	for _, key := range []string{"labels", "annotations"} {
-		if values := child(child(item, "metadata"), key); krm.IsMapping(values) {
+		if values := krm.Child(krm.Child(item, "metadata"), key); krm.IsMapping(values) {
 			krm.Set(metadata, key, values)
 		}
 	}
@@ -151,7 +153,7 @@ func (id identity) compile() (func(identity) bool, error) {
 	}, nil
 }
 
-func (current) matcher(t *target) (func([]identity) bool, error) {
+func (latest) matcher(t *target) (func([]identity) bool, error) {
 	selects, err := t.Select.compile()
 	if err != nil {
 		return nil, err

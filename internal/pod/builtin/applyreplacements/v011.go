@@ -74,8 +74,8 @@ func (e *editor) parseConfigV011(n *yaml.Node) ([]replacement, error) {
 // path names one field at most, and that field takes the source's type.
 type v011 struct{ *editor }
 
-// hold takes no copy: a target that overlaps the source changes what later targets get.
-func (v011) hold(field *yaml.Node) *yaml.Node { return field }
+// sourceValue takes no copy: a target that overlaps the source changes what later targets get.
+func (v011) sourceValue(field *yaml.Node) *yaml.Node { return field }
 
 func (v011) matcher(t *target) (func([]identity) bool, error) {
 	return func(ids []identity) bool {
@@ -126,17 +126,16 @@ func (e *editor) finishV011(item *yaml.Node) error {
 	if _, err := e.expander.Expand(item); err != nil {
 		return err
 	}
-	e.mendTags(item, item)
+	e.fixTags(item, item)
 	return nil
 }
 
-// mendTags makes a string of each value that a delimiter made from a number, a
-// boolean or a date, and that is none any more. The image keeps the type, and so
-// writes such as "!!int db:5432", which no parser reads.
-func (e *editor) mendTags(item, n *yaml.Node) {
+// fixTags turns a number, a boolean or a date into a string if splicing at a delimiter has made it invalid for its type.
+// The image keeps the type, and so writes a value such as "!!int db:5432", which no parser reads.
+func (e *editor) fixTags(item, n *yaml.Node) {
 	if n.Kind != yaml.ScalarNode {
 		for _, child := range n.Content {
-			e.mendTags(item, child)
+			e.fixTags(item, child)
 		}
 		return
 	}

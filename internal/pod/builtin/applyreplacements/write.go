@@ -15,12 +15,12 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
-// current is the dialect of the bare name. A target's path may have * and
+// latest is the dialect of the bare name. A target's path may have * and
 // patterns, may lead into a string that holds YAML or JSON, and must name a field.
-type current struct{ *editor }
+type latest struct{ *editor }
 
-// hold takes a copy, so that every target gets the same value even if one of them is the source.
-func (current) hold(field *yaml.Node) *yaml.Node {
+// sourceValue takes a copy, so that every target gets the same value even if one of them is the source.
+func (latest) sourceValue(field *yaml.Node) *yaml.Node {
 	value := yaml.CopyYNode(field)
 	if value.Kind == yaml.ScalarNode && !fitsTag(value) {
 		return krm.String(value.Value) // it is one part of a number or a date
@@ -33,14 +33,14 @@ func fitsTag(n *yaml.Node) bool {
 	return n.Tag == yaml.NodeTagString || n.Decode(new(any)) == nil
 }
 
-func (c current) write(item *yaml.Node, path []string, value *yaml.Node, o options) error {
+func (l latest) write(item *yaml.Node, path []string, value *yaml.Node, o options) error {
 	switch {
 	case len(path) == 0:
 		return errors.New("the path is empty; name a field")
 	case len(path) > maxPathParts:
 		return fmt.Errorf("the path has more than %d parts; shorten it", maxPathParts)
 	}
-	w := writer{editor: c.editor, value: value, options: o}
+	w := writer{editor: l.editor, value: value, options: o}
 	if err := w.descend(item, path); err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func (w *writer) children(n *yaml.Node, part string) ([]*yaml.Node, error) {
 		if yaml.IsListIndex(part) || yaml.IsWildcard(part) {
 			return nil, errNotIn(part, "a list")
 		}
-		switch value := child(n, part); {
+		switch value := krm.Child(n, part); {
 		case value != nil:
 			return []*yaml.Node{value}, nil
 		case !w.Create:

@@ -1,9 +1,6 @@
-// Package kptsdk reads resources by the rules of the Go SDK for kpt functions of
-// May 2022, which is in each image that a built-in stands in for. A stand-in
-// must fail where its image does, and many of those failures are the SDK's: it
-// follows no alias, and takes no number for a string.
-//
-// The nodes must have their anchors and aliases as they were written.
+// Package kptsdk reads resources by the rules of the Go SDK for kpt functions of May 2022, which is in each image that a
+// built-in stands in for. A stand-in must fail where its image does, and many of those failures are the SDK's: it follows
+// no alias, and takes no number for a string. The package edits no values, and needs nodes with their aliases as written.
 package kptsdk
 
 import (

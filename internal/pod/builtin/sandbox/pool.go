@@ -1,10 +1,8 @@
-// Package sandbox runs built-in functions in child processes, because Go can
-// neither bound what a goroutine allocates nor stop it.
+// Package sandbox runs built-in functions in child processes with limits on memory and time, because Go can neither
+// bound what a goroutine allocates nor stop it. It does not keep a script from files and the network: the interpreter does.
 //
-// A child is this executable, started again with no environment of its
-// parent's. It takes one call at a time, and is kept for the next, as a start
-// costs more than most calls do. The interpreter, not the sandbox, is what
-// keeps a script from files and the network.
+// A child is this executable, started again with none of its parent's environment. It takes one call at a time, and is
+// kept for the next, as a start costs more than most calls do. pool.go is the parent's side, and serve.go the child's.
 package sandbox
 
 import (
@@ -32,9 +30,9 @@ type Request struct {
 	// Function and Steps are for the Handler.
 	Function string
 	Steps    uint64
-	// Memory is how many bytes the call is expected to need. If it needs more, it is run again with all there is.
+	// Memory is how many bytes the call is expected to need. If it needs more, it is run again with the whole budget.
 	Memory int64
-	// LargeAllocations says that it allocates much of that at a time, so garbage must be collected long before the limit.
+	// LargeAllocations says that it allocates large blocks, so garbage must be collected long before the limit.
 	LargeAllocations bool
 	// CPU bounds its processor time, unless it is 0.
 	CPU time.Duration
@@ -47,9 +45,9 @@ var ErrOutputTooLarge = errors.New("the output is too large")
 
 // Config sizes a Pool.
 type Config struct {
-	// Room is the memory of all children together, and so the limit of one call.
-	Room *membudget.Lane
-	// Memory is the least that a child has. Only a child of that size is kept.
+	// Budget is the memory of all children together, and so the limit of one call.
+	Budget *membudget.Lane
+	// Memory is the limit of the smallest child. Only a child of that size is kept for another call.
 	Memory int64
 	// Idle is how long a child waits for its next call.
 	Idle time.Duration
@@ -61,10 +59,10 @@ type Pool struct {
 	config Config
 
 	mu   sync.Mutex
-	idle []idler // the most recently used is last, so that spare ones expire
+	idle []idleChild // the most recently used is last, so that unneeded ones expire
 }
 
-type idler struct {
+type idleChild struct {
 	child  *child
 	expiry *time.Timer
 }
@@ -72,10 +70,10 @@ type idler struct {
 // NewPool returns a pool with no children yet.
 func NewPool(config Config) *Pool { return &Pool{config: config} }
 
-// Call waits for room, and returns what the Handler of a child returns. If the
+// Call waits for memory in the budget, and returns what the Handler of a child returns. If the
 // child dies or ctx ends first, there is only an error.
 func (p *Pool) Call(ctx context.Context, req Request, input []byte, log io.Writer) ([]byte, error) {
-	all, once := p.config.Room.Size(), &replayedLog{Writer: log}
+	all, once := p.config.Budget.Size(), &replayedLog{Writer: log}
 	memory := min(max(req.Memory, p.config.Memory), all)
 	output, err := p.callWith(ctx, memory, req, input, once)
 	if _, tooSmall := errors.AsType[memoryError](err); tooSmall && memory < all {
@@ -93,7 +91,9 @@ type replayedLog struct {
 
 func (l *replayedLog) Write(p []byte) (int, error) {
 	seen := min(l.skip, len(p))
-	if l.skip, l.written = l.skip-seen, l.written+len(p)-seen; seen == len(p) {
+	l.skip -= seen
+	l.written += len(p) - seen
+	if seen == len(p) {
 		return seen, nil
 	}
 	n, err := l.Writer.Write(p[seen:])
@@ -101,7 +101,7 @@ func (l *replayedLog) Write(p []byte) (int, error) {
 }
 
 func (p *Pool) callWith(ctx context.Context, memory int64, req Request, input []byte, log io.Writer) ([]byte, error) {
-	release, err := p.config.Room.Reserve(ctx, memory)
+	release, err := p.config.Budget.Reserve(ctx, memory)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +119,7 @@ func (p *Pool) callWith(ctx context.Context, memory int64, req Request, input []
 			continue // something killed it while it was idle
 		case err != nil:
 			return nil, err
-		case last.Spent || memory > p.config.Memory:
+		case last.Retire || memory > p.config.Memory:
 			c.stop()
 		default:
 			p.keep(c)
@@ -134,8 +134,8 @@ func (p *Pool) callWith(ctx context.Context, memory int64, req Request, input []
 	}
 }
 
-// take starts a child only when none is idle. That keeps idle children, which
-// hold memory but no room, within the pool's total too.
+// take returns a child with a memory limit, and starts one only when no idle child is left. Idle children use memory but
+// reserve none in the budget, so this is what keeps them within it.
 func (p *Pool) take(memory int64) (*child, error) {
 	for c := p.pop(); c != nil; c = p.pop() {
 		if c.memory == memory {
@@ -161,14 +161,14 @@ func (p *Pool) pop() *child {
 func (p *Pool) keep(c *child) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.idle = append(p.idle, idler{c, time.AfterFunc(p.config.Idle, func() { p.expire(c) })})
+	p.idle = append(p.idle, idleChild{c, time.AfterFunc(p.config.Idle, func() { p.expire(c) })})
 }
 
 func (p *Pool) expire(c *child) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// A call may have taken it just as the timer fired.
-	if i := slices.IndexFunc(p.idle, func(e idler) bool { return e.child == c }); i >= 0 {
+	if i := slices.IndexFunc(p.idle, func(e idleChild) bool { return e.child == c }); i >= 0 {
 		p.idle = slices.Delete(p.idle, i, i+1)
 		c.stop()
 	}
@@ -177,8 +177,8 @@ func (p *Pool) expire(c *child) {
 // errUnsent marks a call that the child cannot have begun.
 var errUnsent = errors.New("cannot reach the function's process")
 
-// A child is the parent's end of a process in Serve. It is sent its memory limit and
-// then orders, and answers each order with messages.
+// A child is the parent's end of a process in Serve. The process is sent its memory limit once, and
+// then a callHeader and an input for each call. It answers with messages.
 type child struct {
 	*pipe
 	cmd    *exec.Cmd
@@ -213,10 +213,10 @@ func start(memory int64, isLarge bool) (*child, error) {
 
 // call returns the last message of a call, and its output. After an error the child is gone.
 func (c *child) call(ctx context.Context, req Request, input []byte, log io.Writer) (message, []byte, error) {
-	spare := context.AfterFunc(ctx, func() { _ = c.cmd.Process.Kill() })
+	cancelKill := context.AfterFunc(ctx, func() { _ = c.cmd.Process.Kill() })
 	last, output, err := c.exchange(ctx, req, input, log)
 	switch {
-	case !spare() || ctx.Err() != nil:
+	case !cancelKill() || ctx.Err() != nil:
 		c.stop()
 		return message{}, nil, ctx.Err()
 	case errors.Is(err, errUnsent):
@@ -228,7 +228,7 @@ func (c *child) call(ctx context.Context, req Request, input []byte, log io.Writ
 }
 
 func (c *child) exchange(ctx context.Context, req Request, input []byte, log io.Writer) (last message, output []byte, err error) {
-	if !c.used && c.send(c.memory, nil) != nil || c.send(order{req, len(input)}, input) != nil {
+	if !c.used && c.send(c.memory, nil) != nil || c.send(callHeader{req, len(input)}, input) != nil {
 		return last, nil, errUnsent
 	}
 	for c.used = true; !last.Done; {
@@ -253,9 +253,8 @@ func (c *child) stop() []byte {
 	return stderr
 }
 
-// noMemory has the words in which Go, the C library and the race detector die
-// of a refused allocation.
-var noMemory = regexp.MustCompile(`out of memory|(cannot|failed to) allocate|address space collisions|pthread_create failed`)
+// outOfMemory matches what Go, the C library and the race detector print as they crash on a refused allocation.
+var outOfMemory = regexp.MustCompile(`out of memory|(cannot|failed to) allocate|address space collisions|pthread_create failed`)
 
 // A memoryError is the limit, in bytes, that a call went over.
 type memoryError int64
@@ -265,16 +264,20 @@ func (limit memoryError) Error() string {
 		humanize.IBytes(uint64(limit))) //nolint:gosec // It is positive.
 }
 
+// causeOfDeath stops the child and says why it ended. A child that finds itself over a limit exits with a code of its
+// own. A crash of the Go runtime has no such code, and is recognised by its text.
 func (c *child) causeOfDeath(req Request) error {
-	switch stderr := c.stop(); {
+	stderr := c.stop()
+	switch code := c.cmd.ProcessState.ExitCode(); {
 	case bytes.Contains(stderr, []byte("stack overflow")):
 		return fmt.Errorf("the script went over its stack limit of %s; look for recursion that never ends", humanize.IBytes(maxStack))
-	case noMemory.Match(stderr):
+	case code == exitOutOfMemory || outOfMemory.Match(stderr):
 		return memoryError(c.memory)
-	case bytes.Contains(stderr, []byte(outOfTime)):
+	case code == exitOutOfTime:
 		return fmt.Errorf("the script went over its limit of %s of processor time; look for a loop that never ends, or split the package", req.CPU)
 	default:
 		line, _, _ := bytes.Cut(stderr, []byte("\n"))
-		return fmt.Errorf("the function's process ended with %s %.200q; if it was killed, see whether the worker is short of memory", c.cmd.ProcessState, line)
+		return fmt.Errorf("the function's process ended with %s %.200q; if it was killed, see whether the worker is short of memory",
+			c.cmd.ProcessState, line)
 	}
 }

@@ -76,7 +76,7 @@ var usual = Request{Steps: 10, MaxOutput: 1000}
 
 func newPool(t *testing.T, edits ...func(*Config)) *Pool {
 	t.Helper()
-	config := Config{Room: membudget.NewLane(2 * least), Memory: least, Idle: time.Hour}
+	config := Config{Budget: membudget.NewLane(2 * least), Memory: least, Idle: time.Hour}
 	for _, edit := range edits {
 		edit(&config)
 	}
@@ -178,7 +178,7 @@ func TestARunawayFailsAlone(t *testing.T) {
 
 func TestCancelEndsRunningAndWaitingCalls(t *testing.T) {
 	t.Parallel()
-	p := newPool(t, func(c *Config) { c.Room = membudget.NewLane(least) })
+	p := newPool(t, func(c *Config) { c.Budget = membudget.NewLane(least) })
 	ctx, cancel := context.WithCancel(t.Context())
 	pid, ended := block(ctx, p)
 
@@ -259,7 +259,7 @@ func TestABusyChildEndsWithItsParent(t *testing.T) {
 	// The end of its input is all that a child sees of the death.
 	var sent bytes.Buffer
 	parent := newPipe(nil, &sent)
-	if err := errors.Join(parent.send(int64(least), nil), parent.send(order{usual, len("spin")}, []byte("spin"))); err != nil {
+	if err := errors.Join(parent.send(int64(least), nil), parent.send(callHeader{usual, len("spin")}, []byte("spin"))); err != nil {
 		t.Fatal(err)
 	}
 	cmd := exec.CommandContext(t.Context(), os.Args[0], childFlag)

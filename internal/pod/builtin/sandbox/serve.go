@@ -26,14 +26,14 @@ const (
 // A Handler does the work of a call, in a child. It must keep nothing for the next.
 type Handler func(req Request, input []byte, log io.Writer) (output []byte, err error)
 
-// An order begins a call. The input follows it.
-type order struct {
+// A callHeader begins a call. The input follows it.
+type callHeader struct {
 	Request
 	InputSize int
 }
 
-// A message is a part of the log, sent at once so that it outlasts a crash, or
-// the end of a call. The output follows that.
+// A message is either a part of the log, which is sent at once so that it outlasts a crash, or the end of a call, which
+// the output follows.
 type message struct {
 	Log []byte
 
@@ -41,7 +41,7 @@ type message struct {
 	OutputSize int
 	TooLarge   bool
 	Error      string
-	Spent      bool // the child holds too much memory to be kept
+	Retire     bool // the child holds too much memory to be kept
 }
 
 // A pipe is one end of the connection between parent and child. Inputs and outputs
@@ -96,11 +96,11 @@ func Serve(handle Handler) {
 	calls := make(chan call)
 	go func() {
 		for {
-			var o order
-			must(parent.decoder.Decode(&o))
-			input, err := parent.readBody(o.InputSize)
+			var header callHeader
+			must(parent.decoder.Decode(&header))
+			input, err := parent.readBody(header.InputSize)
 			must(err)
-			calls <- call{o.Request, input}
+			calls <- call{header.Request, input}
 		}
 	}()
 	for c := range calls {
@@ -111,11 +111,12 @@ func Serve(handle Handler) {
 		stop := watch(memory, req.CPU)
 		output, err := handle(req, c.input, logSender{parent})
 		stop()
-		last := message{Done: true, Spent: req.LargeAllocations || memoryInUse() > memory/2}
-		if last.TooLarge = errors.Is(err, ErrOutputTooLarge) || int64(len(output)) > req.MaxOutput; last.TooLarge {
-			output = nil
+		last := message{Done: true, Retire: req.LargeAllocations || memoryInUse() > memory/2}
+		if errors.Is(err, ErrOutputTooLarge) || int64(len(output)) > req.MaxOutput {
+			last.TooLarge, output = true, nil
 		}
-		if last.OutputSize = len(output); err != nil {
+		last.OutputSize = len(output)
+		if err != nil {
 			last.Error = fmt.Sprintf("%.*s", maxError, err)
 		}
 		must(parent.send(last, output))
@@ -130,13 +131,9 @@ func (l logSender) Write(p []byte) (int, error) {
 
 func must(err error) {
 	if err != nil {
-		die(err.Error())
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
 	}
-}
-
-func die(cause string) {
-	fmt.Fprintln(os.Stderr, cause)
-	os.Exit(1)
 }
 
 const (
@@ -149,7 +146,8 @@ const (
 	// watchEvery is how often a running call's use is checked.
 	watchEvery = 5 * time.Millisecond
 
-	outOfTime = "out of processor time"
+	// A child exits with these codes when watch finds it over a limit. Go itself exits with 2 on a crash.
+	exitOutOfMemory, exitOutOfTime = 80, 81
 )
 
 // overhead scales the limits to the race detector's shadow memory and slowness.
@@ -160,15 +158,15 @@ var overhead = func() uint32 {
 	return 1
 }()
 
-// limitMemory has the kernel refuse this process an allocation that would take it
-// far past limit, and so into the machine's memory before watch can see that. It
+// limitMemory makes the kernel refuse an allocation that would take this process
+// far past limit, which could use up the machine's memory before watch sees it. It
 // limits address space, as RLIMIT_DATA lets one mapping of any size through
 // when it replaces a reservation, which is how Go allocates.
 func limitMemory(limit int64) error {
 	debug.SetMaxStack(maxStack)
 	debug.SetMemoryLimit(limit - margin)
 	if runtime.GOOS != "linux" {
-		return nil // watch is all there is
+		return nil // only watch limits memory here
 	}
 
 	statm, err := os.ReadFile("/proc/self/statm")
@@ -202,10 +200,10 @@ func watch(memory int64, cpu time.Duration) (stop func()) {
 			case <-tick:
 			}
 			if memoryInUse() > memory || isHeapFull(memory) {
-				die("out of memory")
+				os.Exit(exitOutOfMemory)
 			}
 			if cpu > 0 && processorTime() > deadline {
-				die(outOfTime)
+				os.Exit(exitOutOfTime)
 			}
 		}
 	}()

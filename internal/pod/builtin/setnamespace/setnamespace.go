@@ -1,5 +1,5 @@
-// Package setnamespace moves resources to another namespace. It takes the same
-// configs as set-namespace in the kpt function catalog, and changes:
+// Package setnamespace is the built-in function that moves resources to another namespace. It edits a list that is
+// already parsed, takes the same configs as set-namespace in the kpt function catalog, and changes:
 //
 //   - metadata.namespace of the kinds that Kubernetes or a CRD in the package
 //     says are namespaced, and of any unknown kind that sets it
@@ -37,7 +37,7 @@ const (
 	dependsOnAnnotation   = "config.kubernetes.io/depends-on"
 	defaultNamespace      = "default"
 
-	// maxListed keeps the results of a large package from costing a third of the call.
+	// maxListed is the most changes that are reported one by one. Listing all would take a third of a large call's time.
 	maxListed = 100
 )
 
@@ -75,7 +75,7 @@ func Run(list *krm.List) ([]krm.Finding, error) {
 	return slices.Concat(warnings, duplicate(items, krm.SeverityWarning), nameWarning(cfg.namespace), e.report()), nil
 }
 
-// growth bounds what is built for a new namespace: a result and a reference for each of the resources and their subjects.
+// growth returns the most bytes that a call can add: the namespace, in a result and a reference, for each place that may get it.
 func growth(list *krm.List, namespace string) int {
 	places := 0
 	for _, item := range deployable(list.Items) {
@@ -97,7 +97,7 @@ func (e *editor) report() []krm.Finding {
 	return e.findings
 }
 
-// nameWarning is no error, because packages use placeholders that a later function fills in.
+// nameWarning warns of an invalid namespace. That is not an error, because packages use placeholders that a later function fills in.
 func nameWarning(namespace string) []krm.Finding {
 	if len(validation.IsDNS1123Label(namespace)) == 0 {
 		return nil
@@ -277,7 +277,7 @@ func configFields(n *yaml.Node) ([]string, error) {
 	}
 }
 
-// parseConfig also returns warnings of the keys that it ignores.
+// parseConfig returns the settings, and warnings of the keys that it ignores.
 func parseConfig(n *yaml.Node) (config, []krm.Finding, error) {
 	path, err := configFields(n)
 	if err != nil {
@@ -409,12 +409,12 @@ func scopesOf(items []*yaml.Node) scopes {
 	return s
 }
 
-// namespaced takes a resource of an unknown kind for namespaced if it has the field.
+// namespaced reports whether a resource belongs in a namespace. One of an unknown kind does if it has metadata.namespace.
 func (s scopes) namespaced(ref krm.Ref, item *yaml.Node) bool {
 	if namespaced, known := s[groupKind{ref.Group(), ref.Kind}]; known {
 		return namespaced
 	}
-	// A kind has the same scope in every version, so an older one tells that of autoscaling/v2.
+	// A kind has the same scope in every version, so a version that the library lacks, such as autoscaling/v2, is looked up as an older one.
 	for _, apiVersion := range []string{ref.APIVersion, path.Join(ref.Group(), "v1"), path.Join(ref.Group(), "v1beta1")} {
 		if namespaced, known := openapi.IsNamespaceScoped(yaml.TypeMeta{APIVersion: apiVersion, Kind: ref.Kind}); known {
 			return namespaced

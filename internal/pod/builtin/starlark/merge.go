@@ -53,7 +53,7 @@ func (o *origins) merge(v starlark.Value, old *yaml.Node, depth int) (*yaml.Node
 		return nil, err
 	}
 	// {} and [] are the only way to write empty, and so say nothing of style.
-	if n.Kind == model.Kind && len(model.Content) > 0 && !slices.ContainsFunc(n.Content, isBlock) {
+	if n.Kind == model.Kind && len(model.Content) > 0 && !slices.ContainsFunc(n.Content, krm.IsBlock) {
 		n.Style = model.Style & yaml.FlowStyle
 	}
 	// The comments around a value belong to its place.
@@ -71,7 +71,7 @@ func (o *origins) mapping(dict *starlark.Dict, old *yaml.Node, depth int) (*yaml
 			return err
 		}
 		// The encoder takes the comment on a key's line from the key only if a block follows.
-		if comment := cmp.Or(value.LineComment, key.LineComment); isBlock(value) {
+		if comment := cmp.Or(value.LineComment, key.LineComment); krm.IsBlock(value) {
 			key.LineComment, value.LineComment = comment, ""
 		} else {
 			key.LineComment, value.LineComment = "", comment
@@ -150,7 +150,7 @@ func (o *origins) sequence(elements []starlark.Value, old *yaml.Node, depth int)
 		if err != nil {
 			return nil, err
 		}
-		if isBlock(element) && element.LineComment != "" {
+		if krm.IsBlock(element) && element.LineComment != "" {
 			// A block has no line of its own to hold the comment.
 			element.HeadComment, element.LineComment = strings.TrimSpace(element.HeadComment+"\n"+element.LineComment), ""
 		}
@@ -230,17 +230,12 @@ func newScalar(v starlark.Value) (*yaml.Node, error) {
 	return n, n.Encode(value)
 }
 
-// isBlock reports whether n is written as indented lines of entries.
-func isBlock(n *yaml.Node) bool {
-	return len(n.Content) > 0 && n.Style&yaml.FlowStyle == 0
-}
-
 // origins knows which node of the input a script's value was made from. A
 // wrong answer can misplace a comment, but never changes data.
 type origins struct {
 	// nodes has the dicts and lists that the script was given.
 	nodes map[starlark.Value]*yaml.Node
-	// resources has each resource by every one of its clues.
+	// resources has each resource under three keys: its krm.Ref, its place, and the address of its key "kind".
 	resources map[any]*yaml.Node
 }
 
@@ -272,8 +267,8 @@ func placeOf(kind string, annotation func(key string) string) place {
 	}
 }
 
-// address tells equal strings apart. A copy of a dict, however the script makes
-// it, has the very keys of the original, and a dict written anew has not.
+// address returns where the bytes of a string are, which tells equal strings apart. However a script copies a dict, the
+// copy's keys share their bytes with the original's. The keys of a dict that is written anew do not.
 func address(s string) *byte {
 	return unsafe.StringData(s) //nolint:gosec // It is only compared.
 }

@@ -11,7 +11,7 @@ import (
 	"go.starlark.net/starlarkstruct"
 )
 
-// reMethods only look like Python's. They give what the image's do.
+// reMethods have the names of Python's, but return what the image's do, which often differs.
 var reMethods = map[string]func(unpack unpackRegexp) (starlark.Value, error){
 	"search": onString(func(re *regexp.Regexp, s string) starlark.Value {
 		span := re.FindStringIndex(s)

@@ -1,9 +1,8 @@
-// Package starlark is the starlark function: it runs the script in its config
-// on the resources.
+// Package starlark is the built-in function that runs the script in its config on the resources. It bounds only a
+// script's steps, and leaves memory and time to the package sandbox.
 //
-// A script sees plain dicts and lists. What it leaves in them is merged into
-// the YAML nodes that they were made from, so that comments, order and spelling
-// survive.
+// A script sees plain dicts and lists. What it leaves in them is merged into the YAML nodes that they were made from,
+// so that comments, order and spelling survive.
 package starlark
 
 import (
@@ -33,7 +32,7 @@ const maxLog = 64 << 10
 
 var dialect = &syntax.FileOptions{Set: true, While: true, TopLevelControl: true, GlobalReassign: true, Recursion: true}
 
-// Run takes a ResourceList and returns one. With an error, that one holds the
+// Run takes a ResourceList and returns one. With an error, the output holds the
 // resources as they came and reports the error.
 //
 // Only steps are bounded here. A script can exhaust the memory or the stack of
@@ -46,7 +45,7 @@ func Run(input []byte, log io.Writer, maxSteps uint64) ([]byte, error) {
 type version struct {
 	parse   func([]byte) (*krm.List, error)
 	modules map[string]*starlarkstruct.Module
-	// These may be nil. They are called in this order: on the input, on the parsed script, and on what that has left.
+	// These may be nil. They are called in this order: on the input, on the parsed script, and on the script's result.
 	prepare  func(*krm.List) (*krm.List, error)
 	restrict func(*syntax.File)
 	check    func(resourceList *starlark.Dict) error
@@ -64,14 +63,9 @@ func (v version) run(input []byte, log io.Writer, maxSteps uint64) ([]byte, erro
 	return output, nil
 }
 
+// report returns both cause and a ResourceList that reports it.
 func report(list *krm.List, cause error) ([]byte, error) {
-	var out krm.ListEncoder
-	for _, item := range list.Items {
-		if err := out.Add(item); err != nil {
-			return nil, errors.Join(cause, err)
-		}
-	}
-	output, err := out.Finish(list.Config, krm.Finding{Severity: krm.SeverityError, Message: strings.ToValidUTF8(cause.Error(), "\uFFFD")})
+	output, err := list.Encode(krm.Finding{Severity: krm.SeverityError, Message: strings.ToValidUTF8(cause.Error(), "\uFFFD")})
 	return output, errors.Join(cause, err)
 }
 
@@ -102,7 +96,7 @@ func (v version) transform(list *krm.List, log io.Writer, maxSteps uint64) (outp
 		if thread.Steps >= maxSteps {
 			return nil, fmt.Errorf("the script went over its limit of %d steps; look for a loop that never ends, or split the package", maxSteps)
 		}
-		return nil, locate(err)
+		return nil, withPosition(err)
 	}
 
 	items, err := itemsOf(resourceList)
@@ -142,9 +136,8 @@ func (v version) execute(thread *starlark.Thread, s script, resourceList *starla
 	return v.check(resourceList)
 }
 
-// locate puts the script's line before an error, but leaves the words of fail
-// as the script chose them.
-func locate(err error) error {
+// withPosition puts the script's line before an error. A message that the script gave to fail() stays as it is.
+func withPosition(err error) error {
 	eval, ok := errors.AsType[*starlark.EvalError](err)
 	if !ok {
 		return err
@@ -161,17 +154,17 @@ func locate(err error) error {
 }
 
 func printTo(log io.Writer) func(*starlark.Thread, string) {
-	room := maxLog
+	remaining := maxLog
 	return func(_ *starlark.Thread, text string) {
 		switch {
-		case room < 0:
+		case remaining < 0:
 			return
-		case len(text) < room:
+		case len(text) < remaining:
 			_, _ = fmt.Fprintln(log, text)
 		default:
-			_, _ = fmt.Fprintf(log, "%s\n[the rest is cut]\n", text[:room])
+			_, _ = fmt.Fprintf(log, "%s\n[the rest is cut]\n", text[:remaining])
 		}
-		room -= len(text) + 1
+		remaining -= len(text) + 1
 	}
 }
 

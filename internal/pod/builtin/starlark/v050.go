@@ -1,6 +1,6 @@
 package starlark
 
-// This file holds what the catalog's image v0.5.0 does otherwise than the bare
+// This file holds what the catalog's image v0.5.0 does differently from the bare
 // name: its interpreter is from March 2023, it checks its config more strictly,
 // and it writes every value anew.
 
@@ -105,8 +105,8 @@ func letMergesWin(n *yaml.Node) {
 	}
 }
 
-// respell writes the values that Kubernetes would read otherwise after the image
-// has been through them: a date gains a time, and a word such as yes gains quotes.
+// respell changes the values whose meaning to Kubernetes the image changes by
+// writing them anew: a date gains a time, and a word such as yes gains quotes.
 func respell(n *yaml.Node, flow bool) error {
 	for _, child := range n.Content {
 		if err := respell(child, flow || n.Style&yaml.FlowStyle != 0); err != nil {
@@ -197,7 +197,7 @@ func oneArgument(f starlark.Value) *starlark.Builtin {
 	return checked(f, "takes one argument, with no name", func(positional, named int) bool { return positional == 1 && named == 0 })
 }
 
-// allOrNone is for a function of total parameters that, once its first optional one is given by position, needs them all.
+// allOrNone returns f with the image's rule that once the first optional argument is given by position, all total are needed.
 func allOrNone(f starlark.Value, firstOptional, total int) *starlark.Builtin {
 	return checked(f, "needs its optional arguments by name", func(positional, named int) bool {
 		return positional < firstOptional || positional+named >= total

@@ -58,8 +58,8 @@ var newSetMethods = []string{
 	"add", "clear", "difference", "discard", "intersection", "issubset", "issuperset", "pop", "remove", "symmetric_difference", "update",
 }
 
-// restrictToV050 puts the guards into a parsed script. One that can make no
-// set, or no bytes, is spared the guards of those.
+// restrictToV050 puts the guards into a parsed script. A script that cannot make a
+// set, or bytes, gets no guards for that type.
 func restrictToV050(file *syntax.File) {
 	needed := map[string]bool{formatString: true}
 	var nodes []syntax.Node

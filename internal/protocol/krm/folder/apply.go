@@ -14,14 +14,16 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // apply stages every edit beside its file, checks that no file has changed
 // since it was read, and only then changes any. All access goes through an
 // os.Root, so no path or symbolic link can lead out of the folder.
 //
-// An existing file is overwritten and not replaced, as kpt does it. Only so does it keep its owner, group, access
-// lists and hard links for every user. Its staged copy is there to recover from if the machine stops meanwhile.
+// An existing file is overwritten and not replaced, as kpt does it. That is the only way for any user to keep its
+// owner, group, access lists and hard links. Its staged copy is there to recover from if the machine stops meanwhile.
 func (p *Package) apply(edits []edit) ([]Change, error) {
 	root, err := os.OpenRoot(p.dir)
 	if err != nil {
@@ -47,7 +49,8 @@ func (p *Package) apply(edits []edit) ([]Change, error) {
 	slices.SortStableFunc(edits, func(a, b edit) int { return cmp.Compare(a.Kind, b.Kind) })
 	for i, e := range edits {
 		if err = s.commit(e); err != nil {
-			err = fmt.Errorf("cannot write %s, after changing %d of %d files: %w%s", p.display(e.Path), i, len(edits), err, s.spare(edits[i:]))
+			staged := s.keepStaged(edits[i:])
+			err = fmt.Errorf("cannot write %s, after changing %d of %d files: %w%s", p.display(e.Path), i, len(edits), err, staged)
 			break
 		}
 		done = append(done, e.Change)
@@ -56,10 +59,11 @@ func (p *Package) apply(edits []edit) ([]Change, error) {
 	return done, err
 }
 
+// A stage is the temporary files and new folders of one call of apply.
 type stage struct {
 	root  *os.Root
-	temps map[string]string // by the path that each will replace
-	dirs  []string          // that it made, parents first
+	temps map[string]string // the temporary files, by the path that each will replace
+	dirs  []string          // the folders that it made, parents first
 }
 
 // prepare writes the new content to a temporary file. It does so for a
@@ -69,7 +73,7 @@ func (s *stage) prepare(e edit) error {
 	if err := s.makeDir(dir); err != nil {
 		return err
 	}
-	// The umask decides only for a file of new resources. Those from another file may be secret.
+	// Only a file of new resources gets the umask's mode. Others start private, as the files that they come from may be secret.
 	mode := fs.FileMode(0o600)
 	if e.Kind == Created && len(e.sources) == 0 {
 		mode = 0o666
@@ -105,9 +109,9 @@ func (s *stage) makeDir(dir string) error {
 	}
 }
 
-var errModified = errors.New("it changed on disk while the function ran; run the function again")
+var errModified = problem.Errorf(problem.Unknown, "it changed on disk while the function ran").WithFix("run the function again")
 
-// check makes sure that an edit can be made, and destroys nothing unseen.
+// check makes sure that an edit can be made, and would destroy nothing that Read did not see.
 func (s *stage) check(e edit) error {
 	info, err := s.root.Lstat(e.Path)
 	missing := errors.Is(err, fs.ErrNotExist)
@@ -117,7 +121,8 @@ func (s *stage) check(e edit) error {
 	case e.Kind == Created && missing:
 		return nil
 	case e.Kind == Created:
-		return errors.New("it exists and is not part of the package; move it, or have the function use another path")
+		return problem.Errorf(problem.Unknown, "it exists and is not part of the package").
+			WithFix("move it, or have the function use another path")
 	case missing || !info.Mode().IsRegular():
 		return errModified
 	}
@@ -133,7 +138,7 @@ func (s *stage) check(e edit) error {
 	}
 	f, err := s.openToWrite(e.Path)
 	if err != nil {
-		return fmt.Errorf("%w; get write access to it, or run as its owner", err)
+		return problem.Errorf(problem.Unknown, "%w", err).WithFix("get write access to it, or run as its owner")
 	}
 	return f.Close()
 }
@@ -164,9 +169,9 @@ func overwrite(f *os.File, content []byte) error {
 	return cmp.Or(f.Truncate(int64(len(content))), f.Sync())
 }
 
-// spare keeps the staged copies for edits that were not made, and says where they are. One may be the only copy of
+// keepStaged keeps the staged copies for edits that were not made, and says where they are. One may be the only copy of
 // a resource that has already left its old file.
-func (s *stage) spare(edits []edit) (places string) {
+func (s *stage) keepStaged(edits []edit) (places string) {
 	for _, e := range edits {
 		if e.Kind != Deleted {
 			places += fmt.Sprintf("; the new %s is in %s", e.Path, s.temps[e.Path])
@@ -187,7 +192,7 @@ func (s *stage) cleanUp() {
 	}
 }
 
-// checkHardLinks returns a check that an update does not also change another file of the package, unless that is to
+// checkHardLinks returns a check that an update does not also change another file of the package, unless both are to
 // get the same content.
 func (p *Package) checkHardLinks(root *os.Root, edits []edit) func(edit) error {
 	planned := make(map[string]edit, len(edits))
@@ -204,7 +209,8 @@ func (p *Package) checkHardLinks(root *os.Root, edits []edit) func(edit) error {
 				continue
 			}
 			if other, err := root.Lstat(name); err == nil && os.SameFile(info, other) {
-				return fmt.Errorf("it is a hard link to %s, which the function did not change in the same way; make one of them a copy", name)
+				return problem.Errorf(problem.Unknown, "it is a hard link to %s, which the function did not change in the same way", name).
+					WithFix("make one of them a copy")
 			}
 		}
 		return nil
@@ -241,7 +247,8 @@ func (s *stage) inheritAccess(f *os.File, dirs, sources []string) error {
 		if err != nil {
 			return err
 		}
-		if first = cmp.Or(first, statOf(info)); statOf(info).Gid != first.Gid {
+		first = cmp.Or(first, statOf(info))
+		if statOf(info).Gid != first.Gid {
 			mode &= withoutGroup(info.Mode())
 		}
 		mode &= info.Mode()

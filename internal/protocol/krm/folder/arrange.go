@@ -1,14 +1,13 @@
 package folder
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 )
 
-// This file puts the documents of each file in order, and sees to the text around a resource that leaves its file:
+// This file puts the documents of each file in order, and handles the comments around a resource that leaves its file:
 //
 //   - The header of a file stays at its top.
 //   - A resource that moves takes its other comments along.
@@ -25,36 +24,32 @@ type part struct {
 
 const startMarker = "---\n"
 
-// inOrder sorts the items of one file by their index annotations, as kpt does.
-func inOrder(items []*item) {
-	slices.SortStableFunc(items, func(a, b *item) int { return cmp.Compare(a.index, b.index) })
-}
-
-// holds reports whether items are just the resources that f has already, in the same order.
-func (f *file) holds(items []*item) bool {
+// hasExactly reports whether items are just the resources that f has already, in the same order.
+func (f *file) hasExactly(items []*item) bool {
 	resources := slices.DeleteFunc(slices.Clone(f.docs), func(d *document) bool { return d.value == nil })
 	return slices.EqualFunc(resources, items, func(d *document, it *item) bool { return it.origin == d && it.unchanged })
 }
 
-// arrange returns the parts of f once items are its resources, or nil if it is to be deleted. fates has what became
-// of each document in the package that was not removed. All files must be arranged before any is joined, as
+// arrange returns the parts of f once items are its resources, or nil if it is to be deleted. itemOf has the item that
+// each document of the package became, unless it was removed. All files must be arranged before any is joined, as
 // arranging one can change the items that leave it.
-func (f *file) arrange(items []*item, fates map[*document]*item) ([]part, error) {
+func (f *file) arrange(items []*item, itemOf map[*document]*item) ([]part, error) {
 	stays := func(it *item) bool { return it != nil && it.origin != nil && it.origin.path == it.path }
-	// moves is false for a resource that becomes JSON, which has no room for its comments.
-	moves := func(d *document) bool { return fates[d] != nil && !stays(fates[d]) && !isJSONFile(fates[d].path) }
-	dissolves := len(items) == 0 && slices.ContainsFunc(f.docs, moves) &&
+	// moves is false for a resource that becomes JSON, which cannot hold its comments.
+	moves := func(d *document) bool { return itemOf[d] != nil && !stays(itemOf[d]) && !isJSONFile(itemOf[d].path) }
+	// emptiedByMoves means that resources move out and leave no other data, so the comments go along and f is deleted.
+	emptiedByMoves := len(items) == 0 && slices.ContainsFunc(f.docs, moves) &&
 		!slices.ContainsFunc(f.docs, func(d *document) bool { return d.tree != nil && d.value == nil })
 
 	var parts []part
-	var carrier *item // the last that moved out of a file that dissolves
+	var lastMoved *item // the last item that has moved out, if emptiedByMoves
 	top := slices.IndexFunc(f.docs, func(d *document) bool { return strings.TrimSpace(d.body) != "" })
 	for i, d := range f.docs {
-		it := fates[d]
+		it := itemOf[d]
 		if strings.HasPrefix(d.marker, "...") {
 			parts = append(parts, part{marker: d.marker})
 		}
-		if i == top && (stays(it) && items[0] != it || moves(d) && !dissolves) {
+		if i == top && (stays(it) && items[0] != it || moves(d) && !emptiedByMoves) {
 			text, err := it.render(false)
 			if err != nil {
 				return nil, fmt.Errorf("%q: %w", it.ref, err)
@@ -75,19 +70,20 @@ func (f *file) arrange(items []*item, fates map[*document]*item) ([]part, error)
 				parts = append(parts, part{item: it})
 			}
 			items = items[next:]
-		case moves(d) && dissolves && carrier == nil:
-			carrier, it.before, parts = it, commentsOnly(parts), nil
-		case moves(d) && dissolves:
-			carrier.after, carrier, parts = commentsOnly(parts), it, nil
+		case moves(d) && emptiedByMoves && lastMoved == nil:
+			lastMoved, it.before, parts = it, commentsOnly(parts), nil
+		case moves(d) && emptiedByMoves:
+			lastMoved.after, lastMoved, parts = commentsOnly(parts), it, nil
 		case !moves(d):
-			if rest := d.remains(it != nil); rest != "" || strings.Contains(d.start(), "#") {
-				parts = append(parts, part{marker: d.start(), body: rest, isHeader: i == top && len(items) > 0 && len(d.footer()) == 0})
+			if leftover := d.leftoverComments(it != nil); leftover != "" || strings.Contains(d.start(), "#") {
+				isHeader := i == top && len(items) > 0 && len(d.footer()) == 0
+				parts = append(parts, part{marker: d.start(), body: leftover, isHeader: isHeader})
 			}
 		}
 	}
 
-	if dissolves {
-		carrier.after = commentsOnly(parts)
+	if emptiedByMoves {
+		lastMoved.after = commentsOnly(parts)
 		return nil, nil
 	}
 	for _, it := range items {
@@ -102,7 +98,7 @@ func (f *file) arrange(items []*item, fates map[*document]*item) ([]part, error)
 // directivePattern matches a line such as "%YAML 1.2", which is an error anywhere but before a document.
 var directivePattern = regexp.MustCompile(`(?m)^%[^#\n]*\n?`)
 
-// commentsOnly returns those of parts, which have no data, that have comments.
+// commentsOnly takes parts that have no data, and returns those that have a comment.
 func commentsOnly(parts []part) []part {
 	var kept []part
 	for _, p := range parts {
@@ -131,8 +127,8 @@ func (d *document) footer() []*comment {
 	})
 }
 
-// remains returns the comments that outlive a resource: its header and its footer, or all of them.
-func (d *document) remains(all bool) string {
+// leftoverComments returns the comments that stay in a file after a resource has left it: its header and footer, or all of them.
+func (d *document) leftoverComments(all bool) string {
 	text, _ := cutHeader(d.body)
 	comments := d.footer()
 	if all {
@@ -175,7 +171,7 @@ func (f *file) join(parts []part) (string, error) {
 		if p.item == nil {
 			all = append(all, p)
 		} else {
-			all = append(append(append(all, p.item.before...), p), p.item.after...)
+			all = append(all, slices.Concat(p.item.before, []part{p}, p.item.after)...)
 		}
 	}
 

@@ -13,20 +13,22 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
-// This file decides which comments a resource has after a function ran. The hard case is a comment that did not
-// come back: the function may have removed it, or its YAML library may have dropped it. To tell which, each resource
-// that has comments is sent with one more, the probe, which follows an annotation after two spaces.
+// This file sends the user's comments to a function, and reads those that come back.
+
+// probe is a comment that is added to each resource that has comments, two spaces after an annotation. When one of the
+// user's comments does not come back, the function may have removed it, or its YAML library may have dropped it. What
+// becomes of the probe tells which.
 const probe = "# fnfleet checks whether this comment comes back"
 
 // A fidelity is how much of its input's comments a function can be trusted to return.
 type fidelity int
 
 const (
-	// dropsComments is a function that goes through JSON or the like. It removes none.
+	// dropsComments is a function that goes through JSON or the like. A missing comment was not removed on purpose.
 	dropsComments fidelity = iota
 	// keepsNodes is a function that returns comments, but loses those on any YAML node that it replaces.
 	keepsNodes
-	// keepsText is a function that returns even the spaces before the probe. What it lacks, it has removed.
+	// keepsText is a function that returns even the spaces before the probe. A missing comment was removed on purpose.
 	keepsText
 )
 
@@ -36,9 +38,9 @@ func (c *comment) isSent() bool {
 	return c.text != "" && (c.at == nil || c.at.expanded != nil && (c.at.parent != nil || !c.detached))
 }
 
-// withComments puts the comments of l, and the probe, on resource, which is an annotated copy of the expanded
+// attachComments puts the comments of l, and the probe, on resource, which is an annotated copy of the expanded
 // document. It reports whether there are any.
-func withComments(resource *yaml.Node, l *layout) bool {
+func attachComments(resource *yaml.Node, l *layout) bool {
 	if !slices.ContainsFunc(l.comments, (*comment).isSent) {
 		return false
 	}
@@ -64,7 +66,7 @@ func withComments(resource *yaml.Node, l *layout) bool {
 		case e.parent == nil:
 			resource.Content[0].HeadComment += c.text + "\n"
 		case c.beside:
-			defer putBeside(e, c.text) // once it is known what is written as a block
+			defer putBeside(e, c.text) // deferred until all calls of unfold have decided what is written as a block
 		default:
 			e.node.HeadComment += c.text + "\n"
 			// A blank line keeps the function's parser from attaching it to the entry.
@@ -83,7 +85,7 @@ func withComments(resource *yaml.Node, l *layout) bool {
 // putBeside sets a comment where the encoder looks for the one on an entry's line.
 func putBeside(e *entry, text string) {
 	switch {
-	case !isBlock(e.value):
+	case !krm.IsBlock(e.value):
 		e.value.LineComment = text
 	case e.isElement():
 		e.node.HeadComment += text
@@ -100,14 +102,13 @@ func widenProbes(list []byte, count int) []byte {
 	return bytes.ReplaceAll(list, []byte(probe), []byte(" "+probe))
 }
 
-// returned is the comments that a function returned in one resource. Their entries are those of the expanded
-// resource.
+// returned holds the comments that a function returned in one resource. Each refers to an entry of the expanded resource.
 type returned struct {
 	comments []*comment
 	fidelity fidelity
 	// commented has the node of each entry with a comment on it or inside it, the probe included.
 	commented map[*yaml.Node]bool
-	// entries are those of the resource.
+	// entries are all the entries of the resource, in the order of the text.
 	entries []*entry
 }
 
@@ -123,7 +124,7 @@ func returnedComments(output []byte, items []*yaml.Node) ([]returned, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := scan(string(text), docs[0].Content[0])
+	l := scanLayout(string(text), docs[0].Content[0])
 
 	itemOf := make(map[*entry]*returned)
 	members := make(map[*returned][]*entry)

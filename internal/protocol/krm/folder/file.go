@@ -27,7 +27,7 @@ type document struct {
 	body   string
 	tree   *yaml.Node // the root of the parsed body, without comments, or nil if it is empty
 
-	// The rest is set only if the document is a resource.
+	// These are set only if the document is a resource.
 	value *yaml.Node // expanded, and without the annotations that place it
 	path  string
 	index int // among the documents of its file that are not empty
@@ -35,14 +35,14 @@ type document struct {
 	scanned *layout // see the layout method
 }
 
-// layout returns the layout of a resource. Most are never needed, so it is made on demand.
+// layout returns the layout of a resource. Most resources never need one, so it is made on demand.
 func (d *document) layout() *layout {
 	switch {
 	case d.scanned != nil:
 	case d.isJSON():
 		d.scanned = new(layout)
 	default:
-		d.scanned = scan(d.body, d.tree)
+		d.scanned = scanLayout(d.body, d.tree)
 		linkExpanded(d.scanned.entries, d.value)
 	}
 	return d.scanned
@@ -53,9 +53,9 @@ func (d *document) isJSON() bool {
 }
 
 var (
-	// YAML forbids these at the start of a line inside any value.
+	// markerPattern matches "---" or "...". It needs no parser, as YAML forbids both at the start of a line inside any value.
 	markerPattern = regexp.MustCompile(`(?m)^(?:---|\.\.\.)(?:(?:[ \t]+#.*|[ \t]*)(?:\n|\z)|[ \t])`)
-	// A line with more than a comment or a directive.
+	// contentPattern matches a line with more than a comment or a directive.
 	contentPattern = regexp.MustCompile(`(?m)^(?:[^\s#%]|[ \t]+[^\s#])`)
 )
 
@@ -65,7 +65,7 @@ func parseFile(name string, raw, text []byte, expander *krm.Expander) (*file, er
 		f.crlf = text[i-1] == '\r'
 	}
 	if isJSONFile(name) {
-		// Editors' settings, and other JSON with comments, are not ours to judge.
+		// Editors' settings, and other JSON with comments, are not resources, and need not be valid JSON.
 		if !bytes.Contains(text, []byte("apiVersion")) {
 			return f, nil
 		}
@@ -73,7 +73,7 @@ func parseFile(name string, raw, text []byte, expander *krm.Expander) (*file, er
 			return nil, err
 		}
 	}
-	f.docs = split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)))
+	f.docs = splitDocuments(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)))
 
 	index, linesAbove := 0, 0
 	for _, d := range f.docs {
@@ -93,7 +93,8 @@ func parseFile(name string, raw, text []byte, expander *krm.Expander) (*file, er
 	return f, nil
 }
 
-func split(text string) []*document {
+// splitDocuments cuts text at its markers. The first document has no marker, and may be empty.
+func splitDocuments(text string) []*document {
 	docs := []*document{{}}
 	start := 0
 	for _, m := range markerPattern.FindAllStringIndex(text, -1) {
@@ -105,6 +106,7 @@ func split(text string) []*document {
 	return docs
 }
 
+// parse sets the tree of d, and its value if it is a resource.
 func (d *document) parse(expander *krm.Expander) error {
 	if !contentPattern.MatchString(d.body) {
 		return nil
@@ -120,8 +122,8 @@ func (d *document) parse(expander *krm.Expander) error {
 	dropComments(root)
 	d.tree = root
 
-	// Half a header above metadata is a typo rather than another tool's file,
-	// and skipping the resource would hide it.
+	// A document with a metadata.name and only one of apiVersion and kind is a resource with a typo, and not another
+	// tool's file. It is reported below, because skipping it would hide the typo.
 	hasVersion, hasKind := krm.Value(root, "apiVersion") != "", krm.Value(root, "kind") != ""
 	named := krm.Value(root, "metadata", "name") != ""
 	if !hasVersion && !hasKind || hasVersion != hasKind && !named {
@@ -170,7 +172,7 @@ func checkJSON(text []byte) error {
 	return err
 }
 
-// encodings are those that krm.Text reads, by byte-order mark.
+// encodings has the encodings that krm.Text reads, by byte-order mark, so that a file is written back in the one that it had.
 var encodings = map[string]encoding.Encoding{
 	"\xef\xbb\xbf": unicode.UTF8BOM,
 	"\xff\xfe":     unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),

@@ -80,6 +80,27 @@ func TestReadAgreesWithKyaml(t *testing.T) {
 	}
 }
 
+func TestIgnorePatternsMeanWhatTheyDoInKpt(t *testing.T) {
+	t.Parallel()
+	for _, patterns := range []string{
+		"a.yaml", "/a.yaml", "sub/", "*.yaml\n!a.yaml", "/sub/*.yaml",
+		// Git reads each of these differently.
+		"sub/a.yaml", "**/a.yaml", "sub/**", "!a.yaml\n*.yaml", " a.yaml",
+	} {
+		content := files{".krmignore": patterns + "\n"}
+		for i, name := range []string{"a.yaml", "b.yaml", "sub/a.yaml", "sub/deep/a.yaml", "other/sub/a.yaml"} {
+			content[name] = configMap(fmt.Sprint("r", i))
+		}
+		dir := create(t, content)
+		_, text := read(t, dir)
+		list, err := krm.ParseList([]byte(text))
+		check(t, err)
+		if diff := cmp.Diff(placesInKyaml(t, dir), places(list.Items)); diff != "" {
+			t.Errorf("%q: resources (-kyaml +got):\n%s", patterns, diff)
+		}
+	}
+}
+
 func TestWriteAgreesWithKyaml(t *testing.T) {
 	t.Parallel()
 	content := files{

@@ -15,7 +15,7 @@ import (
 
 // A layout says where the entries and the comments of a YAML document are in its text.
 //
-// Comments are read from the text, and not taken from the YAML library, which loses some and hands others to a
+// Comments are read from the text, and not taken from the YAML library, which loses some and attaches others to a
 // different node each time that it parses them.
 type layout struct {
 	lines    []line
@@ -62,7 +62,7 @@ type comment struct {
 	beside bool
 	// below is set if the comment is indented as a part of the entry that ends above it.
 	below *entry
-	// owner is the entry without which the comment has no meaning.
+	// owner is the entry that the comment is about. If that entry is removed, so is the comment.
 	owner *entry
 	// detached is true unless the comment is beside its entry, or directly above it and equally indented.
 	detached bool
@@ -90,7 +90,7 @@ func (e *entry) isFirstChildOf(parent *entry) bool {
 	return e.parent == parent && parent.node == parent.value && parent.value.Content[0] == e.node
 }
 
-// linkExpanded sets the expanded field of entries, which begin with the root of the tree that expands to root.
+// linkExpanded sets the expanded field of entries. They are those of one tree, and root is that tree once it is expanded.
 func linkExpanded(entries []*entry, root *yaml.Node) {
 	type place struct {
 		parent *entry
@@ -116,8 +116,8 @@ func linkExpanded(entries []*entry, root *yaml.Node) {
 	}
 }
 
-// scan returns the layout of text, which has LF line endings and parses to root.
-func scan(text string, root *yaml.Node) *layout {
+// scanLayout returns the layout of text, which has LF line endings and parses to root.
+func scanLayout(text string, root *yaml.Node) *layout {
 	l := &layout{entries: entriesOf(root), lines: splitLines(text)}
 	l.findComments(text)
 	l.findPassages()
@@ -131,7 +131,7 @@ func scan(text string, root *yaml.Node) *layout {
 	return l
 }
 
-// lineBreaks are what the YAML parser counts as such.
+// lineBreaks are the characters that end a line for the YAML parser.
 const lineBreaks = "\n\r\u0085\u2028\u2029"
 
 // firstLine returns the first line of text, with its line break.
@@ -160,6 +160,7 @@ func (l line) code() string {
 	return strings.TrimRight(l.text, " \t"+lineBreaks)
 }
 
+// isFiller reports whether the line is blank or has only a comment.
 func (l line) isFiller() bool { return !l.literal && l.code() == "" }
 
 // A span is a range of offsets in a document.
@@ -245,6 +246,7 @@ func countVisible(text string) (count int) {
 	return count
 }
 
+// findPassages divides the lines among passages.
 func (l *layout) findPassages() {
 	p := &passage{from: slices.IndexFunc(l.lines, func(ln line) bool { return !ln.isFiller() }), entries: l.entries[:1:1]}
 	l.passages = []*passage{p}
@@ -332,7 +334,7 @@ func (l *layout) readGap(previous, next *passage) {
 		gap = append(gap, c)
 	}
 
-	// First come those that are indented as a part of what has just ended, with the blank lines between them.
+	// The gap starts with the comments that are indented as a part of what has just ended, with the blank lines between them.
 	done, adjacent := 0, true
 	for i, c := range gap {
 		if c.text == "" {
@@ -353,7 +355,7 @@ func (l *layout) readGap(previous, next *passage) {
 		}
 	}
 
-	// Last come those that are attached to the next entry, and the blank lines that only set that apart.
+	// The gap ends with the comments that are attached to the next entry, and the blank lines that only set that apart.
 	attached := len(gap)
 	for attached > done && gap[attached-1].text != "" && gap[attached-1].column == indent {
 		attached--
@@ -392,10 +394,10 @@ func (l *layout) readPassage(p *passage) {
 		case alone:
 		case begun != nil && row < p.to-1:
 			c.at, c.owner, c.beside = begun, begun, true
-		case inner.node != inner.value || inner.isElement() && !isBlock(inner.value):
+		case inner.node != inner.value || inner.isElement() && !krm.IsBlock(inner.value):
 			c.at, c.beside = inner, true
 			if earlier := beside[inner]; earlier != nil {
-				earlier.at, earlier.beside = p.entries[0], false // a field that is written anew has room for one
+				earlier.at, earlier.beside = p.entries[0], false // a field that is written anew can have only one comment beside it
 			}
 			beside[inner] = c
 		}
@@ -416,12 +418,7 @@ func children(n *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
 	}
 }
 
-// isBlock reports whether n is written as indented lines of entries.
-func isBlock(n *yaml.Node) bool {
-	return len(n.Content) > 0 && n.Style&yaml.FlowStyle == 0
-}
-
-// unfold has everything around e written as blocks, so that e has a line of its own for a comment.
+// unfold turns the collections around e from flow style to block style, so that e has a line of its own for a comment.
 func unfold(e *entry) {
 	for e = e.parent; e != nil; e = e.parent {
 		e.value.Style &^= yaml.FlowStyle

@@ -19,14 +19,13 @@ import (
 // A merger makes a copy of the user's tree that holds the data that a function returned. Wherever it can, it keeps
 // the user's order, styles and aliases. It deals with no comments, but records which entry became which.
 type merger struct {
-	// merged has the node in the result for the node of each entry of either tree, unless the entry is not written.
+	// merged maps the node of each entry, in the user's tree or the function's, to its node in the result, if it has one.
 	merged map[*yaml.Node]*yaml.Node
-	// wanted has what the function returned for the node of each of the user's entries that it kept.
+	// wanted maps the node of each of the user's entries that the function kept to what the function returned for it.
 	wanted map[*yaml.Node]counterpart
-	// commented is that of [returned]. An alias cannot stand for a value with comments of its own.
+	// commented is the field of that name in [returned]. A value that has comments of its own cannot stay an alias.
 	commented map[*yaml.Node]bool
-	// anchors has the new value of each anchored node that is already in the result, and so of those that an alias
-	// may refer to.
+	// anchors has the new value of each anchored node that is already in the result. An alias may refer only to those.
 	anchors map[*yaml.Node]*yaml.Node
 }
 
@@ -64,6 +63,7 @@ func (m *merger) add(want *yaml.Node) *yaml.Node {
 	return &out
 }
 
+// node returns a node that holds the data of want, and looks as much like old as it can.
 func (m *merger) node(old, want *yaml.Node) *yaml.Node {
 	out := *old
 	switch {
@@ -84,7 +84,7 @@ func (m *merger) node(old, want *yaml.Node) *yaml.Node {
 		out.Style &^= yaml.FlowStyle // {} and [] are the only way to write empty
 	}
 	if krm.IsNull(&out) && out.Value == "" {
-		out.Value = "null" // which, unlike nothing, survives in flow style
+		out.Value = "null" // in flow style, the encoder would write an empty null as a string
 	}
 	out.Style, out.Anchor = krm.SafeStyle(&out), old.Anchor
 	if old.Anchor != "" {
@@ -98,6 +98,7 @@ func (m *merger) hasCommentsInside(want *yaml.Node) bool {
 	return slices.ContainsFunc(want.Content, func(n *yaml.Node) bool { return m.commented[n] })
 }
 
+// mapping returns the merged keys and values. The user's keys keep their order, and new ones go last.
 func (m *merger) mapping(old, want *yaml.Node) []*yaml.Node {
 	pending := make(map[string]counterpart, len(want.Content)/2)
 	for key, value := range fields(want) {
@@ -155,7 +156,7 @@ func (m *merger) inherit(value, want *yaml.Node) map[string]*yaml.Node {
 	return inherited
 }
 
-// sequence follows the order of want, since order is data here.
+// sequence returns the merged elements in the order of want, since the order of a list is part of its data.
 func (m *merger) sequence(old, want *yaml.Node) []*yaml.Node {
 	content := make([]*yaml.Node, len(want.Content))
 	for i, j := range pairElements(old.Content, want.Content) {
@@ -180,11 +181,11 @@ func pairElements(old, want []*yaml.Node) []int {
 	}
 	keys := []func(*yaml.Node) any{func(n *yaml.Node) any { return fingerprint(n) }, nameOf}
 
-	// Any other field tells an element apart if no other on its side has the same value there, as a port does.
+	// Failing that, a field identifies an element if exactly one element of each list has its value, as with a port.
 	counts := make(map[uint64][2]int)
 	for side, list := range [][]*yaml.Node{old, want} {
 		for _, element := range list {
-			for _, part := range parts(element) {
+			for _, part := range entryFingerprints(element) {
 				count := counts[part]
 				count[side]++
 				counts[part] = count
@@ -192,14 +193,15 @@ func pairElements(old, want []*yaml.Node) []int {
 		}
 	}
 	keys = append(keys, func(n *yaml.Node) any {
-		if shared := slices.DeleteFunc(parts(n), func(part uint64) bool { return counts[part] != [2]int{1, 1} }); len(shared) > 0 {
+		shared := slices.DeleteFunc(entryFingerprints(n), func(part uint64) bool { return counts[part] != [2]int{1, 1} })
+		if len(shared) > 0 {
 			return slices.Min(shared)
 		}
 		return nil
 	})
 	counterparts := pair(old, want, keys...)
 
-	// What is left was changed in place, if it follows the same element as before or has the same index.
+	// An element that is still unpaired was changed in place, if it follows the same element as before or has the same index.
 	taken := make(map[int]bool)
 	for _, j := range counterparts {
 		taken[j] = true
@@ -222,9 +224,9 @@ func pairElements(old, want []*yaml.Node) []int {
 	return counterparts
 }
 
-// parts returns a fingerprint of each entry directly in n. For a scalar such as "--level=3" or "nginx:1.27", it
+// entryFingerprints returns a fingerprint of each entry directly in n. For a scalar such as "--level=3" or "nginx:1.27", it
 // returns that of the part before the separator.
-func parts(n *yaml.Node) []uint64 {
+func entryFingerprints(n *yaml.Node) []uint64 {
 	n = krm.Get(n)
 	if i := strings.IndexAny(n.Value, "=:"); i > 0 {
 		return []uint64{hash(n.Value[:i])}
@@ -246,7 +248,7 @@ func hash(text string) uint64 {
 // more than a misplaced comment.
 func fingerprint(n *yaml.Node) uint64 {
 	if n = krm.Get(n); n.Kind == yaml.ScalarNode {
-		return hash(strings.TrimPrefix(meaning(n), `"`))
+		return hash(strings.TrimPrefix(canonicalScalar(n), `"`))
 	}
 	sum := uint64(n.Kind)
 	for _, child := range n.Content {
@@ -273,15 +275,15 @@ func equal(a, b *yaml.Node) bool {
 		}
 		return true
 	default:
-		return a.Value == b.Value && a.ShortTag() == b.ShortTag() || meaning(a) == meaning(b)
+		return a.Value == b.Value && a.ShortTag() == b.ShortTag() || canonicalScalar(a) == canonicalScalar(b)
 	}
 }
 
 var yaml11Booleans = map[string]bool{"y": true, "yes": true, "on": true, "n": false, "no": false, "off": false}
 
-// meaning returns a scalar as Kubernetes reads it, so that a function that
+// canonicalScalar returns a scalar as Kubernetes reads it, so that a function that
 // goes through JSON does not seem to change 0644 by returning 420.
-func meaning(n *yaml.Node) string {
+func canonicalScalar(n *yaml.Node) string {
 	switch tag := n.ShortTag(); tag {
 	case yaml.NodeTagNull, yaml.NodeTagBool, yaml.NodeTagInt, yaml.NodeTagFloat:
 		var v any
@@ -301,7 +303,7 @@ func meaning(n *yaml.Node) string {
 
 // isString reports whether Kubernetes reads the scalar n as a string.
 func isString(n *yaml.Node) bool {
-	return strings.HasPrefix(meaning(n), `"`)
+	return strings.HasPrefix(canonicalScalar(n), `"`)
 }
 
 // fields yields the keys and values of a mapping.

@@ -1,5 +1,5 @@
-// Package folder passes a package of resources on disk to a KRM function and
-// writes the function's output back in place.
+// Package folder reads a package of resources from disk as the input of a KRM function, and writes the function's output
+// back in place. It does not run the function.
 //
 // A package is what kpt reads there: every Kptfile, .yaml, .yml and .json file below a folder, subpackages included,
 // less what the .krmignore of its own package lists. Symbolic links and documents that are not resources are left out.
@@ -7,10 +7,11 @@
 // Writing takes only values and changed comments from the function. The rest comes from the user's text, so a diff
 // shows what the function meant to change and not how its YAML library likes to print. The steps, by file:
 //
-//   - match.go finds which document each returned resource was, and where it goes.
+//   - write.go finds which document each returned resource came from, and which file it goes to.
+//   - comments.go reads the comments that the function returned, from its output as layout.go has scanned it.
 //   - merge.go puts the new values into the old node tree.
-//   - comments.go decides which comments it has, from the texts as layout.go has scanned them.
-//   - restore.go prints it with those, and with the old lines that the encoder would merely reformat.
+//   - reconcile.go decides which comments the merged tree has.
+//   - restore.go prints the tree with those comments, and keeps the old lines that the encoder would merely reformat.
 //   - render.go parses the result again, and checks its values and comments.
 //   - arrange.go joins the documents of each file.
 //   - apply.go changes the disk, once every file has passed.
@@ -33,6 +34,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
@@ -44,7 +46,7 @@ const (
 // A Package is the resources of a folder as they were when it was read.
 type Package struct {
 	dir       string
-	files     map[string]*file // those with resources or with no data at all, by slash-separated path
+	files     map[string]*file // by slash-separated path; only files with resources or with nothing but comments
 	resources []*document      // by file, then by position
 	warnings  []string
 }
@@ -53,9 +55,9 @@ type Package struct {
 func Read(dir string) (*Package, error) {
 	switch info, err := os.Stat(dir); {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("%s does not exist; check the path", dir)
+		return nil, problem.Errorf(problem.Unknown, "%s does not exist", dir).WithFix("check the path")
 	case err == nil && !info.IsDir():
-		return nil, fmt.Errorf("%s is a file; give the folder that holds it", dir)
+		return nil, problem.Errorf(problem.Unknown, "%s is a file", dir).WithFix("give the folder that holds it")
 	}
 	root, err := os.OpenRoot(dir)
 	if err != nil {
@@ -76,7 +78,7 @@ func (p *Package) ResourceList(config *yaml.RNode) ([]byte, error) {
 	probes := 0
 	for i, d := range p.resources {
 		resource := annotate(d, idOf(i))
-		if strings.Contains(d.body, "#") && withComments(resource, d.layout()) {
+		if strings.Contains(d.body, "#") && attachComments(resource, d.layout()) {
 			probes++
 		}
 		list.Items = append(list.Items, resource)
@@ -88,7 +90,7 @@ func (p *Package) ResourceList(config *yaml.RNode) ([]byte, error) {
 // Warnings names what was left out of the package though the user may expect it there, each with the remedy.
 func (p *Package) Warnings() []string { return p.warnings }
 
-// IsEmpty reports whether it has no resources.
+// IsEmpty reports whether the package has no resources.
 func (p *Package) IsEmpty() bool { return len(p.resources) == 0 }
 
 // display returns the path by which the user knows a file of the package.
@@ -103,7 +105,10 @@ type reader struct {
 }
 
 // readDir reads the files below dir in kpt's order. ignored has the patterns of the package that dir is in, unless
-// dir begins a package of its own.
+// dir begins a package of its own. hidden says that dir is a hidden folder, or is inside one.
+//
+// The matcher is the one that kpt uses, which reads some patterns differently from Git. With go-git's matcher, kpt and
+// fnfleet would read different files for 5 of the 10 cases of TestIgnorePatternsMeanWhatTheyDoInKpt.
 func (r *reader) readDir(dir string, ignored gitignore.IgnoreMatcher, hidden bool) error {
 	entries, err := fs.ReadDir(r.root.FS(), dir)
 	if hidden && errors.Is(err, fs.ErrPermission) {
@@ -113,8 +118,9 @@ func (r *reader) readDir(dir string, ignored gitignore.IgnoreMatcher, hidden boo
 	if err != nil {
 		return fmt.Errorf("read package %s: %w", r.pkg.dir, err)
 	}
-	// These two files may be links, which kpt follows wherever they lead. They are only read.
-	_, noKptfile := os.Stat(r.pkg.display(path.Join(dir, packageFile)))
+	// The Kptfile and the .krmignore may be links, which kpt follows wherever they lead. They are only read.
+	_, err = os.Stat(r.pkg.display(path.Join(dir, packageFile)))
+	beginsPackage := dir == "." || err == nil
 	patterns, err := os.ReadFile(r.pkg.display(path.Join(dir, ignoreFile)))
 	if err == nil {
 		patterns, err = krm.Text(patterns)
@@ -122,7 +128,7 @@ func (r *reader) readDir(dir string, ignored gitignore.IgnoreMatcher, hidden boo
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("read package %s: %w", r.pkg.dir, err)
-	case dir == "." || noKptfile == nil:
+	case beginsPackage:
 		ignored = gitignore.NewGitIgnoreFromReader(dir, bytes.NewReader(patterns))
 	case err == nil:
 		r.warnf(path.Join(dir, ignoreFile), "has no effect, as its folder has no %s; move its patterns to the package's %s", packageFile, ignoreFile)
@@ -176,7 +182,8 @@ func (r *reader) readFile(name string, hidden bool) error {
 		return fmt.Errorf("%s: %w (or list the file in %s)", r.pkg.display(name), err, ignoreFile)
 	}
 	// A file with only comments, as a removed resource can leave it, may get resources again.
-	if !hidden && len(f.docs) > 0 && !slices.ContainsFunc(f.docs, func(d *document) bool { return contentPattern.MatchString(d.body) }) {
+	hasContent := slices.ContainsFunc(f.docs, func(d *document) bool { return contentPattern.MatchString(d.body) })
+	if !hidden && len(f.docs) > 0 && !hasContent {
 		r.pkg.files[name] = f
 	}
 	for _, d := range f.docs {
@@ -186,7 +193,8 @@ func (r *reader) readFile(name string, hidden bool) error {
 		}
 	}
 	if slices.ContainsFunc(f.docs, isArrayOfResources) {
-		r.warnf(name, "has resources in an array, which is skipped; give each a file or a YAML document of its own, or list the file in %s", ignoreFile)
+		r.warnf(name, "has resources in an array, which is skipped; give each a file or a YAML document of its own, or list the file in %s",
+			ignoreFile)
 	}
 	return nil
 }
@@ -221,9 +229,9 @@ func isJSONFile(name string) bool {
 	return path.Ext(name) == ".json"
 }
 
-// transient are the annotations that exist only between an orchestrator and a
+// transientAnnotations are the annotations that exist only between an orchestrator and a
 // function, and never belong on disk.
-var transient = []string{
+var transientAnnotations = []string{
 	kioutil.PathAnnotation, krm.LegacyPathAnnotation,
 	kioutil.IndexAnnotation, krm.LegacyIndexAnnotation,
 	kioutil.IdAnnotation, "config.k8s.io/id",
@@ -231,7 +239,7 @@ var transient = []string{
 	kioutil.InternalAnnotationsMigrationResourceIDAnnotation,
 }
 
-// annotate returns a copy of the resource of d that says where it was read from. id tells it from all others.
+// annotate returns a copy of the resource of d that says where it was read from. id is unique in the package.
 func annotate(d *document, id string) *yaml.Node {
 	resource := yaml.CopyYNode(d.value)
 	parent := resource
@@ -256,13 +264,14 @@ func idOf(index int) string { return strconv.Itoa(index + 1) }
 // original, which may be nil, had them empty.
 func stripAnnotations(resource, original *yaml.Node) {
 	metadata := krm.Get(resource, "metadata")
-	for _, key := range transient {
+	for _, key := range transientAnnotations {
 		krm.Delete(krm.Get(metadata, "annotations"), key)
 	}
 	prune(metadata, krm.Get(original, "metadata"), "annotations")
 	prune(resource, original, "metadata")
 }
 
+// prune deletes the empty mapping at key in parent, or restores the empty value that original had there.
 func prune(parent, original *yaml.Node, key string) {
 	if n := krm.Get(parent, key); n == nil || len(n.Content) > 0 {
 		return

@@ -11,10 +11,12 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
+// This file decides which comments a resource has after a function ran, from the user's and from those that came back.
+
 // A note is a comment or a blank line to write, and its place in the merged tree.
 type note struct {
 	text     string
-	node     *yaml.Node // that of an entry
+	node     *yaml.Node // the node of the entry that it belongs to
 	position position
 	// source is the user's comment, whose indentation the note takes. It is nil for a new one.
 	source *comment
@@ -22,6 +24,7 @@ type note struct {
 	inset int
 }
 
+// A position is where a note is, relative to its entry.
 type position int
 
 const (
@@ -41,9 +44,9 @@ type reconciler struct {
 	*merger
 	old      *layout
 	returned returned
-	// slots has the slot of each comment on either side, unless its entry is gone.
+	// slots has the slot of each comment, the user's or the function's, unless its entry is gone.
 	slots map[*comment]slot
-	// same has each comment that is also on the other side, and its counterpart.
+	// same maps each of the user's comments that came back to the returned one, and the returned one to the user's.
 	same map[*comment]*comment
 	// fragile returns the document's fragileComments, which are seldom needed.
 	fragile func() map[string]bool
@@ -63,7 +66,7 @@ func reconcile(m *merger, d *document, from returned) (notes []note, changed boo
 	r.matchElsewhere()
 	removed := r.findRemoved()
 
-	// A new line takes the place of a removed one, or else goes before the next that came back.
+	// A comment that the function added replaces a removed one, or else goes before the next one that came back.
 	rewritten, inserted := make(map[*comment]string), make(map[*comment][]string)
 	var appended []note
 	for i, c := range from.comments {
@@ -104,6 +107,7 @@ func reconcile(m *merger, d *document, from returned) (notes []note, changed boo
 	return append(notes, appended...), changed
 }
 
+// findSlots fills r.slots.
 func (r *reconciler) findSlots() {
 	for _, c := range r.old.comments {
 		if c.at == nil {
@@ -165,32 +169,38 @@ func (r *reconciler) matchElsewhere() {
 		}
 	}
 	for _, c := range r.returned.comments {
-		drifted := func(o *comment) bool {
-			s, hasSlot := r.slots[o]
-			switch {
-			case r.same[o] != nil:
-				return false
-			case !o.isSent():
-				return hasSlot && s == r.slots[c] // the function adds a header that it cannot see is there
-			case hasSlot && s == r.slots[c]:
-				return false // the lines were put in another order
-			case o.detached && !c.beside:
-				return !hasSlot || r.returned.fidelity != keepsText
-			case !hasSlot || c.at == nil || o.at == nil:
-				return false
-			case o.beside && !c.beside:
-				return s.node == r.slots[c].node && c.at.isElement() && isBlock(c.at.value)
-			case o.beside != c.beside || o.beside:
-				return false
-			}
-			// Above "- name: web", the comment of the element and that of its first field look the same.
-			first := r.returned.entries[min(slices.Index(r.returned.entries, c.at)+1, len(r.returned.entries)-1)]
-			return first.isFirstChildOf(c.at) && r.nodeOf(first) == s.node
-		}
-		if i := slices.IndexFunc(byText[c.text], drifted); r.same[c] == nil && i >= 0 {
-			r.same[c], r.same[byText[c.text][i]] = byText[c.text][i], c
+		candidates := byText[c.text]
+		i := slices.IndexFunc(candidates, func(old *comment) bool { return r.movedByAccident(old, c) })
+		if r.same[c] == nil && i >= 0 {
+			r.same[c], r.same[candidates[i]] = candidates[i], c
 		}
 	}
+}
+
+// movedByAccident reports whether the returned comment c is the user's comment old, which has the same text, in a place
+// where a YAML library puts it without being asked to.
+func (r *reconciler) movedByAccident(old, c *comment) bool {
+	s, hasSlot := r.slots[old]
+	switch {
+	case r.same[old] != nil:
+		return false
+	case !old.isSent():
+		return hasSlot && s == r.slots[c] // the function adds a header that it cannot see is there
+	case hasSlot && s == r.slots[c]:
+		return false // the lines were put in another order
+	case old.detached && !c.beside:
+		return !hasSlot || r.returned.fidelity != keepsText
+	case !hasSlot || c.at == nil || old.at == nil:
+		return false
+	case old.beside && !c.beside:
+		return s.node == r.slots[c].node && c.at.isElement() && krm.IsBlock(c.at.value)
+	case old.beside || c.beside:
+		return false
+	}
+	// Above "- name: web", the comment of the element and that of its first field look the same.
+	entries := r.returned.entries
+	first := entries[min(slices.Index(entries, c.at)+1, len(entries)-1)]
+	return first.isFirstChildOf(c.at) && r.nodeOf(first) == s.node
 }
 
 // findRemoved returns the user's comments that the function removed or moved, or whose owner it removed.
@@ -208,7 +218,7 @@ func (r *reconciler) findRemoved() map[*comment]bool {
 	}
 
 	removed := make(map[*comment]bool)
-	var doubtful []*comment
+	var uncertain []*comment
 	for _, c := range r.old.comments {
 		owner := c.owner
 		for owner.expanded == nil {
@@ -222,10 +232,10 @@ func (r *reconciler) findRemoved() map[*comment]bool {
 			removed[c] = true
 			added[c.text]--
 		case c.isSent():
-			doubtful = append(doubtful, c)
+			uncertain = append(uncertain, c)
 		}
 	}
-	for _, c := range doubtful {
+	for _, c := range uncertain {
 		if added[c.text] > 0 {
 			removed[c] = true // it was moved
 			added[c.text]--
@@ -234,8 +244,8 @@ func (r *reconciler) findRemoved() map[*comment]bool {
 	return removed
 }
 
-// mayHaveLost reports whether a function that edits YAML nodes replaced one that could have held c. To set a field
-// with kyaml drops the field's comment, and to set the labels drops all of theirs, which kpt then puts back.
+// mayHaveLost reports whether a function that edits YAML nodes replaced a node that could have held c. Setting a
+// field with kyaml drops that field's comment, and setting the labels drops the comments of all labels. kpt puts them back.
 func (r *reconciler) mayHaveLost(c *comment) bool {
 	holders := []*entry{c.at}
 	if c.detached {
@@ -253,7 +263,7 @@ func (r *reconciler) mayHaveLost(c *comment) bool {
 			case !kept, now.shifted, e.expanded == nil:
 				return true
 			case e.value == annotations && r.returned.fidelity == dropsComments:
-				return true // the probe went the same way
+				return true // the function replaced the annotations, which is why the probe is missing too
 			case !r.hasCommentsInside(now.value) && !equal(e.expanded.value, now.value):
 				return true
 			}
@@ -266,7 +276,7 @@ func (r *reconciler) mayHaveLost(c *comment) bool {
 // above an empty list element.
 func (d *document) fragileComments() map[string]bool {
 	resource := annotate(d, "")
-	withComments(resource, d.layout())
+	attachComments(resource, d.layout())
 	// If a step fails, no comment is found in the end, and so all are kept.
 	sent, _ := (&krm.List{Items: []*yaml.Node{resource}}).Encode()
 	var reprinted []byte

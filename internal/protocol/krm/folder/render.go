@@ -89,7 +89,7 @@ func (it *item) renderYAML(style yaml.SequenceIndentStyle, plain bool) (string, 
 		return "", err
 	}
 	var got, want []string
-	for _, c := range scan(text, root).comments {
+	for _, c := range scanLayout(text, root).comments {
 		got = append(got, c.text)
 	}
 	for _, n := range rev.notes {

@@ -12,7 +12,7 @@ import (
 // A printout is a merged tree as the encoder writes it, with no comments.
 type printout struct {
 	*layout
-	// of has the entry of the merged tree for each of the layout.
+	// of maps each entry of the layout to the same entry in the merged tree.
 	of map[*entry]*entry
 }
 
@@ -27,7 +27,7 @@ func printTree(root *yaml.Node, style yaml.SequenceIndentStyle) (printout, error
 	if err != nil {
 		return printout{}, err
 	}
-	p, entries := printout{scan(string(data), parsed), make(map[*entry]*entry)}, entriesOf(root)
+	p, entries := printout{scanLayout(string(data), parsed), make(map[*entry]*entry)}, entriesOf(root)
 	if len(entries) != len(p.entries) {
 		return printout{}, errChanged
 	}
@@ -66,9 +66,9 @@ type restorer struct {
 
 	after   printout
 	shifts  map[*entry]int    // how much further right the user has an entry's children than after does
-	written map[*comment]bool // as a part of the user's passage
+	written map[*comment]bool // the comments that are written as a part of one of the user's passages
 	out     strings.Builder
-	last    note
+	last    note // what was written last; its text is empty after a blank line
 }
 
 // newRestorer prepares to write the revision of d, which is nil for a new resource.
@@ -109,12 +109,12 @@ func (r *restorer) write(root *yaml.Node, style yaml.SequenceIndentStyle) (text 
 	if r.after, err = printTree(root, style); err != nil {
 		return "", err
 	}
-	// Brackets that are written anew have no room for the comments between them.
+	// A flow collection that is written anew cannot hold comments, so it is unfolded and the tree is printed again.
 	unfolded := false
 	kept := make(map[*passage]*passage)
 	r.written = make(map[*comment]bool)
 	for _, p := range r.after.passages {
-		if kept[p] = r.untouched(p); kept[p] != nil {
+		if kept[p] = r.reusablePassage(p); kept[p] != nil {
 			for _, c := range kept[p].comments {
 				r.written[c] = true
 			}
@@ -152,8 +152,8 @@ func (r *restorer) sameCode(p *passage) *passage {
 	return nil
 }
 
-// untouched returns the user's passage that can stand for p with the comments on its lines, or nil.
-func (r *restorer) untouched(p *passage) *passage {
+// reusablePassage returns the user's passage that can stand for p with the comments on its lines, or nil.
+func (r *restorer) reusablePassage(p *passage) *passage {
 	original := r.sameCode(p)
 	if original == nil {
 		return nil
@@ -254,13 +254,12 @@ func (r *restorer) writeBelow(e, open *entry, next int) {
 
 // writeNote writes a note on a line of its own, at column unless the user had it on one.
 func (r *restorer) writeNote(n note, column int) {
-	last := r.last
-	r.last = n
-	// What was removed must not leave two blank lines together, or one at the top.
-	if n.text == "" && last.text == "" && (n.source == nil || n.source.line > 0 && (last.source == nil || last.source.line != n.source.line-1)) {
-		r.last = last
+	// A removal must not leave two blank lines together, or one at the top, unless the user had them so.
+	userHadIt := n.source != nil && (n.source.line == 0 || r.last.source != nil && r.last.source.line == n.source.line-1)
+	if n.text == "" && r.last.text == "" && !userHadIt {
 		return
 	}
+	r.last = n
 	switch {
 	case n.source != nil && r.old != nil && r.old.lines[n.source.line].isFiller():
 		ln := r.old.lines[n.source.line]

@@ -3,7 +3,6 @@ package folder
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -17,6 +16,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
@@ -73,6 +73,7 @@ func (p *Package) Write(output []byte) ([]Change, error) {
 	return p.apply(edits)
 }
 
+// plan returns the edits that output calls for, without touching the disk.
 func (p *Package) plan(output []byte) ([]edit, error) {
 	list, err := krm.ParseList(output)
 	if err != nil {
@@ -80,21 +81,21 @@ func (p *Package) plan(output []byte) ([]edit, error) {
 	}
 	// A validator that prints only its results does not mean to wipe the folder.
 	if list.Items == nil && len(p.resources) > 0 {
-		return nil, errors.New("it has no items; a function must return the resources that it keeps")
+		return nil, problem.Errorf(problem.Unknown, "it has no items").WithFix("a function must return the resources that it keeps")
 	}
 	items, err := p.match(output, list.Items)
 	if err != nil {
 		return nil, err
 	}
 
-	byFile, fates := make(map[string][]*item), make(map[*document]*item)
+	byFile, itemOf := make(map[string][]*item), make(map[*document]*item)
 	for name := range p.files {
 		byFile[name] = nil
 	}
 	for _, it := range items {
 		byFile[it.path] = append(byFile[it.path], it)
 		if it.origin != nil {
-			fates[it.origin] = it
+			itemOf[it.origin] = it
 		}
 	}
 
@@ -104,10 +105,11 @@ func (p *Package) plan(output []byte) ([]edit, error) {
 		if isJSONFile(name) && len(items) > 1 {
 			return nil, fmt.Errorf("%s: a JSON file holds one resource, not %d", name, len(items))
 		}
-		if inOrder(items); f.holds(items) {
+		slices.SortStableFunc(items, func(a, b *item) int { return cmp.Compare(a.index, b.index) }) // by annotation, as in kpt
+		if f.hasExactly(items) {
 			continue
 		}
-		if arranged[name], err = f.arrange(items, fates); err != nil {
+		if arranged[name], err = f.arrange(items, itemOf); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 	}
@@ -125,7 +127,7 @@ func (p *Package) plan(output []byte) ([]edit, error) {
 	return edits, nil
 }
 
-// edit returns what gives a file the parts.
+// edit returns the edit after which the named file consists of parts.
 func (p *Package) edit(name string, parts []part) (edit, error) {
 	f, e := p.files[name], edit{Change: Change{name, Updated}}
 	switch {
@@ -164,7 +166,7 @@ type item struct {
 	origin    *document // what it was on disk, or nil if it is new
 	unchanged bool
 
-	// The rest is set when the file that it comes from is arranged.
+	// These are set when the file that the item comes from is arranged.
 	before, after []part // comments that move with it
 	withoutHeader bool   // its header stays at the top of that file
 }
@@ -182,6 +184,7 @@ func (p *Package) match(output []byte, resources []*yaml.Node) ([]*item, error) 
 		}
 		after[i] = locate(r, nil)
 	}
+	// Each key is a looser way to recognise a resource than the one before it.
 	origins := pair(before, after,
 		func(l location) any { return location{ref: l.ref, id: l.id, path: l.path} },
 		func(l location) any { return location{ref: l.ref, id: l.id} },
@@ -206,7 +209,8 @@ func (p *Package) match(output []byte, resources []*yaml.Node) ([]*item, error) 
 			it.origin = p.resources[origins[i]]
 			original = it.origin.value
 		}
-		// A copy of a resource has its id, and is no more bound to update both spellings of an annotation.
+		// A copy that the function made has no origin, but has the id of its source. It too may have only one
+		// spelling of an annotation updated, so it is compared with that source.
 		it.location = locate(r, cmp.Or(it.origin, byID[after[i].id]))
 		it.path = path.Clean(cmp.Or(it.path, defaultPath(it.ref)))
 		if fault := p.checkPath(it.path); fault != "" {
@@ -220,8 +224,8 @@ func (p *Package) match(output []byte, resources []*yaml.Node) ([]*item, error) 
 	return items, nil
 }
 
-// locate reads the annotations that place a resource. Each has two spellings, of which a function may know one or
-// neither, so the one that counts is the one that differs from where source was. source may be nil.
+// locate reads the annotations that place a resource. Each has a current and a legacy spelling, and a function may
+// update only one, so the one that differs from the place of source counts. source may be nil.
 func locate(resource *yaml.Node, source *document) location {
 	changed := func(key, legacyKey, was string) string {
 		if value := krm.Annotation(resource, key); value != "" && value != was {
@@ -263,7 +267,7 @@ func (p *Package) checkPath(name string) string {
 	case !isResourceFile(name):
 		return "is not a Kptfile or a .yaml, .yml or .json file"
 	case slices.ContainsFunc(strings.Split(name, "/"), isHidden):
-		// Other tools take orders from hidden files, so a function may change resources there but not add files.
+		// Hidden files configure other tools, such as CI, so a function may change resources there but not add files.
 		return "is hidden"
 	}
 	return ""
