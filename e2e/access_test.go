@@ -33,8 +33,8 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-// closed is a fleet with --tls and --access. Its clients are those of ops, who administers it.
-type closed struct {
+// securedFleet is a fleet with --tls and --access. Its clients are those of ops, who administers it.
+type securedFleet struct {
 	*cluster
 	authority
 	// trust has only ca.crt, and is in the folder "trust".
@@ -45,7 +45,7 @@ type closed struct {
 }
 
 func TestAccess(t *testing.T) {
-	f := closed{cluster: newCluster(t), authority: newAuthority(), metrics: testkit.FreeAddress(t)}
+	f := securedFleet{cluster: newCluster(t), authority: newAuthority(), metrics: testkit.FreeAddress(t)}
 	f.trust = certs.Files{certs.CAFile: f.client()[certs.CAFile]}
 	f.folder("trust", f.trust)
 	f.callers = f.succeeds("", "token", "ops", "ops.token", "--role", "administer") +
@@ -64,9 +64,9 @@ func TestAccess(t *testing.T) {
 
 	for _, part := range []struct {
 		name string
-		run  func(closed)
+		run  func(securedFleet)
 	}{
-		{"every method and route refuses a stranger", refusesStrangers},
+		{"every method and route refuses an unknown caller", refusesUnknownCallers},
 		{"probes need no credentials", answersProbes},
 		{"Porch's port serves nothing else", servesPorch},
 		{"roles, functions and own jobs", tellsCallersApart},
@@ -89,22 +89,22 @@ func TestAccess(t *testing.T) {
 	}
 }
 
-func (f closed) token(name string) string {
+func (f securedFleet) token(name string) string {
 	return string(testkit.Must(os.ReadFile(f.path(name + ".token"))))
 }
 
-func (f closed) as(name string) *client.Client {
+func (f securedFleet) as(name string) *client.Client {
 	return f.with(f.trust, client.WithToken(f.token(name)))
 }
 
-func (f closed) with(files certs.Files, options ...grpc.DialOption) *client.Client {
+func (f securedFleet) with(files certs.Files, options ...grpc.DialOption) *client.Client {
 	fleet := testkit.Must(client.New(f.dispatchers[0].grpc, append(options, client.WithTLS(testkit.Must(files.Client())))...))
 	f.t.Cleanup(func() { _ = fleet.Close() })
 	return fleet
 }
 
 // secure is [cluster.request] over TLS.
-func (f closed) secure(files certs.Files, base, route string, want int, headers ...string) response {
+func (f securedFleet) secure(files certs.Files, base, route string, want int, headers ...string) response {
 	f.t.Helper()
 	return f.browse(&http.Transport{TLSClientConfig: testkit.Must(files.Client())}, strings.Replace(base, "http:", "https:", 1), route, want, headers...)
 }
@@ -129,13 +129,13 @@ func (c *cluster) browse(transport *http.Transport, base, route string, want int
 	return got
 }
 
-func (f closed) https(name, route string, want int, headers ...string) response {
+func (f securedFleet) https(name, route string, want int, headers ...string) response {
 	f.t.Helper()
 	return f.secure(f.trust, f.dispatchers[0].http, route, want, append(headers, "Authorization", "Bearer "+f.token(name))...)
 }
 
 // methods asks the dispatcher for its services, so that none that is added later is left out.
-func (f closed) methods(conn *grpc.ClientConn) (methods []string) {
+func (f securedFleet) methods(conn *grpc.ClientConn) (methods []string) {
 	ctx := metadata.AppendToOutgoingContext(f.ctx, "authorization", "Bearer "+f.token("shop"))
 	stream := testkit.Must(reflectionpb.NewServerReflectionClient(conn).ServerReflectionInfo(ctx))
 	testkit.Check(f.t, stream.Send(&reflectionpb.ServerReflectionRequest{MessageRequest: &reflectionpb.ServerReflectionRequest_ListServices{}}))
@@ -148,7 +148,7 @@ func (f closed) methods(conn *grpc.ClientConn) (methods []string) {
 	return slices.DeleteFunc(methods, func(method string) bool { return strings.HasPrefix(method, "/grpc.health.") })
 }
 
-func refusesStrangers(f closed) {
+func refusesUnknownCallers(f securedFleet) {
 	const wrong = "Bearer not-a-token-of-this-fleet"
 	for _, address := range []string{f.dispatchers[0].grpc, f.dispatchers[0].crossplane[0]} {
 		conn := f.dialAs(f.trust, address, "").ClientConn
@@ -179,7 +179,7 @@ func refusesStrangers(f closed) {
 	f.mentions(f.dispatchers[0].log(), "a caller was refused")
 }
 
-func answersProbes(f closed) {
+func answersProbes(f securedFleet) {
 	health, err := healthpb.NewHealthClient(f.dialAs(f.trust, f.dispatchers[0].grpc, "")).Check(f.ctx, &healthpb.HealthCheckRequest{})
 	f.equal("the health", fmt.Sprint(health.GetStatus(), err), "SERVING <nil>")
 	for _, role := range []*node{f.dispatchers[0], f.workers[0]} {
@@ -192,7 +192,7 @@ func answersProbes(f closed) {
 	}
 }
 
-func servesPorch(f closed) {
+func servesPorch(f securedFleet) {
 	port := f.dialAs(nil, regexp.MustCompile(`porch=(\S+)`).FindStringSubmatch(f.dispatchers[0].log())[1], "")
 	reply, err := testkit.Evaluate(f.ctx, port.ClientConn, resourceList, "set-namespace")
 	testkit.Check(f.t, err)
@@ -202,7 +202,7 @@ func servesPorch(f closed) {
 	f.refused(port.fail(nil), codes.Unimplemented)
 }
 
-func tellsCallersApart(f closed) {
+func tellsCallersApart(f securedFleet) {
 	shop, bank := f.as("shop"), f.as("bank")
 	mine := testkit.Must(shop.Submit(f.ctx, "shop-cart", []byte("mine"), client.WithIdempotencyKey("k"))).GetId()
 	theirs := testkit.Must(bank.Submit(f.ctx, "shop-cart", []byte("theirs"), client.WithIdempotencyKey("k"))).GetId()
@@ -240,7 +240,7 @@ func tellsCallersApart(f closed) {
 	f.refused(err, codes.PermissionDenied, "set-namespace")
 }
 
-func takesCertificates(f closed) {
+func takesCertificates(f securedFleet) {
 	issue := func(by authority, usage x509.ExtKeyUsage, name string) certs.Files {
 		files := testkit.Must(by.Issue(usage, name))
 		maps.Copy(files, f.trust)
@@ -264,7 +264,7 @@ func takesCertificates(f closed) {
 	}
 }
 
-func keepsTokenBack(f closed) {
+func keepsTokenBack(f securedFleet) {
 	f.define("shop-headers", `exec node -e 'require("http").createServer((q, s) => s.end(q.rawHeaders.join(" "))).listen(process.env.PORT, "127.0.0.1")'`, "protocol: http")
 	if seen := f.https("shop", "GET /fn/shop-headers", http.StatusOK).body; !strings.Contains(seen, "X-Forwarded-For") || strings.Contains(seen, "Authorization") {
 		f.t.Errorf("the function saw %s", seen)
@@ -275,10 +275,10 @@ func keepsTokenBack(f closed) {
 	}
 }
 
-func explainsRefusals(f closed) {
+func explainsRefusals(f securedFleet) {
 	f.equal("the output", f.succeeds("hello", "run", "ledger", "--client-tls", "trust", "--server-name", "fleet.test", "--token-file", "bank.token"), "hello")
 	f.succeeds(f.manifest("applied", "cat"), "apply", "-f", "-", "--client-tls", "trust", "--token", f.token("ops"))
-	// A file that is typed counts for more than a variable.
+	// A token file on the command line wins over a variable.
 	pods := f.command("", "pods", "--token-file", "ops.token")
 	pods.Env = append(pods.Env, "FNFLEET_CLIENT_TLS=trust", "FNFLEET_TOKEN="+f.token("bank"))
 	testkit.Check(f.t, pods.Run())
@@ -304,7 +304,7 @@ func explainsRefusals(f closed) {
 	f.fails(2, "dispatcher --allow-host https://fleet.test", "no scheme")
 }
 
-func followsAccessFile(f closed) {
+func followsAccessFile(f securedFleet) {
 	watch := func(fleet *client.Client) fnfleetv1.Jobs_WatchClient {
 		stream := testkit.Must(fleet.API().Watch(f.ctx, &fnfleetv1.WatchRequest{Function: "shop-watched"}))
 		testkit.Must(stream.Header())
@@ -350,7 +350,7 @@ func followsAccessFile(f closed) {
 	}
 }
 
-func followsCertificates(f closed) {
+func followsCertificates(f securedFleet) {
 	renewed := newAuthority().server("127.0.0.1")
 	trust, token := certs.Files{certs.CAFile: renewed[certs.CAFile]}, client.WithToken(f.token("ops"))
 	f.folder("tls", certs.Files{certs.CertFile: renewed[certs.CertFile]})

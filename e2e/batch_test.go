@@ -32,7 +32,7 @@ func TestBatches(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1, "FNFLEET_MAX_PAYLOAD=64KiB")
 
 	c.part("one that is killed resumes, and runs nothing twice", func(c *cluster) {
-		c.define("gated", gated, "maxQueued: 120", "pods: {max: 1, concurrency: 4}")
+		c.define("gated", blockUntilReleased, "maxQueued: 120", "pods: {max: 1, concurrency: 4}")
 		args := append([]string{"submit", "gated"}, c.inputs("in", 150)...)
 		first := c.follow(args...)
 		first.prints("Waiting for the fleet: .*queue is full")
@@ -66,7 +66,7 @@ func TestBatches(t *testing.T) {
 	})
 
 	c.part("a bad file stops no other", func(c *cluster) {
-		c.define("picky", `input=$(cat); [ $input != n1 ] || [ -e $DIR/mended ] && echo $input`)
+		c.define("picky", `input=$(cat); [ $input != n1 ] || [ -e $DIR/fixed ] && echo $input`)
 		paths := append(c.inputs("a", 2), c.inputs("b/c d", 1)[0])
 		args := slices.Concat([]string{"submit", "picky", "--output-dir", "picked", "-o", "json"}, paths)
 		got := c.cli("", append(args, c.write("large", noise(100<<10)), c.write("huge", noise(2<<20)))...)
@@ -82,7 +82,7 @@ func TestBatches(t *testing.T) {
 		if c.mentions(got.stderr, "a/001.txt: function picky exited with code 1", "fnfleet retry"); got.code != 1 {
 			c.t.Errorf("a failed job gave the exit code %d", got.code)
 		}
-		c.write("mended", "")
+		c.write("fixed", "")
 		c.succeeds("", "retry", "--function", "picky")
 		c.succeeds("", args...)
 		c.equal("the retry's output", readTree(c.path("picked"))["a/001.txt"], "n1\n")

@@ -57,7 +57,7 @@ var durable = []string{"--appendonly", "yes", "--appendfsync", "everysec", "--ha
 func benchFleet(b *testing.B, settings ...string) *cluster {
 	b.Helper()
 	c := newCluster(b, durable...).startSized(1, 1, 1, append(settings, "FNFLEET_TICK=1s")...)
-	c.ctx = b.Context() // a run outlasts the patience of a test
+	c.ctx = b.Context() // a run outlasts a test's timeout
 	return c
 }
 
@@ -80,7 +80,7 @@ func memoryOf(pid int, field string) float64 {
 	return 1024 * number(string(regexp.MustCompile(field + `:\s+(\d+) kB`).FindSubmatch(status)[1]))
 }
 
-// cpuOf gives the seconds of CPU that some processes have used, and that their children which have ended did.
+// cpuOf returns the seconds of CPU that some processes have used, and those that their ended children used.
 func cpuOf(pids ...int) (own, children float64) {
 	const ticks = 100
 	for _, pid := range pids {
@@ -110,7 +110,7 @@ const leastScale = 0.01
 var errNoBenchmark = errors.New("BENCH matches no benchmark; use Targets, Builtins, Crossplane, Memory, Overload or Recovery, " +
 	"or a row such as Targets/no-op, which docs/performance.md lists")
 
-// benchmarked says that a benchmark has started a fleet.
+// benchmarked is true once a benchmark has started a fleet.
 var benchmarked bool
 
 // checkBenchFlags finds mistakes before a long run does. It names the flags as "make bench" has them.

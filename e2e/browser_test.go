@@ -25,7 +25,7 @@ import (
 
 var screenshots = flag.String("screenshots", "", "save the page's screenshots in this `folder`")
 
-// tab is one of a headless Chromium. A script's error, a breach of the page's policy, or a request to any other origin fails its test.
+// tab is a tab of a headless Chromium. A script's error, a breach of the page's policy, or a request to any other origin fails its test.
 type tab struct {
 	t      testing.TB
 	ctx    context.Context
@@ -99,7 +99,7 @@ func (b tab) open(path string) {
 	b.do("open "+path, chromedp.Navigate(b.origin+path))
 }
 
-// click presses the first link or button that has a label, with the mouse, and moves that away.
+// click presses the first link or button that has a label, with the mouse, and then moves the mouse away.
 func (b tab) click(label string) {
 	b.t.Helper()
 	b.do("click "+label, chromedp.Click(fmt.Sprintf(`(//a | //button)[. = %q]`, label)), chromedp.MouseEvent(cdpinput.DispatchMouseEventTypeMouseMoved, 1, 1))

@@ -53,13 +53,13 @@ func cachesFleetWide(c *cluster) {
 }
 
 func sharesRuns(c *cluster) {
-	c.define("shared", gated, "cache: {}")
+	c.define("shared", blockUntilReleased, "cache: {}")
 	var ids []string
 	for range 20 {
 		ids = append(ids, c.submit("shared", "same"))
 	}
 	c.runs(1)
-	// The first caller's leaving is nothing to the others.
+	// When the first caller leaves, the others still get the result.
 	testkit.Must(c.fleet.Cancel(c.ctx, ids[0]))
 	c.runs(2)
 	c.release("same")

@@ -25,8 +25,8 @@ const (
 	cancelled = fnfleetv1.JobState_JOB_STATE_CANCELLED
 )
 
-// gated is a function that notes each run in the file "runs", and holds it until the test releases its input.
-const gated = `name=$(cat); echo "$name $FNFLEET_POD $$" >>$DIR/runs
+// blockUntilReleased is a script that notes each run in the file "runs", and blocks until the test releases its input.
+const blockUntilReleased = `name=$(cat); echo "$name $FNFLEET_POD $$" >>$DIR/runs
 until [ -e $DIR/release-$name ] || [ -e $DIR/release-all ]; do sleep 0.02; done; printf %s "$name"`
 
 // manifest defines a function that runs script. Each of fields is a line of its spec.
@@ -58,7 +58,7 @@ func (c *cluster) release(input string) { c.write("release-"+input, "") }
 // run is a line of the file "runs".
 type run struct{ input, pod, pid string }
 
-// runs waits for n runs of gated functions, and returns all so far.
+// runs waits for n runs of [blockUntilReleased], and returns all so far.
 func (c *cluster) runs(n int) []run {
 	c.t.Helper()
 	var runs []run

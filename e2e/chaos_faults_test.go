@@ -19,9 +19,9 @@ import (
 // fault is something done to one process of a kind, and undone after a while.
 type fault struct {
 	verb, target string
-	// victim chooses among the target's processes.
-	victim int
-	lasts  time.Duration
+	// process is a number that chooses one of the target's processes.
+	process int
+	lasts   time.Duration
 }
 
 // A frozen pod is also one that is cut off: nothing else tells the two apart.
@@ -34,40 +34,40 @@ var faultKinds = []fault{
 	{verb: "split", target: "redis"}, {verb: "fail over", target: "redis"},
 }
 
-// planFaults gives them lengths on both sides of a lease's, and of the time that a failover takes.
-func planFaults(dice *rand.Rand, n int) (faults []fault) {
+// planFaults plans faults that are both shorter and longer than a lease, and than a failover.
+func planFaults(random *rand.Rand, n int) (faults []fault) {
 	for len(faults) < n {
-		for _, i := range dice.Perm(len(faultKinds)) {
+		for _, i := range random.Perm(len(faultKinds)) {
 			f := faultKinds[i]
-			f.victim, f.lasts = dice.IntN(1<<20), time.Duration(100+dice.IntN(5000))*time.Millisecond
+			f.process, f.lasts = random.IntN(1<<20), time.Duration(100+random.IntN(5000))*time.Millisecond
 			faults = append(faults, f)
 		}
 	}
 	return faults[:n]
 }
 
-// member is a place in the fleet, which one process after another fills.
-type member struct {
+// roleSlot is a place in the fleet, which one process after another fills.
+type roleSlot struct {
 	*node
 	name     string
 	settings []string
 }
 
-func (x *chaos) join(role string, i int) *member {
-	m := &member{name: fmt.Sprint(role, "-", i)}
+func (x *chaos) join(role string, i int) *roleSlot {
+	m := &roleSlot{name: fmt.Sprint(role, "-", i)}
 	m.settings = []string{"FNFLEET_REDIS=" + x.redis.URL + "&client_name=" + m.name, "FNFLEET_LISTEN=" + testkit.FreeAddress(x.t)}
 	m.node = x.add(role, m.settings...)
 	return m
 }
 
-func (x *chaos) strike(f fault) {
+func (x *chaos) inject(f fault) {
 	switch f.target {
 	case "pod":
-		x.strikePod(f)
+		x.injectIntoPod(f)
 	case "redis":
-		x.strikeRedis(f)
+		x.injectIntoRedis(f)
 	default:
-		x.strikeRole(f)
+		x.injectIntoRole(f)
 	}
 }
 
@@ -82,8 +82,8 @@ func (x *chaos) cut(d time.Duration, matches func(rediskit.Link) bool) {
 	time.Sleep(d)
 }
 
-func (x *chaos) strikeRole(f fault) {
-	m := x.roles[f.target][f.victim%len(x.roles[f.target])]
+func (x *chaos) injectIntoRole(f fault) {
+	m := x.roles[f.target][f.process%len(x.roles[f.target])]
 	if m.Exited() {
 		x.t.Errorf("%s has exited by itself", m.name)
 	}
@@ -99,13 +99,13 @@ func (x *chaos) strikeRole(f fault) {
 	}
 }
 
-// strikePod finds the agents by the process ids that they have noted.
-func (x *chaos) strikePod(f fault) {
+// injectIntoPod finds the agents by the process ids that they have noted.
+func (x *chaos) injectIntoPod(f fault) {
 	var agents []*os.Process
 	testkit.Eventually(x.t, "there is a pod", func() bool {
 		starts, _ := os.ReadFile(x.path("starts"))
 		for pid := range strings.FieldsSeq(string(starts)) {
-			// The handle is taken first, so it is that of the process that is checked. By now an id may be a function's, or another test's.
+			// Take the handle before checking the process, as its id may have been reused by a function or another test.
 			agent := testkit.Must(os.FindProcess(testkit.Must(strconv.Atoi(pid))))
 			program, _ := os.Readlink("/proc/" + pid + "/exe")
 			if dir, _ := os.Readlink("/proc/" + pid + "/cwd"); strings.HasPrefix(dir, x.path("pods")) && program == bin("fnfleet-agent") {
@@ -116,22 +116,22 @@ func (x *chaos) strikePod(f fault) {
 		}
 		return len(agents) > 0
 	})
-	if agent := agents[f.victim%len(agents)]; f.verb == "kill" {
+	if agent := agents[f.process%len(agents)]; f.verb == "kill" {
 		_ = agent.Kill()
 	} else {
 		freeze(agent, 2*f.lasts)
 	}
 }
 
-// strikeRedis hits a master, and returns when Redis could bear another fault.
-func (x *chaos) strikeRedis(f fault) {
+// injectIntoRedis applies a fault to a master, and returns when Redis could survive another.
+func (x *chaos) injectIntoRedis(f fault) {
 	d := x.redis
 	var masters []*rediskit.Node
 	testkit.Eventually(x.t, "Redis has a master", func() bool {
 		masters = d.Masters()
 		return len(masters) > 0
 	})
-	master := masters[f.victim%len(masters)]
+	master := masters[f.process%len(masters)]
 	switch {
 	case f.verb == "freeze":
 		freeze(master.Cmd.Process, f.lasts)

@@ -51,7 +51,7 @@ func (x *chaos) startLoad(seed uint64, jobs int) *chaosLoad {
 	for range chaosCallers {
 		l.calling.Go(func() {
 			for number := range l.numbers {
-				x.play(&x.calls[number], number, rand.New(rand.NewPCG(seed, uint64(number)+1)))
+				x.runJob(&x.calls[number], number, rand.New(rand.NewPCG(seed, uint64(number)+1)))
 			}
 		})
 	}
@@ -74,30 +74,30 @@ func (l *chaosLoad) finish() {
 	l.calling.Wait()
 }
 
-// play submits a job and follows it to its end, in one of the ways that callers do.
-func (x *chaos) play(call *history.Call, number int, dice *rand.Rand) {
-	*call = history.Call{Number: number, Function: "quick", Fails: dice.IntN(50) == 0, Cancelled: dice.IntN(25) == 0}
-	milliseconds := dice.IntN(10)
-	switch roll := dice.IntN(100); {
+// runJob submits a job and follows it to its end, in one of the ways that callers do.
+func (x *chaos) runJob(call *history.Call, number int, random *rand.Rand) {
+	*call = history.Call{Number: number, Function: "quick", Fails: random.IntN(50) == 0, Cancelled: random.IntN(25) == 0}
+	milliseconds := random.IntN(10)
+	switch roll := random.IntN(100); {
 	case roll < 4:
-		call.Function, milliseconds = "slow", dice.IntN(600)
+		call.Function, milliseconds = "slow", random.IntN(600)
 	case roll < 14:
 		call.Function = "recycled"
 	}
 	spec := client.Spec(call.Function, fmt.Appendln(nil, number, milliseconds, map[bool]int{true: 1}[call.Fails]), client.WithIdempotencyKey(fmt.Sprint(number)))
-	if dice.IntN(20) == 0 {
-		client.WithDelay(time.Duration(1+dice.IntN(300)) * time.Millisecond)(spec)
+	if random.IntN(20) == 0 {
+		client.WithDelay(time.Duration(1+random.IntN(300)) * time.Millisecond)(spec)
 	}
 
-	if !call.Cancelled && dice.IntN(4) == 0 {
-		x.persist(call, func(ctx context.Context, api fnfleetv1.JobsClient) error {
+	if !call.Cancelled && random.IntN(4) == 0 {
+		x.retryRequest(call, func(ctx context.Context, api fnfleetv1.JobsClient) error {
 			resp, err := api.Run(ctx, &fnfleetv1.RunRequest{Spec: spec})
 			return note(call, resp.GetJob(), resp.GetOutput(), err)
 		})
 		return
 	}
-	for range 1 + dice.IntN(20)/19 { // some submit twice, as if the first answer had been lost
-		x.persist(call, func(ctx context.Context, api fnfleetv1.JobsClient) error {
+	for range 1 + random.IntN(20)/19 { // some submit twice, as if the first answer had been lost
+		x.retryRequest(call, func(ctx context.Context, api fnfleetv1.JobsClient) error {
 			resp, err := api.Submit(ctx, &fnfleetv1.SubmitRequest{Spec: spec})
 			if err == nil {
 				call.IDs = append(call.IDs, resp.GetJob().GetId())
@@ -109,7 +109,7 @@ func (x *chaos) play(call *history.Call, number int, dice *rand.Rand) {
 		return
 	}
 	if call.Cancelled {
-		x.persist(call, func(ctx context.Context, api fnfleetv1.JobsClient) error {
+		x.retryRequest(call, func(ctx context.Context, api fnfleetv1.JobsClient) error {
 			resp, err := api.Cancel(ctx, &fnfleetv1.CancelRequest{Id: call.IDs[0]})
 			if resp.GetJob().GetState() != cancelled {
 				return err // it had ended, and this answer has no output
@@ -121,14 +121,14 @@ func (x *chaos) play(call *history.Call, number int, dice *rand.Rand) {
 }
 
 func (x *chaos) await(call *history.Call) {
-	x.persist(call, func(ctx context.Context, api fnfleetv1.JobsClient) error {
+	x.retryRequest(call, func(ctx context.Context, api fnfleetv1.JobsClient) error {
 		resp, err := api.Wait(ctx, &fnfleetv1.WaitRequest{Id: call.IDs[0], IncludeOutput: true})
 		return note(call, resp.GetJob(), resp.GetOutput(), err)
 	})
 }
 
-// audit asks for every job again.
-func (x *chaos) audit() {
+// readAllJobs asks for every job again.
+func (x *chaos) readAllJobs() {
 	var (
 		next    atomic.Int64
 		reading sync.WaitGroup
@@ -160,8 +160,8 @@ func note(call *history.Call, job *fnfleetv1.Job, output []byte, err error) erro
 	return nil
 }
 
-// persist repeats a request, on one dispatcher after the other, until it is answered or the run's time is up.
-func (x *chaos) persist(call *history.Call, request func(context.Context, fnfleetv1.JobsClient) error) {
+// retryRequest repeats a request, on one dispatcher after the other, until it is answered or the run's time is up.
+func (x *chaos) retryRequest(call *history.Call, request func(context.Context, fnfleetv1.JobsClient) error) {
 	for try := call.Number; x.ctx.Err() == nil; try++ {
 		ctx, cancel := context.WithTimeout(x.ctx, tryTimeout)
 		err := request(ctx, x.callers[try%len(x.callers)])

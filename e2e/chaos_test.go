@@ -34,13 +34,13 @@ var (
 
 var chaosCaps = map[string]history.Caps{"quick": {Pods: 3, Slots: 4}, "recycled": {Pods: 2, Slots: 2}, "slow": {Pods: 2, Slots: 8}}
 
-// chaos is a fleet at default settings, its callers, and their enemy.
+// chaos is a fleet at default settings, with its callers and the faults that are injected into it.
 type chaos struct {
 	*cluster
 	redis   *rediskit.Deployment
 	network *rediskit.Network
-	// roles holds each role's processes, and callers a way to each dispatcher. One fault at a time changes a role's.
-	roles   map[string][]*member
+	// roles holds each role's processes, and callers a client of each dispatcher. Only one fault at a time changes a role.
+	roles   map[string][]*roleSlot
 	callers []fnfleetv1.JobsClient
 	calls   []history.Call
 	began   time.Time
@@ -48,7 +48,7 @@ type chaos struct {
 
 func newChaos(t *testing.T, kind redisconn.Kind, jobs, faults int) *chaos {
 	t.Helper()
-	x := &chaos{cluster: newCluster(t), network: rediskit.NewNetwork(t), roles: map[string][]*member{}}
+	x := &chaos{cluster: newCluster(t), network: rediskit.NewNetwork(t), roles: map[string][]*roleSlot{}}
 	var cancel context.CancelFunc
 	x.ctx, cancel = context.WithTimeout(t.Context(), 3*time.Minute+time.Duration(faults)*10*time.Second+time.Duration(jobs)*10*time.Millisecond)
 	t.Cleanup(cancel)
@@ -82,7 +82,7 @@ func TestChaos(t *testing.T) {
 	faults := planFaults(rand.New(rand.NewPCG(*chaosSeed, 0)), *chaosFaults)
 	load := x.startLoad(*chaosSeed, *chaosJobs)
 
-	// Each fault strikes a share of the jobs, and overlaps with those of other targets.
+	// Each fault affects a share of the jobs, and overlaps with those of other targets.
 	var (
 		striking sync.WaitGroup
 		busy     = map[string]chan struct{}{}
@@ -101,14 +101,14 @@ func TestChaos(t *testing.T) {
 		counts[f.verb+" "+f.target]++
 		striking.Go(func() {
 			defer close(done)
-			x.strike(f)
+			x.inject(f)
 		})
 	}
 	striking.Wait()
 	load.finish()
 	took := time.Since(x.began)
 
-	report := x.verdict()
+	report := x.checkOutcome()
 	t.Logf("seed %d on %s Redis: %d jobs and %d faults in %s: %v", *chaosSeed, *chaosRedis, len(x.calls), len(faults), took.Round(time.Second), counts)
 	t.Logf("jobs ended %v; %d ran more than once; %d faults of the fleet", report.Ended, report.Repeated, len(report.Faults))
 	for _, fault := range report.Faults[:min(len(report.Faults), 20)] {
@@ -125,13 +125,13 @@ func TestChaosCatchesPlantedFaults(t *testing.T) {
 	x.redis.Admin.HIncrBy(x.ctx, key("job", x.calls[0]), "finished", 1)
 	x.redis.Admin.Del(x.ctx, key("job", x.calls[1])) // which also leaves it in an index
 
-	faults := strings.Join(x.verdict().Faults, "\n")
+	faults := strings.Join(x.checkOutcome().Faults, "\n")
 	x.mentions(faults, "two outcomes: job 0 ", "lost: job 1 ", "left over: fnfleet:")
 }
 
-// verdict asks for every job once more, and checks the history and what the fleet leaves behind.
-func (x *chaos) verdict() history.Report {
-	x.audit()
+// checkOutcome asks for every job once more, and checks the history and what the fleet leaves behind.
+func (x *chaos) checkOutcome() history.Report {
+	x.readAllJobs()
 	runs := testkit.Must(history.ParseRuns(string(testkit.Must(os.ReadFile(x.path("runs"))))))
 	report := history.Check(x.calls, runs, chaosCaps)
 	for _, members := range x.roles {
@@ -170,9 +170,9 @@ func (x *chaos) leftovers() (left []string) {
 		}
 		rdb.ZAddArgs(x.ctx, "fnfleet:{default}:visits", redis.ZAddArgs{XX: true, LT: true, Members: []redis.Z{{Member: id, Score: 1}}})
 	}
-	patience := time.Now().Add(2 * testkit.Patience)
+	giveUpAt := time.Now().Add(2 * testkit.Patience)
 	testkit.Within(x.t, time.Hour, 100*time.Millisecond, "the fleet is empty", func() bool {
-		return len(x.backendPods()) == 0 && rdb.Exists(x.ctx, pools).Val() == 0 || time.Now().After(patience)
+		return len(x.backendPods()) == 0 && rdb.Exists(x.ctx, pools).Val() == 0 || time.Now().After(giveUpAt)
 	})
 
 	for _, pod := range x.backendPods() {

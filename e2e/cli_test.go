@@ -129,7 +129,7 @@ func TestABareBinaryRunsPods(t *testing.T) {
 
 func TestRunAndDevLeaveNothingBehind(t *testing.T) {
 	c := newCluster(t)
-	config := c.write("functions.yaml", c.manifest("gated", "echo $PPID >>$DIR/agents; "+gated))
+	config := c.write("functions.yaml", c.manifest("gated", "echo $PPID >>$DIR/agents; "+blockUntilReleased))
 	gone := func(n int) {
 		t.Helper()
 		c.awaitDeath(c.runs(n)[n-1].pid)
@@ -160,7 +160,7 @@ func TestRunAndDevLeaveNothingBehind(t *testing.T) {
 
 func TestClientCommands(t *testing.T) {
 	c := newCluster(t).start()
-	c.write("functions.yaml", c.manifest("shout", "tr a-z A-Z")+"---\n"+c.manifest("help", gated))
+	c.write("functions.yaml", c.manifest("shout", "tr a-z A-Z")+"---\n"+c.manifest("help", blockUntilReleased))
 	c.mentions(c.succeeds("", "apply", "-f", "functions.yaml"), "shout applied", "help applied")
 	c.mentions(c.succeeds("", "functions"), "shout", "api", "set-namespace", "builtin")
 
@@ -193,7 +193,7 @@ func TestDevSharesAFleetAndLeavesAtNoCost(t *testing.T) {
 	c := newCluster(t).startSized(1, 0, 0)
 	c.mentions(c.succeeds("", "status"), "no worker")
 	dev := c.add("dev", "FNFLEET_DRAIN_TIMEOUT=200ms")
-	c.define("gated", gated, "maxAttempts: 1")
+	c.define("gated", blockUntilReleased, "maxAttempts: 1")
 	id := c.submit("gated", "a")
 	c.runs(1)
 	c.add("worker")
@@ -206,7 +206,7 @@ func TestDevSharesAFleetAndLeavesAtNoCost(t *testing.T) {
 
 func TestResultWaitsThroughARestart(t *testing.T) {
 	c := newCluster(t).start()
-	c.define("gated", gated)
+	c.define("gated", blockUntilReleased)
 	id := c.submit("gated", "a")
 	var output strings.Builder
 	cmd := c.command("", "result", id, "--wait")

@@ -115,7 +115,7 @@ func newCluster(tb testing.TB, redisArgs ...string) *cluster {
 	})
 	c.env = environment(c.dir, "FNFLEET_SEAL_KEYS="+c.write("keys", string(seal.Generate())),
 		"FNFLEET_REDIS="+c.redisURL, "FNFLEET_STATE_DIR="+filepath.Join(c.dir, "pods"), "FNFLEET_ALLOW_COMMANDS=true", "FNFLEET_TICK=100ms")
-	c.ctx = patient(tb)
+	c.ctx = testContext(tb)
 	return c
 }
 
@@ -124,13 +124,13 @@ func newCluster(tb testing.TB, redisArgs ...string) *cluster {
 func (c *cluster) part(name string, run func(*cluster)) {
 	c.t.(*testing.T).Run(name, func(t *testing.T) {
 		view := *c
-		view.t, view.ctx = t, patient(t)
+		view.t, view.ctx = t, testContext(t)
 		run(&view)
 	})
 }
 
-// patient returns a context with which a call that hangs fails its test, not the whole suite.
-func patient(tb testing.TB) context.Context {
+// testContext returns a context with which a call that hangs fails its test, not the whole suite.
+func testContext(tb testing.TB) context.Context {
 	tb.Helper()
 	ctx, cancel := context.WithTimeout(tb.Context(), 4*testkit.Patience)
 	tb.Cleanup(cancel)

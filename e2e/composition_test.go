@@ -40,7 +40,7 @@ func request(in input) *fnpb.RunFunctionRequest {
 	return &fnpb.RunFunctionRequest{Meta: &fnpb.RequestMeta{Tag: "tag"}, Input: testkit.Must(structpb.NewStruct(in))}
 }
 
-// about returns a field of what testfunction says of itself.
+// about returns a field of the context in which testfunction describes itself.
 func about(resp *fnpb.RunFunctionResponse, field string) string {
 	return fmt.Sprint(resp.GetContext().GetFields()[field].AsInterface())
 }

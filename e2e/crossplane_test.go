@@ -80,7 +80,7 @@ func passesFailures(c *cluster) {
 	failing := c.callerOf("failing")
 	resp := failing.answer(request(input{"fatal": "no such field"}))
 	c.equal("the result", resp.GetResults()[0].GetMessage(), "no such field")
-	// Unavailable is also what a lost pod gives, but the function's own is final.
+	// A lost pod also gives Unavailable, and is retried. When the function itself returns that code, the job fails for good.
 	c.refused(failing.fail(input{"error": "the database is away"}), codes.Unavailable, "the database is away")
 	c.equal("the next run", failing.ask(nil, "run"), "3")
 
@@ -139,8 +139,8 @@ func namesStartFaults(c *cluster) {
 	c.callerOf("wrapped").answer(request(nil))
 }
 
-// gate returns an input that testfunction holds until the gate is written, and waits for the nth call to be there.
-func (c *cluster) gate(name string) (held input, await func(n int) (pid int)) {
+// blockingInput returns an input on which testfunction blocks until the named file is written. await waits for the nth such call.
+func (c *cluster) blockingInput(name string) (held input, await func(n int) (pid int)) {
 	return input{"gate": c.path(name)}, func(n int) int {
 		return testkit.Must(strconv.Atoi(testkit.Lines(c.t, c.path(name+".waiting"), n)[n-1]))
 	}
@@ -148,14 +148,14 @@ func (c *cluster) gate(name string) (held input, await func(n int) (pid int)) {
 
 func replacesDeadServer(c *cluster) {
 	c.compose("mortal", "", "maxAttempts: 2")
-	held, await := c.gate("mortal")
+	held, await := c.blockingInput("mortal")
 	id := c.submit("mortal", encoded(held))
 	testkit.Check(c.t, syscall.Kill(await(1), syscall.SIGKILL))
 	pid := await(2)
 	c.write("mortal", "")
 	c.equal("the attempts", fmt.Sprint(c.ends(id, succeeded, "").Job.GetAttempts()), "2")
 
-	// An idle one takes its pod with it.
+	// When an idle server dies, its pod goes too.
 	testkit.Check(c.t, syscall.Kill(pid, syscall.SIGKILL))
 	c.awaitPods("mortal", 0)
 	c.refused(c.callerOf("mortal").fail(input{"exit": 7}), codes.Unavailable, "server exited with code 7", "attempt 2 of 2")
@@ -163,7 +163,7 @@ func replacesDeadServer(c *cluster) {
 
 func replacesFrozenServer(c *cluster) {
 	c.compose("frozen", "")
-	held, await := c.gate("frozen")
+	held, await := c.blockingInput("frozen")
 	leaving := c.callerOf("frozen")
 	view := *c
 	ctx, leave := context.WithCancel(c.ctx)
@@ -198,7 +198,7 @@ func keepsPodsApart(c *cluster) {
 func rollsServer(c *cluster) {
 	c.compose("rolled", "")
 	rolled := c.callerOf("rolled")
-	held, await := c.gate("rolled")
+	held, await := c.blockingInput("rolled")
 	id := c.submit("rolled", encoded(held))
 	old := await(1)
 
@@ -211,7 +211,7 @@ func rollsServer(c *cluster) {
 
 func scalesToZero(c *cluster) {
 	c.compose("busy", "", "pods: {concurrency: 2, max: 3, idleTimeout: 200ms}")
-	held, await := c.gate("busy")
+	held, await := c.blockingInput("busy")
 	var ids []string
 	for range 7 {
 		ids = append(ids, c.submit("busy", encoded(held)))
@@ -266,10 +266,10 @@ func TestCrossplanePorts(t *testing.T) {
 	c.refused(err, codes.Unimplemented)
 
 	// These callers wait for a ready connection, so a failed handshake would hang them.
-	stranger := theirs.client()
-	stranger[certs.CAFile] = ours.client()[certs.CAFile]
-	c.refused(c.dialAs(stranger, shared, "first.functions").fail(nil), codes.Unauthenticated, "unknown authority", "ca.crt")
-	c.refused(c.dialAs(certs.Files{certs.CAFile: stranger[certs.CAFile]}, shared, "first.functions").fail(nil), codes.Unauthenticated, "no client certificate")
+	untrusted := theirs.client()
+	untrusted[certs.CAFile] = ours.client()[certs.CAFile]
+	c.refused(c.dialAs(untrusted, shared, "first.functions").fail(nil), codes.Unauthenticated, "unknown authority", "ca.crt")
+	c.refused(c.dialAs(certs.Files{certs.CAFile: untrusted[certs.CAFile]}, shared, "first.functions").fail(nil), codes.Unauthenticated, "no client certificate")
 	c.refused(c.dialAs(ours.server(), shared, "first.functions").fail(nil), codes.Unauthenticated, "key usage")
 
 	plain := testkit.Must(grpc.NewClient(shared, grpc.WithTransportCredentials(insecure.NewCredentials())))

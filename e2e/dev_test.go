@@ -46,7 +46,7 @@ func TestDevKeepsItsFleetForEachWorkingFolder(t *testing.T) {
 	c := newCluster(t)
 	config := c.write("filed.yaml", c.manifest("filed", "cat"))
 	dev := c.dev("shop", "--config", config)
-	c.succeeds("", "apply", "-f", c.write("applied.yaml", c.manifest("gated", gated)+"---\n"+c.manifest("cat", "cat")))
+	c.succeeds("", "apply", "-f", c.write("applied.yaml", c.manifest("gated", blockUntilReleased)+"---\n"+c.manifest("cat", "cat")))
 	c.succeeds("", "deploy", "hello", c.write("handler.js", `exports.main = () => "hello " + process.env.WHO`), "--env", "WHO=you")
 	done := c.submit("cat", "a secret input", client.WithIdempotencyKey("once"))
 	c.ends(done, succeeded, "")

@@ -36,7 +36,7 @@ func (c *cluster) finds(code int, env []string, line string, patterns ...string)
 	}
 }
 
-func TestTheDoctorSaysWhatToMend(t *testing.T) {
+func TestTheDoctorSaysWhatToFix(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1)
 	c.define("echo", "cat")
 

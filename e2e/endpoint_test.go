@@ -53,7 +53,7 @@ func (c *cluster) point(name, endpoint string, fields ...string) caller {
 	return c.callerOf(name)
 }
 
-// serveDNS gives every name the addresses from 127.0.0.1 to 127.0.0.count, and returns its own.
+// serveDNS starts a DNS server that gives every name the addresses 127.0.0.1 to 127.0.0.count, and returns the server's address.
 func (c *cluster) serveDNS(count *atomic.Int32) string {
 	socket := testkit.Must(net.ListenPacket("udp", "127.0.0.1:0"))
 	c.t.Cleanup(func() { _ = socket.Close() })
@@ -161,7 +161,7 @@ func waitsForEndpoint(c *cluster) {
 	address := testkit.FreeAddress(c.t)
 	server := c.serveAt(address, "")
 	away := c.point("away", address)
-	held, await := c.gate("away")
+	held, await := c.blockingInput("away")
 	id := c.submit("away", encoded(held))
 	await(1)
 	server.Stop(syscall.SIGKILL)
@@ -186,14 +186,14 @@ func securesEndpoint(c *cluster) {
 	}
 	c.point("secure", address, with("client", ours.client())).answer(request(nil))
 
-	stranger := newAuthority().client()
-	c.refused(c.point("distrustful", address, with("distrustful", stranger)).fail(nil), codes.Unavailable, "unknown authority", "spec.tls")
+	untrusted := newAuthority().client()
+	c.refused(c.point("distrustful", address, with("distrustful", untrusted)).fail(nil), codes.Unavailable, "unknown authority", "spec.tls")
 	c.refused(c.point("misnamed", address, "tls: {dir: "+c.path("client")+", serverName: other.example}").fail(nil), codes.Unavailable, "not other.example")
 	c.refused(c.point("dirless", address, "tls: {dir: /absent}").fail(nil), codes.Unavailable, "/absent is not a folder")
 	c.refused(c.point("unsecured", address).fail(nil), codes.Unavailable, "set spec.tls")
 	c.refused(c.point("oversecured", plain, "tls: {}").fail(nil), codes.Unavailable, "does not look like a TLS handshake")
-	stranger[certs.CAFile] = ours.client()[certs.CAFile]
-	c.refused(c.point("distrusted", address, with("distrusted", stranger)).fail(nil), codes.Unavailable, "certificate", "spec.tls")
+	untrusted[certs.CAFile] = ours.client()[certs.CAFile]
+	c.refused(c.point("distrusted", address, with("distrusted", untrusted)).fail(nil), codes.Unavailable, "certificate", "spec.tls")
 
 	// Renewed files need no restart.
 	waiting := c.submit("distrusted", encoded(nil))
@@ -201,7 +201,7 @@ func securesEndpoint(c *cluster) {
 	c.ends(waiting, succeeded, "")
 }
 
-// The dispatcher's own facade stands for a runner.
+// The dispatcher's own server of Porch's protocol stands in for a runner.
 func callsPorchEndpoint(c *cluster) {
 	c.define("behind", `cat; echo noted >&2`, "protocol: krm")
 	c.apply(header("runner") + "  endpoint: " + c.dispatchers[0].grpc + "\n  endpointImage: behind")

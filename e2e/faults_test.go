@@ -15,8 +15,8 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-// callGated calls the function gated in the background. It returns where the result arrives, or nil if the call fails.
-func (c *cluster) callGated(input string) <-chan *client.Result {
+// callBlocked calls the function "gated" in the background. It returns where the result arrives, or nil if the call fails.
+func (c *cluster) callBlocked(input string) <-chan *client.Result {
 	done := make(chan *client.Result, 1)
 	go func() {
 		result, err := c.fleet.Run(c.ctx, "gated", []byte(input))
@@ -37,8 +37,8 @@ func (c *cluster) killAgent(start int) {
 
 func TestAKilledWorkersJobRunsAgainOnItsPod(t *testing.T) {
 	c := newCluster(t).startSized(2, 1, 2)
-	c.define("gated", gated, "pods: {max: 1, concurrency: 1}")
-	done := c.callGated("a")
+	c.define("gated", blockUntilReleased, "pods: {max: 1, concurrency: 1}")
+	done := c.callBlocked("a")
 	first := c.runs(1)[0]
 
 	c.workers[0].Stop(syscall.SIGKILL)
@@ -49,7 +49,7 @@ func TestAKilledWorkersJobRunsAgainOnItsPod(t *testing.T) {
 		t.Errorf("want a second attempt on pod %s, which outlives its worker; got %v", first.pod, job)
 	}
 	if left := c.redis.Keys(c.ctx, "asynq:{default.[0-9a-f]*").Val(); len(left) > 0 {
-		t.Errorf("tickets are left: %v", left)
+		t.Errorf("tasks are left: %v", left)
 	}
 }
 
@@ -67,7 +67,7 @@ func TestAWorkerKilledAsItWaitsAtTheQueueStrandsNoJob(t *testing.T) {
 
 func TestAFrozenWorkerCannotWriteAnOutcome(t *testing.T) {
 	c := newCluster(t).startSized(2, 1, 2)
-	c.define("gated", gated+`; printf " by %s" $$`, "pods: {max: 1}")
+	c.define("gated", blockUntilReleased+`; printf " by %s" $$`, "pods: {max: 1}")
 	id := c.submit("gated", "a")
 	c.runs(1)
 	testkit.Check(t, c.workers[0].Cmd.Process.Signal(syscall.SIGSTOP))
@@ -86,7 +86,7 @@ func TestAFrozenWorkerCannotWriteAnOutcome(t *testing.T) {
 func TestADeadPodIsEvictedBeforeTheRetry(t *testing.T) {
 	c := newCluster(t)
 	c.startSized(2, 3, 0, c.wrapAgent(""))
-	c.define("gated", gated, "maxAttempts: 2", "pods: {max: 1}")
+	c.define("gated", blockUntilReleased, "maxAttempts: 2", "pods: {max: 1}")
 
 	id := c.submit("gated", "a")
 	first := c.runs(1)[0]
@@ -109,7 +109,7 @@ func TestADeadPodIsEvictedBeforeTheRetry(t *testing.T) {
 
 func TestAWorkerDrainsOnSIGTERM(t *testing.T) {
 	c := newCluster(t).startSized(2, 1, 2, "FNFLEET_DRAIN_TIMEOUT=3s")
-	c.define("gated", gated, "maxAttempts: 1", "pods: {max: 1, concurrency: 3}")
+	c.define("gated", blockUntilReleased, "maxAttempts: 1", "pods: {max: 1, concurrency: 3}")
 	short, long := c.submit("gated", "short"), c.submit("gated", "long")
 	c.runs(2)
 
@@ -137,9 +137,9 @@ func TestAWorkerDrainsOnSIGTERM(t *testing.T) {
 
 func TestADispatcherDrainsOnSIGTERM(t *testing.T) {
 	c := newCluster(t).start()
-	c.define("gated", gated)
+	c.define("gated", blockUntilReleased)
 	async := c.submit("gated", "async")
-	done := c.callGated("sync")
+	done := c.callBlocked("sync")
 	c.runs(2)
 
 	dispatcher := c.dispatchers[0]
@@ -175,7 +175,7 @@ func TestJobsSurviveCutConnections(t *testing.T) {
 
 func TestEveryJobEndsWhenRedisRefusesTheirOutcomes(t *testing.T) {
 	c := newCluster(t).startSized(1, 2, 1)
-	c.define("gated", gated, "pods: {max: 2, concurrency: 4}")
+	c.define("gated", blockUntilReleased, "pods: {max: 2, concurrency: 4}")
 	var ids []string
 	for i := range 8 {
 		ids = append(ids, c.submit("gated", fmt.Sprint(i)))
@@ -194,7 +194,7 @@ func TestEveryJobEndsWhenRedisRefusesTheirOutcomes(t *testing.T) {
 		}
 	}
 	if left := c.redis.Keys(c.ctx, "asynq:{default.[0-9a-f]*").Val(); len(left) > 0 || len(c.runs(8)) != 8 {
-		t.Errorf("the tickets %v are left, after the runs %v", left, c.runs(8))
+		t.Errorf("the tasks %v are left, after the runs %v", left, c.runs(8))
 	}
 }
 
@@ -202,8 +202,8 @@ func TestEveryJobEndsWhenRedisRefusesTheirOutcomes(t *testing.T) {
 func TestASilentPodIsEvictedAndAQuietOneIsNot(t *testing.T) {
 	c := newCluster(t)
 	c.startSized(1, 1, 1, c.wrapAgent(""))
-	c.define("quiet", gated, "maxAttempts: 1", "timeout: 10m")
-	c.define("silent", gated, "pods: {max: 1}", "timeout: 10m", "maxAttempts: 4")
+	c.define("quiet", blockUntilReleased, "maxAttempts: 1", "timeout: 10m")
+	c.define("silent", blockUntilReleased, "pods: {max: 1}", "timeout: 10m", "maxAttempts: 4")
 	quiet := c.submit("quiet", "a")
 	c.runs(1)
 	silent := c.submit("silent", "b")

@@ -17,8 +17,8 @@ func (c *cluster) redisFigure(section, name string) float64 {
 	return number(c.redis.InfoMap(c.ctx, section).Item(section, name))
 }
 
-// trips counts Redis's reads from its clients. A round trip is one, unless it sends much.
-func (c *cluster) trips() float64 { return c.redisFigure("Stats", "total_reads_processed") }
+// roundTrips counts Redis's reads from its clients. A round trip is one, unless it sends much.
+func (c *cluster) roundTrips() float64 { return c.redisFigure("Stats", "total_reads_processed") }
 
 func (c *cluster) redisSeconds() float64 {
 	return c.redisFigure("CPU", "used_cpu_user") + c.redisFigure("CPU", "used_cpu_sys")
@@ -38,9 +38,9 @@ func benchIdle(b *testing.B) {
 	const window = 5 * time.Second
 	var rates []float64
 	for range 3 {
-		before := c.trips()
+		before := c.roundTrips()
 		time.Sleep(window)
-		rates = append(rates, (c.trips()-before)/window.Seconds())
+		rates = append(rates, (c.roundTrips()-before)/window.Seconds())
 	}
 	fmt.Println("1,000 functions, defined and idle")
 	target{name: "Idle round trips", figure: medianOf(rates), limit: 50, unit: " a second"}.record()
@@ -49,7 +49,7 @@ func benchIdle(b *testing.B) {
 func benchAgent(b *testing.B) {
 	b.Helper()
 	path, input := krmFunction(b, smallPackage)
-	r := newRivals(b, path)
+	r := newWrapperBench(b, path)
 	for _, s := range r.sides(input) {
 		for range 100 {
 			s.call()
@@ -100,7 +100,7 @@ func benchSizing(b *testing.B) {
 			workers += c.cpuSeconds(worker)
 		}
 		return []float64{
-			c.trips(), runs, c.redisFigure("Stats", "total_commands_processed"), c.redisFigure("Persistence", "aof_current_size"),
+			c.roundTrips(), runs, c.redisFigure("Stats", "total_commands_processed"), c.redisFigure("Persistence", "aof_current_size"),
 			1e6 * c.redisSeconds(), 1e6 * c.cpuSeconds(c.dispatchers[0]), 1e6 * workers,
 		}
 	}

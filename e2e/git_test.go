@@ -39,7 +39,7 @@ func gitSource(url, secret, more string) string {
 	return fmt.Sprintf("{git: {url: %q, secret: %s, interval: 200ms, %s}}", url, secret, more)
 }
 
-// gitServer starts one, and gives the fleet the Secrets NAME-http and NAME-ssh for it.
+// gitServer starts a Git server, and gives the fleet the Secrets NAME-http and NAME-ssh for it.
 func (c *cluster) gitServer(name string) *gitkit.Server {
 	git := gitkit.New(c.t, "127.0.0.1")
 	git.ServeSSH("127.0.0.1")
@@ -112,7 +112,7 @@ func TestBadGitSources(t *testing.T) {
 		}
 	}
 
-	// Mending the Secret is enough, and so is a push.
+	// Fixing the Secret is enough, and so is a push.
 	c.write("secrets/wrong/password", git.Password)
 	c.awaitRelease("password", first)
 	broken := git.Commit(files{"fn/handler.js": "exports.mian = () => 1", "nf/handler.js": plain["fn/handler.js"]})
@@ -127,7 +127,7 @@ func TestABuildOutlivesItsScheduler(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1, "FNFLEET_GENERIC_PODS=0", "FNFLEET_LEASE_TTL=1s")
 	slow := func(word string) string {
 		content := files{"word": word, "handler.js": `exports.main = () => require("fs").readFileSync("word")`}
-		return sourceManifest("slow", "nodejs", inline(content), fmt.Sprintf("build: {command: [sh, -c, %s], env: [{name: DIR, value: %q}]}", asJSON("exec <word\n"+gated), c.dir))
+		return sourceManifest("slow", "nodejs", inline(content), fmt.Sprintf("build: {command: [sh, -c, %s], env: [{name: DIR, value: %q}]}", asJSON("exec <word\n"+blockUntilReleased), c.dir))
 	}
 
 	// A build that is overtaken is stopped.

@@ -66,7 +66,7 @@ func (c *cluster) expect(route, body string, status int, words ...string) respon
 
 func TestHTTPJobs(t *testing.T) {
 	c := newCluster(t).start()
-	c.define("gated", "echo note >&2; "+gated)
+	c.define("gated", "echo note >&2; "+blockUntilReleased)
 
 	submitted := c.request(c.dispatchers[1], "POST /v1/jobs?function=gated&timeout=1m&deadline=1h&delay=1ms", "a", "Idempotency-Key", "k")
 	job := "/v1/jobs/" + submitted.field("id").(string)
@@ -101,7 +101,7 @@ func TestHTTPRunAndRefusals(t *testing.T) {
 	c := newCluster(t).start("FNFLEET_MAX_PAYLOAD=1KiB")
 	c.define("shout", "tr a-z A-Z")
 	c.define("validate", failingKRM, "protocol: krm")
-	c.define("gated", gated)
+	c.define("gated", blockUntilReleased)
 
 	ran := c.expect("POST /v1/run?function=shout", "<b>hi</b>", http.StatusOK, "<B>HI</B>")
 	testkit.Eventually(t, "the delivered output is gone", func() bool {

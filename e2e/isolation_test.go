@@ -16,9 +16,9 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-// nodeActor is a function act(name) that prints, notes its run in the file "runs", and does what its name begins with.
-// Unless that ends it, it waits to be released, as [gated] does.
-const nodeActor = `
+// nodeScripted is a function act(name) that prints, notes its run in the file "runs", and does what its name begins with.
+// Unless that ends it, it waits to be released, as [blockUntilReleased] does.
+const nodeScripted = `
 const fs = require("fs"), dir = process.env.DIR;
 const released = name => fs.existsSync(dir + "/release-" + name);
 async function act(name) {
@@ -36,7 +36,7 @@ async function act(name) {
 }
 `
 
-const pythonActor = `
+const pythonScripted = `
 import os, sys, time
 def main(event, context):
     name, folder = event["extensions"]["request"].path[1:], os.environ["DIR"]
@@ -51,19 +51,19 @@ def main(event, context):
     return name
 `
 
-// actor defines a function whose calls act out their paths, and gives it a folder of its own. kind is a runtime, or
+// defineScripted defines a function whose calls do what their paths say, with a folder of its own. kind is a runtime, or
 // "server" for an HTTP server that the fleet knows nothing of.
-func (c *cluster) actor(name, kind string, fields ...string) {
+func (c *cluster) defineScripted(name, kind string, fields ...string) {
 	c.t.Helper()
 	c.dir = c.t.TempDir()
 	env := fmt.Sprintf("env: [{name: DIR, value: %q}]", c.dir)
 	switch kind {
 	case "nodejs":
-		c.apply(sourceManifest(name, kind, inline(files{"handler.js": nodeActor + `exports.main = event => act(event.extensions.request.path.slice(1))`}), append(fields, env)...))
+		c.apply(sourceManifest(name, kind, inline(files{"handler.js": nodeScripted + `exports.main = event => act(event.extensions.request.path.slice(1))`}), append(fields, env)...))
 	case "python":
-		c.apply(sourceManifest(name, kind, inline(files{"handler.py": pythonActor}), append(fields, env)...))
+		c.apply(sourceManifest(name, kind, inline(files{"handler.py": pythonScripted}), append(fields, env)...))
 	default:
-		server := nodeActor + `require("http").createServer(async (req, res) => res.end(await act(req.url.slice(1)))).listen(process.env.PORT, "127.0.0.1")`
+		server := nodeScripted + `require("http").createServer(async (req, res) => res.end(await act(req.url.slice(1)))).listen(process.env.PORT, "127.0.0.1")`
 		c.define(name, "exec node "+c.write("server.cjs", server), append(fields, "protocol: http")...)
 	}
 }
@@ -112,11 +112,11 @@ func TestACallHasAProcessToItself(t *testing.T) {
 	for _, runtime := range []string{"nodejs", "python"} {
 		c.part(runtime+": one of eleven exits", func(c *cluster) {
 			pods := c.path("pods/default")
-			c.actor(runtime, runtime)
-			culprit, others := c.act(runtime, "exit"), c.actMany(runtime, "wait", 10)
+			c.defineScripted(runtime, runtime)
+			faulty, others := c.act(runtime, "exit"), c.actMany(runtime, "wait", 10)
 			pod := c.runOf("exit", 11).pod
 			c.release("exit")
-			job := c.ends(culprit, failed, fnfleetv1.ReasonFunctionFailed).Job
+			job := c.ends(faulty, failed, fnfleetv1.ReasonFunctionFailed).Job
 			if c.loggedItself(job, "exit"); job.GetExitCode() != 3 || job.GetAttempts() != 1 {
 				c.t.Errorf("the job that exited is %v", job)
 			}
@@ -131,7 +131,7 @@ func TestACallHasAProcessToItself(t *testing.T) {
 	}
 
 	c.part("a process is kept for the next call", func(c *cluster) {
-		c.actor("reused", "nodejs")
+		c.defineScripted("reused", "nodejs")
 		c.answers("reused/quick-1", "quick-1")
 		c.allSucceed(c.actMany("reused", "quick", 1), 1)
 		if runs := c.runs(2); runs[0].pid != runs[1].pid {
@@ -140,13 +140,13 @@ func TestACallHasAProcessToItself(t *testing.T) {
 	})
 
 	c.part("calls that compute do not spend each other's time", func(c *cluster) {
-		c.actor("computes", "nodejs")
+		c.defineScripted("computes", "nodejs")
 		c.allSucceed(c.actMany("computes", "busy", 16, client.WithTimeout(3*time.Second)), 1)
 		c.allSucceed(c.actMany("computes", "compute", 16, client.WithTimeout(1500*time.Millisecond)), 1)
 	})
 
 	c.part("a cancellation and a timeout end only their own calls", func(c *cluster) {
-		c.actor("stopped", "nodejs")
+		c.defineScripted("stopped", "nodejs")
 		long, left := c.actMany("stopped", "wait", 1), c.act("stopped", "left")
 		pid := c.runOf("left", 2).pid
 		testkit.Must(c.fleet.Cancel(c.ctx, left))
@@ -165,7 +165,7 @@ func TestACallHasAProcessToItself(t *testing.T) {
 
 	c.part("a handler that loads only once in a pod gets more pods", func(c *cluster) {
 		c.dir = c.t.TempDir()
-		handler := nodeActor + `fs.mkdirSync(dir + "/lock-" + process.env.FNFLEET_POD); exports.main = event => act(event.extensions.request.path.slice(1))`
+		handler := nodeScripted + `fs.mkdirSync(dir + "/lock-" + process.env.FNFLEET_POD); exports.main = event => act(event.extensions.request.path.slice(1))`
 		c.apply(sourceManifest("locked", "nodejs", inline(files{"handler.js": handler}), fmt.Sprintf("env: [{name: DIR, value: %q}]", c.dir)))
 		jobs := c.actMany("locked", "wait", 2)
 		c.runs(2)
@@ -179,34 +179,34 @@ func TestASharedServerFailsOnlyTheJobThatAlsoFailsAlone(t *testing.T) {
 
 	for name, kind := range map[string]string{"shared": "nodejs", "foreign": "server"} {
 		c.part(name+": a crash", func(c *cluster) {
-			c.actor(name, kind, "sharedProcess: true")
-			culprit, others := c.act(name, "exit"), c.actMany(name, "wait", 4)
+			c.defineScripted(name, kind, "sharedProcess: true")
+			faulty, others := c.act(name, "exit"), c.actMany(name, "wait", 4)
 			if runs := c.runs(5); slices.ContainsFunc(runs, func(r run) bool { return r.pid != runs[0].pid }) {
 				c.t.Fatalf("the calls did not share a process: %v", runs)
 			}
 			c.release("exit")
 			c.runs(6)
 			c.release("all")
-			c.loggedItself(c.ends(culprit, failed, fnfleetv1.ReasonPodLost).Job, "exit")
+			c.loggedItself(c.ends(faulty, failed, fnfleetv1.ReasonPodLost).Job, "exit")
 			c.allSucceed(others, 2)
 		})
 
 		c.part(name+": a call that blocks the server", func(c *cluster) {
 			name := name + "-blocked"
-			c.actor(name, kind, "sharedProcess: true", "timeout: 2s")
+			c.defineScripted(name, kind, "sharedProcess: true", "timeout: 2s")
 			c.answers(name+"/quick", "quick")
-			culprit, others := c.act(name, "spin"), c.actMany(name, "wait", 2)
+			faulty, others := c.act(name, "spin"), c.actMany(name, "wait", 2)
 			c.runs(4)
 			c.release("spin")
 			c.runs(5)
 			c.release("all")
-			c.loggedItself(c.ends(culprit, failed, fnfleetv1.ReasonTimeout).Job, "spin")
+			c.loggedItself(c.ends(faulty, failed, fnfleetv1.ReasonTimeout).Job, "spin")
 			c.allSucceed(others, 2)
 		})
 	}
 
 	c.part("calls that wait in vain in an idle server are not run again", func(c *cluster) {
-		c.actor("idle", "server")
+		c.defineScripted("idle", "server")
 		c.answers("idle/quick", "quick")
 		for _, id := range c.actMany("idle", "wait", 2, client.WithTimeout(2*time.Second)) {
 			if job := c.ends(id, failed, fnfleetv1.ReasonTimeout).Job; job.GetAttempts() != 1 {
@@ -216,12 +216,12 @@ func TestASharedServerFailsOnlyTheJobThatAlsoFailsAlone(t *testing.T) {
 	})
 
 	c.part("with one attempt, no job runs twice or fails for another", func(c *cluster) {
-		c.actor("once", "server", "maxAttempts: 1")
+		c.defineScripted("once", "server", "maxAttempts: 1")
 		c.answers("once/quick", "quick")
-		culprit, others := c.act("once", "exit"), c.actMany("once", "wait", 2)
+		faulty, others := c.act("once", "exit"), c.actMany("once", "wait", 2)
 		c.runs(4)
 		c.release("exit")
-		c.ends(culprit, failed, fnfleetv1.ReasonPodLost)
+		c.ends(faulty, failed, fnfleetv1.ReasonPodLost)
 		c.release("all")
 		if c.allSucceed(others, 1); len(c.runs(4)) != 4 {
 			c.t.Errorf("the runs were %v", c.runs(4))
@@ -230,7 +230,7 @@ func TestASharedServerFailsOnlyTheJobThatAlsoFailsAlone(t *testing.T) {
 
 	for _, runtime := range []string{"nodejs", "python"} {
 		c.part(runtime+": each call has its own log, also when it is cancelled", func(c *cluster) {
-			c.actor(runtime, runtime, "sharedProcess: true")
+			c.defineScripted(runtime, runtime, "sharedProcess: true")
 			left, others := c.act(runtime, "left"), c.actMany(runtime, "wait", 3)
 			c.runs(4)
 			testkit.Must(c.fleet.Cancel(c.ctx, left))
@@ -245,15 +245,15 @@ func TestASharedServerFailsOnlyTheJobThatAlsoFailsAlone(t *testing.T) {
 func TestACrashOfAGRPCServerFailsOnlyItsOwnJob(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1)
 	c.compose("frail", "", "maxAttempts: 2", "pods: {max: 1}")
-	held, await := c.gate("frail")
+	held, await := c.blockingInput("frail")
 	others := []string{c.submit("frail", encoded(held)), c.submit("frail", encoded(held))}
 	await(2)
-	culprit := c.submit("frail", encoded(input{"exit": 7}))
+	faulty := c.submit("frail", encoded(input{"exit": 7}))
 	testkit.Eventually(t, "the server has crashed", func() bool {
 		return len(c.job(others[0]).GetHistory())+len(c.job(others[1]).GetHistory()) > 2
 	})
 	c.write("frail", "")
-	c.ends(culprit, failed, fnfleetv1.ReasonPodLost)
+	c.ends(faulty, failed, fnfleetv1.ReasonPodLost)
 	for _, id := range others {
 		c.ends(id, succeeded, "")
 	}
@@ -261,7 +261,7 @@ func TestACrashOfAGRPCServerFailsOnlyItsOwnJob(t *testing.T) {
 
 func TestAProgramKeepsItsLogWhenItsJobIsEnded(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1)
-	c.define("talks", "echo so far >&2; "+gated)
+	c.define("talks", "echo so far >&2; "+blockUntilReleased)
 	left := c.submit("talks", "left")
 	c.runs(1)
 	testkit.Must(c.fleet.Cancel(c.ctx, left))

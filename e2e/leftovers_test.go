@@ -99,7 +99,7 @@ func TestWhatACallLeavesBehindHarmsNoLaterJob(t *testing.T) {
 
 func TestACallThatABlockedProcessNeverTookGetsAnother(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1, "FNFLEET_GENERIC_PODS=0")
-	handler := nodeActor + `exports.main = ({extensions: {request, response}}) => {
+	handler := nodeScripted + `exports.main = ({extensions: {request, response}}) => {
   if (request.path === "/leave") response.on("close", () => { for (;;); });
   return act("quick");
 }`

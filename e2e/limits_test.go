@@ -27,14 +27,14 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-// large is more than --max-inflight-bytes in TestLimits, which so has room for one at a time.
+// large is more than --max-inflight-bytes in TestLimits, so only one such body is admitted at a time.
 var large = strings.Repeat("x", 1100<<10)
 
 func TestLimits(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1, "FNFLEET_MAX_PAYLOAD=1200KiB", "FNFLEET_MAX_INFLIGHT_BYTES=1MiB",
 		"FNFLEET_MAX_CALLS=16", "FNFLEET_MAX_WATCHES=1", "FNFLEET_STALL_TIMEOUT=1h")
 	c.define("echo", "cat")
-	c.part("a full dispatcher refuses large bodies at every door, and serves the rest", refusesLargeBodies)
+	c.part("a full dispatcher refuses large bodies on every protocol, and serves the rest", refusesLargeBodies)
 	c.part("a call that waits holds no input", dropsInputs)
 	c.part("calls and watches", refusesCalls)
 	c.part("requests that are too large", refusesLargeRequests)
@@ -55,7 +55,7 @@ func refusesLargeBodies(c *cluster) {
 	go func() { result, _ := c.fleet.Wait(c.ctx, stored); outputs <- sizeOf(result) }()
 
 	const flag = "--max-inflight-bytes"
-	var doors sync.WaitGroup
+	var callers sync.WaitGroup
 	for _, call := range []func() error{
 		func() error { _, err := c.fleet.Run(c.ctx, "echo", []byte(large)); return err },
 		func() error { _, err := testkit.Evaluate(c.ctx, c.connect(), large, "echo"); return err },
@@ -65,17 +65,17 @@ func refusesLargeBodies(c *cluster) {
 			return err
 		},
 	} {
-		doors.Go(func() { c.refused(call(), codes.ResourceExhausted, flag) })
+		callers.Go(func() { c.refused(call(), codes.ResourceExhausted, flag) })
 	}
 	for route, body := range map[string]string{"POST /v1/run?function=echo": large, "POST /fn/echo": large, "GET /v1/jobs/" + stored + "/output": ""} {
-		doors.Go(func() {
+		callers.Go(func() {
 			c.equal("Retry-After", c.expect(route, body, http.StatusTooManyRequests, flag).header.Get("Retry-After"), "1")
 		})
 	}
 	for _, input := range []string{"small", large[:200<<10]} {
 		c.equal("the output", string(c.call("echo", input).Output), input)
 	}
-	doors.Wait()
+	callers.Wait()
 	c.awaitLoad(c.dispatchers[0], 3, true)
 
 	_ = stalled.Close()
@@ -99,9 +99,9 @@ func dropsInputs(c *cluster) {
 	c.define("sleeper", "exec sleep 1000", "pods: {max: 1, concurrency: 1}")
 	ctx, cancel := context.WithCancel(c.ctx)
 	defer cancel()
-	for n, call := range []door{
-		c.grpcDoor(1, fnfleetv1.Jobs_Run_FullMethodName, &fnfleetv1.RunRequest{Spec: client.Spec("sleeper", []byte(large))}),
-		c.httpDoor(http.MethodPost, "/v1/run?function=sleeper", []byte(large)),
+	for n, call := range []callFunc{
+		c.grpcCall(1, fnfleetv1.Jobs_Run_FullMethodName, &fnfleetv1.RunRequest{Spec: client.Spec("sleeper", []byte(large))}),
+		c.httpCall(http.MethodPost, "/v1/run?function=sleeper", []byte(large)),
 	} {
 		go func() { _ = call(ctx, 0) }()
 		testkit.Eventually(c.t, "the job is accepted", func() bool { return len(c.jobs(client.Filter{Function: "sleeper"})) == n+1 })
@@ -181,10 +181,10 @@ func (c *cluster) sendPart(to *node, size int) net.Conn {
 	return conn
 }
 
-// awaitLoad waits until a dispatcher has so many calls, and holds room for a body or does not.
+// awaitLoad waits until a dispatcher has so many calls, and has bytes reserved for a body or has not.
 func (c *cluster) awaitLoad(n *node, calls int, holds bool) {
 	c.t.Helper()
-	testkit.Eventually(c.t, fmt.Sprintf("the dispatcher has %d calls, and holds room: %t", calls, holds), func() bool {
+	testkit.Eventually(c.t, fmt.Sprintf("the dispatcher has %d calls, and has bytes reserved: %t", calls, holds), func() bool {
 		metrics := c.metrics(n)
 		return metricOf(metrics, "fnfleet_dispatcher_calls") == float64(calls) && (metricOf(metrics, "fnfleet_dispatcher_inflight_bytes") > 0) == holds
 	})
@@ -209,7 +209,7 @@ func TestLargeJobsLeaveAWorkerSmall(t *testing.T) {
 		c.mentions(fmt.Sprint(refused.Job.GetResults()), "has more than 250000 keys and values; split it")
 	})
 
-	// Together these inputs and outputs are more than the worker has room for.
+	// Together these inputs and outputs are more than the worker's memory budget.
 	c.part("large jobs that run long hold up no others", func(c *cluster) {
 		const jobs = 4
 		c.define("held", `cat >$DIR/in-$$; echo a b c >>$DIR/runs; until [ -e $DIR/release-all ]; do sleep 0.02; done; cat $DIR/in-$$`, "pods: {max: 1, concurrency: 4}")

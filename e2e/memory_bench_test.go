@@ -46,10 +46,10 @@ func (sharedBytes) Marshal(v any) (mem.BufferSlice, error) {
 func (sharedBytes) Unmarshal(mem.BufferSlice, any) error { return nil }
 func (sharedBytes) Name() string                         { return "proto" }
 
-// door makes one call, as the nth caller.
-type door func(ctx context.Context, n int) error
+// callFunc makes one call, as the nth caller.
+type callFunc func(ctx context.Context, n int) error
 
-func (c *cluster) grpcDoor(connections int, method string, req proto.Message) door {
+func (c *cluster) grpcCall(connections int, method string, req proto.Message) callFunc {
 	wire := testkit.Must(proto.Marshal(req))
 	var conns []*grpc.ClientConn
 	for range connections {
@@ -61,7 +61,7 @@ func (c *cluster) grpcDoor(connections int, method string, req proto.Message) do
 	}
 }
 
-func (c *cluster) httpDoor(method, path string, body []byte) door {
+func (c *cluster) httpCall(method, path string, body []byte) callFunc {
 	return func(ctx context.Context, _ int) error {
 		resp, err := http.DefaultClient.Do(testkit.Must(http.NewRequestWithContext(ctx, method, c.dispatchers[0].http+path, bytes.NewReader(body))))
 		if err != nil {
@@ -84,7 +84,7 @@ func BenchmarkMemory(b *testing.B) {
 	benchWorkerMemory(b)
 }
 
-// benchDispatcherMemory has a crowd send or fetch the largest payload through each door.
+// benchDispatcherMemory has many callers send or fetch the largest payload over each protocol.
 func benchDispatcherMemory(b *testing.B) {
 	b.Helper()
 	payload := bytes.Repeat([]byte("x"), largest)
@@ -92,26 +92,26 @@ func benchDispatcherMemory(b *testing.B) {
 	stored := func(c *cluster) string { return c.ends(c.submit("echo", string(payload)), succeeded, "").Job.GetId() }
 	for _, way := range []struct {
 		name string
-		open func(*cluster) door
+		open func(*cluster) callFunc
 	}{
-		{"grpc-shared", func(c *cluster) door { return c.grpcDoor(1, fnfleetv1.Jobs_Run_FullMethodName, run) }},
-		{"grpc-apart", func(c *cluster) door { return c.grpcDoor(crowd, fnfleetv1.Jobs_Run_FullMethodName, run) }},
-		{"http", func(c *cluster) door { return c.httpDoor(http.MethodPost, "/v1/run?function=echo", payload) }},
-		{"fn", func(c *cluster) door {
+		{"grpc-shared", func(c *cluster) callFunc { return c.grpcCall(1, fnfleetv1.Jobs_Run_FullMethodName, run) }},
+		{"grpc-apart", func(c *cluster) callFunc { return c.grpcCall(crowd, fnfleetv1.Jobs_Run_FullMethodName, run) }},
+		{"http", func(c *cluster) callFunc { return c.httpCall(http.MethodPost, "/v1/run?function=echo", payload) }},
+		{"fn", func(c *cluster) callFunc {
 			c.defineMirror("mirror", "pods: {max: 1, concurrency: 2}")
-			return c.httpDoor(http.MethodPost, "/fn/mirror", payload)
+			return c.httpCall(http.MethodPost, "/fn/mirror", payload)
 		}},
-		{"porch", func(c *cluster) door {
-			return c.grpcDoor(1, evaluatorpb.FunctionEvaluator_EvaluateFunction_FullMethodName, &evaluatorpb.EvaluateFunctionRequest{Image: "echo", ResourceList: payload})
+		{"porch", func(c *cluster) callFunc {
+			return c.grpcCall(1, evaluatorpb.FunctionEvaluator_EvaluateFunction_FullMethodName, &evaluatorpb.EvaluateFunctionRequest{Image: "echo", ResourceList: payload})
 		}},
-		{"crossplane", func(c *cluster) door {
+		{"crossplane", func(c *cluster) callFunc {
 			c.compose("composed", "", "pods: {max: 1, concurrency: 2}") // its server refuses so much, once the job has run
-			return c.grpcDoor(1, fnpb.FunctionRunnerService_RunFunction_FullMethodName, request(input{"x": string(payload)}))
+			return c.grpcCall(1, fnpb.FunctionRunnerService_RunFunction_FullMethodName, request(input{"x": string(payload)}))
 		}},
-		{"grpc-fetch", func(c *cluster) door {
-			return c.grpcDoor(crowd, fnfleetv1.Jobs_Get_FullMethodName, &fnfleetv1.GetRequest{Id: stored(c), IncludeOutput: true})
+		{"grpc-fetch", func(c *cluster) callFunc {
+			return c.grpcCall(crowd, fnfleetv1.Jobs_Get_FullMethodName, &fnfleetv1.GetRequest{Id: stored(c), IncludeOutput: true})
 		}},
-		{"http-fetch", func(c *cluster) door { return c.httpDoor(http.MethodGet, "/v1/jobs/"+stored(c)+"/output", nil) }},
+		{"http-fetch", func(c *cluster) callFunc { return c.httpCall(http.MethodGet, "/v1/jobs/"+stored(c)+"/output", nil) }},
 	} {
 		row(b, way.name, func(b *testing.B) {
 			b.Helper()
@@ -119,13 +119,13 @@ func benchDispatcherMemory(b *testing.B) {
 			c.define("echo", "cat", "pods: {max: 1}")
 			c.define("small", "cat")
 			c.call("small", "")
-			c.throng(way.name, way.open(c))
+			c.callFromMany(way.name, way.open(c))
 		})
 	}
 }
 
-// throng has each caller call again and again, while one more makes small calls.
-func (c *cluster) throng(name string, call door) {
+// callFromMany has each caller call again and again, while one more makes small calls.
+func (c *cluster) callFromMany(name string, call callFunc) {
 	ctx, cancel := context.WithCancel(c.ctx)
 	var (
 		callers         sync.WaitGroup

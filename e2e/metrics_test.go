@@ -53,7 +53,7 @@ func TestPrometheusTakesTheSettingsForKubernetes(t *testing.T) {
 	c.mentions(c.request(&node{http: p.url}, "GET /api/v1/status/config", "").body, "kubernetes_sd_configs")
 }
 
-// prometheus is a real one.
+// prometheus is a real Prometheus server.
 type prometheus struct {
 	*cluster
 	url string
@@ -84,7 +84,7 @@ func (c *cluster) startPrometheus(settings string) prometheus {
 	return prometheus{c, "http://" + address}
 }
 
-// values returns those of an instant query that are numbers.
+// values returns the results of an instant query that are numbers.
 func (p prometheus) values(query string) (values []float64) {
 	p.t.Helper()
 	resp := p.request(&node{http: p.url}, "GET /api/v1/query?query="+url.QueryEscape(query), "")
@@ -111,7 +111,7 @@ func TestMetricsInARealPrometheus(t *testing.T) {
 	p := c.startPrometheus(c.scrapeSettings())
 	c.define("flaky", `[ "$(cat)" = good ]`, "cache: {ttl: 1h}", "pods: {max: 1, concurrency: 1, maxCalls: 1}")
 	for _, name := range []string{"slow", "paused", "podless"} {
-		c.define(name, gated, "pods: {max: 1, concurrency: 1}")
+		c.define(name, blockUntilReleased, "pods: {max: 1, concurrency: 1}")
 	}
 
 	c.succeeds("", "pause", "paused")

@@ -53,7 +53,7 @@ func TestEveryOperationAnswersAsDescribed(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1)
 	c.define("echo", "cat")
 	c.define("broken", "echo why >&2; exit 1")
-	c.define("gated", gated)
+	c.define("gated", blockUntilReleased)
 	c.defineMirror("mirror")
 	served := testkit.Must(openapi3.NewLoader().LoadFromData([]byte(c.expect("GET /openapi.json", "", http.StatusOK).body)))
 	c.equal("the YAML", c.expect("GET /openapi.yaml", "", http.StatusOK).body, openapi.YAML())

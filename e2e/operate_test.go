@@ -18,7 +18,7 @@ import (
 
 func TestPauseAndResume(t *testing.T) {
 	c := newCluster(t).start()
-	c.define("work", gated)
+	c.define("work", blockUntilReleased)
 	begun := c.submit("work", "begun")
 	c.runs(1)
 
@@ -46,7 +46,7 @@ func TestPauseAndResume(t *testing.T) {
 	c.fails(2, "pause profile", "is a profile")
 }
 
-func TestASchedulerMendsAPauseThatWasCutShort(t *testing.T) {
+func TestASchedulerRepairsAPauseThatWasCutShort(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1)
 	c.define("work", "cat")
 	c.succeeds("", "pause", "work")
@@ -58,7 +58,7 @@ func TestASchedulerMendsAPauseThatWasCutShort(t *testing.T) {
 
 func TestLookingAtAJobAndAFleet(t *testing.T) {
 	c := newCluster(t).startSized(1, 2, 1)
-	c.define("broken", `echo "the reason" >&2; `+gated+"; exit 4")
+	c.define("broken", `echo "the reason" >&2; `+blockUntilReleased+"; exit 4")
 	id := c.submit("broken", "a")
 	c.runs(1)
 	c.fails(2, "logs "+id, "running", "--wait")
@@ -91,7 +91,7 @@ func TestLookingAtAJobAndAFleet(t *testing.T) {
 
 func TestStatusSaysWhyAFunctionIsBehind(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1)
-	c.define("slow", gated, "pods: {max: 1, concurrency: 1}")
+	c.define("slow", blockUntilReleased, "pods: {max: 1, concurrency: 1}")
 	for _, input := range []string{"a", "b", "c"} {
 		c.submit("slow", input)
 	}
@@ -125,7 +125,7 @@ func (f follower) prints(pattern string) {
 
 func TestWatches(t *testing.T) {
 	c := newCluster(t).startSized(2, 1, 1)
-	c.define("gated", gated, "pods: {max: 1}")
+	c.define("gated", blockUntilReleased, "pods: {max: 1}")
 	before := c.submit("gated", "a")
 	c.runs(1)
 	jobs, ended := c.follow("jobs", "--watch"), c.follow("jobs", "-w", "--state", "succeeded", "-o", "json")

@@ -21,8 +21,8 @@ const markup = `<img src=x onerror=alert(1)><script>alert(2)</script>"'&amp;`
 func TestPage(t *testing.T) {
 	c := newCluster(t).startSized(1, 2, 1)
 	c.define("shout", "tr a-z A-Z")
-	c.define("flaky", `cat >&2; [ -e $DIR/mended ]`)
-	c.define("gated", gated, "pods: {max: 1, concurrency: 1}")
+	c.define("flaky", `cat >&2; [ -e $DIR/fixed ]`)
+	c.define("gated", blockUntilReleased, "pods: {max: 1, concurrency: 1}")
 	browser := openBrowser(t, c.dispatchers[0].http)
 
 	for _, part := range []struct {
@@ -99,7 +99,7 @@ func handlesJobs(c *cluster, b tab) {
 	b.shows("tbody", "shout")
 	b.write("select", "flaky")
 	b.shows("tbody", "flaky", "!gated", "!shout")
-	c.write("mended", "")
+	c.write("fixed", "")
 	b.click("Retry")
 	b.shows("tbody", "succeeded", "retried")
 	b.click("failed")
@@ -174,7 +174,7 @@ func showsAnOutage(c *cluster, b tab) {
 	b.shows("#notices", "does not answer", "as it was at")
 	b.shows("main.stale", "shout")
 
-	// Another dispatcher has the same past.
+	// Another dispatcher shows the same history.
 	c.add("dispatcher", "FNFLEET_HTTP="+strings.TrimPrefix(b.origin, "http://"))
 	b.shows("#notices", "!does not answer")
 	b.do("reload", chromedp.Reload())
@@ -187,7 +187,7 @@ func TestThePageKeepsToTheAccessRules(t *testing.T) {
 	c.env = append(c.env, "FNFLEET_CONFIG="+c.write("functions.yaml", c.manifest("shop-cart", "echo secret >&2; exit 1")+"---\n"+c.manifest("ledger", "exit 1")))
 	c.dispatchers = []*node{c.add("dispatcher", "FNFLEET_ACCESS="+c.write("access.yaml", callers))}
 	c.add("worker")
-	token := closed{cluster: c}.token
+	token := securedFleet{cluster: c}.token
 	var ids []string
 	for _, function := range []string{"shop-cart", "ledger"} {
 		ids = append(ids, strings.TrimSpace(c.succeeds("", "submit", function, "--token-file", "ops.token")))

@@ -62,7 +62,7 @@ func TestFiftyColdCallsMakeOnePod(t *testing.T) {
 
 func TestNoCallWaitsWhileAPodIdles(t *testing.T) {
 	c := newCluster(t).startSized(2, 2, 2)
-	c.define("gated", gated, "pods: {min: 3, max: 3, concurrency: 1}")
+	c.define("gated", blockUntilReleased, "pods: {min: 3, max: 3, concurrency: 1}")
 	pods := c.awaitPods("gated", 3)
 
 	for _, input := range []string{"a", "b", "c"} {
@@ -84,7 +84,7 @@ func TestNoCallWaitsWhileAPodIdles(t *testing.T) {
 func TestPodsFollowTheLoadBetweenMinimumAndMaximum(t *testing.T) {
 	c := newCluster(t)
 	c.start(c.wrapAgent(""))
-	c.define("gated", gated, "pods: {min: 2, max: 4, concurrency: 1, idleTimeout: 300ms}")
+	c.define("gated", blockUntilReleased, "pods: {min: 2, max: 4, concurrency: 1, idleTimeout: 300ms}")
 	c.awaitPods("gated", 2)
 
 	var ids []string
@@ -104,12 +104,12 @@ func TestPodsFollowTheLoadBetweenMinimumAndMaximum(t *testing.T) {
 
 func TestLoweringTheMaximumSparesTheBusyPod(t *testing.T) {
 	c := newCluster(t).start()
-	c.define("gated", gated, "pods: {min: 3, max: 3}")
+	c.define("gated", blockUntilReleased, "pods: {min: 3, max: 3}")
 	c.awaitPods("gated", 3)
 	id := c.submit("gated", "long")
 	busy := c.runs(1)[0].pod
 
-	c.define("gated", gated, "pods: {max: 1}")
+	c.define("gated", blockUntilReleased, "pods: {max: 1}")
 	if left := c.awaitPods("gated", 1)[0]; left != busy {
 		t.Errorf("pod %s is left, want the busy %s", left, busy)
 	}
@@ -154,7 +154,7 @@ func TestAPodIsReplacedAfterItsMostCalls(t *testing.T) {
 
 func TestPodsBurstAtTheMaximum(t *testing.T) {
 	c := newCluster(t).start()
-	c.define("gated", gated, "pods: {max: 2, concurrency: 1, burst: 3}")
+	c.define("gated", blockUntilReleased, "pods: {max: 2, concurrency: 1, burst: 3}")
 	for i := range 7 {
 		c.submit("gated", fmt.Sprint(i))
 	}
@@ -166,7 +166,7 @@ func TestPodsBurstAtTheMaximum(t *testing.T) {
 
 func TestASlowPoolHoldsUpNoOther(t *testing.T) {
 	c := newCluster(t).start("FNFLEET_CONCURRENCY=1")
-	c.define("gated", gated, "pods: {max: 1, concurrency: 10}")
+	c.define("gated", blockUntilReleased, "pods: {max: 1, concurrency: 10}")
 	c.define("echo", "cat")
 	for i := range 20 {
 		c.submit("gated", fmt.Sprint(i))
@@ -180,7 +180,7 @@ func TestASlowPoolHoldsUpNoOther(t *testing.T) {
 
 func TestASupersededPoolFinishesItsJobsAndRetires(t *testing.T) {
 	c := newCluster(t).start("FNFLEET_RESULT_TTL=3s")
-	c.define("fn", gated, "pods: {min: 1, max: 1, concurrency: 1}")
+	c.define("fn", blockUntilReleased, "pods: {min: 1, max: 1, concurrency: 1}")
 	old := []string{c.submit("fn", "a"), c.submit("fn", "b")}
 	c.runs(1)
 
@@ -209,9 +209,9 @@ func TestAFailedStartIsReported(t *testing.T) {
 	c.start(c.wrapAgent("[ -e $DIR/release-pod ] || { echo no room on this host >&2; exit 1; }"))
 	c.define("echo", "cat")
 
-	patient := c.submit("echo", "kept")
+	asyncJob := c.submit("echo", "kept")
 	resp := testkit.Must(c.fleet.API().Run(c.ctx, &fnfleetv1.RunRequest{Spec: client.Spec("echo", nil)}))
-	for job, state := range map[*fnfleetv1.Job]fnfleetv1.JobState{resp.GetJob(): failed, c.job(patient): queued} {
+	for job, state := range map[*fnfleetv1.Job]fnfleetv1.JobState{resp.GetJob(): failed, c.job(asyncJob): queued} {
 		if job.GetState() != state || job.GetError().GetReason() != fnfleetv1.ReasonPodStartFailed {
 			t.Errorf("want a %s job that shows the failed start, got %v", state, job)
 		}
@@ -220,7 +220,7 @@ func TestAFailedStartIsReported(t *testing.T) {
 	c.mentions(c.cli("", "status").stdout, "echo", "no room on this host")
 
 	c.release("pod")
-	if n := c.ends(patient, succeeded, "").Job.GetAttempts(); n != 1 {
+	if n := c.ends(asyncJob, succeeded, "").Job.GetAttempts(); n != 1 {
 		t.Errorf("failed starts cost the job attempts: it has %d", n)
 	}
 
@@ -246,10 +246,10 @@ func TestPodsAreAdoptedAfterRedisIsEmptied(t *testing.T) {
 	c.call("forgotten", "")
 
 	// Another fleet shares the Redis and the host.
-	strangers := []string{"FNFLEET_FLEET=stranger", "FNFLEET_CONFIG=" + c.write("other.yaml", c.manifest("theirs", "cat"))}
-	stranger := dial(t, c.add("dispatcher", strangers...))
-	c.add("worker", strangers...)
-	theirs := testkit.Must(stranger.Run(c.ctx, "theirs", nil)).Job.GetPod()
+	notChildren := []string{"FNFLEET_FLEET=stranger", "FNFLEET_CONFIG=" + c.write("other.yaml", c.manifest("theirs", "cat"))}
+	untrusted := dial(t, c.add("dispatcher", notChildren...))
+	c.add("worker", notChildren...)
+	theirs := testkit.Must(untrusted.Run(c.ctx, "theirs", nil)).Job.GetPod()
 
 	for _, n := range slices.Concat(c.workers, c.schedulers) {
 		n.Stop(syscall.SIGKILL)
@@ -264,7 +264,7 @@ func TestPodsAreAdoptedAfterRedisIsEmptied(t *testing.T) {
 		t.Errorf("the function has pod %s, want %s from before", adopted, kept)
 	}
 	testkit.Eventually(t, "the pod of no function is deleted", func() bool { return len(c.backendPods()) == 1 })
-	if pod := testkit.Must(stranger.Run(c.ctx, "theirs", nil)).Job.GetPod(); pod != theirs {
+	if pod := testkit.Must(untrusted.Run(c.ctx, "theirs", nil)).Job.GetPod(); pod != theirs {
 		t.Errorf("the other fleet lost its pod %s", theirs)
 	}
 }

@@ -39,7 +39,7 @@ func TestPorchProtocol(t *testing.T) {
 	c.define("validate", failingKRM, "protocol: krm")
 	c.define("garbage", "echo plain words; echo oops >&2", "protocol: krm")
 	c.define("flood", "yes")
-	c.define("gated", gated, "pods: {min: 1}")
+	c.define("gated", blockUntilReleased, "pods: {min: 1}")
 	c.apply(header("missing") + "  command: [no-such-program]")
 
 	for _, name := range [][]string{{"example.com/echo:v2.1"}, {"example.com/echo:v1", "v2.0.3"}} {

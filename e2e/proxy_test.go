@@ -12,11 +12,11 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-// fate is what a proxy does with a piece of a conversation. Those of these tests are small, so each message is one piece.
-type fate int
+// proxyAction is what a proxy does with the bytes of one read. These tests' messages are small, so each is one read.
+type proxyAction int
 
 const (
-	pass fate = iota
+	pass proxyAction = iota
 	drop
 	hangUp
 )
@@ -25,7 +25,7 @@ const (
 // pub/sub message and counts them.
 func (c *cluster) loseNotifications() (setting string, dropped *atomic.Int64) {
 	dropped = new(atomic.Int64)
-	return c.proxy(func(piece []byte) fate {
+	return c.proxy(func(piece []byte) proxyAction {
 		if !bytes.Contains(piece, []byte("*3\r\n$7\r\nmessage\r\n")) {
 			return pass
 		}
@@ -37,7 +37,7 @@ func (c *cluster) loseNotifications() (setting string, dropped *atomic.Int64) {
 // failFirstTries is the same for a proxy that hangs up on each command the first time that it is sent.
 func (c *cluster) failFirstTries(commands ...string) (setting string) {
 	var seen sync.Map
-	return c.proxy(func(piece []byte) fate {
+	return c.proxy(func(piece []byte) proxyAction {
 		for _, command := range commands {
 			if !bytes.Contains(piece, []byte(command)) {
 				continue
@@ -50,7 +50,7 @@ func (c *cluster) failFirstTries(commands ...string) (setting string) {
 	}) + "?max_retries=-1"
 }
 
-func (c *cluster) proxy(decide func(piece []byte) fate) (setting string) {
+func (c *cluster) proxy(decide func(piece []byte) proxyAction) (setting string) {
 	listener := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))
 	c.t.Cleanup(func() { _ = listener.Close() })
 	go func() {
@@ -70,7 +70,7 @@ func (c *cluster) proxy(decide func(piece []byte) fate) (setting string) {
 	return "FNFLEET_REDIS=redis://" + listener.Addr().String()
 }
 
-func relay(to, from net.Conn, decide func([]byte) fate) {
+func relay(to, from net.Conn, decide func([]byte) proxyAction) {
 	defer func() { _, _ = to.Close(), from.Close() }()
 	for buffer := make([]byte, 1<<20); ; {
 		n, err := from.Read(buffer)

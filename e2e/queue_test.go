@@ -33,7 +33,7 @@ func TestAnImageThatNoWorkerHasSeenRuns(t *testing.T) {
 	}
 }
 
-func TestTheDoorbellAloneStartsJobs(t *testing.T) {
+func TestWakeUpsAloneStartJobs(t *testing.T) {
 	c := newCluster(t).startSized(2, 3, 0, "FNFLEET_POLL_INTERVAL=0")
 	c.define("echo", "cat", "pods: {max: 1, concurrency: 1}")
 	ids := []string{c.submit("echo", ""), c.submit("echo", ""), c.submit("echo", "", client.WithDelay(300*time.Millisecond))}
@@ -49,7 +49,7 @@ func TestThePollAloneStartsJobs(t *testing.T) {
 	c := newCluster(t)
 	lossy, dropped := c.loseNotifications()
 	c.start(lossy, "FNFLEET_POLL_INTERVAL=100ms")
-	c.define("gated", gated)
+	c.define("gated", blockUntilReleased)
 	watch := c.watch("")
 
 	id := c.submit("gated", "cancelled")
@@ -65,7 +65,7 @@ func TestThePollAloneStartsJobs(t *testing.T) {
 
 func TestCancellingIsFinal(t *testing.T) {
 	c := newCluster(t).start()
-	c.define("gated", "sleep 600 & echo $! >$DIR/child; "+gated, "pods: {max: 1, concurrency: 1}")
+	c.define("gated", "sleep 600 & echo $! >$DIR/child; "+blockUntilReleased, "pods: {max: 1, concurrency: 1}")
 	runs := c.submit("gated", "running")
 	pid := c.runs(1)[0].pid
 	child := testkit.Lines(t, c.path("child"), 1)[0]
@@ -92,7 +92,7 @@ func TestCancellingIsFinal(t *testing.T) {
 
 func TestACallerThatLeavesCancelsItsJobUnlessItHasAKey(t *testing.T) {
 	c := newCluster(t).start()
-	c.define("gated", gated)
+	c.define("gated", blockUntilReleased)
 	ctx, leave := context.WithCancel(c.ctx)
 	var calls sync.WaitGroup
 	calls.Go(func() { _, _ = c.fleet.Run(ctx, "gated", []byte("plain")) })
@@ -112,7 +112,7 @@ func TestACallerThatLeavesCancelsItsJobUnlessItHasAKey(t *testing.T) {
 
 func TestAnIdempotencyKeyNamesOneJob(t *testing.T) {
 	c := newCluster(t).start()
-	c.define("fn", gated)
+	c.define("fn", blockUntilReleased)
 	c.release("all")
 	key := client.WithIdempotencyKey("{order} 7: ü")
 
@@ -139,7 +139,7 @@ func TestAnIdempotencyKeyNamesOneJob(t *testing.T) {
 
 func TestTimeoutsAndDeadlinesEndJobs(t *testing.T) {
 	c := newCluster(t).start()
-	c.define("gated", "echo so far >&2; "+gated, "pods: {min: 1, max: 1, concurrency: 1}")
+	c.define("gated", "echo so far >&2; "+blockUntilReleased, "pods: {min: 1, max: 1, concurrency: 1}")
 	c.awaitPods("gated", 1)
 
 	job := c.ends(c.submit("gated", "slow", client.WithTimeout(time.Second)), failed, fnfleetv1.ReasonTimeout).Job
@@ -191,7 +191,7 @@ func TestCollectionGoesOnOnceATick(t *testing.T) {
 
 func TestAFullQueueRefusesAndDropsNothing(t *testing.T) {
 	c := newCluster(t).start()
-	c.define("gated", gated, "maxQueued: 5", "pods: {max: 1, concurrency: 1}")
+	c.define("gated", blockUntilReleased, "maxQueued: 5", "pods: {max: 1, concurrency: 1}")
 	c.define("echo", "cat")
 	ids := []string{c.submit("gated", "first")}
 	c.runs(1)
@@ -349,7 +349,7 @@ func (c *cluster) watch(function string) func(id string, state fnfleetv1.JobStat
 
 func TestWatchFollowsAJob(t *testing.T) {
 	c := newCluster(t).start("FNFLEET_POLL_INTERVAL=0")
-	c.define("gated", gated, "pods: {max: 1, concurrency: 1}")
+	c.define("gated", blockUntilReleased, "pods: {max: 1, concurrency: 1}")
 	c.define("echo", "cat")
 	watch := c.watch("gated")
 

@@ -34,10 +34,10 @@ func reportTimes(b *testing.B, times []time.Duration, target time.Duration) {
 // after the job, so only the scheduler can know of it.
 func BenchmarkRecoveryOfAJob(b *testing.B) {
 	c := newCluster(b).startSized(1, 1, 1, "FNFLEET_TICK=1s")
-	c.define("gated", gated)
+	c.define("gated", blockUntilReleased)
 	var times []time.Duration
 	for i := range 10 {
-		done := c.callGated(fmt.Sprint(i))
+		done := c.callBlocked(fmt.Sprint(i))
 		c.runs(2*i + 1)
 		successor := c.add("worker")
 		time.Sleep(time.Duration(i) * 130 * time.Millisecond) // across the periods of renewals and ticks
@@ -93,10 +93,10 @@ func (c *cluster) outage(d *rediskit.Deployment, frozen bool) (recovery time.Dur
 		before[i] = c.cpuSeconds(n)
 	}
 	away := time.Now()
-	mend := master.Restart
+	undo := master.Restart
 	if frozen {
 		_ = master.Cmd.Process.Signal(syscall.SIGSTOP)
-		mend = func() { _ = master.Cmd.Process.Signal(syscall.SIGCONT) }
+		undo = func() { _ = master.Cmd.Process.Signal(syscall.SIGCONT) }
 	} else {
 		master.Stop(syscall.SIGKILL)
 	}
@@ -127,12 +127,12 @@ func (c *cluster) outage(d *rediskit.Deployment, frozen bool) (recovery time.Dur
 		cpu = max(cpu, (c.cpuSeconds(n)-before[i])/back.Sub(away).Seconds()) // it fails if a role has exited
 	}
 	if d.Replicas == 0 {
-		mend()
-		back, mend = time.Now(), func() {}
+		undo()
+		back, undo = time.Now(), func() {}
 	}
 	recovery = testkit.Receive(c.t, "a success", success).Sub(back)
 	stop()
-	mend()
+	undo()
 	testkit.Within(c.t, 2*testkit.Patience, 100*time.Millisecond, "Redis is whole", d.Whole)
 	return recovery, cpu
 }

@@ -72,7 +72,7 @@ func TestAFailoverLosesNothingThatWasConfirmed(t *testing.T) {
 			d := c.on(rediskit.Options{Kind: kind, TLS: true, Replicas: replicas})
 			c.startSized(1, 2, 1, "FNFLEET_REDIS_REPLICAS=1", "FNFLEET_TICK=1s")
 			c.mentions(c.succeeds("", "status", "-o", "json"), `"workers": 2`)
-			c.define("gated", gated, "maxAttempts: 3")
+			c.define("gated", blockUntilReleased, "maxAttempts: 3")
 			id := c.submit("gated", "a", client.WithIdempotencyKey("a"))
 			c.runs(1)
 
@@ -104,7 +104,7 @@ func TestNothingIsSaidThatNoReplicaHas(t *testing.T) {
 	network := rediskit.NewNetwork(t)
 	d := c.on(rediskit.Options{Replicas: 1, Network: network})
 	c.startSized(1, 1, 0, "FNFLEET_REDIS="+d.URL+"&client_name=role", "FNFLEET_REDIS_REPLICAS=1")
-	c.define("gated", gated)
+	c.define("gated", blockUntilReleased)
 	id := c.submit("gated", "a")
 
 	heal := network.Cut(func(link rediskit.Link) bool { return link.Client == "" })
@@ -206,7 +206,7 @@ func TestStartUpSaysWhatIsWrongWithRedis(t *testing.T) {
 
 func TestAFullRedisRefusesJobsAndEmpties(t *testing.T) {
 	c := newCluster(t).startSized(1, 1, 1, "FNFLEET_RESULT_TTL=5s", "FNFLEET_CONFIG=../examples/functions.yaml")
-	c.define("gated", gated, "pods: {max: 1, concurrency: 1}")
+	c.define("gated", blockUntilReleased, "pods: {max: 1, concurrency: 1}")
 	first, second := c.submit("gated", "a", client.WithIdempotencyKey("a")), c.submit("gated", "b")
 	c.runs(1)
 
@@ -240,8 +240,8 @@ func TestAnOutageOfRedisCostsNoAttempt(t *testing.T) {
 	c := newCluster(t)
 	d := c.on(rediskit.Options{})
 	c.startSized(1, 1, 1)
-	c.define("gated", gated, "maxAttempts: 1")
-	done := c.callGated("a")
+	c.define("gated", blockUntilReleased, "maxAttempts: 1")
+	done := c.callBlocked("a")
 	c.runs(1)
 
 	d.Servers[0].Stop(syscall.SIGKILL)

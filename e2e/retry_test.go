@@ -20,10 +20,10 @@ func TestRetry(t *testing.T) {
 	c := newCluster(t).startSized(2, 1, 0)
 
 	c.part("one job runs once more, as the function is now", func(c *cluster) {
-		c.define("mended", "exec sleep 600", "timeout: 50ms")
-		id := c.submit("mended", "hello")
+		c.define("fixed", "exec sleep 600", "timeout: 50ms")
+		id := c.submit("fixed", "hello")
 		before := c.ends(id, failed, fnfleetv1.ReasonTimeout).Job
-		c.define("mended", "sleep 0.1; tr a-z A-Z")
+		c.define("fixed", "sleep 0.1; tr a-z A-Z")
 
 		var (
 			retries  [8]string
@@ -37,7 +37,7 @@ func TestRetry(t *testing.T) {
 		if result := c.ends(again, succeeded, ""); string(result.Output) != "HELLO" || result.Job.GetRetryOf() != id {
 			c.t.Errorf("the retry is %v", result)
 		}
-		if jobs := c.jobs(client.Filter{Function: "mended"}); len(jobs) != 2 || strings.Count(fmt.Sprint(retries), again) != len(retries) {
+		if jobs := c.jobs(client.Filter{Function: "fixed"}); len(jobs) != 2 || strings.Count(fmt.Sprint(retries), again) != len(retries) {
 			c.t.Errorf("the retries are %v, and the jobs %v; want one new job", retries, jobs)
 		}
 		if after := c.ends(id, failed, fnfleetv1.ReasonTimeout).Job; !before.GetRetryable() || after.GetRetryable() || after.GetRetriedAs() != again {
@@ -48,7 +48,7 @@ func TestRetry(t *testing.T) {
 	})
 
 	c.part("in bulk, by reason", func(c *cluster) {
-		c.define("flaky", `in=$(cat); [ "$in" = slow ] && exec sleep 600; [ -e $DIR/mended ] && echo "$in"`, "maxQueued: 120")
+		c.define("flaky", `in=$(cat); [ "$in" = slow ] && exec sleep 600; [ -e $DIR/fixed ] && echo "$in"`, "maxQueued: 120")
 		slow := c.submit("flaky", "slow", client.WithTimeout(50*time.Millisecond))
 		c.ends(slow, failed, fnfleetv1.ReasonTimeout)
 		inputs := map[string]string{}
@@ -71,7 +71,7 @@ func TestRetry(t *testing.T) {
 		c.expect("POST /v1/retry", "function=other", http.StatusBadRequest, "query")
 		c.fails(2, "retry "+slow+" --all", "either")
 
-		c.write("mended", "")
+		c.write("fixed", "")
 		got := c.cli("", "retry", "--function", "flaky", "--reason", "FunctionFailed")
 		c.mentions(got.stderr, "Skipped 1")
 		for id := range strings.FieldsSeq(got.stdout) {

@@ -130,7 +130,7 @@ func TestKeysRotateWithNoJobLost(t *testing.T) {
 	c := newCluster(t)
 	old, next := string(testkit.Must(os.ReadFile(c.path("keys")))), c.succeeds("", "keygen")
 	c.startSized(1, 1, 0)
-	c.define("held", gated, "pods: {max: 1, concurrency: 1}")
+	c.define("held", blockUntilReleased, "pods: {max: 1, concurrency: 1}")
 	c.define("cat", "cat")
 	done, running, waiting := c.submit("cat", "done", client.WithIdempotencyKey("done")), c.submit("held", "running"), c.submit("held", "waiting")
 	c.ends(done, succeeded, "")

@@ -262,7 +262,7 @@ func TestDeploy(t *testing.T) {
 		c.answers("hello", "a, b")
 	})
 
-	c.part("a folder, whose build fails and is mended", func(c *cluster) {
+	c.part("a folder, whose build fails and is fixed", func(c *cluster) {
 		manifest := func(script string) string {
 			return asJSON(map[string]any{"dependencies": files{"lib": "file:lib"}, "scripts": files{"postinstall": script}})
 		}

@@ -47,7 +47,7 @@ type recorder struct {
 	*cluster
 	fixture
 	conns map[string]*grpc.ClientConn
-	// reads are asked once the fleet stands still. What it answers then, a later release must.
+	// reads are calls that are made once the fleet stands still. Every later release must give the same answers.
 	reads []exchange
 	// token goes with each exchange that is noted while it is set.
 	token string
@@ -114,7 +114,7 @@ func (r *recorder) read(about, via, method string, request object) {
 	r.reads = append(r.reads, exchange{About: about, Via: via, Token: r.token, Method: method, Request: request})
 }
 
-// askReads puts them ahead of the exchanges that change something.
+// askReads makes the calls in r.reads, notes their answers, and puts them ahead of the exchanges that change something.
 func (r *recorder) askReads() {
 	for i, e := range r.reads {
 		answer := r.answer(r.conns, e)
@@ -230,7 +230,8 @@ func (r *recorder) ownedJobs() {
 	r.opens("another caller's jobs", "closed", "List", object{}, object{"jobs": []any{}})
 }
 
-// retries go ahead of the last job of [recorder.unfinishedJobs], and only the input that was kept makes them exit with 3.
+// retries notes a retry of each failed job. Each runs before the last job of [recorder.unfinishedJobs], and exits with 3
+// only if its input was kept.
 func (r *recorder) retries() {
 	for _, id := range r.failures {
 		r.opens("a retry of a job from before", "main", "Retry", object{"id": id}, object{"job": object{"retryOf": id}})

@@ -20,7 +20,7 @@ var (
 	bareWord    = regexp.MustCompile(`^[\w:{}./@$+=-]+$`)
 )
 
-// heartbeat matches the keys that tell of processes and of the last minutes, and are gone soon after those.
+// heartbeat matches the keys of running processes and of recent statistics, which expire soon and so are not recorded.
 var heartbeat = regexp.MustCompile(`^asynq:(servers|workers)|}:(members|stats)`)
 
 // dump returns the commands that make Redis's contents.
@@ -90,8 +90,8 @@ func (c *cluster) restore(commands string) {
 // moment matches a time to the second: in RFC 3339, or as Unix has it and then with any fraction.
 var moment = regexp.MustCompile(`\b(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d|\d{10}(\d{3})*\b)`)
 
-// shift moves the times in text by whole seconds. A number is one if it is near the recording, and not round as a
-// duration is.
+// shift moves the times in text by whole seconds. A number counts as a time if it is near the time of the recording,
+// and is not round, as a duration would be.
 func shift(text string, recorded time.Time, by time.Duration) string {
 	const layout = "2006-01-02T15:04:05"
 	by = by.Truncate(time.Second)

@@ -200,8 +200,8 @@ func (c *cluster) repeat(dispatchers map[string]*grpc.ClientConn, e exchange) {
 	}
 }
 
-// missing says what got lacks of want. Objects may have more fields, also those in a string, and a list that is not
-// empty more items.
+// missing says what got lacks of want. got may have more fields in an object, even in one that is encoded in a
+// string, and more items in a list that is not empty.
 func missing(want, got any) string {
 	switch want := want.(type) {
 	case object:

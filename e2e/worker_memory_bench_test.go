@@ -241,21 +241,21 @@ var highWaterMark = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
 // workerGauge reads the memory of a worker from /proc.
 type workerGauge struct {
 	pid string
-	// strangers are the processes that are known not to be its children.
-	strangers map[string]bool
+	// notChildren are the processes that are known not to be the worker's children.
+	notChildren map[string]bool
 }
 
 // peak adds up the peaks of the worker and of the children that now run its built-in functions.
 func (g workerGauge) peak() (sum float64) {
 	for _, entry := range testkit.Must(os.ReadDir("/proc")) {
 		pid := entry.Name()
-		if g.strangers[pid] {
+		if g.notChildren[pid] {
 			continue
 		}
 		status, _ := os.ReadFile(filepath.Join("/proc", pid, "status")) // it may have ended
 		command, _ := os.ReadFile(filepath.Join("/proc", pid, "cmdline"))
-		g.strangers[pid] = pid != g.pid && !strings.Contains(string(status), "\nPPid:\t"+g.pid+"\n")
-		counts := pid == g.pid || !g.strangers[pid] && strings.Contains(string(command), "--sandbox-child")
+		g.notChildren[pid] = pid != g.pid && !strings.Contains(string(status), "\nPPid:\t"+g.pid+"\n")
+		counts := pid == g.pid || !g.notChildren[pid] && strings.Contains(string(command), "--sandbox-child")
 		if match := highWaterMark.FindSubmatch(status); counts && match != nil {
 			sum += 1024 * number(string(match[1]))
 		}

@@ -37,17 +37,17 @@ var (
 	configFile   = flag.String("fn-config", "", "its config, in the file at this absolute `path`")
 )
 
-// rivals is one KRM function behind the fleet and behind a wrapper server. Both are called as Porch does.
-type rivals struct {
+// wrapperBench is one KRM function behind the fleet and behind a wrapper server. Both are called as Porch does.
+type wrapperBench struct {
 	*cluster
 	program string
 	wrapper *testkit.Process
 	conns   [2]*grpc.ClientConn // to the fleet and to the wrapper
 }
 
-func newRivals(b *testing.B, path string) *rivals {
+func newWrapperBench(b *testing.B, path string) *wrapperBench {
 	b.Helper()
-	r := &rivals{cluster: benchFleet(b), program: path}
+	r := &wrapperBench{cluster: benchFleet(b), program: path}
 	r.apply(header("krm") + fmt.Sprintf("  command: [%q]", path))
 
 	wrapper, address := *stockWrapper, testkit.FreeAddress(b)
@@ -70,7 +70,7 @@ func newRivals(b *testing.B, path string) *rivals {
 	return r
 }
 
-func (r *rivals) sides(input []byte) []side {
+func (r *wrapperBench) sides(input []byte) []side {
 	call := func(conn *grpc.ClientConn) func() []byte {
 		return func() []byte {
 			return testkit.Must(evaluatorpb.NewFunctionEvaluatorClient(conn).EvaluateFunction(r.ctx,
@@ -82,7 +82,7 @@ func (r *rivals) sides(input []byte) []side {
 
 // floor is the function's own time when its process is waiting, with no server or network. No runner that gives
 // each call a process can be quicker.
-func (r *rivals) floor(input []byte) side {
+func (r *wrapperBench) floor(input []byte) side {
 	a := &agent.Agent{Environ: []string{}}
 	r.t.Cleanup(a.Close)
 	testkit.Must(a.Load(r.ctx, &agentpb.LoadRequest{Command: []string{r.program}, StartAhead: true, Slots: 2}))
@@ -127,7 +127,7 @@ const smallPackage = "../examples/package"
 func benchSmall(b *testing.B) {
 	b.Helper()
 	path, input := krmFunction(b, smallPackage)
-	r := newRivals(b, path)
+	r := newWrapperBench(b, path)
 	comparison{
 		work: "Small package", sides: append(r.sides(input), r.floor(input)),
 		calls: scaled(500), gap: 50 * time.Millisecond, p50: 0.5, p99: 0.8,
@@ -142,7 +142,7 @@ func benchLarge(b *testing.B) {
 		testkit.Check(b, os.WriteFile(filepath.Join(dir, name+".yaml"), bytes.Replace(deployment, []byte("  name: "), []byte("  name: "+name+"-"), 1), 0o600))
 	}
 	path, input := krmFunction(b, dir)
-	r := newRivals(b, path)
+	r := newWrapperBench(b, path)
 	comparison{work: "100 resources", sides: append(r.sides(input), r.floor(input)), calls: scaled(200), gap: 50 * time.Millisecond, p50: 0.95}.run(b)
 }
 
@@ -151,7 +151,7 @@ func benchCallers(b *testing.B) {
 	path, input := krmFunction(b, smallPackage)
 	want := runProcess(path, input)
 	const turns = 7
-	r, calls := newRivals(b, path), scaled(1000)
+	r, calls := newWrapperBench(b, path), scaled(1000)
 	var contenders []contender
 	for _, s := range r.sides(input) {
 		run := func() float64 {
@@ -199,6 +199,6 @@ func together(callers, calls int, call func()) float64 {
 func benchEcho(b *testing.B) {
 	b.Helper()
 	input := benchList("set-namespace", (5<<20)/len(fmt.Sprintf(benchResource, 1000, "staging")), "staging")
-	r := newRivals(b, testkit.Must(exec.LookPath("cat")))
+	r := newWrapperBench(b, testkit.Must(exec.LookPath("cat")))
 	comparison{work: "5 MiB echoed", sides: r.sides(input), calls: scaled(40), gap: 50 * time.Millisecond, p50: 1}.run(b)
 }

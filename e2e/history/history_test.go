@@ -8,18 +8,18 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-type story struct {
+type recording struct {
 	calls []Call
 	runs  []Run
 }
 
-// sound has a job that ran twice, one that failed as it should, and one that was cancelled before it ran.
-func sound() *story {
+// validRecording has a job that ran twice, one that failed as it should, and one that was cancelled before it ran.
+func validRecording() *recording {
 	killed, second, failing := Run{0, 10, "a", 100, 0}, Run{0, 11, "b", 200, 300}, Run{1, 12, "b", 300, 400}
 	success := Outcome{State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Output: second.Output(), Finished: 1}
 	started := second
 	started.End = 0
-	return &story{
+	return &recording{
 		runs: testkit.Must(ParseRuns(killed.Line() + started.Line() + second.Line() + failing.Line())),
 		calls: []Call{
 			{Number: 0, Function: "f", IDs: []string{"x", "x"}, Outcomes: []Outcome{success, success}},
@@ -29,12 +29,12 @@ func sound() *story {
 	}
 }
 
-func (s *story) check() Report {
+func (s *recording) check() Report {
 	return Check(s.calls, s.runs, map[string]Caps{"f": {Pods: 1, Slots: 1}})
 }
 
 func TestASoundHistoryPasses(t *testing.T) {
-	if got := sound().check(); len(got.Faults) > 0 || got.Repeated != 1 || len(got.Ended) != 3 {
+	if got := validRecording().check(); len(got.Faults) > 0 || got.Repeated != 1 || len(got.Ended) != 3 {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -42,20 +42,20 @@ func TestASoundHistoryPasses(t *testing.T) {
 func TestEachFaultIsCaught(t *testing.T) {
 	for _, tc := range []struct {
 		want  string
-		plant func(*story)
+		plant func(*recording)
 	}{
-		{"lost", func(s *story) { s.calls[0].Outcomes = nil }},
-		{"lost", func(s *story) { s.calls[0].Lost = true }},
-		{"two jobs", func(s *story) { s.calls[0].IDs[1] = "y" }},
-		{"two outcomes", func(s *story) { s.calls[0].Outcomes[1].Finished++ }},
-		{"wrong outcome", func(s *story) { s.calls[1].Outcomes[0].Reason = "WorkerLost" }},
-		{"wrong outcome", func(s *story) { s.calls[2].Cancelled = false }},
-		{"wrong output", func(s *story) { s.calls[1].Outcomes[0].Output = s.calls[0].Outcomes[0].Output }},
-		{"unasked", func(s *story) { s.runs = append(s.runs, Run{Number: 7}) }},
-		{"cap passed", func(s *story) { s.runs = append(s.runs, Run{0, 13, "b", 250, 260}) }},
-		{"cap passed", func(s *story) { s.runs = append(s.runs, Run{0, 13, "c", 250, 260}) }},
+		{"lost", func(s *recording) { s.calls[0].Outcomes = nil }},
+		{"lost", func(s *recording) { s.calls[0].Lost = true }},
+		{"two jobs", func(s *recording) { s.calls[0].IDs[1] = "y" }},
+		{"two outcomes", func(s *recording) { s.calls[0].Outcomes[1].Finished++ }},
+		{"wrong outcome", func(s *recording) { s.calls[1].Outcomes[0].Reason = "WorkerLost" }},
+		{"wrong outcome", func(s *recording) { s.calls[2].Cancelled = false }},
+		{"wrong output", func(s *recording) { s.calls[1].Outcomes[0].Output = s.calls[0].Outcomes[0].Output }},
+		{"unasked", func(s *recording) { s.runs = append(s.runs, Run{Number: 7}) }},
+		{"cap passed", func(s *recording) { s.runs = append(s.runs, Run{0, 13, "b", 250, 260}) }},
+		{"cap passed", func(s *recording) { s.runs = append(s.runs, Run{0, 13, "c", 250, 260}) }},
 	} {
-		s := sound()
+		s := validRecording()
 		if tc.plant(s); len(s.check().Faults) != 1 || !strings.HasPrefix(s.check().Faults[0], tc.want) {
 			t.Errorf("got %q, want %s", s.check().Faults, tc.want)
 		}

@@ -71,7 +71,7 @@ func (k kube) callUsualPod(name, image string) string {
 	conn := testkit.Must(agent.Dial(address, agent.TLSPrefix+"usual"))
 	defer func() { _ = conn.Close() }()
 	testkit.Must(agentpb.NewAgentClient(conn).Load(k.ctx, &agentpb.LoadRequest{Command: []string{"cat"}}))
-	return testkit.Must(backendtest.Call(k.ctx, backend.Pod{Address: address, Secret: "usual", TLS: true}, "hello"))
+	return testkit.Must(backendtest.Call(k.ctx, backend.Pod{Address: address, Secret: "usual"}, "hello"))
 }
 
 // BenchmarkColdStart prints its own report. Run it with "make bench-kube".
@@ -91,7 +91,7 @@ func BenchmarkColdStart(b *testing.B) {
 			func() string { return k.call(name, "hello") },
 		} {
 			c.awaitSpares(b)
-			settle(round)
+			waitForQuietNode(round)
 			began := time.Now()
 			if got := call(); got != "hello" {
 				b.Fatalf("%s answered %q", sides[i].name, got)
@@ -128,6 +128,8 @@ func report(title string, sides []side) {
 	}
 }
 
-// settle waits for the node to calm down. The kubelet looks at its containers once a second, and each round meets
+// waitForQuietNode waits for the node to calm down. The kubelet looks at its containers once a second, and each round meets
 // another part of that second.
-func settle(round int) { time.Sleep(2*time.Second + time.Duration(round)*time.Second/coldRounds) }
+func waitForQuietNode(round int) {
+	time.Sleep(2*time.Second + time.Duration(round)*time.Second/coldRounds)
+}

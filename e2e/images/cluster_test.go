@@ -65,7 +65,7 @@ func newCluster(tb testing.TB, namespaces ...string) *cluster {
 	config := testkit.Must(clientcmd.BuildConfigFromFlags("", need(tb, "KUBECONFIG")))
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	c := &cluster{core: corev1client.NewForConfigOrDie(config)}
-	c.installation = &installation{outside: newOutside(tb), site: c}
+	c.installation = &installation{outside: newOutside(tb), deployment: c}
 	var existing string
 	testkit.Within(tb, 2*time.Minute, time.Second, "an earlier test's namespaces are gone", func() bool {
 		existing = kubectl.run(tb, append([]string{"get", "namespace", "--ignore-not-found"}, namespaces...)...)
@@ -208,7 +208,7 @@ func (c *cluster) object(tb testing.TB, pod string) corev1.Pod {
 	return found[0]
 }
 
-// awaitSpares waits until there are two, both ready, and returns their names.
+// awaitSpares waits until there are two spare pods, both ready, and returns their names.
 func (c *cluster) awaitSpares(tb testing.TB) (names []string) {
 	tb.Helper()
 	await(tb, "two spares are ready", func() bool {

@@ -67,7 +67,7 @@ func composeUp(t *testing.T, o *outside, localImage string) (*project, *installa
 		_, _ = p.compose.try("", "down", "--volumes", "--rmi=all")
 	})
 	p.compose.run(t, "up", "--detach", "--wait")
-	return p, &installation{outside: o, site: p, client: connect(t, grpcAddress)}
+	return p, &installation{outside: o, deployment: p, client: connect(t, grpcAddress)}
 }
 
 // containers returns the labels of the functions' containers on the project's network, by id.
@@ -197,7 +197,7 @@ func TestDockerCompose(t *testing.T) {
 	})
 	inTurn(t, up.in, lastScenarios)
 	t.Run("down", func(t *testing.T) {
-		f, g := up.in(t), o.newGate()
+		f, g := up.in(t), o.newBarrier()
 		f.push(t, "last:v1", shell("last"))
 		f.want("last:v1", "echo $SAYS", "last")
 		delayed := testkit.Must(f.client.Submit(f.ctx, "last:v1", []byte(g.command+"; echo $SAYS"), client.WithDelay(10*time.Second)))

@@ -27,7 +27,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-// The tests here play Crossplane's package manager and function runner.
+// The tests here act as Crossplane's package manager and function runner.
 
 const crossplaneNamespace, crossplaneFixture = "crossplane-system", "e2e/images/testdata/crossplane.yaml"
 

@@ -22,8 +22,8 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-// site is compose or Kubernetes, as its operator sees it.
-type site interface {
+// deployment is compose or Kubernetes, as its operator sees it.
+type deployment interface {
 	// pods maps the name of each function pod to its function, spares left out.
 	pods(tb testing.TB) map[string]string
 	// kill ends a pod behind the fleet's back.
@@ -36,7 +36,7 @@ type site interface {
 // installation is a fleet that runs. Tests share it, each with functions of its own.
 type installation struct {
 	*outside
-	site
+	deployment
 	client *client.Client
 }
 
@@ -174,7 +174,7 @@ func (f fleet) registered(function string) []*fnfleetv1.Pod {
 	return resp.GetPods()
 }
 
-// awaitPods waits until the registry and the site agree that a function has n pods, all ready.
+// awaitPods waits until the registry and the deployment agree that a function has n pods, all ready.
 func (f fleet) awaitPods(function string, n int) (names []string) {
 	f.t.Helper()
 	await(f.t, fmt.Sprintf("%s has %d pods", function, n), func() bool {
@@ -244,11 +244,11 @@ type scenario[T any] struct {
 func together[T any](t *testing.T, view func(testing.TB) T, scenarios []scenario[T]) {
 	t.Helper()
 	var running sync.WaitGroup
-	lanes := make(chan struct{}, 3)
+	slots := make(chan struct{}, 3)
 	for _, s := range scenarios {
 		running.Go(func() {
-			lanes <- struct{}{}
-			defer func() { <-lanes }()
+			slots <- struct{}{}
+			defer func() { <-slots }()
 			t.Run(s.name, func(t *testing.T) { s.run(view(t)) })
 		})
 	}

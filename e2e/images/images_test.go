@@ -116,8 +116,8 @@ func refusesBadImages(f fleet) {
 		f.awaitPods(bad+image, 0)
 	}
 
-	f.define("spoken", bad+"silent:v1", "command: [echo, mended]")
-	f.want("spoken", "", "mended")
+	f.define("spoken", bad+"silent:v1", "command: [echo, fixed]")
+	f.want("spoken", "", "fixed")
 }
 
 func trustsOnlyItsCA(f fleet) {
@@ -151,10 +151,10 @@ func survivesOutage(f fleet) {
 	f.kill(f.t, lost)
 	await(f.t, "another pod answers", func() bool { return f.call("known", "echo $FNFLEET_POD") != lost })
 	f.fails("unpulled", "", fnfleetv1.ReasonImagePullFailed, strings.TrimSuffix(unpulled, ":v1"), "503")
-	patient := f.submit("unpulled", "echo $SAYS")
+	asyncJob := f.submit("unpulled", "echo $SAYS")
 
 	f.flaky.status.Store(0)
-	f.wantResult(patient, "unpulled")
+	f.wantResult(asyncJob, "unpulled")
 	f.want("unpulled", "echo $SAYS", "unpulled")
 }
 
@@ -179,7 +179,7 @@ func reportsGoneImage(f fleet) {
 
 func keepsDigests(f fleet) {
 	f.defineShell("moving", "pods: {max: 1, concurrency: 1}")
-	g := f.newGate()
+	g := f.newBarrier()
 	accepted := []*fnfleetv1.Job{f.submit("moving", g.command+"; echo $SAYS"), f.submit("moving", "echo $SAYS"), f.submit("moving", "echo $SAYS")}
 	g.awaitCall(f.t)
 

@@ -166,10 +166,10 @@ func namesScheduling(k kube) {
 	k.fails("picky", "", fnfleetv1.ReasonUnschedulable, "node affinity/selector", "spec.resources")
 
 	// The pod waits for its node, as an autoscaler needs it to, and so do asynchronous jobs.
-	patient, waiting := k.submit("picky", "echo $FNFLEET_POD"), k.registered("picky")[0].GetName()
+	asyncJob, waiting := k.submit("picky", "echo $FNFLEET_POD"), k.registered("picky")[0].GetName()
 	kubectl.run(k.t, "label", "nodes", "--all", "example.com/"+pool+"=here")
 	k.t.Cleanup(func() { _, _ = kubectl.try("", "label", "nodes", "--all", "example.com/"+pool+"-") })
-	k.wantResult(patient, waiting)
+	k.wantResult(asyncJob, waiting)
 }
 
 func namesBadSettings(k kube) {
@@ -273,9 +273,9 @@ func namesQuota(k kube) {
 	k.fails("costly", "", fnfleetv1.ReasonQuotaExceeded, "exceeded quota: tight", "limits.cpu", functionNamespace)
 	k.awaitPods("costly", 0)
 
-	patient := k.submit("costly", "echo $SAYS")
+	asyncJob := k.submit("costly", "echo $SAYS")
 	inFunctions.feed(k.t, quota, "delete", "-f=-")
-	k.wantResult(patient, "first")
+	k.wantResult(asyncJob, "first")
 }
 
 func usesBaseTemplate(k kube) {

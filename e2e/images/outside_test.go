@@ -32,22 +32,22 @@ const user, password = "robot", "hunter2"
 
 var quiet = log.New(io.Discard, "", 0)
 
-// outside is what a fleet under test meets beyond itself: registries, and gates for its functions.
+// outside is what a fleet under test meets beyond itself: registries, and barriers for its functions.
 type outside struct {
 	// host is this machine's address as containers reach it, and prefix this run's part of REGISTRY.
 	host, prefix string
-	// store takes pushes, which every front then serves.
+	// store takes pushes, which every testRegistry then serves.
 	store                                              string
-	trusted, untrusted, private, locked, flaky, fickle *front
-	gateURL                                            string
-	gates                                              sync.Map
+	trusted, untrusted, private, locked, flaky, fickle *testRegistry
+	barrierURL                                         string
+	barriers                                           sync.Map
 	node                                               sync.Once
 }
 
-// front is a registry that a test controls. Its name is localhost:PORT, which runtimes pull from over plain
+// testRegistry is a registry that a test controls. Its name is localhost:PORT, which runtimes pull from over plain
 // HTTP with no setting. In the fleet's containers that name also leads to this machine, and there to TLS
-// if the front has a certificate.
-type front struct {
+// if the registry has a certificate.
+type testRegistry struct {
 	name, ca string
 	// status, unless it is 0, is the answer to everything in a repository.
 	status   atomic.Int32
@@ -68,10 +68,10 @@ func newOutside(tb testing.TB) *outside {
 		}
 		images.ServeHTTP(w, r)
 	})
-	o.trusted, o.untrusted = o.newFront(tb, images, true), o.newFront(tb, images, true)
-	o.private, o.locked = o.newFront(tb, guarded, false), o.newFront(tb, guarded, false)
-	o.flaky, o.fickle = o.newFront(tb, images, false), o.newFront(tb, images, false)
-	o.gateURL = "http://" + o.serve(tb, o.host+":0", http.HandlerFunc(o.pass), nil)
+	o.trusted, o.untrusted = o.newRegistry(tb, images, true), o.newRegistry(tb, images, true)
+	o.private, o.locked = o.newRegistry(tb, guarded, false), o.newRegistry(tb, guarded, false)
+	o.flaky, o.fickle = o.newRegistry(tb, images, false), o.newRegistry(tb, images, false)
+	o.barrierURL = "http://" + o.serve(tb, o.host+":0", http.HandlerFunc(o.pass), nil)
 	return o
 }
 
@@ -91,9 +91,9 @@ func (o *outside) serve(tb testing.TB, address string, handler http.Handler, cer
 	return server.Listener.Addr().String()
 }
 
-func (o *outside) newFront(tb testing.TB, images http.Handler, secure bool) *front {
+func (o *outside) newRegistry(tb testing.TB, images http.Handler, secure bool) *testRegistry {
 	tb.Helper()
-	f := &front{}
+	f := &testRegistry{}
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		f.requests.Add(1)
 		if status := int(f.status.Load()); status != 0 && r.URL.Path != "/v2/" {
@@ -137,7 +137,7 @@ func (o *outside) dockerConfig() string {
 	return fmt.Sprintf(`{"auths": {%s, %s}}`, login(o.private, password), login(o.locked, "wrong"))
 }
 
-func login(f *front, password string) string {
+func login(f *testRegistry, password string) string {
 	return fmt.Sprintf(`%q: {"auth": %q}`, f.name, base64.StdEncoding.EncodeToString([]byte(user+":"+password)))
 }
 
@@ -152,41 +152,41 @@ func (o *outside) push(tb testing.TB, name string, spec imagekit.Spec) (pinned s
 	return imagekit.Push(tb, o.prefix+"/"+name, spec)
 }
 
-// pushTo returns the image's names at a front.
-func (o *outside) pushTo(tb testing.TB, f *front, spec imagekit.Spec) (tagged, pinned string) {
+// pushTo returns the image's names in a registry.
+func (o *outside) pushTo(tb testing.TB, f *testRegistry, spec imagekit.Spec) (tagged, pinned string) {
 	tb.Helper()
 	name := "/" + unique("fn") + ":v1"
 	return f.name + name, f.name + strings.TrimPrefix(imagekit.Push(tb, o.store+name, spec), o.store)
 }
 
-// gate holds the calls whose script has its command, until it is opened.
-type gate struct {
+// barrier blocks the calls whose script runs its command, until it is opened.
+type barrier struct {
 	command string
 	arrived chan struct{}
 	opened  chan struct{}
 }
 
-func (o *outside) newGate() *gate {
+func (o *outside) newBarrier() *barrier {
 	path := "/" + rand.Text()
-	g := &gate{command: "wget -qO /dev/null " + o.gateURL + path, arrived: make(chan struct{}, 100), opened: make(chan struct{})}
-	o.gates.Store(path, g)
+	g := &barrier{command: "wget -qO /dev/null " + o.barrierURL + path, arrived: make(chan struct{}, 100), opened: make(chan struct{})}
+	o.barriers.Store(path, g)
 	return g
 }
 
 func (o *outside) pass(_ http.ResponseWriter, r *http.Request) {
-	if g, ok := o.gates.Load(r.URL.Path); ok {
-		g.(*gate).arrived <- struct{}{}
+	if g, ok := o.barriers.Load(r.URL.Path); ok {
+		g.(*barrier).arrived <- struct{}{}
 		select {
-		case <-g.(*gate).opened:
+		case <-g.(*barrier).opened:
 		case <-r.Context().Done():
 		}
 	}
 }
 
-func (g *gate) awaitCall(tb testing.TB) {
+func (g *barrier) awaitCall(tb testing.TB) {
 	tb.Helper()
-	await(tb, "a call is at the gate", func() bool { return len(g.arrived) > 0 })
+	await(tb, "a call is at the barrier", func() bool { return len(g.arrived) > 0 })
 	<-g.arrived
 }
 
-func (g *gate) open() { close(g.opened) }
+func (g *barrier) open() { close(g.opened) }

@@ -21,7 +21,7 @@ import (
 // podScenarios are about the life of pods. They hold on every backend.
 var podScenarios = []scenario[fleet]{
 	{"a busy pod survives and the backlog adds pods", sparesBusyPods},
-	{"a pod is deleted and another image's has its address", avoidsStrangers},
+	{"a pod is deleted and another image's has its address", avoidsAnotherFunctionsPod},
 	{"a function runs out of memory", namesMemory},
 	{"the environment changes in a call", changesEnvironment},
 	{"a pod serves at most ten calls", replacesWornPods},
@@ -37,7 +37,7 @@ var lastScenarios = []scenario[fleet]{
 func sparesBusyPods(f fleet) {
 	// The function takes all of its pod's CPU, for longer than a lease, a keepalive or a probe's usual period.
 	f.defineShell("busy", "resources: {limits: {cpu: 100m}}", "pods: {max: 2, concurrency: 1}")
-	g := f.newGate()
+	g := f.newBarrier()
 	long := f.submit("busy", "timeout 16 sh -c 'while :; do :; done' & "+g.command+"; wait; echo done")
 	g.awaitCall(f.t)
 	other := f.call("busy", "echo $FNFLEET_POD")
@@ -47,7 +47,7 @@ func sparesBusyPods(f fleet) {
 	}
 }
 
-func avoidsStrangers(f fleet) {
+func avoidsAnotherFunctionsPod(f fleet) {
 	f.defineShell("victim", "pods: {max: 1}")
 	f.push(f.t, "stranger:v1", shell("stranger"))
 	f.define("stranger", "stranger:v1")
@@ -78,7 +78,7 @@ func namesMemory(f fleet) {
 
 func changesEnvironment(f fleet) {
 	f.defineShell("changing", "env: [{name: COLOUR, value: red}]")
-	g := f.newGate()
+	g := f.newBarrier()
 	running := f.submit("changing", g.command+"; echo $COLOUR")
 	g.awaitCall(f.t)
 
@@ -147,7 +147,7 @@ func (f fleet) stream(function string) (stop func() (accepted map[string]*fnflee
 func restartsUnderLoad(f fleet) {
 	f.defineShell("steady", "pods: {min: 2, max: 2, concurrency: 4}")
 	f.awaitPods("steady", 2)
-	before := f.settledPods()
+	before := f.remainingPods()
 
 	stop := f.stream("steady")
 	f.restartRoles(f.t)
@@ -166,8 +166,8 @@ func restartsUnderLoad(f fleet) {
 	}
 }
 
-// settledPods waits until the pods of earlier tests' functions have gone, and returns the rest.
-func (f fleet) settledPods() (pods map[string]string) {
+// remainingPods waits until the pods of earlier tests' functions have gone, and returns the rest.
+func (f fleet) remainingPods() (pods map[string]string) {
 	await(f.t, "every pod has a function", func() bool {
 		wanted := 0
 		for _, function := range testkit.Must(f.client.API().ListFunctions(f.ctx, &fnfleetv1.ListFunctionsRequest{})).GetFunctions() {

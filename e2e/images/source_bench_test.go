@@ -54,7 +54,7 @@ func firstCalls(b *testing.B, c *cluster, functions string) {
 			if k.awaitPods(name, 0); round > 0 || i > 0 {
 				k.awaitGeneric(1)
 			}
-			settle(round)
+			waitForQuietNode(round)
 			if took := c.timeGet(b, functions+name); round > 0 {
 				sides[i].times = append(sides[i].times, took)
 			}
@@ -94,7 +94,7 @@ func warmCallsAgainstServer(b *testing.B, c *cluster, functions string) {
 		sides, urls = append(sides, side{name: "fnfleet, Fission's server in the pod", target: 3}), append(urls, functions+"fission")
 		sides[1].target = 3
 	}
-	settle(0)
+	waitForQuietNode(0)
 	for call := -warmCalls / 4; call < warmCalls; call++ { // the first let Node compile
 		for i, url := range urls {
 			time.Sleep(5 * time.Millisecond)

@@ -120,7 +120,7 @@ func runsNode(f fleet) {
 	if pod := f.call("quick", ""); !slices.Contains(waiting, pod) || slices.Contains(f.awaitGeneric(1), pod) {
 		f.t.Errorf("it ran on %s, want one of %v, and another in its place", pod, waiting)
 	}
-	if _, isKube := f.site.(*cluster); isKube {
+	if _, isKube := f.deployment.(*cluster); isKube {
 		f.awaitPods("quick", 1) // it has been relabelled
 	}
 }
@@ -162,7 +162,7 @@ func reportsBadSource(k kube) {
 	k.apply(strings.Join([]string{
 		sourceManifest("unparsed", "nodejs", nodeHandler("]"), "pods: {generic: 0}"),
 		sourceManifest("silent", "nodejs", nodeHandler("event.data?.length ? 'awake' : new Promise(() => {})"), "pods: {generic: 0}", "timeout: 1s", "gracePeriod: 1s"),
-		sourceManifest("private", "nodejs", fmt.Sprintf("{git: {url: %q, secret: absent}}", k.gateURL), "pods: {generic: 0}"),
+		sourceManifest("private", "nodejs", fmt.Sprintf("{git: {url: %q, secret: absent}}", k.barrierURL), "pods: {generic: 0}"),
 		sourceManifest("local", "nodejs", "{path: "+filepath.Join(root, "examples")+"}"),
 	}, "---\n"))
 	_, unloaded := k.awaitCondition("unparsed", v1alpha1.ConditionReady, fnfleetv1.ReasonLoadFailed)
