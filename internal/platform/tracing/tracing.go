@@ -7,18 +7,25 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"os"
 	"strings"
 	"time"
 
+	"github.com/felixge/httpsnoop"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
+	otelcodes "go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	"github.com/fnfleet/fnfleet/internal/platform/version"
 )
@@ -69,4 +76,115 @@ func newExporter(ctx context.Context, log *slog.Logger) (exporter sdktrace.SpanE
 		return nil, fmt.Errorf("cannot export traces: %w; correct the OTEL_EXPORTER_OTLP_* variables", err)
 	}
 	return exporter, nil
+}
+
+// The headers of W3C trace context.
+const (
+	ParentHeader = "traceparent"
+	StateHeader  = "tracestate"
+)
+
+// Headers returns the trace of ctx. Both are empty if there is none.
+func Headers(ctx context.Context) (parent, state string) {
+	if !trace.SpanContextFromContext(ctx).IsValid() {
+		return "", ""
+	}
+	headers := propagation.MapCarrier{}
+	propagation.TraceContext{}.Inject(ctx, headers)
+	return headers[ParentHeader], headers[StateHeader]
+}
+
+// Continue returns a context in the trace that the headers name. It is ctx if they are malformed.
+func Continue(ctx context.Context, parent, state string) context.Context {
+	return propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{ParentHeader: parent, StateHeader: state})
+}
+
+// Pack returns the trace of ctx as text to store, which is empty if there is none.
+func Pack(ctx context.Context) string {
+	parent, state := Headers(ctx)
+	return strings.TrimSpace(parent + " " + state)
+}
+
+// Unpack returns a context that continues a packed trace.
+func Unpack(ctx context.Context, packed string) context.Context {
+	parent, state, _ := strings.Cut(packed, " ")
+	return Continue(ctx, parent, state)
+}
+
+// IDOf returns the id of a packed trace.
+func IDOf(packed string) string {
+	_, rest, _ := strings.Cut(packed, "-")
+	id, _, _ := strings.Cut(rest, "-")
+	return id
+}
+
+// Outgoing has the gRPC calls that are made with ctx carry its trace.
+func Outgoing(ctx context.Context) context.Context {
+	switch parent, state := Headers(ctx); {
+	case parent == "":
+		return ctx
+	case state == "":
+		return metadata.AppendToOutgoingContext(ctx, ParentHeader, parent)
+	default:
+		return metadata.AppendToOutgoingContext(ctx, ParentHeader, parent, StateHeader, state)
+	}
+}
+
+// Job returns the attributes by which a span names its job.
+func Job(id, function string) []attribute.KeyValue {
+	return []attribute.KeyValue{attribute.String("fnfleet.job", id), attribute.String("fnfleet.function", function)}
+}
+
+// LogJob returns those by which a line of the log does.
+func LogJob(id, function, packed string) []any {
+	if packed == "" {
+		return []any{"job", id, "function", function}
+	}
+	return []any{"job", id, "function", function, "trace_id", IDOf(packed)}
+}
+
+// FromEnvironment is [Outgoing] for the trace in the variables TRACEPARENT and TRACESTATE.
+func FromEnvironment(ctx context.Context) context.Context {
+	return Outgoing(Continue(ctx, os.Getenv("TRACEPARENT"), os.Getenv("TRACESTATE")))
+}
+
+// Interceptor gives each call, other than a health check, a span in its caller's trace.
+func Interceptor(tracer trace.Tracer) grpc.UnaryServerInterceptor {
+	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		if strings.HasPrefix(info.FullMethod, "/grpc.health.") {
+			return handler(ctx, req)
+		}
+		header := func(name string) string { return strings.Join(metadata.ValueFromIncomingContext(ctx, name), ",") }
+		ctx, span := tracer.Start(Continue(ctx, header(ParentHeader), header(StateHeader)),
+			strings.TrimPrefix(info.FullMethod, "/"), trace.WithSpanKind(trace.SpanKindServer))
+		defer span.End()
+		resp, err := handler(ctx, req)
+		if err != nil {
+			span.SetStatus(otelcodes.Error, status.Code(err).String()) // the message may quote a function's input
+		}
+		return resp, err
+	}
+}
+
+// Handler gives each request a span in its caller's trace, named after the route and not the path, which may hold anything.
+// Unless begins is set, a request with no trace gets none.
+func Handler(tracer trace.Tracer, route string, begins bool, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx := Continue(r.Context(), r.Header.Get(ParentHeader), strings.Join(r.Header.Values(StateHeader), ","))
+		if !begins && !trace.SpanContextFromContext(ctx).IsValid() {
+			next.ServeHTTP(w, r)
+			return
+		}
+		ctx, span := tracer.Start(ctx, route, trace.WithSpanKind(trace.SpanKindServer))
+		defer span.End()
+		if r = r.WithContext(ctx); !span.IsRecording() {
+			next.ServeHTTP(w, r)
+			return
+		}
+		code := httpsnoop.CaptureMetrics(next, w, r).Code
+		span.SetAttributes(attribute.Int("http.response.status_code", code))
+		if code >= http.StatusInternalServerError {
+			span.SetStatus(otelcodes.Error, http.StatusText(code))
+		}
+	})
 }

@@ -4,7 +4,9 @@ package meter
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +17,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
+	"github.com/fnfleet/fnfleet/internal/telemetry/member"
 	"github.com/fnfleet/fnfleet/internal/telemetry/stats"
 )
 
@@ -164,4 +167,114 @@ func (m *Meter) AttemptBegan() { m.attemptsOpen.Add(1) }
 func (m *Meter) AttemptEnded() {
 	m.attemptsOpen.Add(-1)
 	m.attemptsDone.Add(1)
+}
+
+// reportEvery is also how long a report may take, so that a Redis which is away holds up no exit for longer.
+const reportEvery = time.Second
+
+// Report keeps the process on the fleet's roll, and adds its counts to the book, until stop is called. It is draining once
+// ctx ends. Counts that Redis does not take are dropped, as they would later land in the wrong step.
+func (m *Meter) Report(ctx context.Context, describe func() *fnfleetv1.Member, roll *member.Directory, book *stats.Store) (stop func()) {
+	report := func(parent context.Context, attend func(context.Context) error) {
+		bounded, cancel := context.WithTimeout(parent, reportEvery)
+		defer cancel()
+		if err := errors.Join(attend(bounded), book.Add(bounded, store.NewToken(), m.takeTallies())); err != nil {
+			m.log.Debug("cannot report", "error", err)
+		}
+	}
+	lasting := context.WithoutCancel(ctx)
+	enter := func(bounded context.Context) error {
+		self := describe()
+		self.Draining, self.Running, self.Done = ctx.Err() != nil, m.attemptsOpen.Load(), m.attemptsDone.Load()
+		return roll.Report(bounded, self)
+	}
+	report(lasting, enter)
+
+	stopped, done := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(done)
+		for ticks := time.Tick(reportEvery); ; {
+			select {
+			case <-ticks:
+				report(lasting, enter)
+			case <-stopped:
+				report(lasting, func(bounded context.Context) error { return roll.Leave(bounded, describe().GetName()) })
+				return
+			}
+		}
+	}()
+	return func() {
+		close(stopped)
+		<-done
+	}
+}
+
+func (m *Meter) takeTallies() map[string]*stats.Counts {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	tallies := m.tallies
+	m.tallies = map[string]*stats.Counts{}
+	return tallies
+}
+
+const (
+	// MaxLabels bounds the values that the label "function" has in one process, beside Other.
+	MaxLabels = 500
+	// Other stands for every further function. None can have this name.
+	Other = "(other)"
+	// labelLife is how long a value keeps its series unused, if another function needs its place.
+	labelLife = time.Hour
+)
+
+// series is a metric with the label "function".
+type series interface{ DeletePartialMatch(prometheus.Labels) int }
+
+// Labels bounds the label "function", whose values callers choose.
+type Labels struct {
+	mu     sync.Mutex
+	used   map[string]time.Time
+	swept  time.Time
+	series []series
+}
+
+// Bound names the metrics whose series go when their value does.
+func (l *Labels) Bound(metrics ...series) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.series = append(l.series, metrics...)
+}
+
+// Of returns the value for a function. All tags and digests of an image share one.
+func (l *Labels) Of(function string) string {
+	function, _, _ = strings.Cut(function, "@")
+	if i := strings.LastIndexAny(function, ":/"); i >= 0 && function[i] == ':' {
+		function = function[:i]
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now()
+	if _, known := l.used[function]; !known && !l.makeRoom(now) {
+		return Other
+	}
+	l.used[function] = now
+	return function
+}
+
+func (l *Labels) makeRoom(now time.Time) bool {
+	if l.used == nil {
+		l.used = map[string]time.Time{}
+	}
+	if len(l.used) == MaxLabels && now.Sub(l.swept) > time.Minute {
+		l.swept = now
+		for value, used := range l.used {
+			if now.Sub(used) > labelLife {
+				delete(l.used, value)
+				for _, metric := range l.series {
+					metric.DeletePartialMatch(prometheus.Labels{"function": value})
+				}
+			}
+		}
+	}
+	return len(l.used) < MaxLabels
 }

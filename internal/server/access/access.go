@@ -1,20 +1,79 @@
+// Package access says who calls a fleet, and what they may do.
 package access
 
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"crypto/subtle"
 	"crypto/x509"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"sigs.k8s.io/kustomize/kyaml/yaml"
+
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
+
+// Caller is the sender of a request.
+type Caller struct {
+	// Name owns the jobs that the caller submits.
+	Name string
+	// Admin also lets it define functions, and see pods and other callers' jobs.
+	Admin bool
+	// Functions, unless it is nil, limits it to the functions and images that match. A '*' stands for any text.
+	Functions []string
+}
+
+// Anyone is the caller of a listener that does not tell callers apart.
+var Anyone = Caller{Admin: true}
+
+type callerKey struct{}
+
+// With returns the context of a caller's request.
+func With(ctx context.Context, c Caller) context.Context {
+	return context.WithValue(ctx, callerKey{}, c)
+}
+
+// From returns the caller of a request, or [Anyone].
+func From(ctx context.Context) Caller {
+	if c, ok := ctx.Value(callerKey{}).(Caller); ok {
+		return c
+	}
+	return Anyone
+}
+
+// MayUse reports whether a function, or an image with no definition, is among the caller's.
+func (c Caller) MayUse(function string) bool {
+	return c.Functions == nil || slices.ContainsFunc(c.Functions, func(pattern string) bool { return matches(pattern, function) })
+}
+
+// MaySee reports whether the caller may know of a job.
+func (c Caller) MaySee(owner, function string) bool {
+	return (c.Admin || owner == c.Name) && c.MayUse(function)
+}
+
+// matches is not [path.Match], whose '*' stops at each '/' of an image.
+func matches(pattern, name string) bool {
+	parts := strings.Split(pattern, "*")
+	rest, ok := strings.CutPrefix(name, parts[0])
+	if len(parts) == 1 {
+		return ok && rest == ""
+	}
+	for _, part := range parts[1 : len(parts)-1] {
+		_, after, found := strings.Cut(rest, part)
+		rest, ok = after, ok && found
+	}
+	return ok && strings.HasSuffix(rest, parts[len(parts)-1])
+}
 
 // rewriteTime is how long a file that has a fault is given to be one that is still being written.
 const rewriteTime = 200 * time.Millisecond
@@ -153,4 +212,50 @@ func (r *CallerList) Identify(token string, certificate Certificate) (Caller, er
 		return Caller{}, errors.New("the token goes with another client certificate; present that one")
 	}
 	return Caller{}, fmt.Errorf("no caller is admitted by the certificate [%.300s] alone; send a token too, or have one of its names added to the file of --access", strings.Join(names, ", "))
+}
+
+// TokenPrefix begins the tokens that [NewToken] makes, so that one can be told when it goes astray.
+const TokenPrefix = "fnfleet_"
+
+// tokenLike is the alphabet of RFC 6750, at a length that cannot be tried out.
+var tokenLike = regexp.MustCompile(`[\w.~+/=-]{16,}`)
+
+var errNoToken = errors.New("is not a token; make one with fnfleet token, or write at least 16 letters, digits and -._~+/= with no space")
+
+// NewToken returns a random bearer token.
+func NewToken() string { return TokenPrefix + rand.Text() }
+
+// ParseToken returns the token that a file holds.
+func ParseToken(file []byte) (string, error) {
+	text, err := krm.Text(file)
+	token := strings.TrimSpace(string(text))
+	if err != nil || token == "" || tokenLike.FindString(token) != token {
+		return "", errNoToken
+	}
+	return token, nil
+}
+
+// Redact hides whatever in a text could be a token.
+func Redact(text string) string { return tokenLike.ReplaceAllString(text, "...") }
+
+// Entry returns the lines of an access file that admit the holder of a token. They have only its hash.
+func Entry(name, role string, functions []string, token string) ([]byte, error) {
+	node := krm.Mapping()
+	krm.Set(node, "name", krm.String(name))
+	krm.Set(node, "role", krm.String(role))
+	if functions != nil {
+		list := &yaml.Node{Kind: yaml.SequenceNode, Style: yaml.FlowStyle}
+		for _, pattern := range functions {
+			list.Content = append(list.Content, krm.String(pattern))
+		}
+		krm.Set(node, "functions", list)
+	}
+	krm.Set(node, "tokenSHA256", krm.String(hex.EncodeToString(hashOf(token))))
+	if _, err := parseEntry(node); err != nil {
+		for errors.Unwrap(err) != nil {
+			err = errors.Unwrap(err) // less its place in a file
+		}
+		return nil, err
+	}
+	return yaml.Marshal(krm.Sequence(node))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"time"
 
 	"google.golang.org/grpc"
@@ -13,10 +14,30 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/fnfleet/fnfleet/dispatcher/internal/httpapi"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/page"
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 )
+
+// Limits bounds what callers can make one dispatcher hold.
+type Limits = inflight.Config
+
+// DefaultLimits returns the limits that nobody has set. They suit a dispatcher with 1 GiB of memory.
+func DefaultLimits() Limits {
+	return Limits{MaxBytes: 96 << 20, MaxCalls: 4000, MaxWatches: 256, MaxConnections: 5000, StallTimeout: 15 * time.Second}
+}
+
+// doors makes a dispatcher's servers, which share its limits.
+type doors struct {
+	Config
+	gate *inflight.Limiter
+}
+
+func newDoors(cfg Config) *doors {
+	return &doors{cfg, inflight.New(cfg.Limits, cfg.Jobs.Meter, cfg.Jobs.Log)}
+}
 
 // window is HTTP/2's flow-control window for a connection. A fixed one spares each call the pings that size it.
 const window = 4 << 20
@@ -57,4 +78,12 @@ func serve(ctx context.Context, server *inflight.Server, listener net.Listener, 
 	}
 	<-drained
 	return nil
+}
+
+// newHandler serves the API ahead of Mux. The probes and metrics there, and the page, answer however busy the dispatcher is.
+func (d *doors) newHandler(service *jobs.Service) http.Handler {
+	api := httpapi.API{Service: service, MaxPayload: d.Jobs.MaxPayload, Gate: d.gate, Tracer: d.Tracer}
+	api.Register(d.Mux)
+	page.Register(d.Mux)
+	return d.gate.Pace(api.Functions(d.Mux))
 }
