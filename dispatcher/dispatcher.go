@@ -1,7 +1,7 @@
-// Package dispatcher is a fleet's front door. It admits jobs, records them, and waits for them on behalf
+// Package dispatcher is the role that callers talk to. It admits jobs, records them, and waits for them on behalf
 // of callers; it runs nothing itself, and any replica can answer for any job.
 //
-// The Jobs service in internal/jobs is the one way in. HTTP, Porch's protocol and Crossplane's are translations onto it.
+// Every job goes through the Jobs service in internal/jobs. HTTP, Porch's protocol and Crossplane's translate to it.
 package dispatcher
 
 import (
@@ -15,6 +15,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/composition"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/porch"
 	"github.com/fnfleet/fnfleet/internal/server/guard"
@@ -36,7 +37,7 @@ type CrossplaneConfig struct {
 	Guard *guard.Guard
 }
 
-// Port is a listener, and the function that it stands for, if only one.
+// Port is a listener for Crossplane. If Function is set, every call on it goes to that function.
 type Port struct {
 	net.Listener
 	Function string
@@ -49,7 +50,7 @@ type Config struct {
 	Porch      PorchConfig
 	Crossplane CrossplaneConfig
 	Tracer     trace.Tracer
-	// Guard is that of GRPC and HTTP.
+	// Guard protects the listeners GRPC and HTTP.
 	Guard *guard.Guard
 	GRPC  net.Listener
 	// PorchPort may be nil. It has no guard, as Porch has no TLS and no credentials.
@@ -69,28 +70,28 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		return err
 	}
 	defer service.Close()
-	doors := newDoors(cfg)
+	s := &servers{Config: cfg, service: service, limiter: inflight.New(cfg.Limits, cfg.Jobs.Meter, cfg.Jobs.Log)}
 
-	server := doors.newServer(cfg.Guard.ServerOptions()...)
+	server := s.newGRPC(cfg.Guard.ServerOptions()...)
 	fnfleetv1.RegisterJobsServer(server, service)
 	porch.Register(server, service, cfg.Porch)
-	composition.Facade{Runner: service, Catalog: cfg.Jobs.Catalog}.Register(server)
-	group.Go(func() error { return serve(ctx, server, cfg.GRPC, cfg.DrainTimeout) })
+	composition.Facade{Service: service, Catalog: cfg.Jobs.Catalog}.Register(server)
+	group.Go(func() error { return s.serveGRPC(ctx, server, cfg.GRPC) })
 
 	if cfg.PorchPort != nil {
-		server := doors.newServer()
+		server := s.newGRPC()
 		porch.Register(server, service, cfg.Porch)
-		group.Go(func() error { return serve(ctx, server, cfg.PorchPort, cfg.DrainTimeout) })
+		group.Go(func() error { return s.serveGRPC(ctx, server, cfg.PorchPort) })
 	}
 	for _, port := range cfg.Crossplane.Ports {
-		server := doors.newServer(cfg.Crossplane.Guard.ServerOptions()...)
-		composition.Facade{Runner: service, Catalog: cfg.Jobs.Catalog, Function: port.Function}.Register(server)
-		group.Go(func() error { return serve(ctx, server, port.Listener, cfg.DrainTimeout) })
+		server := s.newGRPC(cfg.Crossplane.Guard.ServerOptions()...)
+		composition.Facade{Service: service, Catalog: cfg.Jobs.Catalog, Function: port.Function}.Register(server)
+		group.Go(func() error { return s.serveGRPC(ctx, server, port.Listener) })
 	}
 	if cfg.HTTP != nil {
-		handler := doors.newHandler(service)
+		handler := s.newHandler()
 		group.Go(func() error {
-			return httpserve.Run(ctx, doors.gate.Listen(cfg.HTTP), cfg.Guard, handler, cfg.DrainTimeout)
+			return httpserve.Run(ctx, s.limiter.Listen(cfg.HTTP), cfg.Guard, handler, cfg.DrainTimeout)
 		})
 	}
 	ready()

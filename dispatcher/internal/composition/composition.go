@@ -1,5 +1,6 @@
-// Package composition serves the protocol of Crossplane's composition functions, by running each call as a
-// synchronous job. No message names a function, so the way in does.
+// Package composition serves the protocol of Crossplane's composition functions, by running each call as a synchronous
+// job. Crossplane's messages name no function, so it takes the name from the port, the metadata or the host.
+// It passes the messages on as bytes, and does not decode them.
 package composition
 
 import (
@@ -26,16 +27,11 @@ import (
 // functionKey is the metadata that names a function, or an image.
 const functionKey = "fnfleet-function"
 
-// Runner runs a job and waits for it.
-type Runner interface {
-	RunWith(context.Context, *fnfleetv1.JobSpec, jobs.Hints) (*fnfleetv1.RunResponse, error)
-}
-
 // Facade is FunctionRunnerService on one port.
 type Facade struct {
-	Runner  Runner
+	Service *jobs.Service
 	Catalog *catalog.Catalog
-	// Function is set if the port is that one's own.
+	// Function, if it is set, gets every call on the port.
 	Function string
 }
 
@@ -50,18 +46,22 @@ func (f Facade) Register(server grpc.ServiceRegistrar) {
 			}
 			return intercept(ctx, request, info, func(ctx context.Context, _ any) (any, error) { return f.run(ctx, crossplane.Bytes(request)) })
 		}
-		server.RegisterService(&grpc.ServiceDesc{ServiceName: service, Methods: []grpc.MethodDesc{{MethodName: crossplane.Method, Handler: handle}}}, nil)
+		methods := []grpc.MethodDesc{{MethodName: crossplane.Method, Handler: handle}}
+		server.RegisterService(&grpc.ServiceDesc{ServiceName: service, Methods: methods}, nil)
 	}
 }
 
 func (f Facade) run(ctx context.Context, request []byte) (*emptypb.Empty, error) {
-	name, err := f.find(ctx)
+	name, err := f.functionOf(ctx)
 	if err != nil {
 		return nil, err
 	}
-	run, err := f.Runner.RunWith(ctx, &fnfleetv1.JobSpec{Function: name, Input: request}, jobs.Hints{Protocol: v1alpha1.ProtocolCrossplane, OnlyOutput: true})
+	hints := jobs.Hints{Protocol: v1alpha1.ProtocolCrossplane, OnlyOutput: true}
+	run, err := f.Service.RunWith(ctx, &fnfleetv1.JobSpec{Function: name, Input: request}, hints)
 	if status.Code(err) == codes.NotFound && f.Function != "" {
-		return nil, problem.Errorf(problem.NotFound, "--crossplane-listen gives this port to %q, so correct that name, or else: %s", f.Function, status.Convert(err).Message())
+		cause := problem.From(err)
+		return nil, problem.Errorf(problem.NotFound, "--crossplane-listen gives this port to %q, so correct that name, or else: %w",
+			f.Function, cause.Cause).WithFix("%s", cause.Fix)
 	} else if err != nil {
 		return nil, err
 	}
@@ -71,7 +71,8 @@ func (f Facade) run(ctx context.Context, request []byte) (*emptypb.Empty, error)
 	return crossplane.Raw(run.GetOutput()), nil
 }
 
-func (f Facade) find(ctx context.Context) (string, error) {
+// functionOf returns the name of the function that a call is for.
+func (f Facade) functionOf(ctx context.Context) (string, error) {
 	if f.Function != "" {
 		return f.Function, nil
 	}
@@ -86,7 +87,7 @@ func (f Facade) find(ctx context.Context) (string, error) {
 	if name := byHost(f.Catalog.Current(), hosts); name != "" {
 		return name, nil
 	}
-	// It may have been defined a moment ago.
+	// The function may have been defined a moment ago.
 	latest, err := f.Catalog.Refresh(ctx)
 	if err != nil {
 		return "", problem.Errorf(problem.Unavailable, "%v", err).WithFix("check Redis, then try again")
@@ -95,10 +96,11 @@ func (f Facade) find(ctx context.Context) (string, error) {
 		return name, nil
 	}
 	return "", problem.Errorf(problem.NotFound, "the host %.253q begins with no function's name", cmp.Or(hosts...)).
-		WithFix("define that function, or name one in the host, in the metadata %s, or with --crossplane-listen FUNCTION=ADDR; if Crossplane has installed it, see its revision's condition RuntimeHealthy", functionKey)
+		WithFix("define that function, or name one in the host, in the metadata %s, or with --crossplane-listen FUNCTION=ADDR; "+
+			"if Crossplane has installed it, see its revision's condition RuntimeHealthy", functionKey)
 }
 
-// byHost returns the longest name that a host begins with, as a function's may have dots.
+// byHost returns the longest function name that a host begins with. Names may contain dots.
 func byHost(functions *catalog.Snapshot, hosts []string) string {
 	for _, host := range hosts {
 		for name := strings.ToLower(host); name != ""; name = name[:max(0, strings.LastIndex(name, "."))] {

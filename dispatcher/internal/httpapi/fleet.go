@@ -7,20 +7,13 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
-// answer writes a call's response, unless the call has failed.
-func answer[From, To any](w http.ResponseWriter, convert func(From) To, resp From, err error) error {
-	if err == nil {
-		writeJSON(w, http.StatusOK, convert(resp))
-	}
-	return err
-}
-
 func (a API) functions(w http.ResponseWriter, r *request) error {
 	manifests, err := r.boolean("manifests", true)
 	if err != nil {
 		return err
 	}
-	resp, err := a.Service.ListFunctions(r.Context(), &fnfleetv1.ListFunctionsRequest{Function: r.query.Get("function"), OmitManifests: !manifests})
+	req := &fnfleetv1.ListFunctionsRequest{Function: r.query.Get("function"), OmitManifests: !manifests}
+	resp, err := a.Service.ListFunctions(r.Context(), req)
 	return answer(w, view.FunctionsOf, resp, err)
 }
 

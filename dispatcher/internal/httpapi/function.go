@@ -24,11 +24,12 @@ const (
 // Functions serves each function under /fn/NAME, and passes other requests on. It stands ahead of any
 // [http.ServeMux], which would clean a path that is the function's to read.
 func (a API) Functions(next http.Handler) http.Handler {
-	call := a.Gate.Admit(tracing.Handler(a.Tracer, functionPrefix+"{name}", true, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	handle := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := a.call(w, r); err != nil {
 			writeError(w, err)
 		}
-	})), writeError)
+	})
+	call := a.Limiter.Admit(tracing.Handler(a.Tracer, functionPrefix+"{name}", true, handle), writeError)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.EscapedPath(), functionPrefix) {
 			call.ServeHTTP(w, r)
@@ -104,7 +105,8 @@ func (a API) response(w http.ResponseWriter, r *request) error {
 	case !job.GetState().Ended():
 		writeAccepted(w, job)
 	case job.GetHttp() == nil && job.GetError() == nil:
-		return problem.Errorf(problem.FailedPrecondition, "job %s is not one of an HTTP function; get /v1/jobs/%[1]s/output", job.GetId())
+		return problem.Errorf(problem.FailedPrecondition, "job %s is not one of an HTTP function", job.GetId()).
+			WithFix("get /v1/jobs/%s/output", job.GetId())
 	default:
 		writeResponse(w, r.Request, job, body)
 	}
@@ -113,7 +115,7 @@ func (a API) response(w http.ResponseWriter, r *request) error {
 
 func writeAccepted(w http.ResponseWriter, job *fnfleetv1.Job) {
 	w.Header().Set("Location", "/v1/jobs/"+job.GetId()+"/response")
-	nameJob(w, job)
+	setJobHeaders(w, job)
 	writeJSON(w, http.StatusAccepted, view.JobOf(job))
 }
 
@@ -123,7 +125,7 @@ func writeResponse(w http.ResponseWriter, r *http.Request, job *fnfleetv1.Job, b
 	for _, h := range job.GetHttp().GetHeaders() {
 		header.Add(h.GetName(), string(h.GetValue()))
 	}
-	nameJob(w, job)
+	setJobHeaders(w, job)
 	if job.GetHttp() == nil {
 		code := problem.HTTPStatus(problem.OfJob(job))
 		if code == http.StatusUnprocessableEntity {

@@ -1,5 +1,5 @@
 // Package httpapi serves the Jobs service over HTTP: inputs and outputs as raw bodies, all else as JSON.
-// The routes are those of api/openapi, and a test holds the two together.
+// It only translates, and leaves every decision about a job to the service. A test keeps its routes equal to api/openapi's.
 package httpapi
 
 import (
@@ -30,15 +30,15 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
-// API is a service in HTTP.
+// API is the HTTP form of a Jobs service.
 type API struct {
 	Service    fnfleetv1.JobsServer
 	MaxPayload int64
-	Gate       *inflight.Limiter
+	Limiter    *inflight.Limiter
 	Tracer     trace.Tracer
 }
 
-// routes is by path and method.
+// routes returns the handlers by path and method.
 func (a API) routes() map[string]map[string]route {
 	return map[string]map[string]route{
 		"/v1/jobs": {
@@ -80,14 +80,15 @@ func (a API) Register(outer *http.ServeMux) {
 		writeError(w, problem.Errorf(problem.NotFound, "there is no route %q", r.URL.Path).
 			WithFix("use /v1/run, /v1/jobs or another of those in /openapi.yaml"))
 	})
-	outer.Handle("/v1/", a.Gate.Admit(mux, writeError))
+	outer.Handle("/v1/", a.Limiter.Admit(mux, writeError))
 
 	outer.Handle("GET /openapi.yaml", document("application/yaml", func() ([]byte, error) { return []byte(openapi.YAML()), nil }))
-	outer.Handle("GET /openapi.json", document("application/json", func() ([]byte, error) { return yaml.YAMLToJSON([]byte(openapi.YAML())) }))
+	outer.Handle("GET /openapi.json", document("application/json", sync.OnceValues(func() ([]byte, error) {
+		return yaml.YAMLToJSON([]byte(openapi.YAML()))
+	})))
 }
 
 func document(contentType string, render func() ([]byte, error)) http.HandlerFunc {
-	render = sync.OnceValues(render)
 	return func(w http.ResponseWriter, _ *http.Request) {
 		content, err := render()
 		if err != nil {
@@ -152,9 +153,9 @@ func (r *request) duration(name string) (*durationpb.Duration, error) {
 	return durationpb.New(d), nil
 }
 
-// boolean returns unset for a parameter that is absent.
-func (r *request) boolean(name string, unset bool) (bool, error) {
-	value, err := strconv.ParseBool(cmp.Or(r.query.Get(name), strconv.FormatBool(unset)))
+// boolean returns fallback for a parameter that is absent.
+func (r *request) boolean(name string, fallback bool) (bool, error) {
+	value, err := strconv.ParseBool(cmp.Or(r.query.Get(name), strconv.FormatBool(fallback)))
 	if err != nil {
 		return false, problem.Errorf(problem.InvalidArgument, "%s is %q", name, r.query.Get(name)).WithFix("write true or false")
 	}
@@ -203,7 +204,7 @@ func writeError(w http.ResponseWriter, err error) {
 	writeJSON(w, code, map[string]view.Error{"error": {Reason: s.Code().String(), Cause: fnfleetv1.RefusalOf(err), Message: s.Message()}})
 }
 
-// writeJSON gives the length, so that a refusal is whole while its request is still being sent.
+// writeJSON sets Content-Length, so that a client can read all of a refusal while it is still sending its request.
 func writeJSON(w http.ResponseWriter, code int, body any) {
 	var text bytes.Buffer
 	if err := json.NewEncoder(&text).Encode(body); err != nil {
@@ -219,7 +220,7 @@ func writeJSON(w http.ResponseWriter, code int, body any) {
 
 // writeFailure sends a job that failed or was cancelled, with the status of its reason.
 func writeFailure(w http.ResponseWriter, job *fnfleetv1.Job) {
-	nameJob(w, job)
+	setJobHeaders(w, job)
 	writeJSON(w, problem.HTTPStatus(problem.OfJob(job)), view.JobOf(job))
 }
 
@@ -228,11 +229,19 @@ func writeOutput(w http.ResponseWriter, job *fnfleetv1.Job, output []byte) {
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Content-Length", strconv.Itoa(len(output)))
-	nameJob(w, job)
+	setJobHeaders(w, job)
 	_, _ = w.Write(output)
 }
 
-func nameJob(w http.ResponseWriter, job *fnfleetv1.Job) {
+func setJobHeaders(w http.ResponseWriter, job *fnfleetv1.Job) {
 	w.Header().Set("Fnfleet-Job-Id", job.GetId())
 	w.Header().Set("Fnfleet-Job-State", job.GetState().Word())
+}
+
+// answer writes a call's response, unless the call has failed.
+func answer[From, To any](w http.ResponseWriter, convert func(From) To, resp From, err error) error {
+	if err == nil {
+		writeJSON(w, http.StatusOK, convert(resp))
+	}
+	return err
 }

@@ -61,11 +61,7 @@ func (a API) read(r *request, withOutput bool) (*fnfleetv1.Job, []byte, error) {
 
 func (a API) get(w http.ResponseWriter, r *request) error {
 	job, _, err := a.read(r, false)
-	if err != nil {
-		return err
-	}
-	writeJSON(w, http.StatusOK, view.JobOf(job))
-	return nil
+	return answer(w, view.JobOf, job, err)
 }
 
 // output answers as run does, so that 200 always means a whole result. What a job printed before it failed must be asked for.
@@ -98,11 +94,7 @@ func (a API) output(w http.ResponseWriter, r *request) error {
 
 func (a API) cancel(w http.ResponseWriter, r *request) error {
 	resp, err := a.Service.Cancel(r.Context(), &fnfleetv1.CancelRequest{Id: r.PathValue("id")})
-	if err != nil {
-		return err
-	}
-	writeJSON(w, http.StatusOK, view.JobOf(resp.GetJob()))
-	return nil
+	return answer(w, view.JobOf, resp.GetJob(), err)
 }
 
 func (a API) retry(w http.ResponseWriter, r *request) error {
@@ -124,11 +116,7 @@ func (a API) retryFailed(w http.ResponseWriter, r *request) error {
 	resp, err := a.Service.RetryFailed(r.Context(), &fnfleetv1.RetryFailedRequest{
 		Function: r.query.Get("function"), Reason: r.query.Get("reason"), PageToken: r.query.Get("pageToken"),
 	})
-	if err != nil {
-		return err
-	}
-	writeJSON(w, http.StatusOK, view.RetriesOf(resp))
-	return nil
+	return answer(w, view.RetriesOf, resp, err)
 }
 
 func (a API) list(w http.ResponseWriter, r *request) error {
@@ -154,6 +142,7 @@ func (r *request) listRequest() (*fnfleetv1.ListRequest, error) {
 		return nil, problem.Errorf(problem.InvalidArgument, "pageSize is %q", r.query.Get("pageSize")).WithFix("write a whole number")
 	}
 	return &fnfleetv1.ListRequest{
-		Function: r.query.Get("function"), State: state, Reason: r.query.Get("reason"), PageSize: int32(size), PageToken: r.query.Get("pageToken"),
+		Function: r.query.Get("function"), State: state, Reason: r.query.Get("reason"),
+		PageSize: int32(size), PageToken: r.query.Get("pageToken"),
 	}, nil
 }

@@ -26,7 +26,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
-// Server is a gRPC server whose services pass through a gate. It must serve a [Listener].
+// Server is a gRPC server whose services are subject to a [Limiter]. It must serve a [Listener].
 type Server struct {
 	*grpc.Server
 	*Limiter
@@ -35,23 +35,23 @@ type Server struct {
 }
 
 // NewServer returns a server that refuses a request over maxMessage with tooLarge. Its size may be -1, for unknown.
-func (g *Limiter) NewServer(maxMessage int64, tooLarge func(size int64) error, options ...grpc.ServerOption) *Server {
-	return &Server{Limiter: g, maxMessage: maxMessage, tooLarge: tooLarge, Server: grpc.NewServer(append(options,
+func (lim *Limiter) NewServer(maxMessage int64, tooLarge func(size int64) error, options ...grpc.ServerOption) *Server {
+	return &Server{Limiter: lim, maxMessage: maxMessage, tooLarge: tooLarge, Server: grpc.NewServer(append(options,
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(protocodec.Name)}),
 		grpc.MaxRecvMsgSize(Small),
 		grpc.MaxHeaderListSize(Small),
-		// A call can send this much before it has room. Reading a message widens the window.
+		// A call can send this much before its memory is reserved. Reading a message widens the window.
 		grpc.StaticStreamWindowSize(Small),
 		// A stream outlives its call until the last of it is read. Clients queue at this limit, so --max-calls comes first.
-		grpc.MaxConcurrentStreams(uint32(2*g.MaxCalls)), //nolint:gosec // at most a million
-		grpc.ConnectionTimeout(g.StallTimeout),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 2 * g.StallTimeout, Timeout: 2 * g.StallTimeout}),
+		grpc.MaxConcurrentStreams(uint32(2*lim.MaxCalls)), //nolint:gosec // at most a million
+		grpc.ConnectionTimeout(lim.StallTimeout),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 2 * lim.StallTimeout, Timeout: 2 * lim.StallTimeout}),
 	)...)}
 }
 
-// Aside returns the same server for services that must answer however busy the others are. Their calls are counted
-// apart, and take only small messages.
-func (s *Server) Aside() *Server {
+// Separate returns the same server for services that must answer however busy the others are. Their calls are counted
+// separately, and take only small messages.
+func (s *Server) Separate() *Server {
 	apart := &Limiter{Config: s.Config, log: s.log, refusals: s.refusals, watches: semaphore.NewWeighted(math.MaxInt64)}
 	return &Server{Server: s.Server, Limiter: apart, maxMessage: Small, tooLarge: func(int64) error {
 		return problem.Errorf(problem.ResourceExhausted, "the request is over %s", bytesText(Small)).WithFix("send less")
@@ -60,24 +60,24 @@ func (s *Server) Aside() *Server {
 
 // RegisterService implements [grpc.ServiceRegistrar].
 func (s *Server) RegisterService(desc *grpc.ServiceDesc, service any) {
-	gated := *desc
-	gated.Methods, gated.Streams = slices.Clone(desc.Methods), slices.Clone(desc.Streams)
+	limited := *desc
+	limited.Methods, limited.Streams = slices.Clone(desc.Methods), slices.Clone(desc.Streams)
 	for i, method := range desc.Methods {
-		gated.Methods[i].Handler = s.unary(method.Handler)
+		limited.Methods[i].Handler = s.unary(method.Handler)
 	}
 	for i, stream := range desc.Streams {
-		gated.Streams[i].Handler = s.streaming(stream)
+		limited.Streams[i].Handler = s.streaming(stream)
 	}
-	s.Server.RegisterService(&gated, service)
+	s.Server.RegisterService(&limited, service)
 }
 
 func (s *Server) unary(handle grpc.MethodHandler) grpc.MethodHandler {
 	return func(service any, ctx context.Context, _ func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
-		ctx, c, err := s.enter(ctx)
+		ctx, c, err := s.enterGRPC(ctx)
 		if err != nil {
 			return nil, err
 		}
-		response, err := handle(service, ctx, func(request any) error { return s.receive(ctx, request) }, intercept)
+		response, err := handle(service, ctx, func(request any) error { return s.receive(ctx, c, request) }, intercept)
 		if err != nil {
 			c.leave()
 			return nil, err
@@ -92,46 +92,49 @@ func (s *Server) streaming(desc grpc.StreamDesc) grpc.StreamHandler {
 			return s.full("max-watches", "its limit of %d watches", s.MaxWatches)
 		}
 		defer s.watches.Release(1)
-		_, c, err := s.enter(stream.Context())
+		_, c, err := s.enterGRPC(stream.Context())
 		if err != nil {
 			return err
 		}
 		defer c.leave()
-		return desc.Handler(service, pacedStream{ServerStream: stream, gate: s.Limiter, mayIdle: desc.ClientStreams})
+		return desc.Handler(service, pacedStream{ServerStream: stream, call: c, mayIdle: desc.ClientStreams})
 	}
 }
 
 // pacedStream ends a stream whose request does not come, or whose messages are not read.
 type pacedStream struct {
 	grpc.ServerStream
-	gate *Limiter
-	// mayIdle is set if requests come when the caller likes.
+	call grpcCall
+	// mayIdle is set for a client stream, whose caller may pause between requests.
 	mayIdle bool
 }
 
 func (s pacedStream) RecvMsg(m any) error {
 	if !s.mayIdle {
-		defer s.gate.cutOff(s.Context(), "the request sent").Stop()
+		defer s.call.stallTimer("the request sent").Stop()
 	}
 	return s.ServerStream.RecvMsg(m)
 }
 
 func (s pacedStream) SendMsg(m any) error {
-	defer s.gate.cutOff(s.Context(), "the caller read").Stop()
+	defer s.call.stallTimer("the caller read").Stop()
 	return s.ServerStream.SendMsg(m)
 }
 
-// cutOff returns a timer that ends ctx's call, and so any read or write that it is blocked in.
-func (g *Limiter) cutOff(ctx context.Context, what string) *time.Timer {
-	stream := transportOf(ctx)
-	return time.AfterFunc(g.StallTimeout, func() { _ = stream.WriteStatus(status.Convert(g.stalled(what))) })
+// stallTimer returns a timer that ends the call, and so any read or write that it is blocked in.
+func (c grpcCall) stallTimer(what string) *time.Timer {
+	return time.AfterFunc(c.StallTimeout, func() { _ = c.stream.WriteStatus(status.Convert(c.stalled(what))) })
 }
 
 // maxParts bounds the messages within a request. Two bytes make an empty one, which takes a hundred in memory.
 const maxParts = 50_000
 
-// transport is what the value behind [grpc.ServerTransportStream] has beyond that interface. gRPC's own API reads a
-// message whole before it tells its size, and cannot interrupt that. Every test of a call fails if this changes.
+// transport is the methods that gRPC's private server stream has beyond [grpc.ServerTransportStream].
+//
+// gRPC has no public way to learn a message's size before reading it, or to interrupt a read. A tap handle runs before
+// the size has arrived; codecs, interceptors and stats handlers run once the message is all in memory; and gRPC widens
+// any window to the size of a message. With 64 requests of 4 MiB at once and a MaxBytes of 96 MiB, a server that reserves
+// in an interceptor holds 450 MiB, and this one 72 MiB. TestGRPCsStreamIsATransport fails if gRPC changes.
 type transport interface {
 	ReadMessageHeader([]byte) error
 	Read(n int) (mem.BufferSlice, error)
@@ -139,25 +142,38 @@ type transport interface {
 	WriteStatus(*status.Status) error
 }
 
-func transportOf(ctx context.Context) transport {
-	return grpc.ServerTransportStreamFromContext(ctx).(transport)
+// grpcCall is a call, and the stream that it came on.
+type grpcCall struct {
+	*call
+	stream transport
 }
 
-// receive reads a call's request, once there is room for it.
-func (s *Server) receive(ctx context.Context, request any) error {
-	stream, timer := transportOf(ctx), s.cutOff(ctx, "the request sent")
+// enterGRPC is [Limiter.enter] for a gRPC call.
+func (lim *Limiter) enterGRPC(ctx context.Context) (context.Context, grpcCall, error) {
+	stream, ok := grpc.ServerTransportStreamFromContext(ctx).(transport)
+	if !ok {
+		return nil, grpcCall{}, problem.Errorf(problem.Internal, "this build's gRPC has no stream that the dispatcher's limits can read")
+	}
+	ctx, c, err := lim.enter(ctx)
+	return ctx, grpcCall{c, stream}, err
+}
+
+// receive reads a call's request, once memory is reserved for it.
+func (s *Server) receive(ctx context.Context, c grpcCall, request any) error {
+	stream, timer := c.stream, c.stallTimer("the request sent")
 	defer timer.Stop()
 	var header [5]byte // whether the message is compressed, and its size
 	if err := stream.ReadMessageHeader(header[:]); err != nil {
 		return unreadable(err)
 	}
-	timer.Stop() // while the call waits for room
+	timer.Stop() // while the call waits for memory
 	size := int64(binary.BigEndian.Uint32(header[1:]))
 	if size > s.maxMessage {
 		return s.tooLarge(size)
 	}
 
-	var body io.Reader = &messageReader{stream: stream, size: int(size), pace: pace{extend: func() { timer.Reset(s.StallTimeout) }}}
+	extend := func() { timer.Reset(s.StallTimeout) }
+	var body io.Reader = &messageReader{stream: stream, size: int(size), pace: pace{extend: extend}}
 	if header[0] != 0 {
 		compressor := encoding.GetCompressor(stream.RecvCompress())
 		if compressor == nil {
@@ -231,7 +247,7 @@ func countParts(wire []byte, message protoreflect.MessageDescriptor) (parts int)
 	return parts
 }
 
-// codec passes on a response that [call.deliver] has encoded.
+// codec passes on a response that [grpcCall.deliver] has encoded.
 type codec struct{ encoding.CodecV2 }
 
 func (c codec) Marshal(v any) (mem.BufferSlice, error) {
@@ -241,9 +257,9 @@ func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 	return c.CodecV2.Marshal(v)
 }
 
-// deliver encodes a response, and has the call leave once that is written. gRPC only queues a response, and keeps
-// it for as long as its caller does not read. Nothing but the end of the connection takes it from that queue.
-func (c *call) deliver(ctx context.Context, response any) (any, error) {
+// deliver encodes a response, and ends the call once gRPC has written it. gRPC only queues a response, and keeps it
+// for as long as its caller does not read. So a caller that stalls loses its connection: nothing else empties that queue.
+func (c grpcCall) deliver(ctx context.Context, response any) (any, error) {
 	wire, err := proto.Marshal(response.(proto.Message))
 	if err != nil {
 		c.leave()
@@ -255,13 +271,13 @@ func (c *call) deliver(ctx context.Context, response any) (any, error) {
 		c.leave()
 		return mem.BufferSlice{mem.SliceBuffer(wire)}, nil
 	}
-	if transportOf(ctx).RecvCompress() != "" {
+	if c.stream.RecvCompress() != "" {
 		_ = grpc.SetSendCompressor(ctx, encoding.Identity) // or gRPC would queue a copy; every client takes this
 	}
 
 	conn := found.(*conn)
 	d := &delivery{timeout: c.StallTimeout, leave: sync.OnceFunc(c.leave)}
-	d.unwatch = context.AfterFunc(conn.life, d.leave) // a connection that ends frees nothing
+	d.unwatch = context.AfterFunc(conn.life, d.leave) // gRPC does not return the buffers of a connection that ends
 	d.timer = time.AfterFunc(d.timeout, func() {
 		if conn.life.Err() == nil {
 			c.log.Warn("closing a connection", "caller", caller.Addr, "cause", c.stalled("the caller read"))
@@ -269,7 +285,7 @@ func (c *call) deliver(ctx context.Context, response any) (any, error) {
 		}
 	})
 	var steps mem.BufferSlice
-	// The short step comes first, where it has the capacity of the whole. gRPC does not report on small buffers.
+	// gRPC does not return a buffer of small capacity. So the one short step comes first, where its capacity is all of wire.
 	for n := (len(wire)-1)%step + 1; len(wire) > 0; wire, n = wire[n:], step {
 		steps = append(steps, mem.NewBuffer(new(wire[:n]), d))
 	}
@@ -277,7 +293,7 @@ func (c *call) deliver(ctx context.Context, response any) (any, error) {
 	return steps, nil
 }
 
-// delivery follows a response as its [mem.BufferPool], to which gRPC returns each step that it has written or dropped.
+// delivery tracks a response's progress. It is the [mem.BufferPool] to which gRPC returns each step once written or dropped.
 type delivery struct {
 	mem.NopBufferPool
 	left    atomic.Int64

@@ -53,12 +53,12 @@ type served struct {
 	listener *Listener
 }
 
-func serveGRPC(t *testing.T, g *Limiter) served {
+func serveGRPC(t *testing.T, lim *Limiter) served {
 	t.Helper()
-	s := served{t: t, listener: g.listenLocally()}
-	s.server = g.NewServer(4*mib, func(int64) error { return status.Error(codes.OutOfRange, "too large") }, grpc.WaitForHandlers(true))
+	s := served{t: t, listener: lim.listenLocally()}
+	s.server = lim.NewServer(4*mib, func(int64) error { return status.Error(codes.OutOfRange, "too large") }, grpc.WaitForHandlers(true))
 	fnfleetv1.RegisterJobsServer(s.server, echo{})
-	healthpb.RegisterHealthServer(s.server.Aside(), health.NewServer())
+	healthpb.RegisterHealthServer(s.server.Separate(), health.NewServer())
 	go func() { _ = s.server.Serve(s.listener) }()
 	t.Cleanup(s.server.Stop)
 	s.JobsClient = fnfleetv1.NewJobsClient(s.dial())
@@ -117,13 +117,13 @@ func (s served) stall(method string, start []byte) <-chan error {
 func headerOf(size uint32) []byte { return binary.BigEndian.AppendUint32([]byte{0}, size) }
 
 func TestMessagesPassWhole(t *testing.T) {
-	g := newGate(t, never)
-	s := serveGRPC(t, g)
+	lim := newLimiter(t, never)
+	s := serveGRPC(t, lim)
 	for _, compressor := range []string{"", gzip.Name} {
 		// With its tag and length, a response of step-4 bytes is one step.
 		for _, size := range []int{0, 1, 2000, Small, step - 4, step - 3, 3 * mib} {
 			testkit.Check(t, s.echoes(runOf(size), grpc.UseCompressor(compressor)))
-			g.await(t, 0, 0)
+			lim.await(t, 0, 0)
 		}
 		refused(t, s.echoes(runOf(4*mib), grpc.UseCompressor(compressor)), codes.OutOfRange, "too large")
 	}
@@ -132,25 +132,25 @@ func TestMessagesPassWhole(t *testing.T) {
 	}})
 	refused(t, err, codes.InvalidArgument, "send fewer")
 	refused(t, testkit.Receive(t, "a status", s.stall(fnfleetv1.Jobs_Run_FullMethodName, append(headerOf(1), 0xff))), codes.Internal, "cannot read")
-	g.await(t, 0, 0)
+	lim.await(t, 0, 0)
 }
 
 func TestGRPCRefusals(t *testing.T) {
-	g := newGate(t, never, func(cfg *Config) { cfg.MaxCalls = 3 })
-	s := serveGRPC(t, g)
+	lim := newLimiter(t, never, func(cfg *Config) { cfg.MaxCalls = 3 })
+	s := serveGRPC(t, lim)
 	s.stall(fnfleetv1.Jobs_Run_FullMethodName, headerOf(3*mib))
-	g.await(t, 1, 3*mib)
+	lim.await(t, 1, 3*mib)
 	refused(t, s.echoes(runOf(2*mib)), codes.ResourceExhausted, "--max-inflight-bytes")
 	testkit.Check(t, s.echoes(runOf(medium/2)))
-	g.await(t, 1, 3*mib)
+	lim.await(t, 1, 3*mib)
 
 	testkit.Must(s.Watch(t.Context(), &fnfleetv1.WatchRequest{}))
-	g.await(t, 2, 3*mib)
+	lim.await(t, 2, 3*mib)
 	_, err := testkit.Must(s.Watch(t.Context(), &fnfleetv1.WatchRequest{})).Recv()
 	refused(t, err, codes.ResourceExhausted, "--max-watches")
 
 	s.stall(fnfleetv1.Jobs_Run_FullMethodName, nil)
-	g.await(t, 3, 3*mib)
+	lim.await(t, 3, 3*mib)
 	refused(t, s.echoes(runOf(1)), codes.ResourceExhausted, "--max-calls")
 
 	checks := healthpb.NewHealthClient(s.dial())
@@ -161,9 +161,9 @@ func TestGRPCRefusals(t *testing.T) {
 	refused(t, err, codes.ResourceExhausted, "--max-calls")
 }
 
-func TestUnreadResponseKeepsItsRoom(t *testing.T) {
-	g := newGate(t, never)
-	s := serveGRPC(t, g)
+func TestAnUnreadResponseStaysReserved(t *testing.T) {
+	lim := newLimiter(t, never)
+	s := serveGRPC(t, lim)
 	for _, end := range []func(grpc.ClientStream, *grpc.ClientConn, context.CancelFunc){
 		func(stream grpc.ClientStream, _ *grpc.ClientConn, _ context.CancelFunc) {
 			testkit.Check(t, stream.RecvMsg(&fnfleetv1.RunResponse{}))
@@ -176,15 +176,15 @@ func TestUnreadResponseKeepsItsRoom(t *testing.T) {
 		defer cancel()
 		stream := s.unread(ctx, conn, 2*mib)
 		testkit.Check(t, conn.Invoke(ctx, fnfleetv1.Jobs_Run_FullMethodName, runOf(1), &fnfleetv1.RunResponse{}))
-		g.await(t, 1, 2*mib)
+		lim.await(t, 1, 2*mib)
 		end(stream, conn, cancel)
-		g.await(t, 0, 0)
+		lim.await(t, 0, 0)
 	}
 }
 
 func TestGRPCCallersThatStall(t *testing.T) {
-	g := newGate(t, brief, func(cfg *Config) { cfg.MaxBytes, cfg.MaxWatches = 100*mib, 2 })
-	s := serveGRPC(t, g)
+	lim := newLimiter(t, brief, func(cfg *Config) { cfg.MaxBytes, cfg.MaxWatches = 100*mib, 2 })
+	s := serveGRPC(t, lim)
 	silent := connect(t, s.listener.Addr().String())
 	senders := []<-chan error{
 		s.stall(fnfleetv1.Jobs_Run_FullMethodName, nil),
@@ -199,7 +199,7 @@ func TestGRPCCallersThatStall(t *testing.T) {
 	slow := runOf(2 * mib)
 	slow.Spec.Delay = durationpb.New(3 * brief)
 	testkit.Check(t, s.echoes(slow))
-	g.await(t, 0, 0)
+	lim.await(t, 0, 0)
 
 	for _, ended := range senders {
 		refused(t, testkit.Receive(t, "a status", ended), codes.DeadlineExceeded, "--stall-timeout")
@@ -218,7 +218,7 @@ func TestGRPCCallersThatStall(t *testing.T) {
 }
 
 func TestStopWaitsForNoHandshake(t *testing.T) {
-	s := serveGRPC(t, newGate(t, never))
+	s := serveGRPC(t, newLimiter(t, never))
 	testkit.Check(t, s.echoes(runOf(1)))
 	silent := connect(t, s.listener.Addr().String())
 	testkit.Must(silent.Read(make([]byte, 1))) // the server's settings
@@ -228,4 +228,14 @@ func TestStopWaitsForNoHandshake(t *testing.T) {
 	if open := s.listener.open.Load(); open != 1 {
 		t.Errorf("%d connections are open, want the one that made a call", open)
 	}
+}
+
+func TestGRPCsStreamIsATransport(t *testing.T) {
+	lim := newLimiter(t, never)
+	if err := serveGRPC(t, lim).echoes(runOf(1)); err != nil {
+		t.Errorf("gRPC's private stream may have changed, and transport must follow it: %v", err)
+	}
+	_, _, err := lim.enterGRPC(t.Context())
+	refused(t, err, codes.Internal, "has no stream")
+	lim.await(t, 0, 0)
 }

@@ -8,13 +8,13 @@ import (
 	"time"
 )
 
-// maxDiscarded is the largest payload that a fleet can be set to take.
+// maxDiscarded bounds what is read of a refused body. It is the largest payload that a fleet can be set to take.
 const maxDiscarded = 256 << 20
 
 // Admit counts each request as a call, and passes those over the limit to refuse.
-func (g *Limiter) Admit(next http.Handler, refuse func(http.ResponseWriter, error)) http.Handler {
+func (lim *Limiter) Admit(next http.Handler, refuse func(http.ResponseWriter, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		ctx, c, err := g.enter(r.Context())
+		ctx, c, err := lim.enter(r.Context())
 		if err != nil {
 			refuse(w, err)
 			return
@@ -25,26 +25,27 @@ func (g *Limiter) Admit(next http.Handler, refuse func(http.ResponseWriter, erro
 }
 
 // Pace cuts off a caller that stalls in its request's body or in the response. No deadline runs between the two.
-func (g *Limiter) Pace(next http.Handler) http.Handler {
+func (lim *Limiter) Pace(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
 		extending := func(set func(time.Time) error) pace {
-			return pace{extend: func() { _ = set(time.Now().Add(g.StallTimeout)) }} // it fails only if the caller has gone
+			return pace{extend: func() { _ = set(time.Now().Add(lim.StallTimeout)) }} // it fails only if the caller has gone
 		}
-		writer := &pacedWriter{ResponseWriter: w, gate: g, pace: extending(control.SetWriteDeadline)}
+		writer := &pacedWriter{ResponseWriter: w, limiter: lim, pace: extending(control.SetWriteDeadline)}
 		defer writer.extend() // for what the server still has to flush
 		if r.ContentLength == 0 {
 			next.ServeHTTP(writer, r)
 			return
 		}
 
-		body := &pacedBody{ReadCloser: r.Body, gate: g, pace: extending(control.SetReadDeadline)}
+		body := &pacedBody{ReadCloser: r.Body, limiter: lim, pace: extending(control.SetReadDeadline)}
 		body.extend() // the server reads some of what the handler does not
 		r = r.WithContext(r.Context())
 		r.Body = body
 		next.ServeHTTP(writer, r)
 		// Many clients send all of a refused body before they look for an answer, and would see only a broken connection.
-		if writer.extend(); body.err == nil && control.Flush() == nil {
+		writer.extend()
+		if body.err == nil && control.Flush() == nil {
 			_, _ = io.CopyN(io.Discard, body, maxDiscarded)
 		}
 	})
@@ -53,15 +54,15 @@ func (g *Limiter) Pace(next http.Handler) http.Handler {
 type pacedBody struct {
 	io.ReadCloser
 	pace
-	gate *Limiter
-	// Once the body has ended, a deadline would cancel the request.
+	limiter *Limiter
+	// err is how the body ended. No deadline is set after that, as it would cancel the request.
 	err error
 }
 
 func (b *pacedBody) Read(p []byte) (n int, err error) {
 	if b.err == nil {
 		if n, b.err = b.move(p, b.ReadCloser.Read); errors.Is(b.err, os.ErrDeadlineExceeded) {
-			b.err = b.gate.stalled("the request sent")
+			b.err = b.limiter.stalled("the request sent")
 		}
 	}
 	return n, b.err
@@ -70,7 +71,7 @@ func (b *pacedBody) Read(p []byte) (n int, err error) {
 type pacedWriter struct {
 	http.ResponseWriter
 	pace
-	gate *Limiter
+	limiter *Limiter
 }
 
 func (w *pacedWriter) Write(p []byte) (written int, err error) {
@@ -80,7 +81,7 @@ func (w *pacedWriter) Write(p []byte) (written int, err error) {
 		written += n
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		w.gate.stalled("the caller read")
+		w.limiter.stalled("the caller read")
 	}
 	return written, err
 }

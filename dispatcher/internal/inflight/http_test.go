@@ -15,10 +15,10 @@ import (
 )
 
 // serveHTTP reads a body unless the path is /ignore, waits for ?wait, and answers with ?size bytes.
-func serveHTTP(t *testing.T, g *Limiter) (address string) {
+func serveHTTP(t *testing.T, lim *Limiter) (address string) {
 	t.Helper()
 	refuse := func(w http.ResponseWriter, err error) { http.Error(w, err.Error(), http.StatusTeapot) }
-	server := &http.Server{Handler: g.Pace(g.Admit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := &http.Server{Handler: lim.Pace(lim.Admit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/ignore" {
 			return
 		}
@@ -35,7 +35,7 @@ func serveHTTP(t *testing.T, g *Limiter) (address string) {
 			refuse(w, r.Context().Err())
 		}
 	}), refuse))}
-	listener := g.listenLocally()
+	listener := lim.listenLocally()
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { _ = server.Close() })
 	return listener.Addr().String()
@@ -61,25 +61,25 @@ func answers(t *testing.T, conn net.Conn, code int, words string) {
 }
 
 func TestHTTPRefusals(t *testing.T) {
-	g := newGate(t, never, func(cfg *Config) { cfg.MaxCalls = 2 })
-	address := serveHTTP(t, g)
+	lim := newLimiter(t, never, func(cfg *Config) { cfg.MaxCalls = 2 })
+	address := serveHTTP(t, lim)
 	stalled := post(t, address, "/", 3*mib, 1)
-	g.await(t, 1, 3*mib)
+	lim.await(t, 1, 3*mib)
 	answers(t, post(t, address, "/", medium, medium), http.StatusOK, "")
-	g.await(t, 1, 3*mib)
+	lim.await(t, 1, 3*mib)
 	answers(t, post(t, address, "/", 8*mib, 8*mib), http.StatusTeapot, "--max-inflight-bytes")
-	g.await(t, 1, 3*mib)
+	lim.await(t, 1, 3*mib)
 
 	waiting := post(t, address, "/?wait=1h", 1, 1)
-	g.await(t, 2, 3*mib)
+	lim.await(t, 2, 3*mib)
 	answers(t, post(t, address, "/", 8*mib, 8*mib), http.StatusTeapot, "--max-calls")
 	_, _ = stalled.Close(), waiting.Close()
-	g.await(t, 0, 0)
+	lim.await(t, 0, 0)
 }
 
 func TestHTTPCallersThatStall(t *testing.T) {
-	g := newGate(t, brief)
-	address := serveHTTP(t, g)
+	lim := newLimiter(t, brief)
+	address := serveHTTP(t, lim)
 	trickle, ignored, unread := post(t, address, "/", 3*mib, 1), post(t, address, "/ignore", 100, 1), post(t, address, "/?size=67108864", 0, 0)
 	go func() {
 		for range time.Tick(brief / 10) {
@@ -93,7 +93,7 @@ func TestHTTPCallersThatStall(t *testing.T) {
 		answers(t, conn, http.StatusOK, "\x00")
 	}
 	answers(t, trickle, http.StatusTeapot, "--stall-timeout")
-	g.await(t, 0, 0)
+	lim.await(t, 0, 0)
 	for _, conn := range []net.Conn{ignored, unread} {
 		if n, err := io.Copy(io.Discard, conn); err != nil || n >= 64*mib {
 			t.Errorf("got %d bytes and %v, want the connection's end", n, err)

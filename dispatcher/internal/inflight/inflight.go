@@ -1,5 +1,6 @@
 // Package inflight bounds what callers can make a dispatcher hold: connections, calls, and the bytes of their
-// inputs and outputs. Room for a body is reserved before it is read, and a caller that stalls loses it.
+// inputs and outputs. Memory for a body is reserved before it is read, and a caller that stalls is cut off.
+// It knows nothing of jobs or queues, whose limits the Jobs service applies.
 package inflight
 
 import (
@@ -16,19 +17,19 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/semaphore"
-	"google.golang.org/grpc/status"
 
+	"github.com/fnfleet/fnfleet/internal/platform/membudget"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 const (
-	// Small is the size up to which a body needs no room, and so never waits. The limit on calls bounds those.
+	// Small is the size up to which a body needs no reservation, and so never waits. The limit on calls bounds those.
 	Small = 64 << 10
-	// medium is the size up to which bodies have a share of the room to themselves.
+	// medium is the size up to which bodies have their own share of MaxBytes, so that larger ones cannot crowd them out.
 	medium = 1 << 20
 	// step is how much of a body must move within the stall timeout.
 	step = 1 << 20
-	// ShortWait is how long a call waits for room if it loses nothing by a refusal.
+	// ShortWait is how long a call waits for memory if its caller can simply repeat it.
 	ShortWait = time.Second
 )
 
@@ -48,27 +49,19 @@ type Config struct {
 type Limiter struct {
 	Config
 	log           *slog.Logger
-	medium, large lane
+	medium, large *membudget.Lane
 	calls, bytes  atomic.Int64
 	watches       *semaphore.Weighted
-	conns         sync.Map // of *conn, by the net.Addr that it gives as its remote one
+	conns         sync.Map // of *conn, by its RemoteAddr, which is all that a gRPC call knows of it
 	connections   prometheus.Gauge
 	refusals      *prometheus.CounterVec
 }
 
-// lane is a share of the room, which is given out in order of arrival.
-type lane struct {
-	*semaphore.Weighted
-	size int64
-}
-
-func newLane(size int64) lane { return lane{semaphore.NewWeighted(size), size} }
-
-// New returns a gate with nothing in flight.
+// New returns a limiter with nothing in flight.
 func New(cfg Config, metrics prometheus.Registerer, log *slog.Logger) *Limiter {
 	share, factory := cfg.MaxBytes/4, promauto.With(metrics)
-	g := &Limiter{
-		Config: cfg, log: log, medium: newLane(max(1, share)), large: newLane(cfg.MaxBytes - share),
+	lim := &Limiter{
+		Config: cfg, log: log, medium: membudget.NewLane(max(1, share)), large: membudget.NewLane(cfg.MaxBytes - share),
 		watches:     semaphore.NewWeighted(int64(cfg.MaxWatches)),
 		connections: factory.NewGauge(prometheus.GaugeOpts{Name: "fnfleet_dispatcher_connections", Help: "Open connections of callers."}),
 		refusals: factory.NewCounterVec(prometheus.CounterOpts{
@@ -77,28 +70,30 @@ func New(cfg Config, metrics prometheus.Registerer, log *slog.Logger) *Limiter {
 		}, []string{"limit"}),
 	}
 	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "fnfleet_dispatcher_calls", Help: "Calls in progress."},
-		func() float64 { return float64(g.calls.Load()) })
-	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "fnfleet_dispatcher_inflight_bytes", Help: "Room reserved for inputs and outputs."},
-		func() float64 { return float64(g.bytes.Load()) })
-	return g
+		func() float64 { return float64(lim.calls.Load()) })
+	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "fnfleet_dispatcher_inflight_bytes", Help: "Memory reserved for inputs and outputs."},
+		func() float64 { return float64(lim.bytes.Load()) })
+	return lim
 }
 
-// call is a call in progress, and the room that it holds. One goroutine uses it at a time.
+// call is a call in progress, and the memory that it has reserved. One goroutine uses it at a time.
 type call struct {
 	*Limiter
-	lane *lane
-	held int64
+	// budget is nil while nothing is reserved.
+	budget   *membudget.Lane
+	reserved int64
+	free     func()
 }
 
 type callKey struct{}
 
-// enter admits a call, which must leave.
-func (g *Limiter) enter(ctx context.Context) (context.Context, *call, error) {
-	if g.calls.Add(1) > int64(g.MaxCalls) {
-		g.calls.Add(-1)
-		return nil, nil, g.full("max-calls", "its limit of %d calls in progress", g.MaxCalls)
+// enter admits a call. The caller must end it with [call.leave].
+func (lim *Limiter) enter(ctx context.Context) (context.Context, *call, error) {
+	if lim.calls.Add(1) > int64(lim.MaxCalls) {
+		lim.calls.Add(-1)
+		return nil, nil, lim.full("max-calls", "its limit of %d calls in progress", lim.MaxCalls)
 	}
-	c := &call{Limiter: g}
+	c := &call{Limiter: lim}
 	return context.WithValue(ctx, callKey{}, c), c, nil
 }
 
@@ -108,61 +103,60 @@ func (c *call) leave() {
 }
 
 func (c *call) release() {
-	if c.lane != nil {
-		c.lane.Release(c.held)
-		c.bytes.Add(-c.held)
-		c.lane, c.held = nil, 0
+	if c.budget != nil {
+		c.free()
+		c.bytes.Add(-c.reserved)
+		c.budget = nil
 	}
 }
 
-// Reserve reserves room for a body, in place of what ctx's call holds, until [Release] or the end of the call.
-func Reserve(ctx context.Context, size int64, patience time.Duration) error {
+// Reserve waits up to maxWait for memory for a body. That replaces what ctx's call has reserved so far, and lasts until
+// [Release] or the end of the call.
+func Reserve(ctx context.Context, size int64, maxWait time.Duration) error {
 	c, ok := ctx.Value(callKey{}).(*call)
 	if !ok || size <= Small {
 		return nil
 	}
-	lane := &c.large
+	budget := c.large
 	if size <= medium {
-		lane = &c.medium
+		budget = c.medium
 	}
-	if lane == c.lane {
-		c.release() // or it could wait for itself
+	if budget == c.budget {
+		c.release() // or the call could wait for itself
 	}
-	share := min(size, lane.size)
-	if !lane.TryAcquire(share) {
-		waiting, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		if patience == 0 || lane.Acquire(waiting, share) != nil {
-			if ctx.Err() != nil {
-				return status.FromContextError(ctx.Err()).Err()
-			}
-			return c.full("max-inflight-bytes", "no room for %s more among its %s of inputs and outputs", bytesText(size), bytesText(c.MaxBytes))
-		}
+	waiting, cancel := context.WithTimeout(ctx, maxWait)
+	defer cancel()
+	free, err := budget.Reserve(waiting, size)
+	if err != nil && ctx.Err() != nil {
+		return problem.From(ctx.Err())
+	} else if err != nil {
+		return c.full("max-inflight-bytes", "no capacity for %s more among its %s of inputs and outputs", bytesText(size), bytesText(c.MaxBytes))
 	}
 	c.release()
-	c.lane, c.held = lane, share
-	c.bytes.Add(share)
+	c.budget, c.reserved, c.free = budget, min(size, budget.Size()), free
+	c.bytes.Add(c.reserved)
 	return nil
 }
 
-// Release gives back the room of ctx's call, which no longer refers to its body.
+// Release gives back the memory of ctx's call. The call must no longer refer to its body.
 func Release(ctx context.Context) {
 	if c, ok := ctx.Value(callKey{}).(*call); ok {
 		c.release()
 	}
 }
 
-// full counts a refusal, and explains it.
-func (g *Limiter) full(flag, has string, args ...any) error {
-	g.refusals.WithLabelValues(flag).Inc()
+// full counts a refusal by the limit that flag sets, and returns the error for it.
+func (lim *Limiter) full(flag, has string, args ...any) error {
+	lim.refusals.WithLabelValues(flag).Inc()
 	return problem.Errorf(problem.ResourceExhausted, "this dispatcher has %s", fmt.Sprintf(has, args...)).
 		WithFix("try again, add a dispatcher, or raise --%s", flag)
 }
 
 // stalled counts a caller that is cut off, and tells it why.
-func (g *Limiter) stalled(what string) error {
-	g.refusals.WithLabelValues("stall-timeout").Inc()
-	return problem.Errorf(problem.RequestStalled, "%s less than %s in %s", what, bytesText(step), g.StallTimeout).WithFix("keep it moving, or raise --stall-timeout")
+func (lim *Limiter) stalled(what string) error {
+	lim.refusals.WithLabelValues("stall-timeout").Inc()
+	return problem.Errorf(problem.RequestStalled, "%s less than %s in %s", what, bytesText(step), lim.StallTimeout).
+		WithFix("keep it moving, or raise --stall-timeout")
 }
 
 func bytesText(n int64) string { return humanize.IBytes(uint64(n)) } //nolint:gosec // sizes are positive
@@ -170,7 +164,7 @@ func bytesText(n int64) string { return humanize.IBytes(uint64(n)) } //nolint:go
 // ErrTooLarge is the error of a body that is over its limit.
 var ErrTooLarge = errors.New("the body is too large")
 
-// ReadAll reserves room for a body, and then reads it. If its size is -1, for unknown, the room grows with it.
+// ReadAll reserves memory for a body, and then reads it. If its size is -1, for unknown, the reservation grows with it.
 func ReadAll(ctx context.Context, r io.Reader, size, limit int64) ([]byte, error) {
 	if size > limit {
 		return nil, ErrTooLarge
@@ -185,15 +179,15 @@ func ReadAll(ctx context.Context, r io.Reader, size, limit int64) ([]byte, error
 	}
 
 	var body []byte
-	for _, room := range []int64{min(Small, limit), min(medium, limit), limit} {
-		if err := Reserve(ctx, room, ShortWait); err != nil {
+	for _, reserved := range []int64{min(Small, limit), min(medium, limit), limit} {
+		if err := Reserve(ctx, reserved, ShortWait); err != nil {
 			return nil, err
 		}
-		more, err := io.ReadAll(io.LimitReader(r, room+1-int64(len(body))))
-		if body = append(body, more...); err != nil || int64(len(body)) <= room {
+		more, err := io.ReadAll(io.LimitReader(r, reserved+1-int64(len(body))))
+		if body = append(body, more...); err != nil || int64(len(body)) <= reserved {
 			return body, err
 		}
-		if room == limit {
+		if reserved == limit {
 			break
 		}
 	}
@@ -206,7 +200,7 @@ type pace struct {
 	left   int
 }
 
-// move passes as much of p to do as the step has left.
+// move calls do, a Read or a Write, with as much of p as the current step has left.
 func (s *pace) move(p []byte, do func([]byte) (int, error)) (int, error) {
 	if s.left == 0 {
 		s.left = step

@@ -23,8 +23,8 @@ const (
 	brief, never = 500 * time.Millisecond, time.Hour
 )
 
-// newGate has room for 1 MiB of medium bodies, and for 3 MiB of large ones.
-func newGate(t *testing.T, stall time.Duration, adjust ...func(*Config)) *Limiter {
+// newLimiter has memory for 1 MiB of medium bodies, and for 3 MiB of large ones.
+func newLimiter(t *testing.T, stall time.Duration, adjust ...func(*Config)) *Limiter {
 	t.Helper()
 	t.Parallel()
 	cfg := Config{MaxBytes: 4 * mib, MaxCalls: 100, MaxWatches: 1, MaxConnections: 100, StallTimeout: stall}
@@ -34,19 +34,19 @@ func newGate(t *testing.T, stall time.Duration, adjust ...func(*Config)) *Limite
 	return New(cfg, prometheus.NewRegistry(), testkit.Log(t))
 }
 
-func (g *Limiter) listenLocally() *Listener {
-	return g.Listen(testkit.Must(net.Listen("tcp", "127.0.0.1:0")))
+func (lim *Limiter) listenLocally() *Listener {
+	return lim.Listen(testkit.Must(net.Listen("tcp", "127.0.0.1:0")))
 }
 
-func (g *Limiter) await(t *testing.T, calls, bytes int64) {
+func (lim *Limiter) await(t *testing.T, calls, bytes int64) {
 	t.Helper()
-	testkit.Eventually(t, "the gate has the expected calls and bytes", func() bool { return g.calls.Load() == calls && g.bytes.Load()/Small == bytes/Small })
+	testkit.Eventually(t, "the limiter has the expected calls and bytes", func() bool { return lim.calls.Load() == calls && lim.bytes.Load()/Small == bytes/Small })
 }
 
 // begin enters a call that lasts as long as the test.
-func (g *Limiter) begin(t *testing.T) context.Context {
+func (lim *Limiter) begin(t *testing.T) context.Context {
 	t.Helper()
-	ctx, c, err := g.enter(t.Context())
+	ctx, c, err := lim.enter(t.Context())
 	testkit.Check(t, err)
 	t.Cleanup(c.leave)
 	return ctx
@@ -67,20 +67,20 @@ func refused(t *testing.T, err error, code codes.Code, words string) {
 	}
 }
 
-func TestLargeBodiesLeaveRoomForOthers(t *testing.T) {
-	g := newGate(t, never)
-	huge := g.begin(t)
-	testkit.Check(t, Reserve(huge, 100*mib, 0)) // more than all the room
-	refused(t, Reserve(g.begin(t), 2*mib, 0), codes.ResourceExhausted, "--max-inflight-bytes")
+func TestLargeBodiesDoNotCrowdOutOthers(t *testing.T) {
+	lim := newLimiter(t, never)
+	huge := lim.begin(t)
+	testkit.Check(t, Reserve(huge, 100*mib, 0)) // more than all the memory
+	refused(t, Reserve(lim.begin(t), 2*mib, 0), codes.ResourceExhausted, "--max-inflight-bytes")
 
-	waiter, waited := g.begin(t), make(chan error)
+	waiter, waited := lim.begin(t), make(chan error)
 	go func() { waited <- Reserve(waiter, 2*mib, never) }()
-	testkit.Check(t, Reserve(g.begin(t), medium, 0))
-	refused(t, Reserve(g.begin(t), Small+1, 0), codes.ResourceExhausted, "--max-inflight-bytes")
-	testkit.Check(t, Reserve(g.begin(t), Small, 0))
+	testkit.Check(t, Reserve(lim.begin(t), medium, 0))
+	refused(t, Reserve(lim.begin(t), Small+1, 0), codes.ResourceExhausted, "--max-inflight-bytes")
+	testkit.Check(t, Reserve(lim.begin(t), Small, 0))
 
 	Release(huge)
-	testkit.Check(t, testkit.Receive(t, "room", waited))
+	testkit.Check(t, testkit.Receive(t, "memory", waited))
 	testkit.Check(t, Reserve(waiter, 3*mib, 0)) // in place of what it holds
 
 	gone, cancel := context.WithCancel(huge)
@@ -90,14 +90,14 @@ func TestLargeBodiesLeaveRoomForOthers(t *testing.T) {
 
 func TestReadAll(t *testing.T) {
 	const limit = 2 * mib
-	g := newGate(t, never)
-	ctx := g.begin(t)
-	for size, room := range map[int64]int64{0: 0, Small: 0, Small + 1: medium, medium: medium, medium + 1: limit, limit: limit} {
+	lim := newLimiter(t, never)
+	ctx := lim.begin(t)
+	for size, memory := range map[int64]int64{0: 0, Small: 0, Small + 1: medium, medium: medium, medium + 1: limit, limit: limit} {
 		body := bytes.Repeat([]byte("abcdefg"), limit)[:size]
 		for _, declared := range []int64{size, -1} {
 			got, err := ReadAll(ctx, bytes.NewReader(body), declared, limit)
-			if err != nil || !bytes.Equal(got, body) || declared < 0 && g.bytes.Load() != room {
-				t.Errorf("%d bytes, declared as %d: got %d in a room of %d, and %v", size, declared, len(got), g.bytes.Load(), err)
+			if err != nil || !bytes.Equal(got, body) || declared < 0 && lim.bytes.Load() != memory {
+				t.Errorf("%d bytes, declared as %d: got %d in a reservation of %d, and %v", size, declared, len(got), lim.bytes.Load(), err)
 			}
 			Release(ctx)
 		}
@@ -115,7 +115,7 @@ func TestReadAll(t *testing.T) {
 }
 
 func TestConnectionLimit(t *testing.T) {
-	listener := newGate(t, never, func(cfg *Config) { cfg.MaxConnections = 1 }).listenLocally()
+	listener := newLimiter(t, never, func(cfg *Config) { cfg.MaxConnections = 1 }).listenLocally()
 	defer func() { _ = listener.Close() }()
 	connect(t, listener.Addr().String())
 	first := testkit.Must(listener.Accept())

@@ -14,29 +14,31 @@ import (
 // Listener closes each connection over the limit at once. Left in the kernel's backlog, its caller would hang.
 type Listener struct {
 	net.Listener
-	gate    *Limiter
+	limiter *Limiter
 	open    atomic.Int64
 	warning rate.Sometimes
 }
 
 // Listen applies the limit on connections to a listener.
-func (g *Limiter) Listen(listener net.Listener) *Listener {
-	return &Listener{Listener: listener, gate: g, warning: rate.Sometimes{Interval: time.Minute}}
+func (lim *Limiter) Listen(listener net.Listener) *Listener {
+	return &Listener{Listener: listener, limiter: lim, warning: rate.Sometimes{Interval: time.Minute}}
 }
 
 // Accept implements [net.Listener].
 func (l *Listener) Accept() (net.Conn, error) {
-	for g := l.gate; ; {
+	lim := l.limiter
+	for {
 		accepted, err := l.Listener.Accept()
 		if err != nil {
 			return nil, err
 		}
-		if l.open.Load() < int64(g.MaxConnections) {
+		if l.open.Load() < int64(lim.MaxConnections) {
 			return l.track(accepted), nil
 		}
-		g.refusals.WithLabelValues("max-connections").Inc()
+		lim.refusals.WithLabelValues("max-connections").Inc()
 		l.warning.Do(func() {
-			g.log.Warn("new connections are being closed; add a dispatcher, or raise --max-connections", "listener", l.Addr(), "limit", g.MaxConnections)
+			lim.log.Warn("new connections are being closed; add a dispatcher, or raise --max-connections",
+				"listener", l.Addr(), "limit", lim.MaxConnections)
 		})
 		_ = accepted.Close()
 	}
@@ -44,8 +46,8 @@ func (l *Listener) Accept() (net.Conn, error) {
 
 // DropHandshakes closes the connections whose gRPC handshake is not over. A server that stops would wait for them.
 func (l *Listener) DropHandshakes() {
-	for _, value := range l.gate.conns.Range {
-		if c := value.(*conn); c.listener == l && !c.greeted.Load() {
+	for _, value := range l.limiter.conns.Range {
+		if c := value.(*conn); c.listener == l && !c.established.Load() {
 			_ = c.Close()
 		}
 	}
@@ -53,9 +55,9 @@ func (l *Listener) DropHandshakes() {
 
 type conn struct {
 	net.Conn
-	listener *Listener
-	remote   net.Addr
-	greeted  atomic.Bool
+	listener    *Listener
+	remote      net.Addr
+	established atomic.Bool
 	// life ends when the connection is closed.
 	life   context.Context
 	forget func()
@@ -70,20 +72,20 @@ func (l *Listener) track(accepted net.Conn) *conn {
 	c.forget = sync.OnceFunc(func() {
 		end()
 		l.open.Add(-1)
-		l.gate.connections.Dec()
-		l.gate.conns.Delete(c.remote)
+		l.limiter.connections.Dec()
+		l.limiter.conns.Delete(c.remote)
 	})
 	l.open.Add(1)
-	l.gate.connections.Inc()
-	l.gate.conns.Store(c.remote, c)
+	l.limiter.connections.Inc()
+	l.limiter.conns.Store(c.remote, c)
 	return c
 }
 
 func (c *conn) RemoteAddr() net.Addr { return c.remote }
 
-// SetDeadline notes the end of a handshake, which is when gRPC lifts its deadline.
+// SetDeadline notes that the handshake is over, which gRPC shows only by clearing the deadline.
 func (c *conn) SetDeadline(t time.Time) error {
-	c.greeted.Store(t.IsZero())
+	c.established.Store(t.IsZero())
 	return c.Conn.SetDeadline(t)
 }
 

@@ -20,20 +20,20 @@ var files embed.FS
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// A browser refuses a module of another type, and the machine's own table may have any.
+// contentTypes is used in place of the machine's MIME table, which may be wrong: a browser refuses a module of another type.
 var contentTypes = map[string]string{
 	".html": "text/html; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".css": "text/css; charset=utf-8", ".svg": "image/svg+xml",
 }
 
-// Register serves the page under /ui/, and leads to it from /.
+// Register serves the page under /ui/, and redirects to it from /.
 func Register(mux *http.ServeMux) {
 	// Every address is relative, for a proxy that serves the fleet under a path.
-	lead := func(w http.ResponseWriter, _ *http.Request) {
+	redirect := func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Location", "ui/")
 		w.WriteHeader(http.StatusFound)
 	}
-	mux.HandleFunc("GET /{$}", lead)
-	mux.HandleFunc("GET /ui", lead)
+	mux.HandleFunc("GET /{$}", redirect)
+	mux.HandleFunc("GET /ui", redirect)
 	mux.HandleFunc("GET /ui/{name...}", serve)
 }
 

@@ -1,8 +1,10 @@
-// Package porch serves the protocol of kpt Porch's function runner, by running each call as a
-// synchronous job. Porch reads the status code and shows the message, so both keep to the runner's.
+// Package porch serves the protocol of kpt Porch's function runner, by running each call as a synchronous job.
+// Porch reads the status code and shows the message, so both are those that its own runner would give.
+// Admission and waiting are left to the Jobs service.
 package porch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -22,11 +24,6 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
-// Runner runs a job and waits for it.
-type Runner interface {
-	RunWith(context.Context, *fnfleetv1.JobSpec, jobs.Hints) (*fnfleetv1.RunResponse, error)
-}
-
 // Config describes the facade.
 type Config struct {
 	// MaxMessage bounds a whole request, and a whole response with its log uncut. With 0, only the limits of a job apply.
@@ -36,17 +33,19 @@ type Config struct {
 }
 
 // Register adds evaluator.FunctionEvaluator to server.
-func Register(server grpc.ServiceRegistrar, runner Runner, cfg Config) {
-	evaluatorpb.RegisterFunctionEvaluatorServer(server, evaluator{Config: cfg, runner: runner})
+func Register(server grpc.ServiceRegistrar, service *jobs.Service, cfg Config) {
+	evaluatorpb.RegisterFunctionEvaluatorServer(server, evaluator{Config: cfg, service: service})
 }
 
 type evaluator struct {
 	evaluatorpb.UnimplementedFunctionEvaluatorServer
 	Config
-	runner Runner
+	service *jobs.Service
 }
 
-func (e evaluator) EvaluateFunction(ctx context.Context, req *evaluatorpb.EvaluateFunctionRequest) (*evaluatorpb.EvaluateFunctionResponse, error) {
+func (e evaluator) EvaluateFunction(
+	ctx context.Context, req *evaluatorpb.EvaluateFunctionRequest,
+) (*evaluatorpb.EvaluateFunctionResponse, error) {
 	if err := e.checkSize("received message", req); err != nil {
 		return nil, err
 	}
@@ -55,7 +54,7 @@ func (e evaluator) EvaluateFunction(ctx context.Context, req *evaluatorpb.Evalua
 		return nil, err
 	}
 	hints.WholeLog = e.MaxMessage > 0
-	run, err := e.runner.RunWith(ctx, &fnfleetv1.JobSpec{Function: name, Input: req.GetResourceList()}, hints)
+	run, err := e.service.RunWith(ctx, &fnfleetv1.JobSpec{Function: name, Input: req.GetResourceList()}, hints)
 	if err != nil {
 		return nil, refusal(name, err)
 	}
@@ -69,7 +68,7 @@ func (e evaluator) EvaluateFunction(ctx context.Context, req *evaluatorpb.Evalua
 	return resp, nil
 }
 
-// checkSize uses gRPC's words. The server's own limit cannot serve, as it is that of every service.
+// checkSize applies MaxMessage, with gRPC's wording. gRPC's own limit would apply to every service on the port.
 func (e evaluator) checkSize(what string, message proto.Message) error {
 	if size := proto.Size(message); e.MaxMessage > 0 && size > e.MaxMessage {
 		return problem.Errorf(problem.ResourceExhausted, "%s larger than max (%d vs. %d)", what, size, e.MaxMessage).
@@ -101,46 +100,54 @@ func target(name, tag string) (string, jobs.Hints, error) {
 // in other languages refuse headers over 8 KiB.
 const maxDetail = 2000
 
-// refusal gives every fault of an image's lookup the runner's one code. To Porch, NotFound means that no
-// executor takes the image.
-func refusal(name string, err error) error {
-	switch fnfleetv1.RefusalOf(err) {
-	case fnfleetv1.ReasonImageNotFound, fnfleetv1.ReasonImageDenied, fnfleetv1.ReasonImageNotAllowed,
-		fnfleetv1.ReasonImageUnusable, fnfleetv1.ReasonRegistryUnavailable:
-		refused := status.Convert(err).Proto()
-		refused.Code, refused.Message = int32(codes.Unknown), fmt.Sprintf("failed to evaluate function %q: %s", name, refused.GetMessage())
-		return status.ErrorProto(refused)
-	}
-	return err
+// runnerCodes is the wire contract of Porch's own runner: the code that it gives for each reason. Porch acts on these
+// codes, so they stay here, and do not follow the fleet's mapping in package problem.
+var runnerCodes = struct{ refused, failed map[problem.Reason]codes.Code }{
+	// A call that is refused for another reason keeps the fleet's code. NotFound would tell Porch that no executor takes the image.
+	refused: map[problem.Reason]codes.Code{
+		fnfleetv1.ReasonImageNotFound:       codes.Unknown,
+		fnfleetv1.ReasonImageDenied:         codes.Unknown,
+		fnfleetv1.ReasonImageNotAllowed:     codes.Unknown,
+		fnfleetv1.ReasonImageUnusable:       codes.Unknown,
+		fnfleetv1.ReasonRegistryUnavailable: codes.Unknown,
+	},
+	// A job that fails for another reason is Internal.
+	failed: map[problem.Reason]codes.Code{
+		problem.PodStartTimedOut:            codes.DeadlineExceeded,
+		fnfleetv1.ReasonPodStartFailed:      codes.Unknown,
+		fnfleetv1.ReasonQuotaExceeded:       codes.Unknown,
+		fnfleetv1.ReasonOutputTooLarge:      codes.ResourceExhausted,
+		fnfleetv1.ReasonInputTooLarge:       codes.ResourceExhausted,
+		fnfleetv1.ReasonTimeout:             codes.DeadlineExceeded,
+		fnfleetv1.ReasonDeadlineExceeded:    codes.DeadlineExceeded,
+		fnfleetv1.ReasonCancelled:           codes.Canceled,
+		fnfleetv1.ReasonPodLost:             codes.Unavailable,
+		fnfleetv1.ReasonWorkerLost:          codes.Unavailable,
+		fnfleetv1.ReasonEndpointUnavailable: codes.Unavailable,
+	},
 }
 
-func codeOf(cause *fnfleetv1.Error) (code codes.Code, neverReady bool) {
-	switch cause.GetReason() {
-	case fnfleetv1.ReasonImagePullFailed, fnfleetv1.ReasonUnschedulable:
-		return codes.DeadlineExceeded, true // the runner waits a minute for such a pod, and then says this
-	case fnfleetv1.ReasonPodStartFailed, fnfleetv1.ReasonQuotaExceeded:
-		if cause.GetTimedOut() {
-			return codes.DeadlineExceeded, true
-		}
-		return codes.Unknown, false
-	case fnfleetv1.ReasonOutputTooLarge, fnfleetv1.ReasonInputTooLarge:
-		return codes.ResourceExhausted, false
-	case fnfleetv1.ReasonTimeout, fnfleetv1.ReasonDeadlineExceeded:
-		return codes.DeadlineExceeded, false
-	case fnfleetv1.ReasonCancelled:
-		return codes.Canceled, false
-	case fnfleetv1.ReasonPodLost, fnfleetv1.ReasonWorkerLost, fnfleetv1.ReasonEndpointUnavailable:
-		return codes.Unavailable, false
-	default:
-		return codes.Internal, false
+// refusal returns the status for a call that the Jobs service has refused.
+func refusal(name string, err error) error {
+	code, listed := runnerCodes.refused[problem.ReasonOf(err)]
+	if !listed {
+		return err
 	}
+	refused := status.Convert(err).Proto()
+	refused.Code = int32(code) //nolint:gosec // codes are small
+	refused.Message = fmt.Sprintf("failed to evaluate function %q: %s", name, refused.GetMessage())
+	return status.ErrorProto(refused)
 }
 
 // failure puts all that is known into the message: a failed call has no response to carry it.
 func (e evaluator) failure(name string, job *fnfleetv1.Job) error {
-	code, neverReady := codeOf(job.GetError())
+	reason := problem.Reason(job.GetError().GetReason())
+	// The runner waits a minute for a pod that cannot be pulled or scheduled, and then reports a timeout.
+	if job.GetError().GetTimedOut() || reason == fnfleetv1.ReasonImagePullFailed || reason == fnfleetv1.ReasonUnschedulable {
+		reason = problem.PodStartTimedOut
+	}
 	message := fmt.Sprintf("failed to evaluate function %q: ", name)
-	if neverReady && e.Namespace != "" {
+	if reason == problem.PodStartTimedOut && e.Namespace != "" {
 		message += fmt.Sprintf("no pod in namespace %s became ready: ", e.Namespace)
 	}
 	message += job.GetError().GetMessage()
@@ -157,5 +164,5 @@ func (e evaluator) failure(name string, job *fnfleetv1.Job) error {
 		}
 		message += "; stderr: " + log
 	}
-	return status.Error(code, message)
+	return status.Error(cmp.Or(runnerCodes.failed[reason], codes.Internal), message)
 }

@@ -1,5 +1,6 @@
-// Package devtoken lets only the user who started "fnfleet dev" define functions there, and read their variables. Loopback is open to every
-// user of a machine, and a function is a command that runs as that user.
+// Package devtoken lets only the user who started "fnfleet dev" define functions there, and read their variables.
+// Loopback is open to every user of a machine, and a function is a command that runs as that user. The tokens of
+// --access are another matter, and are in package access.
 //
 // The fleet makes a new token at each start, and puts it into a file that is named after the address that it listens
 // on. A client shows a token only to that address, so whoever listens elsewhere, or there later, learns nothing of use.
@@ -21,7 +22,7 @@ import (
 	"google.golang.org/grpc/peer"
 )
 
-// header is apart from Authorization, as a client may have a token of another fleet's in its environment.
+// header is not Authorization, as a client may have another fleet's token in its environment.
 const header = "fnfleet-dev-token"
 
 func pathFor(address string) (string, error) {
@@ -77,7 +78,9 @@ func Ask(ctx context.Context) {
 }
 
 // Interceptor repeats a call whose server has asked for the token, if this user has that server's.
-func Interceptor(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+func Interceptor(
+	ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption,
+) error {
 	var (
 		server  peer.Peer
 		trailer metadata.MD

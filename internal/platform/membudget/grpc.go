@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"reflect"
+	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/encoding"
@@ -24,11 +25,11 @@ const (
 	maxInflation = 1032
 )
 
-// KeepInput is the option of a call whose request may have to be sent again. The input then keeps its room.
+// KeepInput is the option of a call whose request may have to be sent again. The input then stays reserved.
 type KeepInput struct{ grpc.EmptyCallOption }
 
-// Conn returns a connection whose calls use the account of their context. A call releases the input's room once the
-// request is on the wire, and waits for room before it reads a large response.
+// Conn returns a connection whose calls use the account of their context. A call releases the input's memory once the
+// request is on the wire, and waits for memory before it reads a large response.
 //
 // The connection's stream window should be [Small], because gRPC buffers that much of a response unasked.
 func Conn(conn grpc.ClientConnInterface) grpc.ClientConnInterface { return budgetedConn{conn} }
@@ -43,13 +44,11 @@ func (c budgetedConn) Invoke(ctx context.Context, method string, request, respon
 		return c.ClientConnInterface.Invoke(ctx, method, request, response, options...)
 	}
 	release, onSent := a.releaseInput, a.OnSent
-	for _, option := range options {
-		if _, keep := option.(KeepInput); keep {
-			release, onSent = nothing, nil
-		}
+	if slices.Contains(options, grpc.CallOption(KeepInput{})) {
+		release, onSent = nothing, nil
 	}
 	// gRPC keeps a request that fits its retry buffer until the answer comes.
-	options = append(options[:len(options):len(options)], grpc.ForceCodecV2(codec{release}), grpc.MaxRetryRPCBufferSize(tiny))
+	options = append(slices.Clip(options), grpc.ForceCodecV2(codec{release}), grpc.MaxRetryRPCBufferSize(tiny))
 	stream, err := c.NewStream(ctx, unary, method, options...)
 	if err == nil {
 		err = stream.SendMsg(request)
@@ -62,8 +61,9 @@ func (c budgetedConn) Invoke(ctx context.Context, method string, request, respon
 	}
 	// Without a header there is no response, and RecvMsg has the cause.
 	if header, _ := stream.Header(); header != nil {
-		field := readerField(stream)
-		field.Set(reflect.ValueOf(&waitingReader{messageReader: field.Interface().(messageReader), ctx: ctx}))
+		if err := reserveBeforeRead(ctx, stream); err != nil {
+			return err
+		}
 	}
 	return stream.RecvMsg(response)
 }
@@ -74,15 +74,38 @@ type messageReader interface {
 	Read(size int) (mem.BufferSlice, error)
 }
 
-// readerField returns the private field that holds a stream's [messageReader]. gRPC's API reads a message whole before
-// it tells its size. gRPC's version is pinned, and every test of a call fails if these names change.
-func readerField(stream grpc.ClientStream) reflect.Value {
-	inner := reflect.ValueOf(stream).Elem().FieldByName("ClientStream").Elem().Elem()
-	field := inner.FieldByName("attempt").Elem().FieldByName("parser").FieldByName("r")
-	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
+var errStreamChanged = errors.New("this build's gRPC has no message reader where the worker's memory budget needs one")
+
+// reserveBeforeRead puts a [waitingReader] into the private field from which gRPC reads a stream's messages.
+//
+// gRPC has no public way to do this: codecs, interceptors and stats handlers see a message only once it is all in memory,
+// and gRPC widens any window to the size of a message. With 64 answers of 4 MiB at once, a client that reserves after
+// the read holds 365 MiB, and this one 24 MiB. TestALargeOutputWaitsInItsPodAndASmallOnePasses fails if gRPC changes.
+func reserveBeforeRead(ctx context.Context, stream grpc.ClientStream) error {
+	field := reflect.ValueOf(stream)
+	for _, name := range []string{"ClientStream", "attempt", "parser", "r"} {
+		for field.Kind() == reflect.Pointer || field.Kind() == reflect.Interface {
+			field = field.Elem()
+		}
+		if field.Kind() != reflect.Struct {
+			return errStreamChanged
+		}
+		field = field.FieldByName(name)
+	}
+	waiting := &waitingReader{ctx: ctx}
+	if !field.CanAddr() || !reflect.TypeOf(waiting).AssignableTo(field.Type()) {
+		return errStreamChanged
+	}
+	field = reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem() // which lifts the ban on private fields
+	var ok bool
+	if waiting.messageReader, ok = reflect.TypeAssert[messageReader](field); !ok {
+		return errStreamChanged
+	}
+	field.Set(reflect.ValueOf(waiting))
+	return nil
 }
 
-// waitingReader waits for room between the header of a message and its body.
+// waitingReader waits for memory between the header of a message and its body.
 type waitingReader struct {
 	messageReader
 	ctx        context.Context
@@ -96,11 +119,11 @@ func (r *waitingReader) ReadMessageHeader(header []byte) error {
 }
 
 func (r *waitingReader) Read(size int) (mem.BufferSlice, error) {
-	room := int64(size)
+	needed := int64(size)
 	if r.compressed {
-		room *= maxInflation
+		needed *= maxInflation
 	}
-	if err := ReserveOutput(r.ctx, room); err != nil {
+	if err := ReserveOutput(r.ctx, needed); err != nil {
 		return nil, err
 	}
 	if size <= Small {
@@ -151,7 +174,7 @@ func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 	return mem.BufferSlice{mem.SliceBuffer(append(others, head...)), mem.NewBuffer((*[]byte)(&body), c)}, err
 }
 
-// Get and Put make the codec the pool of the buffer around a body, which is how it learns that gRPC is done with that.
+// Get and Put make the codec a [mem.BufferPool]. gRPC returns a body's buffer to its pool once it has written it.
 func (codec) Get(size int) *[]byte { return new(make([]byte, size)) }
 func (c codec) Put(*[]byte)        { c.sent() }
 

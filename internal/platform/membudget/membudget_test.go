@@ -24,11 +24,11 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-// The lanes are the process's, so these tests do not run in parallel.
+// The budgets are the process's, so these tests do not run in parallel.
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// fill takes all of a lane until the test ends, or release is called.
+// fill takes all of a budget until the test ends, or release is called.
 func fill(t *testing.T, l *Lane) (release func()) {
 	t.Helper()
 	release = testkit.Must(l.Reserve(t.Context(), l.size))
@@ -44,7 +44,7 @@ func isFree(l *Lane) bool {
 	return free
 }
 
-// isAwaited reports whether something waits for a lane: then even a request for nothing has to queue.
+// isAwaited reports whether something waits for a budget: then even a request for nothing has to queue.
 func isAwaited(l *Lane) bool { return !l.free.TryAcquire(0) }
 
 func open(t *testing.T) (context.Context, *Account) {
@@ -62,7 +62,7 @@ func TestSmallerBodiesDoNotWaitForLargerOnes(t *testing.T) {
 	if err := a.ReserveInput(ended, medium+1); !errors.Is(err, context.Canceled) {
 		t.Errorf("a large input got %v, want it to wait", err)
 	}
-	testkit.Check(t, a.ReserveLocalInput(ended, 1<<40)) // larger than its lane, it is admitted alone
+	testkit.Check(t, a.ReserveLocalInput(ended, 1<<40)) // larger than its budget, it is admitted alone
 	testkit.Check(t, a.ReserveInput(ended, medium))
 	a.Close()
 	fill(t, inputs.medium)
@@ -82,14 +82,14 @@ func TestTheTimeoutDoesNotRunDuringAWait(t *testing.T) {
 	<-ctx.Done() // it runs again afterwards
 }
 
-// pod answers with its input, repeated as often as the request has slots, once that is let go.
+// pod answers with its input, repeated as often as the request has slots, once unblock is closed.
 type pod struct {
 	agentpb.UnimplementedAgentServer
-	letGo chan struct{}
+	unblock chan struct{}
 }
 
 func (p pod) Call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.CallResponse, error) {
-	if <-p.letGo; req.GetSlots() == 0 {
+	if <-p.unblock; req.GetSlots() == 0 {
 		return nil, status.Error(codes.Aborted, "no slot")
 	}
 	if req.GetWholeLog() {
@@ -110,9 +110,9 @@ func (c countingConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func servePod(t *testing.T) (conn grpc.ClientConnInterface, letGo func(), read *atomic.Int64) {
+func servePod(t *testing.T) (conn grpc.ClientConnInterface, unblock func(), read *atomic.Int64) {
 	t.Helper()
-	p, read := pod{letGo: make(chan struct{})}, new(atomic.Int64)
+	p, read := pod{unblock: make(chan struct{})}, new(atomic.Int64)
 	listener, server := testkit.Must(net.Listen("tcp", "127.0.0.1:0")), grpc.NewServer(grpc.MaxRecvMsgSize(1<<30))
 	agentpb.RegisterAgentServer(server, p)
 	go func() { _ = server.Serve(listener) }()
@@ -124,12 +124,12 @@ func servePod(t *testing.T) (conn grpc.ClientConnInterface, letGo func(), read *
 			return countingConn{conn, read}, err
 		})))
 	t.Cleanup(func() { _ = client.Close() })
-	return Conn(client), func() { close(p.letGo) }, read
+	return Conn(client), func() { close(p.unblock) }, read
 }
 
 func TestMessagesOfAnySizeArriveWhole(t *testing.T) {
-	conn, letGo, _ := servePod(t)
-	letGo()
+	conn, unblock, _ := servePod(t)
+	unblock()
 	for _, size := range []int{0, tiny + 1, Small + 1, readStep + 1} {
 		for _, compressed := range []bool{false, true} {
 			ctx, a := Open(t.Context())
@@ -155,7 +155,7 @@ func TestMessagesOfAnySizeArriveWhole(t *testing.T) {
 }
 
 func TestAnInputIsGivenUpWhileItsCallRuns(t *testing.T) {
-	conn, letGo, _ := servePod(t)
+	conn, unblock, _ := servePod(t)
 	ctx, a := open(t)
 	input, collected := make([]byte, 2*medium), new(atomic.Bool)
 	runtime.AddCleanup(&input[0], func(bool) { collected.Store(true) }, true)
@@ -166,17 +166,17 @@ func TestAnInputIsGivenUpWhileItsCallRuns(t *testing.T) {
 		_, err := agentpb.NewAgentClient(conn).Call(ctx, &agentpb.CallRequest{Input: input, Slots: 1})
 		ended <- err
 	}()
-	testkit.Eventually(t, "the input's room and memory are free", func() bool {
+	testkit.Eventually(t, "the input's reservation and memory are free", func() bool {
 		runtime.GC()
 		return isFree(inputs.large) && collected.Load()
 	})
-	letGo()
+	unblock()
 	testkit.Check(t, <-ended)
 }
 
 func TestALargeOutputWaitsInItsPodAndASmallOnePasses(t *testing.T) {
-	conn, letGo, read := servePod(t)
-	letGo()
+	conn, unblock, read := servePod(t)
+	unblock()
 	release := fill(t, outputs.large)
 	ctx, a := open(t)
 	ended := make(chan int)
@@ -189,13 +189,13 @@ func TestALargeOutputWaitsInItsPodAndASmallOnePasses(t *testing.T) {
 	other, _ := open(t)
 	testkit.Must(agentpb.NewAgentClient(conn).Call(other, &agentpb.CallRequest{Input: []byte("x"), Slots: 1}))
 	if n := read.Load(); n > 2*Small {
-		t.Errorf("%d bytes were read with no room for them", n)
+		t.Errorf("%d bytes were read with no memory for them", n)
 	}
 	if release(); <-ended != 8<<20 || isFree(outputs.large) {
-		t.Error("the output is not whole, or holds no room")
+		t.Error("the output is not whole, or holds no memory")
 	}
 	if a.Close(); !isFree(outputs.large) {
-		t.Error("a closed account holds room")
+		t.Error("a closed account holds memory")
 	}
 }
 
@@ -215,5 +215,14 @@ func TestTheHeapLimitStaysAboveWhatIsInUse(t *testing.T) {
 	}
 	if usual, raised := limitWith(0), limitWith(heapLimit); usual != heapLimit || raised < heapLimit*5/4 {
 		t.Errorf("the limit is %d MiB, and %d with all of that in use", usual>>20, raised>>20)
+	}
+}
+
+func TestAStreamOfAnotherShapeIsAnErrorAndNoPanic(t *testing.T) {
+	type wrapper struct{ grpc.ClientStream }
+	for _, stream := range []grpc.ClientStream{nil, wrapper{}, &wrapper{&wrapper{}}} {
+		if err := reserveBeforeRead(t.Context(), stream); !errors.Is(err, errStreamChanged) {
+			t.Errorf("%#v: got %v", stream, err)
+		}
 	}
 }

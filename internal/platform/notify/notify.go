@@ -1,5 +1,5 @@
-// Package notify listens to Redis pub/sub. A message is only a hint: it can be lost, so whoever
-// listens must also be able to find out by looking.
+// Package notify wakes goroutines: across processes through Redis pub/sub, and within one through a [Signal].
+// It does not guarantee delivery, so whoever listens must also poll.
 package notify
 
 import (
@@ -13,6 +13,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/cenkalti/backoff/v5"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 )
@@ -37,25 +39,26 @@ func Listen(ctx context.Context, rdb redis.UniversalClient, handlers Handlers, m
 	channels := slices.Collect(maps.Keys(handlers))
 	pubsub, err := redisconn.Await(ctx, func(ctx context.Context) (*redis.PubSub, error) { return subscribe(ctx, rdb, channels) })
 	if redis.IsPermissionError(err) {
-		return nil, fmt.Errorf("subscribe: %w; %s", err, redisconn.NeedsRules)
+		return nil, problem.Errorf(problem.Unknown, "subscribe: %w", err).WithFix(redisconn.NeedsRules)
 	} else if err != nil {
 		return nil, fmt.Errorf("subscribe: %w", err)
 	}
 
 	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	l := &Listener{stop: stop, done: make(chan struct{})}
+	resubscribe := func() (*redis.PubSub, error) { return subscribe(ctx, rdb, channels) }
 	go func() {
 		defer close(l.done)
 		for {
-			if pubsub != nil {
-				receive(ctx, pubsub, handlers)
-			}
-			if !sleep.For(ctx, retryPause) {
+			receive(ctx, pubsub, handlers)
+			if !sleep.For(ctx, retryPause) { // or a server that drops each new subscription would make this loop spin
 				return
 			}
-			if pubsub, _ = subscribe(ctx, rdb, channels); pubsub != nil {
-				missed()
+			pubsub, _ = backoff.Retry(ctx, resubscribe, backoff.WithBackOff(backoff.NewConstantBackOff(retryPause)), backoff.WithMaxElapsedTime(0))
+			if pubsub == nil { // ctx has ended
+				return
 			}
+			missed()
 		}
 	}()
 	return l, nil
@@ -79,7 +82,7 @@ func subscribe(ctx context.Context, rdb redis.UniversalClient, channels []string
 // only sends pings, and would listen to a server that has vanished for as long as TCP takes to notice.
 func receive(ctx context.Context, pubsub *redis.PubSub, handlers Handlers) {
 	var (
-		silent   atomic.Int32 // periods since the last word
+		silent   atomic.Int32 // pings due since the last message or pong
 		watching sync.WaitGroup
 	)
 	defer watching.Wait()
@@ -87,8 +90,11 @@ func receive(ctx context.Context, pubsub *redis.PubSub, handlers Handlers) {
 	defer cancel()
 	watching.Go(func() {
 		defer func() { _ = pubsub.Close() }()
-		for ticks := time.Tick(pingEvery); Signal(nil).Wait(ctx, ticks) && silent.Add(1) == 1; {
-			_ = pubsub.Ping(ctx) // the silence tells
+		for ticks := time.Tick(pingEvery); Signal(nil).Wait(ctx, ticks); {
+			if silent.Add(1) > 1 {
+				return
+			}
+			_ = pubsub.Ping(ctx) // a failure shows as silence
 		}
 	})
 	for {
@@ -109,24 +115,24 @@ func (l *Listener) Close() {
 	<-l.done
 }
 
-// Signal is a signal that never blocks its sender. Rings that nobody has heard yet count as one.
+// Signal is a wake-up that never blocks its sender. Notifications that have not been received yet count as one.
 type Signal chan struct{}
 
-// NewSignal returns a bell that has not rung.
+// NewSignal returns a signal with no notification pending.
 func NewSignal() Signal { return make(Signal, 1) }
 
-// Notify wakes the goroutine that receives from the bell.
-func (b Signal) Notify() {
+// Notify wakes the goroutine that receives from the signal.
+func (s Signal) Notify() {
 	select {
-	case b <- struct{}{}:
+	case s <- struct{}{}:
 	default:
 	}
 }
 
-// Wait waits for a ring or a tick of the slow poll, and reports whether ctx is still live.
-func (b Signal) Wait(ctx context.Context, ticks <-chan time.Time) bool {
+// Wait waits for a notification or a tick, and reports whether ctx is still live.
+func (s Signal) Wait(ctx context.Context, ticks <-chan time.Time) bool {
 	select {
-	case <-b:
+	case <-s:
 	case <-ticks:
 	case <-ctx.Done():
 	}

@@ -2,19 +2,20 @@ package redisconn
 
 import (
 	"cmp"
-	"errors"
 	"net"
 	"net/url"
 	"regexp"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // Kind is a way to run Redis.
 type Kind string
 
-// The last two are also how a URL's scheme ends.
+// The kinds. Sentinel and Cluster are also the suffixes of URL schemes, as in redis+cluster://.
 const (
 	Single   Kind = "single"
 	Sentinel Kind = "sentinel"
@@ -35,21 +36,25 @@ type Config struct {
 	ServerName string
 	// CertsDir may name a folder with the authorities to trust, a client certificate, or both.
 	CertsDir string
-	// Replicas is how many of them a submission waits for.
+	// Replicas is how many replicas a submission waits for.
 	Replicas int
 }
 
 const encodeFix = ", and percent-encode any of / ? # % in the password"
 
 var (
-	errOption = errors.New("not a Redis URL: an option after '?' is unknown or has a bad value; correct or remove it")
+	errNotURL = problem.Errorf(problem.Unknown, "not a Redis URL")
+	errOption = problem.Errorf(problem.Unknown, "not a Redis URL: an option after '?' is unknown or has a bad value").
+			WithFix("correct or remove it")
 	errOfKind = map[Kind]error{
-		Single: errors.New("not a Redis URL; write it as redis://[USER:PASSWORD@]HOST:PORT[/DB]" + encodeFix +
-			"; several hosts need redis+sentinel:// or redis+cluster://"),
-		Sentinel: errors.New("not a Redis URL; write it as redis+sentinel://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...]/MASTER[/DB]" + encodeFix),
-		Cluster:  errors.New("not a Redis URL; write it as redis+cluster://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...], with no database" + encodeFix),
+		Single: errNotURL.WithFix("write it as redis://[USER:PASSWORD@]HOST:PORT[/DB]%s; "+
+			"several hosts need redis+sentinel:// or redis+cluster://", encodeFix),
+		Sentinel: errNotURL.WithFix("write it as redis+sentinel://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...]/MASTER[/DB]%s", encodeFix),
+		Cluster:  errNotURL.WithFix("write it as redis+cluster://[USER:PASSWORD@]HOST:PORT[,HOST:PORT...], with no database%s", encodeFix),
 	}
 
+	// severalHosts matches a URL of Sentinel or Cluster. Its groups are the scheme, the kind, USER:PASSWORD@, the hosts,
+	// the master and the database.
 	severalHosts = regexp.MustCompile(`^(rediss?)\+(sentinel|cluster)://(?:([^/?]*@)?([^/?@]+)(?:/([^/?@]*))?(/\d*)?$)?`)
 )
 
@@ -61,13 +66,15 @@ func Parse(rawURL string) (*Config, error) {
 	c := &Config{Kind: Single}
 	if match := severalHosts.FindStringSubmatch(base); match != nil {
 		c.Kind, c.Master = Kind(match[2]), match[5]
-		if c.Addrs = addresses(c.Kind, match[4]); c.Addrs == nil || (c.Kind == Sentinel) != (c.Master != "") {
+		c.Addrs = addresses(c.Kind, match[4])
+		if c.Addrs == nil || (c.Kind == Sentinel) != (c.Master != "") {
 			return nil, errOfKind[c.Kind]
 		}
 		base = match[1] + "://" + match[3] + c.Addrs[0] + match[6]
 	}
 	// What comes before a '#' or a '?' in a password could pass for the port.
-	if opts, err := redis.ParseURL(base); err != nil || strings.Contains(rawURL, "#") || opts.Network == "tcp" && strings.Contains(opts.Addr, ",") {
+	opts, err := redis.ParseURL(base)
+	if err != nil || strings.Contains(rawURL, "#") || opts.Network == "tcp" && strings.Contains(opts.Addr, ",") {
 		return nil, errOfKind[c.Kind]
 	}
 
@@ -76,10 +83,11 @@ func Parse(rawURL string) (*Config, error) {
 		defer options.Del(name)
 		return options.Get(name)
 	}
-	if c.ServerName = take("server_name"); c.Kind == Sentinel {
+	c.ServerName = take("server_name")
+	if c.Kind == Sentinel {
 		c.SentinelUsername, c.SentinelPassword = take("sentinel_username"), take("sentinel_password")
 	}
-	opts, err := redis.ParseURL(base + "?" + options.Encode())
+	opts, err = redis.ParseURL(base + "?" + options.Encode())
 	if err = cmp.Or(malformed, err); err != nil && strings.Contains(query, "@") {
 		return nil, errOfKind[c.Kind]
 	} else if err != nil {
@@ -88,7 +96,8 @@ func Parse(rawURL string) (*Config, error) {
 	if c.Kind == Cluster && opts.DB != 0 {
 		return nil, errOfKind[Cluster]
 	}
-	if c.Options = *opts; c.Kind == Single {
+	c.Options = *opts
+	if c.Kind == Single {
 		c.Addrs = []string{c.Addr}
 	}
 	return c, nil

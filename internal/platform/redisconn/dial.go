@@ -18,7 +18,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/platform/certs"
 )
 
-// dialer makes a client's connections, and cuts those to a server that is known to be gone. A command or a
+// dialer makes a client's connections, and closes those to a server that is known to be gone. A command or a
 // subscription on one would otherwise wait out its timeout, while another server is ready for it.
 type dialer struct {
 	cfg *Config
@@ -33,10 +33,10 @@ type dialed struct {
 }
 
 func (d *dialer) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := (&net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 5 * time.Second, Count: 3}}).
-		DialContext(ctx, network, address)
+	tcp := net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 5 * time.Second, Count: 3}}
+	conn, err := tcp.DialContext(ctx, network, address)
 	if errors.Is(err, syscall.ECONNREFUSED) {
-		d.cut(address)
+		d.closeAll(address)
 	}
 	if err != nil {
 		return nil, err
@@ -81,8 +81,8 @@ func (c dialed) isClosed() bool {
 	return err != nil || raw.Control(func(uintptr) {}) != nil
 }
 
-// cut closes the connections that were made to address, or led there.
-func (d *dialer) cut(address string) {
+// closeAll closes the connections that were dialled as address, or resolved to it.
+func (d *dialer) closeAll(address string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, c := range d.conns {
@@ -101,7 +101,7 @@ func (noHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessP
 	return next
 }
 
-// masterHook cuts off the last master when the sentinels have led to another.
+// masterHook closes the connections to the old master once the sentinels name another.
 type masterHook struct {
 	noHook
 	*dialer
@@ -114,15 +114,15 @@ func (h *masterHook) DialHook(next redis.DialHook) redis.DialHook {
 		if err == nil {
 			now := conn.RemoteAddr().String()
 			if last, _ := h.master.Swap(now).(string); last != now {
-				h.cut(last)
+				h.closeAll(last)
 			}
 		}
 		return conn, err
 	}
 }
 
-// shardsHook keeps a silent node from holding up the search for a cluster's slots, and cuts off those that the
-// cluster has given up.
+// shardsHook bounds CLUSTER SHARDS, so that a silent node cannot hold up the reload of a cluster's slots. It also closes
+// the connections to nodes that the answer lists as failed.
 type shardsHook struct {
 	noHook
 	*dialer
@@ -140,8 +140,8 @@ func (h shardsHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		for _, shard := range shards.Val() {
 			for _, node := range shard.Nodes {
 				if node.Health == "fail" || node.Health == "failed" {
-					h.cut(net.JoinHostPort(node.Endpoint, strconv.FormatInt(node.Port, 10)))
-					h.cut(net.JoinHostPort(node.Endpoint, strconv.FormatInt(node.TLSPort, 10)))
+					h.closeAll(net.JoinHostPort(node.Endpoint, strconv.FormatInt(node.Port, 10)))
+					h.closeAll(net.JoinHostPort(node.Endpoint, strconv.FormatInt(node.TLSPort, 10)))
 				}
 			}
 		}

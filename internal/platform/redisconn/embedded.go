@@ -103,7 +103,7 @@ type disk struct {
 	mu      sync.Mutex
 	changed map[string]bool
 
-	// These belong to whoever saves. unsaved holds the records that are not in the file yet, with nil for a key that is gone.
+	// Only the saving goroutine uses these. unsaved holds the records that are not in the file yet, with nil for a key that is gone.
 	unsaved map[string][]byte
 	expires map[string]time.Time
 }
@@ -125,7 +125,7 @@ func EmbedOnDisk(path string, log *slog.Logger) (*Embedded, error) {
 		e.Close()
 		return nil, errors.Join(err, db.Close())
 	}
-	// The script takes the list of changed keys, so it must be neither repeated nor given up on.
+	// The script empties the list of changed keys, so a retry or a timeout would lose them.
 	d.rdb = redis.NewClient(&redis.Options{Addr: e.server.Addr(), Password: e.password, Protocol: 2, MaxRetries: -1, ReadTimeout: -1})
 	e.disk = d
 	d.saving.Go(func() { d.saveUntil(e.stop) })
@@ -222,12 +222,13 @@ func (d *disk) noteChanges(srv *server.Server) error {
 	})
 }
 
-// writtenKeys returns the keys that a command changes if it is not read-only. A word that is no key is harmless among them.
+// writtenKeys returns the keys that a command changes if it is not read-only. It may return other arguments too, which is harmless.
 func writtenKeys(command string, args []string) []string {
 	switch command {
 	case "EVAL", "EVALSHA", "SCRIPT", "PUBLISH", "SUBSCRIBE", "UNSUBSCRIBE", "PUBSUB", "AUTH", "HELLO", "CLIENT", "PING", "INFO":
 		return nil
-	case "DEL", "UNLINK", "MSET", "MSETNX", "RENAME", "RENAMENX", "COPY", "SMOVE", "LMOVE", "BLMOVE", "RPOPLPUSH", "BRPOPLPUSH", "BLPOP", "BRPOP":
+	case "DEL", "UNLINK", "MSET", "MSETNX", "RENAME", "RENAMENX", "COPY", "SMOVE", "LMOVE", "BLMOVE",
+		"RPOPLPUSH", "BRPOPLPUSH", "BLPOP", "BRPOP":
 		return args
 	}
 	return args[:min(len(args), 1)]
@@ -259,7 +260,7 @@ func (d *disk) saveUntil(stop <-chan struct{}) {
 func (d *disk) save() error {
 	now := time.Now()
 	for key, expires := range d.expires {
-		if expires.Before(now) { // no command tells of that
+		if expires.Before(now) { // an expiry is no command, so the hook has not marked the key
 			d.mark(key)
 		}
 	}

@@ -13,14 +13,14 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// watchEvery is how often [Monitor.Watch] looks, and how long it waits for an answer.
+// watchEvery is how often [Monitor.Watch] checks, and how long it waits for an answer.
 const watchEvery = 2 * time.Second
 
-// inspect gathers what judge says of each server's INFO.
-func inspect(ctx context.Context, rdb redis.UniversalClient, judge func(*redis.InfoCmd) []string) ([]string, error) {
+// inspect returns the distinct warnings that check finds in the INFO of each server.
+func inspect(ctx context.Context, rdb redis.UniversalClient, check func(*redis.InfoCmd) []string) ([]string, error) {
 	answers, err := Ask(ctx, rdb, func(ctx context.Context, server redis.UniversalClient) ([]string, error) {
 		info := server.InfoMap(ctx, "memory", "persistence", "replication")
-		return judge(info), info.Err()
+		return check(info), info.Err()
 	})
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(answers...)))), err
 }
@@ -34,14 +34,16 @@ func evictionPolicy(info *redis.InfoCmd) (policy string, active bool) {
 	return policy, info.Item("Memory", "maxmemory") != "0"
 }
 
-// Risks returns a warning for each setting of Redis that works today, and that an operator may yet regret.
+// Risks returns a warning for each setting of Redis that works today, but can lose or refuse jobs later.
 func Risks(ctx context.Context, rdb redis.UniversalClient) []string {
 	risks, err := inspect(ctx, rdb, func(info *redis.InfoCmd) (risks []string) {
 		if policy, active := evictionPolicy(info); policy != "" && !active {
-			risks = append(risks, fmt.Sprintf("Redis has the maxmemory-policy %s, so jobs will be refused if it is given a maxmemory; set it to noeviction", policy))
+			risks = append(risks, "Redis has the maxmemory-policy "+policy+
+				", so jobs will be refused if it is given a maxmemory; set it to noeviction")
 		}
 		if info.Item("Persistence", "aof_enabled") == "0" {
-			risks = append(risks, "Redis keeps no append-only file, so a restart loses every job since its last snapshot, if it takes any; set appendonly to yes")
+			risks = append(risks, "Redis keeps no append-only file, so a restart loses every job since its last snapshot, if it takes any; "+
+				"set appendonly to yes")
 		}
 		return risks
 	})
@@ -65,7 +67,7 @@ type Monitor struct {
 	eviction atomic.Pointer[string]
 }
 
-// NewMonitor returns a monitor that has not looked at Redis yet.
+// NewMonitor returns a monitor that has not checked Redis yet.
 func (c *Config) NewMonitor(rdb redis.UniversalClient) *Monitor {
 	m := &Monitor{cfg: c, rdb: rdb}
 	m.eviction.Store(new(""))
@@ -77,7 +79,7 @@ func (m *Monitor) Eviction() string { return *m.eviction.Load() }
 
 // Check asks Redis.
 func (m *Monitor) Check(ctx context.Context) Health {
-	var eviction atomic.Pointer[string] // a cluster's nodes are asked side by side
+	var eviction atomic.Pointer[string] // a cluster's nodes are asked concurrently
 	eviction.Store(new(""))
 	faults, err := inspect(ctx, m.rdb, func(info *redis.InfoCmd) (faults []string) {
 		number := func(section, name string) int64 {
@@ -89,15 +91,18 @@ func (m *Monitor) Check(ctx context.Context) Health {
 		} else if role == "slave" {
 			return nil
 		}
+		used := number("Memory", "used_memory") - number("Memory", "mem_not_counted_for_evict")
 		if policy, active := evictionPolicy(info); active {
-			fault := fmt.Sprintf("Redis has the maxmemory-policy %s and would drop jobs when it is full, so new jobs are refused; set its maxmemory-policy to noeviction", policy)
+			fault := "Redis has the maxmemory-policy " + policy + " and would drop jobs when it is full, so new jobs are refused; " +
+				"set its maxmemory-policy to noeviction"
 			faults = append(faults, fault)
 			eviction.Store(&fault)
-		} else if most := number("Memory", "maxmemory"); most > 0 && number("Memory", "used_memory")-number("Memory", "mem_not_counted_for_evict") >= most {
+		} else if limit := number("Memory", "maxmemory"); limit > 0 && used >= limit {
 			faults = append(faults, "Redis is full, so new jobs are refused; raise its maxmemory, or lower --result-ttl")
 		}
 		if n := number("Replication", "connected_slaves"); n < int64(m.cfg.Replicas) && info.Err() == nil {
-			faults = append(faults, fmt.Sprintf("Redis has %d replicas and submissions wait for %d, so they fail; add replicas, or lower --redis-replicas", n, m.cfg.Replicas))
+			faults = append(faults, fmt.Sprintf("Redis has %d replicas and submissions wait for %d, so they fail; "+
+				"add replicas, or lower --redis-replicas", n, m.cfg.Replicas))
 		}
 		return faults
 	})
@@ -114,10 +119,10 @@ func (m *Monitor) Check(ctx context.Context) Health {
 	return Health{Faults: faults, Eviction: *eviction.Load()}
 }
 
-// Watch logs each fault as it begins and as it ends. It checks once, and returns the work of going on.
+// Watch logs each fault as it begins and as it ends. It checks once, and returns a loop that goes on checking.
 func (m *Monitor) Watch(ctx context.Context, log *slog.Logger) func(context.Context) {
 	var known []string
-	look := func(ctx context.Context) {
+	logChanges := func(ctx context.Context) {
 		bounded, cancel := context.WithTimeout(ctx, watchEvery)
 		defer cancel()
 		faults := m.Check(bounded).Faults
@@ -134,12 +139,12 @@ func (m *Monitor) Watch(ctx context.Context, log *slog.Logger) func(context.Cont
 		}
 		known = faults
 	}
-	look(ctx)
+	logChanges(ctx)
 	return func(ctx context.Context) {
 		for ticks := time.Tick(watchEvery); ; {
 			select {
 			case <-ticks:
-				look(ctx)
+				logChanges(ctx)
 			case <-ctx.Done():
 				return
 			}

@@ -1,16 +1,25 @@
 package redisconn_test
 
 import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/goleak"
 
+	"github.com/fnfleet/fnfleet/internal/platform/certs"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
@@ -110,5 +119,86 @@ func TestEmbeddedExpiresKeys(t *testing.T) {
 	testkit.Eventually(t, "the brief key expires", func() bool { return testkit.Must(rdb.Exists(t.Context(), "brief").Result()) == 0 })
 	if rdb.Exists(t.Context(), "lasting").Val() != 1 {
 		t.Error("the lasting key expired too")
+	}
+}
+
+// serveRaw gives each connection to handle, and then closes it.
+func serveRaw(t *testing.T, handle func(*net.TCPConn)) (address string) {
+	t.Helper()
+	listener := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go func() {
+				handle(conn.(*net.TCPConn))
+				_ = conn.Close()
+			}()
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func TestEachFailureToConnectHasItsFix(t *testing.T) {
+	pair := testkit.Must(testkit.Must(testkit.Must(certs.Derive("redis")).Issue(x509.ExtKeyUsageServerAuth, "localhost")).Pair())
+	locked := serveRaw(t, func(conn *net.TCPConn) {
+		for lines := bufio.NewScanner(conn); lines.Scan(); {
+			if strings.HasPrefix(lines.Text(), "*") { // a command begins
+				_, _ = io.WriteString(conn, "-NOAUTH Authentication required.\r\n")
+			}
+		}
+	})
+	closes := serveRaw(t, func(conn *net.TCPConn) {
+		_ = conn.CloseWrite()
+		_, _ = io.Copy(io.Discard, conn)
+	})
+	resets := serveRaw(t, func(conn *net.TCPConn) {
+		_, _ = conn.Read(make([]byte, 1))
+		_ = conn.SetLinger(0)
+	})
+	mutual := serveRaw(t, func(conn *net.TCPConn) {
+		_ = tls.Server(conn, &tls.Config{Certificates: []tls.Certificate{pair}, ClientAuth: tls.RequireAnyClientCert}).Handshake()
+		_, _ = io.Copy(io.Discard, conn)
+	})
+	for url, want := range map[string]string{
+		"redis://" + locked:                        "check the USER:PASSWORD@",
+		"redis+sentinel://" + locked + "/jobs":     "sentinel_password=",
+		"rediss://" + mutual + "?skip_verify=true": "give tls.crt and tls.key",
+		"redis://" + closes:                        "begin its URL with rediss",
+		"redis://" + resets:                        "begin its URL with rediss",
+		"redis+sentinel://" + closes + "/jobs":     "begin its URL with rediss",
+		"redis+sentinel://" + resets + "/jobs":     "begin its URL with rediss",
+		"redis+cluster://" + closes:                "begin its URL with rediss",
+		"redis+cluster://" + resets:                "begin its URL with rediss",
+	} {
+		cfg := testkit.Must(redisconn.Parse(url))
+		cfg.MaxRetries = -1
+		_, err := cfg.Connect(t.Context())
+		if err == nil || !strings.Contains(problem.From(err).Fix, want) {
+			t.Errorf("%s: got %v, want the fix %q", url, err, want)
+		}
+	}
+}
+
+func TestAwaitRetriesOnlyTemporaryErrors(t *testing.T) {
+	for name, tc := range map[string]struct {
+		wait, cancelAfter time.Duration
+		err               error
+		tries             int
+	}{
+		"success":         {time.Minute, time.Hour, nil, 1},
+		"a lasting fault": {time.Minute, time.Hour, errors.New("malformed"), 1},
+		"no wait":         {0, time.Hour, io.EOF, 1},
+		"an outage":       {2500 * time.Millisecond, time.Hour, io.EOF, 4},
+		"a stop":          {time.Minute, 1500 * time.Millisecond, io.EOF, 2},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithTimeout(redisconn.WithWait(t.Context(), tc.wait, testkit.Log(t)), tc.cancelAfter)
+			defer cancel()
+			tries := 0
+			_, err := redisconn.Await(ctx, func(context.Context) (any, error) { tries++; return nil, tc.err })
+			if !errors.Is(err, tc.err) || tries != tc.tries {
+				t.Errorf("%s: got %v after %d tries, want %v after %d", name, err, tries, tc.err, tc.tries)
+			}
+		})
 	}
 }

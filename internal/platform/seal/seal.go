@@ -1,4 +1,6 @@
-// Package seal keeps what callers and functions send each other from whoever reads Redis or its files.
+// Package seal encrypts what callers and functions send each other, so that it cannot be read in Redis or its files.
+// It owns the keys and their file, but does not decide what is sealed.
+//
 // The cipher is XChaCha20-Poly1305, whose random nonces set no limit on the messages of one key.
 package seal
 
@@ -13,6 +15,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"hash"
 	"io/fs"
 	"log/slog"
@@ -24,6 +27,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"golang.org/x/crypto/chacha20poly1305"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -66,8 +71,8 @@ func (k *Key) ID() string {
 	return k.id
 }
 
-// Seal returns plain as it may be stored. It opens only for the same place, so it cannot be moved to another.
-// What is empty stays so.
+// Seal encrypts plain. place names where the result is stored, and must be given again to open it, so that it cannot be
+// moved to another job. An empty input stays empty.
 func (k *Key) Seal(plain []byte, place string) []byte {
 	if k == nil || len(plain) == 0 {
 		return plain
@@ -87,10 +92,10 @@ func (k *Key) Open(sealed []byte, place string) ([]byte, error) {
 			return plain, nil
 		}
 	}
-	return nil, fmt.Errorf("%w: it was altered in Redis; submit the job again", ErrUnreadable)
+	return nil, problem.Errorf(fnfleetv1.ReasonSealed, "%w: it was altered in Redis", ErrUnreadable).WithFix("submit the job again")
 }
 
-// Hash returns a hash that only a holder of the key can compute, so that its sums confirm no guess.
+// Hash returns a hash that only a holder of the key can compute, so that a reader of Redis cannot test a guess at an input.
 func (k *Key) Hash() hash.Hash {
 	if k == nil {
 		return sha256.New()
@@ -101,25 +106,25 @@ func (k *Key) Hash() hash.Hash {
 // Keyring is a fleet's keys. The first seals, and all open. It is safe for concurrent use.
 type Keyring struct {
 	read func() ([]byte, error)
-	// create is set for a ring whose source is made when it is first needed.
+	// create is set for a keyring whose source is made when it is first needed.
 	create func() error
-	// local is what a fleet sealed with before it was given this ring. It may be nil.
-	local *Keyring
+	// earlier opens what the fleet sealed before it was given --seal-keys. It may be nil.
+	earlier *Keyring
 
 	loading sync.Mutex
 	keys    atomic.Pointer[[]*Key]
 }
 
-// Open returns the ring of the key file that read returns. It also opens what [Local] has sealed.
+// Open returns the keyring of the key file that read returns. It also opens what [Local] has sealed.
 func Open(read func() ([]byte, error)) (*Keyring, error) {
-	r := &Keyring{read: read, local: Local()}
+	r := &Keyring{read: read, earlier: Local()}
 	return r, r.load()
 }
 
-// AlsoOpen makes the ring open what another has sealed, in place of [Local]. It must be called before the ring is used.
-func (r *Keyring) AlsoOpen(earlier *Keyring) { r.local = earlier }
+// AlsoOpen makes the keyring open what another has sealed, in place of [Local]. It must be called before the keyring is used.
+func (r *Keyring) AlsoOpen(earlier *Keyring) { r.earlier = earlier }
 
-// Ephemeral returns a ring whose key ends with the process.
+// Ephemeral returns a keyring whose key ends with the process.
 func Ephemeral() *Keyring {
 	line := Generate()
 	return &Keyring{read: func() ([]byte, error) { return line, nil }}
@@ -128,7 +133,7 @@ func Ephemeral() *Keyring {
 // Shared reports whether the whole fleet is meant to have these keys.
 func (r *Keyring) Shared() bool { return r != nil && r.create == nil }
 
-// parse reads a key a line. No error quotes the file.
+// parse reads a file with one key on each line. No error quotes the file.
 func parse(file []byte) ([]*Key, error) {
 	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(file))
 	if err != nil {
@@ -142,12 +147,13 @@ func parse(file []byte) ([]*Key, error) {
 		}
 		secret, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(line, "="))
 		if err != nil || len(secret) != keySize {
-			return nil, fmt.Errorf("line %d is not %d bytes in base64; put one key from fnfleet keygen on each line", i+1, keySize)
+			return nil, problem.Errorf(problem.Unknown, "line %d is not %d bytes in base64", i+1, keySize).
+				WithFix("put one key from fnfleet keygen on each line")
 		}
 		keys = append(keys, newKey(secret))
 	}
 	if len(keys) == 0 {
-		return nil, errors.New("it holds no key; add the line that fnfleet keygen prints")
+		return nil, problem.Errorf(problem.Unknown, "it holds no key").WithFix("add the line that fnfleet keygen prints")
 	}
 	return keys, nil
 }
@@ -179,7 +185,7 @@ func (r *Keyring) loaded() []*Key {
 	return nil
 }
 
-// IDs returns those of the ring's own keys.
+// IDs returns the ids of the keyring's own keys.
 func (r *Keyring) IDs() (ids []string) {
 	for _, key := range r.loaded() {
 		ids = append(ids, key.id)
@@ -209,24 +215,25 @@ func (r *Keyring) Find(id string) (*Key, error) {
 		return nil, nil
 	}
 	for _, reload := range []bool{false, true} {
-		for ring := r; ring != nil; ring = ring.local {
+		for keyring := r; keyring != nil; keyring = keyring.earlier {
 			if reload {
-				_ = ring.load() // another replica may have seen the key first
+				_ = keyring.load() // another replica may have seen the key first
 			}
-			keys := ring.loaded()
+			keys := keyring.loaded()
 			if i := slices.IndexFunc(keys, func(k *Key) bool { return k.id == id }); i >= 0 {
 				return keys[i], nil
 			}
 		}
 	}
-	return nil, fmt.Errorf("%w without the key %s; give every dispatcher and worker the same --seal-keys, with that key among them", ErrUnreadable, id)
+	return nil, problem.Errorf(fnfleetv1.ReasonSealed, "%w without the key %s", ErrUnreadable, id).
+		WithFix("give every dispatcher and worker the same --seal-keys, with that key among them")
 }
 
 // Follow applies edits to the keys until ctx ends, and logs their ids. While they are invalid, the last valid
 // ones stay in force.
 func (r *Keyring) Follow(ctx context.Context, every time.Duration, log *slog.Logger) {
 	var reported string
-	for ticks := time.Tick(every); ctx.Err() == nil; {
+	for more := ctx.Err() == nil; more; more = sleep.For(ctx, every) {
 		err := r.load()
 		ids := r.IDs()
 		switch state := fmt.Sprint(ids, err); {
@@ -238,14 +245,10 @@ func (r *Keyring) Follow(ctx context.Context, every time.Duration, log *slog.Log
 			reported = state
 			log.Info("seal keys loaded", "ids", strings.Join(ids, ","))
 		}
-		select {
-		case <-ticks:
-		case <-ctx.Done():
-		}
 	}
 }
 
-// Local returns the ring that this user's processes on this machine have in common. Its file is made when
+// Local returns the keyring that this user's processes on this machine have in common. Its file is made when
 // something is first sealed.
 func Local() *Keyring {
 	dir, noDir := os.UserConfigDir()

@@ -51,7 +51,7 @@ func TestAKeyFileAsPeopleSaveIt(t *testing.T) {
 		"comments":    "# newest first\n\n  " + line + " # March\n" + other,
 		"no padding":  strings.TrimRight(line, "="),
 	} {
-		if ring, err := open(file); err != nil || testkit.Must(ring.Current()).ID() != id {
+		if keyring, err := open(file); err != nil || testkit.Must(keyring.Current()).ID() != id {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -88,7 +88,7 @@ func FuzzKeyFile(f *testing.F) {
 		f.Add(file)
 	}
 	f.Fuzz(func(t *testing.T, file string) {
-		ring, err := open(file)
+		keyring, err := open(file)
 		if seal.IsKeyFile([]byte(file)) != (err == nil) {
 			t.Fatalf("IsKeyFile disagrees with the error %v", err)
 		}
@@ -98,7 +98,7 @@ func FuzzKeyFile(f *testing.F) {
 			}
 			return
 		}
-		key := testkit.Must(ring.Current())
+		key := testkit.Must(keyring.Current())
 		if plain, err := testkit.Must(testkit.Must(open(file)).Find(key.ID())).Open(key.Seal([]byte("a"), ""), ""); string(plain) != "a" {
 			t.Fatalf("another reader of the file got %q, %v", plain, err)
 		}

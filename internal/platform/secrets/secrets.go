@@ -1,4 +1,5 @@
 // Package secrets reads the Secrets that the fleet itself needs: for Git, and for registries of artifacts and packages.
+// It has the reader for a folder; the one for Kubernetes is in that backend.
 package secrets
 
 import (

@@ -1,4 +1,4 @@
-// Package sleep waits between two tries.
+// Package sleep has a pause that a context can end. It is for polling loops; retries use the backoff library.
 package sleep
 
 import (

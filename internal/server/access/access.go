@@ -1,4 +1,5 @@
-// Package access says who calls a fleet, and what they may do.
+// Package access reads the file of --access, and says which of its callers has a token or a certificate, and what that
+// caller may do. It does not see requests: guard takes the credentials from those, and the services enforce the rights.
 package access
 
 import (
@@ -19,6 +20,7 @@ import (
 
 	"sigs.k8s.io/kustomize/kyaml/yaml"
 
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
@@ -75,7 +77,7 @@ func matches(pattern, name string) bool {
 	return ok && strings.HasSuffix(rest, parts[len(parts)-1])
 }
 
-// rewriteTime is how long a file that has a fault is given to be one that is still being written.
+// rewriteTime is how long to wait before a file with a fault is read again, in case it was only half written.
 const rewriteTime = 200 * time.Millisecond
 
 // CallerList is the callers of an access file. It is safe for concurrent use.
@@ -91,20 +93,20 @@ type listing struct {
 	faults  []error
 }
 
-// Open returns the roster of the access file that read returns. It fails if faults leave no caller at all.
+// Open returns the callers of the access file that read returns. It fails if faults leave no caller at all.
 func Open(read func() ([]byte, error)) (*CallerList, error) {
-	r := &CallerList{read: read}
-	first := r.reread(nil)
-	r.listed.Store(first)
+	l := &CallerList{read: read}
+	first := l.reread(nil)
+	l.listed.Store(first)
 	if len(first.entries) == 0 && len(first.faults) > 0 {
-		return r, first.faults[0]
+		return l, first.faults[0]
 	}
-	return r, nil
+	return l, nil
 }
 
 // reread returns last if nothing has changed. A file that cannot be read lists nobody.
-func (r *CallerList) reread(last *listing) *listing {
-	file, err := r.read()
+func (l *CallerList) reread(last *listing) *listing {
+	file, err := l.read()
 	next := &listing{file: file, faults: []error{err}}
 	if err == nil {
 		if last != nil && len(file) > 0 && bytes.Equal(file, last.file) {
@@ -118,15 +120,18 @@ func (r *CallerList) reread(last *listing) *listing {
 	return next
 }
 
-// Follow applies edits to the file until ctx ends. Only callers that are validly listed are admitted, whatever was before.
-func (r *CallerList) Follow(ctx context.Context, every time.Duration, log *slog.Logger) {
-	for reported := (*listing)(nil); ; {
-		last := r.listed.Load()
-		next := r.reread(last)
+// Follow applies edits to the file until ctx ends. Only callers that are validly listed are admitted: a fault
+// never keeps an earlier version of the file in force.
+func (l *CallerList) Follow(ctx context.Context, every time.Duration, log *slog.Logger) {
+	var reported *listing
+	for more := true; more; more = sleep.For(ctx, every) {
+		last := l.listed.Load()
+		next := l.reread(last)
 		if next != last && len(next.faults) > 0 && sleep.For(ctx, rewriteTime) {
-			next = r.reread(last)
+			next = l.reread(last)
 		}
-		if r.listed.Store(next); next != reported {
+		l.listed.Store(next)
+		if next != reported {
 			reported = next
 			for _, fault := range next.faults {
 				log.Error("a part of the file of --access admits nobody", "error", fault)
@@ -137,16 +142,13 @@ func (r *CallerList) Follow(ctx context.Context, every time.Duration, log *slog.
 				log.Info("access file loaded", "callers", len(next.entries))
 			}
 		}
-		if !sleep.For(ctx, every) {
-			return
-		}
 	}
 }
 
-// Faults names the parts of the file that admit nobody. r may be nil.
-func (r *CallerList) Faults() (faults []string) {
-	if r != nil {
-		for _, fault := range r.listed.Load().faults {
+// Faults names the parts of the file that admit nobody. l may be nil.
+func (l *CallerList) Faults() (faults []string) {
+	if l != nil {
+		for _, fault := range l.listed.Load().faults {
 			faults = append(faults, fmt.Sprintf("a part of the file of --access admits nobody: %v", fault))
 		}
 	}
@@ -154,11 +156,11 @@ func (r *CallerList) Faults() (faults []string) {
 }
 
 // HasCertificates says whether any caller is known by one.
-func (r *CallerList) HasCertificates() bool {
-	return slices.ContainsFunc(r.listed.Load().entries, func(e entry) bool { return e.certificate != "" })
+func (l *CallerList) HasCertificates() bool {
+	return slices.ContainsFunc(l.listed.Load().entries, func(e entry) bool { return e.certificate != "" })
 }
 
-// Certificate is a client's, once it has been verified, or else the reason why there is none.
+// Certificate is a client's verified certificate, or else the reason why there is none.
 type Certificate struct {
 	Leaf  *x509.Certificate
 	Fault error
@@ -188,8 +190,8 @@ func (c Certificate) names() (names []string) {
 var ErrAnonymous = errors.New("this fleet admits only the callers of its --access")
 
 // Identify returns who has this token or, if it is empty, this certificate. The error is for the caller to read.
-func (r *CallerList) Identify(token string, certificate Certificate) (Caller, error) {
-	listed := r.listed.Load()
+func (l *CallerList) Identify(token string, certificate Certificate) (Caller, error) {
+	listed := l.listed.Load()
 	entries, names, hash := listed.entries, certificate.names(), hashOf(token)
 	i := slices.IndexFunc(entries, func(e entry) bool {
 		if token == "" {
@@ -201,26 +203,33 @@ func (r *CallerList) Identify(token string, certificate Certificate) (Caller, er
 	case i >= 0 && (entries[i].certificate == "" || slices.Contains(names, entries[i].certificate)):
 		return entries[i].Caller, nil
 	case i < 0 && token != "" && len(listed.faults) > 0:
-		return Caller{}, errors.New("the token is not one of this fleet's, or its entry is invalid; check it, and have the faults mended that the dispatcher logs of the file of --access")
+		return refuse(errors.New("the token is not one of this fleet's, or its entry is invalid"),
+			"check it, and have the faults fixed that the dispatcher logs of the file of --access")
 	case i < 0 && token != "":
-		return Caller{}, errors.New("the token is not one of this fleet's; check it, or have it added to the file of --access")
+		return refuse(errors.New("the token is not one of this fleet's"), "check it, or have it added to the file of --access")
 	case i < 0 && errors.Is(certificate.Fault, ErrNoCertificate):
-		return Caller{}, fmt.Errorf("%w; send a bearer token, or present a client certificate", ErrAnonymous)
+		return refuse(ErrAnonymous, "send a bearer token, or present a client certificate")
 	case certificate.Fault != nil:
-		return Caller{}, fmt.Errorf("%w; present one from the authority in the ca.crt of --tls", certificate.Fault)
+		return refuse(certificate.Fault, "present one from the authority in the ca.crt of --tls")
 	case i >= 0:
-		return Caller{}, errors.New("the token goes with another client certificate; present that one")
+		return refuse(errors.New("the token goes with another client certificate"), "present that one")
 	}
-	return Caller{}, fmt.Errorf("no caller is admitted by the certificate [%.300s] alone; send a token too, or have one of its names added to the file of --access", strings.Join(names, ", "))
+	return refuse(fmt.Errorf("no caller is admitted by the certificate [%.300s] alone", strings.Join(names, ", ")),
+		"send a token too, or have one of its names added to the file of --access")
 }
 
-// TokenPrefix begins the tokens that [NewToken] makes, so that one can be told when it goes astray.
+func refuse(cause error, fix string) (Caller, error) {
+	return Caller{}, &problem.Error{Reason: problem.Unauthenticated, Cause: cause, Fix: fix}
+}
+
+// TokenPrefix begins the tokens that [NewToken] makes, so that one is recognised if it turns up in the wrong place.
 const TokenPrefix = "fnfleet_"
 
-// tokenLike is the alphabet of RFC 6750, at a length that cannot be tried out.
+// tokenLike is the alphabet of RFC 6750, at a length that cannot be guessed.
 var tokenLike = regexp.MustCompile(`[\w.~+/=-]{16,}`)
 
-var errNoToken = errors.New("is not a token; make one with fnfleet token, or write at least 16 letters, digits and -._~+/= with no space")
+var errNoToken = problem.Errorf(problem.Unknown, "is not a token").
+	WithFix("make one with fnfleet token, or write at least 16 letters, digits and -._~+/= with no space")
 
 // NewToken returns a random bearer token.
 func NewToken() string { return TokenPrefix + rand.Text() }
@@ -253,7 +262,7 @@ func Entry(name, role string, functions []string, token string) ([]byte, error) 
 	krm.Set(node, "tokenSHA256", krm.String(hex.EncodeToString(hashOf(token))))
 	if _, err := parseEntry(node); err != nil {
 		for errors.Unwrap(err) != nil {
-			err = errors.Unwrap(err) // less its place in a file
+			err = errors.Unwrap(err) // drops the caller's name and the line, as there is no file
 		}
 		return nil, err
 	}

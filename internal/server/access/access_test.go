@@ -38,7 +38,7 @@ func TestPatterns(t *testing.T) {
 }
 
 func TestIdentify(t *testing.T) {
-	roster := testkit.Must(Open(func() ([]byte, error) {
+	callers := testkit.Must(Open(func() ([]byte, error) {
 		return []byte(sample + "- {name: web, role: call, certificate: 'DNS:web.example.com'}"), nil
 	}))
 	named := func(name string) Certificate {
@@ -69,7 +69,7 @@ func TestIdentify(t *testing.T) {
 		{secret + "x", shop, "not one of this fleet's"},
 		{fmt.Sprintf("%x", hashOf("shop-shop-shop-shop")), none, "not one of this fleet's"},
 	} {
-		caller, err := roster.Identify(tc.token, tc.certificate)
+		caller, err := callers.Identify(tc.token, tc.certificate)
 		got := "is " + caller.Name
 		if err != nil {
 			got = err.Error()

@@ -35,9 +35,9 @@ type entry struct {
 	certificate string
 }
 
-// item is an element of an access file's list, or a stretch of the file that is not even that.
+// item is an element of an access file's list, or a chunk of the file that does not parse.
 type item struct {
-	// node is nil for a stretch that does not parse, which has text instead.
+	// node is nil for a chunk that does not parse, which has text instead.
 	node  *yaml.Node
 	text  string
 	entry entry
@@ -48,11 +48,11 @@ func (it item) has(field string) bool {
 	return krm.Get(it.node, field) != nil || strings.Contains(it.text, field+":")
 }
 
-// parse reads an access file. It returns the valid entries, and a fault for each of the others: one costs only itself,
-// so that no typo can keep a removed caller in force, or shut the others out. No fault quotes a token, wherever in the
-// file that has slipped to.
+// parse reads an access file. It returns the valid entries, and a fault for each of the others. An invalid entry does not
+// affect the rest, so that no typo can keep a removed caller in force, or shut the others out. No fault quotes a token,
+// even one that is in the wrong field.
 func parse(file []byte) (entries []entry, faults []error) {
-	// One that has only comments is meant to admit nobody.
+	// A file with only comments is not empty: it admits nobody on purpose.
 	if len(file) == 0 {
 		return nil, []error{errors.New("it is empty; add the lines that fnfleet token prints, or write [] to admit nobody")}
 	}
@@ -62,7 +62,7 @@ func parse(file []byte) (entries []entry, faults []error) {
 	}
 	refuseSplitEntries(items)
 	for _, it := range items {
-		if i := slices.IndexFunc(entries, it.entry.rivals); it.fault == nil && i >= 0 {
+		if i := slices.IndexFunc(entries, it.entry.conflictsWith); it.fault == nil && i >= 0 {
 			it.fault = faultf(it.node, "%s has the token or the certificate of %s; give each its own", it.entry.Name, entries[i].Name)
 		}
 		if it.fault == nil {
@@ -103,72 +103,76 @@ var (
 	strayLine = regexp.MustCompile(`(?m)^(\S|[ \t]+name:)`)
 	// otherCaller matches lines that have a name on the first, and a role of their own.
 	otherCaller = regexp.MustCompile(`^.*name\b(?s:.*)\n[ \t]+role:`)
-	// nameField finds the caller of a stretch that does not parse.
+	// nameField finds the caller of a chunk that does not parse.
 	nameField = regexp.MustCompile(`\bname: +["']?([\w.@-]+)`)
 )
 
 // parseEachItem is for a file that does not parse as a whole. It cuts the file where callers begin, and parses each
-// stretch with all else blanked out, so that lines keep their numbers. Valid stretches with an anchor stay, for later aliases.
+// chunk with all else blanked out, so that lines keep their numbers. Valid chunks with an anchor stay, for later aliases.
 func parseEachItem(file []byte) (items []item) {
 	text, _ := krm.Text(file) // what does not decode is left out, and admits nobody
-	var stretches []string
+	var chunks []string
 	for line := range strings.Lines(string(text)) {
-		if len(stretches) == 0 || itemStart.MatchString(line) {
-			stretches = append(stretches, "")
+		if len(chunks) == 0 || itemStart.MatchString(line) {
+			chunks = append(chunks, "")
 		}
-		stretches[len(stretches)-1] += line
+		chunks[len(chunks)-1] += line
 	}
 	var (
 		before   string
 		anchored int // the items in before
 	)
-	for _, stretch := range stretches {
-		parsed, end, err := parseStretch(before, stretch)
-		stretch, strays := stretch[:end], stretch[end:]
+	for _, chunk := range chunks {
+		parsed, end, err := parseChunk(before, chunk)
+		chunk, strays := chunk[:end], chunk[end:]
 		if err != nil {
 			if syntax, ok := errors.AsType[*krm.SyntaxError](err); ok && strings.HasSuffix(syntax.Cause, "appears twice") {
 				syntax.Fix = `remove one, or begin the next caller with "- "`
 			}
-			if name := nameField.FindStringSubmatch(stretch); name != nil {
+			if name := nameField.FindStringSubmatch(chunk); name != nil {
 				err = fmt.Errorf("caller %s, %w", name[1], err)
 			}
-			items = append(items, item{text: stretch, fault: err})
+			items = append(items, item{text: chunk, fault: err})
 		} else {
 			items = append(items, parsed[min(anchored, len(parsed)):]...)
 		}
-		if err == nil && strings.Contains(stretch, "&") {
-			before, anchored = before+stretch, len(parsed)
+		if err == nil && strings.Contains(chunk, "&") {
+			before, anchored = before+chunk, len(parsed)
 		} else {
-			before += strings.Repeat("\n", strings.Count(stretch, "\n"))
+			before += blankLines(chunk)
 		}
 		if strays != "" {
-			fault := fmt.Errorf(`line %d: this is part of no caller; begin the next caller with "- name:", or remove or comment out all its lines`, strings.Count(before, "\n")+1)
-			items, before = append(items, item{fault: fault}), before+strings.Repeat("\n", strings.Count(strays, "\n"))
+			fault := fmt.Errorf(`line %d: this is part of no caller; begin the next caller with "- name:", `+
+				"or remove or comment out all its lines", strings.Count(before, "\n")+1)
+			items = append(items, item{fault: fault})
+			before += blankLines(strays)
 		}
 	}
 	return items
 }
 
-// parseStretch parses a stretch behind the text before it. If only its last lines are wrong, and they are no part of its
-// caller, it leaves them out. end is where they begin, or else the stretch's length.
-func parseStretch(before, stretch string) (items []item, end int, err error) {
-	if items, err = parseItems([]byte(before + stretch)); err == nil {
-		return items, len(stretch), nil
+func blankLines(text string) string { return strings.Repeat("\n", strings.Count(text, "\n")) }
+
+// parseChunk parses a chunk behind the text before it. If only its last lines are wrong, and they are no part of its
+// caller, it leaves them out. end is where they begin, or else the chunk's length.
+func parseChunk(before, chunk string) (items []item, end int, err error) {
+	if items, err = parseItems([]byte(before + chunk)); err == nil {
+		return items, len(chunk), nil
 	}
-	for end = nextStrayLine(stretch, 0); end >= 0; end = nextStrayLine(stretch, end) {
-		if head, fault := parseItems([]byte(before + stretch[:end])); fault == nil {
+	for end = nextStrayLine(chunk, 0); end >= 0; end = nextStrayLine(chunk, end) {
+		if head, fault := parseItems([]byte(before + chunk[:end])); fault == nil {
 			return head, end, nil
 		}
 	}
-	return nil, len(stretch), err
+	return nil, len(chunk), err
 }
 
-// nextStrayLine returns the offset of the next line after from at which a stretch may have left its caller behind, or -1.
-// That is one which is not indented, or has a name. What follows it must be a caller whose first line is broken, or hold
+// nextStrayLine returns the offset of the next line after from that may be no part of the chunk's caller, or -1.
+// Such a line is not indented, or has a name. What follows it must be a caller whose first line is broken, or hold
 // no field at all: anything else may be a limit that was meant for the caller above.
-func nextStrayLine(stretch string, from int) int {
-	for _, line := range strayLine.FindAllStringIndex(stretch, -1) {
-		rest := stretch[line[0]:]
+func nextStrayLine(chunk string, from int) int {
+	for _, line := range strayLine.FindAllStringIndex(chunk, -1) {
+		rest := chunk[line[0]:]
 		if line[0] > from && (otherCaller.MatchString(rest) || !strings.ContainsAny(rest, ":[")) {
 			return line[0]
 		}
@@ -187,15 +191,17 @@ func refuseSplitEntries(items []item) {
 			if n < 0 || n == len(items) || items[n].fault != nil {
 				continue
 			}
-			if slices.ContainsFunc([]string{"functions", "certificate", "token", "tokenSHA256"}, func(field string) bool { return rest.has(field) && !items[n].has(field) }) {
-				items[n].fault = faultf(items[n].node, `%s may be cut in two by a stray "-"; remove that, or make the entry beside it a whole caller`, items[n].entry.Name)
+			lost := func(field string) bool { return rest.has(field) && !items[n].has(field) }
+			if slices.ContainsFunc([]string{"functions", "certificate", "token", "tokenSHA256"}, lost) {
+				items[n].fault = faultf(items[n].node,
+					`%s may be cut in two by a stray "-"; remove that, or make the entry beside it a whole caller`, items[n].entry.Name)
 			}
 		}
 	}
 }
 
-// rivals reports whether the same request would find both entries.
-func (e entry) rivals(other entry) bool {
+// conflictsWith reports whether the same request would find both entries.
+func (e entry) conflictsWith(other entry) bool {
 	return bytes.Equal(e.hash, other.hash) && (e.hash != nil || e.certificate == other.certificate)
 }
 
@@ -238,13 +244,14 @@ func (e *entry) set(field string, node *yaml.Node) (err error) {
 			return errors.New("has a wrong value; write call or administer")
 		}
 	case "functions":
-		// One with no value must not pass for absent, which allows all.
+		// "functions:" with no value must not count as absent, which would allow all functions.
 		if node.Kind != yaml.SequenceNode {
 			return errors.New(`is not a list; write one such as [shout, "team-*"], or remove it to allow all`)
 		}
 		e.Functions = []string{}
 		for _, item := range node.Content {
-			if e.Functions = append(e.Functions, item.Value); !functionPattern.MatchString(krm.Value(item)) {
+			e.Functions = append(e.Functions, item.Value)
+			if !functionPattern.MatchString(krm.Value(item)) {
 				return errors.New("has an item that can match nothing; write a function's name or an image in each, with * for any text")
 			}
 		}

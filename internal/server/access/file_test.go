@@ -159,14 +159,14 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, file string) {
 		file = strings.ReplaceAll(file, "$", secret)
-		roster, err := Open(func() ([]byte, error) { return []byte(file), nil })
-		if said := fmt.Sprint(err, roster.Faults()); strings.Contains(said, secret) {
+		callers, err := Open(func() ([]byte, error) { return []byte(file), nil })
+		if said := fmt.Sprint(err, callers.Faults()); strings.Contains(said, secret) {
 			t.Errorf("a fault quotes a token: %s", said)
 		}
-		if caller, err := roster.Identify("", Certificate{Fault: ErrNoCertificate}); err == nil {
+		if caller, err := callers.Identify("", Certificate{Fault: ErrNoCertificate}); err == nil {
 			t.Errorf("a stranger is %v", caller)
 		}
-		for _, e := range roster.listed.Load().entries {
+		for _, e := range callers.listed.Load().entries {
 			if e.Name == "" {
 				t.Error("a caller has no name, and so owns the jobs of anyone")
 			}

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
@@ -26,7 +27,7 @@ const (
 	recheckEvery = time.Second
 )
 
-// ServerOptions guard a gRPC server. They take its one tap, which runs before a message is read.
+// ServerOptions guard a gRPC server. They include its only tap handle, which runs before any message is read.
 func (g *Guard) ServerOptions() (options []grpc.ServerOption) {
 	if g.TLS != nil {
 		options = append(options, grpc.Creds(handshaker{credentials.NewTLS(nil), g}))
@@ -42,7 +43,8 @@ func (g *Guard) ServerOptions() (options []grpc.ServerOption) {
 
 func (g *Guard) admitCertified(ctx context.Context, _ *tap.Info) (context.Context, error) {
 	if fault := connectionOf(ctx).certificate.Fault; fault != nil {
-		return ctx, problem.Errorf(problem.Unauthenticated, "%v", fault).WithFix("present one from the authority in the ca.crt of %s", g.TLS.flag)
+		return ctx, problem.Errorf(problem.Unauthenticated, "%w", fault).
+			WithFix("present one from the authority in the ca.crt of %s", g.TLS.flag)
 	}
 	return ctx, nil
 }
@@ -55,7 +57,7 @@ func (g *Guard) admitListed(ctx context.Context, info *tap.Info) (context.Contex
 	if err != nil {
 		from, _ := peer.FromContext(ctx)
 		g.warnOfRefusal("a caller was refused", "caller", from.Addr, "error", err)
-		return ctx, problem.Wrap(problem.Unauthenticated, err)
+		return ctx, err
 	}
 	return access.With(ctx, caller), nil
 }
@@ -68,31 +70,28 @@ func (g *Guard) recheck(server any, stream grpc.ServerStream, info *grpc.StreamS
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
 	go func() {
-		for ticks := time.Tick(recheckEvery); ctx.Err() == nil; {
-			select {
-			case <-ctx.Done():
-			case <-ticks:
-				if caller, err := g.identify(metadata.ValueFromIncomingContext(ctx, "authorization"), connectionOf(ctx).certificate); err != nil {
-					end(problem.Wrap(problem.Unauthenticated, err))
-				} else if !reflect.DeepEqual(caller, access.From(ctx)) {
-					end(problem.Errorf(problem.Unavailable, "the caller's rights have changed").WithFix("call again"))
-				}
+		for sleep.For(ctx, recheckEvery) {
+			caller, err := g.identify(metadata.ValueFromIncomingContext(ctx, "authorization"), connectionOf(ctx).certificate)
+			if err != nil {
+				end(err)
+			} else if !reflect.DeepEqual(caller, access.From(ctx)) {
+				end(problem.Errorf(problem.Unavailable, "the caller's rights have changed").WithFix("call again"))
 			}
 		}
 	}()
-	err := handle(server, endable{stream, ctx})
+	err := handle(server, streamWithContext{stream, ctx})
 	if cause, ok := status.FromError(context.Cause(ctx)); err != nil && ok && cause != nil {
 		return cause.Err()
 	}
 	return err
 }
 
-type endable struct {
+type streamWithContext struct {
 	grpc.ServerStream
 	ctx context.Context
 }
 
-func (s endable) Context() context.Context { return s.ctx }
+func (s streamWithContext) Context() context.Context { return s.ctx }
 
 // connection is what a handshake has found.
 type connection struct {
@@ -109,7 +108,7 @@ func connectionOf(ctx context.Context) connection {
 	return connection{certificate: access.Certificate{Fault: access.ErrNoCertificate}}
 }
 
-// ServerName is the one that a gRPC caller asked for in its handshake, if any.
+// ServerName returns the TLS server name that a gRPC caller asked for in its handshake, if any.
 func ServerName(ctx context.Context) string { return connectionOf(ctx).State.ServerName }
 
 type handshaker struct {
@@ -120,7 +119,7 @@ type handshaker struct {
 func (h handshaker) Clone() credentials.TransportCredentials { return h }
 
 func (h handshaker) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	config, err := h.guard.handshake()
+	config, err := h.guard.tlsConfig()
 	if err != nil {
 		return nil, nil, err
 	}

@@ -1,5 +1,5 @@
-// Package guard stands before a role's listeners. It encrypts their connections, finds out who calls before
-// any body is read, and keeps web pages out. What a caller may then do is for the service to decide.
+// Package guard protects a role's listeners. It encrypts their connections, authenticates a caller before any body is
+// read, and keeps other sites' web pages out. What a caller may then do is for the service to decide.
 package guard
 
 import (
@@ -18,10 +18,11 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/fnfleet/fnfleet/internal/platform/certs"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
-// reportEvery spaces the reports of faults that a caller repeats without end.
+// reportEvery limits the rate of warnings, as a caller can repeat a fault without end.
 const reportEvery = 10 * time.Second
 
 // Config describes a guard.
@@ -34,16 +35,16 @@ type Config struct {
 	Log     *slog.Logger
 }
 
-// Guard is that of one or more listeners.
+// Guard protects one or more listeners.
 type Guard struct {
 	Config
-	// These are two, so that one kind of fault cannot hide the other.
+	// Each has its own rate limit, so that one kind of fault cannot hide the other.
 	warnOfHandshake, warnOfRefusal func(message string, args ...any)
 }
 
 // New returns a guard.
 func New(cfg Config) *Guard {
-	return &Guard{Config: cfg, warnOfHandshake: spaced(cfg.Log), warnOfRefusal: spaced(cfg.Log)}
+	return &Guard{Config: cfg, warnOfHandshake: rateLimitedWarn(cfg.Log), warnOfRefusal: rateLimitedWarn(cfg.Log)}
 }
 
 // identify returns the caller of a request with these values of the header Authorization.
@@ -53,13 +54,14 @@ func (g *Guard) identify(authorization []string, certificate access.Certificate)
 	}
 	words := strings.Fields(strings.Join(authorization, " "))
 	if len(words) != 2 || !strings.EqualFold(words[0], "Bearer") {
-		return access.Caller{}, errors.New(`the header Authorization is not a bearer token; send it once, as "Bearer TOKEN"`)
+		return access.Caller{}, problem.Errorf(problem.Unauthenticated, "the header Authorization is not a bearer token").
+			WithFix(`send it once, as "Bearer TOKEN"`)
 	}
 	return g.Callers.Identify(words[1], certificate)
 }
 
-// spaced warns at most once in [reportEvery].
-func spaced(log *slog.Logger) func(message string, args ...any) {
+// rateLimitedWarn warns at most once in [reportEvery].
+func rateLimitedWarn(log *slog.Logger) func(message string, args ...any) {
 	sometimes := &rate.Sometimes{Interval: reportEvery}
 	return func(message string, args ...any) { sometimes.Do(func() { log.Warn(message, args...) }) }
 }
@@ -84,7 +86,7 @@ type loaded struct {
 
 // NewTLS returns the certificates that a flag names.
 func NewTLS(flag string, read func() (certs.Files, error), log *slog.Logger) *TLS {
-	return &TLS{flag: flag, read: read, warn: spaced(log)}
+	return &TLS{flag: flag, read: read, warn: rateLimitedWarn(log)}
 }
 
 // Load puts the files in force. An invalid certificate or key leaves the last valid pair, so that a renewal cannot take
@@ -118,11 +120,11 @@ func (t *TLS) Load() error {
 // HasAuthorities says whether clients' certificates can be checked. t may be nil.
 func (t *TLS) HasAuthorities() bool { return t != nil && t.valid.Load().clients != nil }
 
-// handshake returns the configuration of a new connection.
+// tlsConfig returns the configuration of a new connection.
 //
 // A client's certificate is only asked for, and [TLS.verify] checks it later. So a probe needs none, and a refusal can say why:
 // Crossplane takes a failed handshake for a server that is not up yet, and would wait out its deadline.
-func (g *Guard) handshake() (*tls.Config, error) {
+func (g *Guard) tlsConfig() (*tls.Config, error) {
 	err := g.TLS.Load()
 	if err != nil {
 		g.TLS.warn("cannot use the certificates of "+g.TLS.flag+"; the last valid tls.crt and tls.key, if any, stay in force", "error", err)
@@ -132,7 +134,7 @@ func (g *Guard) handshake() (*tls.Config, error) {
 		return nil, err
 	}
 	config := &tls.Config{Certificates: []tls.Certificate{valid.pair}, MinVersion: tls.VersionTLS12}
-	// A caller that is told which authorities count sends no certificate of another, and could not be told why that fails.
+	// ClientCAs stays unset. With it, a client would withhold a certificate from another authority, and could not be told why.
 	if g.TLS.Mutual || g.Callers != nil {
 		config.ClientAuth = tls.RequestClientCert
 	}
@@ -141,7 +143,8 @@ func (g *Guard) handshake() (*tls.Config, error) {
 
 func (g *Guard) handshakeFailed(args ...any) {
 	if valid := g.TLS.valid.Load(); valid != nil {
-		g.warnOfHandshake("a handshake failed; callers must use TLS, trust the issuer of tls.crt, and call one of its names", append(args, "names", valid.pair.Leaf.DNSNames)...)
+		g.warnOfHandshake("a handshake failed; callers must use TLS, trust the issuer of tls.crt, and call one of its names",
+			append(args, "names", valid.pair.Leaf.DNSNames)...)
 	}
 }
 
@@ -150,7 +153,9 @@ func (t *TLS) verify(state *tls.ConnectionState) access.Certificate {
 	if state == nil || len(state.PeerCertificates) == 0 {
 		return access.Certificate{Fault: access.ErrNoCertificate}
 	}
-	options := x509.VerifyOptions{Roots: t.valid.Load().clients, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+	options := x509.VerifyOptions{
+		Roots: t.valid.Load().clients, Intermediates: x509.NewCertPool(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
 	if options.Roots == nil { // which would mean the system's
 		return access.Certificate{Fault: errors.New("no client certificate is valid here, as the fleet has no ca.crt")}
 	}

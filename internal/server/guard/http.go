@@ -3,8 +3,6 @@ package guard
 import (
 	"crypto/tls"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"log"
 	"net"
 	"net/http"
@@ -16,8 +14,9 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
@@ -29,7 +28,8 @@ const functionAuthorization = "Fnfleet-Function-Authorization"
 func (g *Guard) Serve(server *http.Server, listener net.Listener) error {
 	server.Handler, server.ErrorLog = g.handler(server.Handler), log.New(serverLog{g}, "", 0)
 	if g.TLS != nil {
-		listener = tls.NewListener(listener, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return g.handshake() }})
+		perConnection := func(*tls.ClientHelloInfo) (*tls.Config, error) { return g.tlsConfig() }
+		listener = tls.NewListener(listener, &tls.Config{GetConfigForClient: perConnection})
 	}
 	return server.Serve(listener)
 }
@@ -37,8 +37,8 @@ func (g *Guard) Serve(server *http.Server, listener net.Listener) error {
 func (g *Guard) handler(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		public := isPublic(r)
-		if err := g.Hosts.checkSite(r); err != nil && !public {
-			refuse(w, http.StatusForbidden, codes.PermissionDenied, err.Error())
+		if err := g.Hosts.checkOrigin(r); err != nil && !public {
+			refuse(w, err)
 			return
 		}
 		switch path := r.URL.EscapedPath(); {
@@ -47,17 +47,17 @@ func (g *Guard) handler(next http.Handler) http.Handler {
 			caller, err := g.identify(r.Header["Authorization"], g.TLS.verify(r.TLS))
 			if err != nil {
 				g.warnOfRefusal("a caller was refused", "caller", r.RemoteAddr, "error", err)
-				challenge(w, r, err.Error())
+				challenge(w, r, problem.From(err))
 				return
 			}
 			r = r.WithContext(access.With(r.Context(), caller))
-		case g.TLS == nil: // a page that has rebound its name has no token, and no certificate is for that name
-			if err := g.Hosts.checkName(r); err != nil {
-				refuse(w, http.StatusForbidden, codes.PermissionDenied, err.Error())
+		case g.TLS == nil: // a token or TLS already defeats DNS rebinding
+			if err := g.Hosts.checkHost(r); err != nil {
+				refuse(w, err)
 				return
 			}
 		}
-		g.takeToken(r.Header)
+		g.removeToken(r.Header)
 		next.ServeHTTP(w, r)
 	})
 }
@@ -65,15 +65,15 @@ func (g *Guard) handler(next http.Handler) http.Handler {
 // publicPath matches the page's files and the API's description. A path that a mux would clean is not among them.
 var publicPath = regexp.MustCompile(`^/(ui(/([a-z]+\.[a-z]+)?)?|openapi\.(json|yaml))?$`)
 
-// isPublic tells a request for what is the same in every fleet. A browser must have the page before it can ask for a
-// token, and other sites may link to it.
+// isPublic reports whether a request is for a file that is the same in every fleet. A browser must have the page before
+// it can ask for a token, and other sites may link to it.
 func isPublic(r *http.Request) bool {
 	return (r.Method == http.MethodGet || r.Method == http.MethodHead) && publicPath.MatchString(r.URL.EscapedPath())
 }
 
-// takeToken keeps the fleet's token from functions and jobs. Callers may have one before the fleet asks for it.
-func (g *Guard) takeToken(header http.Header) {
-	if g.Callers != nil || slices.ContainsFunc(header["Authorization"], func(value string) bool { return strings.Contains(value, access.TokenPrefix) }) {
+// removeToken removes the fleet's token, so that no function or job sees it. A caller may send one even to a fleet with no --access.
+func (g *Guard) removeToken(header http.Header) {
+	if g.Callers != nil || strings.Contains(strings.Join(header["Authorization"], " "), access.TokenPrefix) {
 		delete(header, "Authorization")
 	}
 	if own, ok := header[functionAuthorization]; ok {
@@ -82,36 +82,43 @@ func (g *Guard) takeToken(header http.Header) {
 	}
 }
 
-func challenge(w http.ResponseWriter, r *http.Request, message string) {
+func challenge(w http.ResponseWriter, r *http.Request, err *problem.Error) {
 	scheme := `Bearer realm="fnfleet"`
 	if r.Header["Authorization"] != nil {
 		scheme += `, error="invalid_token"`
 		if strings.HasPrefix(r.URL.Path, "/fn/") {
-			message += "; a function's own goes in " + functionAuthorization
+			err = err.WithFix("%s; a function's own goes in %s", err.Fix, functionAuthorization)
 		}
 	}
 	w.Header().Set("WWW-Authenticate", scheme)
-	refuse(w, http.StatusUnauthorized, codes.Unauthenticated, message)
+	refuse(w, err)
 }
 
-// refuse answers as the API does. It ends the connection, as the server would wait for the body to keep it.
-func refuse(w http.ResponseWriter, status int, code codes.Code, message string) {
+// refuse answers as the API does. It closes the connection: to reuse that, the server would wait for the request's body.
+func refuse(w http.ResponseWriter, err error) {
 	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Second))
 	w.Header().Set("Connection", "close")
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(map[string]view.Error{"error": {Reason: code.String(), Message: message}}) // it fails only if the caller has gone
+	w.WriteHeader(problem.HTTPStatus(err))
+	body := map[string]view.Error{"error": {Reason: status.Code(err).String(), Message: err.Error()}}
+	_ = json.NewEncoder(w).Encode(body) // it fails only if the caller has gone
 }
 
-// serverLog takes the lines of an [http.Server], which has no other way to tell of a handshake.
+// handshakeLines is the text by which net/http's errors are recognised. A server reports them only as lines of its log.
+var handshakeLines = struct{ prefix, hungUpSuffix string }{
+	prefix:       "http: TLS handshake error ",
+	hungUpSuffix: "EOF", // the client only opened and closed the connection, as a TCP probe does
+}
+
+// serverLog takes the log of an [http.Server].
 type serverLog struct{ *Guard }
 
 func (l serverLog) Write(line []byte) (int, error) {
 	text := strings.TrimSpace(string(line))
-	if cause, ok := strings.CutPrefix(text, "http: TLS handshake error "); !ok {
+	if cause, ok := strings.CutPrefix(text, handshakeLines.prefix); !ok {
 		l.Log.Error(text)
-	} else if !strings.HasSuffix(cause, "EOF") {
+	} else if !strings.HasSuffix(cause, handshakeLines.hungUpSuffix) {
 		l.handshakeFailed("error", cause)
 	}
 	return len(line), nil
@@ -125,40 +132,44 @@ type Hosts struct {
 	Any bool
 }
 
-var crossOrigin = http.NewCrossOriginProtection()
+var (
+	crossOrigin    = http.NewCrossOriginProtection()
+	errCrossOrigin = problem.Errorf(problem.PermissionDenied, "a web page of another origin may not call the fleet")
+)
 
-// checkSite refuses what a page of another origin has a browser send. That includes GET, which runs a function too,
+// checkOrigin refuses what a page of another origin has a browser send. That includes GET, which runs a function too,
 // unless the fleet is meant to serve a site, which others may link to.
-func (h Hosts) checkSite(r *http.Request) error {
+func (h Hosts) checkOrigin(r *http.Request) error {
 	strict := *r
 	strict.Method = http.MethodPost
 	switch {
 	case crossOrigin.Check(&strict) == nil:
 	case crossOrigin.Check(r) != nil:
-		return errors.New("a web page of another origin may not call the fleet; call it from a program, or have a proxy serve the page and the fleet from one origin")
-	// A page cannot pass for a proxy here: its browser would first ask, without that header.
-	case !h.isSite(r) && !proxied(r):
-		return fmt.Errorf("a web page of another origin may not call the fleet; type the address yourself, or let every page send a GET with --allow-host %.253s", hostOf(r))
+		return errCrossOrigin.WithFix("call it from a program, or have a proxy serve the page and the fleet from one origin")
+	// A page cannot fake a proxy's headers here: its browser would first send a preflight request, which lacks them.
+	case !h.isAllowed(r) && !proxied(r):
+		return errCrossOrigin.WithFix("type the address yourself, or let every page send a GET with --allow-host %.253s", hostOf(r))
 	}
 	return nil
 }
 
-// checkName refuses a page that has pointed its own name at the fleet, and so is of the same origin. Browsers send
+// checkHost refuses DNS rebinding: a page that has pointed its own name at the fleet, and so has the same origin. Browsers send
 // Sec-Fetch headers only to HTTPS and to loopback, so under any other name a page cannot be told from its user.
-func (h Hosts) checkName(r *http.Request) error {
+func (h Hosts) checkHost(r *http.Request) error {
 	host := hostOf(r)
 	address, _ := netip.ParseAddr(host)
 	switch {
 	case host == "localhost" || address.IsLoopback() && !address.Is4In6():
-	case h.isSite(r) || r.Header["Sec-Fetch-Mode"] != nil:
+	case h.isAllowed(r) || r.Header["Sec-Fetch-Mode"] != nil:
 	case !fromBrowser(r) && (h.Any || proxied(r) || address.IsValid() || host == ""):
 	default:
-		return fmt.Errorf("the host %.253q may be a web page's name for this machine; call localhost, or add the name to --allow-host", host)
+		return problem.Errorf(problem.PermissionDenied, "the host %.253q may be a web page's name for this machine", host).
+			WithFix("call localhost, or add the name to --allow-host")
 	}
 	return nil
 }
 
-func (h Hosts) isSite(r *http.Request) bool {
+func (h Hosts) isAllowed(r *http.Request) bool {
 	return slices.ContainsFunc(h.Sites, func(pattern string) bool {
 		matched, _ := path.Match(strings.ToLower(pattern), hostOf(r))
 		return matched

@@ -2,7 +2,10 @@ package guard
 
 import (
 	"bufio"
+	"crypto/x509"
 	"fmt"
+	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -10,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fnfleet/fnfleet/internal/platform/certs"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
@@ -105,7 +109,7 @@ func TestOnlyAFunctionsOwnAuthorizationPasses(t *testing.T) {
 	}
 }
 
-func TestAStrangersBodyIsNotWaitedFor(t *testing.T) {
+func TestARefusedCallersBodyIsNotWaitedFor(t *testing.T) {
 	server := httptest.NewServer(New(Config{Callers: callers(), Log: testkit.Log(t)}).handler(http.NotFoundHandler()))
 	defer server.Close()
 	conn := testkit.Must(net.Dial("tcp", server.Listener.Addr().String()))
@@ -130,5 +134,47 @@ func TestOnlyThePagesFilesNeedNoCaller(t *testing.T) {
 		if got := send(t, Config{Callers: callers()}, request).Code; got != want {
 			t.Errorf("%s: got %d, want %d", request, got, want)
 		}
+	}
+}
+
+// logLines passes on each line of a log.
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	l <- string(line)
+	return len(line), nil
+}
+
+func TestNetHTTPsLogLinesAreRecognised(t *testing.T) {
+	files := testkit.Must(testkit.Must(certs.Derive("ours")).Issue(x509.ExtKeyUsageServerAuth, "localhost"))
+	lines := make(logLines, 10)
+	log := slog.New(slog.NewTextHandler(lines, nil))
+	g := New(Config{TLS: NewTLS("--tls", func() (certs.Files, error) { return files, nil }, log), Log: log})
+	testkit.Check(t, g.TLS.Load())
+	server, listener := &http.Server{Handler: http.NotFoundHandler()}, testkit.Must(net.Listen("tcp", "127.0.0.1:0"))
+	go func() { _ = g.Serve(server, listener) }()
+	defer func() { _ = server.Close() }()
+
+	// The server logs before it closes a connection.
+	logged := func(sent string) string {
+		conn := testkit.Must(net.Dial("tcp", listener.Addr().String()))
+		defer func() { _ = conn.Close() }()
+		testkit.Must(fmt.Fprint(conn, sent))
+		testkit.Check(t, conn.(*net.TCPConn).CloseWrite())
+		_, _ = io.Copy(io.Discard, conn)
+		if len(lines) == 0 {
+			return ""
+		}
+		return <-lines
+	}
+	if line := logged(""); line != "" {
+		t.Errorf("a probe was logged: %s", line)
+	}
+	if line := logged("not TLS"); !strings.Contains(line, `level=WARN msg="a handshake failed`) {
+		t.Errorf("a failed handshake was logged as %q", line)
+	}
+	server.ErrorLog.Print("another fault")
+	if line := testkit.Receive(t, "a line", lines); !strings.Contains(line, `level=ERROR msg="another fault"`) {
+		t.Errorf("another fault was logged as %q", line)
 	}
 }

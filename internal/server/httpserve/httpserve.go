@@ -1,4 +1,5 @@
-// Package httpserve runs a role's HTTP listener, and answers its probes and metrics.
+// Package httpserve runs a role's HTTP listener, and answers its probes and metrics. The role supplies all other routes,
+// and guard does the authentication.
 package httpserve
 
 import (
@@ -43,16 +44,16 @@ func answer(w http.ResponseWriter, err error) {
 	_, _ = fmt.Fprintln(w, "ok")
 }
 
-// Brief is for a port that serves only probes and metrics, where no caller has a reason to be slow.
+// Brief gives each request 10 seconds. It is for a port that serves only probes and metrics.
 func Brief(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		control, deadline := http.NewResponseController(w), time.Now().Add(briefTimeout)
-		_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline) // the server's writers all take one
+		_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline) // net/http's writers support both
 		next.ServeHTTP(w, r)
 	})
 }
 
-// Run serves until ctx ends, and then gives requests in progress drain to end.
+// Run serves until ctx ends, and then waits up to drain for requests in progress.
 func Run(ctx context.Context, listener net.Listener, g *guard.Guard, handler http.Handler, drain time.Duration) error {
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: briefTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 2 * httpcall.MaxHead}
 	served := make(chan error, 1)

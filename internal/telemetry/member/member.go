@@ -35,14 +35,14 @@ const (
 const Silence = 10 * time.Second
 
 var (
-	//go:embed roll.lua
-	rollSource string
-	rollScript = redis.NewScript(rollSource)
+	//go:embed members.lua
+	scriptSource string
+	script       = redis.NewScript(scriptSource)
 )
 
 // NewName returns a name for this process. It is short because every job's record holds its worker's.
 func NewName() string {
-	host, _ := os.Hostname() // a name does without
+	host, _ := os.Hostname() // the name then begins with "host"
 	host, _, _ = strings.Cut(host, ".")
 	return fmt.Sprintf("%.40s-%s", cmp.Or(strings.ToValidUTF8(host, ""), "host"), strings.ToLower(rand.Text()[:5]))
 }
@@ -53,38 +53,38 @@ type Directory struct {
 	keys []string
 }
 
-// NewDirectory returns that of a fleet.
+// NewDirectory returns the directory of a fleet.
 func NewDirectory(rdb redis.UniversalClient, fleet string) *Directory {
 	key := "fnfleet:{" + fleet + "}:members"
 	return &Directory{rdb: rdb, keys: []string{key, key + ":seen"}}
 }
 
-func (r *Directory) run(ctx context.Context, action, name string, record []byte) ([]string, error) {
-	answer, err := rollScript.Run(ctx, r.rdb, r.keys, action, Silence.Milliseconds(), name, record).StringSlice()
+func (d *Directory) run(ctx context.Context, action, name string, record []byte) ([]string, error) {
+	answer, err := script.Run(ctx, d.rdb, d.keys, action, Silence.Milliseconds(), name, record).StringSlice()
 	if err != nil {
 		return nil, fmt.Errorf("%s members in Redis: %w", action, err)
 	}
 	return answer, nil
 }
 
-// Report enters a member as it is now.
-func (r *Directory) Report(ctx context.Context, m *fnfleetv1.Member) error {
+// Report adds a member, or updates it.
+func (d *Directory) Report(ctx context.Context, m *fnfleetv1.Member) error {
 	record, err := proto.Marshal(m)
 	if err == nil {
-		_, err = r.run(ctx, "enter", m.GetName(), record)
+		_, err = d.run(ctx, "enter", m.GetName(), record)
 	}
 	return err
 }
 
 // Leave removes a member at once.
-func (r *Directory) Leave(ctx context.Context, name string) error {
-	_, err := r.run(ctx, "remove", name, nil)
+func (d *Directory) Leave(ctx context.Context, name string) error {
+	_, err := d.run(ctx, "remove", name, nil)
 	return err
 }
 
 // WorkersWithKey counts the workers with --seal-keys that have the key of an id, and those that have only others.
-func (r *Directory) WorkersWithKey(ctx context.Context, id string) (with, without int64, err error) {
-	members, err := r.List(ctx)
+func (d *Directory) WorkersWithKey(ctx context.Context, id string) (with, without int64, err error) {
+	members, err := d.List(ctx)
 	for _, m := range members {
 		if slices.Contains(m.GetSealKeys(), id) {
 			with++
@@ -96,8 +96,8 @@ func (r *Directory) WorkersWithKey(ctx context.Context, id string) (with, withou
 }
 
 // List returns the members, in order of role and age.
-func (r *Directory) List(ctx context.Context) ([]*fnfleetv1.Member, error) {
-	flat, err := r.run(ctx, "list", "", nil)
+func (d *Directory) List(ctx context.Context) ([]*fnfleetv1.Member, error) {
+	flat, err := d.run(ctx, "list", "", nil)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +112,8 @@ func (r *Directory) List(ctx context.Context) ([]*fnfleetv1.Member, error) {
 		members = append(members, m)
 	}
 	slices.SortFunc(members, func(a, b *fnfleetv1.Member) int {
-		return cmp.Or(slices.Compare(a.GetRoles(), b.GetRoles()), a.GetStartedAt().AsTime().Compare(b.GetStartedAt().AsTime()), cmp.Compare(a.GetName(), b.GetName()))
+		return cmp.Or(slices.Compare(a.GetRoles(), b.GetRoles()),
+			a.GetStartedAt().AsTime().Compare(b.GetStartedAt().AsTime()), cmp.Compare(a.GetName(), b.GetName()))
 	})
 	return members, nil
 }

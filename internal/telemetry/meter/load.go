@@ -11,8 +11,8 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/store"
 )
 
-// loadLife is how long a reading serves, so that no number of scrapers is a load on Redis. It also bounds a reading.
-const loadLife = time.Second
+// loadTTL is how long the gauges are cached, so that many scrapers cost Redis no more than one. A read may take twice that.
+const loadTTL = time.Second
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc(name, help, labels, nil)
@@ -23,7 +23,8 @@ var (
 	workers    = describe("fnfleet_workers", "Workers that listen for work.")
 	backlog    = describe("fnfleet_backlog_jobs", "Jobs that are due and wait for a slot.", "function")
 	backlogAge = describe("fnfleet_backlog_age_seconds", "How long the first of them in line has waited.", "function")
-	delayed    = describe("fnfleet_delayed_jobs", "Queued jobs that are not due: delayed ones, and those that follow an identical job.", "function")
+	delayed    = describe("fnfleet_delayed_jobs",
+		"Queued jobs that are not due: delayed ones, and those that follow an identical job.", "function")
 	pods       = describe("fnfleet_pods", "Pods, by state: starting, ready or draining.", "function", "state")
 	leases     = describe("fnfleet_leases", "Slots of pods that are in use.", "function")
 	paused     = describe("fnfleet_paused", "1 if the function is paused.", "function")
@@ -58,13 +59,14 @@ func (l *load) Collect(to chan<- prometheus.Metric) {
 func (l *load) current() []prometheus.Metric {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if time.Since(l.read) < loadLife {
+	if time.Since(l.read) < loadTTL {
 		return l.metrics
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 2*loadLife)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*loadTTL)
 	defer cancel()
 	values, err := l.measure(ctx)
-	if l.metrics, l.read = nil, time.Now(); err != nil {
+	l.metrics, l.read = nil, time.Now()
+	if err != nil {
 		values = map[gauge]float64{{desc: redisUp}: 0}
 	}
 	for g, value := range values {
@@ -130,7 +132,8 @@ func addPool(values map[gauge]float64, function string, status store.Status) {
 	}
 	raise(backlogAge, status.BacklogAge.Seconds())
 	raise(paused, 0)
-	if raise(startError, 0); status.StartError != nil {
+	raise(startError, 0)
+	if status.StartError != nil {
 		raise(startError, 1)
 	}
 }

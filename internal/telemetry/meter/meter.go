@@ -1,5 +1,5 @@
-// Package meter is where a process tells what happened to a function. It passes each event on to Prometheus, to the
-// fleet's shared [stats] and to the log, so that the three agree.
+// Package meter is where a process records what happened to a function. It passes each event on to Prometheus, to the
+// fleet's shared [stats] and to the log, so that the three agree. Metrics that concern only one package are defined there.
 package meter
 
 import (
@@ -35,20 +35,21 @@ type Meter struct {
 	wait, run, coldStart       *prometheus.HistogramVec
 	attemptsOpen, attemptsDone atomic.Int64
 
-	mu      sync.Mutex
-	tallies map[string]*stats.Counts // since the last report
+	mu     sync.Mutex
+	counts map[string]*stats.Counts // since the last report
 }
 
 // New returns the meter of a process.
 func New(registerer prometheus.Registerer, log *slog.Logger) *Meter {
-	m := &Meter{Registerer: registerer, log: log, tallies: map[string]*stats.Counts{}}
+	m := &Meter{Registerer: registerer, log: log, counts: map[string]*stats.Counts{}}
 	counter := func(name, help, label string) *prometheus.CounterVec {
 		metric := promauto.With(registerer).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{"function", label})
 		m.Labels.Bound(metric)
 		return metric
 	}
 	histogram := func(name, help string) *prometheus.HistogramVec {
-		metric := promauto.With(registerer).NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, []string{"function"})
+		opts := prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}
+		metric := promauto.With(registerer).NewHistogramVec(opts, []string{"function"})
 		m.Labels.Bound(metric)
 		return metric
 	}
@@ -62,24 +63,24 @@ func New(registerer prometheus.Registerer, log *slog.Logger) *Meter {
 	return m
 }
 
-func (m *Meter) tally(function string, count func(*stats.Counts)) {
+func (m *Meter) count(function string, update func(*stats.Counts)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	t := m.tallies[function]
+	t := m.counts[function]
 	if t == nil {
-		if len(m.tallies) == stats.MaxFunctions {
+		if len(m.counts) == stats.MaxFunctions {
 			return
 		}
 		t = &stats.Counts{}
-		m.tallies[function] = t
+		m.counts[function] = t
 	}
-	count(t)
+	update(t)
 }
 
-// JobEnded counts a job, or a call that the cache answered with none.
+// JobEnded counts a job, or a call that the cache answered without a job.
 func (m *Meter) JobEnded(e store.Completion) {
 	label, failed, waited := m.Labels.Of(e.Function), e.State == fnfleetv1.JobState_JOB_STATE_FAILED, !e.Cached && e.Wait >= 0
-	// Prometheus sees no increase in a series' first value, so that of failures is there before the first.
+	// Prometheus sees no increase in a series' first value, so the series of failures is created before the first failure.
 	if failures := m.jobs.WithLabelValues(label, "failed"); failed {
 		failures.Inc()
 		m.failures.WithLabelValues(label, e.Reason).Inc()
@@ -93,7 +94,7 @@ func (m *Meter) JobEnded(e store.Completion) {
 		m.run.WithLabelValues(label).Observe(e.Run.Seconds())
 	}
 
-	m.tally(e.Function, func(t *stats.Counts) {
+	m.count(e.Function, func(t *stats.Counts) {
 		switch {
 		case failed:
 			t.Fail(e.Reason)
@@ -112,11 +113,11 @@ func (m *Meter) JobEnded(e store.Completion) {
 			t.Run.Observe(e.Run)
 		}
 	})
-	m.logEnding(e)
+	m.logCompletion(e)
 }
 
-// logEnding leaves the job's message out, as that may quote its input.
-func (m *Meter) logEnding(e store.Completion) {
+// logCompletion leaves the job's message out, as that may quote its input.
+func (m *Meter) logCompletion(e store.Completion) {
 	ctx, level := context.Background(), slog.LevelDebug
 	if e.State == fnfleetv1.JobState_JOB_STATE_FAILED {
 		level = slog.LevelInfo
@@ -131,15 +132,15 @@ func (m *Meter) logEnding(e store.Completion) {
 	m.log.Log(ctx, level, "job "+e.State.Word(), attrs...)
 }
 
-// PodStarted counts a pod that has come to take calls.
+// PodStarted counts a pod that has become ready.
 func (m *Meter) PodStarted(function string, took time.Duration) {
 	label := m.Labels.Of(function)
 	m.starts.WithLabelValues(label, "ready").Inc()
 	m.coldStart.WithLabelValues(label).Observe(took.Seconds())
-	m.tally(function, func(t *stats.Counts) { t.PodStart.Observe(took) })
+	m.count(function, func(t *stats.Counts) { t.PodStart.Observe(took) })
 }
 
-// PodFailed counts one that has not.
+// PodFailed counts a pod that did not become ready.
 func (m *Meter) PodFailed(function string) {
 	m.starts.WithLabelValues(m.Labels.Of(function), "failed").Inc()
 }
@@ -156,39 +157,42 @@ func (m *Meter) CacheAsked(function string, hit bool) {
 // Backlog notes how many of a function's jobs are due.
 func (m *Meter) Backlog(function string, jobs int64) {
 	if jobs > 0 {
-		m.tally(function, func(t *stats.Counts) { t.Backlog = max(t.Backlog, jobs) })
+		m.count(function, func(t *stats.Counts) { t.Backlog = max(t.Backlog, jobs) })
 	}
 }
 
 // AttemptBegan counts an attempt of this process's as running, until [Meter.AttemptEnded].
 func (m *Meter) AttemptBegan() { m.attemptsOpen.Add(1) }
 
-// AttemptEnded counts it as done.
+// AttemptEnded counts an attempt as done.
 func (m *Meter) AttemptEnded() {
 	m.attemptsOpen.Add(-1)
 	m.attemptsDone.Add(1)
 }
 
-// reportEvery is also how long a report may take, so that a Redis which is away holds up no exit for longer.
+// reportEvery is also how long a report may take, so that an unreachable Redis delays an exit by no more than that.
 const reportEvery = time.Second
 
-// Report keeps the process on the fleet's roll, and adds its counts to the book, until stop is called. It is draining once
-// ctx ends. Counts that Redis does not take are dropped, as they would later land in the wrong step.
-func (m *Meter) Report(ctx context.Context, describe func() *fnfleetv1.Member, roll *member.Directory, book *stats.Store) (stop func()) {
-	report := func(parent context.Context, attend func(context.Context) error) {
+// Report keeps the process in the list of members, and adds its counts to the shared ones, until stop is called. Once ctx
+// ends, the process is listed as draining. Counts that Redis does not take are dropped, as they would later land
+// in the wrong step.
+func (m *Meter) Report(
+	ctx context.Context, describe func() *fnfleetv1.Member, members *member.Directory, shared *stats.Store,
+) (stop func()) {
+	report := func(parent context.Context, updateMember func(context.Context) error) {
 		bounded, cancel := context.WithTimeout(parent, reportEvery)
 		defer cancel()
-		if err := errors.Join(attend(bounded), book.Add(bounded, store.NewToken(), m.takeTallies())); err != nil {
+		if err := errors.Join(updateMember(bounded), shared.Add(bounded, store.NewToken(), m.takeCounts())); err != nil {
 			m.log.Debug("cannot report", "error", err)
 		}
 	}
-	lasting := context.WithoutCancel(ctx)
-	enter := func(bounded context.Context) error {
+	detached := context.WithoutCancel(ctx)
+	reportSelf := func(bounded context.Context) error {
 		self := describe()
 		self.Draining, self.Running, self.Done = ctx.Err() != nil, m.attemptsOpen.Load(), m.attemptsDone.Load()
-		return roll.Report(bounded, self)
+		return members.Report(bounded, self)
 	}
-	report(lasting, enter)
+	report(detached, reportSelf)
 
 	stopped, done := make(chan struct{}), make(chan struct{})
 	go func() {
@@ -196,9 +200,9 @@ func (m *Meter) Report(ctx context.Context, describe func() *fnfleetv1.Member, r
 		for ticks := time.Tick(reportEvery); ; {
 			select {
 			case <-ticks:
-				report(lasting, enter)
+				report(detached, reportSelf)
 			case <-stopped:
-				report(lasting, func(bounded context.Context) error { return roll.Leave(bounded, describe().GetName()) })
+				report(detached, func(bounded context.Context) error { return members.Leave(bounded, describe().GetName()) })
 				return
 			}
 		}
@@ -209,12 +213,12 @@ func (m *Meter) Report(ctx context.Context, describe func() *fnfleetv1.Member, r
 	}
 }
 
-func (m *Meter) takeTallies() map[string]*stats.Counts {
+func (m *Meter) takeCounts() map[string]*stats.Counts {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	tallies := m.tallies
-	m.tallies = map[string]*stats.Counts{}
-	return tallies
+	counts := m.counts
+	m.counts = map[string]*stats.Counts{}
+	return counts
 }
 
 const (
@@ -222,8 +226,8 @@ const (
 	MaxLabels = 500
 	// Other stands for every further function. None can have this name.
 	Other = "(other)"
-	// labelLife is how long a value keeps its series unused, if another function needs its place.
-	labelLife = time.Hour
+	// labelTTL is how long a value keeps its series unused, if another function needs its place.
+	labelTTL = time.Hour
 )
 
 // series is a metric with the label "function".
@@ -237,7 +241,7 @@ type Labels struct {
 	series []series
 }
 
-// Bound names the metrics whose series go when their value does.
+// Bound registers metrics, so that their series are deleted when a function's label value is evicted.
 func (l *Labels) Bound(metrics ...series) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -254,21 +258,22 @@ func (l *Labels) Of(function string) string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
-	if _, known := l.used[function]; !known && !l.makeRoom(now) {
+	if _, known := l.used[function]; !known && !l.hasCapacity(now) {
 		return Other
 	}
 	l.used[function] = now
 	return function
 }
 
-func (l *Labels) makeRoom(now time.Time) bool {
+// hasCapacity reports whether another value fits, after evicting those that have been unused for labelTTL.
+func (l *Labels) hasCapacity(now time.Time) bool {
 	if l.used == nil {
 		l.used = map[string]time.Time{}
 	}
 	if len(l.used) == MaxLabels && now.Sub(l.swept) > time.Minute {
 		l.swept = now
 		for value, used := range l.used {
-			if now.Sub(used) > labelLife {
+			if now.Sub(used) > labelTTL {
 				delete(l.used, value)
 				for _, metric := range l.series {
 					metric.DeletePartialMatch(prometheus.Labels{"function": value})

@@ -22,7 +22,7 @@ func TestAnImagesVersionsShareALabel(t *testing.T) {
 	}
 }
 
-func TestSeriesAreBoundedAndUnusedOnesMakeRoom(t *testing.T) {
+func TestSeriesAreBoundedAndUnusedOnesAreEvicted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		registry := prometheus.NewRegistry()
 		m := New(registry, slog.New(slog.DiscardHandler))
@@ -34,7 +34,7 @@ func TestSeriesAreBoundedAndUnusedOnesMakeRoom(t *testing.T) {
 			t.Fatalf("got the label %s and %d series", got, series())
 		}
 
-		time.Sleep(labelLife)
+		time.Sleep(labelTTL)
 		m.PodFailed("fn1")
 		time.Sleep(time.Second)
 		if got := m.Labels.Of("new"); got != "new" || series() != 2 {

@@ -1,5 +1,5 @@
 // Package stats keeps the last minutes of what each function did, summed over the fleet, so that the page and the
-// command line need no Prometheus. Every process adds its own counts, off the path of any job.
+// command line need no Prometheus. It only stores and sums: each process's meter does the counting, off the path of any job.
 //
 // Each step of time is a hash, "fnfleet:{FLEET}:stats:STEP", of function to [Counts]. It expires with the window. Only
 // the step that Redis's clock is in is written to, so an earlier one never changes.
@@ -27,9 +27,9 @@ import (
 const (
 	// Window is how far back the counts go.
 	Window = 10 * time.Minute
-	// Step is the finest stretch of time that they tell apart.
+	// Step is their resolution in time.
 	Step = 5 * time.Second
-	// MaxFunctions bounds those of one step. Further ones are not counted in it.
+	// MaxFunctions bounds the functions of one step. Further ones are not counted in it.
 	MaxFunctions = 500
 	recent       = time.Minute
 	// batchSize bounds the functions of one script, and so how long it holds Redis.
@@ -50,39 +50,39 @@ type Store struct {
 	key string
 
 	mu sync.Mutex
-	// closed holds the steps that were over when they were read.
+	// closed caches the steps that were over when they were read.
 	closed map[int64]map[string]*Counts
 }
 
-// New returns the book of a fleet.
+// New returns the store of a fleet.
 func New(rdb redis.UniversalClient, fleet string) *Store {
 	return &Store{rdb: rdb, key: "fnfleet:{" + fleet + "}:stats", closed: map[int64]map[string]*Counts{}}
 }
 
-// Add adds tallies, by function, to the present step. Sent again under the same token, they count once.
-func (b *Store) Add(ctx context.Context, token string, tallies map[string]*Counts) error {
-	for functions := range slices.Chunk(slices.Sorted(maps.Keys(tallies)), batchSize) {
+// Add adds counts, by function, to the present step. Sent again under the same token, they count once.
+func (s *Store) Add(ctx context.Context, token string, counts map[string]*Counts) error {
+	for functions := range slices.Chunk(slices.Sorted(maps.Keys(counts)), batchSize) {
 		args := []any{token + functions[0], int(Step.Seconds()), int((Window + Step).Seconds()), MaxFunctions}
 		for _, function := range functions {
-			encoded, _ := json.Marshal(tallies[function]) // it holds only numbers
+			encoded, _ := json.Marshal(counts[function]) // it holds only numbers
 			args = append(args, function, encoded)
 		}
-		if err := addScript.Run(ctx, b.rdb, []string{b.key}, args...).Err(); err != nil {
+		if err := addScript.Run(ctx, s.rdb, []string{s.key}, args...).Err(); err != nil {
 			return fmt.Errorf("add counts in Redis: %w", err)
 		}
 	}
 	return nil
 }
 
-// Read sums up the functions that are wanted, with their steps in the last stretch of the window.
-func (b *Store) Read(ctx context.Context, wanted func(function string) bool, stretch time.Duration) (*fnfleetv1.GetStatsResponse, error) {
-	millis, err := clockScript.Run(ctx, b.rdb, []string{b.key}).Int64()
+// Read sums up the functions that are wanted, and also lists their single steps for the last stepsFor.
+func (s *Store) Read(ctx context.Context, wanted func(function string) bool, stepsFor time.Duration) (*fnfleetv1.GetStatsResponse, error) {
+	millis, err := clockScript.Run(ctx, s.rdb, []string{s.key}).Int64()
 	if err != nil {
 		return nil, fmt.Errorf("read the time in Redis: %w", err)
 	}
 	last := millis / Step.Milliseconds()
 	since := func(d time.Duration) int64 { return last + 1 - int64((d+Step-1)/Step) }
-	steps, err := b.steps(ctx, since(Window), last)
+	steps, err := s.steps(ctx, since(Window), last)
 	if err != nil {
 		return nil, err
 	}
@@ -93,24 +93,27 @@ func (b *Store) Read(ctx context.Context, wanted func(function string) bool, str
 	}
 	byFunction := map[string]*sums{}
 	for n := since(Window); n <= last; n++ {
-		for function, tally := range steps[n] {
+		for function, counts := range steps[n] {
 			if byFunction[function] == nil {
 				byFunction[function] = &sums{}
 			}
-			s := byFunction[function]
-			if s.total.add(tally); n >= since(recent) {
-				s.recent.add(tally)
+			sum := byFunction[function]
+			sum.total.add(counts)
+			if n >= since(recent) {
+				sum.recent.add(counts)
 			}
-			if n >= since(stretch) {
-				s.steps = append(s.steps, tally.summary(startOf(n)))
+			if n >= since(stepsFor) {
+				sum.steps = append(sum.steps, counts.summary(startOf(n)))
 			}
 		}
 	}
-	resp := &fnfleetv1.GetStatsResponse{Now: timestamppb.New(time.UnixMilli(millis)), Window: durationpb.New(Window), Step: durationpb.New(Step)}
+	resp := &fnfleetv1.GetStatsResponse{
+		Now: timestamppb.New(time.UnixMilli(millis)), Window: durationpb.New(Window), Step: durationpb.New(Step),
+	}
 	for _, function := range slices.Sorted(maps.Keys(byFunction)) {
-		if s := byFunction[function]; wanted(function) {
+		if sum := byFunction[function]; wanted(function) {
 			resp.Functions = append(resp.Functions, &fnfleetv1.FunctionStats{
-				Name: function, Total: s.total.summary(startOf(since(Window))), Recent: s.recent.summary(startOf(since(recent))), Steps: s.steps,
+				Name: function, Total: sum.total.summary(startOf(since(Window))), Recent: sum.recent.summary(startOf(since(recent))), Steps: sum.steps,
 			})
 		}
 	}
@@ -119,17 +122,17 @@ func (b *Store) Read(ctx context.Context, wanted func(function string) bool, str
 
 func startOf(step int64) time.Time { return time.UnixMilli(step * Step.Milliseconds()) }
 
-// steps returns those from first to last, which is the present one. They must not be changed.
-func (b *Store) steps(ctx context.Context, first, last int64) (map[int64]map[string]*Counts, error) {
-	b.mu.Lock()
-	maps.DeleteFunc(b.closed, func(n int64, _ map[string]*Counts) bool { return n < first })
-	steps := maps.Clone(b.closed)
-	b.mu.Unlock()
+// steps returns the steps from first to last, which is the present one. They are cached, so the caller must not change them.
+func (s *Store) steps(ctx context.Context, first, last int64) (map[int64]map[string]*Counts, error) {
+	s.mu.Lock()
+	maps.DeleteFunc(s.closed, func(n int64, _ map[string]*Counts) bool { return n < first })
+	steps := maps.Clone(s.closed)
+	s.mu.Unlock()
 
-	pipe, reads := b.rdb.Pipeline(), map[int64]*redis.MapStringStringCmd{}
+	pipe, reads := s.rdb.Pipeline(), map[int64]*redis.MapStringStringCmd{}
 	for n := first; n <= last; n++ {
 		if steps[n] == nil {
-			reads[n] = pipe.HGetAll(ctx, b.key+":"+strconv.FormatInt(n, 10))
+			reads[n] = pipe.HGetAll(ctx, s.key+":"+strconv.FormatInt(n, 10))
 		}
 	}
 	if _, err := pipe.Exec(ctx); err != nil {
@@ -144,15 +147,15 @@ func (b *Store) steps(ctx context.Context, first, last int64) (map[int64]map[str
 			}
 		}
 		if n < last {
-			b.mu.Lock()
-			b.closed[n] = steps[n]
-			b.mu.Unlock()
+			s.mu.Lock()
+			s.closed[n] = steps[n]
+			s.mu.Unlock()
 		}
 	}
 	return steps, nil
 }
 
-// Counts counts what a function did in a stretch of time. Its JSON is stored, and add.lua sums whatever fields it has.
+// Counts counts what a function did in a period. Its JSON is stored, and add.lua sums whatever fields it has.
 type Counts struct {
 	Succeeded int64 `json:"succeeded,omitempty"`
 	Cancelled int64 `json:"cancelled,omitempty"`
@@ -167,17 +170,17 @@ type Counts struct {
 }
 
 // Fail counts a job that failed.
-func (t *Counts) Fail(reason string) { addTo(&t.Failed, reason, 1) }
+func (c *Counts) Fail(reason string) { addTo(&c.Failed, reason, 1) }
 
-func (t *Counts) add(u *Counts) {
-	t.Succeeded += u.Succeeded
-	t.Cancelled += u.Cancelled
-	t.Cached += u.Cached
-	t.Backlog = max(t.Backlog, u.Backlog)
-	addAll(&t.Failed, u.Failed)
-	addAll(&t.Wait, u.Wait)
-	addAll(&t.Run, u.Run)
-	addAll(&t.PodStart, u.PodStart)
+func (c *Counts) add(u *Counts) {
+	c.Succeeded += u.Succeeded
+	c.Cancelled += u.Cancelled
+	c.Cached += u.Cached
+	c.Backlog = max(c.Backlog, u.Backlog)
+	addAll(&c.Failed, u.Failed)
+	addAll(&c.Wait, u.Wait)
+	addAll(&c.Run, u.Run)
+	addAll(&c.PodStart, u.PodStart)
 }
 
 func addTo[M ~map[K]int64, K comparable](to *M, key K, n int64) {
@@ -200,10 +203,10 @@ func sum[K comparable](counts map[K]int64) (total int64) {
 	return total
 }
 
-func (t *Counts) summary(from time.Time) *fnfleetv1.Tally {
+func (c *Counts) summary(from time.Time) *fnfleetv1.Tally {
 	return &fnfleetv1.Tally{
-		From: timestamppb.New(from), Succeeded: t.Succeeded, Failed: sum(t.Failed), Cancelled: t.Cancelled, Cached: t.Cached, Reasons: t.Failed,
-		Backlog: t.Backlog, Wait: t.Wait.summary(), Run: t.Run.summary(), PodStart: t.PodStart.summary(),
+		From: timestamppb.New(from), Succeeded: c.Succeeded, Failed: sum(c.Failed), Cancelled: c.Cancelled, Cached: c.Cached, Reasons: c.Failed,
+		Backlog: c.Backlog, Wait: c.Wait.summary(), Run: c.Run.summary(), PodStart: c.PodStart.summary(),
 	}
 }
 

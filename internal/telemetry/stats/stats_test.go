@@ -62,13 +62,13 @@ func TestProcessesAddUp(t *testing.T) {
 func TestTheWindowAndItsLastMinute(t *testing.T) {
 	t.Parallel()
 	rdb := testkit.AnyRedis(t)
-	book, now := New(rdb, "test"), testkit.Must(rdb.Time(t.Context()).Result())
+	store, now := New(rdb, "test"), testkit.Must(rdb.Time(t.Context()).Result())
 	for ago, n := range map[time.Duration]int{Window + Step: 100, Window / 2: 10, 2 * Step: 1} {
-		key := fmt.Sprint(book.key, ":", now.Add(-ago).UnixMilli()/Step.Milliseconds())
+		key := fmt.Sprint(store.key, ":", now.Add(-ago).UnixMilli()/Step.Milliseconds())
 		testkit.Check(t, rdb.HSet(t.Context(), key, "fn", fmt.Sprintf(`{"succeeded": %d}`, n)).Err())
 	}
 	for stretch, steps := range map[time.Duration]int{0: 0, time.Minute: 1, Window: 2, time.Hour: 2} {
-		got := testkit.Must(book.Read(t.Context(), all, stretch)).GetFunctions()[0]
+		got := testkit.Must(store.Read(t.Context(), all, stretch)).GetFunctions()[0]
 		if got.GetTotal().GetSucceeded() != 11 || got.GetRecent().GetSucceeded() != 1 || len(got.GetSteps()) != steps {
 			t.Errorf("with the steps of %s, got %v", stretch, got)
 		}

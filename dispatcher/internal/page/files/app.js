@@ -1,4 +1,4 @@
-// Draws the view that the address names, again and again.
+// Draws the view that the address names, and redraws it periodically.
 
 import { get, hasToken, Refusal, setToken } from './api.js';
 import { h, patch } from './dom.js';
@@ -33,7 +33,7 @@ let place;
 let server;
 /** @type {{text: string, tone: string, until: number} | undefined} */
 let notice;
-let [live, turn, timer] = [true, 0, 0];
+let [live, lastDraw, timer] = [true, 0, 0];
 
 function navigate() {
   const [, name, query] = /^#?\/?([^?]*)(.*)$/s.exec(location.hash) ?? [];
@@ -61,7 +61,7 @@ function tick() {
 
 async function draw() {
   clearTimeout(timer);
-  const [mine, here] = [++turn, place];
+  const [thisDraw, here] = [++lastDraw, place];
   /** @type {Child} */
   let content;
   /** @type {string[]} */
@@ -78,9 +78,9 @@ async function draw() {
     else if (!here.drawnAt) content = h('p', { class: 'notice bad' }, message);
     else faults = [`${message}. This is as it was at ${timeOfDay(here.drawnAt / 1000)}.`];
   }
-  if (mine !== turn) return;
+  if (thisDraw !== lastDraw) return;
 
-  // What was typed into one view is not another's.
+  // A new view starts empty, so that it does not inherit what was typed into the last one.
   if (!here.opened) main.replaceChildren();
   here.opened = true;
   if (content) patch(main, content);

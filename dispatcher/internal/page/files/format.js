@@ -2,7 +2,7 @@
 
 let skew = 0;
 
-/** Has ages count by the fleet's clock, which this machine's need not agree with. @param {string} fleetTime */
+/** Makes ages count by the fleet's clock, as this machine's may differ. @param {string} fleetTime */
 export function setClock(fleetTime) {
   skew = Date.parse(fleetTime) - Date.now();
 }

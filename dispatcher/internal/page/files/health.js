@@ -8,11 +8,11 @@ import { ended, lately } from './rows.js';
 
 /** A function is failing from this share of its jobs. */
 const failingShare = 0.05;
-/** It is slower once its last minute takes so many times its usual, and so many seconds more. */
+/** A function counts as slower once its last minute exceeds its usual time by both this factor and these seconds. */
 const slowerFactor = 2;
 const slowerSeconds = 0.05;
 
-/** @typedef {{rank: number, word: string, tone: string, why?: string}} Health the lowest rank is the gravest */
+/** @typedef {{rank: number, word: string, tone: string, why?: string}} Health the lowest rank is the least healthy */
 
 /** @param {Row} row @returns {Health} */
 export function healthOf(row) {

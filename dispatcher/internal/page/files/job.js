@@ -35,7 +35,7 @@ export function jobDetail(id, isOwn) {
   };
 
   return async () => {
-    // The first look at the user's own job waits a moment, so that a quick one is shown as it has ended.
+    // The first request for the user's own job waits a moment, so that a quick one is shown as it has ended.
     job = /** @type {Job} */ (await get(jobPath(id), { wait: isOwn && !job ? '1s' : '' }));
     const fits = job.outputSize <= mostShown;
     if (isOwn && job.outputSize > 0 && fits && output === undefined) await showOutput();

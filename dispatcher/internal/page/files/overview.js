@@ -1,4 +1,4 @@
-// All functions, the gravest first.
+// All functions, the least healthy first.
 
 import { chart, sparkline } from './charts.js';
 import { h } from './dom.js';

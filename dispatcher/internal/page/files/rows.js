@@ -1,9 +1,9 @@
-// Joins the list of functions with their counts. The window's steps are kept here, so that each look asks only for the last few.
+// Joins the list of functions with their counts. The window's steps are kept here, so that each poll asks only for the last few.
 
 import { get } from './api.js';
 import { instant, now, setClock } from './format.js';
 
-/** A look asks for this much of the window, if the one before it was well within that. */
+/** A poll asks for only this much of the window, if the last poll was recent enough to leave no gap. */
 const overlapSeconds = 30;
 
 /** @type {Stats} */
