@@ -126,7 +126,7 @@ func parseEachItem(file []byte) (items []item) {
 		parsed, end, err := parseChunk(before, chunk)
 		chunk, strays := chunk[:end], chunk[end:]
 		if err != nil {
-			if syntax, ok := errors.AsType[*krm.SyntaxError](err); ok && strings.HasSuffix(syntax.Cause, "appears twice") {
+			if syntax, ok := errors.AsType[*krm.SyntaxError](err); ok && syntax.IsDuplicateKey {
 				syntax.Fix = `remove one, or begin the next caller with "- "`
 			}
 			if name := nameField.FindStringSubmatch(chunk); name != nil {

@@ -67,10 +67,10 @@ func TestTheWindowAndItsLastMinute(t *testing.T) {
 		key := fmt.Sprint(store.key, ":", now.Add(-ago).UnixMilli()/Step.Milliseconds())
 		testkit.Check(t, rdb.HSet(t.Context(), key, "fn", fmt.Sprintf(`{"succeeded": %d}`, n)).Err())
 	}
-	for stretch, steps := range map[time.Duration]int{0: 0, time.Minute: 1, Window: 2, time.Hour: 2} {
-		got := testkit.Must(store.Read(t.Context(), all, stretch)).GetFunctions()[0]
+	for stepsFor, steps := range map[time.Duration]int{0: 0, time.Minute: 1, Window: 2, time.Hour: 2} {
+		got := testkit.Must(store.Read(t.Context(), all, stepsFor)).GetFunctions()[0]
 		if got.GetTotal().GetSucceeded() != 11 || got.GetRecent().GetSucceeded() != 1 || len(got.GetSteps()) != steps {
-			t.Errorf("with the steps of %s, got %v", stretch, got)
+			t.Errorf("with the steps of %s, got %v", stepsFor, got)
 		}
 	}
 }
