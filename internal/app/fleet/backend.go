@@ -5,6 +5,10 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/go-logr/logr"
@@ -13,10 +17,12 @@ import (
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/fnfleet/fnfleet/internal/app/doctor"
 	"github.com/fnfleet/fnfleet/internal/code/image"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/pod/backend/docker"
 	"github.com/fnfleet/fnfleet/internal/pod/backend/kubernetes"
+	processbackend "github.com/fnfleet/fnfleet/internal/pod/backend/process"
 	"github.com/fnfleet/fnfleet/scheduler/controller"
 )
 
@@ -157,4 +163,129 @@ func logKubernetesTo(log *slog.Logger) {
 	quiet := logr.FromSlogHandler(log.Handler()).V(1)
 	klog.SetLoggerWithOptions(quiet, klog.ContextualLogger(true))
 	ctrllog.SetLogger(quiet)
+}
+
+// openProcessBackend tethers the pods of a whole fleet in one process. A single role's pods outlive it.
+func (p *process) openProcessBackend() error {
+	if !p.Roles.HasPods() {
+		return nil
+	}
+	dir, private, err := p.podFolder()
+	if err != nil {
+		return fmt.Errorf("no folder for pods: %w; name one with --state-dir", err)
+	}
+	tethered := p.Roles == AllRoles
+	b, err := processbackend.New(processbackend.Config{Dir: dir, Agent: p.Agent, Tethered: tethered, Echo: p.Source.Echo})
+	if err != nil {
+		return fmt.Errorf("%w; name another with --state-dir", err)
+	}
+	if p.backend = b; tethered {
+		p.tethered = b.Children
+		p.atExit(func() {
+			if private {
+				_ = os.RemoveAll(dir)
+			} else {
+				_ = os.Remove(dir) // unless other processes have pods there
+			}
+		})
+	}
+	return nil
+}
+
+func (p *process) podFolder() (dir string, private bool, err error) {
+	switch {
+	case p.DataDir != "":
+		// This process has the folder to itself, so any pods there ended with one that was killed.
+		dir = filepath.Join(p.DataDir, podsDir)
+		return dir, true, os.RemoveAll(dir)
+	case p.StateDir != "":
+		return filepath.Join(p.StateDir, p.Name), false, nil
+	case p.Redis == nil:
+		dir, err = os.MkdirTemp("", "fnfleet-")
+		return dir, true, err
+	}
+	cache, err := os.UserCacheDir()
+	return filepath.Join(cache, "fnfleet", url.PathEscape(p.fullName())), false, err
+}
+
+// fullName keeps two fleets on one machine apart even if they have the same name, as on two Redis servers.
+func (p *process) fullName() string {
+	host, port, err := net.SplitHostPort(p.Redis.Addr)
+	if err != nil {
+		host, port = "socket", p.Redis.Addr
+	} else if IsLoopback(host) {
+		host = "localhost"
+	}
+	if p.Redis.Master != "" {
+		port += "-" + p.Redis.Master
+	}
+	return fmt.Sprintf("%s-%s-%d-%s", host, port, p.Redis.DB, p.Name)
+}
+
+// IsLoopback reports whether host can mean only this machine.
+func IsLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
+
+// checkBackend opens it, and reports whether that could be done.
+func (e examination) checkBackend(ctx context.Context) bool {
+	switch e.Backend {
+	case BackendProcess:
+		if e.Roles.HasPods() {
+			e.checkHost(ctx)
+		}
+		return true
+	case BackendKubernetes:
+		if !e.checkCluster(ctx) {
+			return false
+		}
+	}
+	// As a scheduler, it would set controllers up.
+	roles := e.Roles
+	defer func() { e.Roles = roles }()
+	e.Roles = Roles{Dispatcher: roles.resolves(), Worker: roles.HasPods()}
+	return e.Judge("backend", e.openBackend(ctx), "%s answers, and can run pods", map[string]string{BackendDocker: "the Docker engine", BackendKubernetes: "Kubernetes"}[e.Backend])
+}
+
+func (e examination) checkHost(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	e.Judge("backend", doctor.Agent(ctx, e.Agent), "pods are processes, and their agent %s starts", strings.Join(e.Agent, " "))
+	if e.StateDir == "" && e.Redis == nil {
+		return // a whole fleet in one process makes a folder of its own
+	}
+	dir, _, err := e.podFolder()
+	if err == nil {
+		err = doctor.Writable(dir, "--state-dir")
+	}
+	e.Judge("permissions", err, "pods can have their folders in %s", dir)
+}
+
+func (e examination) checkCluster(ctx context.Context) (ok bool) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	cluster, err := e.connectCluster()
+	if err != nil {
+		return e.Judge("backend", err, "")
+	}
+	ok = true
+	for _, role := range []struct {
+		name   string
+		needed bool
+	}{{kubernetes.RoleResolve, e.Roles.resolves()}, {kubernetes.RolePods, e.Roles.HasPods()}, {kubernetes.RoleControl, e.Roles.Scheduler}} {
+		if !role.needed {
+			continue
+		}
+		lacking, err := cluster.Lacks(ctx, role.name)
+		if err != nil {
+			return e.Judge("backend", err, "")
+		}
+		if len(lacking) > 0 {
+			err = fmt.Errorf("in namespace %s this account may not %s; bind it to the Role %s of manifests/, or name its role with --for",
+				cluster.Namespace, strings.Join(lacking, ", "), role.name)
+		}
+		ok = e.Judge("permissions", err, "this account has the rights of %s in namespace %s", role.name, cluster.Namespace) && ok
+	}
+	if err := cluster.CheckInstalled(ctx); err != nil {
+		e.Add("backend", doctor.Failure, "%v", err)
+	}
+	return ok
 }

@@ -4,7 +4,11 @@ package fleet
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -17,7 +21,11 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/dispatcher"
 	"github.com/fnfleet/fnfleet/internal/code/artifact"
+	"github.com/fnfleet/fnfleet/internal/convert/fission"
+	"github.com/fnfleet/fnfleet/internal/convert/functionconfig"
+	"github.com/fnfleet/fnfleet/internal/convert/kyma"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/function/definition"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/membudget"
@@ -171,4 +179,45 @@ func (p *process) define(ctx context.Context) error {
 		p.chores = append(p.chores, func(ctx context.Context) { source.Follow(ctx, p.catalog, reloadEvery, p.Log) })
 	}
 	return nil
+}
+
+// openArtifacts sets p.secrets and p.artifacts.
+func (p *process) openArtifacts() (err error) {
+	if p.secrets = secrets.Folder(p.Source.Secrets); p.Source.Secrets == "" && p.Backend == BackendKubernetes {
+		p.secrets = p.cluster.ReadSecret
+	}
+	cfg := artifact.Config{Fleet: p.Name, Push: p.Source.Push, Pull: p.Source.Pull, Dir: p.Source.Dir, Redis: p.rdb, Registries: p.Registries}
+	if p.Source.Secrets != "" || p.Backend == BackendKubernetes {
+		cfg.Secrets, cfg.SecretNames = p.secrets, p.Source.ArtifactSecrets
+	}
+	if cfg.Dir == "" {
+		cfg.Dir = p.artifactFolder()
+	}
+	p.artifacts, err = artifact.New(cfg)
+	return err
+}
+
+// artifactFolder returns "" unless the fleet is on one machine.
+func (p *process) artifactFolder() string {
+	if p.DataDir != "" {
+		return filepath.Join(p.DataDir, artifactsDir)
+	}
+	if p.Redis == nil {
+		dir := filepath.Join(os.TempDir(), "fnfleet-artifacts-"+store.NewToken())
+		p.atExit(func() { _ = os.RemoveAll(dir) })
+		return dir
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil || p.Backend != BackendProcess {
+		return ""
+	}
+	return filepath.Join(cache, "fnfleet", url.PathEscape(p.fullName())+".artifacts")
+}
+
+// Formats returns every kind of object that may stand beside Functions: Porch's, Kyma's and Fission's.
+func Formats(runner *functionconfig.Runner) definition.Formats {
+	formats := runner.Formats()
+	maps.Copy(formats, kyma.Formats())
+	maps.Copy(formats, fission.Formats())
+	return formats
 }

@@ -2,14 +2,103 @@ package fleet
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/fnfleet/fnfleet/dispatcher"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/pod/backend"
 	"github.com/fnfleet/fnfleet/internal/pod/launch"
 	"github.com/fnfleet/fnfleet/internal/pod/remote"
+	"github.com/fnfleet/fnfleet/internal/server/httpserve"
 	"github.com/fnfleet/fnfleet/scheduler"
+	"github.com/fnfleet/fnfleet/scheduler/controller"
 	"github.com/fnfleet/fnfleet/worker"
 )
+
+func (p *process) play(ctx context.Context, ready func()) error {
+	group, ctx := errgroup.WithContext(ctx)
+	var serving atomic.Bool
+	p.mux = httpserve.NewMux(p.alive, func(probe context.Context) error {
+		if !serving.Load() || ctx.Err() != nil {
+			return errors.New("starting or draining")
+		}
+		if p.Roles.Dispatcher && p.Porch.InPlace {
+			return controller.ConfigsLoaded(probe, p.catalog, p.namespace)
+		}
+		return p.rdb.Ping(probe).Err()
+	}, p.metrics)
+
+	var starting, working sync.WaitGroup
+	start := func(run func(ready func()) error) {
+		starting.Add(1)
+		working.Add(1)
+		started := sync.OnceFunc(starting.Done)
+		group.Go(func() error {
+			defer working.Done()
+			return run(started)
+		})
+		context.AfterFunc(ctx, started) // a role that fails never says so itself
+	}
+
+	// A dispatcher's last callers need the workers of its process, so those stop after it.
+	behind := ctx
+	if p.Roles.Dispatcher {
+		var stopBehind context.CancelFunc
+		behind, stopBehind = context.WithCancel(context.WithoutCancel(ctx))
+		start(func(ready func()) error {
+			defer stopBehind()
+			defer p.retirePods(behind) // no job that the worker hands back may land on them again
+			return dispatcher.Run(ctx, p.dispatcherConfig(), ready)
+		})
+	}
+	if p.Roles.Worker {
+		start(func(ready func()) error { return worker.Run(behind, p.workerConfig(), ready) })
+	}
+	if p.Roles.Scheduler {
+		start(func(ready func()) error { return scheduler.Run(behind, p.schedulerConfig(), ready) })
+	}
+
+	for _, chore := range p.chores {
+		working.Go(func() { chore(ctx) })
+	}
+
+	// Probes are answered for as long as a role drains.
+	probing, stopProbing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopProbing()
+	if p.HTTP != nil && !p.Roles.Dispatcher {
+		group.Go(func() error {
+			return httpserve.Run(probing, p.HTTP, p.guards.monitor, httpserve.Brief(p.mux), time.Second)
+		})
+	}
+	if p.Metrics != nil {
+		group.Go(func() error {
+			return httpserve.Run(probing, p.Metrics, p.guards.monitor, httpserve.Brief(httpserve.Metrics(p.metrics)), time.Second)
+		})
+	}
+
+	if starting.Wait(); ctx.Err() == nil {
+		serving.Store(true)
+		ready()
+	}
+	working.Wait()
+	stopProbing()
+	return group.Wait()
+}
+
+func (p *process) alive() (err error) {
+	for _, c := range p.controllers {
+		err = errors.Join(err, c.Alive())
+	}
+	return err
+}
 
 func (p *process) launcher(endpoints *remote.Endpoints) *launch.Launcher {
 	return launch.NewLauncher(launch.Config{
@@ -78,4 +167,79 @@ func (p *process) schedulerConfig() scheduler.Config {
 		Store: p.store, Catalog: p.catalog, Resolver: p.resolver, Launcher: p.launcher(nil), Secrets: p.secrets,
 		Spares: p.Spares, Tick: p.Tick, DrainTimeout: p.DrainTimeout, Meter: p.meter, Log: p.Log,
 	}
+}
+
+const (
+	cleanupTimeout = 10 * time.Second
+	drainPoll      = 20 * time.Millisecond
+)
+
+func (p *process) allPods() []backend.Pod {
+	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
+	defer cancel()
+	pods, err := p.backend.List(ctx)
+	if err != nil {
+		p.Log.Warn("cannot list the pods to delete", "error", err)
+	}
+	return pods
+}
+
+// ownPods returns the pods that end with this process, each with the pool that the registry has it in: to its backend,
+// one that was generic may still be so.
+func (p *process) ownPods(ctx context.Context) []backend.Pod {
+	own := p.tethered()
+	if !slices.ContainsFunc(own, func(pod backend.Pod) bool { return pool.IsGeneric(pod.Function) }) {
+		return own
+	}
+	known, _ := p.store.Pods(ctx, "") // without Redis there is no registry to keep
+	for _, entry := range known {
+		if i := slices.IndexFunc(own, func(pod backend.Pod) bool { return pod.Name == entry.GetName() }); i >= 0 {
+			own[i].Pool = entry.GetPool()
+		}
+	}
+	return own
+}
+
+// retirePods takes the pods that end with this process out of service, and reports whether all have
+// drained. Other processes' workers may be using them too.
+func (p *process) retirePods(ctx context.Context) bool {
+	all := true
+	for _, pod := range p.ownPods(ctx) {
+		if drained, err := p.store.Evict(ctx, pod.Pool, pod.Name); err == nil && !drained {
+			all = false
+		}
+	}
+	return all
+}
+
+// deletePods deletes the pods that end with this process, once its roles have stopped.
+func (p *process) deletePods() {
+	ctx, cancel := context.WithTimeout(context.Background(), p.DrainTimeout+cleanupTimeout)
+	defer cancel()
+	// With no worker left, no call is in progress, whatever leases say. Without Redis no worker has work.
+	last := false
+	if p.TearDown {
+		workers, _ := p.store.Workers(ctx)
+		if last = workers == 0; last {
+			p.tethered = p.allPods
+		}
+	}
+	for began := time.Now(); !p.retirePods(ctx) && !last && time.Since(began) < p.DrainTimeout; {
+		time.Sleep(drainPoll)
+	}
+
+	var deleting sync.WaitGroup
+	for _, pod := range p.ownPods(ctx) {
+		deleting.Go(func() {
+			if err := errors.Join(p.backend.Delete(ctx, pod.Name), p.store.Remove(ctx, pod.Pool, pod.Name)); err != nil {
+				p.Log.Warn("cannot delete a pod", "pod", pod.Name, "error", err)
+			}
+		})
+	}
+	if sparer, ok := p.backend.(backend.SpareKeeper); ok && (last || p.Redis == nil) {
+		if err := sparer.KeepSpares(ctx, 0); err != nil {
+			p.Log.Warn("cannot delete the spare pods", "error", err)
+		}
+	}
+	deleting.Wait()
 }

@@ -3,14 +3,20 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
+	"crypto/x509"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/fnfleet/fnfleet/internal/platform/certs"
+	"github.com/fnfleet/fnfleet/internal/platform/devtoken"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 	"github.com/fnfleet/fnfleet/internal/pod/backend/kubernetes"
+	"github.com/fnfleet/fnfleet/internal/server/access"
+	"github.com/fnfleet/fnfleet/internal/server/guard"
 )
 
 // keysInSecret is the key of a Secret's data that holds the seal keys.
@@ -107,5 +113,132 @@ func (p *process) keysOfSecret(ctx context.Context, namespace, name string) (*se
 	return seal.Open(func() ([]byte, error) {
 		data, err := secret.Data()
 		return data[keysInSecret], err
+	})
+}
+
+// These are keys of the data of the Secret that --access names.
+const (
+	accessInSecret = "access.yaml"
+	// TokenInSecret holds the token of the first caller.
+	TokenInSecret = "token"
+)
+
+// guards are those of a process's listeners. monitor's serve nothing but probes and metrics.
+type guards struct {
+	api, crossplane, monitor *guard.Guard
+	// devToken is empty unless [Options.OwnerDefines] is set.
+	devToken string
+}
+
+func (p *process) openGuards(ctx context.Context) (err error) {
+	cfg := guard.Config{Hosts: p.Hosts, Log: p.Log}
+	if p.TLS != "" {
+		read, err := p.followCerts(ctx, p.TLS, true)
+		if err == nil {
+			cfg.TLS = guard.NewTLS("--tls", read, p.Log)
+			err = cfg.TLS.Load()
+		}
+		if err != nil {
+			return fmt.Errorf("--tls %s: %w", p.TLS, err)
+		}
+	}
+	p.guards.monitor = guard.New(cfg)
+	if !p.Roles.Dispatcher {
+		return nil
+	}
+
+	switch {
+	case p.Access != "":
+		if cfg.Callers, err = p.openAccess(ctx); err != nil {
+			return fmt.Errorf("--access %s: %w", p.Access, err)
+		}
+		p.chores = append(p.chores, func(ctx context.Context) { cfg.Callers.Follow(ctx, reloadEvery, p.Log) })
+		if cfg.Callers.HasCertificates() && !cfg.TLS.HasAuthorities() {
+			p.Log.Warn("--access lists certificates, and none can be checked; give --tls a folder with their authority as ca.crt")
+		}
+	case p.OwnerDefines:
+		if err := p.publishDevToken(); err != nil {
+			return err
+		}
+	case cfg.TLS != nil:
+		p.Log.Warn("with no --access, everyone who can connect is an administrator")
+	}
+	p.guards.api = guard.New(cfg)
+
+	// Its Secret is empty until a scheduler has been to Crossplane's authority, so it is not loaded yet.
+	if p.guards.crossplane = p.guards.api; p.Crossplane.TLS != "" {
+		read, err := p.followCerts(ctx, p.Crossplane.TLS, false)
+		if err != nil {
+			return fmt.Errorf("--crossplane-tls %s: %w", p.Crossplane.TLS, err)
+		}
+		mutual := guard.NewTLS("--crossplane-tls", read, p.Log)
+		mutual.Mutual = true
+		p.guards.crossplane = guard.New(guard.Config{TLS: mutual, Log: p.Log})
+	}
+	return nil
+}
+
+func (p *process) publishDevToken() error {
+	p.guards.devToken = access.NewToken()
+	path, remove, err := devtoken.Publish(p.GRPC.Addr(), p.guards.devToken)
+	if err != nil {
+		return SettingError{fmt.Errorf("cannot save the token that keeps other users from defining functions: %w; set HOME or XDG_CONFIG_HOME to a folder of yours, or give --access", err)}
+	}
+	p.atExit(remove)
+	p.Log.Info("only this user may define functions", "token-file", path)
+	return nil
+}
+
+// followCerts reads a folder or a Secret. With fill, it puts a first certificate into a Secret that has none.
+func (p *process) followCerts(ctx context.Context, source string, fill bool) (func() (certs.Files, error), error) {
+	namespace, name, inSecret := SecretName(source)
+	if !inSecret {
+		return func() (certs.Files, error) { return certs.ReadDir(source) }, nil
+	}
+	secret, err := p.followSecret(ctx, namespace, name)
+	if err == nil && fill {
+		var first certs.Files
+		if first, err = selfIssued(cmp.Or(namespace, p.cluster.Namespace)); err == nil {
+			err = secret.Fill(ctx, certs.CertFile, first)
+		}
+	}
+	return func() (certs.Files, error) { return secret.Data() }, err
+}
+
+// selfIssued is for the Services of a namespace, and for a forwarded port. Nobody keeps its authority's key.
+func selfIssued(namespace string) (certs.Files, error) {
+	authority, err := certs.Derive(rand.Text())
+	if err != nil {
+		return nil, err
+	}
+	return authority.Issue(x509.ExtKeyUsageServerAuth, "*."+namespace+".svc", "*."+namespace+".svc.cluster.local", "localhost", "127.0.0.1", "::1")
+}
+
+// OpenAccessFile returns the callers of a file.
+func OpenAccessFile(path string) (*access.CallerList, error) {
+	return access.Open(func() ([]byte, error) { return os.ReadFile(path) }) //nolint:gosec // the operator names it
+}
+
+// openAccess puts a first administrator into a Secret that has no callers.
+func (p *process) openAccess(ctx context.Context) (*access.CallerList, error) {
+	namespace, name, inSecret := SecretName(p.Access)
+	if !inSecret {
+		return OpenAccessFile(p.Access)
+	}
+	secret, err := p.followSecret(ctx, namespace, name)
+	if err != nil {
+		return nil, err
+	}
+	token := access.NewToken()
+	first, err := access.Entry("admin", access.RoleAdminister, nil, token)
+	if err != nil {
+		return nil, err
+	}
+	if err := secret.Fill(ctx, accessInSecret, map[string][]byte{accessInSecret: first, TokenInSecret: []byte(token)}); err != nil {
+		return nil, err
+	}
+	return access.Open(func() ([]byte, error) {
+		data, err := secret.Data()
+		return data[accessInSecret], err
 	})
 }

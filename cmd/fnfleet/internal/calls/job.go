@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
+	"time"
 
 	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -131,4 +135,166 @@ func cancelCommand() *cli.Command {
 			return missing
 		}),
 	}
+}
+
+func retryCommand() *cli.Command {
+	var (
+		selection fnfleetv1.RetryFailedRequest
+		all       bool
+	)
+	r := newRemote()
+	return &cli.Command{
+		Name:        "retry",
+		Category:    cmdline.RunFunctions,
+		Usage:       "submit failed jobs again, and print the new ids",
+		ArgsUsage:   "[ID...]",
+		Description: cmdline.Help("Each runs as a new job of the function as it is now, and no job is retried twice.", "fnfleet retry --function shout --reason Timeout"),
+		Flags:       r.flags(functionFlag(&selection.Function), reasonFlag(&selection.Reason), cmdline.Bool("all", &all, "every failed job")),
+		Action: r.action(0, math.MaxInt, func(c *cli.Context, fleet *client.Client, ids []string) error {
+			var (
+				done fnfleetv1.RetryFailedResponse
+				err  error
+			)
+			switch selects := cmdline.Typed(c, "all") || cmdline.Typed(c, "function") || cmdline.Typed(c, "reason"); {
+			case len(ids) > 0 && !selects:
+				err = retryEach(c.Context, fleet, ids, &done)
+			case len(ids) == 0 && (all || selection.GetFunction() != "" || selection.GetReason() != ""):
+				err = retryFailed(c.Context, fleet, &selection, &done)
+			default:
+				return cmdline.Usagef("give either ids, or any of --function, --reason and --all; see fnfleet jobs --state failed")
+			}
+			return r.reportRetries(c, &done, err)
+		}),
+	}
+}
+
+func retryEach(ctx context.Context, fleet *client.Client, ids []string, done *fnfleetv1.RetryFailedResponse) error {
+	for _, id := range ids {
+		switch job, err := fleet.Retry(ctx, id); {
+		case err == nil:
+			done.Jobs = append(done.Jobs, job)
+		case len(ids) == 1 || status.Code(err) != codes.NotFound && status.Code(err) != codes.FailedPrecondition:
+			return err
+		default:
+			refusal := status.Convert(err)
+			done.Refusals = append(done.Refusals, &fnfleetv1.RetryFailedResponse_Refusal{Id: id, Code: uint32(refusal.Code()), Message: refusal.Message()})
+		}
+	}
+	return nil
+}
+
+func retryFailed(ctx context.Context, fleet *client.Client, req *fnfleetv1.RetryFailedRequest, done *fnfleetv1.RetryFailedResponse) error {
+	for {
+		page, err := fleet.API().RetryFailed(ctx, req)
+		if err != nil {
+			return err
+		}
+		req.PageToken, page.NextPageToken, page.Skipped = page.GetNextPageToken(), "", page.GetSkipped()+done.GetSkipped()
+		if proto.Merge(done, page); req.GetPageToken() == "" {
+			return nil
+		}
+	}
+}
+
+// reportRetries shows what was retried even if err cut that short.
+func (r *remote) reportRetries(c *cli.Context, done *fnfleetv1.RetryFailedResponse, err error) error {
+	if err != nil && len(done.GetJobs()) == 0 {
+		return err
+	}
+	rows := view.All(done.GetJobs(), func(job *fnfleetv1.Job) []any { return []any{job.GetId()} })
+	if err := r.output.Show(c, view.RetriesOf(done), rows...); err != nil {
+		return err
+	}
+	if n := done.GetSkipped(); n > 0 {
+		_, _ = fmt.Fprintf(c.App.ErrWriter, "Skipped %d whose input was not kept, such as synchronous calls.\n", n)
+	}
+	switch refused := done.GetRefusals(); {
+	case err != nil:
+		return err
+	case len(refused) > 0:
+		return status.Errorf(codes.Code(refused[0].GetCode()), "%d retried and %d refused, first %s: %s",
+			len(done.GetJobs()), len(refused), refused[0].GetId(), refused[0].GetMessage())
+	case len(done.GetJobs()) == 0:
+		_, _ = fmt.Fprintln(c.App.ErrWriter, "No failed job is left to retry.")
+	}
+	return nil
+}
+
+func describeCommand() *cli.Command {
+	r := newRemote()
+	return &cli.Command{
+		Name:        "describe",
+		Category:    cmdline.LookAtFleet,
+		Usage:       "show a job, with where its time went in each attempt",
+		ArgsUsage:   "ID",
+		Description: cmdline.Help("WAITED includes POD START.", `fnfleet describe "$id"`),
+		Flags:       r.flags(),
+		Action: r.action(1, 1, func(c *cli.Context, fleet *client.Client, args []string) error {
+			job, err := fleet.Get(c.Context, args[0])
+			if status.Code(err) == codes.NotFound && isListed(c.Context, fleet, args[0]) {
+				return cmdline.Usagef("%s is a function, and this takes a job's id; see fnfleet status, or fnfleet jobs --function %[1]s", args[0])
+			} else if err != nil {
+				return err
+			}
+			if err := r.output.Show(c, view.JobOf(job), facts(job)...); err != nil || r.output.IsJSON() || len(job.GetHistory()) == 0 {
+				return err
+			}
+			return r.output.Show(c, nil, attemptRows(job)...)
+		}),
+	}
+}
+
+// facts leaves out those that do not apply.
+func facts(job *fnfleetv1.Job) (rows [][]any) {
+	add := func(name string, applies bool, value any) {
+		if applies {
+			rows = append(rows, []any{name + ":", value})
+		}
+	}
+	text := func(name, value string) { add(name, value != "", value) }
+	instant := func(name string, t *timestamppb.Timestamp) {
+		add(name, t != nil, t.AsTime().Local().Format(time.RFC3339))
+	}
+	text("ID", job.GetId())
+	text("Function", job.GetFunction())
+	text("Image", job.GetImage())
+	add("Built-in", job.GetBuiltin() != "", job.GetBuiltin()+", which stood in for the image")
+	text("Owner", job.GetOwner())
+	text("State", job.GetState().Word())
+	text("Reason", job.GetError().GetReason())
+	text("Message", job.GetError().GetMessage())
+	add("Exit code", job.ExitCode != nil, job.GetExitCode())
+	add("HTTP status", job.GetHttp() != nil, job.GetHttp().GetStatus())
+	add("Cached", job.GetCached(), "it has the outcome of another job with the same input")
+	add("Output", job.GetState().Ended(), counted(int(job.GetOutputSize()), "byte", "bytes"))
+	add("Log", len(job.GetLog()) > 0, counted(len(job.GetLog()), "byte", "bytes")+"; see fnfleet logs")
+	for _, result := range job.GetResults() {
+		text("Result", view.Result(result).String())
+	}
+	instant("Created", job.GetCreatedAt())
+	instant("Not before", job.GetNotBefore())
+	instant("Finished", job.GetFinishedAt())
+	instant("Deadline", job.GetDeadline())
+	instant("Expires", job.GetExpiresAt())
+	text("Retry of", job.GetRetryOf())
+	text("Retried as", job.GetRetriedAs())
+	text("Trace", job.GetTraceId())
+	return rows
+}
+
+func attemptRows(job *fnfleetv1.Job) [][]any {
+	rows := [][]any{nil, {"POD", "WORKER", "WAITED", "POD START", "RAN", "OUTCOME"}}
+	due := cmp.Or(job.GetNotBefore(), job.GetCreatedAt())
+	for _, a := range job.GetHistory() {
+		podStart, outcome := none, job.GetState().Word()
+		if a.GetPodReadyAt() != nil {
+			podStart = between(a.GetPodCreatedAt(), a.GetPodReadyAt())
+		}
+		if cause := a.GetError(); cause != nil {
+			outcome = cause.GetReason() + ": " + cause.GetMessage()
+		}
+		rows = append(rows, []any{a.GetPod(), cmp.Or(a.GetWorker(), none), between(due, a.GetStartedAt()), podStart, between(a.GetStartedAt(), a.GetFinishedAt()), outcome})
+		due = a.GetFinishedAt()
+	}
+	return rows
 }

@@ -2,16 +2,29 @@ package calls
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 	"sigs.k8s.io/kustomize/kyaml/kio/kioutil"
+	"sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/roles"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm/folder"
+	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
 func runCommand() *cli.Command {
@@ -77,4 +90,172 @@ func explainPrivate(err error) error {
 		return problem.From(err).WithFix("add --server to call a running fleet, define it with --config, run an image with --backend docker, or begin a binary's path with ./")
 	}
 	return explainStatus("the private fleet", err)
+}
+
+// deliver hands a job that has ended to the user: the function's log and results on standard error,
+// and its output on standard output or, if it succeeded, in the package.
+func deliver(c *cli.Context, job *fnfleetv1.Job, output []byte, pkg *folder.Package) error {
+	reportOn(c, job)
+	failure := problem.OfJob(job)
+	if pkg == nil {
+		if job.GetError().GetReason() == fnfleetv1.ReasonInvalidOutput {
+			return failure
+		}
+		_, err := c.App.Writer.Write(output)
+		return cmp.Or(failure, err)
+	}
+	if failure != nil {
+		return fmt.Errorf("%w; no file was changed", failure)
+	}
+
+	changes, err := pkg.Write(output)
+	for _, change := range changes {
+		_, _ = fmt.Fprintln(c.App.Writer, change.Kind, cmdline.OneLine(change.Path))
+	}
+	if err != nil {
+		return problem.Wrap(fnfleetv1.ReasonFunctionFailed, err)
+	}
+	if len(changes) == 0 {
+		_, _ = fmt.Fprintln(c.App.Writer, "no file changed")
+	}
+	return nil
+}
+
+func reportOn(c *cli.Context, job *fnfleetv1.Job) {
+	if name := job.GetBuiltin(); name != "" {
+		cmdline.Notef(c, "The built-in %s stood in for the image.", name)
+	}
+	log := string(job.GetLog())
+	if log != "" && !strings.HasSuffix(log, "\n") {
+		log += "\n"
+	}
+	_, _ = fmt.Fprint(c.App.ErrWriter, log)
+	for _, result := range job.GetResults() {
+		_, _ = fmt.Fprintln(c.App.ErrWriter, view.Result(result))
+	}
+}
+
+// jobFlags holds the flags that describe a job.
+type jobFlags struct {
+	contentType              string
+	fnConfig, key            string
+	timeout, deadline, delay time.Duration
+}
+
+func (j *jobFlags) flags() []cli.Flag {
+	return []cli.Flag{
+		cmdline.Text("fn-config", &j.fnConfig, "give a KRM function the config in `FILE`"),
+		cmdline.Text("content-type", &j.contentType, "give an HTTP function the input with this media `TYPE`, such as application/json"),
+		cmdline.Duration("timeout", &j.timeout, 0, "bound each attempt to `DURATION` (default: the function's)"),
+		cmdline.Duration("deadline", &j.deadline, 0, "bound the whole job, waiting included, to `DURATION`"),
+		cmdline.Duration("delay", &j.delay, 0, "hold the job back for `DURATION`"),
+		cmdline.Text("idempotency-key", &j.key, "make the command safe to repeat: the same `KEY` and input name the same job"),
+	}
+}
+
+// jobRequest is the words "FUNCTION [PATH...] [-- key=value ...]".
+type jobRequest struct {
+	function string
+	// paths has "-" for standard input, if there is no other.
+	paths []string
+	// config may be nil.
+	config *yaml.RNode
+}
+
+func (j *jobFlags) parse(c *cli.Context, mostArguments int) (request jobRequest, err error) {
+	args, pairs := cmdline.SplitAtDashes(c)
+	for _, arg := range args[min(1, len(args)):] {
+		if _, err := os.Stat(arg); err != nil && strings.Contains(arg, "=") {
+			return request, cmdline.Usagef("there is no file or folder %q; a function's config follows \"--\", as in: -- %s", arg, arg)
+		}
+	}
+	if _, err := cmdline.Arguments(c, args, 1, mostArguments); err != nil {
+		return request, err
+	}
+	if mediaType, _, _ := mime.ParseMediaType(j.contentType); j.contentType != "" && !strings.Contains(mediaType, "/") {
+		return request, cmdline.Usagef("--content-type is %q; write a media type, such as application/json", j.contentType)
+	}
+	for _, pair := range pairs {
+		if strings.HasPrefix(pair, "--") {
+			return request, cmdline.Usagef("%s follows \"--\", where the function's key=value words go; put flags before it", pair)
+		}
+	}
+	if request.function, request.paths = args[0], args[1:]; len(args) == 1 {
+		request.paths = []string{"-"}
+	}
+	request.config, err = j.config(pairs)
+	return request, cmdline.Usage(err)
+}
+
+// spec reads one of a request's paths. It returns the package if that is a folder.
+func (j *jobFlags) spec(c *cli.Context, request jobRequest, path string) (*fnfleetv1.JobSpec, *folder.Package, error) {
+	input, pkg, err := readInput(c, path, request.config.Copy())
+	if err != nil {
+		return nil, nil, cmdline.Usage(err)
+	}
+	return client.Spec(request.function, input, client.WithContentType(j.contentType),
+		client.WithTimeout(j.timeout), client.WithDeadline(j.deadline), client.WithDelay(j.delay), client.WithIdempotencyKey(j.key)), pkg, nil
+}
+
+// config returns nil if the user gave none.
+func (j *jobFlags) config(pairs []string) (*yaml.RNode, error) {
+	switch {
+	case j.fnConfig != "" && len(pairs) > 0:
+		return nil, cmdline.Usagef("both --fn-config and key=value words give the function's config; use one of them")
+	case j.fnConfig != "":
+		return krm.ConfigFromFile(j.fnConfig)
+	case len(pairs) > 0:
+		return krm.ConfigFromArgs(pairs)
+	}
+	return nil, nil
+}
+
+func readInput(c *cli.Context, path string, config *yaml.RNode) (input []byte, pkg *folder.Package, err error) {
+	if path == "-" {
+		input, err = readStdin(c)
+	} else if info, statErr := os.Stat(path); statErr == nil && !info.IsDir() {
+		input, err = os.ReadFile(path) //nolint:gosec // the user names it
+	} else {
+		return readPackage(c, path, config)
+	}
+	if err != nil || config == nil {
+		return input, nil, err
+	}
+	if input, err = krm.SetConfig(input, config); err != nil && path != "-" {
+		err = fmt.Errorf("%s: %w", path, err)
+	}
+	return input, nil, err
+}
+
+// readPackage takes one with no resources too, as a function may generate them.
+func readPackage(c *cli.Context, dir string, config *yaml.RNode) ([]byte, *folder.Package, error) {
+	pkg, err := folder.Read(dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, warning := range pkg.Warnings() {
+		cmdline.Notef(c, "Warning: %s", warning)
+	}
+	if entries, _ := os.ReadDir(dir); pkg.IsEmpty() && len(entries) > 0 {
+		cmdline.Notef(c, "Warning: %s has no Kubernetes resources, so the input is an empty ResourceList. For a job for each of its files, submit %s", dir, filepath.Join(dir, "*"))
+	}
+	input, err := pkg.ResourceList(config)
+	return input, pkg, err
+}
+
+// readStdin gives way to a signal, which would otherwise be lost on a terminal that waits for input.
+func readStdin(c *cli.Context) ([]byte, error) {
+	var input []byte
+	read := make(chan error, 1)
+	go func() {
+		var err error
+		input, err = io.ReadAll(c.App.Reader)
+		read <- err
+	}()
+	select {
+	case err := <-read:
+		return input, err
+	case <-c.Done():
+		return nil, errors.New("interrupted while reading standard input")
+	}
 }

@@ -3,6 +3,7 @@ package roles
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"os/exec"
 	"path/filepath"
@@ -19,6 +20,7 @@ import (
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
 	"github.com/fnfleet/fnfleet/internal/app/fleet"
 	"github.com/fnfleet/fnfleet/internal/pod/launch"
+	"github.com/fnfleet/fnfleet/internal/telemetry/member"
 )
 
 // Private is a whole fleet that runs for the length of one call, with no port open for its API.
@@ -89,4 +91,29 @@ func (p *Private) Call(c *cli.Context, spec *fnfleetv1.JobSpec, call func(*clien
 		called = call(private)
 	})
 	return errors.Join(called, err)
+}
+
+// Settings takes the flags of every role, for a command that plays none.
+type Settings struct {
+	role  *role
+	plays string
+	Flags []cli.Flag
+}
+
+// NewSettings returns those of roles that nobody has set. The help shows only the main flags.
+func NewSettings() *Settings {
+	s := &Settings{role: newRole(fleet.AllRoles), plays: "all"}
+	s.role.redis.url = defaultRedis
+	s.Flags = append(cmdline.ShowOnly(s.role.flags(), "redis", "fleet", "backend", "config"),
+		cmdline.Choice("for", &s.plays, []string{"all", member.Dispatcher, member.Worker, member.Scheduler}, "check what the `ROLE` needs"))
+	return s
+}
+
+// Resolve returns the options that the role would start with.
+func (s *Settings) Resolve(c *cli.Context, log *slog.Logger) (*fleet.Options, error) {
+	r := s.role
+	if r.Log = log; s.plays != "all" {
+		r.Roles = fleet.Roles{Dispatcher: s.plays == member.Dispatcher, Worker: s.plays == member.Worker, Scheduler: s.plays == member.Scheduler}
+	}
+	return r.Options, r.resolve(c)
 }

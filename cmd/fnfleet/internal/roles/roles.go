@@ -6,8 +6,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"log/slog"
+	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -17,6 +20,9 @@ import (
 	"github.com/fnfleet/fnfleet/internal/app/fleet"
 	"github.com/fnfleet/fnfleet/internal/code/image"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
+	"github.com/fnfleet/fnfleet/internal/platform/seal"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 	"github.com/fnfleet/fnfleet/internal/telemetry/member"
 )
 
@@ -198,4 +204,106 @@ func (r *role) newLog(to io.Writer) *slog.Logger {
 		return slog.New(slog.NewJSONHandler(to, options))
 	}
 	return slog.New(slog.NewTextHandler(to, options))
+}
+
+// mostPayload leaves a job's script call well within what Redis takes.
+const mostPayload = 256 << 20
+
+func (r *role) payloadFlag() cli.Flag {
+	return cmdline.Size("max-payload", &r.MaxPayload, mostPayload, "the largest `SIZE` of a job's input, and of its output")
+}
+
+func (r *role) limitFlags() []cli.Flag {
+	if !r.Roles.Dispatcher {
+		return nil
+	}
+	return []cli.Flag{
+		r.payloadFlag(),
+		cmdline.Size("max-pool-bytes", &r.MaxPoolBytes, 1<<50, "refuse jobs while a pool's inputs and results take this `SIZE`"),
+		cmdline.Size("max-inflight-bytes", &r.Limits.MaxBytes, 1<<40, "the `SIZE` of the inputs and outputs that this dispatcher holds at once; allow eight times that in memory"),
+		cmdline.Count("max-calls", &r.Limits.MaxCalls, "the `NUMBER` of calls that this dispatcher has in progress, waiting ones included"),
+		cmdline.Count("max-watches", &r.Limits.MaxWatches, "the `NUMBER` of watches on this dispatcher, each with a connection to Redis"),
+		cmdline.Count("max-connections", &r.Limits.MaxConnections, "the `NUMBER` of connections to each of this dispatcher's ports"),
+		cmdline.Duration("stall-timeout", &r.Limits.StallTimeout, 100*time.Millisecond, "cut off a caller that takes this `DURATION` to send or read one MiB"),
+		cmdline.Duration("default-deadline", &r.DefaultDeadline, time.Millisecond, "the `DURATION` after which a job with no deadline of its own fails"),
+		cmdline.Duration("result-ttl", &r.ResultTTL, time.Second, "the `DURATION` for which a job is kept after it ends"),
+	}
+}
+
+const defaultRedis = "redis://127.0.0.1:6379"
+
+type redisFlags struct {
+	url, certs string
+	replicas   int
+}
+
+func (r *role) redisFlags() []cli.Flag {
+	flags := []cli.Flag{
+		cmdline.Text("redis", &r.redis.url, "the `URL` of Redis: redis://HOST:PORT, redis+sentinel://HOSTS/MASTER or redis+cluster://HOSTS, with rediss for TLS"),
+		cmdline.Text("redis-password-file", &r.RedisPasswordFile, "unless --redis has a password, use the one in `FILE` or secret:NAMESPACE/NAME"),
+		cmdline.Text("redis-tls", &r.redis.certs, "trust ca.crt in `DIR` for Redis, and present its tls.crt and tls.key"),
+		cmdline.Duration("redis-wait", &r.RedisWait, 0, "wait for this `DURATION` at start for Redis to answer"),
+	}
+	if r.Roles.Dispatcher {
+		flags = append(flags, cmdline.Number("redis-replicas", &r.redis.replicas, 0, 100, "the `NUMBER` of Redis's replicas that must have a job, and its outcome, before a caller is told"))
+	}
+	return flags
+}
+
+func (r *role) resolveRedis() (err error) {
+	redisconn.LogTo(r.Log)
+	if r.redis.url == "" && r.Roles == fleet.AllRoles {
+		if r.redis.replicas > 0 {
+			return cmdline.Usagef("--redis-replicas is %d, and the embedded Redis has none; name another with --redis", r.redis.replicas)
+		}
+		return nil
+	}
+	if r.Redis, err = redisconn.Parse(r.redis.url); err != nil {
+		return cmdline.Usagef("--redis is %w", err)
+	}
+	if err := r.readRedisPassword(); err != nil {
+		return err
+	}
+	switch r.Redis.CertsDir, r.Redis.Replicas = r.redis.certs, r.redis.replicas; {
+	case r.redis.certs == "":
+	case r.Redis.TLSConfig == nil:
+		return cmdline.Usagef("--redis-tls is set, and --redis is plaintext; begin its URL with rediss")
+	default:
+		if _, err := r.Redis.TLS(r.Redis.Addr); err != nil {
+			return cmdline.Usagef("--redis-tls: %w; name a folder with ca.crt, or tls.crt and tls.key, or all three", err)
+		}
+	}
+	return nil
+}
+
+// readRedisPassword leaves a Secret to the fleet. No error repeats the flag's value, which may be the password itself.
+func (r *role) readRedisPassword() error {
+	if inSecret, err := cmdline.CheckSecret("--redis-password-file", r.RedisPasswordFile); inSecret || r.RedisPasswordFile == "" || r.Redis.Password != "" {
+		return err
+	}
+	file, err := os.ReadFile(r.RedisPasswordFile)
+	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
+		return cmdline.Usagef("--redis-password-file: %w; name a file that holds Redis's password", unreadable.Err)
+	}
+	text, _ := krm.Text(file)
+	if r.Redis.Password = strings.TrimSpace(string(text)); r.Redis.Password == "" {
+		return cmdline.Usagef("the file of --redis-password-file is empty; put Redis's password in it")
+	}
+	return nil
+}
+
+func (r *role) checkKeys() error {
+	if inSecret, err := cmdline.CheckSecret("--seal-keys", r.SealKeys); inSecret || r.SealKeys == "" {
+		return err
+	}
+	_, err := fleet.OpenKeyFile(r.SealKeys)
+	switch _, unreadable := errors.AsType[*fs.PathError](err); {
+	case unreadable && seal.IsKeyFile([]byte(r.SealKeys)):
+		return cmdline.Usagef("--seal-keys is a key itself; save it in a file, and name that")
+	case unreadable:
+		return cmdline.Usagef("--seal-keys: %w; name the fleet's key file, or make the first with fnfleet keygen FILE", err)
+	case err != nil:
+		return cmdline.Usagef("--seal-keys %s: %w", r.SealKeys, err)
+	}
+	return nil
 }

@@ -1,0 +1,320 @@
+package calls
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/fnfleet/fnfleet/api/client"
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/protocol/view"
+	"github.com/fnfleet/fnfleet/internal/telemetry/member"
+)
+
+func functionsCommand() *cli.Command {
+	var watching bool
+	r := newRemote()
+	return &cli.Command{
+		Name:     "functions",
+		Category: cmdline.LookAtFleet,
+		Usage:    "list functions, with their load, latency and failures",
+		Description: cmdline.Help("RATE is that of the last minute. WAIT and RUN are 95th percentiles, and like FAILED cover ten minutes.\n"+
+			"PROBLEM is what keeps a function from running, or else Behind and the commonest reason of its failures.\n"+
+			"fnfleet status says more of each.",
+			"fnfleet functions --watch", "fnfleet functions -o json | jq -r '.functions[] | select(.problem or .behind or .stats.total.failed > 0) | .name'"),
+		Flags: r.flags(watchFlag(&watching)),
+		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
+			return r.list(c, watching, func() (listing, error) {
+				resp, err := fleet.API().ListFunctions(c.Context, &fnfleetv1.ListFunctionsRequest{OmitManifests: !r.output.IsJSON()})
+				if err != nil {
+					return listing{}, err
+				}
+				stats, now, err := readStats(c.Context, fleet)
+				items := view.All(resp.GetFunctions(), func(f *fnfleetv1.Function) item { return functionItem(f, resp.GetWorkers(), stats[f.GetName()], now) })
+				header := []any{"NAME", "QUEUED", "RUNNING", "PODS", "RATE", "WAIT", "RUN", "FAILED", "PROBLEM", "SOURCE"}
+				return listing{header, items, map[string]any{"functions": view.All(items, func(i item) any { return i.value })}}, err
+			})
+		}),
+	}
+}
+
+func isListed(ctx context.Context, fleet *client.Client, function string) bool {
+	resp, _ := fleet.API().ListFunctions(ctx, &fnfleetv1.ListFunctionsRequest{Function: function, OmitManifests: true}) // it is only for a hint
+	return slices.ContainsFunc(resp.GetFunctions(), func(f *fnfleetv1.Function) bool { return f.GetName() == function })
+}
+
+// readStats returns none from a dispatcher of a release that keeps none.
+func readStats(ctx context.Context, fleet *client.Client) (byFunction map[string]*fnfleetv1.FunctionStats, now time.Time, err error) {
+	resp, err := fleet.API().GetStats(ctx, &fnfleetv1.GetStatsRequest{Steps: durationpb.New(0)})
+	if status.Code(err) == codes.Unimplemented {
+		return nil, now, nil
+	}
+	byFunction = map[string]*fnfleetv1.FunctionStats{}
+	for _, f := range resp.GetFunctions() {
+		byFunction[f.GetName()] = f
+	}
+	return byFunction, resp.GetNow().AsTime(), err
+}
+
+// listedFunction is the JSON of an item of "fnfleet functions".
+type listedFunction struct {
+	view.Function
+	Stats *view.FunctionStats `json:"stats,omitempty"`
+}
+
+func functionItem(f *fnfleetv1.Function, workers int64, stats *fnfleetv1.FunctionStats, now time.Time) item {
+	i, listed, rate := item{}, listedFunction{Function: view.Listed(f, workers)}, drifting(none)
+	if stats != nil {
+		listed.Stats = new(view.FunctionStatsOf(stats))
+	}
+	if recent := stats.GetRecent(); ended(recent) > 0 {
+		rate = drifting(humanize.FtoaWithDigits(float64(ended(recent))/now.Sub(recent.GetFrom().AsTime()).Seconds(), 2) + "/s")
+	}
+	trouble := commonestReason(stats.GetTotal())
+	if listed.Behind != "" {
+		trouble = strings.TrimSuffix("Behind,"+trouble, ",")
+	}
+	problem := cmp.Or(view.ProblemOf(f).GetReason(), trouble, none)
+	if f.GetPause() != nil {
+		problem = fnfleetv1.ReasonPaused
+	}
+	if pool.IsImage(f.GetName()) {
+		i.variant = f.GetPool()
+	}
+	i.value, i.cells = listed, []any{
+		f.GetName(), f.GetQueued() + f.GetSupersededQueued(), f.GetRunning() + f.GetSupersededRunning(), f.GetReadyPods(), rate,
+		p95(stats.GetTotal().GetWait()), p95(stats.GetTotal().GetRun()), stats.GetTotal().GetFailed(), problem, cmp.Or(f.GetSource(), none),
+	}
+	return i
+}
+
+func ended(t *fnfleetv1.Tally) int64 { return t.GetSucceeded() + t.GetFailed() + t.GetCancelled() }
+
+func p95(l *fnfleetv1.Latency) string {
+	if l == nil {
+		return none
+	}
+	return brief(l.GetP95().AsDuration())
+}
+
+func commonestReason(t *fnfleetv1.Tally) (commonest string) {
+	for _, reason := range slices.Sorted(maps.Keys(t.GetReasons())) {
+		if t.GetReasons()[reason] > t.GetReasons()[commonest] {
+			commonest = reason
+		}
+	}
+	return commonest
+}
+
+// maxShown bounds the jobs that a watch remembers having printed.
+const maxShown = 10_000
+
+var jobsHeader = []any{"ID", "FUNCTION", "STATE", "ATTEMPTS", "AGE", "REASON"}
+
+func reasonFlag(to *string) cli.Flag {
+	return cmdline.Text("reason", to, "only jobs that ended with this `REASON`, such as Timeout")
+}
+
+func jobsCommand() *cli.Command {
+	var (
+		filter   client.Filter
+		state    string
+		watching bool
+	)
+	limit := 50
+	r := newRemote()
+	return &cli.Command{
+		Name:     "jobs",
+		Category: cmdline.LookAtFleet,
+		Usage:    "list jobs, newest first",
+		Description: cmdline.Help("A watch prints the oldest first, and then each job that changes. It may skip a state, but not a job's last.",
+			"fnfleet jobs --function shout --state failed", "fnfleet jobs --watch"),
+		Flags: r.flags(functionFlag(&filter.Function), reasonFlag(&filter.Reason),
+			cmdline.Text("state", &state, "only jobs in `STATE`: queued, running, succeeded, failed or cancelled"),
+			cmdline.Count("limit", &limit, "the `NUMBER` of jobs to list"), watchFlag(&watching)),
+		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) (err error) {
+			if filter.State, err = view.ParseState(state); err != nil {
+				return cmdline.Usage(err)
+			}
+			if watching {
+				return r.watch(c, func(w *watcher) error { return watchJobs(c.Context, fleet, filter, limit, w) })
+			}
+			jobs, more, err := newestJobs(c.Context, fleet, filter, limit)
+			if err != nil {
+				return err
+			}
+			if len(jobs) == 0 && filter.Function != "" && !pool.IsImage(filter.Function) && !isListed(c.Context, fleet, filter.Function) {
+				cmdline.Notef(c, "No function is named %s; see fnfleet functions.", filter.Function)
+			}
+			if more {
+				cmdline.Notef(c, "These are the newest %d; raise --limit for more.", limit)
+			}
+			return r.output.Show(c, view.Jobs{Jobs: view.All(jobs, view.JobOf)}, listing{header: jobsHeader, items: view.All(jobs, jobItem)}.rows()...)
+		}),
+	}
+}
+
+func newestJobs(ctx context.Context, fleet *client.Client, filter client.Filter, limit int) (jobs []*fnfleetv1.Job, more bool, err error) {
+	for job, err := range fleet.Jobs(ctx, filter) {
+		if err != nil || len(jobs) == limit {
+			return jobs, true, err
+		}
+		jobs = append(jobs, job)
+	}
+	return jobs, false, nil
+}
+
+// watchJobs lists once the stream has begun, so that no change falls between the two.
+func watchJobs(ctx context.Context, fleet *client.Client, filter client.Filter, limit int, w *watcher) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := fleet.API().Watch(ctx, &fnfleetv1.WatchRequest{Function: filter.Function})
+	if err != nil {
+		return err
+	}
+	_, _ = stream.Header() // a stream that has failed says why when it is read
+	jobs, _, err := newestJobs(ctx, fleet, filter, limit)
+	if err != nil {
+		return err
+	}
+	slices.Reverse(jobs)
+	// The stream may still bring an earlier state of a job that the listing has shown as ended.
+	over := map[string]bool{}
+	for _, job := range jobs {
+		over[job.GetId()] = job.GetState().Ended()
+	}
+	for err = w.print(listing{header: jobsHeader, items: view.All(jobs, jobItem)}); err == nil; {
+		resp, failure := stream.Recv()
+		if failure != nil {
+			return failure
+		}
+		if len(w.shown) > max(maxShown, 2*limit) {
+			clear(w.shown)
+		}
+		if job := resp.GetJob(); selects(filter, job) && !over[job.GetId()] {
+			err = w.print(listing{items: []item{jobItem(job)}})
+		}
+	}
+	return err
+}
+
+func selects(filter client.Filter, job *fnfleetv1.Job) bool {
+	return cmp.Or(filter.State, job.GetState()) == job.GetState() &&
+		(filter.Reason == "" || job.GetState().Ended() && job.GetError().GetReason() == filter.Reason)
+}
+
+func jobItem(job *fnfleetv1.Job) item {
+	reason := cmp.Or(job.GetError().GetReason(), none)
+	if job.GetRetriedAs() != "" {
+		reason += " (retried)"
+	}
+	// The state is as wide as the longest, so that a watch's columns stay where they are.
+	state := fmt.Sprintf("%-*s", len("succeeded"), job.GetState().Word())
+	return item{cells: []any{job.GetId(), job.GetFunction(), state, job.GetAttempts(), age(job.GetCreatedAt()), reason}, value: view.JobOf(job)}
+}
+
+func functionFlag(to *string) cli.Flag {
+	return cmdline.Text("function", to, "only the function `NAME`")
+}
+
+func podsCommand() *cli.Command {
+	var (
+		function string
+		watching bool
+	)
+	r := newRemote()
+	return &cli.Command{
+		Name:        "pods",
+		Category:    cmdline.LookAtFleet,
+		Usage:       "list pods",
+		Description: cmdline.Help("With -o json, each pod also names the jobs that hold its leases.", "fnfleet pods --function shout --watch"),
+		Flags:       r.flags(functionFlag(&function), watchFlag(&watching)),
+		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
+			return r.list(c, watching, func() (listing, error) {
+				resp, err := fleet.API().ListPods(c.Context, &fnfleetv1.ListPodsRequest{Function: function})
+				return listing{[]any{"NAME", "FUNCTION", "STATE", "LEASES", "CALLS", "IDLE", "AGE"}, view.All(resp.GetPods(), podItem), view.PodsOf(resp)}, err
+			})
+		}),
+	}
+}
+
+func podItem(p *fnfleetv1.Pod) item {
+	cells := []any{p.GetName(), p.GetFunction(), p.GetState().Word(), p.GetLeases(), p.GetCalls(), age(p.GetIdleSince()), age(p.GetCreatedAt())}
+	return item{cells, view.PodOf(p), p.GetPool()}
+}
+
+func workersCommand() *cli.Command {
+	var allRoles, watching bool
+	r := newRemote()
+	return &cli.Command{
+		Name:        "workers",
+		Category:    cmdline.LookAtFleet,
+		Usage:       "list workers, or all the fleet's processes",
+		Description: cmdline.Help("RUNNING and DONE count attempts.", "fnfleet workers --all-roles"),
+		Flags:       r.flags(cmdline.Bool("all-roles", &allRoles, "also list dispatchers and schedulers"), watchFlag(&watching)),
+		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
+			return r.list(c, watching, func() (listing, error) {
+				resp, err := fleet.API().ListMembers(c.Context, &fnfleetv1.ListMembersRequest{})
+				members := slices.DeleteFunc(resp.GetMembers(), func(m *fnfleetv1.Member) bool { return !allRoles && !slices.Contains(m.GetRoles(), member.Worker) })
+				header := []any{"NAME", "ROLES", "STATE", "RUNNING", "DONE", "AGE", "VERSION"}
+				return listing{header, view.All(members, memberItem), view.Members{Members: view.All(members, view.MemberOf)}}, err
+			})
+		}),
+	}
+}
+
+func memberItem(m *fnfleetv1.Member) item {
+	state := "ready"
+	if m.GetDraining() {
+		state = "draining"
+	}
+	return item{cells: []any{m.GetName(), strings.Join(m.GetRoles(), ","), state, m.GetRunning(), m.GetDone(), age(m.GetStartedAt()), m.GetVersion()}, value: view.MemberOf(m)}
+}
+
+// none fills a cell that has nothing to show.
+const none = "-"
+
+func age(t *timestamppb.Timestamp) drifting {
+	if t == nil {
+		return none
+	}
+	return drifting(duration.HumanDuration(max(0, time.Since(t.AsTime()))))
+}
+
+// brief keeps three digits or so of a duration.
+func brief(d time.Duration) string {
+	unit := time.Microsecond
+	for d >= 1000*unit && unit < time.Second {
+		unit *= 10
+	}
+	return d.Round(unit).String()
+}
+
+// between is the time from one instant to another. With no end, it is to now.
+func between(from, to *timestamppb.Timestamp) string {
+	if to == nil {
+		to = timestamppb.Now()
+	}
+	return brief(max(0, to.AsTime().Sub(from.AsTime())))
+}
+
+func counted(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return humanize.Comma(int64(n)) + " " + many
+}
