@@ -1,4 +1,4 @@
-// Package client calls a fleet over gRPC.
+// Package client calls a fleet over gRPC. It wraps the calls about jobs, and leaves the rest of the service to [Client.API].
 //
 // Errors from the fleet carry a gRPC status: test them with status.Code. A job that ran and did not
 // succeed is a [*JobError] from [Client.Run] and [Client.Wait].
@@ -34,8 +34,8 @@ type Client struct {
 }
 
 // New returns a client of the dispatcher at addr, such as "127.0.0.1:9445". It connects on first
-// use, in plaintext unless opts hold other transport credentials. The token that "fnfleet dev" asks of whoever
-// defines a function is found by itself, if this user started that fleet.
+// use, in plaintext unless opts hold other transport credentials. If this user started that fleet with "fnfleet dev",
+// the client finds and sends the token that is needed to define functions there.
 func New(addr string, opts ...grpc.DialOption) (*Client, error) {
 	if strings.HasPrefix(addr, "http://") || strings.HasPrefix(addr, "https://") {
 		return nil, fmt.Errorf("fleet address %q is a URL; write the dispatcher's gRPC address as HOST:PORT", addr)
@@ -101,8 +101,8 @@ func (c *Client) Get(ctx context.Context, id string) (*fnfleetv1.Job, error) {
 	return resp.GetJob(), err
 }
 
-// Wait waits for a job to end, however long that takes. It bears with a fleet that is out of reach for
-// up to half a minute, as during a restart. When it gives up or ctx ends, the job goes on.
+// Wait waits for a job to end, however long that takes. While the fleet is out of reach, as during a restart,
+// it tries again for up to half a minute. When it gives up or ctx ends, the job goes on.
 func (c *Client) Wait(ctx context.Context, id string) (*Result, error) {
 	for failures := 0; ; {
 		resp, err := c.api.Wait(ctx, &fnfleetv1.WaitRequest{Id: id, IncludeOutput: true, Timeout: durationpb.New(waitRound)})

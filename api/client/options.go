@@ -21,7 +21,7 @@ import (
 // JobOption adjusts a job.
 type JobOption func(*fnfleetv1.JobSpec)
 
-// Spec describes a job, for a batch.
+// Spec describes a job, for a call of [Client.API] such as BatchSubmit.
 func Spec(function string, input []byte, opts ...JobOption) *fnfleetv1.JobSpec {
 	spec := &fnfleetv1.JobSpec{Function: function, Input: input}
 	for _, opt := range opts {
@@ -68,7 +68,8 @@ func WithRequest(method, target string, header map[string][]string) JobOption {
 }
 
 // ErrPlaintext is the error of a call whose token would have crossed a network in plaintext. Nothing was sent.
-var ErrPlaintext = status.Error(codes.Unauthenticated, "the token would leave this machine in plaintext; add client.WithTLS, or use client.WithPlaintextToken")
+var ErrPlaintext = status.Error(codes.Unauthenticated,
+	"the token would leave this machine in plaintext; add client.WithTLS, or use client.WithPlaintextToken")
 
 // WithTLS has [New] connect over TLS. config holds the authorities to trust and any client certificate. If it is
 // nil, the system's authorities count.

@@ -30,8 +30,23 @@ func TestFlagsMayStandAnywhere(t *testing.T) {
 			t.Errorf("%s: got %v, %v; want %s", line, got, err, want)
 		}
 	}
-	if _, err := cmdline.FlagsFirst(newApp(), strings.Fields("fnfleet jobs --server")); cmdline.ExitCode(err) != problem.ExitUsage {
+	if _, err := cmdline.FlagsFirst(newApp(), strings.Fields("fnfleet jobs --server")); problem.ExitCode(err) != problem.ExitUsage {
 		t.Errorf("a flag with no value gives %v", err)
+	}
+}
+
+func TestTheParsersErrorsAreReworded(t *testing.T) {
+	for line, want := range map[string]string{
+		"jobs --limt 3":  "unknown flag --limt; write --limit, or see fnfleet jobs --help",
+		"jobs -x":        "unknown flag -x; see fnfleet jobs --help",
+		"jobs --limit 0": `invalid value "0" for flag --limit: write a whole number from 1 to 1000000; see fnfleet jobs --help`,
+		"jbos":           `unknown command "jbos"; write jobs, or see fnfleet --help`,
+		"help jbos":      "No help topic for 'jbos'",
+	} {
+		err := run(t.Context(), newApp(), strings.Fields("fnfleet "+line))
+		if problem.ExitCode(err) != problem.ExitUsage || err.Error() != want {
+			t.Errorf("%s: got %v, want the usage error %s", line, err, want)
+		}
 	}
 }
 
@@ -56,7 +71,7 @@ func TestEveryFlagHasAVariableAndOneKind(t *testing.T) {
 	}
 }
 
-// The words are parted by spaces.
+// The words are separated by spaces.
 func FuzzFlagsFirst(f *testing.F) {
 	for _, line := range []string{"run fn --timeout 5s - -- a=b --x", "--server a:1 result id --wait", "submit --idempotency-key -- fn", "apply -f a --filename=b", "help run"} {
 		f.Add(line)
@@ -66,7 +81,7 @@ func FuzzFlagsFirst(f *testing.F) {
 		argv := strings.Split("fnfleet "+strings.ReplaceAll(line, "-ojson", "-o=json"), " ")
 		got, err := cmdline.FlagsFirst(app, slices.Clone(argv))
 		if err != nil {
-			if cmdline.ExitCode(err) != problem.ExitUsage {
+			if problem.ExitCode(err) != problem.ExitUsage {
 				t.Fatalf("got error %v, want one of usage", err)
 			}
 			return
@@ -83,6 +98,6 @@ func FuzzFlagsFirst(f *testing.F) {
 				return
 			}
 		}
-		t.Fatalf("%q is not settled", got)
+		t.Fatalf("%q changes when its flags are moved again", got)
 	})
 }

@@ -47,7 +47,7 @@ func TestConvertRefuses(t *testing.T) {
 		"apply it as it is":       {"-f", "../../examples/kyma.yaml", "../../examples/functionconfig.yaml"},
 	} {
 		t.Run(want, func(t *testing.T) {
-			if stdout, _, err := runConvert(trigger, args...); cmdline.ExitCode(err) != problem.ExitUsage || !strings.Contains(err.Error(), want) || stdout != "" {
+			if stdout, _, err := runConvert(trigger, args...); problem.ExitCode(err) != problem.ExitUsage || !strings.Contains(err.Error(), want) || stdout != "" {
 				t.Errorf("got %q and the error %v, want only an error of use with %q", stdout, err, want)
 			}
 		})

@@ -1,8 +1,10 @@
-// Command fnfleet runs functions on a fleet of workers. It is the fleet's three roles, and their client.
+// Command fnfleet runs functions on a fleet of workers. It is each of the fleet's three roles, and their client. This package only
+// puts the commands together and reports their errors; they are in the packages calls and roles.
 package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -18,9 +20,11 @@ import (
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/complete"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/roles"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/version"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 	"github.com/fnfleet/fnfleet/internal/pod/builtin"
+	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
 func main() {
@@ -39,15 +43,22 @@ func main() {
 		complete.Answer(ctx, newApp, os.Args[2:], os.Stdout)
 		return
 	}
-	app := newApp()
-	args, err := cmdline.FlagsFirst(app, os.Args)
-	if err == nil {
-		err = app.RunContext(ctx, args)
-	}
+	err := run(ctx, newApp(), os.Args)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "fnfleet:", cmdline.OneLine(err.Error()))
 	}
-	os.Exit(cmdline.ExitCode(err))
+	os.Exit(problem.ExitCode(err))
+}
+
+func run(ctx context.Context, app *cli.App, argv []string) error {
+	args, err := cmdline.FlagsFirst(app, argv)
+	if err == nil {
+		err = app.RunContext(ctx, args)
+	}
+	if _, ok := errors.AsType[cli.ExitCoder](err); ok && problem.ReasonOf(err) == problem.Unknown {
+		return cmdline.Usage(err) // urfave/cli's own error, such as for help on an unknown command
+	}
+	return err
 }
 
 func newApp() *cli.App {
@@ -61,11 +72,8 @@ func newApp() *cli.App {
 		Commands: slices.Concat(calls.Commands(), roles.Commands(), []*cli.Command{complete.Command()}),
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {
-				var names []string
-				for _, command := range c.App.VisibleCommands() {
-					names = append(names, command.Name)
-				}
-				return cmdline.Usagef("unknown command %q; %ssee fnfleet --help", c.Args().First(), suggest(c.Args().First(), names))
+				names := view.All(c.App.VisibleCommands(), func(command *cli.Command) string { return command.Name })
+				return cmdline.Usagef("unknown command %q", c.Args().First()).WithFix("%ssee fnfleet --help", suggest(c.Args().First(), names))
 			}
 			return cli.ShowAppHelp(c)
 		},
@@ -79,29 +87,34 @@ func newApp() *cli.App {
 	return app
 }
 
-// longFlag finds a name that package flag has written with one dash.
-var longFlag = regexp.MustCompile(`flag -(\w[\w-]+)`)
-
-func explainFlagError(c *cli.Context, err error, _ bool) error {
-	message := strings.Replace(err.Error(), "flag provided but not defined:", "unknown flag", 1)
-	message = longFlag.ReplaceAllString(message, "flag --$1")
-	var hint string
-	if typed, unknown := strings.CutPrefix(message, "unknown flag "); unknown {
-		var names []string
-		for _, flag := range c.Command.VisibleFlags() {
-			names = append(names, "--"+flag.Names()[0])
-		}
-		hint = suggest(typed, names)
-	}
-	return cmdline.Usagef("%s; %ssee %s --help", message, hint, c.Command.HelpName)
+// flagErrors is the one table of package flag's errors, which it reports only as text. Each row that matches rewords the message.
+var flagErrors = []struct {
+	pattern *regexp.Regexp
+	wording string
+}{
+	{regexp.MustCompile(`^flag provided but not defined: `), unknownFlag},
+	{regexp.MustCompile(`flag -(\w[\w-]+)`), "flag --$1"}, // it writes a long name with one dash
 }
 
-// suggest names the word that a slip or two would make into the typed one, if there is any.
+const unknownFlag = "unknown flag "
+
+func explainFlagError(c *cli.Context, err error, _ bool) error {
+	message, hint := err.Error(), ""
+	for _, row := range flagErrors {
+		message = row.pattern.ReplaceAllString(message, row.wording)
+	}
+	if typed, unknown := strings.CutPrefix(message, unknownFlag); unknown {
+		hint = suggest(typed, view.All(c.Command.VisibleFlags(), func(flag cli.Flag) string { return "--" + flag.Names()[0] }))
+	}
+	return cmdline.Usagef("%s", message).WithFix("%ssee %s --help", hint, c.Command.HelpName)
+}
+
+// suggest returns the beginning of a fix that names the nearest word, if what was typed is within two edits of one.
 func suggest(typed string, words []string) (hint string) {
-	slips := min(3, len(strings.TrimLeft(typed, "-"))-1)
+	edits := min(3, len(strings.TrimLeft(typed, "-"))-1)
 	for _, word := range words {
-		if n := smetrics.WagnerFischer(typed, word, 1, 1, 1); n < slips {
-			hint, slips = "write "+word+", or ", n
+		if n := smetrics.WagnerFischer(typed, word, 1, 1, 1); n < edits {
+			hint, edits = "write "+word+", or ", n
 		}
 	}
 	return hint

@@ -29,65 +29,71 @@ import (
 // checkTimeout bounds each check that asks a server.
 const checkTimeout = 15 * time.Second
 
-// examination is a process that plays no role. It works on a Redis of its own, so that it leaves nothing in the fleet's,
-// and finds each image as the registry has it now, not as it is pinned.
-type examination struct {
+// diagnosis is a process that runs no role, and only checks what the roles would need. It uses an embedded Redis of its own, so that
+// it leaves nothing in the fleet's, and finds each image as the registry has it now, not as it is pinned.
+type diagnosis struct {
 	*process
 	*doctor.Report
 }
 
 // Diagnose checks all that the roles of o would need here, and that the fleet's functions and the images can run.
 // It returns whether it could read the fleet's Redis.
-func Diagnose(ctx context.Context, o *Options, images []string, report *doctor.Report) (reached bool, err error) {
+func Diagnose(ctx context.Context, o *Options, images []string, report *doctor.Report) (sawRedis bool, err error) {
 	own := *o
 	own.Redis, own.DataDir = nil, ""
-	e := examination{newProcess(&own), report}
-	defer e.exit()
-	if err := e.connect(ctx); err != nil {
+	d := diagnosis{newProcess(&own), report}
+	defer d.exit()
+	if err := d.connect(ctx); err != nil {
 		return false, err
 	}
 	own.Redis = o.Redis
 
-	if _, _, inSecret := SecretName(o.SealKeys); !inSecret && o.SealKeys != "" {
+	if isPath(o.SealKeys) {
 		report.CheckSecret("--seal-keys", o.SealKeys)
 	}
-	if _, _, inSecret := SecretName(o.TLS); !inSecret && o.TLS != "" {
+	if isPath(o.TLS) {
 		report.CheckSecret("--tls", filepath.Join(o.TLS, certs.KeyFile))
 	}
-	if _, _, inSecret := SecretName(o.Access); !inSecret && o.Access != "" {
+	if isPath(o.Access) {
 		callers, _ := OpenAccessFile(o.Access) // the settings are valid
 		for _, fault := range callers.Faults() {
 			report.Add("settings", doctor.Failure, "%s", fault)
 		}
 	}
-	if err := e.define(ctx); err != nil {
+	if err := d.loadDefinitions(ctx); err != nil {
 		return false, err
 	}
 	functions := map[string]*catalog.Entry{}
 	if o.Redis != nil {
-		rdb, err := ConnectAsVisitor(ctx, o)
-		if reached = err == nil; !reached {
-			report.Add("redis", doctor.Failure, "%v", err)
+		rdb, err := ConnectAsClient(ctx, o)
+		if sawRedis = err == nil; !sawRedis {
+			report.Fail("redis", err)
 		} else {
 			defer func() { _ = rdb.Close() }()
-			e.checkFleet(ctx, rdb, functions)
+			d.checkFleet(ctx, rdb, functions)
 		}
 	}
-	for _, entry := range e.catalog.Current().Entries() {
+	for _, entry := range d.catalog.Current().Entries() {
 		if functions[entry.Function.Name] == nil || entry.Source != catalog.SourceBuiltin {
 			functions[entry.Function.Name] = entry
 		}
 	}
-	if e.checkBackend(ctx) {
-		e.checkFunctions(ctx, functions)
-		e.checkImages(ctx, images)
-		e.checkArtifacts(ctx)
+	if backendNamed(o.Backend).check(d, ctx) {
+		d.checkFunctions(ctx, functions)
+		d.checkImages(ctx, images)
+		d.checkArtifacts(ctx)
 	}
-	return reached, ctx.Err()
+	return sawRedis, ctx.Err()
 }
 
-// ConnectAsVisitor connects to the Redis of o. Unlike a role, it leaves an empty Secret of passwords empty.
-func ConnectAsVisitor(ctx context.Context, o *Options) (redis.UniversalClient, error) {
+// isPath reports whether a setting names a file or a folder, and is neither empty nor a Secret.
+func isPath(setting string) bool {
+	_, _, inSecret := SecretName(setting)
+	return setting != "" && !inSecret
+}
+
+// ConnectAsClient connects to the Redis of o. Unlike a role, it puts no password into a Secret that has none.
+func ConnectAsClient(ctx context.Context, o *Options) (redis.UniversalClient, error) {
 	if namespace, name, inSecret := SecretName(o.RedisPasswordFile); inSecret && o.Redis.Password == "" {
 		data, err := ReadSecret(namespace, name)
 		if err != nil {
@@ -98,27 +104,27 @@ func ConnectAsVisitor(ctx context.Context, o *Options) (redis.UniversalClient, e
 	return o.Redis.Connect(ctx)
 }
 
-// checkFleet also adds the functions of the fleet's catalog.
-func (e examination) checkFleet(ctx context.Context, rdb redis.UniversalClient, functions map[string]*catalog.Entry) {
+// checkFleet checks the fleet's Redis, members and keys, and adds the functions of its catalog to functions.
+func (d diagnosis) checkFleet(ctx context.Context, rdb redis.UniversalClient, functions map[string]*catalog.Entry) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	e.CheckRedis(ctx, e.Redis, rdb)
-	members, err := member.NewDirectory(rdb, e.Name).List(ctx)
+	d.CheckRedis(ctx, d.Redis, rdb)
+	members, err := member.NewDirectory(rdb, d.Name).List(ctx)
 	if err != nil {
 		return // the checks of Redis have said why
 	}
-	e.CheckMembers(e.Name, members)
-	// A role that opens a Secret may write to it.
-	if _, _, inSecret := SecretName(e.SealKeys); !inSecret && (e.Roles.Dispatcher || e.Roles.Worker) {
-		var ring *seal.Keyring
-		if e.SealKeys != "" {
-			ring, _ = OpenKeyFile(e.SealKeys) // the settings are valid
+	d.CheckMembers(d.Name, members)
+	// Keys in a Secret are not checked, because opening one may write a first key to it.
+	if _, _, inSecret := SecretName(d.SealKeys); !inSecret && (d.Roles.Dispatcher || d.Roles.Worker) {
+		var keys *seal.Keyring
+		if d.SealKeys != "" {
+			keys, _ = OpenKeyFile(d.SealKeys) // the settings are valid
 		}
-		e.CheckKeys(ring, members)
+		d.CheckKeys(keys, members)
 	}
-	snapshot, err := catalog.New(rdb, e.Name).Refresh(ctx)
+	snapshot, err := catalog.New(rdb, d.Name).Refresh(ctx)
 	if err != nil {
-		e.Add("functions", doctor.Failure, "%v", err)
+		d.Fail("functions", err)
 		return
 	}
 	for _, entry := range snapshot.Entries() {
@@ -146,42 +152,45 @@ func checkEach(ctx context.Context, names []string, check func(ctx context.Conte
 	return faults
 }
 
-func (e examination) checkFunctions(ctx context.Context, functions map[string]*catalog.Entry) {
-	endpoints := remote.NewEndpoints(e.meter)
+func (d diagnosis) checkFunctions(ctx context.Context, functions map[string]*catalog.Entry) {
+	endpoints := remote.NewEndpoints(d.meter)
 	defer endpoints.Close()
 	maps.DeleteFunc(functions, func(_ string, entry *catalog.Entry) bool { return entry.Source == catalog.SourceBuiltin })
-	names, well := slices.Sorted(maps.Keys(functions)), 0
-	for i, fault := range checkEach(ctx, names, func(ctx context.Context, name string) error { return e.checkFunction(ctx, functions[name], endpoints) }) {
+	names, passed := slices.Sorted(maps.Keys(functions)), 0
+	check := func(ctx context.Context, name string) error { return d.checkFunction(ctx, functions[name], endpoints) }
+	for i, fault := range checkEach(ctx, names, check) {
 		switch {
 		case fault == nil:
-			well++
-		case resolve.Cause(fault) != nil && e.resolver.Backend != nil:
-			e.Add("registries", doctor.Failure, "%s: %v", names[i], fault)
+			passed++
+		case resolve.Cause(fault) != nil && d.resolver.Backend != nil:
+			d.FailFunction("registries", names[i], fault.Error())
 		default:
-			e.Add("functions", doctor.Failure, "%s: %v", names[i], fault)
+			d.FailFunction("functions", names[i], fault.Error())
 		}
 	}
-	if well > 0 {
-		e.Add("functions", doctor.OK, "%d of the %d defined functions have what they need here: their image, command or endpoint", well, len(names))
+	if passed > 0 {
+		d.Add("functions", doctor.OK, "%d of the %d defined functions have what they need here: their image, command or endpoint",
+			passed, len(names))
 	}
 }
 
-// checkFunction leaves images to the roles that look them up, and commands and endpoints to workers.
-func (e examination) checkFunction(ctx context.Context, entry *catalog.Entry, endpoints *remote.Endpoints) (err error) {
+// checkFunction checks what these roles need of a function: its image if they look images up, and its command or endpoint if they
+// include a worker.
+func (d diagnosis) checkFunction(ctx context.Context, entry *catalog.Entry, endpoints *remote.Endpoints) (err error) {
 	spec := &entry.Function.Spec
 	switch {
-	case !e.Roles.resolves():
+	case !d.Roles.resolves():
 	case spec.Source != nil:
-		err = e.resolver.CanRun(ctx, entry)
+		err = d.resolver.CanRun(ctx, entry)
 	case !spec.IsProfile():
-		_, err = e.resolver.Pool(ctx, entry)
-	case spec.Pods.WarmUp != "" && e.resolver.Backend != nil:
-		_, err = e.resolver.Pool(ctx, entry.WarmUp())
+		_, err = d.resolver.Pool(ctx, entry)
+	case spec.Pods.WarmUp != "" && d.resolver.Backend != nil:
+		_, err = d.resolver.Pool(ctx, entry.WarmUp())
 	}
 	switch own := runtimes.Of(spec.Runtime); {
-	case err != nil || !e.Roles.Worker:
+	case err != nil || !d.Roles.Worker:
 		return err
-	case own != nil && !e.resolver.Containers:
+	case own != nil && !d.resolver.Containers:
 		return findCommand(pool.Spec{Command: own.Command})
 	case entry.Pool == nil || spec.Builtin != "":
 		return nil
@@ -196,34 +205,36 @@ func findCommand(spec pool.Spec) error {
 	return agent.CheckCommand(load, []string{"PATH=" + os.Getenv("PATH")})
 }
 
-func (e examination) checkImages(ctx context.Context, images []string) {
-	if e.resolver.Backend == nil {
+func (d diagnosis) checkImages(ctx context.Context, images []string) {
+	if d.resolver.Backend == nil {
 		if len(images) > 0 {
-			e.Add("registries", doctor.Failure, "these settings look no images up; add --backend docker or kubernetes, and check a dispatcher or a scheduler")
+			d.Add("registries", doctor.Failure,
+				"these settings look no images up; add --backend docker or kubernetes, and check a dispatcher or a scheduler")
 		}
 		return
 	}
-	for i, fault := range checkEach(ctx, images, func(ctx context.Context, name string) error {
-		_, err := e.resolver.Pool(ctx, e.resolver.Image(e.catalog.Current(), name, v1alpha1.ProtocolStdio))
+	check := func(ctx context.Context, name string) error {
+		_, err := d.resolver.Pool(ctx, d.resolver.Image(d.catalog.Current(), name, v1alpha1.ProtocolStdio))
 		return err
-	}) {
-		e.Judge("registries", fault, "the image %s is there, and can run", images[i])
+	}
+	for i, fault := range checkEach(ctx, images, check) {
+		d.Record("registries", fault, "the image %s is there, and can run", images[i])
 	}
 }
 
-func (e examination) checkArtifacts(ctx context.Context) {
+func (d diagnosis) checkArtifacts(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	if err := e.openArtifacts(); err != nil {
-		e.Add("registries", doctor.Failure, "%v", err)
+	if err := d.openArtifacts(); err != nil {
+		d.Fail("registries", err)
 		return
 	}
-	switch repository, dir, err := e.artifacts.Check(ctx); {
+	switch repository, dir, err := d.artifacts.Check(ctx); {
 	case err != nil:
-		e.Judge("registries", fmt.Errorf("functions' code cannot be stored: %w", err), "")
+		d.Fail("registries", fmt.Errorf("functions' code cannot be stored: %w", err))
 	case repository != "":
-		e.Add("registries", doctor.OK, "functions' code can be pushed to %s", repository)
-	case dir != "" && (e.Source.Dir != "" || e.Redis != nil):
-		e.Judge("permissions", doctor.Writable(dir, "--artifact-dir"), "functions' code can be stored in %s", dir)
+		d.Add("registries", doctor.OK, "functions' code can be pushed to %s", repository)
+	case dir != "" && (d.Source.Dir != "" || d.Redis != nil):
+		d.Record("permissions", doctor.Writable(dir, "--artifact-dir"), "functions' code can be stored in %s", dir)
 	}
 }

@@ -1,4 +1,6 @@
-// Package fleet assembles a process from its roles. It is the one package that knows them all.
+// Package fleet assembles a process from its roles: it connects to Redis, opens the keys and the backend, runs the roles, and cleans
+// up after them. It is the one package that knows every role and, in backend.go, every backend. It parses no flags, and holds none of
+// a role's logic.
 package fleet
 
 import (
@@ -29,7 +31,9 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/membudget"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
+	"github.com/fnfleet/fnfleet/internal/platform/seal"
 	"github.com/fnfleet/fnfleet/internal/platform/secrets"
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 	"github.com/fnfleet/fnfleet/internal/platform/version"
@@ -41,13 +45,13 @@ import (
 	"github.com/fnfleet/fnfleet/scheduler/controller"
 )
 
-// reloadEvery is how often definition files are read again.
+// reloadEvery is how often the files of definitions, callers and keys are read again.
 const reloadEvery = 2 * time.Second
 
 // process is what the roles of one process share.
 type process struct {
 	*Options
-	// redis leads to the Redis in use. That is either embedded, or followed by monitor.
+	// redis describes the Redis in use. If that runs inside the process, embedded is set, and otherwise monitor.
 	redis     *redisconn.Config
 	embedded  *redisconn.Embedded
 	monitor   *redisconn.Monitor
@@ -66,37 +70,38 @@ type process struct {
 	namespace string
 	// controllers are those that this process may lead.
 	controllers []*controller.Controller
-	// chores run beside the roles, until those are told to stop.
-	chores []func(context.Context)
-	// tethered lists the pods that end with this process.
-	tethered func() []backend.Pod
-	metrics  *prometheus.Registry
-	meter    *meter.Meter
-	// member names this process on the roll.
-	member  string
-	roll    *member.Directory
-	book    *stats.Store
-	mux     *http.ServeMux
-	closers []func()
+	// background holds the tasks that run beside the roles, until the roles are told to stop.
+	background []func(context.Context)
+	// listOwnPods lists the pods that end with this process.
+	listOwnPods func() []backend.Pod
+	metrics     *prometheus.Registry
+	meter       *meter.Meter
+	// memberName is this process's name among the fleet's members.
+	memberName string
+	members    *member.Directory
+	stats      *stats.Store
+	mux        *http.ServeMux
+	closers    []func()
 }
 
-// newProcess returns one that has yet to connect.
+// newProcess returns a process that has yet to connect to Redis.
 func newProcess(o *Options) *process {
 	p := &process{
-		Options:  o,
-		tethered: func() []backend.Pod { return nil },
-		metrics:  prometheus.NewRegistry(),
-		member:   member.NewName(),
+		Options:     o,
+		listOwnPods: func() []backend.Pod { return nil },
+		metrics:     prometheus.NewRegistry(),
+		memberName:  member.NewName(),
 	}
 	p.meter = meter.New(p.metrics, o.Log)
 	p.resolver = &resolve.Resolver{
 		Names: o.Images, OnlyDefined: o.Porch.InPlace,
-		Containers: o.Backend != BackendProcess, Runtimes: o.Source.Images, GenericPods: int32(o.Source.GenericPods), //nolint:gosec // its flag is bounded
+		Containers: backendNamed(o.Backend).containers, Runtimes: o.Source.Images,
+		GenericPods: int32(o.Source.GenericPods), //nolint:gosec // its flag is bounded
 	}
 	return p
 }
 
-// atExit adds to what is done, last first, when the roles have stopped.
+// atExit adds a clean-up. They run in reverse order, when the roles have stopped.
 func (p *process) atExit(do func()) { p.closers = append(p.closers, do) }
 
 func (p *process) exit() {
@@ -105,8 +110,7 @@ func (p *process) exit() {
 	}
 }
 
-// Run plays the roles until ctx ends or one fails, and returns when they have drained. It calls ready
-// once all are at work.
+// Run runs the roles of o until ctx ends or one fails, and returns when they have drained. It calls ready once all have started.
 func Run(ctx context.Context, o *Options, ready func()) error {
 	ctx = redisconn.WithWait(ctx, o.RedisWait, o.Log)
 	p := newProcess(o)
@@ -114,8 +118,8 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	if err := p.connect(ctx); err != nil {
 		return err
 	}
-	if o.Roles == (Roles{Worker: true}) { // beside other roles, their memory would count against the worker's limit
-		p.chores = append(p.chores, membudget.LimitHeap)
+	if o.Roles == (Roles{Worker: true}) { // only for a worker alone, as the limit covers the whole process
+		p.background = append(p.background, membudget.LimitHeap)
 	}
 	keys, err := p.openKeys(ctx)
 	if err != nil {
@@ -124,11 +128,11 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	p.openStore(ctx, keys)
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	var flush func()
-	if p.tracer, flush, err = tracing.Open(ctx, p.member, o.Log); err != nil {
+	if p.tracer, flush, err = tracing.Open(ctx, p.memberName, o.Log); err != nil {
 		return err
 	}
 	p.atExit(flush)
-	if err := p.define(ctx); err != nil {
+	if err := p.loadDefinitions(ctx); err != nil {
 		return err
 	}
 	if err := p.openGuards(ctx); err != nil {
@@ -140,26 +144,32 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	if err := p.openArtifacts(); err != nil {
 		return err
 	}
-	started := timestamppb.Now()
-	p.atExit(p.meter.Report(ctx, func() *fnfleetv1.Member {
-		self := &fnfleetv1.Member{Name: p.member, Roles: o.Roles.names(), Version: version.Get(), Backend: o.Backend, StartedAt: started}
-		if o.Roles.Dispatcher && o.SealKeys != "" {
-			key, _ := keys.Current() // it was loaded when the ring was opened
-			self.SealKey = key.ID()
-		}
-		if o.Roles.Worker && o.SealKeys != "" {
-			self.SealKeys = keys.IDs()
-		}
-		return self
-	}, p.roll, p.book))
-	defer p.deletePods()
-	if err = p.play(ctx, ready); errors.Is(err, dispatcher.ErrSealedFleet) {
-		return SettingError{err}
+	p.atExit(p.meter.Report(ctx, p.describeSelf(keys), p.members, p.stats))
+	defer p.deleteOwnPods()
+	if err = p.runRoles(ctx, ready); errors.Is(err, dispatcher.ErrSealedFleet) {
+		return problem.Wrap(problem.InvalidArgument, err)
 	}
 	return err
 }
 
-func (p *process) define(ctx context.Context) error {
+// describeSelf returns a function that describes this process as a member of the fleet, with the keys that it has at that time.
+func (p *process) describeSelf(keys *seal.Keyring) func() *fnfleetv1.Member {
+	started := timestamppb.Now()
+	return func() *fnfleetv1.Member {
+		self := &fnfleetv1.Member{Name: p.memberName, Roles: p.Roles.names(), Version: version.Get(), Backend: p.Backend, StartedAt: started}
+		if p.Roles.Dispatcher && p.SealKeys != "" {
+			key, _ := keys.Current() // it was loaded when the keyring was opened
+			self.SealKey = key.ID()
+		}
+		if p.Roles.Worker && p.SealKeys != "" {
+			self.SealKeys = keys.IDs()
+		}
+		return self
+	}
+}
+
+// loadDefinitions puts the functions of files and flags into the catalog, and keeps them current there.
+func (p *process) loadDefinitions(ctx context.Context) error {
 	var sources []*catalog.Source
 	if p.Files != nil {
 		sources = append(sources, p.Files)
@@ -173,17 +183,19 @@ func (p *process) define(ctx context.Context) error {
 		}
 	}
 	for _, source := range sources {
-		if _, err := redisconn.Await(ctx, func(ctx context.Context) (any, error) { return nil, source.Sync(ctx, p.catalog) }); err != nil {
+		_, err := redisconn.Await(ctx, func(ctx context.Context) (any, error) { return nil, source.Sync(ctx, p.catalog) })
+		if err != nil {
 			return err
 		}
-		p.chores = append(p.chores, func(ctx context.Context) { source.Follow(ctx, p.catalog, reloadEvery, p.Log) })
+		p.background = append(p.background, func(ctx context.Context) { source.Follow(ctx, p.catalog, reloadEvery, p.Log) })
 	}
 	return nil
 }
 
 // openArtifacts sets p.secrets and p.artifacts.
 func (p *process) openArtifacts() (err error) {
-	if p.secrets = secrets.Folder(p.Source.Secrets); p.Source.Secrets == "" && p.Backend == BackendKubernetes {
+	p.secrets = secrets.Folder(p.Source.Secrets)
+	if p.Source.Secrets == "" && p.Backend == BackendKubernetes {
 		p.secrets = p.cluster.ReadSecret
 	}
 	cfg := artifact.Config{Fleet: p.Name, Push: p.Source.Push, Pull: p.Source.Pull, Dir: p.Source.Dir, Redis: p.rdb, Registries: p.Registries}
@@ -197,7 +209,7 @@ func (p *process) openArtifacts() (err error) {
 	return err
 }
 
-// artifactFolder returns "" unless the fleet is on one machine.
+// artifactFolder returns the default folder for functions' code, or "" if the roles may be on several machines.
 func (p *process) artifactFolder() string {
 	if p.DataDir != "" {
 		return filepath.Join(p.DataDir, artifactsDir)
@@ -208,7 +220,7 @@ func (p *process) artifactFolder() string {
 		return dir
 	}
 	cache, err := os.UserCacheDir()
-	if err != nil || p.Backend != BackendProcess {
+	if err != nil || p.resolver.Containers {
 		return ""
 	}
 	return filepath.Join(cache, "fnfleet", url.PathEscape(p.fullName())+".artifacts")

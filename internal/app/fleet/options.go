@@ -22,7 +22,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/telemetry/member"
 )
 
-// Roles are the roles that a process plays.
+// Roles are the roles that a process has.
 type Roles struct{ Dispatcher, Worker, Scheduler bool }
 
 // HasPods reports whether the process starts and deletes pods.
@@ -32,16 +32,13 @@ func (r Roles) HasPods() bool { return r.Worker || r.Scheduler }
 func (r Roles) resolves() bool { return r.Dispatcher || r.Scheduler }
 
 func (r Roles) names() (names []string) {
-	for name, plays := range map[string]bool{member.Dispatcher: r.Dispatcher, member.Worker: r.Worker, member.Scheduler: r.Scheduler} {
-		if plays {
+	for name, has := range map[string]bool{member.Dispatcher: r.Dispatcher, member.Worker: r.Worker, member.Scheduler: r.Scheduler} {
+		if has {
 			names = append(names, name)
 		}
 	}
 	return slices.Sorted(slices.Values(names))
 }
-
-// SettingError is a reason not to start that the operator must mend in the process's settings.
-type SettingError struct{ error }
 
 // AllRoles is a whole fleet in one process.
 var AllRoles = Roles{Dispatcher: true, Worker: true, Scheduler: true}
@@ -63,7 +60,7 @@ type Options struct {
 	Files     *catalog.Source
 	Functions []*v1alpha1.Function
 
-	// GRPC is the dispatcher's. HTTP may be nil, and so may Metrics, which serves nothing else.
+	// GRPC is the dispatcher's listener. HTTP may be nil, and so may Metrics, which serves only metrics.
 	GRPC, HTTP, Metrics net.Listener
 	// TLS is a folder of certificates and Access a file of callers, or each a Secret as [SecretName] reads it. They may be empty.
 	TLS, Access string
@@ -71,6 +68,7 @@ type Options struct {
 	// OwnerDefines lets only this user define functions, with a token that it publishes. See package devtoken.
 	OwnerDefines bool
 
+	// Backend is one of [BackendNames].
 	Backend string
 	// StateDir holds the process backend's pods. If it is empty, a folder is derived from Redis's address.
 	StateDir string
@@ -107,7 +105,7 @@ type Options struct {
 
 // Source holds what a fleet needs to run functions from source.
 type Source struct {
-	// Secrets is a folder of them. If it is empty, they are those of the pods' namespace, on Kubernetes.
+	// Secrets is a folder with a folder for each Secret. If it is empty, a fleet on Kubernetes reads the pods' namespace.
 	Secrets string
 	// Of each list, the first Secret that exists counts.
 	ArtifactSecrets, PackageSecrets []string
@@ -115,7 +113,7 @@ type Source struct {
 	Push, Pull, Dir string
 	Images          runtimes.Images
 	GenericPods     int
-	// Echo, unless it is nil, gets what HTTP functions print, if they are processes of a whole fleet in one.
+	// Echo, unless it is nil, gets what HTTP functions print, if their pods are processes and this process has all roles.
 	Echo io.Writer
 }
 
@@ -125,8 +123,8 @@ type Porch struct {
 	Listener   net.Listener
 	Runner     *functionconfig.Runner
 	MaxMessage int
-	// InPlace leaves it to the cluster's FunctionConfigs what stands in for an image. Even a fleet on an
-	// embedded Redis then reads them, and no dispatcher is ready before that.
+	// InPlace means that the fleet replaces the runner, so only the cluster's FunctionConfigs say what stands in for an image.
+	// Even a fleet on an embedded Redis then reads them, and no dispatcher is ready until they are read.
 	InPlace bool
 	// AuthFile, if it is set, is a Docker config that schedulers copy into the Secret AuthSecret.
 	AuthFile, AuthSecret string
@@ -145,7 +143,7 @@ type Crossplane struct {
 	Namespace string
 }
 
-// Defaults returns the options of roles that nobody has set.
+// Defaults returns the default options for a process with these roles.
 func Defaults(roles Roles) *Options {
 	return &Options{
 		Roles:           roles,
@@ -169,7 +167,9 @@ func Defaults(roles Roles) *Options {
 		Tick:            time.Second,
 		DrainTimeout:    25 * time.Second, // within Kubernetes' usual grace period
 		Source: Source{
-			ArtifactSecrets: []string{"fnfleet-artifacts"}, PackageSecrets: []string{"fnfleet-packages", "serverless-package-registry-config"}, GenericPods: 2,
+			ArtifactSecrets: []string{"fnfleet-artifacts"},
+			PackageSecrets:  []string{"fnfleet-packages", "serverless-package-registry-config"},
+			GenericPods:     2,
 		},
 		Porch:      Porch{Runner: functionconfig.DefaultRunner()},
 		Crossplane: Crossplane{Namespace: "crossplane-system"},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 	"github.com/fnfleet/fnfleet/internal/telemetry/member"
@@ -25,7 +26,8 @@ const passwordInSecret = "password"
 
 // connect opens the process's Redis, or starts one inside it.
 func (p *process) connect(ctx context.Context) (err error) {
-	if p.redis = p.Redis; p.redis != nil {
+	p.redis = p.Redis
+	if p.redis != nil {
 		err = p.readRedisPassword(ctx)
 	} else if p.embedded, err = embed(p.Options); err == nil {
 		p.atExit(p.embedded.Close)
@@ -39,12 +41,14 @@ func (p *process) connect(ctx context.Context) (err error) {
 		return err
 	}
 	p.atExit(func() { _ = rdb.Close() })
-	p.rdb, p.catalog, p.roll, p.book = rdb, catalog.New(rdb, p.Name), member.NewDirectory(rdb, p.Name), stats.New(rdb, p.Name)
+	p.rdb, p.catalog = rdb, catalog.New(rdb, p.Name)
+	p.members, p.stats = member.NewDirectory(rdb, p.Name), stats.New(rdb, p.Name)
 	p.resolver.Catalog = p.catalog
 	return nil
 }
 
-// readRedisPassword puts a first password into a Secret that has none. The manifests' Redis waits for that.
+// readRedisPassword reads the password from a Secret, and first puts one into a Secret that has none. The Redis of the manifests waits
+// for that.
 func (p *process) readRedisPassword(ctx context.Context) (err error) {
 	namespace, name, inSecret := SecretName(p.RedisPasswordFile)
 	if !inSecret || p.Redis.Password != "" {
@@ -63,13 +67,15 @@ func (p *process) readRedisPassword(ctx context.Context) (err error) {
 }
 
 func (p *process) openStore(ctx context.Context, keys *seal.Keyring) {
-	cfg := store.Config{Fleet: p.Name, LeaseTTL: p.LeaseTTL, MaxPools: p.MaxPools, Keys: keys, Member: p.member, OnCompletion: p.meter.JobEnded}
+	cfg := store.Config{
+		Fleet: p.Name, LeaseTTL: p.LeaseTTL, MaxPools: p.MaxPools, Keys: keys, Member: p.memberName, OnCompletion: p.meter.JobEnded,
+	}
 	if p.Redis != nil {
 		for _, risk := range redisconn.Risks(ctx, p.rdb) {
 			p.Log.Warn(risk)
 		}
 		p.monitor = p.Redis.NewMonitor(p.rdb)
-		p.chores = append(p.chores, p.monitor.Watch(ctx, p.Log))
+		p.background = append(p.background, p.monitor.Watch(ctx, p.Log))
 		if cfg.Replicas = p.Redis.Replicas; cfg.Replicas > 0 {
 			cfg.Confirming = p.Redis.ForBlocking(maxConfirming, store.ReplicaWait)
 			p.atExit(func() { _ = cfg.Confirming.Close() })
@@ -83,7 +89,7 @@ func (p *process) redisHealth(ctx context.Context) redisconn.Health {
 		return p.monitor.Check(ctx)
 	}
 	if err := p.embedded.SaveError(); err != nil {
-		return redisconn.Health{Faults: []string{fmt.Sprintf("jobs and functions cannot be saved: %v; make room in %s", err, p.DataDir)}}
+		return redisconn.Health{Faults: []string{fmt.Sprintf("jobs and functions cannot be saved: %v; free some space in %s", err, p.DataDir)}}
 	}
 	return redisconn.Health{}
 }
@@ -103,8 +109,8 @@ const (
 	podsDir      = "pods"
 )
 
-// DataDirOfWorkingFolder returns the [Options.DataDir] of a fleet that is started here. It is under root or, if that is
-// empty, the user's folder for state, and so never among the user's own files, where Git or a deploy would pick it up.
+// DataDirOfWorkingFolder returns the [Options.DataDir] of a fleet that is started in the working folder. It is under root or, if that
+// is empty, the user's folder for state. So it is never among the user's own files, where Git or a deploy would pick it up.
 func DataDirOfWorkingFolder(root, fleet string) (string, error) {
 	here, err := os.Getwd()
 	if err == nil {
@@ -132,14 +138,17 @@ func embed(o *Options) (*redisconn.Embedded, error) {
 		return redisconn.Embed()
 	}
 	if err := os.MkdirAll(o.DataDir, 0o700); err != nil {
-		return nil, fmt.Errorf("no folder to keep jobs and functions in: %w; name another with --state-dir, or add --ephemeral", err)
+		return nil, problem.Errorf(problem.Unknown, "no folder to keep jobs and functions in: %w", err).
+			WithFix("name another with --state-dir, or add --ephemeral")
 	}
 	server, err := redisconn.EmbedOnDisk(filepath.Join(o.DataDir, redisFile), o.Log)
 	switch {
 	case errors.Is(err, redisconn.ErrInUse):
-		return nil, SettingError{errors.New("another fnfleet dev runs in this folder; stop it, or give this one --ephemeral or a --fleet name of its own")}
+		return nil, problem.Errorf(problem.InvalidArgument, "another fnfleet dev runs in this folder").
+			WithFix("stop it, or give this one --ephemeral or a --fleet name of its own")
 	case err != nil:
-		return nil, fmt.Errorf("cannot open the jobs and functions in %s: %w; move that folder away to start afresh, or add --ephemeral", o.DataDir, err)
+		return nil, problem.Errorf(problem.Unknown, "cannot open the jobs and functions in %s: %w", o.DataDir, err).
+			WithFix("move that folder away to start afresh, or add --ephemeral")
 	}
 	o.Log.Info("keeping jobs and functions", "folder", o.DataDir)
 	return server, nil

@@ -23,7 +23,8 @@ import (
 	"github.com/fnfleet/fnfleet/worker"
 )
 
-func (p *process) play(ctx context.Context, ready func()) error {
+// runRoles starts the roles, the background tasks and the probes, and returns when all have stopped.
+func (p *process) runRoles(ctx context.Context, ready func()) error {
 	group, ctx := errgroup.WithContext(ctx)
 	var serving atomic.Bool
 	p.mux = httpserve.NewMux(p.alive, func(probe context.Context) error {
@@ -45,29 +46,29 @@ func (p *process) play(ctx context.Context, ready func()) error {
 			defer working.Done()
 			return run(started)
 		})
-		context.AfterFunc(ctx, started) // a role that fails never says so itself
+		context.AfterFunc(ctx, started) // a role that fails never reports that it has started
 	}
 
 	// A dispatcher's last callers need the workers of its process, so those stop after it.
-	behind := ctx
+	afterDispatcher := ctx
 	if p.Roles.Dispatcher {
-		var stopBehind context.CancelFunc
-		behind, stopBehind = context.WithCancel(context.WithoutCancel(ctx))
+		var dispatcherStopped context.CancelFunc
+		afterDispatcher, dispatcherStopped = context.WithCancel(context.WithoutCancel(ctx))
 		start(func(ready func()) error {
-			defer stopBehind()
-			defer p.retirePods(behind) // no job that the worker hands back may land on them again
+			defer dispatcherStopped()
+			defer p.evictOwnPods(afterDispatcher) // so that no job which the worker hands back lands on them again
 			return dispatcher.Run(ctx, p.dispatcherConfig(), ready)
 		})
 	}
 	if p.Roles.Worker {
-		start(func(ready func()) error { return worker.Run(behind, p.workerConfig(), ready) })
+		start(func(ready func()) error { return worker.Run(afterDispatcher, p.workerConfig(), ready) })
 	}
 	if p.Roles.Scheduler {
-		start(func(ready func()) error { return scheduler.Run(behind, p.schedulerConfig(), ready) })
+		start(func(ready func()) error { return scheduler.Run(afterDispatcher, p.schedulerConfig(), ready) })
 	}
 
-	for _, chore := range p.chores {
-		working.Go(func() { chore(ctx) })
+	for _, task := range p.background {
+		working.Go(func() { task(ctx) })
 	}
 
 	// Probes are answered for as long as a role drains.
@@ -84,7 +85,8 @@ func (p *process) play(ctx context.Context, ready func()) error {
 		})
 	}
 
-	if starting.Wait(); ctx.Err() == nil {
+	starting.Wait()
+	if ctx.Err() == nil {
 		serving.Store(true)
 		ready()
 	}
@@ -113,8 +115,8 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 		Jobs: dispatcher.JobsConfig{
 			Fleet:           p.Name,
 			Store:           p.store,
-			Members:         p.roll,
-			Stats:           p.book,
+			Members:         p.members,
+			Stats:           p.stats,
 			Catalog:         p.catalog,
 			Resolver:        p.resolver,
 			Artifacts:       p.artifacts,
@@ -148,7 +150,7 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 func (p *process) workerConfig() worker.Config {
 	return worker.Config{
 		Store:          p.store,
-		Members:        p.roll,
+		Members:        p.members,
 		Launcher:       p.launcher(remote.NewEndpoints(p.meter)),
 		Waiting:        p.redis.ForBlocking(worker.MaxWaiting, store.MaxTakeWait),
 		Secrets:        p.secrets,
@@ -184,14 +186,14 @@ func (p *process) allPods() []backend.Pod {
 	return pods
 }
 
-// ownPods returns the pods that end with this process, each with the pool that the registry has it in: to its backend,
-// one that was generic may still be so.
+// ownPods returns the pods that end with this process. The registry says which pool each is in, because a backend may still list a
+// specialised pod under the generic pool in which it started.
 func (p *process) ownPods(ctx context.Context) []backend.Pod {
-	own := p.tethered()
+	own := p.listOwnPods()
 	if !slices.ContainsFunc(own, func(pod backend.Pod) bool { return pool.IsGeneric(pod.Function) }) {
 		return own
 	}
-	known, _ := p.store.Pods(ctx, "") // without Redis there is no registry to keep
+	known, _ := p.store.Pods(ctx, "") // if Redis is gone, there is no registry to update
 	for _, entry := range known {
 		if i := slices.IndexFunc(own, func(pod backend.Pod) bool { return pod.Name == entry.GetName() }); i >= 0 {
 			own[i].Pool = entry.GetPool()
@@ -200,9 +202,9 @@ func (p *process) ownPods(ctx context.Context) []backend.Pod {
 	return own
 }
 
-// retirePods takes the pods that end with this process out of service, and reports whether all have
-// drained. Other processes' workers may be using them too.
-func (p *process) retirePods(ctx context.Context) bool {
+// evictOwnPods takes the pods that end with this process out of service, and reports whether all have drained. Workers of other
+// processes may be using them too.
+func (p *process) evictOwnPods(ctx context.Context) bool {
 	all := true
 	for _, pod := range p.ownPods(ctx) {
 		if drained, err := p.store.Evict(ctx, pod.Pool, pod.Name); err == nil && !drained {
@@ -212,19 +214,19 @@ func (p *process) retirePods(ctx context.Context) bool {
 	return all
 }
 
-// deletePods deletes the pods that end with this process, once its roles have stopped.
-func (p *process) deletePods() {
+// deleteOwnPods deletes the pods that end with this process, once its roles have stopped.
+func (p *process) deleteOwnPods() {
 	ctx, cancel := context.WithTimeout(context.Background(), p.DrainTimeout+cleanupTimeout)
 	defer cancel()
-	// With no worker left, no call is in progress, whatever leases say. Without Redis no worker has work.
-	last := false
+	// With no worker left, no call is in progress, whatever the leases say. If Redis is gone, no worker has work either.
+	noWorker := false
 	if p.TearDown {
 		workers, _ := p.store.Workers(ctx)
-		if last = workers == 0; last {
-			p.tethered = p.allPods
+		if noWorker = workers == 0; noWorker {
+			p.listOwnPods = p.allPods
 		}
 	}
-	for began := time.Now(); !p.retirePods(ctx) && !last && time.Since(began) < p.DrainTimeout; {
+	for began := time.Now(); !p.evictOwnPods(ctx) && !noWorker && time.Since(began) < p.DrainTimeout; {
 		time.Sleep(drainPoll)
 	}
 
@@ -236,8 +238,8 @@ func (p *process) deletePods() {
 			}
 		})
 	}
-	if sparer, ok := p.backend.(backend.SpareKeeper); ok && (last || p.Redis == nil) {
-		if err := sparer.KeepSpares(ctx, 0); err != nil {
+	if spares, ok := p.backend.(backend.SpareKeeper); ok && (noWorker || p.Redis == nil) {
+		if err := spares.KeepSpares(ctx, 0); err != nil {
 			p.Log.Warn("cannot delete the spare pods", "error", err)
 		}
 	}

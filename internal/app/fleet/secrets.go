@@ -13,6 +13,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/platform/certs"
 	"github.com/fnfleet/fnfleet/internal/platform/devtoken"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 	"github.com/fnfleet/fnfleet/internal/pod/backend/kubernetes"
 	"github.com/fnfleet/fnfleet/internal/server/access"
@@ -33,7 +34,7 @@ func SecretName(value string) (namespace, name string, ok bool) {
 	return "", name, true
 }
 
-// followSecret looks in the pods' namespace, unless it is given another.
+// followSecret keeps a Secret's data current. An empty namespace is that of the pods.
 func (p *process) followSecret(ctx context.Context, namespace, name string) (*kubernetes.Secret, error) {
 	cluster, err := p.connectCluster()
 	if err != nil {
@@ -54,13 +55,13 @@ func ReadSecret(namespace, name string) (map[string][]byte, error) {
 	return cluster.ReadSecret(ctx, name)
 }
 
-// OpenKeyFile returns the ring of a file of keys.
+// OpenKeyFile returns the keyring in a file.
 func OpenKeyFile(path string) (*seal.Keyring, error) {
 	return seal.Open(func() ([]byte, error) { return os.ReadFile(path) }) //nolint:gosec // the operator names it
 }
 
-// openKeys gives a scheduler none, as it reads no input or result.
-func (p *process) openKeys(ctx context.Context) (ring *seal.Keyring, err error) {
+// openKeys returns the keys that seal jobs. A process that is only a scheduler gets none, as it reads no input or result.
+func (p *process) openKeys(ctx context.Context) (keys *seal.Keyring, err error) {
 	switch namespace, name, inSecret := SecretName(p.SealKeys); {
 	case !p.Roles.Dispatcher && !p.Roles.Worker:
 		return nil, nil
@@ -71,9 +72,9 @@ func (p *process) openKeys(ctx context.Context) (ring *seal.Keyring, err error) 
 	case p.SealKeys == "":
 		return seal.Local(), nil
 	case inSecret:
-		ring, err = p.keysOfSecret(ctx, namespace, name)
+		keys, err = p.keysOfSecret(ctx, namespace, name)
 	default:
-		ring, err = OpenKeyFile(p.SealKeys)
+		keys, err = OpenKeyFile(p.SealKeys)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--seal-keys %s: %w", p.SealKeys, err)
@@ -83,25 +84,25 @@ func (p *process) openKeys(ctx context.Context) (ring *seal.Keyring, err error) 
 		if err != nil {
 			return nil, err
 		}
-		ring.AlsoOpen(earlier)
+		keys.AlsoOpen(earlier)
 	}
-	p.chores = append(p.chores, func(ctx context.Context) { ring.Follow(ctx, reloadEvery, p.Log) })
-	return ring, nil
+	p.background = append(p.background, func(ctx context.Context) { keys.Follow(ctx, reloadEvery, p.Log) })
+	return keys, nil
 }
 
-// keysOfDataDir makes the folder's key on first use.
-func (p *process) keysOfDataDir() (ring *seal.Keyring, err error) {
+// keysOfDataDir returns the keyring in [Options.DataDir], which it creates on first use.
+func (p *process) keysOfDataDir() (keys *seal.Keyring, err error) {
 	path := filepath.Join(p.DataDir, keysFile)
 	if _, err = seal.CreateFile(path); err == nil {
-		ring, err = OpenKeyFile(path)
+		keys, err = OpenKeyFile(path)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the seal key in %s: %w", path, err)
 	}
-	return ring, nil
+	return keys, nil
 }
 
-// keysOfSecret puts a first key into a Secret that has none.
+// keysOfSecret returns the keyring in a Secret, and first puts a key into one that has none.
 func (p *process) keysOfSecret(ctx context.Context, namespace, name string) (*seal.Keyring, error) {
 	secret, err := p.followSecret(ctx, namespace, name)
 	if err != nil {
@@ -123,7 +124,7 @@ const (
 	TokenInSecret = "token"
 )
 
-// guards are those of a process's listeners. monitor's serve nothing but probes and metrics.
+// guards check the callers of a process's listeners. monitor is for those that serve only probes and metrics.
 type guards struct {
 	api, crossplane, monitor *guard.Guard
 	// devToken is empty unless [Options.OwnerDefines] is set.
@@ -152,7 +153,7 @@ func (p *process) openGuards(ctx context.Context) (err error) {
 		if cfg.Callers, err = p.openAccess(ctx); err != nil {
 			return fmt.Errorf("--access %s: %w", p.Access, err)
 		}
-		p.chores = append(p.chores, func(ctx context.Context) { cfg.Callers.Follow(ctx, reloadEvery, p.Log) })
+		p.background = append(p.background, func(ctx context.Context) { cfg.Callers.Follow(ctx, reloadEvery, p.Log) })
 		if cfg.Callers.HasCertificates() && !cfg.TLS.HasAuthorities() {
 			p.Log.Warn("--access lists certificates, and none can be checked; give --tls a folder with their authority as ca.crt")
 		}
@@ -165,8 +166,9 @@ func (p *process) openGuards(ctx context.Context) (err error) {
 	}
 	p.guards.api = guard.New(cfg)
 
-	// Its Secret is empty until a scheduler has been to Crossplane's authority, so it is not loaded yet.
-	if p.guards.crossplane = p.guards.api; p.Crossplane.TLS != "" {
+	// These certificates are not loaded yet: their Secret is empty until a scheduler has had them issued by Crossplane's authority.
+	p.guards.crossplane = p.guards.api
+	if p.Crossplane.TLS != "" {
 		read, err := p.followCerts(ctx, p.Crossplane.TLS, false)
 		if err != nil {
 			return fmt.Errorf("--crossplane-tls %s: %w", p.Crossplane.TLS, err)
@@ -182,7 +184,8 @@ func (p *process) publishDevToken() error {
 	p.guards.devToken = access.NewToken()
 	path, remove, err := devtoken.Publish(p.GRPC.Addr(), p.guards.devToken)
 	if err != nil {
-		return SettingError{fmt.Errorf("cannot save the token that keeps other users from defining functions: %w; set HOME or XDG_CONFIG_HOME to a folder of yours, or give --access", err)}
+		return problem.Errorf(problem.InvalidArgument, "cannot save the token that keeps other users from defining functions: %w", err).
+			WithFix("set HOME or XDG_CONFIG_HOME to a folder of yours, or give --access")
 	}
 	p.atExit(remove)
 	p.Log.Info("only this user may define functions", "token-file", path)
@@ -205,13 +208,14 @@ func (p *process) followCerts(ctx context.Context, source string, fill bool) (fu
 	return func() (certs.Files, error) { return secret.Data() }, err
 }
 
-// selfIssued is for the Services of a namespace, and for a forwarded port. Nobody keeps its authority's key.
+// selfIssued returns a certificate for the Services of a namespace, and for a forwarded port. Its authority's key is thrown away.
 func selfIssued(namespace string) (certs.Files, error) {
 	authority, err := certs.Derive(rand.Text())
 	if err != nil {
 		return nil, err
 	}
-	return authority.Issue(x509.ExtKeyUsageServerAuth, "*."+namespace+".svc", "*."+namespace+".svc.cluster.local", "localhost", "127.0.0.1", "::1")
+	return authority.Issue(x509.ExtKeyUsageServerAuth,
+		"*."+namespace+".svc", "*."+namespace+".svc.cluster.local", "localhost", "127.0.0.1", "::1")
 }
 
 // OpenAccessFile returns the callers of a file.
@@ -219,7 +223,7 @@ func OpenAccessFile(path string) (*access.CallerList, error) {
 	return access.Open(func() ([]byte, error) { return os.ReadFile(path) }) //nolint:gosec // the operator names it
 }
 
-// openAccess puts a first administrator into a Secret that has no callers.
+// openAccess returns the callers of --access, and first puts an administrator into a Secret that has none.
 func (p *process) openAccess(ctx context.Context) (*access.CallerList, error) {
 	namespace, name, inSecret := SecretName(p.Access)
 	if !inSecret {

@@ -89,7 +89,7 @@ func FunctionOf(f *fnfleetv1.Function) Function {
 	}
 }
 
-// ProblemOf returns the gravest of what keeps a function from running as it is defined, or nil.
+// ProblemOf returns the most serious thing that keeps a function from running as it is defined, or nil.
 func ProblemOf(f *fnfleetv1.Function) *fnfleetv1.Error {
 	var stale *fnfleetv1.Error
 	if cause := f.GetBuild().GetError(); cause != nil {
@@ -101,11 +101,11 @@ func ProblemOf(f *fnfleetv1.Function) *fnfleetv1.Error {
 	return cmp.Or(f.GetStartError(), stale, f.GetUnresponsive())
 }
 
-// behindAfter is the wait of a function's first job from which it is behind.
+// behindAfter is how long a function's oldest queued job must have waited for the function to count as behind.
 const behindAfter = 3 * time.Second
 
-// WhyBehind says what a function's backlog waits for, in a fleet of so many workers. It is empty unless that is old, and
-// neither a pause nor a problem explains it.
+// WhyBehind says why a function's jobs wait, given the number of workers. It is empty if the function is not behind, or if a pause or
+// a problem explains the wait.
 func WhyBehind(f *fnfleetv1.Function, workers int64) string {
 	switch slots := int64(f.GetMaxPods()) * int64(f.GetConcurrency()); {
 	case f.GetBacklogAge().AsDuration() < behindAfter, f.GetPause() != nil, ProblemOf(f) != nil:
@@ -120,7 +120,7 @@ func WhyBehind(f *fnfleetv1.Function, workers int64) string {
 	return "all its slots are in use; raise pods.max or pods.concurrency"
 }
 
-// Listed converts a function of a fleet that has so many workers.
+// Listed is [FunctionOf] with Behind, for which it needs the number of workers.
 func Listed(f *fnfleetv1.Function, workers int64) Function {
 	listed := FunctionOf(f)
 	listed.Behind = WhyBehind(f, workers)
@@ -178,5 +178,5 @@ func PausedOf(r *fnfleetv1.PauseResponse) Paused {
 	return Paused{Function: r.GetFunction(), Pause: pauseOf(r.GetPause())}
 }
 
-// ResumedOf converts the answer to the end of one.
+// ResumedOf converts the answer to a resume.
 func ResumedOf(r *fnfleetv1.ResumeResponse) Paused { return Paused{Function: r.GetFunction()} }

@@ -19,7 +19,7 @@ func ParseState(word string) (fnfleetv1.JobState, error) {
 	return state, nil
 }
 
-// EndReasons are those that a job can end with. A misspelt one must not pass for a sign that no job failed so.
+// EndReasons are the reasons that a job can end with. A filter is checked against them, or a misspelt one would seem to match no job.
 var EndReasons = []string{
 	fnfleetv1.ReasonArtifactUnavailable, fnfleetv1.ReasonBuildFailed, fnfleetv1.ReasonCancelled, fnfleetv1.ReasonDeadlineExceeded,
 	fnfleetv1.ReasonEndpointUnavailable, fnfleetv1.ReasonFunctionFailed, fnfleetv1.ReasonImagePullFailed, fnfleetv1.ReasonInputTooLarge,
@@ -110,8 +110,8 @@ type Attempt struct {
 
 func attemptOf(a *fnfleetv1.Attempt) Attempt {
 	return Attempt{
-		Pod: a.GetPod(), Worker: a.GetWorker(), StartedAt: timeOf(a.GetStartedAt()), FinishedAt: timeOf(a.GetFinishedAt()), Error: errorOf(a.GetError()),
-		PodCreatedAt: timeOf(a.GetPodCreatedAt()), PodReadyAt: timeOf(a.GetPodReadyAt()),
+		Pod: a.GetPod(), Worker: a.GetWorker(), StartedAt: timeOf(a.GetStartedAt()), FinishedAt: timeOf(a.GetFinishedAt()),
+		Error: errorOf(a.GetError()), PodCreatedAt: timeOf(a.GetPodCreatedAt()), PodReadyAt: timeOf(a.GetPodReadyAt()),
 	}
 }
 

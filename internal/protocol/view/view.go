@@ -1,5 +1,5 @@
-// Package view is the JSON form of the API's messages, which HTTP and the CLI share. Scripts depend on
-// it: fields may be added, and none may change. api/openapi describes it.
+// Package view is the JSON form of the API's messages, which HTTP and the command line share. It only converts, and calls nothing.
+// Scripts depend on it, so fields may be added and none may change; api/openapi describes them.
 package view
 
 import (
@@ -13,7 +13,7 @@ import (
 // Error is a cause of failure.
 type Error struct {
 	Reason string `json:"reason"`
-	// Cause is finer than a refused request's Reason, if there is one.
+	// Cause is the specific reason of a refused request, whose Reason is only the name of a gRPC code. It may be empty.
 	Cause   string `json:"cause,omitempty"`
 	Message string `json:"message"`
 }
@@ -188,7 +188,8 @@ func FunctionStatsOf(f *fnfleetv1.FunctionStats) FunctionStats {
 func tallyOf(t *fnfleetv1.Tally) Tally {
 	return Tally{
 		From: timeOf(t.GetFrom()), Succeeded: t.GetSucceeded(), Failed: t.GetFailed(), Cancelled: t.GetCancelled(), Cached: t.GetCached(),
-		Reasons: t.GetReasons(), Backlog: t.GetBacklog(), Wait: latencyOf(t.GetWait()), Run: latencyOf(t.GetRun()), PodStart: latencyOf(t.GetPodStart()),
+		Reasons: t.GetReasons(), Backlog: t.GetBacklog(),
+		Wait: latencyOf(t.GetWait()), Run: latencyOf(t.GetRun()), PodStart: latencyOf(t.GetPodStart()),
 	}
 }
 
@@ -196,5 +197,8 @@ func latencyOf(l *fnfleetv1.Latency) *Latency {
 	if l == nil {
 		return nil
 	}
-	return &Latency{Count: l.GetCount(), P50: l.GetP50().AsDuration().Seconds(), P95: l.GetP95().AsDuration().Seconds(), P99: l.GetP99().AsDuration().Seconds()}
+	return &Latency{
+		Count: l.GetCount(),
+		P50:   l.GetP50().AsDuration().Seconds(), P95: l.GetP95().AsDuration().Seconds(), P99: l.GetP99().AsDuration().Seconds(),
+	}
 }

@@ -52,15 +52,15 @@ func buildLogCommand() *cli.Command {
 }
 
 const (
-	// progressPause is the time between two looks at a build.
+	// progressPause is how often a build is polled.
 	progressPause = 100 * time.Millisecond
-	// schedulerWait is how long a definition may go unseen before that counts as a fault.
+	// schedulerWait is how long a build may stay pending before the scheduler counts as missing.
 	schedulerWait = 15 * time.Second
-	// logLines is how much of its log is shown for a build that failed.
+	// logLines is how many lines of a failed build's log are shown.
 	logLines = 20
 )
 
-// upload sends the folder or file that a function names, and has the function name that instead.
+// upload sends the local folder or file that is a function's source, and makes the upload its source.
 func upload(c *cli.Context, fleet *client.Client, f *v1alpha1.Function) error {
 	from := f.Spec.Source
 	if from == nil || from.Path == "" {
@@ -68,7 +68,8 @@ func upload(c *cli.Context, fleet *client.Client, f *v1alpha1.Function) error {
 	}
 	options := runtimes.SourceOptions(&f.Spec)
 	options.OnEnvFile = func(rel string) {
-		cmdline.Notef(c, "note: %s is not sent, as it may hold secrets; give the function its variables, or put the line !%[1]s into .fnfleetignore", rel)
+		cmdline.Notef(c,
+			"note: %s is not sent, as it may hold secrets; give the function its variables, or put the line !%[1]s into .fnfleetignore", rel)
 	}
 	code, err := source.Fetch(c.Context, from, source.Revision{}, options)
 	if err != nil {
@@ -78,15 +79,16 @@ func upload(c *cli.Context, fleet *client.Client, f *v1alpha1.Function) error {
 	_, _ = fmt.Fprintf(c.App.ErrWriter, "%s: uploading %s\n", f.Name, size)
 	resp, err := fleet.API().UploadSource(c.Context, &fnfleetv1.UploadSourceRequest{Archive: code})
 	if status.Code(err) == codes.ResourceExhausted {
-		return cmdline.Usagef("function %s: the source is %s, over the fleet's --max-payload (by default 16 MiB); raise that, use Git or an archive's URL, or leave files out of a folder with a .fnfleetignore", f.Name, size)
+		return cmdline.Usagef("function %s: the source is %s, over the fleet's --max-payload (by default 16 MiB)", f.Name, size).
+			WithFix("raise that, use Git or an archive's URL, or leave files out of a folder with a .fnfleetignore")
 	}
 	f.Spec.Source = &v1alpha1.Source{Upload: resp.GetUpload()}
 	return err
 }
 
-// awaitReleases reports every function that fails, and returns the last failure.
+// awaitReleases waits for each function in turn. It prints every failure but the last, which it returns.
 func awaitReleases(c *cli.Context, fleet *client.Client, applied []*fnfleetv1.Function, changed *changes) (last error) {
-	if resp, err := fleet.API().ListFunctions(c.Context, &fnfleetv1.ListFunctionsRequest{Function: applied[0].GetName(), OmitManifests: true}); err == nil && resp.GetWorkers() == 0 {
+	if resp, err := listFunctions(c.Context, fleet, applied[0].GetName()); err == nil && resp.GetWorkers() == 0 {
 		_, _ = fmt.Fprintln(c.App.ErrWriter, "warning: no worker is running, so builds and calls only wait; start one with fnfleet worker")
 	}
 	for _, f := range applied {
@@ -97,7 +99,7 @@ func awaitReleases(c *cli.Context, fleet *client.Client, applied []*fnfleetv1.Fu
 		if last != nil {
 			_, _ = fmt.Fprintln(c.App.ErrWriter, "fnfleet:", cmdline.OneLine(last.Error()))
 		}
-		if code := status.Code(err); code == codes.Canceled || code == codes.Unavailable {
+		if code := status.Code(err); isStatus(err) && (code == codes.Canceled || code == codes.Unavailable) {
 			_, _ = fmt.Fprintln(c.App.ErrWriter, "the fleet goes on without this wait; see fnfleet build-log", f.GetName())
 			return err
 		}
@@ -116,17 +118,19 @@ func awaitRelease(c *cli.Context, fleet *client.Client, applied *fnfleetv1.Funct
 		}
 		switch build := resp.GetBuild(); {
 		case build.GetRevision() != applied.GetBuild().GetRevision():
-			return problem.Wrap(fnfleetv1.ReasonFunctionFailed, fmt.Errorf("function %s was defined again meanwhile, and that replaces this; see fnfleet build-log %[1]s", name))
+			return problem.Errorf(fnfleetv1.ReasonFunctionFailed, "function %s was defined again meanwhile, and that replaces this", name).
+				WithFix("see fnfleet build-log %s", name)
 		case build.GetError() != nil:
 			return releaseFailure(c, name, resp)
 		case build.GetPhase() == fnfleetv1.BuildPhase_BUILD_PHASE_READY:
-			changed.sayf("function %s is ready%s", name, atCommit(build.GetServingCommit()))
+			changed.printf("function %s is ready%s", name, atCommit(build.GetServingCommit()))
 			return nil
 		case build.GetPhase() != shown:
 			shown = build.GetPhase()
 			_, _ = fmt.Fprintf(c.App.ErrWriter, "%s: %s%s\n", name, shown.Word(), atCommit(build.GetCommit()))
 		case shown == fnfleetv1.BuildPhase_BUILD_PHASE_PENDING && time.Since(began) > schedulerWait:
-			return fmt.Errorf("function %s is defined, but nothing builds it; start a scheduler with fnfleet scheduler", name)
+			return problem.Errorf(problem.Unknown, "function %s is defined, but nothing builds it", name).
+				WithFix("start a scheduler with fnfleet scheduler")
 		}
 	}
 }
@@ -138,6 +142,7 @@ func atCommit(commit string) string {
 	return fmt.Sprintf(" (commit %.12s)", commit)
 }
 
+// releaseFailure prints the end of a failed build's log. Its error blames the function, unless the fleet could not start a pod.
 func releaseFailure(c *cli.Context, name string, resp *fnfleetv1.GetBuildResponse) error {
 	build, blame := resp.GetBuild(), problem.Reason(fnfleetv1.ReasonBuildFailed)
 	switch reason := build.GetError().GetReason(); {

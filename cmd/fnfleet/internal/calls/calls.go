@@ -1,4 +1,5 @@
-// Package calls holds the commands that call a fleet.
+// Package calls holds the commands that call a fleet, and words their output and their errors for people. The commands that run a
+// fleet are in package roles, and the JSON that scripts read is in package view.
 package calls
 
 import (
@@ -16,7 +17,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
-// Commands returns them, in the order of the help.
+// Commands returns the commands that call a fleet, in the order of the help.
 func Commands() []*cli.Command {
 	commands := []*cli.Command{
 		runCommand(), submitCommand(), resultCommand(), logsCommand(), cancelCommand(), retryCommand(),
@@ -43,16 +44,17 @@ type remote struct {
 
 func newRemote() *remote { return &remote{server: cmdline.DefaultServer} }
 
-// serverFlags adds to more those that lead to the dispatcher.
+// serverFlags returns a command's own flags, and those that say how to reach the dispatcher.
 func (r *remote) serverFlags(more ...cli.Flag) []cli.Flag {
 	return append(append(more, cmdline.Text("server", &r.server, "the dispatcher's gRPC `ADDR`")), r.credentials.flags()...)
 }
 
+// flags is [remote.serverFlags] with -o.
 func (r *remote) flags(more ...cli.Flag) []cli.Flag {
 	return append(r.serverFlags(more...), r.output.Flag())
 }
 
-// action is the action of a command that takes from least to most arguments.
+// action checks that a command has from least to most arguments, and then runs it with a client.
 func (r *remote) action(least, most int, run func(c *cli.Context, fleet *client.Client, args []string) error) cli.ActionFunc {
 	return func(c *cli.Context) error {
 		args, err := cmdline.Arguments(c, c.Args().Slice(), least, most)
@@ -63,9 +65,11 @@ func (r *remote) action(least, most int, run func(c *cli.Context, fleet *client.
 	}
 }
 
+// call connects to the dispatcher for as long as run takes, and words the error of run for people.
 func (r *remote) call(run func(*client.Client) error) error {
 	if _, _, err := net.SplitHostPort(r.server); err != nil {
-		return cmdline.Usagef("--server is %q; write the dispatcher's gRPC address as HOST:PORT, such as %s", r.server, cmdline.DefaultServer)
+		return cmdline.Usagef("--server is %q", r.server).
+			WithFix("write the dispatcher's gRPC address as HOST:PORT, such as %s", cmdline.DefaultServer)
 	}
 	options, err := r.credentials.dialOptions()
 	if err != nil {
@@ -76,8 +80,7 @@ func (r *remote) call(run func(*client.Client) error) error {
 		return cmdline.Usage(err)
 	}
 	defer func() { _ = fleet.Close() }()
-	err = run(fleet)
-	return cmp.Or(r.credentials.explain(r.server, err), explainStatus(r.server, err))
+	return r.explain(run(fleet))
 }
 
 // versions is the JSON of "fnfleet version".

@@ -39,7 +39,7 @@ func applyCommand() *cli.Command {
 		Flags:       r.flags(filenameFlag(&path), noWaitFlag(&noWait)),
 		Action: func(c *cli.Context) error {
 			if path == "" || c.Args().Present() {
-				return cmdline.Usagef("name the definitions with one -f; usage: fnfleet apply -f PATH")
+				return cmdline.Usagef("name the definitions with one -f").WithFix("usage: fnfleet apply -f PATH")
 			}
 			objects, err := readDefinitions(c, path)
 			if err != nil {
@@ -50,7 +50,7 @@ func applyCommand() *cli.Command {
 	}
 }
 
-// apply changes no function unless all their folders could be sent.
+// apply defines the objects' functions. It uploads all their sources first, so that a failed upload changes no function.
 func (r *remote) apply(c *cli.Context, fleet *client.Client, objects []definition.Object, wait bool) (err error) {
 	changed := r.changes(c)
 	defer func() { err = changed.end(err) }()
@@ -138,7 +138,7 @@ func deleteCommand() *cli.Command {
 }
 
 func pauseCommand() *cli.Command {
-	return switchCommand("pause", "paused", "keep functions' jobs from starting",
+	return pauseOrResumeCommand("pause", "paused", "keep functions' jobs from starting",
 		"Jobs are still accepted, and wait until fnfleet resume or their deadline. Those that run finish.",
 		func(ctx context.Context, api fnfleetv1.JobsClient, name string) (view.Paused, error) {
 			resp, err := api.Pause(ctx, &fnfleetv1.PauseRequest{Function: name})
@@ -147,14 +147,17 @@ func pauseCommand() *cli.Command {
 }
 
 func resumeCommand() *cli.Command {
-	return switchCommand("resume", "resumed", "let paused functions' jobs start again", "",
+	return pauseOrResumeCommand("resume", "resumed", "let paused functions' jobs start again", "",
 		func(ctx context.Context, api fnfleetv1.JobsClient, name string) (view.Paused, error) {
 			resp, err := api.Resume(ctx, &fnfleetv1.ResumeRequest{Function: name})
 			return view.ResumedOf(resp), err
 		})
 }
 
-func switchCommand(name, done, usage, help string, set func(context.Context, fnfleetv1.JobsClient, string) (view.Paused, error)) *cli.Command {
+// pauseOrResumeCommand returns the command pause or resume. done is its past tense.
+func pauseOrResumeCommand(
+	name, done, usage, help string, set func(context.Context, fnfleetv1.JobsClient, string) (view.Paused, error),
+) *cli.Command {
 	r := newRemote()
 	return &cli.Command{
 		Name:        name,
@@ -208,7 +211,8 @@ func convertCommand() *cli.Command {
 					}
 					documents = append(documents, document)
 				} else if len(object.Functions) > 0 {
-					return cmdline.Usagef("%s cannot be converted, as what it means depends on the fleet's flags; leave it out, and apply it as it is", nameOf(object))
+					return cmdline.Usagef("%s cannot be converted, as what it means depends on the fleet's flags", nameOf(object)).
+						WithFix("leave it out, and apply it as it is")
 				}
 			}
 			_, err = c.App.Writer.Write(bytes.Join(documents, []byte("---\n")))
@@ -221,7 +225,7 @@ func filenameFlag(to *string) cli.Flag {
 	return cmdline.Text("filename", to, "the definitions in `PATH`: a YAML file, a folder of them, or - for standard input", "f")
 }
 
-// readDefinitions checks them all, so that a command acts on none if one is invalid.
+// readDefinitions reads and checks every definition at paths, so that a command acts on none if one is invalid.
 func readDefinitions(c *cli.Context, paths ...string) ([]definition.Object, error) {
 	var files []definition.File
 	for _, path := range paths {
@@ -237,9 +241,10 @@ func readDefinitions(c *cli.Context, paths ...string) ([]definition.Object, erro
 	case err != nil:
 		return nil, cmdline.Usage(err)
 	case len(objects) == 0:
-		return nil, cmdline.Usagef("%s defines no function; check the path", named)
+		return nil, cmdline.Usagef("%s defines no function", named).WithFix("check the path")
 	case len(definition.FunctionsOf(objects)) == 0:
-		return nil, cmdline.Usagef("%s defines no function, and the fleet stores no %s; give it in the same command as the Functions that go with it", named, objects[0].Kind)
+		return nil, cmdline.Usagef("%s defines no function, and the fleet stores no %s", named, objects[0].Kind).
+			WithFix("give it in the same command as the Functions that go with it")
 	}
 	return objects, nil
 }
@@ -260,7 +265,7 @@ func nameOf(object definition.Object) string {
 	return object.Kind + "/" + object.Name
 }
 
-// changes tells of the functions that a command changes: a line for each as it is done, or at the end all as JSON.
+// changes reports the functions that a command changes: a line as each is done, or with -o json one object at the end.
 type changes struct {
 	c      *cli.Context
 	output *cmdline.Output
@@ -268,7 +273,7 @@ type changes struct {
 	Functions []any `json:"functions"`
 }
 
-// named is the JSON of a function of which there is nothing else to say.
+// named is the JSON of a change that has nothing but the function's name.
 type named struct {
 	Function string `json:"function"`
 }
@@ -277,16 +282,16 @@ func (r *remote) changes(c *cli.Context) *changes { return &changes{c: c, output
 
 func (ch *changes) add(value any, format string, args ...any) {
 	ch.Functions = append(ch.Functions, value)
-	ch.sayf(format, args...)
+	ch.printf(format, args...)
 }
 
-func (ch *changes) sayf(format string, args ...any) {
+func (ch *changes) printf(format string, args ...any) {
 	if !ch.output.IsJSON() {
 		_, _ = fmt.Fprintln(ch.c.App.Writer, cmdline.OneLine(fmt.Sprintf(format, args...)))
 	}
 }
 
-// end shows what was changed even if err cut that short, and returns err.
+// end prints the JSON of what was changed, even if err cut the command short, and returns err.
 func (ch *changes) end(err error) error {
 	if len(ch.Functions) == 0 {
 		return err

@@ -51,21 +51,24 @@ func deployCommand() *cli.Command {
 			"For settings that have no flag, write a definition with spec.source.path, and apply that.",
 			"fnfleet deploy hello ./handler.js --env REGION=north", "fnfleet deploy hello --unset-env REGION --unset timeout"),
 		Flags: r.flags(
-			cmdline.Text("runtime", (*string)(&d.given.Runtime), "the `RUNTIME`, such as nodejs, python313 or fission-v2 (default: by the files' names)"),
+			cmdline.Text("runtime", (*string)(&d.given.Runtime),
+				"the `RUNTIME`, such as nodejs, python313 or fission-v2 (default: by the files' names)"),
 			cmdline.Text("handler", &d.given.Handler, "the entry point, as `FILE.FUNCTION` (default: handler.main, or main in the only script)"),
 			cmdline.Text("base-image", &d.given.Image, "the runtime's `IMAGE`, in place of the stock one"),
 			cmdline.Repeated("env", &d.given.Env, parseVariable, "give the function the variable `NAME=VALUE`; repeat it for more"),
 			cmdline.Duration("timeout", &d.timeout, time.Millisecond, "bound each call to `DURATION` (default: 1m)"),
 			cmdline.List("unset-env", &d.unsetEnv, "remove the variable `NAME`"),
-			cmdline.List("unset", &d.unset, "put a `SETTING` back to its default: base-image, or a field of spec such as timeout, env or pods.max"),
+			cmdline.List("unset", &d.unset,
+				"put a `SETTING` back to its default: base-image, or a field of spec such as timeout, env or pods.max"),
 			cmdline.Bool("replace", &d.replace, "keep nothing of the function that has this name"),
 			noWaitFlag(&noWait),
 		),
 		Action: r.action(1, 2, func(c *cli.Context, fleet *client.Client, args []string) error {
-			if d.name = args[0]; len(args) > 1 {
+			d.name = args[0]
+			if len(args) > 1 {
 				d.path = args[1]
 				if _, err := os.Stat(d.path); err != nil {
-					return cmdline.Usagef("%w; name a handler's file, folder or archive", err)
+					return cmdline.Usagef("%w", err).WithFix("name a handler's file, folder or archive")
 				}
 			}
 			f, err := d.current(c.Context, fleet)
@@ -114,15 +117,16 @@ func (d *deployment) current(ctx context.Context, fleet *client.Client) (*v1alph
 	return f, err
 }
 
-// change returns the function as it is to be, checked as a file's would be.
+// change applies the flags to f. It returns the result with its defaults, checked as a definition in a file would be.
 func (d *deployment) change(c *cli.Context, f *v1alpha1.Function) (_ *v1alpha1.Function, err error) {
 	switch {
-	case f.Spec.Source == nil && f.Spec.Timeout != nil: // only a function that the fleet has is filled with defaults
-		return nil, fmt.Errorf("function %s is not made from source, so its settings do not carry over; add --replace to take its place, or choose another name", d.name)
+	case f.Spec.Source == nil && f.Spec.Timeout != nil: // the timeout is a default, which only a stored function has
+		return nil, cmdline.Usagef("function %s is not made from source, so its settings do not carry over", d.name).
+			WithFix("add --replace to take its place, or choose another name")
 	case d.replace && d.path == "":
-		return nil, errors.New("--replace keeps nothing, not even the code; usage: fnfleet deploy NAME PATH --replace")
+		return nil, cmdline.Usagef("--replace keeps nothing, not even the code").WithFix("usage: fnfleet deploy NAME PATH --replace")
 	case f.Spec.Source == nil && d.path == "":
-		return nil, fmt.Errorf("function %s has no code yet; usage: fnfleet deploy NAME PATH", d.name)
+		return nil, cmdline.Usagef("function %s has no code yet", d.name).WithFix("usage: fnfleet deploy NAME PATH")
 	}
 	if f, err = d.withoutUnset(c, f); err != nil {
 		return nil, err
@@ -143,26 +147,26 @@ func (d *deployment) change(c *cli.Context, f *v1alpha1.Function) (_ *v1alpha1.F
 	if err := d.setSource(c, spec); err != nil {
 		return nil, err
 	}
-
-	manifest, err := json.Marshal(f)
-	if err != nil {
-		return nil, err
+	f.Default()
+	if err := definition.Validate(f); err != nil {
+		return nil, errors.New(fieldsAsFlags.Replace(err.Error()))
 	}
-	parsed, err := definition.Parse(manifest)
-	if err != nil {
-		_, problem, _ := strings.Cut(err.Error(), ": ") // the user wrote no line
-		return nil, errors.New(asFlags.Replace(problem))
-	}
-	return parsed[0], nil
+	return f, nil
 }
 
-var asFlags = strings.NewReplacer("spec.image", "--base-image", "spec.runtime", "--runtime", "spec.handler", "--handler", "spec.env", "--env", "spec.timeout", "--timeout", "metadata.name", "NAME")
+// fieldsAsFlags words a message about a definition for a user who has given flags, and has written no fields.
+var fieldsAsFlags = strings.NewReplacer(
+	"spec.image", "--base-image", "spec.runtime", "--runtime", "spec.handler", "--handler",
+	"spec.env", "--env", "spec.timeout", "--timeout", "metadata.name", "NAME",
+)
 
-// withoutUnset does not fail for what is gone already, so that a command can be repeated.
+// withoutUnset returns f without what --unset and --unset-env name. What is gone already is no error, so that the command can be
+// repeated.
 func (d *deployment) withoutUnset(c *cli.Context, f *v1alpha1.Function) (*v1alpha1.Function, error) {
 	for _, name := range d.unsetEnv {
 		before := len(f.Spec.Env)
-		if f.Spec.Env = slices.DeleteFunc(f.Spec.Env, func(v v1alpha1.EnvVar) bool { return v.Name == name }); len(f.Spec.Env) == before {
+		f.Spec.Env = slices.DeleteFunc(f.Spec.Env, func(v v1alpha1.EnvVar) bool { return v.Name == name })
+		if len(f.Spec.Env) == before {
 			cmdline.Notef(c, "note: function %s has no variable %s to remove", d.name, name)
 		}
 	}
@@ -173,9 +177,10 @@ func (d *deployment) withoutUnset(c *cli.Context, f *v1alpha1.Function) (*v1alph
 	for _, setting := range d.unset {
 		field := strings.Split("spec."+strings.TrimPrefix(strings.Replace(setting, "base-image", "image", 1), "spec."), ".")
 		if !isField(reflect.TypeFor[v1alpha1.Function](), field) {
-			return nil, fmt.Errorf("--unset has %q, which is no field of a function's spec; write one such as timeout, env or pods.max", setting)
+			return nil, cmdline.Usagef("--unset has %q, which is no field of a function's spec", setting).
+				WithFix("write one such as timeout, env or pods.max")
 		} else if field[1] == "source" {
-			return nil, errors.New("--unset cannot take a function's source; give another as PATH, or use fnfleet delete")
+			return nil, cmdline.Usagef("--unset cannot take a function's source").WithFix("give another as PATH, or use fnfleet delete")
 		}
 		unstructured.RemoveNestedField(object, field...)
 	}
@@ -183,7 +188,7 @@ func (d *deployment) withoutUnset(c *cli.Context, f *v1alpha1.Function) (*v1alph
 	return f, recode(object, f)
 }
 
-// isField reports whether JSON of a type may have a value at a path of names.
+// isField reports whether the JSON of a type may have a value at a path of field names.
 func isField(of reflect.Type, path []string) bool {
 	for of.Kind() == reflect.Pointer {
 		of = of.Elem()
@@ -197,14 +202,17 @@ func isField(of reflect.Type, path []string) bool {
 	})
 }
 
+// recode copies one value into another through JSON.
 func recode(from, to any) error {
 	text, err := json.Marshal(from)
 	return cmp.Or(err, json.Unmarshal(text, to))
 }
 
-// setSource also chooses the runtime. The function keeps its own, with its version, unless the new code is in another language.
+// setSource sets the source and the runtime. A function keeps its runtime, with its version, unless the new code is in another
+// language.
 func (d *deployment) setSource(c *cli.Context, spec *v1alpha1.FunctionSpec) error {
-	if spec.Runtime = cmp.Or(d.given.Runtime, spec.Runtime); d.path == "" {
+	spec.Runtime = cmp.Or(d.given.Runtime, spec.Runtime)
+	if d.path == "" {
 		return nil
 	}
 	absolute, err := filepath.Abs(d.path)
@@ -212,16 +220,16 @@ func (d *deployment) setSource(c *cli.Context, spec *v1alpha1.FunctionSpec) erro
 		return err
 	}
 	spec.Source = &v1alpha1.Source{Path: absolute}
-	own := runtimes.Of(spec.Runtime)
-	if d.given.Runtime != "" || spec.Runtime != "" && own == nil {
+	current := runtimes.Of(spec.Runtime)
+	if d.given.Runtime != "" || spec.Runtime != "" && current == nil {
 		return nil
 	}
 	switch guess, err := runtimes.Guess(c.Context, spec); {
-	case err != nil && own == nil:
+	case err != nil && current == nil:
 		return fmt.Errorf("%s: %w", d.path, err)
-	case own == nil:
+	case current == nil:
 		spec.Runtime = guess
-	case err == nil && guess != own.Name:
+	case err == nil && guess != current.Name:
 		cmdline.Notef(c, "note: the runtime of function %s changes from %s to %s", d.name, spec.Runtime, guess)
 		spec.Runtime = guess
 	}

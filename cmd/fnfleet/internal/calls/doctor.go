@@ -3,7 +3,6 @@ package calls
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"time"
@@ -27,7 +26,7 @@ func doctorCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "doctor",
 		Category:  cmdline.RunFleet,
-		Usage:     "check Redis, the backend, permissions and registries, and say what to mend",
+		Usage:     "check Redis, the backend, permissions and registries, and say what to fix",
 		ArgsUsage: "[IMAGE...]",
 		Description: cmdline.Help("It takes every flag and variable of the roles, so run it where one runs, with the same settings. It checks\n"+
 			"each defined function and each IMAGE, starts no pod, and exits with 3 if a check fails.",
@@ -40,108 +39,119 @@ func doctorCommand() *cli.Command {
 					_, _ = fmt.Fprintf(c.App.Writer, "%-7s   %-11s   %s\n", f.Result, f.Area, cmdline.OneLine(f.Message))
 				}
 			}}
-			if err := r.examine(c, settings, report); err != nil {
+			if err := r.diagnose(c, settings, report); err != nil {
 				return err
 			}
 			if err := r.output.Show(c, report); err != nil || report.Count(doctor.Failure) == 0 {
 				return err
 			}
-			return fmt.Errorf("%s failed; mend the first, and run this again", counted(report.Count(doctor.Failure), "check", "checks"))
+			failed := counted(report.Count(doctor.Failure), "check", "checks")
+			return problem.Errorf(problem.Unknown, "%s failed", failed).WithFix("fix the first, and run this again")
 		},
 	}
 }
 
-func (r *remote) examine(c *cli.Context, settings *roles.Settings, report *doctor.Report) error {
-	options, err := settings.Resolve(c, slog.New(slog.DiscardHandler))
-	if !report.Judge("settings", err, "the flags, and the files that they name, are valid") {
+// diagnose checks the settings, then all that the roles need, and last what the dispatcher knows of its fleet.
+func (r *remote) diagnose(c *cli.Context, settings *roles.Settings, report *doctor.Report) error {
+	options, err := settings.Resolve(c)
+	if !report.Record("settings", err, "the flags, and the files that they name, are valid") {
 		return nil
 	}
-
-	// A dispatcher that nobody has named need not be there. If it is, and no Redis is named, it may have its own.
-	var called dispatcherState
+	var state *dispatcherState
 	if options.Roles.Dispatcher || c.IsSet("server") {
-		err = r.call(func(fleet *client.Client) error { return called.read(c.Context, r.server, fleet) })
+		state = r.askDispatcher(c, options, report)
 	}
-	refused := cmdline.ExitCode(err) == problem.ExitUsage
-	if err != nil && (refused || c.IsSet("server")) {
-		report.Add("fleet", doctor.Failure, "%v", err)
-	}
-	if (called.server != nil || err != nil) && !c.IsSet("redis") && !answers(c.Context, options) {
-		switch {
-		case err == nil:
-			options.Redis = nil
-			report.Add("redis", doctor.OK, "the dispatcher reaches its Redis; unless that is the one inside fnfleet dev, name it with --redis to check more")
-		case refused:
-			options.Redis = nil
-		case !c.IsSet("server"):
-			report.Add("fleet", doctor.Failure, "no dispatcher answers at %s; start one, such as fnfleet dev, which has its own Redis, or name yours with --server", r.server)
-		}
-	}
-	reached, err := fleet.Diagnose(c.Context, options, c.Args().Slice(), report)
-	if err == nil && called.server != nil {
-		called.judge(report, !reached)
+	sawRedis, err := fleet.Diagnose(c.Context, options, c.Args().Slice(), report)
+	if err == nil && state != nil {
+		state.addFindings(report, sawRedis)
 	}
 	return err
 }
 
-func answers(ctx context.Context, options *fleet.Options) bool {
+// askDispatcher returns nil if none answers, which is a failure only if it refuses this caller, the user has named it, or no Redis
+// answers either. A dispatcher that runs with no Redis in sight may have an embedded one, so options.Redis is then set to nil.
+func (r *remote) askDispatcher(c *cli.Context, options *fleet.Options, report *doctor.Report) (state *dispatcherState) {
+	err := r.call(func(fleet *client.Client) (err error) {
+		state, err = readDispatcher(c.Context, r.server, fleet)
+		return err
+	})
+	refused := problem.ExitCode(err) == problem.ExitUsage
+	noRedis := !c.IsSet("redis") && !redisAnswers(c.Context, options)
+	switch {
+	case err == nil && noRedis:
+		options.Redis = nil
+		report.Add("redis", doctor.OK,
+			"the dispatcher reaches its Redis; unless that is the one inside fnfleet dev, name it with --redis to check more")
+	case err == nil:
+	case refused && noRedis:
+		options.Redis = nil
+		report.Fail("fleet", err)
+	case refused || c.IsSet("server"):
+		report.Fail("fleet", err)
+	case noRedis:
+		report.Add("fleet", doctor.Failure,
+			"no dispatcher answers at %s; start one, such as fnfleet dev, which has its own Redis, or name yours with --server", r.server)
+	}
+	return state
+}
+
+func redisAnswers(ctx context.Context, options *fleet.Options) bool {
 	if options.Redis == nil {
 		return false
 	}
-	rdb, err := fleet.ConnectAsVisitor(ctx, options)
+	rdb, err := fleet.ConnectAsClient(ctx, options)
 	return err == nil && rdb.Close() == nil
 }
 
-// dispatcherState is what a dispatcher tells of its fleet.
+// dispatcherState is what a dispatcher tells of its fleet. Only an administrator is told the members.
 type dispatcherState struct {
 	server  *fnfleetv1.GetServerResponse
 	summary summary
 	members []*fnfleetv1.Member
 }
 
-func (d *dispatcherState) read(ctx context.Context, address string, fleet *client.Client) error {
+func readDispatcher(ctx context.Context, address string, fleet *client.Client) (*dispatcherState, error) {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	server, err := fleet.API().GetServer(ctx, &fnfleetv1.GetServerRequest{})
-	if err == nil {
-		d.summary, err = summarize(ctx, address, fleet)
+	if err != nil {
+		return nil, err
 	}
-	if err == nil && server.GetAdministrator() {
-		var resp *fnfleetv1.ListMembersResponse
-		resp, err = fleet.API().ListMembers(ctx, &fnfleetv1.ListMembersRequest{})
-		d.members = resp.GetMembers()
+	state := &dispatcherState{server: server}
+	if state.summary, err = summarize(ctx, address, fleet); err != nil {
+		return nil, err
 	}
-	if err == nil {
-		d.server = server
+	if server.GetAdministrator() {
+		resp, err := fleet.API().ListMembers(ctx, &fnfleetv1.ListMembersRequest{})
+		if err != nil {
+			return nil, err
+		}
+		state.members = resp.GetMembers()
 	}
-	return err
+	return state, nil
 }
 
-// judge leaves out what Redis has shown already, unless this is the only witness.
-func (d *dispatcherState) judge(report *doctor.Report, only bool) {
+// addFindings reports what the dispatcher knows. With sawRedis, it leaves out what the checks of Redis have covered.
+func (d *dispatcherState) addFindings(report *doctor.Report, sawRedis bool) {
 	s, caller := d.summary, "anyone may call it"
 	if d.server.GetCaller() != "" {
 		caller = "knows this caller as " + d.server.GetCaller()
 	}
 	report.Add("fleet", doctor.OK, "the dispatcher at %s answers, and %s", s.Server, caller)
-	if only && d.members != nil {
+	if !sawRedis && d.members != nil {
 		report.CheckMembers(d.server.GetFleet(), d.members)
 	}
-	if !only && !s.RedisMayEvict {
+	if sawRedis && !s.RedisMayEvict { // the dispatcher's user may be unable to see a policy that this one can
 		s.RedisFaults = nil
 	}
-	if !only || d.members != nil {
-		s.Workers = max(s.Workers, 1)
+	if sawRedis || d.members != nil {
+		s.Workers = max(s.Workers, 1) // CheckMembers has reported a fleet with no worker
 	}
 	for _, fault := range s.faults() {
-		if !report.Has(doctor.Failure, fault) {
-			report.Add("fleet", doctor.Failure, "%s", fault)
-		}
+		report.FailOnce("fleet", fault)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Problems)) {
-		if !report.Has(doctor.Failure, name+": ") {
-			report.Add("functions", doctor.Failure, "%s: %s", name, s.Problems[name])
-		}
+		report.FailFunction("functions", name, s.Problems[name])
 	}
 	for _, name := range s.Paused {
 		report.Add("functions", doctor.Warning, "%s is paused, so its jobs only wait; run fnfleet resume", name)

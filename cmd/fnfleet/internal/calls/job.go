@@ -11,7 +11,6 @@ import (
 	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/fnfleet/fnfleet/api/client"
@@ -21,7 +20,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
-// awaitJob is [client.Client.Wait] for a command that shows a failure as it does a success.
+// awaitJob is [client.Client.Wait], but returns a job that failed as a result, not as an error.
 func awaitJob(ctx context.Context, fleet *client.Client, id string) (*client.Result, error) {
 	result, err := fleet.Wait(ctx, id)
 	if failure, ok := errors.AsType[*client.JobError](err); ok {
@@ -38,7 +37,7 @@ func readJob(ctx context.Context, fleet *client.Client, req *fnfleetv1.GetReques
 	}
 	result, err := awaitJob(ctx, fleet, req.GetId())
 	if status.Code(err) == codes.FailedPrecondition && !req.GetIncludeOutput() {
-		return readJob(ctx, fleet, req, false) // its output has gone to the caller that waited for it
+		return readJob(ctx, fleet, req, false) // a synchronous job keeps its record, but only its caller gets the output
 	}
 	return result, err
 }
@@ -61,7 +60,8 @@ func resultCommand() *cli.Command {
 			case r.output.IsJSON():
 				return cmp.Or(r.output.Show(c, view.JobOf(result.Job)), problem.OfJob(result.Job))
 			case !result.Job.GetState().Ended():
-				return cmdline.Usagef("job %s is still %s; add --wait to wait for it, or -o json to see it", args[0], result.Job.GetState().Word())
+				return cmdline.Usagef("job %s is still %s", args[0], result.Job.GetState().Word()).
+					WithFix("add --wait to wait for it, or -o json to see it")
 			}
 			return deliver(c, result.Job, result.Output, nil)
 		}),
@@ -95,7 +95,8 @@ func logsCommand() *cli.Command {
 			case r.output.IsJSON():
 				return r.output.Show(c, jobLog{ID: job.GetId(), State: job.GetState().Word(), Log: string(job.GetLog())})
 			case !job.GetState().Ended():
-				return cmdline.Usagef("job %s is still %s, and has its log once it has ended; add --wait", job.GetId(), job.GetState().Word())
+				return cmdline.Usagef("job %s is still %s, and has its log once it has ended", job.GetId(), job.GetState().Word()).
+					WithFix("add --wait")
 			case len(job.GetLog()) > 0:
 				_, err = c.App.Writer.Write(job.GetLog())
 			case job.GetError() != nil:
@@ -144,12 +145,13 @@ func retryCommand() *cli.Command {
 	)
 	r := newRemote()
 	return &cli.Command{
-		Name:        "retry",
-		Category:    cmdline.RunFunctions,
-		Usage:       "submit failed jobs again, and print the new ids",
-		ArgsUsage:   "[ID...]",
-		Description: cmdline.Help("Each runs as a new job of the function as it is now, and no job is retried twice.", "fnfleet retry --function shout --reason Timeout"),
-		Flags:       r.flags(functionFlag(&selection.Function), reasonFlag(&selection.Reason), cmdline.Bool("all", &all, "every failed job")),
+		Name:      "retry",
+		Category:  cmdline.RunFunctions,
+		Usage:     "submit failed jobs again, and print the new ids",
+		ArgsUsage: "[ID...]",
+		Description: cmdline.Help("Each runs as a new job of the function as it is now, and no job is retried twice.",
+			"fnfleet retry --function shout --reason Timeout"),
+		Flags: r.flags(functionFlag(&selection.Function), reasonFlag(&selection.Reason), cmdline.Bool("all", &all, "every failed job")),
 		Action: r.action(0, math.MaxInt, func(c *cli.Context, fleet *client.Client, ids []string) error {
 			var (
 				done fnfleetv1.RetryFailedResponse
@@ -161,7 +163,8 @@ func retryCommand() *cli.Command {
 			case len(ids) == 0 && (all || selection.GetFunction() != "" || selection.GetReason() != ""):
 				err = retryFailed(c.Context, fleet, &selection, &done)
 			default:
-				return cmdline.Usagef("give either ids, or any of --function, --reason and --all; see fnfleet jobs --state failed")
+				return cmdline.Usagef("give either ids, or any of --function, --reason and --all").
+					WithFix("see fnfleet jobs --state failed")
 			}
 			return r.reportRetries(c, &done, err)
 		}),
@@ -177,7 +180,9 @@ func retryEach(ctx context.Context, fleet *client.Client, ids []string, done *fn
 			return err
 		default:
 			refusal := status.Convert(err)
-			done.Refusals = append(done.Refusals, &fnfleetv1.RetryFailedResponse_Refusal{Id: id, Code: uint32(refusal.Code()), Message: refusal.Message()})
+			done.Refusals = append(done.Refusals, &fnfleetv1.RetryFailedResponse_Refusal{
+				Id: id, Code: uint32(refusal.Code()), Message: refusal.Message(),
+			})
 		}
 	}
 	return nil
@@ -189,14 +194,16 @@ func retryFailed(ctx context.Context, fleet *client.Client, req *fnfleetv1.Retry
 		if err != nil {
 			return err
 		}
-		req.PageToken, page.NextPageToken, page.Skipped = page.GetNextPageToken(), "", page.GetSkipped()+done.GetSkipped()
-		if proto.Merge(done, page); req.GetPageToken() == "" {
+		done.Jobs = append(done.Jobs, page.GetJobs()...)
+		done.Refusals = append(done.Refusals, page.GetRefusals()...)
+		done.Skipped += page.GetSkipped()
+		if req.PageToken = page.GetNextPageToken(); req.PageToken == "" {
 			return nil
 		}
 	}
 }
 
-// reportRetries shows what was retried even if err cut that short.
+// reportRetries shows what was retried, even if err cut the retrying short.
 func (r *remote) reportRetries(c *cli.Context, done *fnfleetv1.RetryFailedResponse, err error) error {
 	if err != nil && len(done.GetJobs()) == 0 {
 		return err
@@ -212,8 +219,9 @@ func (r *remote) reportRetries(c *cli.Context, done *fnfleetv1.RetryFailedRespon
 	case err != nil:
 		return err
 	case len(refused) > 0:
-		return status.Errorf(codes.Code(refused[0].GetCode()), "%d retried and %d refused, first %s: %s",
-			len(done.GetJobs()), len(refused), refused[0].GetId(), refused[0].GetMessage())
+		first := refused[0]
+		return fmt.Errorf("%d retried and %d refused, first %s: %w",
+			len(done.GetJobs()), len(refused), first.GetId(), refusalError(codes.Code(first.GetCode()), "", first.GetMessage()))
 	case len(done.GetJobs()) == 0:
 		_, _ = fmt.Fprintln(c.App.ErrWriter, "No failed job is left to retry.")
 	}
@@ -232,11 +240,12 @@ func describeCommand() *cli.Command {
 		Action: r.action(1, 1, func(c *cli.Context, fleet *client.Client, args []string) error {
 			job, err := fleet.Get(c.Context, args[0])
 			if status.Code(err) == codes.NotFound && isListed(c.Context, fleet, args[0]) {
-				return cmdline.Usagef("%s is a function, and this takes a job's id; see fnfleet status, or fnfleet jobs --function %[1]s", args[0])
+				return cmdline.Usagef("%s is a function, and this takes a job's id", args[0]).
+					WithFix("see fnfleet status, or fnfleet jobs --function %s", args[0])
 			} else if err != nil {
 				return err
 			}
-			if err := r.output.Show(c, view.JobOf(job), facts(job)...); err != nil || r.output.IsJSON() || len(job.GetHistory()) == 0 {
+			if err := r.output.Show(c, view.JobOf(job), jobRows(job)...); err != nil || r.output.IsJSON() || len(job.GetHistory()) == 0 {
 				return err
 			}
 			return r.output.Show(c, nil, attemptRows(job)...)
@@ -244,8 +253,8 @@ func describeCommand() *cli.Command {
 	}
 }
 
-// facts leaves out those that do not apply.
-func facts(job *fnfleetv1.Job) (rows [][]any) {
+// jobRows returns a row for each of a job's fields that is set.
+func jobRows(job *fnfleetv1.Job) (rows [][]any) {
 	add := func(name string, applies bool, value any) {
 		if applies {
 			rows = append(rows, []any{name + ":", value})
@@ -293,7 +302,8 @@ func attemptRows(job *fnfleetv1.Job) [][]any {
 		if cause := a.GetError(); cause != nil {
 			outcome = cause.GetReason() + ": " + cause.GetMessage()
 		}
-		rows = append(rows, []any{a.GetPod(), cmp.Or(a.GetWorker(), none), between(due, a.GetStartedAt()), podStart, between(a.GetStartedAt(), a.GetFinishedAt()), outcome})
+		waited, ran := between(due, a.GetStartedAt()), between(a.GetStartedAt(), a.GetFinishedAt())
+		rows = append(rows, []any{a.GetPod(), cmp.Or(a.GetWorker(), none), waited, podStart, ran, outcome})
 		due = a.GetFinishedAt()
 	}
 	return rows

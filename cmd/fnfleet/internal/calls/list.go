@@ -11,8 +11,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/util/duration"
@@ -35,7 +33,8 @@ func functionsCommand() *cli.Command {
 		Description: cmdline.Help("RATE is that of the last minute. WAIT and RUN are 95th percentiles, and like FAILED cover ten minutes.\n"+
 			"PROBLEM is what keeps a function from running, or else Behind and the commonest reason of its failures.\n"+
 			"fnfleet status says more of each.",
-			"fnfleet functions --watch", "fnfleet functions -o json | jq -r '.functions[] | select(.problem or .behind or .stats.total.failed > 0) | .name'"),
+			"fnfleet functions --watch",
+			"fnfleet functions -o json | jq -r '.functions[] | select(.problem or .behind or .stats.total.failed > 0) | .name'"),
 		Flags: r.flags(watchFlag(&watching)),
 		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
 			return r.list(c, watching, func() (listing, error) {
@@ -44,7 +43,9 @@ func functionsCommand() *cli.Command {
 					return listing{}, err
 				}
 				stats, now, err := readStats(c.Context, fleet)
-				items := view.All(resp.GetFunctions(), func(f *fnfleetv1.Function) item { return functionItem(f, resp.GetWorkers(), stats[f.GetName()], now) })
+				items := view.All(resp.GetFunctions(), func(f *fnfleetv1.Function) item {
+					return functionItem(f, resp.GetWorkers(), stats[f.GetName()], now)
+				})
 				header := []any{"NAME", "QUEUED", "RUNNING", "PODS", "RATE", "WAIT", "RUN", "FAILED", "PROBLEM", "SOURCE"}
 				return listing{header, items, map[string]any{"functions": view.All(items, func(i item) any { return i.value })}}, err
 			})
@@ -52,17 +53,20 @@ func functionsCommand() *cli.Command {
 	}
 }
 
-func isListed(ctx context.Context, fleet *client.Client, function string) bool {
-	resp, _ := fleet.API().ListFunctions(ctx, &fnfleetv1.ListFunctionsRequest{Function: function, OmitManifests: true}) // it is only for a hint
-	return slices.ContainsFunc(resp.GetFunctions(), func(f *fnfleetv1.Function) bool { return f.GetName() == function })
+// isListed reports whether the fleet has a function of this name. It serves only hints, so a failed call counts as no.
+func isListed(ctx context.Context, fleet *client.Client, name string) bool {
+	resp, _ := listFunctions(ctx, fleet, name)
+	return slices.ContainsFunc(resp.GetFunctions(), func(f *fnfleetv1.Function) bool { return f.GetName() == name })
 }
 
-// readStats returns none from a dispatcher of a release that keeps none.
+// listFunctions returns the fleet's state with only the named function, or with all if name is empty.
+func listFunctions(ctx context.Context, fleet *client.Client, name string) (*fnfleetv1.ListFunctionsResponse, error) {
+	return fleet.API().ListFunctions(ctx, &fnfleetv1.ListFunctionsRequest{Function: name, OmitManifests: true})
+}
+
+// readStats returns each function's totals, and the dispatcher's time.
 func readStats(ctx context.Context, fleet *client.Client) (byFunction map[string]*fnfleetv1.FunctionStats, now time.Time, err error) {
 	resp, err := fleet.API().GetStats(ctx, &fnfleetv1.GetStatsRequest{Steps: durationpb.New(0)})
-	if status.Code(err) == codes.Unimplemented {
-		return nil, now, nil
-	}
 	byFunction = map[string]*fnfleetv1.FunctionStats{}
 	for _, f := range resp.GetFunctions() {
 		byFunction[f.GetName()] = f
@@ -77,27 +81,31 @@ type listedFunction struct {
 }
 
 func functionItem(f *fnfleetv1.Function, workers int64, stats *fnfleetv1.FunctionStats, now time.Time) item {
-	i, listed, rate := item{}, listedFunction{Function: view.Listed(f, workers)}, drifting(none)
+	listed := listedFunction{Function: view.Listed(f, workers)}
 	if stats != nil {
 		listed.Stats = new(view.FunctionStatsOf(stats))
 	}
+	rate := volatile(none)
 	if recent := stats.GetRecent(); ended(recent) > 0 {
-		rate = drifting(humanize.FtoaWithDigits(float64(ended(recent))/now.Sub(recent.GetFrom().AsTime()).Seconds(), 2) + "/s")
+		perSecond := float64(ended(recent)) / now.Sub(recent.GetFrom().AsTime()).Seconds()
+		rate = volatile(humanize.FtoaWithDigits(perSecond, 2) + "/s")
 	}
-	trouble := commonestReason(stats.GetTotal())
-	if listed.Behind != "" {
+	total := stats.GetTotal()
+	trouble := commonestReason(total)
+	switch {
+	case f.GetPause() != nil:
+		trouble = fnfleetv1.ReasonPaused
+	case view.ProblemOf(f).GetReason() != "":
+		trouble = view.ProblemOf(f).GetReason()
+	case listed.Behind != "":
 		trouble = strings.TrimSuffix("Behind,"+trouble, ",")
 	}
-	problem := cmp.Or(view.ProblemOf(f).GetReason(), trouble, none)
-	if f.GetPause() != nil {
-		problem = fnfleetv1.ReasonPaused
-	}
+	i := item{value: listed, cells: []any{
+		f.GetName(), f.GetQueued() + f.GetSupersededQueued(), f.GetRunning() + f.GetSupersededRunning(), f.GetReadyPods(), rate,
+		p95(total.GetWait()), p95(total.GetRun()), total.GetFailed(), cmp.Or(trouble, none), cmp.Or(f.GetSource(), none),
+	}}
 	if pool.IsImage(f.GetName()) {
 		i.variant = f.GetPool()
-	}
-	i.value, i.cells = listed, []any{
-		f.GetName(), f.GetQueued() + f.GetSupersededQueued(), f.GetRunning() + f.GetSupersededRunning(), f.GetReadyPods(), rate,
-		p95(stats.GetTotal().GetWait()), p95(stats.GetTotal().GetRun()), stats.GetTotal().GetFailed(), problem, cmp.Or(f.GetSource(), none),
 	}
 	return i
 }
@@ -108,7 +116,7 @@ func p95(l *fnfleetv1.Latency) string {
 	if l == nil {
 		return none
 	}
-	return brief(l.GetP95().AsDuration())
+	return shortDuration(l.GetP95().AsDuration())
 }
 
 func commonestReason(t *fnfleetv1.Tally) (commonest string) {
@@ -163,7 +171,8 @@ func jobsCommand() *cli.Command {
 			if more {
 				cmdline.Notef(c, "These are the newest %d; raise --limit for more.", limit)
 			}
-			return r.output.Show(c, view.Jobs{Jobs: view.All(jobs, view.JobOf)}, listing{header: jobsHeader, items: view.All(jobs, jobItem)}.rows()...)
+			table := listing{header: jobsHeader, items: view.All(jobs, jobItem)}
+			return r.output.Show(c, view.Jobs{Jobs: view.All(jobs, view.JobOf)}, table.rows()...)
 		}),
 	}
 }
@@ -178,7 +187,8 @@ func newestJobs(ctx context.Context, fleet *client.Client, filter client.Filter,
 	return jobs, false, nil
 }
 
-// watchJobs lists once the stream has begun, so that no change falls between the two.
+// watchJobs prints the newest jobs, and then each change. It opens the stream before it lists, so that no change falls between the
+// two.
 func watchJobs(ctx context.Context, fleet *client.Client, filter client.Filter, limit int, w *watcher) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -186,18 +196,19 @@ func watchJobs(ctx context.Context, fleet *client.Client, filter client.Filter, 
 	if err != nil {
 		return err
 	}
-	_, _ = stream.Header() // a stream that has failed says why when it is read
+	_, _ = stream.Header() // waits until the stream has begun; if it has failed, Recv says why
 	jobs, _, err := newestJobs(ctx, fleet, filter, limit)
 	if err != nil {
 		return err
 	}
 	slices.Reverse(jobs)
 	// The stream may still bring an earlier state of a job that the listing has shown as ended.
-	over := map[string]bool{}
+	shownEnded := map[string]bool{}
 	for _, job := range jobs {
-		over[job.GetId()] = job.GetState().Ended()
+		shownEnded[job.GetId()] = job.GetState().Ended()
 	}
-	for err = w.print(listing{header: jobsHeader, items: view.All(jobs, jobItem)}); err == nil; {
+	err = w.print(listing{header: jobsHeader, items: view.All(jobs, jobItem)})
+	for err == nil {
 		resp, failure := stream.Recv()
 		if failure != nil {
 			return failure
@@ -205,14 +216,14 @@ func watchJobs(ctx context.Context, fleet *client.Client, filter client.Filter, 
 		if len(w.shown) > max(maxShown, 2*limit) {
 			clear(w.shown)
 		}
-		if job := resp.GetJob(); selects(filter, job) && !over[job.GetId()] {
+		if job := resp.GetJob(); matches(filter, job) && !shownEnded[job.GetId()] {
 			err = w.print(listing{items: []item{jobItem(job)}})
 		}
 	}
 	return err
 }
 
-func selects(filter client.Filter, job *fnfleetv1.Job) bool {
+func matches(filter client.Filter, job *fnfleetv1.Job) bool {
 	return cmp.Or(filter.State, job.GetState()) == job.GetState() &&
 		(filter.Reason == "" || job.GetState().Ended() && job.GetError().GetReason() == filter.Reason)
 }
@@ -224,7 +235,8 @@ func jobItem(job *fnfleetv1.Job) item {
 	}
 	// The state is as wide as the longest, so that a watch's columns stay where they are.
 	state := fmt.Sprintf("%-*s", len("succeeded"), job.GetState().Word())
-	return item{cells: []any{job.GetId(), job.GetFunction(), state, job.GetAttempts(), age(job.GetCreatedAt()), reason}, value: view.JobOf(job)}
+	cells := []any{job.GetId(), job.GetFunction(), state, job.GetAttempts(), age(job.GetCreatedAt()), reason}
+	return item{cells: cells, value: view.JobOf(job)}
 }
 
 func functionFlag(to *string) cli.Flag {
@@ -246,7 +258,8 @@ func podsCommand() *cli.Command {
 		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
 			return r.list(c, watching, func() (listing, error) {
 				resp, err := fleet.API().ListPods(c.Context, &fnfleetv1.ListPodsRequest{Function: function})
-				return listing{[]any{"NAME", "FUNCTION", "STATE", "LEASES", "CALLS", "IDLE", "AGE"}, view.All(resp.GetPods(), podItem), view.PodsOf(resp)}, err
+				header := []any{"NAME", "FUNCTION", "STATE", "LEASES", "CALLS", "IDLE", "AGE"}
+				return listing{header, view.All(resp.GetPods(), podItem), view.PodsOf(resp)}, err
 			})
 		}),
 	}
@@ -269,7 +282,9 @@ func workersCommand() *cli.Command {
 		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
 			return r.list(c, watching, func() (listing, error) {
 				resp, err := fleet.API().ListMembers(c.Context, &fnfleetv1.ListMembersRequest{})
-				members := slices.DeleteFunc(resp.GetMembers(), func(m *fnfleetv1.Member) bool { return !allRoles && !slices.Contains(m.GetRoles(), member.Worker) })
+				members := slices.DeleteFunc(resp.GetMembers(), func(m *fnfleetv1.Member) bool {
+					return !allRoles && !slices.Contains(m.GetRoles(), member.Worker)
+				})
 				header := []any{"NAME", "ROLES", "STATE", "RUNNING", "DONE", "AGE", "VERSION"}
 				return listing{header, view.All(members, memberItem), view.Members{Members: view.All(members, view.MemberOf)}}, err
 			})
@@ -282,21 +297,22 @@ func memberItem(m *fnfleetv1.Member) item {
 	if m.GetDraining() {
 		state = "draining"
 	}
-	return item{cells: []any{m.GetName(), strings.Join(m.GetRoles(), ","), state, m.GetRunning(), m.GetDone(), age(m.GetStartedAt()), m.GetVersion()}, value: view.MemberOf(m)}
+	cells := []any{m.GetName(), strings.Join(m.GetRoles(), ","), state, m.GetRunning(), m.GetDone(), age(m.GetStartedAt()), m.GetVersion()}
+	return item{cells: cells, value: view.MemberOf(m)}
 }
 
 // none fills a cell that has nothing to show.
 const none = "-"
 
-func age(t *timestamppb.Timestamp) drifting {
+func age(t *timestamppb.Timestamp) volatile {
 	if t == nil {
 		return none
 	}
-	return drifting(duration.HumanDuration(max(0, time.Since(t.AsTime()))))
+	return volatile(duration.HumanDuration(max(0, time.Since(t.AsTime()))))
 }
 
-// brief keeps three digits or so of a duration.
-func brief(d time.Duration) string {
+// shortDuration rounds a duration to about three digits.
+func shortDuration(d time.Duration) string {
 	unit := time.Microsecond
 	for d >= 1000*unit && unit < time.Second {
 		unit *= 10
@@ -304,12 +320,12 @@ func brief(d time.Duration) string {
 	return d.Round(unit).String()
 }
 
-// between is the time from one instant to another. With no end, it is to now.
+// between returns the time from one instant to another, or to now if to is nil.
 func between(from, to *timestamppb.Timestamp) string {
 	if to == nil {
 		to = timestamppb.Now()
 	}
-	return brief(max(0, to.AsTime().Sub(from.AsTime())))
+	return shortDuration(max(0, to.AsTime().Sub(from.AsTime())))
 }
 
 func counted(n int, one, many string) string {

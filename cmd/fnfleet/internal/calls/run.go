@@ -41,7 +41,8 @@ func runCommand() *cli.Command {
 		Description: cmdline.Help("With DIR, the package there is updated in place, and only if the function succeeds. Otherwise\n"+
 			"FILE or standard input goes in, and the output is printed.\n\n"+
 			"With no --server, a private fleet runs for this one call. FUNCTION may then be the path of a\n"+
-			"KRM function's binary, such as ./set-team, and with --backend docker any image.", "fnfleet run set-namespace ./package -- namespace=shop", "echo hello | fnfleet run shout --server 127.0.0.1:9445"),
+			"KRM function's binary, such as ./set-team, and with --backend docker any image.",
+			"fnfleet run set-namespace ./package -- namespace=shop", "echo hello | fnfleet run shout --server 127.0.0.1:9445"),
 		Flags: slices.Concat(job.flags(), server.serverFlags(), private.Flags),
 		Action: func(c *cli.Context) error {
 			request, err := job.parse(c, 2)
@@ -57,13 +58,14 @@ func runCommand() *cli.Command {
 				resp, err = fleet.API().Run(c.Context, &fnfleetv1.RunRequest{Spec: spec})
 				return err
 			}
-			// What was typed counts for more than a variable, which may be meant for other commands.
+			// A flag on the command line outweighs FNFLEET_SERVER, which may be set for other commands.
 			wantsPrivate := private.IsWanted(c, spec.GetFunction())
 			switch {
 			case server.server == "" || wantsPrivate && !cmdline.Typed(c, "server"):
 				err = private.Call(c, spec, func(fleet *client.Client) error { return explainPrivate(run(fleet)) })
 			case wantsPrivate:
-				err = cmdline.Usagef("--config, --functions, --max-payload, --backend with its flags, and a function's path are for a private fleet; drop --server, or define the function there with fnfleet apply")
+				err = cmdline.Usagef("--config, --functions, --max-payload, --backend with its flags, and a function's path are for a private fleet").
+					WithFix("drop --server, or define the function there with fnfleet apply")
 			default:
 				err = server.call(run)
 			}
@@ -85,9 +87,11 @@ func calledByKpt(input []byte) bool {
 	return bytes.Contains(input, []byte(kioutil.SeqIndentAnnotation)) && bytes.Contains(input, []byte(kioutil.IdAnnotation))
 }
 
+// explainPrivate is [explainStatus] for a call to a private fleet.
 func explainPrivate(err error) error {
 	if problem.ReasonOf(err) == problem.NotFound {
-		return problem.From(err).WithFix("add --server to call a running fleet, define it with --config, run an image with --backend docker, or begin a binary's path with ./")
+		return problem.From(err).WithFix("add --server to call a running fleet, define it with --config, " +
+			"run an image with --backend docker, or begin a binary's path with ./")
 	}
 	return explainStatus("the private fleet", err)
 }
@@ -95,7 +99,7 @@ func explainPrivate(err error) error {
 // deliver hands a job that has ended to the user: the function's log and results on standard error,
 // and its output on standard output or, if it succeeded, in the package.
 func deliver(c *cli.Context, job *fnfleetv1.Job, output []byte, pkg *folder.Package) error {
-	reportOn(c, job)
+	printLog(c, job)
 	failure := problem.OfJob(job)
 	if pkg == nil {
 		if job.GetError().GetReason() == fnfleetv1.ReasonInvalidOutput {
@@ -121,7 +125,8 @@ func deliver(c *cli.Context, job *fnfleetv1.Job, output []byte, pkg *folder.Pack
 	return nil
 }
 
-func reportOn(c *cli.Context, job *fnfleetv1.Job) {
+// printLog prints a job's log and results on standard error.
+func printLog(c *cli.Context, job *fnfleetv1.Job) {
 	if name := job.GetBuiltin(); name != "" {
 		cmdline.Notef(c, "The built-in %s stood in for the image.", name)
 	}
@@ -156,31 +161,34 @@ func (j *jobFlags) flags() []cli.Flag {
 // jobRequest is the words "FUNCTION [PATH...] [-- key=value ...]".
 type jobRequest struct {
 	function string
-	// paths has "-" for standard input, if there is no other.
+	// paths is "-", for standard input, if the user named none.
 	paths []string
 	// config may be nil.
 	config *yaml.RNode
 }
 
-func (j *jobFlags) parse(c *cli.Context, mostArguments int) (request jobRequest, err error) {
+func (j *jobFlags) parse(c *cli.Context, maxArguments int) (request jobRequest, err error) {
 	args, pairs := cmdline.SplitAtDashes(c)
 	for _, arg := range args[min(1, len(args)):] {
 		if _, err := os.Stat(arg); err != nil && strings.Contains(arg, "=") {
-			return request, cmdline.Usagef("there is no file or folder %q; a function's config follows \"--\", as in: -- %s", arg, arg)
+			return request, cmdline.Usagef("there is no file or folder %q", arg).
+				WithFix("a function's config follows \"--\", as in: -- %s", arg)
 		}
 	}
-	if _, err := cmdline.Arguments(c, args, 1, mostArguments); err != nil {
+	if _, err := cmdline.Arguments(c, args, 1, maxArguments); err != nil {
 		return request, err
 	}
 	if mediaType, _, _ := mime.ParseMediaType(j.contentType); j.contentType != "" && !strings.Contains(mediaType, "/") {
-		return request, cmdline.Usagef("--content-type is %q; write a media type, such as application/json", j.contentType)
+		return request, cmdline.Usagef("--content-type is %q", j.contentType).WithFix("write a media type, such as application/json")
 	}
 	for _, pair := range pairs {
 		if strings.HasPrefix(pair, "--") {
-			return request, cmdline.Usagef("%s follows \"--\", where the function's key=value words go; put flags before it", pair)
+			return request, cmdline.Usagef("%s follows \"--\", where the function's key=value words go", pair).
+				WithFix("put flags before it")
 		}
 	}
-	if request.function, request.paths = args[0], args[1:]; len(args) == 1 {
+	request.function, request.paths = args[0], args[1:]
+	if len(args) == 1 {
 		request.paths = []string{"-"}
 	}
 	request.config, err = j.config(pairs)
@@ -194,14 +202,15 @@ func (j *jobFlags) spec(c *cli.Context, request jobRequest, path string) (*fnfle
 		return nil, nil, cmdline.Usage(err)
 	}
 	return client.Spec(request.function, input, client.WithContentType(j.contentType),
-		client.WithTimeout(j.timeout), client.WithDeadline(j.deadline), client.WithDelay(j.delay), client.WithIdempotencyKey(j.key)), pkg, nil
+		client.WithTimeout(j.timeout), client.WithDeadline(j.deadline), client.WithDelay(j.delay),
+		client.WithIdempotencyKey(j.key)), pkg, nil
 }
 
-// config returns nil if the user gave none.
+// config returns the KRM function's config, or nil if the user gave none.
 func (j *jobFlags) config(pairs []string) (*yaml.RNode, error) {
 	switch {
 	case j.fnConfig != "" && len(pairs) > 0:
-		return nil, cmdline.Usagef("both --fn-config and key=value words give the function's config; use one of them")
+		return nil, cmdline.Usagef("both --fn-config and key=value words give the function's config").WithFix("use one of them")
 	case j.fnConfig != "":
 		return krm.ConfigFromFile(j.fnConfig)
 	case len(pairs) > 0:
@@ -227,7 +236,7 @@ func readInput(c *cli.Context, path string, config *yaml.RNode) (input []byte, p
 	return input, nil, err
 }
 
-// readPackage takes one with no resources too, as a function may generate them.
+// readPackage also accepts a package with no resources, because a function may generate them.
 func readPackage(c *cli.Context, dir string, config *yaml.RNode) ([]byte, *folder.Package, error) {
 	pkg, err := folder.Read(dir)
 	if err != nil {
@@ -237,13 +246,14 @@ func readPackage(c *cli.Context, dir string, config *yaml.RNode) ([]byte, *folde
 		cmdline.Notef(c, "Warning: %s", warning)
 	}
 	if entries, _ := os.ReadDir(dir); pkg.IsEmpty() && len(entries) > 0 {
-		cmdline.Notef(c, "Warning: %s has no Kubernetes resources, so the input is an empty ResourceList. For a job for each of its files, submit %s", dir, filepath.Join(dir, "*"))
+		cmdline.Notef(c, "Warning: %s has no Kubernetes resources, so the input is an empty ResourceList. "+
+			"For a job for each of its files, submit %s", dir, filepath.Join(dir, "*"))
 	}
 	input, err := pkg.ResourceList(config)
 	return input, pkg, err
 }
 
-// readStdin gives way to a signal, which would otherwise be lost on a terminal that waits for input.
+// readStdin reads all of standard input. It returns on a signal, which a read from a terminal would not.
 func readStdin(c *cli.Context) ([]byte, error) {
 	var input []byte
 	read := make(chan error, 1)

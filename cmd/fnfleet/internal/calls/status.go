@@ -2,9 +2,7 @@ package calls
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -17,6 +15,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
@@ -32,7 +31,7 @@ type summary struct {
 	KeylessWorkers int64 `json:"keylessWorkers,omitempty"`
 	// RedisFaults say why Redis takes no new job.
 	RedisFaults []string `json:"redisFaults,omitempty"`
-	// RedisMayEvict says that one of those is its eviction policy.
+	// RedisMayEvict is set if the eviction policy is among the RedisFaults.
 	RedisMayEvict bool `json:"redisMayEvict,omitempty"`
 	// AccessFaults name the entries of the access file that admit nobody.
 	AccessFaults []string `json:"accessFaults,omitempty"`
@@ -43,7 +42,7 @@ type summary struct {
 	Failing map[string]string `json:"failing,omitempty"`
 	// Behind maps a function to its backlog, and what that waits for.
 	Behind map[string]string `json:"behind,omitempty"`
-	// waited is how long the first job of each of those has. A watch does not print for that alone.
+	// waited maps each function that is behind to how long its oldest queued job has waited.
 	waited map[string]time.Duration
 }
 
@@ -57,39 +56,50 @@ func statusCommand() *cli.Command {
 		Description: cmdline.Help("The exit code is 3 while Redis is set to evict.", "fnfleet status", "fnfleet status --watch -o json"),
 		Flags:       r.flags(watchFlag(&watching)),
 		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
-			var last summary
-			show := func(w *watcher) error {
-				s, err := summarize(c.Context, r.server, fleet)
-				if err == nil {
-					quoteFailures(c.Context, fleet, s.Failing)
-				}
-				switch last.waited = s.waited; {
-				case err != nil:
-					return err
-				case w == nil && s.RedisMayEvict:
-					return cmp.Or(r.output.Show(c, s, s.rows()...), errors.New("the fleet takes no jobs while Redis may evict them; its maxmemory-policy must be noeviction, and its user needs +info to see that"))
-				case w == nil:
-					return r.output.Show(c, s, s.rows()...)
-				case reflect.DeepEqual(s, last):
-					return w.print(listing{})
-				case r.output.IsJSON():
-					err = cmdline.PrintJSON(c.App.Writer, s, "")
-				default:
-					err = r.output.Show(c, s, append(s.rows(), nil)...)
-				}
-				last = s
-				return cmp.Or(err, w.print(listing{}))
-			}
 			if watching {
-				return r.watch(c, show)
+				return r.watchStatus(c, fleet)
 			}
-			return show(nil)
+			s, err := summarize(c.Context, r.server, fleet)
+			if err != nil {
+				return err
+			}
+			s.quoteFailures(c.Context, fleet, nil)
+			if err = r.output.Show(c, s, s.rows()...); err != nil || !s.RedisMayEvict {
+				return err
+			}
+			return problem.Errorf(problem.Unknown, "the fleet takes no jobs while Redis may evict them").
+				WithFix("its maxmemory-policy must be noeviction, and its user needs +info to see that")
 		}),
 	}
 }
 
+// watchStatus prints the summary each time that it changes.
+func (r *remote) watchStatus(c *cli.Context, fleet *client.Client) error {
+	var (
+		last   summary
+		quotes map[string]string
+	)
+	return r.watch(c, func(w *watcher) error {
+		s, err := summarize(c.Context, r.server, fleet)
+		if err != nil {
+			return err
+		}
+		w.markAnswered()
+		quotes = s.quoteFailures(c.Context, fleet, quotes)
+		last.waited = s.waited // a longer wait alone is no change
+		if reflect.DeepEqual(s, last) {
+			return nil
+		}
+		last = s
+		if r.output.IsJSON() {
+			return cmdline.PrintJSON(c.App.Writer, s, "")
+		}
+		return r.output.Show(c, s, append(s.rows(), nil)...)
+	})
+}
+
 func summarize(ctx context.Context, server string, fleet *client.Client) (summary, error) {
-	resp, err := fleet.API().ListFunctions(ctx, &fnfleetv1.ListFunctionsRequest{OmitManifests: true})
+	resp, err := listFunctions(ctx, fleet, "")
 	if err != nil {
 		return summary{}, err
 	}
@@ -117,32 +127,48 @@ func summarize(ctx context.Context, server string, fleet *client.Client) (summar
 	stats, _, err := readStats(ctx, fleet)
 	for name, f := range stats {
 		if recent := f.GetRecent(); recent.GetFailed() > 0 {
-			s.Failing[name] = fmt.Sprintf("%d of %d jobs in the last minute, mostly with %s", recent.GetFailed(), ended(recent), commonestReason(recent))
+			s.Failing[name] = fmt.Sprintf("%d of %d jobs in the last minute, mostly with %s",
+				recent.GetFailed(), ended(recent), commonestReason(recent))
 		}
 	}
 	return s, err
 }
 
-// mostQuotes bounds the failures that are looked up.
-const mostQuotes = 8
+// maxQuotes bounds the failing functions whose log is looked up.
+const maxQuotes = 8
 
-// quoteFailures adds to each the last words of its newest failed job, if the caller may read that.
-func quoteFailures(ctx context.Context, fleet *client.Client, failing map[string]string) {
-	for _, name := range slices.Sorted(maps.Keys(failing))[:min(len(failing), mostQuotes)] {
-		newest, _ := fleet.API().List(ctx, &fnfleetv1.ListRequest{Function: name, State: fnfleetv1.JobState_JOB_STATE_FAILED, PageSize: 1})
-		if len(newest.GetJobs()) == 0 {
-			continue
+// quoteFailures ends each line of s.Failing with a quote from the log of the function's newest failed job. It returns the quotes,
+// which a watch passes back as known, so that the fleet is asked again only about a line that has changed.
+func (s summary) quoteFailures(ctx context.Context, fleet *client.Client, known map[string]string) (quotes map[string]string) {
+	quotes = map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(s.Failing))[:min(len(s.Failing), maxQuotes)] {
+		line := name + ": " + s.Failing[name]
+		quote, ok := known[line]
+		if !ok {
+			quote = lastFailedLogLine(ctx, fleet, name)
 		}
-		job, _ := fleet.Get(ctx, newest.GetJobs()[0].GetId())
-		if log := bytes.TrimSpace(job.GetLog()); len(log) > 0 {
-			failing[name] += fmt.Sprintf("; the newest one's log ends: %.200s", log[bytes.LastIndexByte(log, '\n')+1:])
+		quotes[line] = quote
+		if quote != "" {
+			s.Failing[name] += fmt.Sprintf("; the newest one's log ends: %.200s", quote)
 		}
 	}
+	return quotes
+}
+
+// lastFailedLogLine returns the last line that a function's newest failed job logged, or "" if the caller cannot read one.
+func lastFailedLogLine(ctx context.Context, fleet *client.Client, function string) string {
+	newest, _ := fleet.API().List(ctx, &fnfleetv1.ListRequest{Function: function, State: fnfleetv1.JobState_JOB_STATE_FAILED, PageSize: 1})
+	if len(newest.GetJobs()) == 0 {
+		return ""
+	}
+	job, _ := fleet.Get(ctx, newest.GetJobs()[0].GetId())
+	log := bytes.TrimSpace(job.GetLog())
+	return string(log[bytes.LastIndexByte(log, '\n')+1:])
 }
 
 const noWorker = "no worker is running, so jobs only wait; start one with fnfleet worker"
 
-// faults are those of the fleet as a whole.
+// faults returns what is wrong with the fleet as a whole, and not with one function.
 func (s summary) faults() []string {
 	faults := slices.Concat(s.RedisFaults, s.AccessFaults)
 	if s.Workers == 0 {
@@ -156,7 +182,8 @@ func (s summary) faults() []string {
 
 func (s summary) rows() [][]any {
 	rows := [][]any{
-		{"Server:", s.Server}, {"Workers:", s.Workers}, {"Functions:", s.Functions}, {"Queued jobs:", s.Queued}, {"Running jobs:", s.Running}, {"Ready pods:", s.ReadyPods},
+		{"Server:", s.Server}, {"Workers:", s.Workers}, {"Functions:", s.Functions},
+		{"Queued jobs:", s.Queued}, {"Running jobs:", s.Running}, {"Ready pods:", s.ReadyPods},
 	}
 	if len(s.Paused) > 0 {
 		rows = append(rows, []any{"Paused:", strings.Join(s.Paused, ", ")})

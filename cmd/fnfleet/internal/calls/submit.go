@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/urfave/cli/v2"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
@@ -22,6 +23,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
@@ -47,7 +49,8 @@ func submitCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			if b.wait = b.wait || b.outputDir != ""; len(request.paths) > 1 || b.wait {
+			b.wait = b.wait || b.outputDir != ""
+			if b.wait || len(request.paths) > 1 {
 				return b.run(c, r, request)
 			}
 			spec, _, err := b.flags.spec(c, request, request.paths[0])
@@ -66,37 +69,42 @@ func submitCommand() *cli.Command {
 }
 
 const (
-	// A request of a batch has at most so many jobs and, unless it is one job, bytes. Every fleet takes that much.
+	// chunkJobs and chunkBytes bound one request of a batch to what every fleet accepts. A larger input is sent alone.
 	chunkJobs, chunkBytes = 100, 512 << 10
-	// batchPatience is how long a batch goes on trying while the fleet, being full or away, accepts none of its jobs.
-	batchPatience = time.Minute
-	batchPause    = 250 * time.Millisecond
+	// batchTimeout is how long a batch goes on trying while the fleet, being full or out of reach, accepts none of its jobs.
+	batchTimeout = time.Minute
+	batchPause   = 250 * time.Millisecond
+	// waitsAtOnce bounds the jobs that are waited for together, and so the outputs in memory.
+	waitsAtOnce = 8
+	// explainEvery is how often a batch asks why its jobs do not run.
+	explainEvery = 2 * time.Second
 )
 
-// batch is a job for each of many files. It keeps no state of its own to resume from: each file's job has an idempotency
-// key that is made of all that describes it, so the fleet knows a repeat, however the last run ended.
+// batch is a job for each of many files. It keeps no state to resume from: each job's idempotency key is derived from its file and
+// flags, so the fleet recognises a repeat, however the last run ended.
 type batch struct {
 	flags     jobFlags
 	wait      bool
 	outputDir string
 
 	files []*file
-	// accepted is when the fleet last took a job. It is zero until it has answered.
-	accepted time.Time
-	noted    bool
+	// lastAccepted is when the fleet last accepted a job. It is zero until the first.
+	lastAccepted time.Time
+	// noteWaiting makes sure that the user is told only once of a fleet that is full or out of reach.
+	noteWaiting sync.Once
 }
 
-// file is an input of a batch, and what has come of it.
+// file is one input of a batch, and its outcome so far.
 type file struct {
 	path, absolute string
-	// output is where that goes, and written says that it has.
+	// output is the path for the job's output, if there is an --output-dir. written is set once it is there.
 	output  string
 	written bool
 	spec    *fnfleetv1.JobSpec
 	job     *fnfleetv1.Job
 	repeat  bool
-	// fault is this file's own, and stops no other.
-	fault error
+	// err concerns only this file, and does not stop the others.
+	err error
 }
 
 func (b *batch) run(c *cli.Context, r *remote, request jobRequest) (err error) {
@@ -127,7 +135,7 @@ func (b *batch) submitAll(c *cli.Context, fleet *client.Client, request jobReque
 		return err
 	}
 	for _, f := range b.files {
-		if f.spec, _, f.fault = b.flags.spec(c, request, f.path); f.fault != nil {
+		if f.spec, _, f.err = b.flags.spec(c, request, f.path); f.err != nil {
 			continue
 		}
 		if f.path != "-" {
@@ -143,10 +151,12 @@ func (b *batch) submitAll(c *cli.Context, fleet *client.Client, request jobReque
 	return flush()
 }
 
-// keyOf is a format: if it changed, a batch that an earlier release began would run again.
+// keyOf returns the idempotency key of a file's job. It must never change, or a batch that is resumed after an upgrade would run
+// again.
 func keyOf(f *file) string {
 	hash, s := sha256.New(), f.spec
-	_, _ = fmt.Fprintf(hash, "%q %q %d %d %d ", s.GetIdempotencyKey(), f.absolute, s.GetTimeout().AsDuration(), s.GetDeadline().AsDuration(), s.GetDelay().AsDuration())
+	_, _ = fmt.Fprintf(hash, "%q %q %d %d %d ", s.GetIdempotencyKey(), f.absolute,
+		s.GetTimeout().AsDuration(), s.GetDeadline().AsDuration(), s.GetDelay().AsDuration())
 	if s.GetContentType() != "" {
 		_, _ = fmt.Fprintf(hash, "%q ", s.GetContentType())
 	}
@@ -154,57 +164,67 @@ func keyOf(f *file) string {
 	return fmt.Sprintf("batch-%x", hash.Sum(nil))
 }
 
-// send has the fleet accept or refuse each file. It fails with what would be the same for all that follow.
+// send has the fleet accept or refuse each file, and tries again while the fleet is full or out of reach. It returns only an
+// error that every later file would meet too.
 func (b *batch) send(c *cli.Context, fleet *client.Client, files []*file) error {
-	for began := time.Now(); len(files) > 0; {
-		resp, err := fleet.API().BatchSubmit(c.Context, &fnfleetv1.BatchSubmitRequest{Specs: view.All(files, func(f *file) *fnfleetv1.JobSpec { return f.spec })})
-		if fnfleetv1.InputTooLarge(err) && len(files) == 1 {
-			files[0].spec, files[0].fault = nil, explainStatus("", err)
-			return nil
-		} else if err == nil {
-			files, err = b.sort(files, resp.GetItems())
-		}
-		switch code := status.Code(err); {
-		case err == nil:
-			return nil
-		case code != codes.ResourceExhausted && code != codes.Unavailable:
-			return err
-		// A dispatcher that has never answered is more likely the wrong one, and a job from standard input has no key.
-		case code == codes.Unavailable && (b.accepted.IsZero() || files[0].spec.GetIdempotencyKey() == ""):
-			return err
-		case time.Since(began) > batchPatience && time.Since(b.accepted) > batchPatience:
-			return err
-		case !b.noted:
-			b.noted = true
-			cmdline.Notef(c, "Waiting for the fleet: %s", status.Convert(err).Message())
-		}
-		sleep.For(c.Context, batchPause)
+	if len(files) == 0 {
+		return nil
 	}
-	return nil
+	began := time.Now()
+	try := func() (_ struct{}, err error) {
+		files, err = b.sendOnce(c.Context, fleet, files)
+		if err != nil && !b.mayRetry(err, files[0], began) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}
+	note := func(err error, _ time.Duration) {
+		b.noteWaiting.Do(func() { cmdline.Notef(c, "Waiting for the fleet: %s", status.Convert(err).Message()) })
+	}
+	// A signal is left to fail the next call, so that it is reported like any other interrupted call.
+	_, err := backoff.Retry(context.WithoutCancel(c.Context), try,
+		backoff.WithBackOff(backoff.NewConstantBackOff(batchPause)), backoff.WithMaxElapsedTime(0), backoff.WithNotify(note))
+	return err
 }
 
-// sort notes the fleet's answers. It returns the files that were refused through no fault of theirs, and why.
-func (b *batch) sort(files []*file, answers []*fnfleetv1.BatchSubmitResponse_Item) (left []*file, cause error) {
-	for i, answer := range answers {
+// mayRetry reports whether to send next, and the files after it, again. Their first request was at began.
+func (b *batch) mayRetry(err error, next *file, began time.Time) bool {
+	if time.Since(began) > batchTimeout && time.Since(b.lastAccepted) > batchTimeout {
+		return false
+	}
+	if status.Code(err) == codes.Unavailable {
+		// A dispatcher that has never answered is more likely the wrong one. A job with no key could be accepted twice.
+		return !b.lastAccepted.IsZero() && next.spec.GetIdempotencyKey() != ""
+	}
+	return status.Code(err) == codes.ResourceExhausted
+}
+
+// sendOnce makes one request, and records each file's answer. It returns the files that were refused through no fault of their
+// own, and why the first of them was.
+func (b *batch) sendOnce(ctx context.Context, fleet *client.Client, files []*file) (left []*file, err error) {
+	specs := view.All(files, func(f *file) *fnfleetv1.JobSpec { return f.spec })
+	resp, err := fleet.API().BatchSubmit(ctx, &fnfleetv1.BatchSubmitRequest{Specs: specs})
+	if explained := explainStatus("", err); len(files) == 1 && problem.ReasonOf(explained) == fnfleetv1.ReasonInputTooLarge {
+		files[0].spec, files[0].err = nil, explained
+		return nil, nil
+	} else if err != nil {
+		return files, err
+	}
+	for i, answer := range resp.GetItems() {
 		f, refusal := files[i], answer.GetRefusal()
 		switch code := codes.Code(refusal.GetCode()); {
 		case refusal == nil:
-			f.spec, f.job, f.repeat, b.accepted = nil, answer.GetJob(), answer.GetRepeat(), time.Now()
+			f.spec, f.job, f.repeat = nil, answer.GetJob(), answer.GetRepeat()
+			b.lastAccepted = time.Now()
 		case code == codes.InvalidArgument, refusal.GetReason() == fnfleetv1.ReasonInputTooLarge:
-			f.spec, f.fault = nil, cmdline.Usagef("%s", refusal.GetMessage())
+			f.spec, f.err = nil, cmdline.Usagef("%s", refusal.GetMessage())
 		default:
-			detailed, _ := status.New(code, refusal.GetMessage()).WithDetails(&fnfleetv1.Error{Reason: cmp.Or(refusal.GetReason(), code.String())}) // it is not OK
-			left, cause = append(left, f), cmp.Or(cause, detailed.Err())
+			left = append(left, f)
+			err = cmp.Or(err, refusalError(code, refusal.GetReason(), refusal.GetMessage()))
 		}
 	}
-	return left, cause
+	return left, err
 }
-
-const (
-	// waitsAtOnce bounds the outputs that are on their way.
-	waitsAtOnce  = 8
-	explainEvery = 2 * time.Second
-)
 
 func (b *batch) awaitAll(c *cli.Context, fleet *client.Client) error {
 	waited := slices.DeleteFunc(slices.Clone(b.files), func(f *file) bool { return f.job == nil })
@@ -221,20 +241,22 @@ func (b *batch) awaitAll(c *cli.Context, fleet *client.Client) error {
 	return group.Wait()
 }
 
-// await follows a failed job to the one that has retried it.
+// await waits for the file's job, or for the job that has retried it, and writes the output.
 func (f *file) await(ctx context.Context, fleet *client.Client) error {
 	for id := f.job.GetId(); ; {
 		result, err := awaitJob(ctx, fleet, id)
 		if status.Code(err) == codes.NotFound {
-			f.fault = errors.New("its job has expired, or Redis has lost it")
+			f.err = errors.New("its job has expired, or Redis has lost it")
 			return nil
 		} else if err != nil {
 			return err
 		}
-		if f.job, id = result.Job, result.Job.GetRetriedAs(); id != "" {
+		f.job = result.Job
+		if id = f.job.GetRetriedAs(); id != "" {
 			continue
 		}
-		if f.job.Log, f.job.Results = nil, nil; f.output == "" || f.job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
+		f.job.Log, f.job.Results = nil, nil // the report shows neither, and a batch may be large
+		if f.output == "" || f.job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
 			return nil
 		}
 		err = writeOutput(f.output, result.Output)
@@ -243,13 +265,13 @@ func (f *file) await(ctx context.Context, fleet *client.Client) error {
 	}
 }
 
-// explainWait notes what keeps a function's jobs from running whenever that changes, until it is stopped.
+// explainWait tells the user what keeps a function's jobs from running, whenever that changes, until stop is called.
 func explainWait(c *cli.Context, server string, fleet *client.Client, function string) (stop func()) {
 	ctx, cancel := context.WithCancel(c.Context)
 	var done sync.WaitGroup
 	done.Go(func() {
 		for noted := ""; sleep.For(ctx, explainEvery); {
-			why := obstacle(ctx, server, fleet, function)
+			why := whyWaiting(ctx, server, fleet, function)
 			if why != "" && why != noted && ctx.Err() == nil {
 				cmdline.Notef(c, "Waiting: %s", why)
 			}
@@ -262,20 +284,22 @@ func explainWait(c *cli.Context, server string, fleet *client.Client, function s
 	}
 }
 
-func obstacle(ctx context.Context, server string, fleet *client.Client, function string) string {
-	resp, err := fleet.API().ListFunctions(ctx, &fnfleetv1.ListFunctionsRequest{Function: function, OmitManifests: true})
+// whyWaiting returns what keeps a function's jobs from running, or "".
+func whyWaiting(ctx context.Context, server string, fleet *client.Client, function string) string {
+	resp, err := listFunctions(ctx, fleet, function)
 	if err != nil {
 		return explainStatus(server, err).Error()
 	}
 	if resp.GetWorkers() == 0 {
 		return noWorker
 	}
-	// A dispatcher of an earlier release lists them all.
-	if functions := resp.GetFunctions(); len(functions) == 1 {
-		if functions[0].GetPause() != nil {
+	for _, f := range resp.GetFunctions() {
+		if f.GetPause() != nil {
 			return function + " is paused; see fnfleet resume"
 		}
-		return view.ProblemOf(functions[0]).GetMessage()
+		if cause := view.ProblemOf(f); cause != nil {
+			return cause.GetMessage()
+		}
 	}
 	return ""
 }
@@ -284,7 +308,8 @@ func obstacle(ctx context.Context, server string, fleet *client.Client, function
 func planFiles(paths []string, outputDir string) ([]*file, error) {
 	if slices.Contains(paths, "-") {
 		if len(paths) > 1 || outputDir != "" {
-			return nil, errors.New("standard input cannot be one of several inputs, and has no name for --output-dir; name files")
+			return nil, cmdline.Usagef("standard input cannot be one of several inputs, and has no name for --output-dir").
+				WithFix("name files")
 		}
 		return []*file{{path: "-"}}, nil
 	}
@@ -308,11 +333,11 @@ func planFiles(paths []string, outputDir string) ([]*file, error) {
 	return files, planOutputs(files, outputDir)
 }
 
-// planOutputs keeps as much of the inputs' paths as tells them apart.
+// planOutputs gives each file an output path in dir: its own path, from the folder that holds all the files.
 func planOutputs(files []*file, dir string) error {
 	root := filepath.Dir(files[0].absolute)
 	for _, f := range files {
-		for below, _ := filepath.Rel(root, f.absolute); !filepath.IsLocal(below); below, _ = filepath.Rel(root, f.absolute) {
+		for !isInside(f.absolute, root) {
 			root = filepath.Dir(root)
 		}
 	}
@@ -321,7 +346,7 @@ func planOutputs(files []*file, dir string) error {
 		f.output = filepath.Join(dir, below)
 		input, _ := os.Stat(f.path)
 		if output, err := os.Stat(f.output); err == nil && os.SameFile(input, output) {
-			return fmt.Errorf("the output of %s would replace it; name another --output-dir", f.path)
+			return cmdline.Usagef("the output of %s would replace it", f.path).WithFix("name another --output-dir")
 		}
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil { //nolint:gosec // as the user's umask has it
@@ -330,7 +355,12 @@ func planOutputs(files []*file, dir string) error {
 	return nil
 }
 
-// writeOutput leaves no part of an output under its name, if the batch is cut short.
+func isInside(path, dir string) bool {
+	below, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(below)
+}
+
+// writeOutput writes through a temporary file, so that an interrupted batch leaves no partial output under the final name.
 func writeOutput(path string, output []byte) error {
 	staged := filepath.Join(filepath.Dir(path), ".fnfleet-"+rand.Text())
 	defer func() { _ = os.Remove(staged) }()
@@ -342,7 +372,7 @@ func writeOutput(path string, output []byte) error {
 		err = os.Rename(staged, path)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot write %s: %w; mend that, or name another --output-dir", path, cmp.Or(errors.Unwrap(err), err))
+		return fmt.Errorf("cannot write %s: %w; fix that, or name another --output-dir", path, cmp.Or(errors.Unwrap(err), err))
 	}
 	return nil
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
-// newBar returns one that shows only on a terminal.
+// newBar returns a progress bar, which shows only on a terminal.
 func newBar(c *cli.Context, step string, total int) *progressbar.ProgressBar {
 	stream, isFile := c.App.ErrWriter.(*os.File)
 	return progressbar.NewOptions(max(total, 1),
@@ -31,7 +31,7 @@ func newBar(c *cli.Context, step string, total int) *progressbar.ProgressBar {
 // batchReport is the JSON of a batch.
 type batchReport struct {
 	Files []fileReport `json:"files"`
-	// Each file is counted in one of these. Left ones were not sent, as the batch was cut short.
+	// Each file is counted in one of these four. Left counts those that were not sent, because the batch was cut short.
 	Submitted int `json:"submitted"`
 	Resumed   int `json:"resumed"`
 	Refused   int `json:"refused"`
@@ -51,11 +51,12 @@ type fileReport struct {
 	Error   string    `json:"error,omitempty"`
 }
 
-func (r *batchReport) add(f *file) (row []any) {
+// add counts a file. It returns the file's row of the table, or nil if the file was never sent.
+func (r *batchReport) add(f *file) []any {
 	entry := fileReport{File: f.path, Resumed: f.repeat}
-	row = []any{none, "refused", f.path}
+	id, state := none, "refused"
 	switch {
-	case f.job == nil && f.fault == nil:
+	case f.job == nil && f.err == nil:
 		r.Left++
 		return nil
 	case f.job == nil:
@@ -66,30 +67,37 @@ func (r *batchReport) add(f *file) (row []any) {
 		r.Submitted++
 	}
 	if f.job != nil {
-		entry.Job, row[0], row[1] = new(view.JobOf(f.job)), f.job.GetId(), f.job.GetState().Word()
+		entry.Job = new(view.JobOf(f.job))
+		id, state = f.job.GetId(), f.job.GetState().Word()
 	}
 	if f.written {
 		entry.Output = f.output
 	}
-	switch state := f.job.GetState(); {
-	case state == fnfleetv1.JobState_JOB_STATE_FAILED:
+	switch {
+	case f.job.GetState() == fnfleetv1.JobState_JOB_STATE_FAILED:
 		r.Failed++
-	case state == fnfleetv1.JobState_JOB_STATE_CANCELLED:
+	case f.job.GetState() == fnfleetv1.JobState_JOB_STATE_CANCELLED:
 		r.Cancelled++
-	case f.job != nil && f.fault != nil:
+	case f.job != nil && f.err != nil:
 		r.Lost++
-		row[1] = "lost"
-	case state.Ended():
+		state = "lost"
+	case f.job.GetState().Ended():
 		r.Succeeded++
 	}
-	if f.fault != nil {
-		entry.Error = f.fault.Error()
-	}
-	if why := cmp.Or(problem.OfJob(f.job), f.fault); why != nil {
-		row = append(row, why)
+	if f.err != nil {
+		entry.Error = f.err.Error()
 	}
 	r.Files = append(r.Files, entry)
-	return row
+	if why := cmp.Or(problem.OfJob(f.job), f.err); why != nil {
+		return []any{id, state, f.path, why}
+	}
+	return []any{id, state, f.path, ""}
+}
+
+// allRefusedAlike reports whether the table would only repeat one refusal for every file.
+func (r *batchReport) allRefusedAlike() bool {
+	differs := func(f fileReport) bool { return f.Error != r.Files[0].Error }
+	return r.Left == 0 && r.Refused == len(r.Files) && !slices.ContainsFunc(r.Files, differs)
 }
 
 func (r *batchReport) String() string {
@@ -108,32 +116,32 @@ func (r *batchReport) String() string {
 	return counted(len(r.Files)+r.Left, "file", "files") + ": " + strings.Join(parts, ", ") + "."
 }
 
-// report shows what has come of each file, even if stopped cut the batch short. It returns the batch's error.
+// report shows each file's outcome, even if the error stopped cut the batch short. It returns stopped, or else the error of the file
+// with the highest exit code.
 func (b *batch) report(c *cli.Context, r *remote, stopped error) error {
 	var (
-		report batchReport
-		rows   = [][]any{{"JOB", "STATE", "FILE", ""}}
-		worst  *file
-		fault  error
+		report   batchReport
+		rows     = [][]any{{"JOB", "STATE", "FILE", ""}}
+		worst    *file
+		worstErr error
 	)
 	for _, f := range b.files {
 		if row := report.add(f); row != nil {
-			rows = append(rows, append(row, "")[:4])
+			rows = append(rows, row)
 		}
-		own := f.fault
+		err := f.err
 		if b.wait {
-			own = cmp.Or(own, problem.OfJob(f.job))
+			err = cmp.Or(err, problem.OfJob(f.job))
 		}
-		if cmdline.ExitCode(own) > cmdline.ExitCode(fault) {
-			worst, fault = f, own
+		if problem.ExitCode(err) > problem.ExitCode(worstErr) {
+			worst, worstErr = f, err
 		}
 	}
 	if len(report.Files) == 0 {
 		return stopped
 	}
-	// What is wrong with every file is wrong with the command.
-	if report.Refused == len(b.files) && !slices.ContainsFunc(b.files, func(f *file) bool { return f.fault.Error() != fault.Error() }) {
-		return fault
+	if report.allRefusedAlike() {
+		return worstErr // the cause is in the command, such as a flag, and not in a file
 	}
 	if err := r.output.Show(c, report, rows...); err != nil {
 		return err
@@ -142,7 +150,7 @@ func (b *batch) report(c *cli.Context, r *remote, stopped error) error {
 	switch {
 	case stopped != nil:
 		return fmt.Errorf("%w; run the same command again to resume", stopped)
-	case b.files[0].path == "-":
+	case b.files[0].path == "-": // a job from standard input cannot be resumed
 	case report.Lost > 0:
 		cmdline.Notef(c, "To submit the lost ones anew, run the same command again.")
 	case report.Failed > 0:
@@ -152,8 +160,8 @@ func (b *batch) report(c *cli.Context, r *remote, stopped error) error {
 	case report.Resumed == len(b.files):
 		cmdline.Notef(c, "To run them all anew, add --idempotency-key with a new word.")
 	}
-	if fault != nil {
-		return fmt.Errorf("%s: %w", worst.path, fault)
+	if worstErr != nil {
+		return fmt.Errorf("%s: %w", worst.path, worstErr)
 	}
 	return nil
 }

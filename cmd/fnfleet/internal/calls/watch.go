@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -14,7 +15,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 )
 
-// watchPause is the time between two looks of a watch, and before it tries a fleet again that is out of reach.
+// watchPause is the time between two rounds of a watch, and between two tries of a fleet that is out of reach.
 const watchPause = time.Second
 
 func watchFlag(to *bool) cli.Flag {
@@ -25,11 +26,11 @@ func watchFlag(to *bool) cli.Flag {
 type listing struct {
 	header []any
 	items  []item
-	// whole is its JSON.
+	// whole is what -o json prints when nothing is watched.
 	whole any
 }
 
-// item is a row, and its JSON. Its first cell names it.
+// item is a row of a table, and its JSON. The first cell is its name.
 type item struct {
 	cells []any
 	value any
@@ -39,13 +40,14 @@ type item struct {
 
 func (i item) key() string { return fmt.Sprint(i.cells[0], " ", i.variant) }
 
-// drifting is a cell that changes with time alone, so a watch does not print its row again for that.
-type drifting string
+// volatile is a cell that changes with time alone, such as an age. A watch does not print a row again for that.
+type volatile string
 
+// state returns the cells whose change makes a watch print the row again.
 func (i item) state() string {
 	return fmt.Sprintln(slices.DeleteFunc(slices.Clone(i.cells), func(cell any) bool {
-		_, drifts := cell.(drifting)
-		return drifts
+		_, isVolatile := cell.(volatile)
+		return isVolatile
 	})...)
 }
 
@@ -65,9 +67,11 @@ type watcher struct {
 	output *cmdline.Output
 	table  cmdline.Table
 	shown  map[string]item
-	// begun is set once the fleet has answered, and lost while it does not.
-	begun, lost bool
+	// begun is set once the fleet has answered. interrupted is set while it is out of reach after that.
+	begun, interrupted bool
 }
+
+func (w *watcher) markAnswered() { w.begun, w.interrupted = true, false }
 
 func (w *watcher) print(l listing) error {
 	l.items = slices.DeleteFunc(slices.Clone(l.items), func(i item) bool {
@@ -77,9 +81,10 @@ func (w *watcher) print(l listing) error {
 	if w.begun {
 		l.header = nil
 	}
-	w.begun, w.lost = true, false
+	w.markAnswered()
 	for _, i := range l.items {
-		if w.shown[i.key()] = i; w.output.IsJSON() {
+		w.shown[i.key()] = i
+		if w.output.IsJSON() {
 			if err := cmdline.PrintJSON(w.c.App.Writer, i.value, ""); err != nil {
 				return err
 			}
@@ -91,7 +96,7 @@ func (w *watcher) print(l listing) error {
 	return w.table.Print(w.c.App.Writer, l.rows()...)
 }
 
-// printAll is print for a listing that is complete, so that what it lacks is gone.
+// printAll is print for a complete listing. An item that was shown before and is missing now is printed as gone.
 func (w *watcher) printAll(l listing) error {
 	gone := maps.Clone(w.shown)
 	for _, i := range l.items {
@@ -100,25 +105,36 @@ func (w *watcher) printAll(l listing) error {
 	for _, key := range slices.Sorted(maps.Keys(gone)) {
 		name := gone[key].cells[0]
 		l.items = append(l.items, item{[]any{name, "(gone)"}, map[string]any{"name": name, "gone": true}, gone[key].variant})
-		defer delete(w.shown, key)
+		defer delete(w.shown, key) // print records it as shown
 	}
 	return w.print(l)
 }
 
-// watch runs round again and again, until the user ends it. A fleet that has answered once may be out of reach for any time.
+// watch runs round again and again, until the user ends it. Once the fleet has answered, it may be out of reach for any time.
 func (r *remote) watch(c *cli.Context, round func(*watcher) error) error {
 	w := &watcher{c: c, output: &r.output, shown: map[string]item{}}
-	for {
-		switch err := round(w); {
-		case c.Err() != nil:
-			return nil //nolint:nilerr // this is how a watch ends
-		case err != nil && (!w.begun || status.Code(err) != codes.Unavailable):
-			return err
-		case err != nil && !w.lost:
-			w.lost = true
+	try := func() (struct{}, error) {
+		err := round(w)
+		if !w.begun || status.Code(err) != codes.Unavailable {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}
+	note := func(err error, _ time.Duration) {
+		if !w.interrupted {
+			w.interrupted = true
 			cmdline.Notef(c, "The watch is interrupted, and goes on when the fleet answers: %v", explainStatus(r.server, err))
 		}
-		sleep.For(c.Context, watchPause)
+	}
+	for {
+		_, err := backoff.Retry(c.Context, try,
+			backoff.WithBackOff(backoff.NewConstantBackOff(watchPause)), backoff.WithMaxElapsedTime(0), backoff.WithNotify(note))
+		if err != nil && c.Err() == nil {
+			return err
+		}
+		if c.Err() != nil || !sleep.For(c.Context, watchPause) {
+			return nil //nolint:nilerr // a signal is how a watch ends
+		}
 	}
 }
 

@@ -1,8 +1,9 @@
+// Package cmdline is what all commands share: flags that check their values, arguments, help, tables and errors of usage. It holds no
+// command, and leaves exit codes to package problem.
 package cmdline
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -31,7 +32,7 @@ func Help(text string, examples ...string) string {
 // FlagsFirst moves a command's flags ahead of its arguments, where urfave/cli expects them. A "--" and
 // all after it stay among the arguments.
 func FlagsFirst(app *cli.App, argv []string) ([]string, error) {
-	commands := app.Commands // until a word names one
+	commands := app.Commands // a flag ahead of the command's name may be any command's
 	var flags, words []string
 	for i := 1; i < len(argv); i++ {
 		switch arg := argv[i]; {
@@ -39,7 +40,8 @@ func FlagsFirst(app *cli.App, argv []string) ([]string, error) {
 			words = append(words, argv[i:]...)
 			i = len(argv)
 		case arg == "-" || !strings.HasPrefix(arg, "-"):
-			if words = append(words, arg); len(words) == 1 && app.Command(arg) != nil {
+			words = append(words, arg)
+			if len(words) == 1 && app.Command(arg) != nil {
 				commands = []*cli.Command{app.Command(arg)}
 			}
 		case arg == "-ojson": // as kubectl takes it
@@ -78,7 +80,8 @@ func FindFlag(word string, command *cli.Command) cli.Flag {
 // TakesValue reports whether the word after a flag, which may be nil, is its value.
 func TakesValue(flag cli.Flag) bool { return flag != nil && flag.(cli.DocGenerationFlag).TakesValue() }
 
-// refuseRepeatedPaths covers the flags that look as if they add up, where only the last would count.
+// refuseRepeatedPaths fails if a flag that takes one path is given twice. The paths would seem to add up, but only the last would
+// count.
 func refuseRepeatedPaths(flags []string) error {
 	canonical := map[string]string{"config": "--config", "fn-config": "--fn-config", "f": "-f", "filename": "-f"}
 	seen := map[string]bool{}
@@ -86,7 +89,8 @@ func refuseRepeatedPaths(flags []string) error {
 		name, _, _ := strings.Cut(strings.TrimLeft(flag, "-"), "=")
 		if name = canonical[name]; name != "" && strings.HasPrefix(flag, "-") {
 			if seen[name] {
-				return Usagef("%s is given twice and takes one path; put the files into one, or definitions into one folder", name)
+				return Usagef("%s is given twice and takes one path", name).
+					WithFix("put the files into one, or definitions into one folder")
 			}
 			seen[name] = true
 		}
@@ -99,16 +103,16 @@ func Arguments(c *cli.Context, args []string, least, most int) ([]string, error)
 	usage := strings.TrimSpace(c.Command.HelpName + " " + c.Command.ArgsUsage)
 	switch {
 	case len(args) < least:
-		return nil, Usagef("an argument is missing; usage: %s", usage)
+		return nil, Usagef("an argument is missing").WithFix("usage: %s", usage)
 	case len(args) > 0 && most == 0 && FindFlag("--function", c.Command) != nil:
-		return nil, Usagef("unexpected argument %q; to pick a function, write --function %[1]s", args[0])
+		return nil, Usagef("unexpected argument %q", args[0]).WithFix("to pick a function, write --function %s", args[0])
 	case len(args) > most:
-		return nil, Usagef("unexpected argument %q; usage: %s", args[most], usage)
+		return nil, Usagef("unexpected argument %q", args[most]).WithFix("usage: %s", usage)
 	}
 	return args, nil
 }
 
-// SplitAtDashes parts a command's arguments from the words after "--".
+// SplitAtDashes separates a command's arguments from the words after "--".
 func SplitAtDashes(c *cli.Context) (args, rest []string) {
 	args = c.Args().Slice()
 	if i := slices.Index(args, "--"); i >= 0 {
@@ -117,23 +121,15 @@ func SplitAtDashes(c *cli.Context) (args, rest []string) {
 	return args, nil
 }
 
-// Usagef returns an error that is the user's to fix.
-func Usagef(format string, args ...any) error {
+// Usagef returns an error of usage: one that the user caused, and can fix.
+func Usagef(format string, args ...any) *problem.Error {
 	return problem.Errorf(problem.InvalidArgument, format, args...)
 }
 
 // Usage marks an error, if there is one, as the user's to fix.
 func Usage(err error) error { return problem.Wrap(problem.InvalidArgument, err) }
 
-// ExitCode returns that of an error, which may be nil.
-func ExitCode(err error) int {
-	if _, ok := errors.AsType[cli.ExitCoder](err); ok && problem.ReasonOf(err) == problem.Unknown {
-		return problem.ExitUsage // urfave/cli's own, such as help on an unknown command
-	}
-	return problem.ExitCode(err)
-}
-
-// OneLine also keeps text that a function chose from steering the terminal.
+// OneLine replaces control characters with spaces. That also keeps text from a function from sending commands to the terminal.
 func OneLine(text string) string {
 	return strings.Join(strings.FieldsFunc(text, unicode.IsControl), " ")
 }
@@ -141,13 +137,13 @@ func OneLine(text string) string {
 // Output is the value of -o.
 type Output string
 
-// Flag returns the flag.
+// Flag returns the flag -o, which sets o.
 func (o *Output) Flag() cli.Flag {
 	*o = "text"
 	return Choice("output", (*string)(o), []string{"text", "json"}, "the `FORMAT`", "o")
 }
 
-// IsJSON reports whether that was asked for.
+// IsJSON reports whether the user asked for JSON.
 func (o *Output) IsJSON() bool { return *o == "json" }
 
 // Show prints value as JSON if that was asked for, and otherwise rows as a table.
@@ -176,7 +172,8 @@ func (t *Table) Print(w io.Writer, rows ...[]any) error {
 	for i, row := range rows {
 		for column, cell := range row {
 			text := OneLine(fmt.Sprint(cell))
-			if texts[i] = append(texts[i], text); column == len(t.widths) {
+			texts[i] = append(texts[i], text)
+			if column == len(t.widths) {
 				t.widths = append(t.widths, 0)
 			}
 			if column < len(row)-1 {
@@ -196,7 +193,7 @@ func (t *Table) Print(w io.Writer, rows ...[]any) error {
 	return err
 }
 
-// Notef tells the user something beside the command's output, on one line.
+// Notef prints one line on standard error, beside the command's output.
 func Notef(c *cli.Context, format string, args ...any) {
 	_, _ = fmt.Fprintln(c.App.ErrWriter, OneLine(fmt.Sprintf(format, args...)))
 }

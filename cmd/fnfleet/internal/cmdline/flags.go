@@ -1,4 +1,3 @@
-// Package cmdline is what all commands share: flags that check their values, arguments, help, tables and exit codes.
 package cmdline
 
 import (
@@ -32,7 +31,7 @@ func variable(flag string) []string {
 	return []string{"FNFLEET_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))}
 }
 
-// Typed reports whether a flag is on the command line, where IsSet also counts its variable.
+// Typed reports whether a flag is on the command line. Unlike [cli.Context.IsSet], it does not count the flag's variable.
 func Typed(c *cli.Context, name string) bool { return c.IsSet(name) && AmongArguments(name) }
 
 // AmongArguments is [Typed] for a flag that is known to be set.
@@ -50,7 +49,9 @@ func Text(name string, to *string, usage string, aliases ...string) cli.Flag {
 
 // Bool takes no value.
 func Bool(name string, to *bool, usage string, aliases ...string) *cli.BoolFlag {
-	return &cli.BoolFlag{Name: name, Aliases: aliases, Value: *to, Destination: to, Usage: usage, EnvVars: variable(name), DisableDefaultText: !*to}
+	return &cli.BoolFlag{
+		Name: name, Aliases: aliases, Value: *to, Destination: to, Usage: usage, EnvVars: variable(name), DisableDefaultText: !*to,
+	}
 }
 
 // List may be repeated, and takes values with commas between them.
@@ -92,7 +93,7 @@ func appearance(flag cli.Flag) (category *string, hidden *bool) {
 	}
 }
 
-// checked is a flag's value that refuses, in words, what it cannot take.
+// checked is the value of a flag that parses its text, and says what is wrong with text that it refuses.
 type checked[T any] struct {
 	to     *T
 	parse  func(string) (T, error)
@@ -161,7 +162,7 @@ func Size(name string, to *int64, most uint64, usage string) cli.Flag {
 	}, func(n int64) string { return humanize.IBytes(uint64(n)) }}) //nolint:gosec // positive
 }
 
-// Level also takes the verbosities of Kubernetes' programs.
+// Level takes a level of slog, or a verbosity as Kubernetes' programs have it.
 func Level(name string, to *slog.Level) cli.Flag {
 	const choices = "debug, info, warn, error; or 0 to 3 for info, and 4 or 5 for debug"
 	return checkedFlag(name, "the least `LEVEL` to log: "+choices, checked[slog.Level]{to, func(text string) (level slog.Level, err error) {
@@ -178,7 +179,7 @@ func Level(name string, to *slog.Level) cli.Flag {
 	}, func(level slog.Level) string { return strings.ToLower(level.String()) }})
 }
 
-// Repeated takes a value each time that it is given, whole.
+// Repeated takes one value each time that it is given. Unlike [List], it does not split at commas.
 func Repeated[T any](name string, to *[]T, parse func(string) (T, error), usage string) cli.Flag {
 	return checkedFlag(name, usage, checked[[]T]{to, func(text string) ([]T, error) {
 		value, err := parse(text)
@@ -209,7 +210,8 @@ func (c choice) String() string {
 
 // Choice takes one of some words.
 func Choice(name string, to *string, words []string, usage string, aliases ...string) cli.Flag {
-	return &cli.GenericFlag{Name: name, Aliases: aliases, Value: &choice{to, words}, Usage: usage + ": " + strings.Join(words, ", "), EnvVars: variable(name)}
+	usage += ": " + strings.Join(words, ", ")
+	return &cli.GenericFlag{Name: name, Aliases: aliases, Value: &choice{to, words}, Usage: usage, EnvVars: variable(name)}
 }
 
 // ChoicesOf returns the words of a [Choice], and nil for any other flag.
@@ -222,11 +224,11 @@ func ChoicesOf(flag cli.Flag) []string {
 	return nil
 }
 
-// CheckSecret reports whether a flag's value names a Secret, and fails if it does so wrongly.
+// CheckSecret reports whether a flag's value names a Secret, and fails if that name is malformed.
 func CheckSecret(flag, value string) (bool, error) {
 	namespace, name, ok := fleet.SecretName(value)
 	if ok && (len(validation.IsDNS1123Subdomain(name)) > 0 || namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0) {
-		return true, Usagef("%s is %q; write secret:NAMESPACE/NAME in lower case, or a path", flag, value)
+		return true, Usagef("%s is %q", flag, value).WithFix("write secret:NAMESPACE/NAME in lower case, or a path")
 	}
 	return ok, nil
 }
@@ -244,7 +246,7 @@ func ReadTokenFile(path string) (string, error) {
 	return token, nil
 }
 
-// ShowPath does not repeat a token that was given in place of a file.
+// ShowPath returns a path for a message. It redacts a token that was given by mistake in place of a file.
 func ShowPath(path string) string {
 	if strings.Contains(path, access.TokenPrefix) {
 		return access.Redact(path)

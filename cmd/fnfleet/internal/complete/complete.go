@@ -1,4 +1,5 @@
-// Package complete finishes a command line for a shell. The shells' scripts only pass it the line.
+// Package complete finishes a command line for a shell, whose script only passes it the line. It has no client of its own: for the
+// names of functions and jobs, it runs the commands that list them.
 package complete
 
 import (
@@ -19,7 +20,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
-// Word is the first argument of a shell's question. No help shows it.
+// Word is the first argument when a shell asks for completions. No help shows it.
 const Word = "__complete"
 
 //go:embed completion.*
@@ -27,7 +28,7 @@ var scripts embed.FS
 
 var shells = []string{"bash", "zsh", "fish"}
 
-// Command returns the one that prints a shell's script.
+// Command returns the command that prints a shell's script.
 func Command() *cli.Command {
 	return &cli.Command{
 		Name:      "completion",
@@ -42,7 +43,7 @@ func Command() *cli.Command {
 			}
 			script, err := scripts.ReadFile("completion." + args[0])
 			if err != nil {
-				return cmdline.Usagef("there is no script for %q; name one of %s", args[0], strings.Join(shells, ", "))
+				return cmdline.Usagef("there is no script for %q", args[0]).WithFix("name one of %s", strings.Join(shells, ", "))
 			}
 			_, err = c.App.Writer.Write(script)
 			return err
@@ -53,23 +54,23 @@ func Command() *cli.Command {
 // candidate is a word, and what a shell may show beside it.
 type candidate struct{ word, about string }
 
-// plain matches the words that no shell would read anything into. Names come from a server, so others are not offered.
-var plain = regexp.MustCompile(`^[\w./:@+=-]+$`)
+// safeWord matches the words that have no special meaning to any shell. Names come from a server, so no other word is offered.
+var safeWord = regexp.MustCompile(`^[\w./:@+=-]+$`)
 
-// Answer prints the ways to finish the last word of args[0], each with a tab and what it is. With args[1], the end of that
-// word which bash would replace, it prints only what takes the place of that.
+// Answer prints the completions of the last word of the line args[0], each with a tab and a description. bash replaces only the end of
+// a word, and passes that as args[1]; it is given only the replacement.
 func Answer(ctx context.Context, newApp func() *cli.App, args []string, w io.Writer) {
 	if len(args) == 0 {
 		return
 	}
-	words := strings.Fields(args[0] + "\x00") // the last may be empty
+	words := strings.Fields(args[0] + "\x00") // the mark keeps a last word that is empty
 	last := strings.TrimSuffix(words[len(words)-1], "\x00")
 	if len(words) < 2 {
 		return
 	}
-	for _, c := range (asker{ctx, newApp}).candidates(words[1:len(words)-1], last) {
+	for _, c := range (completer{ctx, newApp}).candidates(words[1:len(words)-1], last) {
 		switch {
-		case !strings.HasPrefix(c.word, last) || !plain.MatchString(c.word):
+		case !strings.HasPrefix(c.word, last) || !safeWord.MatchString(c.word):
 		case len(args) > 1:
 			_, _ = fmt.Fprintln(w, c.word[len(strings.TrimSuffix(last, args[1])):])
 		default:
@@ -78,8 +79,8 @@ func Answer(ctx context.Context, newApp func() *cli.App, args []string, w io.Wri
 	}
 }
 
-// candidates returns none where a file may stand, which the shell then completes.
-func (a asker) candidates(before []string, last string) (found []candidate) {
+// candidates returns what may follow the words before. It returns none where a path may stand, which the shell then completes.
+func (a completer) candidates(before []string, last string) (found []candidate) {
 	app := a.newApp()
 	if len(before) == 0 || len(before) == 1 && before[0] == "help" {
 		for _, command := range app.Commands {
@@ -100,14 +101,15 @@ func (a asker) candidates(before []string, last string) (found []candidate) {
 	}
 	if strings.HasPrefix(last, "-") {
 		for _, flag := range command.VisibleFlags() {
-			found = append(found, candidate{"--" + flag.Names()[0], strings.ReplaceAll(flag.(cli.DocGenerationFlag).GetUsage(), "`", "")})
+			about := strings.ReplaceAll(flag.(cli.DocGenerationFlag).GetUsage(), "`", "")
+			found = append(found, candidate{"--" + flag.Names()[0], about})
 		}
 		return append(found, candidate{"--help", "show help"})
 	}
 	return a.arguments(app, command, before)
 }
 
-func (a asker) values(flag cli.Flag, before []string, prefix string) []candidate {
+func (a completer) values(flag cli.Flag, before []string, prefix string) []candidate {
 	found := fixed(cmdline.ChoicesOf(flag))
 	switch flag.Names()[0] {
 	case "function":
@@ -123,8 +125,8 @@ func (a asker) values(flag cli.Flag, before []string, prefix string) []candidate
 	return found
 }
 
-// arguments goes by the first word of a command's usage.
-func (a asker) arguments(app *cli.App, command *cli.Command, before []string) []candidate {
+// arguments returns what may be the next argument, going by the first word of the command's ArgsUsage.
+func (a completer) arguments(app *cli.App, command *cli.Command, before []string) []candidate {
 	first, _, _ := strings.Cut(command.ArgsUsage, " ")
 	line, _ := cmdline.FlagsFirst(app, append([]string{app.Name}, before...))
 	if isFirst := len(line) > 0 && line[len(line)-1] == "--"; !isFirst && !strings.Contains(first, "...") {
@@ -141,33 +143,31 @@ func (a asker) arguments(app *cli.App, command *cli.Command, before []string) []
 	return nil
 }
 
-func fixed(words []string) (found []candidate) {
-	for _, word := range words {
-		found = append(found, candidate{word: word})
-	}
-	return found
+func fixed(words []string) []candidate {
+	return view.All(words, func(word string) candidate { return candidate{word: word} })
 }
 
 // askTimeout keeps a fleet that does not answer from freezing the shell.
 const askTimeout = 2 * time.Second
 
-// asker gets names from the fleet by running a listing, which reaches it as the line's own command would.
-type asker struct {
+// completer finds completions. It gets names by running a listing, with the flags of the line that say how to reach the fleet.
+type completer struct {
 	ctx    context.Context
 	newApp func() *cli.App
 }
 
-// ask leaves into as it is if the listing fails.
-func (a asker) ask(listing string, line []string, into any) {
+// ask runs a listing and decodes its JSON. If it fails, into is left as it is.
+func (a completer) ask(listing string, line []string, into any) {
 	app, args := a.newApp(), []string{"fnfleet", listing, "--output=json", "--watch=false"}
 	for i, word := range line {
 		name, _, assigned := strings.Cut(word, "=")
-		// version has the flags that lead to a dispatcher, and -o.
+		// The command version has only -o and the flags that say how to reach a dispatcher.
 		flag := cmdline.FindFlag(name, app.Command("version"))
 		if flag == nil || flag.Names()[0] == "output" {
 			continue
 		}
-		if args = append(args, word); cmdline.TakesValue(flag) && !assigned && i+1 < len(line) {
+		args = append(args, word)
+		if cmdline.TakesValue(flag) && !assigned && i+1 < len(line) {
 			args = append(args, line[i+1])
 		}
 	}
@@ -180,13 +180,13 @@ func (a asker) ask(listing string, line []string, into any) {
 	}
 }
 
-func (a asker) functions(line []string) []candidate {
+func (a completer) functions(line []string) []candidate {
 	var listed view.Functions
 	a.ask("functions", line, &listed)
 	return view.All(listed.Functions, func(f view.Function) candidate { return candidate{f.Name, f.Protocol} })
 }
 
-func (a asker) jobs(line []string) []candidate {
+func (a completer) jobs(line []string) []candidate {
 	var listed view.Jobs
 	a.ask("jobs", line, &listed)
 	return view.All(listed.Jobs, func(j view.Job) candidate { return candidate{j.ID, j.Function + ", " + j.State} })

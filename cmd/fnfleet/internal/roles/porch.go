@@ -16,7 +16,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/convert/functionconfig"
 )
 
-// runnerFlags holds those flags of kpt Porch's function runner that are not yet in the form of options.
+// runnerFlags holds those flags of kpt Porch's function runner that resolveRunner has yet to turn into options.
 type runnerFlags struct {
 	port                             int
 	disabled                         []string
@@ -33,8 +33,8 @@ func defaultRunnerFlags() runnerFlags {
 	}
 }
 
-// limitFlags set the limits of every image once one of them is given.
-var limitFlags = []string{"pod-ttl", "max-waitlist-length", "max-parallel-pods-per-function", "max-grpc-retries"}
+// imageLimitFlags are the runner's limits. If any is given, they apply to every image.
+var imageLimitFlags = []string{"pod-ttl", "max-waitlist-length", "max-parallel-pods-per-function", "max-grpc-retries"}
 
 func (r *role) folderFlag() cli.Flag {
 	return cmdline.Text("functions", &r.runner.folder, "the `DIR` on the workers that holds the binaries of FunctionConfigs")
@@ -45,18 +45,23 @@ func (r *role) porchFlags() []cli.Flag {
 	f, runner := &r.runner, r.Porch.Runner
 	return cmdline.Under("In place of Porch's function runner",
 		cmdline.Text("porch-listen", &r.porchListen, "dispatcher: also serve only Porch's protocol on `ADDR`, in plaintext and to anyone"),
-		cmdline.Number("port", &f.port, 0, 65535, "the `PORT` of --porch-listen, or else of --listen, which with --insecure is then on all interfaces by default"),
+		cmdline.Number("port", &f.port, 0, 65535,
+			"the `PORT` of --porch-listen, or else of --listen, which with --insecure is then on all interfaces by default"),
 		cmdline.List("disable-runtimes", &f.disabled, "do not use the `RUNTIME`: exec for FunctionConfigs' binaries, or pod for images"),
 		r.folderFlag(),
 		cmdline.Bool("warm-up-pod-cache", &runner.WarmUp, "start a pod for the first pod tag of each FunctionConfig"),
-		cmdline.Text("pod-namespace", &f.podNamespace, "take the runner's place, for the pods, FunctionConfigs and base-pod-template of the namespace `NAME`"),
+		cmdline.Text("pod-namespace", &f.podNamespace,
+			"take the runner's place, for the pods, FunctionConfigs and base-pod-template of the namespace `NAME`"),
 		cmdline.Duration("pod-ttl", &runner.TimeToLive, 0, "the `DURATION` for which an image's pod may go unused"),
 		cmdline.Duration("scan-interval", &f.scanInterval, 10*time.Millisecond, "look for idle pods at least every `DURATION`"),
-		cmdline.Number("max-request-body-size", &r.Porch.MaxMessage, 0, mostPayload, "the `BYTES` that a request or a response of Porch's may have; 0 leaves it to --max-payload"),
-		cmdline.Number("max-waitlist-length", &runner.QueueLength, 0, 1000, "the `NUMBER` of calls that an image's pod takes before another is started"),
+		cmdline.Number("max-request-body-size", &r.Porch.MaxMessage, 0, payloadCeiling,
+			"the `BYTES` that a request or a response of Porch's may have; 0 leaves it to --max-payload"),
+		cmdline.Number("max-waitlist-length", &runner.QueueLength, 0, 1000,
+			"the `NUMBER` of calls that an image's pod takes before another is started"),
 		cmdline.Number("max-parallel-pods-per-function", &runner.MaxPods, 0, 1000, "the `NUMBER` of pods that an image may have"),
 		cmdline.Number("max-grpc-retries", &runner.Retries, 0, 99, "the `NUMBER` of further attempts after a pod is lost"),
-		cmdline.Bool("enable-private-registries", &f.privateRegistries, "look images up, and pull them, with the credentials at --registry-auth-secret-path"),
+		cmdline.Bool("enable-private-registries", &f.privateRegistries,
+			"look images up, and pull them, with the credentials at --registry-auth-secret-path"),
 		cmdline.Text("registry-auth-secret-path", &f.authFile, "the `PATH` of a Docker config"),
 		cmdline.Text("registry-auth-secret-name", &f.authSecret, "the `NAME` of the Secret that schedulers copy that Docker config to"),
 		cmdline.Bool("enable-private-registries-tls", &f.privateTLS, "with --enable-private-registries, also trust the CA in --tls-secret-path"),
@@ -64,12 +69,12 @@ func (r *role) porchFlags() []cli.Flag {
 	)
 }
 
-// resolveRunner turns the runner's flags and variables into the fleet's own, which win where both are given.
+// resolveRunner turns the runner's flags and variables into the fleet's options. Where the fleet's own flag is given too, that wins.
 func (r *role) resolveRunner(c *cli.Context) (err error) {
 	f, runner, defaults := &r.runner, r.Porch.Runner, functionconfig.DefaultRunner()
 	for _, runtime := range f.disabled {
 		if runtime != "exec" && runtime != "pod" {
-			return cmdline.Usagef("--disable-runtimes has %q; use exec, pod or both", runtime)
+			return cmdline.Usagef("--disable-runtimes has %q", runtime).WithFix("use exec, pod or both")
 		}
 	}
 	if r.NoImages = slices.Contains(f.disabled, "pod"); r.NoImages {
@@ -77,12 +82,12 @@ func (r *role) resolveRunner(c *cli.Context) (err error) {
 	}
 	runner.Names, runner.Binaries = r.Images, !slices.Contains(f.disabled, "exec")
 	if runner.Folder, err = filepath.Abs(f.folder); err != nil {
-		return cmdline.Usagef("%w; correct --functions", err)
+		return cmdline.Usagef("%w", err).WithFix("correct --functions")
 	}
-	// To the runner, 0 is the default too.
+	// Porch's runner takes 0 to mean the default.
 	runner.MaxPods, runner.QueueLength = cmp.Or(runner.MaxPods, defaults.MaxPods), cmp.Or(runner.QueueLength, defaults.QueueLength)
 	runner.Retries = cmp.Or(runner.Retries, defaults.Retries)
-	if slices.ContainsFunc(limitFlags, c.IsSet) {
+	if slices.ContainsFunc(imageLimitFlags, c.IsSet) {
 		r.Functions = append(r.Functions, runner.Profile())
 	}
 
@@ -117,7 +122,7 @@ func (r *role) resolvePodNamespace(c *cli.Context) error {
 	case r.Backend != fleet.BackendKubernetes:
 		r.Log.Warn("no FunctionConfig is read from a cluster; add --backend kubernetes, or give files with --config", "pod-namespace", name)
 	case k.Namespace != "" && k.Namespace != name:
-		return cmdline.Usagef("--pod-namespace is %s and --namespace is %s; give only one", name, k.Namespace)
+		return cmdline.Usagef("--pod-namespace is %s and --namespace is %s", name, k.Namespace).WithFix("give only one")
 	default:
 		r.Porch.InPlace, k.Namespace, k.ImageUser = true, name, true
 		if !c.IsSet("pod-template") {
@@ -133,7 +138,8 @@ func (r *role) resolvePrivateRegistries() error {
 		return nil
 	}
 	if _, err := os.Stat(f.authFile); err != nil {
-		return cmdline.Usagef("--enable-private-registries needs a Docker config: %w; mount one, or correct --registry-auth-secret-path", err)
+		return cmdline.Usagef("--enable-private-registries needs a Docker config: %w", err).
+			WithFix("mount one, or correct --registry-auth-secret-path")
 	}
 	r.registries.DockerConfig = cmp.Or(r.registries.DockerConfig, f.authFile)
 	r.Porch.AuthFile, r.Porch.AuthSecret = f.authFile, f.authSecret
@@ -147,5 +153,6 @@ func (r *role) resolvePrivateRegistries() error {
 			return nil
 		}
 	}
-	return cmdline.Usagef("--enable-private-registries-tls finds no ca.crt or ca.pem in %s; mount one, or correct --tls-secret-path", f.tlsSecrets)
+	return cmdline.Usagef("--enable-private-registries-tls finds no ca.crt or ca.pem in %s", f.tlsSecrets).
+		WithFix("mount one, or correct --tls-secret-path")
 }

@@ -3,7 +3,6 @@ package roles
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net"
 	"os/exec"
 	"path/filepath"
@@ -26,11 +25,11 @@ import (
 // Private is a whole fleet that runs for the length of one call, with no port open for its API.
 type Private struct {
 	role *role
-	// Flags are those that describe it.
+	// Flags are the flags of the roles that apply to it.
 	Flags []cli.Flag
 }
 
-// NewPrivate returns one that has not started.
+// NewPrivate returns a private fleet that has not started.
 func NewPrivate() *Private {
 	r := newRole(fleet.AllRoles)
 	r.AllowCommands, r.DrainTimeout, r.Spares, r.Source.GenericPods = false, 0, 0, 0
@@ -49,12 +48,12 @@ func isPath(function string) bool {
 // functionAt defines the KRM function whose binary is at path.
 func functionAt(path string) (*v1alpha1.Function, error) {
 	if _, err := exec.LookPath(path); err != nil {
-		return nil, cmdline.Usagef("cannot run %s: %w; build it, or correct the path", path, errors.Unwrap(err))
+		return nil, cmdline.Usagef("cannot run %s: %w", path, errors.Unwrap(err)).WithFix("build it, or correct the path")
 	}
 	here, err := filepath.Abs(".")
 	f := &v1alpha1.Function{Spec: v1alpha1.FunctionSpec{Command: []string{path}, WorkingDir: here}}
 	f.Name = launch.NamePrefix(path)
-	f.Spec.StartAhead = new(false) // there is no later call to be ahead of
+	f.Spec.StartAhead = new(false) // there is only one call
 	f.Default()
 	return f, err
 }
@@ -93,27 +92,29 @@ func (p *Private) Call(c *cli.Context, spec *fnfleetv1.JobSpec, call func(*clien
 	return errors.Join(called, err)
 }
 
-// Settings takes the flags of every role, for a command that plays none.
+// Settings takes the flags of every role, for a command that checks them and runs no role.
 type Settings struct {
-	role  *role
-	plays string
-	Flags []cli.Flag
+	role     *role
+	roleName string
+	Flags    []cli.Flag
 }
 
-// NewSettings returns those of roles that nobody has set. The help shows only the main flags.
+// NewSettings returns the default settings. The help shows only the main flags.
 func NewSettings() *Settings {
-	s := &Settings{role: newRole(fleet.AllRoles), plays: "all"}
+	s := &Settings{role: newRole(fleet.AllRoles), roleName: "all"}
 	s.role.redis.url = defaultRedis
 	s.Flags = append(cmdline.ShowOnly(s.role.flags(), "redis", "fleet", "backend", "config"),
-		cmdline.Choice("for", &s.plays, []string{"all", member.Dispatcher, member.Worker, member.Scheduler}, "check what the `ROLE` needs"))
+		cmdline.Choice("for", &s.roleName, []string{"all", member.Dispatcher, member.Worker, member.Scheduler}, "check what the `ROLE` needs"))
 	return s
 }
 
 // Resolve returns the options that the role would start with.
-func (s *Settings) Resolve(c *cli.Context, log *slog.Logger) (*fleet.Options, error) {
+func (s *Settings) Resolve(c *cli.Context) (*fleet.Options, error) {
 	r := s.role
-	if r.Log = log; s.plays != "all" {
-		r.Roles = fleet.Roles{Dispatcher: s.plays == member.Dispatcher, Worker: s.plays == member.Worker, Scheduler: s.plays == member.Scheduler}
+	if s.roleName != "all" {
+		r.Roles = fleet.Roles{
+			Dispatcher: s.roleName == member.Dispatcher, Worker: s.roleName == member.Worker, Scheduler: s.roleName == member.Scheduler,
+		}
 	}
 	return r.Options, r.resolve(c)
 }

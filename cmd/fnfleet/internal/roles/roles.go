@@ -1,4 +1,5 @@
-// Package roles holds the commands that run a fleet, and turns their flags into its options.
+// Package roles holds the commands that run a fleet. It checks their flags, opens their listeners, and turns both into
+// [fleet.Options]. Assembling and running the roles is left to package fleet.
 package roles
 
 import (
@@ -26,7 +27,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/telemetry/member"
 )
 
-// role holds the flags of a process of a fleet. Those that are not yet in the form of its options are beside them.
+// role holds the flags of one process of a fleet. Most set an option directly; resolve turns the other fields into options.
 type role struct {
 	*fleet.Options
 	registries        image.RegistryConfig
@@ -46,19 +47,18 @@ type role struct {
 
 func newRole(roles fleet.Roles) *role {
 	r := &role{Options: fleet.Defaults(roles), runner: defaultRunnerFlags(), logFormat: "text"}
-	if roles != fleet.AllRoles {
+	if roles == fleet.AllRoles {
+		r.AllowCommands, r.DrainTimeout = true, 2*time.Second
+	} else {
 		r.redis.url = defaultRedis
 	}
 	if roles.Dispatcher {
 		r.listen, r.http = cmdline.DefaultServer, cmdline.DefaultHTTP
 	}
-	if roles == fleet.AllRoles {
-		r.AllowCommands, r.DrainTimeout = true, 2*time.Second
-	}
 	return r
 }
 
-// Commands returns them, in the order of the help.
+// Commands returns the commands that run a fleet, in the order of the help.
 func Commands() []*cli.Command {
 	return []*cli.Command{
 		roleCommand("dev", "run all three roles in one process, by default on an embedded Redis", fleet.AllRoles,
@@ -103,13 +103,16 @@ func (r *role) flags() []cli.Flag {
 		flags = append(flags, cmdline.Text("listen", &r.listen, "serve gRPC on `ADDR`"))
 	}
 	if r.Roles.Dispatcher || r.Roles.Scheduler {
-		flags = append(flags, cmdline.Bool("allow-commands", &r.AllowCommands, "let callers and Function resources define functions that run a command on the workers"))
+		flags = append(flags, cmdline.Bool("allow-commands", &r.AllowCommands,
+			"let callers and Function resources define functions that run a command on the workers"))
 	}
 	if r.Roles.HasPods() {
 		flags = append(flags,
-			cmdline.Text("state-dir", &r.StateDir, "keep process pods, and the jobs and functions of dev, in `DIR` (default: in the user's folders for caches and state)"),
+			cmdline.Text("state-dir", &r.StateDir,
+				"keep process pods, and the jobs and functions of dev, in `DIR` (default: in the user's folders for caches and state)"),
 			cmdline.Count("max-pods", &r.MaxPods, "the `NUMBER` of pods that the fleet may have"),
-			cmdline.Duration("pod-start-timeout", &r.StartTimeout, time.Millisecond, "the `DURATION` that a pod has to answer for the first time"),
+			cmdline.Duration("pod-start-timeout", &r.StartTimeout, time.Millisecond,
+				"the `DURATION` that a pod has to answer for the first time"),
 			cmdline.Duration("lease-ttl", &r.LeaseTTL, 100*time.Millisecond, "the `DURATION` of silence after which a worker counts as dead"),
 		)
 	}
@@ -126,15 +129,17 @@ func (r *role) flags() []cli.Flag {
 			cmdline.Bool("tear-down", &r.TearDown, "when stopped while no worker runs, delete every pod"),
 		)
 	}
-	return slices.Concat(r.redisFlags(), flags, r.accessFlags(), r.limitFlags(), r.backendFlags(), r.sourceFlags(), r.porchFlags(), r.crossplaneFlags())
+	return slices.Concat(r.redisFlags(), flags, r.accessFlags(), r.limitFlags(),
+		r.backendFlags(), r.sourceFlags(), r.porchFlags(), r.crossplaneFlags())
 }
 
-// resolve fills in the options that flags give as text.
+// resolve checks the flags, and fills in the options that they give only as text.
 func (r *role) resolve(c *cli.Context) (err error) {
 	if len(validation.IsDNS1123Label(r.Name)) > 0 {
-		return cmdline.Usagef("--fleet is %q; use lower-case letters, digits and '-'", r.Name)
+		return cmdline.Usagef("--fleet is %q", r.Name).WithFix("use lower-case letters, digits and '-'")
 	}
-	if err := cmp.Or(r.resolveRedis(), cmdline.Usage(r.Images.Check()), r.checkKeys(), r.resolveAccess(c), r.resolveRunner(c), r.resolveRuntime()); err != nil {
+	err = cmp.Or(r.resolveRedis(), cmdline.Usage(r.Images.Check()), r.checkKeys(), r.resolveAccess(c), r.resolveRunner(c), r.resolveRuntime())
+	if err != nil {
 		return err
 	}
 	if r.config != "" {
@@ -148,16 +153,17 @@ func (r *role) resolve(c *cli.Context) (err error) {
 	return r.resolveSource()
 }
 
-// resolveDev sets what only the command dev has.
+// resolveDev fills in the options that only the command dev has.
 func (r *role) resolveDev() (err error) {
 	r.OwnerDefines = r.Roles == fleet.AllRoles
 	switch {
 	case r.Roles != fleet.AllRoles:
 	case r.redis.url != "" && r.ephemeral:
-		return cmdline.Usagef("--ephemeral is for the embedded Redis, and that of --redis keeps its jobs; drop one of them")
+		return cmdline.Usagef("--ephemeral is for the embedded Redis, and that of --redis keeps its jobs").WithFix("drop one of them")
 	case r.redis.url == "" && !r.ephemeral:
 		if r.DataDir, err = fleet.DataDirOfWorkingFolder(r.StateDir, r.Name); err != nil {
-			return cmdline.Usagef("no folder to keep jobs and functions in: %w; name one with --state-dir, or add --ephemeral", err)
+			return cmdline.Usagef("no folder to keep jobs and functions in: %w", err).
+				WithFix("name one with --state-dir, or add --ephemeral")
 		}
 	}
 	return nil
@@ -186,9 +192,6 @@ func (r *role) serve(c *cli.Context) error {
 	if c.Err() != nil && errors.Is(err, context.Canceled) {
 		return nil // told to stop while it started
 	}
-	if errors.As(err, new(fleet.SettingError)) {
-		return cmdline.Usage(err)
-	}
 	return err
 }
 
@@ -206,11 +209,11 @@ func (r *role) newLog(to io.Writer) *slog.Logger {
 	return slog.New(slog.NewTextHandler(to, options))
 }
 
-// mostPayload leaves a job's script call well within what Redis takes.
-const mostPayload = 256 << 20
+// payloadCeiling bounds --max-payload, so that the script call which carries a job stays well within what Redis accepts.
+const payloadCeiling = 256 << 20
 
 func (r *role) payloadFlag() cli.Flag {
-	return cmdline.Size("max-payload", &r.MaxPayload, mostPayload, "the largest `SIZE` of a job's input, and of its output")
+	return cmdline.Size("max-payload", &r.MaxPayload, payloadCeiling, "the largest `SIZE` of a job's input, and of its output")
 }
 
 func (r *role) limitFlags() []cli.Flag {
@@ -220,12 +223,15 @@ func (r *role) limitFlags() []cli.Flag {
 	return []cli.Flag{
 		r.payloadFlag(),
 		cmdline.Size("max-pool-bytes", &r.MaxPoolBytes, 1<<50, "refuse jobs while a pool's inputs and results take this `SIZE`"),
-		cmdline.Size("max-inflight-bytes", &r.Limits.MaxBytes, 1<<40, "the `SIZE` of the inputs and outputs that this dispatcher holds at once; allow eight times that in memory"),
+		cmdline.Size("max-inflight-bytes", &r.Limits.MaxBytes, 1<<40,
+			"the `SIZE` of the inputs and outputs that this dispatcher holds at once; allow eight times that in memory"),
 		cmdline.Count("max-calls", &r.Limits.MaxCalls, "the `NUMBER` of calls that this dispatcher has in progress, waiting ones included"),
 		cmdline.Count("max-watches", &r.Limits.MaxWatches, "the `NUMBER` of watches on this dispatcher, each with a connection to Redis"),
 		cmdline.Count("max-connections", &r.Limits.MaxConnections, "the `NUMBER` of connections to each of this dispatcher's ports"),
-		cmdline.Duration("stall-timeout", &r.Limits.StallTimeout, 100*time.Millisecond, "cut off a caller that takes this `DURATION` to send or read one MiB"),
-		cmdline.Duration("default-deadline", &r.DefaultDeadline, time.Millisecond, "the `DURATION` after which a job with no deadline of its own fails"),
+		cmdline.Duration("stall-timeout", &r.Limits.StallTimeout, 100*time.Millisecond,
+			"cut off a caller that takes this `DURATION` to send or read one MiB"),
+		cmdline.Duration("default-deadline", &r.DefaultDeadline, time.Millisecond,
+			"the `DURATION` after which a job with no deadline of its own fails"),
 		cmdline.Duration("result-ttl", &r.ResultTTL, time.Second, "the `DURATION` for which a job is kept after it ends"),
 	}
 }
@@ -239,13 +245,16 @@ type redisFlags struct {
 
 func (r *role) redisFlags() []cli.Flag {
 	flags := []cli.Flag{
-		cmdline.Text("redis", &r.redis.url, "the `URL` of Redis: redis://HOST:PORT, redis+sentinel://HOSTS/MASTER or redis+cluster://HOSTS, with rediss for TLS"),
-		cmdline.Text("redis-password-file", &r.RedisPasswordFile, "unless --redis has a password, use the one in `FILE` or secret:NAMESPACE/NAME"),
+		cmdline.Text("redis", &r.redis.url,
+			"the `URL` of Redis: redis://HOST:PORT, redis+sentinel://HOSTS/MASTER or redis+cluster://HOSTS, with rediss for TLS"),
+		cmdline.Text("redis-password-file", &r.RedisPasswordFile,
+			"unless --redis has a password, use the one in `FILE` or secret:NAMESPACE/NAME"),
 		cmdline.Text("redis-tls", &r.redis.certs, "trust ca.crt in `DIR` for Redis, and present its tls.crt and tls.key"),
 		cmdline.Duration("redis-wait", &r.RedisWait, 0, "wait for this `DURATION` at start for Redis to answer"),
 	}
 	if r.Roles.Dispatcher {
-		flags = append(flags, cmdline.Number("redis-replicas", &r.redis.replicas, 0, 100, "the `NUMBER` of Redis's replicas that must have a job, and its outcome, before a caller is told"))
+		flags = append(flags, cmdline.Number("redis-replicas", &r.redis.replicas, 0, 100,
+			"the `NUMBER` of Redis's replicas that must have a job, and its outcome, before a caller is told"))
 	}
 	return flags
 }
@@ -254,7 +263,8 @@ func (r *role) resolveRedis() (err error) {
 	redisconn.LogTo(r.Log)
 	if r.redis.url == "" && r.Roles == fleet.AllRoles {
 		if r.redis.replicas > 0 {
-			return cmdline.Usagef("--redis-replicas is %d, and the embedded Redis has none; name another with --redis", r.redis.replicas)
+			return cmdline.Usagef("--redis-replicas is %d, and the embedded Redis has none", r.redis.replicas).
+				WithFix("name another with --redis")
 		}
 		return nil
 	}
@@ -264,30 +274,33 @@ func (r *role) resolveRedis() (err error) {
 	if err := r.readRedisPassword(); err != nil {
 		return err
 	}
-	switch r.Redis.CertsDir, r.Redis.Replicas = r.redis.certs, r.redis.replicas; {
+	r.Redis.CertsDir, r.Redis.Replicas = r.redis.certs, r.redis.replicas
+	switch {
 	case r.redis.certs == "":
 	case r.Redis.TLSConfig == nil:
-		return cmdline.Usagef("--redis-tls is set, and --redis is plaintext; begin its URL with rediss")
+		return cmdline.Usagef("--redis-tls is set, and --redis is plaintext").WithFix("begin its URL with rediss")
 	default:
 		if _, err := r.Redis.TLS(r.Redis.Addr); err != nil {
-			return cmdline.Usagef("--redis-tls: %w; name a folder with ca.crt, or tls.crt and tls.key, or all three", err)
+			return cmdline.Usagef("--redis-tls: %w", err).WithFix("name a folder with ca.crt, or tls.crt and tls.key, or all three")
 		}
 	}
 	return nil
 }
 
-// readRedisPassword leaves a Secret to the fleet. No error repeats the flag's value, which may be the password itself.
+// readRedisPassword reads a file, and leaves a Secret to package fleet. No error repeats the flag's value, which may be the password
+// itself.
 func (r *role) readRedisPassword() error {
-	if inSecret, err := cmdline.CheckSecret("--redis-password-file", r.RedisPasswordFile); inSecret || r.RedisPasswordFile == "" || r.Redis.Password != "" {
+	inSecret, err := cmdline.CheckSecret("--redis-password-file", r.RedisPasswordFile)
+	if inSecret || r.RedisPasswordFile == "" || r.Redis.Password != "" {
 		return err
 	}
 	file, err := os.ReadFile(r.RedisPasswordFile)
 	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
-		return cmdline.Usagef("--redis-password-file: %w; name a file that holds Redis's password", unreadable.Err)
+		return cmdline.Usagef("--redis-password-file: %w", unreadable.Err).WithFix("name a file that holds Redis's password")
 	}
 	text, _ := krm.Text(file)
 	if r.Redis.Password = strings.TrimSpace(string(text)); r.Redis.Password == "" {
-		return cmdline.Usagef("the file of --redis-password-file is empty; put Redis's password in it")
+		return cmdline.Usagef("the file of --redis-password-file is empty").WithFix("put Redis's password in it")
 	}
 	return nil
 }
@@ -299,9 +312,9 @@ func (r *role) checkKeys() error {
 	_, err := fleet.OpenKeyFile(r.SealKeys)
 	switch _, unreadable := errors.AsType[*fs.PathError](err); {
 	case unreadable && seal.IsKeyFile([]byte(r.SealKeys)):
-		return cmdline.Usagef("--seal-keys is a key itself; save it in a file, and name that")
+		return cmdline.Usagef("--seal-keys is a key itself").WithFix("save it in a file, and name that")
 	case unreadable:
-		return cmdline.Usagef("--seal-keys: %w; name the fleet's key file, or make the first with fnfleet keygen FILE", err)
+		return cmdline.Usagef("--seal-keys: %w", err).WithFix("name the fleet's key file, or make the first with fnfleet keygen FILE")
 	case err != nil:
 		return cmdline.Usagef("--seal-keys %s: %w", r.SealKeys, err)
 	}

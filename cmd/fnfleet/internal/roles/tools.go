@@ -36,7 +36,7 @@ func keygenCommand() *cli.Command {
 			}
 			created, err := seal.CreateFile(args[0])
 			if err != nil {
-				return cmdline.Usagef("cannot make the key file: %w; name a file in a folder that you may write to", err)
+				return cmdline.Usagef("cannot make the key file: %w", err).WithFix("name a file in a folder that you may write to")
 			}
 			if !created {
 				_, _ = fmt.Fprintln(c.App.ErrWriter, cmdline.OneLine(args[0]), "exists, and is left as it is")
@@ -50,11 +50,12 @@ func tokenCommand() *cli.Command {
 	var functions []string
 	role := access.RoleCall
 	return &cli.Command{
-		Name:        "token",
-		Category:    cmdline.RunFleet,
-		Usage:       "make a caller's token, and print its lines for --access",
-		ArgsUsage:   "NAME FILE",
-		Description: cmdline.Help("The token goes into FILE, and the lines have only its hash. A FILE that exists keeps its token.", "fnfleet token shop shop.token --function 'shop-*' >>access.yaml"),
+		Name:      "token",
+		Category:  cmdline.RunFleet,
+		Usage:     "make a caller's token, and print its lines for --access",
+		ArgsUsage: "NAME FILE",
+		Description: cmdline.Help("The token goes into FILE, and the lines have only its hash. A FILE that exists keeps its token.",
+			"fnfleet token shop shop.token --function 'shop-*' >>access.yaml"),
 		Flags: []cli.Flag{
 			cmdline.Choice("role", &role, []string{access.RoleCall, access.RoleAdminister}, "the caller's `ROLE`"),
 			cmdline.List("function", &functions, "limit the caller to the functions and images that match a `PATTERN`, in which * is any text"),
@@ -79,7 +80,7 @@ func tokenCommand() *cli.Command {
 			// With no line end, so that the file's hash is the token's.
 			if absent {
 				if err := os.WriteFile(path, []byte(token), 0o600); err != nil {
-					return cmdline.Usagef("cannot make the token's file: %w; name a file in a folder that you may write to", err)
+					return cmdline.Usagef("cannot make the token's file: %w", err).WithFix("name a file in a folder that you may write to")
 				}
 			}
 			_, err = c.App.Writer.Write(lines)
@@ -104,16 +105,17 @@ func probeCommand() *cli.Command {
 			defer cancel()
 			req, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme(certificates)+address+"/readyz", nil)
 			if err != nil {
-				return cmdline.Usagef("--http is %q; write HOST:PORT, such as %s", address, cmdline.DefaultHTTP)
+				return cmdline.Usagef("--http is %q", address).WithFix("write HOST:PORT, such as %s", cmdline.DefaultHTTP)
 			}
-			transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}} //nolint:gosec // like the kubelet's, it sends no secret
-			resp, err := transport.RoundTrip(req)                                                // through no proxy
+			// Like the kubelet's probe, this one uses no proxy and trusts any certificate.
+			transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}} //nolint:gosec // it sends no secret
+			resp, err := transport.RoundTrip(req)
 			if err != nil {
 				return fmt.Errorf("no role answers at %s: %w", address, err)
 			}
 			defer func() { _ = resp.Body.Close() }()
 			if resp.StatusCode == http.StatusBadRequest && certificates == "" {
-				return cmdline.Usagef("the role at %s serves TLS; give the probe its --tls", address)
+				return cmdline.Usagef("the role at %s serves TLS", address).WithFix("give the probe its --tls")
 			}
 			if resp.StatusCode != http.StatusOK {
 				cause, _ := io.ReadAll(io.LimitReader(resp.Body, 1000))
