@@ -116,6 +116,9 @@ linters:
       # Tests start programs and read files that they chose, and end them in their clean-up.
       - path: (_test\.go|internal/testkit/|internal/pod/backend/backendtest/)
         linters: [gosec, noctx]
+      # A reason is a field of an error first. It is an error itself only so that errors.Is can look for it.
+      - path: internal/platform/problem/reasons\.go
+        linters: [errname]
 
 issues:
   max-issues-per-linter: 0

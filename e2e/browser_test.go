@@ -36,7 +36,7 @@ type tab struct {
 func openBrowser(tb testing.TB, origin string) tab {
 	tb.Helper()
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(cmp.Or(os.Getenv("CHROMIUM"), "chromium")), chromedp.DisableGPU, chromedp.WindowSize(1360, 860), chromedp.WSURLReadTimeout(4*testkit.Patience),
+		chromedp.ExecPath(cmp.Or(os.Getenv("CHROMIUM"), "chromium")), chromedp.DisableGPU, chromedp.WindowSize(1360, 860), chromedp.WSURLReadTimeout(4*testkit.WaitTimeout),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
 	ctx, stop := chromedp.NewExecAllocator(context.Background(), options...)
@@ -79,7 +79,7 @@ func openBrowser(tb testing.TB, origin string) tab {
 
 func (b tab) do(what string, steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.ctx, testkit.Patience)
+	ctx, cancel := context.WithTimeout(b.ctx, testkit.WaitTimeout)
 	defer cancel()
 	if err := chromedp.Do(ctx, steps...); err != nil {
 		b.t.Fatalf("%s: %v, with the page at:\n%s", what, err, b.eval("document.body.innerText"))
@@ -113,7 +113,7 @@ func (b tab) write(selector, text string) {
 // shows waits until the text of the first element that a selector finds has each of words. One that begins with ! must be absent.
 func (b tab) shows(selector string, words ...string) {
 	b.t.Helper()
-	for deadline := time.Now().Add(testkit.Patience); ; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(testkit.WaitTimeout); ; time.Sleep(50 * time.Millisecond) {
 		text := b.eval(fmt.Sprintf("document.querySelector(%q)?.innerText", selector))
 		wrong := slices.IndexFunc(words, func(word string) bool {
 			word, unwanted := strings.CutPrefix(word, "!")

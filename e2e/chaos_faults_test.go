@@ -151,11 +151,11 @@ func (x *chaos) injectIntoRedis(f fault) {
 		time.Sleep(f.lasts)
 		master.Restart()
 	}
-	testkit.Within(x.t, 2*testkit.Patience, 100*time.Millisecond, "Redis is whole", d.Whole)
+	testkit.Within(x.t, 2*testkit.WaitTimeout, 100*time.Millisecond, "Redis is whole", d.Whole)
 }
 
 func (x *chaos) failOver(master *rediskit.Node, masters int) {
 	master.Stop(syscall.SIGKILL)
-	testkit.Within(x.t, 2*testkit.Patience, 100*time.Millisecond, "a replica takes over", func() bool { return len(x.redis.Masters()) == masters })
+	testkit.Within(x.t, 2*testkit.WaitTimeout, 100*time.Millisecond, "a replica takes over", func() bool { return len(x.redis.Masters()) == masters })
 	master.Restart()
 }

@@ -170,7 +170,7 @@ func (x *chaos) leftovers() (left []string) {
 		}
 		rdb.ZAddArgs(x.ctx, "fnfleet:{default}:visits", redis.ZAddArgs{XX: true, LT: true, Members: []redis.Z{{Member: id, Score: 1}}})
 	}
-	giveUpAt := time.Now().Add(2 * testkit.Patience)
+	giveUpAt := time.Now().Add(2 * testkit.WaitTimeout)
 	testkit.Within(x.t, time.Hour, 100*time.Millisecond, "the fleet is empty", func() bool {
 		return len(x.backendPods()) == 0 && rdb.Exists(x.ctx, pools).Val() == 0 || time.Now().After(giveUpAt)
 	})

@@ -132,7 +132,7 @@ func (c *cluster) part(name string, run func(*cluster)) {
 // testContext returns a context with which a call that hangs fails its test, not the whole suite.
 func testContext(tb testing.TB) context.Context {
 	tb.Helper()
-	ctx, cancel := context.WithTimeout(tb.Context(), 4*testkit.Patience)
+	ctx, cancel := context.WithTimeout(tb.Context(), 4*testkit.WaitTimeout)
 	tb.Cleanup(cancel)
 	return ctx
 }

@@ -85,7 +85,7 @@ func BenchmarkCrossplane(b *testing.B) {
 			wakes = append(wakes, time.Since(began))
 		}
 		held := functions
-		for deadline := time.Now().Add(testkit.Patience); held > 0 && time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
+		for deadline := time.Now().Add(testkit.WaitTimeout); held > 0 && time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
 			held = len(slices.DeleteFunc(c.backendPods(), func(pod backend.Pod) bool { return !strings.HasPrefix(pod.Function, "idle-") }))
 		}
 		slices.Sort(wakes)

@@ -169,7 +169,7 @@ func cutsOffCallers(c *cluster) {
 func (c *cluster) dialRaw(address string) net.Conn {
 	conn := testkit.Must(net.Dial("tcp", address))
 	c.t.Cleanup(func() { _ = conn.Close() })
-	testkit.Check(c.t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
+	testkit.Check(c.t, conn.SetDeadline(time.Now().Add(testkit.WaitTimeout)))
 	return conn
 }
 

@@ -102,7 +102,7 @@ func (p prometheus) values(query string) (values []float64) {
 
 func (p prometheus) await(query string, want float64) {
 	p.t.Helper()
-	testkit.Within(p.t, testkit.Patience, 100*time.Millisecond, fmt.Sprint(query, " is ", want), func() bool { return slices.Equal(p.values(query), []float64{want}) })
+	testkit.Within(p.t, testkit.WaitTimeout, 100*time.Millisecond, fmt.Sprint(query, " is ", want), func() bool { return slices.Equal(p.values(query), []float64{want}) })
 }
 
 func TestMetricsInARealPrometheus(t *testing.T) {

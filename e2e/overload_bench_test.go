@@ -122,7 +122,7 @@ func BenchmarkOverload(b *testing.B) {
 
 // offer follows one job to its end. A synchronous one is not known to have been accepted until then.
 func (c *cluster) offer(fleet *client.Client, function, input string, synchronous bool) (accepted bool, err error) {
-	ctx, cancel := context.WithTimeout(c.ctx, testkit.Patience)
+	ctx, cancel := context.WithTimeout(c.ctx, testkit.WaitTimeout)
 	defer cancel()
 	var result *client.Result
 	if synchronous {

@@ -133,7 +133,7 @@ func (c *cluster) outage(d *rediskit.Deployment, frozen bool) (recovery time.Dur
 	recovery = testkit.Receive(c.t, "a success", success).Sub(back)
 	stop()
 	undo()
-	testkit.Within(c.t, 2*testkit.Patience, 100*time.Millisecond, "Redis is whole", d.Whole)
+	testkit.Within(c.t, 2*testkit.WaitTimeout, 100*time.Millisecond, "Redis is whole", d.Whole)
 	return recovery, cpu
 }
 

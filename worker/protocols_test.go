@@ -59,7 +59,7 @@ func TestAServerThatIsAChildOfTheWorker(t *testing.T) {
 	}
 	newServer := func(args ...string) *runner {
 		r := newRunner(t, &pool.Pool{Spec: pool.Spec{Function: "fn", Protocol: v1alpha1.ProtocolCrossplane, Command: append([]string{program}, args...)}})
-		r.Launcher = &launch.Launcher{Config: launch.Config{StartTimeout: testkit.Patience}}
+		r.Launcher = &launch.Launcher{Config: launch.Config{StartTimeout: testkit.WaitTimeout}}
 		t.Cleanup(r.servers.close)
 		t.Cleanup(r.child.close)
 		return r

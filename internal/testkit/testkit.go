@@ -21,14 +21,14 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 )
 
-// Patience is how long a test waits for something that should happen at once. Only a failing test
+// WaitTimeout is how long a test waits for something that should happen at once. Only a failing test
 // waits it out.
-const Patience = 30 * time.Second
+const WaitTimeout = 30 * time.Second
 
 // Eventually waits until condition holds.
 func Eventually(tb testing.TB, what string, condition func() bool) {
 	tb.Helper()
-	Within(tb, Patience, 5*time.Millisecond, what, condition)
+	Within(tb, WaitTimeout, 5*time.Millisecond, what, condition)
 }
 
 // Within is [Eventually] for what is slow to happen, or costly to check.
@@ -47,7 +47,7 @@ func Receive[T any](tb testing.TB, what string, from <-chan T) T {
 	select {
 	case value := <-from:
 		return value
-	case <-time.After(Patience):
+	case <-time.After(WaitTimeout):
 		tb.Fatalf("gave up waiting for %s", what)
 		panic("unreachable")
 	}

@@ -82,7 +82,7 @@ func SourceFailed(reason string) bool {
 
 // Reasons why a job was refused. See [RefusalOf].
 const (
-	// ReasonInputTooLarge comes with a ResourceExhausted status that trying again cannot mend. On a job, it
+	// ReasonInputTooLarge comes with a ResourceExhausted status that trying again cannot fix. On a job, it
 	// means that the input is over the function's own limit.
 	ReasonInputTooLarge = "InputTooLarge"
 	// ReasonRedisUnavailable means that the dispatcher cannot reach Redis.

@@ -81,7 +81,7 @@ func (w *pacedWriter) Write(p []byte) (written int, err error) {
 		written += n
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		w.limiter.stalled("the caller read")
+		_ = w.limiter.stalled("the caller read")
 	}
 	return written, err
 }

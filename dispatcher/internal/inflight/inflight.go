@@ -49,7 +49,7 @@ type Config struct {
 type Limiter struct {
 	Config
 	log           *slog.Logger
-	medium, large *membudget.Lane
+	medium, large *membudget.Budget
 	calls, bytes  atomic.Int64
 	watches       *semaphore.Weighted
 	conns         sync.Map // of *conn, by its RemoteAddr, which is all that a gRPC call knows of it
@@ -61,7 +61,7 @@ type Limiter struct {
 func New(cfg Config, metrics prometheus.Registerer, log *slog.Logger) *Limiter {
 	share, factory := cfg.MaxBytes/4, promauto.With(metrics)
 	lim := &Limiter{
-		Config: cfg, log: log, medium: membudget.NewLane(max(1, share)), large: membudget.NewLane(cfg.MaxBytes - share),
+		Config: cfg, log: log, medium: membudget.NewBudget(max(1, share)), large: membudget.NewBudget(cfg.MaxBytes - share),
 		watches:     semaphore.NewWeighted(int64(cfg.MaxWatches)),
 		connections: factory.NewGauge(prometheus.GaugeOpts{Name: "fnfleet_dispatcher_connections", Help: "Open connections of callers."}),
 		refusals: factory.NewCounterVec(prometheus.CounterOpts{
@@ -80,7 +80,7 @@ func New(cfg Config, metrics prometheus.Registerer, log *slog.Logger) *Limiter {
 type call struct {
 	*Limiter
 	// budget is nil while nothing is reserved.
-	budget   *membudget.Lane
+	budget   *membudget.Budget
 	reserved int64
 	free     func()
 }

@@ -56,7 +56,7 @@ func connect(t *testing.T, address string) net.Conn {
 	t.Helper()
 	conn := testkit.Must(net.Dial("tcp", address))
 	t.Cleanup(func() { _ = conn.Close() })
-	testkit.Check(t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
+	testkit.Check(t, conn.SetDeadline(time.Now().Add(testkit.WaitTimeout)))
 	return conn
 }
 

@@ -25,7 +25,6 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
-	"github.com/fnfleet/fnfleet/internal/platform/seal"
 	"github.com/fnfleet/fnfleet/internal/telemetry/member"
 	"github.com/fnfleet/fnfleet/internal/telemetry/meter"
 	"github.com/fnfleet/fnfleet/internal/telemetry/stats"
@@ -121,11 +120,9 @@ func (s *Service) Close() {
 	s.delivered.flush()
 }
 
-// storeError gives a reason to an error that has none: the caller has gone, a key is missing, or Redis has failed.
+// storeError gives a reason to an error that has none: the caller has gone, or Redis has failed.
 func storeError(ctx context.Context, err error) error {
 	switch {
-	case errors.Is(err, seal.ErrUnreadable):
-		return problem.Wrap(fnfleetv1.ReasonSealed, err)
 	case status.Code(err) != codes.Unknown:
 		return err
 	case ctx.Err() != nil:

@@ -271,7 +271,7 @@ func (s *Service) setKeyAndDigest(sub *store.Submission) (err error) {
 			err = crossplane.CheckRequest(sub.Input)
 		}
 		if err != nil {
-			return problem.Errorf(problem.InvalidArgument, "function %s: %v", spec.Function, err)
+			return problem.Wrap(problem.InvalidArgument, fmt.Errorf("function %s: %w", spec.Function, err))
 		}
 	}
 	if sub.Key, err = s.keyFor(spec.Protocol); err != nil || !cached {

@@ -26,10 +26,10 @@ func (p *process) openKubernetes(ctx context.Context) error {
 
 	pods := kubernetes.BackendConfig{Fleet: p.Name, AgentImage: p.AgentImage, Log: p.Log}
 	if p.Roles.resolves() {
-		if pods.Site, err = cluster.OpenSite(ctx); err != nil {
+		if pods.Info, err = cluster.OpenInfo(ctx); err != nil {
 			return err
 		}
-		p.resolver.Backend = pods.Site
+		p.resolver.Backend = pods.Info
 	}
 	if !p.Roles.HasPods() {
 		return nil

@@ -5,7 +5,7 @@ package image
 
 import (
 	"cmp"
-	_ "crypto/sha256"
+	_ "crypto/sha256" // digests can be parsed only if their hash is linked
 	"slices"
 	"strings"
 	"unicode"

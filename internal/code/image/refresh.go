@@ -5,9 +5,10 @@ import (
 	_ "embed"
 	"encoding/json"
 	"errors"
-	"github.com/cenkalti/backoff/v5"
 	"math/rand/v2"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/redis/go-redis/v9"
 

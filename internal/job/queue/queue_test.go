@@ -238,7 +238,7 @@ func TestEachPeriodRunsOnceAcrossReplicas(t *testing.T) {
 type fullRedis struct{ redis.UniversalClient }
 
 func (fullRedis) EvalSha(context.Context, string, []string, ...any) *redis.Cmd {
-	return redis.NewCmdResult(nil, errors.New("OOM command not allowed when used memory > 'maxmemory'."))
+	return redis.NewCmdResult(nil, errors.New("OOM command not allowed when used memory > 'maxmemory'"))
 }
 
 func TestAFullRedisIsRecognisedThroughAsynq(t *testing.T) {

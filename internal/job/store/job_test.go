@@ -135,7 +135,7 @@ func TestDelayHoldsTheTaskBack(t *testing.T) {
 	f.addPods("a")
 	f.submit(func(s *Submission) { s.Delay = later })
 	f.recover()
-	if attempt, result := f.tryTake(f.Store); attempt != nil || result.Wake > later || result.Wake < later-testkit.Patience {
+	if attempt, result := f.tryTake(f.Store); attempt != nil || result.Wake > later || result.Wake < later-testkit.WaitTimeout {
 		t.Fatalf("took %v, and is to look again in %s", attempt, result.Wake)
 	}
 	soon := f.submit(func(s *Submission) { s.Delay = time.Microsecond })
@@ -533,7 +533,7 @@ func TestAStatusShowsTheBacklogAndTheLeases(t *testing.T) {
 	}
 	f.submit()
 	s := status()
-	if s.Queued != 2 || s.Backlog != 1 || s.BacklogAge <= 0 || s.BacklogAge > testkit.Patience {
+	if s.Queued != 2 || s.Backlog != 1 || s.BacklogAge <= 0 || s.BacklogAge > testkit.WaitTimeout {
 		t.Errorf("with a due job, got %+v", s)
 	}
 	testkit.Check(t, f.AddLeases(f.ctx, s.Pods))

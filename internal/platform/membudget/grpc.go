@@ -93,7 +93,7 @@ func reserveBeforeRead(ctx context.Context, stream grpc.ClientStream) error {
 		field = field.FieldByName(name)
 	}
 	waiting := &waitingReader{ctx: ctx}
-	if !field.CanAddr() || !reflect.TypeOf(waiting).AssignableTo(field.Type()) {
+	if !field.CanAddr() || !reflect.ValueOf(waiting).Type().AssignableTo(field.Type()) {
 		return errStreamChanged
 	}
 	field = reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem() // which lifts the ban on private fields

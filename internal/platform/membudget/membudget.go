@@ -35,31 +35,31 @@ const (
 )
 
 var (
-	inputs         = bySize{NewLane(4 << 20), NewLane(24 << 20)}
-	localInputs    = bySize{NewLane(4 << 20), NewLane(16 << 20)}
-	outputs        = bySize{NewLane(4 << 20), NewLane(24 << 20)}
-	growingOutputs = bySize{NewLane(8 << 20), NewLane(16 << 20)}
-	code           = NewLane(2 * smallCode)
+	inputs         = bySize{NewBudget(4 << 20), NewBudget(24 << 20)}
+	localInputs    = bySize{NewBudget(4 << 20), NewBudget(16 << 20)}
+	outputs        = bySize{NewBudget(4 << 20), NewBudget(24 << 20)}
+	growingOutputs = bySize{NewBudget(8 << 20), NewBudget(16 << 20)}
+	code           = NewBudget(2 * smallCode)
 
 	// Heavy is the budget for the few things that take hundreds of MiB.
-	Heavy = NewLane(448 << 20)
+	Heavy = NewBudget(448 << 20)
 )
 
-// A Lane is an amount of memory, which is given out in order of arrival. The dispatcher's limits use it too.
-type Lane struct {
+// A Budget is an amount of memory, which is given out in order of arrival. The dispatcher's limits use it too.
+type Budget struct {
 	free *semaphore.Weighted
 	size int64
 }
 
-// NewLane returns a budget of size bytes.
-func NewLane(size int64) *Lane { return &Lane{semaphore.NewWeighted(size), size} }
+// NewBudget returns a budget of size bytes.
+func NewBudget(size int64) *Budget { return &Budget{semaphore.NewWeighted(size), size} }
 
 // Size returns the bytes of the whole budget.
-func (b *Lane) Size() int64 { return b.size }
+func (b *Budget) Size() int64 { return b.size }
 
 // Reserve waits until size bytes are free, or for the whole budget if that is smaller. The timeout that
 // [WithTimeout] gave to ctx does not run meanwhile.
-func (b *Lane) Reserve(ctx context.Context, size int64) (release func(), err error) {
+func (b *Budget) Reserve(ctx context.Context, size int64) (release func(), err error) {
 	size = min(size, b.size)
 	if !b.free.TryAcquire(size) {
 		defer accountOf(ctx).pause()()
@@ -71,7 +71,7 @@ func (b *Lane) Reserve(ctx context.Context, size int64) (release func(), err err
 }
 
 // bySize is the pair of budgets for one kind of body.
-type bySize struct{ medium, large *Lane }
+type bySize struct{ medium, large *Budget }
 
 func (b bySize) reserve(ctx context.Context, size int64) (release func(), err error) {
 	switch {

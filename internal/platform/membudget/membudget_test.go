@@ -29,14 +29,14 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // fill takes all of a budget until the test ends, or release is called.
-func fill(t *testing.T, l *Lane) (release func()) {
+func fill(t *testing.T, l *Budget) (release func()) {
 	t.Helper()
 	release = testkit.Must(l.Reserve(t.Context(), l.size))
 	t.Cleanup(release)
 	return release
 }
 
-func isFree(l *Lane) bool {
+func isFree(l *Budget) bool {
 	free := l.free.TryAcquire(l.size)
 	if free {
 		l.free.Release(l.size)
@@ -45,7 +45,7 @@ func isFree(l *Lane) bool {
 }
 
 // isAwaited reports whether something waits for a budget: then even a request for nothing has to queue.
-func isAwaited(l *Lane) bool { return !l.free.TryAcquire(0) }
+func isAwaited(l *Budget) bool { return !l.free.TryAcquire(0) }
 
 func open(t *testing.T) (context.Context, *Account) {
 	t.Helper()

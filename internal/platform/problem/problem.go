@@ -35,12 +35,14 @@ func Errorf(reason Reason, format string, args ...any) *Error {
 	return &Error{Reason: reason, Cause: fmt.Errorf(format, args...)}
 }
 
-// Wrap gives err a reason, in place of any that it has. It returns nil if err is nil.
+// Wrap gives err a reason, in place of any that it has, and keeps its fix. It returns nil if err is nil.
 func Wrap(reason Reason, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &Error{Reason: reason, Cause: err}
+	e := From(err)
+	e.Reason, e.endedJob = reason, false
+	return e
 }
 
 // WithFix returns a copy of e that says what to do.

@@ -11,7 +11,7 @@ import (
 
 // Reason is the kind of an error. Every Reason constant of [fnfleetv1] is one, and so are those below.
 // It is an error itself, so that it can be the target of [errors.Is].
-type Reason string //nolint:errname // it is a field of an error first
+type Reason string
 
 func (r Reason) Error() string { return string(r) }
 

@@ -15,7 +15,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"hash"
 	"io/fs"
 	"log/slog"
@@ -27,11 +26,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/fnfleet/fnfleet/internal/platform/problem"
-	"github.com/fnfleet/fnfleet/internal/platform/sleep"
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+
 	"golang.org/x/crypto/chacha20poly1305"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 )
 
 const (

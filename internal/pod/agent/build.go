@@ -20,7 +20,7 @@ func build(ctx context.Context, load *agentpb.LoadRequest, environ []string, req
 	}
 	dirs, err := unpackBuild(scratchOf(load), req.GetInput())
 	if err != nil {
-		return failed(agentpb.Ending_ENDING_NOT_STARTED, nil, fmt.Errorf("cannot write the source: %d", err))
+		return failed(agentpb.Ending_ENDING_NOT_STARTED, nil, fmt.Errorf("cannot write the source: %w", err))
 	}
 	load = proto.CloneOf(load)
 	load.WorkingDir, load.Env = dirs.dir(), append(dirs.env(), load.GetEnv()...)

@@ -38,7 +38,7 @@ const (
 )
 
 var (
-	inWorker = membudget.NewLane(24 << 20)
+	inWorker = membudget.NewBudget(24 << 20)
 	children = sandbox.NewPool(sandbox.Config{Budget: membudget.Heavy, Memory: 128 << 20, Idle: time.Minute})
 )
 

@@ -186,8 +186,8 @@ func (c Certificate) names() (names []string) {
 	return names
 }
 
-// ErrAnonymous refuses a request with no credentials at all.
-var ErrAnonymous = errors.New("this fleet admits only the callers of its --access")
+// errAnonymous refuses a request with no credentials at all.
+var errAnonymous = errors.New("this fleet admits only the callers of its --access")
 
 // Identify returns who has this token or, if it is empty, this certificate. The error is for the caller to read.
 func (l *CallerList) Identify(token string, certificate Certificate) (Caller, error) {
@@ -208,7 +208,7 @@ func (l *CallerList) Identify(token string, certificate Certificate) (Caller, er
 	case i < 0 && token != "":
 		return refuse(errors.New("the token is not one of this fleet's"), "check it, or have it added to the file of --access")
 	case i < 0 && errors.Is(certificate.Fault, ErrNoCertificate):
-		return refuse(ErrAnonymous, "send a bearer token, or present a client certificate")
+		return refuse(errAnonymous, "send a bearer token, or present a client certificate")
 	case certificate.Fault != nil:
 		return refuse(certificate.Fault, "present one from the authority in the ca.crt of --tls")
 	case i >= 0:

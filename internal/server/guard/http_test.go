@@ -114,7 +114,7 @@ func TestARefusedCallersBodyIsNotWaitedFor(t *testing.T) {
 	defer server.Close()
 	conn := testkit.Must(net.Dial("tcp", server.Listener.Addr().String()))
 	defer func() { _ = conn.Close() }()
-	testkit.Check(t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
+	testkit.Check(t, conn.SetDeadline(time.Now().Add(testkit.WaitTimeout)))
 	testkit.Must(fmt.Fprint(conn, "POST /v1/run HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n\r\n"))
 	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	testkit.Check(t, err)

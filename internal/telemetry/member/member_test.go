@@ -23,7 +23,7 @@ func TestMembersLeaveOrFallSilent(t *testing.T) {
 
 		var names []string
 		for _, m := range testkit.Must(members.List(t.Context())) {
-			if names = append(names, m.GetName()); time.Since(m.GetSeenAt().AsTime()).Abs() > testkit.Patience {
+			if names = append(names, m.GetName()); time.Since(m.GetSeenAt().AsTime()).Abs() > testkit.WaitTimeout {
 				t.Errorf("%s: got %v", server, m)
 			}
 		}

@@ -121,7 +121,7 @@ func (s *Server) serveHTTP(host string) {
 	listener := s.listen(host)
 	go func() { _ = server.Serve(listener) }()
 	s.tb.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.tb.Context()), testkit.Patience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.tb.Context()), testkit.WaitTimeout)
 		defer cancel()
 		_ = server.Shutdown(ctx)
 	})

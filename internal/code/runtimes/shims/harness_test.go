@@ -103,7 +103,7 @@ func start(t *testing.T, lang *language, source files) *shim {
 	}
 
 	s.client = &http.Client{
-		Timeout:       testkit.Patience,
+		Timeout:       testkit.WaitTimeout,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
 			return net.Dial("unix", s.socket)

@@ -78,7 +78,7 @@ func TestClosesAConnectionThatSendsNothing(t *testing.T) {
 		s.load(nil)
 		conn := testkit.Must(net.DialUnix("unix", nil, &net.UnixAddr{Name: s.socket}))
 		defer func() { _ = conn.Close() }()
-		testkit.Check(t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
+		testkit.Check(t, conn.SetDeadline(time.Now().Add(testkit.WaitTimeout)))
 		testkit.Check(t, conn.CloseWrite())
 		if got := string(testkit.Must(io.ReadAll(conn))) + s.printed(); got != "" {
 			t.Errorf("got %q", got)
@@ -207,7 +207,7 @@ func TestAnswersARequestThatFollowsAtOnce(t *testing.T) {
 	s.load(nil)
 	conn := testkit.Must(net.Dial("unix", s.socket))
 	defer func() { _ = conn.Close() }()
-	testkit.Check(t, conn.SetDeadline(time.Now().Add(testkit.Patience)))
+	testkit.Check(t, conn.SetDeadline(time.Now().Add(testkit.WaitTimeout)))
 	for _, code := range []string{"timers.setTimeout(10,'first')", "'second'", "res.write('third'),null.a"} {
 		code = url.QueryEscape("const timers = require('timers/promises');" + code)
 		testkit.Must(fmt.Fprintf(conn, "GET /?do=%s HTTP/1.1\r\nHost: a\r\n\r\n", code))

@@ -93,7 +93,7 @@ func awaitAddress(t *testing.T, b backend.Backend, pod backend.Pod) backend.Pod 
 func deleteAtEnd(t *testing.T, b backend.Backend, name string) {
 	t.Helper()
 	t.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), testkit.Patience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), testkit.WaitTimeout)
 		defer cancel()
 		testkit.Check(t, b.Delete(ctx, name))
 	})
@@ -115,7 +115,7 @@ func Call(ctx context.Context, pod backend.Pod, input string) (string, error) {
 
 func call(ctx context.Context, address, token, input string) (output string, err error) {
 	err = withAgent(ctx, address, token, func(ctx context.Context, client agentpb.AgentClient) error {
-		req := &agentpb.CallRequest{Input: []byte(input), Timeout: durationpb.New(testkit.Patience), MaxOutput: 1 << 20, Slots: 1}
+		req := &agentpb.CallRequest{Input: []byte(input), Timeout: durationpb.New(testkit.WaitTimeout), MaxOutput: 1 << 20, Slots: 1}
 		resp, err := client.Call(ctx, req)
 		output = string(resp.GetOutput())
 		return err
@@ -129,7 +129,7 @@ func withAgent(ctx context.Context, address, token string, use func(context.Cont
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	ctx, cancel := context.WithTimeout(ctx, testkit.Patience)
+	ctx, cancel := context.WithTimeout(ctx, testkit.WaitTimeout)
 	defer cancel()
 	return use(ctx, agentpb.NewAgentClient(conn))
 }

@@ -265,7 +265,7 @@ func TestFunctionRunsOutOfMemory(t *testing.T) {
 	pod := start(t, open(t, Config{}), "resources: {limits: {memory: 96Mi}}", "exec dd if=/dev/zero of=/dev/null bs=512M count=1")
 	conn := testkit.Must(agent.Dial(pod.Address, agent.TLSPrefix+pod.Secret))
 	defer func() { _ = conn.Close() }()
-	resp, err := agentpb.NewAgentClient(conn).Call(t.Context(), &agentpb.CallRequest{Timeout: durationpb.New(testkit.Patience), MaxOutput: 1, Slots: 1})
+	resp, err := agentpb.NewAgentClient(conn).Call(t.Context(), &agentpb.CallRequest{Timeout: durationpb.New(testkit.WaitTimeout), MaxOutput: 1, Slots: 1})
 	if resp.GetEnding() != agentpb.Ending_ENDING_OUT_OF_MEMORY {
 		t.Errorf("got %v, %v; want it out of memory", resp, err)
 	}

@@ -33,8 +33,8 @@ type BackendConfig struct {
 	Fleet string
 	// AgentImage is the image that pods copy the agent from.
 	AgentImage string
-	// Site is needed only to keep spares.
-	Site *Info
+	// Info is needed only to keep spares.
+	Info *Info
 	Log  *slog.Logger
 }
 
@@ -52,7 +52,7 @@ type Backend struct {
 
 // OpenBackend watches a fleet's pods.
 func (c *Cluster) OpenBackend(ctx context.Context, cfg BackendConfig) (b *Backend, err error) {
-	b = &Backend{Cluster: c, fleet: cfg.Fleet, agentImage: cfg.AgentImage, info: cfg.Site, log: cfg.Log}
+	b = &Backend{Cluster: c, fleet: cfg.Fleet, agentImage: cfg.AgentImage, info: cfg.Info, log: cfg.Log}
 
 	pods := c.coreWatch("pods", &corev1.Pod{}, labels.Set{backend.LabelFleet: b.fleet}.String(), "")
 	pods.indexers = cache.Indexers{byPod: func(o any) ([]string, error) { return []string{o.(*corev1.Pod).Labels[backend.LabelPod]}, nil }}
@@ -84,7 +84,7 @@ func (b *Backend) Create(ctx context.Context, p *pool.Pool, name, secret string)
 
 	created, err := b.core.Pods(b.Namespace).Create(ctx, pod, metav1.CreateOptions{})
 	if err != nil {
-		return backend.Pod{}, b.refusal(p.Spec.Function, err)
+		return backend.Pod{}, b.refusal(err)
 	}
 	return b.describe(created), nil
 }
@@ -132,13 +132,13 @@ func (b *Backend) template(ctx context.Context, c *pool.Container) (*corev1.PodT
 }
 
 // refusal explains why the API server did not take a pod.
-func (b *Backend) refusal(function string, err error) error {
+func (b *Backend) refusal(err error) error {
 	switch {
 	case apierrors.IsForbidden(err) && messages.quota.MatchString(err.Error()):
 		return problem.Errorf(fnfleetv1.ReasonQuotaExceeded, "%v", err).
 			WithSpecFix("raise the quota of namespace %s, or change spec.resources", b.Namespace)
 	case apierrors.IsInvalid(err):
-		return problem.Errorf(problem.Unknown, "function %s: %v", function, err).
+		return problem.Errorf(problem.Unknown, "%v", err).
 			WithSpecFix("correct its settings, or its PodTemplate").AsPermanent()
 	case apierrors.IsForbidden(err):
 		return problem.Errorf(problem.Unknown, "%w", err).WithFix("correct the function's settings, or what namespace %s allows", b.Namespace)

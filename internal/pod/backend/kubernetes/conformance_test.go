@@ -55,7 +55,7 @@ func (f fixture) open(t *testing.T, fleet string) *Backend {
 	t.Helper()
 	c := testkit.Must(Connect(f.Config))
 	t.Cleanup(c.Close)
-	return testkit.Must(c.OpenBackend(t.Context(), BackendConfig{Fleet: fleet, AgentImage: f.agentImage, Site: testkit.Must(c.OpenSite(t.Context())), Log: testkit.Log(t)}))
+	return testkit.Must(c.OpenBackend(t.Context(), BackendConfig{Fleet: fleet, AgentImage: f.agentImage, Info: testkit.Must(c.OpenInfo(t.Context())), Log: testkit.Log(t)}))
 }
 
 func (f fixture) pool(script string) *pool.Pool {

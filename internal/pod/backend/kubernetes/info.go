@@ -31,8 +31,8 @@ type Info struct {
 	caches map[string]cache.Indexer // by kind
 }
 
-// OpenSite watches the objects that pods are made from.
-func (c *Cluster) OpenSite(ctx context.Context) (*Info, error) {
+// OpenInfo watches the objects that pods are made from.
+func (c *Cluster) OpenInfo(ctx context.Context) (*Info, error) {
 	s := &Info{Cluster: c, caches: map[string]cache.Indexer{}}
 	for kind, w := range map[string]watch{
 		kindSecret:    c.metadataWatch("secrets"),

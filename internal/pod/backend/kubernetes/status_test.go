@@ -62,7 +62,7 @@ func TestARefusalForAQuotaHasItsOwnReason(t *testing.T) {
 		`violates PodSecurity "restricted:latest": a rule`: problem.Unknown,
 	} {
 		refused := apierrors.NewForbidden(corev1.Resource("pods"), "fn", errors.New(cause))
-		got := problem.From((&Backend{Cluster: &Cluster{}}).refusal("fn", refused))
+		got := problem.From((&Backend{Cluster: &Cluster{}}).refusal(refused))
 		if got.Reason != want || got.FixInSpec != (want != problem.Unknown) || !strings.Contains(got.Error(), cause) {
 			t.Errorf("%s: got %#v, want the reason %s", cause, got, want)
 		}

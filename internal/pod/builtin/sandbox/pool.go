@@ -46,7 +46,7 @@ var ErrOutputTooLarge = errors.New("the output is too large")
 // Config sizes a Pool.
 type Config struct {
 	// Budget is the memory of all children together, and so the limit of one call.
-	Budget *membudget.Lane
+	Budget *membudget.Budget
 	// Memory is the limit of the smallest child. Only a child of that size is kept for another call.
 	Memory int64
 	// Idle is how long a child waits for its next call.

@@ -76,7 +76,7 @@ var usual = Request{Steps: 10, MaxOutput: 1000}
 
 func newPool(t *testing.T, edits ...func(*Config)) *Pool {
 	t.Helper()
-	config := Config{Budget: membudget.NewLane(2 * least), Memory: least, Idle: time.Hour}
+	config := Config{Budget: membudget.NewBudget(2 * least), Memory: least, Idle: time.Hour}
 	for _, edit := range edits {
 		edit(&config)
 	}
@@ -178,7 +178,7 @@ func TestARunawayFailsAlone(t *testing.T) {
 
 func TestCancelEndsRunningAndWaitingCalls(t *testing.T) {
 	t.Parallel()
-	p := newPool(t, func(c *Config) { c.Budget = membudget.NewLane(least) })
+	p := newPool(t, func(c *Config) { c.Budget = membudget.NewBudget(least) })
 	ctx, cancel := context.WithCancel(t.Context())
 	pid, ended := block(ctx, p)
 
