@@ -91,8 +91,8 @@ func CopyPodSettings(s *v1alpha1.PodSettings, pod *corev1.PodSpec) {
 func (f Field) Resources(r corev1.ResourceRequirements) (v1alpha1.Resources, error) {
 	f.NoteOthers(r, "is not honoured; put it in a PodTemplate, and name that in podTemplate", "requests", "limits")
 	resources := v1alpha1.Resources{Requests: r.Requests, Limits: r.Limits}
-	if at, ok := errors.AsType[*fieldError](validateResources(f.path, resources)); ok {
-		return resources, f.document.locate(at.path, at)
+	if at, ok := errors.AsType[*FieldError](validateResources(f.path, resources)); ok {
+		return resources, f.document.locate(at.Path, at)
 	}
 	return resources, nil
 }
@@ -110,7 +110,7 @@ func convert(read []*document) error {
 			return err
 		}
 		f.Default()
-		if at, ok := errors.AsType[*fieldError](Validate(f)); ok {
+		if at, ok := errors.AsType[*FieldError](Validate(f)); ok {
 			return c.atOrigin(at)
 		}
 		d.Value, d.Functions = f, []*v1alpha1.Function{f}
@@ -124,18 +124,18 @@ func convert(read []*document) error {
 }
 
 // atOrigin reports a converted function's error at the field that the user wrote.
-func (c *Conversion) atOrigin(at *fieldError) error {
-	for path := at.path; path != ""; path = path[:max(0, strings.LastIndexAny(path, ".["))] {
+func (c *Conversion) atOrigin(at *FieldError) error {
+	for path := at.Path; path != ""; path = path[:max(0, strings.LastIndexAny(path, ".["))] {
 		origin, known := c.origins[path]
 		if !known {
 			continue
 		}
-		if below := origin.path + at.path[len(path):]; origin.document.lines[below] > 0 {
-			return Field{origin.document, below}.Errorf("%v", at.err)
+		if below := origin.path + at.Path[len(path):]; origin.document.lines[below] > 0 {
+			return Field{origin.document, below}.Errorf("%v", at.Err)
 		}
-		return origin.Errorf("gives %s, which %v", at.path, at.err)
+		return origin.Errorf("gives %s, which %v", at.Path, at.Err)
 	}
-	return c.Top.At("spec").Errorf("gives %s, which %v", at.path, at.err)
+	return c.Top.At("spec").Errorf("gives %s, which %v", at.Path, at.Err)
 }
 
 // Opaque is a part of a foreign object that has no meaning here. It may hold anything, and is zero if it is

@@ -65,14 +65,16 @@ func (f Field) Dir() string {
 	return ""
 }
 
-// fieldError gives an error the path of the field that it is about, from which a document finds the line.
-type fieldError struct {
-	path string
-	err  *problem.Error
+// FieldError gives an error the path of the field that it is about, from which a document finds the line.
+type FieldError struct {
+	// Path names the field, such as spec.env[0].
+	Path string
+	// Err has a message that continues the path.
+	Err *problem.Error
 }
 
-func (e *fieldError) Error() string { return e.path + " " + e.err.Error() }
-func (e *fieldError) Unwrap() error { return e.err }
+func (e *FieldError) Error() string { return e.Path + " " + e.Err.Error() }
+func (e *FieldError) Unwrap() error { return e.Err }
 
 // Errorf returns the [problem.InvalidArgument] error of the field at path. The text continues the path, and has the form
 // "CAUSE; FIX". The last semicolon divides the two, because the cause may quote a value that has one.
@@ -81,7 +83,7 @@ func Errorf(path, format string, args ...any) error {
 	if i := strings.LastIndex(cause, "; "); i >= 0 {
 		cause, fix = cause[:i], cause[i+len("; "):]
 	}
-	return &fieldError{path, &problem.Error{Reason: problem.InvalidArgument, Cause: errors.New(cause), Fix: fix}}
+	return &FieldError{path, &problem.Error{Reason: problem.InvalidArgument, Cause: errors.New(cause), Fix: fix}}
 }
 
 // locate gives an error the file and the line of the field at path.

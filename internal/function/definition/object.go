@@ -87,7 +87,7 @@ func Translate(kind string, object Foreign) ([]*v1alpha1.Function, error) {
 	}
 	translator, ok := object.(Translator)
 	if !ok {
-		return nil, fmt.Errorf("a %s cannot be translated alone; read it from a file", kind)
+		return nil, problem.Errorf(problem.Unknown, "a %s cannot be translated alone", kind).WithFix("read it from a file")
 	}
 	subject, functions, err := translator.Translate()
 	for _, f := range functions {
@@ -136,8 +136,8 @@ func (formats Formats) decode(root *yaml.Node) (d *document, err error) {
 		return nil, formats.unknownKind(root, meta)
 	}
 
-	if at, ok := errors.AsType[*fieldError](err); ok {
-		return nil, d.locate(at.path, err)
+	if at, ok := errors.AsType[*FieldError](err); ok {
+		return nil, d.locate(at.Path, err)
 	}
 	if err != nil {
 		return nil, d.locate("metadata.name", err)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -149,16 +150,33 @@ func (d *deployment) change(c *cli.Context, f *v1alpha1.Function) (_ *v1alpha1.F
 	}
 	f.Default()
 	if err := definition.Validate(f); err != nil {
-		return nil, errors.New(fieldsAsFlags.Replace(err.Error()))
+		return nil, inTermsOfFlags(err)
 	}
 	return f, nil
 }
 
-// fieldsAsFlags words a message about a definition for a user who has given flags, and has written no fields.
-var fieldsAsFlags = strings.NewReplacer(
-	"spec.image", "--base-image", "spec.runtime", "--runtime", "spec.handler", "--handler",
-	"spec.env", "--env", "spec.timeout", "--timeout", "metadata.name", "NAME",
-)
+// flagOfField holds what sets each field of a definition on the command line.
+var flagOfField = map[string]string{
+	"spec.image": "--base-image", "spec.runtime": "--runtime", "spec.handler": "--handler",
+	"spec.env": "--env", "spec.timeout": "--timeout", "metadata.name": "NAME",
+}
+
+// topField matches the first two names of a field's path.
+var topField = regexp.MustCompile(`\b(spec|metadata)\.\w+`)
+
+// inTermsOfFlags words a field's error for a user who has given flags, and has written no fields. It renames the fields in
+// the path and the fix, and leaves the cause alone, which may quote the user's value.
+func inTermsOfFlags(err error) error {
+	invalid, ok := errors.AsType[*definition.FieldError](err)
+	if !ok {
+		return err
+	}
+	asFlag := func(field string) string { return cmp.Or(flagOfField[field], field) }
+	return &definition.FieldError{
+		Path: topField.ReplaceAllStringFunc(invalid.Path, asFlag),
+		Err:  invalid.Err.WithFix("%s", topField.ReplaceAllStringFunc(invalid.Err.Fix, asFlag)),
+	}
+}
 
 // withoutUnset returns f without what --unset and --unset-env name. What is gone already is no error, so that the command can be
 // repeated.
