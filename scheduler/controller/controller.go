@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -40,6 +39,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/repeat"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 )
@@ -100,7 +100,8 @@ func (c *Controller) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		err, level := c.runManager(ctx), slog.LevelWarn
 		if meta.IsNoMatchError(err) {
-			err, level = errors.New("the cluster has no CRD for it; apply that to define functions there"), c.noCRD(ctx)
+			err = problem.Errorf(problem.Unknown, "the cluster has no CRD for it").WithFix("apply that to define functions there")
+			level = c.noCRD(ctx)
 		}
 		if ctx.Err() == nil && failures.IsNew(err) {
 			c.Log.Log(ctx, level, "the controller is not running", "kind", c.kind.GroupKind(), "error", err)

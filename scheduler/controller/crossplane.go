@@ -26,6 +26,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/convert/functionrevision"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/platform/certs"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 const crossplaneGroup = "pkg.crossplane.io"
@@ -150,7 +151,7 @@ func (r *revisionReconciler) installed(ctx context.Context) (packages []*install
 // admit returns the function that the catalog should have, if any. Until a new revision can run, that is the stored one.
 func (r *revisionReconciler) admit(p *installed, settings functionrevision.Settings, known *catalog.Entry) (stored *v1alpha1.Function) {
 	if known != nil && !known.YieldsTo(r.source()) {
-		p.err = fmt.Errorf("a function of this name is defined by %s; rename or remove one", known.Definer())
+		p.err = problem.Errorf(problem.Unknown, "a function of this name is defined by %s", known.Definer()).WithFix("rename or remove one")
 		return nil
 	}
 	if known != nil && known.Source == r.source() {
@@ -177,8 +178,8 @@ func (r *revisionReconciler) publish(ctx context.Context, packages []*installed)
 		unusable = fmt.Errorf("it has %d ports", len(model.Spec.Ports))
 	}
 	if unusable != nil {
-		err := fmt.Errorf("cannot use the Service %s: %w; --crossplane-service must name one whose only port leads to --crossplane-listen",
-			r.where.Service, unusable)
+		err := problem.Errorf(problem.Unknown, "cannot use the Service %s: %w", r.where.Service, unusable).
+			WithFix("--crossplane-service must name one whose only port leads to --crossplane-listen")
 		for _, p := range packages {
 			p.err = err
 		}
@@ -201,7 +202,8 @@ func (r *revisionReconciler) publish(ctx context.Context, packages []*installed)
 // expose creates or updates a Function's copy of the model Service. Kubernetes deletes the copy together with the Function.
 func (r *revisionReconciler) expose(ctx context.Context, f *functionrevision.Function, model *corev1.Service) error {
 	if len(validation.IsDNS1035Label(f.Name)) > 0 {
-		return errors.New("the Function's name cannot be a Service's; use up to 63 lower-case letters, digits and '-', beginning with a letter")
+		return problem.Errorf(problem.Unknown, "the Function's name cannot be a Service's").
+			WithFix("use up to 63 lower-case letters, digits and '-', beginning with a letter")
 	}
 	port := model.Spec.Ports[0]
 	port.NodePort = 0
@@ -222,7 +224,8 @@ func (r *revisionReconciler) expose(ctx context.Context, f *functionrevision.Fun
 		err = client.IgnoreAlreadyExists(r.client.Create(ctx, want)) // the cache may lag
 	case err != nil:
 	case have.Labels[functionrevision.LabelPackage] != f.Name:
-		return fmt.Errorf("the name is taken by another Service in namespace %s; delete that, or give the Function another name", model.Namespace)
+		return problem.Errorf(problem.Unknown, "the name is taken by another Service in namespace %s", model.Namespace).
+			WithFix("delete that, or give the Function another name")
 	case !equality.Semantic.DeepEqual(managed(have), managed(want)):
 		patch := client.MergeFrom(have.DeepCopy())
 		have.OwnerReferences, have.Spec.Selector, have.Spec.Ports = want.OwnerReferences, want.Spec.Selector, want.Spec.Ports
@@ -248,15 +251,17 @@ func (r *revisionReconciler) certify(ctx context.Context) error {
 	}
 	var root, own corev1.Secret
 	if err := r.uncached.Get(ctx, types.NamespacedName{Namespace: r.where.Namespace, Name: authoritySecret}, &root); err != nil {
-		return fmt.Errorf("cannot read Crossplane's authority in namespace %s: %w; "+
-			"install Crossplane, or correct --crossplane-namespace and the schedulers' rights there", r.where.Namespace, err)
+		return problem.Errorf(problem.Unknown, "cannot read Crossplane's authority in namespace %s: %w", r.where.Namespace, err).
+			WithFix("install Crossplane, or correct --crossplane-namespace and the schedulers' rights there")
 	}
 	pair, err := certs.Files(root.Data).Pair()
 	if err != nil {
-		return fmt.Errorf("the Secret %s in namespace %s: %w; Crossplane fills it when it starts", authoritySecret, r.where.Namespace, err)
+		return problem.Errorf(problem.Unknown, "the Secret %s in namespace %s: %w", authoritySecret, r.where.Namespace, err).
+			WithFix("Crossplane fills it when it starts")
 	}
 	if err := r.uncached.Get(ctx, r.where.Certificate, &own); err != nil {
-		return fmt.Errorf("cannot read the Secret of --crossplane-tls: %w; create it, even if empty, and let the schedulers get and update it", err)
+		return problem.Errorf(problem.Unknown, "cannot read the Secret of --crossplane-tls: %w", err).
+			WithFix("create it, even if empty, and let the schedulers get and update it")
 	}
 
 	authority, hosts := certs.Authority{Certificate: pair}, "*."+r.where.Service.Namespace+".svc"
@@ -280,8 +285,8 @@ const (
 	contestAfter = time.Minute
 )
 
-var errContested = errors.New(
-	`another runtime sets its endpoint too; start Crossplane with --package-runtime="Provider=Deployment;Function=External"`)
+var errContested error = problem.Errorf(problem.Unknown, "another runtime sets its endpoint too").
+	WithFix(`start Crossplane with --package-runtime="Provider=Deployment;Function=External"`)
 
 // revisionState is what is remembered of a revision.
 type revisionState struct {

@@ -59,8 +59,8 @@ func TestAFailedStartStandsUntilAPodStarts(t *testing.T) {
 	if active := testkit.Must(r.Store.ActivePools(ctx)); len(active) > 0 {
 		t.Fatalf("%v is still active", active)
 	}
-	want("just inactive", fnfleetv1.ReasonQuotaExceeded)
-	want("long inactive", fnfleetv1.ReasonQuotaExceeded)
+	want("inactive for a moment", fnfleetv1.ReasonQuotaExceeded)
+	want("inactive for long", fnfleetv1.ReasonQuotaExceeded)
 
 	testkit.Check(t, r.Store.Open(ctx, p))
 	testkit.Check(t, r.Store.Reserve(ctx, p, "good", store.Adopt))

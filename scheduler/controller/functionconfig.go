@@ -173,7 +173,7 @@ func (r *configReconciler) translate(object *unstructured.Unstructured) ([]*v1al
 	config := r.runner.New()
 	encoded, err := object.MarshalJSON()
 	if err = cmp.Or(err, json.Unmarshal(encoded, config)); err != nil {
-		return nil, fmt.Errorf("cannot read its spec: %w; correct that value", err)
+		return nil, problem.Errorf(problem.Unknown, "cannot read its spec: %w", err).WithFix("correct that value")
 	}
 	return definition.Translate(functionconfig.Kind, config)
 }

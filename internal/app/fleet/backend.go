@@ -30,14 +30,15 @@ type backendKind struct {
 	name string
 	// containers is set if its pods run images.
 	containers bool
-	// open sets p.backend if the roles have pods. With containers, it also sets p.resolver.Backend if they look images up.
+	// open connects to the backend. It sets p.backend if the process has a role that manages pods. A backend that runs
+	// containers also sets p.resolver.Backend, if the process has a role that looks up images.
 	open func(p *process, ctx context.Context) error
 	// check makes the doctor's findings on the backend, and reports whether functions and images can be checked next.
 	check func(d diagnosis, ctx context.Context) bool
 }
 
 // backends is the one list of backends: --backend, the roles and the doctor all go by it.
-// To add a backend, implement [backend.Backend] and add a row here.
+// CONTRIBUTING.md has the steps to add one.
 func backends() []backendKind {
 	return []backendKind{
 		{name: BackendProcess, open: (*process).openProcessBackend, check: diagnosis.checkProcessBackend},
@@ -79,7 +80,8 @@ func (p *process) openBackend(ctx context.Context) (err error) {
 	return nil
 }
 
-// openProcessBackend opens the backend whose pods are processes. They end with a process that has all roles, and outlive any other.
+// openProcessBackend opens the backend whose pods are processes. If this process has all the roles, its pods end with it.
+// Otherwise they outlive it.
 func (p *process) openProcessBackend(context.Context) error {
 	if !p.Roles.HasPods() {
 		return nil
@@ -91,7 +93,7 @@ func (p *process) openProcessBackend(context.Context) error {
 	ownsPods := p.Roles == AllRoles
 	b, err := processbackend.New(processbackend.Config{Dir: dir, Agent: p.Agent, Tethered: ownsPods, Echo: p.Source.Echo})
 	if err != nil {
-		return fmt.Errorf("%w; name another with --state-dir", err)
+		return problem.Errorf(problem.Unknown, "%w", err).WithFix("name another with --state-dir")
 	}
 	p.backend = b
 	if ownsPods {

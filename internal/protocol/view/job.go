@@ -1,12 +1,12 @@
 package view
 
 import (
-	"fmt"
 	"time"
 
 	"google.golang.org/grpc/codes"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
@@ -14,7 +14,8 @@ import (
 func ParseState(word string) (fnfleetv1.JobState, error) {
 	state := fnfleetv1.ParseJobState(word)
 	if word != "" && state == fnfleetv1.JobState_JOB_STATE_UNSPECIFIED {
-		return state, fmt.Errorf("unknown state %q; use queued, running, succeeded, failed or cancelled", word)
+		return state, problem.Errorf(problem.InvalidArgument, "unknown state %q", word).
+			WithFix("use queued, running, succeeded, failed or cancelled")
 	}
 	return state, nil
 }

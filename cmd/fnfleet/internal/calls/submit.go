@@ -321,7 +321,7 @@ func planFiles(paths []string, outputDir string) ([]*file, error) {
 			_, err = os.Stat(path)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%w; nothing was submitted, so correct the path", err)
+			return nil, problem.Errorf(problem.Unknown, "%w", err).WithFix("nothing was submitted, so correct the path")
 		}
 		if !inputs[absolute] {
 			inputs[absolute], files = true, append(files, &file{path: path, absolute: absolute})
@@ -350,7 +350,7 @@ func planOutputs(files []*file, dir string) error {
 		}
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil { //nolint:gosec // as the user's umask has it
-		return fmt.Errorf("%w; correct --output-dir", err)
+		return problem.Errorf(problem.Unknown, "%w", err).WithFix("correct --output-dir")
 	}
 	return nil
 }
@@ -372,7 +372,8 @@ func writeOutput(path string, output []byte) error {
 		err = os.Rename(staged, path)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot write %s: %w; fix that, or name another --output-dir", path, cmp.Or(errors.Unwrap(err), err))
+		return problem.Errorf(problem.Unknown, "cannot write %s: %w", path, cmp.Or(errors.Unwrap(err), err)).
+			WithFix("fix that, or name another --output-dir")
 	}
 	return nil
 }

@@ -149,7 +149,9 @@ func (b *batch) report(c *cli.Context, r *remote, stopped error) error {
 	cmdline.Notef(c, "%s", &report)
 	switch {
 	case stopped != nil:
-		return fmt.Errorf("%w; run the same command again to resume", stopped)
+		failure := problem.From(stopped) // for its exit code
+		failure.Cause = stopped          // with any fix that it has already
+		return failure.WithFix("run the same command again to resume")
 	case b.files[0].path == "-": // a job from standard input cannot be resumed
 	case report.Lost > 0:
 		cmdline.Notef(c, "To submit the lost ones anew, run the same command again.")

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/fnfleet/fnfleet/internal/app/fleet"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
@@ -237,7 +238,7 @@ func CheckSecret(flag, value string) (bool, error) {
 func ReadTokenFile(path string) (string, error) {
 	file, err := os.ReadFile(path) //nolint:gosec // the user names it
 	if unreadable, ok := errors.AsType[*fs.PathError](err); ok {
-		return "", fmt.Errorf("%s: %w; name a file that holds a token", ShowPath(path), unreadable.Err)
+		return "", problem.Errorf(problem.Unknown, "%s: %w", ShowPath(path), unreadable.Err).WithFix("name a file that holds a token")
 	}
 	token, err := access.ParseToken(file)
 	if err != nil {
