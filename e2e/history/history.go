@@ -1,4 +1,5 @@
 // Package history checks what a fleet's callers were told against what its functions say they did.
+// It runs no fleet and causes no faults: the chaos run in package e2e does, and hands it the records.
 package history
 
 import (

@@ -285,7 +285,8 @@ func (c grpcCall) deliver(ctx context.Context, response any) (any, error) {
 		}
 	})
 	var steps mem.BufferSlice
-	// gRPC does not return a buffer of small capacity. So the one short step comes first, where its capacity is all of wire.
+	// Every step must come back through d.Put, and gRPC skips that for a slice whose capacity is small. A slice's capacity
+	// reaches to the end of the response, so the one step that may be short comes first, where its capacity is largest.
 	for n := (len(wire)-1)%step + 1; len(wire) > 0; wire, n = wire[n:], step {
 		steps = append(steps, mem.NewBuffer(new(wire[:n]), d))
 	}

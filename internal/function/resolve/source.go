@@ -148,8 +148,8 @@ func buildResources(given v1alpha1.Resources) v1alpha1.Resources {
 	return given
 }
 
-// Generic returns, by id, the generic pools that functions call for. With undecided, an image is not known yet, so there
-// may be more.
+// Generic returns, by id, the pools of generic pods that the functions need. undecided reports that the lookup of some
+// function's image has no answer yet, so pools may be incomplete.
 func (r *Resolver) Generic(ctx context.Context, functions *catalog.Snapshot) (pools map[string]*pool.Pool, undecided bool) {
 	pools = map[string]*pool.Pool{}
 	for _, e := range functions.Entries() {

@@ -23,7 +23,7 @@ const (
 	startDelay = 20 * time.Millisecond
 	// startBackoff is how long after a process failed to load no other is started.
 	startBackoff = 10 * time.Second
-	// maxUnread is how many processes in a row may waiter out to have died before they read a call's request.
+	// maxUnread is how many processes in a row may turn out to have died before they read a call's request.
 	maxUnread = 3
 )
 

@@ -98,10 +98,10 @@ func TestEnvironmentAndWorkingDir(t *testing.T) {
 	t.Setenv("OVERRIDDEN", "the agent's")
 	p := newPod(t)
 	testkit.Check(t, os.Mkdir(p.path("bin"), 0o700))
-	p.write("bin/answersHTTP", "#!/bin/sh\nread -r data <data; echo \"$1|$GREETING|$OVERRIDDEN|$data\"\n", 0o755)
+	p.write("bin/greet", "#!/bin/sh\nread -r data <data; echo \"$1|$GREETING|$OVERRIDDEN|$data\"\n", 0o755)
 	p.write("data", "from the folder\n", 0o644)
 
-	req := p.function("answersHTTP", "$HOME *")
+	req := p.function("greet", "$HOME *")
 	req.Env = []string{"PATH=" + p.path("bin"), "GREETING=a=b c", "OVERRIDDEN=the function's"}
 	p.load(req)
 	if got, want := p.output(), "$HOME *|a=b c|the function's|from the folder"; got != want {

@@ -1,12 +1,7 @@
 // Package backend defines what the fleet needs from whatever runs its pods, and what the backends that run images
 // share. It does not decide when a pod starts or ends, nor keep the pod registry: package launch does.
 //
-// To add a backend:
-//
-//  1. Implement [Backend] in a sub-package, and [Info] too if it runs images. Package process is the shortest example.
-//  2. Pass the suite of package backendtest against the real thing.
-//  3. Give it a name and a case in openBackend (internal/app/fleet), a check in that package's diagnosis, and its
-//     flags beside --backend (cmd/fnfleet/internal/roles).
+// To add one, follow "Adding a backend" in CONTRIBUTING.md. The list of them is backends, in internal/app/fleet/backend.go.
 package backend
 
 import (

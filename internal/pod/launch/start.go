@@ -30,7 +30,7 @@ type reservation struct {
 	pool *pool.Pool
 	// adopted is set if the pod runs already.
 	adopted *backend.Pod
-	// claimed is set once a generic pod has taken the place, and given it its name.
+	// claimed is set if a running generic pod has been claimed for this reservation. name is then that pod's name.
 	claimed bool
 
 	renaming sync.Mutex // held to change name, and to use it from another goroutine

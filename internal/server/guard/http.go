@@ -178,7 +178,8 @@ func (h Hosts) isAllowed(r *http.Request) bool {
 
 func hostOf(r *http.Request) string { return strings.ToLower((&url.URL{Host: r.Host}).Hostname()) }
 
-// fromBrowser looks for what browsers add to a request. A page can change the last two, but cannot leave Accept-Language out.
+// fromBrowser reports whether r has a header that browsers add. A page's script can change the values of User-Agent and
+// Accept-Language, but cannot leave Accept-Language out.
 func fromBrowser(r *http.Request) bool {
 	return r.Header["Origin"] != nil || r.Header["Accept-Language"] != nil || strings.Contains(r.UserAgent(), "Gecko")
 }

@@ -1,4 +1,5 @@
-// Package definitiontest checks what a foreign format makes of some YAML.
+// Package definitiontest checks what a foreign format makes of some YAML, for the tests of the packages under
+// internal/convert. It knows no format itself, and runs no function.
 package definitiontest
 
 import (

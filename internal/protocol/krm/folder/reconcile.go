@@ -177,15 +177,15 @@ func (r *reconciler) matchElsewhere() {
 	}
 }
 
-// movedByAccident reports whether the returned comment c is the user's comment old, which has the same text, in a place
-// where a YAML library puts it without being asked to.
+// movedByAccident compares the user's comment old with a comment c of the same text in the function's output. It reports
+// whether c is merely old, shifted by the function's YAML library, and not a comment that the function added or moved.
 func (r *reconciler) movedByAccident(old, c *comment) bool {
 	s, hasSlot := r.slots[old]
 	switch {
 	case r.same[old] != nil:
 		return false
 	case !old.isSent():
-		return hasSlot && s == r.slots[c] // the function adds a header that it cannot see is there
+		return hasSlot && s == r.slots[c] // old was withheld from the function, which then added the same header itself
 	case hasSlot && s == r.slots[c]:
 		return false // the lines were put in another order
 	case old.detached && !c.beside:

@@ -14,7 +14,7 @@ let podTag;
 /**
  * @param {string} tag
  * @param {Uint8Array} bytes
- * @returns {Generator<Buffer>} The records that shims.go describes.
+ * @returns {Generator<Buffer>} The records that PROTOCOL.md describes.
  */
 function* records(tag, bytes) {
   const capacity = MAX_RECORD_BYTES - `\x1e${tag} ${MAX_RECORD_BYTES}\n`.length;
@@ -60,7 +60,7 @@ function setPodTag(tag) {
 }
 
 /**
- * @param {'exiting' | 'exited'} notice As shims.go describes.
+ * @param {'exiting' | 'exited'} notice As PROTOCOL.md describes.
  * @param {string} line For the pod's log.
  * @returns {void}
  */

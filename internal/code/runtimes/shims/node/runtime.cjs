@@ -1,5 +1,5 @@
 // fnfleet's Node runtime: loads one handler and serves it on the socket at descriptor 3.
-// shims.go has the protocol, and docs/runtimes.md what a handler sees.
+// PROTOCOL.md has the protocol, and docs/runtimes.md what a handler sees.
 'use strict';
 
 const http = require('node:http');

@@ -38,7 +38,7 @@ def write_output(write: Callable[[Any], int], data: Any) -> int:
 
 
 def write_records(write: Callable[[Any], int], tag: bytes, data: Any) -> int:
-    """Writes data as the records that shims.go describes."""
+    """Writes data as the records that PROTOCOL.md describes."""
     data = bytes(data)
     capacity = MAX_RECORD_BYTES - len(b"\x1e%s %d\n" % (tag, MAX_RECORD_BYTES))
     for at in range(0, len(data), capacity):
@@ -48,7 +48,7 @@ def write_records(write: Callable[[Any], int], tag: bytes, data: Any) -> int:
 
 
 def notify_agent(notice: str, line: str) -> None:
-    """Sends one of the notices that shims.go describes, with a line for the pod's log."""
+    """Sends one of the notices that PROTOCOL.md describes, with a line for the pod's log."""
     with contextlib.suppress(OSError, ValueError):  # the handler has closed the file
         write_records(PLAIN_WRITES[1], pod_tag + b"-" + notice.encode(), line.encode())
 

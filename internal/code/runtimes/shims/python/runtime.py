@@ -1,6 +1,6 @@
 """fnfleet's Python runtime: loads one handler and serves it on the socket at descriptor 3.
 
-shims.go has the protocol, and docs/runtimes.md what a handler sees.
+PROTOCOL.md has the protocol, and docs/runtimes.md what a handler sees.
 """
 
 import contextlib
