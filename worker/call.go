@@ -113,8 +113,8 @@ func (r *runner) callAgent(ctx context.Context, a *store.Attempt) (*agentpb.Call
 	}
 	defer release()
 
-	// The agent has the timeout in the request, and needs no deadline besides. Where a call may first wait for a process
-	// or a processor, only the agent knows when its time is up, and pings tell whether that is alive.
+	// The agent enforces the timeout, and this limit only catches an agent that hangs. A call that may first wait for a
+	// process has no limit here: gRPC's pings detect a dead agent.
 	limit := a.Timeout + answerGrace
 	if r.pool.Spec.HasProcessPerCall() {
 		limit = math.MaxInt64

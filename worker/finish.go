@@ -194,7 +194,7 @@ func checkOutput(spec pool.Spec, o *store.Outcome, a *store.Attempt) *problem.Er
 		return nil
 	}
 	failure := problem.Errorf(fnfleetv1.ReasonInvalidOutput, "function %s: %v", spec.Function, invalid)
-	// The other kinds of function come from definitions that may have no field for the protocol.
+	// spec.protocol is suggested only for a plain command or image, as other definitions may have no such field.
 	if spec.Protocol == v1alpha1.ProtocolKRM && spec.Profile == "" && spec.CommandRoot == "" && spec.Endpoint == nil {
 		failure.Cause, failure.FixInSpec = fmt.Errorf("%w (a program that is not a KRM function needs spec.protocol stdio)", failure.Cause), true
 	}
@@ -235,9 +235,9 @@ func classifyHTTP(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) 
 	return o
 }
 
-// classifyAnswer is [classify] for a gRPC server. The server's error message may quote the input, so it goes into the
+// classifyGRPC is [classify] for a gRPC server. The server's error message may quote the input, so it goes into the
 // job's log, which no listing shows.
-func (r *runner) classifyAnswer(a *store.Attempt, answer remote.Answer) store.Outcome {
+func (r *runner) classifyGRPC(a *store.Attempt, answer remote.Answer) store.Outcome {
 	spec := r.pool.Spec
 	if answer.TooLarge {
 		return classify(spec, a, &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_OUTPUT_TOO_LARGE})

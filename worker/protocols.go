@@ -19,6 +19,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/membudget"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
@@ -125,7 +126,8 @@ func (r *runner) serveChild(ctx context.Context, pod string) (store.Endpoint, er
 	if err != nil {
 		c.close()
 		if ctx.Err() != nil {
-			err = fmt.Errorf("the function's server did not answer within %s; have it listen at the address that it is given", r.Launcher.StartTimeout)
+			err = problem.Errorf(fnfleetv1.ReasonInvalidCommand, "the function's server did not answer within %s", r.Launcher.StartTimeout).
+				WithFix("have it listen at the address that it is given")
 		}
 	}
 	return c.at, err
@@ -211,7 +213,7 @@ func (r *runner) callGRPC(ctx context.Context, a *store.Attempt) store.Outcome {
 	case err != nil:
 		return r.podLost(ctx, a, err)
 	}
-	return r.classifyAnswer(a, answer)
+	return r.classifyGRPC(a, answer)
 }
 
 func (r *runner) callServer(ctx context.Context, conn *remote.Conn, a *store.Attempt) (remote.Answer, error) {

@@ -45,9 +45,9 @@ type runner struct {
 	freedSlots atomic.Int32
 
 	// Only take uses these, and takes never overlap.
-	pending      []*lease // of the next take; kept after a failed one, which may have succeeded in Redis
-	knownSlots   int      // that the last take left free
-	emptiedQueue bool     // the last take did
+	pending      []*lease // the leases for the next take; a failed take keeps them, as it may have succeeded in Redis
+	knownSlots   int      // how many slots the last take left free
+	emptiedQueue bool     // whether the last take emptied the queue
 	pollBackoff  pollBackoff
 
 	recoverTimer  *time.Timer // fires when the pool's first timer in Redis is due

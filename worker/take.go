@@ -122,13 +122,13 @@ func (r *runner) revoke() {
 	}
 }
 
-// A worker makes up to maxCalls calls at once, or as many as fullPools pools may have, if that is more.
-const maxCalls, fullPools = 1024, 4
+// A worker makes up to maxCalls calls at once, or what poolsAtFullConcurrency pools may have, if that is more.
+const maxCalls, poolsAtFullConcurrency = 1024, 4
 
 // callCapacity returns how many more calls the worker's memory allows the pool. Even a call with a small input and
 // output takes some, so all pools share a limit. A pool with no call always gets one, so that slow pools stop no other.
 func (r *runner) callCapacity() int {
-	capacity := max(0, max(maxCalls, fullPools*r.Concurrency)-int(r.allAttempts.Load()))
+	capacity := max(0, max(maxCalls, poolsAtFullConcurrency*r.Concurrency)-int(r.allAttempts.Load()))
 	if r.attempts.Load() == 0 {
 		return max(1, capacity)
 	}

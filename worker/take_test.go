@@ -21,7 +21,7 @@ func TestPoolsShareALimitOnCallsButEachGetsOne(t *testing.T) {
 		{256, maxCalls - 3, 5, 3},
 		{256, maxCalls, 5, 0},
 		{256, maxCalls + 9, 0, 1},
-		{maxCalls, maxCalls, 5, (fullPools - 1) * maxCalls},
+		{maxCalls, maxCalls, 5, (poolsAtFullConcurrency - 1) * maxCalls},
 	} {
 		r := &runner{worker: &worker{Config: Config{Concurrency: int(tc.concurrency)}}}
 		r.allAttempts.Store(tc.all)

@@ -47,7 +47,7 @@ type Config struct {
 	// Concurrency bounds the calls that this worker makes at once for each pool. It is not shared
 	// between pools, so a slow one cannot hold up another.
 	Concurrency int
-	// Poll is how often to look for work that no notification announced. 0 never checked.
+	// Poll is how often to look for work that no notification announced. With 0, the worker never polls.
 	Poll time.Duration
 	// DrainTimeout is how long running jobs have to end once the worker is told to stop.
 	DrainTimeout time.Duration
@@ -67,7 +67,7 @@ type worker struct {
 	servers  conns[*remote.Conn]
 	waiting  chan struct{} // a semaphore
 	verdicts *prometheus.CounterVec
-	// allAttempts counts those in progress, of every pool.
+	// allAttempts counts the attempts in progress in all pools.
 	allAttempts atomic.Int32
 
 	mu      sync.Mutex
@@ -135,7 +135,7 @@ func (w *worker) poll(ctx context.Context) {
 	if err != nil && ctx.Err() == nil {
 		w.Log.Warn("cannot look for work", "error", err)
 	}
-	// With more pools than runners, each has the same chance.
+	// With more pools than runners, shuffling gives every pool the same chance of a runner.
 	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
 	for _, id := range ids {
 		w.notify(id)

@@ -23,6 +23,9 @@ const (
 	maxFunctions = 10_000
 )
 
+// annotationApplied holds the time of an apply, so that applying an unchanged definition retries a failed build.
+const annotationApplied = "fnfleet.dev/applied-at"
+
 // ApplyFunction implements [fnfleetv1.JobsServer].
 func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctionRequest) (*fnfleetv1.ApplyFunctionResponse, error) {
 	if err := s.mayChangeCatalog(ctx); err != nil {

@@ -36,11 +36,11 @@ func (s *Service) Run(ctx context.Context, req *fnfleetv1.RunRequest) (*fnfleetv
 func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints) (*fnfleetv1.RunResponse, error) {
 	sub, err := s.admit(ctx, spec, hints, time.Now())
 	if err != nil {
-		s.count(err)
+		s.countSubmission(err)
 		return nil, err
 	}
 	if hints.OnlyOutput && sub.Digest != "" {
-		// The submission looks again, and reports what is wrong with Redis.
+		// An error is ignored here: enqueue checks the cache again, and reports any failure of Redis.
 		if output, found, _ := s.cfg.Store.Recall(ctx, sub); found && reserveForOutput(ctx, output) {
 			s.countCache(sub, true)
 			s.cfg.Meter.JobEnded(store.Completion{Function: sub.Pool.Spec.Function, State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Cached: true})

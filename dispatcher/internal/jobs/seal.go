@@ -21,7 +21,8 @@ import (
 const sealCheckEvery = time.Second
 
 // ErrSealedFleet keeps a dispatcher that has no keys from storing plaintext in a fleet that seals.
-var ErrSealedFleet = errors.New("this fleet seals its jobs, and this dispatcher has no keys to do so; give it the fleet's --seal-keys")
+var ErrSealedFleet = problem.Errorf(problem.DispatcherLacksKeys, "this fleet seals its jobs, and this dispatcher has no keys to do so").
+	WithFix("give it the fleet's --seal-keys")
 
 // joinSealing marks the fleet as sealed if this dispatcher has keys. If it has none, it fails in a sealed fleet, and
 // refuses jobs once the fleet becomes one. It returns a function that ends the checks.
@@ -87,7 +88,7 @@ func (s *Service) workersLackingKey(ctx context.Context) (int64, error) {
 // keyFor returns the key of a new job, or nil. Crossplane's messages hold credentials, and are never stored unsealed.
 func (s *Service) keyFor(protocol v1alpha1.Protocol) (key *seal.Key, err error) {
 	if s.lacksKeys.Load() {
-		return nil, problem.Wrap(problem.DispatcherLacksKeys, ErrSealedFleet)
+		return nil, ErrSealedFleet
 	}
 	if keys := s.cfg.Store.Keys(); keys.Shared() || protocol == v1alpha1.ProtocolCrossplane {
 		key, err = keys.Current()

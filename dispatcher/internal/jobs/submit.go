@@ -74,7 +74,7 @@ func (s *Service) submit(ctx context.Context, specs ...*fnfleetv1.JobSpec) []sto
 	for i, spec := range specs {
 		sub, err := s.admit(ctx, spec, Hints{}, arrived)
 		if outcomes[i].Err = err; err != nil {
-			s.count(err)
+			s.countSubmission(err)
 			continue
 		}
 		admitted, indexes = append(admitted, sub), append(indexes, i)
@@ -97,12 +97,8 @@ type Hints struct {
 	OnlyOutput bool
 }
 
-const (
-	// releaseWait is how long a job with no deadline of its own waits to be admitted, while its function has no release yet.
-	releaseWait = time.Minute
-	// annotationApplied makes each definition with source a new one, so that applying it again tries again.
-	annotationApplied = "fnfleet.dev/applied-at"
-)
+// releaseWait is how long a job with no deadline of its own waits to be admitted, while its function has no release yet.
+const releaseWait = time.Minute
 
 // admit decides whether a job may be submitted: it checks the request and the caller, resolves the function to a pool,
 // binds the idempotency key, and prepares the input. Nothing is queued yet.
@@ -143,7 +139,7 @@ func (s *Service) enqueue(ctx context.Context, subs ...store.Submission) []store
 	outcomes := s.cfg.Store.Submit(ctx, subs...)
 	for i, sub := range subs {
 		outcomes[i].Err = enqueueError(ctx, sub, outcomes[i].Err)
-		if s.count(outcomes[i].Err); outcomes[i].Err != nil {
+		if s.countSubmission(outcomes[i].Err); outcomes[i].Err != nil {
 			continue
 		}
 		s.countCache(sub, outcomes[i].Job != nil && outcomes[i].Job.GetCached())
@@ -261,7 +257,8 @@ func withContentType(head *fnfleetv1.HTTPRequest, mediaType string) *fnfleetv1.H
 	return &fnfleetv1.HTTPRequest{Method: head.GetMethod(), Target: head.GetTarget(), Headers: headers}
 }
 
-// setKeyAndDigest chooses the key that seals a job and, if its function has a cache, computes its digest there.
+// setKeyAndDigest chooses the key that seals a job and, if its function has a cache, computes the digest under
+// which its result is cached.
 func (s *Service) setKeyAndDigest(sub *store.Submission) (err error) {
 	spec, cached, canonical := &sub.Pool.Spec, sub.Pool.Limits.CacheTTL > 0, sub.Input
 	if spec.Protocol == v1alpha1.ProtocolCrossplane {
@@ -330,9 +327,11 @@ func enqueueError(ctx context.Context, sub store.Submission, err error) error {
 	return problem.Errorf(problem.ResourceExhausted, "function %s: %v", sub.Pool.Spec.Function, err).WithFix("%s", fix)
 }
 
-func (s *Service) count(err error) { s.submissions.WithLabelValues(status.Code(err).String()).Inc() }
+func (s *Service) countSubmission(err error) {
+	s.submissions.WithLabelValues(status.Code(err).String()).Inc()
+}
 
-// countCache counts an image under its profile, which is what has the cache's settings.
+// countCache counts a cache hit or miss. An image's is counted under its profile, which holds the cache's settings.
 func (s *Service) countCache(sub store.Submission, hit bool) {
 	if sub.Digest != "" {
 		s.cfg.Meter.CacheAsked(cmp.Or(sub.Pool.Spec.Profile, sub.Pool.Spec.Function), hit)

@@ -58,8 +58,8 @@ func (s *Service) Wait(ctx context.Context, req *fnfleetv1.WaitRequest) (*fnflee
 		return nil, err
 	}
 	if !job.GetState().Ended() {
-		over := time.After(min(cmp.Or(req.GetTimeout().AsDuration(), maxWait), maxWait))
-		if job, err = s.await(ctx, waiter, wanted, over); err != nil {
+		timeout := time.After(min(cmp.Or(req.GetTimeout().AsDuration(), maxWait), maxWait))
+		if job, err = s.await(ctx, waiter, wanted, timeout); err != nil {
 			return nil, err
 		}
 	} else if job, err = s.withOutput(ctx, job, wanted, outputWait); err != nil {
@@ -113,11 +113,11 @@ func outputOf(job *store.Job, wanted bool) ([]byte, error) {
 	return job.Output, nil
 }
 
-// await returns the job once it has ended. If over is not nil, it returns the job as it is when over
+// await returns the job once it has ended. If timeout is not nil, it returns the job as it is when timeout
 // fires or the dispatcher drains. It outlasts an outage of Redis: the job was accepted, and will end.
-func (s *Service) await(ctx context.Context, w *waiter, wanted store.Detail, over <-chan time.Time) (*store.Job, error) {
+func (s *Service) await(ctx context.Context, w *waiter, wanted store.Detail, timeout <-chan time.Time) (*store.Job, error) {
 	var stopping <-chan struct{}
-	if over != nil {
+	if timeout != nil {
 		stopping = s.stopping
 	}
 	var retry <-chan time.Time
@@ -131,7 +131,7 @@ func (s *Service) await(ctx context.Context, w *waiter, wanted store.Detail, ove
 		case <-w.reread:
 		case <-ticks:
 		case <-retry:
-		case <-over:
+		case <-timeout:
 			last = true
 		case <-stopping:
 			last = true

@@ -177,7 +177,7 @@ func TestASubmissionAnswersWhatWasRecorded(t *testing.T) {
 	}
 }
 
-func TestAKeptSlotNotifiesNoBell(t *testing.T) {
+func TestAKeptSlotNotifiesNoWorker(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	f.addPods("a")

@@ -275,7 +275,7 @@ func startFailure(cause error) *problem.Error {
 
 // errorForJobs words a failure for the pool's jobs. A permanent one does not name the pod, as any pod would meet it.
 func errorForJobs(p *pool.Pool, name string, failure *problem.Error) *fnfleetv1.Error {
-	shown := p.Spec.Advise(failure).Proto()
+	shown := p.Spec.Advise(startFailure(failure)).Proto()
 	if !failure.Permanent && p.Spec.Endpoint == nil {
 		shown.Message = fmt.Sprintf("pod %s did not start: %s", name, shown.GetMessage())
 	}

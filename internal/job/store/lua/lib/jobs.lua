@@ -138,8 +138,6 @@ local function finalize(job, state, size, outputSize, ...)
   dropTask(job)
   local keptBytes = size
   if state == 'failed' and retry and retry ~= '' then
-    -- The input expires by itself too, as a release that keeps none would not delete it with the job.
-    call('PEXPIRE', inputKey(job.id), text(keep / 1000 + 60000))
     call('HSET', job.key, 'inputSize', job.size)
     keptBytes = size + job.size
   else
