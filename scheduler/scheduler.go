@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -55,14 +56,17 @@ type Config struct {
 
 type scheduler struct {
 	Config
-	runs *prometheus.CounterVec
+	// stopping ends when the scheduler is told to stop.
+	stopping  context.Context
+	followUps sync.WaitGroup
+	runs      *prometheus.CounterVec
 	// unknown holds the pods that this replica's last convergence found in the backend only.
 	unknown map[string]backend.Pod
 }
 
 // Run takes part in the fleet's housekeeping until ctx ends.
 func Run(ctx context.Context, cfg Config, ready func()) error {
-	s := &scheduler{Config: cfg, runs: promauto.With(cfg.Meter).NewCounterVec(prometheus.CounterOpts{
+	s := &scheduler{Config: cfg, stopping: ctx, runs: promauto.With(cfg.Meter).NewCounterVec(prometheus.CounterOpts{
 		Name: "fnfleet_scheduler_task_runs_total",
 		Help: "Tasks that this scheduler ran, by task and result: ok or error.",
 	}, []string{"task", "result"})}
@@ -93,6 +97,7 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		return queue.RunPeriodic(ctx, cfg.Store.Redis(), cfg.Store.Queue("tasks"), tasks, cfg.Log)
 	})
 	err = group.Wait()
+	s.followUps.Wait()
 
 	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), cfg.DrainTimeout)
 	defer cancel()

@@ -10,21 +10,35 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/pod/backend"
 )
 
-// recover ends or retries what nobody else will: jobs past their deadline, and the leases,
-// reservations and tasks of workers that died.
+// recover ends or retries what nobody else will: jobs past their deadline, and the leases and
+// reservations of workers that died. It also tells the pools of one function what the others hold.
 func (s *scheduler) recover(ctx context.Context) error {
-	pools, err := s.Store.ActivePools(ctx)
+	pools, err := s.Store.DuePools(ctx)
 	if err != nil {
 		return err
 	}
-	err = eachPool(pools, func(p store.PoolEntry) error {
-		_, err := s.Store.Recover(ctx, p.ID)
-		return err
-	})
-	return errors.Join(err, s.checkBacklogs(ctx, pools))
+	nextTick := time.Now().Add(s.Tick)
+	err = eachPool(pools, func(p store.PoolEntry) error { return s.recoverUntil(ctx, p.ID, nextTick) })
+	return errors.Join(err, s.checkBacklogs(ctx, pools), s.Store.ShareLimits(ctx, pools, 5*s.Tick))
+}
+
+// recoverUntil fires a pool's due timers now, and in the background those that fall due before the next tick. So a timer
+// is on time even where no worker serves the pool.
+func (s *scheduler) recoverUntil(ctx context.Context, poolID string, nextTick time.Time) error {
+	wake, err := s.Store.Recover(ctx, poolID)
+	if wake > 0 && wake < time.Until(nextTick) {
+		s.followUps.Go(func() {
+			// The pause keeps a stream of timers from being fired one by one.
+			if sleep.For(s.stopping, max(wake, 10*time.Millisecond)) {
+				_ = s.recoverUntil(s.stopping, poolID, nextTick) // the next tick reports a failure
+			}
+		})
+	}
+	return err
 }
 
 // checkBacklogs reports each function's backlog, and completes a pause or a resume that has reached only some of its pools.
@@ -95,7 +109,7 @@ func (s *scheduler) warmProfiles(ctx context.Context, functions *catalog.Snapsho
 
 // collect deletes expired results and pods that are not needed, and deactivates empty pools.
 func (s *scheduler) collect(ctx context.Context) error {
-	pools, err := s.Store.Collectable(ctx)
+	pools, err := s.Store.DuePools(ctx)
 	if err != nil || len(pools) == 0 {
 		return err
 	}
@@ -210,7 +224,7 @@ func (s *scheduler) prune(ctx context.Context) error {
 		}
 	}
 	// The pools are read second, so a release that has just been replaced is in one or the other.
-	active, err := s.Store.ActivePools(ctx)
+	active, err := s.Store.PoolsInUse(ctx)
 	if err != nil {
 		return err
 	}

@@ -36,13 +36,23 @@ const (
 	keyPause = 2 * time.Second
 )
 
-// errUnreached marks a call that never left the worker, so the function cannot have run.
-var errUnreached = errors.New("cannot reach the pod")
+var (
+	// errUnreached marks a request that never left the worker.
+	errUnreached = errors.New("cannot reach the pod")
+	// errSilent marks an agent that has not answered, long after the call's timeout.
+	errSilent = errors.New("it did not answer")
+)
 
 // callWithinBudget is the second step of a job on a worker. It fetches the input once the worker has the memory for it,
 // and makes the call. ctx carries the account, which still holds the output's memory afterwards.
 func (r *runner) callWithinBudget(ctx context.Context, account *membudget.Account, a *store.Attempt) store.Outcome {
 	defer func() { a.Input = nil }() // the attempt may outlive its share of the budget
+	switch {
+	case a.Adopted: // the pod has the input
+		return r.callWithTrace(ctx, a)
+	case a.Ended:
+		return store.Outcome{Verdict: store.Returned}
+	}
 	reserve := account.ReserveInput
 	if r.runsInWorker() {
 		reserve = account.ReserveLocalInput
@@ -66,7 +76,13 @@ func (r *runner) callWithinBudget(ctx context.Context, account *membudget.Accoun
 			a.Input = nil
 		}
 	}
+	began := time.Now()
 	outcome := r.callWithTrace(ctx, a)
+	cutShort := outcome.Verdict == store.Lost || outcome.Reason == fnfleetv1.ReasonTimeout
+	if cutShort && !a.Attachable && a.MaxAttempts > 1 && r.stalls.stalledSince(began) {
+		// This worker's clock ran on and its connections timed out while it stood still, which is no fault of the job.
+		return store.Outcome{Verdict: store.Returned, Began: true}
+	}
 	if outcome.Reason == fnfleetv1.ReasonTimeout && r.pool.Spec.IsGRPC() && account.OutputWaited() {
 		// The function did answer in time. A gRPC server keeps the deadline itself, and drops an answer that waits longer.
 		return store.Outcome{Verdict: store.Returned}
@@ -105,43 +121,68 @@ func (r *runner) call(ctx context.Context, a *store.Attempt) store.Outcome {
 	return retryAloneIfCrowded(classify(r.pool.Spec, a, resp), resp)
 }
 
-// callAgent calls an attempt's agent. If ctx ends, the agent is asked to stop the call, so that the error has the log.
-func (r *runner) callAgent(ctx context.Context, a *store.Attempt) (*agentpb.CallResponse, error) {
-	conn, release, err := r.conns.get(a.Pod, agent.Dial)
-	if err != nil {
-		return nil, errors.Join(errUnreached, err)
-	}
-	defer release()
-
+// callAgent has an attempt's agent run the call or, if another worker has begun that, waits for it.
+func (r *runner) callAgent(ctx context.Context, a *store.Attempt) (resp *agentpb.CallResponse, err error) {
 	// The agent enforces the timeout, and this limit only catches an agent that hangs. A call that may first wait for a
 	// process has no limit here: gRPC's pings detect a dead agent.
 	limit := a.Timeout + answerGrace
 	if r.pool.Spec.HasProcessPerCall() {
 		limit = math.MaxInt64
 	}
-	wanted, id := ctx, a.Token
+	if a.Adopted {
+		resp, err = r.attach(ctx, a, limit)
+	} else {
+		resp, err = r.startCall(ctx, a, limit)
+	}
+	broke := !errors.Is(err, errUnreached) && (status.Code(err) == codes.Unavailable || errors.Is(err, errSilent))
+	if broke && a.Attachable && ctx.Err() == nil {
+		return r.reattach(ctx, a, limit, err)
+	}
+	return resp, err
+}
+
+func (r *runner) startCall(ctx context.Context, a *store.Attempt, limit time.Duration) (*agentpb.CallResponse, error) {
+	conn, release, err := r.conns.get(a.Pod, agent.Dial)
+	if err != nil {
+		return nil, errors.Join(errUnreached, err)
+	}
+	defer release()
+	return r.askAgent(ctx, a, conn, limit, func(ctx context.Context, client agentpb.AgentClient, options ...grpc.CallOption) (*agentpb.CallResponse, error) {
+		return client.Call(ctx, callRequest(ctx, a), options...)
+	})
+}
+
+// request is Call or Attach.
+type request func(context.Context, agentpb.AgentClient, ...grpc.CallOption) (*agentpb.CallResponse, error)
+
+// askAgent sends a request, and waits up to limit for the call's outcome. If ctx ends, the agent is asked to stop the
+// call, so that the error has the log, unless the call is left to another worker.
+func (r *runner) askAgent(ctx context.Context, a *store.Attempt, conn *grpc.ClientConn, limit time.Duration, send request) (*agentpb.CallResponse, error) {
+	attemptCtx := ctx
 	ctx, cancel := membudget.WithTimeout(context.WithoutCancel(ctx), limit)
 	defer cancel()
-	defer context.AfterFunc(wanted, func() {
-		r.stopCall(ctx, agentpb.NewAgentClient(conn), id)
+	defer context.AfterFunc(attemptCtx, func() {
+		if !r.leaves(attemptCtx, a) {
+			r.stopCall(ctx, agentpb.NewAgentClient(conn), a.CallID)
+		}
 		cancel()
 	})()
 	var reached peer.Peer
 	called := time.Now()
-	resp, err := agentpb.NewAgentClient(membudget.Conn(conn)).Call(ctx, callRequest(ctx, a), grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(2*(int(a.MaxOutput)+agent.MaxLog)))
+	resp, err := send(ctx, agentpb.NewAgentClient(membudget.Conn(conn)), grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(2*(int(a.MaxOutput)+agent.MaxLog)))
 	r.traceFunction(ctx, called, resp)
 	switch {
 	case err != nil && reached.Addr == nil:
 		return nil, fmt.Errorf("%w: %w", errUnreached, err)
 	case err != nil && ctx.Err() != nil:
-		return nil, errors.New("it did not answer")
+		return nil, errSilent
 	}
 	return resp, err
 }
 
 func callRequest(ctx context.Context, a *store.Attempt) *agentpb.CallRequest {
 	req := &agentpb.CallRequest{
-		Id: a.Token, Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots, Burst: a.Burst, WholeLog: a.WholeLog,
+		Id: a.CallID, Keep: a.Attachable, Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots, Burst: a.Burst, WholeLog: a.WholeLog,
 		Alone: a.Alone, AtMostOnce: a.MaxAttempts == 1,
 	}
 	req.TraceParent, req.TraceState = tracing.Headers(ctx)
@@ -152,7 +193,7 @@ func callRequest(ctx context.Context, a *store.Attempt) *agentpb.CallRequest {
 func (w *worker) stopCall(ctx context.Context, client agentpb.AgentClient, id string) {
 	ctx, cancel := context.WithTimeout(ctx, stopGrace)
 	defer cancel()
-	defer context.AfterFunc(w.calls, cancel)()
+	defer context.AfterFunc(w.writes, cancel)()
 	_, err := backoff.Retry(ctx, func() (*agentpb.StopResponse, error) {
 		resp, err := client.Stop(ctx, &agentpb.StopRequest{Id: id})
 		if err != nil && status.Code(err) != codes.NotFound { // with NotFound, the call may still be on its way to the agent

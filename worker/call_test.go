@@ -52,7 +52,7 @@ func servePod(t *testing.T, call func(context.Context) (*agentpb.CallResponse, e
 
 func newRunner(t *testing.T, p *pool.Pool) *runner {
 	t.Helper()
-	r := &runner{worker: &worker{Config: Config{Store: store.New(nil, store.Config{}), Concurrency: 1, Log: testkit.Log(t)}, calls: t.Context()}, pool: p, children: newChildren()}
+	r := &runner{worker: &worker{Config: Config{Store: store.New(nil, store.Config{}), Concurrency: 1, Log: testkit.Log(t)}, calls: t.Context(), writes: t.Context()}, pool: p, children: newChildren()}
 	t.Cleanup(r.conns.close)
 	t.Cleanup(r.children.Close)
 	return r

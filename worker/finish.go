@@ -30,8 +30,14 @@ import (
 
 // finish is the last step of a job on a worker. It stores the outcome, for as long as it takes Redis to answer, and
 // reports whether other jobs wait for the slot. The rest of this file decides what the outcome is.
-func (r *runner) finish(a *store.Attempt, outcome store.Outcome) (backlog bool) {
-	outcome.KeepsSlot = !r.runsInWorker() && r.skipRemaining() <= 0 && r.stopping.Err() == nil
+func (r *runner) finish(a *store.Attempt, outcome store.Outcome, wasLast bool) (backlog bool) {
+	switch {
+	case r.skipRemaining() > 0 || r.stopping.Err() != nil || r.runsInWorker():
+	case wasLast:
+		outcome.Next = store.Blocks
+	default:
+		outcome.Next = store.TakesIfBacklog
+	}
 	ctx, warned := r.writes, false
 	after, err := backoff.Retry(ctx, func() (store.FinishResult, error) {
 		after, err := r.Store.Finish(ctx, a, outcome)
@@ -46,9 +52,14 @@ func (r *runner) finish(a *store.Attempt, outcome store.Outcome) (backlog bool) 
 	}
 	r.verdicts.WithLabelValues(string(outcome.Verdict)).Inc()
 
-	// Recovery enqueues a job that must run again. It also notifies other workers of a slot that this one kept for
-	// itself just before it was told to stop.
-	if after.Scheduled || after.Backlog && outcome.KeepsSlot && r.stopping.Err() != nil {
+	if a.Attachable && !after.Adopted && !after.Drained {
+		r.release(a, len(outcome.Output)+len(outcome.WholeLog))
+	}
+	if after.Wake > 0 {
+		r.recoverTimer.Reset(after.Wake)
+	}
+	// Recovery notifies other workers of a slot that this one kept for itself just before it was told to stop.
+	if after.Backlog && outcome.Next != "" && r.stopping.Err() != nil {
 		r.recover(ctx)
 	}
 	if after.Drained {
@@ -65,6 +76,10 @@ func (r *runner) finish(a *store.Attempt, outcome store.Outcome) (backlog bool) 
 // cannotUnseal hands back a job that this worker cannot unseal. While another worker has the key, this one skips the
 // pool for a while, and hands the job back with no reason, as a reason would fail a synchronous job.
 func (r *runner) cannotUnseal(ctx context.Context, a *store.Attempt, err error) store.Outcome {
+	if a.Adopted {
+		r.skipUntil.Store(new(time.Now().Add(keyPause)))
+		return store.Outcome{Verdict: store.Detached}
+	}
 	if _, lacking := r.Store.Keys().Find(a.KeyID()); lacking != nil {
 		if others, _, _ := r.Members.WorkersWithKey(ctx, a.KeyID()); others > 0 {
 			r.skipUntil.Store(new(time.Now().Add(keyPause)))
@@ -78,10 +93,20 @@ func (r *runner) cannotUnseal(ctx context.Context, a *store.Attempt, err error) 
 // classifyNoAnswer is the outcome of a call to which the agent gave no response.
 func (r *runner) classifyNoAnswer(ctx context.Context, a *store.Attempt, err error) store.Outcome {
 	switch code, known := status.Code(err), agent.Details(err); {
+	case r.leaves(ctx, a):
+		return store.Outcome{Verdict: store.Detached}
 	case ctx.Err() != nil:
-		return store.Outcome{Verdict: store.Returned, Log: known.GetLog()}
+		return store.Outcome{Verdict: store.Returned, Began: true, Log: known.GetLog()}
+	case code == codes.NotFound && a.Attachable: // the call never reached the agent
+		return store.Outcome{Verdict: store.Returned}
+	case code == codes.DataLoss && a.MaxAttempts > 1:
+		return store.Outcome{Verdict: store.Returned, Began: true}
+	case code == codes.DataLoss:
+		return store.Outcome{Verdict: store.Lost, Reason: fnfleetv1.ReasonWorkerLost, Message: "its worker stopped answering, and no other came in time"}
 	case code == codes.Aborted:
 		return store.Outcome{Verdict: store.Returned, Pause: refusalPause, PodFull: known.GetPodFull()}
+	case a.Adopted:
+		return r.podLost(ctx, a, err)
 	case errors.Is(err, errUnreached), code == codes.Unauthenticated, code == codes.FailedPrecondition, code == codes.Unimplemented:
 		// Nothing is at the address, or something that is not this pod.
 		return r.podUnreachable(a, err)

@@ -148,23 +148,23 @@ const cancelGrace = time.Second
 func (r *runner) callHTTP(ctx context.Context, a *store.Attempt) store.Outcome {
 	wanted := ctx
 	if r.pool.Spec.IsShared() {
-		var cancel context.CancelFunc
-		wanted, cancel = context.WithCancel(context.WithoutCancel(ctx))
-		defer cancel()
+		var cancel context.CancelCauseFunc
+		wanted, cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+		defer cancel(nil)
 		defer context.AfterFunc(ctx, func() {
 			sleep.For(r.calls, cancelGrace)
-			cancel()
+			cancel(context.Cause(ctx))
 		})()
 	}
 
-	if parent, state := tracing.Headers(ctx); parent != "" {
+	if parent, state := tracing.Headers(ctx); parent != "" && !a.Adopted {
 		a.Input = httpcall.WithTrace(a.Input, parent, state)
 	}
 	resp, err := r.callAgent(wanted, a)
 	if err != nil {
 		o := r.classifyNoAnswer(ctx, a, err)
 		runsOn := wanted.Err() != nil && !agent.Details(err).GetOwnProcess() && status.Code(err) != codes.Aborted
-		o.Evict = o.Evict || runsOn && r.calls.Err() == nil
+		o.Evict = o.Evict || runsOn && r.calls.Err() == nil && o.Verdict != store.Detached
 		return o
 	}
 	return retryAloneIfCrowded(classifyHTTP(r.pool.Spec, a, resp), resp)
@@ -201,7 +201,7 @@ func (r *runner) callGRPC(ctx context.Context, a *store.Attempt) store.Outcome {
 	answer, err := r.callServer(bounded, conn, a)
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return store.Outcome{Verdict: store.Returned, Evict: r.isStuck(conn)}
+		return store.Outcome{Verdict: store.Returned, Began: true, Evict: r.isStuck(conn)}
 	case (err != nil || answer.Status != nil) && !time.Now().Before(deadline): // the server has the deadline too, and may say so first
 		o := classify(r.pool.Spec, a, &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_TIMED_OUT})
 		if r.isStuck(conn) {
@@ -237,34 +237,27 @@ func (r *runner) callBuild(ctx context.Context, a *store.Attempt) store.Outcome 
 	var resp *agentpb.CallResponse
 	fail := func(reason, format string, args ...any) store.Outcome {
 		if ctx.Err() != nil {
-			return store.Outcome{Verdict: store.Returned}
+			return r.classifyNoAnswer(ctx, a, ctx.Err())
 		}
 		return store.Outcome{Verdict: store.Failed, Log: resp.GetLog(), Reason: reason, Message: truncate(fmt.Sprintf(format, args...))}
 	}
-	var (
-		order pool.BuildOrder
-		input agentpb.BuildInput
-		size  int64
-	)
+	var order pool.BuildOrder
 	err := json.Unmarshal(a.Input, &order)
-	if err == nil {
-		size, err = r.Launcher.Artifacts.Size(ctx, order.Source)
-	}
-	if err == nil {
-		err = membudget.ReserveCode(ctx, 2*size) // the input is a copy of the bundle
-	}
-	if err == nil {
-		input.Bundle, err = r.Launcher.Artifacts.Get(ctx, order.Source)
-	}
-	if err != nil {
-		return fail(fnfleetv1.ReasonArtifactUnavailable, "cannot fetch the source to build: %v", err)
-	}
-	if input.Home, err = r.Secrets.First(ctx, r.PackageSecrets); err == nil {
-		a.Input, err = proto.Marshal(&input)
-		input.Reset() // its memory is released once the pod has it
-	}
-	if err != nil {
-		return fail(fnfleetv1.ReasonBuildFailed, "cannot read the config of package registries: %v; let the workers read it, or correct --package-secret", err)
+	if !a.Adopted {
+		var input agentpb.BuildInput
+		if err == nil {
+			input.Bundle, err = r.fetchSource(ctx, order.Source)
+		}
+		if err != nil {
+			return fail(fnfleetv1.ReasonArtifactUnavailable, "cannot fetch the source to build: %v", err)
+		}
+		if input.Home, err = r.Secrets.First(ctx, r.PackageSecrets); err == nil {
+			a.Input, err = proto.Marshal(&input)
+			input.Reset() // its memory is released once the pod has it
+		}
+		if err != nil {
+			return fail(fnfleetv1.ReasonBuildFailed, "cannot read the config of package registries: %v; let the workers read it, or correct --package-secret", err)
+		}
 	}
 	if resp, err = r.callAgent(ctx, a); err != nil {
 		return r.classifyNoAnswer(ctx, a, err)
@@ -277,4 +270,15 @@ func (r *runner) callBuild(ctx context.Context, a *store.Attempt) store.Outcome 
 		return fail(fnfleetv1.ReasonArtifactUnavailable, "cannot store what was built: %v", err)
 	}
 	return store.Outcome{Verdict: store.Succeeded, Output: []byte(artifact), Log: resp.GetLog(), ExitCode: new(int32(0))}
+}
+
+func (r *runner) fetchSource(ctx context.Context, artifact string) ([]byte, error) {
+	size, err := r.Launcher.Artifacts.Size(ctx, artifact)
+	if err == nil {
+		err = membudget.ReserveCode(ctx, 2*size) // the call's input is a copy of the bundle
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r.Launcher.Artifacts.Get(ctx, artifact)
 }

@@ -12,7 +12,7 @@ import (
 
 // take is the first step of a job on a worker. It asks Redis for as many jobs as it expects free slots for, each
 // together with a lease on a slot, and returns a task for each. again says that another take may succeed at once.
-func (r *runner) take(dequeue queue.Script, capacity int) (tasks []queue.Task, again bool, err error) {
+func (r *runner) take(capacity int) (tasks []queue.Task, again bool, err error) {
 	if !r.runsInWorker() {
 		time.Sleep(r.pollBackoff.pause(time.Now()))
 	}
@@ -27,7 +27,7 @@ func (r *runner) take(dequeue queue.Script, capacity int) (tasks []queue.Task, a
 		}
 	}
 
-	attempts, result, err := r.takeOrWait(dequeue)
+	attempts, result, err := r.takeOrWait()
 	r.knownSlots, r.emptiedQueue = result.More, result.Empty
 	r.pollBackoff.record(result.Late, time.Now())
 	if err != nil {
@@ -56,12 +56,15 @@ func (r *runner) take(dequeue queue.Script, capacity int) (tasks []queue.Task, a
 // begin counts an attempt as in progress, and returns the task that runs the rest of it: the call, and then the finish.
 func (r *runner) begin(l *lease, a *store.Attempt, wasLast bool) queue.Task {
 	l.attempt.Store(a)
+	if a.Ended {
+		l.stop(errStopped)
+	}
 	r.attempts.Add(1)
 	r.allAttempts.Add(1)
 	r.used.Store(true)
 	r.lastTake.Store(int64(time.Since(r.started)))
 
-	return queue.Task{ID: a.TaskID, Message: a.Message, Run: func() (takeAgain bool) {
+	return queue.Task{ID: a.TaskID(), Run: func() (takeAgain bool) {
 		defer r.attempts.Add(-1)
 		defer r.allAttempts.Add(-1)
 		defer r.leases.close(l)
@@ -74,7 +77,7 @@ func (r *runner) begin(l *lease, a *store.Attempt, wasLast bool) queue.Task {
 		defer account.Close() // after the finish, which holds the output
 
 		outcome := r.callWithinBudget(ctx, account, a)
-		backlog := r.finish(a, outcome)
+		backlog := r.finish(a, outcome, wasLast)
 
 		if backlog && !r.runsInWorker() {
 			r.freedSlots.Add(1)
@@ -92,16 +95,16 @@ func (r *runner) runsInWorker() bool {
 
 // takeOrWait sends the take. The worker that took a pool's last job blocks at the queue for the next one, which is
 // quicker than a notification. If none comes, or another worker gets it, it goes back to notifications.
-func (r *runner) takeOrWait(dequeue queue.Script) ([]*store.Attempt, store.TakeResult, error) {
+func (r *runner) takeOrWait() ([]*store.Attempt, store.TakeResult, error) {
 	if r.emptiedQueue {
 		select {
 		case r.waiting <- struct{}{}:
 			defer func() { <-r.waiting }()
-			return r.Store.TakeNext(r.calls, r.Waiting, r.poolID, r.pendingTokens(), dequeue)
+			return r.Store.TakeNext(r.calls, r.Waiting, r.poolID, r.pendingTokens())
 		default:
 		}
 	}
-	return r.Store.Take(r.calls, r.poolID, r.pendingTokens(), dequeue)
+	return r.Store.Take(r.calls, r.poolID, r.pendingTokens())
 }
 
 func (r *runner) pendingTokens() []string {
@@ -114,9 +117,7 @@ func (r *runner) pendingTokens() []string {
 
 // revoke withdraws a take that was cut short, so that it costs no job an attempt.
 func (r *runner) revoke() {
-	if r.Store.Revoke(r.writes, r.poolID, r.pendingTokens()) == nil {
-		r.recover(r.writes)
-	}
+	_ = r.Store.Revoke(r.writes, r.poolID, r.pendingTokens()) // or else its leases lapse
 	for _, l := range r.pending {
 		r.leases.close(l)
 	}

@@ -51,9 +51,11 @@ type Config struct {
 	Poll time.Duration
 	// DrainTimeout is how long running jobs have to end once the worker is told to stop.
 	DrainTimeout time.Duration
-	Meter        *meter.Meter
-	Tracer       trace.Tracer
-	Log          *slog.Logger
+	// PodsEndWithWorker says that this process deletes its pods as it exits, so that it can leave no call to another.
+	PodsEndWithWorker bool
+	Meter             *meter.Meter
+	Tracer            trace.Tracer
+	Log               *slog.Logger
 }
 
 type worker struct {
@@ -65,6 +67,8 @@ type worker struct {
 	leases   leases
 	conns    conns[*grpc.ClientConn] // to agents
 	servers  conns[*remote.Conn]
+	releaser releaser
+	stalls   stallDetector
 	waiting  chan struct{} // a semaphore
 	verdicts *prometheus.CounterVec
 	// allAttempts counts the attempts in progress in all pools.
@@ -72,11 +76,11 @@ type worker struct {
 
 	mu      sync.Mutex
 	runners map[string]*runner
-	running sync.WaitGroup // the runners
+	running sync.WaitGroup // the runners, and releases on their way
 }
 
-// Run works until ctx ends, and then drains: it takes no more jobs, and hands back those that have
-// not ended in time. It calls ready once it listens for notifications.
+// Run works until ctx ends, and then drains: it takes no more jobs, and leaves those that have
+// not ended in time to other workers. It calls ready once it listens for notifications.
 func Run(ctx context.Context, cfg Config, ready func()) error {
 	calls, endCalls := context.WithCancel(context.WithoutCancel(ctx))
 	defer endCalls()
@@ -91,7 +95,7 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		runners:  map[string]*runner{},
 		verdicts: promauto.With(cfg.Meter).NewCounterVec(prometheus.CounterOpts{
 			Name: "fnfleet_worker_attempts_total",
-			Help: "Attempts that ended on this worker, by verdict: succeeded, failed, lost or returned.",
+			Help: "Attempts that ended on this worker, by verdict: succeeded, failed, lost, returned or detached.",
 		}, []string{"verdict"}),
 	}
 	defer w.conns.close()
@@ -102,7 +106,7 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	defer context.AfterFunc(ctx, stopWaiting)()
 
 	pollNow := notify.NewSignal()
-	listener, err := cfg.Store.OnWork(ctx, w.notify, w.resetTimer, w.leases.stop, pollNow.Notify)
+	listener, err := cfg.Store.OnWork(ctx, w.notify, w.resetTimer, func(token string) { w.leases.end(token, errStopped) }, pollNow.Notify)
 	if err != nil {
 		return fmt.Errorf("listen for work in Redis: %w", err)
 	}
@@ -110,6 +114,7 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 
 	var background sync.WaitGroup
 	background.Go(func() { w.renew(writes) })
+	background.Go(func() { w.stalls.run(writes) })
 	background.Go(func() { w.closeIdleEndpoints(writes) })
 
 	ready()
@@ -183,15 +188,18 @@ func (w *worker) withRunner(poolID string, do func(*runner)) {
 // often while Redis is away, as leases get only a short grace when it is back.
 func (w *worker) renew(ctx context.Context) {
 	for pause := w.Store.RenewInterval(); sleep.For(ctx, pause); {
-		stop, err := w.Store.Renew(ctx, w.leases.attempts())
+		renewal, err := w.Store.Renew(ctx, w.leases.attempts())
 		if err != nil && ctx.Err() == nil && pause == w.Store.RenewInterval() {
 			w.Log.Warn("cannot renew leases", "error", err)
 		}
 		if pause = w.Store.RenewInterval(); err != nil {
-			pause /= 5
+			pause /= 3
 		}
-		for _, token := range stop {
-			w.leases.stop(token)
+		for _, token := range renewal.Stop {
+			w.leases.end(token, errStopped)
+		}
+		for _, token := range renewal.Adopted {
+			w.leases.end(token, errAdopted)
 		}
 	}
 }
@@ -248,7 +256,7 @@ func (w *worker) freeRunnerSlot() bool {
 type lease struct {
 	token   string
 	ctx     context.Context
-	stop    context.CancelFunc
+	stop    context.CancelCauseFunc
 	attempt atomic.Pointer[store.Attempt] // nil until a take has succeeded
 }
 
@@ -257,20 +265,20 @@ type leases struct{ byToken sync.Map }
 
 func (ls *leases) open(parent context.Context) *lease {
 	l := &lease{token: store.NewToken()}
-	l.ctx, l.stop = context.WithCancel(parent)
+	l.ctx, l.stop = context.WithCancelCause(parent)
 	ls.byToken.Store(l.token, l)
 	return l
 }
 
 func (ls *leases) close(l *lease) {
-	l.stop()
+	l.stop(nil)
 	ls.byToken.Delete(l.token)
 }
 
-// stop aborts the call of an attempt, if it is this worker's.
-func (ls *leases) stop(token string) {
+// end ends an attempt, if it is this worker's.
+func (ls *leases) end(token string, cause error) {
 	if l, ok := ls.byToken.Load(token); ok {
-		l.(*lease).stop()
+		l.(*lease).stop(cause)
 	}
 }
 

@@ -24,7 +24,7 @@ type poolReader struct{ lastActive []store.PoolEntry }
 // read skips inactive pools, which do not change. It includes those that were active in the last pass, because a pool
 // may fail a start and be deactivated between two passes.
 func (r *poolReader) read(ctx context.Context, from *store.Store) (poolStatuses, error) {
-	active, err := from.ActivePools(ctx)
+	active, err := from.PoolsInUse(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -48,6 +48,8 @@ const (
 	ReasonArtifactUnavailable = "ArtifactUnavailable"
 	// ReasonPaused means that a queued job waits for its function to be resumed. No job ends with it.
 	ReasonPaused = "Paused"
+	// ReasonResultsFull means that a queued job waits because its function's results fill their space. No job ends with it.
+	ReasonResultsFull = "ResultsFull"
 	// ReasonHandedBack is that of an [Attempt] which its worker gave up at no cost to the job, as it does when it drains.
 	ReasonHandedBack = "HandedBack"
 )

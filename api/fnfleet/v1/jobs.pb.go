@@ -524,12 +524,15 @@ type Job struct {
 	// The failed job that this one retries, and the job that retries this one.
 	RetryOf   string `protobuf:"bytes,23,opt,name=retry_of,json=retryOf,proto3" json:"retry_of,omitempty"`
 	RetriedAs string `protobuf:"bytes,24,opt,name=retried_as,json=retriedAs,proto3" json:"retried_as,omitempty"`
-	// The last eleven times that a worker took the job, oldest first. Those that were handed back are among them.
+	// The job's last eleven attempts, oldest first. One that was handed back is among them only if its call had begun, and
+	// is the first to make way for another.
 	History []*Attempt `protobuf:"bytes,25,rep,name=history,proto3" json:"history,omitempty"`
 	// The OpenTelemetry trace that the job is in, in hex.
 	TraceId string `protobuf:"bytes,26,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
 	// The built-in function that runs in place of the image that was asked for.
-	Builtin       string `protobuf:"bytes,27,opt,name=builtin,proto3" json:"builtin,omitempty"`
+	Builtin string `protobuf:"bytes,27,opt,name=builtin,proto3" json:"builtin,omitempty"`
+	// The job's output, log and input are gone. Its outcome is kept while its idempotency key is bound.
+	OutputExpired bool `protobuf:"varint,28,opt,name=output_expired,json=outputExpired,proto3" json:"output_expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -751,6 +754,13 @@ func (x *Job) GetBuiltin() string {
 		return x.Builtin
 	}
 	return ""
+}
+
+func (x *Job) GetOutputExpired() bool {
+	if x != nil {
+		return x.OutputExpired
+	}
+	return false
 }
 
 // Attempt is one time that a worker took a job.
@@ -4298,7 +4308,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"HTTPHeader\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\xec\a\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\x93\b\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12*\n" +
@@ -4334,7 +4344,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"retried_as\x18\x18 \x01(\tR\tretriedAs\x12-\n" +
 	"\ahistory\x18\x19 \x03(\v2\x13.fnfleet.v1.AttemptR\ahistory\x12\x19\n" +
 	"\btrace_id\x18\x1a \x01(\tR\atraceId\x12\x18\n" +
-	"\abuiltin\x18\x1b \x01(\tR\abuiltinB\f\n" +
+	"\abuiltin\x18\x1b \x01(\tR\abuiltin\x12%\n" +
+	"\x0eoutput_expired\x18\x1c \x01(\bR\routputExpiredB\f\n" +
 	"\n" +
 	"_exit_code\"\xd4\x02\n" +
 	"\aAttempt\x12\x10\n" +

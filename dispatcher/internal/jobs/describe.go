@@ -139,7 +139,7 @@ const sourceDeleted = "deleted"
 // addLoad fills in what the store knows of defined functions. After them it lists the wanted ones that only the store
 // knows: images that have pods or jobs, and whatever else is paused.
 func (s *Service) addLoad(ctx context.Context, defined []*fnfleetv1.Function, wanted func(function string) bool) ([]*fnfleetv1.Function, error) {
-	pools, err := s.cfg.Store.ActivePools(ctx)
+	pools, err := s.cfg.Store.PoolsInUse(ctx)
 	if err != nil {
 		return nil, storeError(ctx, err)
 	}

@@ -16,6 +16,7 @@ import (
 // bindKey points a submission at the job that its idempotency key stands for. resolveErr says why the
 // function's name did not resolve, if it did not: a repeat finds its job even then.
 func (s *Service) bindKey(ctx context.Context, spec *fnfleetv1.JobSpec, sub *store.Submission, resolveErr error) error {
+	sub.BoundFor = sub.Deadline + sub.Retention.Succeeded
 	key := store.Key{Function: spec.GetFunction(), Key: spec.GetIdempotencyKey(), Owner: sub.Owner}
 	var (
 		bound   store.Binding
@@ -28,7 +29,7 @@ func (s *Service) bindKey(ctx context.Context, spec *fnfleetv1.JobSpec, sub *sto
 			return err
 		}
 		request = fingerprint(spec, sealKey)
-		bound, err = s.cfg.Store.Bind(ctx, key, store.Binding{JobID: sub.ID, Request: request, KeyID: sealKey.ID(), Pool: sub.Pool}, sub.Deadline+sub.Keep)
+		bound, err = s.cfg.Store.Bind(ctx, key, store.Binding{JobID: sub.ID, Request: request, KeyID: sealKey.ID(), Pool: sub.Pool}, sub.BoundFor)
 	} else if bound, err = s.cfg.Store.Binding(ctx, key); errors.Is(err, store.ErrNotFound) {
 		return resolveErr
 	}

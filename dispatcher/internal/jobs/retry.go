@@ -128,7 +128,7 @@ func (s *Service) readmit(ctx context.Context, id string, original store.Submiss
 	sub := s.newSubmission(ctx, original.Input)
 	sub.Deadline, sub.Owner, sub.Retry, sub.RetryOf = original.Deadline, original.Owner, original.Retry, id
 	// No caller's key has an empty function.
-	bound, err := s.cfg.Store.Bind(ctx, store.Key{Key: id}, store.Binding{JobID: store.NewJobID(p.ID), Pool: p}, sub.Keep)
+	bound, err := s.cfg.Store.Bind(ctx, store.Key{Key: id}, store.Binding{JobID: store.NewJobID(p.ID), Pool: p}, sub.Retention.Succeeded)
 	if err != nil {
 		return sub, storeError(ctx, err)
 	}

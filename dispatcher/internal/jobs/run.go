@@ -17,9 +17,6 @@ import (
 )
 
 const (
-	// keepDelivered is how long a synchronous job that succeeded is kept. Its caller has the result,
-	// and such jobs come in the greatest numbers.
-	keepDelivered = time.Minute
 	// deadlineSlack puts a job's deadline just past its caller's, for the case that this dispatcher
 	// dies and cannot cancel it.
 	deadlineSlack = time.Second
@@ -51,7 +48,7 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	owned := spec.GetIdempotencyKey() == ""
 	sub.Inbox = s.inbox.name
 	if owned {
-		sub.KeepSuccess, sub.Retry = min(sub.Keep, keepDelivered), ""
+		sub.Delivered, sub.Retry = true, ""
 		if deadline, ok := ctx.Deadline(); ok {
 			sub.Deadline = min(sub.Deadline, max(time.Until(deadline), sub.Delay)+deadlineSlack)
 		}

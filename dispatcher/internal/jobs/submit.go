@@ -224,8 +224,9 @@ func checkDuration(name string, d *durationpb.Duration) error {
 
 func (s *Service) newSubmission(ctx context.Context, input []byte) store.Submission {
 	return store.Submission{
-		Input: input, Keep: s.cfg.ResultTTL, KeepSuccess: s.cfg.ResultTTL, MaxOutput: s.cfg.MaxPayload, MaxPoolBytes: s.cfg.MaxPoolBytes,
-		Trace: tracing.Pack(ctx),
+		Input: input, MaxOutput: s.cfg.MaxPayload,
+		Retention: store.Retention{Succeeded: s.cfg.ResultTTL, Failed: max(s.cfg.ResultTTL, 168*time.Hour), FailedAtLeast: s.cfg.ResultTTL, MaxBytes: s.cfg.MaxPoolBytes},
+		Trace:     tracing.Pack(ctx),
 	}
 }
 
@@ -318,7 +319,7 @@ func enqueueError(ctx context.Context, sub store.Submission, err error) error {
 	case errors.Is(err, store.ErrQueueFull):
 		fix = "try again later, or raise its spec.maxQueued"
 	case errors.Is(err, store.ErrTooManyBytes):
-		fix = fmt.Sprintf("its inputs and results may take %s: try again later, raise --max-pool-bytes or lower --result-ttl", bytesText(sub.MaxPoolBytes))
+		fix = fmt.Sprintf("its inputs and results may take %s: try again later, raise --max-pool-bytes or lower --result-ttl", bytesText(sub.Retention.MaxBytes))
 	case errors.Is(err, store.ErrTooManyPools):
 		fix = "try again when results have expired, or raise --max-pools"
 	default:

@@ -22,7 +22,7 @@ import (
 
 const (
 	maxWait = 5 * time.Minute
-	// outputWait is how long a call that waits for its job also waits for memory for the output. It is within [keepDelivered].
+	// outputWait is how long a call that waits for its job also waits for memory for the output. It is within the minute that a synchronous result is kept.
 	outputWait = 30 * time.Second
 	// retryPause is the time between two reads of a job while Redis does not answer.
 	retryPause = 200 * time.Millisecond

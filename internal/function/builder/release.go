@@ -183,7 +183,7 @@ func (a *attempt) submitJob(ctx context.Context, p *pool.Pool, stored string) er
 	order, _ := json.Marshal(pool.BuildOrder{Source: stored, Key: a.Key}) // strings always encode
 	return a.Store.Submit(ctx, store.Submission{
 		ID: a.Job, Pool: p, Input: order, Timeout: p.Limits.Timeout, Deadline: p.Limits.Timeout + queueTime,
-		Keep: keepJob, KeepSuccess: keepJob, MaxOutput: bundle.MaxSize, MaxPoolBytes: maxJobBytes,
+		MaxOutput: bundle.MaxSize, Retention: store.Retention{Succeeded: keepJob, Failed: keepJob, MaxBytes: maxJobBytes},
 	})[0].Err
 }
 

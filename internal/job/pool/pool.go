@@ -143,6 +143,9 @@ type Limits struct {
 	Burst       int32         `json:"burst,omitempty"`
 	IdleTimeout time.Duration `json:"idleTimeout"`
 	MaxCalls    int32         `json:"maxCalls"`
+	// KeepSucceeded and KeepFailed are 0 where the dispatcher's defaults apply.
+	KeepSucceeded time.Duration `json:"keepSucceeded,omitempty"`
+	KeepFailed    time.Duration `json:"keepFailed,omitempty"`
 	// CacheTTL is 0 for a function with no cache.
 	CacheTTL  time.Duration `json:"cacheTTL,omitempty"`
 	CacheSize int64         `json:"cacheSize,omitempty"`
@@ -179,6 +182,9 @@ func (s Spec) Generic() Spec {
 
 // IsGeneric tells the names of generic pools.
 func IsGeneric(name string) bool { return strings.HasPrefix(name, genericPrefix) }
+
+// IsBuild tells the names of the pools that build functions.
+func IsBuild(name string) bool { return strings.HasPrefix(name, buildPrefix) }
 
 // BuildName returns the name under which a function's builds are jobs.
 func BuildName(function string) string { return buildPrefix + function }

@@ -34,12 +34,12 @@ func (t PeriodicTask) slot() int64 { return time.Now().UnixNano() / int64(t.Ever
 // enqueues each period's task under an id that names the period, and asynq keeps the first.
 func RunPeriodic(ctx context.Context, rdb redis.UniversalClient, queue string, tasks []PeriodicTask, log *slog.Logger) error {
 	w := newWrapper(rdb, queue, log)
-	w.dequeue = func(op Script) (string, bool, error) {
+	w.dequeue = func(op Script) ([]string, bool, error) {
 		message, err := redis.NewScript(op.Source).Run(context.WithoutCancel(ctx), rdb, op.Keys, op.Args...).Text()
 		if errors.Is(err, redis.Nil) {
-			return "", false, nil
+			return nil, false, nil
 		}
-		return message, true, err
+		return []string{message}, true, err
 	}
 
 	mux := asynq.NewServeMux()

@@ -3,8 +3,9 @@ package queue
 import (
 	"context"
 	"errors"
-	"fmt"
+	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -21,25 +22,21 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const name = "fleet.pool"
 
-func send(ctx context.Context, rdb redis.Scripter, op Script) *redis.Cmd {
-	return rdb.Eval(ctx, op.Source, op.Keys, op.Args...)
-}
-
-func put(t *testing.T, rdb redis.UniversalClient, tasks ...string) {
+func put(t *testing.T, rdb redis.UniversalClient, ids ...string) {
 	t.Helper()
 	testkit.Check(t, Register(t.Context(), rdb, name))
-	for _, task := range tasks {
-		testkit.Check(t, send(t.Context(), rdb, testkit.Must(EnqueueScript(t.Context(), name, task))).Err())
+	for _, id := range ids {
+		testkit.Check(t, lua(t, rdb, "redis.call('HSET', tasks.key(id), 'msg', tasks.message(id), 'state', 'pending') tasks.enqueue(id) return 0", id).Err())
 	}
 }
 
-// lua runs code with tasks in scope.
-func lua(t *testing.T, rdb redis.UniversalClient, code string) *redis.Cmd {
+// lua runs code with tasks and id in scope.
+func lua(t *testing.T, rdb redis.UniversalClient, code, id string) *redis.Cmd {
 	t.Helper()
-	return rdb.Eval(t.Context(), Lua+"\nlocal tasks = tasksOf(ARGV[1])\n"+code, []string{key(name, "pending")}, name)
+	return rdb.Eval(t.Context(), Lua+"\nlocal tasks, id = tasksOf(ARGV[1], redis.call, redis.call), ARGV[2]\n"+code, []string{key(name, "pending")}, name, id)
 }
 
-// taker takes tasks as the store does, while its wrapper is open.
+// taker takes tasks as the store does, unless it is shut.
 type taker struct {
 	t     *testing.T
 	rdb   redis.UniversalClient
@@ -48,15 +45,19 @@ type taker struct {
 	ran   chan string
 }
 
-func (k *taker) take(dequeue Script, _ int) ([]Task, bool, error) {
+func (k *taker) take(int) ([]Task, bool, error) {
 	defer k.takes.Add(1)
-	task, err := lua(k.t, k.rdb, "return tasks.next()").Text()
-	if errors.Is(err, redis.Nil) || k.shut.Load() {
+	if k.shut.Load() {
 		return nil, false, nil
 	}
-	message, err := send(context.Background(), k.rdb, dequeue).Text()
-	return []Task{{ID: task, Message: message, Run: func() bool {
-		k.ran <- task
+	id, err := lua(k.t, k.rdb, `id = tasks.pop(1)[1]
+		if id then redis.call('HSET', tasks.key(id), 'state', 'active') tasks.activate(id) tasks.lease(id, 5000000) end
+		return id`, "").Text()
+	if errors.Is(err, redis.Nil) {
+		return nil, false, nil
+	}
+	return []Task{{ID: id, Run: func() bool {
+		k.ran <- id
 		return false
 	}}}, true, err
 }
@@ -135,7 +136,7 @@ func TestTaskStaysPendingWhileItCannotBeUsed(t *testing.T) {
 func TestConsumerTriesAgainAfterAnError(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int32
-	c := testkit.Must(Consume(testkit.AnyRedis(t), name, 1, func(Script, int) ([]Task, bool, error) {
+	c := testkit.Must(Consume(testkit.AnyRedis(t), name, 1, func(int) ([]Task, bool, error) {
 		if calls.Add(1) == 1 {
 			return nil, false, errors.New("no answer")
 		}
@@ -154,7 +155,7 @@ func TestConsumerKeepsToItsCapacity(t *testing.T) {
 	defer c.Close()
 	c.Notify()
 
-	// asynq learns of work only once that has lasted, and the fifth task has had that long to be taken.
+	// By asynq's next heartbeat, the fifth task has had seconds to be taken.
 	inspector := asynq.NewInspectorFromRedisClient(rdb)
 	testkit.Eventually(t, "asynq's heartbeat has the four tasks in hand", func() bool {
 		return slices.ContainsFunc(testkit.Must(inspector.Servers()), func(s *asynq.ServerInfo) bool { return len(s.ActiveWorkers) == 4 })
@@ -169,33 +170,34 @@ func TestConsumerKeepsToItsCapacity(t *testing.T) {
 	if got := stateOf(t, rdb, "a"); got != "active" {
 		t.Errorf("a task that has run is %s; asynq's acknowledgement should not reach Redis", got)
 	}
+	if end := rdb.ZScore(t.Context(), key(name, "lease"), "a").Val(); end != 5 {
+		t.Errorf("asynq has moved the end of a lease to %f", end)
+	}
 }
 
-// The scripts' view of a queue must be asynq's own.
-func TestLuaAgreesWithAsynq(t *testing.T) {
+func TestEveryTakenTaskRunsInAsynqsHandlerEvenAsTheConsumerStops(t *testing.T) {
 	t.Parallel()
-	rdb := testkit.AnyRedis(t)
-	put(t, rdb, "a", "b", "c", "d")
-	if got := testkit.Must(lua(t, rdb, "return {tasks.next(), tasks.waiting(), unpack(tasks.front(2))}").Slice()); fmt.Sprint(got) != "[a 4 b a]" {
-		t.Errorf("next, waiting and front are %v", got)
-	}
-	testkit.Check(t, lua(t, rdb, "tasks.moveToFront() tasks.removePending('b') return 0").Err())
-	pending := testkit.Must(asynq.NewInspectorFromRedisClient(rdb).ListPendingTasks(name))
-	if len(pending) != 3 || pending[0].ID != "d" || pending[1].ID != "a" || stateOf(t, rdb, "b") != "gone" {
-		t.Fatalf("asynq does not see d, a, c after a move and a removal: %v", pending)
-	}
-
-	k, c := consume(t, rdb)
+	const n = 50
+	var handled atomic.Int32
+	taking, stopping := make(chan struct{}), make(chan struct{})
+	c := testkit.Must(Consume(testkit.AnyRedis(t), name, n, func(int) ([]Task, bool, error) {
+		close(taking)
+		<-stopping
+		return slices.Repeat([]Task{{ID: "same", Run: func() bool {
+			if strings.Contains(string(debug.Stack()), "asynq.(*processor).perform") {
+				handled.Add(1)
+			}
+			return false
+		}}}, n), false, nil
+	}, testkit.Log(t)))
 	c.Notify()
-	for range pending {
-		testkit.Receive(t, "a task", k.ran)
-	}
-	c.Close()
-
-	put(t, rdb, "e")
-	testkit.Check(t, lua(t, rdb, "tasks.removeActive('a') tasks.removeActive('c') tasks.removeActive('d') tasks.purge() return 0").Err())
-	if left := testkit.Keys(rdb, key(name, "*")); len(left) > 0 {
-		t.Errorf("keys are left: %v", left)
+	<-taking
+	go func() {
+		<-c.wrapper.closed
+		close(stopping)
+	}()
+	if c.Close(); handled.Load() != n {
+		t.Errorf("%d of %d tasks ran there", handled.Load(), n)
 	}
 }
 

@@ -1,52 +1,95 @@
--- A script's view of one asynq queue. Tasks enter the pending list on the left and leave it on
--- the right, which is its front.
-local function tasksOf(queue)
+-- A script's view of one asynq queue, and the only Lua that knows asynq's keys. call and later are those of the
+-- store's postpone.lua. Times are microseconds; asynq's own tools need whole seconds everywhere but in leases.
+--
+-- A task is a hash, in which asynq owns msg, state and pending_since. The store keeps the job's record in the same
+-- hash. Tasks enter the pending list on the left, and leave it on the right, which is its front.
+local function tasksOf(queue, call, later)
   local prefix = 'asynq:{' .. queue .. '}:'
-  local pending = prefix .. 'pending'
+  local pending, active, leases = prefix .. 'pending', prefix .. 'active', prefix .. 'lease'
   local tasks = {}
 
-  -- The task that a dequeue would take, or false.
-  function tasks.next() return redis.call('LINDEX', pending, '-1') end
+  local function wholeSeconds(time) return string.format('%d', math.ceil(time / 1000000)) end
 
-  function tasks.front(n) return redis.call('LRANGE', pending, -n, -1) end
-
-  function tasks.waiting() return redis.call('LLEN', pending) end
-
-  -- The message that a dequeue answers with, or false.
-  function tasks.message(id) return redis.call('HGET', prefix .. 't:' .. id, 'msg') end
-
-  -- Moves the task that was put last to the front.
-  function tasks.moveToFront() redis.call('LMOVE', pending, pending, 'LEFT', 'RIGHT') end
-
-  -- Removes the front entry, but not the task that it names.
-  function tasks.skip() redis.call('RPOP', pending) end
-
-  -- Puts a skipped entry back at the front.
-  function tasks.restore(id) redis.call('RPUSH', pending, id) end
-
-  -- Removes a taken task, in place of asynq's acknowledgement.
-  function tasks.removeActive(id)
-    if redis.call('LREM', prefix .. 'active', '-1', id) == 0 then
-      -- asynq's recoverer came first.
-      redis.call('ZREM', prefix .. 'archived', id)
-    end
-    redis.call('ZREM', prefix .. 'lease', id)
-    redis.call('DEL', prefix .. 't:' .. id)
+  local function varint(n)
+    if n < 128 then return string.char(n) end
+    return string.char(n % 128 + 128) .. varint(math.floor(n / 128))
   end
 
-  -- Removes a waiting task. The search starts at the front unless the task is likely to be recent.
-  function tasks.removePending(id, recent)
-    if redis.call('LREM', pending, recent and 1 or -1, id) == 0 then
-      -- Something else has taken it.
-      return tasks.removeActive(id)
-    end
-    redis.call('DEL', prefix .. 't:' .. id)
+  function tasks.key(id) return prefix .. 't:' .. id end
+
+  -- The protobuf TaskMessage of a task: its type, its id and its queue.
+  function tasks.message(id) return '\10\3job\26' .. string.char(#id) .. id .. '\34' .. string.char(#queue) .. queue end
+
+  -- The message of a task that has ended. A failed one has a reason.
+  function tasks.lastMessage(id, time, reason)
+    local seconds = varint(math.floor(time / 1000000))
+    if not reason then return tasks.message(id) .. '\104' .. seconds end
+    return tasks.message(id) .. '\58' .. varint(#reason) .. reason .. '\88' .. seconds
   end
 
-  -- Removes what asynq leaves of a queue that no job needs.
-  function tasks.purge()
-    for _, id in ipairs(redis.call('LRANGE', pending, 0, -1)) do redis.call('DEL', prefix .. 't:' .. id) end
-    redis.call('DEL', pending, prefix .. 'processed', prefix .. 'failed')
+  -- The functions below only keep asynq's lists and sets. The caller writes the state into the hash: pending, scheduled,
+  -- active, completed or archived.
+
+  function tasks.enqueue(id, atFront) later(atFront and 'RPUSH' or 'LPUSH', pending, id) end
+
+  function tasks.schedule(id, time) later('ZADD', prefix .. 'scheduled', wholeSeconds(time), id) end
+
+  -- Takes up to n ids off the front of the pending list.
+  function tasks.pop(n) return call('RPOP', pending, string.format('%d', n)) or {} end
+
+  function tasks.front() return call('LINDEX', pending, '-1') end
+
+  function tasks.count(state)
+    return call((state == 'pending' or state == 'active') and 'LLEN' or 'ZCARD', prefix .. state)
+  end
+
+  function tasks.activate(id) later('LPUSH', active, id) end
+
+  function tasks.listActive() return call('LRANGE', active, '0', '-1') end
+
+  -- Takes a task out of the list or set of its state. The search of the pending list starts at its front, unless the
+  -- task is likely to be recent.
+  function tasks.remove(id, state, recent)
+    if state == 'active' or state == 'pending' then
+      call('LREM', prefix .. state, recent and '1' or '-1', id)
+    else
+      later('ZREM', prefix .. state, id)
+    end
+  end
+
+  -- Enters a task as completed or archived until a time.
+  function tasks.retain(id, state, time) later('ZADD', prefix .. state, wholeSeconds(time), id) end
+
+  -- Gives up to n completed or archived tasks whose time has come.
+  function tasks.expired(state, time, n)
+    return call('ZRANGEBYSCORE', prefix .. state, '-inf', string.format('%d', math.floor(time / 1000000)), 'LIMIT', '0', n)
+  end
+
+  -- Gives the time at which the next completed or archived task expires, or nil.
+  function tasks.nextExpiry(state)
+    local seconds = call('ZRANGE', prefix .. state, '0', '0', 'WITHSCORES')[2]
+    return seconds and tonumber(seconds) * 1000000
+  end
+
+  -- A lease that ends at 0 is that of an orphan: a call that runs on in its pod, and has no worker.
+  function tasks.lease(id, time)
+    later('ZADD', leases, string.format('%d.%06d', math.floor(time / 1000000), time % 1000000), id)
+  end
+
+  function tasks.endLease(id) later('ZREM', leases, id) end
+
+  function tasks.orphans(n) return call('ZRANGEBYSCORE', leases, '0', '0', 'LIMIT', '0', string.format('%d', n)) end
+
+  -- Gives up to n leases that are not those of orphans, soonest first, as ids and the times at which they end.
+  function tasks.leases(n)
+    local flat = call('ZRANGEBYSCORE', leases, '(0', '+inf', 'WITHSCORES', 'LIMIT', '0', string.format('%d', n))
+    for i = 2, #flat, 2 do flat[i] = math.floor(tonumber(flat[i]) * 1000000 + 0.5) end
+    return flat
+  end
+
+  -- Shows the queue as paused, or not, to asynq's tools.
+  function tasks.showPaused(paused)
+    if paused then call('SET', prefix .. 'paused', '1') else call('DEL', prefix .. 'paused') end
   end
 
   return tasks

@@ -26,29 +26,23 @@ type wrapper struct {
 
 	queue string
 	log   *slog.Logger
-	// dequeue runs asynq's dequeue, and returns the task's message ("" for none) and whether to go again.
-	dequeue func(Script) (message string, again bool, err error)
+	// dequeue stands in for asynq's own script. It returns the messages of the tasks that it took, and whether to go again.
+	dequeue func(Script) (messages []string, again bool, err error)
 
-	wakeUp notify.Signal
-	// taken has the messages of tasks that the store has dequeued without the server, for it to handle.
-	taken  chan string
-	parked chan struct{} // closed at the first dequeue
-	closed chan struct{}
+	wakeUp  notify.Signal
+	parked  chan struct{} // closed at the first dequeue
+	closed  chan struct{}
+	emptied chan struct{} // closed after that, once the server has been handed every message
 
 	// These belong to asynq's one dequeuing goroutine.
-	seen, open bool
-	next       string // from taken
+	seen, open, done bool
+	messages         []string
 }
 
 func newWrapper(rdb redis.UniversalClient, queue string, log *slog.Logger) *wrapper {
 	return &wrapper{
-		UniversalClient: rdb,
-		queue:           queue,
-		log:             log,
-		wakeUp:          notify.NewSignal(),
-		taken:           make(chan string),
-		parked:          make(chan struct{}),
-		closed:          make(chan struct{}),
+		UniversalClient: rdb, queue: queue, log: log,
+		wakeUp: notify.NewSignal(), parked: make(chan struct{}), closed: make(chan struct{}), emptied: make(chan struct{}),
 	}
 }
 
@@ -79,31 +73,39 @@ func (w *wrapper) Subscribe(ctx context.Context, _ ...string) *redis.PubSub {
 	return none
 }
 
-func (w *wrapper) awaitDequeue(op Script) string {
+// awaitDequeue returns the next task's message. With "", asynq asks again at once.
+func (w *wrapper) awaitDequeue(script Script) (message string) {
 	if !w.seen {
 		w.seen = true
 		close(w.parked)
 	}
-	if message := w.next; message != "" {
-		w.next = ""
-		return message
+	if len(w.messages) == 0 {
+		w.refill(script)
 	}
+	if len(w.messages) > 0 {
+		message, w.messages = w.messages[0], w.messages[1:]
+	}
+	return message
+}
+
+func (w *wrapper) refill(script Script) {
 	select {
 	case <-w.closed:
-		return ""
-	case message := <-w.taken:
-		return message
+		if !w.done {
+			w.done = true
+			close(w.emptied)
+		}
+		return
 	default:
 	}
 	if !w.open {
-		// This op's lease began before the wait. Told that the queue is empty, asynq sends a new one.
+		// asynq computed a lease before this wait. It computes a new one when it asks again.
 		select {
 		case <-w.wakeUp:
 			w.open = true
-		case w.next = <-w.taken:
 		case <-w.closed:
 		}
-		return ""
+		return
 	}
 
 	// The dequeue below answers every notification so far.
@@ -111,7 +113,7 @@ func (w *wrapper) awaitDequeue(op Script) string {
 	case <-w.wakeUp:
 	default:
 	}
-	message, again, err := w.dequeue(op)
+	messages, again, err := w.dequeue(script)
 	if err != nil {
 		// asynq itself would retry without a pause.
 		w.log.Debug("cannot dequeue", "queue", w.queue, "error", err)
@@ -119,10 +121,9 @@ func (w *wrapper) awaitDequeue(op Script) string {
 		case <-time.After(errorPause):
 		case <-w.closed:
 		}
-		return ""
+		return
 	}
-	w.open = again
-	return message
+	w.messages, w.open = messages, again
 }
 
 // serve starts an asynq server on client, which is w or wraps it.

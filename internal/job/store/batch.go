@@ -22,7 +22,7 @@ const (
 )
 
 // batchable are the scripts that are called once for each job.
-var batchable = []string{"submit", "finish", "issue", "get"}
+var batchable = []string{"submit", "finish", "get"}
 
 // batch is the calls that one run of a script serves. They have the same pool, script and number of arguments.
 type batch []call

@@ -53,7 +53,9 @@ func TestCallsGatherBehindOneThatIsStuck(t *testing.T) {
 	f := newFixture(t)
 	id := f.submit()
 	gate := f.turnstile()
-	get := func(id string) call { return call{script: "get", pool: f.pool.ID, args: []any{id, "summary", ""}} }
+	get := func(id string) call {
+		return call{script: "get", pool: f.pool.ID, args: []any{taskOf(id), "summary", ""}}
+	}
 	ask := func() {
 		if r := f.runBatched(f.ctx, get(id)); r.err != nil || r.record["id"] != id {
 			t.Errorf("got %v", r)
@@ -135,7 +137,7 @@ func TestLimitsHoldWithinOneRun(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, func(l *pool.Limits) { l.MaxQueued = 3 })
 	withSpaceFor := func(inputs int) Submission {
-		return f.submission(func(s *Submission) { s.MaxPoolBytes = int64(inputs * len(s.Input)) })
+		return f.submission(func(s *Submission) { s.Retention.MaxBytes = int64(inputs * (recordBytes + len(s.Input))) })
 	}
 	accepted := f.Submit(f.ctx, withSpaceFor(2), withSpaceFor(2), withSpaceFor(2), withSpaceFor(9), withSpaceFor(9))
 	for i, want := range []error{nil, nil, ErrTooManyBytes, nil, ErrQueueFull} {
@@ -150,14 +152,14 @@ func TestAFailedCallSparesItsBatch(t *testing.T) {
 	f := newFixture(t)
 	f.submit()
 	subs := []Submission{f.submission(), f.submission(), f.submission()}
-	broken := f.poolKey(f.pool.ID, "job:"+subs[1].ID)
+	broken := f.recordKey(subs[1].ID)
 	testkit.Check(t, f.rdb.Set(f.ctx, broken, "not a hash", 0).Err())
 
 	accepted := f.Submit(f.ctx, subs...)
 	if accepted[0].Err != nil || accepted[2].Err != nil || !strings.Contains(fmt.Sprint(accepted[1].Err), "WRONGTYPE") {
 		t.Errorf("got %v", accepted)
 	}
-	if got := f.rdb.ZRange(f.ctx, f.poolKey(f.pool.ID, "jobs:queued"), 0, -1).Val(); len(got) != 3 || slices.Contains(got, subs[1].ID) {
+	if got := f.rdb.ZRange(f.ctx, f.poolKey(f.pool.ID, "index:open"), 0, -1).Val(); len(got) != 3 || slices.Contains(got, taskOf(subs[1].ID)) {
 		t.Errorf("queued: %v", got)
 	}
 }
@@ -189,7 +191,7 @@ func TestAKeptSlotNotifiesNoWorker(t *testing.T) {
 	defer listener.Close()
 	// A Cluster's bus may still carry the notifications of the submissions.
 	notificationsSince := func() (n int) {
-		testkit.Check(t, f.rdb.Eval(f.ctx, "return redis.call('PUBLISH', ARGV[1], 'mark')", []string{f.poolKey(f.pool.ID, "pool")}, f.fleetKey("work")).Err())
+		testkit.Check(t, f.rdb.Eval(f.ctx, "return redis.call('PUBLISH', ARGV[1], 'mark')", []string{f.poolKey(f.pool.ID, "state")}, f.fleetKey("ready")).Err())
 		for testkit.Receive(t, "the mark", hints) != "mark" {
 			n++
 		}
@@ -198,10 +200,11 @@ func TestAKeptSlotNotifiesNoWorker(t *testing.T) {
 	notificationsSince()
 
 	for i, step := range []struct {
-		keeps, backlog bool
-		notifications  int
-	}{{true, true, 0}, {false, true, 1}, {false, false, 0}} {
-		after := f.finish(f.take(f.Store), Outcome{Verdict: Succeeded, KeepsSlot: step.keeps})
+		next          Next
+		backlog       bool
+		notifications int
+	}{{TakesIfBacklog, true, 0}, {"", true, 1}, {"", false, 0}} {
+		after := f.finish(f.take(f.Store), Outcome{Verdict: Succeeded, Next: step.next})
 		if notifications := notificationsSince(); after.Backlog != step.backlog || notifications != step.notifications {
 			t.Errorf("job %d: %+v and %d notifications, want %+v", i, after, notifications, step)
 		}

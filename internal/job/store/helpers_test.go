@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -10,7 +11,6 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
-	"github.com/fnfleet/fnfleet/internal/job/queue"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -34,9 +34,8 @@ type fixture struct {
 	t   *testing.T
 	ctx context.Context
 	// doomed stands for a worker that dies: its leases and reservations have lapsed as they are made.
-	doomed  *Store
-	pool    *pool.Pool
-	dequeue queue.Script
+	doomed *Store
+	pool   *pool.Pool
 }
 
 func newFixture(t *testing.T, limits ...func(*pool.Limits)) *fixture {
@@ -55,20 +54,10 @@ func fixtureOn(t *testing.T, rdb redis.UniversalClient, limits ...func(*pool.Lim
 		ctx:    t.Context(),
 		pool:   newPool("fn"),
 	}
-	f.openGrace, f.outageGrace, f.logWait = past, 0, 0
+	f.openGrace, f.outageGrace, f.stallGrace, f.logWait = past, 0, 0, 0
 	for _, adjust := range limits {
 		adjust(&f.pool.Limits)
 	}
-
-	// Only a running asynq server knows its dequeue.
-	ops := make(chan queue.Script, 1)
-	consumer := testkit.Must(queue.Consume(rdb, f.Queue(f.pool.ID), 1, func(op queue.Script, _ int) ([]queue.Task, bool, error) {
-		ops <- op
-		return nil, false, nil
-	}, testkit.Log(t)))
-	defer consumer.Close()
-	consumer.Notify()
-	f.dequeue = testkit.Receive(t, "a dequeue", ops)
 	return f
 }
 
@@ -81,7 +70,7 @@ func newPool(function string) *pool.Pool {
 func (f *fixture) submission(adjust ...func(*Submission)) Submission {
 	sub := Submission{
 		Pool: f.pool, Input: []byte("input"), Timeout: later, Deadline: 2 * later,
-		Keep: later, KeepSuccess: later, MaxOutput: 1 << 20, MaxPoolBytes: 1 << 30,
+		MaxOutput: 1 << 20, Retention: Retention{Succeeded: later, Failed: later, FailedAtLeast: later, MaxBytes: 1 << 30},
 	}
 	for _, a := range adjust {
 		a(&sub)
@@ -111,7 +100,7 @@ func (f *fixture) takeUpTo(s *Store, n int) ([]*Attempt, TakeResult) {
 	for i := range tokens {
 		tokens[i] = NewToken()
 	}
-	attempts, result, err := s.Take(f.ctx, f.pool.ID, tokens, f.dequeue)
+	attempts, result, err := s.Take(f.ctx, f.pool.ID, tokens)
 	testkit.Check(f.t, err)
 	return attempts, result
 }
@@ -190,4 +179,46 @@ func (f *fixture) lastingKeys() []string {
 		}
 	}
 	return keys
+}
+
+// recordBytes is RECORD_BYTES of space.lua.
+const recordBytes = 1024
+
+func (f *fixture) status() Status {
+	return testkit.Must(f.Statuses(f.ctx, []PoolEntry{{ID: f.pool.ID}}))[0]
+}
+
+// payloadBytes returns what the pool counts for its jobs, less their records.
+func (f *fixture) payloadBytes() string {
+	s := f.status()
+	return fmt.Sprint(s.Bytes + s.FailedBytes - recordBytes*int64(len(testkit.Keys(f.rdb, f.asynqKey("t:*")))))
+}
+
+// age moves the times of an ended job into the past.
+func (f *fixture) age(id string, by time.Duration) {
+	r, task := record(f.rdb.HGetAll(f.ctx, f.recordKey(id)).Val()), taskOf(id)
+	for _, field := range []string{"created", "finished", "expires", "bound"} {
+		if r.has(field) {
+			f.rdb.HIncrBy(f.ctx, f.recordKey(id), field, -by.Microseconds())
+		}
+	}
+	f.rdb.ZAddArgsIncr(f.ctx, f.poolKey(poolOf(id), "index:"+r["outcome"]), redis.ZAddArgs{XX: true, Members: []redis.Z{{Member: task, Score: -float64(by.Microseconds())}}})
+	f.rdb.ZIncrBy(f.ctx, "asynq:{"+f.Queue(poolOf(id))+"}:"+r["state"], -by.Seconds(), task)
+}
+
+// addAttachablePods adds pods whose agents keep calls.
+func (f *fixture) addAttachablePods(names ...string) {
+	f.t.Helper()
+	for _, name := range names {
+		testkit.Check(f.t, f.Reserve(f.ctx, f.pool, name, Adopt))
+		testkit.Check(f.t, f.Ready(f.ctx, f.pool.ID, Endpoint{Name: name, Attachable: true}))
+	}
+}
+
+// onBothLuas runs a test on the usual Redis, and on the embedded one, which has another Lua.
+func onBothLuas(t *testing.T, test func(*testing.T, *fixture), limits ...func(*pool.Limits)) {
+	t.Helper()
+	t.Parallel()
+	t.Run("usual", func(t *testing.T) { test(t, newFixture(t, limits...)) })
+	t.Run("embedded", func(t *testing.T) { test(t, fixtureOn(t, testkit.EmbeddedRedis(t), limits...)) })
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -18,68 +19,92 @@ func (m *model) hash(name string) record {
 	return m.rdb.HGetAll(m.ctx, m.poolKey(m.pool.ID, name)).Val()
 }
 
+func (m *model) record(id string) record { return m.rdb.HGetAll(m.ctx, m.recordKey(id)).Val() }
+
+func (m *model) list(name string) []string { return m.rdb.LRange(m.ctx, m.asynqKey(name), 0, -1).Val() }
+
+// pending returns the ids of the jobs in the queue.
+func (m *model) pending() (ids []string) {
+	for _, task := range m.list("pending") {
+		ids = append(ids, m.pool.ID+"-"+task)
+	}
+	return ids
+}
+
 func (m *model) hasLeader(id string) bool {
 	return slices.ContainsFunc(m.ids, func(leader string) bool {
-		return slices.Contains(m.rdb.LRange(m.ctx, m.poolKey(m.pool.ID, "after:"+leader), 0, -1).Val(), id) && !m.hash("job:"+leader).has("finished")
+		followers := m.rdb.LRange(m.ctx, m.poolKey(m.pool.ID, "after:"+taskOf(leader)), 0, -1).Val()
+		return slices.Contains(followers, taskOf(id)) && !m.record(leader).has("finished")
 	})
 }
 
 // check reads Redis directly, so that a fault in a script cannot hide itself.
 func (m *model) check(t *rapid.T) {
-	timers := m.members("timers")
-	byState, tasks := map[string][]string{}, map[string][]string{}
-	var bytes int64
+	timers := m.members("due")
+	byState, byKind, bytes := map[string][]string{}, map[string][]string{}, map[bool]int64{}
 	for _, id := range m.ids {
-		job, r := m.jobs[id], m.hash("job:"+id)
-		state := r["state"]
-		byState[state] = append(byState[state], id)
-		tasks[state] = append(tasks[state], id+"."+r["generation"])
-		bytes += r.int("size")
+		job, r, task := m.jobs[id], m.record(id), taskOf(id)
+		state, kind := r["state"], cmp.Or(r["outcome"], map[bool]string{false: "open", true: "sync"}[r.has("sync")])
+		byState[state], byKind[kind] = append(byState[state], task), append(byKind[kind], task)
+		bytes[kind == "failed"] += r.int("size") + recordBytes
 
 		if job.outcome == nil && r.has("finished") {
 			job.outcome = r
+		}
+		// Whoever adopts the call of a job that has ended notes that in its record.
+		for _, lease := range []string{"token", "call", "worker"} {
+			delete(r, lease)
 		}
 		switch {
 		case len(r) == 0:
 			t.Fatalf("job %s is lost", id)
 		case job.outcome != nil && !maps.Equal(job.outcome, map[string]string(r)):
 			t.Fatalf("the outcome of job %s changed from %v to %v", id, job.outcome, r)
-		case (job.outcome == nil) != slices.Contains(timers, "j"+id):
+		case (job.outcome == nil) != slices.Contains(timers, "j"+task):
 			t.Fatalf("job %s is %s, and timers are %v", id, state, timers)
-		case state == scheduled && r["generation"] == "0" && !r.has("notBefore") && !r.has("flight") && !m.hasLeader(id):
+		case state == "scheduled" && !r.has("notBefore") && !m.hasLeader(id):
 			t.Fatalf("job %s follows no job", id)
-		case (state == "running") != (job.current != nil):
+		case (state == "active") != (job.current != nil):
 			t.Fatalf("job %s is %s, and its current attempt is %v", id, state, job.current)
 		case r.int32("attempts") != job.spent || job.spent > m.pool.Limits.MaxAttempts:
 			t.Fatalf("job %s has %s attempts, want %d", id, r["attempts"], job.spent)
 		}
 	}
 
-	for _, state := range []string{scheduled, "queued", "running", "succeeded", "failed", "cancelled"} {
-		sameSet(t, "the index of "+state+" jobs", m.members("jobs:"+state), byState[state])
+	for _, kind := range []string{"open", "sync", "succeeded", "failed", "cancelled"} {
+		sameSet(t, "the index of "+kind+" jobs", m.members("index:"+kind), byKind[kind])
 	}
-	sameSet(t, "active tasks", m.rdb.LRange(m.ctx, m.asynqKey("active"), 0, -1).Val(), tasks["running"])
+	for _, state := range []string{"scheduled", "completed", "archived"} {
+		sameSet(t, state+" tasks", m.rdb.ZRange(m.ctx, m.asynqKey(state), 0, -1).Val(), byState[state])
+	}
+	sameSet(t, "active tasks", m.list("active"), byState["active"])
 	if !m.tampered {
-		sameSet(t, "pending tasks", m.rdb.LRange(m.ctx, m.asynqKey("pending"), 0, -1).Val(), tasks["queued"])
+		sameSet(t, "pending tasks", m.list("pending"), byState["pending"])
+		var waiting int
+		if scanNumbers(m.hash("state")["usage"], &waiting); waiting != len(byState["pending"])+len(byState["scheduled"]) {
+			t.Fatalf("the pool counts %d waiting jobs, and has %v", waiting, byState)
+		}
 	}
-	if got := m.hash("pool").int("bytes"); got != bytes {
-		t.Fatalf("the pool counts %d bytes and holds %d", got, bytes)
+	if s := m.status(); s.Bytes != bytes[false] || s.FailedBytes != bytes[true] {
+		t.Fatalf("the pool counts %d bytes and %d of failures, and holds %v", s.Bytes, s.FailedBytes, bytes)
 	}
-	if len(timers) > 0 && len(testkit.Must(m.ActivePools(m.ctx))) == 0 {
+	if len(timers) > 0 && len(testkit.Must(m.PoolsInUse(m.ctx))) == 0 || len(byState["pending"]) > 0 && len(testkit.Must(m.ActivePools(m.ctx))) == 0 {
 		t.Fatal("the pool is inactive with work to do")
 	}
 	m.checkPods(t, timers)
 }
 
 func (m *model) checkPods(t *rapid.T, timers []string) {
-	sameSet(t, "leases", slices.Collect(maps.Keys(m.hash("leases"))), slices.Collect(maps.Keys(m.leases)))
+	sameSet(t, "leases", slices.Collect(maps.Keys(m.hash("holders"))), slices.Collect(maps.Keys(m.leases)))
 	load := map[string]int{}
-	for token := range m.leases {
-		load[m.pod[token]]++
-		if !slices.Contains(timers, "l"+token) {
-			t.Fatalf("lease %s can never lapse", token)
+	var leased []string
+	for _, a := range m.attempts {
+		if _, holds := m.leases[a.Token]; holds {
+			load[a.Pod.Name]++
+			leased = append(leased, a.TaskID())
 		}
 	}
+	sameSet(t, "leases that can lapse", m.rdb.ZRange(m.ctx, m.asynqKey("lease"), 0, -1).Val(), leased)
 
 	var ready []string
 	for _, name := range m.rdb.SMembers(m.ctx, m.poolKey(m.pool.ID, "pods")).Val() {

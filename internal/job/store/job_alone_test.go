@@ -143,7 +143,7 @@ func TestALogOutlastsACancellationAndALoss(t *testing.T) {
 	if job := f.want(id, cancelled, fnfleetv1.ReasonCancelled); string(job.GetLog()) != "so far" || job.stopping {
 		t.Errorf("the cancelled job is %+v", job)
 	}
-	if held := f.rdb.HGet(f.ctx, f.poolKey(f.pool.ID, "pool"), "bytes").Val(); held != "16" {
+	if held := f.payloadBytes(); held != "16" {
 		t.Errorf("the pool counts %s bytes, want those of the two logs", held)
 	}
 }

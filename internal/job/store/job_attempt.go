@@ -3,12 +3,11 @@ package store
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -28,10 +27,15 @@ const (
 
 // Attempt is one run of a job, and its lease on a slot of a pod.
 type Attempt struct {
-	Token string
-	JobID string
-	// TaskID and Message are the asynq task's id, and the dequeue's answer.
-	TaskID, Message string
+	// Token names the lease, and CallID the call in the pod. They are the same unless the attempt is Adopted.
+	Token, CallID string
+	JobID         string
+	// Attachable says that the pod's agent keeps the call when its worker goes, so that another can attach to it.
+	Attachable bool
+	// Adopted says that another worker began the call. This one must attach to it, and not make it again.
+	Adopted bool
+	// Ended says that the job has ended meanwhile, so that all that is left is to stop the call.
+	Ended bool
 	// Input is empty if it is over 64 KiB, until [Store.FetchInput]. InputSize is what it takes in Redis, and once it is
 	// unsealed, its own size.
 	Input     []byte
@@ -51,17 +55,16 @@ type Attempt struct {
 	// Waited is known only for a job with a trace.
 	Waited WaitTimes
 
-	keyID string
-	key   *seal.Key // set by [Store.Unseal]
-	// These are the submission's digest, and its pool's limits then.
-	digest    string
-	cacheTTL  time.Duration
-	cacheSize int64
+	keyID  string
+	key    *seal.Key // set by [Store.Unseal]
+	digest string
 }
 
 // Endpoint is how to call a pod. A virtual pod has only a name.
 type Endpoint struct {
 	Name, Address, Secret string
+	// Attachable says that calls to the pod are [Attempt.Attachable].
+	Attachable bool
 }
 
 // TakeResult is what a worker should do about a pool after a take.
@@ -78,24 +81,26 @@ type TakeResult struct {
 	Wake time.Duration
 }
 
-// Take begins an attempt for each token, on the pool's next jobs, and leases the least loaded pod to each. It stops
-// where there is no job or no free slot. After an error, a repeat with the same tokens returns the attempts that the
+// TaskID returns the id of the job's asynq task.
+func (a *Attempt) TaskID() string { return taskOf(a.JobID) }
+
+// Take begins an attempt for each token: first on calls that have lost their worker, and then on the pool's next jobs,
+// each with a lease on the least loaded pod. It stops where there is no job or no free slot.
+// After an error, a repeat with the same tokens returns the attempts that the
 // first call may have begun.
-func (s *Store) Take(ctx context.Context, poolID string, tokens []string, dequeue queue.Script) ([]*Attempt, TakeResult, error) {
-	return decodeTake(s.send(ctx, s.takeCall(poolID, tokens, dequeue)))
+func (s *Store) Take(ctx context.Context, poolID string, tokens []string) ([]*Attempt, TakeResult, error) {
+	return decodeTake(poolID, s.send(ctx, s.takeCall(poolID, tokens)))
 }
 
 // TakeNext is [Store.Take] as soon as the queue has a task, or after [MaxTakeWait]. The take waits
 // inside Redis and runs right behind the submission, which spares the job the round trip of a notification.
 // It holds one of the connections of waiting meanwhile, and closing that client interrupts it.
-func (s *Store) TakeNext(ctx context.Context, waiting redis.UniversalClient, poolID string, tokens []string, dequeue queue.Script) ([]*Attempt, TakeResult, error) {
+func (s *Store) TakeNext(ctx context.Context, waiting redis.UniversalClient, poolID string, tokens []string) ([]*Attempt, TakeResult, error) {
 	pipe := waiting.Pipeline()
-	pipe.Set(ctx, s.poolKey(poolID, "waiting"), "", MaxTakeWait)
 	queue.AwaitTask(ctx, pipe, s.Queue(poolID), MaxTakeWait)
-	pipe.Del(ctx, s.poolKey(poolID, "waiting"))
-	replies := s.sendIn(ctx, pipe, s.takeCall(poolID, tokens, dequeue))
+	replies := s.sendIn(ctx, pipe, s.takeCall(poolID, tokens))
 	_, _ = pipe.Exec(ctx) // the take holds its own error, and the wait's does not matter
-	return decodeTake(replies())
+	return decodeTake(poolID, replies())
 }
 
 // FetchInput reads an input that was too large to come with its attempt. It gives [ErrNotFound] if the job has ended.
@@ -103,7 +108,7 @@ func (s *Store) FetchInput(ctx context.Context, a *Attempt) (err error) {
 	if int64(len(a.Input)) == a.InputSize {
 		return nil
 	}
-	a.Input, err = s.rdb.Get(ctx, s.poolKey(poolOf(a.JobID), "in:"+a.JobID)).Bytes()
+	a.Input, err = s.rdb.Get(ctx, s.inputKey(a.JobID)).Bytes()
 	if errors.Is(err, redis.Nil) {
 		return ErrNotFound
 	}
@@ -111,14 +116,14 @@ func (s *Store) FetchInput(ctx context.Context, a *Attempt) (err error) {
 }
 
 // Revoke withdraws a take that failed and will not be repeated. If it began attempts, their jobs are
-// handed back, and need [Store.Recover] to issue their next tasks.
+// handed back.
 func (s *Store) Revoke(ctx context.Context, poolID string, tokens []string) error {
-	_, err := s.run(ctx, call{script: "revoke", pool: poolID, args: tokensAnd(tokens, time.Minute.Milliseconds())})
+	_, err := s.run(ctx, call{script: "revoke", pool: poolID, args: tokensAnd(tokens)})
 	return err
 }
 
-func (s *Store) takeCall(poolID string, tokens []string, dequeue queue.Script) batch {
-	return batch{{script: "take", pool: poolID, op: dequeue, args: tokensAnd(tokens, s.cfg.Member, s.cfg.LeaseTTL.Microseconds())}}
+func (s *Store) takeCall(poolID string, tokens []string) batch {
+	return batch{{script: "take", pool: poolID, args: tokensAnd(tokens, s.cfg.Member, s.leaseTTL(false), s.leaseTTL(true))}}
 }
 
 func tokensAnd(tokens []string, last ...any) []any {
@@ -129,16 +134,18 @@ func tokensAnd(tokens []string, last ...any) []any {
 	return append(args, last...)
 }
 
-func decodeTake(replies []reply) ([]*Attempt, TakeResult, error) {
+func decodeTake(poolID string, replies []reply) ([]*Attempt, TakeResult, error) {
 	last := replies[len(replies)-1]
 	attempts := make([]*Attempt, len(replies)-1)
 	for i := range attempts {
 		r := replies[i].record
 		attempts[i] = &Attempt{
 			Token:       r["token"],
-			JobID:       r["id"],
-			TaskID:      r["id"] + "." + r["generation"],
-			Message:     r["message"],
+			CallID:      cmp.Or(r["call"], r["token"]),
+			JobID:       poolID + "-" + r["id"],
+			Attachable:  r.has("attachable"),
+			Adopted:     r.has("call"),
+			Ended:       r.has("outcome"),
 			Input:       []byte(r["input"]),
 			InputSize:   r.int("size"),
 			Timeout:     r.duration("timeout"),
@@ -150,10 +157,8 @@ func decodeTake(replies []reply) ([]*Attempt, TakeResult, error) {
 			WholeLog:    r.has("wholeLog"),
 			Alone:       r.has("alone"),
 			MaxAttempts: r.int32("maxAttempts"),
-			keyID:       r["key"],
+			keyID:       r["sealKey"],
 			digest:      r["digest"],
-			cacheTTL:    r.duration("cacheTTL"),
-			cacheSize:   r.int("cacheSize"),
 		}
 		if r.has("trace") {
 			attempts[i].Waited = r.waitTimes()
@@ -163,23 +168,38 @@ func decodeTake(replies []reply) ([]*Attempt, TakeResult, error) {
 	return attempts, TakeResult{More: int(r.int("more")), Empty: r.has("empty"), Late: r.has("late"), Grow: r.has("grow"), Wake: r.duration("wake")}, last.err
 }
 
-// Renew extends the leases of attempts. It returns the tokens of those that should stop, because
-// their job has ended or passed to another attempt.
-func (s *Store) Renew(ctx context.Context, attempts []*Attempt) (stop []string, err error) {
-	tokens := map[string][]any{}
+// Renewal names, by their tokens, the attempts that should end.
+type Renewal struct {
+	// Stop holds those whose calls are no longer wanted, because their job has ended or passed to another attempt.
+	Stop []string
+	// Adopted holds those whose calls another worker has. They must be left to run.
+	Adopted []string
+}
+
+// Renew extends the leases of attempts.
+func (s *Store) Renew(ctx context.Context, attempts []*Attempt) (renewal Renewal, err error) {
+	const argsEach = 4
+	byPool := map[string][]any{}
 	for _, a := range attempts {
-		tokens[poolOf(a.JobID)] = append(tokens[poolOf(a.JobID)], a.Token)
+		byPool[poolOf(a.JobID)] = append(byPool[poolOf(a.JobID)], a.Token, a.CallID, a.TaskID(), s.leaseTTL(a.Attachable))
 	}
 	var calls []call
-	for poolID, all := range tokens {
-		for batch := range slices.Chunk(all, stepSize) {
-			calls = append(calls, call{script: "renew", pool: poolID, args: append([]any{s.cfg.LeaseTTL.Microseconds()}, batch...)})
+	for poolID, all := range byPool {
+		for args := range slices.Chunk(all, argsEach*stepSize) {
+			calls = append(calls, call{script: "renew", pool: poolID, args: args})
 		}
 	}
 	for _, r := range s.runEach(ctx, calls) {
-		stop, err = slices.AppendSeq(stop, maps.Keys(r.record)), cmp.Or(err, r.err)
+		err = cmp.Or(err, r.err)
+		for token, what := range r.record {
+			if what == "adopted" {
+				renewal.Adopted = append(renewal.Adopted, token)
+			} else {
+				renewal.Stop = append(renewal.Stop, token)
+			}
+		}
 	}
-	return stop, err
+	return renewal, err
 }
 
 // Verdict is how an attempt ended.
@@ -195,6 +215,8 @@ const (
 	// Returned gives the job back without spending the attempt. With a reason, the job shows that while it
 	// waits, and a synchronous one fails with it.
 	Returned Verdict = "returned"
+	// Detached leaves an attachable call running, for another worker to adopt.
+	Detached Verdict = "detached"
 )
 
 // Scope is where a job must be the only one to run.
@@ -205,6 +227,16 @@ const (
 	InPod Scope = "pod"
 	// InPool is for virtual pods that all stand for one server.
 	InPool Scope = "pool"
+)
+
+// Next is what a worker does after a finish. It tells the store which notifications nobody needs.
+type Next string
+
+const (
+	// TakesIfBacklog means that it takes the pool's next job itself, if one waits.
+	TakesIfBacklog Next = "take"
+	// Blocks means that it takes in any case, and so waits at an empty queue.
+	Blocks Next = "block"
 )
 
 // Outcome is what came of an attempt.
@@ -219,8 +251,10 @@ type Outcome struct {
 	PodFull bool
 	// Unanswered says that a server let the call time out. See [Status.Unanswered].
 	Unanswered bool
-	// KeepsSlot says that the worker will take the pool's next job itself, so no other is woken for it.
-	KeepsSlot bool
+	// Next is what the worker does after the finish.
+	Next Next
+	// Began says that the call of a returned job had begun, and so belongs in its history.
+	Began bool
 	// Pause holds a returned job back.
 	Pause time.Duration
 
@@ -236,18 +270,44 @@ type Outcome struct {
 	MaxAge *time.Duration
 }
 
+// options returns, as JSON, the fields that most outcomes lack, or "" if this one has none of them.
+func (o *Outcome) options() string {
+	type options struct {
+		Evict      bool   `json:"evict,omitempty"`
+		PodFull    bool   `json:"podFull,omitempty"`
+		Unanswered bool   `json:"unanswered,omitempty"`
+		Began      bool   `json:"began,omitempty"`
+		Alone      Scope  `json:"alone,omitempty"`
+		Reason     string `json:"reason,omitempty"`
+		Signal     string `json:"signal,omitempty"`
+		Pause      int64  `json:"pause,omitempty"`
+		MaxAge     string `json:"maxAge,omitempty"`
+	}
+	set := options{o.Evict, o.PodFull, o.Unanswered, o.Began, o.Alone, o.Reason, o.Signal, o.Pause.Microseconds(), ""}
+	if o.MaxAge != nil {
+		set.MaxAge = micros(*o.MaxAge)
+	}
+	if set == (options{}) {
+		return ""
+	}
+	encoded, _ := json.Marshal(set) // none of its types can fail to encode
+	return string(encoded)
+}
+
 // FinishResult is what is left to do after an attempt.
 type FinishResult struct {
-	// Scheduled means that the job will run again, and needs [Store.Recover] to enqueue its next task.
-	Scheduled bool
 	// Drained means that the pod has served its last call and should be deleted.
 	Drained bool
 	// Backlog means that jobs wait for a slot.
 	Backlog bool
+	// Adopted means that the call is, or will be, another worker's. Its agent must keep the outcome.
+	Adopted bool
+	// Wake is as in [TakeResult]. It is set for a job that was returned with a pause.
+	Wake time.Duration
 }
 
-// Finish ends an attempt and releases its lease. The outcome counts only if the attempt is still the
-// job's current one. A job that was cancelled during the attempt keeps the outcome's log.
+// Finish ends an attempt and releases its lease. The outcome counts only if the attempt still holds the
+// lease. A job that was cancelled during the attempt keeps the outcome's log.
 func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (FinishResult, error) {
 	var exitCode string
 	if o.ExitCode != nil {
@@ -262,47 +322,28 @@ func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (FinishResult
 	if o.Verdict == Failed {
 		message = sealed("message", message)
 	}
-	ttl := a.cacheTTL
-	if o.MaxAge != nil {
-		ttl = min(ttl, *o.MaxAge)
-	}
-	r := s.runBatched(ctx, call{script: "finish", pool: poolOf(a.JobID), args: []any{
-		a.Token, a.JobID, a.Pod.Name, string(o.Verdict), o.Evict, o.Pause.Microseconds(), o.Reason, message, exitCode, o.Signal,
-		sealed("output", o.Output), len(o.Output), sealed("log", o.Log), sealed("results", results), sealed("log", o.WholeLog),
-		a.digest, ttl.Microseconds(), a.cacheSize, o.KeepsSlot, string(o.Alone), o.PodFull, o.Unanswered,
+	reply := s.runBatched(ctx, call{script: "finish", pool: poolOf(a.JobID), args: []any{
+		a.Token, a.CallID, a.TaskID(), a.Pod.Name, string(o.Verdict), exitCode, sealed("output", o.Output), len(o.Output),
+		sealed("log", o.Log), sealed("results", results), sealed("log", o.WholeLog), message, string(o.Next), o.options(),
 	}})
-	return FinishResult{Scheduled: r.record.has("scheduled"), Drained: r.record.has("drained"), Backlog: r.record.has("backlog")}, r.err
+	r := reply.record
+	return FinishResult{Drained: r.has("drained"), Backlog: r.has("backlog"), Adopted: r.has("adopted"), Wake: r.duration("wake")}, reply.err
 }
 
-// Recover fires a pool's due timers: it fails jobs past their deadline, takes back what dead workers
-// held, and issues tasks to jobs that are due and have none. Anyone may call it at any time. It
-// returns the time until the next timer, or 0 if there is none.
+// Recover fires a pool's due timers: it fails jobs past their deadline, enqueues delayed ones that are due, and sees to
+// the leases and reservations of workers that have gone silent. Anyone may call it at any time. It returns the time
+// until the next timer, or 0 if there is none or the pool is inactive.
 func (s *Store) Recover(ctx context.Context, poolID string) (time.Duration, error) {
+	c := call{script: "recover", pool: poolID, args: []any{stepSize, s.outageGrace.Microseconds(), s.stallGrace.Microseconds(), lookahead.Microseconds()}}
 	for {
-		r, err := s.run(ctx, call{script: "recover", pool: poolID, args: []any{stepSize, s.outageGrace.Microseconds()}})
+		r, err := s.run(ctx, c)
+		if r.has("reopen") {
+			err = s.reopen(ctx, poolID)
+		} else if !r.has("more") {
+			return r.duration("wake"), err
+		}
 		if err != nil {
 			return 0, err
 		}
-		tasks := r.words("issue")
-		if len(tasks) == 0 && !r.has("more") {
-			return r.duration("wake"), nil
-		}
-		if err := s.issue(ctx, poolID, tasks); err != nil {
-			return 0, err
-		}
 	}
-}
-
-func (s *Store) issue(ctx context.Context, poolID string, tasks []string) error {
-	calls := make([]call, len(tasks))
-	for i, task := range tasks {
-		op, err := queue.EnqueueScript(ctx, s.Queue(poolID), task)
-		if err != nil {
-			return err
-		}
-		id, generation, _ := strings.Cut(task, ".")
-		calls[i] = call{script: "issue", pool: poolID, op: op, args: []any{id, generation}}
-	}
-	_, err := s.runAll(ctx, calls)
-	return err
 }

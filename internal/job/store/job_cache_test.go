@@ -139,15 +139,14 @@ func TestSealedBytesOpenOnlyInTheirPlace(t *testing.T) {
 		f.submit(f.about(""))
 		ids = append(ids, f.work(Outcome{Verdict: Failed, Reason: "Broken", Message: "private", Output: fmt.Append(nil, i)}))
 	}
-	out := func(id string) string { return f.poolKey(f.pool.ID, "out:"+id) }
+	out := func(id string) string { return f.poolKey(f.pool.ID, "out:"+taskOf(id)) }
 	f.rdb.HSet(f.ctx, out(ids[0]), "output", f.rdb.HGet(f.ctx, out(ids[1]), "output").Val())
 	if _, err := f.Get(f.ctx, ids[0], WithOutput, ""); !errors.Is(err, seal.ErrUnreadable) {
 		t.Errorf("another job's output gave %v", err)
 	}
 
-	// The first release reads up to format 1, and so refuses the record.
-	record := f.rdb.HGetAll(f.ctx, f.poolKey(f.pool.ID, "job:"+ids[1])).Val()
-	if record["v"] != "2" || strings.Contains(record["message"], "private") {
+	record := f.rdb.HGetAll(f.ctx, f.recordKey(ids[1])).Val()
+	if record["sealKey"] == "" || strings.Contains(record["message"], "private") {
 		t.Errorf("the record is %q", record)
 	}
 	if jobs, _, err := f.doomed.List(f.ctx, Query{Limit: 10}, anyFunction); err != nil || !strings.Contains(jobs[0].GetError().GetMessage(), "--seal-keys") {

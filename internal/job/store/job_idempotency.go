@@ -13,9 +13,6 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 )
 
-// keyedFormat is the format of a binding whose request is hashed with a seal key.
-const keyedFormat = 3
-
 var bindScript = redis.NewScript(lua("bind"))
 
 // Key is an idempotency key. It is scoped to the name as submitted and lives outside the pools, so
@@ -37,11 +34,10 @@ func (s *Store) bindingKey(k Key) string {
 	return s.fleetKey(fmt.Sprintf("key:%x", sha256.Sum256(fmt.Appendf(nil, "%q%q%s", k.Function, k.Key, k.Owner))))
 }
 
-// Bind binds a key to proposal unless it is bound, keeps it for at least ttl, and returns its binding.
+// Bind binds a key to proposal for ttl unless it is bound, and returns its binding. The job's [Submission.BoundFor]
+// must be at least ttl.
 func (s *Store) Bind(ctx context.Context, k Key, proposal Binding, ttl time.Duration) (Binding, error) {
-	if proposal.Format = format; proposal.KeyID != "" {
-		proposal.Format = keyedFormat
-	}
+	proposal.Format = format
 	encoded, err := json.Marshal(proposal)
 	if err != nil {
 		return Binding{}, fmt.Errorf("encode idempotency key: %w", err)
@@ -69,9 +65,6 @@ func decodeBinding(encoded string, err error) (Binding, error) {
 	}
 	if err != nil {
 		return b, fmt.Errorf("idempotency key in Redis: %w", err)
-	}
-	if b.Format == keyedFormat {
-		return b, nil
 	}
 	return b, checkFormat(b.Format)
 }

@@ -9,8 +9,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 )
 
 // tieSlack is how many jobs of one pool may share a microsecond. A scan starts at its cursor's time,
@@ -52,17 +56,11 @@ type Query struct {
 	Limit           int
 }
 
-func (q Query) indexes() []any {
-	switch {
-	case q.Reason != "" && q.State == fnfleetv1.JobState_JOB_STATE_UNSPECIFIED:
-		return []any{"jobs:failed", "jobs:cancelled"}
-	case q.State == fnfleetv1.JobState_JOB_STATE_UNSPECIFIED:
-		return []any{"jobs:" + scheduled, "jobs:queued", "jobs:running", "jobs:succeeded", "jobs:failed", "jobs:cancelled"}
-	case q.State == fnfleetv1.JobState_JOB_STATE_QUEUED:
-		return []any{"jobs:" + scheduled, "jobs:queued"}
-	default:
-		return []any{"jobs:" + q.State.Word()}
+func (q Query) state() string {
+	if q.State == fnfleetv1.JobState_JOB_STATE_UNSPECIFIED {
+		return ""
 	}
+	return q.State.Word()
 }
 
 func (q Query) start() (position, error) {
@@ -104,7 +102,7 @@ func (s *Store) List(ctx context.Context, q Query, wanted func(function string) 
 	if start.time > 0 {
 		next = fmt.Sprintf("%d.%s", start.time, start.id)
 	}
-	jobs, err = s.summaries(ctx, page, func(_ position, _ record, job *fnfleetv1.Job) bool {
+	jobs, err = s.summaries(ctx, page, func(job *fnfleetv1.Job) bool {
 		return q.State == fnfleetv1.JobState_JOB_STATE_UNSPECIFIED || job.GetState() == q.State
 	})
 	return jobs, next, err
@@ -120,7 +118,7 @@ func (s *Store) search(ctx context.Context, pools []PoolEntry, q Query, start po
 	}
 	calls := make([]call, len(pools))
 	for i, p := range pools {
-		calls[i] = call{script: "list", pool: p.ID, args: append([]any{start.time, limit, window, q.Owner, q.Reason}, q.indexes()...)}
+		calls[i] = call{script: "list", pool: p.ID, args: []any{start.time, limit, window, q.state(), q.Owner, q.Reason}}
 	}
 	records, err := s.runAll(ctx, calls)
 	for _, r := range records {
@@ -136,17 +134,17 @@ func (s *Store) search(ctx context.Context, pools []PoolEntry, q Query, start po
 }
 
 // summaries reads the jobs of a scan. They may have changed or expired since, so keep filters them again.
-func (s *Store) summaries(ctx context.Context, page []position, keep func(position, record, *fnfleetv1.Job) bool) ([]*fnfleetv1.Job, error) {
+func (s *Store) summaries(ctx context.Context, page []position, keep func(*fnfleetv1.Job) bool) ([]*fnfleetv1.Job, error) {
 	calls := make([]call, len(page))
 	for i, p := range page {
-		calls[i] = call{script: "get", pool: poolOf(p.id), args: []any{p.id, string(Summary), ""}}
+		calls[i] = call{script: "get", pool: poolOf(p.id), args: []any{taskOf(p.id), string(Summary), ""}}
 	}
 	records, err := s.runAll(ctx, calls)
 	if err != nil {
 		return nil, err
 	}
 	var jobs []*fnfleetv1.Job
-	for i, r := range records {
+	for _, r := range records {
 		job, err := s.decodeJob(r)
 		if errors.Is(err, ErrNotFound) {
 			continue
@@ -154,12 +152,17 @@ func (s *Store) summaries(ctx context.Context, page []position, keep func(positi
 		if err != nil {
 			return nil, err
 		}
-		if keep(page[i], r, job.Job) {
+		if !job.GetOutputExpired() && keep(job.Job) {
 			jobs = append(jobs, job.Job)
 		}
 	}
 	return jobs, nil
 }
+
+// watchTTL is how long pools record changes after a feed last asked them to.
+const watchTTL = 30 * time.Second
+
+var watchScript = redis.NewScript(lua("index_watch"))
 
 // Feed reads the jobs that have changed since it was made. It holds one cursor for each pool and
 // nothing else, so a reader may fall behind by any amount. It is not safe for concurrent use.
@@ -169,41 +172,64 @@ type Feed struct {
 	cursors map[string]position
 }
 
-// NewFeed returns a feed that starts now.
+// NewFeed returns a feed that starts now. Pools record changes only for feeds, and for this one until ctx ends.
 func (s *Store) NewFeed(ctx context.Context) (*Feed, error) {
-	now, err := s.rdb.Time(ctx).Result()
+	now, err := s.watch(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("read the time in Redis: %w", err)
+		return nil, err
 	}
-	return &Feed{store: s, start: position{time: now.UnixMicro()}, cursors: map[string]position{}}, nil
+	go func() {
+		for sleep.For(ctx, watchTTL/10) {
+			_, _ = s.watch(ctx) // while Redis is away, nothing changes either
+		}
+	}()
+	return &Feed{store: s, start: position{time: now}, cursors: map[string]position{}}, nil
+}
+
+// watch has all pools record their changes, and returns Redis's time. A pool that joins the index later learns it from there.
+func (s *Store) watch(ctx context.Context) (now int64, err error) {
+	times, err := watchScript.Run(ctx, s.rdb, s.indexKeys(""), watchTTL.Milliseconds()).Int64Slice()
+	if err != nil {
+		return 0, fmt.Errorf("watch in Redis: %w", err)
+	}
+	pools, err := s.ActivePools(ctx)
+	if err == nil {
+		_, err = s.runOnPools(ctx, pools, "watch", times[1])
+	}
+	return times[0], err
 }
 
 // Next returns the summaries of a pool's next changed jobs, and whether there may be more.
 func (f *Feed) Next(ctx context.Context, poolID string) (jobs []*fnfleetv1.Job, more bool, err error) {
-	cursor, ok := f.cursors[poolID]
-	if !ok {
-		cursor = f.start
-	}
-	// A job that has not changed since it was recorded is only in the index of its state.
-	r, err := f.store.run(ctx, call{script: "scan", pool: poolID, args: []any{
-		cursor.time, stepSize + tieSlack, "jobs:" + scheduled, "jobs:queued", "changes",
-	}})
+	cursor, key := cmp.Or(f.cursors[poolID], f.start), f.store.poolKey(poolID, "changed")
+	changes, err := f.store.rdb.ZRangeByScoreWithScores(ctx, key, &redis.ZRangeBy{
+		Min: strconv.FormatInt(cursor.time, 10), Max: "+inf", Count: stepSize + tieSlack,
+	}).Result()
 	if err != nil {
-		return nil, false, err
+		return nil, false, fmt.Errorf("read changes in Redis: %w", err)
 	}
-	page := slices.DeleteFunc(positions(r), func(p position) bool { return p.compare(cursor) <= 0 })
+	var page []position
+	var tasks []string
+	for _, z := range changes {
+		if p := (position{int64(z.Score), poolID + "-" + z.Member.(string)}); p.compare(cursor) > 0 && len(page) < stepSize {
+			page, tasks = append(page, p), append(tasks, taskOf(p.id))
+		}
+	}
 	if len(page) == 0 {
 		return nil, false, nil
 	}
-	slices.SortFunc(page, position.compare)
-	more = len(page) >= stepSize
-	page = page[:min(len(page), stepSize)]
-
-	// A job that has changed again comes later.
-	jobs, err = f.store.summaries(ctx, page, func(p position, r record, _ *fnfleetv1.Job) bool { return r.int("changed") == p.time })
-	if err != nil {
+	if jobs, err = f.store.summaries(ctx, page, func(*fnfleetv1.Job) bool { return true }); err != nil {
 		return nil, false, err
 	}
+
+	// A job that has changed again meanwhile comes later.
+	latest, err := f.store.rdb.ZMScore(ctx, key, tasks...).Result()
+	if err != nil {
+		return nil, false, fmt.Errorf("read changes in Redis: %w", err)
+	}
 	f.cursors[poolID] = page[len(page)-1]
-	return jobs, more, nil
+	return slices.DeleteFunc(jobs, func(job *fnfleetv1.Job) bool {
+		i := slices.Index(tasks, taskOf(job.GetId()))
+		return int64(latest[i]) > page[i].time
+	}), len(page) == stepSize, nil
 }

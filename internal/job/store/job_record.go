@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -15,13 +16,13 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/job/queue"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 )
 
-// scheduled is the stored state of a job that has no task yet: it is delayed, waits to be retried, or follows an
-// identical job. The API shows it as queued.
-const scheduled = "held"
+// ErrUnfinished means that a job has not ended.
+var ErrUnfinished = errors.New("the job has not ended")
 
 // Job is a job's record.
 type Job struct {
@@ -56,6 +57,15 @@ func NewJobID(poolID string) string { return poolID + "-" + NewToken() }
 
 func poolOf(jobID string) string { return jobID[:pool.IDLength] }
 
+// taskOf returns the id of a job's asynq task, by which scripts know the job.
+func taskOf(jobID string) string { return jobID[pool.IDLength+1:] }
+
+func (s *Store) recordKey(jobID string) string {
+	return queue.TaskKey(s.Queue(poolOf(jobID)), taskOf(jobID))
+}
+
+func (s *Store) inputKey(jobID string) string { return s.poolKey(poolOf(jobID), "in:"+taskOf(jobID)) }
+
 // Get returns a job, or [ErrNotFound]. With an inbox, a job that has not ended is sent there when it does.
 //
 // A cancelled job ends at once, and its log follows when its worker has stopped the call. Get waits a moment for that.
@@ -74,16 +84,40 @@ func (s *Store) Cancel(ctx context.Context, id, message string) (*Job, error) {
 	return s.runOnJob(ctx, "cancel", id, message)
 }
 
-func (s *Store) runOnJob(ctx context.Context, script, id string, args ...any) (*Job, error) {
+// Delete removes a job that has ended, with all that it stored. It gives [ErrUnfinished] for any other. While an
+// idempotency key is bound to the job, a repeat of its submission still finds its outcome.
+func (s *Store) Delete(ctx context.Context, id string) error {
+	r, err := s.runFor(ctx, "delete", id, NewToken())
+	switch {
+	case err != nil || r.has("deleted"):
+		return err
+	case r.has("id"):
+		return ErrUnfinished
+	}
+	return ErrNotFound
+}
+
+func (s *Store) runFor(ctx context.Context, script, id string, args ...any) (record, error) {
 	if !jobIDPattern.MatchString(id) {
 		return nil, ErrNotFound
 	}
-	r, err := s.run(ctx, call{script: script, pool: poolOf(id), args: append([]any{id}, args...)})
+	r, err := s.run(ctx, call{script: script, pool: poolOf(id), args: append([]any{taskOf(id)}, args...)})
+	if r.has("reopen") {
+		_ = s.reopen(ctx, poolOf(id)) // or else the pool is collected at the time that it had
+	}
+	return r, err
+}
+
+func (s *Store) runOnJob(ctx context.Context, script, id string, args ...any) (*Job, error) {
+	r, err := s.runFor(ctx, script, id, args...)
 	if err == nil && r.has("finished") {
 		err = s.confirm(ctx, s.jobWrite(id, r))
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
+	case r["expired"] == "deleted":
+		return nil, ErrNotFound
 	}
 	return s.decodeJob(r)
 }
@@ -99,7 +133,7 @@ func (s *Store) Discard(ctx context.Context, ids []string) error {
 			open[poolOf(id)] = i
 			calls = append(calls, call{script: "discard", pool: poolOf(id)})
 		}
-		calls[i].args = append(calls[i].args, id)
+		calls[i].args = append(calls[i].args, taskOf(id))
 	}
 	_, err := s.runAll(ctx, calls)
 	return err
@@ -109,35 +143,30 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 	if len(r) == 0 {
 		return nil, ErrNotFound
 	}
-	if err := checkFormat(r.int("v")); err != nil {
-		return nil, err
-	}
 	job := &fnfleetv1.Job{
-		Id:         r["id"],
-		Function:   r["function"],
-		Image:      r["image"],
-		Builtin:    r["builtin"],
-		State:      fnfleetv1.ParseJobState(r["state"]),
-		Attempts:   r.int32("attempts"),
-		Pod:        r["pod"],
-		Signal:     r["signal"],
-		Cached:     r.has("cached"),
-		Owner:      r["owner"],
-		Retryable:  r.has("inputSize"),
-		RetryOf:    r["retryOf"],
-		RetriedAs:  r["retriedAs"],
-		TraceId:    tracing.IDOf(r["trace"]),
-		Error:      r.cause(),
-		OutputSize: r.int("outputSize"),
-		CreatedAt:  r.timestamp("created"),
-		NotBefore:  r.timestamp("notBefore"),
-		StartedAt:  r.timestamp("started"),
-		FinishedAt: r.timestamp("finished"),
-		Deadline:   r.timestamp("deadline"),
-		ExpiresAt:  r.timestamp("expires"),
-	}
-	if r["state"] == scheduled {
-		job.State = fnfleetv1.JobState_JOB_STATE_QUEUED
+		Id:            r["id"],
+		Function:      r["function"],
+		Image:         r["image"],
+		Builtin:       r["builtin"],
+		State:         r.state(),
+		Attempts:      r.int32("attempts"),
+		Pod:           r["pod"],
+		Signal:        r["signal"],
+		Cached:        r.has("cached"),
+		Owner:         r["owner"],
+		Retryable:     r.has("inputSize"),
+		RetryOf:       r["retryOf"],
+		RetriedAs:     r["retriedAs"],
+		TraceId:       tracing.IDOf(r["trace"]),
+		Error:         r.cause(),
+		OutputExpired: r.has("expired"),
+		OutputSize:    r.int("outputSize"),
+		CreatedAt:     r.timestamp("created"),
+		NotBefore:     r.timestamp("notBefore"),
+		StartedAt:     r.timestamp("started"),
+		FinishedAt:    r.timestamp("finished"),
+		Deadline:      r.timestamp("deadline"),
+		ExpiresAt:     r.timestamp("expires"),
 	}
 	if r.has("exitCode") {
 		job.ExitCode = new(r.int32("exitCode"))
@@ -160,7 +189,18 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 		return nil, fmt.Errorf("results of job %s: %w", job.GetId(), err)
 	}
 	job.Log = log
-	return &Job{Job: job, Output: output, HasOutput: job.GetState().Ended() && int64(len(output)) == job.GetOutputSize(), stopping: r.has("stopping")}, nil
+	hasOutput := job.GetState().Ended() && !job.GetOutputExpired() && int64(len(output)) == job.GetOutputSize()
+	return &Job{Job: job, Output: output, HasOutput: hasOutput, stopping: r.has("stopping")}, nil
+}
+
+func (r record) state() fnfleetv1.JobState {
+	switch {
+	case r.has("outcome"):
+		return fnfleetv1.ParseJobState(r["outcome"])
+	case r["state"] == "active":
+		return fnfleetv1.JobState_JOB_STATE_RUNNING
+	}
+	return fnfleetv1.JobState_JOB_STATE_QUEUED
 }
 
 func (r record) cause() *fnfleetv1.Error {
@@ -198,7 +238,7 @@ func (r record) history(job *fnfleetv1.Job) (history []*fnfleetv1.Attempt) {
 	for _, a := range r.earlier() {
 		add(a, a.cause())
 	}
-	if r["started"] != noted && job.GetState() != fnfleetv1.JobState_JOB_STATE_QUEUED {
+	if r.has("started") && r["started"] != noted && job.GetState() != fnfleetv1.JobState_JOB_STATE_QUEUED {
 		add(r, job.GetError())
 	}
 	return history

@@ -3,15 +3,19 @@ package store
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
-	"github.com/fnfleet/fnfleet/internal/job/queue"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
+	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 )
 
 // Refusals of a submission.
@@ -29,11 +33,13 @@ type Submission struct {
 	Input []byte
 	// Timeout bounds an attempt. Delay and Deadline count from now, and Delay is the shorter.
 	Timeout, Delay, Deadline time.Duration
-	// Keep is how long the job is kept after it ends, and KeepSuccess the same if it succeeds.
-	Keep, KeepSuccess time.Duration
-	MaxOutput         int64
-	// MaxPoolBytes bounds the inputs and results that the pool holds, this input included.
-	MaxPoolBytes int64
+	MaxOutput                int64
+	// Retention becomes that of all the pool's jobs.
+	Retention Retention
+	// BoundFor is how long an idempotency key may name the job. Its record stays that long, so that it never runs again.
+	BoundFor time.Duration
+	// Delivered says that only the waiting caller wants the result, so a success is kept for a minute at most.
+	Delivered bool
 	// Inbox marks the job as synchronous, and is where it is sent when it ends.
 	Inbox string
 	// Trace is handed to each attempt as it is.
@@ -66,24 +72,16 @@ type Accepted struct {
 func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepted {
 	accepted := make([]Accepted, len(submissions))
 	var (
-		calls   []call
-		waiting []int // the submission of each call
+		calls   = make([]call, len(submissions))
+		waiting = make([]int, len(submissions)) // the submission of each call
 		writes  []write
 	)
 	for i, sub := range submissions {
-		op, err := queue.EnqueueScript(ctx, s.Queue(sub.Pool.ID), sub.ID+".1")
-		if err != nil {
-			accepted[i].Err = err
-			continue
-		}
-		waiting = append(waiting, i)
-		calls = append(calls, call{script: "submit", pool: sub.Pool.ID, op: op, args: []any{
-			sub.ID, sub.Pool.Spec.Function, sub.Pool.Revision, sub.Key.Seal(sub.Input, place(sub.ID, "", "input")), sub.Timeout.Microseconds(),
-			sub.Pool.Limits.MaxAttempts, sub.MaxOutput, sub.Delay.Microseconds(), sub.Deadline.Microseconds(),
-			sub.Keep.Microseconds(), sub.KeepSuccess.Microseconds(), sub.MaxPoolBytes, sub.Inbox, sub.Pool.Spec.Image(), sub.Trace, sub.WholeLog,
-			sub.Key.ID(), sub.Digest, sub.Pool.Limits.CacheTTL.Microseconds(), sub.Pool.Limits.CacheSize, sub.Owner, string(sub.Retry), sub.RetryOf,
-			sub.Pool.Spec.StandIn(),
-		}})
+		waiting[i], calls[i] = i, call{script: "submit", pool: sub.Pool.ID, args: []any{
+			taskOf(sub.ID), sub.Pool.Revision, sub.Retention.encode(), sub.Key.Seal(sub.Input, place(sub.ID, "", "input")),
+			sub.Timeout.Microseconds(), sub.Pool.Limits.MaxAttempts, sub.MaxOutput, sub.Key.ID(), string(sub.Retry),
+			sub.Delay.Microseconds(), sub.Deadline.Microseconds(), sub.BoundFor.Microseconds(), sub.Inbox, sub.extras(),
+		}}
 	}
 
 	for round := 1; len(calls) > 0; round++ {
@@ -91,7 +89,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 		again := 0
 		for n, r := range s.runEach(ctx, calls) {
 			i := waiting[n]
-			if accepted[i] = s.decodeAccepted(r); accepted[i].Err == nil && s.cfg.Replicas > 0 {
+			if accepted[i] = s.decodeAccepted(&submissions[i], r); accepted[i].Err == nil && s.cfg.Replicas > 0 {
 				writes = append(writes, s.jobWrite(submissions[i].ID, r.record))
 			}
 			if !errors.Is(accepted[i].Err, errClosed) || round == openRounds {
@@ -116,7 +114,33 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 	return accepted
 }
 
-func (s *Store) decodeAccepted(r reply) Accepted {
+// extras returns, as JSON, the fields of the record that most jobs lack, or "" if this one has none of them.
+func (sub *Submission) extras() string {
+	fields := record{}
+	for name, value := range map[string]string{"owner": sub.Owner, "retryOf": sub.RetryOf, "trace": sub.Trace, "digest": sub.Digest} {
+		if value != "" {
+			fields[name] = value
+		}
+	}
+	if sub.Digest != "" {
+		fields["cacheTTL"], fields["cacheSize"] = micros(sub.Pool.Limits.CacheTTL), strconv.FormatInt(sub.Pool.Limits.CacheSize, 10)
+	}
+	if sub.WholeLog {
+		fields["wholeLog"] = "1"
+	}
+	if sub.Delivered {
+		fields["delivered"] = "1"
+	}
+	if len(fields) == 0 {
+		return ""
+	}
+	encoded, _ := json.Marshal(fields) // strings always encode
+	return string(encoded)
+}
+
+func micros(d time.Duration) string { return strconv.FormatInt(d.Microseconds(), 10) }
+
+func (s *Store) decodeAccepted(sub *Submission, r reply) Accepted {
 	if r.err != nil {
 		return Accepted{Err: r.err}
 	}
@@ -128,11 +152,24 @@ func (s *Store) decodeAccepted(r reply) Accepted {
 	case "bytes":
 		return Accepted{Err: ErrTooManyBytes}
 	}
-	if len(r.record) == 0 {
+	switch {
+	case r.record.has("id"):
+		job, err := s.decodeJob(r.record)
+		return Accepted{Job: job, Repeat: r.record.has("repeat"), Err: err}
+	case sub.Inbox != "":
 		return Accepted{}
 	}
-	job, err := s.decodeJob(r.record)
-	return Accepted{Job: job, Repeat: r.record.has("repeat"), Err: err}
+	// Of a new job, the script says only what the submission does not.
+	created := r.record.time("created")
+	job := &fnfleetv1.Job{
+		Id: sub.ID, Function: sub.Pool.Spec.Function, Image: sub.Pool.Spec.Image(), Builtin: sub.Pool.Spec.StandIn(),
+		State: fnfleetv1.JobState_JOB_STATE_QUEUED, Owner: sub.Owner, RetryOf: sub.RetryOf, TraceId: tracing.IDOf(sub.Trace), Error: r.record.cause(),
+		CreatedAt: timestamppb.New(created), Deadline: timestamppb.New(created.Add(sub.Deadline.Truncate(time.Microsecond))),
+	}
+	if sub.Delay >= time.Microsecond {
+		job.NotBefore = timestamppb.New(created.Add(sub.Delay.Truncate(time.Microsecond)))
+	}
+	return Accepted{Job: &Job{Job: job}}
 }
 
 // Recall returns the cached output for a submission, without recording a job. It only reads, and so takes a
@@ -163,7 +200,7 @@ const (
 // unless that was its own. It gives [ErrNotFound] if the input is not kept.
 func (s *Store) Original(ctx context.Context, id string) (Submission, error) {
 	pipe := s.rdb.Pipeline()
-	fields, input := pipe.HGetAll(ctx, s.poolKey(poolOf(id), "job:"+id)), pipe.Get(ctx, s.poolKey(poolOf(id), "in:"+id))
+	fields, input := pipe.HGetAll(ctx, s.recordKey(id)), pipe.Get(ctx, s.inputKey(id))
 	_, err := pipe.Exec(ctx)
 	r := record(fields.Val())
 	if errors.Is(err, redis.Nil) || err == nil && !r.has("inputSize") {
@@ -172,7 +209,7 @@ func (s *Store) Original(ctx context.Context, id string) (Submission, error) {
 		return Submission{}, fmt.Errorf("read the job in Redis: %w", err)
 	}
 
-	a := Attempt{JobID: id, Input: []byte(input.Val()), keyID: r["key"]}
+	a := Attempt{JobID: id, Input: []byte(input.Val()), keyID: r["sealKey"]}
 	if err := s.Unseal(&a); err != nil {
 		return Submission{}, err
 	}
@@ -187,6 +224,6 @@ func (s *Store) Original(ctx context.Context, id string) (Submission, error) {
 
 // Retried records the job that retries a failed one, and drops that one's input.
 func (s *Store) Retried(ctx context.Context, id, successor string) error {
-	_, err := s.run(ctx, call{script: "retried", pool: poolOf(id), args: []any{id, successor}})
+	_, err := s.run(ctx, call{script: "retried", pool: poolOf(id), args: []any{taskOf(id), successor}})
 	return err
 }

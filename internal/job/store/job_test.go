@@ -61,7 +61,7 @@ func TestOnlyTheCurrentAttemptWritesTheOutcome(t *testing.T) {
 	if second.Pod.Name == first.Pod.Name {
 		t.Errorf("the retry went to pod %s again, although another was free", first.Pod.Name)
 	}
-	if stop := testkit.Must(f.Renew(f.ctx, []*Attempt{first, second})); !cmp.Equal(stop, []string{first.Token}) {
+	if stop := testkit.Must(f.Renew(f.ctx, []*Attempt{first, second})).Stop; !cmp.Equal(stop, []string{first.Token}) {
 		t.Errorf("told to stop %v, want only the first attempt", stop)
 	}
 
@@ -82,10 +82,7 @@ func TestWhatSpendsAnAttempt(t *testing.T) {
 	id := f.submit()
 	behind := f.submit()
 	for range 5 {
-		if after := f.finish(f.take(f.Store), Outcome{Verdict: Returned}); !after.Scheduled {
-			t.Fatal("a returned job does not ask for a task")
-		}
-		f.recover()
+		f.finish(f.take(f.Store), Outcome{Verdict: Returned})
 	}
 	if n := f.want(id, queued, "").GetAttempts(); n != 0 {
 		t.Errorf("a job that was only handed back has %d attempts", n)
@@ -110,14 +107,14 @@ func TestDeadlineEndsAJobInEveryState(t *testing.T) {
 	attempt := f.take(f.Store)
 	waits, held := f.submit(), f.submit(func(s *Submission) { s.Delay = later })
 	for _, id := range []string{runs, waits, held} {
-		f.rdb.HSet(f.ctx, f.poolKey(f.pool.ID, "job:"+id), "deadline", 1)
-		f.rdb.ZIncrBy(f.ctx, f.poolKey(f.pool.ID, "timers"), -float64(3*later.Microseconds()), "j"+id)
+		f.rdb.HSet(f.ctx, f.recordKey(id), "deadline", 1)
+		f.rdb.ZIncrBy(f.ctx, f.poolKey(f.pool.ID, "due"), -float64(3*later.Microseconds()), "j"+taskOf(id))
 	}
 	f.recover()
 	for _, id := range []string{runs, waits, held} {
 		f.want(id, failed, fnfleetv1.ReasonDeadlineExceeded)
 	}
-	if stop := testkit.Must(f.Renew(f.ctx, []*Attempt{attempt})); len(stop) != 1 {
+	if stop := testkit.Must(f.Renew(f.ctx, []*Attempt{attempt})).Stop; len(stop) != 1 {
 		t.Error("the running attempt is not told to stop")
 	}
 
@@ -172,6 +169,8 @@ func TestAWaitingTakeGetsTheNextJobWithNoNotification(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	f.addPods("a")
+	f.submit()
+	f.finish(f.take(f.Store), Outcome{Verdict: Succeeded, Next: Blocks})
 	hints := make(chan string, 10)
 	note := func(kind string) func(string) { return func(string) { hints <- kind } }
 	listener := testkit.Must(f.OnWork(f.ctx, note("work"), note("timer"), note("stop"), func() {}))
@@ -181,11 +180,10 @@ func TestAWaitingTakeGetsTheNextJobWithNoNotification(t *testing.T) {
 	go func() {
 		var attempts []*Attempt
 		for tokens := []string{NewToken()}; len(attempts) == 0 && f.ctx.Err() == nil; {
-			attempts, _, _ = f.TakeNext(f.ctx, f.rdb, f.pool.ID, tokens, f.dequeue)
+			attempts, _, _ = f.TakeNext(f.ctx, f.rdb, f.pool.ID, tokens)
 		}
 		taken <- append(attempts, nil)[0]
 	}()
-	testkit.Eventually(t, "the take waits", func() bool { return f.rdb.PTTL(f.ctx, f.poolKey(f.pool.ID, "waiting")).Val() > MaxTakeWait/2 })
 	id := f.submit()
 	if got := testkit.Receive(t, "the attempt", taken).JobID; got != id {
 		t.Errorf("took %s, want %s", got, id)
@@ -209,54 +207,22 @@ func TestARevokedTakeCostsNoAttempt(t *testing.T) {
 
 	// The revocation may also overtake its take.
 	testkit.Check(t, f.Revoke(f.ctx, f.pool.ID, []string{"late", "too"}))
-	attempts, _, err := f.Take(f.ctx, f.pool.ID, []string{"late", "too"}, f.dequeue)
+	attempts, _, err := f.Take(f.ctx, f.pool.ID, []string{"late", "too"})
 	if job := f.want(id, queued, ""); len(attempts) > 0 || err != nil || job.GetAttempts() != 0 || f.pods()["a"].GetLeases() != 0 {
 		t.Errorf("took %v, %v; the job has %d attempts", attempts, err, job.GetAttempts())
 	}
 }
 
-func TestTasksAreOnlyHints(t *testing.T) {
+func TestAStrayEntryInTheQueueRunsNoJobTwice(t *testing.T) {
 	t.Parallel()
-	for name, tamper := range map[string]func(f *fixture, task string){
-		"the queue is deleted": func(f *fixture, _ string) { f.rdb.Del(f.ctx, f.asynqKey("pending")) },
-		"one entry is removed": func(f *fixture, task string) { f.rdb.LRem(f.ctx, f.asynqKey("pending"), 0, task) },
-		"its task is deleted":  func(f *fixture, task string) { f.rdb.Del(f.ctx, f.asynqKey("t:"+task)) },
-		"it is duplicated":     func(f *fixture, task string) { f.rdb.RPush(f.ctx, f.asynqKey("pending"), task) },
-		"a stranger is queued": func(f *fixture, _ string) { f.rdb.RPush(f.ctx, f.asynqKey("pending"), "nobody.1") },
-		"it is taken and never claimed": func(f *fixture, _ string) {
-			f.rdb.Eval(f.ctx, f.dequeue.Source, f.dequeue.Keys, f.dequeue.Args...)
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			f := newFixture(t, func(l *pool.Limits) { l.Concurrency = 10 })
-			f.addPods("a")
-			want := map[string]int{f.submit(): 1}
-			for id := range want {
-				want[f.submit()] = 1
-				tamper(f, id+".1")
-				break
-			}
+	f := newFixture(t, func(l *pool.Limits) { l.Concurrency = 10 })
+	f.addPods("a")
+	first, second := f.submit(), f.submit()
+	f.rdb.RPush(f.ctx, f.asynqKey("pending"), taskOf(first), "nobody", taskOf(first))
 
-			got := map[string]int{}
-			var attempts []*Attempt
-			for range 5 {
-				if attempt, _ := f.tryTake(f.Store); attempt != nil {
-					got[attempt.JobID]++
-					attempts = append(attempts, attempt)
-				}
-				f.recover()
-			}
-			if diff := cmp.Diff(want, got); diff != "" {
-				t.Errorf("attempts by job (-want +got):\n%s", diff)
-			}
-			for _, attempt := range attempts {
-				f.finish(attempt, Outcome{Verdict: Succeeded})
-			}
-			if left := testkit.Keys(f.rdb, f.asynqKey("*")); len(left) > 0 {
-				t.Errorf("asynq still holds %v", left)
-			}
-		})
+	attempts, _ := f.takeUpTo(f.Store, 10)
+	if len(attempts) != 2 || attempts[0].JobID != first || attempts[1].JobID != second {
+		t.Errorf("took %+v", attempts)
 	}
 }
 
@@ -269,7 +235,7 @@ func TestAdmission(t *testing.T) {
 	var got []error
 	for _, accepted := range f.Submit(f.ctx,
 		first,
-		f.submission(func(s *Submission) { s.MaxPoolBytes = 9 }),
+		f.submission(func(s *Submission) { s.Retention.MaxBytes = 2*recordBytes + 9 }),
 		f.submission(func(s *Submission) { s.Delay = later }),
 		f.submission(),
 		first,
@@ -327,7 +293,7 @@ func TestResultsExpire(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	f.addPods("a")
-	forgetful := func(s *Submission) { s.KeepSuccess = past }
+	forgetful := func(s *Submission) { s.Retention.Succeeded = past }
 	good, bad := f.submit(forgetful), f.submit(forgetful)
 	f.finish(f.take(f.Store), Outcome{Verdict: Succeeded})
 	f.finish(f.take(f.Store), Outcome{Verdict: Failed, Reason: "FunctionFailed"})
@@ -360,12 +326,12 @@ func TestIdempotencyKeyKeepsItsFirstBinding(t *testing.T) {
 func TestANewerFormatIsRefused(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
-	id := f.submit()
-	if stored := testkit.Must(f.rdb.HGet(f.ctx, f.poolKey(f.pool.ID, "job:"+id), "v").Int()); stored != format {
+	f.submit()
+	if stored := testkit.Must(f.rdb.HGet(f.ctx, f.poolKey(f.pool.ID, "state"), "v").Int()); stored != format {
 		t.Errorf("the scripts write format %d and Go reads %d", stored, format)
 	}
-	f.rdb.HSet(f.ctx, f.poolKey(f.pool.ID, "job:"+id), "v", sealedFormat+1)
-	if _, err := f.Get(f.ctx, id, Summary, ""); err == nil || !strings.Contains(err.Error(), "upgrade") {
+	f.rdb.HSet(f.ctx, f.poolKey(f.pool.ID, "state"), "v", format+1)
+	if _, err := f.Pool(f.ctx, f.pool.ID); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got %v, want an error that says to upgrade", err)
 	}
 }
@@ -384,7 +350,7 @@ func TestAWholeLogComesAndGoesWithTheOutput(t *testing.T) {
 
 	got := []string{log(WithLog), log(WithOutput)}
 	testkit.Check(t, f.Discard(f.ctx, []string{id}))
-	got = append(got, log(WithOutput), f.rdb.HGet(f.ctx, f.poolKey(f.pool.ID, "pool"), "bytes").Val())
+	got = append(got, log(WithOutput), f.payloadBytes())
 	if diff := cmp.Diff([]string{"cut", "whole", "cut", "3"}, got); diff != "" {
 		t.Errorf("the log alone, with the output, after delivery, and the bytes left (-want +got):\n%s", diff)
 	}
@@ -421,7 +387,7 @@ func TestOnlyAFailedJobKeepsItsInputAndOnlyUntilItIsRetried(t *testing.T) {
 		f.finish(f.take(f.Store), Outcome{Verdict: verdict})
 		return id
 	}
-	held := func() string { return f.rdb.HGet(f.ctx, f.poolKey(f.pool.ID, "pool"), "bytes").Val() }
+	held := func() string { return f.payloadBytes() }
 
 	for _, id := range []string{end(NewTimeout, Succeeded), end("", Failed)} {
 		if _, err := f.Original(f.ctx, id); !errors.Is(err, ErrNotFound) || f.job(id).GetRetryable() || held() != "0" {
@@ -450,11 +416,11 @@ func TestAJobRemembersItsAttempts(t *testing.T) {
 		f.addPods("a")
 		first := f.take(f.Store)
 		if p := first.Waited; p.Due < p.PodCreated || p.PodCreated <= p.PodReady || p.PodReady <= 0 {
-			t.Errorf("%s: the job waited for its pod, and its prelude is %+v", name, p)
+			t.Errorf("%s: the job waited for its pod, and its waits are %+v", name, p)
 		}
 		f.finish(first, Outcome{Verdict: Lost, Reason: fnfleetv1.ReasonPodLost, Message: "x" + strings.Repeat("é", 400)})
 		f.cfg.Member = "two"
-		f.work(Outcome{Verdict: Returned})
+		f.work(Outcome{Verdict: Returned, Began: true})
 		if history := f.job(id).GetHistory(); len(history) != 2 {
 			t.Errorf("%s: a queued job has %v, want its two attempts", name, history)
 		}
@@ -474,17 +440,34 @@ func TestAJobRemembersItsAttempts(t *testing.T) {
 	}
 }
 
-func TestAHistoryIsBounded(t *testing.T) {
+func TestAHistoryIsBoundedAndKeepsTheAttemptsThatCounted(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t)
+	f := newFixture(t, func(l *pool.Limits) { l.MaxAttempts = 20 })
 	f.addPods("a")
 	id := f.submit()
-	for i := range 15 {
-		f.work(Outcome{Verdict: Returned, Reason: fnfleetv1.ReasonSealed, Message: fmt.Sprint(i)})
+	reasons := func() (all string) {
+		for _, a := range f.job(id).GetHistory() {
+			all += a.GetError().GetReason()[:1]
+		}
+		return all
 	}
-	f.work(Outcome{Verdict: Succeeded})
-	if history := f.job(id).GetHistory(); len(history) != 11 || history[0].GetError().GetMessage() != "5" {
-		t.Errorf("got %v, want the last eleven", history)
+	lose := Outcome{Verdict: Lost, Reason: fnfleetv1.ReasonPodLost}
+	for _, step := range []struct {
+		outcome Outcome
+		times   int
+		want    string
+	}{
+		{lose, 1, "P"},
+		{Outcome{Verdict: Returned, PodFull: true}, 15, "P"},
+		{Outcome{Verdict: Returned, Began: true}, 15, "PHHHHHHHHH"},
+		{lose, 12, "PPPPPPPPPP"},
+	} {
+		for range step.times {
+			f.work(step.outcome)
+		}
+		if got := reasons(); got != step.want {
+			t.Errorf("after %+v, the reasons begin with %s, want %s", step.outcome, got, step.want)
+		}
 	}
 }
 
@@ -527,12 +510,11 @@ func TestAStatusShowsTheBacklogAndTheLeases(t *testing.T) {
 	held := f.submit()
 	f.take(f.Store)
 	f.submit(func(s *Submission) { s.Delay = later })
-	status := func() Status { return testkit.Must(f.Statuses(f.ctx, []PoolEntry{{ID: f.pool.ID}}))[0] }
-	if s := status(); s.Queued != 1 || s.Backlog != 0 || s.BacklogAge != 0 {
+	if s := f.status(); s.Queued != 1 || s.Backlog != 0 || s.BacklogAge != 0 {
 		t.Errorf("with only a delayed job, got %+v", s)
 	}
 	f.submit()
-	s := status()
+	s := f.status()
 	if s.Queued != 2 || s.Backlog != 1 || s.BacklogAge <= 0 || s.BacklogAge > testkit.WaitTimeout {
 		t.Errorf("with a due job, got %+v", s)
 	}

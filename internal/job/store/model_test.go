@@ -63,10 +63,10 @@ type model struct {
 	resend   *resender
 	jobs     map[string]*modelJob
 	ids      []string
-	attempts []*Attempt        // all, ended or not
-	leases   map[string]bool   // live ones by token, true if they have lapsed
-	pod      map[string]string // of each lease
-	// tampered means that tasks have been changed behind the store's back.
+	attempts []*Attempt      // all, ended or not
+	leases   map[string]bool // live ones by token, true if they have lapsed
+	orphans  map[string]bool // the tokens of those that wait for another worker
+	// tampered means that the queue has entries twice.
 	tampered bool
 }
 
@@ -81,7 +81,7 @@ func TestModel(t *testing.T) {
 		testkit.Flush(rdb)
 		f := *base
 		f.pool = newPool("fn")
-		m := &model{fixture: &f, resend: resend, jobs: map[string]*modelJob{}, leases: map[string]bool{}, pod: map[string]string{}}
+		m := &model{fixture: &f, resend: resend, jobs: map[string]*modelJob{}, leases: map[string]bool{}, orphans: map[string]bool{}}
 		m.changeLimits(t)
 		t.Repeat(map[string]func(*rapid.T){
 			"":       m.check,
@@ -152,9 +152,16 @@ func (m *model) takeSome(t *rapid.T) {
 	}
 	// A job that waits for an empty pod keeps the others off one.
 	keepsAPod := func() bool {
-		return slices.ContainsFunc(m.members("jobs:queued"), func(id string) bool { return m.jobs[id].alone })
+		return slices.ContainsFunc(m.pending(), func(id string) bool { return m.jobs[id].alone })
 	}
 	for _, attempt := range attempts {
+		if attempt.Adopted {
+			m.adopt(t, attempt, dies)
+			continue
+		}
+		if len(m.orphans) > 0 {
+			t.Fatal("a job was begun ahead of an orphan")
+		}
 		job, chosen := m.jobs[attempt.JobID], pods[attempt.Pod.Name]
 		switch {
 		case job.outcome != nil || job.current != nil:
@@ -175,14 +182,28 @@ func (m *model) takeSome(t *rapid.T) {
 		job.current = attempt
 		job.spent++
 		m.attempts = append(m.attempts, attempt)
-		m.leases[attempt.Token], m.pod[attempt.Token] = dies, attempt.Pod.Name
+		m.leases[attempt.Token] = dies
 	}
 	spare := len(free())
 	if keepsAPod() && !slices.ContainsFunc(free(), func(p *fnfleetv1.Pod) bool { return p.GetLeases() == 0 }) {
 		spare = 0
 	}
-	if spare > 0 && len(m.members("jobs:queued")) > 0 && (len(attempts) < wanted || result.More == 0) && !m.tampered {
+	if spare > 0 && len(m.pending()) > 0 && (len(attempts) < wanted || result.More == 0) && !m.tampered {
 		t.Fatal("a job waits while a slot is free")
+	}
+}
+
+// adopt moves the lease of an orphan to its new attempt, which must be the same call in the same pod.
+func (m *model) adopt(t *rapid.T, a *Attempt, dies bool) {
+	i := slices.IndexFunc(m.attempts, func(old *Attempt) bool { return old.CallID == a.CallID && m.orphans[old.Token] })
+	if i < 0 || m.attempts[i].Pod != a.Pod || a.Ended != (m.jobs[a.JobID].outcome != nil) {
+		t.Fatalf("%+v was adopted, and the orphans are %v", a, m.orphans)
+	}
+	delete(m.orphans, m.attempts[i].Token)
+	delete(m.leases, m.attempts[i].Token)
+	m.attempts, m.leases[a.Token] = append(m.attempts, a), dies
+	if !a.Ended {
+		m.jobs[a.JobID].current = a
 	}
 }
 
@@ -195,7 +216,14 @@ func (m *model) runsAlone(pod string) bool {
 
 func (m *model) finishOne(t *rapid.T) {
 	live := slices.DeleteFunc(slices.Clone(m.attempts), func(a *Attempt) bool { return m.jobs[a.JobID].current != a })
-	m.end(t, pick(t, "attempt", append(live, m.attempts...)...), pick(t, "verdict", Succeeded, Failed, Lost, Returned))
+	a, verdict := pick(t, "attempt", append(live, m.attempts...)...), pick(t, "verdict", Succeeded, Failed, Lost, Returned, Detached)
+	if verdict != Detached {
+		m.end(t, a, verdict)
+	} else if _, leased := m.leases[a.Token]; a.Attachable {
+		if m.finish(a, Outcome{Verdict: Detached}); leased {
+			m.orphans[a.Token] = true
+		}
+	}
 }
 
 func (m *model) end(t *rapid.T, a *Attempt, verdict Verdict) {
@@ -203,6 +231,7 @@ func (m *model) end(t *rapid.T, a *Attempt, verdict Verdict) {
 	before := m.job(a.JobID)
 	m.finish(a, Outcome{Verdict: verdict, Output: []byte(a.Token), Evict: verdict == Lost})
 	delete(m.leases, a.Token)
+	delete(m.orphans, a.Token)
 
 	want, wantOutput := before.GetState(), string(before.Output)
 	if job.current == a {
@@ -227,10 +256,14 @@ func (m *model) end(t *rapid.T, a *Attempt, verdict Verdict) {
 
 func (m *model) renewOne(t *rapid.T) {
 	a := pick(t, "attempt", m.attempts...)
-	stop := testkit.Must(m.Renew(m.ctx, []*Attempt{a}))
-	if want := m.jobs[a.JobID].current != a; (len(stop) == 1) != want {
-		t.Fatalf("told to stop: %v, want %t", stop, want)
+	renewal, current := testkit.Must(m.Renew(m.ctx, []*Attempt{a})), m.jobs[a.JobID].current
+	if want := current != a; (len(renewal.Stop)+len(renewal.Adopted) == 1) != want {
+		t.Fatalf("told to end: %v, want %t", renewal, want)
 	}
+	if current != nil && current.CallID == a.CallID && len(renewal.Stop) > 0 {
+		t.Fatal("a worker is told to stop a call that another has adopted")
+	}
+	delete(m.orphans, a.Token)
 	if m.leases[a.Token] {
 		m.leases[a.Token] = false
 	}
@@ -246,7 +279,13 @@ func (m *model) cancelOne(t *rapid.T) {
 
 func (m *model) recoverAll(*rapid.T) {
 	m.recover()
-	maps.DeleteFunc(m.leases, func(_ string, lapsed bool) bool { return lapsed })
+	for _, a := range m.attempts {
+		if m.leases[a.Token] && a.Attachable {
+			m.orphans[a.Token] = true
+		} else if m.leases[a.Token] {
+			delete(m.leases, a.Token)
+		}
+	}
 	for _, job := range m.jobs {
 		if job.current != nil {
 			if _, live := m.leases[job.current.Token]; !live {
@@ -266,11 +305,11 @@ func (m *model) startPod(t *rapid.T) {
 		t.Fatalf("reserved pod %d of at most %d: %v", n, m.pool.Limits.MaxPods, err)
 	}
 	if fate == "ready" {
-		testkit.Must(0, m.Ready(m.ctx, m.pool.ID, Endpoint{Name: name}))
+		testkit.Must(0, m.Ready(m.ctx, m.pool.ID, Endpoint{Name: name, Attachable: rapid.Bool().Draw(t, "attachable")}))
 	} else if fate != "dies" {
 		testkit.Must(0, m.FailStart(m.ctx, m.pool.ID, name, &fnfleetv1.Error{Reason: "Broken"}, fate == "fails for good"))
 		// The pause would make the next steps depend on the clock.
-		m.rdb.HSet(m.ctx, m.poolKey(m.pool.ID, "pool"), "retryAt", 1)
+		m.rdb.HSet(m.ctx, m.poolKey(m.pool.ID, "state"), "retryAt", 1)
 	}
 }
 
@@ -293,11 +332,7 @@ func (m *model) collectAll(t *rapid.T) {
 func (m *model) tamper(t *rapid.T) {
 	pending := m.asynqKey("pending")
 	task := pick(t, "task", m.rdb.LRange(m.ctx, pending, 0, -1).Val()...)
-	if rapid.Bool().Draw(t, "lose") {
-		m.rdb.LRem(m.ctx, pending, 0, task)
-	} else {
-		m.rdb.LPush(m.ctx, pending, task)
-	}
+	m.rdb.LPush(m.ctx, pending, task)
 	m.tampered = true
 }
 
@@ -327,8 +362,7 @@ func (m *model) drain(t *rapid.T) {
 			t.Fatalf("job %s never ends", id)
 		}
 		testkit.Must(m.Cancel(m.ctx, id, ""))
-		m.rdb.HSet(m.ctx, m.poolKey(m.pool.ID, "job:"+id), "expires", 1)
-		m.rdb.ZAdd(m.ctx, m.poolKey(m.pool.ID, "expiry"), redis.Z{Member: id, Score: 1})
+		m.age(id, 2*later)
 	}
 	m.collectAll(t)
 	if left := m.lastingKeys(); len(left) > 0 {

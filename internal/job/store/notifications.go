@@ -17,17 +17,17 @@ import (
 // OnWork tells a worker of pools that may have a job for it, of pools whose first timer is now earlier,
 // and of attempts that should stop.
 func (s *Store) OnWork(ctx context.Context, work, timer func(poolID string), stop func(token string), missed func()) (*notify.Listener, error) {
-	handlers := notify.Handlers{s.fleetKey("work"): work, s.fleetKey("timer"): timer, s.fleetKey("stop"): stop}
+	handlers := notify.Handlers{s.fleetKey("ready"): work, s.fleetKey("timers"): timer, s.fleetKey("stop"): stop}
 	if s.cfg.Keys.Shared() {
-		handlers[s.fleetKey("keyed")] = func(string) {} // only to be counted
+		handlers[s.fleetKey("withKeys")] = func(string) {} // only to be counted
 	}
 	return notify.Listen(ctx, s.rdb, handlers, missed)
 }
 
 // Workers counts the workers that listen for work.
 func (s *Store) Workers(ctx context.Context) (int64, error) {
-	counts, err := s.listeners(ctx, "work")
-	return counts["work"], err
+	counts, err := s.listeners(ctx, "ready")
+	return counts["ready"], err
 }
 
 // listeners counts those of some topics. In a cluster, each node knows only its own.
@@ -53,7 +53,7 @@ func (s *Store) listeners(ctx context.Context, topics ...string) (map[string]int
 
 // OnChange tells of pools in which a job has changed.
 func (s *Store) OnChange(ctx context.Context, changed func(poolID string), missed func()) (*notify.Listener, error) {
-	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("changes"): changed}, missed)
+	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("changed"): changed}, missed)
 }
 
 // OnEnd delivers the jobs that are sent to an inbox. A large output does not come with its job.

@@ -39,21 +39,44 @@ const (
 // Refusals of the registry.
 var (
 	ErrUnneeded = errors.New("the pool needs no further pod")
+	ErrBlocked  = fmt.Errorf("%w yet, as its function's other pools have them", ErrUnneeded)
 	ErrPodKnown = errors.New("the pod is in the registry")
 	ErrLapsed   = errors.New("the pod's reservation has lapsed")
 )
 
-// Reserve enters a pod in the registry as starting, if the need holds and the pool is below its
-// maximum. The caller must [Store.RenewReservation] the reservation until the pod is ready or has failed.
+// Reserve enters a pod in the registry as starting, if the need holds and the function is below its maximum. It gives
+// [ErrBlocked] if only its other pools stand in the way. The caller must renew the reservation until the pod is ready or
+// has failed.
 func (s *Store) Reserve(ctx context.Context, p *pool.Pool, name string, need Need) error {
-	c := call{script: "reserve", pool: p.ID, args: []any{name, NewToken(), string(need), p.Revision, s.cfg.LeaseTTL.Microseconds()}}
+	claimant := NewToken()
+	if need == Adopt || !sharesLimits(p.Spec.Function) || p.Spec.Builtin != "" {
+		return s.reserve(ctx, p, name, claimant, need, false)
+	}
+	// Pools cannot change together. So each counts the others' pods after it has reserved, and gives up if they are too many:
+	// of two that race, at least one sees the other. The first count only spares a reservation that would be given up.
+	for _, onlyAsk := range []bool{true, false} {
+		if err := s.reserve(ctx, p, name, claimant, need, onlyAsk); err != nil {
+			return err
+		}
+		if fits, err := s.podFits(ctx, p, !onlyAsk); err != nil {
+			return err // a reservation lapses by itself
+		} else if !fits {
+			_, err = s.run(ctx, call{script: "block", pool: p.ID, args: []any{name, claimant, blockedPause.Microseconds(), wantTTL.Milliseconds()}})
+			return cmp.Or(err, ErrBlocked)
+		}
+	}
+	return nil
+}
+
+func (s *Store) reserve(ctx context.Context, p *pool.Pool, name, claimant string, need Need, onlyAsk bool) error {
+	c := call{script: "reserve", pool: p.ID, args: []any{name, claimant, string(need), p.Revision, s.cfg.LeaseTTL.Microseconds(), onlyAsk}}
 	for range openRounds {
 		r, err := s.run(ctx, c)
 		if err != nil {
 			return err
 		}
 		switch r["verdict"] {
-		case "reserved":
+		case "reserved", "needed":
 			return nil
 		case "known":
 			return ErrPodKnown
@@ -74,7 +97,7 @@ func (s *Store) RenewReservation(ctx context.Context, poolID, name string) error
 
 // Ready puts a reserved pod to work, or returns [ErrLapsed].
 func (s *Store) Ready(ctx context.Context, poolID string, pod Endpoint) error {
-	return lapsed(s.run(ctx, call{script: "ready", pool: poolID, args: []any{pod.Name, pod.Address, pod.Secret}}))
+	return lapsed(s.run(ctx, call{script: "ready", pool: poolID, args: []any{pod.Name, pod.Address, pod.Secret, pod.Attachable}}))
 }
 
 func lapsed(r record, err error) error {
@@ -156,7 +179,7 @@ func (s *Store) Transfer(ctx context.Context, genericID, poolID, reserved string
 	if !r.has("name") {
 		return Endpoint{}, ErrNotFound
 	}
-	pod := Endpoint{Name: r["name"], Address: r["address"], Secret: r["secret"]}
+	pod := Endpoint{Name: r["name"], Address: r["address"], Secret: r["secret"], Attachable: r["attachable"] == "1"}
 	if err := lapsed(s.run(ctx, call{script: "rename", pool: poolID, args: []any{reserved, pod.Name, ttl}})); err != nil {
 		return Endpoint{}, err
 	}

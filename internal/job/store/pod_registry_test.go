@@ -117,7 +117,7 @@ func TestAFailedStartIsReported(t *testing.T) {
 	f := newFixture(t)
 	waiting, patient := f.submit(sync), f.submit()
 	fail(f, false)
-	f.rdb.HIncrBy(f.ctx, f.poolKey(f.pool.ID, "pool"), "retryAt", later.Microseconds())
+	f.rdb.HIncrBy(f.ctx, f.poolKey(f.pool.ID, "state"), "retryAt", later.Microseconds())
 	f.want(waiting, failed, "PodStartFailed")
 	f.want(f.submit(sync), failed, "PodStartFailed")
 	f.want(patient, queued, "PodStartFailed")
@@ -229,7 +229,7 @@ func TestAPoolDeactivatesAndRetires(t *testing.T) {
 	testkit.Check(t, f.Open(f.ctx, f.pool))
 	testkit.Check(t, f.Deactivate(f.ctx, stale))
 	f.submit()
-	testkit.Check(t, leaveScript.Run(f.ctx, f.rdb, f.indexKeys(), stale.ID, stale.epoch, 0).Err())
+	testkit.Check(t, leaveScript.Run(f.ctx, f.rdb, f.indexKeys("fn"), stale.ID, stale.epoch, 0, false).Err())
 	if got := testkit.Must(f.Backlogged(f.ctx)); !cmp.Equal(got, []string{f.pool.ID}) {
 		t.Errorf("backlogged pools: %v", got)
 	}

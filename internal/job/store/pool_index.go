@@ -17,8 +17,8 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/queue"
 )
 
-// The fleet's index lists every pool that holds anything, and marks as active those with pods or
-// unfinished jobs. Only these are visited, so an idle function costs nothing.
+// The fleet's index lists every pool that holds anything, and says when each next needs a visit. An active pool has
+// pods, or jobs that are due soon, and is visited at every tick. Any other costs nothing until its next timer or expiry.
 //
 // The index and a pool are in different Cluster slots and cannot change together. Each entry
 // therefore has an epoch, which grows whenever the pool joins. A pool takes work only while it knows
@@ -30,6 +30,8 @@ const (
 	openRounds = 5
 	// openGrace is how long a pool that was opened stays active with nothing in it.
 	openGrace = 10 * time.Second
+	// lookahead is how long before its next timer an inactive pool is opened again, so that the timer fires on time.
+	lookahead = 5 * time.Second
 	// tombstoneTTL is how long a retired pool remembers its epoch.
 	tombstoneTTL = 10 * time.Minute
 )
@@ -53,10 +55,21 @@ func newEntry(id, value string) PoolEntry {
 	return PoolEntry{ID: id, Function: function, epoch: epoch}
 }
 
-func (s *Store) indexKeys() []string {
+// indexKeys returns the keys of the index, which all its scripts take in this order:
+//
+//	index         hash: a pool's id to "EPOCH FUNCTION"
+//	due           sorted set of pool ids, by when to visit each; 0 for an active one
+//	paused        hash: a paused function to "TIME CALLER"
+//	waiting       set of the inactive pools that have delayed jobs
+//	watched       string: until when somebody watches jobs
+//	poolsOf:NAME  set of the function's pools
+func (s *Store) indexKeys(function string) []string {
 	prefix := "fnfleet:{" + s.cfg.Fleet + "}:"
-	return []string{prefix + "pools", prefix + "visits", prefix + "paused"}
+	return []string{prefix + "index", prefix + "due", prefix + "paused", prefix + "waiting", prefix + "watched", prefix + "poolsOf:" + function}
 }
+
+// Places in [Store.indexKeys].
+const entriesKey, visitsKey, pausedKey, siblingsKey = 0, 1, 2, 5
 
 // Open makes a pool ready for jobs and pods, and applies its limits unless it has newer ones.
 func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
@@ -64,15 +77,15 @@ func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
 	if err != nil {
 		return fmt.Errorf("encode pool: %w", err)
 	}
-	joined, err := joinScript.Run(ctx, s.rdb, s.indexKeys(), p.ID, p.Spec.Function, s.cfg.MaxPools).Int64Slice()
+	joined, err := joinScript.Run(ctx, s.rdb, s.indexKeys(p.Spec.Function), p.ID, p.Spec.Function, s.cfg.MaxPools).Int64Slice()
 	if err != nil {
 		return fmt.Errorf("index pool in Redis: %w", err)
 	}
-	epoch, paused := joined[0], joined[1]
+	epoch, paused, watchedUntil := joined[0], joined[1], joined[2]
 	if epoch < 0 {
 		return fmt.Errorf("%w (%d)", ErrTooManyPools, s.cfg.MaxPools)
 	}
-	if err := s.confirm(ctx, write{s.indexKeys()[0], p.ID, anyValue}); err != nil {
+	if err := s.confirm(ctx, write{s.indexKeys("")[entriesKey], p.ID, anyValue}); err != nil {
 		return err
 	}
 	if err := queue.Register(ctx, s.rdb, s.Queue(p.ID)); err != nil {
@@ -80,33 +93,48 @@ func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
 	}
 	l := p.Limits
 	_, err = s.run(ctx, call{script: "open", pool: p.ID, args: []any{
-		epoch, definition, p.Revision, l.MinPods, l.MaxPods, l.Concurrency, l.IdleTimeout.Microseconds(), l.MaxCalls, l.MaxQueued, l.Burst, paused,
+		epoch, definition, p.Spec.Function, p.Spec.Image(), p.Spec.StandIn(), p.Revision,
+		l.MinPods, l.MaxPods, l.Concurrency, l.IdleTimeout.Microseconds(), l.MaxCalls, l.MaxQueued, l.Burst, paused, watchedUntil,
 	}})
-	return err
+	if err != nil {
+		return err
+	}
+	return s.ShareLimits(ctx, []PoolEntry{{ID: p.ID, Function: p.Spec.Function}}, openGrace)
 }
 
-// Reindex opens a pool that has jobs and is not active in the index. Only a cluster in which one node has
+// reopen is [Store.Open] for a pool as Redis has it.
+func (s *Store) reopen(ctx context.Context, poolID string) error {
+	p, err := s.Pool(ctx, poolID)
+	if err != nil {
+		return err
+	}
+	return s.Open(ctx, p)
+}
+
+// Reindex opens a pool that has jobs and is not in the index. Only a cluster in which one node has
 // lost writes can have such a pool.
 func (s *Store) Reindex(ctx context.Context, p *pool.Pool) error {
 	pipe := s.rdb.Pipeline()
-	busy, visit := pipe.Exists(ctx, s.poolKey(p.ID, "timers")), pipe.ZScore(ctx, s.indexKeys()[1], p.ID)
+	busy, visit := pipe.Exists(ctx, s.poolKey(p.ID, "due")), pipe.ZScore(ctx, s.indexKeys("")[visitsKey], p.ID)
 	if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) {
 		return fmt.Errorf("read the index in Redis: %w", err)
 	}
-	if busy.Val() == 0 || visit.Err() == nil && visit.Val() == 0 {
+	if busy.Val() == 0 || visit.Err() == nil {
 		return nil
 	}
 	return s.Open(ctx, p)
 }
 
-// Deactivate marks a pool inactive if it has no pod and no unfinished job, and removes it from the index once it has
-// no result either.
+// Deactivate marks a pool inactive if it has no pod and no job that is due soon, and removes it from the index once it
+// holds nothing.
 func (s *Store) Deactivate(ctx context.Context, e PoolEntry) error {
-	r, err := s.run(ctx, call{script: "deactivate", pool: e.ID, args: []any{e.epoch, s.openGrace.Microseconds(), tombstoneTTL.Milliseconds()}})
+	r, err := s.run(ctx, call{script: "deactivate", pool: e.ID, args: []any{
+		e.epoch, s.openGrace.Microseconds(), tombstoneTTL.Milliseconds(), (2 * lookahead).Microseconds(), stepSize,
+	}})
 	if err != nil || !r.has("inactive") {
 		return err
 	}
-	retired, err := leaveScript.Run(ctx, s.rdb, s.indexKeys(), e.ID, e.epoch, r.int("wake")).Bool()
+	retired, err := leaveScript.Run(ctx, s.rdb, s.indexKeys(e.Function), e.ID, e.epoch, r.int("wake"), r.has("waiting")).Bool()
 	if err == nil && retired {
 		err = queue.Unregister(ctx, s.rdb, s.Queue(e.ID))
 	}
@@ -122,7 +150,7 @@ func (s *Store) Pool(ctx context.Context, id string) (*pool.Pool, error) {
 		Format     int64  `redis:"v"`
 		Definition string `redis:"definition"`
 	}
-	if err := s.rdb.HMGet(ctx, s.poolKey(id, "pool"), "v", "definition").Scan(&stored); err != nil {
+	if err := s.rdb.HMGet(ctx, s.poolKey(id, "state"), "v", "definition").Scan(&stored); err != nil {
 		return nil, fmt.Errorf("read pool in Redis: %w", err)
 	}
 	if stored.Definition == "" {
@@ -140,7 +168,7 @@ func (s *Store) Pool(ctx context.Context, id string) (*pool.Pool, error) {
 
 // Pools returns every pool of a function, or with "" of all, in order of function and id.
 func (s *Store) Pools(ctx context.Context, function string) ([]PoolEntry, error) {
-	all, err := s.rdb.HGetAll(ctx, s.indexKeys()[0]).Result()
+	all, err := s.rdb.HGetAll(ctx, s.indexKeys("")[entriesKey]).Result()
 	if err != nil {
 		return nil, fmt.Errorf("list pools in Redis: %w", err)
 	}
@@ -157,14 +185,19 @@ func selectPools(entries []PoolEntry, function string) []PoolEntry {
 	return entries
 }
 
-// ActivePools returns the pools that may have pods or unfinished jobs.
-func (s *Store) ActivePools(ctx context.Context) ([]PoolEntry, error) { return s.due(ctx, false) }
+// ActivePools returns the pools that may have pods, or jobs that are due.
+func (s *Store) ActivePools(ctx context.Context) ([]PoolEntry, error) { return s.due(ctx, 0, false) }
 
-// Collectable returns the pools that are active or have expired results.
-func (s *Store) Collectable(ctx context.Context) ([]PoolEntry, error) { return s.due(ctx, true) }
+// PoolsInUse returns the pools that may have pods or unfinished jobs, delayed ones included.
+func (s *Store) PoolsInUse(ctx context.Context) ([]PoolEntry, error) { return s.due(ctx, 0, true) }
 
-func (s *Store) due(ctx context.Context, expired bool) ([]PoolEntry, error) {
-	flat, err := dueScript.Run(ctx, s.rdb, s.indexKeys(), expired).StringSlice()
+// DuePools returns the pools that the scheduler must visit: the active ones, and those with a timer or an expiry soon.
+func (s *Store) DuePools(ctx context.Context) ([]PoolEntry, error) {
+	return s.due(ctx, lookahead, false)
+}
+
+func (s *Store) due(ctx context.Context, within time.Duration, withWaiting bool) ([]PoolEntry, error) {
+	flat, err := dueScript.Run(ctx, s.rdb, s.indexKeys(""), within.Microseconds(), withWaiting).StringSlice()
 	if err != nil {
 		return nil, fmt.Errorf("list pools in Redis: %w", err)
 	}
@@ -202,7 +235,7 @@ func (s *Store) SyncPause(ctx context.Context, function string) error {
 }
 
 func (s *Store) applyPause(ctx context.Context, function, action, caller string) (*fnfleetv1.PauseInfo, error) {
-	answer, err := pauseScript.Run(ctx, s.rdb, s.indexKeys(), function, action, caller, s.cfg.MaxPools).StringSlice()
+	answer, err := pauseScript.Run(ctx, s.rdb, s.indexKeys(function), function, action, caller, s.cfg.MaxPools).StringSlice()
 	if err != nil {
 		return nil, fmt.Errorf("pause in Redis: %w", err)
 	}
@@ -222,7 +255,7 @@ func (s *Store) applyPause(ctx context.Context, function, action, caller string)
 
 // Pauses returns those in force, by function.
 func (s *Store) Pauses(ctx context.Context) (map[string]*fnfleetv1.PauseInfo, error) {
-	all, err := s.rdb.HGetAll(ctx, s.indexKeys()[2]).Result()
+	all, err := s.rdb.HGetAll(ctx, s.indexKeys("")[pausedKey]).Result()
 	if err != nil {
 		return nil, fmt.Errorf("list pauses in Redis: %w", err)
 	}

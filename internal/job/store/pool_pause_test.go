@@ -80,7 +80,7 @@ func TestAPoolKeepsTheLaterWordOfAPause(t *testing.T) {
 	f := newFixture(t)
 	id := f.submit()
 	// This caller has reached the index, and is held up on its way to the pool.
-	slow := testkit.Must(pauseScript.Run(f.ctx, f.rdb, f.indexKeys(), "fn", "pause", "", 10).StringSlice())
+	slow := testkit.Must(pauseScript.Run(f.ctx, f.rdb, f.indexKeys("fn"), "fn", "pause", "", 10).StringSlice())
 	f.want(id, queued, "")
 	testkit.Check(t, f.SyncPause(f.ctx, "fn"))
 	f.want(id, queued, fnfleetv1.ReasonPaused)

@@ -2,12 +2,14 @@ package store
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/job/queue"
 )
 
 // Status is a pool's load and pods.
@@ -20,6 +22,11 @@ type Status struct {
 	StartError *fnfleetv1.Error
 	// Unanswered means that the last call to end was one that a server did not answer within its timeout.
 	Unanswered bool
+	// Bytes is what unfinished jobs and results take of MaxBytes, and FailedBytes what failures take of FailedBudget. Both
+	// limits hold for all the pools of a function together, and are 0 until the pool has had a job.
+	Bytes, MaxBytes, FailedBytes, FailedBudget int64
+	// OutOfSpace means that due jobs wait because results fill MaxBytes.
+	OutOfSpace bool
 	// Pods are in order of name.
 	Pods []*fnfleetv1.Pod
 }
@@ -44,11 +51,7 @@ func (s Status) ReadyPods() (n int32) {
 
 // Statuses returns the status of each pool, in order.
 func (s *Store) Statuses(ctx context.Context, pools []PoolEntry) ([]Status, error) {
-	calls := make([]call, len(pools))
-	for i, p := range pools {
-		calls[i] = call{script: "status", pool: p.ID}
-	}
-	records, err := s.runAll(ctx, calls)
+	records, err := s.runOnPools(ctx, pools, "status")
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +60,8 @@ func (s *Store) Statuses(ctx context.Context, pools []PoolEntry) ([]Status, erro
 		r := records[i]
 		statuses[i] = Status{
 			Queued: r.int("queued"), Running: r.int("running"), Backlog: r.int("backlog"), BacklogAge: r.duration("waited"),
-			StartError: r.cause(), Unanswered: r.has("unanswered"),
+			StartError: r.cause(), Unanswered: r.has("unanswered"), OutOfSpace: r.has("outOfSpace"),
+			Bytes: r.int("bytes"), MaxBytes: r.int("maxBytes"), FailedBytes: r.int("failedBytes"), FailedBudget: r.int("failedBudget"),
 		}
 		if statuses[i].Pods, err = decodePods(p, r["pods"]); err != nil {
 			return nil, err
@@ -72,26 +76,31 @@ type Backlog struct {
 	Jobs int64
 	// Paused is the pool's own copy of its function's pause.
 	Paused bool
+	// HasOrphans means that calls run in its pods with no worker.
+	HasOrphans bool
 }
 
 // Backlogs returns that of each pool, in order. It runs no script, and so suits a poll.
 func (s *Store) Backlogs(ctx context.Context, pools []PoolEntry) ([]Backlog, error) {
 	pipe := s.rdb.Pipeline()
-	counts, paused := make([]*redis.IntCmd, len(pools)), make([]*redis.BoolCmd, len(pools))
+	counts, states := make([]*redis.IntCmd, len(pools)), make([]*redis.SliceCmd, len(pools))
 	for i, e := range pools {
-		counts[i], paused[i] = pipe.ZCard(ctx, s.poolKey(e.ID, "jobs:queued")), pipe.HExists(ctx, s.poolKey(e.ID, "pool"), "paused")
+		counts[i], states[i] = queue.CountPending(ctx, pipe, s.Queue(e.ID)), pipe.HMGet(ctx, s.poolKey(e.ID, "state"), "paused", "flags")
 	}
 	if _, err := pipe.Exec(ctx); err != nil {
 		return nil, fmt.Errorf("count jobs in Redis: %w", err)
 	}
 	backlogs := make([]Backlog, len(pools))
 	for i, e := range pools {
-		backlogs[i] = Backlog{PoolEntry: e, Jobs: counts[i].Val(), Paused: paused[i].Val()}
+		var flags struct{ Orphans bool }
+		encoded, _ := states[i].Val()[1].(string)
+		_ = json.Unmarshal([]byte(encoded), &flags) // a pool may have none
+		backlogs[i] = Backlog{PoolEntry: e, Jobs: counts[i].Val(), Paused: states[i].Val()[0] != nil, HasOrphans: flags.Orphans}
 	}
 	return backlogs, nil
 }
 
-// Backlogged returns the ids of the pools that have due jobs, paused or not: their deadlines need a worker too.
+// Backlogged returns the ids of the pools that need a worker: for an orphan, or for due jobs, whose deadlines pass even while paused.
 func (s *Store) Backlogged(ctx context.Context) (ids []string, err error) {
 	active, err := s.ActivePools(ctx)
 	if err != nil {
@@ -99,7 +108,7 @@ func (s *Store) Backlogged(ctx context.Context) (ids []string, err error) {
 	}
 	backlogs, err := s.Backlogs(ctx, active)
 	for _, b := range backlogs {
-		if b.Jobs > 0 {
+		if b.Jobs > 0 || b.HasOrphans {
 			ids = append(ids, b.ID)
 		}
 	}

@@ -29,9 +29,9 @@ const anyValue = ""
 // jobWrite returns the write which shows that a job exists or, if it has ended, that it has this outcome.
 func (s *Store) jobWrite(id string, r record) write {
 	if r.has("finished") {
-		return write{s.poolKey(poolOf(id), "job:"+id), "finished", r["finished"]}
+		return write{s.recordKey(id), "finished", r["finished"]}
 	}
-	return write{s.poolKey(poolOf(id), "job:"+id), "id", anyValue}
+	return write{s.recordKey(id), "created", anyValue}
 }
 
 // confirm returns once [Config.Replicas] replicas have the writes.

@@ -29,47 +29,39 @@ type call struct {
 	script string // the file's name
 	pool   string
 	args   []any
-	op     queue.Script // the asynq script that it may run inside itself
 }
 
-type scriptKey struct{ name, asynq string }
+// startsUnforced are the scripts that do not begin with evenIfFull. Those that bring new work or only read are refused by
+// a full Redis. take and finish begin with a removal instead, which saves a command. All others run on in a full Redis:
+// they end jobs, which is how it empties.
+var startsUnforced = []string{"submit", "get", "list", "status", "leases", "take", "finish"}
 
-// refusable are the scripts that bring new work, or only read. All others run on in a full Redis: they end
-// jobs, which is how it empties.
-var refusable = []string{"submit", "get", "list", "scan", "status", "leases"}
-
-var scripts sync.Map // scriptKey to *redis.Script
+var scripts sync.Map // a file's name to its *redis.Script
 
 func (p batch) compile() *redis.Script {
-	c := p[0]
-	key := scriptKey{c.script, c.op.Source}
-	script, ok := scripts.Load(key)
+	name := p[0].script
+	script, ok := scripts.Load(name)
 	if !ok {
 		start := "evenIfFull()"
-		if slices.Contains(refusable, c.script) {
+		if slices.Contains(startsUnforced, name) {
 			start = ""
 		}
 		script = redis.NewScript(strings.Join([]string{
-			"local function asynq(KEYS, ARGV)", c.op.Source, "end",
-			queue.Lua, lua("postpone"), lua("prelude"), lua("pods"), lua("jobs"), lua("cache"), start,
-			"local function serve()", lua(c.script), "end", lua("serve"),
+			lua("postpone"), queue.Lua, lua("prelude"), lua("space"), lua("pods"), lua("jobs"), lua("cache"), start,
+			"local function serve()", lua(name), "end", lua("serve"),
 		}, "\n"))
-		scripts.Store(key, script)
+		scripts.Store(name, script)
 	}
 	return script.(*redis.Script)
 }
 
 // operands returns KEYS and ARGV as prelude.lua describes them.
 func (s *Store) operands(p batch) (keys []string, args []any) {
-	op := p[0].op
-	args = append(make([]any, 0, 3+len(p)*(len(op.Keys)+len(op.Args)+len(p[0].args))), len(p), len(op.Keys), len(op.Args))
+	args = append(make([]any, 0, 1+len(p)*len(p[0].args)), len(p))
 	for _, c := range p {
-		for _, key := range c.op.Keys {
-			args = append(args, key)
-		}
-		args = append(append(args, c.op.Args...), c.args...)
+		args = append(args, c.args...)
 	}
-	return []string{s.poolKey(p[0].pool, "pool")}, args
+	return []string{s.poolKey(p[0].pool, "state")}, args
 }
 
 // reply is the answer to a call.
@@ -171,4 +163,13 @@ func (s *Store) runAll(ctx context.Context, calls []call) ([]record, error) {
 		records[i] = r.record
 	}
 	return records, nil
+}
+
+// runOnPools is [Store.runAll] for the same call on each of some pools.
+func (s *Store) runOnPools(ctx context.Context, pools []PoolEntry, script string, args ...any) ([]record, error) {
+	calls := make([]call, len(pools))
+	for i, p := range pools {
+		calls[i] = call{script: script, pool: p.ID, args: args}
+	}
+	return s.runAll(ctx, calls)
 }

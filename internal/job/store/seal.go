@@ -17,8 +17,8 @@ func (s *Store) Keys() *seal.Keyring { return s.cfg.Keys }
 
 // WorkersByKeys counts the workers that have the fleet's shared keys, and those that have none.
 func (s *Store) WorkersByKeys(ctx context.Context) (keyed, keyless int64, err error) {
-	counts, err := s.listeners(ctx, "work", "keyed")
-	return counts["keyed"], counts["work"] - counts["keyed"], err
+	counts, err := s.listeners(ctx, "ready", "withKeys")
+	return counts["withKeys"], counts["ready"] - counts["withKeys"], err
 }
 
 // MarkSealed records, for good, that the fleet's dispatchers seal every job.
@@ -37,7 +37,7 @@ func (a *Attempt) KeyID() string { return a.keyID }
 
 // Unseal must be called once, before an attempt's input is used. Its outcome is sealed with the same key.
 func (s *Store) Unseal(a *Attempt) (err error) {
-	if a.key, err = s.cfg.Keys.Find(a.keyID); err == nil {
+	if a.key, err = s.cfg.Keys.Find(a.keyID); err == nil && (!a.Adopted || len(a.Input) > 0) {
 		a.Input, err = a.key.Open(a.Input, place(a.JobID, "", "input"))
 		a.InputSize = int64(len(a.Input))
 	}
@@ -52,7 +52,7 @@ func (s *Store) unsealed(r record, field string) ([]byte, error) {
 	if !r.has(field) {
 		return nil, nil
 	}
-	key, err := s.cfg.Keys.Find(r["key"])
+	key, err := s.cfg.Keys.Find(r["sealKey"])
 	var plain []byte
 	if err == nil {
 		plain, err = key.Open([]byte(r[field]), place(r["id"], r["digest"], field))

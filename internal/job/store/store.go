@@ -7,35 +7,44 @@
 // tokens for that reason, and so that only their holder can end them. Time comes from Redis's clock.
 // One run of a script may serve several calls, each as if it had run alone.
 //
-// A pool's keys start with "fnfleet:{FLEET.POOL}:", and so share a Cluster slot with its asynq queue:
+// A job's record is the hash of its asynq task, "asynq:{FLEET.POOL}:t:ID", where ID is the job's id less its pool's.
+// asynq's lists and sets of that queue are the job's queue, its lease and its expiry: see tasks.lua in package queue.
+// Beside asynq's own fields, a record has:
 //
-//	pool        hash: definition, limits, stored bytes, the last failed start, whether the last call went unanswered, its pause, recovery's last look,
-//	            a job that waits for an empty pod, and the lease of one that runs alone in the pool
-//	job:ID      hash: the job's record
-//	in:ID       string: its input, until it ends or, if it fails, until it is retried
+//	always     created, deadline, timeout, maxAttempts, maxOutput, size (the bytes of its input or result)
+//	if used    sealKey, retry, retryOf, owner, trace, wholeLog, notBefore, bound (until when an idempotency key may name it),
+//	           sync, delivered, inboxes, and for the cache digest, cacheTTL, cacheSize, flight and followed
+//	once taken token (of its lease), call (the first token, once another worker has adopted the call), attempts, pod, worker,
+//	           started, podCreated, podReady, alone, stalledUntil, earlier (its other attempts, as JSON)
+//	once ended outcome, finished, expires, ran, cached, outputSize, exitCode, signal, reason, message, timedOut, inputSize (if
+//	           the input is kept), retriedAs, expired (if only the record is left)
+//
+// A field that a job does not use costs nothing, so a new one needs no new format. Redis packs a hash tightly only while
+// all its values are short, which is why inputs and results have keys of their own. A job whose record names a sealKey has
+// its input, its result and the message of its function's failure sealed.
+//
+// A pool's other keys start with "fnfleet:{FLEET.POOL}:", and so share the queue's Cluster slot:
+//
+//	state       hash: the pool's definition, function, min and idle; its pause, its last failed start and recovery's last look;
+//	            until when somebody watches; and, packed as prelude.lua reads them, limits, retention, usage, flags and elsewhere
+//	in:ID       string: a job's input, until it ends or, if it fails, until it is retried
 //	out:ID      hash: its output, its log (cut, and perhaps whole), and its results or HTTP head as a protobuf Job that has only those
+//	index:KIND  sorted set of job ids by creation time, for listings. KIND is open, sync, succeeded, failed or cancelled
+//	due         sorted set of timers: one for each unfinished job, and one for each reserved pod
+//	holders     hash: a lease's token to its job and pod
+//	changed     sorted set of job ids, by their last change while somebody watched
 //	cache:D     hash: the result of the input with digest D, as in out:ID, and its sizes
 //	cached      sorted set of those digests, by when they expire
 //	cachedBytes hash: what each of them takes, and the total
 //	flights     hash: a digest and a timeout, to the unfinished job that identical ones follow
 //	after:ID    list of the jobs that follow that one
-//	jobs:STATE  sorted set of job ids, by creation time. The state "scheduled" is stored as "held"
-//	changes     sorted set of job ids, by their last change
-//	expiry      sorted set of ended jobs, by when they are forgotten
-//	sync        set of unfinished jobs whose caller waits
-//	timers      sorted set of delays, deadlines, leases and reservations, by when they fall due
-//	leases      hash: an attempt's token to its job and pod
-//	waiting     string: marks that a take waits for the next task
-//	revoked:T   string: marks the token of a take that must not begin an attempt
 //	pods        set of pod names
 //	pod:NAME    hash: the pod's record
 //	ready       sorted set of ready pods, by load; those at a limit of their own come last
+//	wantsPod    string: since when the pool has needed a pod that the function's other pools hold
 //
-// The fleet's index of pools is "fnfleet:{FLEET}:pools" and "fnfleet:{FLEET}:visits", its paused functions
-// are in "fnfleet:{FLEET}:paused", and an idempotency key is "fnfleet:FLEET:key:HASH". A fleet that seals every job
-// has the key "fnfleet:FLEET:sealed".
-//
-// A job whose record names a key has its input, its result and the message of its function's failure sealed.
+// The fleet's index of pools is described in pool_index.go. An idempotency key is "fnfleet:FLEET:key:HASH", and a fleet
+// that seals every job has the key "fnfleet:FLEET:sealed". Package migrate brings earlier formats to this one.
 package store
 
 import (
@@ -92,6 +101,8 @@ type Store struct {
 	openGrace time.Duration
 	// outageGrace is how long nothing lapses after Redis may have been away. See recover.lua.
 	outageGrace time.Duration
+	// stallGrace is how long a job's last attempt waits for a silent worker, if no other can adopt its call.
+	stallGrace time.Duration
 	// logWait bounds the wait of [Store.Get] for the log of a cancelled job.
 	logWait time.Duration
 	batcher batcher
@@ -104,7 +115,10 @@ func New(rdb redis.UniversalClient, cfg Config) *Store {
 	if cfg.OnCompletion == nil {
 		cfg.OnCompletion = func(Completion) {}
 	}
-	return &Store{rdb: rdb, cfg: cfg, openGrace: openGrace, outageGrace: cfg.LeaseTTL / 2, logWait: 2 * time.Second, batcher: batcher{last: map[batchKey]*pendingBatch{}}}
+	return &Store{
+		rdb: rdb, cfg: cfg, openGrace: openGrace, outageGrace: cfg.LeaseTTL / 2, stallGrace: time.Minute,
+		logWait: 2 * time.Second, batcher: batcher{last: map[batchKey]*pendingBatch{}},
+	}
 }
 
 // Redis returns the client, for the queues that live beside the store.
@@ -113,8 +127,16 @@ func (s *Store) Redis() redis.UniversalClient { return s.rdb }
 // Queue names the asynq queue of a pool.
 func (s *Store) Queue(poolID string) string { return s.cfg.Fleet + "." + poolID }
 
-// RenewInterval is how often a holder renews: two renewals in a row may fail without harm.
-func (s *Store) RenewInterval() time.Duration { return s.cfg.LeaseTTL / 3 }
+// RenewInterval is how often a holder renews: two renewals in a row may fail without harm, even to the shorter kind of lease.
+func (s *Store) RenewInterval() time.Duration { return s.cfg.LeaseTTL / 6 }
+
+// leaseTTL returns how long an attempt's lease lasts. The lapse of one whose call can be adopted does no harm, so it is shorter.
+func (s *Store) leaseTTL(attachable bool) int64 {
+	if attachable {
+		return s.cfg.LeaseTTL.Microseconds() / 2
+	}
+	return s.cfg.LeaseTTL.Microseconds()
+}
 
 func (s *Store) poolKey(poolID, name string) string {
 	return "fnfleet:{" + s.Queue(poolID) + "}:" + name
@@ -129,8 +151,8 @@ func NewToken() string {
 	return hex.EncodeToString(b[:])
 }
 
-// Every record names its format: sealedFormat for a sealed job, and format for all else. prelude.lua has the same numbers.
-const format, sealedFormat = 1, 2
+// format is that of the keys above. The records of pools, pods and idempotency keys name it. prelude.lua has the same number.
+const format = 3
 
 // record is a script's answer: named fields, any of which may be absent or, which is the same, empty.
 type record map[string]string
@@ -151,8 +173,8 @@ func newRecord[T any](flat []T) record {
 }
 
 func checkFormat(version int64) error {
-	if version > sealedFormat {
-		return fmt.Errorf("a record has format %d and this release reads up to %d: upgrade fnfleet", version, sealedFormat)
+	if version > format {
+		return fmt.Errorf("a record has format %d and this release reads up to %d: upgrade fnfleet", version, format)
 	}
 	return nil
 }

@@ -92,7 +92,7 @@ func (g gauge) labels() []string {
 }
 
 func (l *load) measure(ctx context.Context) (map[gauge]float64, error) {
-	pools, err := l.store.ActivePools(ctx)
+	pools, err := l.store.PoolsInUse(ctx)
 	if err != nil {
 		return nil, err
 	}

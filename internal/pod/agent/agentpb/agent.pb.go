@@ -408,7 +408,9 @@ func (x *HTTPServer) GetProcessPerCall() bool {
 }
 
 type LoadResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The agent honours CallRequest.keep.
+	KeepsCalls    bool `protobuf:"varint,1,opt,name=keeps_calls,json=keepsCalls,proto3" json:"keeps_calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -441,6 +443,13 @@ func (x *LoadResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use LoadResponse.ProtoReflect.Descriptor instead.
 func (*LoadResponse) Descriptor() ([]byte, []int) {
 	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *LoadResponse) GetKeepsCalls() bool {
+	if x != nil {
+		return x.KeepsCalls
+	}
+	return false
 }
 
 type SpecializeRequest struct {
@@ -661,7 +670,9 @@ type CallRequest struct {
 	// The call is the pod's only one, and should have all of its memory.
 	Alone bool `protobuf:"varint,10,opt,name=alone,proto3" json:"alone,omitempty"`
 	// The request must not reach an HTTP server twice.
-	AtMostOnce    bool `protobuf:"varint,11,opt,name=at_most_once,json=atMostOnce,proto3" json:"at_most_once,omitempty"`
+	AtMostOnce bool `protobuf:"varint,11,opt,name=at_most_once,json=atMostOnce,proto3" json:"at_most_once,omitempty"`
+	// The call belongs to the pod: it runs on when its caller goes, and its outcome is held for Attach until Release.
+	Keep          bool `protobuf:"varint,12,opt,name=keep,proto3" json:"keep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -773,6 +784,13 @@ func (x *CallRequest) GetAtMostOnce() bool {
 	return false
 }
 
+func (x *CallRequest) GetKeep() bool {
+	if x != nil {
+		return x.Keep
+	}
+	return false
+}
+
 type StopRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -853,6 +871,130 @@ func (*StopResponse) Descriptor() ([]byte, []int) {
 	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{9}
 }
 
+type AttachRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttachRequest) Reset() {
+	*x = AttachRequest{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttachRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttachRequest) ProtoMessage() {}
+
+func (x *AttachRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
+func (*AttachRequest) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *AttachRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type ReleaseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ids           []string               `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseRequest) Reset() {
+	*x = ReleaseRequest{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseRequest) ProtoMessage() {}
+
+func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseRequest) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ReleaseRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+type ReleaseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseResponse) Reset() {
+	*x = ReleaseResponse{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseResponse) ProtoMessage() {}
+
+func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseResponse) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{12}
+}
+
 type CallResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Ending   Ending                 `protobuf:"varint,1,opt,name=ending,proto3,enum=fnfleet.agent.v1.Ending" json:"ending,omitempty"`
@@ -884,7 +1026,7 @@ type CallResponse struct {
 
 func (x *CallResponse) Reset() {
 	*x = CallResponse{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[10]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -896,7 +1038,7 @@ func (x *CallResponse) String() string {
 func (*CallResponse) ProtoMessage() {}
 
 func (x *CallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[10]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -909,7 +1051,7 @@ func (x *CallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallResponse.ProtoReflect.Descriptor instead.
 func (*CallResponse) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{10}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CallResponse) GetEnding() Ending {
@@ -1050,8 +1192,10 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"HTTPServer\x120\n" +
 	"\x06loader\x18\x01 \x01(\x0e2\x18.fnfleet.agent.v1.LoaderR\x06loader\x12/\n" +
 	"\x05grace\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12(\n" +
-	"\x10process_per_call\x18\x03 \x01(\bR\x0eprocessPerCall\"\x0e\n" +
-	"\fLoadResponse\"\x97\x02\n" +
+	"\x10process_per_call\x18\x03 \x01(\bR\x0eprocessPerCall\"/\n" +
+	"\fLoadResponse\x12\x1f\n" +
+	"\vkeeps_calls\x18\x01 \x01(\bR\n" +
+	"keepsCalls\"\x97\x02\n" +
 	"\x11SpecializeRequest\x12\x12\n" +
 	"\x04pool\x18\x01 \x01(\tR\x04pool\x12!\n" +
 	"\fgeneric_pool\x18\x02 \x01(\tR\vgenericPool\x12\x16\n" +
@@ -1069,7 +1213,7 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x04home\x18\x02 \x03(\v2&.fnfleet.agent.v1.BuildInput.HomeEntryR\x04home\x1a7\n" +
 	"\tHomeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xcc\x02\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xe0\x02\n" +
 	"\vCallRequest\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\fR\x05input\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1d\n" +
@@ -1085,10 +1229,16 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x05alone\x18\n" +
 	" \x01(\bR\x05alone\x12 \n" +
 	"\fat_most_once\x18\v \x01(\bR\n" +
-	"atMostOnce\"\x1d\n" +
+	"atMostOnce\x12\x12\n" +
+	"\x04keep\x18\f \x01(\bR\x04keep\"\x1d\n" +
 	"\vStopRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x0e\n" +
-	"\fStopResponse\"\xd3\x03\n" +
+	"\fStopResponse\"\x1f\n" +
+	"\rAttachRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\"\n" +
+	"\x0eReleaseRequest\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\"\x11\n" +
+	"\x0fReleaseResponse\"\xd3\x03\n" +
 	"\fCallResponse\x120\n" +
 	"\x06ending\x18\x01 \x01(\x0e2\x18.fnfleet.agent.v1.EndingR\x06ending\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\fR\x06output\x12\x10\n" +
@@ -1121,13 +1271,15 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x17ENDING_OUTPUT_TOO_LARGE\x10\x03\x12\x16\n" +
 	"\x12ENDING_NOT_STARTED\x10\x04\x12\x18\n" +
 	"\x14ENDING_OUT_OF_MEMORY\x10\x05\x12\x11\n" +
-	"\rENDING_BROKEN\x10\x062\xb5\x02\n" +
+	"\rENDING_BROKEN\x10\x062\xd0\x03\n" +
 	"\x05Agent\x12E\n" +
 	"\x04Load\x12\x1d.fnfleet.agent.v1.LoadRequest\x1a\x1e.fnfleet.agent.v1.LoadResponse\x12W\n" +
 	"\n" +
 	"Specialize\x12#.fnfleet.agent.v1.SpecializeRequest\x1a$.fnfleet.agent.v1.SpecializeResponse\x12E\n" +
 	"\x04Call\x12\x1d.fnfleet.agent.v1.CallRequest\x1a\x1e.fnfleet.agent.v1.CallResponse\x12E\n" +
-	"\x04Stop\x12\x1d.fnfleet.agent.v1.StopRequest\x1a\x1e.fnfleet.agent.v1.StopResponseB7Z5github.com/fnfleet/fnfleet/internal/pod/agent/agentpbb\x06proto3"
+	"\x04Stop\x12\x1d.fnfleet.agent.v1.StopRequest\x1a\x1e.fnfleet.agent.v1.StopResponse\x12I\n" +
+	"\x06Attach\x12\x1f.fnfleet.agent.v1.AttachRequest\x1a\x1e.fnfleet.agent.v1.CallResponse\x12N\n" +
+	"\aRelease\x12 .fnfleet.agent.v1.ReleaseRequest\x1a!.fnfleet.agent.v1.ReleaseResponseB7Z5github.com/fnfleet/fnfleet/internal/pod/agent/agentpbb\x06proto3"
 
 var (
 	file_agent_agentpb_agent_proto_rawDescOnce sync.Once
@@ -1142,7 +1294,7 @@ func file_agent_agentpb_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_agentpb_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_agent_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_agent_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_agent_agentpb_agent_proto_goTypes = []any{
 	(Loader)(0),                 // 0: fnfleet.agent.v1.Loader
 	(Ending)(0),                 // 1: fnfleet.agent.v1.Ending
@@ -1156,32 +1308,39 @@ var file_agent_agentpb_agent_proto_goTypes = []any{
 	(*CallRequest)(nil),         // 9: fnfleet.agent.v1.CallRequest
 	(*StopRequest)(nil),         // 10: fnfleet.agent.v1.StopRequest
 	(*StopResponse)(nil),        // 11: fnfleet.agent.v1.StopResponse
-	(*CallResponse)(nil),        // 12: fnfleet.agent.v1.CallResponse
-	nil,                         // 13: fnfleet.agent.v1.Server.FilesEntry
-	nil,                         // 14: fnfleet.agent.v1.BuildInput.HomeEntry
-	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
+	(*AttachRequest)(nil),       // 12: fnfleet.agent.v1.AttachRequest
+	(*ReleaseRequest)(nil),      // 13: fnfleet.agent.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),     // 14: fnfleet.agent.v1.ReleaseResponse
+	(*CallResponse)(nil),        // 15: fnfleet.agent.v1.CallResponse
+	nil,                         // 16: fnfleet.agent.v1.Server.FilesEntry
+	nil,                         // 17: fnfleet.agent.v1.BuildInput.HomeEntry
+	(*durationpb.Duration)(nil), // 18: google.protobuf.Duration
 }
 var file_agent_agentpb_agent_proto_depIdxs = []int32{
 	3,  // 0: fnfleet.agent.v1.LoadRequest.server:type_name -> fnfleet.agent.v1.Server
-	13, // 1: fnfleet.agent.v1.Server.files:type_name -> fnfleet.agent.v1.Server.FilesEntry
+	16, // 1: fnfleet.agent.v1.Server.files:type_name -> fnfleet.agent.v1.Server.FilesEntry
 	4,  // 2: fnfleet.agent.v1.Server.http:type_name -> fnfleet.agent.v1.HTTPServer
 	0,  // 3: fnfleet.agent.v1.HTTPServer.loader:type_name -> fnfleet.agent.v1.Loader
-	15, // 4: fnfleet.agent.v1.HTTPServer.grace:type_name -> google.protobuf.Duration
-	15, // 5: fnfleet.agent.v1.SpecializeRequest.timeout:type_name -> google.protobuf.Duration
-	14, // 6: fnfleet.agent.v1.BuildInput.home:type_name -> fnfleet.agent.v1.BuildInput.HomeEntry
-	15, // 7: fnfleet.agent.v1.CallRequest.timeout:type_name -> google.protobuf.Duration
+	18, // 4: fnfleet.agent.v1.HTTPServer.grace:type_name -> google.protobuf.Duration
+	18, // 5: fnfleet.agent.v1.SpecializeRequest.timeout:type_name -> google.protobuf.Duration
+	17, // 6: fnfleet.agent.v1.BuildInput.home:type_name -> fnfleet.agent.v1.BuildInput.HomeEntry
+	18, // 7: fnfleet.agent.v1.CallRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 8: fnfleet.agent.v1.CallResponse.ending:type_name -> fnfleet.agent.v1.Ending
-	15, // 9: fnfleet.agent.v1.CallResponse.took:type_name -> google.protobuf.Duration
+	18, // 9: fnfleet.agent.v1.CallResponse.took:type_name -> google.protobuf.Duration
 	2,  // 10: fnfleet.agent.v1.Agent.Load:input_type -> fnfleet.agent.v1.LoadRequest
 	6,  // 11: fnfleet.agent.v1.Agent.Specialize:input_type -> fnfleet.agent.v1.SpecializeRequest
 	9,  // 12: fnfleet.agent.v1.Agent.Call:input_type -> fnfleet.agent.v1.CallRequest
 	10, // 13: fnfleet.agent.v1.Agent.Stop:input_type -> fnfleet.agent.v1.StopRequest
-	5,  // 14: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
-	7,  // 15: fnfleet.agent.v1.Agent.Specialize:output_type -> fnfleet.agent.v1.SpecializeResponse
-	12, // 16: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
-	11, // 17: fnfleet.agent.v1.Agent.Stop:output_type -> fnfleet.agent.v1.StopResponse
-	14, // [14:18] is the sub-list for method output_type
-	10, // [10:14] is the sub-list for method input_type
+	12, // 14: fnfleet.agent.v1.Agent.Attach:input_type -> fnfleet.agent.v1.AttachRequest
+	13, // 15: fnfleet.agent.v1.Agent.Release:input_type -> fnfleet.agent.v1.ReleaseRequest
+	5,  // 16: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
+	7,  // 17: fnfleet.agent.v1.Agent.Specialize:output_type -> fnfleet.agent.v1.SpecializeResponse
+	15, // 18: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
+	11, // 19: fnfleet.agent.v1.Agent.Stop:output_type -> fnfleet.agent.v1.StopResponse
+	15, // 20: fnfleet.agent.v1.Agent.Attach:output_type -> fnfleet.agent.v1.CallResponse
+	14, // 21: fnfleet.agent.v1.Agent.Release:output_type -> fnfleet.agent.v1.ReleaseResponse
+	16, // [16:22] is the sub-list for method output_type
+	10, // [10:16] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -1198,7 +1357,7 @@ func file_agent_agentpb_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_agentpb_agent_proto_rawDesc), len(file_agent_agentpb_agent_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   13,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

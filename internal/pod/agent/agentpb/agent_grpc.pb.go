@@ -23,6 +23,8 @@ const (
 	Agent_Specialize_FullMethodName = "/fnfleet.agent.v1.Agent/Specialize"
 	Agent_Call_FullMethodName       = "/fnfleet.agent.v1.Agent/Call"
 	Agent_Stop_FullMethodName       = "/fnfleet.agent.v1.Agent/Stop"
+	Agent_Attach_FullMethodName     = "/fnfleet.agent.v1.Agent/Attach"
+	Agent_Release_FullMethodName    = "/fnfleet.agent.v1.Agent/Release"
 )
 
 // AgentClient is the client API for Agent service.
@@ -46,6 +48,12 @@ type AgentClient interface {
 	// Stop ends a call as cancelling it would, except that its caller still gets the error, and so the log.
 	// NotFound means that the call has ended, or has not arrived yet.
 	Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*StopResponse, error)
+	// Attach waits for a call that was made with keep, and answers as Call does, any number of times until it is released.
+	// NotFound means that it never arrived; if it does later, it is refused with Aborted. DataLoss means that it did, and
+	// that nobody claimed it in time: it has been stopped, and its outcome is gone.
+	Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (*CallResponse, error)
+	// Release forgets kept calls whose outcomes are stored elsewhere, and stops any of them that still runs.
+	Release(ctx context.Context, in *ReleaseRequest, opts ...grpc.CallOption) (*ReleaseResponse, error)
 }
 
 type agentClient struct {
@@ -96,6 +104,26 @@ func (c *agentClient) Stop(ctx context.Context, in *StopRequest, opts ...grpc.Ca
 	return out, nil
 }
 
+func (c *agentClient) Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (*CallResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CallResponse)
+	err := c.cc.Invoke(ctx, Agent_Attach_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentClient) Release(ctx context.Context, in *ReleaseRequest, opts ...grpc.CallOption) (*ReleaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseResponse)
+	err := c.cc.Invoke(ctx, Agent_Release_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AgentServer is the server API for Agent service.
 // All implementations must embed UnimplementedAgentServer
 // for forward compatibility.
@@ -117,6 +145,12 @@ type AgentServer interface {
 	// Stop ends a call as cancelling it would, except that its caller still gets the error, and so the log.
 	// NotFound means that the call has ended, or has not arrived yet.
 	Stop(context.Context, *StopRequest) (*StopResponse, error)
+	// Attach waits for a call that was made with keep, and answers as Call does, any number of times until it is released.
+	// NotFound means that it never arrived; if it does later, it is refused with Aborted. DataLoss means that it did, and
+	// that nobody claimed it in time: it has been stopped, and its outcome is gone.
+	Attach(context.Context, *AttachRequest) (*CallResponse, error)
+	// Release forgets kept calls whose outcomes are stored elsewhere, and stops any of them that still runs.
+	Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error)
 	mustEmbedUnimplementedAgentServer()
 }
 
@@ -138,6 +172,12 @@ func (UnimplementedAgentServer) Call(context.Context, *CallRequest) (*CallRespon
 }
 func (UnimplementedAgentServer) Stop(context.Context, *StopRequest) (*StopResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Stop not implemented")
+}
+func (UnimplementedAgentServer) Attach(context.Context, *AttachRequest) (*CallResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Attach not implemented")
+}
+func (UnimplementedAgentServer) Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Release not implemented")
 }
 func (UnimplementedAgentServer) mustEmbedUnimplementedAgentServer() {}
 func (UnimplementedAgentServer) testEmbeddedByValue()               {}
@@ -232,6 +272,42 @@ func _Agent_Stop_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Agent_Attach_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AttachRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServer).Attach(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Agent_Attach_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServer).Attach(ctx, req.(*AttachRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Agent_Release_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServer).Release(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Agent_Release_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServer).Release(ctx, req.(*ReleaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Agent_ServiceDesc is the grpc.ServiceDesc for Agent service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -254,6 +330,14 @@ var Agent_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Stop",
 			Handler:    _Agent_Stop_Handler,
+		},
+		{
+			MethodName: "Attach",
+			Handler:    _Agent_Attach_Handler,
+		},
+		{
+			MethodName: "Release",
+			Handler:    _Agent_Release_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -1,12 +1,15 @@
 -- Deletes the output, and any uncut log, of jobs that have ended.
-local freed = 0
 for _, id in ipairs({ args() }) do
-  local size = call('HSTRLEN', resultKey(id), 'output') + call('HSTRLEN', resultKey(id), 'wholeLog')
-  if size > 0 then
-    call('HDEL', resultKey(id), 'output', 'wholeLog')
-    call('HINCRBY', jobKey(id), 'size', text(-size))
-    freed = freed + size
+  local v = call('HMGET', tasks.key(id), 'outcome', 'size', 'expired')
+  local job = { key = tasks.key(id), outcome = v[1], size = v[2], expired = v[3] }
+  if job.outcome and job.size ~= '0' then
+    local kept = call('HDEL', resultKey(id), 'output', 'wholeLog') > 0 and call('HMGET', resultKey(id), 'log', 'results')
+    if kept then
+      charge(job, -1)
+      set(job, 'size', text(#(kept[1] or '') + #(kept[2] or '')))
+      charge(job, 1)
+      notifyWorkers()
+    end
   end
 end
-addBytes(-freed)
 return {}

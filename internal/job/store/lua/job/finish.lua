@@ -1,49 +1,71 @@
--- Ends the attempt that holds token, and releases its slot. verdict is succeeded or failed; lost,
--- which spends the attempt; or returned, which does not. Only a job's current attempt can affect it.
--- Outcome in job_attempt.go describes the other arguments.
--- Answers scheduled if the job waits for a new task, drained if the pod can now be deleted, and backlog if jobs wait.
-local token, id, name, verdict, evict, pause, reason, message, exitCode, signal, output, outputSize, log, results, wholeLog,
-  digest, cacheTTL, cacheSize, keepsSlot, alone, podFull, unanswered = args()
-alone = alone ~= '' and alone
-
-local leased = release(token)
-if leased and evict == '1' then drain(name) end
-if leased and podFull == '1' and leasingPod(name).load > 0 then limitPod(name, leasingPod(name).load) end
+-- Ends the attempt that holds token, and releases its slot. verdict is succeeded or failed; lost, which spends the
+-- attempt; returned, which does not; or detached, which leaves the call and its slot to another worker. Only the
+-- holder of a job's lease can affect it. options is JSON with the rarer fields of Outcome, in job_attempt.go.
+-- Answers drained if the pod can now be deleted, backlog if jobs wait, wake as take.lua does, and adopted if another
+-- worker has the call.
+local token, callID, id, name, verdict, exitCode, output, outputSize, log, results, wholeLog, message, takesNext, options = args()
+options = options ~= '' and cjson.decode(options) or {}
 
 local job = loadJob(id)
-if leased and job and job.state == 'running' and job.attempt == token then
-  if verdict == 'returned' and reason ~= '' and call('HEXISTS', job.key, 'sync') == 1 then
-    abort(job, 'failed', reason, message)
-  elseif verdict == 'returned' then
-    handBack(job, pause, reason, message)
-  elseif verdict == 'lost' then
-    retryOrFail(job, reason, message, alone, log)
-  elseif verdict == 'failed' and alone and not job.alone and attemptsLeft(job) > 0 then
-    retry(job, reason, 'another call in its pod may have caused this, so it runs again, alone', alone)
-  else
-    if unanswered == '1' then
-      call('HSET', KEYS[1], 'unanswered', '1')
-      pool.unanswered = '1'
-    elseif pool.unanswered then
-      call('HDEL', KEYS[1], 'unanswered')
-      pool.unanswered = false
-    end
-    if output ~= '' then call('HSET', resultKey(id), 'output', output) end
-    if log ~= '' or results ~= '' then call('HSET', resultKey(id), 'log', log, 'results', results) end
-    if wholeLog ~= '' then call('HSET', resultKey(id), 'wholeLog', wholeLog) end
-    local size = #output + #log + #results + #wholeLog
-    if verdict == 'succeeded' and digest ~= '' and tonumber(cacheTTL) > 0 then
-      remember(id, digest, size, outputSize, tonumber(cacheTTL), tonumber(cacheSize))
-    end
-    finalize(job, verdict, size, tonumber(outputSize), 'ran', '1', 'reason', reason, 'message', message, 'exitCode', exitCode, 'signal', signal)
-  end
-elseif leased and job and job.expires and job.attempt == token and log ~= '' then
-  -- The job was cancelled, or met its deadline, as it ran. Its outcome stands, and gains the log.
-  call('HSET', resultKey(id), 'log', log)
-  call('HINCRBY', job.key, 'size', text(#log))
-  addBytes(#log)
+if verdict == 'detached' then
+  evenIfFull()
+  if leaseOf(token) then orphan(id) end
+  return { 'adopted', true }
 end
 
-if keepsSlot ~= '1' then notifyWorkers() end
-counts.queued = counts.queued or count('queued')
-return { 'scheduled', job ~= nil and job.state == SCHEDULED, 'drained', isDrained(leasingPod(name)), 'backlog', counts.queued > 0 }
+-- This is the run's first write, which a full Redis allows.
+local leased = call('HDEL', leases, token) == 1
+hasWritten = true
+if not leased then return { 'adopted', job ~= nil and job.call == callID and leaseOf(job.token) ~= nil, 'drained', isDrained(leasingPod(name)) } end
+freeSlot(id, name)
+if options.evict then drain(name) end
+if options.podFull and leasingPod(name).load > 0 then limitPod(name, leasingPod(name).load) end
+
+local function storeResult()
+  local result = {}
+  append(result, 'output', output ~= '' and output)
+  append(result, 'log', log ~= '' and log)
+  append(result, 'results', results ~= '' and results)
+  append(result, 'wholeLog', wholeLog ~= '' and wholeLog)
+  if result[1] then call('HSET', resultKey(id), unpack(result)) end
+  local size = #output + #log + #results + #wholeLog
+
+  local cacheTTL = job.digest and math.min(tonumber(job.cacheTTL), tonumber(options.maxAge or job.cacheTTL))
+  if verdict == 'succeeded' and cacheTTL and cacheTTL > 0 then remember(id, job.digest, size, outputSize, cacheTTL, tonumber(job.cacheSize)) end
+  setFlag('unanswered', options.unanswered)
+  setFlag('growing', size > job.size + INLINE_RESULT)
+  set(job, 'ran', '1')
+  set(job, 'outputSize', outputSize)
+  set(job, 'exitCode', exitCode)
+  set(job, 'signal', options.signal)
+  set(job, 'reason', options.reason)
+  set(job, 'message', message)
+  finalize(job, verdict, size, wholeLog == '' and result)
+end
+
+if job and job.outcome then
+  -- The job was cancelled, or met its deadline, as it ran. Its outcome stands, and gains the log.
+  if log ~= '' and not job.expired then
+    call('HSET', resultKey(id), 'log', log)
+    charge(job, -1)
+    set(job, 'size', text(job.size + #log))
+    charge(job, 1)
+  end
+elseif not job then
+  tasks.remove(id, 'active')
+elseif verdict == 'returned' and options.reason and job.sync then
+  abort(job, 'failed', options.reason, message)
+elseif verdict == 'returned' then
+  handBack(job, tonumber(options.pause or 0), options.began, options.reason, message)
+elseif verdict == 'lost' then
+  retryOrFail(job, options.reason, message, options.alone, log)
+elseif verdict == 'failed' and options.alone and not job.alone and attemptsLeft(job) > 0 then
+  retry(job, options.reason, 'another call in its pod may have caused this, so it runs again, alone', options.alone)
+else
+  storeResult()
+end
+
+-- takesNext is what the worker does now: 'block' at the queue, 'take' if jobs wait, or nothing.
+if takesNext == '' then notifyWorkers() end
+if takesNext == 'block' and pool.waiting == 0 then pool.takerUntil = now + 2000000 end
+return { 'drained', isDrained(leasingPod(name)), 'backlog', hasBacklog(), 'wake', options.pause and math.max(1, pool.wake - now) or false }

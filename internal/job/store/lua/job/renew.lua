@@ -1,12 +1,14 @@
--- Extends leases. Answers, as names of fields, the tokens whose attempts should stop.
-local list = { args() }
-local ttl = tonumber(list[1])
-
-local stop = {}
-for i = 2, #list do
-  local token = list[i]
-  local lease = call('HGET', leases, token)
-  if lease then call('ZADD', timers, now + ttl, 'l' .. token) end
-  append(stop, token, not lease or call('HGET', jobKey(string.match(lease, '^%S+')), 'state') ~= 'running')
+-- Extends leases. Each has four arguments: its token, the ids of its call and its job, and how long it lasts.
+-- Answers, for the token of each attempt that should end, stop or adopted.
+local list, ending = { args() }, {}
+for i = 1, #list, 4 do
+  local token, callID, id, ttl = unpack(list, i, i + 3)
+  local v = call('HMGET', tasks.key(id), 'outcome', 'call', 'created')
+  if call('HEXISTS', leases, token) == 1 then
+    tasks.lease(id, now + ttl)
+    append(ending, token, (v[1] or not v[3]) and 'stop')
+  else
+    append(ending, token, v[2] == callID and 'adopted' or 'stop')
+  end
 end
-return stop
+return ending

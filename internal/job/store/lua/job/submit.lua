@@ -1,77 +1,79 @@
--- Records a job and enqueues its task, unless it is delayed, is answered from the cache or follows another.
--- Answers the job, or refused: closed, full or bytes. A synchronous job that now waits gets no answer
--- here, because its end is sent to the inbox.
-local id, name, revision, input, timeout, maxAttempts, maxOutput, delay, deadline, keep, keepSuccess, maxBytes, inbox, image, trace, wholeLog,
-  keyID, digest, cacheTTL, cacheSize, owner, retry, retryOf, builtin = args()
+-- Records a job as a pending task, unless it is delayed, is answered from the cache or follows another.
+-- Answers created, for a new job that waits; the whole job, for any other; or refused: closed, full or bytes.
+-- extras is JSON with the fields of the record that most jobs lack.
+local id, revision, retention, input, timeout, maxAttempts, maxOutput, keyID, retry, delay, deadline, boundFor, inbox, extras = args()
 
-local job = loadJob(id)
+local key = tasks.key(id)
+local job = call('EXISTS', key) == 1 and findJob(id)
 if job then
   local view = describe(job, 'log')
   append(view, 'repeat', true)
   return view
 end
 if not isOpen(revision) then return { 'refused', 'closed' } end
-now = now + 1 -- a listing's cursor is the time of creation, so each job gets its own
-local key, created, delayed, sync = jobKey(id), text(now), tonumber(delay) > 0, inbox ~= ''
-local reuses, hit, outputSize = digest ~= '' and not delayed, false, false
-if reuses then hit, outputSize = recall(digest) end
-counts.waiting = counts.waiting or count('queued') + count(SCHEDULED)
-if not hit and counts.waiting >= pool.maxQueued then return { 'refused', 'full', 'limit', pool.maxQueued } end
-if pool.bytes + addedBytes + (hit or #input) > tonumber(maxBytes) then return { 'refused', 'bytes' } end
+setRetention(retention)
 
-local follows = reuses and not hit and follow(id, digest .. ' ' .. timeout)
-local scheduled = delayed or hit or follows
-local state, ends = scheduled and SCHEDULED or 'queued', text(now + deadline)
-local timer = delayed and text(now + delay) or ends
-call('HSET', key, 'v', keyID == '' and FORMAT or SEALED_FORMAT, 'id', id, 'function', name, 'state', state, 'generation', scheduled and '0' or '1',
-  'attempts', '0', 'maxAttempts', maxAttempts, 'timeout', timeout, 'maxOutput', maxOutput, 'size', text(#input),
-  'keep', keep, 'keepSuccess', keepSuccess, 'created', created, 'changed', created, 'deadline', ends, 'key', keyID, 'retry', retry,
-  unpack(sync and not hit and { 'sync', '1', 'inboxes', inbox } or {}))
-if digest ~= '' then call('HSET', key, 'digest', digest, 'cacheTTL', cacheTTL, 'cacheSize', cacheSize) end
-if image ~= '' then call('HSET', key, 'image', image) end
-if builtin ~= '' then call('HSET', key, 'builtin', builtin) end
-if trace ~= '' then call('HSET', key, 'trace', trace) end
-if wholeLog == '1' then call('HSET', key, 'wholeLog', '1') end
-if owner ~= '' then call('HSET', key, 'owner', owner) end
-if retryOf ~= '' then call('HSET', key, 'retryOf', retryOf) end
+job = extras ~= '' and cjson.decode(extras) or {}
+local delayed = tonumber(delay) > 0
+local reuses, hit, outputSize = job.digest and not delayed, false, false
+if reuses then hit, outputSize = recall(job.digest) end
+if not hit and pool.waiting + elsewhere.waiting >= pool.maxQueued then return { 'refused', 'full', 'limit', pool.maxQueued } end
+if usedBytes() + (hit or #input) + RECORD_BYTES > pool.maxBytes then return { 'refused', 'bytes' } end
+
+-- These are the run's first writes, which a full Redis refuses.
+now = now + 1 -- a listing's cursor is the time of creation, so each job gets its own
+local created, ends, size = text(now), text(now + deadline), hit and '0' or text(#input)
+local record = {
+  'HSET', key, 'msg', tasks.message(id), 'state', 'pending', 'pending_since', created .. '000', 'created', created, 'deadline', ends,
+  'timeout', timeout, 'maxAttempts', maxAttempts, 'maxOutput', maxOutput, 'size', size,
+}
+append(record, 'sealKey', keyID ~= '' and keyID)
+append(record, 'retry', retry ~= '' and retry)
+append(record, 'bound', boundFor ~= '0' and text(now + boundFor))
+append(record, 'sync', inbox ~= '' and '1')
+append(record, 'inboxes', not hit and inbox ~= '' and inbox)
+for name, value in pairs(job) do append(record, name, value) end
+redis.call(unpack(record))
+if not hit then redis.call('SET', inputKey(id), input) end
+
+job.id, job.key, job.size = id, key, size
+charge(job, 1)
+pool.waiting = pool.waiting + 1
 if hit then
-  job = { id = id, key = key, state = state, created = created, size = 0 }
-  call('COPY', cacheKey(digest), resultKey(id))
-  finalize(job, 'succeeded', tonumber(hit), tonumber(outputSize), 'cached', '1', 'exitCode', '0')
-  return describe(job, sync and 'output' or 'summary')
+  job = loadJob(id)
+  job.state = 'scheduled' -- it is in no list
+  call('COPY', cacheKey(job.digest), resultKey(id))
+  set(job, 'cached', '1')
+  set(job, 'exitCode', '0')
+  set(job, 'outputSize', outputSize)
+  finalize(job, 'succeeded', tonumber(hit))
+  return describe(job, inbox ~= '' and 'output' or 'summary')
 end
 
-call('SET', inputKey(id), input)
-addBytes(#input)
-later('ZADD', index(state), created, id)
-later('ZADD', timers, timer, 'j' .. id)
-counts.waiting, jobsChanged = counts.waiting + 1, true
-if sync then later('SADD', prefix .. 'sync', id) end
+later('ZADD', index(inbox ~= '' and 'sync' or 'open'), created, id)
+noteChange(job)
+local flight = reuses and job.digest .. ' ' .. timeout
+local follows = flight and follow(id, flight)
+local timer = delayed and created + delay or tonumber(ends)
+-- Workers fire a pool's timers to the millisecond while they serve it. The scheduler sees to those that are further off.
+if setTimer(job, timer) and delayed and tonumber(delay) < 30000000 then publish('timers', poolID) end
+
+if delayed or follows then
+  set(job, 'state', 'scheduled')
+  set(job, delayed and 'notBefore' or 'followed', delayed and text(timer) or '1')
+  tasks.schedule(id, timer)
+else
+  set(job, 'flight', flight)
+  tasks.enqueue(id)
+  -- A worker that blocks at the queue takes right behind this script, and no other need wake for this job.
+  if pool.takerUntil < now then notifyWorkers() end
+  pool.takerUntil = 0
+end
 
 local reason, message = waitReason()
-if delayed then
-  call('HSET', key, 'notBefore', timer)
-  -- Workers know the time of a pool's first timer only.
-  if firstScore(timers) == tonumber(timer) then publish('timer', poolID) end
-else
-  if not follows then runAsynq() end
-  if sync and reason and not pool.paused and now < pool.retryAt then
-    abort(loadJob(id), 'failed', reason, message, 'timedOut', call('HGET', KEYS[1], 'startTimedOut') or '0')
-    counts.waiting = nil
-  elseif not follows and not notifying and call('DEL', prefix .. 'waiting') == 0 then
-    notifyWorkers() -- otherwise a take runs right behind this script, and no other worker need wake for this job
-  end
+if inbox ~= '' and not delayed and reason and now < pool.retryAt and reason == startError() then
+  job = loadJob(id)
+  set(job, 'timedOut', call('HGET', KEYS[1], 'startTimedOut') == '1' and '1')
+  abort(job, 'failed', reason, message)
 end
-if sync then return {} end
-
--- This is what describe would read back.
-local view = { 'id', id, 'function', name, 'state', state, 'created', created, 'deadline', ends }
-append(view, 'image', image ~= '' and image)
-append(view, 'builtin', builtin ~= '' and builtin)
-append(view, 'owner', owner ~= '' and owner)
-append(view, 'retryOf', retryOf ~= '' and retryOf)
-append(view, 'trace', trace ~= '' and trace)
-append(view, 'notBefore', delayed and timer)
-append(view, 'reason', reason)
-append(view, 'message', message)
-return view
+return { 'created', created, 'reason', reason, 'message', message }

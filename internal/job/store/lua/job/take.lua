@@ -1,16 +1,81 @@
--- For each token, while a slot is free: dequeues a task, leases the slot and begins an attempt under that token.
+-- Begins an attempt under each token. It first adopts orphans: calls that run on in their pods, and have no worker. Then,
+-- while a slot is free, it dequeues a task and leases the slot to it.
 -- Answers each attempt, and last what the worker should do next: more (take up to this many), empty (wait
 -- for the next task), late (there was no job), grow (start a pod) and wake (recover after this long).
 local tokens = { args() }
-local leaseEnd = text(now + table.remove(tokens))
-local worker = table.remove(tokens)
-if call('EXISTS', prefix .. 'revoked:' .. tokens[1]) == 1 then return {} end
+local attachableTTL, ttl, worker = tonumber(table.remove(tokens)), tonumber(table.remove(tokens)), table.remove(tokens)
+if pool.flags.revoked and string.find(pool.flags.revoked, tokens[1], 1, true) then return {} end
+pool.takerUntil = 0
+
+-- While results outgrow their inputs, running a job would take a full Redis further past its limit.
+local function wouldOverfillRedis()
+  return pool.flags.growing and endedBytes() > 0 and type(redis.pcall('HSET', KEYS[1], 'function', pool.name)) == 'table'
+end
+local stopped = pool.paused or isOutOfSpace() or wouldOverfillRedis()
+
+-- The largest input that comes with its attempt. The worker fetches a larger one once it has the memory.
+local INLINE_INPUT = 65536
+local RARE_FIELDS = { 'wholeLog', 'alone', 'digest', 'call', 'outcome' }
+local TRACE_FIELDS = { 'trace', 'created', 'notBefore', 'earlier', 'podCreated', 'podReady', 'started' }
+
+-- Holds a job's lease for its token, and tells the worker of the attempt.
+local function answer(job)
+  local pod = leasingPod(job.pod)
+  local leaseEnd = now + (pod.attachable and attachableTTL or ttl)
+  later('HSET', leases, job.token, job.id .. ' ' .. job.pod)
+  tasks.lease(job.id, leaseEnd)
+  wakeAt(leaseEnd)
+  local view = {
+    'token', job.token, 'id', job.id, 'size', job.size, 'input', tonumber(job.size) <= INLINE_INPUT and call('GET', inputKey(job.id)),
+    'pod', job.pod, 'address', pod.address, 'secret', pod.secret, 'attachable', pod.attachable,
+    'timeout', job.timeout, 'maxOutput', job.maxOutput, 'maxAttempts', job.maxAttempts, 'sealKey', job.sealKey or false,
+  }
+  for _, name in ipairs(RARE_FIELDS) do append(view, name, job[name]) end
+  for _, name in ipairs(job.trace and TRACE_FIELDS or {}) do append(view, name, job[name]) end
+  answers[#answers + 1] = view
+end
+
+-- A token has a lease already if the reply to this very call was lost.
+local unused, resent = {}, false
+for i, lease in ipairs(call('HMGET', leases, unpack(tokens))) do
+  local job = lease and loadJob(string.match(lease, '^%S+'))
+  if lease then evenIfFull() else unused[#unused + 1] = tokens[i] end
+  if job then answer(job) end
+  resent = resent or lease
+end
+local nextToken = 1
+
+if pool.flags.orphans and unused[1] then
+  evenIfFull()
+  local orphans = tasks.orphans(#unused + 1)
+  for i = 1, math.min(#orphans, #unused) do
+    local job = loadJob(orphans[i])
+    if job then
+      call('HDEL', leases, job.token) -- from here on, the worker that held it can change nothing
+      set(job, 'call', job.call or job.token)
+      set(job, 'token', unused[nextToken])
+      set(job, 'worker', worker)
+      answer(job)
+      nextToken = nextToken + 1
+    else
+      tasks.lease(orphans[i], now) -- recover.lua frees the slot of a job that has been removed
+      wakeAt(now)
+    end
+  end
+  setFlag('orphans', #orphans > #unused)
+end
 
 -- One pod more than the tokens can fill shows whether a further take would find a slot.
 local free, full = freePods(#tokens + 1)
 for i = 2, #free, 2 do free[i] = tonumber(free[i]) end
 
--- Gives the place in free of the least loaded pod, taking avoid only if there is no other.
+local function freeSlots()
+  local slots = 0
+  for i = 2, #free, 2 do slots = slots + math.max(0, full - free[i]) end
+  return slots
+end
+
+-- Gives the index in free of the least loaded pod, taking avoid only if there is no other.
 local function choose(avoid)
   local best
   for i = 1, #free, 2 do
@@ -19,139 +84,96 @@ local function choose(avoid)
   return best
 end
 
--- The tasks of jobs that must run alone and found no empty pod. They return to the front when this take ends.
-local passed, MAX_PASSED = {}, 200
-
--- Lets the jobs behind such a job go first. So that it is not starved, they get no slot of the least loaded pod,
--- unless a pod runs a job alone already and so is the next to be empty.
-local function pass(job, task, place)
-  if not passed[1] then
-    call('HSET', KEYS[1], 'needsEmptyPod', job.id)
-    savePods()
-    if call('ZCOUNT', readyPods, text(RUNS_ALONE), '+inf') == 0 then free[place + 1] = full end
-  end
-  passed[#passed + 1] = task
-  tasks.skip()
-end
-
--- Whether a job runs that must be the only one of the whole pool.
-local function isPoolTaken()
-  if pool.soleLease and call('HEXISTS', leases, pool.soleLease) == 0 then
-    call('HDEL', KEYS[1], 'soleLease')
-    pool.soleLease = false
-  end
-  return pool.soleLease
-end
-
-local function begin(token, job, place)
+local function begin(job, place)
   local name = free[place]
   local pod = leasingPod(name)
   pod.load, pod.calls, pod.changed = pod.load + 1, pod.calls + 1, true
   if job.alone then limitPod(name, 0) end
-  if job.alone == 'pool' then
-    call('HSET', KEYS[1], 'soleLease', token)
-    pool.soleLease = token
-  end
+  if job.alone == 'pool' then setFlag('soleLease', job.id) end
   free[place + 1] = isAtLimit(pod) and full or pod.load
   if pool.maxCalls > 0 and pod.calls >= pool.maxCalls then
     drain(name)
     free[place + 1] = full
   end
-  later('HSET', leases, token, job.id .. ' ' .. name)
-  if job.attempt then call('HDEL', job.key, 'reason', 'message', 'podCreated', 'podReady') end
+
+  for _, field in ipairs(job.token and { 'reason', 'message', 'podCreated', 'podReady', 'call' } or {}) do set(job, field, nil) end
   if pod.readied and tonumber(pod.readied) > tonumber(job.created) then
-    call('HSET', job.key, 'podCreated', call('HGET', podKey(name), 'created'), 'podReady', pod.readied)
+    pod.created = pod.created or call('HGET', podKey(name), 'created')
+    set(job, 'podCreated', pod.created)
+    set(job, 'podReady', pod.readied)
   end
-  change(job, 'running', 'attempt', token, 'attempts', text(job.attempts + 1), 'pod', name, 'worker', worker, 'started', text(now))
+  set(job, 'state', 'active')
+  set(job, 'token', unused[nextToken])
+  set(job, 'attempts', text(job.attempts + 1))
+  set(job, 'pod', name)
+  set(job, 'worker', worker)
+  set(job, 'started', text(now))
+  tasks.activate(job.id)
+  pool.waiting, nextToken = math.max(0, pool.waiting - 1), nextToken + 1
+  noteChange(job)
+  answer(job)
 end
 
--- The largest input that comes with its attempt. The worker fetches a larger one once it has the memory.
-local INLINE_INPUT = 65536
-
-local function answer(token, job, message)
-  later('ZADD', timers, leaseEnd, 'l' .. token)
-  local v = call('HMGET', job.key, 'pod', 'timeout', 'maxOutput', 'key', 'trace', 'wholeLog', 'digest', 'cacheTTL', 'cacheSize', 'maxAttempts')
-  local pod = leasingPod(v[1])
-  local view = {
-    'token', token, 'id', job.id, 'generation', job.generation, 'message', message,
-    'size', job.size, 'input', tonumber(job.size) <= INLINE_INPUT and call('GET', inputKey(job.id)),
-    'pod', v[1], 'address', pod.address, 'secret', pod.secret, 'timeout', v[2], 'maxOutput', v[3], 'key', v[4],
-  }
-  if v[5] then
-    local names = { 'trace', 'created', 'notBefore', 'earlier', 'podCreated', 'podReady', 'started' }
-    for i, value in ipairs(call('HMGET', job.key, unpack(names))) do append(view, names[i], value) end
-  end
-  append(view, 'wholeLog', v[6])
-  append(view, 'alone', job.alone)
-  append(view, 'maxAttempts', v[10])
-  if v[7] then
-    append(view, 'digest', v[7])
-    append(view, 'cacheTTL', v[8])
-    append(view, 'cacheSize', v[9])
-  end
-  answers[#answers + 1] = view
-end
-
--- This many tasks that cannot run may be cleared away.
+-- The tasks that were dequeued and not begun. They return to the front when this take ends.
+local passed, MAX_PASSED = {}, 200
+-- This many entries that cannot run may be cleared away.
 local staleBudget = 100
 
--- Begins an attempt on the next job, and says whether it could.
-local function claim(token)
-  while staleBudget > 0 and #passed < MAX_PASSED and not isPoolTaken() do
-    local task = tasks.next()
-    if not task then return false end
-    local job = loadJob(string.match(task, '^[^.]*'))
-    local current = job and taskOf(job) == task
-    if current and job.state == 'running' then
-      tasks.skip() -- a copy, which must not take the original with it
-    elseif not current or job.state ~= 'queued' or not tasks.message(task) then
-      tasks.removePending(task)
-    elseif isOverdue(job) then
-      expire(job)
-    elseif job.alone == 'pool' and call('HLEN', leases) > 0 then
-      return false
-    else
-      local place = choose(job.attempt and call('HGET', job.key, 'pod'))
-      if not place then return false end
-      if job.alone and free[place + 1] > 0 then place = choose() end
-      if job.alone and free[place + 1] > 0 then
-        pass(job, task, place)
-        staleBudget = staleBudget + 1 -- this task was not cleared away
-      else
-        local message = runAsynq()
-        if not message then return false end
-        begin(token, job, place)
-        answer(token, job, message)
-        return true
-      end
-    end
-    staleBudget = staleBudget - 1
-  end
-  return false
+-- Lets others go ahead of a job that must run alone and found no empty pod. So that it is not starved, they get no slot
+-- of the least loaded pod, unless a pod runs a job alone already and so is the next to be empty.
+local function keepAPodFor(job, place)
+  if passed[1] then return end
+  setFlag('needsEmptyPod', job.id)
+  savePods()
+  if call('ZCOUNT', readyPods, text(RUNS_ALONE), '+inf') == 0 then free[place + 1] = full end
 end
 
--- A token has a lease already if the reply to this very call was lost.
-local stopped, resent = pool.paused, false
-for i, lease in ipairs(call('HMGET', leases, unpack(tokens))) do
-  if lease then
-    local job = loadJob(string.match(lease, '^%S+'))
-    local message = job and job.state == 'running' and tasks.message(taskOf(job))
-    if message then answer(tokens[i], job, message) else resent = true end
-  elseif not stopped then
-    stopped = not claim(tokens[i])
+-- Begins an attempt on a dequeued task, drops it if it cannot run, or passes it.
+local function consider(id)
+  local job = not stopped and loadJob(id)
+  local place = job and choose(job.token and job.pod)
+  if job and job.alone and place and free[place + 1] > 0 then place = choose() end
+  if not stopped and (not job or job.state ~= 'pending' or job.outcome) then
+    staleBudget = staleBudget - 1
+    if job and job.outcome then -- one of asynq's tools has tried to run it again
+      set(job, 'state', job.outcome == 'succeeded' and 'completed' or 'archived')
+      tasks.retain(id, job.state, tonumber(job.expires))
+    end
+  elseif job and isOverdue(job) then
+    job.state, staleBudget = 'scheduled', staleBudget - 1 -- it is in no list
+    missDeadline(job)
+  elseif not place or job.alone == 'pool' and call('HLEN', leases) > 0 then
+    stopped, passed[#passed + 1] = true, id
+  elseif job.alone and free[place + 1] > 0 then
+    keepAPodFor(job, place)
+    passed[#passed + 1] = id
+  else
+    if pool.flags.needsEmptyPod == id then setFlag('needsEmptyPod', nil) end
+    begin(job, place)
+    stopped = pool.flags.soleLease
   end
 end
-for i = #passed, 1, -1 do tasks.restore(passed[i]) end
+
+stopped = stopped or pool.flags.soleLease
+while not stopped and unused[nextToken] do
+  local wanted = math.min(#unused - nextToken + 1, freeSlots())
+  local ids = wanted > 0 and tasks.pop(wanted) or {}
+  hasWritten = hasWritten or wanted > 0
+  for _, id in ipairs(ids) do consider(id) end
+  if #ids < wanted then break end
+  stopped = stopped or wanted == 0 or staleBudget <= 0 or #passed >= MAX_PASSED
+end
+evenIfFull()
+for i = #passed, 1, -1 do tasks.enqueue(passed[i], true) end
 savePods()
 
-local queued, wake, grow, more = count('queued'), firstScore(timers), false, 0
+local queued, wake, grow = backlog(), pool.wake > 0 and pool.wake, false
 if queued > 0 and canAddPod() and needsPod() then
-  if now >= pool.retryAt then grow = true else wake = math.min(wake, pool.retryAt) end
+  local retryAt = math.max(pool.retryAt, tonumber(pool.flags.blockedUntil or 0))
+  if now >= retryAt then grow = true else wake = math.min(wake or retryAt, retryAt) end
 end
-if not stopped then
-  for i = 2, #free, 2 do more = more + full - free[i] end
-end
+local more = (stopped or unused[nextToken]) and 0 or math.min(freeSlots(), queued)
 return {
-  'more', math.max(math.min(more, queued), (resent or staleBudget == 0) and 1 or 0), 'empty', #answers > 0 and queued == 0,
-  'late', #answers == 0 and queued == 0, 'grow', grow, 'wake', wake and math.max(1, wake - now) or false, 'slots', pool.slots, 'burst', pool.burst,
+  'more', math.max(more, (resent or staleBudget <= 0 or pool.flags.orphans) and 1 or 0), 'empty', #answers > 0 and queued == 0,
+  'late', #answers == 0 and queued == 0, 'grow', grow, 'wake', wake and math.max(1, wake - now), 'slots', pool.slots, 'burst', pool.burst,
 }

@@ -1,5 +1,5 @@
--- The result cache, and flights: while a job is unfinished, identical ones follow it. A follower is scheduled with
--- no task, and its only timer is its deadline.
+-- The result cache, and flights: while a job is unfinished, identical ones follow it. A follower is scheduled,
+-- and its only timer is its deadline.
 
 local cached, cachedBytes, flights = prefix .. 'cached', prefix .. 'cachedBytes', prefix .. 'flights'
 
@@ -44,49 +44,48 @@ local function remember(id, digest, size, outputSize, ttl, most)
   call('PEXPIRE', cachedBytes, last)
 end
 
-local function lead(id, flight)
-  call('HSET', flights, flight, id)
-  call('HSET', jobKey(id), 'flight', flight)
-end
+-- Enters a job as the leader of its flight. The caller writes the flight into its record.
+local function lead(id, flight) call('HSET', flights, flight, id) end
 
 -- Has a new job follow an identical one if it can, and otherwise lead. Says whether it follows.
 local function follow(id, flight)
   local leader = call('HGET', flights, flight)
   leader = leader and loadJob(leader)
-  if not leader or leader.expires or call('LLEN', followersKey(leader.id)) >= MAX_FOLLOWERS then
+  if not leader or leader.outcome or call('LLEN', followersKey(leader.id)) >= MAX_FOLLOWERS then
     lead(id, flight)
     return false
   end
   call('RPUSH', followersKey(leader.id), id)
-  call('HSET', jobKey(id), 'followed', '1')
   return true
 end
 
 -- Gives the followers of a job that has ended its outcome. One that says nothing of their input, such as a
 -- cancellation, is not theirs: the first of them then runs, and the rest follow that.
-finishFollowers = function(leader, flight, size, outputSize, ...)
-  if call('HGET', flights, flight) == leader.id then call('HDEL', flights, flight) end
+finishFollowers = function(leader, size)
+  if call('HGET', flights, leader.flight) == leader.id then call('HDEL', flights, leader.flight) end
   local followers = call('LRANGE', followersKey(leader.id), '0', '-1')
   call('DEL', followersKey(leader.id))
-  local ran, reason, sync = unpack(call('HMGET', leader.key, 'ran', 'reason', 'sync'))
   -- A synchronous job gives up where others wait.
-  local shared = ran or not (sync or reason == 'Cancelled' or reason == 'DeadlineExceeded')
+  local shared = leader.ran or not (leader.sync or leader.reason == 'Cancelled' or leader.reason == 'DeadlineExceeded')
 
   local copied, nextLeader = 0, nil
   for _, id in ipairs(followers) do
     local job = loadJob(id)
-    if job and not job.expires then
+    if job and not job.outcome then
       if shared and copied < MAX_COPIED then
         copied = copied + size
         call('COPY', resultKey(leader.id), resultKey(id))
-        finalize(job, leader.state, size, outputSize, 'cached', '1', ...)
+        set(job, 'cached', '1')
+        for _, name in ipairs({ 'outputSize', 'ran', 'reason', 'message', 'exitCode', 'signal', 'timedOut' }) do set(job, name, leader[name]) end
+        finalize(job, leader.outcome, size)
       elseif nextLeader then
         call('RPUSH', followersKey(nextLeader), id)
       else
         nextLeader = id
-        lead(id, flight)
-        requeue(job, 0)
-        publish('timer', poolID)
+        lead(id, leader.flight)
+        set(job, 'flight', leader.flight)
+        leaveState(job)
+        enqueue(job)
       end
     end
   end

@@ -1,192 +1,276 @@
--- Job records. A job is scheduled (waiting, with no task yet), queued (its task is pending), running
--- (its task is taken), or has ended. Every unfinished job has a timer.
+-- Job records. A job's record is in the hash of its asynq task, whose state is scheduled (delayed, or following an
+-- identical job), pending or active until the record has an outcome. Every unfinished job has one timer: when it is due
+-- if it is delayed, and otherwise its deadline. store.go describes the fields.
 
 -- The largest result whose output comes with its notification.
 local INLINE_RESULT = 65536
 -- How many attempts before its last a job remembers, and how much of the message of each.
 local MAX_EARLIER, MAX_MESSAGE = 10, 300
+-- How long a synchronous job that succeeded is kept at most. Its caller has the result.
+local KEEP_DELIVERED = 60000000
 
-local function jobKey(id) return prefix .. 'job:' .. id end
 local function inputKey(id) return prefix .. 'in:' .. id end
 local function resultKey(id) return prefix .. 'out:' .. id end
-local function taskOf(job) return job.id .. '.' .. job.generation end
 
--- What this run has done to the pool's jobs. saveJobs records and announces it.
-local addedBytes, jobsChanged = 0, false
+-- What this run has done to the pool's jobs. saveJobs carries it out and announces it.
+local unwanted, jobsChanged = {}, false
 -- A line for each job that it has ended, which the caller counts: see Completion in job_record.go.
 local completions = {}
 
-local function addBytes(n) addedBytes = addedBytes + n end
+local function deleteLater(key) unwanted[#unwanted + 1] = key end
 
 local function saveJobs()
-  if addedBytes ~= 0 then call('HINCRBY', KEYS[1], 'bytes', text(addedBytes)) end
-  if jobsChanged then publish('changes', poolID) end
+  for i = 1, #unwanted, MAX_POSTPONED do redis.call('DEL', unpack(unwanted, i, math.min(#unwanted, i + MAX_POSTPONED - 1))) end
+  if jobsChanged then publish('changed', poolID) end
 end
 
--- Gives the fields that scripts decide by, as they are now, or nil. Only an ended job has expires.
--- One that has expired is deleted here, so that none outlives its time for want of a scheduler.
+-- Gives a job's record as a table of text, with its id and its key, or nil.
 local function loadJob(id)
-  local key = jobKey(id)
-  local v = call('HMGET', key, 'state', 'generation', 'created', 'deadline', 'attempt', 'attempts', 'size', 'expires', 'alone')
-  if not v[1] then return nil end
-  if not v[8] or tonumber(v[8]) > now then
-    return {
-      id = id, key = key, state = v[1], generation = v[2], created = v[3], deadline = v[4],
-      attempt = v[5], attempts = v[6], size = v[7], expires = v[8], alone = v[9],
-    }
+  local key = tasks.key(id)
+  local flat = call('HGETALL', key)
+  if not flat[1] then return nil end
+  local job = { id = id, key = key, size = '0', attempts = '0' }
+  for i = 1, #flat, 2 do job[flat[i]] = flat[i + 1] end
+  return job
+end
+
+-- Writes a field of a record. With nil, false or an empty value, it removes the field.
+local function set(job, name, value)
+  if value and value ~= '' then
+    later('HSET', job.key, name, value)
+    job[name] = value
+  elseif job[name] then
+    later('HDEL', job.key, name)
+    job[name] = nil
   end
-  call('DEL', key, resultKey(id), inputKey(id))
-  for _, set in ipairs({ index(v[1]), prefix .. 'changes', prefix .. 'expiry' }) do later('ZREM', set, id) end
-  addBytes(-tonumber(v[7]))
-  return nil
 end
 
 local function isOverdue(job) return tonumber(job.deadline) <= now end
 
--- Moves a job to another state and its index, and writes the further names and values.
-local function move(job, state, ...)
-  later('ZREM', index(job.state), job.id)
-  later('ZADD', index(state), job.created, job.id)
-  call('HSET', job.key, 'state', state, ...)
-  job.state = state
-end
-
--- A move that watchers see. Their cursor is the time of the change, so each gets its own.
-local function change(job, state, ...)
+-- Records a change for those who watch, if anybody does. Their cursor is the time of the change, so each gets its own.
+local function noteChange(job)
+  if pool.watchedUntil < now and pool.joined > pool.left then return end
   now = now + 1
-  local changed = text(now)
-  move(job, state, 'changed', changed, ...)
-  later('ZADD', prefix .. 'changes', changed, job.id)
+  later('ZADD', prefix .. 'changed', text(now), job.id)
   jobsChanged = true
 end
 
-local function append(list, name, value)
-  if value then
-    local n = #list
-    list[n + 1], list[n + 2] = name, value
+-- Takes an unfinished job out of its state's list or set.
+local function leaveState(job)
+  if job.state ~= 'active' then pool.waiting = math.max(0, pool.waiting - 1) end
+  tasks.remove(job.id, job.state, job.state == 'pending' and not isOverdue(job))
+end
+
+-- Makes a job pending. One that has been taken before keeps its place at the front.
+local function enqueue(job)
+  set(job, 'state', 'pending')
+  set(job, 'pending_since', text(now) .. '000')
+  tasks.enqueue(job.id, job.token)
+  pool.waiting = pool.waiting + 1
+  notifyWorkers()
+end
+
+local function setTimer(job, time)
+  later('ZADD', timers, text(time), 'j' .. job.id)
+  return wakeAt(time)
+end
+
+-- Keeps the record of a running job's attempt, which the next will overwrite. In a full history, attempts that were
+-- handed back yield first, so that they push out none that counted.
+local function noteAttempt(job, reason, message)
+  local earlier = job.earlier and cjson.decode(job.earlier) or {}
+  earlier[#earlier + 1] = {
+    pod = job.pod, worker = job.worker or '', started = job.started, podCreated = job.podCreated or '', podReady = job.podReady or '',
+    finished = text(now), reason = reason, message = string.sub(message, 1, MAX_MESSAGE),
+  }
+  if #earlier > MAX_EARLIER then
+    local dropped = 1
+    for i = #earlier, 1, -1 do
+      if earlier[i].reason == 'HandedBack' then dropped = i end
+    end
+    table.remove(earlier, dropped)
   end
+  set(job, 'earlier', cjson.encode(earlier))
+end
+
+-- Has a running job wait again, at the front of the queue, after a pause.
+local function requeue(job, pause)
+  leaveState(job)
+  if pause > 0 then
+    set(job, 'state', 'scheduled')
+    tasks.schedule(job.id, now + pause)
+    setTimer(job, math.min(now + pause, tonumber(job.deadline)))
+    pool.waiting = pool.waiting + 1
+  else
+    enqueue(job)
+  end
+  noteChange(job)
+end
+
+-- Requeues a running job without spending its attempt. That is in its history only if its call began. It shows the
+-- reason while it waits, unless that is empty.
+local function handBack(job, pause, began, reason, message)
+  if began then noteAttempt(job, 'HandedBack', 'its worker was stopping, or had stalled') else set(job, 'started', nil) end
+  set(job, 'attempts', text(job.attempts - 1))
+  set(job, 'reason', reason)
+  set(job, 'message', message)
+  requeue(job, pause)
+end
+
+-- The time at which an ended job's result goes, by the pool's retention as it is now.
+local function expiryOf(job)
+  local keep = job.outcome == 'failed' and pool.keepFailed or pool.keep
+  if job.delivered and job.outcome == 'succeeded' then keep = math.min(keep, KEEP_DELIVERED) end
+  return math.min(job.finished + keep, tonumber(job.expires or 2 ^ 53))
+end
+
+-- Deletes an ended job's input and result. Its record goes too, unless an idempotency key is still bound to it, or a
+-- worker still stops its call. how is expired or deleted.
+local function forget(job, how)
+  deleteLater(inputKey(job.id))
+  deleteLater(resultKey(job.id))
+  later('ZREM', index(job.outcome), job.id)
+  later('ZREM', prefix .. 'changed', job.id)
+  charge(job, -1)
+  local leased = job.token and not job.ran and call('HEXISTS', leases, job.token) == 1
+  local neededUntil = math.max(tonumber(job.bound or 0), leased and now + KEEP_DELIVERED or 0)
+  if neededUntil > now then
+    set(job, 'expired', job.expired == 'deleted' and 'deleted' or how)
+    set(job, 'size', '0')
+    set(job, 'inputSize', nil)
+    charge(job, 1)
+    tasks.retain(job.id, job.state, neededUntil)
+  else
+    tasks.remove(job.id, job.state)
+    call('DEL', job.key)
+  end
+  notifyWorkers()
+  return neededUntil > now
+end
+
+-- Is loadJob, except that it first expires an ended job whose time has come, so that none outlives it for want of a scheduler.
+local function findJob(id)
+  local job = loadJob(id)
+  if job and job.outcome and expiryOf(job) <= now and (not job.expired or tonumber(job.bound or 0) <= now) then
+    evenIfFull()
+    if not forget(job, 'expired') then return nil end
+  end
+  return job
 end
 
 -- Gives a job's whole record. detail is 'summary', 'log' or 'output'.
 local function describe(job, detail)
-  local view = call('HGETALL', job.key)
-  if job.state == 'queued' or job.state == SCHEDULED then
+  local view = { 'id', poolID .. '-' .. job.id, 'function', pool.name }
+  for name, value in pairs(job) do
+    if name ~= 'id' and name ~= 'key' and name ~= 'msg' then append(view, name, value) end
+  end
+  if job.outcome then
+    append(view, 'expires', text(expiryOf(job)))
+  elseif job.state ~= 'active' then
     local reason, message = waitReason()
     append(view, 'reason', reason)
     append(view, 'message', message)
-  elseif job.expires and detail ~= 'summary' then
+  end
+  if pool.flags.image then append(view, 'image', pool.flags.image) end
+  if pool.flags.builtin then append(view, 'builtin', pool.flags.builtin) end
+  if job.outcome and not job.expired and detail ~= 'summary' then
     local v = call('HMGET', resultKey(job.id), 'log', 'results', detail == 'output' and 'output' or '', detail == 'output' and 'wholeLog' or '')
     append(view, 'log', v[4] or v[1])
     append(view, 'results', v[2])
     append(view, 'output', v[3])
-    append(view, 'stopping', job.attempt and not v[1] and call('HEXISTS', leases, job.attempt) == 1 and '1')
+    append(view, 'stopping', job.token and not job.ran and not v[1] and call('HEXISTS', leases, job.token) == 1 and '1')
   end
   return view
 end
 
-local function dropTask(job)
-  if job.state == 'running' then
-    tasks.removeActive(taskOf(job))
-  elseif job.state == 'queued' then
-    tasks.removePending(taskOf(job), not isOverdue(job))
-  end
-end
-
--- Takes away a job's task. It gets another, at the front of the queue, after the pause.
-local function requeue(job, pause, ...)
-  dropTask(job)
-  call('ZADD', timers, text(math.min(now + pause, tonumber(job.deadline))), 'j' .. job.id)
-  change(job, SCHEDULED, ...)
-end
-
--- Keeps the record of a running job's attempt, which the next will overwrite.
-local function noteAttempt(job, reason, message)
-  local v = call('HMGET', job.key, 'earlier', 'pod', 'worker', 'started', 'podCreated', 'podReady')
-  local earlier = v[1] and cjson.decode(v[1]) or {}
-  earlier[#earlier + 1] = {
-    pod = v[2], worker = v[3] or '', started = v[4], podCreated = v[5] or '', podReady = v[6] or '',
-    finished = text(now), reason = reason, message = string.sub(message, 1, MAX_MESSAGE),
-  }
-  if #earlier > MAX_EARLIER then table.remove(earlier, 1) end
-  call('HSET', job.key, 'earlier', cjson.encode(earlier))
-end
-
--- Requeues a running job without spending its attempt. It shows the reason while it waits, unless that is empty.
-local function handBack(job, pause, reason, message)
-  noteAttempt(job, reason ~= '' and reason or 'HandedBack', reason ~= '' and message or 'its worker was stopping, or its pod was gone or full')
-  requeue(job, pause, 'attempts', text(job.attempts - 1), 'reason', reason, 'message', message)
-end
-
 local finishFollowers -- cache.lua has it
 
--- Gives the value of a name, in names and values.
-local function valueOf(wanted, name, value, ...)
-  if name == wanted or not name then return value end
-  return valueOf(wanted, ...)
-end
-
--- Gives a job its one outcome, and writes the further names and values, of which cached comes first. The caller has
--- stored the result, if there is one: it takes size bytes, of which outputSize are the output.
-local function finalize(job, state, size, outputSize, ...)
-  local keep, keepSuccess, sync, inboxes, flight, retry, name, notBefore, started, trace =
-    unpack(call('HMGET', job.key, 'keep', 'keepSuccess', 'sync', 'inboxes', 'flight', 'retry', 'function', 'notBefore', 'started', 'trace'))
-  local ran, finished = job.state == 'running', text(now)
+-- Gives a job its one outcome. The caller has set its reason and the like, and has stored its result, which takes size
+-- bytes. result, if the caller has it at hand, holds the result's names and values.
+local function finalize(job, outcome, size, result)
+  local finished = text(now)
   completions[#completions + 1] = table.concat({
-    job.id, name, state, state ~= 'succeeded' and valueOf('reason', ...) or '', (...) == 'cached' and '1' or '',
-    notBefore or job.created, ran and started or '', finished, trace or '',
+    poolID .. '-' .. job.id, pool.name, outcome, job.reason or '', job.cached or '',
+    job.notBefore or job.created, job.state == 'active' and job.started or '', finished, job.trace or '',
   }, '\n')
-  dropTask(job)
-  local keptBytes = size
-  if state == 'failed' and retry and retry ~= '' then
-    call('HSET', job.key, 'inputSize', job.size)
-    keptBytes = size + job.size
-  else
-    call('DEL', inputKey(job.id))
-  end
+  leaveState(job)
   later('ZREM', timers, 'j' .. job.id)
-  if sync then later('SREM', prefix .. 'sync', job.id) end
-  addBytes(keptBytes - job.size)
+  later('ZREM', index(job.sync and 'sync' or 'open'), job.id)
+  later('ZADD', index(outcome), job.created, job.id)
 
-  job.expires = text(now + (state == 'succeeded' and keepSuccess or keep))
-  change(job, state, 'finished', finished, 'expires', job.expires, 'size', text(keptBytes), 'outputSize', text(outputSize), ...)
-  later('ZADD', prefix .. 'expiry', job.expires, job.id)
+  charge(job, -1)
+  local keepsInput = outcome == 'failed' and job.retry
+  if keepsInput then set(job, 'inputSize', job.size) else deleteLater(inputKey(job.id)) end
+  set(job, 'size', text(size + (keepsInput and job.size or 0)))
+  set(job, 'outcome', outcome)
+  set(job, 'finished', finished)
+  charge(job, 1)
 
-  if inboxes then
-    local view = describe(job, size <= INLINE_RESULT and 'output' or 'log')
-    -- An inbox's name is random and no function learns it, so it can part any bytes.
-    for inbox in string.gmatch(inboxes, '%S+') do publish('inbox:' .. inbox, table.concat(view, '<' .. inbox .. '>')) end
+  local expires = expiryOf(job)
+  set(job, 'expires', text(expires))
+  set(job, 'state', outcome == 'succeeded' and 'completed' or 'archived')
+  set(job, 'msg', tasks.lastMessage(job.id, now, outcome ~= 'succeeded' and (job.reason or '')))
+  tasks.retain(job.id, job.state, expires)
+  noteChange(job)
+
+  if job.inboxes then
+    local inline = size <= INLINE_RESULT
+    local view = describe(job, result and inline and 'summary' or inline and 'output' or 'log')
+    for _, item in ipairs(inline and result or {}) do view[#view + 1] = item end
+    -- An inbox's name is random and no function learns it, so it can separate any bytes.
+    for inbox in string.gmatch(job.inboxes, '%S+') do publish('inbox:' .. inbox, table.concat(view, '<' .. inbox .. '>')) end
   end
-  if flight then finishFollowers(job, flight, size, outputSize, ...) end
+  if job.flight then finishFollowers(job, size) end
 end
 
--- Ends a job with no result. If it runs, its lease stays until the worker has stopped the process.
-local function abort(job, state, reason, message, ...)
-  if job.state == 'running' then publish('stop', job.attempt) end
-  finalize(job, state, 0, 0, 'reason', reason, 'message', message, ...)
+-- Ends a job with no result. If it runs, its lease stays until a worker has stopped the call.
+local function abort(job, outcome, reason, message)
+  if job.state == 'active' then publish('stop', job.token) end
+  set(job, 'reason', reason)
+  set(job, 'message', message)
+  finalize(job, outcome, 0)
 end
 
-local function expire(job)
-  local message = 'the deadline passed while the job ' .. (job.state == 'running' and 'ran' or 'waited')
+local function missDeadline(job)
+  local message = 'the deadline passed while the job ' .. (job.state == 'active' and 'ran' or 'waited')
   local _, cause = waitReason()
   abort(job, 'failed', 'DeadlineExceeded', message .. (cause and ': ' .. cause or '; allow a later one'))
 end
 
-local function attemptsLeft(job) return call('HGET', job.key, 'maxAttempts') - job.attempts end
+local function attemptsLeft(job) return job.maxAttempts - job.attempts end
 
 -- Requeues a running job, and spends its attempt. With alone, which is pod or pool, it runs with no other job there
 -- from now on. So does every job at its last attempt, where a neighbour's crash would be final.
 local function retry(job, reason, message, alone)
-  alone = alone or job.alone or attemptsLeft(job) == 1 and 'pod'
-  if alone then call('HSET', job.key, 'alone', alone) end
+  set(job, 'alone', alone or job.alone or attemptsLeft(job) == 1 and 'pod')
   noteAttempt(job, reason, message)
   requeue(job, 0)
 end
 
--- Retries a job whose pod or worker was lost, while it has attempts left. Otherwise it fails, with the log if there is one.
+-- Retries a job whose call was lost, while it has attempts left. Otherwise it fails, with the log if there is one.
 local function retryOrFail(job, reason, message, alone, log)
   if attemptsLeft(job) > 0 then return retry(job, reason, message, alone) end
   message = message .. ' (attempt ' .. job.attempts .. ' of ' .. job.attempts .. ')'
   if not log or log == '' then return abort(job, 'failed', reason, message) end
   call('HSET', resultKey(job.id), 'log', log)
-  finalize(job, 'failed', #log, 0, 'reason', reason, 'message', message)
+  set(job, 'reason', reason)
+  set(job, 'message', message)
+  finalize(job, 'failed', #log)
+end
+
+-- Deletes the oldest failures while the function's hold more than their budget. Those that ended within --result-ttl
+-- stay. Says whether there may be more to delete.
+local function yieldFailures(batch)
+  local function isOverBudget() return pool.failedBytes > 0 and pool.failedBytes + elsewhere.failedNewer > failedBudget() end
+  if not isOverBudget() then return false end
+  local yielded = false
+  for _, id in ipairs(call('ZRANGEBYSCORE', index('failed'), '-inf', text(now - pool.yieldAfter), 'LIMIT', '0', batch)) do
+    local job = isOverBudget() and loadJob(id)
+    if job and job.finished + pool.yieldAfter <= now then
+      set(job, 'expires', text(now))
+      forget(job, 'expired')
+      yielded = true
+    end
+  end
+  return yielded
 end

@@ -27,10 +27,10 @@ local leasing = {}
 
 local function leasingPod(name)
   if not leasing[name] then
-    local v = call('HMGET', podKey(name), 'state', 'load', 'calls', 'released', 'address', 'secret', 'readied', 'limit')
+    local v = call('HMGET', podKey(name), 'state', 'load', 'calls', 'released', 'address', 'secret', 'readied', 'limit', 'attachable')
     leasing[name] = {
       state = v[1], load = tonumber(v[2] or 0), calls = tonumber(v[3] or 0), released = v[4], address = v[5], secret = v[6], readied = v[7],
-      limit = v[8] and tonumber(v[8]),
+      limit = v[8] and tonumber(v[8]), attachable = v[9] == '1',
     }
   end
   return leasing[name]
@@ -77,8 +77,8 @@ end
 
 -- Whether due jobs exceed the slots that are free or on their way, or one of them waits for an empty pod and none is.
 local function needsPod()
-  local unserved = count('queued')
-  if unserved == 0 or pool.paused then return false end
+  local unserved = backlog()
+  if unserved == 0 or pool.paused or isOutOfSpace() then return false end
   local hasEmpty = false
   for _, pod in ipairs(loadPods()) do
     if pod.state ~= 'draining' then
@@ -87,8 +87,7 @@ local function needsPod()
     end
   end
   if unserved > 0 or hasEmpty then return unserved > 0 end
-  local waiting = call('HGET', KEYS[1], 'needsEmptyPod')
-  return waiting and call('ZSCORE', index('queued'), waiting) and true
+  return pool.flags.needsEmptyPod and call('HGET', tasks.key(pool.flags.needsEmptyPod), 'state') == 'pending'
 end
 
 local notifying = false
@@ -97,7 +96,10 @@ local notifying = false
 local function notifyWorkers() notifying = true end
 
 local function sendNotification()
-  if notifying and not pool.paused and count('queued') > 0 and (canAddPod() or freePods(1)[1]) then publish('work', poolID) end
+  if not notifying then return end
+  if pool.flags.orphans or not pool.paused and backlog() > 0 and not isOutOfSpace() and (freePods(1)[1] or canAddPod()) then
+    publish('ready', poolID)
+  end
 end
 
 -- The reason and message of the pool's last start if it failed and no pod is ready, and otherwise false.
@@ -106,21 +108,36 @@ local function startError()
   return unpack(call('HMGET', KEYS[1], 'startReason', 'startMessage'))
 end
 
--- The same for whatever keeps the pool's jobs waiting.
+-- The reason and message of whatever keeps the pool's jobs waiting, or false.
 local function waitReason()
   if pool.paused then return 'Paused', 'the function is paused; resume it with fnfleet resume' end
+  if isOutOfSpace() then
+    return 'ResultsFull', 'the results of its function fill --max-pool-bytes; delete some, shorten spec.keep or --result-ttl, or raise the limit'
+  end
   return startError()
 end
 
--- Ends a lease, and gives the id of the job that held it.
-local function release(token)
-  local lease = call('HGET', leases, token)
-  later('ZREM', timers, 'l' .. token)
-  if not lease then return nil end
-  call('HDEL', leases, token)
-  local id, name = string.match(lease, '^(%S+) (%S+)$')
+-- Frees the slot of a pod that a job has leased.
+local function freeSlot(id, name)
+  tasks.endLease(id)
   local pod = leasingPod(name)
   pod.load, pod.released, pod.changed = pod.load - 1, text(now), true
   if pod.limit and pod.load == 0 then limitPod(name, false) end
-  return id
+  if pool.flags.soleLease == id then setFlag('soleLease', nil) end
+end
+
+-- Ends the lease that a token holds.
+local function release(token, id, name)
+  call('HDEL', leases, token)
+  freeSlot(id, name)
+end
+
+-- Gives the id of the job and the name of the pod that a token holds, or nothing.
+local function leaseOf(token) return string.match(call('HGET', leases, token) or '', '^(%S+) (%S+)$') end
+
+-- Leaves a job's call to whichever worker takes next. Its lease on the slot stays.
+local function orphan(id)
+  tasks.lease(id, 0)
+  setFlag('orphans', true)
+  notifyWorkers()
 end

@@ -1,54 +1,90 @@
--- The start of every script of a pool. asynq, tasksOf and postpone.lua come ahead of it.
+-- The start of every script of a pool. postpone.lua and tasksOf come ahead of it.
 --
--- KEYS[1] is the pool's hash; all its other keys share that prefix, and so its Cluster slot. One run serves one or
--- more calls of a script. ARGV begins with the number of calls, and of the keys and the arguments of their asynq
--- script. Each call then has those keys, those arguments, and its own.
+-- KEYS[1] is the pool's hash; all its other keys share its hash tag, and so its Cluster slot. One run serves one or
+-- more calls of a script. ARGV[1] is the number of calls, and each call's arguments follow.
 --
--- A call answers a list of names and values, in which false means absent. Times are microseconds
--- on Redis's clock.
+-- A call answers a list of names and values, in which false means absent. Times are microseconds on Redis's clock.
+-- A job's id here is its task's: the part of the public id that follows the pool's.
 --
--- Three scripts run for every job, and most of their cost is Lua's. So they read only the fields that
--- they use, build few tables, and hand Redis text, because it formats a number as a float, slowly.
+-- Three scripts run for every job, and most of their cost is commands. So each reads the pool's hash once and writes
+-- it once, and hands Redis text, because it formats a number as a float, slowly.
 
-local prefix, fleet, poolID = string.match(KEYS[1], '^(fnfleet:{([^.]*)%.([^}]*)}:)pool$')
-local tasks = tasksOf(fleet .. '.' .. poolID)
-local timers, leases = prefix .. 'timers', prefix .. 'leases'
-local FORMAT, SEALED_FORMAT = '1', '2'
-local SCHEDULED = 'held' -- the stored name of that state
+local prefix, fleet, poolID = string.match(KEYS[1], '^(fnfleet:{([^.]*)%.([^}]*)}:)state$')
+local tasks = tasksOf(fleet .. '.' .. poolID, call, later)
+local timers, leases = prefix .. 'due', prefix .. 'holders'
+local FORMAT = '3'
 
 local function text(n) return string.format('%d', n) end
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 
-local calls, asynqKeys, asynqWords = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[2] + ARGV[3]
--- Where the current call begins in ARGV, and how many words each has.
-local at, width = 4, (#ARGV - 3) / calls
+local calls = tonumber(ARGV[1])
+-- Where the current call begins in ARGV, and how many arguments each has.
+local at, width = 2, (#ARGV - 1) / calls
 local answers = {}
 
-local function args() return unpack(ARGV, at + asynqWords, at + width - 1) end
-
-local function runAsynq()
-  return asynq({ unpack(ARGV, at, at + asynqKeys - 1) }, { unpack(ARGV, at + asynqKeys, at + asynqWords - 1) })
-end
+local function args() return unpack(ARGV, at, at + width - 1) end
 
 local function publish(topic, message) call('PUBLISH', 'fnfleet:' .. fleet .. ':' .. topic, message) end
 
--- A full Redis refuses a script's first write if that could take memory, and none after it. This one changes nothing.
-local function evenIfFull() call('HDEL', KEYS[1], '') end
+-- A full Redis refuses a script's first write if that could take memory, and none after it. A script that must run in
+-- a full Redis calls this first, or begins with a removal and sets hasWritten.
+local hasWritten = false
+local function evenIfFull()
+  if not hasWritten then call('HDEL', KEYS[1], '') end
+  hasWritten = true
+end
 
 local function firstScore(key) return tonumber(call('ZRANGE', key, '0', '0', 'WITHSCORES')[2] or '') end
 
--- The numbers that most scripts need, as the run found them; all are 0 for a pool that does not exist.
-local pool = call('HMGET', KEYS[1], 'max', 'slots', 'burst', 'maxCalls', 'maxQueued', 'bytes', 'retryAt', 'joined', 'left', 'revision', 'unanswered', 'paused', 'soleLease')
-for i = 1, 10 do pool[i] = tonumber(pool[i] or 0) end
-pool = {
-  max = pool[1], slots = pool[2], burst = pool[3], maxCalls = pool[4], maxQueued = pool[5], bytes = pool[6], retryAt = pool[7],
-  joined = pool[8], left = pool[9], revision = pool[10], unanswered = pool[11], paused = pool[12], soleLease = pool[13],
-}
+local function append(list, name, value)
+  if value then
+    local n = #list
+    list[n + 1], list[n + 2] = name, value
+  end
+end
 
--- Counts that are cached for the whole batch.
-local counts = {}
+-- The fields of the pool's hash that most scripts need. store.go describes them. All numbers are 0 for a pool that
+-- does not exist.
+local pool = call('HMGET', KEYS[1], 'limits', 'retention', 'usage', 'retryAt', 'watchedUntil', 'function', 'paused', 'flags', 'elsewhere')
+pool = {
+  limits = pool[1] or '0 0 0 0 0 0 0 0', retention = pool[2] or '0 0 0 0', usage = pool[3] or '0 0 0 0 0 0',
+  retryAt = tonumber(pool[4] or 0), watchedUntil = tonumber(pool[5] or 0), name = pool[6] or '', paused = pool[7],
+  flags = pool[8] and cjson.decode(pool[8]) or {}, elsewhere = pool[9],
+}
+do
+  local a, b, c, d, e, f, g, h = string.match(pool.limits, '(%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)')
+  pool.max, pool.slots, pool.burst, pool.maxCalls = tonumber(a), tonumber(b), tonumber(c), tonumber(d)
+  pool.maxQueued, pool.revision, pool.joined, pool.left = tonumber(e), tonumber(f), tonumber(g), tonumber(h)
+  a, b, c, d, e, f = string.match(pool.usage, '(%S+) (%S+) (%S+) (%S+) (%S+) (%S+)')
+  pool.waiting, pool.queuedBytes, pool.resultBytes, pool.failedBytes = tonumber(a), tonumber(b), tonumber(c), tonumber(d)
+  pool.wake, pool.takerUntil = tonumber(e), tonumber(f)
+end
+
+local function readRetention()
+  local a, b, c, d = string.match(pool.retention, '(%S+) (%S+) (%S+) (%S+)')
+  pool.keep, pool.keepFailed, pool.yieldAfter, pool.maxBytes = tonumber(a), tonumber(b), tonumber(c), tonumber(d)
+end
+readRetention()
+
+local function saveLimits()
+  later('HSET', KEYS[1], 'limits', string.format('%d %d %d %d %d %d %d %d',
+    pool.max, pool.slots, pool.burst, pool.maxCalls, pool.maxQueued, pool.revision, pool.joined, pool.left))
+end
+
+-- Sets one of the pool's rare conditions, or with nil or false clears it. They share a field, so that a pool which has
+-- none pays nothing for them.
+local function setFlag(name, value)
+  if pool.flags[name] == (value or nil) then return end
+  pool.flags[name] = value or nil
+  if next(pool.flags) then later('HSET', KEYS[1], 'flags', cjson.encode(pool.flags)) else call('HDEL', KEYS[1], 'flags') end
+end
+
+local function saveUsage()
+  local usage = string.format('%d %d %d %d %d %d', pool.waiting, pool.queuedBytes, pool.resultBytes, pool.failedBytes, pool.wake, pool.takerUntil)
+  if usage ~= pool.usage and pool.joined > 0 then later('HSET', KEYS[1], 'usage', usage) end
+end
 
 -- Reads further numbers of the pool.
 local function numbers(...)
@@ -57,8 +93,25 @@ local function numbers(...)
   return unpack(values)
 end
 
--- Only a pool that is active in the fleet's index may gain jobs or pods: nothing visits any other.
-local function isOpen(wanted) return pool.joined > pool.left and pool.revision >= tonumber(wanted) end
+-- Only a pool that is active in the fleet's index may gain jobs or pods: nothing visits any other at every tick.
+local function isOpen(revision) return pool.joined > pool.left and pool.revision >= tonumber(revision) end
+
+-- Notes that recover.lua has work at a time, and says whether that is its earliest.
+local function wakeAt(time)
+  local earliest = pool.wake == 0 or time < pool.wake
+  if earliest then pool.wake = time end
+  return earliest
+end
+
+-- Counts the jobs that are due and wait for a slot.
+local function backlog() return pool.waiting > 0 and tasks.count('pending') or 0 end
+
+-- Whether there is a backlog. That is counted once for the whole batch.
+local sawBacklog = false
+local function hasBacklog()
+  sawBacklog = sawBacklog or backlog() > 0
+  return sawBacklog
+end
 
 -- Applies what the fleet's index said of the pool's function at a time, unless the pool has a later update. Says whether it did.
 local function notePause(paused, asOf)
@@ -66,10 +119,9 @@ local function notePause(paused, asOf)
   pool.paused = paused == '1'
   call('HSET', KEYS[1], 'pausedAsOf', asOf)
   if pool.paused then call('HSET', KEYS[1], 'paused', '1') else call('HDEL', KEYS[1], 'paused') end
+  tasks.showPaused(pool.paused and pool.joined > pool.left)
   return true
 end
 
--- The jobs in a state, by creation time.
-local function index(state) return prefix .. 'jobs:' .. state end
-
-local function count(state) return call('ZCARD', index(state)) end
+-- The jobs of a kind, by creation time: open, sync (open, and its caller waits), succeeded, failed or cancelled.
+local function index(kind) return prefix .. 'index:' .. kind end

@@ -18,6 +18,7 @@ end
 
 savePods()
 saveJobs()
+saveUsage()
 flushAll()
 sendNotification()
 answers[#answers + 1] = completions

@@ -1,10 +1,10 @@
 -- Takes a ready pod of a generic pool out of service for claimant, who has until its reservation lapses to
--- move it to another pool. Answers its name, address and secret, if there is one.
+-- move it to another pool. Answers its Endpoint, if there is one.
 local claimant, ttl = args()
 
 local function answer(name)
-  local address, secret = unpack(call('HMGET', podKey(name), 'address', 'secret'))
-  return { 'name', name, 'address', address, 'secret', secret }
+  local address, secret, attachable = unpack(call('HMGET', podKey(name), 'address', 'secret', 'attachable'))
+  return { 'name', name, 'address', address, 'secret', secret, 'attachable', attachable }
 end
 
 for _, name in ipairs(call('SMEMBERS', podNames)) do

@@ -14,18 +14,25 @@ if call('HGET', podKey(name), 'state') == 'starting' then
 end
 if pool.paused or not startError() then return {} end
 
-local ids
-if kind == 'permanent' then
-  ids = call('ZRANGE', index('queued'), 0, tonumber(batch) - 1)
-else
-  ids = call('SMEMBERS', prefix .. 'sync')
+local function fail(job)
+  set(job, 'timedOut', timedOut == '1' and '1')
+  abort(job, 'failed', reason, message)
 end
-local failed = 0
-for _, id in ipairs(ids) do
+
+if kind ~= 'permanent' then
+  for _, id in ipairs(call('ZRANGE', index('sync'), '0', '-1')) do
+    local job = loadJob(id)
+    if job and (job.state == 'pending' or job.state == 'scheduled' and job.followed) then fail(job) end
+  end
+  return {}
+end
+for _ = 1, tonumber(batch) do
+  local id = tasks.pop(1)[1]
+  if not id then return {} end
   local job = loadJob(id)
-  if job and (job.state == 'queued' or job.state == SCHEDULED and call('HEXISTS', job.key, 'followed') == 1) then
-    abort(job, 'failed', reason, message, 'timedOut', timedOut)
-    failed = failed + 1
+  if job and job.state == 'pending' and not job.outcome then
+    job.state = 'scheduled' -- it is in no list
+    fail(job)
   end
 end
-return { 'more', kind == 'permanent' and failed == tonumber(batch) }
+return { 'more', true }

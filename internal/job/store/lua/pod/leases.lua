@@ -5,7 +5,7 @@ local found = {}
 for i, lease in ipairs(call('HVALS', leases)) do
   if i > tonumber(most) then break end
   local id, pod = string.match(lease, '^(%S+) (%S+)$')
-  local v = call('HMGET', jobKey(id), 'worker', 'started')
-  found[i] = { job = id, pod = pod, worker = v[1] or '', started = v[2] or '' }
+  local v = call('HMGET', tasks.key(id), 'worker', 'started')
+  found[i] = { job = poolID .. '-' .. id, pod = pod, worker = v[1] or '', started = v[2] or '' }
 end
 return { 'leases', #found > 0 and cjson.encode(found) or '[]' }

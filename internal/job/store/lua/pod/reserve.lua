@@ -1,6 +1,6 @@
 -- Reserves a pod's name, if the pool is under its maximum and has the need: demand, warm, first or adopt.
--- Answers verdict: reserved, unneeded, known or closed.
-local name, claimant, need, revision, ttl = args()
+-- Answers verdict: reserved, unneeded, known or closed. With onlyAsk it answers needed in place of reserving.
+local name, claimant, need, revision, ttl, onlyAsk = args()
 
 local function verdict(word) return { 'verdict', word } end
 
@@ -16,9 +16,13 @@ if need == 'warm' or need == 'first' then
   end
   if live >= (need == 'first' and 1 or numbers('min')) then return verdict('unneeded') end
 end
+if onlyAsk == '1' then return verdict('needed') end
 
+call('DEL', prefix .. 'wantsPod')
+setFlag('blockedUntil', nil)
 call('HSET', podKey(name), 'v', FORMAT, 'name', name, 'claimant', claimant, 'state', 'starting', 'load', 0, 'calls', 0, 'created', now)
 call('SADD', podNames, name)
 call('ZADD', timers, now + tonumber(ttl), 'p' .. name)
+wakeAt(now + ttl)
 if isBursting() then notifyWorkers() end
 return verdict('reserved')

@@ -5,12 +5,38 @@ local superseded, batch = args()
 local min, idleTimeout = numbers('min', 'idle')
 if superseded == '1' then min, idleTimeout = 0, 0 end
 
-local expired = call('ZRANGEBYSCORE', prefix .. 'expiry', '-inf', now, 'LIMIT', 0, batch)
-for _, id in ipairs(expired) do
-  if not loadJob(id) then later('ZREM', prefix .. 'expiry', id) end
+local more = yieldFailures(batch)
+for _, state in ipairs({ 'completed', 'archived' }) do
+  local expired = tasks.expired(state, now, batch)
+  more = more or #expired == tonumber(batch)
+  for _, id in ipairs(expired) do
+    local job = loadJob(id)
+    if job and job.outcome then
+      forget(job, 'expired')
+    else
+      tasks.remove(id, state)
+      if job and job.state == state then abort(job, 'cancelled', 'Cancelled', 'its task was archived with a tool of asynq') end
+    end
+  end
 end
 
-local pods, ready, wanted = loadPods(), {}, not pool.paused and count('queued') > 0
+-- After a retention time has been lowered, this walks the ended jobs by creation time, and brings their expiry forward.
+if pool.flags.shortening then
+  local kind, from = string.match(pool.flags.shortening, '(%S+) (%S+)')
+  local flat = call('ZRANGEBYSCORE', index(kind), '(' .. from, '+inf', 'WITHSCORES', 'LIMIT', '0', batch)
+  for i = 1, #flat, 2 do
+    local job = findJob(flat[i])
+    if job and not job.expired and expiryOf(job) < tonumber(job.expires) then
+      set(job, 'expires', text(expiryOf(job)))
+      tasks.retain(job.id, job.state, job.expires)
+    end
+  end
+  local nextKind = ({ succeeded = 'failed', failed = 'cancelled' })[kind]
+  setFlag('shortening', #flat == 2 * batch and kind .. ' ' .. text(tonumber(flat[#flat]) - 1) or nextKind and nextKind .. ' 0')
+  more = true
+end
+
+local pods, ready, wanted = loadPods(), {}, not pool.paused and backlog() > 0 and not isOutOfSpace()
 for _, pod in ipairs(pods) do
   if pod.state == 'ready' then
     ready[#ready + 1] = pod
@@ -38,4 +64,4 @@ local drained = {}
 for _, pod in ipairs(pods) do
   if isDrained(pod) then drained[#drained + 1] = pod.name end
 end
-return { 'drained', table.concat(drained, ' '), 'revision', pool.revision, 'more', #expired == tonumber(batch) }
+return { 'drained', table.concat(drained, ' '), 'revision', pool.revision, 'more', more }

@@ -10,8 +10,6 @@ if action == 'pause' and redis.call('HEXISTS', KEYS[3], name) == 0 then
   redis.call('HSET', KEYS[3], name, now .. ' ' .. caller)
 end
 
-local answer, entries = { now, redis.call('HGET', KEYS[3], name) or '' }, redis.call('HGETALL', KEYS[1])
-for i = 1, #entries, 2 do
-  if string.match(entries[i + 1], '^%d+ (.*)$') == name then answer[#answer + 1] = entries[i] end
-end
+local answer = { now, redis.call('HGET', KEYS[3], name) or '' }
+for _, id in ipairs(redis.call('SMEMBERS', KEYS[6])) do answer[#answer + 1] = id end
 return answer

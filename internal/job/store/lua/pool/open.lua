@@ -1,13 +1,18 @@
 -- Defines the pool and marks it active, as of its entry in the fleet's index. Limits only move forward.
-local epoch, definition, revision, min, max, slots, idle, maxCalls, maxQueued, burst, paused = args()
+local epoch, definition, name, image, builtin, revision, min, max, slots, idle, maxCalls, maxQueued, burst, paused, watchedUntil = args()
 
 call('PERSIST', KEYS[1])
-notePause(paused, epoch)
-if pool.joined == 0 or tonumber(revision) > pool.revision then
-  call('HSET', KEYS[1], 'v', FORMAT, 'definition', definition, 'revision', revision,
-    'min', min, 'max', max, 'slots', slots, 'burst', burst, 'idle', idle, 'maxCalls', maxCalls, 'maxQueued', maxQueued)
+local isNew = pool.joined == 0
+pool.joined = math.max(pool.joined, tonumber(epoch))
+if not notePause(paused, epoch) then tasks.showPaused(pool.paused) end
+if isNew or tonumber(revision) > pool.revision then
+  call('HSET', KEYS[1], 'v', FORMAT, 'definition', definition, 'function', name, 'min', min, 'idle', idle)
+  setFlag('image', image ~= '' and image)
+  setFlag('builtin', builtin ~= '' and builtin)
   pool.max, pool.slots, pool.burst = tonumber(max), tonumber(slots), tonumber(burst)
+  pool.maxCalls, pool.maxQueued, pool.revision = tonumber(maxCalls), tonumber(maxQueued), tonumber(revision)
   notifyWorkers()
 end
-call('HSET', KEYS[1], 'joined', math.max(pool.joined, tonumber(epoch)))
+if tonumber(watchedUntil) > pool.watchedUntil then call('HSET', KEYS[1], 'watchedUntil', watchedUntil) end
+saveLimits()
 return {}

@@ -1,0 +1,14 @@
+-- Notes that the pool needs a pod, and that the function's other pools hold its pods.max. It gives up the reservation
+-- that claimant has made under name, if there is one. Workers ask again after pause, and the need is forgotten after ttl.
+local name, claimant, pause, ttl = args()
+
+if call('HGET', podKey(name), 'claimant') == claimant then
+  call('DEL', podKey(name))
+  call('SREM', podNames, name)
+  call('ZREM', timers, 'p' .. name)
+end
+local since = call('GET', prefix .. 'wantsPod')
+call('SET', prefix .. 'wantsPod', since or text(now), 'PX', ttl)
+setFlag('blockedUntil', text(now + pause))
+if not since then publish('timers', poolID) end
+return {}
