@@ -24,6 +24,12 @@ func SetSpareIdleTime(t *testing.T, d time.Duration) {
 	setFor(t, &spareIdleTime, d)
 }
 
+// SetUnclaimedTime changes how long a kept call may have no caller, for the rest of the test.
+func SetUnclaimedTime(t *testing.T, d time.Duration) {
+	t.Helper()
+	setFor(t, &unclaimedTime, d)
+}
+
 // WatchMemory has an agent whose server is in no image read its cgroup as if it were.
 func (a *Agent) WatchMemory() {
 	a.mu.Lock()

@@ -164,16 +164,18 @@ const (
 	authorization = "authorization"
 	bearer        = "Bearer "
 
-	// pingInterval is how long a connection with calls may be silent before the worker pings.
+	// pingInterval is how long a connection may be silent before it is pinged. The answer must come in half as long.
 	pingInterval = 10 * time.Second
 	// window is HTTP/2's flow-control window. A fixed one spares each call the pings that size it.
 	window = 4 << 20
 	// freeMemoryAfter is how long after its last call an agent gives back its spare memory. Go itself would take minutes.
 	freeMemoryAfter = 5 * time.Second
+	// lastAnswers is how long an agent that stops has to send the outcomes of its kept calls.
+	lastAnswers = 500 * time.Millisecond
 )
 
 // Serve answers holders of the token until ctx ends, which aborts the calls in progress, except that an HTTP
-// server has its grace period. It fails if the function is a server, and that exits.
+// server has its grace period. It fails if the function is a server, and that exits. It adds kept calls to service.
 func Serve(ctx context.Context, listener net.Listener, token string, service agentpb.AgentServer) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -200,17 +202,26 @@ func Serve(ctx context.Context, listener net.Listener, token string, service age
 			return ctx, nil
 		}),
 		grpc.MaxRecvMsgSize(math.MaxInt32), // the dispatcher has applied the payload limit
+		// Without pings, a worker that is frozen or cut off would count as a kept call's caller for ever.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingInterval, Timeout: pingInterval / 2}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingInterval / 2, PermitWithoutStream: true}),
 		grpc.StaticStreamWindowSize(window),
 		grpc.StaticConnWindowSize(window),
 		grpc.NumStreamWorkers(2), // their stacks stay grown from call to call
 		grpc.WaitForHandlers(true),
 	)
-	agentpb.RegisterAgentServer(server, service)
+	kept := newKeeper(service)
+	agentpb.RegisterAgentServer(server, kept)
 
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()
-	defer server.Stop()
+	defer func() {
+		if kept.stopAll() {
+			defer time.AfterFunc(lastAnswers, server.Stop).Stop()
+			server.GracefulStop()
+		}
+		server.Stop()
+	}()
 	defer stop() // first, as Stop waits for the relay
 	select {
 	case err := <-died:
