@@ -161,7 +161,17 @@ func (p *process) workerConfig() worker.Config {
 		Meter:          p.meter,
 		Tracer:         p.tracer,
 		Log:            p.Log,
+
+		PodsEndWithWorker: p.podsEndWithProcess(),
 	}
+}
+
+// podsEndWithProcess reports whether [process.deleteOwnPods] may have any to delete.
+func (p *process) podsEndWithProcess() bool {
+	if backendNamed(p.Backend).containers {
+		return p.Redis == nil || p.TearDown
+	}
+	return p.Roles == AllRoles || p.TearDown
 }
 
 func (p *process) schedulerConfig() scheduler.Config {

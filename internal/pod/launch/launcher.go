@@ -80,7 +80,7 @@ func (l *Launcher) Close(ctx context.Context) {
 func (l *Launcher) Grow(ctx context.Context, p *pool.Pool, need store.Need) error {
 	for {
 		r := newReservation(p)
-		err := l.Store.Reserve(ctx, p, r.name, need)
+		err := l.reserve(ctx, r, need)
 		if errors.Is(err, store.ErrUnneeded) {
 			return nil
 		}
@@ -95,7 +95,7 @@ func (l *Launcher) Grow(ctx context.Context, p *pool.Pool, need store.Need) erro
 func (l *Launcher) EnsureReadyPod(ctx context.Context, p *pool.Pool) error {
 	for {
 		r := newReservation(p)
-		switch err := l.Store.Reserve(ctx, p, r.name, store.First); {
+		switch err := l.reserve(ctx, r, store.First); {
 		case err == nil:
 			outcome := make(chan error, 1)
 			l.starts.Go(func() { outcome <- l.start(r) })
@@ -119,6 +119,24 @@ func (l *Launcher) EnsureReadyPod(ctx context.Context, p *pool.Pool) error {
 		}
 		if !sleep.For(ctx, reserveInterval) {
 			return ctx.Err()
+		}
+	}
+}
+
+// reserve enters a reservation in the registry. If the function's other pools hold all of its pods.max, it has one of
+// their pods drained, and takes that pod's place if it was idle. A busy one is deleted when its last call ends.
+func (l *Launcher) reserve(ctx context.Context, r *reservation, need store.Need) error {
+	for {
+		refusal := l.Store.Reserve(ctx, r.pool, r.name, need)
+		if !errors.Is(refusal, store.ErrBlocked) {
+			return refusal
+		}
+		poolID, name, err := l.Store.Preempt(ctx, r.pool)
+		if err != nil || name == "" {
+			return cmp.Or(err, refusal)
+		}
+		if err := l.Delete(ctx, poolID, name); err != nil {
+			return err
 		}
 	}
 }

@@ -79,8 +79,9 @@ func ProbeServer(ctx context.Context, address, secret string) error {
 }
 
 // load gives the agent its function as soon as it answers, and returns the pod as it was last seen.
-func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) (backend.Pod, error) {
+func (l *Launcher) load(ctx context.Context, r *reservation, pod backend.Pod) (backend.Pod, error) {
 	var (
+		p        = r.pool
 		conn     *grpc.ClientConn
 		req      *agentpb.LoadRequest
 		reported time.Time
@@ -97,7 +98,8 @@ func (l *Launcher) load(ctx context.Context, p *pool.Pool, pod backend.Pod) (bac
 			defer func() { _ = conn.Close() }()
 		}
 		if conn != nil {
-			_, err := agentpb.NewAgentClient(conn).Load(ctx, req)
+			loaded, err := agentpb.NewAgentClient(conn).Load(ctx, req)
+			r.attachable = loaded.GetKeepsCalls()
 			switch refusal := status.Convert(err); {
 			case err == nil && p.Spec.IsGRPC():
 				return pod, ProbeServer(ctx, pod.Address, pod.Secret)

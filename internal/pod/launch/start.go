@@ -32,6 +32,8 @@ type reservation struct {
 	adopted *backend.Pod
 	// claimed is set if a running generic pod has been claimed for this reservation. name is then that pod's name.
 	claimed bool
+	// attachable is set once the pod's agent is known to keep calls.
+	attachable bool
 
 	renaming sync.Mutex // held to change name, and to use it from another goroutine
 	name     string
@@ -87,9 +89,9 @@ func (l *Launcher) makeReady(r *reservation) error {
 	case err != nil:
 		return context.Cause(ctx)
 	}
-	at := store.Endpoint{Name: r.name, Address: pod.Address, Secret: l.agentToken(pod)}
+	at := store.Endpoint{Name: r.name, Address: pod.Address, Secret: l.agentToken(pod), Attachable: r.attachable}
 	if p.Spec.IsGRPC() {
-		at.Secret = pod.Secret // workers call the function's own server, not the agent
+		at.Secret, at.Attachable = pod.Secret, false // workers call the function's own server, not the agent
 	}
 	if err := l.Store.Ready(l.ctx, p.ID, at); err != nil {
 		return errors.Join(store.ErrLapsed, err) // a failure of Redis is not the pod's
@@ -104,7 +106,7 @@ func (l *Launcher) makeReady(r *reservation) error {
 // obtainPod returns a pod whose agent runs the pool's command.
 func (l *Launcher) obtainPod(ctx context.Context, r *reservation) (backend.Pod, error) {
 	if r.adopted != nil {
-		return l.load(ctx, r.pool, *r.adopted)
+		return l.load(ctx, r, *r.adopted)
 	}
 	if r.pool.Spec.Code != nil {
 		if pod, err := l.claimGeneric(ctx, r); !errors.Is(err, store.ErrNotFound) {
@@ -116,7 +118,7 @@ func (l *Launcher) obtainPod(ctx context.Context, r *reservation) (backend.Pod, 
 	if err != nil || l.Virtual(r.pool.Spec) {
 		return pod, err
 	}
-	return l.load(ctx, r.pool, pod)
+	return l.load(ctx, r, pod)
 }
 
 // create makes a new pod. For a virtual one it only checks that an endpoint answers.
@@ -168,7 +170,7 @@ func (l *Launcher) claimGeneric(ctx context.Context, r *reservation) (backend.Po
 	defer r.renaming.Unlock()
 	pod, err := l.Store.Transfer(ctx, genericID(r.pool), r.pool.ID, r.name)
 	if pod.Name != "" {
-		r.name = pod.Name
+		r.name, r.attachable = pod.Name, pod.Attachable
 	}
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		err = errors.Join(store.ErrLapsed, err)
