@@ -88,8 +88,9 @@ e2e-kube-fleet:
 # The binary is run by itself, so that the score is the last line.
 bench: ## Measure the speed targets; needs redis-server. BENCH=REGEXP picks, and docs/performance.md lists the rest
 	go test -tags e2e -c -o bin/e2e.test ./e2e
-	@cd e2e && ../bin/e2e.test -test.run '^$$' -test.bench '$(or $(BENCH),Targets)' -test.benchtime 1x -test.timeout 1h \
+	@cd e2e && ../bin/e2e.test -test.run '^$$' -test.bench '$(or $(BENCH),Targets)' -test.benchtime 1x -test.timeout 2h \
 		-scale $(SCALE) -overload $(OVERLOAD) -chart '$(abspath $(CHART))' -wrapper-server '$(abspath $(WRAPPER_SERVER))' \
+		-release '$(abspath $(RELEASE))' -bullmq '$(abspath $(BULLMQ))' \
 		-function '$(abspath $(FUNCTION))' -config '$(ARGS)' -fn-config '$(abspath $(FN_CONFIG))' -set-namespace '$(abspath $(SET_NAMESPACE))' \
 		-composition-function '$(abspath $(COMPOSITION))' -composition-request '$(abspath $(REQUEST))'
 
@@ -104,7 +105,7 @@ lint: ## Run go vet and golangci-lint
 # Go ignores a folder whose name starts with a dot, and some npm packages hold Go files.
 lint-scripts: LINTERS = $(TOOLS)/.shims
 lint-scripts: CONDA_BIN = $(or $(PREBUILT),$(LINTERS)/conda/bin)
-lint-scripts: ## Lint and type-check the runtimes, the page and shell scripts; needs npm, and micromamba or PREBUILT
+lint-scripts: ## Lint and type-check the runtimes, the page, the BullMQ driver and shell scripts; needs npm, and micromamba or PREBUILT
 	mkdir -p $(LINTERS) && cp internal/code/runtimes/shims/package*.json $(LINTERS)
 	npm ci --prefix $(LINTERS) --ignore-scripts --no-audit --no-fund
 	$(if $(PREBUILT),,micromamba create -y -q -p $(LINTERS)/conda -c conda-forge $(RUFF) $(MYPY) $(SHELLCHECK))
@@ -113,6 +114,8 @@ lint-scripts: ## Lint and type-check the runtimes, the page and shell scripts; n
 	cd internal/code/runtimes/shims && $(CONDA_BIN)/ruff check --no-cache && $(CONDA_BIN)/ruff format --no-cache --diff
 	cd internal/code/runtimes/shims && $(CONDA_BIN)/mypy --cache-dir $(LINTERS)/mypy
 	cd dispatcher/internal/page && NODE_PATH=$(LINTERS)/node_modules $(LINTERS)/node_modules/.bin/eslint && $(LINTERS)/node_modules/.bin/tsc
+	cd e2e/plainbullmq && NODE_PATH=$(LINTERS)/node_modules $(LINTERS)/node_modules/.bin/eslint
+	cd e2e/plainbullmq && $(LINTERS)/node_modules/.bin/tsc --typeRoots $(LINTERS)/node_modules/@types
 	$(CONDA_BIN)/shellcheck --severity=warning .ci/* examples/*/*.sh cmd/fnfleet/internal/complete/*.bash
 
 buf:

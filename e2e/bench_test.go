@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/fnfleet/fnfleet/internal/testkit"
@@ -30,12 +29,19 @@ func BenchmarkTargets(b *testing.B) {
 	row(b, "callers", benchCallers)
 	row(b, "no-op", benchNoOp)
 	row(b, "drain", benchDrain)
+	row(b, "bullmq", benchBullMQ)
+	row(b, "bound", benchBound)
+	row(b, "commands", benchCommands)
+	row(b, "redis-alone", benchRedisAlone)
+	row(b, "redis-batches", benchRedisBatches)
+	row(b, "killed", benchKilled)
 	row(b, "echo", benchEcho)
 	row(b, "neighbour", benchNeighbour)
 	row(b, "pools", benchPools)
 	row(b, "workers", benchWorkers)
 	row(b, "backlog", benchBacklog)
 	row(b, "idle", benchIdle)
+	row(b, "delayed", benchDelayed)
 	row(b, "agent", benchAgent)
 	row(b, "bytes", benchBytes)
 	row(b, "sizing", benchSizing)
@@ -80,18 +86,6 @@ func memoryOf(pid int, field string) float64 {
 	return 1024 * number(string(regexp.MustCompile(field + `:\s+(\d+) kB`).FindSubmatch(status)[1]))
 }
 
-// cpuOf returns the seconds of CPU that some processes have used, and those that their ended children used.
-func cpuOf(pids ...int) (own, children float64) {
-	const ticks = 100
-	for _, pid := range pids {
-		stat := string(testkit.Must(os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")))
-		fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:])
-		own += (number(fields[11]) + number(fields[12])) / ticks
-		children += (number(fields[13]) + number(fields[14])) / ticks
-	}
-	return own, children
-}
-
 // agents returns the process id of each pod.
 func (c *cluster) agents() (pids []int) {
 	for _, p := range c.backendPods() {
@@ -110,7 +104,7 @@ const leastScale = 0.01
 var errNoBenchmark = errors.New("BENCH matches no benchmark; use Targets, Builtins, Crossplane, Memory, Overload or Recovery, " +
 	"or a row such as Targets/no-op, which docs/performance.md lists")
 
-// benchmarked is true once a benchmark has started a fleet.
+// benchmarked is true once a benchmark has started a fleet, or has been left out for want of its peer.
 var benchmarked bool
 
 // checkBenchFlags finds mistakes before a long run does. It names the flags as "make bench" has them.
@@ -125,6 +119,16 @@ func checkBenchFlags() error {
 	program("FUNCTION", *realFunction)
 	program("SET_NAMESPACE", *realSetNamespace)
 	program("COMPOSITION", *compositionFunction)
+	if *releaseDir != "" {
+		program("RELEASE/fnfleet", filepath.Join(*releaseDir, "fnfleet"))
+	}
+	if *bullMQDir != "" {
+		for _, name := range []string{"bullmq", "ioredis"} {
+			if _, err := os.Stat(filepath.Join(*bullMQDir, "node_modules", name)); err != nil {
+				mistakes = append(mistakes, fmt.Errorf("BULLMQ must be a folder where you have run \"npm install bullmq ioredis\": %w", err))
+			}
+		}
+	}
 	if *realFunction == "" && *realConfig+*configFile != "" {
 		mistakes = append(mistakes, errors.New("ARGS and FN_CONFIG are the config of FUNCTION; give that too"))
 	}

@@ -87,6 +87,7 @@ func (c *cluster) caller(function string, resources int) func() []byte {
 
 func compareBuiltin(b *testing.B, resources, calls int, limit float64) comparison {
 	b.Helper()
+	needPeer(b, "SET_NAMESPACE", *realSetNamespace)
 	input := benchList("set-namespace", resources, "staging")
 	return comparison{
 		work: fmt.Sprintf("Built-in set-namespace on %d resources (%d bytes)", resources, len(input)),
@@ -114,10 +115,8 @@ func compareSizes(b *testing.B, function string, resources int) comparison {
 
 // BenchmarkBuiltins prints its own report. Run it with "make bench BENCH=Builtins".
 func BenchmarkBuiltins(b *testing.B) {
-	if *realSetNamespace != "" {
-		row(b, "real/1", func(b *testing.B) { b.Helper(); compareBuiltin(b, 1, 200, 0.4).run(b) })
-		row(b, "real/1000", func(b *testing.B) { b.Helper(); compareBuiltin(b, 1000, 40, 0.6).run(b) })
-	}
+	row(b, "real/1", func(b *testing.B) { b.Helper(); compareBuiltin(b, 1, 200, 0.4).run(b) })
+	row(b, "real/1000", func(b *testing.B) { b.Helper(); compareBuiltin(b, 1000, 40, 0.6).run(b) })
 	for _, function := range []string{"set-namespace", "apply-replacements"} {
 		for _, resources := range []int{1000, 10000} {
 			name := fmt.Sprintf("/%s/%d", function, resources)

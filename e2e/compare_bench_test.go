@@ -19,6 +19,8 @@ type side struct {
 	call func() []byte
 	// before, if it is set, runs ahead of each of the side's turns.
 	before func()
+	// cpu, if it is set, has the processes that serve the side.
+	cpu *cpuMeter
 }
 
 func throughFleet(call func() []byte) side { return side{name: "through the fleet", call: call} }
@@ -35,6 +37,8 @@ type comparison struct {
 	gap    time.Duration
 	// p50 and p99 are the highest ratios wanted, or 0.
 	p50, p99 float64
+	// lacks is that of its targets.
+	lacks string
 }
 
 func (c comparison) run(b *testing.B) {
@@ -44,6 +48,7 @@ func (c comparison) run(b *testing.B) {
 	for i, s := range c.sides {
 		fmt.Printf("  %-34s p50 %7.2f ms   p10 to p90 %7.2f to %7.2f ms   p99 %7.2f ms\n",
 			s.name, percentile(ms[i], 50), percentile(ms[i], 10), percentile(ms[i], 90), percentile(ms[i], 99))
+		s.cpu.print(len(ms[i]))
 	}
 	for _, goal := range []struct {
 		p     int
@@ -62,7 +67,7 @@ func (c comparison) run(b *testing.B) {
 		}
 		f := medianOf(ofParts)
 		f.value = ratio(0, n)
-		target{name: fmt.Sprintf("%s, p%d", c.work, goal.p), figure: f, limit: goal.limit, unit: times}.record()
+		target{name: fmt.Sprintf("%s, p%d", c.work, goal.p), figure: f, limit: goal.limit, unit: times, lacks: c.lacks}.record()
 	}
 }
 
@@ -78,6 +83,9 @@ func (c comparison) time(b *testing.B) [][]float64 {
 			if s.before != nil {
 				s.before()
 			}
+			if round > 0 {
+				s.cpu.start()
+			}
 			for range max(1, c.calls/rounds) {
 				time.Sleep(c.gap)
 				began := time.Now()
@@ -92,6 +100,9 @@ func (c comparison) time(b *testing.B) [][]float64 {
 					b.Fatalf("%s, %s: got\n%.4000s\nafter\n%.4000s", c.work, s.name, got, want[0])
 				}
 			}
+			if round > 0 {
+				s.cpu.stop()
+			}
 		}
 		if round == 0 && c.check != nil {
 			c.check(want[0], want[1])
@@ -104,24 +115,51 @@ func (c comparison) time(b *testing.B) [][]float64 {
 type contender struct {
 	name string
 	run  func() float64
+	// cpu, if it is set, has the processes that do the work.
+	cpu *cpuMeter
 }
 
-// compareRates has two contenders take turns, and wants the first's rate to be at least limit times the second's.
-func compareRates(work string, turns int, limit float64, ours, theirs contender) {
-	var (
-		rates  [2][]float64
-		ratios []float64
-	)
-	for turn := range turns {
-		rates[0], rates[1] = append(rates[0], ours.run()), append(rates[1], theirs.run())
-		ratios = append(ratios, rates[0][turn]/rates[1][turn])
+// rateComparison has contenders take turns. Its first is measured against its second, and any others are only shown.
+type rateComparison struct {
+	work       string
+	contenders []contender
+	// jobs is how many a contender with a cpu does in a turn.
+	turns, jobs int
+	// limit is the lowest ratio wanted, or 0.
+	limit float64
+	// lacks is that of its target.
+	lacks string
+}
+
+// run returns each contender's rate in each turn.
+func (c rateComparison) run() [][]float64 {
+	rates := make([][]float64, len(c.contenders))
+	for range c.turns {
+		for i, each := range c.contenders {
+			each.cpu.start()
+			rates[i] = append(rates[i], each.run())
+			each.cpu.stop()
+		}
 	}
-	fmt.Printf("%s: %d turns\n", work, turns)
-	for i, name := range []string{ours.name, theirs.name} {
+	fmt.Printf("%s: %d turns\n", c.work, c.turns)
+	for i, each := range c.contenders {
 		f := medianOf(rates[i])
-		fmt.Printf("  %-34s %7.0f a second (%.0f to %.0f)\n", name, f.value, f.low, f.high)
+		fmt.Printf("  %-34s %7.0f a second (%.0f to %.0f)\n", each.name, f.value, f.low, f.high)
+		each.cpu.print(c.turns * c.jobs)
 	}
-	target{name: work + ", rate", figure: medianOf(ratios), limit: limit, atLeast: true, unit: times}.record()
+	if c.limit != 0 {
+		target{name: c.work + ", rate", figure: ratioOf(rates[0], rates[1]), limit: c.limit, atLeast: true, unit: times, lacks: c.lacks}.record()
+	}
+	return rates
+}
+
+// ratioOf compares two sides turn by turn.
+func ratioOf(ours, theirs []float64) figure {
+	ratios := make([]float64, len(ours))
+	for turn := range ratios {
+		ratios[turn] = ours[turn] / theirs[turn]
+	}
+	return medianOf(ratios)
 }
 
 // perSecond times work that does n things.

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -20,8 +21,11 @@ func (c *cluster) redisFigure(section, name string) float64 {
 // roundTrips counts Redis's reads from its clients. A round trip is one, unless it sends much.
 func (c *cluster) roundTrips() float64 { return c.redisFigure("Stats", "total_reads_processed") }
 
-func (c *cluster) redisSeconds() float64 {
-	return c.redisFigure("CPU", "used_cpu_user") + c.redisFigure("CPU", "used_cpu_sys")
+func (c *cluster) redisSeconds() float64 { return redisCPU(c.ctx, c.redis) }
+
+// keepAOF stops Redis from rewriting its append-only file, which would shrink it, and slow whichever turn it fell in.
+func (c *cluster) keepAOF() {
+	testkit.Check(c.t, c.redis.ConfigSet(c.ctx, "auto-aof-rewrite-percentage", "0").Err())
 }
 
 // scripts says how many scripts Redis has run, and for how long.
@@ -74,7 +78,7 @@ func benchBytes(b *testing.B) {
 		return c.redisFigure("Memory", "used_memory") - c.redisFigure("Memory", "mem_not_counted_for_evict")
 	}
 	before := used()
-	id := c.submitMany(n, input, "held")["held"]
+	id := c.submitMany(n, input, "held")["held"][pool.IDLength+1:] // keys have the id less its pool's
 	each := (used()-before)/float64(n) - float64(len(input))
 
 	fmt.Printf("%d queued jobs of %d bytes\n", n, len(input))
@@ -82,7 +86,7 @@ func benchBytes(b *testing.B) {
 		_, name, _ := strings.Cut(strings.Replace(key, id, "ID", 1), "}:")
 		fmt.Printf("  %-32s %4d bytes\n", "the key "+name, testkit.Must(c.redis.MemoryUsage(c.ctx, key).Result()))
 	}
-	target{name: "A queued job beyond its payload", figure: once(each), limit: 1000, unit: " bytes"}.record()
+	target{name: "A queued job beyond its payload", figure: once(each), limit: 900, unit: " bytes"}.record()
 }
 
 // benchSizing has no target. It shows what a job of 1 KiB costs each process.
@@ -91,8 +95,7 @@ func benchSizing(b *testing.B) {
 	c := noOpFleet(b)
 	c.defineNoOp("echo", noOpSlots)
 	c.call("echo", "")
-	// A rewrite would shrink the file that is measured.
-	testkit.Check(b, c.redis.ConfigSet(c.ctx, "auto-aof-rewrite-percentage", "0").Err())
+	c.keepAOF()
 	sample := func() []float64 {
 		runs, _ := c.scripts()
 		var workers float64

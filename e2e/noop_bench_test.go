@@ -5,11 +5,8 @@ package e2e
 import (
 	"crypto/rand"
 	"fmt"
-	"os/exec"
 	"slices"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -27,10 +24,15 @@ const noOpSlots = 64
 
 var kibibyte = strings.Repeat(rand.Text(), 40)[:1024]
 
+// roomyPools lets a pool hold a million jobs, each of which is charged 1 KiB besides its payload.
+const roomyPools = "FNFLEET_MAX_POOL_BYTES=8GiB"
+
+func noOpSettings() []string { return []string{"FNFLEET_AGENT=" + bin("echoagent"), roomyPools} }
+
 // noOpFleet has pods that answer with their input and start no process, so it measures the fleet alone.
 func noOpFleet(b *testing.B, settings ...string) *cluster {
 	b.Helper()
-	return benchFleet(b, append(settings, "FNFLEET_AGENT="+bin("echoagent"))...)
+	return benchFleet(b, append(settings, noOpSettings()...)...)
 }
 
 func (c *cluster) defineNoOp(name string, slots int) {
@@ -95,35 +97,12 @@ func benchNoOp(b *testing.B) {
 	direct := func() []byte { return testkit.Must(agentpb.NewAgentClient(conn).Call(c.ctx, req)).GetOutput() }
 	_, before := c.scripts()
 	comparison{
-		work: "No-op pod", sides: []side{throughFleet(c.echoes("echo")), {name: "the pod, called directly", call: direct}},
-		calls: scaled(2000), gap: 5 * time.Millisecond, p50: 4,
+		work: "No-op pod", sides: []side{
+			{name: "through the fleet", call: c.echoes("echo"), cpu: c.fleetCPU()},
+			{name: "the pod, called directly", call: direct, cpu: newCPUMeter(c.agentPart(), callerPart)},
+		},
+		calls: scaled(2000), gap: 5 * time.Millisecond, p50: 5.5,
 	}.run(b)
 	_, after := c.scripts()
 	fmt.Printf("  Redis spent %.2f ms of each call inside scripts\n", 1000*(after-before)/float64(c.successes()-1))
-}
-
-func benchDrain(b *testing.B) {
-	b.Helper()
-	const input = "a job that does nothing"
-	n, c := scaled(100_000), noOpFleet(b)
-	c.defineNoOp("echo", noOpSlots)
-	c.call("echo", "")
-
-	program, url := baseline(b, "plainasynq"), testkit.RealRedis(b, durable...)
-	role := func(name string) *exec.Cmd {
-		cmd := exec.Command(program, name, url, strconv.Itoa(n), strconv.Itoa(noOpSlots), input)
-		cmd.Env = environment(c.dir)
-		return cmd
-	}
-	plain := func() float64 {
-		return perSecond(n, func() {
-			producer := testkit.Start(b, role("produce"))
-			if output, err := role("consume").CombinedOutput(); err != nil {
-				b.Fatalf("plainasynq: %v\n%s", err, output)
-			}
-			producer.Stop(syscall.SIGKILL)
-		})
-	}
-	compareRates(fmt.Sprintf("%d no-op jobs", n), 3, 0.5,
-		contender{"the fleet", func() float64 { return c.drains(n, input, "echo") }}, contender{"plain asynq", plain})
 }

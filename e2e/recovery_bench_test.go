@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 	"github.com/fnfleet/fnfleet/internal/testkit/rediskit"
@@ -30,27 +31,49 @@ func reportTimes(b *testing.B, times []time.Duration, target time.Duration) {
 	}
 }
 
-// BenchmarkRecoveryOfAJob measures the time from a worker's death to its job's next run. The other worker starts
-// after the job, so only the scheduler can know of it.
-func BenchmarkRecoveryOfAJob(b *testing.B) {
-	c := newCluster(b).startSized(1, 1, 1, "FNFLEET_TICK=1s")
+// benchKilled measures the longest time from a worker's death until another has its call. That one starts after
+// the call, so it has not seen the pool before.
+func benchKilled(b *testing.B) {
+	b.Helper()
+	c := benchFleet(b)
 	c.define("gated", blockUntilReleased)
-	var times []time.Duration
-	for i := range 10 {
-		done := c.callBlocked(fmt.Sprint(i))
-		c.runs(2*i + 1)
-		successor := c.add("worker")
+	workerOf := func(id string) string {
+		job := c.job(id)
+		if job.GetState() != running {
+			return ""
+		}
+		return job.GetHistory()[len(job.GetHistory())-1].GetWorker()
+	}
+	var (
+		seconds        []float64
+		runs, repeated int
+	)
+	for i := range max(2, scaled(10)) {
+		input := fmt.Sprint(i)
+		id := c.submit("gated", input)
+		c.runs(runs + 1)
+		first, successor := workerOf(id), c.add("worker")
 		time.Sleep(time.Duration(i) * 130 * time.Millisecond) // across the periods of renewals and ticks
 		killed := time.Now()
 		c.workers[0].Stop(syscall.SIGKILL)
-		c.runs(2*i + 2)
-		times, c.workers[0] = append(times, time.Since(killed)), successor
-		c.release(fmt.Sprint(i))
-		if result := testkit.Receive(b, "the call", done); string(result.Output) != fmt.Sprint(i) {
+		testkit.Eventually(b, "another worker has the call", func() bool { return !slices.Contains([]string{"", first}, workerOf(id)) })
+		seconds, c.workers[0] = append(seconds, time.Since(killed).Seconds()), successor
+
+		c.release(input)
+		result := c.ends(id, succeeded, "")
+		if string(result.Output) != input {
 			b.Fatalf("the caller got %v", result)
 		}
+		before := runs
+		if runs = len(c.runs(runs + 1)); runs > before+1 || result.Job.GetAttempts() > 1 {
+			repeated++
+		}
 	}
-	reportTimes(b, times, 5*time.Second)
+	f := medianOf(seconds)
+	fmt.Printf("%d workers, each killed during a call: another had it after %.2f s at p50\n", len(seconds), f.value)
+	f.value = f.high
+	target{name: "A killed worker's call has another", figure: f, limit: 2, unit: " s"}.record()
+	target{name: "Such calls that ran again", figure: once(float64(repeated))}.record()
 }
 
 // BenchmarkRecoveryOfRedis measures the time from when a master has the function's pool again to the first call that
@@ -78,10 +101,10 @@ func BenchmarkRecoveryOfRedis(b *testing.B) {
 }
 
 func (c *cluster) outage(d *rediskit.Deployment, frozen bool) (recovery time.Duration, cpu float64) {
-	pool := "*." + c.call("echo", "").Job.GetId()[:16] + "}:pool"
+	key := "*." + c.call("echo", "").Job.GetId()[:pool.IDLength] + "}:state"
 	holder := func(except *rediskit.Node) *rediskit.Node {
 		for _, n := range d.Servers {
-			if n != except && n.Client.InfoMap(c.ctx, "replication").Item("Replication", "role") == "master" && len(n.Client.Keys(c.ctx, pool).Val()) > 0 {
+			if n != except && n.Client.InfoMap(c.ctx, "replication").Item("Replication", "role") == "master" && len(n.Client.Keys(c.ctx, key).Val()) > 0 {
 				return n
 			}
 		}

@@ -53,9 +53,10 @@ func benchPools(b *testing.B) {
 		c.call(name, "")
 	}
 	n := scaled(30_000)
-	compareRates("100 busy pools", 5, 0.7,
-		contender{"100 pools of 1,000", func() float64 { return c.drains(n, "x", busy...) }},
-		contender{"one pool", func() float64 { return c.drains(n, "x", busy[0]) }})
+	rateComparison{work: "100 busy pools", turns: 5, jobs: n, limit: 0.7, contenders: []contender{
+		{"100 pools of 1,000", func() float64 { return c.drains(n, "x", busy...) }, c.fleetCPU()},
+		{"one pool", func() float64 { return c.drains(n, "x", busy[0]) }, c.fleetCPU()},
+	}}.run()
 	target{name: "A worker's RSS with 100 pools", figure: once(memoryOf(c.workers[0].Process.Process.Pid, "VmHWM") / 1e6), limit: 150, unit: " MB"}.record()
 }
 
@@ -69,9 +70,10 @@ func benchWorkers(b *testing.B) {
 		}
 		c.defineNoOp("slow", noOpSlots)
 		c.call("slow", "")
-		return contender{fmt.Sprint("workers: ", workers), func() float64 { return c.drains(workers*slots*scaled(80), "sleep 50ms", "slow") }}
+		drain := func() float64 { return c.drains(workers*slots*scaled(80), "sleep 50ms", "slow") }
+		return contender{name: fmt.Sprint("workers: ", workers), run: drain}
 	}
-	compareRates("8 workers", 5, 7, fleetOf(8), fleetOf(1))
+	rateComparison{work: "8 workers", contenders: []contender{fleetOf(8), fleetOf(1)}, turns: 5, limit: 7}.run()
 }
 
 // stalled returns a fleet with n jobs queued for the function "held", whose one slot is taken, and one of those jobs.

@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"testing"
 )
 
 // figure is a measured value, and the range of the values of parts of its run.
@@ -34,10 +35,26 @@ type target struct {
 	limit   float64
 	atLeast bool
 	unit    string
+	// lacks names the variable of "make bench" that would have given the real peer. The figure is then against a
+	// stand-in, and does not count.
+	lacks string
 }
 
 // score holds the targets of every benchmark that has run.
 var score []target
+
+// leftOut has a line for each row or target whose peer was not given.
+var leftOut []string
+
+// needPeer ends a row unless the variable of "make bench" that gives its peer has a value.
+func needPeer(b *testing.B, variable, value string) {
+	b.Helper()
+	if value == "" {
+		benchmarked = true
+		leftOut = append(leftOut, fmt.Sprintf("%s: left out without %s", b.Name(), variable))
+		b.SkipNow()
+	}
+}
 
 func (t target) met() bool { return t.value == t.limit || t.value > t.limit == t.atLeast }
 
@@ -60,7 +77,10 @@ func (t target) String() string {
 	if t.low != t.high {
 		spread = fmt.Sprintf(" (%s to %s)", t.show(t.low), t.show(t.high))
 	}
-	if t.met() {
+	switch {
+	case t.lacks != "":
+		verdict = "against a stand-in, so left out without " + t.lacks
+	case t.met():
 		verdict = "met"
 	}
 	return fmt.Sprintf("%s: %s%s, target %s: %s", t.name, t.show(t.value), spread, t.goal(), verdict)
@@ -68,12 +88,16 @@ func (t target) String() string {
 
 func (t target) record() {
 	fmt.Printf("  %s\n", t)
-	score = append(score, t)
+	if t.lacks == "" {
+		score = append(score, t)
+	} else {
+		leftOut = append(leftOut, t.String())
+	}
 }
 
 // reportScore ends the output of a run that measured any target.
 func reportScore() error {
-	if len(score) == 0 {
+	if len(score)+len(leftOut) == 0 {
 		return nil
 	}
 	met := 0
@@ -83,7 +107,12 @@ func reportScore() error {
 			met++
 		}
 	}
-	fmt.Printf("%d of %d targets met\n", met, len(score))
+	note := ""
+	for _, line := range leftOut {
+		fmt.Println(line)
+		note = fmt.Sprintf(", and %d left out", len(leftOut))
+	}
+	fmt.Printf("%d of %d targets met%s\n", met, len(score), note)
 	return drawChart(score)
 }
 

@@ -163,7 +163,7 @@ func benchWorkerMemory(b *testing.B) {
 		row(b, "worker/"+name, func(b *testing.B) {
 			b.Helper()
 			c := newCluster(b)
-			c.startSized(1, 0, 1, "FNFLEET_TICK=1s", "FNFLEET_ARTIFACT_DIR="+c.path("artifacts"))
+			c.startSized(1, 0, 1, "FNFLEET_TICK=1s", "FNFLEET_ARTIFACT_DIR="+c.path("artifacts"), roomyPools)
 			c.ctx = b.Context() // a run outlasts the patience of a test
 			jobs := &backlog{cluster: c, reasons: map[string]string{}}
 			for _, load := range workerLoads {

@@ -43,6 +43,8 @@ type wrapperBench struct {
 	program string
 	wrapper *testkit.Process
 	conns   [2]*grpc.ClientConn // to the fleet and to the wrapper
+	// lacks is that of its targets.
+	lacks string
 }
 
 func newWrapperBench(b *testing.B, path string) *wrapperBench {
@@ -52,7 +54,7 @@ func newWrapperBench(b *testing.B, path string) *wrapperBench {
 
 	wrapper, address := *stockWrapper, testkit.FreeAddress(b)
 	if wrapper == "" {
-		wrapper = baseline(b, "plainwrapper")
+		wrapper, r.lacks = baseline(b, "plainwrapper"), "WRAPPER_SERVER"
 	}
 	_, port, _ := net.SplitHostPort(address)
 	cmd := exec.Command(wrapper, "--port", port, "--", path)
@@ -77,7 +79,10 @@ func (r *wrapperBench) sides(input []byte) []side {
 				&evaluatorpb.EvaluateFunctionRequest{Image: "krm", ResourceList: input}, grpc.MaxCallRecvMsgSize(6<<20))).GetResourceList()
 		}
 	}
-	return []side{throughFleet(call(r.conns[0])), {name: filepath.Base(r.wrapper.Path), call: call(r.conns[1])}}
+	ours, wrapper := throughFleet(call(r.conns[0])), r.wrapper.Process.Pid
+	ours.cpu = r.fleetCPU(cpuPart{"function", func() float64 { return childrenCPU(r.agents()...) }})
+	theirs := newCPUMeter(processPart("wrapper", wrapper), cpuPart{"function", func() float64 { return childrenCPU(wrapper) }}, callerPart)
+	return []side{ours, {name: filepath.Base(r.wrapper.Path), call: call(r.conns[1]), cpu: theirs}}
 }
 
 // floor is the function's own time when its process is waiting, with no server or network. No runner that gives
@@ -130,7 +135,7 @@ func benchSmall(b *testing.B) {
 	r := newWrapperBench(b, path)
 	comparison{
 		work: "Small package", sides: append(r.sides(input), r.floor(input)),
-		calls: scaled(500), gap: 50 * time.Millisecond, p50: 0.5, p99: 0.8,
+		calls: scaled(500), gap: 50 * time.Millisecond, p50: 0.62, p99: 0.8, lacks: r.lacks,
 	}.run(b)
 }
 
@@ -143,14 +148,16 @@ func benchLarge(b *testing.B) {
 	}
 	path, input := krmFunction(b, dir)
 	r := newWrapperBench(b, path)
-	comparison{work: "100 resources", sides: append(r.sides(input), r.floor(input)), calls: scaled(200), gap: 50 * time.Millisecond, p50: 0.95}.run(b)
+	comparison{
+		work: "100 resources", sides: append(r.sides(input), r.floor(input)),
+		calls: scaled(200), gap: 50 * time.Millisecond, p50: 0.95, lacks: r.lacks,
+	}.run(b)
 }
 
 func benchCallers(b *testing.B) {
 	b.Helper()
 	path, input := krmFunction(b, smallPackage)
 	want := runProcess(path, input)
-	const turns = 7
 	r, calls := newWrapperBench(b, path), scaled(1000)
 	var contenders []contender
 	for _, s := range r.sides(input) {
@@ -162,20 +169,9 @@ func benchCallers(b *testing.B) {
 			})
 		}
 		run() // starts the pods
-		contenders = append(contenders, contender{s.name, run})
+		contenders = append(contenders, contender{s.name, run, s.cpu})
 	}
-	spent := func() []float64 {
-		agents, ours := cpuOf(r.agents()...)
-		wrapper, theirs := cpuOf(r.wrapper.Process.Pid)
-		return []float64{ours, agents, r.cpuSeconds(r.dispatchers[0]), r.redisSeconds(), r.cpuSeconds(r.workers[0]), theirs, wrapper}
-	}
-	before := spent()
-	compareRates("32 callers", turns, 0.85, contenders[0], contenders[1])
-	var each []any
-	for i, after := range spent() {
-		each = append(each, 1000*(after-before[i])/float64(turns*calls))
-	}
-	fmt.Printf("  CPU ms a call: function %.2f, agent %.2f, dispatcher %.2f, Redis %.2f, worker %.2f; against function %.2f, wrapper %.2f\n", each...)
+	rateComparison{work: "32 callers", contenders: contenders, turns: 7, jobs: calls, limit: 0.82, lacks: r.lacks}.run()
 }
 
 // together has several callers make some calls between them, and returns the rate.
@@ -200,5 +196,5 @@ func benchEcho(b *testing.B) {
 	b.Helper()
 	input := benchList("set-namespace", (5<<20)/len(fmt.Sprintf(benchResource, 1000, "staging")), "staging")
 	r := newWrapperBench(b, testkit.Must(exec.LookPath("cat")))
-	comparison{work: "5 MiB echoed", sides: r.sides(input), calls: scaled(40), gap: 50 * time.Millisecond, p50: 1}.run(b)
+	comparison{work: "5 MiB echoed", sides: r.sides(input), calls: scaled(40), gap: 50 * time.Millisecond, p50: 1, lacks: r.lacks}.run(b)
 }

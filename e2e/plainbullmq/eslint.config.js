@@ -1,0 +1,3 @@
+'use strict';
+
+module.exports = require('../../internal/code/runtimes/shims/eslint.config.js');

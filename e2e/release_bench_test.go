@@ -1,0 +1,78 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+)
+
+var releaseDir = flag.String("release", "", "compare with the earlier release whose fnfleet is in this absolute `folder`")
+
+// releasedFleet is [noOpFleet] with the roles of an earlier release. Its pods are today's, which every release can call.
+func releasedFleet(b *testing.B) *cluster {
+	b.Helper()
+	needPeer(b, "RELEASE", *releaseDir)
+	c := newCluster(b, durable...)
+	c.ctx = b.Context() // a run outlasts a test's timeout
+	c.env = slices.Concat(c.env, noOpSettings(), []string{"FNFLEET_TICK=1s", "FNFLEET_LISTEN=127.0.0.1:0", "FNFLEET_HTTP=127.0.0.1:0"})
+	start := func(role string) []*node {
+		cmd := exec.Command(filepath.Join(*releaseDir, "fnfleet"), role)
+		cmd.Env = c.env
+		return []*node{launchCommand(b, cmd).awaitReady(b)}
+	}
+	c.dispatchers, c.workers, c.schedulers = start("dispatcher"), start("worker"), start("scheduler")
+	c.fleet = dial(b, c.dispatchers[0])
+	c.other = c.fleet
+	return c
+}
+
+func benchRedisAlone(b *testing.B) {
+	b.Helper()
+	compareRedisCPU(b, "alone", max(500, scaled(3000)), func(c *cluster, n int) {
+		for range n {
+			c.call("echo", kibibyte)
+		}
+		time.Sleep(150 * time.Millisecond) // the last outputs are deleted; to look for them would cost Redis more
+	})
+}
+
+func benchRedisBatches(b *testing.B) {
+	b.Helper()
+	compareRedisCPU(b, "in batches", max(2000, scaled(20_000)), func(c *cluster, n int) { c.drains(n, kibibyte, "echo") })
+}
+
+// compareRedisCPU has today's fleet and an earlier release's take turns at running n jobs.
+func compareRedisCPU(b *testing.B, how string, n int, run func(c *cluster, n int)) {
+	b.Helper()
+	released := releasedFleet(b)
+	fleets := []*cluster{noOpFleet(b), released}
+	for _, c := range fleets {
+		c.keepAOF()
+		c.defineNoOp("echo", noOpSlots)
+		run(c, min(n, 1000)) // starts the pod, and loads the scripts
+	}
+	const turns = 7
+	micros, meters := make([][]float64, len(fleets)), []*cpuMeter{fleets[0].fleetCPU(), fleets[1].fleetCPU()}
+	for range turns {
+		for i, c := range fleets {
+			meters[i].start()
+			before := c.redisSeconds()
+			run(c, n)
+			micros[i] = append(micros[i], 1e6*(c.redisSeconds()-before)/float64(n))
+			meters[i].stop()
+		}
+	}
+	fmt.Printf("%d jobs of 1 KiB, %s: %d turns\n", n, how, turns)
+	for i, name := range []string{"today's Redis", "the release's Redis"} {
+		f := medianOf(micros[i])
+		fmt.Printf("  %-34s %7.0f µs a job (%.0f to %.0f)\n", name, f.value, f.low, f.high)
+		meters[i].print(turns * n)
+	}
+	target{name: "Redis's CPU for a job, " + how, figure: ratioOf(micros[0], micros[1]), limit: 0.6, unit: times}.record()
+}
