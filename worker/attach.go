@@ -40,7 +40,7 @@ var (
 func (w *worker) leaves(ctx context.Context, a *store.Attempt) bool {
 	cause := context.Cause(ctx)
 	isDrainOver := errors.Is(cause, context.Canceled)
-	return a.Attachable && (errors.Is(cause, errAdopted) || isDrainOver && !w.PodsEndWithWorker)
+	return a.Pod.Attachable && (errors.Is(cause, errAdopted) || isDrainOver && !w.PodsEndWithWorker)
 }
 
 // attach waits for a call that has been sent before. It has a connection of its own, as the cached one may be what broke.

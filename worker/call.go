@@ -79,7 +79,7 @@ func (r *runner) callWithinBudget(ctx context.Context, account *membudget.Accoun
 	began := time.Now()
 	outcome := r.callWithTrace(ctx, a)
 	cutShort := outcome.Verdict == store.Lost || outcome.Reason == fnfleetv1.ReasonTimeout
-	if cutShort && !a.Attachable && a.MaxAttempts > 1 && r.stalls.stalledSince(began) {
+	if cutShort && !a.Pod.Attachable && a.MaxAttempts > 1 && r.stalls.stalledSince(began) {
 		// This worker's clock ran on and its connections timed out while it stood still, which is no fault of the job.
 		return store.Outcome{Verdict: store.Returned, Began: true}
 	}
@@ -135,7 +135,7 @@ func (r *runner) callAgent(ctx context.Context, a *store.Attempt) (resp *agentpb
 		resp, err = r.startCall(ctx, a, limit)
 	}
 	broke := !errors.Is(err, errUnreached) && (status.Code(err) == codes.Unavailable || errors.Is(err, errSilent))
-	if broke && a.Attachable && ctx.Err() == nil {
+	if broke && a.Pod.Attachable && ctx.Err() == nil {
 		return r.reattach(ctx, a, limit, err)
 	}
 	return resp, err
@@ -182,7 +182,7 @@ func (r *runner) askAgent(ctx context.Context, a *store.Attempt, conn *grpc.Clie
 
 func callRequest(ctx context.Context, a *store.Attempt) *agentpb.CallRequest {
 	req := &agentpb.CallRequest{
-		Id: a.CallID, Keep: a.Attachable, Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots, Burst: a.Burst, WholeLog: a.WholeLog,
+		Id: a.CallID, Keep: a.Pod.Attachable, Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots, Burst: a.Burst, WholeLog: a.WholeLog,
 		Alone: a.Alone, AtMostOnce: a.MaxAttempts == 1,
 	}
 	req.TraceParent, req.TraceState = tracing.Headers(ctx)

@@ -52,7 +52,7 @@ func (r *runner) finish(a *store.Attempt, outcome store.Outcome, wasLast bool) (
 	}
 	r.verdicts.WithLabelValues(string(outcome.Verdict)).Inc()
 
-	if a.Attachable && !after.Adopted && !after.Drained {
+	if a.Pod.Attachable && !after.Adopted && !after.Drained {
 		r.release(a, len(outcome.Output)+len(outcome.WholeLog))
 	}
 	if after.Wake > 0 {
@@ -97,7 +97,7 @@ func (r *runner) classifyNoAnswer(ctx context.Context, a *store.Attempt, err err
 		return store.Outcome{Verdict: store.Detached}
 	case ctx.Err() != nil:
 		return store.Outcome{Verdict: store.Returned, Began: true, Log: known.GetLog()}
-	case code == codes.NotFound && a.Attachable: // the call never reached the agent
+	case code == codes.NotFound && a.Pod.Attachable: // the call never reached the agent
 		return store.Outcome{Verdict: store.Returned}
 	case code == codes.DataLoss && a.MaxAttempts > 1:
 		return store.Outcome{Verdict: store.Returned, Began: true}

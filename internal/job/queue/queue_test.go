@@ -170,7 +170,7 @@ func TestConsumerKeepsToItsCapacity(t *testing.T) {
 	if got := stateOf(t, rdb, "a"); got != "active" {
 		t.Errorf("a task that has run is %s; asynq's acknowledgement should not reach Redis", got)
 	}
-	if end := rdb.ZScore(t.Context(), key(name, "lease"), "a").Val(); end != 5 {
+	if end := rdb.ZScore(t.Context(), key(name, "lease"), "a").Val(); end != 5000000 {
 		t.Errorf("asynq has moved the end of a lease to %f", end)
 	}
 }

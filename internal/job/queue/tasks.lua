@@ -1,5 +1,5 @@
 -- A script's view of one asynq queue, and the only Lua that knows asynq's keys. call and later are those of the
--- store's postpone.lua. Times are microseconds; asynq's own tools need whole seconds everywhere but in leases.
+-- store's postpone.lua. Times are microseconds, which asynq's tools need as whole seconds.
 --
 -- A task is a hash, in which asynq owns msg, state and pending_since. The store keeps the job's record in the same
 -- hash. Tasks enter the pending list on the left, and leave it on the right, which is its front.
@@ -8,23 +8,31 @@ local function tasksOf(queue, call, later)
   local pending, active, leases = prefix .. 'pending', prefix .. 'active', prefix .. 'lease'
   local tasks = {}
 
-  local function wholeSeconds(time) return string.format('%d', math.ceil(time / 1000000)) end
+  -- The jobs of a batch mostly have the same second, so the last is remembered.
+  local lastSeconds, lastText
+  local function wholeSeconds(time)
+    local seconds = math.ceil(time / 1000000)
+    if seconds ~= lastSeconds then lastSeconds, lastText = seconds, string.format('%d', seconds) end
+    return lastText
+  end
 
   local function varint(n)
     if n < 128 then return string.char(n) end
     return string.char(n % 128 + 128) .. varint(math.floor(n / 128))
   end
 
-  function tasks.key(id) return prefix .. 't:' .. id end
+  local keyPrefix, queueField, endedAt = prefix .. 't:', '\34' .. string.char(#queue) .. queue, nil
+
+  function tasks.key(id) return keyPrefix .. id end
 
   -- The protobuf TaskMessage of a task: its type, its id and its queue.
-  function tasks.message(id) return '\10\3job\26' .. string.char(#id) .. id .. '\34' .. string.char(#queue) .. queue end
+  function tasks.message(id) return '\10\3job\26' .. string.char(#id) .. id .. queueField end
 
   -- The message of a task that has ended. A failed one has a reason.
   function tasks.lastMessage(id, time, reason)
-    local seconds = varint(math.floor(time / 1000000))
-    if not reason then return tasks.message(id) .. '\104' .. seconds end
-    return tasks.message(id) .. '\58' .. varint(#reason) .. reason .. '\88' .. seconds
+    endedAt = endedAt or varint(math.floor(time / 1000000))
+    if not reason then return '\10\3job\26' .. string.char(#id) .. id .. queueField .. '\104' .. endedAt end
+    return tasks.message(id) .. '\58' .. varint(#reason) .. reason .. '\88' .. endedAt
   end
 
   -- The functions below only keep asynq's lists and sets. The caller writes the state into the hash: pending, scheduled,
@@ -51,7 +59,7 @@ local function tasksOf(queue, call, later)
   -- task is likely to be recent.
   function tasks.remove(id, state, recent)
     if state == 'active' or state == 'pending' then
-      call('LREM', prefix .. state, recent and '1' or '-1', id)
+      call('LREM', state == 'active' and active or pending, recent and '1' or '-1', id)
     else
       later('ZREM', prefix .. state, id)
     end
@@ -71,10 +79,9 @@ local function tasksOf(queue, call, later)
     return seconds and tonumber(seconds) * 1000000
   end
 
-  -- A lease that ends at 0 is that of an orphan: a call that runs on in its pod, and has no worker.
-  function tasks.lease(id, time)
-    later('ZADD', leases, string.format('%d.%06d', math.floor(time / 1000000), time % 1000000), id)
-  end
+  -- Leases stay in microseconds, so asynq sees none as expired but one that ends at 0. That is the lease of an orphan:
+  -- a call that runs on in its pod, and has no worker. time may be text.
+  function tasks.lease(id, time) later('ZADD', leases, time, id) end
 
   function tasks.endLease(id) later('ZREM', leases, id) end
 
@@ -83,7 +90,7 @@ local function tasksOf(queue, call, later)
   -- Gives up to n leases that are not those of orphans, soonest first, as ids and the times at which they end.
   function tasks.leases(n)
     local flat = call('ZRANGEBYSCORE', leases, '(0', '+inf', 'WITHSCORES', 'LIMIT', '0', string.format('%d', n))
-    for i = 2, #flat, 2 do flat[i] = math.floor(tonumber(flat[i]) * 1000000 + 0.5) end
+    for i = 2, #flat, 2 do flat[i] = tonumber(flat[i]) end
     return flat
   end
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -30,8 +31,6 @@ type Attempt struct {
 	// Token names the lease, and CallID the call in the pod. They are the same unless the attempt is Adopted.
 	Token, CallID string
 	JobID         string
-	// Attachable says that the pod's agent keeps the call when its worker goes, so that another can attach to it.
-	Attachable bool
 	// Adopted says that another worker began the call. This one must attach to it, and not make it again.
 	Adopted bool
 	// Ended says that the job has ended meanwhile, so that all that is left is to stop the call.
@@ -63,7 +62,7 @@ type Attempt struct {
 // Endpoint is how to call a pod. A virtual pod has only a name.
 type Endpoint struct {
 	Name, Address, Secret string
-	// Attachable says that calls to the pod are [Attempt.Attachable].
+	// Attachable says that the pod's agent keeps a call when its worker goes, so that another can attach to it.
 	Attachable bool
 }
 
@@ -136,29 +135,25 @@ func tokensAnd(tokens []string, last ...any) []any {
 
 func decodeTake(poolID string, replies []reply) ([]*Attempt, TakeResult, error) {
 	last := replies[len(replies)-1]
-	attempts := make([]*Attempt, len(replies)-1)
+	attempts, pods := make([]*Attempt, len(replies)-1), map[string]Endpoint{}
 	for i := range attempts {
 		r := replies[i].record
+		f := strings.Split(r["attempt"], " ")
+		number := func(i int) int64 {
+			n, _ := strconv.ParseInt(f[i], 10, 64) // the script wrote it
+			return n
+		}
+		pod, known := pods[f[6]]
+		if !known {
+			pod = Endpoint{Name: f[6], Address: r["address"], Secret: r["secret"], Attachable: r.has("attachable")}
+			pods[pod.Name] = pod
+		}
 		attempts[i] = &Attempt{
-			Token:       r["token"],
-			CallID:      cmp.Or(r["call"], r["token"]),
-			JobID:       poolID + "-" + r["id"],
-			Attachable:  r.has("attachable"),
-			Adopted:     r.has("call"),
-			Ended:       r.has("outcome"),
-			Input:       []byte(r["input"]),
-			InputSize:   r.int("size"),
-			Timeout:     r.duration("timeout"),
-			MaxOutput:   r.int("maxOutput"),
-			Pod:         Endpoint{Name: r["pod"], Address: r["address"], Secret: r["secret"]},
-			Slots:       last.record.int32("slots"),
-			Burst:       last.record.int32("burst"),
-			Trace:       r["trace"],
-			WholeLog:    r.has("wholeLog"),
-			Alone:       r.has("alone"),
-			MaxAttempts: r.int32("maxAttempts"),
-			keyID:       r["sealKey"],
-			digest:      r["digest"],
+			Token: f[0], CallID: cmp.Or(r["call"], f[0]), JobID: poolID + "-" + f[1], Pod: pod, Adopted: r.has("call"), Ended: r.has("outcome"),
+			Input: []byte(r["input"]), InputSize: number(2), Timeout: time.Duration(number(3)) * time.Microsecond, MaxOutput: number(4),
+			MaxAttempts: int32(number(5)), //nolint:gosec // it was an int32
+			Slots:       last.record.int32("slots"), Burst: last.record.int32("burst"),
+			Trace: r["trace"], WholeLog: r.has("wholeLog"), Alone: r.has("alone"), keyID: f[7], digest: r["digest"],
 		}
 		if r.has("trace") {
 			attempts[i].Waited = r.waitTimes()
@@ -181,7 +176,7 @@ func (s *Store) Renew(ctx context.Context, attempts []*Attempt) (renewal Renewal
 	const argsEach = 4
 	byPool := map[string][]any{}
 	for _, a := range attempts {
-		byPool[poolOf(a.JobID)] = append(byPool[poolOf(a.JobID)], a.Token, a.CallID, a.TaskID(), s.leaseTTL(a.Attachable))
+		byPool[poolOf(a.JobID)] = append(byPool[poolOf(a.JobID)], a.Token, a.CallID, a.TaskID(), s.leaseTTL(a.Pod.Attachable))
 	}
 	var calls []call
 	for poolID, all := range byPool {
@@ -309,25 +304,29 @@ type FinishResult struct {
 // Finish ends an attempt and releases its lease. The outcome counts only if the attempt still holds the
 // lease. A job that was cancelled during the attempt keeps the outcome's log.
 func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (FinishResult, error) {
-	var exitCode string
-	if o.ExitCode != nil {
-		exitCode = strconv.Itoa(int(*o.ExitCode))
-	}
 	results, err := proto.Marshal(&fnfleetv1.Job{Results: o.Results, Http: o.HTTP})
 	if err != nil {
 		return FinishResult{}, fmt.Errorf("encode results: %w", err)
+	}
+	reply := s.runBatched(ctx, s.finishCall(a, &o, results))
+	r := reply.record
+	return FinishResult{Drained: r.has("drained"), Backlog: r.has("backlog"), Adopted: r.has("adopted"), Wake: r.duration("wake")}, reply.err
+}
+
+func (s *Store) finishCall(a *Attempt, o *Outcome, results []byte) call {
+	var exitCode string
+	if o.ExitCode != nil {
+		exitCode = strconv.Itoa(int(*o.ExitCode))
 	}
 	sealed := func(field string, plain []byte) []byte { return a.key.Seal(plain, place(a.JobID, a.digest, field)) }
 	message := []byte(o.Message)
 	if o.Verdict == Failed {
 		message = sealed("message", message)
 	}
-	reply := s.runBatched(ctx, call{script: "finish", pool: poolOf(a.JobID), args: []any{
+	return call{script: "finish", pool: poolOf(a.JobID), args: []any{
 		a.Token, a.CallID, a.TaskID(), a.Pod.Name, string(o.Verdict), exitCode, sealed("output", o.Output), len(o.Output),
 		sealed("log", o.Log), sealed("results", results), sealed("log", o.WholeLog), message, string(o.Next), o.options(),
-	}})
-	r := reply.record
-	return FinishResult{Drained: r.has("drained"), Backlog: r.has("backlog"), Adopted: r.has("adopted"), Wake: r.duration("wake")}, reply.err
+	}}
 }
 
 // Recover fires a pool's due timers: it fails jobs past their deadline, enqueues delayed ones that are due, and sees to

@@ -285,18 +285,21 @@ type Completion struct {
 }
 
 // reportCompletions reads the lines that finalize writes, in jobs.lua.
-func (s *Store) reportCompletions(answer any) {
+func (s *Store) reportCompletions(poolID string, answer any) {
 	lines, _ := answer.([]any)
-	for _, line := range lines {
-		text, _ := line.(string)
-		f := strings.SplitN(text, "\n", 9)
+	for i := range len(lines) - 1 {
+		text, _ := lines[i].(string)
+		function, _ := lines[len(lines)-1].(string)
+		f := strings.SplitN(text, "\n", 8)
 		micros := func(i int) time.Duration {
 			n, _ := strconv.ParseInt(f[i], 10, 64) // the script wrote it
 			return time.Duration(n) * time.Microsecond
 		}
-		e := Completion{JobID: f[0], Function: f[1], State: fnfleetv1.ParseJobState(f[2]), Reason: f[3], Cached: f[4] != "", Ran: f[6] != "", Trace: f[8]}
-		if e.Wait = micros(7) - micros(5); e.Ran {
-			e.Run = max(0, micros(7)-micros(6))
+		e := Completion{
+			JobID: poolID + "-" + f[0], Function: function, State: fnfleetv1.ParseJobState(f[1]), Reason: f[2], Cached: f[3] != "", Ran: f[5] != "", Trace: f[7],
+		}
+		if e.Wait = micros(6) - micros(4); e.Ran {
+			e.Run = max(0, micros(6)-micros(5))
 			e.Wait = max(0, e.Wait-e.Run)
 		}
 		s.cfg.OnCompletion(e)

@@ -219,7 +219,7 @@ func (m *model) finishOne(t *rapid.T) {
 	a, verdict := pick(t, "attempt", append(live, m.attempts...)...), pick(t, "verdict", Succeeded, Failed, Lost, Returned, Detached)
 	if verdict != Detached {
 		m.end(t, a, verdict)
-	} else if _, leased := m.leases[a.Token]; a.Attachable {
+	} else if _, leased := m.leases[a.Token]; a.Pod.Attachable {
 		if m.finish(a, Outcome{Verdict: Detached}); leased {
 			m.orphans[a.Token] = true
 		}
@@ -280,7 +280,7 @@ func (m *model) cancelOne(t *rapid.T) {
 func (m *model) recoverAll(*rapid.T) {
 	m.recover()
 	for _, a := range m.attempts {
-		if m.leases[a.Token] && a.Attachable {
+		if m.leases[a.Token] && a.Pod.Attachable {
 			m.orphans[a.Token] = true
 		} else if m.leases[a.Token] {
 			delete(m.leases, a.Token)

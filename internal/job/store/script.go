@@ -77,7 +77,7 @@ func (s *Store) decode(p batch, cmd *redis.Cmd) []reply {
 		return slices.Repeat([]reply{{err: fmt.Errorf("%s in Redis: %w", p[0].script, err)}}, len(p))
 	}
 	last := len(answers) - 1
-	s.reportCompletions(answers[last])
+	s.reportCompletions(p[0].pool, answers[last])
 	replies := make([]reply, last)
 	for i, answer := range answers[:last] {
 		flat, _ := answer.([]any)

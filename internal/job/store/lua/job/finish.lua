@@ -4,7 +4,7 @@
 -- Answers drained if the pod can now be deleted, backlog if jobs wait, wake as take.lua does, and adopted if another
 -- worker has the call.
 local token, callID, id, name, verdict, exitCode, output, outputSize, log, results, wholeLog, message, takesNext, options = args()
-options = options ~= '' and cjson.decode(options) or {}
+options = options ~= '' and cjson.decode(options) or NONE
 
 local job = loadJob(id)
 if verdict == 'detached' then
@@ -20,28 +20,6 @@ if not leased then return { 'adopted', job ~= nil and job.call == callID and lea
 freeSlot(id, name)
 if options.evict then drain(name) end
 if options.podFull and leasingPod(name).load > 0 then limitPod(name, leasingPod(name).load) end
-
-local function storeResult()
-  local result = {}
-  append(result, 'output', output ~= '' and output)
-  append(result, 'log', log ~= '' and log)
-  append(result, 'results', results ~= '' and results)
-  append(result, 'wholeLog', wholeLog ~= '' and wholeLog)
-  if result[1] then call('HSET', resultKey(id), unpack(result)) end
-  local size = #output + #log + #results + #wholeLog
-
-  local cacheTTL = job.digest and math.min(tonumber(job.cacheTTL), tonumber(options.maxAge or job.cacheTTL))
-  if verdict == 'succeeded' and cacheTTL and cacheTTL > 0 then remember(id, job.digest, size, outputSize, cacheTTL, tonumber(job.cacheSize)) end
-  setFlag('unanswered', options.unanswered)
-  setFlag('growing', size > job.size + INLINE_RESULT)
-  set(job, 'ran', '1')
-  set(job, 'outputSize', outputSize)
-  set(job, 'exitCode', exitCode)
-  set(job, 'signal', options.signal)
-  set(job, 'reason', options.reason)
-  set(job, 'message', message)
-  finalize(job, verdict, size, wholeLog == '' and result)
-end
 
 if job and job.outcome then
   -- The job was cancelled, or met its deadline, as it ran. Its outcome stands, and gains the log.
@@ -62,10 +40,32 @@ elseif verdict == 'lost' then
 elseif verdict == 'failed' and options.alone and not job.alone and attemptsLeft(job) > 0 then
   retry(job, options.reason, 'another call in its pod may have caused this, so it runs again, alone', options.alone)
 else
-  storeResult()
+  local result, size = { 'output', output }, #output + #log + #results + #wholeLog
+  if size > #output then
+    append(result, 'log', log ~= '' and log)
+    append(result, 'results', results ~= '' and results)
+    append(result, 'wholeLog', wholeLog ~= '' and wholeLog)
+  end
+  if size > 0 then call('HSET', resultKey(id), unpack(result)) end
+  if job.digest and verdict == 'succeeded' then
+    local ttl = math.min(tonumber(job.cacheTTL), tonumber(options.maxAge or job.cacheTTL))
+    if ttl > 0 then remember(id, job.digest, size, outputSize, ttl, tonumber(job.cacheSize)) end
+  end
+  if options.unanswered or pool.flags.unanswered then setFlag('unanswered', options.unanswered) end
+  if size > INLINE_RESULT or pool.flags.growing then setFlag('growing', size > job.size + INLINE_RESULT) end
+  if verdict == 'failed' then
+    set(job, 'signal', options.signal)
+    set(job, 'reason', options.reason)
+    set(job, 'message', message)
+  end
+  -- ran says whether the result is an output alone, which saves discard.lua a look.
+  finalize(job, verdict, size, wholeLog == '' and result, 'ran', size > #output and '1' or 'output', 'outputSize', outputSize, 'exitCode', exitCode)
 end
 
 -- takesNext is what the worker does now: 'block' at the queue, 'take' if jobs wait, or nothing.
 if takesNext == '' then notifyWorkers() end
 if takesNext == 'block' and pool.waiting == 0 then pool.takerUntil = now + 2000000 end
-return { 'drained', isDrained(leasingPod(name)), 'backlog', hasBacklog(), 'wake', options.pause and math.max(1, pool.wake - now) or false }
+local answer = { 'backlog', hasBacklog() }
+append(answer, 'drained', isDrained(leasingPod(name)))
+append(answer, 'wake', options.pause and math.max(1, pool.wake - now))
+return answer

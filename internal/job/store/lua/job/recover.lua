@@ -13,7 +13,7 @@ end
 -- long again nothing lapses, except what has had such a grace already.
 local looked, lastGraceEnd = numbers('looked', 'graceEnd')
 local graceEnd = now - looked > outageGrace and now + outageGrace or lastGraceEnd
-local function isInGrace(time) return now < graceEnd and math.abs(time - lastGraceEnd) > 1 end
+local function isInGrace(time) return now < graceEnd and time ~= lastGraceEnd end
 
 local due = call('ZRANGEBYSCORE', timers, '-inf', text(now), 'WITHSCORES', 'LIMIT', '0', text(batch))
 for i = 1, #due, 2 do
@@ -56,7 +56,7 @@ local function lapse(id, time)
     orphan(id)
   elseif isInGrace(time) then
     tasks.lease(id, graceEnd)
-  elseif not job.outcome and attemptsLeft(job) == 0 and tonumber(stallGrace) > 0 and math.abs(time - (job.stalledUntil or 0)) > 1 then
+  elseif not job.outcome and attemptsLeft(job) == 0 and tonumber(stallGrace) > 0 and time ~= tonumber(job.stalledUntil or 0) then
     -- The loss would fail the job, and the worker may only have stalled.
     set(job, 'stalledUntil', text(now + stallGrace))
     tasks.lease(id, now + stallGrace)

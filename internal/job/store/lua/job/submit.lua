@@ -13,8 +13,8 @@ end
 if not isOpen(revision) then return { 'refused', 'closed' } end
 setRetention(retention)
 
-job = extras ~= '' and cjson.decode(extras) or {}
-local delayed = tonumber(delay) > 0
+job = extras ~= '' and cjson.decode(extras) or { id = nil, key = nil, size = nil }
+local delayed = delay ~= '0' and tonumber(delay) > 0
 local reuses, hit, outputSize = job.digest and not delayed, false, false
 if reuses then hit, outputSize = recall(job.digest) end
 if not hit and pool.waiting + elsewhere.waiting >= pool.maxQueued then return { 'refused', 'full', 'limit', pool.maxQueued } end
@@ -22,21 +22,21 @@ if usedBytes() + (hit or #input) + RECORD_BYTES > pool.maxBytes then return { 'r
 
 -- These are the run's first writes, which a full Redis refuses.
 now = now + 1 -- a listing's cursor is the time of creation, so each job gets its own
+local timer = now + (delayed and delay or deadline)
 local created, ends, size = text(now), text(now + deadline), hit and '0' or text(#input)
-local record = {
-  'HSET', key, 'msg', tasks.message(id), 'state', 'pending', 'pending_since', created .. '000', 'created', created, 'deadline', ends,
-  'timeout', timeout, 'maxAttempts', maxAttempts, 'maxOutput', maxOutput, 'size', size,
-}
-append(record, 'sealKey', keyID ~= '' and keyID)
-append(record, 'retry', retry ~= '' and retry)
-append(record, 'bound', boundFor ~= '0' and text(now + boundFor))
-append(record, 'sync', inbox ~= '' and '1')
-append(record, 'inboxes', not hit and inbox ~= '' and inbox)
-for name, value in pairs(job) do append(record, name, value) end
-redis.call(unpack(record))
+local more = NONE
+if extras ~= '' or boundFor ~= '0' or inbox ~= '' then
+  more = {}
+  append(more, 'bound', boundFor ~= '0' and text(now + boundFor))
+  append(more, 'sync', inbox ~= '' and '1')
+  append(more, 'inboxes', not hit and inbox ~= '' and inbox)
+  for name, value in pairs(job) do append(more, name, value) end
+end
+redis.call('HSET', key, 'msg', tasks.message(id), 'state', 'pending', 'pending_since', created .. '000', 'created', created, 'deadline', ends,
+  'timeout', timeout, 'maxAttempts', maxAttempts, 'maxOutput', maxOutput, 'size', size, 'sealKey', keyID, 'retry', retry, unpack(more))
 if not hit then redis.call('SET', inputKey(id), input) end
 
-job.id, job.key, job.size = id, key, size
+job.id, job.key, job.size = id, key, hit and 0 or #input
 charge(job, 1)
 pool.waiting = pool.waiting + 1
 if hit then
@@ -54,16 +54,16 @@ later('ZADD', index(inbox ~= '' and 'sync' or 'open'), created, id)
 noteChange(job)
 local flight = reuses and job.digest .. ' ' .. timeout
 local follows = flight and follow(id, flight)
-local timer = delayed and created + delay or tonumber(ends)
+later('ZADD', timers, delayed and text(timer) or ends, 'j' .. id)
 -- Workers fire a pool's timers to the millisecond while they serve it. The scheduler sees to those that are further off.
-if setTimer(job, timer) and delayed and tonumber(delay) < 30000000 then publish('timers', poolID) end
+if wakeAt(timer) and delayed and tonumber(delay) < 30000000 then publish('timers', poolID) end
 
 if delayed or follows then
   set(job, 'state', 'scheduled')
   set(job, delayed and 'notBefore' or 'followed', delayed and text(timer) or '1')
   tasks.schedule(id, timer)
 else
-  set(job, 'flight', flight)
+  if flight then set(job, 'flight', flight) end
   tasks.enqueue(id)
   -- A worker that blocks at the queue takes right behind this script, and no other need wake for this job.
   if pool.takerUntil < now then notifyWorkers() end
@@ -76,4 +76,4 @@ if inbox ~= '' and not delayed and reason and now < pool.retryAt and reason == s
   set(job, 'timedOut', call('HGET', KEYS[1], 'startTimedOut') == '1' and '1')
   abort(job, 'failed', reason, message)
 end
-return { 'created', created, 'reason', reason, 'message', message }
+return reason and { 'created', created, 'reason', reason, 'message', message } or { 'created', created }

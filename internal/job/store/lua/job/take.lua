@@ -18,20 +18,29 @@ local INLINE_INPUT = 65536
 local RARE_FIELDS = { 'wholeLog', 'alone', 'digest', 'call', 'outcome' }
 local TRACE_FIELDS = { 'trace', 'created', 'notBefore', 'earlier', 'podCreated', 'podReady', 'started' }
 
--- Holds a job's lease for its token, and tells the worker of the attempt.
+local leaseEnds = { [false] = text(now + ttl), [true] = text(now + attachableTTL) }
+
+-- Holds a job's lease for its token, and tells the worker of the attempt. Only a pod's first attempt says how to reach it.
 local function answer(job)
   local pod = leasingPod(job.pod)
-  local leaseEnd = now + (pod.attachable and attachableTTL or ttl)
   later('HSET', leases, job.token, job.id .. ' ' .. job.pod)
-  tasks.lease(job.id, leaseEnd)
-  wakeAt(leaseEnd)
+  tasks.lease(job.id, leaseEnds[pod.attachable])
   local view = {
-    'token', job.token, 'id', job.id, 'size', job.size, 'input', tonumber(job.size) <= INLINE_INPUT and call('GET', inputKey(job.id)),
-    'pod', job.pod, 'address', pod.address, 'secret', pod.secret, 'attachable', pod.attachable,
-    'timeout', job.timeout, 'maxOutput', job.maxOutput, 'maxAttempts', job.maxAttempts, 'sealKey', job.sealKey or false,
+    'attempt', job.token .. ' ' .. job.id .. ' ' .. job.size .. ' ' .. job.timeout .. ' ' .. job.maxOutput .. ' ' .. job.maxAttempts .. ' ' ..
+      job.pod .. ' ' .. (job.sealKey or ''),
+    'input', tonumber(job.size) <= INLINE_INPUT and call('GET', inputKey(job.id)),
   }
-  for _, name in ipairs(RARE_FIELDS) do append(view, name, job[name]) end
-  for _, name in ipairs(job.trace and TRACE_FIELDS or {}) do append(view, name, job[name]) end
+  if not pod.described then
+    pod.described = true
+    append(view, 'address', pod.address or '')
+    append(view, 'secret', pod.secret)
+    append(view, 'attachable', pod.attachable)
+    wakeAt(tonumber(leaseEnds[pod.attachable]))
+  end
+  if job.trace or job.wholeLog or job.alone or job.digest or job.call or job.outcome then
+    for _, name in ipairs(RARE_FIELDS) do append(view, name, job[name]) end
+    for _, name in ipairs(job.trace and TRACE_FIELDS or NONE) do append(view, name, job[name]) end
+  end
   answers[#answers + 1] = view
 end
 
@@ -96,18 +105,17 @@ local function begin(job, place)
     free[place + 1] = full
   end
 
-  for _, field in ipairs(job.token and { 'reason', 'message', 'podCreated', 'podReady', 'call' } or {}) do set(job, field, nil) end
+  if job.token then
+    for _, field in ipairs({ 'reason', 'message', 'podCreated', 'podReady', 'call' }) do set(job, field, nil) end
+  end
   if pod.readied and tonumber(pod.readied) > tonumber(job.created) then
     pod.created = pod.created or call('HGET', podKey(name), 'created')
     set(job, 'podCreated', pod.created)
     set(job, 'podReady', pod.readied)
   end
-  set(job, 'state', 'active')
-  set(job, 'token', unused[nextToken])
-  set(job, 'attempts', text(job.attempts + 1))
-  set(job, 'pod', name)
-  set(job, 'worker', worker)
-  set(job, 'started', text(now))
+  job.token, job.pod, job.started = unused[nextToken], name, nowText()
+  local attempts = job.attempts == '0' and '1' or text(job.attempts + 1)
+  call('HSET', job.key, 'state', 'active', 'token', job.token, 'attempts', attempts, 'pod', name, 'worker', worker, 'started', job.started)
   tasks.activate(job.id)
   pool.waiting, nextToken = math.max(0, pool.waiting - 1), nextToken + 1
   noteChange(job)

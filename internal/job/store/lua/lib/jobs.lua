@@ -29,8 +29,14 @@ local function loadJob(id)
   local key = tasks.key(id)
   local flat = call('HGETALL', key)
   if not flat[1] then return nil end
-  local job = { id = id, key = key, size = '0', attempts = '0' }
-  for i = 1, #flat, 2 do job[flat[i]] = flat[i + 1] end
+  -- Naming the usual fields makes the table large enough at once.
+  local job = {
+    id = id, key = key, size = '0', attempts = '0', msg = nil, state = nil, pending_since = nil, created = nil, deadline = nil, timeout = nil,
+    maxAttempts = nil, maxOutput = nil, sealKey = nil, retry = nil, token = nil, pod = nil, worker = nil, started = nil, outcome = nil,
+  }
+  for i = 2, #flat, 2 do
+    if flat[i] ~= '' then job[flat[i - 1]] = flat[i] end
+  end
   return job
 end
 
@@ -121,7 +127,7 @@ end
 local function expiryOf(job)
   local keep = job.outcome == 'failed' and pool.keepFailed or pool.keep
   if job.delivered and job.outcome == 'succeeded' then keep = math.min(keep, KEEP_DELIVERED) end
-  return math.min(job.finished + keep, tonumber(job.expires or 2 ^ 53))
+  return job.expires and math.min(job.finished + keep, tonumber(job.expires)) or job.finished + keep
 end
 
 -- Deletes an ended job's input and result. Its record goes too, unless an idempotency key is still bound to it, or a
@@ -185,34 +191,38 @@ end
 
 local finishFollowers -- cache.lua has it
 
--- Gives a job its one outcome. The caller has set its reason and the like, and has stored its result, which takes size
--- bytes. result, if the caller has it at hand, holds the result's names and values.
-local function finalize(job, outcome, size, result)
-  local finished = text(now)
-  completions[#completions + 1] = table.concat({
-    poolID .. '-' .. job.id, pool.name, outcome, job.reason or '', job.cached or '',
-    job.notBefore or job.created, job.state == 'active' and job.started or '', finished, job.trace or '',
-  }, '\n')
+local function assign(job, name, value, ...)
+  if not name then return end
+  job[name] = value ~= '' and value or nil
+  return assign(job, ...)
+end
+
+-- Gives a job its one outcome, and writes any further names and values. The caller has set its reason and the like, and has
+-- stored its result, which takes size bytes. result, if the caller has it at hand, holds the result's names and values.
+local function finalize(job, outcome, size, result, ...)
+  local id, finished = job.id, nowText()
+  completions[#completions + 1] = id .. '\n' .. outcome .. '\n' .. (job.reason or '') .. '\n' .. (job.cached or '') .. '\n' ..
+    (job.notBefore or job.created) .. '\n' .. (job.state == 'active' and job.started or '') .. '\n' .. finished .. '\n' .. (job.trace or '')
   leaveState(job)
-  later('ZREM', timers, 'j' .. job.id)
-  later('ZREM', index(job.sync and 'sync' or 'open'), job.id)
-  later('ZADD', index(outcome), job.created, job.id)
+  later('ZREM', timers, 'j' .. id)
+  later('ZREM', index(job.sync and 'sync' or 'open'), id)
+  later('ZADD', index(outcome), job.created, id)
 
   charge(job, -1)
   local keepsInput = outcome == 'failed' and job.retry
-  if keepsInput then set(job, 'inputSize', job.size) else deleteLater(inputKey(job.id)) end
-  set(job, 'size', text(size + (keepsInput and job.size or 0)))
-  set(job, 'outcome', outcome)
-  set(job, 'finished', finished)
+  if keepsInput then set(job, 'inputSize', job.size) else deleteLater(inputKey(id)) end
+  job.size, job.outcome, job.finished = size + (keepsInput and job.size or 0), outcome, now
+  job.state = outcome == 'succeeded' and 'completed' or 'archived'
   charge(job, 1)
 
   local expires = expiryOf(job)
-  set(job, 'expires', text(expires))
-  set(job, 'state', outcome == 'succeeded' and 'completed' or 'archived')
-  set(job, 'msg', tasks.lastMessage(job.id, now, outcome ~= 'succeeded' and (job.reason or '')))
-  tasks.retain(job.id, job.state, expires)
+  job.size, job.finished, job.expires = text(job.size), finished, text(expires)
+  call('HSET', job.key, 'state', job.state, 'msg', tasks.lastMessage(id, now, outcome ~= 'succeeded' and (job.reason or '')),
+    'outcome', outcome, 'size', job.size, 'finished', finished, 'expires', job.expires, ...)
+  tasks.retain(id, job.state, expires)
   noteChange(job)
 
+  if job.inboxes or job.flight then assign(job, ...) end
   if job.inboxes then
     local inline = size <= INLINE_RESULT
     local view = describe(job, result and inline and 'summary' or inline and 'output' or 'log')

@@ -121,7 +121,7 @@ end
 local function freeSlot(id, name)
   tasks.endLease(id)
   local pod = leasingPod(name)
-  pod.load, pod.released, pod.changed = pod.load - 1, text(now), true
+  pod.load, pod.released, pod.changed = pod.load - 1, nowText(), true
   if pod.limit and pod.load == 0 then limitPod(name, false) end
   if pool.flags.soleLease == id then setFlag('soleLease', nil) end
 end

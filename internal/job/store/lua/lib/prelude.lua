@@ -13,11 +13,20 @@ local prefix, fleet, poolID = string.match(KEYS[1], '^(fnfleet:{([^.]*)%.([^}]*)
 local tasks = tasksOf(fleet .. '.' .. poolID, call, later)
 local timers, leases = prefix .. 'due', prefix .. 'holders'
 local FORMAT = '3'
+-- An empty table that nothing writes to.
+local NONE = {}
 
 local function text(n) return string.format('%d', n) end
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
+
+-- Gives text(now), which is formatted only when now has changed.
+local formatted, formattedText
+local function nowText()
+  if formatted ~= now then formatted, formattedText = now, text(now) end
+  return formattedText
+end
 
 local calls = tonumber(ARGV[1])
 -- Where the current call begins in ARGV, and how many arguments each has.

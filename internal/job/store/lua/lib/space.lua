@@ -24,7 +24,8 @@ local function failedBudget() return math.floor(pool.maxBytes * FAILED_SHARE) en
 
 -- The bytes that ended jobs hold against maxBytes.
 local function endedBytes()
-  return pool.resultBytes + elsewhere.resultBytes + math.max(0, pool.failedBytes + elsewhere.failedOlder + elsewhere.failedNewer - failedBudget())
+  local excess = pool.failedBytes + elsewhere.failedOlder + elsewhere.failedNewer - pool.maxBytes * FAILED_SHARE
+  return pool.resultBytes + elsewhere.resultBytes + (excess > 0 and excess or 0)
 end
 
 local function usedBytes() return pool.queuedBytes + elsewhere.queuedBytes + endedBytes() end
