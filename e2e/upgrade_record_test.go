@@ -96,7 +96,7 @@ func (c *cluster) record(settings ...string) (described, stored string) {
 	r.read("the pods", "main", "ListPods", object{})
 	r.read("the functions", "main", "ListFunctions", object{})
 	r.askReads()
-	r.Recorded, stored = time.Now().UTC(), c.dump()
+	r.Recorded, stored = time.Now().UTC(), dump(c.t, c.redis)
 
 	for _, n := range dispatchers {
 		n.Stop(syscall.SIGKILL)
@@ -269,7 +269,8 @@ func (r *recorder) unfinishedJobs(killWorkers func()) {
 	r.Survivor = survivor{Name: pod.Name, Pool: pod.Pool, Address: pod.Address, Secret: pod.Secret, Command: []string{"sh", "-c", storedScript}}
 	by := " by " + pod.Name + "\n"
 
-	r.awaits("a job whose worker was lost", first, object{"attempts": 2}, "held"+by)
+	// The survivor's stand-in never had the call, so the worker that adopts it spends no attempt.
+	r.awaits("a job whose worker was lost", first, object{"attempts": 1}, "held"+by)
 	r.awaits("a job whose pod was lost too", leader, object{"attempts": 2}, "")
 	r.awaits("a follower", r.accept("a follower", "main", spec("filed", "held", nil)), object{"attempts": 0, "cached": true, "log": []byte("note on held\n")}, "")
 	r.awaits("a queued job", r.accept("a queued job", "main", spec("work", "queued", nil)), object{"attempts": 1}, "queued"+by)

@@ -9,7 +9,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
@@ -24,7 +27,8 @@ var (
 var heartbeat = regexp.MustCompile(`^asynq:(servers|workers)|}:(members|stats)`)
 
 // dump returns the commands that make Redis's contents.
-func (c *cluster) dump() string {
+func dump(tb testing.TB, rdb redis.UniversalClient) string {
+	ctx := tb.Context()
 	var lines strings.Builder
 	write := func(words ...string) {
 		for i, word := range words {
@@ -34,38 +38,38 @@ func (c *cluster) dump() string {
 		}
 		fmt.Fprintln(&lines, strings.Join(words, " "))
 	}
-	for _, key := range slices.Sorted(slices.Values(testkit.Must(c.redis.Keys(c.ctx, "*").Result()))) {
+	for _, key := range slices.Sorted(slices.Values(testkit.Keys(rdb, "*"))) {
 		if heartbeat.MatchString(key) {
 			continue
 		}
 		var command []string
-		switch kind := c.redis.Type(c.ctx, key).Val(); kind {
+		switch kind := rdb.Type(ctx, key).Val(); kind {
 		case "none":
 		case "string":
 			command = []string{"SET", key}
-			if value, err := c.redis.Get(c.ctx, key).Result(); err == nil {
+			if value, err := rdb.Get(ctx, key).Result(); err == nil {
 				command = append(command, value)
 			}
 		case "list":
-			command = append([]string{"RPUSH", key}, c.redis.LRange(c.ctx, key, 0, -1).Val()...)
+			command = append([]string{"RPUSH", key}, rdb.LRange(ctx, key, 0, -1).Val()...)
 		case "set":
-			command = append([]string{"SADD", key}, c.redis.SMembers(c.ctx, key).Val()...)
+			command = append([]string{"SADD", key}, slices.Sorted(slices.Values(rdb.SMembers(ctx, key).Val()))...)
 		case "zset":
 			command = []string{"ZADD", key}
-			for _, z := range c.redis.ZRangeWithScores(c.ctx, key, 0, -1).Val() {
+			for _, z := range rdb.ZRangeWithScores(ctx, key, 0, -1).Val() {
 				command = append(command, strconv.FormatFloat(z.Score, 'f', -1, 64), z.Member.(string))
 			}
 		case "hash":
 			command = []string{"HSET", key}
-			fields := c.redis.HGetAll(c.ctx, key).Val()
+			fields := rdb.HGetAll(ctx, key).Val()
 			for _, name := range slices.Sorted(maps.Keys(fields)) {
 				command = append(command, name, fields[name])
 			}
 		default:
-			c.t.Fatalf("%s is a %s, which a fixture cannot hold", key, kind)
+			tb.Fatalf("%s is a %s, which a fixture cannot hold", key, kind)
 		}
 		// A key may expire meanwhile.
-		if ttl := testkit.Must(c.redis.Do(c.ctx, "PTTL", key).Int64()); ttl != -2 {
+		if ttl := testkit.Must(rdb.Do(ctx, "PTTL", key).Int64()); ttl != -2 {
 			if write(command...); ttl >= 0 {
 				write("PEXPIRE", key, fmt.Sprint(ttl))
 			}
@@ -74,7 +78,12 @@ func (c *cluster) dump() string {
 	return lines.String()
 }
 
-func (c *cluster) restore(commands string) {
+func restore(tb testing.TB, rdb redis.UniversalClient, commands string) {
+	restoreWith(tb, rdb.Pipeline(), commands)
+}
+
+func restoreWith(tb testing.TB, pipe redis.Pipeliner, commands string) {
+	ctx := tb.Context()
 	for line := range strings.Lines(commands) {
 		var command []any
 		for _, word := range commandWord.FindAllString(line, -1) {
@@ -83,8 +92,9 @@ func (c *cluster) restore(commands string) {
 			}
 			command = append(command, word)
 		}
-		testkit.Check(c.t, c.redis.Do(c.ctx, command...).Err())
+		pipe.Do(ctx, command...)
 	}
+	testkit.Must(pipe.Exec(ctx))
 }
 
 // moment matches a time to the second: in RFC 3339, or as Unix has it and then with any fraction.

@@ -119,7 +119,7 @@ func (c *cluster) upgrade(described, stored string) {
 		})
 	}
 	testkit.Check(c.t, json.Unmarshal([]byte(update(described)), &f))
-	c.restore(update(stored))
+	restore(c.t, c.redis, update(stored))
 
 	// The registry has no images, so only the stored pins can resolve a tag.
 	docker := c.fakeDocker(http.NotFoundHandler())

@@ -113,6 +113,7 @@ func (d diagnosis) checkFleet(ctx context.Context, rdb redis.UniversalClient, fu
 	if err != nil {
 		return // the checks of Redis have said why
 	}
+	d.checkFormat(ctx, rdb)
 	d.CheckMembers(d.Name, members)
 	// Keys in a Secret are not checked, because opening one may write a first key to it.
 	if _, _, inSecret := SecretName(d.SealKeys); !inSecret && (d.Roles.Dispatcher || d.Roles.Worker) {

@@ -144,6 +144,10 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	if err := p.openArtifacts(); err != nil {
 		return err
 	}
+	// This comes last, so that a role with a wrong setting exits while the last release's roles still work.
+	if err := p.migrateStore(ctx); err != nil || ctx.Err() != nil {
+		return err
+	}
 	p.atExit(p.meter.Report(ctx, p.describeSelf(keys), p.members, p.stats))
 	defer p.deleteOwnPods()
 	if err = p.runRoles(ctx, ready); errors.Is(err, dispatcher.ErrSealedFleet) {
