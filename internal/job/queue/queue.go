@@ -68,9 +68,12 @@ func AwaitTask(ctx context.Context, pipe redis.Pipeliner, queue string, timeout 
 	pipe.BLMove(ctx, key(queue, "pending"), key(queue, "pending"), "RIGHT", "RIGHT", timeout)
 }
 
-// Register shows a queue to asynq's own tools.
+// Register shows a queue to asynq's own tools. A full Redis is no error, as a pool must open there too.
 func Register(ctx context.Context, rdb redis.UniversalClient, queue string) error {
-	return rdb.SAdd(ctx, allQueuesKey, queue).Err()
+	if err := rdb.SAdd(ctx, allQueuesKey, queue).Err(); !isRedisFull(err) {
+		return err
+	}
+	return nil
 }
 
 // Unregister undoes [Register].
