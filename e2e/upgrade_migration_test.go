@@ -335,7 +335,7 @@ func TestRolesReportAMigration(t *testing.T) {
 	restore(t, c.redis, oldRedis(t))
 	renewOldLease(t, c.redis, time.Hour)
 	c.mentions(c.cli("", "doctor").stdout, "a migration is due")
-	c.equal("the status after doctor", testkit.Must(migrate.Check(c.ctx, c.redis, "default")), migrate.Due)
+	c.equal("the old index after doctor", c.redis.Type(c.ctx, "fnfleet:{default}:pools").Val(), "hash")
 
 	address := testkit.FreeAddress(t)
 	probe := func(path string) string {
