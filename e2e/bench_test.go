@@ -35,6 +35,7 @@ func BenchmarkTargets(b *testing.B) {
 	row(b, "redis-alone", benchRedisAlone)
 	row(b, "redis-batches", benchRedisBatches)
 	row(b, "killed", benchKilled)
+	row(b, "migration", benchMigration)
 	row(b, "echo", benchEcho)
 	row(b, "neighbour", benchNeighbour)
 	row(b, "pools", benchPools)

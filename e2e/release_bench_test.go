@@ -8,8 +8,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
 var releaseDir = flag.String("release", "", "compare with the earlier release whose fnfleet is in this absolute `folder`")
@@ -75,4 +79,46 @@ func compareRedisCPU(b *testing.B, how string, n int, run func(c *cluster, n int
 		meters[i].print(turns * n)
 	}
 	target{name: "Redis's CPU for a job, " + how, figure: ratioOf(micros[0], micros[1]), limit: 0.6, unit: times}.record()
+}
+
+// benchMigration compares the time that a job takes to migrate in a long backlog and in one a tenth as long.
+func benchMigration(b *testing.B) {
+	b.Helper()
+	needPeer(b, "RELEASE", *releaseDir) // before anything is printed
+	n := scaled(1_000_000)
+	fmt.Println("Migrating queued jobs, from a role's start until it is ready")
+	short := migrationSeconds(b, n/10)
+	growth := migrationSeconds(b, n) / (10 * short)
+	target{name: fmt.Sprintf("Migrating %d jobs, time for each", n), figure: once(growth), limit: 1.5, unit: times}.record()
+}
+
+func migrationSeconds(b *testing.B, n int) float64 {
+	b.Helper()
+	c := releasedFleet(b)
+	c.defineNoOp("held", 1)
+	testkit.Must(c.fleet.API().Pause(c.ctx, &fnfleetv1.PauseRequest{Function: "held"}))
+	last := c.submitMany(n, "x", "held")["held"]
+	for _, role := range slices.Concat(c.dispatchers, c.workers, c.schedulers) {
+		role.Stop(syscall.SIGTERM)
+	}
+	c.awaitRewrite()
+
+	before, began := c.redisFigure("Memory", "used_memory"), time.Now()
+	peak, dispatcher := before, launch(b, c.env, "dispatcher")
+	testkit.Within(b, 30*time.Minute, 20*time.Millisecond, "the migration has ended", func() bool {
+		peak = max(peak, c.redisFigure("Memory", "used_memory"))
+		return dispatcher.Exited() || readyLine.MatchString(dispatcher.log())
+	})
+	seconds := time.Since(began).Seconds()
+
+	c.other = dial(b, dispatcher.awaitReady(b))
+	functions := testkit.Must(c.other.API().ListFunctions(c.ctx, &fnfleetv1.ListFunctionsRequest{})).GetFunctions()
+	whole := slices.ContainsFunc(functions, func(f *fnfleetv1.Function) bool { return f.GetName() == "held" && f.GetQueued() == int64(n) })
+	if !whole || c.job(last).GetState() != queued {
+		b.Fatalf("%d jobs were queued, and the functions are now %v", n, functions)
+	}
+	dispatcher.Stop(syscall.SIGTERM)
+	fmt.Printf("  %8d jobs %7.1f s; Redis's memory was %.0f MB before, %.0f MB at most and %.0f MB after\n",
+		n, seconds, before/1e6, peak/1e6, c.redisFigure("Memory", "used_memory")/1e6)
+	return seconds
 }

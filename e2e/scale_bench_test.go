@@ -86,14 +86,19 @@ func stalled(b *testing.B, n int, input string) (c *cluster, id string) {
 	return c, c.submitMany(n, input, "held")["held"]
 }
 
+// awaitRewrite waits until Redis is not rewriting its append-only file, as it does after a large backlog is submitted.
+func (c *cluster) awaitRewrite() {
+	testkit.Within(c.t, 5*time.Minute, time.Second, "Redis has rewritten its file", func() bool {
+		return c.redisFigure("Persistence", "aof_rewrite_in_progress") == 0
+	})
+}
+
 func benchBacklog(b *testing.B) {
 	b.Helper()
 	n := scaled(1_000_000)
 	long, inLong := stalled(b, n, "x")
 	short, inShort := stalled(b, 1000, "x")
-	testkit.Within(b, 5*time.Minute, time.Second, "Redis has rewritten its file", func() bool {
-		return long.redis.InfoMap(long.ctx, "persistence").Item("Persistence", "aof_rewrite_in_progress") == "0"
-	})
+	long.awaitRewrite()
 
 	compare := func(what string, do func(c *cluster, id string) any) {
 		of := func(name string, c *cluster, id string) side {
