@@ -213,7 +213,7 @@ func TestResultWaitsThroughARestart(t *testing.T) {
 	cmd.Stdout = &output
 	waiting := testkit.Start(t, cmd)
 	testkit.Eventually(t, "it waits", func() bool {
-		return c.redis.HExists(c.ctx, "fnfleet:{default."+id[:16]+"}:job:"+id, "inboxes").Val()
+		return c.redis.HExists(c.ctx, "asynq:{default."+id[:16]+"}:t:"+id[17:], "inboxes").Val()
 	})
 
 	c.dispatchers[0].Stop(syscall.SIGKILL)

@@ -184,7 +184,7 @@ func TestASupersededPoolFinishesItsJobsAndRetires(t *testing.T) {
 	old := []string{c.submit("fn", "a"), c.submit("fn", "b")}
 	c.runs(1)
 
-	c.define("fn", "echo new")
+	c.define("fn", "echo new", "pods: {max: 3}")
 	if got := string(c.call("fn", "").Output); got != "new\n" {
 		t.Errorf("a new job printed %q", got)
 	}
@@ -198,7 +198,7 @@ func TestASupersededPoolFinishesItsJobsAndRetires(t *testing.T) {
 
 	testkit.Eventually(t, "nothing of the pools is left", func() bool {
 		lasting := slices.DeleteFunc(c.redis.Keys(c.ctx, "*{default.[0-9a-f]*").Val(), func(key string) bool { return c.redis.TTL(c.ctx, key).Val() > 0 })
-		return len(lasting) == 0 && len(c.backendPods()) == 0 && c.redis.Exists(c.ctx, "fnfleet:{default}:pools").Val() == 0
+		return len(lasting) == 0 && len(c.backendPods()) == 0 && c.redis.Exists(c.ctx, "fnfleet:{default}:index").Val() == 0
 	})
 	_, err := c.fleet.Get(c.ctx, old[0])
 	c.refused(err, codes.NotFound, "expired", "--result-ttl")

@@ -168,11 +168,11 @@ func TestCollectionGoesOnOnceATick(t *testing.T) {
 
 	// A pool whose key has the wrong type makes each collection fail, and must not keep it from the others.
 	const broken = "0000000000000000"
-	c.redis.Set(c.ctx, "fnfleet:{default."+broken+"}:pool", "not a hash", 0)
-	c.redis.Do(c.ctx, "ZADD", "fnfleet:{default}:visits", 0, broken)
+	c.redis.Set(c.ctx, "fnfleet:{default."+broken+"}:state", "not a hash", 0)
+	c.redis.Do(c.ctx, "ZADD", "fnfleet:{default}:due", 0, broken)
 	testkit.Eventually(t, "a collection fails", func() bool { return strings.Contains(logs(), `msg="task failed" task=collect`) })
 	collects()
-	c.redis.Del(c.ctx, "fnfleet:{default."+broken+"}:pool")
+	c.redis.Del(c.ctx, "fnfleet:{default."+broken+"}:state")
 
 	for i, scheduler := range c.schedulers {
 		testkit.Eventually(t, fmt.Sprint("scheduler ", i, " has collected"), func() bool { return collection.MatchString(scheduler.log()) })
