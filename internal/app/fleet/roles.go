@@ -166,12 +166,12 @@ func (p *process) workerConfig() worker.Config {
 	}
 }
 
-// podsEndWithProcess reports whether [process.deleteOwnPods] may have any to delete.
+// podsEndWithProcess reports whether this process has pods of its own, which it deletes as it exits.
 func (p *process) podsEndWithProcess() bool {
 	if backendNamed(p.Backend).containers {
-		return p.Redis == nil || p.TearDown
+		return p.Redis == nil
 	}
-	return p.Roles == AllRoles || p.TearDown
+	return p.Roles == AllRoles
 }
 
 func (p *process) schedulerConfig() scheduler.Config {
@@ -228,16 +228,18 @@ func (p *process) evictOwnPods(ctx context.Context) bool {
 func (p *process) deleteOwnPods() {
 	ctx, cancel := context.WithTimeout(context.Background(), p.DrainTimeout+cleanupTimeout)
 	defer cancel()
-	// With no worker left, no call is in progress, whatever the leases say. If Redis is gone, no worker has work either.
-	noWorker := false
+	// With no worker left, pods drain only as their leases lapse. If Redis is gone, no worker has work either.
+	noWorker, patience := false, p.DrainTimeout
 	if p.TearDown {
 		workers, _ := p.store.Workers(ctx)
 		if noWorker = workers == 0; noWorker {
-			p.listOwnPods = p.allPods
+			p.listOwnPods, patience = p.allPods, store.DefaultLeaseTTL
 		}
 	}
-	for began := time.Now(); !p.evictOwnPods(ctx) && !noWorker && time.Since(began) < p.DrainTimeout; {
-		time.Sleep(drainPoll)
+	for began := time.Now(); !p.evictOwnPods(ctx) && time.Since(began) < patience; time.Sleep(drainPoll) {
+		if noWorker && p.handBackCalls(ctx) != nil {
+			break
+		}
 	}
 
 	var deleting sync.WaitGroup
@@ -254,4 +256,28 @@ func (p *process) deleteOwnPods() {
 		}
 	}
 	deleting.Wait()
+}
+
+// handBackCalls requeues the jobs whose calls the last workers have left in pods that are about to be deleted. The next
+// worker would otherwise find those pods lost, and spend an attempt. As the pods are evicted, a take begins no new job.
+func (p *process) handBackCalls(ctx context.Context) error {
+	pools := map[string]bool{}
+	for _, pod := range p.ownPods(ctx) {
+		pools[pod.Pool] = true
+	}
+	for poolID := range pools {
+		_, err := p.store.Recover(ctx, poolID)
+		for more := true; more && err == nil; {
+			var taken []*store.Attempt
+			taken, _, err = p.store.Take(ctx, poolID, []string{store.NewToken()})
+			if more = len(taken) > 0 && taken[0].Adopted; len(taken) > 0 {
+				_, err = p.store.Finish(ctx, taken[0], store.Outcome{Verdict: store.Returned, Began: taken[0].Adopted})
+			}
+		}
+		if err != nil {
+			p.Log.Warn("cannot hand back the jobs of the pods to delete", "pool", poolID, "error", err)
+			return err
+		}
+	}
+	return nil
 }
