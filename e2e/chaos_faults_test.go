@@ -4,13 +4,16 @@ package e2e
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/fnfleet/fnfleet/e2e/history"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 	"github.com/fnfleet/fnfleet/internal/testkit/rediskit"
@@ -34,12 +37,20 @@ var faultKinds = []fault{
 	{verb: "split", target: "redis"}, {verb: "fail over", target: "redis"},
 }
 
+// longestFault bounds how long a fault lasts, except that a pod is frozen for twice as long.
+const longestFault = 5100 * time.Millisecond
+
+// faultsOf returns the kinds of fault of one target, or with "" of all.
+func faultsOf(target string) []fault {
+	return slices.DeleteFunc(slices.Clone(faultKinds), func(f fault) bool { return target != "" && f.target != target })
+}
+
 // planFaults plans faults that are both shorter and longer than a lease, and than a failover.
-func planFaults(random *rand.Rand, n int) (faults []fault) {
+func planFaults(random *rand.Rand, of []fault, n int) (faults []fault) {
 	for len(faults) < n {
-		for _, i := range random.Perm(len(faultKinds)) {
-			f := faultKinds[i]
-			f.process, f.lasts = random.IntN(1<<20), time.Duration(100+random.IntN(5000))*time.Millisecond
+		for _, i := range random.Perm(len(of)) {
+			f := of[i]
+			f.process, f.lasts = random.IntN(1<<20), time.Duration(100+random.IntN(int(longestFault.Milliseconds())-100))*time.Millisecond
 			faults = append(faults, f)
 		}
 	}
@@ -61,14 +72,23 @@ func (x *chaos) join(role string, i int) *roleSlot {
 }
 
 func (x *chaos) inject(f fault) {
+	d := history.Disruption{From: time.Now().UnixMicro()}
 	switch f.target {
 	case "pod":
-		x.injectIntoPod(f)
+		d.Pod = x.injectIntoPod(f)
 	case "redis":
 		x.injectIntoRedis(f)
 	default:
 		x.injectIntoRole(f)
+		return
 	}
+	// A worker that is frozen meanwhile may act that much later on what a lost master told it.
+	if d.To = time.Now().Add(longestFault).UnixMicro(); f.target == "pod" && f.verb == "kill" {
+		d.To = math.MaxInt64
+	}
+	x.noting.Lock()
+	defer x.noting.Unlock()
+	x.disruptions = append(x.disruptions, d)
 }
 
 func freeze(p *os.Process, d time.Duration) {
@@ -99,9 +119,12 @@ func (x *chaos) injectIntoRole(f fault) {
 	}
 }
 
-// injectIntoPod finds the agents by the process ids that they have noted.
-func (x *chaos) injectIntoPod(f fault) {
-	var agents []*os.Process
+// injectIntoPod finds the agents by the process ids that they have noted, and returns the name of the pod that it chose.
+func (x *chaos) injectIntoPod(f fault) string {
+	var (
+		agents []*os.Process
+		pods   []string
+	)
 	testkit.Eventually(x.t, "there is a pod", func() bool {
 		starts, _ := os.ReadFile(x.path("starts"))
 		for pid := range strings.FieldsSeq(string(starts)) {
@@ -109,7 +132,7 @@ func (x *chaos) injectIntoPod(f fault) {
 			agent := testkit.Must(os.FindProcess(testkit.Must(strconv.Atoi(pid))))
 			program, _ := os.Readlink("/proc/" + pid + "/exe")
 			if dir, _ := os.Readlink("/proc/" + pid + "/cwd"); strings.HasPrefix(dir, x.path("pods")) && program == bin("fnfleet-agent") {
-				agents = append(agents, agent)
+				agents, pods = append(agents, agent), append(pods, strings.Split(dir[len(x.path("pods")):], "/")[2])
 			} else {
 				_ = agent.Release()
 			}
@@ -121,6 +144,7 @@ func (x *chaos) injectIntoPod(f fault) {
 	} else {
 		freeze(agent, 2*f.lasts)
 	}
+	return pods[f.process%len(pods)]
 }
 
 // injectIntoRedis applies a fault to a master, and returns when Redis could survive another.

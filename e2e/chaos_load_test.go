@@ -153,6 +153,14 @@ func note(call *history.Call, job *fnfleetv1.Job, output []byte, err error) erro
 		return status.Error(codes.Unavailable, "the dispatcher drains")
 	}
 	call.IDs = append(call.IDs, job.GetId())
+	call.Spent = nil
+	for _, a := range job.GetHistory() {
+		if reason := a.GetError().GetReason(); reason == fnfleetv1.ReasonPodLost || reason == fnfleetv1.ReasonWorkerLost {
+			call.Spent = append(call.Spent, history.Attempt{
+				Pod: a.GetPod(), Start: a.GetStartedAt().AsTime().UnixMicro(), End: a.GetFinishedAt().AsTime().UnixMicro(),
+			})
+		}
+	}
 	call.Outcomes = append(call.Outcomes, history.Outcome{
 		State: job.GetState(), Reason: job.GetError().GetReason(), Message: job.GetError().GetMessage(),
 		Output: string(output), Finished: job.GetFinishedAt().AsTime().UnixMicro(),

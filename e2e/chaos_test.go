@@ -28,6 +28,7 @@ var (
 	chaosSeed     = flag.Uint64("chaos.seed", 1, "decides the jobs and the faults")
 	chaosJobs     = flag.Int("chaos.jobs", 1500, "how many jobs to submit")
 	chaosFaults   = flag.Int("chaos.faults", len(faultKinds), "how many faults to cause; each kind comes once before any comes again")
+	chaosTarget   = flag.String("chaos.target", "", "cause only faults of dispatcher, worker, scheduler, pod or redis")
 	chaosRedis    = flag.String("chaos.redis", "sentinel", "single, sentinel or cluster")
 	chaosReplicas = flag.Int("chaos.replicas", 1, "--redis-replicas, where Redis has replicas; with 0, a failover can lose jobs")
 )
@@ -44,6 +45,9 @@ type chaos struct {
 	callers []fnfleetv1.JobsClient
 	calls   []history.Call
 	began   time.Time
+
+	noting      sync.Mutex
+	disruptions []history.Disruption
 }
 
 func newChaos(t *testing.T, kind redisconn.Kind, jobs, faults int) *chaos {
@@ -56,7 +60,7 @@ func newChaos(t *testing.T, kind redisconn.Kind, jobs, faults int) *chaos {
 	// A replica that is not waited for could be promoted while another still confirms the old master's writes.
 	replicas := map[redisconn.Kind]int{redisconn.Sentinel: 1, redisconn.Cluster: 1}[kind]
 	x.redis = x.on(rediskit.Options{Kind: kind, Replicas: replicas, Network: x.network})
-	x.env = append(x.env, "FNFLEET_TICK=1s", "FNFLEET_REDIS_WAIT=1m", fmt.Sprint("FNFLEET_REDIS_REPLICAS=", min(replicas, *chaosReplicas)), x.wrapAgent(""))
+	x.env = append(x.env, defaultTick, "FNFLEET_REDIS_WAIT=1m", fmt.Sprint("FNFLEET_REDIS_REPLICAS=", min(replicas, *chaosReplicas)), x.wrapAgent(""))
 	for role, n := range map[string]int{"dispatcher": 2, "worker": 3, "scheduler": 2} {
 		for i := range n {
 			x.roles[role] = append(x.roles[role], x.join(role, i))
@@ -66,7 +70,7 @@ func newChaos(t *testing.T, kind redisconn.Kind, jobs, faults int) *chaos {
 		x.callers = append(x.callers, dialPatiently(t, m.grpc))
 	}
 	for name, caps := range chaosCaps {
-		manifest := header(name) + fmt.Sprintf("  protocol: stdio\n  command: [%s, %s]\n  maxAttempts: 25\n  pods: {max: %d, concurrency: %d, maxCalls: %d}\n",
+		manifest := header(name) + fmt.Sprintf("  protocol: stdio\n  command: [%s, %s]\n  pods: {max: %d, concurrency: %d, maxCalls: %d}\n",
 			bin("chaosfunction"), x.path("runs"), caps.Pods, caps.Slots, map[string]int{"recycled": 100}[name])
 		testkit.Must(x.callers[0].ApplyFunction(x.ctx, &fnfleetv1.ApplyFunctionRequest{Manifest: manifest}))
 	}
@@ -78,9 +82,22 @@ func TestChaos(t *testing.T) {
 	if !slices.Contains(kinds, redisconn.Kind(*chaosRedis)) {
 		t.Fatalf("-chaos.redis is %q; use one of %v", *chaosRedis, kinds)
 	}
-	x := newChaos(t, redisconn.Kind(*chaosRedis), *chaosJobs, *chaosFaults)
-	faults := planFaults(rand.New(rand.NewPCG(*chaosSeed, 0)), *chaosFaults)
-	load := x.startLoad(*chaosSeed, *chaosJobs)
+	if len(faultsOf(*chaosTarget)) == 0 {
+		t.Fatalf("-chaos.target is %q; use dispatcher, worker, scheduler, pod or redis", *chaosTarget)
+	}
+	runChaos(t, redisconn.Kind(*chaosRedis), *chaosJobs, faultsOf(*chaosTarget), *chaosFaults)
+}
+
+// Where faults overlap, one of Redis could excuse what one of a worker has caused. Here nothing excuses a second run.
+func TestChaosOfWorkersAlone(t *testing.T) {
+	runChaos(t, redisconn.Single, 400, faultsOf("worker"), len(faultsOf("worker")))
+}
+
+func runChaos(t *testing.T, kind redisconn.Kind, jobs int, of []fault, count int) {
+	t.Helper()
+	x := newChaos(t, kind, jobs, count)
+	faults := planFaults(rand.New(rand.NewPCG(*chaosSeed, 0)), of, count)
+	load := x.startLoad(*chaosSeed, jobs)
 
 	// Each fault affects a share of the jobs, and overlaps with those of other targets.
 	var (
@@ -92,7 +109,7 @@ func TestChaos(t *testing.T) {
 		if busy[f.target] != nil {
 			<-busy[f.target]
 		}
-		if t.Failed() || !load.admit((i+1)**chaosJobs/len(faults)) {
+		if t.Failed() || !load.admit((i+1)*jobs/len(faults)) {
 			break
 		}
 		t.Logf("%6.1fs: %s %s for %s", time.Since(x.began).Seconds(), f.verb, f.target, f.lasts)
@@ -109,8 +126,9 @@ func TestChaos(t *testing.T) {
 	took := time.Since(x.began)
 
 	report := x.checkOutcome()
-	t.Logf("seed %d on %s Redis: %d jobs and %d faults in %s: %v", *chaosSeed, *chaosRedis, len(x.calls), len(faults), took.Round(time.Second), counts)
-	t.Logf("jobs ended %v; %d ran more than once; %d faults of the fleet", report.Ended, report.Repeated, len(report.Faults))
+	t.Logf("seed %d on %s Redis: %d jobs and %d faults in %s: %v", *chaosSeed, kind, len(x.calls), len(faults), took.Round(time.Second), counts)
+	t.Logf("jobs ended %v; %d ran more than once; %d lost every attempt; %d faults of the fleet",
+		report.Ended, report.Repeated, report.Exhausted, len(report.Faults))
 	for _, fault := range report.Faults[:min(len(report.Faults), 20)] {
 		t.Error(fault)
 	}
@@ -119,21 +137,24 @@ func TestChaos(t *testing.T) {
 func TestChaosCatchesPlantedFaults(t *testing.T) {
 	x := newChaos(t, redisconn.Single, 40, 0)
 	x.startLoad(1, 40).finish()
-	key := func(kind string, call history.Call) string {
-		return x.redis.Admin.Keys(x.ctx, "*:"+kind+":"+call.IDs[0]).Val()[0]
+	record := func(call history.Call) string {
+		return x.redis.Admin.Keys(x.ctx, "asynq:*:t:"+call.IDs[0][strings.LastIndex(call.IDs[0], "-")+1:]).Val()[0]
 	}
-	x.redis.Admin.HIncrBy(x.ctx, key("job", x.calls[0]), "finished", 1)
-	x.redis.Admin.Del(x.ctx, key("job", x.calls[1])) // which also leaves it in an index
+	x.redis.Admin.HIncrBy(x.ctx, record(x.calls[0]), "finished", 1)
+	x.redis.Admin.Del(x.ctx, record(x.calls[1]))
+	x.redis.Admin.Set(x.ctx, "fnfleet:stray", "", 0)
+	twice := history.Run{Number: 2, Pod: "a", Start: 1}.Line() + history.Run{Number: 2, Pod: "a", Start: 2}.Line()
+	x.write("runs", string(testkit.Must(os.ReadFile(x.path("runs"))))+twice)
 
 	faults := strings.Join(x.checkOutcome().Faults, "\n")
-	x.mentions(faults, "two outcomes: job 0 ", "lost: job 1 ", "left over: fnfleet:")
+	x.mentions(faults, "two outcomes: job 0 ", "lost: job 1 ", "ran again: job 2 ", "left over: fnfleet:stray")
 }
 
 // checkOutcome asks for every job once more, and checks the history and what the fleet leaves behind.
 func (x *chaos) checkOutcome() history.Report {
 	x.readAllJobs()
 	runs := testkit.Must(history.ParseRuns(string(testkit.Must(os.ReadFile(x.path("runs"))))))
-	report := history.Check(x.calls, runs, chaosCaps)
+	report := history.Check(x.calls, runs, x.disruptions, chaosCaps)
 	for _, members := range x.roles {
 		for _, m := range members {
 			if m.Exited() {
@@ -150,28 +171,33 @@ func (x *chaos) checkOutcome() history.Report {
 // lasting matches what an empty fleet has: the mark that it seals, the catalog's version, and the schedulers' tasks with asynq's lists of those.
 var lasting = regexp.MustCompile(`^fnfleet:default:sealed$|^fnfleet:\{default\}:catalog:version$|^asynq:(\{default\.tasks\}:|(queues|servers|workers)$)`)
 
-// leftovers deletes the functions and lets an hour pass for the results. Once no pod and no pool is left, or that has
-// taken too long, it returns the pods, and the keys that would never go.
+// leftovers deletes the functions and has every result and idempotency key expire. Once no pod and no pool is left, or that
+// has taken too long, it returns the pods, and the keys that would never go.
 func (x *chaos) leftovers() (left []string) {
 	for name := range chaosCaps {
 		testkit.Must(x.callers[0].DeleteFunction(x.ctx, &fnfleetv1.DeleteFunctionRequest{Name: name}))
 	}
-	rdb, pools := x.redis.Admin, "fnfleet:{default}:pools"
+	const age = `if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], 'expires', 1, 'bound', 1) end
+		return redis.call('ZADD', KEYS[2], 'XX', 1, ARGV[1])`
+	rdb, pools := x.redis.Admin, "fnfleet:{default}:index"
 	for _, id := range rdb.HKeys(x.ctx, pools).Val() {
-		prefix := "fnfleet:{default." + id + "}:"
-		for jobs := range slices.Chunk(rdb.ZRange(x.ctx, prefix+"expiry", 0, -1).Val(), 1000) {
-			testkit.Must(rdb.Pipelined(x.ctx, func(pipe redis.Pipeliner) error {
-				for _, job := range jobs {
-					pipe.Eval(x.ctx, "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], 'expires', 1) end return redis.call('ZADD', KEYS[2], 1, ARGV[1])",
-						[]string{prefix + "job:" + job, prefix + "expiry"}, job)
-				}
-				return nil
-			}))
+		prefix := "asynq:{default." + id + "}:"
+		for _, ended := range []string{prefix + "completed", prefix + "archived"} {
+			for tasks := range slices.Chunk(rdb.ZRange(x.ctx, ended, 0, -1).Val(), 1000) {
+				testkit.Must(rdb.Pipelined(x.ctx, func(pipe redis.Pipeliner) error {
+					for _, task := range tasks {
+						pipe.Eval(x.ctx, age, []string{prefix + "t:" + task, ended}, task)
+					}
+					return nil
+				}))
+			}
 		}
-		rdb.ZAddArgs(x.ctx, "fnfleet:{default}:visits", redis.ZAddArgs{XX: true, LT: true, Members: []redis.Z{{Member: id, Score: 1}}})
 	}
 	giveUpAt := time.Now().Add(2 * testkit.WaitTimeout)
 	testkit.Within(x.t, time.Hour, 100*time.Millisecond, "the fleet is empty", func() bool {
+		for _, id := range rdb.HKeys(x.ctx, pools).Val() { // an inactive pool is not visited until its results were to expire
+			rdb.ZAddArgs(x.ctx, "fnfleet:{default}:due", redis.ZAddArgs{XX: true, LT: true, Members: []redis.Z{{Member: id, Score: 1}}})
+		}
 		return len(x.backendPods()) == 0 && rdb.Exists(x.ctx, pools).Val() == 0 || time.Now().After(giveUpAt)
 	})
 

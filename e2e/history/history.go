@@ -12,6 +12,9 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 )
 
+// DefaultAttempts is a function's maxAttempts, unless it sets that.
+const DefaultAttempts = 3
+
 // Call is one job, as its caller saw it. The caller repeated its request, with one idempotency key, until it was answered.
 type Call struct {
 	Number   int
@@ -24,6 +27,26 @@ type Call struct {
 	Outcomes []Outcome
 	// Lost says that the fleet has denied knowing the job.
 	Lost bool
+	// Spent holds the attempts that ended with the loss of their pod or worker.
+	Spent []Attempt
+}
+
+// Attempt is one of a job's attempts. Like all times here, its own are in microseconds.
+type Attempt struct {
+	Pod        string
+	Start, End int64
+}
+
+// Disruption is a fault that was injected into a pod or, if it names none, into Redis. Only these can have a job run
+// again or spend an attempt: no fault of a worker, a dispatcher or a scheduler may.
+type Disruption struct {
+	Pod      string
+	From, To int64
+}
+
+// explains reports whether the disruption can have cost the attempt.
+func (d Disruption) explains(a Attempt) bool {
+	return (d.Pod == "" || d.Pod == a.Pod) && d.From <= a.End && a.Start <= d.To
 }
 
 // Outcome is how a job ended.
@@ -69,9 +92,9 @@ type Caps struct{ Pods, Slots int }
 type Report struct {
 	// Faults is empty if the history is sound.
 	Faults []string
-	// Ended counts jobs by state, and Repeated those that ran more than once.
-	Ended    map[string]int
-	Repeated int
+	// Ended counts jobs by state, Repeated those that ran more than once, and Exhausted those that lost every attempt.
+	Ended               map[string]int
+	Repeated, Exhausted int
 }
 
 func (r *Report) fault(kind, format string, args ...any) {
@@ -79,7 +102,7 @@ func (r *Report) fault(kind, format string, args ...any) {
 }
 
 // Check holds calls and runs against the fleet's guarantees.
-func Check(calls []Call, runs []Run, caps map[string]Caps) Report {
+func Check(calls []Call, runs []Run, disruptions []Disruption, caps map[string]Caps) Report {
 	report := Report{Ended: map[string]int{}}
 	byJob, byFunction := map[int][]Run{}, map[string][]Run{}
 	for _, r := range runs {
@@ -90,6 +113,7 @@ func Check(calls []Call, runs []Run, caps map[string]Caps) Report {
 		if report.check(call, own); len(own) > 1 {
 			report.Repeated++
 		}
+		report.checkCauses(call, own, disruptions)
 		byFunction[call.Function] = append(byFunction[call.Function], own...)
 		delete(byJob, call.Number)
 	}
@@ -122,10 +146,30 @@ func (r *Report) check(call Call, runs []Run) {
 	}
 	switch {
 	case call.Cancelled && got.State == fnfleetv1.JobState_JOB_STATE_CANCELLED:
+	case got.Reason == fnfleetv1.ReasonPodLost && len(call.Spent) >= DefaultAttempts:
+		r.Exhausted++ // checkCauses looks at each of them
 	case got.State != want.State || got.Reason != want.Reason:
 		r.fault("wrong outcome", "job %d had %+v, want %+v", call.Number, got, want)
 	case !slices.ContainsFunc(runs, func(run Run) bool { return run.End > 0 && run.Output() == got.Output }):
 		r.fault("wrong output", "job %d has %q, which none of its runs %v printed", call.Number, got.Output, runs)
+	}
+}
+
+// checkCauses requires a disruption for each attempt that a job spent, and for each run that was not its last.
+func (r *Report) checkCauses(call Call, runs []Run, disruptions []Disruption) {
+	isExplained := func(a Attempt) bool {
+		return slices.ContainsFunc(disruptions, func(d Disruption) bool { return d.explains(a) })
+	}
+	for _, a := range call.Spent {
+		if !isExplained(a) {
+			r.fault("spent for nothing", "job %d lost the attempt %+v, with no fault of that pod or of Redis", call.Number, a)
+		}
+	}
+	slices.SortFunc(runs, func(a, b Run) int { return cmp.Compare(a.Start, b.Start) })
+	for i := 1; i < len(runs); i++ {
+		if before := runs[i-1]; !isExplained(Attempt{Pod: before.Pod, Start: before.Start, End: runs[i].Start}) {
+			r.fault("ran again", "job %d had the run %+v after %+v, with no fault of that pod or of Redis", call.Number, runs[i], before)
+		}
 	}
 }
 
