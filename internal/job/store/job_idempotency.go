@@ -28,6 +28,8 @@ type Binding struct {
 	KeyID   string `json:"key,omitempty"`
 	// Pool lets a repeat record the job if the first request got no further than the key.
 	Pool *pool.Pool `json:"pool"`
+	// TTL is how long the key was bound for, which [Store.Bind] fills in. A repeat that records the job may have other settings.
+	TTL time.Duration `json:"ttl,omitempty"`
 }
 
 func (s *Store) bindingKey(k Key) string {
@@ -35,9 +37,9 @@ func (s *Store) bindingKey(k Key) string {
 }
 
 // Bind binds a key to proposal for ttl unless it is bound, and returns its binding. The job's [Submission.BoundFor]
-// must be at least ttl.
+// must be at least the [Binding.TTL] that it returns.
 func (s *Store) Bind(ctx context.Context, k Key, proposal Binding, ttl time.Duration) (Binding, error) {
-	proposal.Format = format
+	proposal.Format, proposal.TTL = format, ttl
 	encoded, err := json.Marshal(proposal)
 	if err != nil {
 		return Binding{}, fmt.Errorf("encode idempotency key: %w", err)

@@ -315,8 +315,8 @@ func TestIdempotencyKeyKeepsItsFirstBinding(t *testing.T) {
 	if diff := cmp.Diff(first, again); diff != "" {
 		t.Errorf("the binding changed:\n%s", diff)
 	}
-	if ttl := f.rdb.TTL(f.ctx, f.bindingKey(key)).Val(); ttl < later/2 {
-		t.Errorf("the key expires in %s", ttl)
+	if ttl := f.rdb.TTL(f.ctx, f.bindingKey(key)).Val(); ttl < later/2 || again.TTL != later {
+		t.Errorf("the key expires in %s, and a repeat is told %s", ttl, again.TTL)
 	}
 	if other := testkit.Must(f.Bind(f.ctx, Key{Function: "a b", Key: "c"}, Binding{JobID: "3"}, later)); other.JobID != "3" {
 		t.Error("another function's key collides")
