@@ -56,7 +56,7 @@ services:
 
   redis:
     image: ${REDIS_IMAGE:-redis:7}
-    command: [redis-server, /redis-password/redis.conf, --appendonly, "yes", --maxmemory-policy, noeviction, --hash-max-listpack-value, "128", --dir, /data]
+    command: [redis-server, /redis-password/redis.conf, --appendonly, "yes", --maxmemory, 1gb, --maxmemory-policy, noeviction, --hash-max-listpack-value, "128", --dir, /data]
     restart: unless-stopped
     volumes: [redis:/data, redis-password:/redis-password:ro]
     healthcheck:

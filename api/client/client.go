@@ -1,7 +1,8 @@
 // Package client calls a fleet over gRPC. It wraps the calls about jobs, and leaves the rest of the service to [Client.API].
 //
 // Errors from the fleet carry a gRPC status: test them with status.Code. A job that ran and did not
-// succeed is a [*JobError] from [Client.Run] and [Client.Wait].
+// succeed is a [*JobError] from [Client.Run] and [Client.Wait]. For a job that succeeded and whose output has expired,
+// they return an error for which [fnfleetv1.OutputExpired] holds.
 package client
 
 import (
@@ -127,6 +128,12 @@ func (c *Client) Wait(ctx context.Context, id string) (*Result, error) {
 func (c *Client) Cancel(ctx context.Context, id string) (*fnfleetv1.Job, error) {
 	resp, err := c.api.Cancel(ctx, &fnfleetv1.CancelRequest{Id: id})
 	return resp.GetJob(), err
+}
+
+// Delete removes a job that has ended, and frees the space of its input, output and log.
+func (c *Client) Delete(ctx context.Context, id string) error {
+	_, err := c.api.Delete(ctx, &fnfleetv1.DeleteRequest{Id: id})
+	return err
 }
 
 // Retry submits a failed job's input again, and returns the new job. A repeat returns the same one.

@@ -33,6 +33,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Output"}
         "409": {$ref: "#/components/responses/FailedOrRefused"}
+        "410": {$ref: "#/components/responses/OutputExpired"}
         "422": {$ref: "#/components/responses/Job"}
         "502": {$ref: "#/components/responses/FailedOrRefused"}
         "504": {$ref: "#/components/responses/FailedOrRefused"}
@@ -78,6 +79,15 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Refused"}
+    delete:
+      operationId: deleteJob
+      tags: [jobs]
+      summary: Delete a job that has ended, and free its space
+      description: One that has not ended gets 409. While an idempotency key is bound to the job, a repeat still gets its outcome.
+      parameters: [{$ref: "#/components/parameters/Id"}]
+      responses:
+        "204": {description: The job is deleted.}
+        default: {$ref: "#/components/responses/Refused"}
 
   /v1/jobs/{id}/output:
     get:
@@ -92,6 +102,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Output"}
         "409": {$ref: "#/components/responses/FailedOrRefused"}
+        "410": {$ref: "#/components/responses/OutputExpired"}
         "422": {$ref: "#/components/responses/Job"}
         "502": {$ref: "#/components/responses/FailedOrRefused"}
         "504": {$ref: "#/components/responses/FailedOrRefused"}
@@ -275,7 +286,7 @@ components:
     IdempotencyKey:
       name: Idempotency-Key
       in: header
-      description: The same key and request name the same job. With another request, the status is 409.
+      description: The same key and request name the same job, which never runs again while the key is bound. With another request, the status is 409.
       schema: {type: string, maxLength: 512}
 
   requestBodies:
@@ -301,20 +312,24 @@ components:
     FunctionsOwn:
       description: >-
         The function's own status, headers and body. If it has given none, the body is JSON: the job, with 202 while that has
-        not ended, or a refusal.
+        not ended, or a refusal, with 410 and the cause OutputExpired if the job succeeded and its response is gone.
       headers:
         Fnfleet-Job-Id: {description: The job's id., schema: {type: string}}
         Fnfleet-Job-State: {description: The job's state., schema: {$ref: "#/components/schemas/JobState"}}
     Paused:
       description: How the function stands now.
       content: {application/json: {schema: {$ref: "#/components/schemas/Paused"}}}
+    OutputExpired:
+      description: The job has ended, and its output has since expired or been deleted. The cause is OutputExpired.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Refused"}}}
     FailedOrRefused:
       description: The job, if it failed or was cancelled. Otherwise, why there is none.
       content: {application/json: {schema: {anyOf: [{$ref: "#/components/schemas/Job"}, {$ref: "#/components/schemas/Refused"}]}}}
     Refused:
       description: >-
         The request is refused: 400 malformed, 401 from no listed caller, 403 beyond the caller's rights, 404 no such thing,
-        408 a body that stalls, 409 in conflict with a key or a job's state, 413 too large, 429 over another limit, 502 source with
+        408 a body that stalls, 409 in conflict with a key or a job's state, 410 an expired output, 413 too large,
+        429 over another limit, 502 source with
         no good revision, 503 Redis or a registry out of reach.
       content: {application/json: {schema: {$ref: "#/components/schemas/Refused"}}}
 
@@ -363,8 +378,9 @@ components:
         startedAt: {type: string, format: date-time, description: When the current or last attempt began.}
         finishedAt: {type: string, format: date-time}
         deadline: {type: string, format: date-time}
-        expiresAt: {type: string, format: date-time, description: When the fleet forgets a job that has ended.}
-        history: {type: array, description: "The last eleven times that a worker took it, oldest first.", items: {$ref: "#/components/schemas/Attempt"}}
+        expiresAt: {type: string, format: date-time, description: "When the output, log and input of a job that has ended go."}
+        outputExpired: {type: boolean, description: They are gone. The outcome is kept while an idempotency key is bound to the job.}
+        history: {type: array, description: "Its last eleven attempts, oldest first.", items: {$ref: "#/components/schemas/Attempt"}}
         traceId: {type: string, description: Its OpenTelemetry trace.}
         builtin: {type: string, description: The built-in function that runs in place of the image that was asked for.}
 
@@ -447,7 +463,20 @@ components:
         behind: {type: string, description: "What the backlog waits for, once that is three seconds old and no pause or problem explains it."}
         supersededQueued: {type: integer, format: int64, description: Queued jobs from before the function last changed.}
         supersededRunning: {type: integer, format: int64, description: The same for running ones.}
+        space: {$ref: "#/components/schemas/Space"}
         manifest: {type: object, description: "The fnfleet.dev/v1alpha1 Function, with its defaults."}
+
+    Space:
+      type: object
+      description: What a function's jobs take in Redis, in all its pools.
+      required: [bytes, maxBytes, failedBytes, failedBudget]
+      properties:
+        bytes: {type: integer, format: int64, description: "Unfinished jobs, results, and what failures take beyond their budget."}
+        maxBytes: {type: integer, format: int64, description: New jobs are refused at this.}
+        failedBytes: {type: integer, format: int64, description: Failed jobs with their inputs.}
+        failedBudget: {type: integer, format: int64, description: The oldest failures go early while they take more than this.}
+        jobsWait: {type: boolean, description: "Due jobs wait, with the reason ResultsFull."}
+        warning: {type: string, description: "Set from 80% of maxBytes, with the fix."}
 
     Build:
       type: object

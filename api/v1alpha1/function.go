@@ -139,10 +139,13 @@ type FunctionSpec struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
 	MaxAttempts *int32 `json:"maxAttempts,omitempty"`
-	// MaxQueued bounds the jobs that wait, delayed ones included. It defaults to 100,000.
+	// MaxQueued bounds the jobs that wait, delayed ones and those of earlier revisions included. It defaults to 100,000.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=999999999
 	MaxQueued *int32 `json:"maxQueued,omitempty"`
+	// Keep says how long jobs are kept after they end. A shorter time also applies to those that are stored.
+	// +optional
+	Keep Keep `json:"keep,omitzero"`
 	// Cache answers a repeated input from an earlier success, and lets identical calls share one run. It is off by default.
 	Cache *Cache `json:"cache,omitempty"`
 
@@ -158,6 +161,21 @@ type EndpointTLS struct {
 	Dir string `json:"dir,omitempty"`
 	// ServerName is the name that the server's certificate must have. It defaults to the endpoint's host.
 	ServerName string `json:"serverName,omitempty"`
+}
+
+// Keep says how long a function's jobs are kept after they end.
+type Keep struct {
+	// Succeeded is for jobs that succeeded or were cancelled. It defaults to the dispatchers' --result-ttl, which is 1h.
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('720h')",message="write a duration with its unit, such as 24h, from 1s to 720h"
+	Succeeded *metav1.Duration `json:"succeeded,omitempty"`
+	// Failed is for jobs that failed, and their inputs. It defaults to 168h, or to --result-ttl if that is longer. While failures
+	// fill their space, those older than --result-ttl go early.
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('720h')",message="write a duration with its unit, such as 24h, from 1s to 720h"
+	Failed *metav1.Duration `json:"failed,omitempty"`
 }
 
 // Cache bounds the results that are kept of a function, across the whole fleet.
@@ -203,7 +221,7 @@ type PodPolicy struct {
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000
 	Min int32 `json:"min,omitempty"`
-	// Max bounds the pods. It defaults to 4, or to min if that is more.
+	// Max bounds the pods, those of earlier revisions included. It defaults to 4, or to min if that is more.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1000
 	Max *int32 `json:"max,omitempty"`

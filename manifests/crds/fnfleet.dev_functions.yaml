@@ -1489,6 +1489,32 @@ spec:
                   type: object
                   x-kubernetes-map-type: atomic
                 type: array
+              keep:
+                description: Keep says how long jobs are kept after they end. A shorter
+                  time also applies to those that are stored.
+                properties:
+                  failed:
+                    description: |-
+                      Failed is for jobs that failed, and their inputs. It defaults to 168h, or to --result-ttl if that is longer. While failures
+                      fill their space, those older than --result-ttl go early.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration with its unit, such as 24h, from 1s
+                        to 720h
+                      rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
+                        >= duration('1s') && duration(self) <= duration('720h')
+                  succeeded:
+                    description: Succeeded is for jobs that succeeded or were cancelled.
+                      It defaults to the dispatchers' --result-ttl, which is 1h.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration with its unit, such as 24h, from 1s
+                        to 720h
+                      rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
+                        >= duration('1s') && duration(self) <= duration('720h')
+                type: object
               loadTimeout:
                 description: LoadTimeout is how long a pod has to load the handler.
                   It defaults to 30s.
@@ -1531,8 +1557,8 @@ spec:
                 minimum: 1
                 type: integer
               maxQueued:
-                description: MaxQueued bounds the jobs that wait, delayed ones included.
-                  It defaults to 100,000.
+                description: MaxQueued bounds the jobs that wait, delayed ones and
+                  those of earlier revisions included. It defaults to 100,000.
                 format: int32
                 maximum: 999999999
                 minimum: 1
@@ -1854,8 +1880,8 @@ spec:
                       rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
                         <= duration('720h')
                   max:
-                    description: Max bounds the pods. It defaults to 4, or to min
-                      if that is more.
+                    description: Max bounds the pods, those of earlier revisions included.
+                      It defaults to 4, or to min if that is more.
                     format: int32
                     maximum: 1000
                     minimum: 1

@@ -42,6 +42,22 @@ groups:
           summary: "Jobs are refused with {{ $labels.code }}."
           description: A queue or Redis is full, or something is out of reach. The refusal that callers get names the cause.
 
+      - alert: FnfleetSpaceLow
+        expr: max by (function) (fnfleet_space_used_ratio) >= 0.8
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The jobs of {{ $labels.function }} take {{ $value | humanizePercentage }} of its space."
+          description: New jobs are refused once it is full. Delete jobs, shorten spec.keep or --result-ttl, or raise --max-pool-bytes.
+
+      - alert: FnfleetResultsFull
+        expr: max by (function) (fnfleet_results_full) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The jobs of {{ $labels.function }} wait, as its results fill its space."
+          description: New jobs are refused. Delete jobs, shorten spec.keep or --result-ttl, or raise --max-pool-bytes.
+
       - alert: FnfleetFunctionFailing
         expr: |
           sum by (function) (rate(fnfleet_jobs_total{state="failed"}[5m]))

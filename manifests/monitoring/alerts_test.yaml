@@ -14,6 +14,9 @@ tests:
       - {series: 'fnfleet_backlog_age_seconds{function="f", instance="a"}', values: 200x30}
       - {series: 'fnfleet_backlog_age_seconds{function="f", instance="b"}', values: 200x30}
       - {series: 'fnfleet_start_failing{function="f"}', values: 0x30}
+      - {series: 'fnfleet_space_used_ratio{function="f", instance="a"}', values: 0.7x30}
+      - {series: 'fnfleet_space_used_ratio{function="f", instance="b"}', values: 0.7x30}
+      - {series: 'fnfleet_results_full{function="f"}', values: 0x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
 
@@ -33,6 +36,9 @@ tests:
       - {series: 'fnfleet_backlog_jobs{function="paused"}', values: 5x300}
       - {series: 'fnfleet_backlog_age_seconds{function="paused"}', values: 600x300}
       - {series: 'fnfleet_paused{function="paused"}', values: 1x300}
+      - {series: 'fnfleet_space_used_ratio{function="filling"}', values: 0.85x300}
+      - {series: 'fnfleet_results_full{function="filling"}', values: 0x300}
+      - {series: 'fnfleet_results_full{function="f"}', values: 1x300}
     promql_expr_test:
       - expr: count by (alertname, function) (ALERTS{alertstate="firing"})
         eval_time: 5h
@@ -41,6 +47,8 @@ tests:
           - {labels: '{alertname="FnfleetNoWorker"}', value: 1}
           - {labels: '{alertname="FnfleetNoScheduler"}', value: 1}
           - {labels: '{alertname="FnfleetJobsRefused"}', value: 1}
+          - {labels: '{alertname="FnfleetSpaceLow", function="filling"}', value: 1}
+          - {labels: '{alertname="FnfleetResultsFull", function="f"}', value: 1}
           - {labels: '{alertname="FnfleetFunctionFailing", function="f"}', value: 1}
           - {labels: '{alertname="FnfleetPodsNotStarting", function="f"}', value: 1}
           - {labels: '{alertname="FnfleetBacklogOld", function="f"}', value: 1}

@@ -50,7 +50,7 @@ const (
 	ReasonPaused = "Paused"
 	// ReasonResultsFull means that a queued job waits because its function's results fill their space. No job ends with it.
 	ReasonResultsFull = "ResultsFull"
-	// ReasonHandedBack is that of an [Attempt] which its worker gave up at no cost to the job, as it does when it drains.
+	// ReasonHandedBack is that of an [Attempt] whose call had begun, and which its worker gave up at no cost to the job.
 	ReasonHandedBack = "HandedBack"
 )
 
@@ -87,6 +87,8 @@ const (
 	// ReasonInputTooLarge comes with a ResourceExhausted status that trying again cannot fix. On a job, it
 	// means that the input is over the function's own limit.
 	ReasonInputTooLarge = "InputTooLarge"
+	// ReasonOutputExpired comes with a NotFound status. The job succeeded, and its output has since expired or been deleted.
+	ReasonOutputExpired = "OutputExpired"
 	// ReasonRedisUnavailable means that the dispatcher cannot reach Redis.
 	ReasonRedisUnavailable = "RedisUnavailable"
 	// ReasonRedisFull means that Redis has reached its maxmemory.
@@ -122,6 +124,9 @@ func RefusalOf(err error) string {
 
 // InputTooLarge reports whether err is the refusal of an input over the payload limit.
 func InputTooLarge(err error) bool { return RefusalOf(err) == ReasonInputTooLarge }
+
+// OutputExpired reports whether err says that a job succeeded, and that its output is gone.
+func OutputExpired(err error) bool { return RefusalOf(err) == ReasonOutputExpired }
 
 // Ended reports whether the state is final.
 func (x JobState) Ended() bool {

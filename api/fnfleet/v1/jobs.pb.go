@@ -496,7 +496,8 @@ type Job struct {
 	Signal string `protobuf:"bytes,7,opt,name=signal,proto3" json:"signal,omitempty"`
 	// The function's standard error or, for an HTTP function, what the call printed. The middle of a long one is cut.
 	Log []byte `protobuf:"bytes,8,opt,name=log,proto3" json:"log,omitempty"`
-	// Why the job failed or was cancelled. On a queued job: why no pod has started yet, or that its function is paused.
+	// Why the job failed or was cancelled. On a queued job: why no pod has started yet, that its function is paused,
+	// or that its results fill their space.
 	Error *Error `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
 	// What a KRM or Crossplane function reported.
 	Results []*Result `protobuf:"bytes,10,rep,name=results,proto3" json:"results,omitempty"`
@@ -509,7 +510,7 @@ type Job struct {
 	StartedAt  *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	FinishedAt *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=finished_at,json=finishedAt,proto3" json:"finished_at,omitempty"`
 	Deadline   *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	// When the fleet forgets a job that has ended.
+	// When the output, log and input of a job that has ended go. Its record goes too, unless an idempotency key is bound to it.
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// The image that the job runs, pinned when the job was accepted.
 	Image string `protobuf:"bytes,18,opt,name=image,proto3" json:"image,omitempty"`
@@ -1043,8 +1044,10 @@ type Function struct {
 	// Jobs that were accepted before the function last changed. queued and running leave them out.
 	SupersededQueued  int64 `protobuf:"varint,18,opt,name=superseded_queued,json=supersededQueued,proto3" json:"superseded_queued,omitempty"`
 	SupersededRunning int64 `protobuf:"varint,19,opt,name=superseded_running,json=supersededRunning,proto3" json:"superseded_running,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Set while the function has jobs in Redis.
+	Space         *Space `protobuf:"bytes,20,opt,name=space,proto3" json:"space,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Function) Reset() {
@@ -1210,6 +1213,93 @@ func (x *Function) GetSupersededRunning() int64 {
 	return 0
 }
 
+func (x *Function) GetSpace() *Space {
+	if x != nil {
+		return x.Space
+	}
+	return nil
+}
+
+// Space is what a function's jobs take in Redis, in all its pools.
+type Space struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unfinished jobs, results, and what failures take beyond their budget. New jobs are refused at max_bytes.
+	Bytes    int64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	MaxBytes int64 `protobuf:"varint,2,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	// Failed jobs with their inputs. The oldest go early while they take more than failed_budget.
+	FailedBytes  int64 `protobuf:"varint,3,opt,name=failed_bytes,json=failedBytes,proto3" json:"failed_bytes,omitempty"`
+	FailedBudget int64 `protobuf:"varint,4,opt,name=failed_budget,json=failedBudget,proto3" json:"failed_budget,omitempty"`
+	// Due jobs wait, with the reason ResultsFull.
+	JobsWait      bool `protobuf:"varint,5,opt,name=jobs_wait,json=jobsWait,proto3" json:"jobs_wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Space) Reset() {
+	*x = Space{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Space) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Space) ProtoMessage() {}
+
+func (x *Space) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Space.ProtoReflect.Descriptor instead.
+func (*Space) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Space) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Space) GetMaxBytes() int64 {
+	if x != nil {
+		return x.MaxBytes
+	}
+	return 0
+}
+
+func (x *Space) GetFailedBytes() int64 {
+	if x != nil {
+		return x.FailedBytes
+	}
+	return 0
+}
+
+func (x *Space) GetFailedBudget() int64 {
+	if x != nil {
+		return x.FailedBudget
+	}
+	return 0
+}
+
+func (x *Space) GetJobsWait() bool {
+	if x != nil {
+		return x.JobsWait
+	}
+	return false
+}
+
 // PauseInfo says since when a function is paused.
 type PauseInfo struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1222,7 +1312,7 @@ type PauseInfo struct {
 
 func (x *PauseInfo) Reset() {
 	*x = PauseInfo{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +1324,7 @@ func (x *PauseInfo) String() string {
 func (*PauseInfo) ProtoMessage() {}
 
 func (x *PauseInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1247,7 +1337,7 @@ func (x *PauseInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseInfo.ProtoReflect.Descriptor instead.
 func (*PauseInfo) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PauseInfo) GetSince() *timestamppb.Timestamp {
@@ -1285,7 +1375,7 @@ type Build struct {
 
 func (x *Build) Reset() {
 	*x = Build{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1297,7 +1387,7 @@ func (x *Build) String() string {
 func (*Build) ProtoMessage() {}
 
 func (x *Build) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1310,7 +1400,7 @@ func (x *Build) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Build.ProtoReflect.Descriptor instead.
 func (*Build) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{10}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Build) GetPhase() BuildPhase {
@@ -1386,7 +1476,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1398,7 +1488,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1411,7 +1501,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{11}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Pod) GetName() string {
@@ -1496,7 +1586,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1508,7 +1598,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1521,7 +1611,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Lease) GetJob() string {
@@ -1572,7 +1662,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1584,7 +1674,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1597,7 +1687,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Member) GetName() string {
@@ -1692,7 +1782,7 @@ type FunctionStats struct {
 
 func (x *FunctionStats) Reset() {
 	*x = FunctionStats{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1704,7 +1794,7 @@ func (x *FunctionStats) String() string {
 func (*FunctionStats) ProtoMessage() {}
 
 func (x *FunctionStats) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1717,7 +1807,7 @@ func (x *FunctionStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FunctionStats.ProtoReflect.Descriptor instead.
 func (*FunctionStats) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FunctionStats) GetName() string {
@@ -1772,7 +1862,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1784,7 +1874,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1797,7 +1887,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Tally) GetFrom() *timestamppb.Timestamp {
@@ -1883,7 +1973,7 @@ type Latency struct {
 
 func (x *Latency) Reset() {
 	*x = Latency{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1895,7 +1985,7 @@ func (x *Latency) String() string {
 func (*Latency) ProtoMessage() {}
 
 func (x *Latency) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1908,7 +1998,7 @@ func (x *Latency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Latency.ProtoReflect.Descriptor instead.
 func (*Latency) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Latency) GetCount() int64 {
@@ -1948,7 +2038,7 @@ type SubmitRequest struct {
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1960,7 +2050,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1973,7 +2063,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SubmitRequest) GetSpec() *JobSpec {
@@ -1992,7 +2082,7 @@ type SubmitResponse struct {
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2004,7 +2094,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2017,7 +2107,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SubmitResponse) GetJob() *Job {
@@ -2036,7 +2126,7 @@ type BatchSubmitRequest struct {
 
 func (x *BatchSubmitRequest) Reset() {
 	*x = BatchSubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2048,7 +2138,7 @@ func (x *BatchSubmitRequest) String() string {
 func (*BatchSubmitRequest) ProtoMessage() {}
 
 func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2061,7 +2151,7 @@ func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitRequest.ProtoReflect.Descriptor instead.
 func (*BatchSubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *BatchSubmitRequest) GetSpecs() []*JobSpec {
@@ -2081,7 +2171,7 @@ type BatchSubmitResponse struct {
 
 func (x *BatchSubmitResponse) Reset() {
 	*x = BatchSubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2093,7 +2183,7 @@ func (x *BatchSubmitResponse) String() string {
 func (*BatchSubmitResponse) ProtoMessage() {}
 
 func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2106,7 +2196,7 @@ func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *BatchSubmitResponse) GetItems() []*BatchSubmitResponse_Item {
@@ -2125,7 +2215,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2137,7 +2227,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2150,7 +2240,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RunRequest) GetSpec() *JobSpec {
@@ -2171,7 +2261,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2183,7 +2273,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2196,7 +2286,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RunResponse) GetJob() *Job {
@@ -2217,7 +2307,7 @@ type GetRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// Asks for the output of a job that has ended. FailedPrecondition means that it went to a caller
-	// of Run and was not kept.
+	// of Run and was not kept. NotFound with the reason OutputExpired means that the job succeeded, and only its record is left.
 	IncludeOutput bool `protobuf:"varint,2,opt,name=include_output,json=includeOutput,proto3" json:"include_output,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2225,7 +2315,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2237,7 +2327,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2250,7 +2340,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetRequest) GetId() string {
@@ -2277,7 +2367,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2289,7 +2379,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2302,7 +2392,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetResponse) GetJob() *Job {
@@ -2332,7 +2422,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2344,7 +2434,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2357,7 +2447,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WaitRequest) GetId() string {
@@ -2391,7 +2481,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2403,7 +2493,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2416,7 +2506,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WaitResponse) GetJob() *Job {
@@ -2442,7 +2532,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2454,7 +2544,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2467,7 +2557,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CancelRequest) GetId() string {
@@ -2486,7 +2576,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2498,7 +2588,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2511,7 +2601,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CancelResponse) GetJob() *Job {
@@ -2519,6 +2609,86 @@ func (x *CancelResponse) GetJob() *Job {
 		return x.Job
 	}
 	return nil
+}
+
+type DeleteRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteRequest) Reset() {
+	*x = DeleteRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteRequest) ProtoMessage() {}
+
+func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
+func (*DeleteRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *DeleteRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type DeleteResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteResponse) Reset() {
+	*x = DeleteResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteResponse) ProtoMessage() {}
+
+func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
+func (*DeleteResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
 }
 
 type RetryRequest struct {
@@ -2530,7 +2700,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2542,7 +2712,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2555,7 +2725,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RetryRequest) GetId() string {
@@ -2575,7 +2745,7 @@ type RetryResponse struct {
 
 func (x *RetryResponse) Reset() {
 	*x = RetryResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2587,7 +2757,7 @@ func (x *RetryResponse) String() string {
 func (*RetryResponse) ProtoMessage() {}
 
 func (x *RetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2600,7 +2770,7 @@ func (x *RetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
 func (*RetryResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RetryResponse) GetJob() *Job {
@@ -2622,7 +2792,7 @@ type RetryFailedRequest struct {
 
 func (x *RetryFailedRequest) Reset() {
 	*x = RetryFailedRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2634,7 +2804,7 @@ func (x *RetryFailedRequest) String() string {
 func (*RetryFailedRequest) ProtoMessage() {}
 
 func (x *RetryFailedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2647,7 +2817,7 @@ func (x *RetryFailedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedRequest.ProtoReflect.Descriptor instead.
 func (*RetryFailedRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RetryFailedRequest) GetFunction() string {
@@ -2686,7 +2856,7 @@ type RetryFailedResponse struct {
 
 func (x *RetryFailedResponse) Reset() {
 	*x = RetryFailedResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2698,7 +2868,7 @@ func (x *RetryFailedResponse) String() string {
 func (*RetryFailedResponse) ProtoMessage() {}
 
 func (x *RetryFailedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2711,7 +2881,7 @@ func (x *RetryFailedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedResponse.ProtoReflect.Descriptor instead.
 func (*RetryFailedResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RetryFailedResponse) GetJobs() []*Job {
@@ -2759,7 +2929,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2771,7 +2941,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2784,7 +2954,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListRequest) GetFunction() string {
@@ -2833,7 +3003,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2845,7 +3015,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +3028,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListResponse) GetJobs() []*Job {
@@ -2885,7 +3055,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2897,7 +3067,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2910,7 +3080,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *WatchRequest) GetFunction() string {
@@ -2929,7 +3099,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2941,7 +3111,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2954,7 +3124,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *WatchResponse) GetJob() *Job {
@@ -2976,7 +3146,7 @@ type ListFunctionsRequest struct {
 
 func (x *ListFunctionsRequest) Reset() {
 	*x = ListFunctionsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2988,7 +3158,7 @@ func (x *ListFunctionsRequest) String() string {
 func (*ListFunctionsRequest) ProtoMessage() {}
 
 func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3001,7 +3171,7 @@ func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsRequest.ProtoReflect.Descriptor instead.
 func (*ListFunctionsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListFunctionsRequest) GetFunction() string {
@@ -3037,7 +3207,7 @@ type ListFunctionsResponse struct {
 
 func (x *ListFunctionsResponse) Reset() {
 	*x = ListFunctionsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3049,7 +3219,7 @@ func (x *ListFunctionsResponse) String() string {
 func (*ListFunctionsResponse) ProtoMessage() {}
 
 func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3062,7 +3232,7 @@ func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsResponse.ProtoReflect.Descriptor instead.
 func (*ListFunctionsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListFunctionsResponse) GetFunctions() []*Function {
@@ -3117,7 +3287,7 @@ type ApplyFunctionRequest struct {
 
 func (x *ApplyFunctionRequest) Reset() {
 	*x = ApplyFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3129,7 +3299,7 @@ func (x *ApplyFunctionRequest) String() string {
 func (*ApplyFunctionRequest) ProtoMessage() {}
 
 func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3142,7 +3312,7 @@ func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionRequest.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ApplyFunctionRequest) GetManifest() string {
@@ -3163,7 +3333,7 @@ type ApplyFunctionResponse struct {
 
 func (x *ApplyFunctionResponse) Reset() {
 	*x = ApplyFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3175,7 +3345,7 @@ func (x *ApplyFunctionResponse) String() string {
 func (*ApplyFunctionResponse) ProtoMessage() {}
 
 func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3188,7 +3358,7 @@ func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionResponse.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ApplyFunctionResponse) GetFunction() *Function {
@@ -3216,7 +3386,7 @@ type DeleteFunctionRequest struct {
 
 func (x *DeleteFunctionRequest) Reset() {
 	*x = DeleteFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3228,7 +3398,7 @@ func (x *DeleteFunctionRequest) String() string {
 func (*DeleteFunctionRequest) ProtoMessage() {}
 
 func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3241,7 +3411,7 @@ func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *DeleteFunctionRequest) GetName() string {
@@ -3266,7 +3436,7 @@ type DeleteFunctionResponse struct {
 
 func (x *DeleteFunctionResponse) Reset() {
 	*x = DeleteFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3278,7 +3448,7 @@ func (x *DeleteFunctionResponse) String() string {
 func (*DeleteFunctionResponse) ProtoMessage() {}
 
 func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3291,7 +3461,7 @@ func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{42}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{45}
 }
 
 type UploadSourceRequest struct {
@@ -3304,7 +3474,7 @@ type UploadSourceRequest struct {
 
 func (x *UploadSourceRequest) Reset() {
 	*x = UploadSourceRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3316,7 +3486,7 @@ func (x *UploadSourceRequest) String() string {
 func (*UploadSourceRequest) ProtoMessage() {}
 
 func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3329,7 +3499,7 @@ func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceRequest.ProtoReflect.Descriptor instead.
 func (*UploadSourceRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{43}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *UploadSourceRequest) GetArchive() []byte {
@@ -3348,7 +3518,7 @@ type UploadSourceResponse struct {
 
 func (x *UploadSourceResponse) Reset() {
 	*x = UploadSourceResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3360,7 +3530,7 @@ func (x *UploadSourceResponse) String() string {
 func (*UploadSourceResponse) ProtoMessage() {}
 
 func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3373,7 +3543,7 @@ func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceResponse.ProtoReflect.Descriptor instead.
 func (*UploadSourceResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{44}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *UploadSourceResponse) GetUpload() string {
@@ -3392,7 +3562,7 @@ type GetBuildRequest struct {
 
 func (x *GetBuildRequest) Reset() {
 	*x = GetBuildRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3404,7 +3574,7 @@ func (x *GetBuildRequest) String() string {
 func (*GetBuildRequest) ProtoMessage() {}
 
 func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3417,7 +3587,7 @@ func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildRequest.ProtoReflect.Descriptor instead.
 func (*GetBuildRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{45}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *GetBuildRequest) GetName() string {
@@ -3437,7 +3607,7 @@ type GetBuildResponse struct {
 
 func (x *GetBuildResponse) Reset() {
 	*x = GetBuildResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3449,7 +3619,7 @@ func (x *GetBuildResponse) String() string {
 func (*GetBuildResponse) ProtoMessage() {}
 
 func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3462,7 +3632,7 @@ func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildResponse.ProtoReflect.Descriptor instead.
 func (*GetBuildResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{46}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *GetBuildResponse) GetBuild() *Build {
@@ -3489,7 +3659,7 @@ type ListPodsRequest struct {
 
 func (x *ListPodsRequest) Reset() {
 	*x = ListPodsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3501,7 +3671,7 @@ func (x *ListPodsRequest) String() string {
 func (*ListPodsRequest) ProtoMessage() {}
 
 func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3514,7 +3684,7 @@ func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsRequest.ProtoReflect.Descriptor instead.
 func (*ListPodsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{47}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ListPodsRequest) GetFunction() string {
@@ -3533,7 +3703,7 @@ type ListPodsResponse struct {
 
 func (x *ListPodsResponse) Reset() {
 	*x = ListPodsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3545,7 +3715,7 @@ func (x *ListPodsResponse) String() string {
 func (*ListPodsResponse) ProtoMessage() {}
 
 func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3558,7 +3728,7 @@ func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsResponse.ProtoReflect.Descriptor instead.
 func (*ListPodsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{48}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ListPodsResponse) GetPods() []*Pod {
@@ -3578,7 +3748,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3590,7 +3760,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3603,7 +3773,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{49}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *PauseRequest) GetFunction() string {
@@ -3624,7 +3794,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3636,7 +3806,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3649,7 +3819,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{50}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *PauseResponse) GetFunction() string {
@@ -3676,7 +3846,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3688,7 +3858,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3701,7 +3871,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{51}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ResumeRequest) GetFunction() string {
@@ -3721,7 +3891,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3733,7 +3903,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3746,7 +3916,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{52}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ResumeResponse) GetFunction() string {
@@ -3768,7 +3938,7 @@ type GetStatsRequest struct {
 
 func (x *GetStatsRequest) Reset() {
 	*x = GetStatsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3780,7 +3950,7 @@ func (x *GetStatsRequest) String() string {
 func (*GetStatsRequest) ProtoMessage() {}
 
 func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3793,7 +3963,7 @@ func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsRequest.ProtoReflect.Descriptor instead.
 func (*GetStatsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *GetStatsRequest) GetFunction() string {
@@ -3824,7 +3994,7 @@ type GetStatsResponse struct {
 
 func (x *GetStatsResponse) Reset() {
 	*x = GetStatsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3836,7 +4006,7 @@ func (x *GetStatsResponse) String() string {
 func (*GetStatsResponse) ProtoMessage() {}
 
 func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3849,7 +4019,7 @@ func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsResponse.ProtoReflect.Descriptor instead.
 func (*GetStatsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *GetStatsResponse) GetNow() *timestamppb.Timestamp {
@@ -3888,7 +4058,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3900,7 +4070,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3913,7 +4083,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
 }
 
 type ListMembersResponse struct {
@@ -3925,7 +4095,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3937,7 +4107,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3950,7 +4120,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ListMembersResponse) GetMembers() []*Member {
@@ -3968,7 +4138,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3980,7 +4150,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3993,7 +4163,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{60}
 }
 
 type GetServerResponse struct {
@@ -4011,7 +4181,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4023,7 +4193,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4036,7 +4206,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -4081,7 +4251,7 @@ type BatchSubmitResponse_Refusal struct {
 
 func (x *BatchSubmitResponse_Refusal) Reset() {
 	*x = BatchSubmitResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4093,7 +4263,7 @@ func (x *BatchSubmitResponse_Refusal) String() string {
 func (*BatchSubmitResponse_Refusal) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4106,7 +4276,7 @@ func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Refusal.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Refusal) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20, 0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21, 0}
 }
 
 func (x *BatchSubmitResponse_Refusal) GetCode() uint32 {
@@ -4145,7 +4315,7 @@ type BatchSubmitResponse_Item struct {
 
 func (x *BatchSubmitResponse_Item) Reset() {
 	*x = BatchSubmitResponse_Item{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4157,7 +4327,7 @@ func (x *BatchSubmitResponse_Item) String() string {
 func (*BatchSubmitResponse_Item) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4170,7 +4340,7 @@ func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Item.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Item) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20, 1}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21, 1}
 }
 
 func (x *BatchSubmitResponse_Item) GetOutcome() isBatchSubmitResponse_Item_Outcome {
@@ -4234,7 +4404,7 @@ type RetryFailedResponse_Refusal struct {
 
 func (x *RetryFailedResponse_Refusal) Reset() {
 	*x = RetryFailedResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4246,7 +4416,7 @@ func (x *RetryFailedResponse_Refusal) String() string {
 func (*RetryFailedResponse_Refusal) ProtoMessage() {}
 
 func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4259,7 +4429,7 @@ func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedResponse_Refusal.ProtoReflect.Descriptor instead.
 func (*RetryFailedResponse_Refusal) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32, 0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35, 0}
 }
 
 func (x *RetryFailedResponse_Refusal) GetId() string {
@@ -4369,7 +4539,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
 	"\bresource\x18\x03 \x01(\tR\bresource\x12\x14\n" +
 	"\x05field\x18\x04 \x01(\tR\x05field\x12\x12\n" +
-	"\x04file\x18\x05 \x01(\tR\x04file\"\x99\x05\n" +
+	"\x04file\x18\x05 \x01(\tR\x04file\"\xc2\x05\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x1a\n" +
@@ -4393,7 +4563,14 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\vbacklog_age\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"backlogAge\x12+\n" +
 	"\x11superseded_queued\x18\x12 \x01(\x03R\x10supersededQueued\x12-\n" +
-	"\x12superseded_running\x18\x13 \x01(\x03R\x11supersededRunning\"M\n" +
+	"\x12superseded_running\x18\x13 \x01(\x03R\x11supersededRunning\x12'\n" +
+	"\x05space\x18\x14 \x01(\v2\x11.fnfleet.v1.SpaceR\x05space\"\x9f\x01\n" +
+	"\x05Space\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1b\n" +
+	"\tmax_bytes\x18\x02 \x01(\x03R\bmaxBytes\x12!\n" +
+	"\ffailed_bytes\x18\x03 \x01(\x03R\vfailedBytes\x12#\n" +
+	"\rfailed_budget\x18\x04 \x01(\x03R\ffailedBudget\x12\x1b\n" +
+	"\tjobs_wait\x18\x05 \x01(\bR\bjobsWait\"M\n" +
 	"\tPauseInfo\x120\n" +
 	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\tR\x02by\"\xf6\x01\n" +
@@ -4502,7 +4679,10 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\rCancelRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"3\n" +
 	"\x0eCancelResponse\x12!\n" +
-	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"\x1e\n" +
+	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"\x1f\n" +
+	"\rDeleteRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x10\n" +
+	"\x0eDeleteResponse\"\x1e\n" +
 	"\fRetryRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"2\n" +
 	"\rRetryResponse\x12!\n" +
@@ -4613,14 +4793,15 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x15POD_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12POD_STATE_STARTING\x10\x01\x12\x13\n" +
 	"\x0fPOD_STATE_READY\x10\x02\x12\x16\n" +
-	"\x12POD_STATE_DRAINING\x10\x032\xd2\v\n" +
+	"\x12POD_STATE_DRAINING\x10\x032\x93\f\n" +
 	"\x04Jobs\x12?\n" +
 	"\x06Submit\x12\x19.fnfleet.v1.SubmitRequest\x1a\x1a.fnfleet.v1.SubmitResponse\x12N\n" +
 	"\vBatchSubmit\x12\x1e.fnfleet.v1.BatchSubmitRequest\x1a\x1f.fnfleet.v1.BatchSubmitResponse\x126\n" +
 	"\x03Run\x12\x16.fnfleet.v1.RunRequest\x1a\x17.fnfleet.v1.RunResponse\x126\n" +
 	"\x03Get\x12\x16.fnfleet.v1.GetRequest\x1a\x17.fnfleet.v1.GetResponse\x129\n" +
 	"\x04Wait\x12\x17.fnfleet.v1.WaitRequest\x1a\x18.fnfleet.v1.WaitResponse\x12?\n" +
-	"\x06Cancel\x12\x19.fnfleet.v1.CancelRequest\x1a\x1a.fnfleet.v1.CancelResponse\x12<\n" +
+	"\x06Cancel\x12\x19.fnfleet.v1.CancelRequest\x1a\x1a.fnfleet.v1.CancelResponse\x12?\n" +
+	"\x06Delete\x12\x19.fnfleet.v1.DeleteRequest\x1a\x1a.fnfleet.v1.DeleteResponse\x12<\n" +
 	"\x05Retry\x12\x18.fnfleet.v1.RetryRequest\x1a\x19.fnfleet.v1.RetryResponse\x12N\n" +
 	"\vRetryFailed\x12\x1e.fnfleet.v1.RetryFailedRequest\x1a\x1f.fnfleet.v1.RetryFailedResponse\x129\n" +
 	"\x04List\x12\x17.fnfleet.v1.ListRequest\x1a\x18.fnfleet.v1.ListResponse\x12>\n" +
@@ -4650,7 +4831,7 @@ func file_fnfleet_v1_jobs_proto_rawDescGZIP() []byte {
 }
 
 var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
+var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 66)
 var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(JobState)(0),                       // 0: fnfleet.v1.JobState
 	(BuildPhase)(0),                     // 1: fnfleet.v1.BuildPhase
@@ -4664,188 +4845,194 @@ var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(*Error)(nil),                       // 9: fnfleet.v1.Error
 	(*Result)(nil),                      // 10: fnfleet.v1.Result
 	(*Function)(nil),                    // 11: fnfleet.v1.Function
-	(*PauseInfo)(nil),                   // 12: fnfleet.v1.PauseInfo
-	(*Build)(nil),                       // 13: fnfleet.v1.Build
-	(*Pod)(nil),                         // 14: fnfleet.v1.Pod
-	(*Lease)(nil),                       // 15: fnfleet.v1.Lease
-	(*Member)(nil),                      // 16: fnfleet.v1.Member
-	(*FunctionStats)(nil),               // 17: fnfleet.v1.FunctionStats
-	(*Tally)(nil),                       // 18: fnfleet.v1.Tally
-	(*Latency)(nil),                     // 19: fnfleet.v1.Latency
-	(*SubmitRequest)(nil),               // 20: fnfleet.v1.SubmitRequest
-	(*SubmitResponse)(nil),              // 21: fnfleet.v1.SubmitResponse
-	(*BatchSubmitRequest)(nil),          // 22: fnfleet.v1.BatchSubmitRequest
-	(*BatchSubmitResponse)(nil),         // 23: fnfleet.v1.BatchSubmitResponse
-	(*RunRequest)(nil),                  // 24: fnfleet.v1.RunRequest
-	(*RunResponse)(nil),                 // 25: fnfleet.v1.RunResponse
-	(*GetRequest)(nil),                  // 26: fnfleet.v1.GetRequest
-	(*GetResponse)(nil),                 // 27: fnfleet.v1.GetResponse
-	(*WaitRequest)(nil),                 // 28: fnfleet.v1.WaitRequest
-	(*WaitResponse)(nil),                // 29: fnfleet.v1.WaitResponse
-	(*CancelRequest)(nil),               // 30: fnfleet.v1.CancelRequest
-	(*CancelResponse)(nil),              // 31: fnfleet.v1.CancelResponse
-	(*RetryRequest)(nil),                // 32: fnfleet.v1.RetryRequest
-	(*RetryResponse)(nil),               // 33: fnfleet.v1.RetryResponse
-	(*RetryFailedRequest)(nil),          // 34: fnfleet.v1.RetryFailedRequest
-	(*RetryFailedResponse)(nil),         // 35: fnfleet.v1.RetryFailedResponse
-	(*ListRequest)(nil),                 // 36: fnfleet.v1.ListRequest
-	(*ListResponse)(nil),                // 37: fnfleet.v1.ListResponse
-	(*WatchRequest)(nil),                // 38: fnfleet.v1.WatchRequest
-	(*WatchResponse)(nil),               // 39: fnfleet.v1.WatchResponse
-	(*ListFunctionsRequest)(nil),        // 40: fnfleet.v1.ListFunctionsRequest
-	(*ListFunctionsResponse)(nil),       // 41: fnfleet.v1.ListFunctionsResponse
-	(*ApplyFunctionRequest)(nil),        // 42: fnfleet.v1.ApplyFunctionRequest
-	(*ApplyFunctionResponse)(nil),       // 43: fnfleet.v1.ApplyFunctionResponse
-	(*DeleteFunctionRequest)(nil),       // 44: fnfleet.v1.DeleteFunctionRequest
-	(*DeleteFunctionResponse)(nil),      // 45: fnfleet.v1.DeleteFunctionResponse
-	(*UploadSourceRequest)(nil),         // 46: fnfleet.v1.UploadSourceRequest
-	(*UploadSourceResponse)(nil),        // 47: fnfleet.v1.UploadSourceResponse
-	(*GetBuildRequest)(nil),             // 48: fnfleet.v1.GetBuildRequest
-	(*GetBuildResponse)(nil),            // 49: fnfleet.v1.GetBuildResponse
-	(*ListPodsRequest)(nil),             // 50: fnfleet.v1.ListPodsRequest
-	(*ListPodsResponse)(nil),            // 51: fnfleet.v1.ListPodsResponse
-	(*PauseRequest)(nil),                // 52: fnfleet.v1.PauseRequest
-	(*PauseResponse)(nil),               // 53: fnfleet.v1.PauseResponse
-	(*ResumeRequest)(nil),               // 54: fnfleet.v1.ResumeRequest
-	(*ResumeResponse)(nil),              // 55: fnfleet.v1.ResumeResponse
-	(*GetStatsRequest)(nil),             // 56: fnfleet.v1.GetStatsRequest
-	(*GetStatsResponse)(nil),            // 57: fnfleet.v1.GetStatsResponse
-	(*ListMembersRequest)(nil),          // 58: fnfleet.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),         // 59: fnfleet.v1.ListMembersResponse
-	(*GetServerRequest)(nil),            // 60: fnfleet.v1.GetServerRequest
-	(*GetServerResponse)(nil),           // 61: fnfleet.v1.GetServerResponse
-	nil,                                 // 62: fnfleet.v1.Tally.ReasonsEntry
-	(*BatchSubmitResponse_Refusal)(nil), // 63: fnfleet.v1.BatchSubmitResponse.Refusal
-	(*BatchSubmitResponse_Item)(nil),    // 64: fnfleet.v1.BatchSubmitResponse.Item
-	(*RetryFailedResponse_Refusal)(nil), // 65: fnfleet.v1.RetryFailedResponse.Refusal
-	(*durationpb.Duration)(nil),         // 66: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),       // 67: google.protobuf.Timestamp
+	(*Space)(nil),                       // 12: fnfleet.v1.Space
+	(*PauseInfo)(nil),                   // 13: fnfleet.v1.PauseInfo
+	(*Build)(nil),                       // 14: fnfleet.v1.Build
+	(*Pod)(nil),                         // 15: fnfleet.v1.Pod
+	(*Lease)(nil),                       // 16: fnfleet.v1.Lease
+	(*Member)(nil),                      // 17: fnfleet.v1.Member
+	(*FunctionStats)(nil),               // 18: fnfleet.v1.FunctionStats
+	(*Tally)(nil),                       // 19: fnfleet.v1.Tally
+	(*Latency)(nil),                     // 20: fnfleet.v1.Latency
+	(*SubmitRequest)(nil),               // 21: fnfleet.v1.SubmitRequest
+	(*SubmitResponse)(nil),              // 22: fnfleet.v1.SubmitResponse
+	(*BatchSubmitRequest)(nil),          // 23: fnfleet.v1.BatchSubmitRequest
+	(*BatchSubmitResponse)(nil),         // 24: fnfleet.v1.BatchSubmitResponse
+	(*RunRequest)(nil),                  // 25: fnfleet.v1.RunRequest
+	(*RunResponse)(nil),                 // 26: fnfleet.v1.RunResponse
+	(*GetRequest)(nil),                  // 27: fnfleet.v1.GetRequest
+	(*GetResponse)(nil),                 // 28: fnfleet.v1.GetResponse
+	(*WaitRequest)(nil),                 // 29: fnfleet.v1.WaitRequest
+	(*WaitResponse)(nil),                // 30: fnfleet.v1.WaitResponse
+	(*CancelRequest)(nil),               // 31: fnfleet.v1.CancelRequest
+	(*CancelResponse)(nil),              // 32: fnfleet.v1.CancelResponse
+	(*DeleteRequest)(nil),               // 33: fnfleet.v1.DeleteRequest
+	(*DeleteResponse)(nil),              // 34: fnfleet.v1.DeleteResponse
+	(*RetryRequest)(nil),                // 35: fnfleet.v1.RetryRequest
+	(*RetryResponse)(nil),               // 36: fnfleet.v1.RetryResponse
+	(*RetryFailedRequest)(nil),          // 37: fnfleet.v1.RetryFailedRequest
+	(*RetryFailedResponse)(nil),         // 38: fnfleet.v1.RetryFailedResponse
+	(*ListRequest)(nil),                 // 39: fnfleet.v1.ListRequest
+	(*ListResponse)(nil),                // 40: fnfleet.v1.ListResponse
+	(*WatchRequest)(nil),                // 41: fnfleet.v1.WatchRequest
+	(*WatchResponse)(nil),               // 42: fnfleet.v1.WatchResponse
+	(*ListFunctionsRequest)(nil),        // 43: fnfleet.v1.ListFunctionsRequest
+	(*ListFunctionsResponse)(nil),       // 44: fnfleet.v1.ListFunctionsResponse
+	(*ApplyFunctionRequest)(nil),        // 45: fnfleet.v1.ApplyFunctionRequest
+	(*ApplyFunctionResponse)(nil),       // 46: fnfleet.v1.ApplyFunctionResponse
+	(*DeleteFunctionRequest)(nil),       // 47: fnfleet.v1.DeleteFunctionRequest
+	(*DeleteFunctionResponse)(nil),      // 48: fnfleet.v1.DeleteFunctionResponse
+	(*UploadSourceRequest)(nil),         // 49: fnfleet.v1.UploadSourceRequest
+	(*UploadSourceResponse)(nil),        // 50: fnfleet.v1.UploadSourceResponse
+	(*GetBuildRequest)(nil),             // 51: fnfleet.v1.GetBuildRequest
+	(*GetBuildResponse)(nil),            // 52: fnfleet.v1.GetBuildResponse
+	(*ListPodsRequest)(nil),             // 53: fnfleet.v1.ListPodsRequest
+	(*ListPodsResponse)(nil),            // 54: fnfleet.v1.ListPodsResponse
+	(*PauseRequest)(nil),                // 55: fnfleet.v1.PauseRequest
+	(*PauseResponse)(nil),               // 56: fnfleet.v1.PauseResponse
+	(*ResumeRequest)(nil),               // 57: fnfleet.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 58: fnfleet.v1.ResumeResponse
+	(*GetStatsRequest)(nil),             // 59: fnfleet.v1.GetStatsRequest
+	(*GetStatsResponse)(nil),            // 60: fnfleet.v1.GetStatsResponse
+	(*ListMembersRequest)(nil),          // 61: fnfleet.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),         // 62: fnfleet.v1.ListMembersResponse
+	(*GetServerRequest)(nil),            // 63: fnfleet.v1.GetServerRequest
+	(*GetServerResponse)(nil),           // 64: fnfleet.v1.GetServerResponse
+	nil,                                 // 65: fnfleet.v1.Tally.ReasonsEntry
+	(*BatchSubmitResponse_Refusal)(nil), // 66: fnfleet.v1.BatchSubmitResponse.Refusal
+	(*BatchSubmitResponse_Item)(nil),    // 67: fnfleet.v1.BatchSubmitResponse.Item
+	(*RetryFailedResponse_Refusal)(nil), // 68: fnfleet.v1.RetryFailedResponse.Refusal
+	(*durationpb.Duration)(nil),         // 69: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),       // 70: google.protobuf.Timestamp
 }
 var file_fnfleet_v1_jobs_proto_depIdxs = []int32{
-	66, // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	66, // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
-	66, // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
-	4,  // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
-	6,  // 4: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
-	6,  // 5: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
-	0,  // 6: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
-	9,  // 7: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
-	10, // 8: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
-	67, // 9: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	67, // 10: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
-	67, // 11: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	67, // 12: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
-	67, // 13: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	67, // 14: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
-	5,  // 15: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
-	8,  // 16: fnfleet.v1.Job.history:type_name -> fnfleet.v1.Attempt
-	67, // 17: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
-	67, // 18: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
-	9,  // 19: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
-	67, // 20: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
-	67, // 21: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
-	9,  // 22: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
-	13, // 23: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
-	9,  // 24: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
-	12, // 25: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
-	66, // 26: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
-	67, // 27: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
-	1,  // 28: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
-	9,  // 29: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
-	2,  // 30: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
-	67, // 31: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	67, // 32: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
-	15, // 33: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
-	67, // 34: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
-	67, // 35: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
-	67, // 36: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
-	18, // 37: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
-	18, // 38: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
-	18, // 39: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
-	67, // 40: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
-	62, // 41: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
-	19, // 42: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
-	19, // 43: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
-	19, // 44: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
-	66, // 45: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
-	66, // 46: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
-	66, // 47: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
-	3,  // 48: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
-	7,  // 49: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
-	3,  // 50: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
-	64, // 51: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
-	3,  // 52: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
-	7,  // 53: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
-	7,  // 54: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
-	66, // 55: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
-	7,  // 56: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
-	7,  // 57: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
-	7,  // 58: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
-	7,  // 59: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
-	65, // 60: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
-	0,  // 61: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
-	7,  // 62: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
-	7,  // 63: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
-	11, // 64: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
-	11, // 65: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
-	13, // 66: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
-	14, // 67: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
-	12, // 68: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
-	66, // 69: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
-	67, // 70: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
-	66, // 71: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
-	66, // 72: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
-	17, // 73: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
-	16, // 74: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
-	7,  // 75: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
-	63, // 76: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
-	20, // 77: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
-	22, // 78: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
-	24, // 79: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
-	26, // 80: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
-	28, // 81: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
-	30, // 82: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
-	32, // 83: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
-	34, // 84: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
-	36, // 85: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
-	38, // 86: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
-	40, // 87: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
-	42, // 88: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
-	44, // 89: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
-	46, // 90: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
-	48, // 91: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
-	50, // 92: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
-	52, // 93: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
-	54, // 94: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
-	56, // 95: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
-	58, // 96: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
-	60, // 97: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
-	21, // 98: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
-	23, // 99: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
-	25, // 100: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
-	27, // 101: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
-	29, // 102: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
-	31, // 103: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
-	33, // 104: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
-	35, // 105: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
-	37, // 106: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
-	39, // 107: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
-	41, // 108: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
-	43, // 109: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
-	45, // 110: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
-	47, // 111: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
-	49, // 112: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
-	51, // 113: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
-	53, // 114: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
-	55, // 115: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
-	57, // 116: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
-	59, // 117: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
-	61, // 118: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
-	98, // [98:119] is the sub-list for method output_type
-	77, // [77:98] is the sub-list for method input_type
-	77, // [77:77] is the sub-list for extension type_name
-	77, // [77:77] is the sub-list for extension extendee
-	0,  // [0:77] is the sub-list for field type_name
+	69,  // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	69,  // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	69,  // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
+	4,   // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
+	6,   // 4: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
+	6,   // 5: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
+	0,   // 6: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
+	9,   // 7: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
+	10,  // 8: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
+	70,  // 9: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	70,  // 10: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
+	70,  // 11: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	70,  // 12: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
+	70,  // 13: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	70,  // 14: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
+	5,   // 15: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
+	8,   // 16: fnfleet.v1.Job.history:type_name -> fnfleet.v1.Attempt
+	70,  // 17: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
+	70,  // 18: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
+	9,   // 19: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
+	70,  // 20: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
+	70,  // 21: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
+	9,   // 22: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
+	14,  // 23: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
+	9,   // 24: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
+	13,  // 25: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
+	69,  // 26: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
+	12,  // 27: fnfleet.v1.Function.space:type_name -> fnfleet.v1.Space
+	70,  // 28: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
+	1,   // 29: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
+	9,   // 30: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
+	2,   // 31: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
+	70,  // 32: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	70,  // 33: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
+	16,  // 34: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
+	70,  // 35: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
+	70,  // 36: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
+	70,  // 37: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
+	19,  // 38: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
+	19,  // 39: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
+	19,  // 40: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
+	70,  // 41: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
+	65,  // 42: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
+	20,  // 43: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
+	20,  // 44: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
+	20,  // 45: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
+	69,  // 46: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
+	69,  // 47: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
+	69,  // 48: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
+	3,   // 49: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
+	7,   // 50: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
+	3,   // 51: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
+	67,  // 52: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
+	3,   // 53: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
+	7,   // 54: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
+	7,   // 55: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
+	69,  // 56: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
+	7,   // 57: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
+	7,   // 58: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
+	7,   // 59: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
+	7,   // 60: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
+	68,  // 61: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	0,   // 62: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
+	7,   // 63: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
+	7,   // 64: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
+	11,  // 65: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
+	11,  // 66: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
+	14,  // 67: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
+	15,  // 68: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
+	13,  // 69: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
+	69,  // 70: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
+	70,  // 71: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
+	69,  // 72: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
+	69,  // 73: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
+	18,  // 74: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
+	17,  // 75: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
+	7,   // 76: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
+	66,  // 77: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
+	21,  // 78: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
+	23,  // 79: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
+	25,  // 80: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
+	27,  // 81: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
+	29,  // 82: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
+	31,  // 83: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
+	33,  // 84: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
+	35,  // 85: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
+	37,  // 86: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
+	39,  // 87: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
+	41,  // 88: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
+	43,  // 89: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
+	45,  // 90: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
+	47,  // 91: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
+	49,  // 92: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
+	51,  // 93: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
+	53,  // 94: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
+	55,  // 95: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
+	57,  // 96: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
+	59,  // 97: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
+	61,  // 98: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
+	63,  // 99: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
+	22,  // 100: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
+	24,  // 101: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
+	26,  // 102: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
+	28,  // 103: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
+	30,  // 104: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
+	32,  // 105: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
+	34,  // 106: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
+	36,  // 107: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
+	38,  // 108: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
+	40,  // 109: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
+	42,  // 110: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
+	44,  // 111: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
+	46,  // 112: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
+	48,  // 113: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
+	50,  // 114: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
+	52,  // 115: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
+	54,  // 116: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
+	56,  // 117: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
+	58,  // 118: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
+	60,  // 119: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
+	62,  // 120: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
+	64,  // 121: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
+	100, // [100:122] is the sub-list for method output_type
+	78,  // [78:100] is the sub-list for method input_type
+	78,  // [78:78] is the sub-list for extension type_name
+	78,  // [78:78] is the sub-list for extension extendee
+	0,   // [0:78] is the sub-list for field type_name
 }
 
 func init() { file_fnfleet_v1_jobs_proto_init() }
@@ -4854,7 +5041,7 @@ func file_fnfleet_v1_jobs_proto_init() {
 		return
 	}
 	file_fnfleet_v1_jobs_proto_msgTypes[4].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[61].OneofWrappers = []any{
+	file_fnfleet_v1_jobs_proto_msgTypes[64].OneofWrappers = []any{
 		(*BatchSubmitResponse_Item_Job)(nil),
 		(*BatchSubmitResponse_Item_Refusal)(nil),
 	}
@@ -4864,7 +5051,7 @@ func file_fnfleet_v1_jobs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fnfleet_v1_jobs_proto_rawDesc), len(file_fnfleet_v1_jobs_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   63,
+			NumMessages:   66,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

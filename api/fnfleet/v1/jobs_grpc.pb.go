@@ -25,6 +25,7 @@ const (
 	Jobs_Get_FullMethodName            = "/fnfleet.v1.Jobs/Get"
 	Jobs_Wait_FullMethodName           = "/fnfleet.v1.Jobs/Wait"
 	Jobs_Cancel_FullMethodName         = "/fnfleet.v1.Jobs/Cancel"
+	Jobs_Delete_FullMethodName         = "/fnfleet.v1.Jobs/Delete"
 	Jobs_Retry_FullMethodName          = "/fnfleet.v1.Jobs/Retry"
 	Jobs_RetryFailed_FullMethodName    = "/fnfleet.v1.Jobs/RetryFailed"
 	Jobs_List_FullMethodName           = "/fnfleet.v1.Jobs/List"
@@ -59,7 +60,7 @@ type JobsClient interface {
 	// BatchSubmit accepts up to 1,000 jobs. Each is accepted or refused by itself.
 	BatchSubmit(ctx context.Context, in *BatchSubmitRequest, opts ...grpc.CallOption) (*BatchSubmitResponse, error)
 	// Run submits a job and waits for it to end. A caller that leaves cancels the job, unless the job
-	// has an idempotency key.
+	// has an idempotency key. A repeat of a success whose output is gone gets NotFound, with the reason OutputExpired.
 	Run(ctx context.Context, in *RunRequest, opts ...grpc.CallOption) (*RunResponse, error)
 	// Get returns a job as it is now.
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
@@ -67,6 +68,9 @@ type JobsClient interface {
 	Wait(ctx context.Context, in *WaitRequest, opts ...grpc.CallOption) (*WaitResponse, error)
 	// Cancel ends a job and stops its process. A job that has ended keeps its outcome.
 	Cancel(ctx context.Context, in *CancelRequest, opts ...grpc.CallOption) (*CancelResponse, error)
+	// Delete removes a job that has ended, with its input, output and log, and so frees their space. FailedPrecondition means
+	// that it has not ended. While an idempotency key is bound to the job, a repeat still gets its outcome, and does not run it.
+	Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error)
 	// Retry submits a failed job's input again, as a new job of the function as it is now. The failed job
 	// keeps its outcome. A repeat returns the same new job.
 	Retry(ctx context.Context, in *RetryRequest, opts ...grpc.CallOption) (*RetryResponse, error)
@@ -164,6 +168,16 @@ func (c *jobsClient) Cancel(ctx context.Context, in *CancelRequest, opts ...grpc
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CancelResponse)
 	err := c.cc.Invoke(ctx, Jobs_Cancel_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *jobsClient) Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteResponse)
+	err := c.cc.Invoke(ctx, Jobs_Delete_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -346,7 +360,7 @@ type JobsServer interface {
 	// BatchSubmit accepts up to 1,000 jobs. Each is accepted or refused by itself.
 	BatchSubmit(context.Context, *BatchSubmitRequest) (*BatchSubmitResponse, error)
 	// Run submits a job and waits for it to end. A caller that leaves cancels the job, unless the job
-	// has an idempotency key.
+	// has an idempotency key. A repeat of a success whose output is gone gets NotFound, with the reason OutputExpired.
 	Run(context.Context, *RunRequest) (*RunResponse, error)
 	// Get returns a job as it is now.
 	Get(context.Context, *GetRequest) (*GetResponse, error)
@@ -354,6 +368,9 @@ type JobsServer interface {
 	Wait(context.Context, *WaitRequest) (*WaitResponse, error)
 	// Cancel ends a job and stops its process. A job that has ended keeps its outcome.
 	Cancel(context.Context, *CancelRequest) (*CancelResponse, error)
+	// Delete removes a job that has ended, with its input, output and log, and so frees their space. FailedPrecondition means
+	// that it has not ended. While an idempotency key is bound to the job, a repeat still gets its outcome, and does not run it.
+	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
 	// Retry submits a failed job's input again, as a new job of the function as it is now. The failed job
 	// keeps its outcome. A repeat returns the same new job.
 	Retry(context.Context, *RetryRequest) (*RetryResponse, error)
@@ -414,6 +431,9 @@ func (UnimplementedJobsServer) Wait(context.Context, *WaitRequest) (*WaitRespons
 }
 func (UnimplementedJobsServer) Cancel(context.Context, *CancelRequest) (*CancelResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Cancel not implemented")
+}
+func (UnimplementedJobsServer) Delete(context.Context, *DeleteRequest) (*DeleteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Delete not implemented")
 }
 func (UnimplementedJobsServer) Retry(context.Context, *RetryRequest) (*RetryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Retry not implemented")
@@ -585,6 +605,24 @@ func _Jobs_Cancel_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(JobsServer).Cancel(ctx, req.(*CancelRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Jobs_Delete_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).Delete(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_Delete_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).Delete(ctx, req.(*DeleteRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -882,6 +920,10 @@ var Jobs_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Cancel",
 			Handler:    _Jobs_Cancel_Handler,
+		},
+		{
+			MethodName: "Delete",
+			Handler:    _Jobs_Delete_Handler,
 		},
 		{
 			MethodName: "Retry",

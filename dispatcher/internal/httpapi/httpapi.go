@@ -46,7 +46,7 @@ func (a API) routes() map[string]map[string]route {
 			http.MethodGet:  handles(a.list, "function", "state", "reason", "pageSize", "pageToken"),
 		},
 		"/v1/run":                {http.MethodPost: handles(a.run, jobParameters...)},
-		"/v1/jobs/{id}":          {http.MethodGet: handles(a.get, "wait")},
+		"/v1/jobs/{id}":          {http.MethodGet: handles(a.get, "wait"), http.MethodDelete: handles(a.delete)},
 		"/v1/jobs/{id}/output":   {http.MethodGet: handles(a.output, "wait", "partial")},
 		"/v1/jobs/{id}/response": {http.MethodGet: handles(a.response, "wait")},
 		"/v1/jobs/{id}/cancel":   {http.MethodPost: handles(a.cancel)},

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/dispatcher/internal/jobs"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
@@ -86,6 +87,8 @@ func (a API) output(w http.ResponseWriter, r *request) error {
 			WithFix("add ?wait=30s to wait for it")
 	case job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED && !partial:
 		writeFailure(w, job)
+	case job.GetOutputExpired():
+		return jobs.OutputExpired(job)
 	default:
 		writeOutput(w, job, output)
 	}
@@ -95,6 +98,14 @@ func (a API) output(w http.ResponseWriter, r *request) error {
 func (a API) cancel(w http.ResponseWriter, r *request) error {
 	resp, err := a.Service.Cancel(r.Context(), &fnfleetv1.CancelRequest{Id: r.PathValue("id")})
 	return answer(w, view.JobOf, resp.GetJob(), err)
+}
+
+func (a API) delete(w http.ResponseWriter, r *request) error {
+	_, err := a.Service.Delete(r.Context(), &fnfleetv1.DeleteRequest{Id: r.PathValue("id")})
+	if err == nil {
+		w.WriteHeader(http.StatusNoContent)
+	}
+	return err
 }
 
 func (a API) retry(w http.ResponseWriter, r *request) error {

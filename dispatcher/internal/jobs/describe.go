@@ -17,7 +17,9 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
+	"github.com/fnfleet/fnfleet/internal/protocol/view"
 	"github.com/fnfleet/fnfleet/internal/server/access"
+	"github.com/fnfleet/fnfleet/internal/telemetry/space"
 )
 
 // describeWait bounds a listing's wait for registries. A function whose image is not known by then has no pool.
@@ -137,9 +139,9 @@ func functionOf(entry *catalog.Entry) (*fnfleetv1.Function, error) {
 const sourceDeleted = "deleted"
 
 // addLoad fills in what the store knows of defined functions. After them it lists the wanted ones that only the store
-// knows: images that have pods or jobs, and whatever else is paused.
+// knows: images that have pods or unfinished jobs or little space left, and whatever else is paused.
 func (s *Service) addLoad(ctx context.Context, defined []*fnfleetv1.Function, wanted func(function string) bool) ([]*fnfleetv1.Function, error) {
-	pools, err := s.cfg.Store.PoolsInUse(ctx)
+	pools, spaces, err := space.Read(ctx, s.cfg.Store, wanted)
 	if err != nil {
 		return nil, storeError(ctx, err)
 	}
@@ -147,8 +149,7 @@ func (s *Service) addLoad(ctx context.Context, defined []*fnfleetv1.Function, wa
 	if err != nil {
 		return nil, storeError(ctx, err)
 	}
-	pools = slices.DeleteFunc(pools, func(e store.PoolEntry) bool { return !wanted(e.Function) })
-	images, err := s.describeImages(ctx, pools)
+	images, err := s.describeImages(ctx, pools, spaces)
 	if err != nil {
 		return nil, err
 	}
@@ -168,24 +169,15 @@ func (s *Service) addLoad(ctx context.Context, defined []*fnfleetv1.Function, wa
 		}
 	}
 
-	// An inactive pool still knows why its last pod failed.
-	inactive := maps.Clone(byPool)
-	delete(inactive, "")
-	for _, e := range pools {
-		delete(inactive, e.ID)
-	}
-	for id := range inactive {
-		pools = append(pools, store.PoolEntry{ID: id})
-	}
-	statuses, err := s.cfg.Store.Statuses(ctx, pools)
-	if err != nil {
-		return nil, storeError(ctx, err)
-	}
-	for i, e := range pools {
-		if f := cmp.Or(byPool[e.ID], byName[e.Function]); f != nil {
+	for _, p := range pools {
+		// Of a pool that is not in use, only the current one counts: it still knows why its last pod failed.
+		if f := cmp.Or(byPool[p.ID], byName[p.Function]); f != nil && (p.InUse || f.GetPool() == p.ID) {
 			// A built-in function has a further pool for each tag that it stands in for.
-			addStatus(f, statuses[i], f.GetPool() == e.ID || s.cfg.Catalog.Current().ByPool(e.ID) != nil)
+			addStatus(f, p.Status, f.GetPool() == p.ID || s.cfg.Catalog.Current().ByPool(p.ID) != nil)
 		}
+	}
+	for _, f := range functions {
+		f.Space = spaces[f.GetName()]
 	}
 	return functions, nil
 }
@@ -203,10 +195,10 @@ func addStatus(f *fnfleetv1.Function, status store.Status, current bool) {
 	}
 }
 
-// describeImages lists those of the pools that run an undeclared image.
-func (s *Service) describeImages(ctx context.Context, pools []store.PoolEntry) (functions []*fnfleetv1.Function, err error) {
+// describeImages lists those of the pools that run an undeclared image, and are in use or short of space.
+func (s *Service) describeImages(ctx context.Context, pools []space.Pool, spaces map[string]*fnfleetv1.Space) (functions []*fnfleetv1.Function, err error) {
 	for _, entry := range pools {
-		if !pool.IsImage(entry.Function) {
+		if !pool.IsImage(entry.Function) || !entry.InUse && view.SpaceWarning(spaces[entry.Function]) == "" {
 			continue
 		}
 		p, err := s.cfg.Store.Pool(ctx, entry.ID)

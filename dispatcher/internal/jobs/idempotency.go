@@ -16,7 +16,6 @@ import (
 // bindKey points a submission at the job that its idempotency key stands for. resolveErr says why the
 // function's name did not resolve, if it did not: a repeat finds its job even then.
 func (s *Service) bindKey(ctx context.Context, spec *fnfleetv1.JobSpec, sub *store.Submission, resolveErr error) error {
-	sub.BoundFor = sub.Deadline + sub.Retention.Succeeded
 	key := store.Key{Function: spec.GetFunction(), Key: spec.GetIdempotencyKey(), Owner: sub.Owner}
 	var (
 		bound   store.Binding
@@ -29,7 +28,7 @@ func (s *Service) bindKey(ctx context.Context, spec *fnfleetv1.JobSpec, sub *sto
 			return err
 		}
 		request = fingerprint(spec, sealKey)
-		bound, err = s.cfg.Store.Bind(ctx, key, store.Binding{JobID: sub.ID, Request: request, KeyID: sealKey.ID(), Pool: sub.Pool}, sub.BoundFor)
+		bound, err = s.cfg.Store.Bind(ctx, key, store.Binding{JobID: sub.ID, Request: request, KeyID: sealKey.ID(), Pool: sub.Pool}, s.bindingTTL(sub))
 	} else if bound, err = s.cfg.Store.Binding(ctx, key); errors.Is(err, store.ErrNotFound) {
 		return resolveErr
 	}
@@ -46,8 +45,23 @@ func (s *Service) bindKey(ctx context.Context, spec *fnfleetv1.JobSpec, sub *sto
 		return problem.Errorf(problem.AlreadyExists, "idempotency key %q stands for job %s, whose input, timeout, deadline or delay differ", key.Key, bound.JobID).
 			WithFix("repeat that request or use another key")
 	}
-	sub.ID, sub.Pool = bound.JobID, bound.Pool
+	s.followBinding(sub, bound)
 	return nil
+}
+
+// bindingSlack is how much longer than its key a job's record stays. A repeat that found the key at its last moment must still
+// find the record, or it would run the job again.
+const bindingSlack = time.Minute
+
+// bindingTTL is how long a key stays bound: until a success at the job's deadline would expire.
+func (s *Service) bindingTTL(sub *store.Submission) time.Duration {
+	return sub.Deadline + s.retentionOf(sub.Pool).Succeeded
+}
+
+// followBinding makes a submission that of the job which a key stands for. The key may have been bound under other settings.
+func (s *Service) followBinding(sub *store.Submission, bound store.Binding) {
+	sub.ID, sub.Pool = bound.JobID, bound.Pool
+	sub.BoundFor = max(bound.TTL, s.bindingTTL(sub)) + bindingSlack
 }
 
 // fingerprint hashes a request as it was sent, so that a changed default does not make it another.

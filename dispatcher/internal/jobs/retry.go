@@ -127,12 +127,14 @@ func (s *Service) readmit(ctx context.Context, id string, original store.Submiss
 
 	sub := s.newSubmission(ctx, original.Input)
 	sub.Deadline, sub.Owner, sub.Retry, sub.RetryOf = original.Deadline, original.Owner, original.Retry, id
+	sub.Pool = p
 	// No caller's key has an empty function.
-	bound, err := s.cfg.Store.Bind(ctx, store.Key{Key: id}, store.Binding{JobID: store.NewJobID(p.ID), Pool: p}, sub.Retention.Succeeded)
+	bound, err := s.cfg.Store.Bind(ctx, store.Key{Key: id}, store.Binding{JobID: store.NewJobID(p.ID), Pool: p}, s.bindingTTL(&sub))
 	if err != nil {
 		return sub, storeError(ctx, err)
 	}
-	sub.ID, sub.Pool, sub.Timeout = bound.JobID, bound.Pool, cmp.Or(original.Timeout, bound.Pool.Limits.Timeout)
+	s.followBinding(&sub, bound)
+	sub.Timeout = cmp.Or(original.Timeout, bound.Pool.Limits.Timeout)
 	err = s.setKeyAndDigest(&sub)
 	return sub, err
 }
@@ -146,12 +148,19 @@ func (s *Service) existingRetry(ctx context.Context, id string) (*fnfleetv1.Job,
 		return nil, err
 	case job.GetState() != fnfleetv1.JobState_JOB_STATE_FAILED:
 		return nil, problem.Errorf(problem.FailedPrecondition, "job %s has the state %s, and only a failed one can be retried", id, job.GetState().Word())
+	case job.GetRetriedAs() == "" && job.GetOutputExpired():
+		return nil, problem.Errorf(problem.FailedPrecondition, "the input of job %s has expired", id).
+			WithFix("submit it again with a new idempotency key, and raise spec.keep.failed to keep inputs longer")
 	case job.GetRetriedAs() == "":
 		return nil, problem.Errorf(problem.FailedPrecondition, "the input of job %s was not kept, as that of a build or of a synchronous call with no idempotency key is not", id).
 			WithFix("submit it again")
 	}
-	if job, err = s.read(ctx, job.GetRetriedAs(), store.Summary, ""); err != nil {
+	successor, err := s.read(ctx, job.GetRetriedAs(), store.Summary, "")
+	if errors.Is(err, problem.NotFound) {
+		return nil, problem.Errorf(problem.FailedPrecondition, "job %s was retried as %s, which has since expired or been deleted", id, job.GetRetriedAs()).
+			WithFix("submit a new job")
+	} else if err != nil {
 		return nil, err
 	}
-	return job.Job, nil
+	return successor.Job, nil
 }

@@ -69,23 +69,36 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	}
 	sub.Input = nil // Redis has it, and no caller refers to it again
 	inflight.Release(ctx)
-	job := accepted.Job
-	if job == nil || !job.GetCached() || !job.HasOutput || !reserveForOutput(ctx, job.Output) {
-		if job != nil {
-			waiter.reread.Notify() // a job that existed before does not know this inbox
-		}
-		if job, err = s.await(ctx, waiter, store.WithOutput, nil); status.Code(err) == codes.NotFound {
-			// To Porch and Crossplane, NotFound would mean that there is no such function.
-			return nil, problem.Errorf(fnfleetv1.ReasonRedisUnavailable, "Redis has lost the job, as it does when it is emptied or fails over to a replica that lags").
-				WithFix("call again")
-		} else if err != nil {
-			return nil, err
-		}
+	job, err := s.outcome(ctx, waiter, accepted.Job)
+	if err == nil {
+		err = checkOutputKept(job.Job)
+	}
+	if err != nil {
+		return nil, err
 	}
 	if owned {
 		s.delivered.add(job.GetId())
 	}
 	return &fnfleetv1.RunResponse{Job: job.Job, Output: job.Output}, nil
+}
+
+// outcome returns a synchronous job once it has ended, with its output. known is the job as its submission found it, or nil.
+func (s *Service) outcome(ctx context.Context, w *waiter, known *store.Job) (*store.Job, error) {
+	if known != nil {
+		// A job that was deleted cannot be read again, so the submission's answer is the only one.
+		if known.GetOutputExpired() || known.GetCached() && known.HasOutput && reserveForOutput(ctx, known.Output) {
+			return known, nil
+		}
+		w.reread.Notify() // a job that existed before does not know this inbox
+	}
+	job, err := s.await(ctx, w, store.WithOutput, nil)
+	if status.Code(err) == codes.NotFound {
+		// To Porch and Crossplane, NotFound would mean that there is no such function.
+		return nil, problem.Errorf(fnfleetv1.ReasonRedisUnavailable,
+			"Redis has lost the job, as it does when it is emptied or fails over to a replica that lags, or the job was deleted as it ended").
+			WithFix("call again")
+	}
+	return job, err
 }
 
 // reserveForOutput reserves memory for an output that came from the cache. If there is none, the output is dropped, and

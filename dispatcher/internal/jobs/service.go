@@ -22,6 +22,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/function/definition"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
@@ -49,11 +50,11 @@ type Config struct {
 	DevToken string
 	// MaxPayload bounds a job's input, and its output.
 	MaxPayload int64
-	// MaxPoolBytes bounds the inputs and results that one pool holds.
+	// MaxPoolBytes bounds the inputs and results of one function. If it is 0, the bound follows Redis's maxmemory.
 	MaxPoolBytes int64
 	// DefaultDeadline bounds a job that sets no deadline, from the end of its delay.
 	DefaultDeadline time.Duration
-	// ResultTTL is how long a job is kept after it has ended.
+	// ResultTTL is how long a success is kept after it has ended, and a failure at least, unless spec.keep says otherwise.
 	ResultTTL time.Duration
 	// Poll is how often to look for what no notification announced. 0 never looks.
 	Poll time.Duration
@@ -77,8 +78,10 @@ type Service struct {
 	submissions *prometheus.CounterVec
 	// lacksKeys is set while the fleet is sealed and this dispatcher has no keys.
 	lacksKeys atomic.Bool
+	// maxBytes is the space of each function.
+	maxBytes atomic.Int64
 
-	unfollow, stopSealChecks func()
+	unfollow, stopSealChecks, stopRetention func()
 }
 
 // Start returns a service, which must be closed. ctx ends when the dispatcher begins to drain.
@@ -108,6 +111,7 @@ func Start(ctx context.Context, cfg Config) (*Service, error) {
 		inbox.listener.Close()
 		return nil, err
 	}
+	s.stopRetention = s.followRetention(ctx)
 	cfg.Meter.ExportLoad(cfg.Store)
 	return s, nil
 }
@@ -116,6 +120,7 @@ func Start(ctx context.Context, cfg Config) (*Service, error) {
 func (s *Service) Close() {
 	s.unfollow()
 	s.stopSealChecks()
+	s.stopRetention()
 	s.inbox.listener.Close()
 	s.delivered.flush()
 }
@@ -129,7 +134,7 @@ func storeError(ctx context.Context, err error) error {
 		return status.FromContextError(ctx.Err()).Err()
 	case redis.IsOOMError(err):
 		return problem.Errorf(fnfleetv1.ReasonRedisFull, "Redis is full").
-			WithFix("try again when jobs have ended and results expired, raise its maxmemory, or lower --result-ttl")
+			WithFix("try again when jobs have ended and results expired, raise its maxmemory, or shorten spec.keep or --result-ttl")
 	case errors.Is(err, store.ErrNotReplicated):
 		return problem.Errorf(fnfleetv1.ReasonNotReplicated, "%v", err).
 			WithFix("check Redis's replicas or lower --redis-replicas, then try again (a job that was being submitted may run, so keep its idempotency key)")
@@ -140,8 +145,10 @@ func storeError(ctx context.Context, err error) error {
 // jobError is [storeError] for a call about one job.
 func (s *Service) jobError(ctx context.Context, id string, err error) error {
 	if errors.Is(err, store.ErrNotFound) {
+		kept := s.retention(pool.Limits{})
 		return problem.Errorf(problem.NotFound, "there is no job %.80q", id).
-			WithFix("check the id, or it has expired (jobs are kept for %s, set by --result-ttl)", s.cfg.ResultTTL)
+			WithFix("check the id, or it has expired or been deleted (unless spec.keep says otherwise, jobs are kept for %s, "+
+				"set by --result-ttl, and failed ones for up to %s)", kept.Succeeded, kept.Failed)
 	}
 	return storeError(ctx, err)
 }

@@ -29,6 +29,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 	"github.com/fnfleet/fnfleet/internal/protocol/crossplane"
 	"github.com/fnfleet/fnfleet/internal/protocol/httpcall"
+	"github.com/fnfleet/fnfleet/internal/protocol/view"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
@@ -136,6 +137,9 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 // enqueue records admitted jobs in Redis, where the pool's limits may still refuse them. Every job passes through here:
 // a submitted one, a synchronous call and a retry.
 func (s *Service) enqueue(ctx context.Context, subs ...store.Submission) []store.Accepted {
+	for i := range subs {
+		subs[i].Retention = s.retentionOf(subs[i].Pool)
+	}
 	outcomes := s.cfg.Store.Submit(ctx, subs...)
 	for i, sub := range subs {
 		outcomes[i].Err = enqueueError(ctx, sub, outcomes[i].Err)
@@ -223,11 +227,7 @@ func checkDuration(name string, d *durationpb.Duration) error {
 }
 
 func (s *Service) newSubmission(ctx context.Context, input []byte) store.Submission {
-	return store.Submission{
-		Input: input, MaxOutput: s.cfg.MaxPayload,
-		Retention: store.Retention{Succeeded: s.cfg.ResultTTL, Failed: max(s.cfg.ResultTTL, 168*time.Hour), FailedAtLeast: s.cfg.ResultTTL, MaxBytes: s.cfg.MaxPoolBytes},
-		Trace:     tracing.Pack(ctx),
-	}
+	return store.Submission{Input: input, MaxOutput: s.cfg.MaxPayload, Trace: tracing.Pack(ctx)}
 }
 
 // prepareInput checks a job's input against its pool's protocol, and gives it the form in which it is stored.
@@ -319,7 +319,7 @@ func enqueueError(ctx context.Context, sub store.Submission, err error) error {
 	case errors.Is(err, store.ErrQueueFull):
 		fix = "try again later, or raise its spec.maxQueued"
 	case errors.Is(err, store.ErrTooManyBytes):
-		fix = fmt.Sprintf("its inputs and results may take %s: try again later, raise --max-pool-bytes or lower --result-ttl", bytesText(sub.Retention.MaxBytes))
+		fix = fmt.Sprintf("its inputs and results may take %s: try again later, or %s", bytesText(sub.Retention.MaxBytes), view.FreeSpace)
 	case errors.Is(err, store.ErrTooManyPools):
 		fix = "try again when results have expired, or raise --max-pools"
 	default:

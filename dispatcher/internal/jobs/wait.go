@@ -93,7 +93,7 @@ func detail(includeOutput bool) store.Detail {
 
 // withOutput reads a job again with its output, if that is wanted, once there is memory for it.
 func (s *Service) withOutput(ctx context.Context, job *store.Job, wanted store.Detail, maxWait time.Duration) (*store.Job, error) {
-	if wanted != store.WithOutput || !job.GetState().Ended() {
+	if wanted != store.WithOutput || !job.GetState().Ended() || job.GetOutputExpired() {
 		return job, nil
 	}
 	if err := inflight.Reserve(ctx, job.GetOutputSize(), maxWait); err != nil {
@@ -106,6 +106,8 @@ func outputOf(job *store.Job, wanted bool) ([]byte, error) {
 	switch {
 	case !wanted || !job.GetState().Ended():
 		return nil, nil
+	case job.GetOutputExpired():
+		return nil, checkOutputKept(job.Job)
 	case !job.HasOutput:
 		return nil, problem.Errorf(problem.FailedPrecondition, "the output of job %s went to the caller that waited for it and was not kept", job.GetId()).
 			WithFix("submit a job, or give an idempotency key, to keep one")

@@ -11,13 +11,14 @@ interface Job {
   retryable?: boolean; retryOf?: string; retriedAs?: string; exitCode?: number; httpStatus?: number; outputSize: number;
   log?: string; error?: Cause; results?: { severity?: string; message?: string; resource?: string; file?: string }[];
   createdAt: string; notBefore?: string; startedAt?: string; finishedAt?: string; deadline: string; expiresAt?: string;
-  history?: Attempt[]; traceId?: string; builtin?: string;
+  history?: Attempt[]; traceId?: string; builtin?: string; outputExpired?: boolean;
 }
 
 interface Fn {
   name: string; source: string; image?: string; protocol?: string; queued: number; running: number; readyPods: number;
   maxPods: number; concurrency: number; backlog: number; backlogAgeSeconds?: number; supersededQueued?: number; supersededRunning?: number;
   behind?: string; problem?: Cause; pause?: { since: string; by?: string }; build?: { phase: string }; manifest?: object;
+  space?: { bytes: number; maxBytes: number; failedBytes: number; failedBudget: number; jobsWait?: boolean; warning?: string };
 }
 
 interface Fleet { functions: Fn[]; workers: number; keylessWorkers?: number; redisFaults?: string[]; accessFaults?: string[] }

@@ -155,7 +155,6 @@ func Defaults(roles Roles) *Options {
 		TagRefresh:      time.Minute,
 		Limits:          dispatcher.DefaultLimits(),
 		MaxPayload:      16 << 20,
-		MaxPoolBytes:    1 << 30,
 		MaxPools:        store.DefaultMaxPools,
 		MaxPods:         500,
 		Concurrency:     256,

@@ -135,6 +135,12 @@ func (e *Entry) Limits() pool.Limits {
 		IdleTimeout: s.Pods.IdleTimeout.Duration,
 		MaxCalls:    s.Pods.MaxCalls,
 	}
+	if s.Keep.Succeeded != nil {
+		limits.KeepSucceeded = s.Keep.Succeeded.Duration
+	}
+	if s.Keep.Failed != nil {
+		limits.KeepFailed = s.Keep.Failed.Duration
+	}
 	if s.Cache != nil {
 		limits.CacheTTL, limits.CacheSize = s.Cache.TTL.Duration, s.Cache.MaxSize.Value()
 	}

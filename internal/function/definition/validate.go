@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/Masterminds/semver/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
@@ -42,6 +43,8 @@ func Validate(f *v1alpha1.Function) error {
 		validateEnv("spec", s.Env),
 		validateMatches(s),
 		validateCache(s.Cache),
+		validateKeep("spec.keep.succeeded", s.Keep.Succeeded),
+		validateKeep("spec.keep.failed", s.Keep.Failed),
 		within("spec.timeout", s.Timeout.Duration, time.Millisecond, MaxDuration),
 		within("spec.maxAttempts", *s.MaxAttempts, 1, 100),
 		within("spec.maxQueued", *s.MaxQueued, 1, 999_999_999),
@@ -110,6 +113,13 @@ func validateCache(c *v1alpha1.Cache) error {
 		return Errorf("spec.cache.maxSize", "is %s bytes; write a size with its unit, such as 32Mi, from 1Ki to 1Ti", c.MaxSize.AsDec())
 	}
 	return within("spec.cache.ttl", c.TTL.Duration, time.Millisecond, MaxDuration)
+}
+
+func validateKeep(path string, keep *metav1.Duration) error {
+	if keep == nil {
+		return nil
+	}
+	return within(path, keep.Duration, time.Second, MaxDuration)
 }
 
 func validateEnv(parent string, env []v1alpha1.EnvVar) error {

@@ -160,6 +160,8 @@ func TestErrors(t *testing.T) {
 		"no time":              {with("timeout: 0s"), 6, "spec.timeout is 0s", "from 1ms"},
 		"too much time":        {with("timeout: 9999h"), 6, "spec.timeout", "to 720h"},
 		"no attempts":          {with("maxAttempts: 0"), 6, "spec.maxAttempts is 0", "from 1 to 100"},
+		"keeping nothing":      {with("keep: {succeeded: 0s}"), 6, "spec.keep.succeeded is 0s", "from 1s"},
+		"keeping for ever":     {with("keep: {failed: 721h}"), 6, "spec.keep.failed is 721h", "to 720h"},
 		"no queue":             {with("maxQueued: 0"), 6, "spec.maxQueued is 0", "from 1"},
 		"no pods":              {with("pods:", "  max: 0"), 7, "spec.pods.max is 0", "from 1 to 1000"},
 		"min over max":         {with("pods:", "  max: 2", "  min: 3"), 8, "spec.pods.min is 3", "from 0 to 2"},

@@ -83,6 +83,7 @@ var refusals = map[Reason]mapping{
 	// The request.
 	fnfleetv1.ReasonInputTooLarge:  {codes.ResourceExhausted, http.StatusRequestEntityTooLarge, ExitUsage},
 	fnfleetv1.ReasonDevTokenNeeded: {codes.PermissionDenied, http.StatusForbidden, ExitUsage},
+	fnfleetv1.ReasonOutputExpired:  {codes.NotFound, http.StatusGone, ExitUsage},
 	RequestStalled:                 {codes.DeadlineExceeded, http.StatusRequestTimeout, ExitFleet},
 	UploadInvalid:                  {codes.InvalidArgument, http.StatusBadRequest, ExitUsage},
 

@@ -1,12 +1,14 @@
 package redisconn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -58,13 +60,16 @@ type Health struct {
 	Faults []string
 	// Eviction is the one among Faults that says that Redis may evict keys, or "".
 	Eviction string
+	// MaxMemory is the lowest maxmemory among the masters as of Redis's last answer, or 0 if none has a limit.
+	MaxMemory int64
 }
 
 // Monitor follows the health of a Redis. It asks only for INFO, as managed servers have no CONFIG command.
 type Monitor struct {
-	cfg      *Config
-	rdb      redis.UniversalClient
-	eviction atomic.Pointer[string]
+	cfg       *Config
+	rdb       redis.UniversalClient
+	eviction  atomic.Pointer[string]
+	maxMemory atomic.Int64
 }
 
 // NewMonitor returns a monitor that has not checked Redis yet.
@@ -79,7 +84,11 @@ func (m *Monitor) Eviction() string { return *m.eviction.Load() }
 
 // Check asks Redis.
 func (m *Monitor) Check(ctx context.Context) Health {
-	var eviction atomic.Pointer[string] // a cluster's nodes are asked concurrently
+	var ( // a cluster's nodes are asked concurrently
+		eviction  atomic.Pointer[string]
+		mu        sync.Mutex
+		maxMemory int64
+	)
 	eviction.Store(new(""))
 	faults, err := inspect(ctx, m.rdb, func(info *redis.InfoCmd) (faults []string) {
 		number := func(section, name string) int64 {
@@ -91,6 +100,11 @@ func (m *Monitor) Check(ctx context.Context) Health {
 		} else if role == "slave" {
 			return nil
 		}
+		if limit := number("Memory", "maxmemory"); limit > 0 {
+			mu.Lock()
+			maxMemory = min(cmp.Or(maxMemory, limit), limit)
+			mu.Unlock()
+		}
 		used := number("Memory", "used_memory") - number("Memory", "mem_not_counted_for_evict")
 		if policy, active := evictionPolicy(info); active {
 			fault := "Redis has the maxmemory-policy " + policy + " and would drop jobs when it is full, so new jobs are refused; " +
@@ -98,7 +112,7 @@ func (m *Monitor) Check(ctx context.Context) Health {
 			faults = append(faults, fault)
 			eviction.Store(&fault)
 		} else if limit := number("Memory", "maxmemory"); limit > 0 && used >= limit {
-			faults = append(faults, "Redis is full, so new jobs are refused; raise its maxmemory, or lower --result-ttl")
+			faults = append(faults, "Redis is full, so new jobs are refused; raise its maxmemory, or shorten spec.keep or --result-ttl")
 		}
 		if n := number("Replication", "connected_slaves"); n < int64(m.cfg.Replicas) && info.Err() == nil {
 			faults = append(faults, fmt.Sprintf("Redis has %d replicas and submissions wait for %d, so they fail; "+
@@ -113,10 +127,11 @@ func (m *Monitor) Check(ctx context.Context) Health {
 	}
 	if _, answered := errors.AsType[redis.Error](err); err == nil {
 		m.eviction.Store(eviction.Load())
+		m.maxMemory.Store(maxMemory)
 	} else if !answered {
-		return Health{Faults: []string{"Redis does not answer, so new jobs are refused and others wait"}}
+		return Health{Faults: []string{"Redis does not answer, so new jobs are refused and others wait"}, MaxMemory: m.maxMemory.Load()}
 	}
-	return Health{Faults: faults, Eviction: *eviction.Load()}
+	return Health{Faults: faults, Eviction: *eviction.Load(), MaxMemory: m.maxMemory.Load()}
 }
 
 // Watch logs each fault as it begins and as it ends. It checks once, and returns a loop that goes on checking.

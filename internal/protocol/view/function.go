@@ -31,6 +31,7 @@ type Function struct {
 	BacklogAgeSeconds float64         `json:"backlogAgeSeconds,omitempty"`
 	SupersededQueued  int64           `json:"supersededQueued,omitempty"`
 	SupersededRunning int64           `json:"supersededRunning,omitempty"`
+	Space             *Space          `json:"space,omitempty"`
 	Manifest          json.RawMessage `json:"manifest,omitempty"`
 	// Behind is [WhyBehind] the function. Only a listing has it.
 	Behind string `json:"behind,omitempty"`
@@ -85,6 +86,7 @@ func FunctionOf(f *fnfleetv1.Function) Function {
 		BacklogAgeSeconds: f.GetBacklogAge().AsDuration().Seconds(),
 		SupersededQueued:  f.GetSupersededQueued(),
 		SupersededRunning: f.GetSupersededRunning(),
+		Space:             spaceOf(f.GetSpace()),
 		Manifest:          json.RawMessage(f.GetManifest()),
 	}
 }
@@ -97,6 +99,9 @@ func ProblemOf(f *fnfleetv1.Function) *fnfleetv1.Error {
 		if f.GetBuild().GetServingArtifact() == "" {
 			return stale
 		}
+	}
+	if f.GetSpace().GetJobsWait() {
+		return &fnfleetv1.Error{Reason: fnfleetv1.ReasonResultsFull, Message: SpaceWarning(f.GetSpace())}
 	}
 	return cmp.Or(f.GetStartError(), stale, f.GetUnresponsive())
 }

@@ -63,6 +63,8 @@ type Job struct {
 	ExpiresAt  time.Time    `json:"expiresAt,omitzero"`
 	History    []Attempt    `json:"history,omitempty"`
 	TraceID    string       `json:"traceId,omitempty"`
+
+	OutputExpired bool `json:"outputExpired,omitempty"`
 }
 
 // JobOf converts a job.
@@ -95,6 +97,8 @@ func JobOf(j *fnfleetv1.Job) Job {
 		ExpiresAt:  timeOf(j.GetExpiresAt()),
 		History:    All(j.GetHistory(), attemptOf),
 		TraceID:    j.GetTraceId(),
+
+		OutputExpired: j.GetOutputExpired(),
 	}
 }
 

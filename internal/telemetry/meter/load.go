@@ -9,6 +9,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/telemetry/space"
 )
 
 // loadTTL is how long the gauges are cached, so that many scrapers cost Redis no more than one. A read may take twice that.
@@ -29,6 +30,11 @@ var (
 	leases     = describe("fnfleet_leases", "Slots of pods that are in use.", "function")
 	paused     = describe("fnfleet_paused", "1 if the function is paused.", "function")
 	startError = describe("fnfleet_start_failing", "1 if the function has no ready pod, and its last one did not start.", "function")
+
+	storedBytes = describe("fnfleet_stored_bytes", "What unfinished jobs and results take in Redis, and failures beyond their budget.", "function")
+	failedBytes = describe("fnfleet_failed_bytes", "What failed jobs and their inputs take in Redis.", "function")
+	spaceUsed   = describe("fnfleet_space_used_ratio", "The stored bytes as a share of --max-pool-bytes. New jobs are refused at 1.", "function")
+	resultsFull = describe("fnfleet_results_full", "1 if due jobs wait because results fill the function's space.", "function")
 )
 
 // load is the gauges of the whole fleet. They come from Redis, so every dispatcher has the same.
@@ -41,11 +47,13 @@ type load struct {
 	metrics []prometheus.Metric
 }
 
-// ExportLoad adds the gauges of the functions that have pods or unfinished jobs, or are paused.
+// ExportLoad adds the gauges of the functions that have pods or jobs, or are paused.
 func (m *Meter) ExportLoad(s *store.Store) { m.MustRegister(&load{store: s, labels: &m.Labels}) }
 
 func (*load) Describe(to chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{redisUp, workers, backlog, backlogAge, delayed, pods, leases, paused, startError} {
+	for _, desc := range []*prometheus.Desc{
+		redisUp, workers, backlog, backlogAge, delayed, pods, leases, paused, startError, storedBytes, failedBytes, spaceUsed, resultsFull,
+	} {
 		to <- desc
 	}
 }
@@ -92,11 +100,7 @@ func (g gauge) labels() []string {
 }
 
 func (l *load) measure(ctx context.Context) (map[gauge]float64, error) {
-	pools, err := l.store.PoolsInUse(ctx)
-	if err != nil {
-		return nil, err
-	}
-	statuses, err := l.store.Statuses(ctx, pools)
+	pools, spaces, err := space.Read(ctx, l.store, func(string) bool { return true })
 	if err != nil {
 		return nil, err
 	}
@@ -107,13 +111,30 @@ func (l *load) measure(ctx context.Context) (map[gauge]float64, error) {
 	listening, err := l.store.Workers(ctx)
 
 	values := map[gauge]float64{{desc: redisUp}: 1, {desc: workers}: float64(listening)}
-	for i, status := range statuses {
-		addPool(values, l.labels.Of(pools[i].Function), status)
+	for _, p := range pools {
+		if p.InUse {
+			addPool(values, l.labels.Of(p.Function), p.Status)
+		}
+	}
+	for function, s := range spaces {
+		addSpace(values, l.labels.Of(function), s)
 	}
 	for function := range pauses {
 		values[gauge{desc: paused, function: l.labels.Of(function)}] = 1
 	}
 	return values, err
+}
+
+// addSpace adds to the gauges of a label, which several functions may share. The fullest of those gives the ratio.
+func addSpace(values map[gauge]float64, function string, s *fnfleetv1.Space) {
+	of := func(desc *prometheus.Desc) gauge { return gauge{desc: desc, function: function} }
+	values[of(storedBytes)] += float64(s.GetBytes())
+	values[of(failedBytes)] += float64(s.GetFailedBytes())
+	values[of(spaceUsed)] = max(values[of(spaceUsed)], float64(s.GetBytes())/float64(s.GetMaxBytes()))
+	values[of(resultsFull)] += 0
+	if s.GetJobsWait() {
+		values[of(resultsFull)] = 1
+	}
 }
 
 // addPool adds to the gauges of a function, which may have several pools.

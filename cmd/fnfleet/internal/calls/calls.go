@@ -20,7 +20,7 @@ import (
 // Commands returns the commands that call a fleet, in the order of the help.
 func Commands() []*cli.Command {
 	commands := []*cli.Command{
-		runCommand(), submitCommand(), resultCommand(), logsCommand(), cancelCommand(), retryCommand(),
+		runCommand(), submitCommand(), resultCommand(), logsCommand(), cancelCommand(), retryCommand(), deleteJobCommand(),
 		statusCommand(), functionsCommand(), jobsCommand(), describeCommand(), podsCommand(), workersCommand(), buildLogCommand(),
 		applyCommand(), deployCommand(), deleteCommand(), pauseCommand(), resumeCommand(), convertCommand(),
 		doctorCommand(), versionCommand(),

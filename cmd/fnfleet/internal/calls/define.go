@@ -105,7 +105,7 @@ func deleteCommand() *cli.Command {
 		Category:    cmdline.DefineFunctions,
 		Usage:       "delete functions; jobs that were accepted still run",
 		ArgsUsage:   "FUNCTION... | -f PATH",
-		Description: cmdline.Help("", "fnfleet delete shout", "fnfleet delete -f functions.yaml"),
+		Description: cmdline.Help("To delete jobs, use fnfleet delete-job.", "fnfleet delete shout", "fnfleet delete -f functions.yaml"),
 		Flags:       r.flags(filenameFlag(&path), cmdline.Bool("force", &force, "also delete a function that came from --config")),
 		Action: func(c *cli.Context) error {
 			names := c.Args().Slice()

@@ -31,10 +31,11 @@ import (
 type deployment struct {
 	name, path string
 	// given has the runtime, handler, image and variables of the flags.
-	given           v1alpha1.FunctionSpec
-	timeout         time.Duration
-	unsetEnv, unset []string
-	replace         bool
+	given                     v1alpha1.FunctionSpec
+	timeout                   time.Duration
+	keepSucceeded, keepFailed time.Duration
+	unsetEnv, unset           []string
+	replace                   bool
 }
 
 func deployCommand() *cli.Command {
@@ -58,6 +59,9 @@ func deployCommand() *cli.Command {
 			cmdline.Text("base-image", &d.given.Image, "the runtime's `IMAGE`, in place of the stock one"),
 			cmdline.Repeated("env", &d.given.Env, parseVariable, "give the function the variable `NAME=VALUE`; repeat it for more"),
 			cmdline.Duration("timeout", &d.timeout, time.Millisecond, "bound each call to `DURATION` (default: 1m)"),
+			cmdline.Duration("keep-succeeded", &d.keepSucceeded, time.Second,
+				"keep each job that succeeded for `DURATION` (default: the fleet's --result-ttl)"),
+			cmdline.Duration("keep-failed", &d.keepFailed, time.Second, "keep each job that failed, and its input, for `DURATION` (default: 168h)"),
 			cmdline.List("unset-env", &d.unsetEnv, "remove the variable `NAME`"),
 			cmdline.List("unset", &d.unset,
 				"put a `SETTING` back to its default: base-image, or a field of spec such as timeout, env or pods.max"),
@@ -137,6 +141,12 @@ func (d *deployment) change(c *cli.Context, f *v1alpha1.Function) (_ *v1alpha1.F
 	if d.timeout > 0 {
 		spec.Timeout = &metav1.Duration{Duration: d.timeout}
 	}
+	if d.keepSucceeded > 0 {
+		spec.Keep.Succeeded = &metav1.Duration{Duration: d.keepSucceeded}
+	}
+	if d.keepFailed > 0 {
+		spec.Keep.Failed = &metav1.Duration{Duration: d.keepFailed}
+	}
 	kept := len(spec.Env)
 	for _, variable := range d.given.Env {
 		if i := slices.IndexFunc(spec.Env[:kept], func(v v1alpha1.EnvVar) bool { return v.Name == variable.Name }); i >= 0 {
@@ -159,10 +169,11 @@ func (d *deployment) change(c *cli.Context, f *v1alpha1.Function) (_ *v1alpha1.F
 var flagOfField = map[string]string{
 	"spec.image": "--base-image", "spec.runtime": "--runtime", "spec.handler": "--handler",
 	"spec.env": "--env", "spec.timeout": "--timeout", "metadata.name": "NAME",
+	"spec.keep.succeeded": "--keep-succeeded", "spec.keep.failed": "--keep-failed",
 }
 
-// topField matches the first two names of a field's path.
-var topField = regexp.MustCompile(`\b(spec|metadata)\.\w+`)
+// topField matches the part of a field's path that a flag may stand for.
+var topField = regexp.MustCompile(`\b(spec\.keep|spec|metadata)\.\w+`)
 
 // inTermsOfFlags words a field's error for a user who has given flags, and has written no fields. It renames the fields in
 // the path and the fix, and leaves the cause alone, which may quote the user's value.

@@ -36,8 +36,8 @@ func readJob(ctx context.Context, fleet *client.Client, req *fnfleetv1.GetReques
 		return &client.Result{Job: got.GetJob(), Output: got.GetOutput()}, err
 	}
 	result, err := awaitJob(ctx, fleet, req.GetId())
-	if status.Code(err) == codes.FailedPrecondition && !req.GetIncludeOutput() {
-		return readJob(ctx, fleet, req, false) // a synchronous job keeps its record, but only its caller gets the output
+	if (status.Code(err) == codes.FailedPrecondition || fnfleetv1.OutputExpired(err)) && !req.GetIncludeOutput() {
+		return readJob(ctx, fleet, req, false) // the record outlasts an output that went to its caller, or has expired
 	}
 	return result, err
 }
@@ -97,6 +97,9 @@ func logsCommand() *cli.Command {
 			case !job.GetState().Ended():
 				return cmdline.Usagef("job %s is still %s, and has its log once it has ended", job.GetId(), job.GetState().Word()).
 					WithFix("add --wait")
+			case job.GetOutputExpired():
+				return problem.Errorf(fnfleetv1.ReasonOutputExpired, "job %s %s, and its log has since expired", job.GetId(), job.GetState().Word()).
+					WithFix("raise spec.keep or --result-ttl to keep logs longer")
 			case len(job.GetLog()) > 0:
 				_, err = c.App.Writer.Write(job.GetLog())
 			case job.GetError() != nil:
@@ -134,6 +137,39 @@ func cancelCommand() *cli.Command {
 				}
 			}
 			return missing
+		}),
+	}
+}
+
+// deletedJob is the JSON of "fnfleet delete-job".
+type deletedJob struct {
+	ID string `json:"id"`
+}
+
+func deleteJobCommand() *cli.Command {
+	r := newRemote()
+	return &cli.Command{
+		Name:      "delete-job",
+		Category:  cmdline.RunFunctions,
+		Usage:     "delete jobs that have ended, and free the space of their inputs and results",
+		ArgsUsage: "ID...",
+		Description: cmdline.Help("A job that is unknown or has not ended stops no other. With -o json, it prints each id in turn.",
+			`fnfleet delete-job "$id"`),
+		Flags: r.flags(),
+		Action: r.action(1, math.MaxInt, func(c *cli.Context, fleet *client.Client, ids []string) (refused error) {
+			for _, id := range ids {
+				err := fleet.Delete(c.Context, id)
+				if code := status.Code(err); code == codes.NotFound || code == codes.FailedPrecondition {
+					refused = cmp.Or(refused, err)
+					continue
+				} else if err != nil {
+					return err
+				}
+				if err := r.output.Show(c, deletedJob{id}, []any{"job " + id + " deleted"}); err != nil {
+					return err
+				}
+			}
+			return refused
 		}),
 	}
 }
@@ -284,7 +320,11 @@ func jobRows(job *fnfleetv1.Job) (rows [][]any) {
 	instant("Not before", job.GetNotBefore())
 	instant("Finished", job.GetFinishedAt())
 	instant("Deadline", job.GetDeadline())
-	instant("Expires", job.GetExpiresAt())
+	if job.GetOutputExpired() {
+		text("Expired", "its output, log and input are gone")
+	} else {
+		instant("Expires", job.GetExpiresAt())
+	}
 	text("Retry of", job.GetRetryOf())
 	text("Retried as", job.GetRetriedAs())
 	text("Trace", job.GetTraceId())

@@ -97,6 +97,8 @@ func functionItem(f *fnfleetv1.Function, workers int64, stats *fnfleetv1.Functio
 		trouble = fnfleetv1.ReasonPaused
 	case view.ProblemOf(f).GetReason() != "":
 		trouble = view.ProblemOf(f).GetReason()
+	case view.SpaceWarning(f.GetSpace()) != "":
+		trouble = strings.TrimSuffix("SpaceLow,"+trouble, ",")
 	case listed.Behind != "":
 		trouble = strings.TrimSuffix("Behind,"+trouble, ",")
 	}

@@ -35,7 +35,7 @@ type summary struct {
 	RedisMayEvict bool `json:"redisMayEvict,omitempty"`
 	// AccessFaults name the entries of the access file that admit nobody.
 	AccessFaults []string `json:"accessFaults,omitempty"`
-	// Problems maps a function to why its pods do not start or answer, or its newest source does not serve.
+	// Problems maps a function to why its pods do not start or answer, its newest source does not serve, or its space runs out.
 	Problems map[string]string `json:"problems"`
 	Paused   []string          `json:"paused,omitempty"`
 	// Failing maps a function to how many of its jobs have failed in the last minute, and mostly why.
@@ -52,7 +52,7 @@ func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "status",
 		Category:    cmdline.LookAtFleet,
-		Usage:       "sum up the fleet, and show which functions fail or are behind, and why",
+		Usage:       "sum up the fleet, and show which functions fail, are behind or run out of space, and why",
 		Description: cmdline.Help("The exit code is 3 while Redis is set to evict.", "fnfleet status", "fnfleet status --watch -o json"),
 		Flags:       r.flags(watchFlag(&watching)),
 		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
@@ -115,6 +115,11 @@ func summarize(ctx context.Context, server string, fleet *client.Client) (summar
 		s.ReadyPods += f.GetReadyPods()
 		if cause := view.ProblemOf(f); cause != nil {
 			s.Problems[f.GetName()] = cause.GetMessage()
+		}
+		if warning, known := view.SpaceWarning(f.GetSpace()), s.Problems[f.GetName()]; known == "" && warning != "" {
+			s.Problems[f.GetName()] = warning
+		} else if !strings.HasSuffix(known, warning) {
+			s.Problems[f.GetName()] += "; and " + warning
 		}
 		if why := view.WhyBehind(f, s.Workers); why != "" {
 			s.Behind[f.GetName()] = counted(int(f.GetBacklog()), "job waits", "jobs wait") + ", as " + why

@@ -40,7 +40,8 @@ func submitCommand() *cli.Command {
 		ArgsUsage: "FUNCTION [DIR|FILE...] [-- key=value ...]",
 		Description: cmdline.Help("The input is FILE, standard input, or the package in DIR as a ResourceList. For one, it prints the job's id.\n\n"+
 			"Several paths, --wait or --output-dir make a batch, which prints a table and a summary. Run again, a batch resumes:\n"+
-			"a file that is as it was keeps its job. Give a new --idempotency-key to run all anew.",
+			"a file that is as it was keeps its job, and runs again only if its output has expired and is not in --output-dir.\n"+
+			"Give a new --idempotency-key to run all anew.",
 			"echo hello | fnfleet submit shout --delay 1m", "fnfleet submit shout notes/*.txt --output-dir loud"),
 		Flags: r.flags(append(b.flags.flags(), wait,
 			cmdline.Text("output-dir", &b.outputDir, "wait, and write each output to a file in `DIR` that is named after its input"))...),
@@ -76,6 +77,8 @@ const (
 	batchPause   = 250 * time.Millisecond
 	// waitsAtOnce bounds the jobs that are waited for together, and so the outputs in memory.
 	waitsAtOnce = 8
+	// maxMissed bounds how often one run of a batch has a file run, if each output expires before it is fetched.
+	maxMissed = 3
 	// explainEvery is how often a batch asks why its jobs do not run.
 	explainEvery = 2 * time.Second
 )
@@ -103,6 +106,10 @@ type file struct {
 	spec    *fnfleetv1.JobSpec
 	job     *fnfleetv1.Job
 	repeat  bool
+	// replaces is the job whose output was gone. It is part of the next job's key, so that a repeat of the batch finds that job too.
+	replaces string
+	// missed counts the jobs that this run has submitted for the file, and whose outputs expired before it fetched them.
+	missed int
 	// err concerns only this file, and does not stop the others.
 	err error
 }
@@ -112,17 +119,28 @@ func (b *batch) run(c *cli.Context, r *remote, request jobRequest) (err error) {
 		return cmdline.Usage(err)
 	}
 	err = r.call(func(fleet *client.Client) error {
-		if err := b.submitAll(c, fleet, request); err != nil || !b.wait {
-			return err
+		for files := b.files; len(files) > 0; {
+			if err := b.submitAll(c, fleet, request, files); err != nil || !b.wait {
+				if b.outputDir != "" && status.Code(err) == codes.ResourceExhausted {
+					// The fleet may have no room until these outputs expire, and then they would have to be made again.
+					_ = collectAll(c, fleet, files, false) // the refusal is what the user must hear of
+				}
+				return err
+			}
+			stop := explainWait(c, r.server, fleet, request.function)
+			err := collectAll(c, fleet, files, true)
+			if stop(); err != nil {
+				return err
+			}
+			files = slices.DeleteFunc(slices.Clone(files), func(f *file) bool { return f.job != nil || f.err != nil })
 		}
-		defer explainWait(c, r.server, fleet, request.function)()
-		return b.awaitAll(c, fleet)
+		return nil
 	})
 	return b.report(c, r, err)
 }
 
-func (b *batch) submitAll(c *cli.Context, fleet *client.Client, request jobRequest) error {
-	bar := newBar(c, "submitting", len(b.files))
+func (b *batch) submitAll(c *cli.Context, fleet *client.Client, request jobRequest, files []*file) error {
+	bar := newBar(c, "submitting", len(files))
 	defer func() { _ = bar.Clear() }()
 	var (
 		chunk []*file
@@ -134,7 +152,7 @@ func (b *batch) submitAll(c *cli.Context, fleet *client.Client, request jobReque
 		chunk, size = nil, 0
 		return err
 	}
-	for _, f := range b.files {
+	for _, f := range files {
 		if f.spec, _, f.err = b.flags.spec(c, request, f.path); f.err != nil {
 			continue
 		}
@@ -161,6 +179,9 @@ func keyOf(f *file) string {
 		_, _ = fmt.Fprintf(hash, "%q ", s.GetContentType())
 	}
 	_, _ = hash.Write(s.GetInput())
+	if f.replaces != "" {
+		return fmt.Sprintf("batch-%x-after-%s", hash.Sum(nil), f.replaces)
+	}
 	return fmt.Sprintf("batch-%x", hash.Sum(nil))
 }
 
@@ -226,43 +247,82 @@ func (b *batch) sendOnce(ctx context.Context, fleet *client.Client, files []*fil
 	return left, err
 }
 
-func (b *batch) awaitAll(c *cli.Context, fleet *client.Client) error {
-	waited := slices.DeleteFunc(slices.Clone(b.files), func(f *file) bool { return f.job == nil })
-	bar := newBar(c, "running", len(waited))
+// collectAll learns the outcome of each file's job, and writes the outputs. Without wait, it leaves out jobs that have not ended.
+func collectAll(c *cli.Context, fleet *client.Client, files []*file, wait bool) error {
+	accepted := slices.DeleteFunc(slices.Clone(files), func(f *file) bool { return f.job == nil })
+	bar := newBar(c, "running", len(accepted))
 	defer func() { _ = bar.Clear() }()
 	group, ctx := errgroup.WithContext(c.Context)
 	group.SetLimit(waitsAtOnce)
-	for _, f := range waited {
+	for _, f := range accepted {
 		group.Go(func() error {
 			defer func() { _ = bar.Add(1) }()
-			return f.await(ctx, fleet)
+			return f.collect(ctx, fleet, wait)
 		})
 	}
 	return group.Wait()
 }
 
-// await waits for the file's job, or for the job that has retried it, and writes the output.
-func (f *file) await(ctx context.Context, fleet *client.Client) error {
-	for id := f.job.GetId(); ; {
-		result, err := awaitJob(ctx, fleet, id)
-		if status.Code(err) == codes.NotFound {
-			f.err = errors.New("its job has expired, or Redis has lost it")
+// collect reads the file's job, or the job that has retried it, and writes the output.
+func (f *file) collect(ctx context.Context, fleet *client.Client, wait bool) error {
+	// The submission's answer is all that can be learnt of a job that was deleted.
+	result := &client.Result{Job: f.job}
+	for id := f.job.GetId(); id != ""; id = f.job.GetRetriedAs() {
+		isRetry := id != f.job.GetId()
+		var err error
+		if isRetry || !f.job.GetOutputExpired() {
+			result, err = readOutcome(ctx, fleet, id, wait)
+		}
+		switch gone := status.Code(err) == codes.NotFound; {
+		case gone && isRetry && f.path != "-":
+			f.replace(id)
 			return nil
-		} else if err != nil {
+		case gone:
+			f.err = errors.New("its job has expired or been deleted, or Redis has lost it")
+			return nil
+		case err != nil:
 			return err
 		}
 		f.job = result.Job
-		if id = f.job.GetRetriedAs(); id != "" {
-			continue
-		}
-		f.job.Log, f.job.Results = nil, nil // the report shows neither, and a batch may be large
-		if f.output == "" || f.job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
-			return nil
-		}
-		err = writeOutput(f.output, result.Output)
+	}
+	f.job.Log, f.job.Results = nil, nil // the report shows neither, and a batch may be large
+	switch {
+	case f.output == "" || f.job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED:
+	case !f.job.GetOutputExpired():
+		err := writeOutput(f.output, result.Output, f.job.GetFinishedAt().AsTime())
 		f.written = err == nil
 		return cmdline.Usage(err)
+	case holdsOutput(f.output, f.job):
+		f.written = true
+	default:
+		f.replace(f.job.GetId())
 	}
+	return nil
+}
+
+// readOutcome returns a job with its output or, if that has expired, without.
+func readOutcome(ctx context.Context, fleet *client.Client, id string, wait bool) (result *client.Result, err error) {
+	if wait {
+		result, err = awaitJob(ctx, fleet, id)
+	} else {
+		result, err = readJob(ctx, fleet, &fnfleetv1.GetRequest{Id: id, IncludeOutput: true}, false)
+	}
+	if fnfleetv1.OutputExpired(err) {
+		return readJob(ctx, fleet, &fnfleetv1.GetRequest{Id: id}, false)
+	}
+	return result, err
+}
+
+// replace has the file submitted again, in place of a job whose output is needed and gone.
+func (f *file) replace(id string) {
+	if !f.repeat {
+		f.missed++
+	}
+	if f.missed == maxMissed {
+		f.err = errors.New("its output keeps expiring before it can be fetched; raise the function's spec.keep.succeeded")
+		return
+	}
+	f.job, f.replaces = nil, id
 }
 
 // explainWait tells the user what keeps a function's jobs from running, whenever that changes, until stop is called.
@@ -360,8 +420,18 @@ func isInside(path, dir string) bool {
 	return err == nil && filepath.IsLocal(below)
 }
 
-// writeOutput writes through a temporary file, so that an interrupted batch leaves no partial output under the final name.
-func writeOutput(path string, output []byte) error {
+// holdsOutput reports whether the file at path is the one that [writeOutput] wrote for a job. That it exists is not enough, as it may be
+// the output for an earlier content of the input. Some file systems keep only whole seconds.
+func holdsOutput(path string, job *fnfleetv1.Job) bool {
+	info, err := os.Stat(path)
+	finished := job.GetFinishedAt().AsTime()
+	return err == nil && info.Size() == job.GetOutputSize() &&
+		(info.ModTime().Equal(finished) || info.ModTime().Equal(finished.Truncate(time.Second)))
+}
+
+// writeOutput writes through a temporary file, so that an interrupted batch leaves no partial output under the final name. The file
+// gets the time at which its job finished.
+func writeOutput(path string, output []byte, finished time.Time) error {
 	staged := filepath.Join(filepath.Dir(path), ".fnfleet-"+rand.Text())
 	defer func() { _ = os.Remove(staged) }()
 	err := os.MkdirAll(filepath.Dir(path), 0o777) //nolint:gosec // as the user's umask has it
@@ -369,6 +439,7 @@ func writeOutput(path string, output []byte) error {
 		err = os.WriteFile(staged, output, 0o666) //nolint:gosec // the same
 	}
 	if err == nil {
+		_ = os.Chtimes(staged, time.Time{}, finished) // without the time, a resumed batch only runs the job again
 		err = os.Rename(staged, path)
 	}
 	if err != nil {

@@ -160,7 +160,12 @@ func Size(name string, to *int64, most uint64, usage string) cli.Flag {
 			return 0, fmt.Errorf("write a size such as 16MiB, up to %s", humanize.IBytes(most))
 		}
 		return int64(n), nil //nolint:gosec // at most most
-	}, func(n int64) string { return humanize.IBytes(uint64(n)) }}) //nolint:gosec // positive
+	}, func(n int64) string {
+		if n == 0 {
+			return ""
+		}
+		return humanize.IBytes(uint64(n)) //nolint:gosec // positive
+	}})
 }
 
 // Level takes a level of slog, or a verbosity as Kubernetes' programs have it.

@@ -222,7 +222,8 @@ func (r *role) limitFlags() []cli.Flag {
 	}
 	return []cli.Flag{
 		r.payloadFlag(),
-		cmdline.Size("max-pool-bytes", &r.MaxPoolBytes, 1<<50, "refuse jobs while a pool's inputs and results take this `SIZE`"),
+		cmdline.Size("max-pool-bytes", &r.MaxPoolBytes, 1<<50,
+			"the `SIZE` that a function's inputs and results may take (default: 1 GiB, or a quarter of Redis's maxmemory if that is less)"),
 		cmdline.Size("max-inflight-bytes", &r.Limits.MaxBytes, 1<<40,
 			"the `SIZE` of the inputs and outputs that this dispatcher holds at once; allow eight times that in memory"),
 		cmdline.Count("max-calls", &r.Limits.MaxCalls, "the `NUMBER` of calls that this dispatcher has in progress, waiting ones included"),
@@ -232,7 +233,8 @@ func (r *role) limitFlags() []cli.Flag {
 			"cut off a caller that takes this `DURATION` to send or read one MiB"),
 		cmdline.Duration("default-deadline", &r.DefaultDeadline, time.Millisecond,
 			"the `DURATION` after which a job with no deadline of its own fails"),
-		cmdline.Duration("result-ttl", &r.ResultTTL, time.Second, "the `DURATION` for which a job is kept after it ends"),
+		cmdline.Duration("result-ttl", &r.ResultTTL, time.Second,
+			"the `DURATION` for which a job is kept after it ends, unless spec.keep says otherwise; failures stay 7 days if there is room"),
 	}
 }
 

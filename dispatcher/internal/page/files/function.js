@@ -3,7 +3,7 @@
 import { get, post } from './api.js';
 import { chart } from './charts.js';
 import { h } from './dom.js';
-import { count, rate, share, span } from './format.js';
+import { count, rate, share, size, span } from './format.js';
 import { healthOf, lastFailure, reasonsOf } from './health.js';
 import { jobsTable } from './jobs.js';
 import { outcomes } from './overview.js';
@@ -71,6 +71,8 @@ function summary({ name, fn, stats }) {
     ['Ready pods', fn?.maxPods ? `${fn.readyPods} of ${fn.maxPods}, each for ${fn.concurrency} at once` : ''],
     ['Pod starts', total?.podStart && `${count(total.podStart.count)}, in ${span(total.podStart.p50)}`],
     ['From the cache', total?.cached ? share(total.cached, ended(total)) : ''],
+    ['Inputs and results', fn?.space && `${size(fn.space.bytes)} of ${size(fn.space.maxBytes)}`],
+    ['Failures kept', fn?.space?.failedBytes ? `${size(fn.space.failedBytes)} of ${size(fn.space.failedBudget)}` : ''],
     ['Protocol', fn?.protocol],
     ['Build', fn?.build?.phase],
     ['Image', fn?.image],

@@ -18,19 +18,23 @@ const slowerSeconds = 0.05;
 export function healthOf(row) {
   const { fn } = row;
   const tally = lately(row);
+  const warning = fn?.space?.warning;
+  const space = warning ? `${warning[0].toUpperCase()}${warning.slice(1)}.` : '';
+  if (fn?.space?.jobsWait) return { rank: 0, word: 'full', tone: 'bad', why: space };
   if (fn?.pause) {
     const by = fn.pause.by ? ` by ${fn.pause.by}` : '';
-    return { rank: 4, word: 'paused', tone: 'warn', why: `Paused${by} ${age(fn.pause.since)} ago, with ${counted(fn.queued, 'job')} waiting.` };
+    return { rank: 4, word: 'paused', tone: 'warn', why: `Paused${by} ${age(fn.pause.since)} ago, with ${counted(fn.queued, 'job')} waiting. ${space}`.trim() };
   }
   if (fn?.problem?.reason === 'Building') return { rank: 5, word: 'building', tone: 'busy', why: fn.problem.message };
-  if (fn?.problem) return { rank: 0, word: 'broken', tone: 'bad', why: `${fn.problem.reason}: ${fn.problem.message}` };
+  if (fn?.problem) return { rank: 0, word: 'broken', tone: 'bad', why: `${fn.problem.reason}: ${fn.problem.message}${space && `. ${space}`}` };
 
   const behind = fn?.behind ? `The first of ${counted(fn.backlog, 'job')} has waited ${span(fn.backlogAgeSeconds ?? 0)}, as ${fn.behind}.` : '';
   if (tally?.failed && tally.failed >= failingShare * ended(tally)) {
     const when = tally === row.stats?.recent ? 'the last minute' : 'ten minutes';
-    const why = `${count(tally.failed)} of ${counted(ended(tally), 'job')} failed in ${when}: ${reasonsOf(tally).map(([reason]) => reason).join(', ')}. ${behind}`;
+    const why = `${count(tally.failed)} of ${counted(ended(tally), 'job')} failed in ${when}: ${reasonsOf(tally).map(([reason]) => reason).join(', ')}. ${behind} ${space}`.trim();
     return { rank: 1, word: 'failing', tone: 'bad', why };
   }
+  if (space) return { rank: 1, word: 'nearly full', tone: 'warn', why: `${space} ${behind}`.trim() };
   if (behind) return { rank: 2, word: 'behind', tone: 'warn', why: behind };
   const slower = whySlower(row);
   if (slower) return { rank: 3, word: 'slower', tone: 'warn', why: slower };

@@ -38,12 +38,14 @@ export function jobDetail(id, isOwn) {
     // The first request for the user's own job waits a moment, so that a quick one is shown as it has ended.
     job = /** @type {Job} */ (await get(jobPath(id), { wait: isOwn && !job ? '1s' : '' }));
     const fits = job.outputSize <= mostShown;
-    if (isOwn && job.outputSize > 0 && fits && output === undefined) await showOutput();
+    const hasOutput = job.outputSize > 0 && !job.outputExpired;
+    if (isOwn && hasOutput && fits && output === undefined) await showOutput();
     return [
       h('div', { class: 'heading' }, h('h1', {}, 'Job of ', functionLink(job.function)), badge(job.state),
-        h('div', { class: 'actions' }, jobButton(job, (retry) => { location.hash = address('job', { id: retry.id }); }))),
+        h('div', { class: 'actions' }, jobButton(job, (retry) => { location.hash = address('job', { id: retry.id }); }), job.finishedAt && deleteButton(job))),
       job.error && h('p', { class: `notice ${job.finishedAt ? 'bad' : 'warn'}` }, h('strong', {}, job.error.reason), ' ', job.error.message),
-      job.outputSize > 0 && section(job.error ? 'What it printed before it failed' : 'Output',
+      job.outputExpired && h('p', { class: 'notice warn' }, 'Its output, log and input have expired. Its outcome is kept for its idempotency key.'),
+      hasOutput && section(job.error ? 'What it printed before it failed' : 'Output',
         h('div', { class: 'actions' }, size(job.outputSize), fits && output === undefined && button('Show', showOutput), button('Download', saveOutput)),
         output !== undefined && h('pre', { id: 'output' }, output)),
       job.results && section('Results', null, table(['Severity', 'Message', 'Resource', 'File'],
@@ -55,6 +57,15 @@ export function jobDetail(id, isOwn) {
       about(job),
     ];
   };
+}
+
+/** @param {Job} job */
+function deleteButton(job) {
+  return button('Delete', async () => {
+    await send('DELETE', jobPath(job.id));
+    location.hash = address('jobs', { function: job.function });
+    return `The job ${job.id} is deleted.`;
+  }, `Delete the job ${job.id} of ${job.function}, with its input, output and log? That is final.`);
 }
 
 /** @param {Job} job */
