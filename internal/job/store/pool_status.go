@@ -25,7 +25,7 @@ type Status struct {
 	// Bytes is what unfinished jobs and results take of MaxBytes, and FailedBytes what failures take of FailedBudget. Both
 	// limits hold for all the pools of a function together, and are 0 until the pool has had a job.
 	Bytes, MaxBytes, FailedBytes, FailedBudget int64
-	// OutOfSpace means that due jobs wait because results fill MaxBytes.
+	// OutOfSpace means that due jobs wait because results fill MaxBytes, or Redis has no room for more of them.
 	OutOfSpace bool
 	// Pods are in order of name.
 	Pods []*fnfleetv1.Pod

@@ -7,10 +7,6 @@ local attachableTTL, ttl, worker = tonumber(table.remove(tokens)), tonumber(tabl
 if pool.flags.revoked and string.find(pool.flags.revoked, tokens[1], 1, true) then return {} end
 pool.takerUntil = 0
 
--- While results outgrow their inputs, running a job would take a full Redis further past its limit.
-local function wouldOverfillRedis()
-  return pool.flags.growing and endedBytes() > 0 and type(redis.pcall('HSET', KEYS[1], 'function', pool.name)) == 'table'
-end
 local stopped = pool.paused or isOutOfSpace() or wouldOverfillRedis()
 
 -- The largest input that comes with its attempt. The worker fetches a larger one once it has the memory.

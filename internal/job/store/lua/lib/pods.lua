@@ -114,6 +114,9 @@ local function waitReason()
   if isOutOfSpace() then
     return 'ResultsFull', 'the results of its function fill --max-pool-bytes; delete some, shorten spec.keep or --result-ttl, or raise the limit'
   end
+  if wouldOverfillRedis() then
+    return 'ResultsFull', 'Redis has no room for its result; delete jobs, shorten spec.keep or --result-ttl, or raise its maxmemory'
+  end
   return startError()
 end
 

@@ -34,6 +34,12 @@ local function usedBytes() return pool.queuedBytes + elsewhere.queuedBytes + end
 -- their inputs can pass it. With no result to wait for, running jobs is the only way to free space.
 local function isOutOfSpace() return usedBytes() > pool.maxBytes and endedBytes() > 0 end
 
+-- While results outgrow their inputs, running a job would take a full Redis further past its limit. This finds out by
+-- trying a write, and so tells only before the script's first.
+local function wouldOverfillRedis()
+  return pool.flags.growing and endedBytes() > 0 and type(redis.pcall('HSET', KEYS[1], 'function', pool.name)) == 'table'
+end
+
 -- Applies a dispatcher's retention settings. If a time is shorter than before, collect.lua then shortens what is stored.
 local function setRetention(retention)
   if retention == pool.retention then return end

@@ -13,5 +13,5 @@ return {
   'queued', due + tasks.count('scheduled'), 'backlog', due, 'waited', waited, 'running', tasks.count('active'), 'reason', reason, 'message', message,
   'unanswered', pool.flags.unanswered or false, 'pods', #pods > 0 and cjson.encode(pods) or '[]',
   'bytes', text(pool.queuedBytes + pool.resultBytes), 'failedBytes', text(pool.failedBytes), 'maxBytes', text(pool.maxBytes),
-  'failedBudget', text(failedBudget()), 'outOfSpace', due > 0 and isOutOfSpace(),
+  'failedBudget', text(failedBudget()), 'outOfSpace', due > 0 and (isOutOfSpace() or wouldOverfillRedis()) or false,
 }
