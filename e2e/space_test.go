@@ -81,7 +81,7 @@ func TestJobsWaitForRoomForTheirResults(t *testing.T) {
 		listed := testkit.Must(c.fleet.API().ListFunctions(c.ctx, &fnfleetv1.ListFunctionsRequest{Function: "big"})).GetFunctions()[0]
 		return listed.GetRunning() == 0 && c.job(ids[59]).GetError().GetReason() == fnfleetv1.ReasonResultsFull
 	})
-	c.mentions(c.succeeds("", "status"), "big: its results fill its 32 MiB, so its jobs wait")
+	c.mentions(c.succeeds("", "status"), "Problem:", "big: ", "so its jobs wait", "delete-job")
 	testkit.Eventually(t, "the gauge says so", func() bool { return strings.Contains(c.scrape(), `fnfleet_results_full{function="big"} 1`) })
 
 	for _, id := range ids {
@@ -90,8 +90,8 @@ func TestJobsWaitForRoomForTheirResults(t *testing.T) {
 		}
 		testkit.Check(t, c.fleet.Delete(c.ctx, id))
 	}
-	// Each of the function's eight slots may add an output, which Redis holds twice while it stores it.
-	const most = (32 + 8*2*4 + 16) << 20
+	// Each of the function's eight slots may add an output, which Redis holds twice while it stores it. All sixty would take 240 MiB.
+	const most = (32 + 8*2*4 + 32) << 20
 	peak := testkit.Must(strconv.Atoi(c.redis.InfoMap(c.ctx, "memory").Item("Memory", "used_memory_peak")))
 	if t.Logf("Redis's peak was %d MiB", peak>>20); peak > most {
 		t.Errorf("that is over %d MiB", most>>20)

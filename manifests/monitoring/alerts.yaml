@@ -55,8 +55,8 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The jobs of {{ $labels.function }} wait, as its results fill its space."
-          description: New jobs are refused. Delete jobs, shorten spec.keep or --result-ttl, or raise --max-pool-bytes.
+          summary: "The jobs of {{ $labels.function }} wait, as its results fill its space or Redis."
+          description: New jobs are refused. Delete jobs, or shorten spec.keep or --result-ttl. fnfleet status names the limit.
 
       - alert: FnfleetFunctionFailing
         expr: |

@@ -8,9 +8,10 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 )
 
+const deleteOrShorten = "delete jobs that have ended (fnfleet delete-job, or DELETE /v1/jobs/ID), shorten spec.keep or --result-ttl"
+
 // FreeSpace is the fix for a function that is short of space.
-const FreeSpace = "delete jobs that have ended (fnfleet delete-job, or DELETE /v1/jobs/ID), shorten spec.keep or --result-ttl, " +
-	"or raise --max-pool-bytes"
+const FreeSpace = deleteOrShorten + ", or raise --max-pool-bytes"
 
 // warnAtPercent is how much of its space a function must have taken for a warning. The alert FnfleetSpaceLow has the same figure.
 const warnAtPercent = 80
@@ -40,6 +41,8 @@ func spaceOf(s *fnfleetv1.Space) *Space {
 func SpaceWarning(s *fnfleetv1.Space) string {
 	limit := humanize.IBytes(uint64(s.GetMaxBytes())) //nolint:gosec // it is not negative
 	switch percent := 100 * s.GetBytes() / max(1, s.GetMaxBytes()); {
+	case s.GetJobsWait() && s.GetBytes() <= s.GetMaxBytes():
+		return "Redis has no room for its results, so its jobs wait; " + deleteOrShorten + ", or raise Redis's maxmemory"
 	case s.GetJobsWait():
 		return fmt.Sprintf("its results fill its %s, so its jobs wait and new ones are refused; %s", limit, FreeSpace)
 	case percent >= warnAtPercent:
