@@ -49,7 +49,7 @@ func (r *runner) callWithinBudget(ctx context.Context, account *membudget.Accoun
 	defer func() { a.Input = nil }() // the attempt may outlive its share of the budget
 	switch {
 	case a.Adopted: // the pod has the input
-		return r.callWithTrace(ctx, a)
+		return r.callAllowingForStalls(ctx, a)
 	case a.Ended:
 		return store.Outcome{Verdict: store.Returned}
 	}
@@ -76,16 +76,25 @@ func (r *runner) callWithinBudget(ctx context.Context, account *membudget.Accoun
 			a.Input = nil
 		}
 	}
-	began := time.Now()
-	outcome := r.callWithTrace(ctx, a)
-	cutShort := outcome.Verdict == store.Lost || outcome.Reason == fnfleetv1.ReasonTimeout
-	if cutShort && !a.Pod.Attachable && a.MaxAttempts > 1 && r.stalls.stalledSince(began) {
-		// This worker's clock ran on and its connections timed out while it stood still, which is no fault of the job.
-		return store.Outcome{Verdict: store.Returned, Began: true}
-	}
+	outcome := r.callAllowingForStalls(ctx, a)
 	if outcome.Reason == fnfleetv1.ReasonTimeout && r.pool.Spec.IsGRPC() && account.OutputWaited() {
 		// The function did answer in time. A gRPC server keeps the deadline itself, and drops an answer that waits longer.
 		return store.Outcome{Verdict: store.Returned}
+	}
+	return outcome
+}
+
+// callAllowingForStalls makes the call. If this worker stood still meanwhile, its clock ran on and its connections timed
+// out, which is no fault of the job or its pod.
+func (r *runner) callAllowingForStalls(ctx context.Context, a *store.Attempt) store.Outcome {
+	began := time.Now()
+	outcome := r.callWithTrace(ctx, a)
+	switch lost := outcome.Verdict == store.Lost; {
+	case !lost && outcome.Reason != fnfleetv1.ReasonTimeout || !r.stalls.stalledSince(began):
+	case a.Pod.Attachable && lost: // whoever attaches next learns whether the pod is really gone
+		return store.Outcome{Verdict: store.Detached}
+	case !a.Pod.Attachable && a.MaxAttempts > 1:
+		return store.Outcome{Verdict: store.Returned, Began: true}
 	}
 	return outcome
 }

@@ -96,6 +96,21 @@ func TestWhoIsToBlame(t *testing.T) {
 	}
 }
 
+func TestAStalledWorkerDoesNotBlameThePodThatItCouldNotAttachTo(t *testing.T) {
+	t.Parallel()
+	pod, stop := servePod(t, nil)
+	stop()
+	pod.Attachable = true
+	for lastStall, want := range map[int64]store.Verdict{0: store.Lost, time.Now().Add(time.Hour).UnixNano(): store.Detached} {
+		r, a := newRunner(t, stdio), attemptOn(pod)
+		a.Adopted = true
+		r.stalls.lastStall.Store(lastStall)
+		if got := r.callWithinBudget(t.Context(), nil, a); got.Verdict != want || got.Evict != (want == store.Lost) {
+			t.Errorf("with the last stall at %d, got %+v, want %s", lastStall, got, want)
+		}
+	}
+}
+
 func TestAnAbortedCallIsNotThePodsFault(t *testing.T) {
 	t.Parallel()
 	ctx, abort := context.WithCancel(t.Context())
