@@ -330,6 +330,30 @@ func TestAMigratedJobOutlivesItsResultWhileItsKeyIsBound(t *testing.T) {
 	}
 }
 
+func TestACallerOfAnOldDispatcherGetsItsOutcome(t *testing.T) {
+	t.Parallel()
+	ctx, rdb := t.Context(), testkit.Connect(t, testkit.RealRedis(t))
+	cfg := migration(rdb)
+	restore(t, rdb, oldRedis(t))
+	testkit.Check(t, rdb.HSet(ctx, workKeys+"job:"+queuedJob, "inboxes", " old").Err())
+	inbox := rdb.Subscribe(ctx, "fnfleet:default:inbox:old")
+	defer func() { _ = inbox.Close() }()
+	testkit.Must(inbox.Receive(ctx))
+	testkit.Check(t, migrate.Run(ctx, cfg))
+	var watching sync.WaitGroup
+	watching.Go(func() { migrate.Watch(ctx, cfg) })
+	t.Cleanup(watching.Wait)
+
+	testkit.Must(cfg.Store.Cancel(ctx, queuedJob, "enough"))
+	view := testkit.Receive(t, "the job's end", inbox.Channel()).Payload
+	for _, field := range []string{"id<old>" + queuedJob, "<old>state<old>cancelled", "<old>key<old>d118e7f6", "<old>message<old>enough"} {
+		if !strings.Contains(view, field) || strings.Count(view, "<old>state<old>") != 1 {
+			t.Errorf("%q lacks %q, or has two states", view, field)
+		}
+	}
+	testkit.Eventually(t, "nothing more is relayed", func() bool { return len(testkit.Keys(rdb, "*oldWaiters")) == 0 })
+}
+
 func TestRolesReportAMigration(t *testing.T) {
 	c := newCluster(t)
 	restore(t, c.redis, oldRedis(t))

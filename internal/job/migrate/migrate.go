@@ -121,10 +121,14 @@ type migration struct {
 	reported time.Time
 }
 
+func newMigration(cfg Config) *migration {
+	cfg.Drain, cfg.Step = cmp.Or(cfg.Drain, defaultDrain), cmp.Or(cfg.Step, defaultStep)
+	return &migration{Config: cfg, rdb: cfg.Store.Redis()}
+}
+
 // Run returns nil once the fleet's Redis has today's format. After an error, another Run goes on from where this one stopped.
 func Run(ctx context.Context, cfg Config) error {
-	cfg.Drain, cfg.Step = cmp.Or(cfg.Drain, defaultDrain), cmp.Or(cfg.Step, defaultStep)
-	m, began := &migration{Config: cfg, rdb: cfg.Store.Redis()}, time.Now()
+	m, began := newMigration(cfg), time.Now()
 	if status, err := Check(ctx, m.rdb, m.Fleet); err != nil || status == Current {
 		return err
 	}
@@ -141,8 +145,12 @@ func Run(ctx context.Context, cfg Config) error {
 	return nil
 }
 
-// Watch repeats [Run] until ctx ends. That marks a Redis which has been emptied, and migrates one that has been restored from an old backup.
+// Watch follows [Run], until ctx ends. It gives outcomes to the callers that still wait at old dispatchers. It also repeats Run, which
+// marks a Redis that has been emptied, and migrates one that has been restored from an old backup.
 func Watch(ctx context.Context, cfg Config) {
+	var relaying sync.WaitGroup
+	defer relaying.Wait()
+	relaying.Go(func() { newMigration(cfg).relay(ctx) })
 	for sleep.For(ctx, watchEvery) {
 		// Roles report by themselves that Redis is away.
 		if status, err := Check(ctx, cfg.Store.Redis(), cfg.Fleet); err != nil || status == Current {
@@ -176,7 +184,10 @@ func (m *migration) run(ctx context.Context) error {
 
 // onFleet runs an action of fleet.lua.
 func (m *migration) onFleet(ctx context.Context, action string, args ...any) ([]string, error) {
-	keys := []string{fleetKey(m.Fleet, "pools"), fleetKey(m.Fleet, "visits"), fleetKey(m.Fleet, "migrating"), fleetKey(m.Fleet, "index")}
+	keys := []string{"pools", "visits", "migrating", "index", "oldWaiters"}
+	for i, name := range keys {
+		keys[i] = fleetKey(m.Fleet, name)
+	}
 	marker := strconv.Itoa(format)
 	return fleetScript.Run(ctx, m.rdb, keys, append([]any{action, marker + underWay, marker}, args...)...).StringSlice()
 }

@@ -107,7 +107,7 @@ func (m *migration) convertPools(ctx context.Context, jobs map[string]int64) err
 		defer poolsLeft.Add(-1)
 		for left, more := jobs[id], true; more; {
 			m.report("converting jobs", "%d are left, in %d pools", jobsLeft.Load(), poolsLeft.Load())
-			answer, err := m.onPool(ctx, convertScript, id, m.Step).Int64Slice()
+			answer, err := m.onPool(ctx, convertScript, id, m.Step, relayFor.Milliseconds()).Int64Slice()
 			if err != nil {
 				return err
 			}
@@ -115,6 +115,9 @@ func (m *migration) convertPools(ctx context.Context, jobs map[string]int64) err
 			left, more = answer[0], answer[1] == 1
 		}
 		if err := m.open(ctx, id); err != nil {
+			return err
+		}
+		if err := m.noteWaiters(ctx, id); err != nil {
 			return err
 		}
 		return m.finish(ctx, id)

@@ -1,6 +1,6 @@
 -- Converts up to ARGV[1] jobs of a fenced pool, queued ones in the order of their queue. A job is in the old format or in
 -- today's, never in both, and the pool's counts agree with the jobs that it has after every run.
--- Answers how many jobs are left, and 1 if another run is needed.
+-- ARGV[2] is the lifetime of waiters, in milliseconds. Answers how many jobs are left, and 1 if another run is needed.
 local budget = tonumber(ARGV[1])
 local fenced = call('HGET', oldPool, 'fenced')
 if not fenced then return { 0, 0 } end
@@ -10,7 +10,7 @@ local RECORD_BYTES = 1024
 -- The old format stored no limit on a pool's bytes. A dispatcher sets the real one as it starts.
 local NO_LIMIT = 2 ^ 50
 
--- The fields that mean what they did. Not among them is inboxes, as old dispatchers cannot read today's notifications.
+-- The fields that mean what they did. Not among them is inboxes, as old dispatchers cannot read today's notifications: see relay.lua.
 local SAME_FIELDS = {
   'created', 'deadline', 'timeout', 'maxAttempts', 'maxOutput', 'size', 'retry', 'retryOf', 'owner', 'trace', 'wholeLog', 'notBefore',
   'sync', 'digest', 'cacheTTL', 'cacheSize', 'flight', 'followed', 'pod', 'worker', 'started', 'podCreated', 'podReady', 'alone',
@@ -91,6 +91,10 @@ local function placeUnfinished(old, id, new)
   call('ZADD', timers, timer, 'j' .. id)
   call('ZADD', prefix .. 'index:' .. (old.sync and 'sync' or 'open'), old.created, id)
   movePayload('in:', old.id)
+  if old.inboxes then
+    call('HSET', waiters, id, old.inboxes)
+    call('PEXPIRE', waiters, ARGV[2])
+  end
   if old.flight then moveFlight(old, id) end
   return 'queuedBytes'
 end

@@ -3,8 +3,8 @@
 --
 -- The old index was the hash "pools" and the sorted set "visits". Both become strings, on which old roles fail. Were
 -- visits merely gone, an old scheduler would see no pool in use, and delete the code that queued jobs need.
-local marker, visits, oldIndex, index = unpack(KEYS)
-local action, underWay, ended, poolID, name = unpack(ARGV)
+local marker, visits, oldIndex, index, waiters = unpack(KEYS)
+local action, underWay, ended, poolID, value = unpack(ARGV)
 
 -- A full Redis refuses a script's first write if that could take memory, and none after it.
 redis.call('HDEL', oldIndex, '')
@@ -23,8 +23,14 @@ if action == 'fence' then
   return redis.call('HKEYS', oldIndex)
 end
 
--- Gives a pool a place in today's index. The store opens such a pool whatever its limit on pools, and in a full Redis.
-if action == 'enter' then redis.call('HSETNX', index, poolID, '0 ' .. name) end
+-- Gives a pool of a function a place in today's index. The store opens such a pool whatever its limit on pools, and in a full Redis.
+if action == 'enter' then redis.call('HSETNX', index, poolID, '0 ' .. value) end
+
+-- Notes, for so many milliseconds, that old dispatchers wait for jobs of a pool.
+if action == 'relay' then
+  redis.call('SADD', waiters, poolID)
+  redis.call('PEXPIRE', waiters, value)
+end
 
 if action == 'end' and fenced and redis.call('GET', marker) == underWay then
   redis.call('SET', marker, ended)

@@ -16,6 +16,8 @@ local function isTicket(id) return string.find(id, '.', 1, true) ~= nil end
 local oldPool, oldQueue = prefix .. 'migrating', prefix .. 'migrating:queue'
 local oldTimers, oldLeases = prefix .. 'timers', prefix .. 'leases'
 local state, timers = prefix .. 'state', prefix .. 'due'
+-- A hash of the unfinished jobs that old dispatchers wait for, to their inboxes. It expires by itself.
+local waiters = prefix .. 'oldWaiters'
 local OLD_STATES = { 'running', 'queued', 'held', 'succeeded', 'failed', 'cancelled' }
 
 local function text(n) return string.format('%d', n) end
