@@ -168,8 +168,10 @@ func (x *chaos) checkOutcome() history.Report {
 	return report
 }
 
-// lasting matches what an empty fleet has: the mark that it seals, the catalog's version, and the schedulers' tasks with asynq's lists of those.
-var lasting = regexp.MustCompile(`^fnfleet:default:sealed$|^fnfleet:\{default\}:catalog:version$|^asynq:(\{default\.tasks\}:|(queues|servers|workers)$)`)
+// lasting matches what an empty fleet has: the mark that it seals, the catalog's version, the two keys that name its
+// format and keep older releases out, and the schedulers' tasks with asynq's lists of those.
+var lasting = regexp.MustCompile(
+	`^fnfleet:default:sealed$|^fnfleet:\{default\}:(catalog:version|pools|visits)$|^asynq:(\{default\.tasks\}:|(queues|servers|workers)$)`)
 
 // leftovers deletes the functions and has every result and idempotency key expire. Once no pod and no pool is left, or that
 // has taken too long, it returns the pods, and the keys that would never go.
