@@ -191,4 +191,11 @@ func TestFailuresAreKeptForAWeek(t *testing.T) {
 		c.define("fn", "echo another program", "keep: {failed: 1s}")
 		testkit.Eventually(c.t, "the failure expires", func() bool { return c.isGone(worse) })
 	})
+	c.part("deploy sets the times", func(c *cluster) {
+		handler := c.write("handler.js", "exports.main = () => 'hello'")
+		c.succeeds("", "deploy", "hello", handler, "--keep-succeeded", "5m", "--no-wait")
+		c.succeeds("", "deploy", "hello", "--keep-failed", "2h", "--no-wait")
+		c.expect("GET /v1/functions?function=hello", "", http.StatusOK, `"keep":{"succeeded":"5m0s","failed":"2h0m0s"}`)
+		c.fails(2, "deploy hello --keep-failed 1000h", "--keep-failed is 1000h", "720h")
+	})
 }

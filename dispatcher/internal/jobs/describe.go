@@ -196,7 +196,9 @@ func addStatus(f *fnfleetv1.Function, status store.Status, current bool) {
 }
 
 // describeImages lists those of the pools that run an undeclared image, and are in use or short of space.
-func (s *Service) describeImages(ctx context.Context, pools []space.Pool, spaces map[string]*fnfleetv1.Space) (functions []*fnfleetv1.Function, err error) {
+func (s *Service) describeImages(
+	ctx context.Context, pools []space.Pool, spaces map[string]*fnfleetv1.Space,
+) (functions []*fnfleetv1.Function, err error) {
 	for _, entry := range pools {
 		if !pool.IsImage(entry.Function) || !entry.InUse && view.SpaceWarning(spaces[entry.Function]) == "" {
 			continue

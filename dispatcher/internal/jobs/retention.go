@@ -34,7 +34,8 @@ func (s *Service) Delete(ctx context.Context, req *fnfleetv1.DeleteRequest) (*fn
 		return nil, err
 	}
 	if err := s.cfg.Store.Delete(ctx, job.GetId()); errors.Is(err, store.ErrUnfinished) {
-		return nil, problem.Errorf(problem.FailedPrecondition, "job %s is %s, and only one that has ended can be deleted", job.GetId(), job.GetState().Word()).
+		return nil, problem.Errorf(problem.FailedPrecondition,
+			"job %s is %s, and only one that has ended can be deleted", job.GetId(), job.GetState().Word()).
 			WithFix("cancel it first, or wait for its end")
 	} else if err != nil {
 		return nil, s.jobError(ctx, job.GetId(), err)
@@ -52,7 +53,8 @@ func checkOutputKept(job *fnfleetv1.Job) error {
 
 // OutputExpired is the answer to a request for an output that is gone.
 func OutputExpired(job *fnfleetv1.Job) error {
-	return problem.Errorf(fnfleetv1.ReasonOutputExpired, "job %s %s, and its output has since expired or been deleted", job.GetId(), job.GetState().Word()).
+	return problem.Errorf(fnfleetv1.ReasonOutputExpired,
+		"job %s %s, and its output has since expired or been deleted", job.GetId(), job.GetState().Word()).
 		WithFix("use a new idempotency key to run it again, and raise spec.keep or --result-ttl to keep outputs longer")
 }
 
@@ -139,7 +141,9 @@ type poolRetention struct {
 }
 
 // retainStored gives each pool its function's retention, unless applied says that it has that. It returns what all have now, by id.
-func (s *Service) retainStored(ctx context.Context, functions *catalog.Snapshot, applied map[string]poolRetention) (map[string]poolRetention, error) {
+func (s *Service) retainStored(
+	ctx context.Context, functions *catalog.Snapshot, applied map[string]poolRetention,
+) (map[string]poolRetention, error) {
 	all, err := s.cfg.Store.Pools(ctx, "")
 	if err != nil {
 		return nil, err

@@ -157,7 +157,8 @@ func (s *Service) existingRetry(ctx context.Context, id string) (*fnfleetv1.Job,
 	}
 	successor, err := s.read(ctx, job.GetRetriedAs(), store.Summary, "")
 	if errors.Is(err, problem.NotFound) {
-		return nil, problem.Errorf(problem.FailedPrecondition, "job %s was retried as %s, which has since expired or been deleted", id, job.GetRetriedAs()).
+		return nil, problem.Errorf(problem.FailedPrecondition,
+			"job %s was retried as %s, which has since expired or been deleted", id, job.GetRetriedAs()).
 			WithFix("submit a new job")
 	} else if err != nil {
 		return nil, err
