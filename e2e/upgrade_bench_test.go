@@ -13,6 +13,7 @@ import (
 
 // BenchmarkMigration times the migration of queued jobs of 24c4408, in one pool. The time for each job should not grow with their number.
 func BenchmarkMigration(b *testing.B) {
+	benchmarked = true
 	for _, jobs := range []int{20_000, 100_000, 1_000_000} {
 		b.Run(fmt.Sprint(jobs), func(b *testing.B) {
 			ctx, rdb := b.Context(), testkit.Connect(b, testkit.RealRedis(b))

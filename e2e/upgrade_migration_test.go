@@ -299,6 +299,7 @@ func TestMigrationOfARunningJob(t *testing.T) {
 			cfg.Drain = time.Millisecond
 			testkit.Check(t, migrate.Run(ctx, cfg))
 			checkMigrated(t, rdb, countOldJobs(old))
+			testkit.Must(cfg.Store.Recover(ctx, workPool))
 			job := testkit.Must(cfg.Store.Get(ctx, runningJob, store.Summary, ""))
 			if job.GetState() != tc.want || job.GetHistory()[0].GetError().GetReason() != "WorkerLost" || job.GetError().GetReason() == "Paused" {
 				t.Errorf("got %v", job.Job)
@@ -380,7 +381,9 @@ func TestRolesReportAMigration(t *testing.T) {
 	backup, reset := oldRedis(t), c.redis.TxPipeline()
 	reset.FlushAll(c.ctx)
 	restoreWith(t, reset, backup)
-	testkit.Eventually(t, "the backup is migrated", func() bool { return testkit.Must(migrate.Check(c.ctx, c.redis, "default")) == migrate.Current })
+	testkit.Eventually(t, "the backup is migrated", func() bool {
+		return testkit.Must(migrate.Check(c.ctx, c.redis, "default")) == migrate.Current
+	})
 	checkMigrated(t, c.redis, countOldJobs(backup))
 
 	testkit.Check(t, c.redis.Set(c.ctx, "fnfleet:{default}:pools", "4", 0).Err())

@@ -126,27 +126,20 @@ func (m *migration) convertPools(ctx context.Context, jobs map[string]int64) err
 
 // open has the store define and index a converted pool, unless that has been done or the pool held nothing.
 func (m *migration) open(ctx context.Context, id string) error {
-	var old struct {
-		Definition string `redis:"definition"`
-		LiveCalls  int    `redis:"liveCalls"`
-	}
-	if err := m.rdb.HMGet(ctx, m.poolKey(id, "migrating"), "definition", "liveCalls").Scan(&old); err != nil || old.Definition == "" {
+	definition, err := m.rdb.HGet(ctx, m.poolKey(id, "migrating"), "definition").Bytes()
+	if errors.Is(err, redis.Nil) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	var p pool.Pool
-	if err := json.Unmarshal([]byte(old.Definition), &p); err != nil {
+	if err := json.Unmarshal(definition, &p); err != nil {
 		return fmt.Errorf("decode its definition: %w", err)
 	}
 	if _, err := m.onFleet(ctx, "enter", id, p.Spec.Function); err != nil {
 		return err
 	}
-	if err := m.Store.Open(ctx, &p); err != nil || old.LiveCalls == 0 {
-		return err
-	}
-	// An old worker is alive, and its asynq server archives any task whose lease lapsed 30 seconds ago. So the jobs that were
-	// running are retried now, and not when the first new worker or scheduler starts.
-	_, err := m.Store.Recover(ctx, id)
-	return err
+	return m.Store.Open(ctx, &p)
 }
 
 // finish deletes the last of a pool's old keys, and waits for the replicas. Otherwise a Cluster could lose a pool's conversion and

@@ -59,7 +59,8 @@ end
 -- Enters an ended job in the pool's sets, and adds what only such a job has to its new fields.
 local function placeEnded(old, id, new)
   new.outcome, new.state = old.state, old.state == 'succeeded' and 'completed' or 'archived'
-  new.msg = tasks.lastMessage(id, tonumber(old.finished), old.state ~= 'succeeded' and (old.reason or ''))
+  -- One view of the queue gives all its tasks the same time of ending.
+  new.msg = tasksOf(queue).lastMessage(id, tonumber(old.finished), old.state ~= 'succeeded' and (old.reason or ''))
   tasks.retain(id, new.state, tonumber(old.expires))
   call('ZADD', prefix .. 'index:' .. old.state, old.created, id)
   movePayload('out:', old.id)
@@ -77,7 +78,7 @@ local function placeUnfinished(old, id, new)
     -- The upgrade must not be what fails a job, unless the job may run only once.
     if old.attempts == old.maxAttempts and old.attempts ~= '1' then new.attempts = text(old.attempts - 1) end
     tasks.activate(id)
-    tasks.lease(id, tonumber(fenced))
+    tasks.lease(id, fenced)
     call('HSET', prefix .. 'holders', old.attempt, id .. ' ' .. old.pod)
     wakeAt(fenced)
   elseif old.state == 'queued' then

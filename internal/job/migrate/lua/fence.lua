@@ -12,7 +12,7 @@ if not holdsAny then return countOldJobs() end
 
 call('PERSIST', oldPool)
 call('PERSIST', state)
-call('HSET', oldPool, 'fenced', text(now), 'liveCalls', text(countLiveCalls()))
+call('HSET', oldPool, 'fenced', text(now))
 
 if call('EXISTS', tickets .. 'pending') == 1 then call('RENAME', tickets .. 'pending', oldQueue) end
 for _, id in ipairs(tasks.listActive()) do

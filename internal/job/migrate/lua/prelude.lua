@@ -36,14 +36,5 @@ local function countOldJobs()
   return n
 end
 
--- Counts the calls whose old worker still renews their lease.
-local function countLiveCalls()
-  local n = 0
-  for _, token in ipairs(call('HKEYS', oldLeases)) do
-    if tonumber(call('ZSCORE', oldTimers, 'l' .. token) or 0) > now then n = n + 1 end
-  end
-  return n
-end
-
 -- A full Redis refuses a script's first write if that could take memory, and none after it.
 call('HDEL', oldPool, '')
