@@ -213,6 +213,7 @@ func tellsCallersApart(f securedFleet) {
 	f.https("bank", "GET /v1/jobs/"+theirs+"/output", http.StatusOK)
 	f.https("shop", "GET /v1/jobs/"+theirs+"/output", http.StatusNotFound)
 	f.https("shop", "POST /v1/jobs/"+theirs+"/cancel", http.StatusNotFound)
+	f.https("shop", "DELETE /v1/jobs/"+theirs, http.StatusNotFound)
 	if listing := f.https("shop", "GET /v1/jobs", http.StatusOK).body; !strings.Contains(listing, mine) || strings.Contains(listing, theirs) {
 		f.t.Errorf("shop sees %s", listing)
 	}

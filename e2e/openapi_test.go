@@ -88,6 +88,7 @@ func TestEveryOperationAnswersAsDescribed(t *testing.T) {
 	}
 	call("POST /v1/resume?function=gated", http.StatusOK)
 	call("POST /v1/jobs/"+held+"/cancel", http.StatusOK)
+	call("DELETE /v1/jobs/"+held, http.StatusNoContent)
 	testkit.Eventually(t, "the failures are counted", func() bool {
 		return strings.Contains(call("GET /v1/stats?steps=1m", http.StatusOK).body, `"reasons":{"FunctionFailed":`)
 	})

@@ -60,7 +60,7 @@ func (s *Service) bindingTTL(sub *store.Submission) time.Duration {
 
 // followBinding makes a submission that of the job which a key stands for. The key may have been bound under other settings.
 func (s *Service) followBinding(sub *store.Submission, bound store.Binding) {
-	sub.ID, sub.Pool = bound.JobID, bound.Pool
+	sub.ID, sub.Pool, sub.Binding = bound.JobID, bound.Pool, bound
 	sub.BoundFor = max(bound.TTL, s.bindingTTL(sub)) + bindingSlack
 }
 

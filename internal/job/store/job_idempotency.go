@@ -13,7 +13,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 )
 
-var bindScript = redis.NewScript(lua("bind"))
+var bindScript, unbindSource = redis.NewScript(lua("bind")), lua("unbind")
 
 // Key is an idempotency key. It is scoped to the name as submitted and lives outside the pools, so
 // that a repeat finds its job even if the name has come to mean something else. Each owner has keys of its own.
@@ -28,6 +28,9 @@ type Binding struct {
 	KeyID   string `json:"key,omitempty"`
 	// Pool lets a repeat record the job if the first request got no further than the key.
 	Pool *pool.Pool `json:"pool"`
+
+	// key and encoded are the binding as Redis has it.
+	key, encoded string
 	// TTL is how long the key was bound for, which [Store.Bind] fills in. A repeat that records the job may have other settings.
 	TTL time.Duration `json:"ttl,omitempty"`
 }
@@ -49,16 +52,27 @@ func (s *Store) Bind(ctx context.Context, k Key, proposal Binding, ttl time.Dura
 		// Before any job has it, so that a failover cannot leave a job whose key is free again.
 		err = s.confirm(ctx, write{key: s.bindingKey(k), value: bound})
 	}
-	return decodeBinding(bound, err)
+	return decodeBinding(s.bindingKey(k), bound, err)
 }
 
 // Binding returns a key's binding, or [ErrNotFound].
 func (s *Store) Binding(ctx context.Context, k Key) (Binding, error) {
-	return decodeBinding(s.rdb.Get(ctx, s.bindingKey(k)).Result())
+	bound, err := s.rdb.Get(ctx, s.bindingKey(k)).Result()
+	return decodeBinding(s.bindingKey(k), bound, err)
 }
 
-func decodeBinding(encoded string, err error) (Binding, error) {
-	var b Binding
+// unbind frees the keys of jobs that were refused, so that a caller who goes on sending new keys to a full function
+// cannot fill Redis with them. submit.lua has made sure that no repeat which has read such a binding records its job.
+func (s *Store) unbind(ctx context.Context, bindings []Binding) {
+	pipe := s.rdb.Pipeline()
+	for _, b := range bindings {
+		pipe.Eval(ctx, unbindSource, []string{b.key}, b.encoded)
+	}
+	_, _ = pipe.Exec(ctx) // or else the next repeat is refused too, and frees its key
+}
+
+func decodeBinding(key, encoded string, err error) (Binding, error) {
+	b := Binding{key: key, encoded: encoded}
 	if errors.Is(err, redis.Nil) {
 		return b, ErrNotFound
 	}

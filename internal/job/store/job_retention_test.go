@@ -170,3 +170,31 @@ func TestChangesAreRecordedOnlyWhileSomebodyWatches(t *testing.T) {
 		t.Errorf("changes before a watch, during it, and in a pool that came later: %s", got)
 	}
 }
+
+func TestARefusedJobFreesItsKeyAndIsNeverRecorded(t *testing.T) {
+	onBothLuas(t, func(t *testing.T, f *fixture) {
+		key := Key{Function: "fn", Key: "key"}
+		bind := func() Submission {
+			sub := f.submission(func(s *Submission) { s.BoundFor = later })
+			sub.Binding = testkit.Must(f.Bind(f.ctx, key, Binding{JobID: sub.ID}, later))
+			sub.ID = sub.Binding.JobID
+			return sub
+		}
+		inTheWay, first, overlapping := f.submit(), bind(), bind()
+		if err := f.Submit(f.ctx, first)[0].Err; !errors.Is(err, ErrQueueFull) {
+			t.Fatal(err)
+		}
+		if _, err := f.Binding(f.ctx, key); !errors.Is(err, ErrNotFound) {
+			t.Errorf("the key is still bound: %v", err)
+		}
+
+		testkit.Must(f.Cancel(f.ctx, inTheWay, ""))
+		second := bind()
+		if err := f.Submit(f.ctx, overlapping)[0].Err; !errors.Is(err, ErrQueueFull) {
+			t.Errorf("a repeat with the old binding: %v", err)
+		}
+		if testkit.Check(t, f.Submit(f.ctx, second)[0].Err); bind().ID != second.ID {
+			t.Error("the key does not name the job that was accepted")
+		}
+	}, func(l *pool.Limits) { l.MaxQueued = 1 })
+}

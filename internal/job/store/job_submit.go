@@ -38,6 +38,8 @@ type Submission struct {
 	Retention Retention
 	// BoundFor is how long an idempotency key may name the job. Its record stays that long, so that it never runs again.
 	BoundFor time.Duration
+	// Binding is that key's. It is undone if the pool refuses the job.
+	Binding Binding
 	// Delivered says that only the waiting caller wants the result, so a success is kept for a minute at most.
 	Delivered bool
 	// Inbox marks the job as synchronous, and is where it is sent when it ends.
@@ -75,6 +77,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 		calls   = make([]call, len(submissions))
 		waiting = make([]int, len(submissions)) // the submission of each call
 		writes  []write
+		refused []Binding
 	)
 	for i, sub := range submissions {
 		waiting[i], calls[i] = i, call{script: "submit", pool: sub.Pool.ID, args: []any{
@@ -92,6 +95,9 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 			if accepted[i] = s.decodeAccepted(&submissions[i], r); accepted[i].Err == nil && s.cfg.Replicas > 0 {
 				writes = append(writes, s.jobWrite(submissions[i].ID, r.record))
 			}
+			if r.record.has("unbind") && submissions[i].Binding.key != "" {
+				refused = append(refused, submissions[i].Binding)
+			}
 			if !errors.Is(accepted[i].Err, errClosed) || round == openRounds {
 				continue
 			}
@@ -105,6 +111,9 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 			}
 		}
 		calls = calls[:again]
+	}
+	if len(refused) > 0 {
+		s.unbind(ctx, refused)
 	}
 	if err := s.confirm(ctx, writes...); err != nil {
 		for i := range accepted {

@@ -312,7 +312,7 @@ func TestIdempotencyKeyKeepsItsFirstBinding(t *testing.T) {
 	}
 	first := testkit.Must(f.Bind(f.ctx, key, Binding{JobID: "1", Request: "x", Pool: f.pool}, later))
 	again := testkit.Must(f.Bind(f.ctx, key, Binding{JobID: "2", Request: "y", Pool: newPool("moved")}, time.Second))
-	if diff := cmp.Diff(first, again); diff != "" {
+	if diff := cmp.Diff(first, again, cmp.AllowUnexported(Binding{})); diff != "" {
 		t.Errorf("the binding changed:\n%s", diff)
 	}
 	if ttl := f.rdb.TTL(f.ctx, f.bindingKey(key)).Val(); ttl < later/2 || again.TTL != later {

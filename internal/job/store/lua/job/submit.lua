@@ -17,8 +17,15 @@ job = extras ~= '' and cjson.decode(extras) or { id = nil, key = nil, size = nil
 local delayed = delay ~= '0' and tonumber(delay) > 0
 local reuses, hit, outputSize = job.digest and not delayed, false, false
 if reuses then hit, outputSize = recall(job.digest) end
-if not hit and pool.waiting + elsewhere.waiting >= pool.maxQueued then return { 'refused', 'full', 'limit', pool.maxQueued } end
-if usedBytes() + (hit or #input) + RECORD_BYTES > pool.maxBytes then return { 'refused', 'bytes' } end
+local refusal = not hit and pool.waiting + elsewhere.waiting >= pool.maxQueued and 'full' or
+  usedBytes() + (hit or #input) + RECORD_BYTES > pool.maxBytes and 'bytes'
+if boundFor ~= '0' then
+  -- The caller frees the key of a refused job. A repeat that has read the key already must then be refused too, or the
+  -- key could come to name two jobs.
+  refusal = call('GET', prefix .. 'refused:' .. id) or refusal
+  if refusal then call('SET', prefix .. 'refused:' .. id, refusal, 'EX', '300') end
+end
+if refusal then return { 'refused', refusal, 'limit', pool.maxQueued, 'unbind', boundFor ~= '0' } end
 
 -- These are the run's first writes, which a full Redis refuses.
 now = now + 1 -- a listing's cursor is the time of creation, so each job gets its own
