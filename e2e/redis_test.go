@@ -78,7 +78,7 @@ func TestAFailoverLosesNothingThatWasConfirmed(t *testing.T) {
 
 			var lost *rediskit.Node
 			for _, master := range d.Masters() {
-				if len(master.Client.Keys(c.ctx, "*:job:"+id).Val()) > 0 {
+				if len(master.Client.Keys(c.ctx, "*:t:"+id[17:]).Val()) > 0 {
 					lost = master
 				}
 			}
@@ -228,7 +228,9 @@ func TestAFullRedisRefusesJobsAndEmpties(t *testing.T) {
 	c.release("all")
 	c.ends(first, succeeded, "")
 	c.ends(second, succeeded, "")
-	testkit.Eventually(t, "the results are collected", func() bool { return len(c.redis.Keys(c.ctx, "*:job:*").Val()) == 0 })
+	testkit.Eventually(t, "the results are collected", func() bool {
+		return len(c.redis.Keys(c.ctx, "*:out:*").Val())+len(c.redis.Keys(c.ctx, "*:t:"+second[17:]).Val()) == 0
+	})
 	if n := len(c.runs(2)); n > 4 {
 		t.Errorf("there were %d runs", n)
 	}
@@ -251,8 +253,7 @@ func TestAnOutageOfRedisCostsNoAttempt(t *testing.T) {
 	}
 	d.Servers[0].Restart()
 	testkit.Eventually(t, "recovery has looked", func() bool {
-		timers := d.Admin.Keys(c.ctx, "*:timers").Val()
-		looked, _ := d.Admin.HGet(c.ctx, strings.TrimSuffix(timers[0], "timers")+"pool", "looked").Float64()
+		looked, _ := d.Admin.HGet(c.ctx, d.Admin.Keys(c.ctx, "*}:state").Val()[0], "looked").Float64()
 		return looked > float64(d.Admin.Time(c.ctx).Val().UnixMicro())-1e6
 	})
 	c.release("a")

@@ -307,7 +307,7 @@ func usesOutsideRedis(k kube) {
 
 	k.push(k.t, "outside:v1", shell("outside"))
 	job := k.wantResult(k.submit("outside:v1", "echo $SAYS"), "outside")
-	if keys := testkit.Connect(k.t, url).Keys(k.ctx, "*:job:"+job.GetId()).Val(); len(keys) != 1 {
+	if keys := testkit.Connect(k.t, url).Keys(k.ctx, "*:t:"+job.GetId()[17:]).Val(); len(keys) != 1 {
 		k.t.Errorf("the outside Redis has %v of the job", keys)
 	}
 }

@@ -51,9 +51,9 @@ func servesComposition(f fleet) {
 	// With the shipped set-up, every other job is sealed too.
 	f.defineShell("sealed")
 	for _, job := range []*fnfleetv1.Job{job, f.wantResult(f.submit("sealed", "echo "+marker), marker)} {
-		record := f.redis(f.t, "hgetall", f.redis(f.t, "keys", "*:job:"+job.GetId()))
-		if !strings.Contains(record, job.GetFunction()) || strings.Contains(record, marker) {
-			f.t.Errorf("the job's record is %q; want its function, and not %s", record, marker)
+		record := f.redis(f.t, "hgetall", f.redis(f.t, "keys", "*:t:"+job.GetId()[17:]))
+		if !strings.Contains(record, "sealKey") || strings.Contains(record, marker) {
+			f.t.Errorf("the job's record is %q; want its key's name, and not %s", record, marker)
 		}
 	}
 }

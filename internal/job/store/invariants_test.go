@@ -52,7 +52,7 @@ func (m *model) check(t *rapid.T) {
 			job.outcome = r
 		}
 		// Whoever adopts the call of a job that has ended notes that in its record.
-		for _, lease := range []string{"token", "call", "worker"} {
+		for _, lease := range []string{"token", "call", "worker", "detached"} {
 			delete(r, lease)
 		}
 		switch {

@@ -66,6 +66,7 @@ type model struct {
 	attempts []*Attempt      // all, ended or not
 	leases   map[string]bool // live ones by token, true if they have lapsed
 	orphans  map[string]bool // the tokens of those that wait for another worker
+	detached map[string]bool // those of them that no renewal takes back
 	// tampered means that the queue has entries twice.
 	tampered bool
 }
@@ -81,7 +82,7 @@ func TestModel(t *testing.T) {
 		testkit.Flush(rdb)
 		f := *base
 		f.pool = newPool("fn")
-		m := &model{fixture: &f, resend: resend, jobs: map[string]*modelJob{}, leases: map[string]bool{}, orphans: map[string]bool{}}
+		m := &model{fixture: &f, resend: resend, jobs: map[string]*modelJob{}, leases: map[string]bool{}, orphans: map[string]bool{}, detached: map[string]bool{}}
 		m.changeLimits(t)
 		t.Repeat(map[string]func(*rapid.T){
 			"":       m.check,
@@ -221,7 +222,7 @@ func (m *model) finishOne(t *rapid.T) {
 		m.end(t, a, verdict)
 	} else if _, leased := m.leases[a.Token]; a.Pod.Attachable {
 		if m.finish(a, Outcome{Verdict: Detached}); leased {
-			m.orphans[a.Token] = true
+			m.orphans[a.Token], m.detached[a.Token] = true, true
 		}
 	}
 }
@@ -263,7 +264,9 @@ func (m *model) renewOne(t *rapid.T) {
 	if current != nil && current.CallID == a.CallID && len(renewal.Stop) > 0 {
 		t.Fatal("a worker is told to stop a call that another has adopted")
 	}
-	delete(m.orphans, a.Token)
+	if !m.detached[a.Token] {
+		delete(m.orphans, a.Token)
+	}
 	if m.leases[a.Token] {
 		m.leases[a.Token] = false
 	}

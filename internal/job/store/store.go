@@ -15,7 +15,7 @@
 //	if used    sealKey, retry, retryOf, owner, trace, wholeLog, notBefore, bound (until when an idempotency key may name it),
 //	           sync, delivered, inboxes, and for the cache digest, cacheTTL, cacheSize, flight and followed
 //	once taken token (of its lease), call (the first token, once another worker has adopted the call), attempts, pod, worker,
-//	           started, podCreated, podReady, alone, stalledUntil, earlier (its other attempts, as JSON)
+//	           started, podCreated, podReady, alone, stalledUntil, detached, earlier (its other attempts, as JSON)
 //	once ended outcome, finished, expires, ran, cached, outputSize, exitCode, signal, reason, message, timedOut, inputSize (if
 //	           the input is kept), retriedAs, expired (if only the record is left)
 //

@@ -9,7 +9,10 @@ options = options ~= '' and cjson.decode(options) or NONE
 local job = loadJob(id)
 if verdict == 'detached' then
   evenIfFull()
-  if leaseOf(token) then orphan(id) end
+  if leaseOf(token) then
+    if job then set(job, 'detached', token) end -- so that a renewal which is still on its way leaves it an orphan
+    orphan(id)
+  end
   return { 'adopted', true }
 end
 

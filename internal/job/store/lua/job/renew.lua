@@ -3,9 +3,9 @@
 local list, ending = { args() }, {}
 for i = 1, #list, 4 do
   local token, callID, id, ttl = unpack(list, i, i + 3)
-  local v = call('HMGET', tasks.key(id), 'outcome', 'call', 'created')
+  local v = call('HMGET', tasks.key(id), 'outcome', 'call', 'created', 'detached')
   if call('HEXISTS', leases, token) == 1 then
-    tasks.lease(id, now + ttl)
+    if v[4] ~= token then tasks.lease(id, now + ttl) end
     append(ending, token, (v[1] or not v[3]) and 'stop')
   else
     append(ending, token, v[2] == callID and 'adopted' or 'stop')
