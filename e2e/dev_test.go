@@ -80,9 +80,9 @@ func TestDevKeepsItsFleetForEachWorkingFolder(t *testing.T) {
 	late := c.submit("cat", "late", client.WithDelay(time.Millisecond))
 	data := regexp.MustCompile(`folder=(\S+)`).FindStringSubmatch(dev.log())[1]
 	saved := func() string { return string(testkit.Must(os.ReadFile(data + "/redis.db"))) }
-	testkit.Eventually(t, "the job is on disk", func() bool { return strings.Contains(saved(), late) })
+	testkit.Eventually(t, "the job is on disk", func() bool { return strings.Contains(saved(), late[17:]) })
 	marker := c.submit("cat", "") // once this is in the file, the transaction before it has been committed
-	testkit.Eventually(t, "a later job is on disk", func() bool { return strings.Contains(saved(), marker) })
+	testkit.Eventually(t, "a later job is on disk", func() bool { return strings.Contains(saved(), marker[17:]) })
 	dev.Stop(syscall.SIGKILL)
 
 	c.dev("shop")

@@ -109,14 +109,13 @@ func TestABoundKeyKeepsItsOutcome(t *testing.T) {
 		c.expect("GET /v1/jobs/"+id+"/response", "", http.StatusGone, gone)
 	})
 
-	c.part("a repeat records a job that was refused, and does not undo a new spec.keep", func(c *cluster) {
-		c.define("narrow", "cat", "maxQueued: 1", "keep: {succeeded: 2h}")
-		blocker := c.submit("narrow", "a", client.WithDelay(time.Hour))
-		c.repeats("POST /v1/run?function=narrow", "late", http.StatusTooManyRequests)
-		c.succeeds("", "cancel", blocker)
+	c.part("a repeat records a job that got no further than its key, and does not undo a new spec.keep", func(c *cluster) {
+		c.define("narrow", "cat", "keep: {succeeded: 2h}")
+		first := c.repeats("POST /v1/run?function=narrow", "late", http.StatusOK).header.Get("Fnfleet-Job-Id")
+		pool, task, _ := strings.Cut(first, "-")
+		testkit.Check(c.t, c.redis.Del(c.ctx, "asynq:{default."+pool+"}:t:"+task).Err())
 		c.define("narrow", "echo another program", "keep: {succeeded: 3h}")
 		testkit.Eventually(c.t, "the old pool has the new time", func() bool {
-			pool, _, _ := strings.Cut(blocker, "-")
 			return strings.HasPrefix(c.redis.HGet(c.ctx, "fnfleet:{default."+pool+"}:state", "retention").Val(), fmt.Sprint((3 * time.Hour).Microseconds()))
 		})
 		id := c.repeats("POST /v1/run?function=narrow", "late", http.StatusOK, "late").header.Get("Fnfleet-Job-Id")

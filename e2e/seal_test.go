@@ -193,7 +193,7 @@ func TestADispatcherWithKeysAlwaysSeals(t *testing.T) {
 func sealsBesideWorker(t *testing.T, keysOf func(*cluster) string) {
 	t.Helper()
 	c := newLoggedCluster(t)
-	c.add("worker", keysOf(c))
+	lacking := c.add("worker", keysOf(c))
 	c.startSized(1, 0, 0)
 	c.define("cat", "cat")
 	secret := rand.Text()
@@ -207,15 +207,16 @@ func sealsBesideWorker(t *testing.T, keysOf func(*cluster) string) {
 	// With the other worker frozen, only the one that lacks the key can take this call, and it must not fail it.
 	testkit.Check(t, keyed.Process.Process.Signal(syscall.SIGSTOP))
 	c.define("fresh", "cat")
+	handedBack := func() float64 {
+		return metricOf(c.metrics(lacking), `fnfleet_worker_attempts_total{verdict="returned"}`)
+	}
+	before := handedBack()
 	answered := make(chan error, 1)
 	go func() {
 		_, err := c.fleet.Run(c.ctx, "fresh", []byte(secret))
 		answered <- err
 	}()
-	testkit.Eventually(t, "the call is handed back", func() bool {
-		jobs := c.jobs(client.Filter{Function: "fresh"})
-		return len(jobs) == 1 && len(jobs[0].GetHistory()) > 0 && jobs[0].GetHistory()[0].GetFinishedAt() != nil
-	})
+	testkit.Eventually(t, "the call is handed back", func() bool { return handedBack() > before })
 	testkit.Check(t, keyed.Process.Process.Signal(syscall.SIGCONT))
 	testkit.Check(t, testkit.Receive(t, "the answer", answered))
 	if strings.Contains(c.stored(), secret) {

@@ -136,6 +136,9 @@ func Run(ctx context.Context, cfg Config) error {
 	for errors.Is(err, errUndone) {
 		err = m.run(ctx)
 	}
+	if redis.IsReadOnlyError(err) {
+		return nil // a replica takes no job either, and [Watch] migrates it once it is a master
+	}
 	if err != nil {
 		return fmt.Errorf("migrate the store in Redis: %w", err)
 	}
