@@ -133,4 +133,8 @@ local function notePause(paused, asOf)
 end
 
 -- The jobs of a kind, by creation time: open, sync (open, and its caller waits), succeeded, failed or cancelled.
-local function index(kind) return prefix .. 'index:' .. kind end
+local indexes = {}
+local function index(kind)
+  indexes[kind] = indexes[kind] or prefix .. 'index:' .. kind
+  return indexes[kind]
+end
