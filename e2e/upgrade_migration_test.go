@@ -46,6 +46,7 @@ const (
 
 // oldRedis returns what 24c4408 stored, as if it had stopped ten seconds ago. Keys that were about to expire are left out.
 func oldRedis(tb testing.TB) string {
+	tb.Helper()
 	var f fixture
 	testkit.Check(tb, json.Unmarshal(testkit.Must(os.ReadFile(fixtures+"/24c4408/fleet.json")), &f))
 	stored := shift(string(testkit.Must(os.ReadFile(fixtures+"/24c4408/redis.txt"))), f.Recorded, time.Since(f.Recorded)-10*time.Second)
@@ -62,6 +63,7 @@ func migration(rdb redis.UniversalClient) migrate.Config {
 
 // addOldJobs queues n jobs for "work" as 24c4408 did, and returns their tasks' ids. Their queue's order is not that of their creation.
 func addOldJobs(tb testing.TB, rdb redis.UniversalClient, n int) (tasks []string) {
+	tb.Helper()
 	ctx, pipe := tb.Context(), rdb.Pipeline()
 	record := testkit.Must(rdb.HGetAll(ctx, workKeys+"job:"+queuedJob).Result())
 	ticket := testkit.Must(rdb.HGetAll(ctx, workTasks+"t:"+queuedJob+".1").Result())
@@ -94,6 +96,7 @@ var (
 
 // migrated returns Redis's contents less the times that depend on when the migration ran.
 func migrated(t *testing.T, rdb redis.UniversalClient, old string) []string {
+	t.Helper()
 	contents := longNumber.ReplaceAllStringFunc(timeToLive.ReplaceAllString(dump(t, rdb), "$1"), func(n string) string {
 		if len(n) > 10 && strings.Contains(old, n) {
 			return n
@@ -234,6 +237,7 @@ func TestMigrationsAtOnceOnEachKindOfRedis(t *testing.T) {
 	t.Parallel()
 	deployed := func(o rediskit.Options) func(*testing.T) (admin, fleet redis.UniversalClient) {
 		return func(t *testing.T) (admin, fleet redis.UniversalClient) {
+			t.Helper()
 			d := rediskit.Start(t, o)
 			fleet = testkit.Must(d.Config().Connect(t.Context()))
 			t.Cleanup(func() { _ = fleet.Close() })
@@ -245,6 +249,7 @@ func TestMigrationsAtOnceOnEachKindOfRedis(t *testing.T) {
 		"sentinel": deployed(rediskit.Options{Kind: redisconn.Sentinel, Replicas: 1}),
 		"cluster":  deployed(rediskit.Options{Kind: redisconn.Cluster}),
 		"embedded": func(t *testing.T) (admin, fleet redis.UniversalClient) {
+			t.Helper()
 			rdb := testkit.EmbeddedRedis(t)
 			return rdb, rdb
 		},
@@ -312,8 +317,9 @@ func TestMigrationOfARunningJob(t *testing.T) {
 }
 
 // renewOldLease acts as the old worker of the running job.
-func renewOldLease(t testing.TB, rdb redis.UniversalClient, by time.Duration) {
-	testkit.Check(t, rdb.Do(t.Context(), "ZADD", workKeys+"timers", time.Now().Add(by).UnixMicro(), "l"+runningAs).Err())
+func renewOldLease(tb testing.TB, rdb redis.UniversalClient, by time.Duration) {
+	tb.Helper()
+	testkit.Check(tb, rdb.Do(tb.Context(), "ZADD", workKeys+"timers", time.Now().Add(by).UnixMicro(), "l"+runningAs).Err())
 }
 
 func TestAMigratedJobOutlivesItsResultWhileItsKeyIsBound(t *testing.T) {
@@ -364,7 +370,8 @@ func TestRolesReportAMigration(t *testing.T) {
 
 	address := testkit.FreeAddress(t)
 	probe := func(path string) string {
-		resp := testkit.Must(http.DefaultClient.Do(testkit.Must(http.NewRequestWithContext(c.ctx, http.MethodGet, "http://"+address+path, nil))))
+		resp, err := http.DefaultClient.Do(testkit.Must(http.NewRequestWithContext(c.ctx, http.MethodGet, "http://"+address+path, nil)))
+		testkit.Check(t, err)
 		defer func() { _ = resp.Body.Close() }()
 		return fmt.Sprintf("%d %s", resp.StatusCode, testkit.Must(io.ReadAll(resp.Body)))
 	}

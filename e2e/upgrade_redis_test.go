@@ -28,6 +28,7 @@ var heartbeat = regexp.MustCompile(`^asynq:(servers|workers)|}:(members|stats)`)
 
 // dump returns the commands that make Redis's contents.
 func dump(tb testing.TB, rdb redis.UniversalClient) string {
+	tb.Helper()
 	ctx := tb.Context()
 	var lines strings.Builder
 	write := func(words ...string) {
@@ -79,10 +80,12 @@ func dump(tb testing.TB, rdb redis.UniversalClient) string {
 }
 
 func restore(tb testing.TB, rdb redis.UniversalClient, commands string) {
+	tb.Helper()
 	restoreWith(tb, rdb.Pipeline(), commands)
 }
 
 func restoreWith(tb testing.TB, pipe redis.Pipeliner, commands string) {
+	tb.Helper()
 	ctx := tb.Context()
 	for line := range strings.Lines(commands) {
 		var command []any

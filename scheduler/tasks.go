@@ -107,7 +107,7 @@ func (s *scheduler) warmProfiles(ctx context.Context, functions *catalog.Snapsho
 	return err
 }
 
-// collect deletes expired results and pods that are not needed, and deactivates empty pools.
+// collect deletes expired results and pods that are not needed, and deactivates pools with nothing to do.
 func (s *scheduler) collect(ctx context.Context) error {
 	pools, err := s.Store.DuePools(ctx)
 	if err != nil || len(pools) == 0 {

@@ -36,6 +36,10 @@ var (
 	errAdopted = errors.New("another worker has the call")
 )
 
+// agentCallID is what an agent knows a call by. It includes the job, because a take that is repeated after its first
+// attempt has been adopted uses the same token for another job.
+func agentCallID(a *store.Attempt) string { return a.CallID + a.TaskID() }
+
 // leaves reports whether an attempt's context has ended in a way that leaves its call running, for another worker.
 func (w *worker) leaves(ctx context.Context, a *store.Attempt) bool {
 	cause := context.Cause(ctx)
@@ -61,7 +65,7 @@ func (r *runner) attach(ctx context.Context, a *store.Attempt, limit time.Durati
 		}
 	}
 	return r.askAgent(ctx, a, conn, limit, func(ctx context.Context, client agentpb.AgentClient, options ...grpc.CallOption) (*agentpb.CallResponse, error) {
-		return client.Attach(ctx, &agentpb.AttachRequest{Id: a.CallID}, options...)
+		return client.Attach(ctx, &agentpb.AttachRequest{Id: agentCallID(a)}, options...)
 	})
 }
 
@@ -97,9 +101,8 @@ func (w *worker) release(a *store.Attempt, outputSize int) {
 		w.releaser.pending = map[store.Endpoint][]string{}
 	}
 	pod := a.Pod
-	ids := append(w.releaser.pending[pod], a.CallID)
-	w.releaser.pending[pod] = ids
-	if len(ids) > 1 && outputSize < releaseAtOnce {
+	w.releaser.pending[pod] = append(w.releaser.pending[pod], agentCallID(a))
+	if len(w.releaser.pending[pod]) > 1 && outputSize < releaseAtOnce {
 		return
 	}
 	w.running.Go(func() {

@@ -172,7 +172,7 @@ func (r *runner) askAgent(ctx context.Context, a *store.Attempt, conn *grpc.Clie
 	defer cancel()
 	defer context.AfterFunc(attemptCtx, func() {
 		if !r.leaves(attemptCtx, a) {
-			r.stopCall(ctx, agentpb.NewAgentClient(conn), a.CallID)
+			r.stopCall(ctx, agentpb.NewAgentClient(conn), agentCallID(a))
 		}
 		cancel()
 	})()
@@ -191,7 +191,7 @@ func (r *runner) askAgent(ctx context.Context, a *store.Attempt, conn *grpc.Clie
 
 func callRequest(ctx context.Context, a *store.Attempt) *agentpb.CallRequest {
 	req := &agentpb.CallRequest{
-		Id: a.CallID, Keep: a.Pod.Attachable, Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots, Burst: a.Burst, WholeLog: a.WholeLog,
+		Id: agentCallID(a), Keep: a.Pod.Attachable, Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots, Burst: a.Burst, WholeLog: a.WholeLog,
 		Alone: a.Alone, AtMostOnce: a.MaxAttempts == 1,
 	}
 	req.TraceParent, req.TraceState = tracing.Headers(ctx)

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"strings"
@@ -59,7 +60,7 @@ func newRunner(t *testing.T, p *pool.Pool) *runner {
 }
 
 func attemptOn(pod store.Endpoint) *store.Attempt {
-	return &store.Attempt{Pod: pod, Timeout: time.Minute, MaxOutput: 1 << 20, Slots: 1}
+	return &store.Attempt{JobID: store.NewJobID(strings.Repeat("0", pool.IDLength)), Pod: pod, Timeout: time.Minute, MaxOutput: 1 << 20, Slots: 1}
 }
 
 var (
@@ -195,5 +196,23 @@ func TestACommandRunsAsTheWorkersChildOnAVirtualPod(t *testing.T) {
 	}
 	if got := run("no-such-program"); got.Verdict != store.Failed || got.Reason != fnfleetv1.ReasonInvalidCommand {
 		t.Errorf("got %+v, want an invalid command", got)
+	}
+}
+
+func TestTwoJobsUnderOneTokenAreTwoCallsToAnAgent(t *testing.T) {
+	t.Parallel()
+	first, second := attemptOn(store.Endpoint{}), attemptOn(store.Endpoint{})
+	first.CallID, second.CallID = "token", "token"
+	if id := callRequest(t.Context(), first).GetId(); id == callRequest(t.Context(), second).GetId() {
+		t.Errorf("both are %s", id)
+	}
+}
+
+func TestAnOrphanThatCannotBeUnsealedIsGivenUpOnceItsJobHasEnded(t *testing.T) {
+	t.Parallel()
+	for ended, want := range map[bool]store.Verdict{false: store.Detached, true: store.Returned} {
+		if got := newRunner(t, stdio).cannotUnseal(t.Context(), &store.Attempt{Adopted: true, Ended: ended}, errors.New("no key")); got.Verdict != want {
+			t.Errorf("ended %t: got %+v", ended, got)
+		}
 	}
 }

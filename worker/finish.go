@@ -76,6 +76,9 @@ func (r *runner) finish(a *store.Attempt, outcome store.Outcome, wasLast bool) (
 // cannotUnseal hands back a job that this worker cannot unseal. While another worker has the key, this one skips the
 // pool for a while, and hands the job back with no reason, as a reason would fail a synchronous job.
 func (r *runner) cannotUnseal(ctx context.Context, a *store.Attempt, err error) store.Outcome {
+	if a.Ended {
+		return store.Outcome{Verdict: store.Returned} // releasing the call stops it
+	}
 	if a.Adopted {
 		r.skipUntil.Store(new(time.Now().Add(keyPause)))
 		return store.Outcome{Verdict: store.Detached}

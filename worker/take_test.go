@@ -74,7 +74,7 @@ func TestAChildsLargeOutputWaitsForMemoryOutsideItsTimeout(t *testing.T) {
 		asked = append(asked, size)
 		time.Sleep(timeout * 2 / 3) // as a wait for memory would
 	})
-	resp := testkit.Must(r.children.Call(ctx, callRequest(ctx, &store.Attempt{Timeout: timeout, MaxOutput: 2 * size, Slots: 1})))
+	resp := testkit.Must(r.children.Call(ctx, callRequest(ctx, &store.Attempt{JobID: attemptOn(store.Endpoint{}).JobID, Timeout: timeout, MaxOutput: 2 * size, Slots: 1})))
 	if resp.GetEnding() != agentpb.Ending_ENDING_EXITED || len(resp.GetOutput()) != size || fmt.Sprint(asked) != fmt.Sprint([]int{1 << 20, 2 * size}) {
 		t.Errorf("%s with %d bytes, after asking for %v", resp.GetEnding(), len(resp.GetOutput()), asked)
 	}

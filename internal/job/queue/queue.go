@@ -65,7 +65,7 @@ func CountPending(ctx context.Context, pipe redis.Pipeliner, queue string) *redi
 // AwaitTask adds a command that holds up the rest of pipe until the queue has a task. It moves the
 // front task onto itself, and so changes nothing.
 func AwaitTask(ctx context.Context, pipe redis.Pipeliner, queue string, timeout time.Duration) {
-	pipe.BLMove(ctx, key(queue, "pending"), key(queue, "pending"), "RIGHT", "RIGHT", timeout)
+	pipe.Do(ctx, "blmove", key(queue, "pending"), key(queue, "pending"), "RIGHT", "RIGHT", timeout.Seconds()) // BLMove takes only whole seconds
 }
 
 // Register shows a queue to asynq's own tools. A full Redis is no error, as a pool must open there too.

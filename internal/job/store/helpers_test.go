@@ -216,9 +216,9 @@ func (f *fixture) addAttachablePods(names ...string) {
 }
 
 // onBothLuas runs a test on the usual Redis, and on the embedded one, which has another Lua.
-func onBothLuas(t *testing.T, test func(*testing.T, *fixture), limits ...func(*pool.Limits)) {
+func onBothLuas(t *testing.T, test func(*fixture), limits ...func(*pool.Limits)) {
 	t.Helper()
 	t.Parallel()
-	t.Run("usual", func(t *testing.T) { test(t, newFixture(t, limits...)) })
-	t.Run("embedded", func(t *testing.T) { test(t, fixtureOn(t, testkit.EmbeddedRedis(t), limits...)) })
+	t.Run("usual", func(t *testing.T) { test(newFixture(t, limits...)) })
+	t.Run("embedded", func(t *testing.T) { test(fixtureOn(t, testkit.EmbeddedRedis(t), limits...)) })
 }

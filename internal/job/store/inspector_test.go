@@ -31,7 +31,8 @@ func (f *fixture) shown(id string) *asynq.TaskInfo {
 }
 
 func TestAsynqsInspectorShowsJobsAsTheyAre(t *testing.T) {
-	onBothLuas(t, func(t *testing.T, f *fixture) {
+	onBothLuas(t, func(f *fixture) {
+		t := f.t
 		f.addAttachablePods("a", "b")
 		near := func(got time.Time, want *timestamppb.Timestamp) bool {
 			return got.Sub(want.AsTime()).Abs() <= time.Second

@@ -12,7 +12,8 @@ import (
 )
 
 func TestASilentWorkersCallIsAdoptedAndSpendsNoAttempt(t *testing.T) {
-	onBothLuas(t, func(t *testing.T, f *fixture) {
+	onBothLuas(t, func(f *fixture) {
+		t := f.t
 		f.addAttachablePods("a")
 		id := f.submit()
 		f.submit() // which must not get the slot meanwhile
@@ -91,5 +92,35 @@ func TestALastAttemptThatCannotBeAdoptedWaitsForAStalledWorker(t *testing.T) {
 	id = f.submit()
 	f.take(f.doomed)
 	testkit.Eventually(t, "the grace is over", func() bool { f.recover(); return f.job(id).GetState().Ended() })
+	f.want(id, failed, fnfleetv1.ReasonWorkerLost)
+}
+
+func TestAllOfADeadWorkersCallsAreAdoptedWithoutAWait(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, func(l *pool.Limits) { l.Concurrency = 20 })
+	f.addAttachablePods("a")
+	for range 20 {
+		f.submit()
+	}
+	f.takeUpTo(f.doomed, 20)
+	f.recover()
+	if _, result := f.tryTake(f.Store); result.More != 19 || result.Empty {
+		t.Errorf("after the first, the worker is told %+v", result)
+	}
+	if rest, result := f.takeUpTo(f.Store, 19); len(rest) != 19 || result.More != 0 {
+		t.Errorf("it adopted %d, and is told %+v", len(rest), result)
+	}
+}
+
+func TestAStalledWorkerIsWaitedForOnceHoweverSeldomRecoveryLooks(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, func(l *pool.Limits) { l.MaxAttempts = 1 })
+	f.addPods("a")
+	f.stallGrace, f.outageGrace = time.Microsecond, time.Microsecond
+	id := f.submit()
+	f.take(f.doomed)
+	for range 5 {
+		f.recover()
+	}
 	f.want(id, failed, fnfleetv1.ReasonWorkerLost)
 }

@@ -20,8 +20,9 @@ import (
 )
 
 const (
-	// MaxTakeWait is the longest that [Store.TakeNext] waits.
-	MaxTakeWait = 2 * time.Second
+	// MaxTakeWait is the longest that [Store.TakeNext] waits. Its worker adopts no orphan meanwhile, so it is short.
+	// finish.lua has the same time.
+	MaxTakeWait = 400 * time.Millisecond
 	// MaxTake is the most tokens that a take may have.
 	MaxTake = maxBatch
 )
@@ -86,7 +87,7 @@ func (a *Attempt) TaskID() string { return taskOf(a.JobID) }
 // Take begins an attempt for each token: first on calls that have lost their worker, and then on the pool's next jobs,
 // each with a lease on the least loaded pod. It stops where there is no job or no free slot.
 // After an error, a repeat with the same tokens returns the attempts that the
-// first call may have begun.
+// first call may have begun, and that no other worker has adopted.
 func (s *Store) Take(ctx context.Context, poolID string, tokens []string) ([]*Attempt, TakeResult, error) {
 	return decodeTake(poolID, s.send(ctx, s.takeCall(poolID, tokens)))
 }

@@ -65,6 +65,11 @@ func TestACachedResultEndsAJobAtOnce(t *testing.T) {
 				}
 			}
 		}
+		for _, key := range testkit.Keys(f.rdb, "*:out:*") {
+			if ttl := f.rdb.PTTL(f.ctx, key).Val(); ttl > 0 {
+				t.Errorf("%s: a job's result expires with the cache, in %s", name, ttl)
+			}
+		}
 		if attempt, _ := f.tryTake(f.Store); attempt != nil {
 			t.Errorf("%s: a job was queued", name)
 		}

@@ -62,7 +62,7 @@ func (s *Store) Binding(ctx context.Context, k Key) (Binding, error) {
 }
 
 // unbind frees the keys of jobs that were refused, so that a caller who goes on sending new keys to a full function
-// cannot fill Redis with them. submit.lua has made sure that no repeat which has read such a binding records its job.
+// does not fill Redis with them. submit.lua has made sure that no repeat which has read such a binding records its job.
 func (s *Store) unbind(ctx context.Context, bindings []Binding) {
 	pipe := s.rdb.Pipeline()
 	for _, b := range bindings {

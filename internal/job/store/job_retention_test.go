@@ -14,7 +14,8 @@ import (
 func (f *fixture) isGone(id string) bool { return f.rdb.Exists(f.ctx, f.recordKey(id)).Val() == 0 }
 
 func TestAJobOutlivesItsResultWhileItsKeyIsBound(t *testing.T) {
-	onBothLuas(t, func(t *testing.T, f *fixture) {
+	onBothLuas(t, func(f *fixture) {
+		t := f.t
 		f.addPods("a")
 		for name, remove := range map[string]func(id string){
 			"collected":         func(id string) { f.age(id, 2*later); f.collect() },
@@ -67,7 +68,8 @@ func TestOnlyAnEndedJobIsDeleted(t *testing.T) {
 }
 
 func TestALowerRetentionAppliesToWhatIsStored(t *testing.T) {
-	onBothLuas(t, func(t *testing.T, f *fixture) {
+	onBothLuas(t, func(f *fixture) {
+		t := f.t
 		var old []string
 		for range stepSize + 5 {
 			old = append(old, testkit.Must(f.Cancel(f.ctx, f.submit(), "")).GetId())
@@ -93,7 +95,8 @@ func TestALowerRetentionAppliesToWhatIsStored(t *testing.T) {
 }
 
 func TestFailuresHaveABudgetInWhichTheOldestYield(t *testing.T) {
-	onBothLuas(t, func(t *testing.T, f *fixture) {
+	onBothLuas(t, func(f *fixture) {
+		t := f.t
 		const each = 10_000
 		f.addPods("a")
 		roomy := func(s *Submission) { s.Retention.Failed, s.Retention.MaxBytes = 100*later, 4*3*each }
@@ -116,7 +119,8 @@ func TestFailuresHaveABudgetInWhichTheOldestYield(t *testing.T) {
 }
 
 func TestJobsWaitWhileResultsFillThePool(t *testing.T) {
-	onBothLuas(t, func(t *testing.T, f *fixture) {
+	onBothLuas(t, func(f *fixture) {
+		t := f.t
 		f.addPods("a")
 		small := func(s *Submission) { s.Retention.MaxBytes = 100_000 }
 		for range 4 {
@@ -135,7 +139,8 @@ func TestJobsWaitWhileResultsFillThePool(t *testing.T) {
 }
 
 func TestAPoolWithOnlyDelayedJobsIsNotVisitedUntilOneIsNearlyDue(t *testing.T) {
-	onBothLuas(t, func(t *testing.T, f *fixture) {
+	onBothLuas(t, func(f *fixture) {
+		t := f.t
 		id := f.submit(func(s *Submission) { s.Delay = later })
 		counts := func() string {
 			return fmt.Sprint(len(testkit.Must(f.ActivePools(f.ctx))), len(testkit.Must(f.DuePools(f.ctx))), len(testkit.Must(f.PoolsInUse(f.ctx))))
@@ -172,7 +177,8 @@ func TestChangesAreRecordedOnlyWhileSomebodyWatches(t *testing.T) {
 }
 
 func TestARefusedJobFreesItsKeyAndIsNeverRecorded(t *testing.T) {
-	onBothLuas(t, func(t *testing.T, f *fixture) {
+	onBothLuas(t, func(f *fixture) {
+		t := f.t
 		key := Key{Function: "fn", Key: "key"}
 		bind := func() Submission {
 			sub := f.submission(func(s *Submission) { s.BoundFor = later })

@@ -60,6 +60,8 @@ func (s *Store) Reserve(ctx context.Context, p *pool.Pool, name string, need Nee
 		}
 		if fits, err := s.podFits(ctx, p, !onlyAsk); err != nil {
 			return err // a reservation lapses by itself
+		} else if !fits && need == Warm && onlyAsk {
+			return ErrUnneeded // a pod that would only idle is not taken from a pool with work
 		} else if !fits {
 			_, err = s.run(ctx, call{script: "block", pool: p.ID, args: []any{name, claimant, blockedPause.Microseconds(), wantTTL.Milliseconds()}})
 			return cmp.Or(err, ErrBlocked)

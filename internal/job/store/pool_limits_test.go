@@ -35,7 +35,8 @@ func (f *fixture) preempt() string {
 }
 
 func TestRevisionsTakeTurnsAtOnePod(t *testing.T) {
-	onBothLuas(t, func(t *testing.T, first *fixture) {
+	onBothLuas(t, func(first *fixture) {
+		t := first.t
 		second, third := first.revision(2), first.revision(3)
 		for _, f := range []*fixture{first, second, third} {
 			f.submit()
@@ -104,7 +105,8 @@ func TestRevisionsThatRaceKeepToTheMaximum(t *testing.T) {
 }
 
 func TestRevisionsShareTheQueueAndTheSpace(t *testing.T) {
-	onBothLuas(t, func(t *testing.T, old *fixture) {
+	onBothLuas(t, func(old *fixture) {
+		t := old.t
 		next := old.revision(2)
 		waiting := old.submit()
 		old.submit()
@@ -121,4 +123,15 @@ func TestRevisionsShareTheQueueAndTheSpace(t *testing.T) {
 		}
 		testkit.Check(t, refusal(4*recordBytes))
 	}, func(l *pool.Limits) { l.MaxQueued = 2 })
+}
+
+func TestAWarmPodIsNotTakenFromARevisionWithWork(t *testing.T) {
+	t.Parallel()
+	old := newFixture(t, func(l *pool.Limits) { l.MinPods, l.MaxPods = 1, 1 })
+	next := old.revision(2)
+	old.submit()
+	old.addPods("a")
+	if err := next.Reserve(next.ctx, next.pool, "b", Warm); !errors.Is(err, ErrUnneeded) || errors.Is(err, ErrBlocked) {
+		t.Errorf("got %v", err)
+	}
 }

@@ -31,8 +31,8 @@ type call struct {
 	args   []any
 }
 
-// startsUnforced are the scripts that do not begin with evenIfFull. Those that bring new work or only read are refused by
-// a full Redis. take and finish begin with a removal instead, which saves a command. All others run on in a full Redis:
+// startsUnforced are the scripts that do not begin with evenIfFull. They only read, or bring new work, which a
+// full Redis refuses. take and finish begin with a removal instead, which saves a command. All others run on in a full Redis:
 // they end jobs, which is how it empties.
 var startsUnforced = []string{"submit", "get", "list", "status", "leases", "take", "finish"}
 

@@ -29,7 +29,7 @@
 //	            until when somebody watches; and, packed as prelude.lua reads them, limits, retention, usage, flags and elsewhere
 //	in:ID       string: a job's input, until it ends or, if it fails, until it is retried
 //	out:ID      hash: its output, its log (cut, and perhaps whole), and its results or HTTP head as a protobuf Job that has only those
-//	refused:ID  string: marks, for five minutes, that a job with an idempotency key was refused
+//	refused:ID  string: marks, for a minute, that a job with an idempotency key was refused
 //	index:KIND  sorted set of job ids by creation time, for listings. KIND is open, sync, succeeded, failed or cancelled
 //	due         sorted set of timers: one for each unfinished job, and one for each reserved pod
 //	holders     hash: a lease's token to its job and pod
@@ -79,7 +79,7 @@ const stepSize = 200
 type Config struct {
 	// Fleet keeps fleets that share a Redis apart. It is a DNS label.
 	Fleet string
-	// LeaseTTL is how long a lease or a reservation lasts unless it is renewed.
+	// LeaseTTL is how long a lease or a reservation lasts unless it is renewed. A lease whose call can be adopted lasts half as long.
 	LeaseTTL time.Duration
 	// MaxPools bounds the pools that have jobs, results or pods.
 	MaxPools int

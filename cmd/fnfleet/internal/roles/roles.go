@@ -113,7 +113,7 @@ func (r *role) flags() []cli.Flag {
 			cmdline.Count("max-pods", &r.MaxPods, "the `NUMBER` of pods that the fleet may have"),
 			cmdline.Duration("pod-start-timeout", &r.StartTimeout, time.Millisecond,
 				"the `DURATION` that a pod has to answer for the first time"),
-			cmdline.Duration("lease-ttl", &r.LeaseTTL, 100*time.Millisecond, "the `DURATION` of silence after which a worker counts as dead"),
+			cmdline.Duration("lease-ttl", &r.LeaseTTL, 100*time.Millisecond, "the `DURATION` of silence after which a worker counts as dead; a call in a pod gets a new worker after half of it"),
 		)
 	}
 	if r.Roles == fleet.AllRoles {

@@ -67,7 +67,7 @@ end
 
 -- takesNext is what the worker does now: 'block' at the queue, 'take' if jobs wait, or nothing.
 if takesNext == '' then notifyWorkers() end
-if takesNext == 'block' and pool.waiting == 0 then pool.takerUntil = now + 2000000 end
+if takesNext == 'block' and pool.waiting == 0 then pool.takerUntil = now + 400000 end
 local answer = { 'backlog', hasBacklog() }
 append(answer, 'drained', isDrained(leasingPod(name)))
 append(answer, 'wake', options.pause and math.max(1, pool.wake - now))

@@ -22,7 +22,7 @@ local function search(kind)
   if n < limit and #flat == 2 * window then horizon = math.max(horizon or 0, tonumber(flat[#flat])) end
 end
 
--- Running jobs are few, and have no index of their own. They are among the open ones.
+-- Running jobs are few, and have no index of their own, so all of them are answered. They are among the open ones.
 local kinds = { state }
 if state == 'running' then
   kinds = {}

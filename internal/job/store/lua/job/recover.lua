@@ -55,6 +55,7 @@ local function lapse(id, time)
   elseif leasingPod(job.pod).attachable then
     orphan(id)
   elseif isInGrace(time) then
+    if time == tonumber(job.stalledUntil or 0) then set(job, 'stalledUntil', text(graceEnd)) end
     tasks.lease(id, graceEnd)
   elseif not job.outcome and attemptsLeft(job) == 0 and tonumber(stallGrace) > 0 and time ~= tonumber(job.stalledUntil or 0) then
     -- The loss would fail the job, and the worker may only have stalled.

@@ -23,11 +23,11 @@ if boundFor ~= '0' then
   -- The caller frees the key of a refused job. A repeat that has read the key already must then be refused too, or the
   -- key could come to name two jobs.
   refusal = call('GET', prefix .. 'refused:' .. id) or refusal
-  if refusal then call('SET', prefix .. 'refused:' .. id, refusal, 'EX', '300') end
+  if refusal then call('SET', prefix .. 'refused:' .. id, refusal, 'EX', '60') end
 end
 if refusal then return { 'refused', refusal, 'limit', pool.maxQueued, 'unbind', boundFor ~= '0' } end
 
--- These are the run's first writes, which a full Redis refuses.
+-- A full Redis refuses these writes if they are the run's first.
 now = now + 1 -- a listing's cursor is the time of creation, so each job gets its own
 local timer = now + (delayed and delay or deadline)
 local created, ends, size = text(now), text(now + deadline), hit and '0' or text(#input)
@@ -50,6 +50,7 @@ if hit then
   job = loadJob(id)
   job.state = 'scheduled' -- it is in no list
   call('COPY', cacheKey(job.digest), resultKey(id))
+  call('PERSIST', resultKey(id)) -- the copy has the cache's expiry
   set(job, 'cached', '1')
   set(job, 'exitCode', '0')
   set(job, 'outputSize', outputSize)

@@ -40,7 +40,7 @@ local function answer(job)
   answers[#answers + 1] = view
 end
 
--- A token has a lease already if the reply to this very call was lost.
+-- A token has a lease already if the reply to this very call was lost, unless another worker has adopted its call since.
 local unused, resent = {}, false
 for i, lease in ipairs(call('HMGET', leases, unpack(tokens))) do
   local job = lease and loadJob(string.match(lease, '^%S+'))
@@ -48,11 +48,11 @@ for i, lease in ipairs(call('HMGET', leases, unpack(tokens))) do
   if job then answer(job) end
   resent = resent or lease
 end
-local nextToken = 1
+local nextToken, orphansLeft = 1, 0
 
 if pool.flags.orphans and unused[1] then
   evenIfFull()
-  local orphans = tasks.orphans(#unused + 1)
+  local orphans = tasks.orphans(#unused + 64)
   for i = 1, math.min(#orphans, #unused) do
     local job = loadJob(orphans[i])
     if job then
@@ -67,7 +67,8 @@ if pool.flags.orphans and unused[1] then
       wakeAt(now)
     end
   end
-  setFlag('orphans', #orphans > #unused)
+  orphansLeft = math.max(0, #orphans - #unused)
+  setFlag('orphans', orphansLeft > 0)
 end
 
 -- One pod more than the tokens can fill shows whether a further take would find a slot.
@@ -178,6 +179,7 @@ if queued > 0 and canAddPod() and needsPod() then
 end
 local more = (stopped or unused[nextToken]) and 0 or math.min(freeSlots(), queued)
 return {
-  'more', math.max(more, (resent or staleBudget <= 0 or pool.flags.orphans) and 1 or 0), 'empty', #answers > 0 and queued == 0,
+  'more', math.max(more + orphansLeft, (resent or staleBudget <= 0 or pool.flags.orphans) and 1 or 0),
+  'empty', #answers > 0 and queued == 0 and not pool.flags.orphans,
   'late', #answers == 0 and queued == 0, 'grow', grow, 'wake', wake and math.max(1, wake - now), 'slots', pool.slots, 'burst', pool.burst,
 }

@@ -64,7 +64,10 @@ end
 -- Takes an unfinished job out of its state's list or set.
 local function leaveState(job)
   if job.state ~= 'active' then pool.waiting = math.max(0, pool.waiting - 1) end
-  tasks.remove(job.id, job.state, job.state == 'pending' and not isOverdue(job))
+  -- The pending list is searched from whichever end the job's age suggests.
+  local front = job.state == 'pending' and tasks.front()
+  local oldest = front and tonumber(call('HGET', tasks.key(front), 'created') or now)
+  tasks.remove(job.id, job.state, oldest and now - job.created < job.created - oldest)
 end
 
 -- Makes a job pending. One that has been taken before keeps its place at the front.
@@ -133,8 +136,7 @@ end
 -- Deletes an ended job's input and result. Its record goes too, unless an idempotency key is still bound to it, or a
 -- worker still stops its call. how is expired or deleted.
 local function forget(job, how)
-  deleteLater(inputKey(job.id))
-  deleteLater(resultKey(job.id))
+  call('DEL', inputKey(job.id), resultKey(job.id))
   later('ZREM', index(job.outcome), job.id)
   later('ZREM', prefix .. 'changed', job.id)
   charge(job, -1)
