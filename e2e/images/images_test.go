@@ -191,10 +191,11 @@ func keepsDigests(f fleet) {
 		}
 		return late.GetImage() == moved
 	})
+	g.open() // the function may have one pod, whatever its digest
 	f.wantResult(late, "second")
-	g.open()
 	for _, job := range accepted {
 		f.wantResult(job, "first")
 	}
+	f.wantResult(f.submit("moving", "echo $SAYS"), "second")
 	f.awaitPods("moving", 1)
 }

@@ -58,12 +58,16 @@ func (s *Store) Reserve(ctx context.Context, p *pool.Pool, name string, need Nee
 		if err := s.reserve(ctx, p, name, claimant, need, onlyAsk); err != nil {
 			return err
 		}
-		if fits, err := s.podFits(ctx, p, !onlyAsk); err != nil {
+		switch fits, isNewest, err := s.podFits(ctx, p, !onlyAsk); {
+		case err != nil:
 			return err // a reservation lapses by itself
-		} else if !fits && need == Warm && onlyAsk {
+		case !fits && need == Warm && onlyAsk:
 			return ErrUnneeded // a pod that would only idle is not taken from a pool with work
-		} else if !fits {
-			_, err = s.run(ctx, call{script: "block", pool: p.ID, args: []any{name, claimant, blockedPause.Microseconds(), wantTTL.Milliseconds()}})
+		case !fits:
+			r, err := s.run(ctx, call{script: "block", pool: p.ID, args: []any{name, claimant, blockedPause.Microseconds(), wantTTL.Milliseconds(), isNewest}})
+			if r.has("yields") {
+				return ErrUnneeded
+			}
 			return cmp.Or(err, ErrBlocked)
 		}
 	}

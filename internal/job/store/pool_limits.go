@@ -120,19 +120,20 @@ func scanNumbers(field any, numbers ...any) {
 
 // podFits reports whether a pool may have another pod, or with reserved the one that it has just reserved. Pools that
 // need one and have fewer go first, and so do those with as many that have waited longer.
-func (s *Store) podFits(ctx context.Context, p *pool.Pool, reserved bool) (bool, error) {
+func (s *Store) podFits(ctx context.Context, p *pool.Pool, reserved bool) (fits, isNewest bool, err error) {
 	own, pools, err := s.placeAmongSiblings(ctx, p)
 	if err != nil || pools == nil {
-		return true, err
+		return true, true, err
 	}
-	free := pools[len(pools)-1].maxPods
+	newest := pools[len(pools)-1]
+	free := newest.maxPods
 	for _, other := range pools {
 		goesFirst := other.pods < own.pods || other.pods == own.pods && other.wantsSince < own.wantsSince
 		if free -= other.pods; !reserved && other.wantsSince != math.MaxInt64 && goesFirst {
 			free--
 		}
 	}
-	return free > 0 || reserved && free == 0, nil
+	return free > 0 || reserved && free == 0, newest.id == p.ID, nil
 }
 
 // placeAmongSiblings returns a pool and all those of its function, or nil for them if it is the only one.
@@ -161,7 +162,7 @@ func (s *Store) Preempt(ctx context.Context, p *pool.Pool) (poolID, pod string, 
 	case own.pods > 0 || largest.pods == 0:
 		return "", "", nil
 	}
-	r, err := s.run(ctx, call{script: "preempt", pool: largest.id, args: []any{slice.Microseconds()}})
+	r, err := s.run(ctx, call{script: "preempt", pool: largest.id, args: []any{slice.Microseconds(), own.revision > largest.revision}})
 	return largest.id, r["drained"], err
 }
 

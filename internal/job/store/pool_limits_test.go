@@ -135,3 +135,23 @@ func TestAWarmPodIsNotTakenFromARevisionWithWork(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestARevisionThatNeverStartsDoesNotStarveItsFix(t *testing.T) {
+	onBothLuas(t, func(broken *fixture) {
+		t, fixed := broken.t, broken.revision(2)
+		broken.submit()
+		fixed.submit()
+		testkit.Check(t, broken.Reserve(broken.ctx, broken.pool, "a", Demand))
+		if fixed.wantBlocked(); fixed.preempt() != "" {
+			t.Fatal("a start was cut short at once")
+		}
+		broken.rdb.HIncrBy(broken.ctx, broken.poolKey(broken.pool.ID, "pod:a"), "created", -podSlice.Microseconds())
+		if name := fixed.preempt(); name != "a" {
+			t.Fatalf("took pod %q", name)
+		}
+		testkit.Check(t, fixed.Reserve(fixed.ctx, fixed.pool, "b", Demand))
+		if err := broken.Reserve(broken.ctx, broken.pool, "c", Demand); !errors.Is(err, ErrUnneeded) || errors.Is(err, ErrBlocked) {
+			t.Errorf("the broken revision may take the pod back: %v", err)
+		}
+	}, func(l *pool.Limits) { l.MaxPods = 1 })
+}

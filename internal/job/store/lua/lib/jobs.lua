@@ -119,7 +119,7 @@ end
 -- Requeues a running job without spending its attempt. That is in its history only if its call began. It shows the
 -- reason while it waits, unless that is empty.
 local function handBack(job, pause, began, reason, message)
-  if began then noteAttempt(job, 'HandedBack', 'its worker was stopping, or had stalled') else set(job, 'started', nil) end
+  if began then noteAttempt(job, 'HandedBack', 'its worker was stopping, had stalled or was gone') else set(job, 'started', nil) end
   set(job, 'attempts', text(job.attempts - 1))
   set(job, 'reason', reason)
   set(job, 'message', message)

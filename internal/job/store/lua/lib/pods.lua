@@ -64,6 +64,9 @@ end
 
 local function isDrained(pod) return pod and pod.state == 'draining' and pod.load == 0 end
 
+-- For a minute after a start that failed or was cut short, a pool takes no pod from a newer revision.
+local function noteBadStart() setFlag('yieldsUntil', text(now + 60000000)) end
+
 local function canAddPod() return call('SCARD', podNames) < pool.max end
 
 -- Whether pods take calls beyond their slots, because no further pod can come.

@@ -5,6 +5,7 @@ local name, reason, message, timedOut, kind, firstPause, longestPause, batch = a
 
 if call('HGET', podKey(name), 'state') == 'starting' then
   if kind == 'stall' then call('HSET', podKey(name), 'stalled', '1') else drain(name) end
+  noteBadStart()
   -- Pods that were started together fail together, and count once.
   if now >= pool.retryAt then
     local failures = math.min(call('HINCRBY', KEYS[1], 'failures', 1), 20)

@@ -8,6 +8,8 @@ if pod and pod.state == 'starting' then
   call('ZREM', timers, 'p' .. name)
   call('HDEL', KEYS[1], 'failures', 'retryAt', 'startReason', 'startMessage', 'startTimedOut')
   pool.retryAt = 0
+  setFlag('cutShort', nil)
+  setFlag('yieldsUntil', nil)
   notifyWorkers()
 end
 return { 'ok', call('HEXISTS', podKey(name), 'released') == 1 }
