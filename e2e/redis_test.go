@@ -220,6 +220,10 @@ func TestAFullRedisRefusesJobsAndEmpties(t *testing.T) {
 		t.Errorf("a repeat gives job %s, want %s", again, first)
 	}
 
+	c.define("gated", blockUntilReleased, "pods: {max: 1, concurrency: 1}", "keep: {succeeded: 4s}") // which the refusal advises
+	_, err = c.fleet.API().ApplyFunction(c.ctx, &fnfleetv1.ApplyFunctionRequest{Manifest: c.manifest("new", "cat")})
+	c.refused(err, codes.ResourceExhausted, "Redis is full")
+
 	// Even a role that starts now, and a pod, do their work.
 	c.workers[0].Stop(syscall.SIGKILL)
 	c.add("worker")

@@ -82,7 +82,7 @@ func TestABoundKeyKeepsItsOutcome(t *testing.T) {
 			c.t.Errorf("Run gave %v, and Wait %v", ran, waited)
 		}
 		c.fails(2, "result "+id, "output has since expired")
-		c.fails(2, "logs "+id, "log has since expired")
+		c.fails(2, "logs "+id, "its log has expired")
 
 		c.mentions(c.succeeds("", "delete-job", id), id+" deleted")
 		c.expect("GET /v1/jobs/"+id, "", http.StatusNotFound)
@@ -161,6 +161,24 @@ func TestABatchResumesAfterItsResultsExpire(t *testing.T) {
 	if diff := cmp.Diff(readTree(c.path("in")), readTree(c.path("out"))); diff != "" {
 		t.Errorf("the outputs (-want +got):\n%s", diff)
 	}
+}
+
+func TestABatchRunsAnExpiredFailureAgain(t *testing.T) {
+	c := newCluster(t).startSized(1, 1, 1)
+	c.define("fn", `[ -e $DIR/fixed ] && cat`)
+	args := []string{"submit", "fn", "--output-dir", "out", c.inputs("in", 1)[0]}
+	c.equal("the exit code", fmt.Sprint(c.cli("", args...).code), "1")
+	c.write("fixed", "")
+	c.equal("the exit code while the failure can be retried", fmt.Sprint(c.cli("", args...).code), "1")
+	c.endedAgo(testkit.Must(c.fleet.API().List(c.ctx, &fnfleetv1.ListRequest{})).GetJobs()[0].GetId(), 8*24*time.Hour)
+	c.succeeds("", args...)
+}
+
+func TestABatchFreesTheSpaceOfWhatItHasSaved(t *testing.T) {
+	c := newCluster(t).startSized(1, 1, 1, "FNFLEET_MAX_POOL_BYTES=1MiB", "FNFLEET_MAX_PAYLOAD=512KiB")
+	c.define("fn", "cat; head -c 400000 /dev/zero", "pods: {max: 1, concurrency: 1}")
+	c.succeeds("", append([]string{"submit", "fn", "--output-dir", "out"}, c.inputs("in", 5)...)...)
+	c.equal("the outputs", fmt.Sprint(len(testkit.Must(os.ReadDir(c.path("out"))))), "5")
 }
 
 func TestFailuresAreKeptForAWeek(t *testing.T) {

@@ -25,6 +25,15 @@ if mode == 'put' then
   end
 end
 
+-- A full Redis refuses a script's first write if that could take memory, and none after it. Functions that exist may be
+-- changed all the same, as a shorter spec.keep is how Redis is emptied.
+local grows = false
+for i = 4, #ARGV, 2 do
+  local stored = redis.call('HSTRLEN', entries, ARGV[i])
+  grows = grows or stored == 0 or #ARGV[i + 1] > stored + 1024
+end
+if not grows then redis.call('HDEL', entries, '') end
+
 local wanted = {}
 for i = 4, #ARGV, 2 do
   local name, definition = ARGV[i], ARGV[i + 1]

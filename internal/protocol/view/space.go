@@ -11,7 +11,7 @@ import (
 const deleteOrShorten = "delete jobs that have ended (fnfleet delete-job, or DELETE /v1/jobs/ID), shorten spec.keep or --result-ttl"
 
 // FreeSpace is the fix for a function that is short of space.
-const FreeSpace = deleteOrShorten + ", or raise --max-pool-bytes"
+const FreeSpace = deleteOrShorten + ", or raise --max-pool-bytes, which alone helps with the 1 KiB that each bound idempotency key holds"
 
 // warnAtPercent is how much of its space a function must have taken for a warning. The alert FnfleetSpaceLow has the same figure.
 const warnAtPercent = 80

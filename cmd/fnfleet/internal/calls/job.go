@@ -98,7 +98,7 @@ func logsCommand() *cli.Command {
 				return cmdline.Usagef("job %s is still %s, and has its log once it has ended", job.GetId(), job.GetState().Word()).
 					WithFix("add --wait")
 			case job.GetOutputExpired():
-				return problem.Errorf(fnfleetv1.ReasonOutputExpired, "job %s %s, and its log has since expired", job.GetId(), job.GetState().Word()).
+				return problem.Errorf(fnfleetv1.ReasonOutputExpired, "job %s has the state %s, and its log has expired", job.GetId(), job.GetState().Word()).
 					WithFix("raise spec.keep or --result-ttl to keep logs longer")
 			case len(job.GetLog()) > 0:
 				_, err = c.App.Writer.Write(job.GetLog())

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -103,9 +104,11 @@ type file struct {
 	// output is the path for the job's output, if there is an --output-dir. written is set once it is there.
 	output  string
 	written bool
-	spec    *fnfleetv1.JobSpec
-	job     *fnfleetv1.Job
-	repeat  bool
+	// saved holds the id of the job whose output has been written, until that is deleted to free space.
+	saved  atomic.Pointer[string]
+	spec   *fnfleetv1.JobSpec
+	job    *fnfleetv1.Job
+	repeat bool
 	// replaces is the job whose output was gone. It is part of the next job's key, so that a repeat of the batch finds that job too.
 	replaces string
 	// missed counts the jobs that this run has submitted for the file, and whose outputs expired before it fetched them.
@@ -124,10 +127,11 @@ func (b *batch) run(c *cli.Context, r *remote, request jobRequest) (err error) {
 				if b.outputDir != "" && status.Code(err) == codes.ResourceExhausted {
 					// The fleet may have no room until these outputs expire, and then they would have to be made again.
 					_ = collectAll(c, fleet, files, false) // the refusal is what the user must hear of
+					b.deleteSaved(c.Context, fleet)
 				}
 				return err
 			}
-			stop := explainWait(c, r.server, fleet, request.function)
+			stop := b.explainWait(c, r.server, fleet, request.function)
 			err := collectAll(c, fleet, files, true)
 			if stop(); err != nil {
 				return err
@@ -287,10 +291,14 @@ func (f *file) collect(ctx context.Context, fleet *client.Client, wait bool) err
 	}
 	f.job.Log, f.job.Results = nil, nil // the report shows neither, and a batch may be large
 	switch {
+	case f.job.GetState() == fnfleetv1.JobState_JOB_STATE_FAILED && f.job.GetOutputExpired() && f.repeat:
+		f.replace(f.job.GetId()) // fnfleet retry has no input for it
 	case f.output == "" || f.job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED:
 	case !f.job.GetOutputExpired():
 		err := writeOutput(f.output, result.Output, f.job.GetFinishedAt().AsTime())
-		f.written = err == nil
+		if f.written = err == nil; f.written {
+			f.saved.Store(new(f.job.GetId()))
+		}
 		return cmdline.Usage(err)
 	case holdsOutput(f.output, f.job):
 		f.written = true
@@ -326,12 +334,16 @@ func (f *file) replace(id string) {
 }
 
 // explainWait tells the user what keeps a function's jobs from running, whenever that changes, until stop is called.
-func explainWait(c *cli.Context, server string, fleet *client.Client, function string) (stop func()) {
+// If they wait for space, it frees what it can.
+func (b *batch) explainWait(c *cli.Context, server string, fleet *client.Client, function string) (stop func()) {
 	ctx, cancel := context.WithCancel(c.Context)
 	var done sync.WaitGroup
 	done.Go(func() {
 		for noted := ""; sleep.For(ctx, explainEvery); {
-			why := whyWaiting(ctx, server, fleet, function)
+			why, needsSpace := whyWaiting(ctx, server, fleet, function)
+			if needsSpace && b.deleteSaved(ctx, fleet) {
+				continue
+			}
 			if why != "" && why != noted && ctx.Err() == nil {
 				cmdline.Notef(c, "Waiting: %s", why)
 			}
@@ -344,24 +356,35 @@ func explainWait(c *cli.Context, server string, fleet *client.Client, function s
 	}
 }
 
-// whyWaiting returns what keeps a function's jobs from running, or "".
-func whyWaiting(ctx context.Context, server string, fleet *client.Client, function string) string {
+// deleteSaved deletes the jobs whose outputs are on disk, and reports whether there were any. Their keys stay bound, so a
+// repeat of the batch does not run them again.
+func (b *batch) deleteSaved(ctx context.Context, fleet *client.Client) (deleted bool) {
+	for _, f := range b.files {
+		if id := f.saved.Swap(nil); id != nil {
+			deleted = fleet.Delete(ctx, *id) == nil || deleted // or else the job expires in its time
+		}
+	}
+	return deleted
+}
+
+// whyWaiting returns what keeps a function's jobs from running, or "", and whether that is want of space.
+func whyWaiting(ctx context.Context, server string, fleet *client.Client, function string) (why string, needsSpace bool) {
 	resp, err := listFunctions(ctx, fleet, function)
 	if err != nil {
-		return explainStatus(server, err).Error()
+		return explainStatus(server, err).Error(), false
 	}
 	if resp.GetWorkers() == 0 {
-		return noWorker
+		return noWorker, false
 	}
 	for _, f := range resp.GetFunctions() {
 		if f.GetPause() != nil {
-			return function + " is paused; see fnfleet resume"
+			return function + " is paused; see fnfleet resume", false
 		}
 		if cause := view.ProblemOf(f); cause != nil {
-			return cause.GetMessage()
+			return cause.GetMessage(), f.GetSpace().GetJobsWait()
 		}
 	}
-	return ""
+	return "", false
 }
 
 // planFiles checks a batch's paths before any is submitted. A file that is named twice counts once.
