@@ -134,8 +134,8 @@ type FunctionSpec struct {
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('720h')",message="write a duration with its unit, such as 90s, from 1ms to 720h"
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
-	// MaxAttempts bounds how often a job is begun when pods or workers are lost, or another call may have made it fail. A function's own failure is never
-	// retried. It defaults to 3.
+	// MaxAttempts bounds how often a job is begun when pods or workers are lost, or another call may have made it fail. It defaults
+	// to 3, and starts anew with each retry.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
 	MaxAttempts *int32 `json:"maxAttempts,omitempty"`
@@ -143,6 +143,13 @@ type FunctionSpec struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=999999999
 	MaxQueued *int32 `json:"maxQueued,omitempty"`
+	// Retry runs a job again after the function's own failure. It is off by default.
+	Retry *Retry `json:"retry,omitempty"`
+	// Rate bounds how often jobs start, across the whole fleet, as in 10/s, 30/m or 100/15m. Starts are evenly spaced.
+	Rate Rate `json:"rate,omitempty"`
+	// PerKey limits the jobs of each key, across the whole fleet.
+	// +optional
+	PerKey PerKey `json:"perKey,omitzero"`
 	// Keep says how long jobs are kept after they end. A shorter time also applies to those that are stored.
 	// +optional
 	Keep Keep `json:"keep,omitzero"`
@@ -337,6 +344,11 @@ func (f *Function) Default() {
 	}
 	s.Pods.Concurrency = cmp.Or(s.Pods.Concurrency, new(int32(2)))
 	s.Pods.IdleTimeout = cmp.Or(s.Pods.IdleTimeout, &metav1.Duration{Duration: 30 * time.Minute})
+	if r := s.Retry; r != nil {
+		r.Max = cmp.Or(r.Max, new(int32(5)))
+		r.MaxBackoff = cmp.Or(r.MaxBackoff, &metav1.Duration{Duration: max(10*time.Minute, cmp.Or(r.Backoff, &metav1.Duration{}).Duration)})
+		r.Backoff = cmp.Or(r.Backoff, &metav1.Duration{Duration: min(time.Second, r.MaxBackoff.Duration)})
+	}
 	if c := s.Cache; c != nil {
 		c.TTL = cmp.Or(c.TTL, &metav1.Duration{Duration: time.Hour})
 		c.MaxSize = cmp.Or(c.MaxSize, new(resource.MustParse("32Mi")))

@@ -50,6 +50,12 @@ const (
 	ReasonPaused = "Paused"
 	// ReasonResultsFull means that a queued job waits because its function's results fill their space. No job ends with it.
 	ReasonResultsFull = "ResultsFull"
+	// ReasonRateLimit means that a queued job waits for its turn under spec.rate. No job ends with it, or with the next two.
+	ReasonRateLimit = "RateLimit"
+	// ReasonKeyConcurrencyLimit means that a queued job's key has as many jobs running as spec.perKey.concurrency allows.
+	ReasonKeyConcurrencyLimit = "KeyConcurrencyLimit"
+	// ReasonKeyRateLimit means that a queued job waits for its key's turn under spec.perKey.rate.
+	ReasonKeyRateLimit = "KeyRateLimit"
 	// ReasonHandedBack is that of an [Attempt] whose call had begun, and which its worker gave up at no cost to the job.
 	ReasonHandedBack = "HandedBack"
 )
@@ -146,6 +152,16 @@ func (x PodState) Word() string {
 // Word returns the phase as HTTP and the CLI spell it, such as "building".
 func (x BuildPhase) Word() string {
 	return strings.ToLower(strings.TrimPrefix(x.String(), "BUILD_PHASE_"))
+}
+
+// Word returns the priority as HTTP and the CLI spell it, such as "high".
+func (x Priority) Word() string {
+	return strings.ToLower(strings.TrimPrefix(x.String(), "PRIORITY_"))
+}
+
+// ParsePriority is the inverse of [Priority.Word]. An unknown word is PRIORITY_UNSPECIFIED.
+func ParsePriority(word string) Priority {
+	return Priority(Priority_value["PRIORITY_"+strings.ToUpper(word)])
 }
 
 // ParseJobState is the inverse of [JobState.Word]. An unknown word is JOB_STATE_UNSPECIFIED.

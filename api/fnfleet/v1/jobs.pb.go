@@ -23,6 +23,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Priority orders a function's waiting jobs. While all three wait, they start at about 16 to 4 to 1.
+type Priority int32
+
+const (
+	Priority_PRIORITY_UNSPECIFIED Priority = 0
+	Priority_PRIORITY_HIGH        Priority = 1
+	Priority_PRIORITY_NORMAL      Priority = 2
+	Priority_PRIORITY_LOW         Priority = 3
+)
+
+// Enum value maps for Priority.
+var (
+	Priority_name = map[int32]string{
+		0: "PRIORITY_UNSPECIFIED",
+		1: "PRIORITY_HIGH",
+		2: "PRIORITY_NORMAL",
+		3: "PRIORITY_LOW",
+	}
+	Priority_value = map[string]int32{
+		"PRIORITY_UNSPECIFIED": 0,
+		"PRIORITY_HIGH":        1,
+		"PRIORITY_NORMAL":      2,
+		"PRIORITY_LOW":         3,
+	}
+)
+
+func (x Priority) Enum() *Priority {
+	p := new(Priority)
+	*p = x
+	return p
+}
+
+func (x Priority) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Priority) Descriptor() protoreflect.EnumDescriptor {
+	return file_fnfleet_v1_jobs_proto_enumTypes[0].Descriptor()
+}
+
+func (Priority) Type() protoreflect.EnumType {
+	return &file_fnfleet_v1_jobs_proto_enumTypes[0]
+}
+
+func (x Priority) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Priority.Descriptor instead.
+func (Priority) EnumDescriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{0}
+}
+
 // JobState is where a job stands. The last three are final.
 type JobState int32
 
@@ -66,11 +119,11 @@ func (x JobState) String() string {
 }
 
 func (JobState) Descriptor() protoreflect.EnumDescriptor {
-	return file_fnfleet_v1_jobs_proto_enumTypes[0].Descriptor()
+	return file_fnfleet_v1_jobs_proto_enumTypes[1].Descriptor()
 }
 
 func (JobState) Type() protoreflect.EnumType {
-	return &file_fnfleet_v1_jobs_proto_enumTypes[0]
+	return &file_fnfleet_v1_jobs_proto_enumTypes[1]
 }
 
 func (x JobState) Number() protoreflect.EnumNumber {
@@ -79,7 +132,7 @@ func (x JobState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use JobState.Descriptor instead.
 func (JobState) EnumDescriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{1}
 }
 
 // BuildPhase is a step on the way from source to calls.
@@ -130,11 +183,11 @@ func (x BuildPhase) String() string {
 }
 
 func (BuildPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_fnfleet_v1_jobs_proto_enumTypes[1].Descriptor()
+	return file_fnfleet_v1_jobs_proto_enumTypes[2].Descriptor()
 }
 
 func (BuildPhase) Type() protoreflect.EnumType {
-	return &file_fnfleet_v1_jobs_proto_enumTypes[1]
+	return &file_fnfleet_v1_jobs_proto_enumTypes[2]
 }
 
 func (x BuildPhase) Number() protoreflect.EnumNumber {
@@ -143,7 +196,7 @@ func (x BuildPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BuildPhase.Descriptor instead.
 func (BuildPhase) EnumDescriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{1}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{2}
 }
 
 // PodState is where a pod stands.
@@ -184,11 +237,11 @@ func (x PodState) String() string {
 }
 
 func (PodState) Descriptor() protoreflect.EnumDescriptor {
-	return file_fnfleet_v1_jobs_proto_enumTypes[2].Descriptor()
+	return file_fnfleet_v1_jobs_proto_enumTypes[3].Descriptor()
 }
 
 func (PodState) Type() protoreflect.EnumType {
-	return &file_fnfleet_v1_jobs_proto_enumTypes[2]
+	return &file_fnfleet_v1_jobs_proto_enumTypes[3]
 }
 
 func (x PodState) Number() protoreflect.EnumNumber {
@@ -197,7 +250,7 @@ func (x PodState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PodState.Descriptor instead.
 func (PodState) EnumDescriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{2}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{3}
 }
 
 // JobSpec says what to evaluate.
@@ -219,7 +272,16 @@ type JobSpec struct {
 	Http *HTTPRequest `protobuf:"bytes,7,opt,name=http,proto3" json:"http,omitempty"`
 	// The input's media type. A function with the protocol http gets it as Content-Type, unless http has that header.
 	// Other functions ignore it.
-	ContentType   string `protobuf:"bytes,8,opt,name=content_type,json=contentType,proto3" json:"content_type,omitempty"`
+	ContentType string `protobuf:"bytes,8,opt,name=content_type,json=contentType,proto3" json:"content_type,omitempty"`
+	// It defaults to normal, and for Run to high.
+	Priority Priority `protobuf:"varint,9,opt,name=priority,proto3,enum=fnfleet.v1.Priority" json:"priority,omitempty"`
+	// Whose job this is, such as a customer. Keys with waiting jobs get equal worker time, and spec.perKey limits each. It
+	// defaults to the caller's name, and has at most 200 bytes.
+	Key string `protobuf:"bytes,10,opt,name=key,proto3" json:"key,omitempty"`
+	// Up to 16 names and values to find the job by. Like the key, they are not sealed.
+	Labels map[string]string `protobuf:"bytes,11,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Holds the job back until this time, in place of a delay. A time that has passed means now.
+	At            *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=at,proto3" json:"at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -308,6 +370,34 @@ func (x *JobSpec) GetContentType() string {
 		return x.ContentType
 	}
 	return ""
+}
+
+func (x *JobSpec) GetPriority() Priority {
+	if x != nil {
+		return x.Priority
+	}
+	return Priority_PRIORITY_UNSPECIFIED
+}
+
+func (x *JobSpec) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *JobSpec) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *JobSpec) GetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.At
+	}
+	return nil
 }
 
 // HTTPRequest is a request less its body.
@@ -497,7 +587,7 @@ type Job struct {
 	// The function's standard error or, for an HTTP function, what the call printed. The middle of a long one is cut.
 	Log []byte `protobuf:"bytes,8,opt,name=log,proto3" json:"log,omitempty"`
 	// Why the job failed or was cancelled. On a queued job: why no pod has started yet, that its function is paused,
-	// or that its results fill their space.
+	// that its results fill their space, which limit holds it, or how its last attempt failed.
 	Error *Error `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
 	// What a KRM or Crossplane function reported.
 	Results []*Result `protobuf:"bytes,10,rep,name=results,proto3" json:"results,omitempty"`
@@ -525,15 +615,25 @@ type Job struct {
 	// The failed job that this one retries, and the job that retries this one.
 	RetryOf   string `protobuf:"bytes,23,opt,name=retry_of,json=retryOf,proto3" json:"retry_of,omitempty"`
 	RetriedAs string `protobuf:"bytes,24,opt,name=retried_as,json=retriedAs,proto3" json:"retried_as,omitempty"`
-	// The job's last eleven attempts, oldest first. One that was handed back is among them only if its call had begun, and
-	// is the first to make way for another.
+	// The job's last 11 attempts, or under spec.retry its last 121, oldest first. One that was handed back is among them only
+	// if its call had begun. Those are the first to make way for another, and then those that answered "not now".
 	History []*Attempt `protobuf:"bytes,25,rep,name=history,proto3" json:"history,omitempty"`
 	// The OpenTelemetry trace that the job is in, in hex.
 	TraceId string `protobuf:"bytes,26,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
 	// The built-in function that runs in place of the image that was asked for.
 	Builtin string `protobuf:"bytes,27,opt,name=builtin,proto3" json:"builtin,omitempty"`
 	// The job's output, log and input are gone. Its outcome is kept while its idempotency key is bound.
-	OutputExpired bool `protobuf:"varint,28,opt,name=output_expired,json=outputExpired,proto3" json:"output_expired,omitempty"`
+	OutputExpired bool     `protobuf:"varint,28,opt,name=output_expired,json=outputExpired,proto3" json:"output_expired,omitempty"`
+	Priority      Priority `protobuf:"varint,29,opt,name=priority,proto3,enum=fnfleet.v1.Priority" json:"priority,omitempty"`
+	// The key that the job was submitted with, or else its owner.
+	Key    string            `protobuf:"bytes,30,opt,name=key,proto3" json:"key,omitempty"`
+	Labels map[string]string `protobuf:"bytes,31,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// How many of spec.retry.max it has spent.
+	Retries int32 `protobuf:"varint,32,opt,name=retries,proto3" json:"retries,omitempty"`
+	// Set while the job waits out the pause before a retry.
+	NextAttemptAt *timestamppb.Timestamp `protobuf:"bytes,33,opt,name=next_attempt_at,json=nextAttemptAt,proto3" json:"next_attempt_at,omitempty"`
+	// What the function last reported in its log.
+	Progress      *Progress `protobuf:"bytes,34,opt,name=progress,proto3" json:"progress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -764,6 +864,110 @@ func (x *Job) GetOutputExpired() bool {
 	return false
 }
 
+func (x *Job) GetPriority() Priority {
+	if x != nil {
+		return x.Priority
+	}
+	return Priority_PRIORITY_UNSPECIFIED
+}
+
+func (x *Job) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Job) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Job) GetRetries() int32 {
+	if x != nil {
+		return x.Retries
+	}
+	return 0
+}
+
+func (x *Job) GetNextAttemptAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NextAttemptAt
+	}
+	return nil
+}
+
+func (x *Job) GetProgress() *Progress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
+// Progress is what a function reports with a line such as "::progress 40/100 resizing".
+type Progress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Done  float64                `protobuf:"fixed64,1,opt,name=done,proto3" json:"done,omitempty"`
+	// 0 if the function did not say.
+	Total         float64 `protobuf:"fixed64,2,opt,name=total,proto3" json:"total,omitempty"`
+	Message       string  `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Progress) Reset() {
+	*x = Progress{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Progress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Progress) ProtoMessage() {}
+
+func (x *Progress) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Progress.ProtoReflect.Descriptor instead.
+func (*Progress) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Progress) GetDone() float64 {
+	if x != nil {
+		return x.Done
+	}
+	return 0
+}
+
+func (x *Progress) GetTotal() float64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *Progress) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 // Attempt is one time that a worker took a job.
 type Attempt struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -775,15 +979,17 @@ type Attempt struct {
 	// Unset if it runs or has succeeded.
 	Error *Error `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
 	// When the pod's start began and ended. They are set if the job had to wait for that.
-	PodCreatedAt  *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=pod_created_at,json=podCreatedAt,proto3" json:"pod_created_at,omitempty"`
-	PodReadyAt    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=pod_ready_at,json=podReadyAt,proto3" json:"pod_ready_at,omitempty"`
+	PodCreatedAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=pod_created_at,json=podCreatedAt,proto3" json:"pod_created_at,omitempty"`
+	PodReadyAt   *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=pod_ready_at,json=podReadyAt,proto3" json:"pod_ready_at,omitempty"`
+	// The function answered "not now", which spent no retry.
+	NotNow        bool `protobuf:"varint,8,opt,name=not_now,json=notNow,proto3" json:"not_now,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -795,7 +1001,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -808,7 +1014,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{5}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Attempt) GetPod() string {
@@ -860,6 +1066,13 @@ func (x *Attempt) GetPodReadyAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Attempt) GetNotNow() bool {
+	if x != nil {
+		return x.NotNow
+	}
+	return false
+}
+
 // Error is a cause of failure.
 type Error struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -877,7 +1090,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -889,7 +1102,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -902,7 +1115,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{6}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Error) GetReason() string {
@@ -947,7 +1160,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1172,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1185,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{7}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Result) GetSeverity() string {
@@ -1045,14 +1258,16 @@ type Function struct {
 	SupersededQueued  int64 `protobuf:"varint,18,opt,name=superseded_queued,json=supersededQueued,proto3" json:"superseded_queued,omitempty"`
 	SupersededRunning int64 `protobuf:"varint,19,opt,name=superseded_running,json=supersededRunning,proto3" json:"superseded_running,omitempty"`
 	// Set while the function has jobs in Redis.
-	Space         *Space `protobuf:"bytes,20,opt,name=space,proto3" json:"space,omitempty"`
+	Space *Space `protobuf:"bytes,20,opt,name=space,proto3" json:"space,omitempty"`
+	// Queued jobs that are due, and that spec.rate or spec.perKey holds back. backlog leaves them out.
+	Limited       int64 `protobuf:"varint,21,opt,name=limited,proto3" json:"limited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Function) Reset() {
 	*x = Function{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1279,7 @@ func (x *Function) String() string {
 func (*Function) ProtoMessage() {}
 
 func (x *Function) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1292,7 @@ func (x *Function) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Function.ProtoReflect.Descriptor instead.
 func (*Function) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{8}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Function) GetName() string {
@@ -1220,6 +1435,13 @@ func (x *Function) GetSpace() *Space {
 	return nil
 }
 
+func (x *Function) GetLimited() int64 {
+	if x != nil {
+		return x.Limited
+	}
+	return 0
+}
+
 // Space is what a function's jobs take in Redis, in all its pools.
 type Space struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1237,7 +1459,7 @@ type Space struct {
 
 func (x *Space) Reset() {
 	*x = Space{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1471,7 @@ func (x *Space) String() string {
 func (*Space) ProtoMessage() {}
 
 func (x *Space) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1484,7 @@ func (x *Space) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Space.ProtoReflect.Descriptor instead.
 func (*Space) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Space) GetBytes() int64 {
@@ -1312,7 +1534,7 @@ type PauseInfo struct {
 
 func (x *PauseInfo) Reset() {
 	*x = PauseInfo{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1324,7 +1546,7 @@ func (x *PauseInfo) String() string {
 func (*PauseInfo) ProtoMessage() {}
 
 func (x *PauseInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1337,7 +1559,7 @@ func (x *PauseInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseInfo.ProtoReflect.Descriptor instead.
 func (*PauseInfo) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{10}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PauseInfo) GetSince() *timestamppb.Timestamp {
@@ -1375,7 +1597,7 @@ type Build struct {
 
 func (x *Build) Reset() {
 	*x = Build{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1387,7 +1609,7 @@ func (x *Build) String() string {
 func (*Build) ProtoMessage() {}
 
 func (x *Build) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1400,7 +1622,7 @@ func (x *Build) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Build.ProtoReflect.Descriptor instead.
 func (*Build) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{11}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Build) GetPhase() BuildPhase {
@@ -1476,7 +1698,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1488,7 +1710,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1501,7 +1723,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Pod) GetName() string {
@@ -1586,7 +1808,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1598,7 +1820,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1611,7 +1833,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Lease) GetJob() string {
@@ -1662,7 +1884,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1674,7 +1896,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1687,7 +1909,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Member) GetName() string {
@@ -1782,7 +2004,7 @@ type FunctionStats struct {
 
 func (x *FunctionStats) Reset() {
 	*x = FunctionStats{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1794,7 +2016,7 @@ func (x *FunctionStats) String() string {
 func (*FunctionStats) ProtoMessage() {}
 
 func (x *FunctionStats) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1807,7 +2029,7 @@ func (x *FunctionStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FunctionStats.ProtoReflect.Descriptor instead.
 func (*FunctionStats) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FunctionStats) GetName() string {
@@ -1862,7 +2084,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1874,7 +2096,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1887,7 +2109,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Tally) GetFrom() *timestamppb.Timestamp {
@@ -1973,7 +2195,7 @@ type Latency struct {
 
 func (x *Latency) Reset() {
 	*x = Latency{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1985,7 +2207,7 @@ func (x *Latency) String() string {
 func (*Latency) ProtoMessage() {}
 
 func (x *Latency) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1998,7 +2220,7 @@ func (x *Latency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Latency.ProtoReflect.Descriptor instead.
 func (*Latency) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Latency) GetCount() int64 {
@@ -2038,7 +2260,7 @@ type SubmitRequest struct {
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2050,7 +2272,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2063,7 +2285,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SubmitRequest) GetSpec() *JobSpec {
@@ -2082,7 +2304,7 @@ type SubmitResponse struct {
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2094,7 +2316,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2107,7 +2329,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SubmitResponse) GetJob() *Job {
@@ -2126,7 +2348,7 @@ type BatchSubmitRequest struct {
 
 func (x *BatchSubmitRequest) Reset() {
 	*x = BatchSubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2138,7 +2360,7 @@ func (x *BatchSubmitRequest) String() string {
 func (*BatchSubmitRequest) ProtoMessage() {}
 
 func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2151,7 +2373,7 @@ func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitRequest.ProtoReflect.Descriptor instead.
 func (*BatchSubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *BatchSubmitRequest) GetSpecs() []*JobSpec {
@@ -2171,7 +2393,7 @@ type BatchSubmitResponse struct {
 
 func (x *BatchSubmitResponse) Reset() {
 	*x = BatchSubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2183,7 +2405,7 @@ func (x *BatchSubmitResponse) String() string {
 func (*BatchSubmitResponse) ProtoMessage() {}
 
 func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2196,7 +2418,7 @@ func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *BatchSubmitResponse) GetItems() []*BatchSubmitResponse_Item {
@@ -2215,7 +2437,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2227,7 +2449,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2240,7 +2462,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RunRequest) GetSpec() *JobSpec {
@@ -2261,7 +2483,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2273,7 +2495,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2286,7 +2508,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RunResponse) GetJob() *Job {
@@ -2315,7 +2537,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2327,7 +2549,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2340,7 +2562,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetRequest) GetId() string {
@@ -2367,7 +2589,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2379,7 +2601,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2392,7 +2614,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetResponse) GetJob() *Job {
@@ -2422,7 +2644,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2434,7 +2656,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2447,7 +2669,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WaitRequest) GetId() string {
@@ -2481,7 +2703,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2493,7 +2715,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2506,7 +2728,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WaitResponse) GetJob() *Job {
@@ -2532,7 +2754,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2544,7 +2766,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2557,7 +2779,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CancelRequest) GetId() string {
@@ -2576,7 +2798,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2588,7 +2810,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2601,7 +2823,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CancelResponse) GetJob() *Job {
@@ -2620,7 +2842,7 @@ type DeleteRequest struct {
 
 func (x *DeleteRequest) Reset() {
 	*x = DeleteRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2632,7 +2854,7 @@ func (x *DeleteRequest) String() string {
 func (*DeleteRequest) ProtoMessage() {}
 
 func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2645,7 +2867,7 @@ func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DeleteRequest) GetId() string {
@@ -2663,7 +2885,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2675,7 +2897,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2688,7 +2910,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
 }
 
 type RetryRequest struct {
@@ -2700,7 +2922,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2712,7 +2934,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2725,7 +2947,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RetryRequest) GetId() string {
@@ -2745,7 +2967,7 @@ type RetryResponse struct {
 
 func (x *RetryResponse) Reset() {
 	*x = RetryResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2757,7 +2979,7 @@ func (x *RetryResponse) String() string {
 func (*RetryResponse) ProtoMessage() {}
 
 func (x *RetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2770,7 +2992,7 @@ func (x *RetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
 func (*RetryResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RetryResponse) GetJob() *Job {
@@ -2792,7 +3014,7 @@ type RetryFailedRequest struct {
 
 func (x *RetryFailedRequest) Reset() {
 	*x = RetryFailedRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2804,7 +3026,7 @@ func (x *RetryFailedRequest) String() string {
 func (*RetryFailedRequest) ProtoMessage() {}
 
 func (x *RetryFailedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2817,7 +3039,7 @@ func (x *RetryFailedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedRequest.ProtoReflect.Descriptor instead.
 func (*RetryFailedRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RetryFailedRequest) GetFunction() string {
@@ -2856,7 +3078,7 @@ type RetryFailedResponse struct {
 
 func (x *RetryFailedResponse) Reset() {
 	*x = RetryFailedResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2868,7 +3090,7 @@ func (x *RetryFailedResponse) String() string {
 func (*RetryFailedResponse) ProtoMessage() {}
 
 func (x *RetryFailedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2881,7 +3103,7 @@ func (x *RetryFailedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedResponse.ProtoReflect.Descriptor instead.
 func (*RetryFailedResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *RetryFailedResponse) GetJobs() []*Job {
@@ -2929,7 +3151,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2941,7 +3163,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2954,7 +3176,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListRequest) GetFunction() string {
@@ -3003,7 +3225,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3015,7 +3237,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3028,7 +3250,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListResponse) GetJobs() []*Job {
@@ -3045,6 +3267,112 @@ func (x *ListResponse) GetNextPageToken() string {
 	return ""
 }
 
+type ReadLogRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Follow        bool                   `protobuf:"varint,2,opt,name=follow,proto3" json:"follow,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadLogRequest) Reset() {
+	*x = ReadLogRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadLogRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadLogRequest) ProtoMessage() {}
+
+func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
+func (*ReadLogRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *ReadLogRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ReadLogRequest) GetFollow() bool {
+	if x != nil {
+		return x.Follow
+	}
+	return false
+}
+
+type ReadLogResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next part of the log.
+	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// The attempt that printed it, counted from 1.
+	Attempt       int32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadLogResponse) Reset() {
+	*x = ReadLogResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadLogResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadLogResponse) ProtoMessage() {}
+
+func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
+func (*ReadLogResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *ReadLogResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *ReadLogResponse) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
 type WatchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this function's jobs.
@@ -3055,7 +3383,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3067,7 +3395,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3080,7 +3408,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *WatchRequest) GetFunction() string {
@@ -3099,7 +3427,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3111,7 +3439,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3124,7 +3452,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *WatchResponse) GetJob() *Job {
@@ -3146,7 +3474,7 @@ type ListFunctionsRequest struct {
 
 func (x *ListFunctionsRequest) Reset() {
 	*x = ListFunctionsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3158,7 +3486,7 @@ func (x *ListFunctionsRequest) String() string {
 func (*ListFunctionsRequest) ProtoMessage() {}
 
 func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3171,7 +3499,7 @@ func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsRequest.ProtoReflect.Descriptor instead.
 func (*ListFunctionsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListFunctionsRequest) GetFunction() string {
@@ -3207,7 +3535,7 @@ type ListFunctionsResponse struct {
 
 func (x *ListFunctionsResponse) Reset() {
 	*x = ListFunctionsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3219,7 +3547,7 @@ func (x *ListFunctionsResponse) String() string {
 func (*ListFunctionsResponse) ProtoMessage() {}
 
 func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3232,7 +3560,7 @@ func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsResponse.ProtoReflect.Descriptor instead.
 func (*ListFunctionsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListFunctionsResponse) GetFunctions() []*Function {
@@ -3287,7 +3615,7 @@ type ApplyFunctionRequest struct {
 
 func (x *ApplyFunctionRequest) Reset() {
 	*x = ApplyFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3299,7 +3627,7 @@ func (x *ApplyFunctionRequest) String() string {
 func (*ApplyFunctionRequest) ProtoMessage() {}
 
 func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3312,7 +3640,7 @@ func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionRequest.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{42}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ApplyFunctionRequest) GetManifest() string {
@@ -3333,7 +3661,7 @@ type ApplyFunctionResponse struct {
 
 func (x *ApplyFunctionResponse) Reset() {
 	*x = ApplyFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3345,7 +3673,7 @@ func (x *ApplyFunctionResponse) String() string {
 func (*ApplyFunctionResponse) ProtoMessage() {}
 
 func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3358,7 +3686,7 @@ func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionResponse.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{43}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ApplyFunctionResponse) GetFunction() *Function {
@@ -3386,7 +3714,7 @@ type DeleteFunctionRequest struct {
 
 func (x *DeleteFunctionRequest) Reset() {
 	*x = DeleteFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3398,7 +3726,7 @@ func (x *DeleteFunctionRequest) String() string {
 func (*DeleteFunctionRequest) ProtoMessage() {}
 
 func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3411,7 +3739,7 @@ func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{44}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *DeleteFunctionRequest) GetName() string {
@@ -3436,7 +3764,7 @@ type DeleteFunctionResponse struct {
 
 func (x *DeleteFunctionResponse) Reset() {
 	*x = DeleteFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3448,7 +3776,7 @@ func (x *DeleteFunctionResponse) String() string {
 func (*DeleteFunctionResponse) ProtoMessage() {}
 
 func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3461,7 +3789,7 @@ func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{45}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{48}
 }
 
 type UploadSourceRequest struct {
@@ -3474,7 +3802,7 @@ type UploadSourceRequest struct {
 
 func (x *UploadSourceRequest) Reset() {
 	*x = UploadSourceRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3486,7 +3814,7 @@ func (x *UploadSourceRequest) String() string {
 func (*UploadSourceRequest) ProtoMessage() {}
 
 func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3499,7 +3827,7 @@ func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceRequest.ProtoReflect.Descriptor instead.
 func (*UploadSourceRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{46}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *UploadSourceRequest) GetArchive() []byte {
@@ -3518,7 +3846,7 @@ type UploadSourceResponse struct {
 
 func (x *UploadSourceResponse) Reset() {
 	*x = UploadSourceResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3530,7 +3858,7 @@ func (x *UploadSourceResponse) String() string {
 func (*UploadSourceResponse) ProtoMessage() {}
 
 func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3543,7 +3871,7 @@ func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceResponse.ProtoReflect.Descriptor instead.
 func (*UploadSourceResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{47}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *UploadSourceResponse) GetUpload() string {
@@ -3562,7 +3890,7 @@ type GetBuildRequest struct {
 
 func (x *GetBuildRequest) Reset() {
 	*x = GetBuildRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3574,7 +3902,7 @@ func (x *GetBuildRequest) String() string {
 func (*GetBuildRequest) ProtoMessage() {}
 
 func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3587,7 +3915,7 @@ func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildRequest.ProtoReflect.Descriptor instead.
 func (*GetBuildRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{48}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *GetBuildRequest) GetName() string {
@@ -3607,7 +3935,7 @@ type GetBuildResponse struct {
 
 func (x *GetBuildResponse) Reset() {
 	*x = GetBuildResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3619,7 +3947,7 @@ func (x *GetBuildResponse) String() string {
 func (*GetBuildResponse) ProtoMessage() {}
 
 func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3632,7 +3960,7 @@ func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildResponse.ProtoReflect.Descriptor instead.
 func (*GetBuildResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{49}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *GetBuildResponse) GetBuild() *Build {
@@ -3659,7 +3987,7 @@ type ListPodsRequest struct {
 
 func (x *ListPodsRequest) Reset() {
 	*x = ListPodsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3671,7 +3999,7 @@ func (x *ListPodsRequest) String() string {
 func (*ListPodsRequest) ProtoMessage() {}
 
 func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3684,7 +4012,7 @@ func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsRequest.ProtoReflect.Descriptor instead.
 func (*ListPodsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{50}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ListPodsRequest) GetFunction() string {
@@ -3703,7 +4031,7 @@ type ListPodsResponse struct {
 
 func (x *ListPodsResponse) Reset() {
 	*x = ListPodsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3715,7 +4043,7 @@ func (x *ListPodsResponse) String() string {
 func (*ListPodsResponse) ProtoMessage() {}
 
 func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3728,7 +4056,7 @@ func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsResponse.ProtoReflect.Descriptor instead.
 func (*ListPodsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{51}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListPodsResponse) GetPods() []*Pod {
@@ -3748,7 +4076,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3760,7 +4088,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3773,7 +4101,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{52}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *PauseRequest) GetFunction() string {
@@ -3794,7 +4122,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3806,7 +4134,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3819,7 +4147,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *PauseResponse) GetFunction() string {
@@ -3846,7 +4174,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3858,7 +4186,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3871,7 +4199,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ResumeRequest) GetFunction() string {
@@ -3891,7 +4219,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3903,7 +4231,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3916,7 +4244,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ResumeResponse) GetFunction() string {
@@ -3938,7 +4266,7 @@ type GetStatsRequest struct {
 
 func (x *GetStatsRequest) Reset() {
 	*x = GetStatsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3950,7 +4278,7 @@ func (x *GetStatsRequest) String() string {
 func (*GetStatsRequest) ProtoMessage() {}
 
 func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3963,7 +4291,7 @@ func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsRequest.ProtoReflect.Descriptor instead.
 func (*GetStatsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *GetStatsRequest) GetFunction() string {
@@ -3994,7 +4322,7 @@ type GetStatsResponse struct {
 
 func (x *GetStatsResponse) Reset() {
 	*x = GetStatsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4006,7 +4334,7 @@ func (x *GetStatsResponse) String() string {
 func (*GetStatsResponse) ProtoMessage() {}
 
 func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4019,7 +4347,7 @@ func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsResponse.ProtoReflect.Descriptor instead.
 func (*GetStatsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *GetStatsResponse) GetNow() *timestamppb.Timestamp {
@@ -4058,7 +4386,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4070,7 +4398,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4083,7 +4411,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{61}
 }
 
 type ListMembersResponse struct {
@@ -4095,7 +4423,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4107,7 +4435,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4120,7 +4448,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{59}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ListMembersResponse) GetMembers() []*Member {
@@ -4138,7 +4466,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4150,7 +4478,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4163,7 +4491,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{60}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{63}
 }
 
 type GetServerResponse struct {
@@ -4181,7 +4509,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4193,7 +4521,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4206,7 +4534,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{61}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -4251,7 +4579,7 @@ type BatchSubmitResponse_Refusal struct {
 
 func (x *BatchSubmitResponse_Refusal) Reset() {
 	*x = BatchSubmitResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4263,7 +4591,7 @@ func (x *BatchSubmitResponse_Refusal) String() string {
 func (*BatchSubmitResponse_Refusal) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4276,7 +4604,7 @@ func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Refusal.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Refusal) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21, 0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22, 0}
 }
 
 func (x *BatchSubmitResponse_Refusal) GetCode() uint32 {
@@ -4315,7 +4643,7 @@ type BatchSubmitResponse_Item struct {
 
 func (x *BatchSubmitResponse_Item) Reset() {
 	*x = BatchSubmitResponse_Item{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4327,7 +4655,7 @@ func (x *BatchSubmitResponse_Item) String() string {
 func (*BatchSubmitResponse_Item) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4340,7 +4668,7 @@ func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Item.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Item) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21, 1}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22, 1}
 }
 
 func (x *BatchSubmitResponse_Item) GetOutcome() isBatchSubmitResponse_Item_Outcome {
@@ -4404,7 +4732,7 @@ type RetryFailedResponse_Refusal struct {
 
 func (x *RetryFailedResponse_Refusal) Reset() {
 	*x = RetryFailedResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4416,7 +4744,7 @@ func (x *RetryFailedResponse_Refusal) String() string {
 func (*RetryFailedResponse_Refusal) ProtoMessage() {}
 
 func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4429,7 +4757,7 @@ func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedResponse_Refusal.ProtoReflect.Descriptor instead.
 func (*RetryFailedResponse_Refusal) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35, 0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36, 0}
 }
 
 func (x *RetryFailedResponse_Refusal) GetId() string {
@@ -4458,7 +4786,7 @@ var File_fnfleet_v1_jobs_proto protoreflect.FileDescriptor
 const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"\x15fnfleet/v1/jobs.proto\x12\n" +
-	"fnfleet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd1\x02\n" +
+	"fnfleet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb5\x04\n" +
 	"\aJobSpec\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x123\n" +
@@ -4467,7 +4795,15 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x05delay\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x05delay\x12'\n" +
 	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\x12+\n" +
 	"\x04http\x18\a \x01(\v2\x17.fnfleet.v1.HTTPRequestR\x04http\x12!\n" +
-	"\fcontent_type\x18\b \x01(\tR\vcontentType\"o\n" +
+	"\fcontent_type\x18\b \x01(\tR\vcontentType\x120\n" +
+	"\bpriority\x18\t \x01(\x0e2\x14.fnfleet.v1.PriorityR\bpriority\x12\x10\n" +
+	"\x03key\x18\n" +
+	" \x01(\tR\x03key\x127\n" +
+	"\x06labels\x18\v \x03(\v2\x1f.fnfleet.v1.JobSpec.LabelsEntryR\x06labels\x12*\n" +
+	"\x02at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"o\n" +
 	"\vHTTPRequest\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x120\n" +
@@ -4478,7 +4814,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"HTTPHeader\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\x93\b\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\xd7\n" +
+	"\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12*\n" +
@@ -4515,9 +4852,22 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\ahistory\x18\x19 \x03(\v2\x13.fnfleet.v1.AttemptR\ahistory\x12\x19\n" +
 	"\btrace_id\x18\x1a \x01(\tR\atraceId\x12\x18\n" +
 	"\abuiltin\x18\x1b \x01(\tR\abuiltin\x12%\n" +
-	"\x0eoutput_expired\x18\x1c \x01(\bR\routputExpiredB\f\n" +
+	"\x0eoutput_expired\x18\x1c \x01(\bR\routputExpired\x120\n" +
+	"\bpriority\x18\x1d \x01(\x0e2\x14.fnfleet.v1.PriorityR\bpriority\x12\x10\n" +
+	"\x03key\x18\x1e \x01(\tR\x03key\x123\n" +
+	"\x06labels\x18\x1f \x03(\v2\x1b.fnfleet.v1.Job.LabelsEntryR\x06labels\x12\x18\n" +
+	"\aretries\x18  \x01(\x05R\aretries\x12B\n" +
+	"\x0fnext_attempt_at\x18! \x01(\v2\x1a.google.protobuf.TimestampR\rnextAttemptAt\x120\n" +
+	"\bprogress\x18\" \x01(\v2\x14.fnfleet.v1.ProgressR\bprogress\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\f\n" +
 	"\n" +
-	"_exit_code\"\xd4\x02\n" +
+	"_exit_code\"N\n" +
+	"\bProgress\x12\x12\n" +
+	"\x04done\x18\x01 \x01(\x01R\x04done\x12\x14\n" +
+	"\x05total\x18\x02 \x01(\x01R\x05total\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\"\xed\x02\n" +
 	"\aAttempt\x12\x10\n" +
 	"\x03pod\x18\x01 \x01(\tR\x03pod\x12\x16\n" +
 	"\x06worker\x18\x02 \x01(\tR\x06worker\x129\n" +
@@ -4528,7 +4878,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x05error\x18\x05 \x01(\v2\x11.fnfleet.v1.ErrorR\x05error\x12@\n" +
 	"\x0epod_created_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\fpodCreatedAt\x12<\n" +
 	"\fpod_ready_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"podReadyAt\"h\n" +
+	"podReadyAt\x12\x17\n" +
+	"\anot_now\x18\b \x01(\bR\x06notNow\"h\n" +
 	"\x05Error\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x10\n" +
@@ -4539,7 +4890,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
 	"\bresource\x18\x03 \x01(\tR\bresource\x12\x14\n" +
 	"\x05field\x18\x04 \x01(\tR\x05field\x12\x12\n" +
-	"\x04file\x18\x05 \x01(\tR\x04file\"\xc2\x05\n" +
+	"\x04file\x18\x05 \x01(\tR\x04file\"\xdc\x05\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x1a\n" +
@@ -4564,7 +4915,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"backlogAge\x12+\n" +
 	"\x11superseded_queued\x18\x12 \x01(\x03R\x10supersededQueued\x12-\n" +
 	"\x12superseded_running\x18\x13 \x01(\x03R\x11supersededRunning\x12'\n" +
-	"\x05space\x18\x14 \x01(\v2\x11.fnfleet.v1.SpaceR\x05space\"\x9f\x01\n" +
+	"\x05space\x18\x14 \x01(\v2\x11.fnfleet.v1.SpaceR\x05space\x12\x18\n" +
+	"\alimited\x18\x15 \x01(\x03R\alimited\"\x9f\x01\n" +
 	"\x05Space\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1b\n" +
 	"\tmax_bytes\x18\x02 \x01(\x03R\bmaxBytes\x12!\n" +
@@ -4710,7 +5062,13 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x06reason\x18\x05 \x01(\tR\x06reason\"[\n" +
 	"\fListResponse\x12#\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x0f.fnfleet.v1.JobR\x04jobs\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"*\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"8\n" +
+	"\x0eReadLogRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06follow\x18\x02 \x01(\bR\x06follow\"?\n" +
+	"\x0fReadLogResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\x18\n" +
+	"\aattempt\x18\x02 \x01(\x05R\aattempt\"*\n" +
 	"\fWatchRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\"2\n" +
 	"\rWatchResponse\x12!\n" +
@@ -4772,7 +5130,12 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x14\n" +
 	"\x05fleet\x18\x02 \x01(\tR\x05fleet\x12\x16\n" +
 	"\x06caller\x18\x03 \x01(\tR\x06caller\x12$\n" +
-	"\radministrator\x18\x04 \x01(\bR\radministrator*\x9a\x01\n" +
+	"\radministrator\x18\x04 \x01(\bR\radministrator*^\n" +
+	"\bPriority\x12\x18\n" +
+	"\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rPRIORITY_HIGH\x10\x01\x12\x13\n" +
+	"\x0fPRIORITY_NORMAL\x10\x02\x12\x10\n" +
+	"\fPRIORITY_LOW\x10\x03*\x9a\x01\n" +
 	"\bJobState\x12\x19\n" +
 	"\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n" +
@@ -4793,7 +5156,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x15POD_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12POD_STATE_STARTING\x10\x01\x12\x13\n" +
 	"\x0fPOD_STATE_READY\x10\x02\x12\x16\n" +
-	"\x12POD_STATE_DRAINING\x10\x032\x93\f\n" +
+	"\x12POD_STATE_DRAINING\x10\x032\xd9\f\n" +
 	"\x04Jobs\x12?\n" +
 	"\x06Submit\x12\x19.fnfleet.v1.SubmitRequest\x1a\x1a.fnfleet.v1.SubmitResponse\x12N\n" +
 	"\vBatchSubmit\x12\x1e.fnfleet.v1.BatchSubmitRequest\x1a\x1f.fnfleet.v1.BatchSubmitResponse\x126\n" +
@@ -4804,7 +5167,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x06Delete\x12\x19.fnfleet.v1.DeleteRequest\x1a\x1a.fnfleet.v1.DeleteResponse\x12<\n" +
 	"\x05Retry\x12\x18.fnfleet.v1.RetryRequest\x1a\x19.fnfleet.v1.RetryResponse\x12N\n" +
 	"\vRetryFailed\x12\x1e.fnfleet.v1.RetryFailedRequest\x1a\x1f.fnfleet.v1.RetryFailedResponse\x129\n" +
-	"\x04List\x12\x17.fnfleet.v1.ListRequest\x1a\x18.fnfleet.v1.ListResponse\x12>\n" +
+	"\x04List\x12\x17.fnfleet.v1.ListRequest\x1a\x18.fnfleet.v1.ListResponse\x12D\n" +
+	"\aReadLog\x12\x1a.fnfleet.v1.ReadLogRequest\x1a\x1b.fnfleet.v1.ReadLogResponse0\x01\x12>\n" +
 	"\x05Watch\x12\x18.fnfleet.v1.WatchRequest\x1a\x19.fnfleet.v1.WatchResponse0\x01\x12T\n" +
 	"\rListFunctions\x12 .fnfleet.v1.ListFunctionsRequest\x1a!.fnfleet.v1.ListFunctionsResponse\x12T\n" +
 	"\rApplyFunction\x12 .fnfleet.v1.ApplyFunctionRequest\x1a!.fnfleet.v1.ApplyFunctionResponse\x12W\n" +
@@ -4830,209 +5194,224 @@ func file_fnfleet_v1_jobs_proto_rawDescGZIP() []byte {
 	return file_fnfleet_v1_jobs_proto_rawDescData
 }
 
-var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 66)
+var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 71)
 var file_fnfleet_v1_jobs_proto_goTypes = []any{
-	(JobState)(0),                       // 0: fnfleet.v1.JobState
-	(BuildPhase)(0),                     // 1: fnfleet.v1.BuildPhase
-	(PodState)(0),                       // 2: fnfleet.v1.PodState
-	(*JobSpec)(nil),                     // 3: fnfleet.v1.JobSpec
-	(*HTTPRequest)(nil),                 // 4: fnfleet.v1.HTTPRequest
-	(*HTTPResponse)(nil),                // 5: fnfleet.v1.HTTPResponse
-	(*HTTPHeader)(nil),                  // 6: fnfleet.v1.HTTPHeader
-	(*Job)(nil),                         // 7: fnfleet.v1.Job
-	(*Attempt)(nil),                     // 8: fnfleet.v1.Attempt
-	(*Error)(nil),                       // 9: fnfleet.v1.Error
-	(*Result)(nil),                      // 10: fnfleet.v1.Result
-	(*Function)(nil),                    // 11: fnfleet.v1.Function
-	(*Space)(nil),                       // 12: fnfleet.v1.Space
-	(*PauseInfo)(nil),                   // 13: fnfleet.v1.PauseInfo
-	(*Build)(nil),                       // 14: fnfleet.v1.Build
-	(*Pod)(nil),                         // 15: fnfleet.v1.Pod
-	(*Lease)(nil),                       // 16: fnfleet.v1.Lease
-	(*Member)(nil),                      // 17: fnfleet.v1.Member
-	(*FunctionStats)(nil),               // 18: fnfleet.v1.FunctionStats
-	(*Tally)(nil),                       // 19: fnfleet.v1.Tally
-	(*Latency)(nil),                     // 20: fnfleet.v1.Latency
-	(*SubmitRequest)(nil),               // 21: fnfleet.v1.SubmitRequest
-	(*SubmitResponse)(nil),              // 22: fnfleet.v1.SubmitResponse
-	(*BatchSubmitRequest)(nil),          // 23: fnfleet.v1.BatchSubmitRequest
-	(*BatchSubmitResponse)(nil),         // 24: fnfleet.v1.BatchSubmitResponse
-	(*RunRequest)(nil),                  // 25: fnfleet.v1.RunRequest
-	(*RunResponse)(nil),                 // 26: fnfleet.v1.RunResponse
-	(*GetRequest)(nil),                  // 27: fnfleet.v1.GetRequest
-	(*GetResponse)(nil),                 // 28: fnfleet.v1.GetResponse
-	(*WaitRequest)(nil),                 // 29: fnfleet.v1.WaitRequest
-	(*WaitResponse)(nil),                // 30: fnfleet.v1.WaitResponse
-	(*CancelRequest)(nil),               // 31: fnfleet.v1.CancelRequest
-	(*CancelResponse)(nil),              // 32: fnfleet.v1.CancelResponse
-	(*DeleteRequest)(nil),               // 33: fnfleet.v1.DeleteRequest
-	(*DeleteResponse)(nil),              // 34: fnfleet.v1.DeleteResponse
-	(*RetryRequest)(nil),                // 35: fnfleet.v1.RetryRequest
-	(*RetryResponse)(nil),               // 36: fnfleet.v1.RetryResponse
-	(*RetryFailedRequest)(nil),          // 37: fnfleet.v1.RetryFailedRequest
-	(*RetryFailedResponse)(nil),         // 38: fnfleet.v1.RetryFailedResponse
-	(*ListRequest)(nil),                 // 39: fnfleet.v1.ListRequest
-	(*ListResponse)(nil),                // 40: fnfleet.v1.ListResponse
-	(*WatchRequest)(nil),                // 41: fnfleet.v1.WatchRequest
-	(*WatchResponse)(nil),               // 42: fnfleet.v1.WatchResponse
-	(*ListFunctionsRequest)(nil),        // 43: fnfleet.v1.ListFunctionsRequest
-	(*ListFunctionsResponse)(nil),       // 44: fnfleet.v1.ListFunctionsResponse
-	(*ApplyFunctionRequest)(nil),        // 45: fnfleet.v1.ApplyFunctionRequest
-	(*ApplyFunctionResponse)(nil),       // 46: fnfleet.v1.ApplyFunctionResponse
-	(*DeleteFunctionRequest)(nil),       // 47: fnfleet.v1.DeleteFunctionRequest
-	(*DeleteFunctionResponse)(nil),      // 48: fnfleet.v1.DeleteFunctionResponse
-	(*UploadSourceRequest)(nil),         // 49: fnfleet.v1.UploadSourceRequest
-	(*UploadSourceResponse)(nil),        // 50: fnfleet.v1.UploadSourceResponse
-	(*GetBuildRequest)(nil),             // 51: fnfleet.v1.GetBuildRequest
-	(*GetBuildResponse)(nil),            // 52: fnfleet.v1.GetBuildResponse
-	(*ListPodsRequest)(nil),             // 53: fnfleet.v1.ListPodsRequest
-	(*ListPodsResponse)(nil),            // 54: fnfleet.v1.ListPodsResponse
-	(*PauseRequest)(nil),                // 55: fnfleet.v1.PauseRequest
-	(*PauseResponse)(nil),               // 56: fnfleet.v1.PauseResponse
-	(*ResumeRequest)(nil),               // 57: fnfleet.v1.ResumeRequest
-	(*ResumeResponse)(nil),              // 58: fnfleet.v1.ResumeResponse
-	(*GetStatsRequest)(nil),             // 59: fnfleet.v1.GetStatsRequest
-	(*GetStatsResponse)(nil),            // 60: fnfleet.v1.GetStatsResponse
-	(*ListMembersRequest)(nil),          // 61: fnfleet.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),         // 62: fnfleet.v1.ListMembersResponse
-	(*GetServerRequest)(nil),            // 63: fnfleet.v1.GetServerRequest
-	(*GetServerResponse)(nil),           // 64: fnfleet.v1.GetServerResponse
-	nil,                                 // 65: fnfleet.v1.Tally.ReasonsEntry
-	(*BatchSubmitResponse_Refusal)(nil), // 66: fnfleet.v1.BatchSubmitResponse.Refusal
-	(*BatchSubmitResponse_Item)(nil),    // 67: fnfleet.v1.BatchSubmitResponse.Item
-	(*RetryFailedResponse_Refusal)(nil), // 68: fnfleet.v1.RetryFailedResponse.Refusal
-	(*durationpb.Duration)(nil),         // 69: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),       // 70: google.protobuf.Timestamp
+	(Priority)(0),                       // 0: fnfleet.v1.Priority
+	(JobState)(0),                       // 1: fnfleet.v1.JobState
+	(BuildPhase)(0),                     // 2: fnfleet.v1.BuildPhase
+	(PodState)(0),                       // 3: fnfleet.v1.PodState
+	(*JobSpec)(nil),                     // 4: fnfleet.v1.JobSpec
+	(*HTTPRequest)(nil),                 // 5: fnfleet.v1.HTTPRequest
+	(*HTTPResponse)(nil),                // 6: fnfleet.v1.HTTPResponse
+	(*HTTPHeader)(nil),                  // 7: fnfleet.v1.HTTPHeader
+	(*Job)(nil),                         // 8: fnfleet.v1.Job
+	(*Progress)(nil),                    // 9: fnfleet.v1.Progress
+	(*Attempt)(nil),                     // 10: fnfleet.v1.Attempt
+	(*Error)(nil),                       // 11: fnfleet.v1.Error
+	(*Result)(nil),                      // 12: fnfleet.v1.Result
+	(*Function)(nil),                    // 13: fnfleet.v1.Function
+	(*Space)(nil),                       // 14: fnfleet.v1.Space
+	(*PauseInfo)(nil),                   // 15: fnfleet.v1.PauseInfo
+	(*Build)(nil),                       // 16: fnfleet.v1.Build
+	(*Pod)(nil),                         // 17: fnfleet.v1.Pod
+	(*Lease)(nil),                       // 18: fnfleet.v1.Lease
+	(*Member)(nil),                      // 19: fnfleet.v1.Member
+	(*FunctionStats)(nil),               // 20: fnfleet.v1.FunctionStats
+	(*Tally)(nil),                       // 21: fnfleet.v1.Tally
+	(*Latency)(nil),                     // 22: fnfleet.v1.Latency
+	(*SubmitRequest)(nil),               // 23: fnfleet.v1.SubmitRequest
+	(*SubmitResponse)(nil),              // 24: fnfleet.v1.SubmitResponse
+	(*BatchSubmitRequest)(nil),          // 25: fnfleet.v1.BatchSubmitRequest
+	(*BatchSubmitResponse)(nil),         // 26: fnfleet.v1.BatchSubmitResponse
+	(*RunRequest)(nil),                  // 27: fnfleet.v1.RunRequest
+	(*RunResponse)(nil),                 // 28: fnfleet.v1.RunResponse
+	(*GetRequest)(nil),                  // 29: fnfleet.v1.GetRequest
+	(*GetResponse)(nil),                 // 30: fnfleet.v1.GetResponse
+	(*WaitRequest)(nil),                 // 31: fnfleet.v1.WaitRequest
+	(*WaitResponse)(nil),                // 32: fnfleet.v1.WaitResponse
+	(*CancelRequest)(nil),               // 33: fnfleet.v1.CancelRequest
+	(*CancelResponse)(nil),              // 34: fnfleet.v1.CancelResponse
+	(*DeleteRequest)(nil),               // 35: fnfleet.v1.DeleteRequest
+	(*DeleteResponse)(nil),              // 36: fnfleet.v1.DeleteResponse
+	(*RetryRequest)(nil),                // 37: fnfleet.v1.RetryRequest
+	(*RetryResponse)(nil),               // 38: fnfleet.v1.RetryResponse
+	(*RetryFailedRequest)(nil),          // 39: fnfleet.v1.RetryFailedRequest
+	(*RetryFailedResponse)(nil),         // 40: fnfleet.v1.RetryFailedResponse
+	(*ListRequest)(nil),                 // 41: fnfleet.v1.ListRequest
+	(*ListResponse)(nil),                // 42: fnfleet.v1.ListResponse
+	(*ReadLogRequest)(nil),              // 43: fnfleet.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),             // 44: fnfleet.v1.ReadLogResponse
+	(*WatchRequest)(nil),                // 45: fnfleet.v1.WatchRequest
+	(*WatchResponse)(nil),               // 46: fnfleet.v1.WatchResponse
+	(*ListFunctionsRequest)(nil),        // 47: fnfleet.v1.ListFunctionsRequest
+	(*ListFunctionsResponse)(nil),       // 48: fnfleet.v1.ListFunctionsResponse
+	(*ApplyFunctionRequest)(nil),        // 49: fnfleet.v1.ApplyFunctionRequest
+	(*ApplyFunctionResponse)(nil),       // 50: fnfleet.v1.ApplyFunctionResponse
+	(*DeleteFunctionRequest)(nil),       // 51: fnfleet.v1.DeleteFunctionRequest
+	(*DeleteFunctionResponse)(nil),      // 52: fnfleet.v1.DeleteFunctionResponse
+	(*UploadSourceRequest)(nil),         // 53: fnfleet.v1.UploadSourceRequest
+	(*UploadSourceResponse)(nil),        // 54: fnfleet.v1.UploadSourceResponse
+	(*GetBuildRequest)(nil),             // 55: fnfleet.v1.GetBuildRequest
+	(*GetBuildResponse)(nil),            // 56: fnfleet.v1.GetBuildResponse
+	(*ListPodsRequest)(nil),             // 57: fnfleet.v1.ListPodsRequest
+	(*ListPodsResponse)(nil),            // 58: fnfleet.v1.ListPodsResponse
+	(*PauseRequest)(nil),                // 59: fnfleet.v1.PauseRequest
+	(*PauseResponse)(nil),               // 60: fnfleet.v1.PauseResponse
+	(*ResumeRequest)(nil),               // 61: fnfleet.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 62: fnfleet.v1.ResumeResponse
+	(*GetStatsRequest)(nil),             // 63: fnfleet.v1.GetStatsRequest
+	(*GetStatsResponse)(nil),            // 64: fnfleet.v1.GetStatsResponse
+	(*ListMembersRequest)(nil),          // 65: fnfleet.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),         // 66: fnfleet.v1.ListMembersResponse
+	(*GetServerRequest)(nil),            // 67: fnfleet.v1.GetServerRequest
+	(*GetServerResponse)(nil),           // 68: fnfleet.v1.GetServerResponse
+	nil,                                 // 69: fnfleet.v1.JobSpec.LabelsEntry
+	nil,                                 // 70: fnfleet.v1.Job.LabelsEntry
+	nil,                                 // 71: fnfleet.v1.Tally.ReasonsEntry
+	(*BatchSubmitResponse_Refusal)(nil), // 72: fnfleet.v1.BatchSubmitResponse.Refusal
+	(*BatchSubmitResponse_Item)(nil),    // 73: fnfleet.v1.BatchSubmitResponse.Item
+	(*RetryFailedResponse_Refusal)(nil), // 74: fnfleet.v1.RetryFailedResponse.Refusal
+	(*durationpb.Duration)(nil),         // 75: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),       // 76: google.protobuf.Timestamp
 }
 var file_fnfleet_v1_jobs_proto_depIdxs = []int32{
-	69,  // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	69,  // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
-	69,  // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
-	4,   // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
-	6,   // 4: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
-	6,   // 5: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
-	0,   // 6: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
-	9,   // 7: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
-	10,  // 8: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
-	70,  // 9: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	70,  // 10: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
-	70,  // 11: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	70,  // 12: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
-	70,  // 13: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	70,  // 14: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
-	5,   // 15: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
-	8,   // 16: fnfleet.v1.Job.history:type_name -> fnfleet.v1.Attempt
-	70,  // 17: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
-	70,  // 18: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
-	9,   // 19: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
-	70,  // 20: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
-	70,  // 21: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
-	9,   // 22: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
-	14,  // 23: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
-	9,   // 24: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
-	13,  // 25: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
-	69,  // 26: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
-	12,  // 27: fnfleet.v1.Function.space:type_name -> fnfleet.v1.Space
-	70,  // 28: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
-	1,   // 29: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
-	9,   // 30: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
-	2,   // 31: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
-	70,  // 32: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	70,  // 33: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
-	16,  // 34: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
-	70,  // 35: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
-	70,  // 36: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
-	70,  // 37: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
-	19,  // 38: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
-	19,  // 39: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
-	19,  // 40: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
-	70,  // 41: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
-	65,  // 42: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
-	20,  // 43: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
-	20,  // 44: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
-	20,  // 45: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
-	69,  // 46: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
-	69,  // 47: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
-	69,  // 48: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
-	3,   // 49: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
-	7,   // 50: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
-	3,   // 51: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
-	67,  // 52: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
-	3,   // 53: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
-	7,   // 54: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
-	7,   // 55: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
-	69,  // 56: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
-	7,   // 57: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
-	7,   // 58: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
-	7,   // 59: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
-	7,   // 60: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
-	68,  // 61: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
-	0,   // 62: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
-	7,   // 63: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
-	7,   // 64: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
-	11,  // 65: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
-	11,  // 66: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
-	14,  // 67: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
-	15,  // 68: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
-	13,  // 69: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
-	69,  // 70: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
-	70,  // 71: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
-	69,  // 72: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
-	69,  // 73: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
-	18,  // 74: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
-	17,  // 75: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
-	7,   // 76: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
-	66,  // 77: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
-	21,  // 78: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
-	23,  // 79: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
-	25,  // 80: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
-	27,  // 81: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
-	29,  // 82: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
-	31,  // 83: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
-	33,  // 84: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
-	35,  // 85: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
-	37,  // 86: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
-	39,  // 87: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
-	41,  // 88: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
-	43,  // 89: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
-	45,  // 90: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
-	47,  // 91: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
-	49,  // 92: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
-	51,  // 93: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
-	53,  // 94: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
-	55,  // 95: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
-	57,  // 96: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
-	59,  // 97: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
-	61,  // 98: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
-	63,  // 99: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
-	22,  // 100: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
-	24,  // 101: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
-	26,  // 102: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
-	28,  // 103: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
-	30,  // 104: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
-	32,  // 105: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
-	34,  // 106: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
-	36,  // 107: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
-	38,  // 108: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
-	40,  // 109: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
-	42,  // 110: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
-	44,  // 111: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
-	46,  // 112: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
-	48,  // 113: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
-	50,  // 114: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
-	52,  // 115: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
-	54,  // 116: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
-	56,  // 117: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
-	58,  // 118: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
-	60,  // 119: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
-	62,  // 120: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
-	64,  // 121: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
-	100, // [100:122] is the sub-list for method output_type
-	78,  // [78:100] is the sub-list for method input_type
-	78,  // [78:78] is the sub-list for extension type_name
-	78,  // [78:78] is the sub-list for extension extendee
-	0,   // [0:78] is the sub-list for field type_name
+	75,  // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	75,  // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	75,  // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
+	5,   // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
+	0,   // 4: fnfleet.v1.JobSpec.priority:type_name -> fnfleet.v1.Priority
+	69,  // 5: fnfleet.v1.JobSpec.labels:type_name -> fnfleet.v1.JobSpec.LabelsEntry
+	76,  // 6: fnfleet.v1.JobSpec.at:type_name -> google.protobuf.Timestamp
+	7,   // 7: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
+	7,   // 8: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
+	1,   // 9: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
+	11,  // 10: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
+	12,  // 11: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
+	76,  // 12: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	76,  // 13: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
+	76,  // 14: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	76,  // 15: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
+	76,  // 16: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	76,  // 17: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
+	6,   // 18: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
+	10,  // 19: fnfleet.v1.Job.history:type_name -> fnfleet.v1.Attempt
+	0,   // 20: fnfleet.v1.Job.priority:type_name -> fnfleet.v1.Priority
+	70,  // 21: fnfleet.v1.Job.labels:type_name -> fnfleet.v1.Job.LabelsEntry
+	76,  // 22: fnfleet.v1.Job.next_attempt_at:type_name -> google.protobuf.Timestamp
+	9,   // 23: fnfleet.v1.Job.progress:type_name -> fnfleet.v1.Progress
+	76,  // 24: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
+	76,  // 25: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
+	11,  // 26: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
+	76,  // 27: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
+	76,  // 28: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
+	11,  // 29: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
+	16,  // 30: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
+	11,  // 31: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
+	15,  // 32: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
+	75,  // 33: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
+	14,  // 34: fnfleet.v1.Function.space:type_name -> fnfleet.v1.Space
+	76,  // 35: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
+	2,   // 36: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
+	11,  // 37: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
+	3,   // 38: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
+	76,  // 39: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	76,  // 40: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
+	18,  // 41: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
+	76,  // 42: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
+	76,  // 43: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
+	76,  // 44: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
+	21,  // 45: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
+	21,  // 46: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
+	21,  // 47: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
+	76,  // 48: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
+	71,  // 49: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
+	22,  // 50: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
+	22,  // 51: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
+	22,  // 52: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
+	75,  // 53: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
+	75,  // 54: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
+	75,  // 55: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
+	4,   // 56: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
+	8,   // 57: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
+	4,   // 58: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
+	73,  // 59: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
+	4,   // 60: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
+	8,   // 61: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
+	8,   // 62: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
+	75,  // 63: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
+	8,   // 64: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
+	8,   // 65: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
+	8,   // 66: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
+	8,   // 67: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
+	74,  // 68: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	1,   // 69: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
+	8,   // 70: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
+	8,   // 71: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
+	13,  // 72: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
+	13,  // 73: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
+	16,  // 74: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
+	17,  // 75: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
+	15,  // 76: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
+	75,  // 77: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
+	76,  // 78: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
+	75,  // 79: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
+	75,  // 80: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
+	20,  // 81: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
+	19,  // 82: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
+	8,   // 83: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
+	72,  // 84: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
+	23,  // 85: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
+	25,  // 86: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
+	27,  // 87: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
+	29,  // 88: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
+	31,  // 89: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
+	33,  // 90: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
+	35,  // 91: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
+	37,  // 92: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
+	39,  // 93: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
+	41,  // 94: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
+	43,  // 95: fnfleet.v1.Jobs.ReadLog:input_type -> fnfleet.v1.ReadLogRequest
+	45,  // 96: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
+	47,  // 97: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
+	49,  // 98: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
+	51,  // 99: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
+	53,  // 100: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
+	55,  // 101: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
+	57,  // 102: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
+	59,  // 103: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
+	61,  // 104: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
+	63,  // 105: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
+	65,  // 106: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
+	67,  // 107: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
+	24,  // 108: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
+	26,  // 109: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
+	28,  // 110: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
+	30,  // 111: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
+	32,  // 112: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
+	34,  // 113: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
+	36,  // 114: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
+	38,  // 115: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
+	40,  // 116: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
+	42,  // 117: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
+	44,  // 118: fnfleet.v1.Jobs.ReadLog:output_type -> fnfleet.v1.ReadLogResponse
+	46,  // 119: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
+	48,  // 120: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
+	50,  // 121: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
+	52,  // 122: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
+	54,  // 123: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
+	56,  // 124: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
+	58,  // 125: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
+	60,  // 126: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
+	62,  // 127: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
+	64,  // 128: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
+	66,  // 129: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
+	68,  // 130: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
+	108, // [108:131] is the sub-list for method output_type
+	85,  // [85:108] is the sub-list for method input_type
+	85,  // [85:85] is the sub-list for extension type_name
+	85,  // [85:85] is the sub-list for extension extendee
+	0,   // [0:85] is the sub-list for field type_name
 }
 
 func init() { file_fnfleet_v1_jobs_proto_init() }
@@ -5041,7 +5420,7 @@ func file_fnfleet_v1_jobs_proto_init() {
 		return
 	}
 	file_fnfleet_v1_jobs_proto_msgTypes[4].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[64].OneofWrappers = []any{
+	file_fnfleet_v1_jobs_proto_msgTypes[69].OneofWrappers = []any{
 		(*BatchSubmitResponse_Item_Job)(nil),
 		(*BatchSubmitResponse_Item_Refusal)(nil),
 	}
@@ -5050,8 +5429,8 @@ func file_fnfleet_v1_jobs_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fnfleet_v1_jobs_proto_rawDesc), len(file_fnfleet_v1_jobs_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   66,
+			NumEnums:      4,
+			NumMessages:   71,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

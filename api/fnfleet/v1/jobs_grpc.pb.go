@@ -29,6 +29,7 @@ const (
 	Jobs_Retry_FullMethodName          = "/fnfleet.v1.Jobs/Retry"
 	Jobs_RetryFailed_FullMethodName    = "/fnfleet.v1.Jobs/RetryFailed"
 	Jobs_List_FullMethodName           = "/fnfleet.v1.Jobs/List"
+	Jobs_ReadLog_FullMethodName        = "/fnfleet.v1.Jobs/ReadLog"
 	Jobs_Watch_FullMethodName          = "/fnfleet.v1.Jobs/Watch"
 	Jobs_ListFunctions_FullMethodName  = "/fnfleet.v1.Jobs/ListFunctions"
 	Jobs_ApplyFunction_FullMethodName  = "/fnfleet.v1.Jobs/ApplyFunction"
@@ -78,6 +79,8 @@ type JobsClient interface {
 	RetryFailed(ctx context.Context, in *RetryFailedRequest, opts ...grpc.CallOption) (*RetryFailedResponse, error)
 	// List returns jobs, newest first, without their logs and results.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
+	// ReadLog streams a job's log: what there is now or, with follow, all until the job has ended.
+	ReadLog(ctx context.Context, in *ReadLogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadLogResponse], error)
 	// Watch streams jobs, without their logs and results, as they change. It starts before the
 	// response headers are sent. A slow reader may miss a state on the way, but not a job's last one
 	// while the job is kept.
@@ -214,9 +217,28 @@ func (c *jobsClient) List(ctx context.Context, in *ListRequest, opts ...grpc.Cal
 	return out, nil
 }
 
+func (c *jobsClient) ReadLog(ctx context.Context, in *ReadLogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadLogResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Jobs_ServiceDesc.Streams[0], Jobs_ReadLog_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ReadLogRequest, ReadLogResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Jobs_ReadLogClient = grpc.ServerStreamingClient[ReadLogResponse]
+
 func (c *jobsClient) Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Jobs_ServiceDesc.Streams[0], Jobs_Watch_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Jobs_ServiceDesc.Streams[1], Jobs_Watch_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -378,6 +400,8 @@ type JobsServer interface {
 	RetryFailed(context.Context, *RetryFailedRequest) (*RetryFailedResponse, error)
 	// List returns jobs, newest first, without their logs and results.
 	List(context.Context, *ListRequest) (*ListResponse, error)
+	// ReadLog streams a job's log: what there is now or, with follow, all until the job has ended.
+	ReadLog(*ReadLogRequest, grpc.ServerStreamingServer[ReadLogResponse]) error
 	// Watch streams jobs, without their logs and results, as they change. It starts before the
 	// response headers are sent. A slow reader may miss a state on the way, but not a job's last one
 	// while the job is kept.
@@ -443,6 +467,9 @@ func (UnimplementedJobsServer) RetryFailed(context.Context, *RetryFailedRequest)
 }
 func (UnimplementedJobsServer) List(context.Context, *ListRequest) (*ListResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method List not implemented")
+}
+func (UnimplementedJobsServer) ReadLog(*ReadLogRequest, grpc.ServerStreamingServer[ReadLogResponse]) error {
+	return status.Error(codes.Unimplemented, "method ReadLog not implemented")
 }
 func (UnimplementedJobsServer) Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error {
 	return status.Error(codes.Unimplemented, "method Watch not implemented")
@@ -680,6 +707,17 @@ func _Jobs_List_Handler(srv interface{}, ctx context.Context, dec func(interface
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _Jobs_ReadLog_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ReadLogRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(JobsServer).ReadLog(m, &grpc.GenericServerStream[ReadLogRequest, ReadLogResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Jobs_ReadLogServer = grpc.ServerStreamingServer[ReadLogResponse]
 
 func _Jobs_Watch_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(WatchRequest)
@@ -983,6 +1021,11 @@ var Jobs_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "ReadLog",
+			Handler:       _Jobs_ReadLog_Handler,
+			ServerStreams: true,
+		},
 		{
 			StreamName:    "Watch",
 			Handler:       _Jobs_Watch_Handler,

@@ -127,7 +127,7 @@ func (s *Service) readmit(ctx context.Context, id string, original store.Submiss
 
 	sub := s.newSubmission(ctx, original.Input)
 	sub.Deadline, sub.Owner, sub.Retry, sub.RetryOf = original.Deadline, original.Owner, original.Retry, id
-	sub.Pool = p
+	sub.Pool, sub.Priority, sub.FairKey, sub.Labels = p, original.Priority, original.FairKey, original.Labels
 	// No caller's key has an empty function.
 	bound, err := s.cfg.Store.Bind(ctx, store.Key{Key: id}, store.Binding{JobID: store.NewJobID(p.ID), Pool: p}, s.bindingTTL(&sub))
 	if err != nil {

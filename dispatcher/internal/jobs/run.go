@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -46,7 +47,7 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	}
 	// With a key, the caller may come back for the job, so the job does not depend on this call.
 	owned := spec.GetIdempotencyKey() == ""
-	sub.Inbox = s.inbox.name
+	sub.Inbox, sub.Priority = s.inbox.name, cmp.Or(sub.Priority, fnfleetv1.Priority_PRIORITY_HIGH)
 	if owned {
 		sub.Delivered, sub.Retry = true, ""
 		if deadline, ok := ctx.Deadline(); ok {

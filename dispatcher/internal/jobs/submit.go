@@ -104,11 +104,15 @@ const releaseWait = time.Minute
 // admit decides whether a job may be submitted: it checks the request and the caller, resolves the function to a pool,
 // binds the idempotency key, and prepares the input. Nothing is queued yet.
 func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints, arrived time.Time) (store.Submission, error) {
-	if err := cmp.Or(s.checkSpec(spec), s.checkRedisKeepsJobs()); err != nil {
+	if err := cmp.Or(s.checkSpec(spec), checkControls(spec), s.checkRedisKeepsJobs()); err != nil {
 		return store.Submission{}, err
 	}
 	sub := s.newSubmission(ctx, spec.GetInput())
-	sub.Delay, sub.WholeLog, sub.Owner, sub.Retry = spec.GetDelay().AsDuration(), hints.WholeLog, access.From(ctx).Name, store.NewTimeout
+	sub.Delay, sub.WholeLog, sub.Owner, sub.Retry = delayOf(spec), hints.WholeLog, access.From(ctx).Name, store.NewTimeout
+	sub.Priority, sub.FairKey, sub.Labels = spec.GetPriority(), spec.GetKey(), spec.GetLabels()
+	if spec.GetAt() != nil {
+		sub.At = spec.GetAt().AsTime()
+	}
 	if spec.GetTimeout().AsDuration() > 0 {
 		sub.Retry = store.SameTimeout
 	}
@@ -204,8 +208,11 @@ func (s *Service) checkSpec(spec *fnfleetv1.JobSpec) error {
 	if err := cmp.Or(checkDuration("timeout", spec.GetTimeout()), checkDuration("deadline", spec.GetDeadline()), checkDuration("delay", spec.GetDelay())); err != nil {
 		return err
 	}
-	if delay, deadline := spec.GetDelay().AsDuration(), spec.GetDeadline().AsDuration(); deadline > 0 && delay >= deadline {
-		return problem.Errorf(problem.InvalidArgument, "the delay of %s leaves no time before the deadline of %s", delay, deadline).
+	if err := checkAt(spec); err != nil {
+		return err
+	}
+	if delay, deadline := delayOf(spec), spec.GetDeadline().AsDuration(); deadline > 0 && delay >= deadline {
+		return problem.Errorf(problem.InvalidArgument, "the delay of %s leaves no time before the deadline of %s", delay.Round(time.Millisecond), deadline).
 			WithFix("the deadline counts from now, so make it the longer")
 	}
 	return nil
@@ -318,6 +325,8 @@ func enqueueError(ctx context.Context, sub store.Submission, err error) error {
 		return nil
 	case errors.Is(err, store.ErrQueueFull):
 		fix = "try again later, or raise its spec.maxQueued"
+	case errors.Is(err, store.ErrKeyQueueFull):
+		fix = fmt.Sprintf("try again when jobs of the key %q have started, or raise spec.perKey.maxQueued", cmp.Or(sub.FairKey, sub.Owner))
 	case errors.Is(err, store.ErrTooManyBytes):
 		fix = fmt.Sprintf("its inputs and results may take %s: try again later, or %s", bytesText(sub.Retention.MaxBytes), view.FreeSpace)
 	case errors.Is(err, store.ErrTooManyPools):

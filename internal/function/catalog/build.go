@@ -69,7 +69,7 @@ func (e *Entry) NewRelease(artifact, commit string) *Release {
 func (e *Entry) Released(r *Release) *Entry {
 	spec, now := r.Spec, &e.Function.Spec
 	spec.Timeout, spec.MaxAttempts, spec.MaxQueued, spec.Cache, spec.Pods = now.Timeout, now.MaxAttempts, now.MaxQueued, now.Cache, now.Pods
-	spec.Keep = now.Keep
+	spec.Keep, spec.Retry, spec.Rate, spec.PerKey = now.Keep, now.Retry, now.Rate, now.PerKey
 	released := e.With(spec)
 	released.Artifact = r.Artifact
 	return released

@@ -141,6 +141,12 @@ func (e *Entry) Limits() pool.Limits {
 	if s.Keep.Failed != nil {
 		limits.KeepFailed = s.Keep.Failed.Duration
 	}
+	if r := s.Retry; r != nil {
+		limits.Retry = pool.Retry{Max: *r.Max, Backoff: r.Backoff.Duration, MaxBackoff: r.MaxBackoff.Duration}
+	}
+	limits.Starts = pool.Starts{
+		Interval: s.Rate.Interval(), KeyInterval: s.PerKey.Rate.Interval(), KeyConcurrency: s.PerKey.Concurrency, KeyMaxQueued: s.PerKey.MaxQueued,
+	}
 	if s.Cache != nil {
 		limits.CacheTTL, limits.CacheSize = s.Cache.TTL.Duration, s.Cache.MaxSize.Value()
 	}

@@ -43,6 +43,11 @@ func Validate(f *v1alpha1.Function) error {
 		validateEnv("spec", s.Env),
 		validateMatches(s),
 		validateCache(s.Cache),
+		validateRetry(s.Retry),
+		validateRate("spec.rate", s.Rate),
+		validateRate("spec.perKey.rate", s.PerKey.Rate),
+		within("spec.perKey.concurrency", s.PerKey.Concurrency, 0, MostPods*MostPods),
+		within("spec.perKey.maxQueued", s.PerKey.MaxQueued, 0, 999_999_999),
 		validateKeep("spec.keep.succeeded", s.Keep.Succeeded),
 		validateKeep("spec.keep.failed", s.Keep.Failed),
 		within("spec.timeout", s.Timeout.Duration, time.Millisecond, MaxDuration),
@@ -113,6 +118,28 @@ func validateCache(c *v1alpha1.Cache) error {
 		return Errorf("spec.cache.maxSize", "is %s bytes; write a size with its unit, such as 32Mi, from 1Ki to 1Ti", c.MaxSize.AsDec())
 	}
 	return within("spec.cache.ttl", c.TTL.Duration, time.Millisecond, MaxDuration)
+}
+
+func validateRetry(r *v1alpha1.Retry) error {
+	if r == nil {
+		return nil
+	}
+	return cmp.Or(
+		within("spec.retry.max", *r.Max, 0, 100),
+		within("spec.retry.maxBackoff", r.MaxBackoff.Duration, time.Millisecond, MaxDuration), // before backoff, whose default follows it
+		within("spec.retry.backoff", r.Backoff.Duration, time.Millisecond, r.MaxBackoff.Duration),
+	)
+}
+
+func validateRate(path string, rate v1alpha1.Rate) error {
+	switch interval := rate.Interval(); {
+	case rate == "":
+	case interval == 0:
+		return Errorf(path, "is %.80q; write a whole number of starts for each s, m, h or d, such as 10/s, 30/m or 100/15m", rate)
+	case interval < v1alpha1.MinInterval || interval > MaxDuration:
+		return Errorf(path, "is %s; use a rate from 1/30d to 10000/s, or remove it for no limit", rate)
+	}
+	return nil
 }
 
 func validateKeep(path string, keep *metav1.Duration) error {

@@ -6,8 +6,6 @@
 package pool
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -18,9 +16,6 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
-
-// IDLength is the number of hex digits in a pool's id.
-const IDLength = 16
 
 // Pool is what to run and within which limits.
 type Pool struct {
@@ -149,13 +144,29 @@ type Limits struct {
 	// CacheTTL is 0 for a function with no cache.
 	CacheTTL  time.Duration `json:"cacheTTL,omitempty"`
 	CacheSize int64         `json:"cacheSize,omitempty"`
+	Retry     Retry         `json:"retry,omitzero"`
+	Starts    Starts        `json:"starts,omitzero"`
+}
+
+// Retry is spec.retry. It is zero for a function whose failures are final.
+type Retry struct {
+	Max        int32         `json:"max"`
+	Backoff    time.Duration `json:"backoff"`
+	MaxBackoff time.Duration `json:"maxBackoff"`
+}
+
+// Starts is spec.rate and spec.perKey. An interval is the least time between two starts, and 0 means no limit.
+type Starts struct {
+	Interval       time.Duration `json:"interval,omitempty"`
+	KeyInterval    time.Duration `json:"keyInterval,omitempty"`
+	KeyConcurrency int32         `json:"keyConcurrency,omitempty"`
+	KeyMaxQueued   int32         `json:"keyMaxQueued,omitempty"`
 }
 
 // New returns the pool that runs spec.
 func New(spec Spec, limits Limits, revision int64) *Pool {
 	encoded, _ := json.Marshal(spec) // none of its types can fail to encode
-	sum := sha256.Sum256(encoded)
-	return &Pool{ID: hex.EncodeToString(sum[:])[:IDLength], Spec: spec, Limits: limits, Revision: revision}
+	return &Pool{ID: idInSlot(encoded, slotOf(commonID(spec.Function))), Spec: spec, Limits: limits, Revision: revision}
 }
 
 // No function's name has an underscore, so these begin those of pools that the fleet makes for itself.

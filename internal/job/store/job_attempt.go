@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,8 +51,8 @@ type Attempt struct {
 	WholeLog bool
 	// Alone says that no other job shares the pod with this attempt.
 	Alone bool
-	// MaxAttempts is the job's.
-	MaxAttempts int32
+	// Number counts the job's attempts from 1, this one included. MaxAttempts is the job's.
+	Number, MaxAttempts int32
 	// Waited is known only for a job with a trace.
 	Waited WaitTimes
 
@@ -79,6 +80,8 @@ type TakeResult struct {
 	Grow bool
 	// Wake is the time until [Store.Recover] has work or a start may be retried, or 0 for never.
 	Wake time.Duration
+	// TakeIn is the time until a limit lets the next job start. Only one worker is told, and it must take again then.
+	TakeIn time.Duration
 }
 
 // TaskID returns the id of the job's asynq task.
@@ -153,6 +156,7 @@ func decodeTake(poolID string, replies []reply) ([]*Attempt, TakeResult, error) 
 			Token: f[0], CallID: cmp.Or(r["call"], f[0]), JobID: poolID + "-" + f[1], Pod: pod, Adopted: r.has("call"), Ended: r.has("outcome"),
 			Input: []byte(r["input"]), InputSize: number(2), Timeout: time.Duration(number(3)) * time.Microsecond, MaxOutput: number(4),
 			MaxAttempts: int32(number(5)), //nolint:gosec // it was an int32
+			Number:      int32(number(8)), //nolint:gosec // the deadline bounds it
 			Slots:       last.record.int32("slots"), Burst: last.record.int32("burst"),
 			Trace: r["trace"], WholeLog: r.has("wholeLog"), Alone: r.has("alone"), keyID: f[7], digest: r["digest"],
 		}
@@ -161,7 +165,9 @@ func decodeTake(poolID string, replies []reply) ([]*Attempt, TakeResult, error) 
 		}
 	}
 	r := last.record
-	return attempts, TakeResult{More: int(r.int("more")), Empty: r.has("empty"), Late: r.has("late"), Grow: r.has("grow"), Wake: r.duration("wake")}, last.err
+	return attempts, TakeResult{
+		More: int(r.int("more")), Empty: r.has("empty"), Late: r.has("late"), Grow: r.has("grow"), Wake: r.duration("wake"), TakeIn: r.duration("takeIn"),
+	}, last.err
 }
 
 // Renewal names, by their tokens, the attempts that should end.
@@ -204,7 +210,7 @@ type Verdict string
 const (
 	// Succeeded is final.
 	Succeeded Verdict = "succeeded"
-	// Failed is the function's own failure, and is final unless [Outcome.Alone] puts that in doubt.
+	// Failed is the function's own failure. It is final, unless [Outcome.Alone] puts it in doubt or [Outcome.Retry] applies.
 	Failed Verdict = "failed"
 	// Lost spends the attempt. The job is retried if it has another.
 	Lost Verdict = "lost"
@@ -235,6 +241,15 @@ const (
 	Blocks Next = "block"
 )
 
+// RetryAdvice is what a failure says of running its job again. It counts only for a function with spec.retry.
+type RetryAdvice struct {
+	// NotNow spends no retry. After, unless it is 0, then replaces the backoff.
+	NotNow bool
+	After  time.Duration
+	// Summary is the failure for the job's history, which is not sealed. It must not quote the input.
+	Summary string
+}
+
 // Outcome is what came of an attempt.
 type Outcome struct {
 	Verdict Verdict
@@ -253,6 +268,8 @@ type Outcome struct {
 	Began bool
 	// Pause holds a returned job back.
 	Pause time.Duration
+	// Retry is nil for a failure that no retry can mend.
+	Retry *RetryAdvice
 
 	Reason, Message string
 	ExitCode        *int32
@@ -268,6 +285,12 @@ type Outcome struct {
 
 // options returns, as JSON, the fields that most outcomes lack, or "" if this one has none of them.
 func (o *Outcome) options() string {
+	type retry struct {
+		NotNow  bool    `json:"notNow,omitempty"`
+		After   int64   `json:"after,omitempty"`
+		Summary string  `json:"summary"`
+		Draw    float64 `json:"draw"`
+	}
 	type options struct {
 		Evict      bool   `json:"evict,omitempty"`
 		PodFull    bool   `json:"podFull,omitempty"`
@@ -278,8 +301,13 @@ func (o *Outcome) options() string {
 		Signal     string `json:"signal,omitempty"`
 		Pause      int64  `json:"pause,omitempty"`
 		MaxAge     string `json:"maxAge,omitempty"`
+		Retry      retry  `json:"retry,omitzero"`
 	}
-	set := options{o.Evict, o.PodFull, o.Unanswered, o.Began, o.Alone, o.Reason, o.Signal, o.Pause.Microseconds(), ""}
+	set := options{o.Evict, o.PodFull, o.Unanswered, o.Began, o.Alone, o.Reason, o.Signal, o.Pause.Microseconds(), "", retry{}}
+	if r := o.Retry; r != nil {
+		// Redis's Lua has no usable randomness. The draw is over 0, so that the field is never omitted.
+		set.Retry = retry{r.NotNow, r.After.Microseconds(), r.Summary, 1 - rand.Float64()} //nolint:gosec // it only spreads retries out
+	}
 	if o.MaxAge != nil {
 		set.MaxAge = micros(*o.MaxAge)
 	}
@@ -298,8 +326,10 @@ type FinishResult struct {
 	Backlog bool
 	// Adopted means that the call is, or will be, another worker's. Its agent must keep the outcome.
 	Adopted bool
-	// Wake is as in [TakeResult]. It is set for a job that was returned with a pause.
+	// Wake is as in [TakeResult]. It is set for a job that waits again after a pause.
 	Wake time.Duration
+	// Retried means that the job will run again under spec.retry.
+	Retried bool
 }
 
 // Finish ends an attempt and releases its lease. The outcome counts only if the attempt still holds the
@@ -311,7 +341,9 @@ func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (FinishResult
 	}
 	reply := s.runBatched(ctx, s.finishCall(a, &o, results))
 	r := reply.record
-	return FinishResult{Drained: r.has("drained"), Backlog: r.has("backlog"), Adopted: r.has("adopted"), Wake: r.duration("wake")}, reply.err
+	return FinishResult{
+		Drained: r.has("drained"), Backlog: r.has("backlog"), Adopted: r.has("adopted"), Wake: r.duration("wake"), Retried: r.has("retried"),
+	}, reply.err
 }
 
 func (s *Store) finishCall(a *Attempt, o *Outcome, results []byte) call {

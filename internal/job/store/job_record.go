@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -167,6 +169,13 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 		FinishedAt:    r.timestamp("finished"),
 		Deadline:      r.timestamp("deadline"),
 		ExpiresAt:     r.timestamp("expires"),
+		Priority:      r.priority(),
+		Key:           cmp.Or(r["fairKey"], r["owner"]),
+		Labels:        r.labels(),
+		Retries:       r.int32("retries"),
+	}
+	if r["state"] == "scheduled" && !r.has("outcome") {
+		job.NextAttemptAt = r.timestamp("nextAttempt")
 	}
 	if r.has("exitCode") {
 		job.ExitCode = new(r.int32("exitCode"))
@@ -203,6 +212,34 @@ func (r record) state() fnfleetv1.JobState {
 	return fnfleetv1.JobState_JOB_STATE_QUEUED
 }
 
+func (r record) priority() fnfleetv1.Priority {
+	return fnfleetv1.ParsePriority(cmp.Or(r["priority"], "normal"))
+}
+
+// encodeLabels gives a line of NAME=VALUE for each label. A line break also comes first, so that a script finds a label by plain search.
+func encodeLabels(labels map[string]string) string {
+	if len(labels) == 0 {
+		return ""
+	}
+	var lines strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(labels)) {
+		lines.WriteString("\n" + name + "=" + labels[name])
+	}
+	return lines.String() + "\n"
+}
+
+func (r record) labels() map[string]string {
+	if !r.has("labels") {
+		return nil
+	}
+	labels := map[string]string{}
+	for line := range strings.SplitSeq(strings.Trim(r["labels"], "\n"), "\n") {
+		name, value, _ := strings.Cut(line, "=")
+		labels[name] = value
+	}
+	return labels
+}
+
 func (r record) cause() *fnfleetv1.Error {
 	if !r.has("reason") {
 		return nil
@@ -229,7 +266,9 @@ func (r record) earlier() (attempts []record) {
 func (r record) history(job *fnfleetv1.Job) (history []*fnfleetv1.Attempt) {
 	noted, due := "", r.due()
 	add := func(a record, cause *fnfleetv1.Error) {
-		attempt := &fnfleetv1.Attempt{Pod: a["pod"], Worker: a["worker"], StartedAt: a.timestamp("started"), FinishedAt: a.timestamp("finished"), Error: cause}
+		attempt := &fnfleetv1.Attempt{
+			Pod: a["pod"], Worker: a["worker"], StartedAt: a.timestamp("started"), FinishedAt: a.timestamp("finished"), Error: cause, NotNow: a.has("notNow"),
+		}
 		if a.int("podReady") > due {
 			attempt.PodCreatedAt, attempt.PodReadyAt = a.timestamp("podCreated"), a.timestamp("podReady")
 		}

@@ -21,6 +21,7 @@ import (
 // Refusals of a submission.
 var (
 	ErrQueueFull    = errors.New("the queue is full")
+	ErrKeyQueueFull = errors.New("the queue of the job's key is full")
 	ErrTooManyBytes = errors.New("the pool holds too many bytes")
 	ErrTooManyPools = errors.New("the fleet has too many pools")
 )
@@ -33,7 +34,9 @@ type Submission struct {
 	Input []byte
 	// Timeout bounds an attempt. Delay and Deadline count from now, and Delay is the shorter.
 	Timeout, Delay, Deadline time.Duration
-	MaxOutput                int64
+	// At is the time that Delay was worked out from, if there is one. Jobs that share it start in the order of their submission.
+	At        time.Time
+	MaxOutput int64
 	// Retention becomes that of all the pool's jobs.
 	Retention Retention
 	// BoundFor is how long an idempotency key may name the job. Its record stays that long, so that it never runs again.
@@ -54,6 +57,11 @@ type Submission struct {
 	Digest string
 	// Owner names the caller.
 	Owner string
+	// Priority, and FairKey or else Owner, choose the job's lane. No priority means normal.
+	Priority fnfleetv1.Priority
+	FairKey  string
+	// Labels have no line break, and no "=" in a name.
+	Labels map[string]string
 	// Retry says whether the job can be retried if it fails, and RetryOf names the one that it retries.
 	Retry   Retry
 	RetryOf string
@@ -126,10 +134,18 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepte
 // extras returns, as JSON, the fields of the record that most jobs lack, or "" if this one has none of them.
 func (sub *Submission) extras() string {
 	fields := record{}
-	for name, value := range map[string]string{"owner": sub.Owner, "retryOf": sub.RetryOf, "trace": sub.Trace, "digest": sub.Digest} {
+	for name, value := range map[string]string{
+		"owner": sub.Owner, "retryOf": sub.RetryOf, "trace": sub.Trace, "digest": sub.Digest, "fairKey": sub.FairKey, "labels": encodeLabels(sub.Labels),
+	} {
 		if value != "" {
 			fields[name] = value
 		}
+	}
+	if priority := sub.priority(); priority != fnfleetv1.Priority_PRIORITY_NORMAL {
+		fields["priority"] = priority.Word()
+	}
+	if !sub.At.IsZero() {
+		fields["notBefore"] = strconv.FormatInt(sub.At.UnixMicro(), 10)
 	}
 	if sub.Digest != "" {
 		fields["cacheTTL"], fields["cacheSize"] = micros(sub.Pool.Limits.CacheTTL), strconv.FormatInt(sub.Pool.Limits.CacheSize, 10)
@@ -147,6 +163,10 @@ func (sub *Submission) extras() string {
 	return string(encoded)
 }
 
+func (sub *Submission) priority() fnfleetv1.Priority {
+	return cmp.Or(sub.Priority, fnfleetv1.Priority_PRIORITY_NORMAL)
+}
+
 func micros(d time.Duration) string { return strconv.FormatInt(d.Microseconds(), 10) }
 
 func (s *Store) decodeAccepted(sub *Submission, r reply) Accepted {
@@ -158,6 +178,8 @@ func (s *Store) decodeAccepted(sub *Submission, r reply) Accepted {
 		return Accepted{Err: errClosed}
 	case "full":
 		return Accepted{Err: fmt.Errorf("%w at %d jobs", ErrQueueFull, r.record.int("limit"))}
+	case "keyFull":
+		return Accepted{Err: fmt.Errorf("%w at %d jobs", ErrKeyQueueFull, r.record.int("limit"))}
 	case "bytes":
 		return Accepted{Err: ErrTooManyBytes}
 	}
@@ -174,9 +196,7 @@ func (s *Store) decodeAccepted(sub *Submission, r reply) Accepted {
 		Id: sub.ID, Function: sub.Pool.Spec.Function, Image: sub.Pool.Spec.Image(), Builtin: sub.Pool.Spec.StandIn(),
 		State: fnfleetv1.JobState_JOB_STATE_QUEUED, Owner: sub.Owner, RetryOf: sub.RetryOf, TraceId: tracing.IDOf(sub.Trace), Error: r.record.cause(),
 		CreatedAt: timestamppb.New(created), Deadline: timestamppb.New(created.Add(sub.Deadline.Truncate(time.Microsecond))),
-	}
-	if sub.Delay >= time.Microsecond {
-		job.NotBefore = timestamppb.New(created.Add(sub.Delay.Truncate(time.Microsecond)))
+		NotBefore: r.record.timestamp("notBefore"), Priority: sub.priority(), Key: cmp.Or(sub.FairKey, sub.Owner), Labels: sub.Labels,
 	}
 	return Accepted{Job: &Job{Job: job}}
 }
@@ -222,7 +242,7 @@ func (s *Store) Original(ctx context.Context, id string) (Submission, error) {
 	if err := s.Unseal(&a); err != nil {
 		return Submission{}, err
 	}
-	sub := Submission{Input: a.Input, Owner: r["owner"], Retry: Retry(r["retry"])}
+	sub := Submission{Input: a.Input, Owner: r["owner"], Retry: Retry(r["retry"]), Priority: r.priority(), FairKey: r["fairKey"], Labels: r.labels()}
 	sub.Deadline = r.duration("deadline") - max(r.duration("created"), r.duration("notBefore"))
 	if sub.Retry == SameTimeout {
 		sub.Timeout = r.duration("timeout")

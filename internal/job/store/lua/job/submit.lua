@@ -84,4 +84,5 @@ if inbox ~= '' and not delayed and reason and now < pool.retryAt and reason == s
   set(job, 'timedOut', call('HGET', KEYS[1], 'startTimedOut') == '1' and '1')
   abort(job, 'failed', reason, message)
 end
-return reason and { 'created', created, 'reason', reason, 'message', message } or { 'created', created }
+if not reason and not delayed then return { 'created', created } end
+return { 'created', created, 'notBefore', delayed and job.notBefore, 'reason', reason, 'message', message }

@@ -23,7 +23,7 @@ local function answer(job)
   tasks.lease(job.id, leaseEnds[pod.attachable])
   local view = {
     'attempt', job.token .. ' ' .. job.id .. ' ' .. job.size .. ' ' .. job.timeout .. ' ' .. job.maxOutput .. ' ' .. job.maxAttempts .. ' ' ..
-      job.pod .. ' ' .. (job.sealKey or ''),
+      job.pod .. ' ' .. (job.sealKey or '') .. ' ' .. job.attempts,
     'input', tonumber(job.size) <= INLINE_INPUT and call('GET', inputKey(job.id)),
   }
   if not pod.described then
@@ -111,8 +111,8 @@ local function begin(job, place)
     set(job, 'podReady', pod.readied)
   end
   job.token, job.pod, job.started = unused[nextToken], name, nowText()
-  local attempts = job.attempts == '0' and '1' or text(job.attempts + 1)
-  call('HSET', job.key, 'state', 'active', 'token', job.token, 'attempts', attempts, 'pod', name, 'worker', worker, 'started', job.started)
+  job.attempts = job.attempts == '0' and '1' or text(job.attempts + 1)
+  call('HSET', job.key, 'state', 'active', 'token', job.token, 'attempts', job.attempts, 'pod', name, 'worker', worker, 'started', job.started)
   tasks.activate(job.id)
   pool.waiting, nextToken = math.max(0, pool.waiting - 1), nextToken + 1
   noteChange(job)
