@@ -90,7 +90,7 @@ bench: ## Measure the speed targets; needs redis-server. BENCH=REGEXP picks, and
 	go test -tags e2e -c -o bin/e2e.test ./e2e
 	@cd e2e && ../bin/e2e.test -test.run '^$$' -test.bench '$(or $(BENCH),Targets)' -test.benchtime 1x -test.timeout 2h \
 		-scale $(SCALE) -overload $(OVERLOAD) -chart '$(abspath $(CHART))' -wrapper-server '$(abspath $(WRAPPER_SERVER))' \
-		-release '$(abspath $(RELEASE))' -bullmq '$(abspath $(BULLMQ))' \
+		-release '$(abspath $(RELEASE))' -before '$(abspath $(BEFORE))' -bullmq '$(abspath $(BULLMQ))' \
 		-function '$(abspath $(FUNCTION))' -config '$(ARGS)' -fn-config '$(abspath $(FN_CONFIG))' -set-namespace '$(abspath $(SET_NAMESPACE))' \
 		-composition-function '$(abspath $(COMPOSITION))' -composition-request '$(abspath $(REQUEST))'
 

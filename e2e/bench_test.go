@@ -40,6 +40,12 @@ func BenchmarkTargets(b *testing.B) {
 	row(b, "neighbour", benchNeighbour)
 	row(b, "pools", benchPools)
 	row(b, "workers", benchWorkers)
+	row(b, "plain", benchPlain)
+	row(b, "keys", benchKeys)
+	row(b, "limited", benchLimitedKeys)
+	row(b, "new-key", benchNewKey)
+	row(b, "fair", benchFairTime)
+	row(b, "rate", benchRate)
 	row(b, "backlog", benchBacklog)
 	row(b, "idle", benchIdle)
 	row(b, "delayed", benchDelayed)
@@ -122,6 +128,9 @@ func checkBenchFlags() error {
 	program("COMPOSITION", *compositionFunction)
 	if *releaseDir != "" {
 		program("RELEASE/fnfleet", filepath.Join(*releaseDir, "fnfleet"))
+	}
+	if *beforeDir != "" {
+		program("BEFORE/fnfleet", filepath.Join(*beforeDir, "fnfleet"))
 	}
 	if *bullMQDir != "" {
 		for _, name := range []string{"bullmq", "ioredis"} {

@@ -5,7 +5,6 @@ package e2e
 import (
 	"crypto/rand"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -48,16 +47,8 @@ func (c *cluster) echoes(function string) func() []byte {
 func (c *cluster) submitMany(n int, input string, functions ...string) (last map[string]string) {
 	c.t.Helper()
 	last = map[string]string{}
-	specs := make([]*fnfleetv1.JobSpec, n)
-	for i := range specs {
-		specs[i] = client.Spec(functions[i%len(functions)], []byte(input))
-	}
-	for batch := range slices.Chunk(specs, 1000) {
-		for _, item := range testkit.Must(c.fleet.API().BatchSubmit(c.ctx, &fnfleetv1.BatchSubmitRequest{Specs: batch})).GetItems() {
-			if last[item.GetJob().GetFunction()] = item.GetJob().GetId(); item.GetRefusal() != nil {
-				c.t.Fatal(item.GetRefusal())
-			}
-		}
+	for i, id := range c.submitSpecs(n, func(i int) *fnfleetv1.JobSpec { return client.Spec(functions[i%len(functions)], []byte(input)) }) {
+		last[functions[i%len(functions)]] = id
 	}
 	return last
 }

@@ -22,11 +22,16 @@ var releaseDir = flag.String("release", "", "compare with the earlier release wh
 func releasedFleet(b *testing.B) *cluster {
 	b.Helper()
 	needPeer(b, "RELEASE", *releaseDir)
+	return fleetOfBinary(b, *releaseDir)
+}
+
+func fleetOfBinary(b *testing.B, dir string) *cluster {
+	b.Helper()
 	c := newCluster(b, durable...)
 	c.ctx = b.Context() // a run outlasts a test's timeout
 	c.env = slices.Concat(c.env, noOpSettings(), []string{"FNFLEET_TICK=1s", "FNFLEET_LISTEN=127.0.0.1:0", "FNFLEET_HTTP=127.0.0.1:0"})
 	start := func(role string) []*node {
-		cmd := exec.Command(filepath.Join(*releaseDir, "fnfleet"), role)
+		cmd := exec.Command(filepath.Join(dir, "fnfleet"), role)
 		cmd.Env = c.env
 		return []*node{launchCommand(b, cmd).awaitReady(b)}
 	}

@@ -120,7 +120,14 @@ func (s *scheduler) collect(ctx context.Context) error {
 	}
 	return eachPool(pools, func(p store.PoolEntry) error {
 		current, undecided := s.Resolver.Current(ctx, functions, p.Function, p.ID)
-		collected, err := s.Store.Collect(ctx, p.ID, current == nil && !undecided)
+		var superseded *store.Superseded
+		if current == nil && !undecided {
+			superseded = &store.Superseded{Function: p.Function}
+			if entry := s.Resolver.Definition(functions, p.Function); entry != nil {
+				superseded.Revision, superseded.Limits = entry.Revision, entry.Limits()
+			}
+		}
+		collected, err := s.Store.Collect(ctx, p.ID, superseded)
 		if err != nil {
 			return err
 		}

@@ -38,6 +38,7 @@ func (r *runner) finish(a *store.Attempt, outcome store.Outcome, wasLast bool) (
 	default:
 		outcome.Next = store.TakesIfBacklog
 	}
+	outcome.Retry = adviseRetry(&r.pool.Spec, &outcome)
 	ctx, warned := r.writes, false
 	after, err := backoff.Retry(ctx, func() (store.FinishResult, error) {
 		after, err := r.Store.Finish(ctx, a, outcome)
@@ -52,6 +53,9 @@ func (r *runner) finish(a *store.Attempt, outcome store.Outcome, wasLast bool) (
 	}
 	r.verdicts.WithLabelValues(string(outcome.Verdict)).Inc()
 
+	if after.Retried {
+		r.Meter.JobRetried(r.pool.Spec.Function, outcome.Retry.NotNow)
+	}
 	if a.Pod.Attachable && !after.Adopted && !after.Drained {
 		r.release(a, len(outcome.Output)+len(outcome.WholeLog))
 	}

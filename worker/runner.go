@@ -51,6 +51,7 @@ type runner struct {
 	pollBackoff  pollBackoff
 
 	recoverTimer  *time.Timer // fires when the pool's first timer in Redis is due
+	limitTimer    *time.Timer // fires when a limit lets the next job start, if this worker was told to wait for that
 	timersChanged notify.Signal
 	needsPod      notify.Signal
 	evicted       notify.Signal // the worker has given this runner's place to another pool
@@ -92,6 +93,11 @@ func (r *runner) run() {
 			if r.recover(r.stopping) {
 				consumer.Notify()
 			}
+		case <-r.limitTimer.C:
+			if int(r.attempts.Load()) >= r.Concurrency || r.callCapacity() == 0 || r.skipRemaining() > 0 {
+				r.recover(r.stopping) // which notifies the other workers
+			}
+			consumer.Notify()
 		case <-idle:
 			if r.retire(false) {
 				return

@@ -40,6 +40,10 @@ func (r *runner) take(capacity int) (tasks []queue.Task, again bool, err error) 
 		r.recoverTimer.Reset(result.Wake)
 	}
 
+	if result.TakeIn > 0 {
+		r.limitTimer.Reset(result.TakeIn)
+	}
+
 	for _, l := range r.pending {
 		if i := slices.IndexFunc(attempts, func(a *store.Attempt) bool { return a.Token == l.token }); i >= 0 {
 			tasks = append(tasks, r.begin(l, attempts[i], result.Empty))

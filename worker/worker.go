@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -176,6 +177,7 @@ func (w *worker) withRunner(poolID string, do func(*runner)) {
 		r = &runner{
 			worker: w, poolID: poolID, children: newChildren(), started: time.Now(),
 			needsPod: notify.NewSignal(), timersChanged: notify.NewSignal(), evicted: notify.NewSignal(), recoverTimer: time.NewTimer(idleRunner),
+			limitTimer: time.NewTimer(math.MaxInt64),
 		}
 		w.runners[poolID] = r
 		w.running.Go(r.run)

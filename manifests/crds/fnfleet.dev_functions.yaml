@@ -1550,8 +1550,8 @@ spec:
                 type: array
               maxAttempts:
                 description: |-
-                  MaxAttempts bounds how often a job is begun when pods or workers are lost, or another call may have made it fail. A function's own failure is never
-                  retried. It defaults to 3.
+                  MaxAttempts bounds how often a job is begun when pods or workers are lost, or another call may have made it fail. It defaults
+                  to 3, and starts anew with each retry.
                 format: int32
                 maximum: 100
                 minimum: 1
@@ -1598,6 +1598,34 @@ spec:
                   type: string
                 description: NodeSelector keeps the pods to nodes with these labels.
                   Its kubernetes.io/arch also chooses the image's platform.
+                type: object
+              perKey:
+                description: PerKey limits the jobs of each key, across the whole
+                  fleet.
+                properties:
+                  concurrency:
+                    description: Concurrency bounds a key's running jobs. 0, the default,
+                      does not.
+                    format: int32
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                  maxQueued:
+                    description: MaxQueued bounds a key's waiting jobs, delayed ones
+                      included. Further ones are refused. 0, the default, refuses
+                      none.
+                    format: int32
+                    maximum: 999999999
+                    minimum: 0
+                    type: integer
+                  rate:
+                    description: Rate bounds how often a key's jobs start, as in 30/m.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a whole number of starts for each s, m, h or
+                        d, such as 10/s, 30/m or 100/15m
+                      rule: self.matches('^[1-9][0-9]{0,8} ?/ ?([1-9][0-9]{0,4})?[smhd]$')
                 type: object
               podAnnotations:
                 additionalProperties:
@@ -1929,6 +1957,15 @@ spec:
                 - crossplane
                 - http
                 type: string
+              rate:
+                description: Rate bounds how often jobs start, across the whole fleet,
+                  as in 10/s, 30/m or 100/15m. Starts are evenly spaced.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: write a whole number of starts for each s, m, h or d, such
+                    as 10/s, 30/m or 100/15m
+                  rule: self.matches('^[1-9][0-9]{0,8} ?/ ?([1-9][0-9]{0,4})?[smhd]$')
               resources:
                 description: Resources sizes one pod, which its calls share. Each
                   value replaces its own default.
@@ -1953,6 +1990,44 @@ spec:
                       memory.
                     type: object
                 type: object
+              retry:
+                description: Retry runs a job again after the function's own failure.
+                  It is off by default.
+                properties:
+                  backoff:
+                    description: Backoff is the pause before the first retry, and
+                      doubles with each. It defaults to 1s. Each pause varies by up
+                      to a quarter.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration with its unit, such as 5s, from 1ms
+                        to 720h
+                      rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
+                        >= duration('1ms') && duration(self) <= duration('720h')
+                  max:
+                    description: Max is how many times a job runs again. It defaults
+                      to 5. With 0, only "not now" has it run again.
+                    format: int32
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  maxBackoff:
+                    description: MaxBackoff is the longest pause, unless the function
+                      asks for a longer one. It defaults to 10m, or to backoff if
+                      that is more.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration with its unit, such as 10m, from 1ms
+                        to 720h
+                      rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
+                        >= duration('1ms') && duration(self) <= duration('720h')
+                type: object
+                x-kubernetes-validations:
+                - message: backoff must not be over maxBackoff
+                  rule: '!has(self.backoff) || !has(self.maxBackoff) || duration(self.backoff)
+                    <= duration(self.maxBackoff)'
               runtime:
                 description: Runtime is either nodejs or python, perhaps with a version
                   as in nodejs24 and python313; or fission-v1 or fission-v2.

@@ -190,6 +190,7 @@ func addStatus(f *fnfleetv1.Function, status store.Status, current bool) {
 		f.SupersededQueued += status.Queued
 		f.SupersededRunning += status.Running
 	}
+	f.Limited += status.Limited
 	if f.Backlog += status.Backlog; status.BacklogAge > f.GetBacklogAge().AsDuration() {
 		f.BacklogAge = durationpb.New(status.BacklogAge)
 	}

@@ -70,18 +70,10 @@ func (s *Service) retention(limits pool.Limits) store.Retention {
 // retentionOf follows the function as it is defined now. A superseded pool has the limits that it was made with, and a
 // submission with those would undo a change of spec.keep.
 func (s *Service) retentionOf(p *pool.Pool) store.Retention {
-	if entry := s.definitionOf(s.cfg.Catalog.Current(), p.Spec.Function); entry != nil {
+	if entry := s.cfg.Resolver.Definition(s.cfg.Catalog.Current(), p.Spec.Function); entry != nil {
 		return s.retention(entry.Limits())
 	}
 	return s.retention(p.Limits)
-}
-
-// definitionOf returns the entry that gives a function or an undeclared image its limits, or nil for a function that was deleted.
-func (s *Service) definitionOf(functions *catalog.Snapshot, function string) *catalog.Entry {
-	if pool.IsImage(function) {
-		return s.cfg.Resolver.Image(functions, function, "")
-	}
-	return functions.ByName(function)
 }
 
 // updateMaxBytes works out the space of each function, and reports whether that has changed.
@@ -157,7 +149,7 @@ func (s *Service) retainStored(
 	wanted, outdated := map[string]poolRetention{}, map[store.Retention][]store.PoolEntry{}
 	for function, pools := range byFunction {
 		var want poolRetention
-		if entry := s.definitionOf(functions, function); entry != nil {
+		if entry := s.cfg.Resolver.Definition(functions, function); entry != nil {
 			want = poolRetention{s.retention(entry.Limits()), entry.Revision}
 		} else if last, known := applied[pools[0].ID]; known {
 			want = last // a deleted function's jobs keep their times

@@ -202,6 +202,14 @@ func (r *Resolver) Current(ctx context.Context, functions *catalog.Snapshot, fun
 	return nil, undecided
 }
 
+// Definition returns the entry that gives a function or an undeclared image its limits, or nil for a function that was deleted.
+func (r *Resolver) Definition(functions *catalog.Snapshot, function string) *catalog.Entry {
+	if pool.IsImage(function) {
+		return r.Image(functions, function, "")
+	}
+	return functions.ByName(function)
+}
+
 func isUndecided(err error) bool {
 	return errors.Is(err, image.ErrPending) || errors.Is(err, image.ErrUnreachable) || problem.ReasonOf(err) == fnfleetv1.ReasonBuilding
 }

@@ -36,7 +36,7 @@ local function tasksOf(queue, call, later)
   end
 
   -- The functions below only keep asynq's lists and sets. The caller writes the state into the hash: pending, scheduled,
-  -- active, completed or archived.
+  -- aggregating, active, completed or archived.
 
   function tasks.enqueue(id, atFront) later(atFront and 'RPUSH' or 'LPUSH', pending, id) end
 
@@ -49,6 +49,19 @@ local function tasksOf(queue, call, later)
 
   function tasks.count(state)
     return call((state == 'pending' or state == 'active') and 'LLEN' or 'ZCARD', prefix .. state)
+  end
+
+  -- Gives the queue's groups. A group is a sorted set of tasks that are due, and whose state is aggregating. Nothing aggregates
+  -- them, as no server is told to. The caller also writes a task's group into the field of that name.
+  function tasks.groups()
+    local groups = {}
+    function groups.add(name, id, order) later('ZADD', prefix .. 'g:' .. name, order, id) end
+    function groups.remove(name, id) later('ZREM', prefix .. 'g:' .. name, id) end
+    function groups.pop(name) return call('ZPOPMIN', prefix .. 'g:' .. name)[1] end
+    function groups.front(name) return call('ZRANGE', prefix .. 'g:' .. name, '0', '0')[1] end
+    -- Lists a group for asynq's tools, or no longer.
+    function groups.show(name, shown) later(shown and 'SADD' or 'SREM', prefix .. 'groups', name) end
+    return groups
   end
 
   function tasks.activate(id) later('LPUSH', active, id) end

@@ -157,8 +157,10 @@ func (f *fixture) pods() map[string]*fnfleetv1.Pod {
 	return pods
 }
 
+var supersededIf = map[bool]*Superseded{true: {}}
+
 func (f *fixture) collect() []string {
-	return testkit.Must(f.Collect(f.ctx, f.pool.ID, false)).Drained
+	return testkit.Must(f.Collect(f.ctx, f.pool.ID, nil)).Drained
 }
 
 func (f *fixture) deactivate() {

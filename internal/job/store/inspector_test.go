@@ -61,6 +61,28 @@ func TestAsynqsInspectorShowsJobsAsTheyAre(t *testing.T) {
 	})
 }
 
+func TestAsynqsInspectorShowsOtherLanesAsGroups(t *testing.T) {
+	onBothLuas(t, func(f *fixture) {
+		inspector, queue := asynq.NewInspectorFromRedisClient(f.rdb), f.Queue(f.pool.ID)
+		f.addPods("a")
+		first, grouped, deleted, moved := f.submit(), f.submit(withKey("k")), f.submit(withKey("k")), f.submit(withKey("k"))
+		tasks := testkit.Must(inspector.ListAggregatingTasks(queue, "normal:k"))
+		if info := testkit.Must(inspector.GetQueueInfo(queue)); info.Pending != 1 || info.Aggregating != 3 || info.Groups != 1 || tasks[0].ID != taskOf(grouped) {
+			f.t.Fatalf("got %+v", info)
+		}
+
+		testkit.Check(f.t, errors.Join(inspector.DeleteTask(queue, taskOf(deleted)), inspector.RunTask(queue, taskOf(moved))))
+		f.recover()
+		f.workOff(4)
+		for _, id := range []string{first, grouped, moved} {
+			f.want(id, succeeded, "")
+		}
+		if s := f.status(); s.Queued != 0 {
+			f.t.Errorf("%d jobs are left", s.Queued)
+		}
+	})
+}
+
 func TestAsynqsToolsCannotBreakAPool(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)

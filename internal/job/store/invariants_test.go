@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -23,9 +24,17 @@ func (m *model) record(id string) record { return m.rdb.HGetAll(m.ctx, m.recordK
 
 func (m *model) list(name string) []string { return m.rdb.LRange(m.ctx, m.asynqKey(name), 0, -1).Val() }
 
-// pending returns the ids of the jobs in the queue.
+// grouped returns the tasks of asynq's groups.
+func (m *model) grouped() (tasks []string) {
+	for _, group := range m.rdb.SMembers(m.ctx, m.asynqKey("groups")).Val() {
+		tasks = append(tasks, m.rdb.ZRange(m.ctx, m.asynqKey("g:"+group), 0, -1).Val()...)
+	}
+	return tasks
+}
+
+// pending returns the ids of the jobs that are due.
 func (m *model) pending() (ids []string) {
-	for _, task := range m.list("pending") {
+	for _, task := range append(m.list("pending"), m.grouped()...) {
 		ids = append(ids, m.pool.ID+"-"+task)
 	}
 	return ids
@@ -46,7 +55,7 @@ func (m *model) check(t *rapid.T) {
 		job, r, task := m.jobs[id], m.record(id), taskOf(id)
 		state, kind := r["state"], cmp.Or(r["outcome"], map[bool]string{false: "open", true: "sync"}[r.has("sync")])
 		byState[state], byKind[kind] = append(byState[state], task), append(byKind[kind], task)
-		bytes[kind == "failed"] += r.int("size") + recordBytes
+		bytes[kind == "failed"] += r.int("size") + r.int("extra") + recordBytes
 
 		if job.outcome == nil && r.has("finished") {
 			job.outcome = r
@@ -62,12 +71,12 @@ func (m *model) check(t *rapid.T) {
 			t.Fatalf("the outcome of job %s changed from %v to %v", id, job.outcome, r)
 		case (job.outcome == nil) != slices.Contains(timers, "j"+task):
 			t.Fatalf("job %s is %s, and timers are %v", id, state, timers)
-		case state == "scheduled" && !r.has("notBefore") && !m.hasLeader(id):
+		case state == "scheduled" && !r.has("notBefore") && !r.has("nextAttempt") && !m.hasLeader(id):
 			t.Fatalf("job %s follows no job", id)
 		case (state == "active") != (job.current != nil):
 			t.Fatalf("job %s is %s, and its current attempt is %v", id, state, job.current)
-		case r.int32("attempts") != job.spent || job.spent > m.pool.Limits.MaxAttempts:
-			t.Fatalf("job %s has %s attempts, want %d", id, r["attempts"], job.spent)
+		case r.int32("attempts") != job.spent || job.spent-job.base > m.pool.Limits.MaxAttempts || r.int32("retries") != job.retries:
+			t.Fatalf("job %s has %s attempts and %s retries, want %d and %d", id, r["attempts"], r["retries"], job.spent, job.retries)
 		}
 	}
 
@@ -80,18 +89,31 @@ func (m *model) check(t *rapid.T) {
 	sameSet(t, "active tasks", m.list("active"), byState["active"])
 	if !m.tampered {
 		sameSet(t, "pending tasks", m.list("pending"), byState["pending"])
+		sameSet(t, "aggregating tasks", m.grouped(), byState["aggregating"])
 		var waiting int
-		if scanNumbers(m.hash("state")["usage"], &waiting); waiting != len(byState["pending"])+len(byState["scheduled"]) {
+		if scanNumbers(m.hash("state")["usage"], &waiting); waiting != len(m.pending())+len(byState["scheduled"]) {
 			t.Fatalf("the pool counts %d waiting jobs, and has %v", waiting, byState)
 		}
+		m.checkBacklog(t)
 	}
 	if s := m.status(); s.Bytes != bytes[false] || s.FailedBytes != bytes[true] {
 		t.Fatalf("the pool counts %d bytes and %d of failures, and holds %v", s.Bytes, s.FailedBytes, bytes)
 	}
-	if len(timers) > 0 && len(testkit.Must(m.PoolsInUse(m.ctx))) == 0 || len(byState["pending"]) > 0 && len(testkit.Must(m.ActivePools(m.ctx))) == 0 {
+	if len(timers) > 0 && len(testkit.Must(m.PoolsInUse(m.ctx))) == 0 || len(m.pending()) > 0 && len(testkit.Must(m.ActivePools(m.ctx))) == 0 {
 		t.Fatal("the pool is inactive with work to do")
 	}
 	m.checkPods(t, timers)
+}
+
+// checkBacklog requires that due jobs are all counted, and that they ask for a pod just when one of them may start.
+func (m *model) checkBacklog(t *rapid.T) {
+	due, s := m.pending(), m.status()
+	if s.Backlog+s.Limited != int64(len(due)) || m.pool.Limits.Starts == (pool.Starts{}) && s.Limited > 0 {
+		t.Fatalf("the pool counts a backlog of %d and %d limited jobs, and %d are due", s.Backlog, s.Limited, len(due))
+	}
+	if s.Backlog == 0 && slices.ContainsFunc(due, func(id string) bool { return !m.isLimited(m.jobs[id].key) }) {
+		t.Fatal("a job may start, and the pool has no backlog")
+	}
 }
 
 func (m *model) checkPods(t *rapid.T, timers []string) {

@@ -39,6 +39,7 @@ func TestOutcomeIsStoredWhole(t *testing.T) {
 		want := &fnfleetv1.Job{
 			Id: id, Function: "fn", State: failed, Attempts: 1, Pod: "a", ExitCode: new(int32(137)), Signal: "SIGKILL", Log: awkward,
 			Error: &fnfleetv1.Error{Reason: "FunctionFailed", Message: "it failed"}, Results: results, OutputSize: int64(len(awkward)),
+			Priority: fnfleetv1.Priority_PRIORITY_NORMAL,
 		}
 		times := protocmp.IgnoreFields(want, "history", "created_at", "started_at", "finished_at", "deadline", "expires_at")
 		if diff := cmp.Diff(want, got.Job, protocmp.Transform(), times); diff != "" || !bytes.Equal(got.Output, awkward) {

@@ -16,12 +16,13 @@ import (
 	"pgregory.net/rapid"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
 func TestMain(m *testing.M) {
 	// The command line overrides these: -rapid.seed=0 -rapid.checks=10000 searches further.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "60", "rapid.steps": "60", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "100", "rapid.steps": "60", "rapid.nofailfile": "true"} {
 		testkit.Must(0, flag.Set(name, value))
 	}
 	goleak.VerifyTestMain(m)
@@ -47,9 +48,15 @@ func (r *resender) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 
 // modelJob is what the model knows of a job.
 type modelJob struct {
+	id string
 	// current is the attempt that may write the outcome, if any.
 	current *Attempt
-	spent   int32
+	// spent counts its attempts, base those before its last retry, and retries those of them that spent one.
+	spent, base, retries int32
+	// order is its place among the due jobs that have never started, or 0 if it has been delayed or has started.
+	order int
+	lane  string
+	key   string
 	// alone means that the job has lost an attempt, so that its next, which is its last, must have a pod to itself.
 	alone bool
 	// outcome is the record as it was first seen to have ended.
@@ -60,15 +67,19 @@ type modelJob struct {
 // twice. It predicts what each may do, and Check holds Redis against the invariants after each.
 type model struct {
 	*fixture
-	resend   *resender
-	jobs     map[string]*modelJob
-	ids      []string
-	attempts []*Attempt      // all, ended or not
-	leases   map[string]bool // live ones by token, true if they have lapsed
-	orphans  map[string]bool // the tokens of those that wait for another worker
-	detached map[string]bool // those of them that no renewal takes back
+	resend *resender
+	// usesControls says that jobs have priorities and keys, and the function may have retries and limits on starts.
+	usesControls bool
+	jobs         map[string]*modelJob
+	ids          []string
+	attempts     []*Attempt      // all, ended or not
+	leases       map[string]bool // live ones by token, true if they have lapsed
+	orphans      map[string]bool // the tokens of those that wait for another worker
+	detached     map[string]bool // those of them that no renewal takes back
 	// tampered means that the queue has entries twice.
 	tampered bool
+	// startedUnder holds the keys that have started a job under the present limits. Any rate is so low that it allows one start.
+	startedUnder map[string]bool
 }
 
 func TestModel(t *testing.T) {
@@ -83,6 +94,7 @@ func TestModel(t *testing.T) {
 		f := *base
 		f.pool = newPool("fn")
 		m := &model{fixture: &f, resend: resend, jobs: map[string]*modelJob{}, leases: map[string]bool{}, orphans: map[string]bool{}, detached: map[string]bool{}}
+		m.usesControls = rapid.Bool().Draw(t, "controls")
 		m.changeLimits(t)
 		t.Repeat(map[string]func(*rapid.T){
 			"":       m.check,
@@ -91,7 +103,7 @@ func TestModel(t *testing.T) {
 			"finish": m.finishOne, "finish again": m.finishOne,
 			"start pod": m.startPod, "start another pod": m.startPod,
 			"renew": m.renewOne, "cancel": m.cancelOne, "recover": m.recoverAll, "collect": m.collectAll,
-			"evict": m.evictOne, "change limits": m.changeLimits, "tamper": m.tamper,
+			"evict": m.evictOne, "change limits": m.changeLimits, "tamper": m.tamper, "pass time": m.passTime,
 			"lose replies": func(t *rapid.T) { resend.on.Store(rapid.Bool().Draw(t, "resend")) },
 		})
 		m.drain(t)
@@ -113,8 +125,47 @@ func (m *model) changeLimits(t *rapid.T) {
 	l.Burst = pick[int32](t, "burst", 0, 3)
 	l.MaxCalls, l.IdleTimeout = pick[int32](t, "calls", 0, 2), pick(t, "idle", later, 0)
 	l.CacheTTL, l.CacheSize = later, pick[int64](t, "cache", 1<<20, 1)
+	if m.usesControls {
+		l.Retry = pick(t, "retry", pool.Retry{}, pool.Retry{Max: 1, Backoff: time.Microsecond, MaxBackoff: time.Microsecond})
+		l.Starts = pick(t, "starts", pool.Starts{}, pool.Starts{}, pool.Starts{KeyConcurrency: 1}, pool.Starts{KeyConcurrency: 2, KeyMaxQueued: 1000},
+			pool.Starts{KeyInterval: later}, pool.Starts{Interval: later})
+	}
 	m.pool = &changed
 	testkit.Must(0, m.Open(m.ctx, m.pool))
+	m.passTime(t)
+}
+
+// passTime stands for an hour, as far as rates go.
+func (m *model) passTime(t *rapid.T) {
+	m.forgetStarts(m.pool, "", "a", "b")
+	m.startedUnder = map[string]bool{}
+	m.recoverAll(t)
+}
+
+// isLimited reports whether a limit holds a key's jobs.
+func (m *model) isLimited(key string) bool {
+	var running int32
+	for _, a := range m.attempts {
+		if _, leased := m.leases[a.Token]; leased && m.jobs[a.JobID].key == key {
+			running++
+		}
+	}
+	l := m.pool.Limits.Starts
+	return l.KeyConcurrency > 0 && running >= l.KeyConcurrency || l.KeyInterval > 0 && m.startedUnder[key] || l.Interval > 0 && len(m.startedUnder) > 0
+}
+
+// checkTurn requires that no limit holds a job that has been taken, and that no job is ahead of it in its lane.
+func (m *model) checkTurn(t *rapid.T, id string) {
+	job := m.jobs[id]
+	if m.isLimited(job.key) {
+		t.Fatalf("job %s was taken beyond the limits %+v", id, m.pool.Limits.Starts)
+	}
+	for _, other := range m.jobs {
+		if other.lane == job.lane && other.order > 0 && other.order < job.order && !m.tampered && m.record(other.id)["outcome"] == "" {
+			t.Fatalf("job %s was taken ahead of %s", id, other.id)
+		}
+	}
+	job.order, m.startedUnder[job.key] = 0, true
 }
 
 func (m *model) submitSome(t *rapid.T) {
@@ -125,6 +176,10 @@ func (m *model) submitSome(t *rapid.T) {
 			s.Inbox = pick(t, "inbox", "", "inbox")
 			s.Retry = pick(t, "retry", "", NewTimeout)
 			s.Digest = pick(t, "digest", "", "", "a", "a", "b")
+			if m.usesControls {
+				s.Priority, s.FairKey = pick(t, "priority", 0, high, low), pick(t, "key", "", "a", "b")
+				s.Labels = pick(t, "labels", nil, map[string]string{"a": "b"})
+			}
 			if s.Delay == 0 {
 				s.Deadline = pick(t, "deadline", later, later, later, past)
 			}
@@ -132,7 +187,11 @@ func (m *model) submitSome(t *rapid.T) {
 	}
 	for i, accepted := range m.Submit(m.ctx, subs...) {
 		testkit.Must(0, accepted.Err)
-		m.jobs[subs[i].ID], m.ids = &modelJob{}, append(m.ids, subs[i].ID)
+		sub := subs[i]
+		m.jobs[sub.ID], m.ids = &modelJob{id: sub.ID, key: sub.FairKey, lane: sub.priority().Word() + ":" + sub.FairKey}, append(m.ids, sub.ID)
+		if sub.Delay == 0 && sub.Digest == "" {
+			m.jobs[sub.ID].order = len(m.ids)
+		}
 	}
 }
 
@@ -172,6 +231,7 @@ func (m *model) takeSome(t *rapid.T) {
 		case attempt.Alone != job.alone || job.alone && chosen.GetLeases() > 0:
 			t.Fatalf("job %s is told that it is alone: %t, want %t, in a pod with %d leases", attempt.JobID, attempt.Alone, job.alone, chosen.GetLeases())
 		}
+		m.checkTurn(t, attempt.JobID)
 		retry := slices.ContainsFunc(m.attempts, func(a *Attempt) bool { return a.JobID == attempt.JobID })
 		if !retry && !keepsAPod() && slices.ContainsFunc(free(), func(p *fnfleetv1.Pod) bool { return p.GetLeases() < chosen.GetLeases() }) {
 			t.Fatalf("pod %s is not the least loaded", attempt.Pod.Name)
@@ -189,7 +249,8 @@ func (m *model) takeSome(t *rapid.T) {
 	if keepsAPod() && !slices.ContainsFunc(free(), func(p *fnfleetv1.Pod) bool { return p.GetLeases() == 0 }) {
 		spare = 0
 	}
-	if spare > 0 && len(m.pending()) > 0 && (len(attempts) < wanted || result.More == 0) && !m.tampered {
+	startable := slices.ContainsFunc(m.pending(), func(id string) bool { return !m.isLimited(m.jobs[id].key) })
+	if spare > 0 && startable && (len(attempts) < wanted || result.More == 0) && !m.tampered {
 		t.Fatal("a job waits while a slot is free")
 	}
 }
@@ -230,21 +291,26 @@ func (m *model) finishOne(t *rapid.T) {
 func (m *model) end(t *rapid.T, a *Attempt, verdict Verdict) {
 	job := m.jobs[a.JobID]
 	before := m.job(a.JobID)
-	m.finish(a, Outcome{Verdict: verdict, Output: []byte(a.Token), Evict: verdict == Lost})
+	advice := pick(t, "advice", nil, &RetryAdvice{}, &RetryAdvice{NotNow: true})
+	m.finish(a, Outcome{Verdict: verdict, Output: []byte(a.Token), Evict: verdict == Lost, Retry: advice})
 	delete(m.leases, a.Token)
 	delete(m.orphans, a.Token)
 
 	want, wantOutput := before.GetState(), string(before.Output)
 	if job.current == a {
 		job.current, want = nil, queued
-		switch {
+		switch policy := m.pool.Limits.Retry; {
 		case verdict == Succeeded:
 			want, wantOutput = succeeded, a.Token
+		case verdict == Failed && advice != nil && policy.Max > 0 && (advice.NotNow || job.retries < policy.Max):
+			if job.base = job.spent; !advice.NotNow {
+				job.retries++
+			}
 		case verdict == Failed:
 			want, wantOutput = failed, a.Token
 		case verdict == Returned:
 			job.spent--
-		case job.spent == m.pool.Limits.MaxAttempts:
+		case job.spent-job.base == m.pool.Limits.MaxAttempts:
 			want = failed
 		default:
 			job.alone = true
@@ -341,7 +407,7 @@ func (m *model) tamper(t *rapid.T) {
 
 // drain lets a healthy fleet work on, and requires that every job ends and nothing is left.
 func (m *model) drain(t *rapid.T) {
-	m.pool.Limits.MaxCalls, m.pool.Limits.IdleTimeout = 0, 0
+	m.pool.Limits.MaxCalls, m.pool.Limits.IdleTimeout, m.pool.Limits.Starts = 0, 0, pool.Starts{}
 	m.pool.Revision++
 	for _, a := range m.attempts {
 		m.end(t, a, Succeeded)

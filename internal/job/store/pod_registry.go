@@ -160,11 +160,23 @@ type Collected struct {
 	Revision int64
 }
 
-// Collect deletes a pool's expired results, and drains pods that are surplus or have idled too long.
-// A superseded pool keeps no idle pod.
-func (s *Store) Collect(ctx context.Context, poolID string, superseded bool) (Collected, error) {
+// Superseded describes the function of a pool that takes no new jobs. Revision is 0 if that has been deleted.
+type Superseded struct {
+	Function string
+	Revision int64
+	Limits   pool.Limits
+}
+
+// Collect deletes a pool's expired results, and drains pods that are surplus or have idled too long. by is nil for a pool
+// that takes new jobs. Any other keeps no idle pod, and follows the retries and the limits on starts that its function has now.
+func (s *Store) Collect(ctx context.Context, poolID string, by *Superseded) (Collected, error) {
+	args := []any{false, stepSize, 0, "", ""}
+	if by != nil {
+		common := (&pool.Pool{ID: poolID, Spec: pool.Spec{Function: by.Function}}).CommonID()
+		args = []any{true, stepSize, by.Revision, encodeRetry(by.Limits.Retry), encodeStarts(by.Limits.Starts, common)}
+	}
 	for {
-		r, err := s.run(ctx, call{script: "collect", pool: poolID, args: []any{superseded, stepSize}})
+		r, err := s.run(ctx, call{script: "collect", pool: poolID, args: args})
 		if err != nil || !r.has("more") {
 			return Collected{Drained: r.words("drained"), Revision: r.int("revision")}, err
 		}

@@ -167,7 +167,7 @@ func TestCollection(t *testing.T) {
 			testkit.Check(t, f.Open(f.ctx, f.pool))
 			testkit.Check(t, f.Open(f.ctx, &stale))
 
-			got := testkit.Must(f.Collect(f.ctx, f.pool.ID, tc.superseded)).Drained
+			got := testkit.Must(f.Collect(f.ctx, f.pool.ID, supersededIf[tc.superseded])).Drained
 			if slices.Sort(got); !slices.Equal(got, tc.want) {
 				t.Errorf("to delete: %v, want %v", got, tc.want)
 			}
@@ -257,7 +257,7 @@ func TestASupersededPoolGivesUpAStalledPodOnceNoJobWaits(t *testing.T) {
 		testkit.Check(t, f.Reserve(f.ctx, f.pool, name, Adopt))
 	}
 	testkit.Check(t, f.Stall(f.ctx, f.pool.ID, "stalled", &fnfleetv1.Error{Reason: "Unschedulable"}))
-	drained := func(superseded bool) []string { return testkit.Must(f.Collect(f.ctx, f.pool.ID, superseded)).Drained }
+	drained := func(superseded bool) []string { return testkit.Must(f.Collect(f.ctx, f.pool.ID, supersededIf[superseded])).Drained }
 	if got := drained(true); len(got) > 0 {
 		t.Errorf("while a job waits, got %v", got)
 	}

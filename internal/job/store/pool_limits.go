@@ -17,8 +17,8 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 )
 
-// A function's limits hold across its pools, of which it has several while jobs of earlier revisions remain. Those are
-// in different Cluster slots, so no script can see them all. This file reads them and tells each of the others.
+// A function's limits hold across its pools, of which it has several while jobs of earlier revisions remain. A script
+// works on one pool, so this file reads them all and tells each of the others. Only limits.lua counts in keys that they share.
 
 const (
 	// blockedPause is how soon a pool that was refused a pod asks again, and wantTTL how long the others count its need.
@@ -50,6 +50,22 @@ func (s *Store) Retain(ctx context.Context, pools []PoolEntry, retention Retenti
 		}
 	}
 	return err
+}
+
+func encodeRetry(r pool.Retry) string {
+	if r == (pool.Retry{}) {
+		return ""
+	}
+	return fmt.Sprint(r.Max, r.Backoff.Microseconds(), r.MaxBackoff.Microseconds())
+}
+
+// encodeStarts rounds intervals up, so that no rate is exceeded.
+func encodeStarts(s pool.Starts, commonID string) string {
+	if s == (pool.Starts{}) {
+		return ""
+	}
+	roundUp := func(d time.Duration) int64 { return (d + time.Microsecond - 1).Microseconds() }
+	return fmt.Sprintf("%d %d %d %d %s", roundUp(s.Interval), roundUp(s.KeyInterval), s.KeyConcurrency, s.KeyMaxQueued, commonID)
 }
 
 // sharesLimits is false for the names under which the fleet keeps unrelated pools of its own.

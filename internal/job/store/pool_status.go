@@ -15,9 +15,9 @@ import (
 // Status is a pool's load and pods.
 type Status struct {
 	Queued, Running int64
-	// Backlog is the queued jobs that are due, and BacklogAge how long the first in line has been.
-	Backlog    int64
-	BacklogAge time.Duration
+	// Backlog is the due jobs that wait only for a slot, and BacklogAge how long the first in line has. Limited is those that a limit holds.
+	Backlog, Limited int64
+	BacklogAge       time.Duration
 	// StartError is why the last pod did not start, while none is ready.
 	StartError *fnfleetv1.Error
 	// Unanswered means that the last call to end was one that a server did not answer within its timeout.
@@ -59,7 +59,7 @@ func (s *Store) Statuses(ctx context.Context, pools []PoolEntry) ([]Status, erro
 	for i, p := range pools {
 		r := records[i]
 		statuses[i] = Status{
-			Queued: r.int("queued"), Running: r.int("running"), Backlog: r.int("backlog"), BacklogAge: r.duration("waited"),
+			Queued: r.int("queued"), Running: r.int("running"), Backlog: r.int("backlog"), Limited: r.int("limited"), BacklogAge: r.duration("waited"),
 			StartError: r.cause(), Unanswered: r.has("unanswered"), OutOfSpace: r.has("outOfSpace"),
 			Bytes: r.int("bytes"), MaxBytes: r.int("maxBytes"), FailedBytes: r.int("failedBytes"), FailedBudget: r.int("failedBudget"),
 		}
@@ -85,7 +85,7 @@ func (s *Store) Backlogs(ctx context.Context, pools []PoolEntry) ([]Backlog, err
 	pipe := s.rdb.Pipeline()
 	counts, states := make([]*redis.IntCmd, len(pools)), make([]*redis.SliceCmd, len(pools))
 	for i, e := range pools {
-		counts[i], states[i] = queue.CountPending(ctx, pipe, s.Queue(e.ID)), pipe.HMGet(ctx, s.poolKey(e.ID, "state"), "paused", "flags")
+		counts[i], states[i] = queue.CountPending(ctx, pipe, s.Queue(e.ID)), pipe.HMGet(ctx, s.poolKey(e.ID, "state"), "paused", "flags", "lanes")
 	}
 	if _, err := pipe.Exec(ctx); err != nil {
 		return nil, fmt.Errorf("count jobs in Redis: %w", err)
@@ -96,6 +96,7 @@ func (s *Store) Backlogs(ctx context.Context, pools []PoolEntry) ([]Backlog, err
 		encoded, _ := states[i].Val()[1].(string)
 		_ = json.Unmarshal([]byte(encoded), &flags) // a pool may have none
 		backlogs[i] = Backlog{PoolEntry: e, Jobs: counts[i].Val(), Paused: states[i].Val()[0] != nil, HasOrphans: flags.Orphans}
+		scanNumbers(states[i].Val()[2], &backlogs[i].Jobs) // with lanes, the pending list has only some
 	}
 	return backlogs, nil
 }

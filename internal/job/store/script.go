@@ -47,7 +47,7 @@ func (p batch) compile() *redis.Script {
 			start = ""
 		}
 		script = redis.NewScript(strings.Join([]string{
-			lua("postpone"), queue.Lua, lua("prelude"), lua("space"), lua("pods"), lua("jobs"), lua("cache"), start,
+			lua("postpone"), queue.Lua, lua("prelude"), lua("space"), lua("limits"), lua("lanes"), lua("pods"), lua("jobs"), lua("cache"), start,
 			"local function serve()", lua(name), "end", lua("serve"),
 		}, "\n"))
 		scripts.Store(name, script)

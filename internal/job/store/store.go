@@ -13,9 +13,11 @@
 //
 //	always     created, deadline, timeout, maxAttempts, maxOutput, size (the bytes of its input or result)
 //	if used    sealKey, retry, retryOf, owner, trace, wholeLog, notBefore, bound (until when an idempotency key may name it),
+//	           priority (unless normal), fairKey, labels, extra, group (its lane), counted (under perKey.maxQueued),
 //	           sync, delivered, inboxes, and for the cache digest, cacheTTL, cacheSize, flight and followed
 //	once taken token (of its lease), call (the first token, once another worker has adopted the call), attempts, pod, worker,
 //	           started, podCreated, podReady, alone, stalledUntil, detached, earlier (its other attempts, as JSON)
+//	if retried retries, deferrals (its answers of "not now"), base (its attempts before the last retry), nextAttempt
 //	once ended outcome, finished, expires, ran, cached, outputSize, exitCode, signal, reason, message, timedOut, inputSize (if
 //	           the input is kept), retriedAs, expired (if only the record is left)
 //
@@ -26,7 +28,12 @@
 // A pool's other keys start with "fnfleet:{FLEET.POOL}:", and so share the queue's Cluster slot:
 //
 //	state       hash: the pool's definition, function, min and idle; its pause, its last failed start and recovery's last look;
-//	            until when somebody watches; and, packed as prelude.lua reads them, limits, retention, usage, flags and elsewhere
+//	            until when somebody watches; and, packed as prelude.lua reads them, limits, retention, usage, flags and elsewhere;
+//	            lane, the one that the pending list holds; and lanes, while it has others or a limit (see lanes.lua)
+//	lane:NAME   string: a lane's place, counts and pass
+//	fresh:P     sorted set of the lanes of priority P that have just got jobs; ranked:P has the others that may start one
+//	held        sorted set of the lanes that a limit holds
+//	charges     hash: a leased job to its lane, and since when that is charged for it
 //	in:ID       string: a job's input, until it ends or, if it fails, until it is retried
 //	out:ID      hash: its output, its log (cut, and perhaps whole), and its results or HTTP head as a protobuf Job that has only those
 //	refused:ID  string: marks, for a minute, that a job with an idempotency key was refused
@@ -44,6 +51,7 @@
 //	ready       sorted set of ready pods, by load; those at a limit of their own come last
 //	wantsPod    string: since when the pool has needed a pod that the function's other pools hold
 //
+// A function's pools share the strings rate and key:KEY, which limits.lua describes, under the tag of [pool.Pool.CommonID].
 // The fleet's index of pools is described in pool_index.go. An idempotency key is "fnfleet:FLEET:key:HASH", and a fleet
 // that seals every job has the key "fnfleet:FLEET:sealed". Package migrate brings earlier formats to this one.
 package store

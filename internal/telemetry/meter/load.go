@@ -24,8 +24,9 @@ var (
 	workers    = describe("fnfleet_workers", "Workers that listen for work.")
 	backlog    = describe("fnfleet_backlog_jobs", "Jobs that are due and wait for a slot.", "function")
 	backlogAge = describe("fnfleet_backlog_age_seconds", "How long the first of them in line has waited.", "function")
+	limited    = describe("fnfleet_limited_jobs", "Jobs that are due, and that spec.rate or spec.perKey holds back.", "function")
 	delayed    = describe("fnfleet_delayed_jobs",
-		"Queued jobs that are not due: delayed ones, and those that follow an identical job.", "function")
+		"Queued jobs that are not due: delayed ones, and those that wait for a retry or follow an identical job.", "function")
 	pods       = describe("fnfleet_pods", "Pods, by state: starting, ready or draining.", "function", "state")
 	leases     = describe("fnfleet_leases", "Slots of pods that are in use.", "function")
 	paused     = describe("fnfleet_paused", "1 if the function is paused.", "function")
@@ -52,7 +53,7 @@ func (m *Meter) ExportLoad(s *store.Store) { m.MustRegister(&load{store: s, labe
 
 func (*load) Describe(to chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		redisUp, workers, backlog, backlogAge, delayed, pods, leases, paused, startError, storedBytes, failedBytes, spaceUsed, resultsFull,
+		redisUp, workers, backlog, backlogAge, limited, delayed, pods, leases, paused, startError, storedBytes, failedBytes, spaceUsed, resultsFull,
 	} {
 		to <- desc
 	}
@@ -144,7 +145,8 @@ func addPool(values map[gauge]float64, function string, status store.Status) {
 		values[gauge{desc, function, ""}] = max(values[gauge{desc, function, ""}], n)
 	}
 	add(backlog, "", status.Backlog)
-	add(delayed, "", status.Queued-status.Backlog)
+	add(limited, "", status.Limited)
+	add(delayed, "", status.Queued-status.Backlog-status.Limited)
 	add(leases, "", 0)
 	add(pods, fnfleetv1.PodState_POD_STATE_READY.Word(), 0)
 	for _, pod := range status.Pods {

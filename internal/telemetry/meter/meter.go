@@ -31,7 +31,7 @@ type Meter struct {
 
 	log                        *slog.Logger
 	jobs, failures, starts     *prometheus.CounterVec
-	lookups                    *prometheus.CounterVec
+	lookups, retries           *prometheus.CounterVec
 	wait, run, coldStart       *prometheus.HistogramVec
 	attemptsOpen, attemptsDone atomic.Int64
 
@@ -57,6 +57,7 @@ func New(registerer prometheus.Registerer, log *slog.Logger) *Meter {
 	m.failures = counter("fnfleet_job_failures_total", "The failed ones among them, by reason.", "reason")
 	m.starts = counter("fnfleet_pod_starts_total", "Pods that this process started, by result: ready or failed.", "result")
 	m.lookups = counter("fnfleet_dispatcher_cache_total", "Calls to a function that has a cache, by result: hit or miss.", "result")
+	m.retries = counter("fnfleet_job_retries_total", "Attempts after which spec.retry had a job run again, by cause: failure or not_now.", "cause")
 	m.wait = histogram("fnfleet_job_wait_seconds", "From when a job was due to its last attempt, or to its end if it had none.")
 	m.run = histogram("fnfleet_job_run_seconds", "The length of the attempt that a job ended in.")
 	m.coldStart = histogram("fnfleet_cold_start_seconds", "From reserving a pod to when it took calls.")
@@ -130,6 +131,15 @@ func (m *Meter) logCompletion(e store.Completion) {
 		attrs = append(attrs, "reason", e.Reason)
 	}
 	m.log.Log(ctx, level, "job "+e.State.Word(), attrs...)
+}
+
+// JobRetried counts an attempt that has failed, and after which its job runs again.
+func (m *Meter) JobRetried(function string, notNow bool) {
+	cause := "failure"
+	if notNow {
+		cause = "not_now"
+	}
+	m.retries.WithLabelValues(m.Labels.Of(function), cause).Inc()
 }
 
 // PodStarted counts a pod that has become ready.

@@ -1,8 +1,8 @@
 -- Ends the attempt that holds token, and releases its slot. verdict is succeeded or failed; lost, which spends the
 -- attempt; returned, which does not; or detached, which leaves the call and its slot to another worker. Only the
 -- holder of a job's lease can affect it. options is JSON with the rarer fields of Outcome, in job_attempt.go.
--- Answers drained if the pod can now be deleted, backlog if jobs wait, wake as take.lua does, and adopted if another
--- worker has the call.
+-- Answers drained if the pod can now be deleted, backlog if jobs wait, wake as take.lua does, retried if spec.retry
+-- has the job run again, and adopted if another worker has the call.
 local token, callID, id, name, verdict, exitCode, output, outputSize, log, results, wholeLog, message, takesNext, options = args()
 options = options ~= '' and cjson.decode(options) or NONE
 
@@ -24,6 +24,32 @@ freeSlot(id, name)
 if options.evict then drain(name) end
 if options.podFull and leasingPod(name).load > 0 then limitPod(name, leasingPod(name).load) end
 
+-- Gives the pause before a failed job's next attempt under spec.retry, or nil if the failure is final. advice is RetryAdvice.
+local function retryPause(advice)
+  if not advice or not pool.flags.retry then return nil end
+  local most, first, longest = string.match(pool.flags.retry, '(%S+) (%S+) (%S+)')
+  if not advice.notNow and tonumber(job.retries or 0) >= tonumber(most) then return nil end
+  -- The function's own time is never cut short.
+  if advice.after then return math.floor(advice.after * (1 + advice.draw / 4)) end
+  local doublings = math.min(tonumber((advice.notNow and job.deferrals or not advice.notNow and job.retries) or 0), 40)
+  local pause, spread = math.min(first * 2 ^ doublings, tonumber(longest)), 0.75 + advice.draw / 2
+  return math.ceil(pause * spread > tonumber(longest) and pause * (0.75 + advice.draw / 4) or pause * spread)
+end
+
+-- Has a failed job wait for its next attempt, and show its failure meanwhile.
+local function retryLater(pause, advice)
+  local counter = advice.notNow and 'deferrals' or 'retries'
+  set(job, counter, text((job[counter] or 0) + 1))
+  set(job, 'base', job.attempts)
+  set(job, 'nextAttempt', text(now + pause))
+  set(job, 'reason', options.reason)
+  set(job, 'message', advice.summary)
+  noteAttempt(job, options.reason, advice.summary, advice.notNow)
+  requeue(job, pause)
+end
+
+local pause = verdict == 'failed' and job and retryPause(options.retry)
+local retried = false
 if job and job.outcome then
   -- The job was cancelled, or met its deadline, as it ran. Its outcome stands, and gains the log.
   if log ~= '' and not job.expired then
@@ -42,6 +68,11 @@ elseif verdict == 'lost' then
   retryOrFail(job, options.reason, message, options.alone, log)
 elseif verdict == 'failed' and options.alone and not job.alone and attemptsLeft(job) > 0 then
   retry(job, options.reason, 'another call in its pod may have caused this, so it runs again, alone', options.alone)
+elseif pause and now + pause < tonumber(job.deadline) then
+  retried = true
+  retryLater(pause, options.retry)
+elseif pause and options.retry.notNow and not job.sync then
+  failWithLog(job, 'DeadlineExceeded', options.retry.summary .. ', which means "not now", and the next attempt would come after the deadline; allow a later one', log)
 else
   local result, size = { 'output', output }, #output + #log + #results + #wholeLog
   if size > #output then
@@ -70,5 +101,6 @@ if takesNext == '' then notifyWorkers() end
 if takesNext == 'block' and pool.waiting == 0 then pool.takerUntil = now + 400000 end
 local answer = { 'backlog', hasBacklog() }
 append(answer, 'drained', isDrained(leasingPod(name)))
-append(answer, 'wake', options.pause and math.max(1, pool.wake - now))
+append(answer, 'wake', (retried or options.pause) and math.max(1, pool.wake - now))
+append(answer, 'retried', retried)
 return answer

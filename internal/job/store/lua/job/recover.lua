@@ -75,7 +75,12 @@ for i = 1, #held, 2 do
 end
 
 -- The count of waiting jobs saves commands, and asynq's tools do not keep it.
-pool.waiting = tasks.count('pending') + tasks.count('scheduled')
+local pending = tasks.count('pending')
+if lanes then
+  lanes.recount(pending)
+  lanes.release()
+end
+pool.waiting = (lanes and lanes.due() or pending) + tasks.count('scheduled')
 local nextTimer, nextLease = firstScore(timers), (lapsed > 0 and tasks.leases(1) or held)[2]
 pool.wake = math.min(nextTimer or nextLease or 0, nextLease or nextTimer or 0)
 if pool.wake > 0 then

@@ -1,7 +1,7 @@
 -- Begins an attempt under each token. It first adopts orphans: calls that run on in their pods, and have no worker. Then,
 -- while a slot is free, it dequeues a task and leases the slot to it.
 -- Answers each attempt, and last what the worker should do next: more (take up to this many), empty (wait
--- for the next task), late (there was no job), grow (start a pod) and wake (recover after this long).
+-- for the next task), late (there was no job), grow (start a pod), wake (recover after this long) and takeIn (take after this long).
 local tokens = { args() }
 local attachableTTL, ttl, worker = tonumber(table.remove(tokens)), tonumber(table.remove(tokens)), table.remove(tokens)
 if pool.flags.revoked and string.find(pool.flags.revoked, tokens[1], 1, true) then return {} end
@@ -114,12 +114,13 @@ local function begin(job, place)
   job.attempts = job.attempts == '0' and '1' or text(job.attempts + 1)
   call('HSET', job.key, 'state', 'active', 'token', job.token, 'attempts', job.attempts, 'pod', name, 'worker', worker, 'started', job.started)
   tasks.activate(job.id)
+  if lanes then lanes.start(job) end
   pool.waiting, nextToken = math.max(0, pool.waiting - 1), nextToken + 1
   noteChange(job)
   answer(job)
 end
 
--- The tasks that were dequeued and not begun. They return to the front when this take ends.
+-- The jobs that were dequeued and not begun. They return to the front when this take ends.
 local passed, MAX_PASSED = {}, 200
 -- This many entries that cannot run may be cleared away.
 local staleBudget = 100
@@ -133,12 +134,12 @@ local function keepAPodFor(job, place)
   if call('ZCOUNT', readyPods, text(RUNS_ALONE), '+inf') == 0 then free[place + 1] = full end
 end
 
--- Begins an attempt on a dequeued task, drops it if it cannot run, or passes it.
-local function consider(id)
+-- Begins an attempt on a dequeued task, drops it if it cannot run, or passes it. lane is where it was, if the pool has lanes.
+local function consider(id, lane)
   local job = not stopped and loadJob(id)
   local place = job and choose(job.token and job.pod)
   if job and job.alone and place and free[place + 1] > 0 then place = choose() end
-  if not stopped and (not job or job.state ~= 'pending' or job.outcome) then
+  if not stopped and (not job or not isDue(job) or job.outcome) then
     staleBudget = staleBudget - 1
     if job and job.outcome then -- one of asynq's tools has tried to run it again
       set(job, 'state', job.outcome == 'succeeded' and 'completed' or 'archived')
@@ -147,11 +148,14 @@ local function consider(id)
   elseif job and isOverdue(job) then
     job.state, staleBudget = 'scheduled', staleBudget - 1 -- it is in no list
     missDeadline(job)
+  elseif lane and lane ~= laneOf(job) then -- the migration, or one of asynq's tools, has put it in the pending list
+    staleBudget = staleBudget - 1
+    enterLane(job, true)
   elseif not place or job.alone == 'pool' and call('HLEN', leases) > 0 then
-    stopped, passed[#passed + 1] = true, id
+    stopped, passed[#passed + 1] = true, job or { id = id }
   elseif job.alone and free[place + 1] > 0 then
     keepAPodFor(job, place)
-    passed[#passed + 1] = id
+    passed[#passed + 1] = job
   else
     if pool.flags.needsEmptyPod == id then setFlag('needsEmptyPod', nil) end
     begin(job, place)
@@ -160,16 +164,23 @@ local function consider(id)
 end
 
 stopped = stopped or pool.flags.soleLease
+if lanes then
+  evenIfFull()
+  lanes.release()
+end
 while not stopped and unused[nextToken] do
-  local wanted = math.min(#unused - nextToken + 1, freeSlots())
-  local ids = wanted > 0 and tasks.pop(wanted) or {}
+  -- With lanes, each start bears on the choice of the next.
+  local wanted, ids, lane = math.min(lanes and 1 or #unused - nextToken + 1, freeSlots()), NONE, nil
+  if wanted > 0 then ids, lane = popJobs(wanted) end
   hasWritten = hasWritten or wanted > 0
-  for _, id in ipairs(ids) do consider(id) end
+  for _, id in ipairs(ids) do consider(id, lane) end
   if #ids < wanted then break end
   stopped = stopped or wanted == 0 or staleBudget <= 0 or #passed >= MAX_PASSED
 end
 evenIfFull()
-for i = #passed, 1, -1 do tasks.enqueue(passed[i], true) end
+for i = #passed, 1, -1 do
+  if lanes then enterLane(passed[i], true) else tasks.enqueue(passed[i].id, true) end
+end
 savePods()
 
 local queued, wake, grow = backlog(), pool.wake > 0 and pool.wake, false
@@ -177,9 +188,10 @@ if queued > 0 and canAddPod() and needsPod() then
   local retryAt = math.max(pool.retryAt, tonumber(pool.flags.blockedUntil or 0))
   if now >= retryAt then grow = true else wake = math.min(wake or retryAt, retryAt) end
 end
-local more = (stopped or unused[nextToken]) and 0 or math.min(freeSlots(), queued)
+-- Lanes may have a job to start although this take found none, as it looks at only so many.
+local more = (stopped or unused[nextToken] and not (lanes and #passed == 0)) and 0 or math.min(freeSlots(), queued)
 return {
   'more', math.max(more + orphansLeft, (resent or staleBudget <= 0 or pool.flags.orphans) and 1 or 0),
-  'empty', #answers > 0 and queued == 0 and not pool.flags.orphans,
-  'late', #answers == 0 and queued == 0, 'grow', grow, 'wake', wake and math.max(1, wake - now), 'slots', pool.slots, 'burst', pool.burst,
+  'empty', #answers > 0 and queued == 0 and not pool.flags.orphans and not lanes, 'takeIn', lanes and lanes.promise() or false,
+  'late', #answers == 0 and queued == 0 and dueJobs() == 0, 'grow', grow, 'wake', wake and math.max(1, wake - now), 'slots', pool.slots, 'burst', pool.burst,
 }

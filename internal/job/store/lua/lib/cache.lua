@@ -47,11 +47,16 @@ end
 -- Enters a job as the leader of its flight. The caller writes the flight into its record.
 local function lead(id, flight) call('HSET', flights, flight, id) end
 
+-- Whether a job would wait no longer behind a leader than in its own lane.
+local function isNoSlower(leader, job)
+  return leader.state == 'active' or laneOf(leader) == laneOf(job) or not limits and dueJobs() <= pool.max * pool.slots
+end
+
 -- Has a new job follow an identical one if it can, and otherwise lead. Says whether it follows.
-local function follow(id, flight)
-  local leader = call('HGET', flights, flight)
+local function follow(job, flight)
+  local id, leader = job.id, call('HGET', flights, flight)
   leader = leader and loadJob(leader)
-  if not leader or leader.outcome or call('LLEN', followersKey(leader.id)) >= MAX_FOLLOWERS then
+  if not leader or leader.outcome or not isNoSlower(leader, job) or call('LLEN', followersKey(leader.id)) >= MAX_FOLLOWERS then
     lead(id, flight)
     return false
   end

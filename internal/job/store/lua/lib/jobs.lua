@@ -1,11 +1,11 @@
 -- Job records. A job's record is in the hash of its asynq task, whose state is scheduled (delayed, or following an
--- identical job), pending or active until the record has an outcome. Every unfinished job has one timer: when it is due
+-- identical job), pending or aggregating (due: see lanes.lua) or active until the record has an outcome. Every unfinished job has one timer: when it is due
 -- if it is delayed, and otherwise its deadline. store.go describes the fields.
 
 -- The largest result whose output comes with its notification.
 local INLINE_RESULT = 65536
--- How many attempts before its last a job remembers, and how much of the message of each.
-local MAX_EARLIER, MAX_MESSAGE = 10, 300
+-- How many attempts before its last a job remembers, without retries and with them, and how much of the message of each.
+local MAX_EARLIER, MAX_EARLIER_RETRIED, MAX_MESSAGE = 10, 120, 300
 -- How long a synchronous job that succeeded is kept at most. Its caller has the result.
 local KEEP_DELIVERED = 60000000
 
@@ -64,17 +64,25 @@ end
 -- Takes an unfinished job out of its state's list or set.
 local function leaveState(job)
   if job.state ~= 'active' then pool.waiting = math.max(0, pool.waiting - 1) end
+  if lanes and isDue(job) then lanes.remove(job) end
+  if job.state == 'aggregating' then return end
   -- The pending list is searched from whichever end the job's age suggests.
   local front = job.state == 'pending' and tasks.front()
   local oldest = front and tonumber(call('HGET', tasks.key(front), 'created') or now)
   tasks.remove(job.id, job.state, oldest and now - job.created < job.created - oldest)
 end
 
--- Makes a job pending. One that has been taken before keeps its place at the front.
+-- Enters a job in its lane, and records where that is.
+local function enterLane(job, atFront)
+  local group = addToLane(job, atFront)
+  if group then set(job, 'group', group) end
+  if job.state ~= (group and 'aggregating' or 'pending') then set(job, 'state', group and 'aggregating' or 'pending') end
+end
+
+-- Makes a job due. One that has been taken before keeps its place at the front.
 local function enqueue(job)
-  set(job, 'state', 'pending')
   set(job, 'pending_since', text(now) .. '000')
-  tasks.enqueue(job.id, job.token)
+  enterLane(job, job.token)
   pool.waiting = pool.waiting + 1
   notifyWorkers()
 end
@@ -85,21 +93,26 @@ local function setTimer(job, time)
 end
 
 -- Keeps the record of a running job's attempt, which the next will overwrite. In a full history, attempts that were
--- handed back yield first, so that they push out none that counted.
-local function noteAttempt(job, reason, message)
+-- handed back yield first, and then those that answered "not now", so that they push out none that counted.
+local function noteAttempt(job, reason, message, notNow)
   local earlier = job.earlier and cjson.decode(job.earlier) or {}
   earlier[#earlier + 1] = {
     pod = job.pod, worker = job.worker or '', started = job.started, podCreated = job.podCreated or '', podReady = job.podReady or '',
-    finished = text(now), reason = reason, message = string.sub(message, 1, MAX_MESSAGE),
+    finished = text(now), reason = reason, message = string.sub(message, 1, MAX_MESSAGE), notNow = notNow and '1' or nil,
   }
-  if #earlier > MAX_EARLIER then
-    local dropped = 1
+  if #earlier > (job.base and MAX_EARLIER_RETRIED or MAX_EARLIER) then
+    local handedBack, deferred
     for i = #earlier, 1, -1 do
-      if earlier[i].reason == 'HandedBack' then dropped = i end
+      if earlier[i].reason == 'HandedBack' then handedBack = i elseif earlier[i].notNow and i < #earlier then deferred = i end
     end
-    table.remove(earlier, dropped)
+    table.remove(earlier, handedBack or deferred or 1)
   end
   set(job, 'earlier', cjson.encode(earlier))
+  if job.base then
+    charge(job, -1)
+    set(job, 'extra', text(#job.earlier + #(job.labels or '')))
+    charge(job, 1)
+  end
 end
 
 -- Has a running job wait again, at the front of the queue, after a pause.
@@ -175,7 +188,7 @@ local function describe(job, detail)
   if job.outcome then
     append(view, 'expires', text(expiryOf(job)))
   elseif job.state ~= 'active' then
-    local reason, message = waitReason()
+    local reason, message = waitReason(job)
     append(view, 'reason', reason)
     append(view, 'message', message)
   end
@@ -204,8 +217,9 @@ end
 local function finalize(job, outcome, size, result, ...)
   local id, finished = job.id, nowText()
   completions[#completions + 1] = id .. '\n' .. outcome .. '\n' .. (job.reason or '') .. '\n' .. (job.cached or '') .. '\n' ..
-    (job.notBefore or job.created) .. '\n' .. (job.state == 'active' and job.started or '') .. '\n' .. finished .. '\n' .. (job.trace or '')
+    (job.nextAttempt or job.notBefore or job.created) .. '\n' .. (job.state == 'active' and job.started or '') .. '\n' .. finished .. '\n' .. (job.trace or '')
   leaveState(job)
+  if job.counted then uncount(job) end
   later('ZREM', timers, 'j' .. id)
   later('ZREM', index(job.sync and 'sync' or 'open'), id)
   later('ZADD', index(outcome), job.created, id)
@@ -245,11 +259,12 @@ end
 
 local function missDeadline(job)
   local message = 'the deadline passed while the job ' .. (job.state == 'active' and 'ran' or 'waited')
-  local _, cause = waitReason()
+  local _, cause = waitReason(job)
   abort(job, 'failed', 'DeadlineExceeded', message .. (cause and ': ' .. cause or '; allow a later one'))
 end
 
-local function attemptsLeft(job) return job.maxAttempts - job.attempts end
+-- Gives how many more calls the job may lose. Each retry has maxAttempts anew, and base is the attempts before it.
+local function attemptsLeft(job) return job.maxAttempts - job.attempts + (job.base or 0) end
 
 -- Requeues a running job, and spends its attempt. With alone, which is pod or pool, it runs with no other job there
 -- from now on. So does every job at its last attempt, where a neighbour's crash would be final.
@@ -259,15 +274,19 @@ local function retry(job, reason, message, alone)
   requeue(job, 0)
 end
 
--- Retries a job whose call was lost, while it has attempts left. Otherwise it fails, with the log if there is one.
-local function retryOrFail(job, reason, message, alone, log)
-  if attemptsLeft(job) > 0 then return retry(job, reason, message, alone) end
-  message = message .. ' (attempt ' .. job.attempts .. ' of ' .. job.attempts .. ')'
+-- Ends a running job as failed, with no result but its log.
+local function failWithLog(job, reason, message, log)
   if not log or log == '' then return abort(job, 'failed', reason, message) end
   call('HSET', resultKey(job.id), 'log', log)
   set(job, 'reason', reason)
   set(job, 'message', message)
   finalize(job, 'failed', #log)
+end
+
+-- Retries a job whose call was lost, while it has attempts left. Otherwise it fails, with the log if there is one.
+local function retryOrFail(job, reason, message, alone, log)
+  if attemptsLeft(job) > 0 then return retry(job, reason, message, alone) end
+  failWithLog(job, reason, message .. ' (attempt ' .. job.attempts .. ' of ' .. job.attempts .. ')', log)
 end
 
 -- Deletes the oldest failures while the function's hold more than their budget. Those that ended within --result-ttl

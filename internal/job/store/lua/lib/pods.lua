@@ -90,19 +90,18 @@ local function needsPod()
     end
   end
   if unserved > 0 or hasEmpty then return unserved > 0 end
-  return pool.flags.needsEmptyPod and call('HGET', tasks.key(pool.flags.needsEmptyPod), 'state') == 'pending'
+  return pool.flags.needsEmptyPod and isDue({ state = call('HGET', tasks.key(pool.flags.needsEmptyPod), 'state') })
 end
 
 local notifying = false
 
--- Wakes the workers when the run ends, if there is then something that one of them could do.
+-- Wakes the workers when the run ends, if there is then something that one of them could do, or a time to wait for.
 local function notifyWorkers() notifying = true end
 
 local function sendNotification()
-  if not notifying then return end
-  if pool.flags.orphans or not pool.paused and backlog() > 0 and not isOutOfSpace() and (freePods(1)[1] or canAddPod()) then
-    publish('ready', poolID)
-  end
+  local hasWork = notifying and
+    (pool.flags.orphans or not pool.paused and backlog() > 0 and not isOutOfSpace() and (freePods(1)[1] or canAddPod()))
+  if hasWork or lanes and (notifying or lanes.hasChanged()) and lanes.unpromised() then publish('ready', poolID) end
 end
 
 -- The reason and message of the pool's last start if it failed and no pod is ready, and otherwise false.
@@ -111,8 +110,8 @@ local function startError()
   return unpack(call('HMGET', KEYS[1], 'startReason', 'startMessage'))
 end
 
--- The reason and message of whatever keeps the pool's jobs waiting, or false.
-local function waitReason()
+-- The reason and message of whatever keeps a job waiting, or false.
+local function waitReason(job)
   if pool.paused then return 'Paused', 'the function is paused; resume it with fnfleet resume' end
   if isOutOfSpace() then
     return 'ResultsFull', 'the results of its function fill --max-pool-bytes; delete some, shorten spec.keep or --result-ttl, or raise the limit'
@@ -120,12 +119,15 @@ local function waitReason()
   if wouldOverfillRedis() then
     return 'ResultsFull', 'Redis has no room for its result; delete jobs, shorten spec.keep or --result-ttl, or raise its maxmemory'
   end
-  return startError()
+  local reason, message = startError()
+  if not reason and limits and isDue(job) then reason, message = limits.explain(keyOf(job)) end
+  return reason or false, message or false
 end
 
 -- Frees the slot of a pod that a job has leased.
 local function freeSlot(id, name)
   tasks.endLease(id)
+  if lanes then lanes.stop(id) end
   local pod = leasingPod(name)
   pod.load, pod.released, pod.changed = pod.load - 1, nowText(), true
   if pod.limit and pod.load == 0 then limitPod(name, false) end

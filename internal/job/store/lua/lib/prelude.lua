@@ -56,11 +56,11 @@ end
 
 -- The fields of the pool's hash that most scripts need. store.go describes them. All numbers are 0 for a pool that
 -- does not exist.
-local pool = call('HMGET', KEYS[1], 'limits', 'retention', 'usage', 'retryAt', 'watchedUntil', 'function', 'paused', 'flags', 'elsewhere')
+local pool = call('HMGET', KEYS[1], 'limits', 'retention', 'usage', 'retryAt', 'watchedUntil', 'function', 'paused', 'flags', 'elsewhere', 'lane', 'lanes')
 pool = {
   limits = pool[1] or '0 0 0 0 0 0 0 0', retention = pool[2] or '0 0 0 0', usage = pool[3] or '0 0 0 0 0 0',
   retryAt = tonumber(pool[4] or 0), watchedUntil = tonumber(pool[5] or 0), name = pool[6] or '', paused = pool[7],
-  flags = pool[8] and cjson.decode(pool[8]) or {}, elsewhere = pool[9],
+  flags = pool[8] and cjson.decode(pool[8]) or {}, elsewhere = pool[9], lane = pool[10] or 'normal:', lanes = pool[11],
 }
 do
   local a, b, c, d, e, f, g, h = string.match(pool.limits, '(%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)')
@@ -110,16 +110,6 @@ local function wakeAt(time)
   local earliest = pool.wake == 0 or time < pool.wake
   if earliest then pool.wake = time end
   return earliest
-end
-
--- Counts the jobs that are due and wait for a slot.
-local function backlog() return pool.waiting > 0 and tasks.count('pending') or 0 end
-
--- Whether there is a backlog. That is counted once for the whole batch.
-local sawBacklog = false
-local function hasBacklog()
-  sawBacklog = sawBacklog or backlog() > 0
-  return sawBacklog
 end
 
 -- Applies what the fleet's index said of the pool's function at a time, unless the pool has a later update. Says whether it did.

@@ -20,8 +20,9 @@ end
 savePods()
 saveJobs()
 saveUsage()
-flushAll()
 sendNotification()
+saveLanes()
+flushAll()
 completions[#completions + 1] = completions[1] and pool.name
 answers[#answers + 1] = completions
 return failures == calls and { err = failure } or answers

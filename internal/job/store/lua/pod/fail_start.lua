@@ -23,15 +23,15 @@ end
 if kind ~= 'permanent' then
   for _, id in ipairs(call('ZRANGE', index('sync'), '0', '-1')) do
     local job = loadJob(id)
-    if job and (job.state == 'pending' or job.state == 'scheduled' and job.followed) then fail(job) end
+    if job and (isDue(job) or job.state == 'scheduled' and job.followed) then fail(job) end
   end
   return {}
 end
 for _ = 1, tonumber(batch) do
-  local id = tasks.pop(1)[1]
+  local id = popJobs(1)[1]
   if not id then return {} end
   local job = loadJob(id)
-  if job and job.state == 'pending' and not job.outcome then
+  if job and isDue(job) and not job.outcome then
     job.state = 'scheduled' -- it is in no list
     fail(job)
   end

@@ -12,7 +12,7 @@ local victim
 for _, pod in ipairs(loadPods()) do
   if pod.state == 'draining' then return { 'drained', isDrained(pod) and pod.name } end
   local created, readied, stalled = unpack(call('HMGET', podKey(pod.name), 'created', 'readied', 'stalled'))
-  local idle = pod.state == 'ready' and pod.load == 0 and (pool.paused or backlog() == 0 or isOutOfSpace())
+  local idle = pod.state == 'ready' and pod.load == 0 and (pool.paused or dueJobs() == 0 or isOutOfSpace())
   local served = readied and pod.state == 'ready' and now - readied >= math.max(slice, slice > 0 and 4 * (readied - created) or 0)
   local slow = pod.state == 'starting' and (stalled or forNewer == '1') and now - created >= startSlice
   if (idle or served or slow) and (not victim or pod.load < victim.load) then victim = pod end

@@ -1,9 +1,13 @@
 -- Deletes expired results, and drains pods that are surplus or have idled too long. A pool that no
--- function names any longer keeps no idle pod, nor a stalled one that no job waits for.
+-- function names any longer keeps no idle pod, nor a stalled one that no job waits for. Such a pool is given
+-- the controls that its function has as of revision, unless that is 0.
 -- Answers drained, the pods to delete; the pool's revision; and more, if the batch was full.
-local superseded, batch = args()
+local superseded, batch, revision, retry, starts = args()
 local min, idleTimeout = numbers('min', 'idle')
-if superseded == '1' then min, idleTimeout = 0, 0 end
+if superseded == '1' then min, idleTimeout = 0, lanes and lanes.due() > 0 and idleTimeout or 0 end
+
+if revision ~= '0' and tonumber(revision) >= pool.revision and pool.joined > 0 and setControls(retry, starts) then notifyWorkers() end
+setFlag('superseded', limits and superseded == '1')
 
 local more = yieldFailures(batch)
 for _, state in ipairs({ 'completed', 'archived' }) do
