@@ -15,7 +15,7 @@ setRetention(retention)
 
 job = extras ~= '' and cjson.decode(extras) or { id = nil, key = nil, size = nil }
 local hasTime = job.notBefore
-if hasTime then delay, job.notBefore = hasTime - now - 1, nil end
+if hasTime then job.notBefore, delay = nil, hasTime - now - 1 end
 local delayed = delay ~= '0' and tonumber(delay) > 0
 local reuses, hit, outputSize = job.digest and not delayed, false, false
 if reuses then hit, outputSize = recall(job.digest) end

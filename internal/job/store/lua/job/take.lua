@@ -152,7 +152,7 @@ local function consider(id, lane)
     staleBudget = staleBudget - 1
     enterLane(job, true)
   elseif not place or job.alone == 'pool' and call('HLEN', leases) > 0 then
-    stopped, passed[#passed + 1] = true, job or { id = id }
+    passed[#passed + 1], stopped = job or { id = id }, true
   elseif job.alone and free[place + 1] > 0 then
     keepAPodFor(job, place)
     passed[#passed + 1] = job

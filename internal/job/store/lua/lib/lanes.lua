@@ -109,7 +109,8 @@ local function newLanes(stored)
       later('ZADD', setOf(class, place), text(now), lane.name)
     end
     local allowed = class[place] and (limits and limits.allowKey(lane.key, lane.due) or lane.due) or 0
-    startable, lane.startable, lane.touched, lane.hadTurn = startable + allowed - lane.startable, allowed, false, false
+    startable = startable + allowed - lane.startable
+    lane.startable, lane.touched, lane.hadTurn = allowed, false, false
   end
 
   local function settle()
@@ -231,7 +232,7 @@ local function newLanes(stored)
     if not since then return end
     later('HDEL', chargesKey, id)
     local lane = touch(laneNamed(name))
-    lane.running, running, lane.pass = lane.running - 1, running - 1, lane.pass + math.max(1, math.floor((now - since) / 1000 + 0.5))
+    lane.running, lane.pass, running = lane.running - 1, lane.pass + math.max(1, math.floor((now - since) / 1000 + 0.5)), running - 1
     countRunning(lane.key, -1)
   end
 

@@ -8,6 +8,8 @@
 --
 -- Three scripts run for every job, and most of their cost is commands. So each reads the pool's hash once and writes
 -- it once, and hands Redis text, because it formats a number as a float, slowly.
+--
+-- In an assignment to several places, fields come before variables. The embedded Redis's Lua gets the other order wrong.
 
 local prefix, fleet, poolID = string.match(KEYS[1], '^(fnfleet:{([^.]*)%.([^}]*)}:)state$')
 local tasks = tasksOf(fleet .. '.' .. poolID, call, later)
