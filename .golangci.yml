@@ -108,6 +108,7 @@ linters:
             - github.com/fnfleet/fnfleet/api/fnfleet/v1
             - github.com/fnfleet/fnfleet/internal/pod/agent
             - github.com/fnfleet/fnfleet/internal/code/bundle
+            - github.com/fnfleet/fnfleet/internal/protocol/joblog
             - github.com/fnfleet/fnfleet/internal/platform/certs
             - github.com/fnfleet/fnfleet/internal/platform/devtoken
   exclusions:

@@ -61,10 +61,10 @@ func TestLookingAtAJobAndAFleet(t *testing.T) {
 	c.define("broken", `echo "the reason" >&2; `+blockUntilReleased+"; exit 4")
 	id := c.submit("broken", "a")
 	c.runs(1)
-	c.fails(2, "logs "+id, "running", "--wait")
 	following := c.follow("logs", "-f", id)
-	c.release("a")
 	following.prints("the reason\n")
+	c.equal("the log so far", c.succeeds("", "logs", id), "the reason\n")
+	c.release("a")
 	testkit.Eventually(t, "it ends", following.Exited)
 
 	c.equal("logs", c.succeeds("", "logs", id), "the reason\n")

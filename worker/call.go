@@ -23,6 +23,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/pod/builtin"
 	"github.com/fnfleet/fnfleet/internal/protocol/crossplane"
+	"github.com/fnfleet/fnfleet/internal/protocol/joblog"
 )
 
 const (
@@ -138,6 +139,8 @@ func (r *runner) callAgent(ctx context.Context, a *store.Attempt) (resp *agentpb
 	if r.pool.Spec.HasProcessPerCall() {
 		limit = math.MaxInt64
 	}
+	endLog := r.streamLog(ctx, a)
+	defer func() { endLog(resp) }()
 	if a.Adopted {
 		resp, err = r.attach(ctx, a, limit)
 	} else {
@@ -178,7 +181,7 @@ func (r *runner) askAgent(ctx context.Context, a *store.Attempt, conn *grpc.Clie
 	})()
 	var reached peer.Peer
 	called := time.Now()
-	resp, err := send(ctx, agentpb.NewAgentClient(membudget.Conn(conn)), grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(2*(int(a.MaxOutput)+agent.MaxLog)))
+	resp, err := send(ctx, agentpb.NewAgentClient(membudget.Conn(conn)), grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(2*(int(a.MaxOutput)+joblog.Max)))
 	r.traceFunction(ctx, called, resp)
 	switch {
 	case err != nil && reached.Addr == nil:
@@ -192,7 +195,7 @@ func (r *runner) askAgent(ctx context.Context, a *store.Attempt, conn *grpc.Clie
 func callRequest(ctx context.Context, a *store.Attempt) *agentpb.CallRequest {
 	req := &agentpb.CallRequest{
 		Id: agentCallID(a), Keep: a.Pod.Attachable, Input: a.Input, Timeout: durationpb.New(a.Timeout), MaxOutput: a.MaxOutput, Slots: a.Slots, Burst: a.Burst, WholeLog: a.WholeLog,
-		Alone: a.Alone, AtMostOnce: a.MaxAttempts == 1,
+		Alone: a.Alone, AtMostOnce: a.MaxAttempts == 1, JobId: a.JobID, Attempt: a.Number,
 	}
 	req.TraceParent, req.TraceState = tracing.Headers(ctx)
 	return req

@@ -25,6 +25,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/pod/remote"
 	"github.com/fnfleet/fnfleet/internal/protocol/crossplane"
 	"github.com/fnfleet/fnfleet/internal/protocol/httpcall"
+	"github.com/fnfleet/fnfleet/internal/protocol/joblog"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
 
@@ -275,8 +276,8 @@ func (r *runner) classifyGRPC(a *store.Attempt, answer remote.Answer) store.Outc
 		return classify(spec, a, &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_OUTPUT_TOO_LARGE})
 	}
 	if answer.Status == nil {
-		resp := &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: answer.Output, Log: agent.CutLog(answer.Log)}
-		if a.WholeLog && len(answer.Log) > agent.MaxLog {
+		resp := &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_EXITED, Output: answer.Output, Log: joblog.Cut(answer.Log)}
+		if a.WholeLog && len(answer.Log) > joblog.Max {
 			resp.WholeLog = answer.Log
 		}
 		return classify(spec, a, resp)
@@ -285,7 +286,7 @@ func (r *runner) classifyGRPC(a *store.Attempt, answer remote.Answer) store.Outc
 	code := answer.Status.Code()
 	o := store.Outcome{
 		Verdict: store.Failed, Reason: fnfleetv1.ReasonFunctionFailed, Message: fmt.Sprintf("function %s answered with the status %s", spec.Function, code),
-		ExitCode: new(int32(code)), Log: agent.CutLog([]byte(answer.Status.Message())), //nolint:gosec // it is only shown
+		ExitCode: new(int32(code)), Log: joblog.Cut([]byte(answer.Status.Message())), //nolint:gosec // it is only shown
 	}
 	switch {
 	case answer.InputLimit > 0:

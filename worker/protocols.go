@@ -8,10 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
@@ -76,7 +78,7 @@ func newChildren() *agent.Agent {
 	return &agent.Agent{Environ: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + os.TempDir(), "TMPDIR=" + os.TempDir()}}
 }
 
-func (r *runner) callChild(ctx context.Context, a *store.Attempt) (*agentpb.CallResponse, error) {
+func (r *runner) callChild(ctx context.Context, a *store.Attempt) (resp *agentpb.CallResponse, _ error) {
 	load, err := launch.LoadRequest(r.pool, a.Pod.Name, "")
 	if err == nil {
 		_, err = r.children.Load(ctx, load)
@@ -87,6 +89,8 @@ func (r *runner) callChild(ctx context.Context, a *store.Attempt) (*agentpb.Call
 	// This one agent stands for all the pool's virtual pods, whose slots the registry counts.
 	req := callRequest(ctx, a)
 	req.Slots = int32(r.Concurrency) //nolint:gosec // its flag is bounded
+	endLog := r.streamLog(ctx, a)
+	defer func() { endLog(resp) }()
 	// If the wait for memory fails, ctx has ended, and so does the call.
 	return r.children.Call(agent.WithOutputReserver(ctx, func(size int64) { _ = membudget.ReserveGrowingOutput(ctx, size) }), req)
 }
@@ -196,7 +200,8 @@ func (r *runner) callGRPC(ctx context.Context, a *store.Attempt) store.Outcome {
 	}
 
 	deadline := time.Now().Add(a.Timeout)
-	bounded, cancel := context.WithDeadline(tracing.Outgoing(ctx), deadline)
+	named := metadata.AppendToOutgoingContext(tracing.Outgoing(ctx), "fnfleet-job-id", a.JobID, "fnfleet-attempt", strconv.Itoa(int(a.Number)))
+	bounded, cancel := context.WithDeadline(named, deadline)
 	defer cancel()
 	answer, err := r.callServer(bounded, conn, a)
 	switch {

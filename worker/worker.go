@@ -72,6 +72,8 @@ type worker struct {
 	stalls   stallDetector
 	waiting  chan struct{} // a semaphore
 	verdicts *prometheus.CounterVec
+	// liveLogBytes counts what is copied of the logs of running calls.
+	liveLogBytes prometheus.Counter
 	// allAttempts counts the attempts in progress in all pools.
 	allAttempts atomic.Int32
 
@@ -98,6 +100,10 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 			Name: "fnfleet_worker_attempts_total",
 			Help: "Attempts that ended on this worker, by verdict: succeeded, failed, lost, returned or detached.",
 		}, []string{"verdict"}),
+		liveLogBytes: promauto.With(cfg.Meter).NewCounter(prometheus.CounterOpts{
+			Name: "fnfleet_worker_live_log_bytes_total",
+			Help: "Bytes of log that this worker has written to Redis while their jobs ran.",
+		}),
 	}
 	defer w.conns.close()
 	defer w.servers.close()

@@ -108,6 +108,21 @@ paths:
         "504": {$ref: "#/components/responses/FailedOrRefused"}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/jobs/{id}/log:
+    get:
+      operationId: getLog
+      tags: [jobs]
+      summary: Get what a job has printed so far, in all its attempts
+      parameters:
+        - $ref: "#/components/parameters/Id"
+        - {name: follow, in: query, description: "Send lines as they come, until the job has ended. A response that breaks off before then is not ended properly.", schema: {type: boolean, default: false}}
+      responses:
+        "200":
+          description: The log. A line such as `[512 bytes cut]` stands for what was not kept.
+          content: {text/plain: {schema: {type: string}}}
+        "410": {$ref: "#/components/responses/OutputExpired"}
+        default: {$ref: "#/components/responses/Refused"}
+
   /v1/jobs/{id}/response:
     get:
       operationId: getResponse
@@ -351,6 +366,15 @@ components:
         cause: {type: string, description: Finer than a refusal's reason., example: InputTooLarge}
         message: {type: string, description: "One line for people, with the cause and the fix."}
 
+    Progress:
+      type: object
+      description: What the function last reported, with a line such as `::progress 40/100 resizing` in its log.
+      required: [done]
+      properties:
+        done: {type: number}
+        total: {type: number, description: Absent if the function did not say.}
+        message: {type: string}
+
     Job:
       type: object
       required: [id, function, state, attempts, outputSize, createdAt, deadline]
@@ -369,6 +393,7 @@ components:
         exitCode: {type: integer, description: "128 plus the number of a signal. For a gRPC server, the call's status code."}
         signal: {type: string, example: SIGKILL}
         log: {type: string, description: "The function's standard error or, for an HTTP function, what the call printed. The middle of a long one is cut."}
+        progress: {$ref: "#/components/schemas/Progress"}
         error: {$ref: "#/components/schemas/Error"}
         results: {type: array, description: What a KRM or Crossplane function reported., items: {$ref: "#/components/schemas/Result"}}
         httpStatus: {type: integer, description: What an HTTP function answered.}

@@ -2,7 +2,7 @@
 // Crossplane's SDK, it demands mutual TLS, takes 4 MiB, and ends at once on SIGTERM.
 //
 // Its response echoes the request's desired state, with the credentials as connection details. Its context
-// has "says", from the variable SAYS, "pod", "method", and "run", which counts the calls of this process.
+// has "says", from the variable SAYS, "pod", "method", "job", "attempt", and "run", which counts the calls of this process.
 //
 // Fields of the input:
 //
@@ -30,6 +30,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -96,8 +97,10 @@ func (f *function) RunFunction(ctx context.Context, req *fnpb.RunFunctionRequest
 	}
 
 	method, _ := grpc.Method(ctx)
+	header := func(name string) string { return strings.Join(metadata.ValueFromIncomingContext(ctx, name), ",") }
 	about, err := structpb.NewStruct(map[string]any{
 		"says": os.Getenv("SAYS"), "pod": os.Getenv("FNFLEET_POD"), "method": method, "run": run, "misses": f.misses.Load(),
+		"job": header("fnfleet-job-id"), "attempt": header("fnfleet-attempt"),
 		"pad": strings.Repeat("x", int(input["pad"].GetNumberValue())),
 	})
 	resp := &fnpb.RunFunctionResponse{Meta: &fnpb.ResponseMeta{Tag: req.GetMeta().GetTag()}, Desired: req.GetDesired(), Context: about}

@@ -49,6 +49,7 @@ func (a API) routes() map[string]map[string]route {
 		"/v1/jobs/{id}":          {http.MethodGet: handles(a.get, "wait"), http.MethodDelete: handles(a.delete)},
 		"/v1/jobs/{id}/output":   {http.MethodGet: handles(a.output, "wait", "partial")},
 		"/v1/jobs/{id}/response": {http.MethodGet: handles(a.response, "wait")},
+		"/v1/jobs/{id}/log":      {http.MethodGet: handles(a.log, "follow")},
 		"/v1/jobs/{id}/cancel":   {http.MethodPost: handles(a.cancel)},
 		"/v1/jobs/{id}/retry":    {http.MethodPost: handles(a.retry)},
 		"/v1/retry":              {http.MethodPost: handles(a.retryFailed, "function", "reason", "pageToken")},

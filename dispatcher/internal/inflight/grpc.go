@@ -88,10 +88,11 @@ func (s *Server) unary(handle grpc.MethodHandler) grpc.MethodHandler {
 
 func (s *Server) streaming(desc grpc.StreamDesc) grpc.StreamHandler {
 	return func(service any, stream grpc.ServerStream) error {
-		if !s.watches.TryAcquire(1) {
-			return s.full("max-watches", "its limit of %d watches", s.MaxWatches)
+		leave, err := s.Watch()
+		if err != nil {
+			return err
 		}
-		defer s.watches.Release(1)
+		defer leave()
 		_, c, err := s.enterGRPC(stream.Context())
 		if err != nil {
 			return err

@@ -86,5 +86,17 @@ func (w *pacedWriter) Write(p []byte) (written int, err error) {
 	return written, err
 }
 
+// FlushError is for [http.ResponseController]. No deadline runs from a flush to the next write, so a stream may be idle.
+func (w *pacedWriter) FlushError() error {
+	control := http.NewResponseController(w.ResponseWriter)
+	w.extend()
+	if err := control.Flush(); err != nil {
+		return err
+	}
+	w.left = 0
+	_ = control.SetWriteDeadline(time.Time{}) // it fails only if the caller has gone
+	return nil
+}
+
 // Unwrap is for [http.ResponseController].
 func (w *pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

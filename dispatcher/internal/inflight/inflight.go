@@ -210,3 +210,11 @@ func (s *pace) move(p []byte, do func([]byte) (int, error)) (int, error) {
 	s.left -= n
 	return n, err
 }
+
+// Watch counts a call that streams for as long as its caller likes, until leave is called. It refuses one over the limit.
+func (lim *Limiter) Watch() (leave func(), _ error) {
+	if !lim.watches.TryAcquire(1) {
+		return nil, lim.full("max-watches", "its limit of %d watches", lim.MaxWatches)
+	}
+	return func() { lim.watches.Release(1) }, nil
+}

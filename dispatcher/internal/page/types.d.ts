@@ -8,6 +8,7 @@ interface Attempt {
 
 interface Job {
   id: string; function: string; image?: string; state: string; attempts: number; cached?: boolean; owner?: string;
+  progress?: { done: number; total?: number; message?: string };
   retryable?: boolean; retryOf?: string; retriedAs?: string; exitCode?: number; httpStatus?: number; outputSize: number;
   log?: string; error?: Cause; results?: { severity?: string; message?: string; resource?: string; file?: string }[];
   createdAt: string; notBefore?: string; startedAt?: string; finishedAt?: string; deadline: string; expiresAt?: string;

@@ -21,8 +21,8 @@ const (
 	maxBatchWait = 100 * time.Millisecond
 )
 
-// batchable are the scripts that are called once for each job.
-var batchable = []string{"submit", "finish", "get"}
+// batchable are the scripts that are called for each job.
+var batchable = []string{"submit", "finish", "get", "append_log", "read_log"}
 
 // batch is the calls that one run of a script serves. They have the same pool, script and number of arguments.
 type batch []call

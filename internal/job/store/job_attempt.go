@@ -55,6 +55,8 @@ type Attempt struct {
 	Number, MaxAttempts int32
 	// Waited is known only for a job with a trace.
 	Waited WaitTimes
+	// Progress is set by the worker once the call has ended: the last line that reported progress, if its agent said so.
+	Progress string
 
 	keyID  string
 	key    *seal.Key // set by [Store.Unseal]
@@ -284,7 +286,7 @@ type Outcome struct {
 }
 
 // options returns, as JSON, the fields that most outcomes lack, or "" if this one has none of them.
-func (o *Outcome) options() string {
+func (o *Outcome) options(a *Attempt) string {
 	type retry struct {
 		NotNow  bool    `json:"notNow,omitempty"`
 		After   int64   `json:"after,omitempty"`
@@ -292,18 +294,20 @@ func (o *Outcome) options() string {
 		Draw    float64 `json:"draw"`
 	}
 	type options struct {
-		Evict      bool   `json:"evict,omitempty"`
-		PodFull    bool   `json:"podFull,omitempty"`
-		Unanswered bool   `json:"unanswered,omitempty"`
-		Began      bool   `json:"began,omitempty"`
-		Alone      Scope  `json:"alone,omitempty"`
-		Reason     string `json:"reason,omitempty"`
-		Signal     string `json:"signal,omitempty"`
-		Pause      int64  `json:"pause,omitempty"`
-		MaxAge     string `json:"maxAge,omitempty"`
-		Retry      retry  `json:"retry,omitzero"`
+		Evict      bool     `json:"evict,omitempty"`
+		PodFull    bool     `json:"podFull,omitempty"`
+		Unanswered bool     `json:"unanswered,omitempty"`
+		Began      bool     `json:"began,omitempty"`
+		Alone      Scope    `json:"alone,omitempty"`
+		Reason     string   `json:"reason,omitempty"`
+		Signal     string   `json:"signal,omitempty"`
+		Pause      int64    `json:"pause,omitempty"`
+		MaxAge     string   `json:"maxAge,omitempty"`
+		Retry      retry    `json:"retry,omitzero"`
+		Progress   string   `json:"progress,omitempty"`
+		Log        endedLog `json:"log,omitzero"`
 	}
-	set := options{o.Evict, o.PodFull, o.Unanswered, o.Began, o.Alone, o.Reason, o.Signal, o.Pause.Microseconds(), "", retry{}}
+	set := options{o.Evict, o.PodFull, o.Unanswered, o.Began, o.Alone, o.Reason, o.Signal, o.Pause.Microseconds(), "", retry{}, a.lastProgress(o), a.endedLog(o)}
 	if r := o.Retry; r != nil {
 		// Redis's Lua has no usable randomness. The draw is over 0, so that the field is never omitted.
 		set.Retry = retry{r.NotNow, r.After.Microseconds(), r.Summary, 1 - rand.Float64()} //nolint:gosec // it only spreads retries out
@@ -358,7 +362,7 @@ func (s *Store) finishCall(a *Attempt, o *Outcome, results []byte) call {
 	}
 	return call{script: "finish", pool: poolOf(a.JobID), args: []any{
 		a.Token, a.CallID, a.TaskID(), a.Pod.Name, string(o.Verdict), exitCode, sealed("output", o.Output), len(o.Output),
-		sealed("log", o.Log), sealed("results", results), sealed("log", o.WholeLog), message, string(o.Next), o.options(),
+		sealed("log", o.Log), sealed("results", results), sealed("log", o.WholeLog), message, string(o.Next), o.options(a),
 	}}
 }
 

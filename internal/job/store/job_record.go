@@ -174,6 +174,7 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 		Labels:        r.labels(),
 		Retries:       r.int32("retries"),
 	}
+	job.Progress = s.progress(r)
 	if r["state"] == "scheduled" && !r.has("outcome") {
 		job.NextAttemptAt = r.timestamp("nextAttempt")
 	}

@@ -34,7 +34,7 @@ type call struct {
 // startsUnforced are the scripts that do not begin with evenIfFull. They only read, or bring new work, which a
 // full Redis refuses. take and finish begin with a removal instead, which saves a command. All others run on in a full Redis:
 // they end jobs, which is how it empties.
-var startsUnforced = []string{"submit", "get", "list", "status", "leases", "take", "finish"}
+var startsUnforced = []string{"submit", "get", "list", "status", "leases", "take", "finish", "append_log", "read_log"}
 
 var scripts sync.Map // a file's name to its *redis.Script
 
@@ -47,7 +47,7 @@ func (p batch) compile() *redis.Script {
 			start = ""
 		}
 		script = redis.NewScript(strings.Join([]string{
-			lua("postpone"), queue.Lua, lua("prelude"), lua("space"), lua("limits"), lua("lanes"), lua("pods"), lua("jobs"), lua("cache"), start,
+			lua("postpone"), queue.Lua, lua("prelude"), lua("space"), lua("limits"), lua("lanes"), lua("pods"), lua("jobs"), lua("cache"), lua("log"), start,
 			"local function serve()", lua(name), "end", lua("serve"),
 		}, "\n"))
 		scripts.Store(name, script)

@@ -17,13 +17,14 @@
 //	           sync, delivered, inboxes, and for the cache digest, cacheTTL, cacheSize, flight and followed
 //	once taken token (of its lease), call (the first token, once another worker has adopted the call), attempts, pod, worker,
 //	           started, podCreated, podReady, alone, stalledUntil, detached, earlier (its other attempts, as JSON)
+//	           and progress, and the fields of lua/lib/log.lua
 //	if retried retries, deferrals (its answers of "not now"), base (its attempts before the last retry), nextAttempt
 //	once ended outcome, finished, expires, ran, cached, outputSize, exitCode, signal, reason, message, timedOut, inputSize (if
 //	           the input is kept), retriedAs, expired (if only the record is left)
 //
 // A field that a job does not use costs nothing, so a new one needs no new format. Redis packs a hash tightly only while
 // all its values are short, which is why inputs and results have keys of their own. A job whose record names a sealKey has
-// its input, its result and the message of its function's failure sealed.
+// its input, its result, its log and the messages of its progress and its function's failure sealed.
 //
 // A pool's other keys start with "fnfleet:{FLEET.POOL}:", and so share the queue's Cluster slot:
 //
@@ -36,6 +37,7 @@
 //	charges     hash: a leased job to its lane, and since when that is charged for it
 //	in:ID       string: a job's input, until it ends or, if it fails, until it is retried
 //	out:ID      hash: its output, its log (cut, and perhaps whole), and its results or HTTP head as a protobuf Job that has only those
+//	log:ID      sorted set: what its running call and its earlier ones have printed
 //	refused:ID  string: marks, for a minute, that a job with an idempotency key was refused
 //	index:KIND  sorted set of job ids by creation time, for listings. KIND is open, sync, succeeded, failed or cancelled
 //	due         sorted set of timers: one for each unfinished job, and one for each reserved pod

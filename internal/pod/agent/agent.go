@@ -8,6 +8,7 @@ import (
 	"context"
 	"os"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/protocol/joblog"
 )
 
 // Agent implements the Agent service.
@@ -87,6 +89,7 @@ func (a *Agent) Load(ctx context.Context, req *agentpb.LoadRequest) (*agentpb.Lo
 type call struct {
 	*agentpb.CallRequest
 	stop context.CancelFunc
+	log  joblog.Buffer
 	// neighbours is the most other calls that the pod has had at once during this one.
 	neighbours atomic.Int64
 }
@@ -103,22 +106,48 @@ func (a *Agent) Call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.Ca
 
 	began := time.Now()
 	resp, err := a.dispatch(ctx, c)
+	if progress := c.log.Close(); err == nil && progress != "" {
+		resp.Progress = []byte(progress)
+	}
 	if err == nil && req.GetTraceParent() != "" {
 		resp.Took = durationpb.New(time.Since(began))
 	}
 	return resp, err
 }
 
-// Stop ends a call, which then fails with its log.
-func (a *Agent) Stop(_ context.Context, req *agentpb.StopRequest) (*agentpb.StopResponse, error) {
+var errNoSuchCall = status.Error(codes.NotFound, "the agent has no such call")
+
+// find returns a call in progress, or nil.
+func (a *Agent) find(id string) *call {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	i := slices.IndexFunc(a.calls, func(c *call) bool { return c.GetId() == req.GetId() })
-	if i < 0 {
-		return nil, status.Error(codes.NotFound, "the agent has no such call")
+	if i := slices.IndexFunc(a.calls, func(c *call) bool { return c.GetId() == id }); i >= 0 {
+		return a.calls[i]
 	}
-	a.calls[i].stop()
+	return nil
+}
+
+// Stop ends a call, which then fails with its log.
+func (a *Agent) Stop(_ context.Context, req *agentpb.StopRequest) (*agentpb.StopResponse, error) {
+	c := a.find(req.GetId())
+	if c == nil {
+		return nil, errNoSuchCall
+	}
+	c.stop()
 	return &agentpb.StopResponse{}, nil
+}
+
+// ReadLog waits for the next part of a running call's log.
+func (a *Agent) ReadLog(ctx context.Context, req *agentpb.ReadLogRequest) (*agentpb.ReadLogResponse, error) {
+	c := a.find(req.GetId())
+	if c == nil {
+		return nil, errNoSuchCall
+	}
+	part, progress, err := c.log.Next(ctx, req.GetOffset())
+	if err != nil { // the call has ended, or its reader has gone
+		return nil, errNoSuchCall
+	}
+	return &agentpb.ReadLogResponse{Offset: part.Offset, Data: part.Data, Progress: []byte(progress)}, nil
 }
 
 // dispatch passes a call to whatever the agent has loaded.
@@ -129,15 +158,15 @@ func (a *Agent) dispatch(ctx context.Context, c *call) (resp *agentpb.CallRespon
 	case server != nil:
 		return server.callShared(ctx, c)
 	case a.build != nil:
-		resp = build(ctx, a.build, a.Environ, c.CallRequest)
+		resp = build(ctx, a.build, a.Environ, c)
 	default:
 		kills := a.starter.program.memory.kills()
-		p, ahead, err := a.starter.take(int(c.GetSlots()), traceVariables(c.CallRequest))
+		p, ahead, err := a.starter.take(int(c.GetSlots()), c.variables())
 		if err != nil {
 			return &agentpb.CallResponse{Ending: agentpb.Ending_ENDING_NOT_STARTED, StartError: err.Error()}, nil
 		}
 		defer a.starter.replenish()
-		resp = a.starter.program.markOutOfMemory(p.run(ctx, c.CallRequest), kills)
+		resp = a.starter.program.markOutOfMemory(p.run(ctx, c.CallRequest, &c.log), kills)
 		resp.StartedAhead = ahead && c.GetTraceParent() != ""
 		// The kernel kills the largest process, which need not be the one that took the last of the memory.
 		resp.Crowded = resp.GetEnding() == agentpb.Ending_ENDING_OUT_OF_MEMORY && c.neighbours.Load() > 0
@@ -164,11 +193,15 @@ func Details(err error) *agentpb.CallResponse {
 	return nil
 }
 
-func traceVariables(req *agentpb.CallRequest) []string {
-	if req.GetTraceParent() == "" {
-		return nil
+// variables returns what a process that is started for the call learns of it.
+func (c *call) variables() (env []string) {
+	if c.GetJobId() != "" {
+		env = append(env, "FNFLEET_JOB_ID="+c.GetJobId(), "FNFLEET_ATTEMPT="+strconv.Itoa(int(c.GetAttempt())))
 	}
-	return []string{"TRACEPARENT=" + req.GetTraceParent(), "TRACESTATE=" + req.GetTraceState()}
+	if c.GetTraceParent() != "" {
+		env = append(env, "TRACEPARENT="+c.GetTraceParent(), "TRACESTATE="+c.GetTraceState())
+	}
+	return env
 }
 
 // takeSlot admits a call. Once one is admitted, what the agent runs is fixed, so dispatch reads it without the lock.

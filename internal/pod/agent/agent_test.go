@@ -17,6 +17,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/protocol/joblog"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -145,12 +146,12 @@ func TestLogKeepsItsHeadAndTail(t *testing.T) {
 	for i := range 200_000 {
 		fmt.Fprintln(&numbers, i)
 	}
-	for name, size := range map[string]int{"at the limit": agent.MaxLog, "one byte over": agent.MaxLog + 1, "far over": numbers.Len()} {
+	for name, size := range map[string]int{"at the limit": joblog.Max, "one byte over": joblog.Max + 1, "far over": numbers.Len()} {
 		t.Run(name, func(t *testing.T) {
 			written := numbers.String()[:size]
 			want := written
-			if cut := size - agent.MaxLog; cut > 0 {
-				want = fmt.Sprintf("%s\n[%d bytes cut]\n%s", written[:agent.MaxLog/2], cut, written[size-agent.MaxLog/2:])
+			if cut := size - joblog.Max; cut > 0 {
+				want = fmt.Sprintf("%s\n[%d bytes cut]\n%s", written[:joblog.Max/2], cut, written[size-joblog.Max/2:])
 			}
 			if diff := cmp.Diff(want, string(running(t, "cat >&2").call(request(written)).GetLog())); diff != "" {
 				t.Errorf("log (-want +got):\n%s", diff)

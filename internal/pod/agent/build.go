@@ -14,11 +14,11 @@ import (
 )
 
 // build runs a build's command on the source in a call's input, and answers with the bundle of its result.
-func build(ctx context.Context, load *agentpb.LoadRequest, environ []string, req *agentpb.CallRequest) *agentpb.CallResponse {
+func build(ctx context.Context, load *agentpb.LoadRequest, environ []string, c *call) *agentpb.CallResponse {
 	failed := func(ending agentpb.Ending, log []byte, err error) *agentpb.CallResponse {
 		return &agentpb.CallResponse{Ending: ending, Log: log, StartError: strings.ToValidUTF8(err.Error(), "\uFFFD")}
 	}
-	dirs, err := unpackBuild(scratchOf(load), req.GetInput())
+	dirs, err := unpackBuild(scratchOf(load), c.GetInput())
 	if err != nil {
 		return failed(agentpb.Ending_ENDING_NOT_STARTED, nil, fmt.Errorf("cannot write the source: %w", err))
 	}
@@ -30,11 +30,11 @@ func build(ctx context.Context, load *agentpb.LoadRequest, environ []string, req
 	}
 	prog.logsAll = true
 	kills := prog.memory.kills()
-	p, err := prog.start()
+	p, err := prog.start(c.variables()...)
 	if err != nil {
 		return failed(agentpb.Ending_ENDING_NOT_STARTED, nil, err)
 	}
-	resp := prog.markOutOfMemory(p.run(ctx, &agentpb.CallRequest{Timeout: req.GetTimeout()}), kills)
+	resp := prog.markOutOfMemory(p.run(ctx, &agentpb.CallRequest{Timeout: c.GetTimeout()}, &c.log), kills)
 	if resp.GetEnding() != agentpb.Ending_ENDING_EXITED || resp.GetExitCode() != 0 {
 		return resp
 	}

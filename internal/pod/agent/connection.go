@@ -22,6 +22,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/fnfleet/fnfleet/internal/platform/certs"
+	"github.com/fnfleet/fnfleet/internal/protocol/joblog"
 )
 
 const (
@@ -50,7 +51,7 @@ func Dial(address, token string) (*grpc.ClientConn, error) {
 	conn, err := grpc.NewClient("passthrough:///"+address, append(security,
 		grpc.WithNoProxy(),
 		grpc.WithDisableRetry(),
-		grpc.WithMaxHeaderListSize(4*MaxLog), // an error's details travel in a header, and may hold a log
+		grpc.WithMaxHeaderListSize(4*joblog.Max), // an error's details travel in a header, and may hold a log
 		// A short backoff, so that a starting pod is called as soon as it listens.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.5, MaxDelay: 25 * time.Millisecond},

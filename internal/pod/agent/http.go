@@ -27,6 +27,9 @@ const (
 	timeoutHeader = "Fnfleet-Timeout"
 	limitHeader   = "Fnfleet-Payload-Limit"
 	tagHeader     = "Fnfleet-Log-Tag"
+	// Every server is told which job a request is. Package httpcall keeps callers from sending any of these headers.
+	jobHeader     = "Fnfleet-Job-Id"
+	attemptHeader = "Fnfleet-Attempt"
 
 	// exitLag is how long after it dropped a connection a server may turn out to have exited.
 	exitLag = 100 * time.Millisecond
@@ -77,9 +80,12 @@ func (h *httpServer) callShared(ctx context.Context, c *call) (*agentpb.CallResp
 
 // request makes one request, and always returns a response, with the log. If there is no answer, the error says why.
 func (h *httpServer) request(ctx context.Context, c *call) (*agentpb.CallResponse, error) {
-	timeout, capture := c.GetTimeout().AsDuration(), h.output.beginCall()
+	timeout, capture := c.GetTimeout().AsDuration(), h.output.beginCall(&c.log)
 	line, rest, _ := bytes.Cut(c.GetInput(), []byte("\r\n"))
 	head := fmt.Appendf(nil, "%s\r\n%s", line, h.headers)
+	if c.GetJobId() != "" {
+		head = fmt.Appendf(head, "%s: %s\r\n%s: %d\r\n", jobHeader, c.GetJobId(), attemptHeader, c.GetAttempt())
+	}
 	if h.isOwnRuntime() {
 		head = fmt.Appendf(head, "%s: %g\r\n%s: %d\r\n", timeoutHeader, timeout.Seconds(), limitHeader, c.GetMaxOutput())
 	}

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
+	"github.com/fnfleet/fnfleet/internal/protocol/joblog"
 )
 
 const (
@@ -93,17 +94,17 @@ func (p *process) discard() {
 }
 
 // run gives the process its input and waits for it. Nothing of its group is alive afterwards.
-func (p *process) run(ctx context.Context, req *agentpb.CallRequest) *agentpb.CallResponse {
+func (p *process) run(ctx context.Context, req *agentpb.CallRequest, log *joblog.Buffer) *agentpb.CallResponse {
 	defer closeAll(p.stdin, p.stdout, p.stderr)
 	var (
 		output   bytes.Buffer
-		log      boundedLog
+		wholeLog []byte
 		reading  sync.WaitGroup
 		tooLarge = make(chan struct{})
 	)
-	budget, stderr := newOutputBudget(ctx, req.GetMaxOutput()), io.Reader(p.stderr)
+	budget, stderr, wholeLimit := newOutputBudget(ctx, req.GetMaxOutput()), io.Reader(p.stderr), int64(0)
 	if req.GetWholeLog() {
-		log.wholeLimit, stderr = req.GetMaxOutput(), budget.reader(stderr)
+		wholeLimit, stderr = req.GetMaxOutput(), budget.reader(stderr)
 	}
 	go func() {
 		_, _ = p.stdin.Write(req.GetInput()) // a function need not read it all
@@ -114,7 +115,7 @@ func (p *process) run(ctx context.Context, req *agentpb.CallRequest) *agentpb.Ca
 			close(tooLarge)
 		}
 	})
-	reading.Go(func() { log.drain(stderr) })
+	reading.Go(func() { wholeLog = drainLog(log, stderr, wholeLimit) })
 
 	ending, grace := p.wait(ctx, req.GetTimeout().AsDuration(), budget, tooLarge)
 	close(budget.ended)
@@ -128,9 +129,9 @@ func (p *process) run(ctx context.Context, req *agentpb.CallRequest) *agentpb.Ca
 	p.killGroup()
 	<-p.exited
 
-	resp := &agentpb.CallResponse{Ending: ending, Output: output.Bytes(), Log: log.bytes()}
-	if len(log.whole) > MaxLog {
-		resp.WholeLog = log.whole
+	resp := &agentpb.CallResponse{Ending: ending, Output: output.Bytes(), Log: log.Bytes()}
+	if len(wholeLog) > joblog.Max {
+		resp.WholeLog = wholeLog
 	}
 	if int64(output.Len()) > req.GetMaxOutput() {
 		resp.Ending, resp.Output = agentpb.Ending_ENDING_OUTPUT_TOO_LARGE, nil

@@ -93,6 +93,7 @@ func (p *processPool) call(ctx context.Context, c *call) (*agentpb.CallResponse,
 		case ctx.Err() != nil:
 			return nil, failure(status.FromContextError(ctx.Err()), &agentpb.CallResponse{Log: resp.GetLog(), OwnProcess: true})
 		case unread && try < maxUnread:
+			c.log.Discard() // the process printed that for an earlier call
 			continue
 		case resp.GetEnding() == agentpb.Ending_ENDING_BROKEN:
 			process.explainBreak(resp, exit)

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/fnfleet/fnfleet/internal/protocol/joblog"
 )
 
 const (
@@ -75,7 +77,7 @@ type serverLog struct {
 // capture collects the log of one call.
 type capture struct {
 	tag string
-	log boundedLog
+	log *joblog.Buffer
 }
 
 // newServerLog reads pipe until it ends, and closes it.
@@ -175,11 +177,11 @@ func (l *serverLog) pass(tag string, text []byte) {
 }
 
 // beginCall starts to collect a call's log. If the capture has a tag, the server must be told it.
-func (l *serverLog) beginCall() *capture {
+func (l *serverLog) beginCall(log *joblog.Buffer) *capture {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.catchUp()
-	c := new(capture)
+	c := &capture{log: log}
 	if l.tagsCalls {
 		l.tags++
 		c.tag = l.tagPrefix + strconv.Itoa(l.tags)
@@ -197,7 +199,7 @@ func (l *serverLog) endCall(c *capture, runsOn time.Duration) []byte {
 	if until := time.Now().Add(runsOn); runsOn > 0 && until.After(l.ambiguousUntil) {
 		l.ambiguousUntil = until
 	}
-	return c.log.bytes()
+	return c.log.Bytes()
 }
 
 func (l *serverLog) clearTail() {

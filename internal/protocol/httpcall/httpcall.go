@@ -46,12 +46,14 @@ func HeadersOf(header http.Header) (headers []*fnfleetv1.HTTPHeader) {
 	return headers
 }
 
-// runtimeHeaders are the headers by which an agent instructs one of the fleet's own runtimes.
-var runtimeHeaders = []string{"Fnfleet-Timeout", "Fnfleet-Payload-Limit", "Fnfleet-Log-Tag"}
+// agentHeaders are those by which an agent names a request's job, and instructs one of the fleet's own runtimes.
+var agentHeaders = []string{"Fnfleet-Job-Id", "Fnfleet-Attempt", "Fnfleet-Timeout", "Fnfleet-Payload-Limit", "Fnfleet-Log-Tag"}
 
 // isReserved reports whether the fleet writes a header itself, so that a caller must not be able to set it.
 func isReserved(name string) bool {
-	return name == "Content-Length" || slices.Contains(runtimeHeaders, name) || strings.HasPrefix(name, "X-Fission-Function-") ||
+	// WSGI and CGI servers give a function the same name for a header with hyphens and one with underscores.
+	isAgents := slices.Contains(agentHeaders, http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-")))
+	return name == "Content-Length" || isAgents || strings.HasPrefix(name, "X-Fission-Function-") ||
 		slices.Contains(hopByHopHeaders, name)
 }
 

@@ -51,6 +51,7 @@ type Job struct {
 	ExitCode   *int32       `json:"exitCode,omitempty"`
 	Signal     string       `json:"signal,omitempty"`
 	Log        string       `json:"log,omitempty"`
+	Progress   *Progress    `json:"progress,omitempty"`
 	Error      *Error       `json:"error,omitempty"`
 	Results    []krm.Result `json:"results,omitempty"`
 	HTTPStatus int32        `json:"httpStatus,omitempty"`
@@ -85,6 +86,7 @@ func JobOf(j *fnfleetv1.Job) Job {
 		ExitCode:   j.ExitCode,
 		Signal:     j.GetSignal(),
 		Log:        string(j.GetLog()),
+		Progress:   ProgressOf(j.GetProgress()),
 		Error:      errorOf(j.GetError()),
 		Results:    All(j.GetResults(), Result),
 		HTTPStatus: j.GetHttp().GetStatus(),

@@ -69,21 +69,24 @@ func (g *Guard) recheck(server any, stream grpc.ServerStream, info *grpc.StreamS
 	}
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
-	go func() {
-		for sleep.For(ctx, recheckEvery) {
-			caller, err := g.identify(metadata.ValueFromIncomingContext(ctx, "authorization"), connectionOf(ctx).certificate)
-			if err != nil {
-				end(err)
-			} else if !reflect.DeepEqual(caller, access.From(ctx)) {
-				end(problem.Errorf(problem.Unavailable, "the caller's rights have changed").WithFix("call again"))
-			}
-		}
-	}()
+	go g.endIfRightsChange(ctx, end, metadata.ValueFromIncomingContext(ctx, "authorization"), connectionOf(ctx).certificate)
 	err := handle(server, streamWithContext{stream, ctx})
 	if cause, ok := status.FromError(context.Cause(ctx)); err != nil && ok && cause != nil {
 		return cause.Err()
 	}
 	return err
+}
+
+// endIfRightsChange identifies the caller of ctx again and again, until ctx ends.
+func (g *Guard) endIfRightsChange(ctx context.Context, end context.CancelCauseFunc, authorization []string, certificate access.Certificate) {
+	for sleep.For(ctx, recheckEvery) {
+		caller, err := g.identify(authorization, certificate)
+		if err != nil {
+			end(err)
+		} else if !reflect.DeepEqual(caller, access.From(ctx)) {
+			end(problem.Errorf(problem.Unavailable, "the caller's rights have changed").WithFix("call again"))
+		}
+	}
 }
 
 type streamWithContext struct {

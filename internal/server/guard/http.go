@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/json"
 	"log"
@@ -51,6 +52,12 @@ func (g *Guard) handler(next http.Handler) http.Handler {
 				return
 			}
 			r = r.WithContext(access.With(r.Context(), caller))
+			if strings.HasPrefix(r.URL.Path, "/v1/") && r.URL.Query().Has("follow") { // a stream, which may outlast its caller's rights
+				ctx, end := context.WithCancelCause(r.Context())
+				defer end(nil)
+				go g.endIfRightsChange(ctx, end, r.Header["Authorization"], g.TLS.verify(r.TLS))
+				r = r.WithContext(ctx)
+			}
 		case g.TLS == nil: // a token or TLS already defeats DNS rebinding
 			if err := g.Hosts.checkHost(r); err != nil {
 				refuse(w, err)

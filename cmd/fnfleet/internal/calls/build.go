@@ -21,14 +21,15 @@ import (
 )
 
 func buildLogCommand() *cli.Command {
+	var follow bool
 	r := newRemote()
 	return &cli.Command{
 		Name:        "build-log",
 		Category:    cmdline.LookAtFleet,
 		Usage:       "show where a function's source stands, and the log of its last build",
 		ArgsUsage:   "FUNCTION",
-		Description: cmdline.Help("", "fnfleet build-log hello"),
-		Flags:       r.flags(),
+		Description: cmdline.Help("", "fnfleet build-log -f hello"),
+		Flags:       r.flags(cmdline.Bool("follow", &follow, "print the lines of a build that is under way as they come, until it has ended", "f")),
 		Action: r.action(1, 1, func(c *cli.Context, fleet *client.Client, args []string) error {
 			resp, err := fleet.API().GetBuild(c.Context, &fnfleetv1.GetBuildRequest{Name: args[0]})
 			if err != nil {
@@ -45,6 +46,10 @@ func buildLogCommand() *cli.Command {
 				state += ", with no build of its own"
 			}
 			_, _ = fmt.Fprintf(c.App.ErrWriter, "%s: %s\n", args[0], cmdline.OneLine(state))
+			if build.GetPhase() == fnfleetv1.BuildPhase_BUILD_PHASE_BUILDING && build.GetJob() != "" {
+				_, err = copyLog(c, fleet, build.GetJob(), follow)
+				return err
+			}
 			_, err = c.App.Writer.Write(resp.GetLog())
 			return err
 		}),

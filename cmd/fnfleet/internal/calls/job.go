@@ -68,48 +68,6 @@ func resultCommand() *cli.Command {
 	}
 }
 
-// jobLog is the JSON of "fnfleet logs".
-type jobLog struct {
-	ID    string `json:"id"`
-	State string `json:"state"`
-	Log   string `json:"log"`
-}
-
-func logsCommand() *cli.Command {
-	var wait bool
-	r := newRemote()
-	return &cli.Command{
-		Name:      "logs",
-		Category:  cmdline.RunFunctions,
-		Usage:     "print a job's log: its function's standard error, or what its handler printed",
-		ArgsUsage: "ID",
-		Description: cmdline.Help("A job has its log once it has ended. The exit code is 0 whether or not the job succeeded.",
-			`fnfleet logs "$id" --wait`),
-		Flags: r.flags(cmdline.Bool("wait", &wait, "wait for the job to end", "follow", "f")),
-		Action: r.action(1, 1, func(c *cli.Context, fleet *client.Client, args []string) error {
-			result, err := readJob(c.Context, fleet, &fnfleetv1.GetRequest{Id: args[0]}, wait)
-			if err != nil {
-				return err
-			}
-			switch job := result.Job; {
-			case r.output.IsJSON():
-				return r.output.Show(c, jobLog{ID: job.GetId(), State: job.GetState().Word(), Log: string(job.GetLog())})
-			case !job.GetState().Ended():
-				return cmdline.Usagef("job %s is still %s, and has its log once it has ended", job.GetId(), job.GetState().Word()).
-					WithFix("add --wait")
-			case job.GetOutputExpired():
-				return problem.Errorf(fnfleetv1.ReasonOutputExpired, "job %s has the state %s, and its log has expired", job.GetId(), job.GetState().Word()).
-					WithFix("raise spec.keep or --result-ttl to keep logs longer")
-			case len(job.GetLog()) > 0:
-				_, err = c.App.Writer.Write(job.GetLog())
-			case job.GetError() != nil:
-				cmdline.Notef(c, "The job has no log, and ended so: %s", job.GetError().GetMessage())
-			}
-			return err
-		}),
-	}
-}
-
 func cancelCommand() *cli.Command {
 	r := newRemote()
 	return &cli.Command{
@@ -306,6 +264,7 @@ func jobRows(job *fnfleetv1.Job) (rows [][]any) {
 	add("Built-in", job.GetBuiltin() != "", job.GetBuiltin()+", which stood in for the image")
 	text("Owner", job.GetOwner())
 	text("State", job.GetState().Word())
+	text("Progress", view.ProgressOf(job.GetProgress()).String())
 	text("Reason", job.GetError().GetReason())
 	text("Message", job.GetError().GetMessage())
 	add("Exit code", job.ExitCode != nil, job.GetExitCode())

@@ -133,7 +133,7 @@ func commonestReason(t *fnfleetv1.Tally) (commonest string) {
 // maxShown bounds the jobs that a watch remembers having printed.
 const maxShown = 10_000
 
-var jobsHeader = []any{"ID", "FUNCTION", "STATE", "ATTEMPTS", "AGE", "REASON"}
+var jobsHeader = []any{"ID", "FUNCTION", "STATE", "ATTEMPTS", "AGE", "REASON", "PROGRESS"}
 
 func reasonFlag(to *string) cli.Flag {
 	return cmdline.Text("reason", to, "only jobs that ended with this `REASON`, such as Timeout")
@@ -237,7 +237,8 @@ func jobItem(job *fnfleetv1.Job) item {
 	}
 	// The state is as wide as the longest, so that a watch's columns stay where they are.
 	state := fmt.Sprintf("%-*s", len("succeeded"), job.GetState().Word())
-	cells := []any{job.GetId(), job.GetFunction(), state, job.GetAttempts(), age(job.GetCreatedAt()), reason}
+	progress := fmt.Sprintf("%.40s", cmp.Or(view.ProgressOf(job.GetProgress()).String(), none))
+	cells := []any{job.GetId(), job.GetFunction(), state, job.GetAttempts(), age(job.GetCreatedAt()), reason, progress}
 	return item{cells: cells, value: view.JobOf(job)}
 }
 

@@ -40,6 +40,9 @@ export function jobDetail(id, isOwn) {
     const fits = job.outputSize <= mostShown;
     const hasOutput = job.outputSize > 0 && !job.outputExpired;
     if (isOwn && hasOutput && fits && output === undefined) await showOutput();
+    // The record has only the log of the last attempt, and only once that has ended.
+    const printed = job.history && !job.outputExpired && (!job.log || job.history.length > 1);
+    const log = printed ? await send('GET', `${jobPath(id)}/log`).then((response) => response.text(), () => job?.log) : job.log;
     return [
       h('div', { class: 'heading' }, h('h1', {}, 'Job of ', functionLink(job.function)), badge(job.state),
         h('div', { class: 'actions' }, jobButton(job, (retry) => { location.hash = address('job', { id: retry.id }); }), job.finishedAt && deleteButton(job))),
@@ -51,8 +54,8 @@ export function jobDetail(id, isOwn) {
       job.results && section('Results', null, table(['Severity', 'Message', 'Resource', 'File'],
         job.results.map((r) => [badge(r.severity ?? 'info', r.severity === 'error' ? 'bad' : 'quiet'), r.message, r.resource, r.file]), '')),
       section('Timeline', null, timeline(job)),
-      section('Log', null, job.log ? h('pre', { id: 'log' }, uncoloured(job.log))
-        : h('p', { class: 'empty' }, job.finishedAt ? 'The job has no log.' : 'A job has its log once it has ended.')),
+      section('Log', null, log ? h('pre', { id: 'log' }, uncoloured(log))
+        : h('p', { class: 'empty' }, job.finishedAt ? 'The job has no log.' : 'The job has printed nothing yet.')),
       section('Attempts', null, attempts(job)),
       about(job),
     ];
@@ -81,6 +84,7 @@ function about(job) {
   return facts([
     ['Id', h('code', {}, job.id)],
     ['Owner', job.owner],
+    ['Progress', job.progress && `${job.progress.done}${job.progress.total ? `/${job.progress.total}` : ''} ${job.progress.message ?? ''}`],
     ['Exit code', job.exitCode],
     ['HTTP status', job.httpStatus],
     ['Submitted', date(job.createdAt)],

@@ -672,7 +672,10 @@ type CallRequest struct {
 	// The request must not reach an HTTP server twice.
 	AtMostOnce bool `protobuf:"varint,11,opt,name=at_most_once,json=atMostOnce,proto3" json:"at_most_once,omitempty"`
 	// The call belongs to the pod: it runs on when its caller goes, and its outcome is held for Attach until Release.
-	Keep          bool `protobuf:"varint,12,opt,name=keep,proto3" json:"keep,omitempty"`
+	Keep bool `protobuf:"varint,12,opt,name=keep,proto3" json:"keep,omitempty"`
+	// A process that is started for the call has these in FNFLEET_JOB_ID and FNFLEET_ATTEMPT, and an HTTP server in headers.
+	JobId         string `protobuf:"bytes,13,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	Attempt       int32  `protobuf:"varint,14,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -789,6 +792,20 @@ func (x *CallRequest) GetKeep() bool {
 		return x.Keep
 	}
 	return false
+}
+
+func (x *CallRequest) GetJobId() string {
+	if x != nil {
+		return x.JobId
+	}
+	return ""
+}
+
+func (x *CallRequest) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
 }
 
 type StopRequest struct {
@@ -995,6 +1012,120 @@ func (*ReleaseResponse) Descriptor() ([]byte, []int) {
 	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{12}
 }
 
+type ReadLogRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadLogRequest) Reset() {
+	*x = ReadLogRequest{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadLogRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadLogRequest) ProtoMessage() {}
+
+func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
+func (*ReadLogRequest) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ReadLogRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ReadLogRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+type ReadLogResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where data begins. That is past the offset asked for if the agent no longer has what lies between.
+	Offset int64  `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	Data   []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// The last line so far that reports progress.
+	Progress      []byte `protobuf:"bytes,3,opt,name=progress,proto3" json:"progress,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadLogResponse) Reset() {
+	*x = ReadLogResponse{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadLogResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadLogResponse) ProtoMessage() {}
+
+func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
+func (*ReadLogResponse) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ReadLogResponse) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *ReadLogResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *ReadLogResponse) GetProgress() []byte {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
 type CallResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Ending   Ending                 `protobuf:"varint,1,opt,name=ending,proto3,enum=fnfleet.agent.v1.Ending" json:"ending,omitempty"`
@@ -1019,14 +1150,16 @@ type CallResponse struct {
 	// With ENDING_BROKEN: that process exited, with exit_code or signal.
 	Crashed bool `protobuf:"varint,14,opt,name=crashed,proto3" json:"crashed,omitempty"`
 	// With Aborted: the pod has no room for another process.
-	PodFull       bool `protobuf:"varint,15,opt,name=pod_full,json=podFull,proto3" json:"pod_full,omitempty"`
+	PodFull bool `protobuf:"varint,15,opt,name=pod_full,json=podFull,proto3" json:"pod_full,omitempty"`
+	// The last line that reports progress, even if log has lost it in its cut.
+	Progress      []byte `protobuf:"bytes,16,opt,name=progress,proto3" json:"progress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CallResponse) Reset() {
 	*x = CallResponse{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[13]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1038,7 +1171,7 @@ func (x *CallResponse) String() string {
 func (*CallResponse) ProtoMessage() {}
 
 func (x *CallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[13]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1051,7 +1184,7 @@ func (x *CallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallResponse.ProtoReflect.Descriptor instead.
 func (*CallResponse) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{13}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CallResponse) GetEnding() Ending {
@@ -1159,6 +1292,13 @@ func (x *CallResponse) GetPodFull() bool {
 	return false
 }
 
+func (x *CallResponse) GetProgress() []byte {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
 var File_agent_agentpb_agent_proto protoreflect.FileDescriptor
 
 const file_agent_agentpb_agent_proto_rawDesc = "" +
@@ -1213,7 +1353,7 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x04home\x18\x02 \x03(\v2&.fnfleet.agent.v1.BuildInput.HomeEntryR\x04home\x1a7\n" +
 	"\tHomeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xe0\x02\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x91\x03\n" +
 	"\vCallRequest\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\fR\x05input\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1d\n" +
@@ -1230,7 +1370,9 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	" \x01(\bR\x05alone\x12 \n" +
 	"\fat_most_once\x18\v \x01(\bR\n" +
 	"atMostOnce\x12\x12\n" +
-	"\x04keep\x18\f \x01(\bR\x04keep\"\x1d\n" +
+	"\x04keep\x18\f \x01(\bR\x04keep\x12\x15\n" +
+	"\x06job_id\x18\r \x01(\tR\x05jobId\x12\x18\n" +
+	"\aattempt\x18\x0e \x01(\x05R\aattempt\"\x1d\n" +
 	"\vStopRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x0e\n" +
 	"\fStopResponse\"\x1f\n" +
@@ -1238,7 +1380,14 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\"\n" +
 	"\x0eReleaseRequest\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\"\x11\n" +
-	"\x0fReleaseResponse\"\xd3\x03\n" +
+	"\x0fReleaseResponse\"8\n" +
+	"\x0eReadLogRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"Y\n" +
+	"\x0fReadLogResponse\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1a\n" +
+	"\bprogress\x18\x03 \x01(\fR\bprogress\"\xef\x03\n" +
 	"\fCallResponse\x120\n" +
 	"\x06ending\x18\x01 \x01(\x0e2\x18.fnfleet.agent.v1.EndingR\x06ending\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\fR\x06output\x12\x10\n" +
@@ -1257,7 +1406,8 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\vown_process\x18\r \x01(\bR\n" +
 	"ownProcess\x12\x18\n" +
 	"\acrashed\x18\x0e \x01(\bR\acrashed\x12\x19\n" +
-	"\bpod_full\x18\x0f \x01(\bR\apodFull*^\n" +
+	"\bpod_full\x18\x0f \x01(\bR\apodFull\x12\x1a\n" +
+	"\bprogress\x18\x10 \x01(\fR\bprogress*^\n" +
 	"\x06Loader\x12\x16\n" +
 	"\x12LOADER_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -1271,7 +1421,7 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x17ENDING_OUTPUT_TOO_LARGE\x10\x03\x12\x16\n" +
 	"\x12ENDING_NOT_STARTED\x10\x04\x12\x18\n" +
 	"\x14ENDING_OUT_OF_MEMORY\x10\x05\x12\x11\n" +
-	"\rENDING_BROKEN\x10\x062\xd0\x03\n" +
+	"\rENDING_BROKEN\x10\x062\xa0\x04\n" +
 	"\x05Agent\x12E\n" +
 	"\x04Load\x12\x1d.fnfleet.agent.v1.LoadRequest\x1a\x1e.fnfleet.agent.v1.LoadResponse\x12W\n" +
 	"\n" +
@@ -1279,7 +1429,8 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x04Call\x12\x1d.fnfleet.agent.v1.CallRequest\x1a\x1e.fnfleet.agent.v1.CallResponse\x12E\n" +
 	"\x04Stop\x12\x1d.fnfleet.agent.v1.StopRequest\x1a\x1e.fnfleet.agent.v1.StopResponse\x12I\n" +
 	"\x06Attach\x12\x1f.fnfleet.agent.v1.AttachRequest\x1a\x1e.fnfleet.agent.v1.CallResponse\x12N\n" +
-	"\aRelease\x12 .fnfleet.agent.v1.ReleaseRequest\x1a!.fnfleet.agent.v1.ReleaseResponseB7Z5github.com/fnfleet/fnfleet/internal/pod/agent/agentpbb\x06proto3"
+	"\aRelease\x12 .fnfleet.agent.v1.ReleaseRequest\x1a!.fnfleet.agent.v1.ReleaseResponse\x12N\n" +
+	"\aReadLog\x12 .fnfleet.agent.v1.ReadLogRequest\x1a!.fnfleet.agent.v1.ReadLogResponseB7Z5github.com/fnfleet/fnfleet/internal/pod/agent/agentpbb\x06proto3"
 
 var (
 	file_agent_agentpb_agent_proto_rawDescOnce sync.Once
@@ -1294,7 +1445,7 @@ func file_agent_agentpb_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_agentpb_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_agent_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_agent_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_agent_agentpb_agent_proto_goTypes = []any{
 	(Loader)(0),                 // 0: fnfleet.agent.v1.Loader
 	(Ending)(0),                 // 1: fnfleet.agent.v1.Ending
@@ -1311,36 +1462,40 @@ var file_agent_agentpb_agent_proto_goTypes = []any{
 	(*AttachRequest)(nil),       // 12: fnfleet.agent.v1.AttachRequest
 	(*ReleaseRequest)(nil),      // 13: fnfleet.agent.v1.ReleaseRequest
 	(*ReleaseResponse)(nil),     // 14: fnfleet.agent.v1.ReleaseResponse
-	(*CallResponse)(nil),        // 15: fnfleet.agent.v1.CallResponse
-	nil,                         // 16: fnfleet.agent.v1.Server.FilesEntry
-	nil,                         // 17: fnfleet.agent.v1.BuildInput.HomeEntry
-	(*durationpb.Duration)(nil), // 18: google.protobuf.Duration
+	(*ReadLogRequest)(nil),      // 15: fnfleet.agent.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),     // 16: fnfleet.agent.v1.ReadLogResponse
+	(*CallResponse)(nil),        // 17: fnfleet.agent.v1.CallResponse
+	nil,                         // 18: fnfleet.agent.v1.Server.FilesEntry
+	nil,                         // 19: fnfleet.agent.v1.BuildInput.HomeEntry
+	(*durationpb.Duration)(nil), // 20: google.protobuf.Duration
 }
 var file_agent_agentpb_agent_proto_depIdxs = []int32{
 	3,  // 0: fnfleet.agent.v1.LoadRequest.server:type_name -> fnfleet.agent.v1.Server
-	16, // 1: fnfleet.agent.v1.Server.files:type_name -> fnfleet.agent.v1.Server.FilesEntry
+	18, // 1: fnfleet.agent.v1.Server.files:type_name -> fnfleet.agent.v1.Server.FilesEntry
 	4,  // 2: fnfleet.agent.v1.Server.http:type_name -> fnfleet.agent.v1.HTTPServer
 	0,  // 3: fnfleet.agent.v1.HTTPServer.loader:type_name -> fnfleet.agent.v1.Loader
-	18, // 4: fnfleet.agent.v1.HTTPServer.grace:type_name -> google.protobuf.Duration
-	18, // 5: fnfleet.agent.v1.SpecializeRequest.timeout:type_name -> google.protobuf.Duration
-	17, // 6: fnfleet.agent.v1.BuildInput.home:type_name -> fnfleet.agent.v1.BuildInput.HomeEntry
-	18, // 7: fnfleet.agent.v1.CallRequest.timeout:type_name -> google.protobuf.Duration
+	20, // 4: fnfleet.agent.v1.HTTPServer.grace:type_name -> google.protobuf.Duration
+	20, // 5: fnfleet.agent.v1.SpecializeRequest.timeout:type_name -> google.protobuf.Duration
+	19, // 6: fnfleet.agent.v1.BuildInput.home:type_name -> fnfleet.agent.v1.BuildInput.HomeEntry
+	20, // 7: fnfleet.agent.v1.CallRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 8: fnfleet.agent.v1.CallResponse.ending:type_name -> fnfleet.agent.v1.Ending
-	18, // 9: fnfleet.agent.v1.CallResponse.took:type_name -> google.protobuf.Duration
+	20, // 9: fnfleet.agent.v1.CallResponse.took:type_name -> google.protobuf.Duration
 	2,  // 10: fnfleet.agent.v1.Agent.Load:input_type -> fnfleet.agent.v1.LoadRequest
 	6,  // 11: fnfleet.agent.v1.Agent.Specialize:input_type -> fnfleet.agent.v1.SpecializeRequest
 	9,  // 12: fnfleet.agent.v1.Agent.Call:input_type -> fnfleet.agent.v1.CallRequest
 	10, // 13: fnfleet.agent.v1.Agent.Stop:input_type -> fnfleet.agent.v1.StopRequest
 	12, // 14: fnfleet.agent.v1.Agent.Attach:input_type -> fnfleet.agent.v1.AttachRequest
 	13, // 15: fnfleet.agent.v1.Agent.Release:input_type -> fnfleet.agent.v1.ReleaseRequest
-	5,  // 16: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
-	7,  // 17: fnfleet.agent.v1.Agent.Specialize:output_type -> fnfleet.agent.v1.SpecializeResponse
-	15, // 18: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
-	11, // 19: fnfleet.agent.v1.Agent.Stop:output_type -> fnfleet.agent.v1.StopResponse
-	15, // 20: fnfleet.agent.v1.Agent.Attach:output_type -> fnfleet.agent.v1.CallResponse
-	14, // 21: fnfleet.agent.v1.Agent.Release:output_type -> fnfleet.agent.v1.ReleaseResponse
-	16, // [16:22] is the sub-list for method output_type
-	10, // [10:16] is the sub-list for method input_type
+	15, // 16: fnfleet.agent.v1.Agent.ReadLog:input_type -> fnfleet.agent.v1.ReadLogRequest
+	5,  // 17: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
+	7,  // 18: fnfleet.agent.v1.Agent.Specialize:output_type -> fnfleet.agent.v1.SpecializeResponse
+	17, // 19: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
+	11, // 20: fnfleet.agent.v1.Agent.Stop:output_type -> fnfleet.agent.v1.StopResponse
+	17, // 21: fnfleet.agent.v1.Agent.Attach:output_type -> fnfleet.agent.v1.CallResponse
+	14, // 22: fnfleet.agent.v1.Agent.Release:output_type -> fnfleet.agent.v1.ReleaseResponse
+	16, // 23: fnfleet.agent.v1.Agent.ReadLog:output_type -> fnfleet.agent.v1.ReadLogResponse
+	17, // [17:24] is the sub-list for method output_type
+	10, // [10:17] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -1357,7 +1512,7 @@ func file_agent_agentpb_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_agentpb_agent_proto_rawDesc), len(file_agent_agentpb_agent_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	Agent_Stop_FullMethodName       = "/fnfleet.agent.v1.Agent/Stop"
 	Agent_Attach_FullMethodName     = "/fnfleet.agent.v1.Agent/Attach"
 	Agent_Release_FullMethodName    = "/fnfleet.agent.v1.Agent/Release"
+	Agent_ReadLog_FullMethodName    = "/fnfleet.agent.v1.Agent/ReadLog"
 )
 
 // AgentClient is the client API for Agent service.
@@ -54,6 +55,9 @@ type AgentClient interface {
 	Attach(ctx context.Context, in *AttachRequest, opts ...grpc.CallOption) (*CallResponse, error)
 	// Release forgets kept calls whose outcomes are stored elsewhere, and stops any of them that still runs.
 	Release(ctx context.Context, in *ReleaseRequest, opts ...grpc.CallOption) (*ReleaseResponse, error)
+	// ReadLog waits until a running call's log is longer than an offset, and returns the next part of it. NotFound means that
+	// the call has ended, or has not arrived yet. The agents of earlier releases answer Unimplemented.
+	ReadLog(ctx context.Context, in *ReadLogRequest, opts ...grpc.CallOption) (*ReadLogResponse, error)
 }
 
 type agentClient struct {
@@ -124,6 +128,16 @@ func (c *agentClient) Release(ctx context.Context, in *ReleaseRequest, opts ...g
 	return out, nil
 }
 
+func (c *agentClient) ReadLog(ctx context.Context, in *ReadLogRequest, opts ...grpc.CallOption) (*ReadLogResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReadLogResponse)
+	err := c.cc.Invoke(ctx, Agent_ReadLog_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AgentServer is the server API for Agent service.
 // All implementations must embed UnimplementedAgentServer
 // for forward compatibility.
@@ -151,6 +165,9 @@ type AgentServer interface {
 	Attach(context.Context, *AttachRequest) (*CallResponse, error)
 	// Release forgets kept calls whose outcomes are stored elsewhere, and stops any of them that still runs.
 	Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error)
+	// ReadLog waits until a running call's log is longer than an offset, and returns the next part of it. NotFound means that
+	// the call has ended, or has not arrived yet. The agents of earlier releases answer Unimplemented.
+	ReadLog(context.Context, *ReadLogRequest) (*ReadLogResponse, error)
 	mustEmbedUnimplementedAgentServer()
 }
 
@@ -178,6 +195,9 @@ func (UnimplementedAgentServer) Attach(context.Context, *AttachRequest) (*CallRe
 }
 func (UnimplementedAgentServer) Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Release not implemented")
+}
+func (UnimplementedAgentServer) ReadLog(context.Context, *ReadLogRequest) (*ReadLogResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadLog not implemented")
 }
 func (UnimplementedAgentServer) mustEmbedUnimplementedAgentServer() {}
 func (UnimplementedAgentServer) testEmbeddedByValue()               {}
@@ -308,6 +328,24 @@ func _Agent_Release_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Agent_ReadLog_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadLogRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServer).ReadLog(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Agent_ReadLog_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServer).ReadLog(ctx, req.(*ReadLogRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Agent_ServiceDesc is the grpc.ServiceDesc for Agent service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -338,6 +376,10 @@ var Agent_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Release",
 			Handler:    _Agent_Release_Handler,
+		},
+		{
+			MethodName: "ReadLog",
+			Handler:    _Agent_ReadLog_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

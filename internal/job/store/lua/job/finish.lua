@@ -23,6 +23,7 @@ if not leased then return { 'adopted', job ~= nil and job.call == callID and lea
 freeSlot(id, name)
 if options.evict then drain(name) end
 if options.podFull and leasingPod(name).load > 0 then limitPod(name, leasingPod(name).load) end
+if options.progress and job and not job.outcome then set(job, 'progress', options.progress) end
 
 -- Gives the pause before a failed job's next attempt under spec.retry, or nil if the failure is final. advice is RetryAdvice.
 local function retryPause(advice)
@@ -95,6 +96,7 @@ else
   -- ran says whether the result is an output alone, which saves discard.lua a look.
   finalize(job, verdict, size, wholeLog == '' and result, 'ran', size > #output and '1' or 'output', 'outputSize', outputSize, 'exitCode', exitCode)
 end
+if log ~= '' and job and not job.expired then settleLog(job, callID, log, options.log) end
 
 -- takesNext is what the worker does now: 'block' at the queue, 'take' if jobs wait, or nothing.
 if takesNext == '' then notifyWorkers() end

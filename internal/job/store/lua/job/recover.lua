@@ -28,6 +28,7 @@ for i = 1, #due, 2 do
     for _, key in ipairs({ index('open'), index('sync') }) do later('ZREM', key, name) end
     later('ZREM', timers, due[i])
     deleteLater(inputKey(name))
+    deleteLater(logKey(name))
   elseif job.outcome then
     later('ZREM', timers, due[i])
   elseif isOverdue(job) then

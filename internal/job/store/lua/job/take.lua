@@ -103,7 +103,7 @@ local function begin(job, place)
   end
 
   if job.token then
-    for _, field in ipairs({ 'reason', 'message', 'podCreated', 'podReady', 'call' }) do set(job, field, nil) end
+    for _, field in ipairs({ 'reason', 'message', 'podCreated', 'podReady', 'call', 'progress' }) do set(job, field, nil) end
   end
   if pod.readied and tonumber(pod.readied) > tonumber(job.created) then
     pod.created = pod.created or call('HGET', podKey(name), 'created')

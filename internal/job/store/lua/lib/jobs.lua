@@ -11,6 +11,7 @@ local KEEP_DELIVERED = 60000000
 
 local function inputKey(id) return prefix .. 'in:' .. id end
 local function resultKey(id) return prefix .. 'out:' .. id end
+local function logKey(id) return prefix .. 'log:' .. id end
 
 -- What this run has done to the pool's jobs. saveJobs carries it out and announces it.
 local unwanted, jobsChanged = {}, false
@@ -149,7 +150,7 @@ end
 -- Deletes an ended job's input and result. Its record goes too, unless an idempotency key is still bound to it, or a
 -- worker still stops its call. how is expired or deleted.
 local function forget(job, how)
-  call('DEL', inputKey(job.id), resultKey(job.id))
+  call('DEL', inputKey(job.id), resultKey(job.id), logKey(job.id))
   later('ZREM', index(job.outcome), job.id)
   later('ZREM', prefix .. 'changed', job.id)
   charge(job, -1)
@@ -158,7 +159,7 @@ local function forget(job, how)
   if neededUntil > now then
     set(job, 'expired', job.expired == 'deleted' and 'deleted' or how)
     set(job, 'size', '0')
-    set(job, 'inputSize', nil)
+    for _, name in ipairs({ 'inputSize', 'logBytes', 'progress' }) do set(job, name, nil) end
     charge(job, 1)
     tasks.retain(job.id, job.state, neededUntil)
   else

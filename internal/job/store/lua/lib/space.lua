@@ -1,7 +1,7 @@
 -- The space that a function's jobs take in Redis. Unfinished jobs and results share maxBytes. Failures have a budget of
 -- their own, and only what they hold beyond it counts against maxBytes.
 
--- What a job takes beside its input and its result: its record, and its entries in the indexes. A record that has labels
+-- What a job takes beside its input, its log and its result: its record, and its entries in the indexes. A record that has labels
 -- or a history of retries says in its field `extra` how much more it takes.
 local RECORD_BYTES = 1024
 -- The budget of failures, as a share of maxBytes.
@@ -18,7 +18,7 @@ end
 -- between the two.
 local function charge(job, sign)
   local account = not job.outcome and 'queuedBytes' or job.outcome == 'failed' and not job.expired and 'failedBytes' or 'resultBytes'
-  pool[account] = pool[account] + sign * (job.size + (job.extra or 0) + RECORD_BYTES)
+  pool[account] = pool[account] + sign * (job.size + (job.extra or 0) + (job.logBytes or 0) + RECORD_BYTES)
 end
 
 local function failedBudget() return math.floor(pool.maxBytes * FAILED_SHARE) end

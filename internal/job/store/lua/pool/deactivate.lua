@@ -22,6 +22,7 @@ if not wake then
     for _, id in ipairs(call('ZRANGE', index(kind), '0', text(batch - 1))) do
       deleteLater(inputKey(id))
       deleteLater(resultKey(id))
+      deleteLater(logKey(id))
       later('ZREM', index(kind), id)
     end
     if call('EXISTS', index(kind)) == 1 then return {} end
