@@ -105,6 +105,11 @@ func (p *project) redis(tb testing.TB, command ...string) string {
 
 func (p *project) restartRoles(tb testing.TB) {
 	tb.Helper()
+	tb.Cleanup(func() {
+		if tb.Failed() { // a later test replaces these containers
+			tb.Log(p.compose.run(tb, "logs", "--tail=60", "worker", "scheduler"))
+		}
+	})
 	for id := range strings.FieldsSeq(p.compose.run(tb, "ps", "--quiet", "worker", "scheduler", "dispatcher")) {
 		docker.run(tb, "restart", "--time=35", id)
 		await(tb, "the role is healthy", func() bool { return docker.run(tb, "inspect", "--format={{.State.Health.Status}}", id) == "healthy" })

@@ -74,6 +74,7 @@ type Service struct {
 	// stopping closes when long polls and watches should end, so that they hold up no shutdown.
 	stopping    <-chan struct{}
 	inbox       *inbox
+	outbox      *outbox
 	delivered   *deliveries
 	submissions *prometheus.CounterVec
 	// lacksKeys is set while the fleet is sealed and this dispatcher has no keys.
@@ -81,7 +82,7 @@ type Service struct {
 	// maxBytes is the space of each function.
 	maxBytes atomic.Int64
 
-	unfollow, stopSealChecks, stopRetention func()
+	unfollow, stopSealChecks, stopRetention, stopOutbox func()
 }
 
 // Start returns a service, which must be closed. ctx ends when the dispatcher begins to drain.
@@ -112,12 +113,18 @@ func Start(ctx context.Context, cfg Config) (*Service, error) {
 		return nil, err
 	}
 	s.stopRetention = s.followRetention(ctx)
+	if s.stopOutbox, err = s.followOutboxes(ctx); err != nil {
+		s.stopOutbox = func() {}
+		s.Close()
+		return nil, err
+	}
 	cfg.Meter.ExportLoad(cfg.Store)
 	return s, nil
 }
 
 // Close releases the service, once no call is in progress.
 func (s *Service) Close() {
+	s.stopOutbox()
 	s.unfollow()
 	s.stopSealChecks()
 	s.stopRetention()

@@ -62,6 +62,8 @@ type Submission struct {
 	FairKey  string
 	// Labels have no line break, and no "=" in a name.
 	Labels map[string]string
+	// FollowUp has the job entered in its pool's outbox when it ends.
+	FollowUp bool
 	// Retry says whether the job can be retried if it fails, and RetryOf names the one that it retries.
 	Retry   Retry
 	RetryOf string
@@ -152,6 +154,9 @@ func (sub *Submission) extras() string {
 	}
 	if sub.WholeLog {
 		fields["wholeLog"] = "1"
+	}
+	if sub.FollowUp {
+		fields["followUp"] = "1"
 	}
 	if sub.Delivered {
 		fields["delivered"] = "1"

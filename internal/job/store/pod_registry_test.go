@@ -257,7 +257,9 @@ func TestASupersededPoolGivesUpAStalledPodOnceNoJobWaits(t *testing.T) {
 		testkit.Check(t, f.Reserve(f.ctx, f.pool, name, Adopt))
 	}
 	testkit.Check(t, f.Stall(f.ctx, f.pool.ID, "stalled", &fnfleetv1.Error{Reason: "Unschedulable"}))
-	drained := func(superseded bool) []string { return testkit.Must(f.Collect(f.ctx, f.pool.ID, supersededIf[superseded])).Drained }
+	drained := func(superseded bool) []string {
+		return testkit.Must(f.Collect(f.ctx, f.pool.ID, supersededIf[superseded])).Drained
+	}
 	if got := drained(true); len(got) > 0 {
 		t.Errorf("while a job waits, got %v", got)
 	}

@@ -70,7 +70,7 @@ type reply struct {
 	err    error
 }
 
-// decode returns a reply for each call. Only a take has more.
+// decode returns a reply for each call. Only a take and a claim have more.
 func (s *Store) decode(p batch, cmd *redis.Cmd) []reply {
 	answers, err := cmd.Slice()
 	if err != nil {

@@ -14,7 +14,7 @@
 //	always     created, deadline, timeout, maxAttempts, maxOutput, size (the bytes of its input or result)
 //	if used    sealKey, retry, retryOf, owner, trace, wholeLog, notBefore, bound (until when an idempotency key may name it),
 //	           priority (unless normal), fairKey, labels, extra, group (its lane), counted (under perKey.maxQueued),
-//	           sync, delivered, inboxes, and for the cache digest, cacheTTL, cacheSize, flight and followed
+//	           followUp, sync, delivered, inboxes, and for the cache digest, cacheTTL, cacheSize, flight and followed
 //	once taken token (of its lease), call (the first token, once another worker has adopted the call), attempts, pod, worker,
 //	           started, podCreated, podReady, alone, stalledUntil, detached, earlier (its other attempts, as JSON)
 //	           and progress, and the fields of lua/lib/log.lua
@@ -41,6 +41,7 @@
 //	refused:ID  string: marks, for a minute, that a job with an idempotency key was refused
 //	index:KIND  sorted set of job ids by creation time, for listings. KIND is open, sync, succeeded, failed or cancelled
 //	due         sorted set of timers: one for each unfinished job, and one for each reserved pod
+//	outbox      sorted set of the jobs that a dispatcher must follow up, by when
 //	holders     hash: a lease's token to its job and pod
 //	changed     sorted set of job ids, by their last change while somebody watched
 //	cache:D     hash: the result of the input with digest D, as in out:ID, and its sizes

@@ -91,6 +91,12 @@ end
 local blockedUntil = tonumber(pool.flags.blockedUntil or 0)
 if blockedUntil > now then wakeAt(blockedUntil) else setFlag('blockedUntil', nil) end
 
+if pool.flags.outbox then
+  local first = firstScore(outbox)
+  setFlag('outbox', first ~= nil)
+  outboxIsDue = first and first <= now
+end
+
 -- A submission notifies nobody while a worker blocks at the queue. This covers the case that the worker had died.
 notifyWorkers()
 return { 'more', #due == 2 * batch or lapsed == batch, 'wake', pool.wake > 0 and math.max(1, pool.wake - now) }

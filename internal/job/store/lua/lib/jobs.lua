@@ -18,11 +18,21 @@ local unwanted, jobsChanged = {}, false
 -- A line for each job that it has ended, which the caller counts: see Completion in job_record.go.
 local completions = {}
 
+-- The jobs that a dispatcher must follow up, by when: see job_outbox.go.
+local outbox, outboxIsDue = prefix .. 'outbox', false
+
+local function putInOutbox(id, time)
+  later('ZADD', outbox, text(time), id)
+  setFlag('outbox', true)
+  outboxIsDue = outboxIsDue or time <= now
+end
+
 local function deleteLater(key) unwanted[#unwanted + 1] = key end
 
 local function saveJobs()
   for i = 1, #unwanted, MAX_POSTPONED do redis.call('DEL', unpack(unwanted, i, math.min(#unwanted, i + MAX_POSTPONED - 1))) end
   if jobsChanged then publish('changed', poolID) end
+  if outboxIsDue then publish('outbox', poolID) end
 end
 
 -- Gives a job's record as a table of text, with its id and its key, or nil.
@@ -147,15 +157,16 @@ local function expiryOf(job)
   return job.expires and math.min(job.finished + keep, tonumber(job.expires)) or job.finished + keep
 end
 
--- Deletes an ended job's input and result. Its record goes too, unless an idempotency key is still bound to it, or a
--- worker still stops its call. how is expired or deleted.
+-- Deletes an ended job's input and result. Its record goes too, unless an idempotency key is still bound to it, a
+-- worker still stops its call, or it is yet to be followed up. how is expired or deleted.
 local function forget(job, how)
   call('DEL', inputKey(job.id), resultKey(job.id), logKey(job.id))
   later('ZREM', index(job.outcome), job.id)
   later('ZREM', prefix .. 'changed', job.id)
   charge(job, -1)
   local leased = job.token and not job.ran and call('HEXISTS', leases, job.token) == 1
-  local neededUntil = math.max(tonumber(job.bound or 0), leased and now + KEEP_DELIVERED or 0)
+  local inUse = leased or pool.flags.outbox and call('ZSCORE', outbox, job.id)
+  local neededUntil = math.max(tonumber(job.bound or 0), inUse and now + KEEP_DELIVERED or 0)
   if neededUntil > now then
     set(job, 'expired', job.expired == 'deleted' and 'deleted' or how)
     set(job, 'size', '0')
@@ -237,6 +248,7 @@ local function finalize(job, outcome, size, result, ...)
   call('HSET', job.key, 'state', job.state, 'msg', tasks.lastMessage(id, now, outcome ~= 'succeeded' and (job.reason or '')),
     'outcome', outcome, 'size', job.size, 'finished', finished, 'expires', job.expires, ...)
   tasks.retain(id, job.state, expires)
+  if job.followUp then putInOutbox(id, now) end
   noteChange(job)
 
   if job.inboxes or job.flight then assign(job, ...) end

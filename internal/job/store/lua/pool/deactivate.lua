@@ -5,6 +5,7 @@ local epoch, grace, tombstone, lookahead, batch = args()
 
 -- An epoch is the time of joining, and whoever opened the pool may still be sending its first job.
 if now - tonumber(epoch) < tonumber(grace) or pool.joined > tonumber(epoch) or pool.flags.shortening then return {} end
+if pool.flags.outbox and call('EXISTS', outbox) == 1 then return {} end
 if lanes or call('EXISTS', podNames, leases) > 0 or tasks.count('pending') > 0 then return {} end
 -- Failures that are over their budget must yield as they age.
 if pool.failedBytes > failedBudget() then return {} end
