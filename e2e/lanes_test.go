@@ -210,7 +210,7 @@ func TestTheBackgroundJobsExampleSucceeds(t *testing.T) {
 	address := testkit.FreeAddress(t)
 	testkit.Start(t, exec.Command(bin("api"), address))
 	definition := strings.ReplaceAll(readTree("../examples/invoices")["function.yaml"], "localhost:8099", address)
-	c.succeeds("", "apply", c.write("function.yaml", definition))
+	c.succeeds("", "apply", "-f", c.write("function.yaml", definition))
 
 	submit := exec.CommandContext(c.ctx, "../examples/invoices/submit.sh")
 	submit.Env = environment(c.dir, "FNFLEET="+bin("fnfleet"), "FNFLEET_SERVER="+c.dispatchers[0].grpc)

@@ -55,7 +55,7 @@ func TestAFailedStartStandsUntilAPodStarts(t *testing.T) {
 	want("while a pod starts", "Ready")
 
 	testkit.Check(t, r.Store.FailStart(ctx, p.ID, "broken", &fnfleetv1.Error{Reason: fnfleetv1.ReasonQuotaExceeded, Message: "full"}, false))
-	testkit.Check(t, r.Store.Redis().Del(ctx, "fnfleet:{test}:visits").Err()) // as if it had been deactivated
+	testkit.Check(t, r.Store.Redis().Del(ctx, "fnfleet:{test}:due").Err()) // as if it had been deactivated
 	if active := testkit.Must(r.Store.ActivePools(ctx)); len(active) > 0 {
 		t.Fatalf("%v is still active", active)
 	}

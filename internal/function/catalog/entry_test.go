@@ -48,7 +48,7 @@ func TestGoldenPool(t *testing.T) {
 	got := put(t, catalog.New(testkit.Redis(t), fleet), function("shout", `protocol: stdio, command: [tr, a-z, A-Z], env: [{name: LANG, value: C}],
 		workingDir: /srv, startAhead: true, timeout: 1s, maxAttempts: 2, maxQueued: 3, pods: {min: 4, max: 5, concurrency: 6, idleTimeout: 7s, maxCalls: 8}`)).Pool
 	want := &pool.Pool{
-		ID:       "4f3a59866d3feefc",
+		ID:       "4f3a59866d3f71f8",
 		Spec:     pool.Spec{Function: "shout", Protocol: "stdio", Command: []string{"tr", "a-z", "A-Z"}, Env: []string{"LANG=C"}, WorkingDir: "/srv", StartAhead: true},
 		Limits:   pool.Limits{Timeout: time.Second, MaxAttempts: 2, MaxQueued: 3, MinPods: 4, MaxPods: 5, Concurrency: 6, IdleTimeout: 7 * time.Second, MaxCalls: 8},
 		Revision: got.Revision,

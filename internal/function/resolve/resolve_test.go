@@ -211,7 +211,7 @@ func TestGoldenPool(t *testing.T) {
 	f := newFixture(t)
 	f.define("fn", `image: mine, env: [{name: A, value: a}, {name: B, valueFrom: {secretKeyRef: {name: a, key: b}}}],
 		resources: {limits: {cpu: 1000m, memory: 1Gi}}, mounts: [{path: /a, secret: a}], securityContext: {runAsUser: 5}, tolerations: [{operator: Exists}]`)
-	if got := f.pool("fn", ""); got.ID != "b7be4b1e9a3e75ae" {
+	if got := f.pool("fn", ""); got.ID != "b7be4b1e9a3e74e6" {
 		t.Errorf("got the id %s for %+v", got.ID, got.Spec.Container)
 	}
 }
