@@ -15,7 +15,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/testing/protocmp"
 
-	"github.com/fnfleet/fnfleet/internal/pod/agent"
 	"github.com/fnfleet/fnfleet/internal/pod/agent/agentpb"
 	"github.com/fnfleet/fnfleet/internal/protocol/joblog"
 	"github.com/fnfleet/fnfleet/internal/testkit"
