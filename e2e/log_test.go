@@ -8,13 +8,16 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/fnfleet/fnfleet/api/client"
+	"github.com/fnfleet/fnfleet/internal/platform/certs"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -37,19 +40,16 @@ func (c *cluster) awaitLog(id, want string) {
 }
 
 // followOverHTTP returns once the response has begun.
-func (c *cluster) followOverHTTP(id string, headers ...string) *http.Response {
+func (c *cluster) followOverHTTP(id string) *http.Response {
 	c.t.Helper()
 	req := testkit.Must(http.NewRequestWithContext(c.ctx, http.MethodGet, c.dispatchers[0].http+"/v1/jobs/"+id+"/log?follow=true", nil))
-	for i := 0; i < len(headers); i += 2 {
-		req.Header.Set(headers[i], headers[i+1])
-	}
 	resp := testkit.Must(http.DefaultClient.Do(req))
 	c.t.Cleanup(func() { _ = resp.Body.Close() })
 	return resp
 }
 
 func TestAFollowerGetsEachLineOnceThroughFaults(t *testing.T) {
-	c := newLoggedCluster(t).startSized(2, 1, 1, "FNFLEET_STALL_TIMEOUT=1s")
+	c := newLoggedCluster(t).startSized(2, 1, 1)
 	secret := rand.Text()
 	c.define("steps", step+`exec >&2; s=$(cat); echo "<b>$s"; printf '::progress 1/3 %s\r\n' $s; step 1; echo two; step 2; echo three; step 3; printf '::progress 100%%'`, "timeout: 10m")
 	watch := c.follow("jobs", "--watch", "-o", "json")
@@ -226,5 +226,41 @@ func TestAJobThatWaitsForItsRetryShowsWhyItFailed(t *testing.T) {
 	}
 	if keys := c.redis.Keys(c.ctx, "*:log:*").Val(); len(keys) > 0 {
 		t.Errorf("the deleted jobs left %v", keys)
+	}
+}
+
+func TestAFollowerNeedsItsRightsForAsLongAsItFollows(t *testing.T) {
+	f := securedFleet{cluster: newCluster(t), authority: newAuthority()}
+	f.trust = certs.Files{certs.CAFile: f.client()[certs.CAFile]}
+	others := f.succeeds("", "token", "ops", "ops.token", "--role", "administer") + f.succeeds("", "token", "bank", "bank.token")
+	const stall = time.Second
+	f.env = append(f.env, "FNFLEET_TLS="+f.folder("tls", f.server("127.0.0.1")), "FNFLEET_MAX_WATCHES=1", "FNFLEET_STALL_TIMEOUT="+stall.String(),
+		"FNFLEET_ACCESS="+f.write("access.yaml", others+f.succeeds("", "token", "shop", "shop.token")))
+	f.dispatchers, f.workers = []*node{f.add("dispatcher")}, []*node{f.add("worker")}
+	f.fleet = f.as("ops")
+	f.other = f.fleet
+	f.define("slow", step+"echo one >&2; step 1; echo two >&2; step 2", "timeout: 10m")
+	path := "/v1/jobs/" + testkit.Must(f.as("shop").Submit(f.ctx, "slow", nil)).GetId() + "/log"
+	f.https("bank", "GET "+path, http.StatusNotFound)
+
+	transport := &http.Transport{TLSClientConfig: testkit.Must(f.trust.Client()), ForceAttemptHTTP2: true}
+	defer transport.CloseIdleConnections()
+	req := testkit.Must(http.NewRequestWithContext(f.ctx, http.MethodGet, strings.Replace(f.dispatchers[0].http, "http:", "https:", 1)+path+"?follow=true", nil))
+	req.Header.Set("Authorization", "Bearer "+f.token("shop"))
+	resp, err := transport.RoundTrip(req)
+	testkit.Check(t, err)
+	defer func() { _ = resp.Body.Close() }()
+	body := bufio.NewReader(resp.Body)
+	f.equal("the first line", testkit.Must(body.ReadString('\n')), "one\n")
+	f.https("ops", "GET "+path+"?follow=true", http.StatusTooManyRequests)
+	f.https("ops", "GET "+path, http.StatusOK)
+
+	time.Sleep(2 * stall) // a follower that is sent nothing has not stalled
+	f.release("1")
+	f.equal("the second line", testkit.Must(body.ReadString('\n')), "two\n")
+
+	testkit.Check(t, os.Rename(f.write("draft", others), f.path("access.yaml")))
+	if _, err := io.ReadAll(body); err == nil || f.ctx.Err() != nil {
+		t.Errorf("the log of a caller that was removed ended with %v, and was to break off", err)
 	}
 }

@@ -220,3 +220,31 @@ func ExampleClient_API_watch() {
 	}
 	// Output: whisper succeeded
 }
+
+func ExampleClient_FollowLog() {
+	fleet, err := client.New(address)
+	if err != nil {
+		panic(err)
+	}
+	defer func() { _ = fleet.Close() }()
+	ctx := context.Background()
+
+	job, err := fleet.Submit(ctx, "resize", nil)
+	if err != nil {
+		panic(err)
+	}
+	for part, err := range fleet.FollowLog(ctx, job.GetId()) {
+		if err != nil {
+			panic(err)
+		}
+		fmt.Printf("%s", part.Data)
+	}
+	if job, err = fleet.Get(ctx, job.GetId()); err != nil {
+		panic(err)
+	}
+	fmt.Println(job.GetState().Word(), job.GetProgress().GetDone(), "of", job.GetProgress().GetTotal())
+	// Output:
+	// opening the album
+	// ::progress 12/12 resized
+	// succeeded 12 of 12
+}

@@ -28,6 +28,7 @@ var commands = map[string]string{
 	"whisper": "[tr, A-Z, a-z]",
 	"report":  "[cat]",
 	"archive": "[cat]",
+	"resize":  `[sh, -c, 'exec >&2; echo opening the album; echo ::progress 12/12 resized']`,
 	"lint":    `[sh, -c, 'echo "line 1: no owner" >&2; exit 3']`,
 }
 

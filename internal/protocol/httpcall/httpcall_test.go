@@ -27,6 +27,7 @@ func TestEncode(t *testing.T) {
 		"an empty POST":  {nil, "", "POST / HTTP/1.1|Host: localhost|Content-Length: 0||"},
 		"a GET":          {request("GET", "/a%20b?c=d", "host: shop", "Host: other", "x-a: 1", "X-A: 2"), "", "GET /a%20b?c=d HTTP/1.1|Host: shop|X-A: 1|X-A: 2||"},
 		"typed text":     {request("GET", "/é?x=\xe9"), "", "GET /%C3%A9?x=%E9 HTTP/1.1|Host: localhost||"},
+		"a forged job":   {request("GET", "", "fnfleet-job-id: x", "FNFLEET-ATTEMPT: 9", "Fnfleet_job_ID: x"), "", "GET / HTTP/1.1|Host: localhost||"},
 		"forged framing": {request("PUT", "", "content-length: 0", "Transfer-Encoding: chunked", "fnfleet-timeout: 9", "X-Fission-Function-Name: x"), "hi", "PUT / HTTP/1.1|Host: localhost|Content-Length: 2||hi"},
 	} {
 		if got, err := httpcall.Encode(c.req, []byte(c.body)); err != nil || strings.ReplaceAll(string(got), "\r\n", "|") != c.want {
