@@ -51,6 +51,7 @@ func TestAccess(t *testing.T) {
 	f.callers = f.succeeds("", "token", "ops", "ops.token", "--role", "administer") +
 		f.succeeds("", "token", "shop", "shop.token", "--function", "shop-*") +
 		f.succeeds("", "token", "bank", "bank.token") +
+		f.succeeds("", "token", "viewer", "viewer.token", "--role", "read", "--function", "shop-*") +
 		"- {name: web, role: call, certificate: 'DNS:web.test'}\n"
 	f.env = append(f.env, "FNFLEET_TLS="+f.folder("tls", f.server("127.0.0.1", "fleet.test")), "FNFLEET_ACCESS="+f.write("access.yaml", f.callers),
 		"FNFLEET_PORCH_LISTEN=127.0.0.1:0", "FNFLEET_CROSSPLANE_LISTEN=127.0.0.1:0")
@@ -70,6 +71,7 @@ func TestAccess(t *testing.T) {
 		{"probes need no credentials", answersProbes},
 		{"Porch's port serves nothing else", servesPorch},
 		{"roles, functions and own jobs", tellsCallersApart},
+		{"the role read, and bulk changes", onlyReads},
 		{"client certificates", takesCertificates},
 		{"no function gets the token", keepsTokenBack},
 		{"the command line", explainsRefusals},
@@ -331,7 +333,7 @@ func followsAccessFile(f securedFleet) {
 	job := testkit.Must(f.as("late").Submit(f.ctx, "shop-watched", nil))
 	f.equal("the job that an administrator sees", testkit.Must(kept.Recv()).GetJob().GetId(), job.GetId())
 
-	f.mentions(f.succeeds("", "status", "--client-tls", "trust", "--token-file", "ops.token"), "caller typo, line 4", "write call or administer", "caller torn")
+	f.mentions(f.succeeds("", "status", "--client-tls", "trust", "--token-file", "ops.token"), "caller typo, line 4", "write read, call or administer", "caller torn")
 	if said := f.succeeds("", "status", "--client-tls", "trust", "--token-file", "late.token"); strings.Contains(said, "typo") {
 		f.t.Errorf("a caller that is no administrator learns of others:\n%s", said)
 	}

@@ -140,7 +140,7 @@ func TestInlineHandlers(t *testing.T) {
 			"timeout: 7s", "env: [{name: LATE, value: späť}, {name: TZ, value: Asia/Tokyo}]"))
 		// The call waits for the first release.
 		got := c.request(c.dispatchers[1], "POST /fn/node", `{"name": "Zoë"}`,
-			"Content-Type", "application/json", "Ce-Type", "order.made", "Ce-Specversion", "1.0", "Ce-Id", "1", "Ce-Source", "shop", "Fnfleet-Timeout", "99")
+			"Content-Type", "application/json", "Ce-Type", "order.made", "Ce-Specversion", "1.0", "Ce-Id", "1", "Ce-Source", "shop", "Fnfleet-Payload-Limit", "99")
 		if want := "Zoë order.made node 7 späť 9"; got.body != want {
 			c.t.Errorf("got %+v, want %q", got, want)
 		}

@@ -142,18 +142,42 @@ func (c *Client) Retry(ctx context.Context, id string) (*fnfleetv1.Job, error) {
 	return resp.GetJob(), err
 }
 
+// RetryWithInput is [Client.Retry] with a corrected input, or for an HTTP function a corrected body. If the job has been
+// retried with another, the error is AlreadyExists.
+func (c *Client) RetryWithInput(ctx context.Context, id string, input []byte) (*fnfleetv1.Job, error) {
+	if input == nil {
+		input = []byte{} // nil would ask for the kept input
+	}
+	resp, err := c.api.Retry(ctx, &fnfleetv1.RetryRequest{Id: id, Input: input})
+	return resp.GetJob(), err
+}
+
+// Input returns the input of a job that is unfinished or retryable, or for an HTTP function the request's body.
+func (c *Client) Input(ctx context.Context, id string) ([]byte, error) {
+	resp, err := c.api.ReadInput(ctx, &fnfleetv1.ReadInputRequest{Id: id})
+	return resp.GetInput(), err
+}
+
 // Filter selects jobs. The zero value selects all.
 type Filter struct {
 	Function string
 	State    fnfleetv1.JobState
 	// Reason is that of a job's end, such as [fnfleetv1.ReasonTimeout].
 	Reason string
+	// Key is that of [WithKey], or for a job without one its owner. A job must have all of Labels.
+	Key    string
+	Labels map[string]string
+	// Since and Until bound the time of submission. Until itself is left out.
+	Since, Until time.Time
 }
 
 // Jobs yields jobs, newest first, fetching pages as they are needed. An error ends the sequence.
 func (c *Client) Jobs(ctx context.Context, filter Filter) iter.Seq2[*fnfleetv1.Job, error] {
 	return func(yield func(*fnfleetv1.Job, error) bool) {
-		req := &fnfleetv1.ListRequest{Function: filter.Function, State: filter.State, Reason: filter.Reason}
+		req := &fnfleetv1.ListRequest{
+			Function: filter.Function, State: filter.State, Reason: filter.Reason, Key: filter.Key, Labels: filter.Labels,
+			Since: timestampOf(filter.Since), Until: timestampOf(filter.Until),
+		}
 		for {
 			page, err := c.api.List(ctx, req)
 			if err != nil {

@@ -45,6 +45,42 @@ func WithDelay(d time.Duration) JobOption {
 	return func(s *fnfleetv1.JobSpec) { s.Delay = durationpb.New(d) }
 }
 
+// WithAt holds the job back until a time, in place of a delay. The zero time, like any that has passed, means now.
+func WithAt(t time.Time) JobOption {
+	return func(s *fnfleetv1.JobSpec) { s.At = timestampOf(t) }
+}
+
+// The priorities of [WithPriority].
+const (
+	High   = fnfleetv1.Priority_PRIORITY_HIGH
+	Normal = fnfleetv1.Priority_PRIORITY_NORMAL
+	Low    = fnfleetv1.Priority_PRIORITY_LOW
+)
+
+// WithPriority orders the job among its function's. The default is [Normal], and for [Client.Run] it is [High].
+func WithPriority(priority fnfleetv1.Priority) JobOption {
+	return func(s *fnfleetv1.JobSpec) { s.Priority = priority }
+}
+
+// WithKey says whose job this is, such as a customer. Keys with waiting jobs get equal worker time.
+func WithKey(key string) JobOption {
+	return func(s *fnfleetv1.JobSpec) { s.Key = key }
+}
+
+// WithLabel adds a label, by which a [Filter] finds the job.
+func WithLabel(name, value string) JobOption { return WithLabels(map[string]string{name: value}) }
+
+// WithLabels is [WithLabel] for several.
+func WithLabels(labels map[string]string) JobOption {
+	return func(s *fnfleetv1.JobSpec) {
+		if s.Labels == nil {
+			s.Labels = maps.Clone(labels)
+		} else {
+			maps.Copy(s.Labels, labels)
+		}
+	}
+}
+
 // WithIdempotencyKey makes the request safe to repeat: the same key and request name the same job.
 func WithIdempotencyKey(key string) JobOption {
 	return func(s *fnfleetv1.JobSpec) { s.IdempotencyKey = key }

@@ -28,6 +28,10 @@ paths:
         - $ref: "#/components/parameters/Timeout"
         - $ref: "#/components/parameters/Deadline"
         - $ref: "#/components/parameters/Delay"
+        - $ref: "#/components/parameters/At"
+        - $ref: "#/components/parameters/Priority"
+        - $ref: "#/components/parameters/Key"
+        - $ref: "#/components/parameters/Label"
         - $ref: "#/components/parameters/IdempotencyKey"
       requestBody: {$ref: "#/components/requestBodies/Input"}
       responses:
@@ -49,6 +53,10 @@ paths:
         - $ref: "#/components/parameters/Timeout"
         - $ref: "#/components/parameters/Deadline"
         - $ref: "#/components/parameters/Delay"
+        - $ref: "#/components/parameters/At"
+        - $ref: "#/components/parameters/Priority"
+        - $ref: "#/components/parameters/Key"
+        - $ref: "#/components/parameters/Label"
         - $ref: "#/components/parameters/IdempotencyKey"
       requestBody: {$ref: "#/components/requestBodies/Input"}
       responses:
@@ -60,8 +68,12 @@ paths:
       summary: List jobs, newest first, without their logs and results
       parameters:
         - $ref: "#/components/parameters/OnlyFunction"
-        - {name: state, in: query, description: Only jobs in this state., schema: {$ref: "#/components/schemas/JobState"}}
+        - $ref: "#/components/parameters/State"
         - $ref: "#/components/parameters/Reason"
+        - $ref: "#/components/parameters/OnlyKey"
+        - $ref: "#/components/parameters/OnlyLabel"
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
         - {name: pageSize, in: query, description: A page has at most 1000., schema: {type: integer, minimum: 0, default: 100}}
         - $ref: "#/components/parameters/PageToken"
       responses:
@@ -143,13 +155,31 @@ paths:
         "200": {$ref: "#/components/responses/Job"}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/jobs/{id}/input:
+    get:
+      operationId: getInput
+      tags: [jobs]
+      summary: Get the input of a job that is unfinished or retryable
+      description: Any other job gets 409.
+      parameters: [{$ref: "#/components/parameters/Id"}]
+      responses:
+        "200":
+          description: The input or, for an HTTP function, the request's body.
+          content: {application/octet-stream: {schema: {type: string, format: binary}}}
+        default: {$ref: "#/components/responses/Refused"}
+
   /v1/jobs/{id}/retry:
     post:
       operationId: retry
       tags: [jobs]
       summary: Submit a failed job's input again, as a new job
-      description: A repeat gives the same new job.
-      parameters: [{$ref: "#/components/parameters/Id"}]
+      description: A repeat gives the same new job, and one with another input gets 409.
+      parameters:
+        - $ref: "#/components/parameters/Id"
+        - {name: emptyInput, in: query, description: Retry with an empty input. No body alone means the kept one., schema: {type: boolean, default: false}}
+      requestBody:
+        description: A corrected input, in place of the kept one. For an HTTP function it is the body, and the rest of the request stays.
+        content: {application/octet-stream: {schema: {type: string, format: binary}}}
       responses:
         "202": {$ref: "#/components/responses/Accepted"}
         default: {$ref: "#/components/responses/Refused"}
@@ -158,16 +188,68 @@ paths:
     post:
       operationId: retryFailed
       tags: [jobs]
-      summary: Retry up to 100 failed jobs, newest first
-      description: With neither filter, it retries those of every function.
+      summary: Retry the failed jobs that match, up to 1000 in a request
+      description: They keep their order. Jobs that were submitted after the first request are left alone.
       parameters:
         - $ref: "#/components/parameters/OnlyFunction"
+        - $ref: "#/components/parameters/State"
         - $ref: "#/components/parameters/Reason"
+        - $ref: "#/components/parameters/OnlyKey"
+        - $ref: "#/components/parameters/OnlyLabel"
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/All"
+        - $ref: "#/components/parameters/DryRun"
+        - $ref: "#/components/parameters/BulkSize"
         - $ref: "#/components/parameters/PageToken"
       responses:
         "200":
           description: The new jobs, and those that were not retried.
           content: {application/json: {schema: {$ref: "#/components/schemas/Retries"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/cancel:
+    post:
+      operationId: bulkCancel
+      tags: [jobs]
+      summary: Cancel the unfinished jobs that match, those that wait first
+      description: Jobs that were submitted after the first request are left alone.
+      parameters:
+        - $ref: "#/components/parameters/OnlyFunction"
+        - $ref: "#/components/parameters/State"
+        - $ref: "#/components/parameters/Reason"
+        - $ref: "#/components/parameters/OnlyKey"
+        - $ref: "#/components/parameters/OnlyLabel"
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/All"
+        - $ref: "#/components/parameters/DryRun"
+        - $ref: "#/components/parameters/BulkSize"
+        - $ref: "#/components/parameters/PageToken"
+      responses:
+        "200": {$ref: "#/components/responses/Bulk"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/delete:
+    post:
+      operationId: bulkDelete
+      tags: [jobs]
+      summary: Delete the ended jobs that match
+      description: Jobs that were submitted after the first request are left alone.
+      parameters:
+        - $ref: "#/components/parameters/OnlyFunction"
+        - $ref: "#/components/parameters/State"
+        - $ref: "#/components/parameters/Reason"
+        - $ref: "#/components/parameters/OnlyKey"
+        - $ref: "#/components/parameters/OnlyLabel"
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/All"
+        - $ref: "#/components/parameters/DryRun"
+        - $ref: "#/components/parameters/BulkSize"
+        - $ref: "#/components/parameters/PageToken"
+      responses:
+        "200": {$ref: "#/components/responses/Bulk"}
         default: {$ref: "#/components/responses/Refused"}
 
   /fn/{name}:
@@ -178,6 +260,13 @@ paths:
       - {name: name, in: path, required: true, description: The function's name., schema: {type: string}}
       - {name: Prefer, in: header, description: "With respond-async, the answer is 202 and the job, at once.", schema: {type: string}}
       - $ref: "#/components/parameters/IdempotencyKey"
+      - {name: Fnfleet-Timeout, in: header, description: As timeout of /v1/jobs. No Fnfleet-* header reaches the function., schema: {$ref: "#/components/schemas/Duration"}}
+      - {name: Fnfleet-Deadline, in: header, description: As deadline., schema: {$ref: "#/components/schemas/Duration"}}
+      - {name: Fnfleet-Delay, in: header, description: As delay., schema: {$ref: "#/components/schemas/Duration"}}
+      - {name: Fnfleet-At, in: header, description: As at., schema: {$ref: "#/components/schemas/Time"}}
+      - {name: Fnfleet-Priority, in: header, description: As priority., schema: {type: string}}
+      - {name: Fnfleet-Key, in: header, description: As key., schema: {type: string, maxLength: 200}}
+      - {name: Fnfleet-Label, in: header, description: "NAME=VALUE. For several, repeat it or put commas between them.", schema: {type: string}}
     get:
       operationId: getFromFunction
       tags: [jobs]
@@ -250,7 +339,7 @@ paths:
       operationId: listPods
       tags: [fleet]
       summary: List pods, with their leases
-      description: It needs the role administer.
+      description: It needs the role read or administer.
       parameters: [{$ref: "#/components/parameters/OnlyFunction"}]
       responses:
         "200":
@@ -263,7 +352,7 @@ paths:
       operationId: listMembers
       tags: [fleet]
       summary: List dispatchers, workers and schedulers
-      description: It needs the role administer.
+      description: It needs the role read or administer.
       responses:
         "200":
           description: The processes that have reported in the last ten seconds.
@@ -297,6 +386,18 @@ components:
     Timeout: {name: timeout, in: query, description: Bounds one attempt. The default is the function's., schema: {$ref: "#/components/schemas/Duration"}}
     Deadline: {name: deadline, in: query, description: Bounds the whole job from its submission., schema: {$ref: "#/components/schemas/Duration"}}
     Delay: {name: delay, in: query, description: Holds the job back., schema: {$ref: "#/components/schemas/Duration"}}
+    At: {name: at, in: query, description: "Holds the job back until this time, in place of a delay.", schema: {$ref: "#/components/schemas/Time"}}
+    Priority: {name: priority, in: query, description: "high, normal or low, in any case. The default is normal, and for a call that waits high.", schema: {type: string, example: high}}
+    Key: {name: key, in: query, description: "Whose job it is. Keys get equal worker time. The default is the caller's name.", schema: {type: string, maxLength: 200}}
+    Label: {name: label, in: query, description: "NAME=VALUE, to find the job by.", schema: {type: array, maxItems: 16, items: {type: string, example: region=eu}}}
+    State: {name: state, in: query, description: Only jobs in this state., schema: {$ref: "#/components/schemas/JobState"}}
+    OnlyKey: {name: key, in: query, description: Only jobs with this key., schema: {type: string}}
+    OnlyLabel: {name: label, in: query, description: "Only jobs that have all these labels, each as NAME=VALUE.", schema: {type: array, items: {type: string}}}
+    Since: {name: since, in: query, description: Only jobs created at this time or later., schema: {$ref: "#/components/schemas/Bound"}}
+    Until: {name: until, in: query, description: Only jobs created before this time., schema: {$ref: "#/components/schemas/Bound"}}
+    All: {name: all, in: query, description: "Confirms a change with no filter, which is otherwise refused. So is an empty parameter.", schema: {type: boolean, default: false}}
+    DryRun: {name: dryRun, in: query, description: Only count the jobs., schema: {type: boolean, default: false}}
+    BulkSize: {name: pageSize, in: query, description: "About the most jobs for this request, which also ends after ten seconds.", schema: {type: integer, minimum: 0}}
     Wait: {name: wait, in: query, description: "How long to wait for the job to end, five minutes at most.", schema: {$ref: "#/components/schemas/Duration"}}
     IdempotencyKey:
       name: Idempotency-Key
@@ -313,6 +414,9 @@ components:
     Job:
       description: The job.
       content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}
+    Bulk:
+      description: How many jobs were changed.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Bulk"}}}
     Accepted:
       description: The job is accepted, and will have exactly one outcome.
       headers:
@@ -350,6 +454,8 @@ components:
 
   schemas:
     Duration: {type: string, description: A number with its unit., example: 30s}
+    Time: {type: string, description: "RFC 3339, with its zone.", example: "2030-01-02T15:04:05Z"}
+    Bound: {type: string, description: "A time in RFC 3339 with its zone, or how long ago, such as 2h or 7d.", example: 2h}
     JobState: {type: string, description: The last three are final., enum: [queued, running, succeeded, failed, cancelled]}
 
     Refused:
@@ -377,7 +483,7 @@ components:
 
     Job:
       type: object
-      required: [id, function, state, attempts, outputSize, createdAt, deadline]
+      required: [id, function, state, priority, attempts, outputSize, createdAt, deadline]
       properties:
         id: {type: string}
         function: {type: string}
@@ -386,6 +492,11 @@ components:
         attempts: {type: integer, description: "Those begun, less those handed back at no cost to the job."}
         cached: {type: boolean, description: It has the outcome of another job with the same input.}
         owner: {type: string, description: The caller that submitted it.}
+        priority: {type: string, enum: [high, normal, low]}
+        key: {type: string, description: "The key that it was submitted with, or else its owner."}
+        labels: {type: object, additionalProperties: {type: string}}
+        retries: {type: integer, description: How many of spec.retry.max it has spent.}
+        nextAttemptAt: {type: string, format: date-time, description: Set while it waits out the pause before a retry.}
         retryable: {type: boolean, description: "It has failed, and its input is kept."}
         retryOf: {type: string, description: The failed job that this one retries.}
         retriedAs: {type: string, description: The job that retries this one.}
@@ -405,7 +516,7 @@ components:
         deadline: {type: string, format: date-time}
         expiresAt: {type: string, format: date-time, description: "When the output, log and input of a job that has ended go."}
         outputExpired: {type: boolean, description: They are gone. The outcome is kept while an idempotency key is bound to the job.}
-        history: {type: array, description: "Its last eleven attempts, oldest first.", items: {$ref: "#/components/schemas/Attempt"}}
+        history: {type: array, description: "Its last 11 attempts, or under spec.retry its last 121, oldest first.", items: {$ref: "#/components/schemas/Attempt"}}
         traceId: {type: string, description: Its OpenTelemetry trace.}
         builtin: {type: string, description: The built-in function that runs in place of the image that was asked for.}
 
@@ -420,6 +531,7 @@ components:
         error: {$ref: "#/components/schemas/Error"}
         podCreatedAt: {type: string, format: date-time, description: "When the pod's start began, if the job had to wait for that."}
         podReadyAt: {type: string, format: date-time, description: When it ended.}
+        notNow: {type: boolean, description: 'The function answered "not now", which spent no retry.'}
 
     Result:
       type: object
@@ -437,10 +549,20 @@ components:
         jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
         nextPageToken: {type: string, description: Only the last page has none.}
 
+    Bulk:
+      type: object
+      required: [count]
+      properties:
+        count: {type: integer, format: int64, description: "The jobs that this request changed or, in a dry run, would."}
+        dryRun: {type: boolean}
+        nextPageToken: {type: string, description: "Set if jobs are left. Repeat the request with it, as pageToken."}
+
     Retries:
       type: object
-      required: [jobs, refusals, skipped]
+      required: [count, jobs, refusals, skipped]
       properties:
+        count: {type: integer, format: int64, description: "The jobs that this request retried or, in a dry run, would."}
+        dryRun: {type: boolean}
         jobs: {type: array, items: {$ref: "#/components/schemas/Job"}}
         refusals: {type: array, items: {$ref: "#/components/schemas/Refusal"}}
         skipped: {type: integer, description: Failed jobs whose input was not kept.}
@@ -484,6 +606,7 @@ components:
         concurrency: {type: integer, description: The calls that one pod serves at once.}
         pause: {$ref: "#/components/schemas/Pause"}
         backlog: {type: integer, format: int64, description: "Jobs that are due and wait for a slot, in all its pools."}
+        limited: {type: integer, format: int64, description: Due jobs that spec.rate or spec.perKey holds back. backlog leaves them out.}
         backlogAgeSeconds: {type: number, description: How long the first in line has waited.}
         behind: {type: string, description: "What the backlog waits for, once that is three seconds old and no pause or problem explains it."}
         supersededQueued: {type: integer, format: int64, description: Queued jobs from before the function last changed.}
@@ -627,9 +750,10 @@ components:
 
     Server:
       type: object
-      required: [version, fleet, administrator]
+      required: [version, fleet, administrator, role]
       properties:
         version: {type: string}
         fleet: {type: string, description: The fleet's name.}
         caller: {type: string, description: A fleet that does not tell callers apart gives none.}
         administrator: {type: boolean, description: The caller has the role administer.}
+        role: {type: string, enum: [read, call, administer]}

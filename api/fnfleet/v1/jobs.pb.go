@@ -2914,8 +2914,10 @@ func (*DeleteResponse) Descriptor() ([]byte, []int) {
 }
 
 type RetryRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// A corrected input, in place of the kept one. For a function with the protocol http it is the body, and the rest of the request stays.
+	Input         []byte `protobuf:"bytes,2,opt,name=input,proto3,oneof" json:"input,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2955,6 +2957,13 @@ func (x *RetryRequest) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *RetryRequest) GetInput() []byte {
+	if x != nil {
+		return x.Input
+	}
+	return nil
 }
 
 type RetryResponse struct {
@@ -3005,9 +3014,11 @@ func (x *RetryResponse) GetJob() *Job {
 type RetryFailedRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// These select jobs as in ListRequest.
-	Function      string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
-	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	Function  string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	Reason    string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// As in Selection.
+	All           bool `protobuf:"varint,4,opt,name=all,proto3" json:"all,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3061,6 +3072,13 @@ func (x *RetryFailedRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *RetryFailedRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
 }
 
 type RetryFailedResponse struct {
@@ -3134,6 +3152,622 @@ func (x *RetryFailedResponse) GetNextPageToken() string {
 	return ""
 }
 
+// JobFilter selects the jobs that match all its fields, which are as in ListRequest. One that is set must not be empty.
+type JobFilter struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Function      *string                `protobuf:"bytes,1,opt,name=function,proto3,oneof" json:"function,omitempty"`
+	State         JobState               `protobuf:"varint,2,opt,name=state,proto3,enum=fnfleet.v1.JobState" json:"state,omitempty"`
+	Reason        *string                `protobuf:"bytes,3,opt,name=reason,proto3,oneof" json:"reason,omitempty"`
+	Key           *string                `protobuf:"bytes,4,opt,name=key,proto3,oneof" json:"key,omitempty"`
+	Labels        map[string]string      `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Since         *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
+	Until         *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JobFilter) Reset() {
+	*x = JobFilter{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JobFilter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JobFilter) ProtoMessage() {}
+
+func (x *JobFilter) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JobFilter.ProtoReflect.Descriptor instead.
+func (*JobFilter) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *JobFilter) GetFunction() string {
+	if x != nil && x.Function != nil {
+		return *x.Function
+	}
+	return ""
+}
+
+func (x *JobFilter) GetState() JobState {
+	if x != nil {
+		return x.State
+	}
+	return JobState_JOB_STATE_UNSPECIFIED
+}
+
+func (x *JobFilter) GetReason() string {
+	if x != nil && x.Reason != nil {
+		return *x.Reason
+	}
+	return ""
+}
+
+func (x *JobFilter) GetKey() string {
+	if x != nil && x.Key != nil {
+		return *x.Key
+	}
+	return ""
+}
+
+func (x *JobFilter) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *JobFilter) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *JobFilter) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+// Selection is the jobs of a bulk change. Those that are submitted after its first call are not among them.
+type Selection struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Filter *JobFilter             `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
+	// Confirms an empty filter, which is otherwise refused.
+	All bool `protobuf:"varint,2,opt,name=all,proto3" json:"all,omitempty"`
+	// Only counts the jobs.
+	DryRun bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// About the most jobs for this call, which also returns after ten seconds. A retry takes 1,000 at most.
+	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// Continues a change, and goes with the same filter.
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Selection) Reset() {
+	*x = Selection{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Selection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Selection) ProtoMessage() {}
+
+func (x *Selection) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Selection.ProtoReflect.Descriptor instead.
+func (*Selection) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *Selection) GetFilter() *JobFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *Selection) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+func (x *Selection) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *Selection) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *Selection) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// BulkResult is what one call of a bulk change did.
+type BulkResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The jobs that were changed or, in a dry run, would be.
+	Count int64 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	// Empty once the change is complete.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The fleet's time at the first call.
+	BeganAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=began_at,json=beganAt,proto3" json:"began_at,omitempty"`
+	// Only a retry has these: the new jobs, the failed ones that were refused, and how many had no kept input.
+	Jobs          []*Job                         `protobuf:"bytes,4,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	Refusals      []*RetryFailedResponse_Refusal `protobuf:"bytes,5,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	Skipped       int32                          `protobuf:"varint,6,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkResult) Reset() {
+	*x = BulkResult{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkResult) ProtoMessage() {}
+
+func (x *BulkResult) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkResult.ProtoReflect.Descriptor instead.
+func (*BulkResult) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *BulkResult) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *BulkResult) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *BulkResult) GetBeganAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.BeganAt
+	}
+	return nil
+}
+
+func (x *BulkResult) GetJobs() []*Job {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+func (x *BulkResult) GetRefusals() []*RetryFailedResponse_Refusal {
+	if x != nil {
+		return x.Refusals
+	}
+	return nil
+}
+
+func (x *BulkResult) GetSkipped() int32 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
+}
+
+type BulkCancelRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Selection     *Selection             `protobuf:"bytes,1,opt,name=selection,proto3" json:"selection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkCancelRequest) Reset() {
+	*x = BulkCancelRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkCancelRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkCancelRequest) ProtoMessage() {}
+
+func (x *BulkCancelRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkCancelRequest.ProtoReflect.Descriptor instead.
+func (*BulkCancelRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *BulkCancelRequest) GetSelection() *Selection {
+	if x != nil {
+		return x.Selection
+	}
+	return nil
+}
+
+type BulkCancelResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Result        *BulkResult            `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkCancelResponse) Reset() {
+	*x = BulkCancelResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkCancelResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkCancelResponse) ProtoMessage() {}
+
+func (x *BulkCancelResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkCancelResponse.ProtoReflect.Descriptor instead.
+func (*BulkCancelResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *BulkCancelResponse) GetResult() *BulkResult {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+type BulkRetryRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Selection     *Selection             `protobuf:"bytes,1,opt,name=selection,proto3" json:"selection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkRetryRequest) Reset() {
+	*x = BulkRetryRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkRetryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkRetryRequest) ProtoMessage() {}
+
+func (x *BulkRetryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkRetryRequest.ProtoReflect.Descriptor instead.
+func (*BulkRetryRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *BulkRetryRequest) GetSelection() *Selection {
+	if x != nil {
+		return x.Selection
+	}
+	return nil
+}
+
+type BulkRetryResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Result        *BulkResult            `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkRetryResponse) Reset() {
+	*x = BulkRetryResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkRetryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkRetryResponse) ProtoMessage() {}
+
+func (x *BulkRetryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkRetryResponse.ProtoReflect.Descriptor instead.
+func (*BulkRetryResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *BulkRetryResponse) GetResult() *BulkResult {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+type BulkDeleteRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Selection     *Selection             `protobuf:"bytes,1,opt,name=selection,proto3" json:"selection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkDeleteRequest) Reset() {
+	*x = BulkDeleteRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkDeleteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkDeleteRequest) ProtoMessage() {}
+
+func (x *BulkDeleteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkDeleteRequest.ProtoReflect.Descriptor instead.
+func (*BulkDeleteRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *BulkDeleteRequest) GetSelection() *Selection {
+	if x != nil {
+		return x.Selection
+	}
+	return nil
+}
+
+type BulkDeleteResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Result        *BulkResult            `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BulkDeleteResponse) Reset() {
+	*x = BulkDeleteResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BulkDeleteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BulkDeleteResponse) ProtoMessage() {}
+
+func (x *BulkDeleteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BulkDeleteResponse.ProtoReflect.Descriptor instead.
+func (*BulkDeleteResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *BulkDeleteResponse) GetResult() *BulkResult {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+type ReadInputRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadInputRequest) Reset() {
+	*x = ReadInputRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadInputRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadInputRequest) ProtoMessage() {}
+
+func (x *ReadInputRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadInputRequest.ProtoReflect.Descriptor instead.
+func (*ReadInputRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *ReadInputRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type ReadInputResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For a function with the protocol http, the request's body.
+	Input         []byte `protobuf:"bytes,1,opt,name=input,proto3" json:"input,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadInputResponse) Reset() {
+	*x = ReadInputResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadInputResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadInputResponse) ProtoMessage() {}
+
+func (x *ReadInputResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadInputResponse.ProtoReflect.Descriptor instead.
+func (*ReadInputResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *ReadInputResponse) GetInput() []byte {
+	if x != nil {
+		return x.Input
+	}
+	return nil
+}
+
 type ListRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this function's jobs.
@@ -3144,14 +3778,21 @@ type ListRequest struct {
 	PageSize  int32  `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Only jobs that ended with this Error.reason.
-	Reason        string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Only jobs with this Job.key.
+	Key string `protobuf:"bytes,6,opt,name=key,proto3" json:"key,omitempty"`
+	// Only jobs that have all these labels.
+	Labels map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Only jobs that were created at since or later, and before until.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=since,proto3" json:"since,omitempty"`
+	Until         *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=until,proto3" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3163,7 +3804,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3176,7 +3817,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListRequest) GetFunction() string {
@@ -3214,6 +3855,34 @@ func (x *ListRequest) GetReason() string {
 	return ""
 }
 
+func (x *ListRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *ListRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *ListRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *ListRequest) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
 type ListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Jobs  []*Job                 `protobuf:"bytes,1,rep,name=jobs,proto3" json:"jobs,omitempty"`
@@ -3225,7 +3894,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3237,7 +3906,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3250,7 +3919,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListResponse) GetJobs() []*Job {
@@ -3279,7 +3948,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3291,7 +3960,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3304,7 +3973,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ReadLogRequest) GetId() string {
@@ -3341,7 +4010,7 @@ type ReadLogResponse struct {
 
 func (x *ReadLogResponse) Reset() {
 	*x = ReadLogResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3353,7 +4022,7 @@ func (x *ReadLogResponse) String() string {
 func (*ReadLogResponse) ProtoMessage() {}
 
 func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3366,7 +4035,7 @@ func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ReadLogResponse) GetData() []byte {
@@ -3400,7 +4069,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3412,7 +4081,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3425,7 +4094,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *WatchRequest) GetFunction() string {
@@ -3444,7 +4113,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3456,7 +4125,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3469,7 +4138,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{42}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *WatchResponse) GetJob() *Job {
@@ -3491,7 +4160,7 @@ type ListFunctionsRequest struct {
 
 func (x *ListFunctionsRequest) Reset() {
 	*x = ListFunctionsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3503,7 +4172,7 @@ func (x *ListFunctionsRequest) String() string {
 func (*ListFunctionsRequest) ProtoMessage() {}
 
 func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3516,7 +4185,7 @@ func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsRequest.ProtoReflect.Descriptor instead.
 func (*ListFunctionsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{43}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListFunctionsRequest) GetFunction() string {
@@ -3552,7 +4221,7 @@ type ListFunctionsResponse struct {
 
 func (x *ListFunctionsResponse) Reset() {
 	*x = ListFunctionsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3564,7 +4233,7 @@ func (x *ListFunctionsResponse) String() string {
 func (*ListFunctionsResponse) ProtoMessage() {}
 
 func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3577,7 +4246,7 @@ func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsResponse.ProtoReflect.Descriptor instead.
 func (*ListFunctionsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{44}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListFunctionsResponse) GetFunctions() []*Function {
@@ -3632,7 +4301,7 @@ type ApplyFunctionRequest struct {
 
 func (x *ApplyFunctionRequest) Reset() {
 	*x = ApplyFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3644,7 +4313,7 @@ func (x *ApplyFunctionRequest) String() string {
 func (*ApplyFunctionRequest) ProtoMessage() {}
 
 func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3657,7 +4326,7 @@ func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionRequest.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{45}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ApplyFunctionRequest) GetManifest() string {
@@ -3678,7 +4347,7 @@ type ApplyFunctionResponse struct {
 
 func (x *ApplyFunctionResponse) Reset() {
 	*x = ApplyFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3690,7 +4359,7 @@ func (x *ApplyFunctionResponse) String() string {
 func (*ApplyFunctionResponse) ProtoMessage() {}
 
 func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3703,7 +4372,7 @@ func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionResponse.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{46}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ApplyFunctionResponse) GetFunction() *Function {
@@ -3731,7 +4400,7 @@ type DeleteFunctionRequest struct {
 
 func (x *DeleteFunctionRequest) Reset() {
 	*x = DeleteFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3743,7 +4412,7 @@ func (x *DeleteFunctionRequest) String() string {
 func (*DeleteFunctionRequest) ProtoMessage() {}
 
 func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3756,7 +4425,7 @@ func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{47}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *DeleteFunctionRequest) GetName() string {
@@ -3781,7 +4450,7 @@ type DeleteFunctionResponse struct {
 
 func (x *DeleteFunctionResponse) Reset() {
 	*x = DeleteFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3793,7 +4462,7 @@ func (x *DeleteFunctionResponse) String() string {
 func (*DeleteFunctionResponse) ProtoMessage() {}
 
 func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3806,7 +4475,7 @@ func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{48}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{59}
 }
 
 type UploadSourceRequest struct {
@@ -3819,7 +4488,7 @@ type UploadSourceRequest struct {
 
 func (x *UploadSourceRequest) Reset() {
 	*x = UploadSourceRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3831,7 +4500,7 @@ func (x *UploadSourceRequest) String() string {
 func (*UploadSourceRequest) ProtoMessage() {}
 
 func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3844,7 +4513,7 @@ func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceRequest.ProtoReflect.Descriptor instead.
 func (*UploadSourceRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{49}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *UploadSourceRequest) GetArchive() []byte {
@@ -3863,7 +4532,7 @@ type UploadSourceResponse struct {
 
 func (x *UploadSourceResponse) Reset() {
 	*x = UploadSourceResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3875,7 +4544,7 @@ func (x *UploadSourceResponse) String() string {
 func (*UploadSourceResponse) ProtoMessage() {}
 
 func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3888,7 +4557,7 @@ func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceResponse.ProtoReflect.Descriptor instead.
 func (*UploadSourceResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{50}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *UploadSourceResponse) GetUpload() string {
@@ -3907,7 +4576,7 @@ type GetBuildRequest struct {
 
 func (x *GetBuildRequest) Reset() {
 	*x = GetBuildRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3919,7 +4588,7 @@ func (x *GetBuildRequest) String() string {
 func (*GetBuildRequest) ProtoMessage() {}
 
 func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3932,7 +4601,7 @@ func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildRequest.ProtoReflect.Descriptor instead.
 func (*GetBuildRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{51}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *GetBuildRequest) GetName() string {
@@ -3952,7 +4621,7 @@ type GetBuildResponse struct {
 
 func (x *GetBuildResponse) Reset() {
 	*x = GetBuildResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3964,7 +4633,7 @@ func (x *GetBuildResponse) String() string {
 func (*GetBuildResponse) ProtoMessage() {}
 
 func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3977,7 +4646,7 @@ func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildResponse.ProtoReflect.Descriptor instead.
 func (*GetBuildResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{52}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *GetBuildResponse) GetBuild() *Build {
@@ -4004,7 +4673,7 @@ type ListPodsRequest struct {
 
 func (x *ListPodsRequest) Reset() {
 	*x = ListPodsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4016,7 +4685,7 @@ func (x *ListPodsRequest) String() string {
 func (*ListPodsRequest) ProtoMessage() {}
 
 func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4029,7 +4698,7 @@ func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsRequest.ProtoReflect.Descriptor instead.
 func (*ListPodsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ListPodsRequest) GetFunction() string {
@@ -4048,7 +4717,7 @@ type ListPodsResponse struct {
 
 func (x *ListPodsResponse) Reset() {
 	*x = ListPodsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4060,7 +4729,7 @@ func (x *ListPodsResponse) String() string {
 func (*ListPodsResponse) ProtoMessage() {}
 
 func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4073,7 +4742,7 @@ func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsResponse.ProtoReflect.Descriptor instead.
 func (*ListPodsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ListPodsResponse) GetPods() []*Pod {
@@ -4093,7 +4762,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4105,7 +4774,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4118,7 +4787,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *PauseRequest) GetFunction() string {
@@ -4139,7 +4808,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4151,7 +4820,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4164,7 +4833,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *PauseResponse) GetFunction() string {
@@ -4191,7 +4860,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4203,7 +4872,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4216,7 +4885,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *ResumeRequest) GetFunction() string {
@@ -4236,7 +4905,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4248,7 +4917,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4261,7 +4930,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *ResumeResponse) GetFunction() string {
@@ -4283,7 +4952,7 @@ type GetStatsRequest struct {
 
 func (x *GetStatsRequest) Reset() {
 	*x = GetStatsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4295,7 +4964,7 @@ func (x *GetStatsRequest) String() string {
 func (*GetStatsRequest) ProtoMessage() {}
 
 func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4308,7 +4977,7 @@ func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsRequest.ProtoReflect.Descriptor instead.
 func (*GetStatsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{59}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *GetStatsRequest) GetFunction() string {
@@ -4339,7 +5008,7 @@ type GetStatsResponse struct {
 
 func (x *GetStatsResponse) Reset() {
 	*x = GetStatsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4351,7 +5020,7 @@ func (x *GetStatsResponse) String() string {
 func (*GetStatsResponse) ProtoMessage() {}
 
 func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4364,7 +5033,7 @@ func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsResponse.ProtoReflect.Descriptor instead.
 func (*GetStatsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{60}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *GetStatsResponse) GetNow() *timestamppb.Timestamp {
@@ -4403,7 +5072,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4415,7 +5084,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4428,7 +5097,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{61}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{72}
 }
 
 type ListMembersResponse struct {
@@ -4440,7 +5109,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4452,7 +5121,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4465,7 +5134,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{62}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *ListMembersResponse) GetMembers() []*Member {
@@ -4483,7 +5152,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4495,7 +5164,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4508,7 +5177,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{63}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{74}
 }
 
 type GetServerResponse struct {
@@ -4520,13 +5189,15 @@ type GetServerResponse struct {
 	Caller string `protobuf:"bytes,3,opt,name=caller,proto3" json:"caller,omitempty"`
 	// The caller has the role administer.
 	Administrator bool `protobuf:"varint,4,opt,name=administrator,proto3" json:"administrator,omitempty"`
+	// "read", "call" or "administer".
+	Role          string `protobuf:"bytes,5,opt,name=role,proto3" json:"role,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4538,7 +5209,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4551,7 +5222,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{64}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -4582,6 +5253,13 @@ func (x *GetServerResponse) GetAdministrator() bool {
 	return false
 }
 
+func (x *GetServerResponse) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
 // Refusal is the status that Submit would have returned.
 type BatchSubmitResponse_Refusal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4596,7 +5274,7 @@ type BatchSubmitResponse_Refusal struct {
 
 func (x *BatchSubmitResponse_Refusal) Reset() {
 	*x = BatchSubmitResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4608,7 +5286,7 @@ func (x *BatchSubmitResponse_Refusal) String() string {
 func (*BatchSubmitResponse_Refusal) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4660,7 +5338,7 @@ type BatchSubmitResponse_Item struct {
 
 func (x *BatchSubmitResponse_Item) Reset() {
 	*x = BatchSubmitResponse_Item{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4672,7 +5350,7 @@ func (x *BatchSubmitResponse_Item) String() string {
 func (*BatchSubmitResponse_Item) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4749,7 +5427,7 @@ type RetryFailedResponse_Refusal struct {
 
 func (x *RetryFailedResponse_Refusal) Reset() {
 	*x = RetryFailedResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4761,7 +5439,7 @@ func (x *RetryFailedResponse_Refusal) String() string {
 func (*RetryFailedResponse_Refusal) ProtoMessage() {}
 
 func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5051,16 +5729,19 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"\x1f\n" +
 	"\rDeleteRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x10\n" +
-	"\x0eDeleteResponse\"\x1e\n" +
+	"\x0eDeleteResponse\"C\n" +
 	"\fRetryRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"2\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x19\n" +
+	"\x05input\x18\x02 \x01(\fH\x00R\x05input\x88\x01\x01B\b\n" +
+	"\x06_input\"2\n" +
 	"\rRetryResponse\x12!\n" +
-	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"g\n" +
+	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\"y\n" +
 	"\x12RetryFailedRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"\x8a\x02\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\x12\x10\n" +
+	"\x03all\x18\x04 \x01(\bR\x03all\"\x8a\x02\n" +
 	"\x13RetryFailedResponse\x12#\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x0f.fnfleet.v1.JobR\x04jobs\x12C\n" +
 	"\brefusals\x18\x02 \x03(\v2'.fnfleet.v1.RetryFailedResponse.RefusalR\brefusals\x12\x18\n" +
@@ -5069,14 +5750,66 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\aRefusal\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04code\x18\x02 \x01(\rR\x04code\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage\"\xa9\x01\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\"\x86\x03\n" +
+	"\tJobFilter\x12\x1f\n" +
+	"\bfunction\x18\x01 \x01(\tH\x00R\bfunction\x88\x01\x01\x12*\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x14.fnfleet.v1.JobStateR\x05state\x12\x1b\n" +
+	"\x06reason\x18\x03 \x01(\tH\x01R\x06reason\x88\x01\x01\x12\x15\n" +
+	"\x03key\x18\x04 \x01(\tH\x02R\x03key\x88\x01\x01\x129\n" +
+	"\x06labels\x18\x05 \x03(\v2!.fnfleet.v1.JobFilter.LabelsEntryR\x06labels\x120\n" +
+	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +
+	"\t_functionB\t\n" +
+	"\a_reasonB\x06\n" +
+	"\x04_key\"\xa1\x01\n" +
+	"\tSelection\x12-\n" +
+	"\x06filter\x18\x01 \x01(\v2\x15.fnfleet.v1.JobFilterR\x06filter\x12\x10\n" +
+	"\x03all\x18\x02 \x01(\bR\x03all\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"\x85\x02\n" +
+	"\n" +
+	"BulkResult\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x03R\x05count\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x125\n" +
+	"\bbegan_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\abeganAt\x12#\n" +
+	"\x04jobs\x18\x04 \x03(\v2\x0f.fnfleet.v1.JobR\x04jobs\x12C\n" +
+	"\brefusals\x18\x05 \x03(\v2'.fnfleet.v1.RetryFailedResponse.RefusalR\brefusals\x12\x18\n" +
+	"\askipped\x18\x06 \x01(\x05R\askipped\"H\n" +
+	"\x11BulkCancelRequest\x123\n" +
+	"\tselection\x18\x01 \x01(\v2\x15.fnfleet.v1.SelectionR\tselection\"D\n" +
+	"\x12BulkCancelResponse\x12.\n" +
+	"\x06result\x18\x01 \x01(\v2\x16.fnfleet.v1.BulkResultR\x06result\"G\n" +
+	"\x10BulkRetryRequest\x123\n" +
+	"\tselection\x18\x01 \x01(\v2\x15.fnfleet.v1.SelectionR\tselection\"C\n" +
+	"\x11BulkRetryResponse\x12.\n" +
+	"\x06result\x18\x01 \x01(\v2\x16.fnfleet.v1.BulkResultR\x06result\"H\n" +
+	"\x11BulkDeleteRequest\x123\n" +
+	"\tselection\x18\x01 \x01(\v2\x15.fnfleet.v1.SelectionR\tselection\"D\n" +
+	"\x12BulkDeleteResponse\x12.\n" +
+	"\x06result\x18\x01 \x01(\v2\x16.fnfleet.v1.BulkResultR\x06result\"\"\n" +
+	"\x10ReadInputRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\")\n" +
+	"\x11ReadInputResponse\x12\x14\n" +
+	"\x05input\x18\x01 \x01(\fR\x05input\"\x97\x03\n" +
 	"\vListRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.fnfleet.v1.JobStateR\x05state\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x04 \x01(\tR\tpageToken\x12\x16\n" +
-	"\x06reason\x18\x05 \x01(\tR\x06reason\"[\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x10\n" +
+	"\x03key\x18\x06 \x01(\tR\x03key\x12;\n" +
+	"\x06labels\x18\a \x03(\v2#.fnfleet.v1.ListRequest.LabelsEntryR\x06labels\x120\n" +
+	"\x05since\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"[\n" +
 	"\fListResponse\x12#\n" +
 	"\x04jobs\x18\x01 \x03(\v2\x0f.fnfleet.v1.JobR\x04jobs\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"P\n" +
@@ -5145,12 +5878,13 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x12ListMembersRequest\"C\n" +
 	"\x13ListMembersResponse\x12,\n" +
 	"\amembers\x18\x01 \x03(\v2\x12.fnfleet.v1.MemberR\amembers\"\x12\n" +
-	"\x10GetServerRequest\"\x81\x01\n" +
+	"\x10GetServerRequest\"\x95\x01\n" +
 	"\x11GetServerResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x14\n" +
 	"\x05fleet\x18\x02 \x01(\tR\x05fleet\x12\x16\n" +
 	"\x06caller\x18\x03 \x01(\tR\x06caller\x12$\n" +
-	"\radministrator\x18\x04 \x01(\bR\radministrator*^\n" +
+	"\radministrator\x18\x04 \x01(\bR\radministrator\x12\x12\n" +
+	"\x04role\x18\x05 \x01(\tR\x04role*^\n" +
 	"\bPriority\x12\x18\n" +
 	"\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rPRIORITY_HIGH\x10\x01\x12\x13\n" +
@@ -5176,7 +5910,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x15POD_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12POD_STATE_STARTING\x10\x01\x12\x13\n" +
 	"\x0fPOD_STATE_READY\x10\x02\x12\x16\n" +
-	"\x12POD_STATE_DRAINING\x10\x032\xd9\f\n" +
+	"\x12POD_STATE_DRAINING\x10\x032\x87\x0f\n" +
 	"\x04Jobs\x12?\n" +
 	"\x06Submit\x12\x19.fnfleet.v1.SubmitRequest\x1a\x1a.fnfleet.v1.SubmitResponse\x12N\n" +
 	"\vBatchSubmit\x12\x1e.fnfleet.v1.BatchSubmitRequest\x1a\x1f.fnfleet.v1.BatchSubmitResponse\x126\n" +
@@ -5186,7 +5920,13 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x06Cancel\x12\x19.fnfleet.v1.CancelRequest\x1a\x1a.fnfleet.v1.CancelResponse\x12?\n" +
 	"\x06Delete\x12\x19.fnfleet.v1.DeleteRequest\x1a\x1a.fnfleet.v1.DeleteResponse\x12<\n" +
 	"\x05Retry\x12\x18.fnfleet.v1.RetryRequest\x1a\x19.fnfleet.v1.RetryResponse\x12N\n" +
-	"\vRetryFailed\x12\x1e.fnfleet.v1.RetryFailedRequest\x1a\x1f.fnfleet.v1.RetryFailedResponse\x129\n" +
+	"\vRetryFailed\x12\x1e.fnfleet.v1.RetryFailedRequest\x1a\x1f.fnfleet.v1.RetryFailedResponse\x12K\n" +
+	"\n" +
+	"BulkCancel\x12\x1d.fnfleet.v1.BulkCancelRequest\x1a\x1e.fnfleet.v1.BulkCancelResponse\x12H\n" +
+	"\tBulkRetry\x12\x1c.fnfleet.v1.BulkRetryRequest\x1a\x1d.fnfleet.v1.BulkRetryResponse\x12K\n" +
+	"\n" +
+	"BulkDelete\x12\x1d.fnfleet.v1.BulkDeleteRequest\x1a\x1e.fnfleet.v1.BulkDeleteResponse\x12H\n" +
+	"\tReadInput\x12\x1c.fnfleet.v1.ReadInputRequest\x1a\x1d.fnfleet.v1.ReadInputResponse\x129\n" +
 	"\x04List\x12\x17.fnfleet.v1.ListRequest\x1a\x18.fnfleet.v1.ListResponse\x12D\n" +
 	"\aReadLog\x12\x1a.fnfleet.v1.ReadLogRequest\x1a\x1b.fnfleet.v1.ReadLogResponse0\x01\x12>\n" +
 	"\x05Watch\x12\x18.fnfleet.v1.WatchRequest\x1a\x19.fnfleet.v1.WatchResponse0\x01\x12T\n" +
@@ -5215,7 +5955,7 @@ func file_fnfleet_v1_jobs_proto_rawDescGZIP() []byte {
 }
 
 var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 71)
+var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 84)
 var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(Priority)(0),                       // 0: fnfleet.v1.Priority
 	(JobState)(0),                       // 1: fnfleet.v1.JobState
@@ -5258,180 +5998,218 @@ var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(*RetryResponse)(nil),               // 38: fnfleet.v1.RetryResponse
 	(*RetryFailedRequest)(nil),          // 39: fnfleet.v1.RetryFailedRequest
 	(*RetryFailedResponse)(nil),         // 40: fnfleet.v1.RetryFailedResponse
-	(*ListRequest)(nil),                 // 41: fnfleet.v1.ListRequest
-	(*ListResponse)(nil),                // 42: fnfleet.v1.ListResponse
-	(*ReadLogRequest)(nil),              // 43: fnfleet.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),             // 44: fnfleet.v1.ReadLogResponse
-	(*WatchRequest)(nil),                // 45: fnfleet.v1.WatchRequest
-	(*WatchResponse)(nil),               // 46: fnfleet.v1.WatchResponse
-	(*ListFunctionsRequest)(nil),        // 47: fnfleet.v1.ListFunctionsRequest
-	(*ListFunctionsResponse)(nil),       // 48: fnfleet.v1.ListFunctionsResponse
-	(*ApplyFunctionRequest)(nil),        // 49: fnfleet.v1.ApplyFunctionRequest
-	(*ApplyFunctionResponse)(nil),       // 50: fnfleet.v1.ApplyFunctionResponse
-	(*DeleteFunctionRequest)(nil),       // 51: fnfleet.v1.DeleteFunctionRequest
-	(*DeleteFunctionResponse)(nil),      // 52: fnfleet.v1.DeleteFunctionResponse
-	(*UploadSourceRequest)(nil),         // 53: fnfleet.v1.UploadSourceRequest
-	(*UploadSourceResponse)(nil),        // 54: fnfleet.v1.UploadSourceResponse
-	(*GetBuildRequest)(nil),             // 55: fnfleet.v1.GetBuildRequest
-	(*GetBuildResponse)(nil),            // 56: fnfleet.v1.GetBuildResponse
-	(*ListPodsRequest)(nil),             // 57: fnfleet.v1.ListPodsRequest
-	(*ListPodsResponse)(nil),            // 58: fnfleet.v1.ListPodsResponse
-	(*PauseRequest)(nil),                // 59: fnfleet.v1.PauseRequest
-	(*PauseResponse)(nil),               // 60: fnfleet.v1.PauseResponse
-	(*ResumeRequest)(nil),               // 61: fnfleet.v1.ResumeRequest
-	(*ResumeResponse)(nil),              // 62: fnfleet.v1.ResumeResponse
-	(*GetStatsRequest)(nil),             // 63: fnfleet.v1.GetStatsRequest
-	(*GetStatsResponse)(nil),            // 64: fnfleet.v1.GetStatsResponse
-	(*ListMembersRequest)(nil),          // 65: fnfleet.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),         // 66: fnfleet.v1.ListMembersResponse
-	(*GetServerRequest)(nil),            // 67: fnfleet.v1.GetServerRequest
-	(*GetServerResponse)(nil),           // 68: fnfleet.v1.GetServerResponse
-	nil,                                 // 69: fnfleet.v1.JobSpec.LabelsEntry
-	nil,                                 // 70: fnfleet.v1.Job.LabelsEntry
-	nil,                                 // 71: fnfleet.v1.Tally.ReasonsEntry
-	(*BatchSubmitResponse_Refusal)(nil), // 72: fnfleet.v1.BatchSubmitResponse.Refusal
-	(*BatchSubmitResponse_Item)(nil),    // 73: fnfleet.v1.BatchSubmitResponse.Item
-	(*RetryFailedResponse_Refusal)(nil), // 74: fnfleet.v1.RetryFailedResponse.Refusal
-	(*durationpb.Duration)(nil),         // 75: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),       // 76: google.protobuf.Timestamp
+	(*JobFilter)(nil),                   // 41: fnfleet.v1.JobFilter
+	(*Selection)(nil),                   // 42: fnfleet.v1.Selection
+	(*BulkResult)(nil),                  // 43: fnfleet.v1.BulkResult
+	(*BulkCancelRequest)(nil),           // 44: fnfleet.v1.BulkCancelRequest
+	(*BulkCancelResponse)(nil),          // 45: fnfleet.v1.BulkCancelResponse
+	(*BulkRetryRequest)(nil),            // 46: fnfleet.v1.BulkRetryRequest
+	(*BulkRetryResponse)(nil),           // 47: fnfleet.v1.BulkRetryResponse
+	(*BulkDeleteRequest)(nil),           // 48: fnfleet.v1.BulkDeleteRequest
+	(*BulkDeleteResponse)(nil),          // 49: fnfleet.v1.BulkDeleteResponse
+	(*ReadInputRequest)(nil),            // 50: fnfleet.v1.ReadInputRequest
+	(*ReadInputResponse)(nil),           // 51: fnfleet.v1.ReadInputResponse
+	(*ListRequest)(nil),                 // 52: fnfleet.v1.ListRequest
+	(*ListResponse)(nil),                // 53: fnfleet.v1.ListResponse
+	(*ReadLogRequest)(nil),              // 54: fnfleet.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),             // 55: fnfleet.v1.ReadLogResponse
+	(*WatchRequest)(nil),                // 56: fnfleet.v1.WatchRequest
+	(*WatchResponse)(nil),               // 57: fnfleet.v1.WatchResponse
+	(*ListFunctionsRequest)(nil),        // 58: fnfleet.v1.ListFunctionsRequest
+	(*ListFunctionsResponse)(nil),       // 59: fnfleet.v1.ListFunctionsResponse
+	(*ApplyFunctionRequest)(nil),        // 60: fnfleet.v1.ApplyFunctionRequest
+	(*ApplyFunctionResponse)(nil),       // 61: fnfleet.v1.ApplyFunctionResponse
+	(*DeleteFunctionRequest)(nil),       // 62: fnfleet.v1.DeleteFunctionRequest
+	(*DeleteFunctionResponse)(nil),      // 63: fnfleet.v1.DeleteFunctionResponse
+	(*UploadSourceRequest)(nil),         // 64: fnfleet.v1.UploadSourceRequest
+	(*UploadSourceResponse)(nil),        // 65: fnfleet.v1.UploadSourceResponse
+	(*GetBuildRequest)(nil),             // 66: fnfleet.v1.GetBuildRequest
+	(*GetBuildResponse)(nil),            // 67: fnfleet.v1.GetBuildResponse
+	(*ListPodsRequest)(nil),             // 68: fnfleet.v1.ListPodsRequest
+	(*ListPodsResponse)(nil),            // 69: fnfleet.v1.ListPodsResponse
+	(*PauseRequest)(nil),                // 70: fnfleet.v1.PauseRequest
+	(*PauseResponse)(nil),               // 71: fnfleet.v1.PauseResponse
+	(*ResumeRequest)(nil),               // 72: fnfleet.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 73: fnfleet.v1.ResumeResponse
+	(*GetStatsRequest)(nil),             // 74: fnfleet.v1.GetStatsRequest
+	(*GetStatsResponse)(nil),            // 75: fnfleet.v1.GetStatsResponse
+	(*ListMembersRequest)(nil),          // 76: fnfleet.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),         // 77: fnfleet.v1.ListMembersResponse
+	(*GetServerRequest)(nil),            // 78: fnfleet.v1.GetServerRequest
+	(*GetServerResponse)(nil),           // 79: fnfleet.v1.GetServerResponse
+	nil,                                 // 80: fnfleet.v1.JobSpec.LabelsEntry
+	nil,                                 // 81: fnfleet.v1.Job.LabelsEntry
+	nil,                                 // 82: fnfleet.v1.Tally.ReasonsEntry
+	(*BatchSubmitResponse_Refusal)(nil), // 83: fnfleet.v1.BatchSubmitResponse.Refusal
+	(*BatchSubmitResponse_Item)(nil),    // 84: fnfleet.v1.BatchSubmitResponse.Item
+	(*RetryFailedResponse_Refusal)(nil), // 85: fnfleet.v1.RetryFailedResponse.Refusal
+	nil,                                 // 86: fnfleet.v1.JobFilter.LabelsEntry
+	nil,                                 // 87: fnfleet.v1.ListRequest.LabelsEntry
+	(*durationpb.Duration)(nil),         // 88: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),       // 89: google.protobuf.Timestamp
 }
 var file_fnfleet_v1_jobs_proto_depIdxs = []int32{
-	75,  // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	75,  // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
-	75,  // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
+	88,  // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	88,  // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	88,  // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
 	5,   // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
 	0,   // 4: fnfleet.v1.JobSpec.priority:type_name -> fnfleet.v1.Priority
-	69,  // 5: fnfleet.v1.JobSpec.labels:type_name -> fnfleet.v1.JobSpec.LabelsEntry
-	76,  // 6: fnfleet.v1.JobSpec.at:type_name -> google.protobuf.Timestamp
+	80,  // 5: fnfleet.v1.JobSpec.labels:type_name -> fnfleet.v1.JobSpec.LabelsEntry
+	89,  // 6: fnfleet.v1.JobSpec.at:type_name -> google.protobuf.Timestamp
 	7,   // 7: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
 	7,   // 8: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
 	1,   // 9: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
 	11,  // 10: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
 	12,  // 11: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
-	76,  // 12: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	76,  // 13: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
-	76,  // 14: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	76,  // 15: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
-	76,  // 16: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	76,  // 17: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
+	89,  // 12: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	89,  // 13: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
+	89,  // 14: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	89,  // 15: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
+	89,  // 16: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	89,  // 17: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
 	6,   // 18: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
 	10,  // 19: fnfleet.v1.Job.history:type_name -> fnfleet.v1.Attempt
 	0,   // 20: fnfleet.v1.Job.priority:type_name -> fnfleet.v1.Priority
-	70,  // 21: fnfleet.v1.Job.labels:type_name -> fnfleet.v1.Job.LabelsEntry
-	76,  // 22: fnfleet.v1.Job.next_attempt_at:type_name -> google.protobuf.Timestamp
+	81,  // 21: fnfleet.v1.Job.labels:type_name -> fnfleet.v1.Job.LabelsEntry
+	89,  // 22: fnfleet.v1.Job.next_attempt_at:type_name -> google.protobuf.Timestamp
 	9,   // 23: fnfleet.v1.Job.progress:type_name -> fnfleet.v1.Progress
-	76,  // 24: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
-	76,  // 25: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
+	89,  // 24: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
+	89,  // 25: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
 	11,  // 26: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
-	76,  // 27: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
-	76,  // 28: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
+	89,  // 27: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
+	89,  // 28: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
 	11,  // 29: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
 	16,  // 30: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
 	11,  // 31: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
 	15,  // 32: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
-	75,  // 33: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
+	88,  // 33: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
 	14,  // 34: fnfleet.v1.Function.space:type_name -> fnfleet.v1.Space
-	76,  // 35: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
+	89,  // 35: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
 	2,   // 36: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
 	11,  // 37: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
 	3,   // 38: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
-	76,  // 39: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	76,  // 40: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
+	89,  // 39: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	89,  // 40: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
 	18,  // 41: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
-	76,  // 42: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
-	76,  // 43: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
-	76,  // 44: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
+	89,  // 42: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
+	89,  // 43: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
+	89,  // 44: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
 	21,  // 45: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
 	21,  // 46: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
 	21,  // 47: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
-	76,  // 48: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
-	71,  // 49: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
+	89,  // 48: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
+	82,  // 49: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
 	22,  // 50: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
 	22,  // 51: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
 	22,  // 52: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
-	75,  // 53: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
-	75,  // 54: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
-	75,  // 55: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
+	88,  // 53: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
+	88,  // 54: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
+	88,  // 55: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
 	4,   // 56: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
 	8,   // 57: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
 	4,   // 58: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
-	73,  // 59: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
+	84,  // 59: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
 	4,   // 60: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
 	8,   // 61: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
 	8,   // 62: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
-	75,  // 63: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
+	88,  // 63: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
 	8,   // 64: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
 	8,   // 65: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
 	8,   // 66: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
 	8,   // 67: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
-	74,  // 68: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
-	1,   // 69: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
-	8,   // 70: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
-	8,   // 71: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
-	13,  // 72: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
-	13,  // 73: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
-	16,  // 74: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
-	17,  // 75: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
-	15,  // 76: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
-	75,  // 77: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
-	76,  // 78: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
-	75,  // 79: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
-	75,  // 80: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
-	20,  // 81: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
-	19,  // 82: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
-	8,   // 83: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
-	72,  // 84: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
-	23,  // 85: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
-	25,  // 86: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
-	27,  // 87: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
-	29,  // 88: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
-	31,  // 89: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
-	33,  // 90: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
-	35,  // 91: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
-	37,  // 92: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
-	39,  // 93: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
-	41,  // 94: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
-	43,  // 95: fnfleet.v1.Jobs.ReadLog:input_type -> fnfleet.v1.ReadLogRequest
-	45,  // 96: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
-	47,  // 97: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
-	49,  // 98: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
-	51,  // 99: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
-	53,  // 100: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
-	55,  // 101: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
-	57,  // 102: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
-	59,  // 103: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
-	61,  // 104: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
-	63,  // 105: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
-	65,  // 106: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
-	67,  // 107: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
-	24,  // 108: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
-	26,  // 109: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
-	28,  // 110: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
-	30,  // 111: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
-	32,  // 112: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
-	34,  // 113: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
-	36,  // 114: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
-	38,  // 115: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
-	40,  // 116: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
-	42,  // 117: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
-	44,  // 118: fnfleet.v1.Jobs.ReadLog:output_type -> fnfleet.v1.ReadLogResponse
-	46,  // 119: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
-	48,  // 120: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
-	50,  // 121: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
-	52,  // 122: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
-	54,  // 123: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
-	56,  // 124: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
-	58,  // 125: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
-	60,  // 126: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
-	62,  // 127: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
-	64,  // 128: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
-	66,  // 129: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
-	68,  // 130: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
-	108, // [108:131] is the sub-list for method output_type
-	85,  // [85:108] is the sub-list for method input_type
-	85,  // [85:85] is the sub-list for extension type_name
-	85,  // [85:85] is the sub-list for extension extendee
-	0,   // [0:85] is the sub-list for field type_name
+	85,  // 68: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	1,   // 69: fnfleet.v1.JobFilter.state:type_name -> fnfleet.v1.JobState
+	86,  // 70: fnfleet.v1.JobFilter.labels:type_name -> fnfleet.v1.JobFilter.LabelsEntry
+	89,  // 71: fnfleet.v1.JobFilter.since:type_name -> google.protobuf.Timestamp
+	89,  // 72: fnfleet.v1.JobFilter.until:type_name -> google.protobuf.Timestamp
+	41,  // 73: fnfleet.v1.Selection.filter:type_name -> fnfleet.v1.JobFilter
+	89,  // 74: fnfleet.v1.BulkResult.began_at:type_name -> google.protobuf.Timestamp
+	8,   // 75: fnfleet.v1.BulkResult.jobs:type_name -> fnfleet.v1.Job
+	85,  // 76: fnfleet.v1.BulkResult.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	42,  // 77: fnfleet.v1.BulkCancelRequest.selection:type_name -> fnfleet.v1.Selection
+	43,  // 78: fnfleet.v1.BulkCancelResponse.result:type_name -> fnfleet.v1.BulkResult
+	42,  // 79: fnfleet.v1.BulkRetryRequest.selection:type_name -> fnfleet.v1.Selection
+	43,  // 80: fnfleet.v1.BulkRetryResponse.result:type_name -> fnfleet.v1.BulkResult
+	42,  // 81: fnfleet.v1.BulkDeleteRequest.selection:type_name -> fnfleet.v1.Selection
+	43,  // 82: fnfleet.v1.BulkDeleteResponse.result:type_name -> fnfleet.v1.BulkResult
+	1,   // 83: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
+	87,  // 84: fnfleet.v1.ListRequest.labels:type_name -> fnfleet.v1.ListRequest.LabelsEntry
+	89,  // 85: fnfleet.v1.ListRequest.since:type_name -> google.protobuf.Timestamp
+	89,  // 86: fnfleet.v1.ListRequest.until:type_name -> google.protobuf.Timestamp
+	8,   // 87: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
+	8,   // 88: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
+	13,  // 89: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
+	13,  // 90: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
+	16,  // 91: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
+	17,  // 92: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
+	15,  // 93: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
+	88,  // 94: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
+	89,  // 95: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
+	88,  // 96: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
+	88,  // 97: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
+	20,  // 98: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
+	19,  // 99: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
+	8,   // 100: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
+	83,  // 101: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
+	23,  // 102: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
+	25,  // 103: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
+	27,  // 104: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
+	29,  // 105: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
+	31,  // 106: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
+	33,  // 107: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
+	35,  // 108: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
+	37,  // 109: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
+	39,  // 110: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
+	44,  // 111: fnfleet.v1.Jobs.BulkCancel:input_type -> fnfleet.v1.BulkCancelRequest
+	46,  // 112: fnfleet.v1.Jobs.BulkRetry:input_type -> fnfleet.v1.BulkRetryRequest
+	48,  // 113: fnfleet.v1.Jobs.BulkDelete:input_type -> fnfleet.v1.BulkDeleteRequest
+	50,  // 114: fnfleet.v1.Jobs.ReadInput:input_type -> fnfleet.v1.ReadInputRequest
+	52,  // 115: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
+	54,  // 116: fnfleet.v1.Jobs.ReadLog:input_type -> fnfleet.v1.ReadLogRequest
+	56,  // 117: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
+	58,  // 118: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
+	60,  // 119: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
+	62,  // 120: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
+	64,  // 121: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
+	66,  // 122: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
+	68,  // 123: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
+	70,  // 124: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
+	72,  // 125: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
+	74,  // 126: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
+	76,  // 127: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
+	78,  // 128: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
+	24,  // 129: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
+	26,  // 130: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
+	28,  // 131: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
+	30,  // 132: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
+	32,  // 133: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
+	34,  // 134: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
+	36,  // 135: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
+	38,  // 136: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
+	40,  // 137: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
+	45,  // 138: fnfleet.v1.Jobs.BulkCancel:output_type -> fnfleet.v1.BulkCancelResponse
+	47,  // 139: fnfleet.v1.Jobs.BulkRetry:output_type -> fnfleet.v1.BulkRetryResponse
+	49,  // 140: fnfleet.v1.Jobs.BulkDelete:output_type -> fnfleet.v1.BulkDeleteResponse
+	51,  // 141: fnfleet.v1.Jobs.ReadInput:output_type -> fnfleet.v1.ReadInputResponse
+	53,  // 142: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
+	55,  // 143: fnfleet.v1.Jobs.ReadLog:output_type -> fnfleet.v1.ReadLogResponse
+	57,  // 144: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
+	59,  // 145: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
+	61,  // 146: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
+	63,  // 147: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
+	65,  // 148: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
+	67,  // 149: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
+	69,  // 150: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
+	71,  // 151: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
+	73,  // 152: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
+	75,  // 153: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
+	77,  // 154: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
+	79,  // 155: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
+	129, // [129:156] is the sub-list for method output_type
+	102, // [102:129] is the sub-list for method input_type
+	102, // [102:102] is the sub-list for extension type_name
+	102, // [102:102] is the sub-list for extension extendee
+	0,   // [0:102] is the sub-list for field type_name
 }
 
 func init() { file_fnfleet_v1_jobs_proto_init() }
@@ -5440,7 +6218,9 @@ func file_fnfleet_v1_jobs_proto_init() {
 		return
 	}
 	file_fnfleet_v1_jobs_proto_msgTypes[4].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[69].OneofWrappers = []any{
+	file_fnfleet_v1_jobs_proto_msgTypes[33].OneofWrappers = []any{}
+	file_fnfleet_v1_jobs_proto_msgTypes[37].OneofWrappers = []any{}
+	file_fnfleet_v1_jobs_proto_msgTypes[80].OneofWrappers = []any{
 		(*BatchSubmitResponse_Item_Job)(nil),
 		(*BatchSubmitResponse_Item_Refusal)(nil),
 	}
@@ -5450,7 +6230,7 @@ func file_fnfleet_v1_jobs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fnfleet_v1_jobs_proto_rawDesc), len(file_fnfleet_v1_jobs_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   71,
+			NumMessages:   84,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -28,6 +28,10 @@ const (
 	Jobs_Delete_FullMethodName         = "/fnfleet.v1.Jobs/Delete"
 	Jobs_Retry_FullMethodName          = "/fnfleet.v1.Jobs/Retry"
 	Jobs_RetryFailed_FullMethodName    = "/fnfleet.v1.Jobs/RetryFailed"
+	Jobs_BulkCancel_FullMethodName     = "/fnfleet.v1.Jobs/BulkCancel"
+	Jobs_BulkRetry_FullMethodName      = "/fnfleet.v1.Jobs/BulkRetry"
+	Jobs_BulkDelete_FullMethodName     = "/fnfleet.v1.Jobs/BulkDelete"
+	Jobs_ReadInput_FullMethodName      = "/fnfleet.v1.Jobs/ReadInput"
 	Jobs_List_FullMethodName           = "/fnfleet.v1.Jobs/List"
 	Jobs_ReadLog_FullMethodName        = "/fnfleet.v1.Jobs/ReadLog"
 	Jobs_Watch_FullMethodName          = "/fnfleet.v1.Jobs/Watch"
@@ -73,10 +77,18 @@ type JobsClient interface {
 	// that it has not ended. While an idempotency key is bound to the job, a repeat still gets its outcome, and does not run it.
 	Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error)
 	// Retry submits a failed job's input again, as a new job of the function as it is now. The failed job
-	// keeps its outcome. A repeat returns the same new job.
+	// keeps its outcome. A repeat returns the same new job, and one with another input gets AlreadyExists.
 	Retry(ctx context.Context, in *RetryRequest, opts ...grpc.CallOption) (*RetryResponse, error)
-	// RetryFailed is Retry for a page of the failed jobs that have not been retried, newest first.
+	// RetryFailed is BulkRetry with fewer filters, for 100 jobs at a time.
 	RetryFailed(ctx context.Context, in *RetryFailedRequest, opts ...grpc.CallOption) (*RetryFailedResponse, error)
+	// BulkCancel is Cancel for the unfinished jobs of a selection. Those that wait go first, so that none takes a freed slot.
+	BulkCancel(ctx context.Context, in *BulkCancelRequest, opts ...grpc.CallOption) (*BulkCancelResponse, error)
+	// BulkRetry is Retry for the failed jobs of a selection that have not been retried, in the order of their submission.
+	BulkRetry(ctx context.Context, in *BulkRetryRequest, opts ...grpc.CallOption) (*BulkRetryResponse, error)
+	// BulkDelete is Delete for the ended jobs of a selection.
+	BulkDelete(ctx context.Context, in *BulkDeleteRequest, opts ...grpc.CallOption) (*BulkDeleteResponse, error)
+	// ReadInput returns the input of an unfinished or retryable job. FailedPrecondition means that it is not kept.
+	ReadInput(ctx context.Context, in *ReadInputRequest, opts ...grpc.CallOption) (*ReadInputResponse, error)
 	// List returns jobs, newest first, without their logs and results.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 	// ReadLog streams a job's log: what there is now or, with follow, all until the job has ended.
@@ -201,6 +213,46 @@ func (c *jobsClient) RetryFailed(ctx context.Context, in *RetryFailedRequest, op
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RetryFailedResponse)
 	err := c.cc.Invoke(ctx, Jobs_RetryFailed_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *jobsClient) BulkCancel(ctx context.Context, in *BulkCancelRequest, opts ...grpc.CallOption) (*BulkCancelResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BulkCancelResponse)
+	err := c.cc.Invoke(ctx, Jobs_BulkCancel_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *jobsClient) BulkRetry(ctx context.Context, in *BulkRetryRequest, opts ...grpc.CallOption) (*BulkRetryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BulkRetryResponse)
+	err := c.cc.Invoke(ctx, Jobs_BulkRetry_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *jobsClient) BulkDelete(ctx context.Context, in *BulkDeleteRequest, opts ...grpc.CallOption) (*BulkDeleteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BulkDeleteResponse)
+	err := c.cc.Invoke(ctx, Jobs_BulkDelete_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *jobsClient) ReadInput(ctx context.Context, in *ReadInputRequest, opts ...grpc.CallOption) (*ReadInputResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReadInputResponse)
+	err := c.cc.Invoke(ctx, Jobs_ReadInput_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -394,10 +446,18 @@ type JobsServer interface {
 	// that it has not ended. While an idempotency key is bound to the job, a repeat still gets its outcome, and does not run it.
 	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
 	// Retry submits a failed job's input again, as a new job of the function as it is now. The failed job
-	// keeps its outcome. A repeat returns the same new job.
+	// keeps its outcome. A repeat returns the same new job, and one with another input gets AlreadyExists.
 	Retry(context.Context, *RetryRequest) (*RetryResponse, error)
-	// RetryFailed is Retry for a page of the failed jobs that have not been retried, newest first.
+	// RetryFailed is BulkRetry with fewer filters, for 100 jobs at a time.
 	RetryFailed(context.Context, *RetryFailedRequest) (*RetryFailedResponse, error)
+	// BulkCancel is Cancel for the unfinished jobs of a selection. Those that wait go first, so that none takes a freed slot.
+	BulkCancel(context.Context, *BulkCancelRequest) (*BulkCancelResponse, error)
+	// BulkRetry is Retry for the failed jobs of a selection that have not been retried, in the order of their submission.
+	BulkRetry(context.Context, *BulkRetryRequest) (*BulkRetryResponse, error)
+	// BulkDelete is Delete for the ended jobs of a selection.
+	BulkDelete(context.Context, *BulkDeleteRequest) (*BulkDeleteResponse, error)
+	// ReadInput returns the input of an unfinished or retryable job. FailedPrecondition means that it is not kept.
+	ReadInput(context.Context, *ReadInputRequest) (*ReadInputResponse, error)
 	// List returns jobs, newest first, without their logs and results.
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	// ReadLog streams a job's log: what there is now or, with follow, all until the job has ended.
@@ -464,6 +524,18 @@ func (UnimplementedJobsServer) Retry(context.Context, *RetryRequest) (*RetryResp
 }
 func (UnimplementedJobsServer) RetryFailed(context.Context, *RetryFailedRequest) (*RetryFailedResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RetryFailed not implemented")
+}
+func (UnimplementedJobsServer) BulkCancel(context.Context, *BulkCancelRequest) (*BulkCancelResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method BulkCancel not implemented")
+}
+func (UnimplementedJobsServer) BulkRetry(context.Context, *BulkRetryRequest) (*BulkRetryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method BulkRetry not implemented")
+}
+func (UnimplementedJobsServer) BulkDelete(context.Context, *BulkDeleteRequest) (*BulkDeleteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method BulkDelete not implemented")
+}
+func (UnimplementedJobsServer) ReadInput(context.Context, *ReadInputRequest) (*ReadInputResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadInput not implemented")
 }
 func (UnimplementedJobsServer) List(context.Context, *ListRequest) (*ListResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method List not implemented")
@@ -686,6 +758,78 @@ func _Jobs_RetryFailed_Handler(srv interface{}, ctx context.Context, dec func(in
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(JobsServer).RetryFailed(ctx, req.(*RetryFailedRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Jobs_BulkCancel_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BulkCancelRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).BulkCancel(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_BulkCancel_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).BulkCancel(ctx, req.(*BulkCancelRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Jobs_BulkRetry_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BulkRetryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).BulkRetry(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_BulkRetry_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).BulkRetry(ctx, req.(*BulkRetryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Jobs_BulkDelete_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BulkDeleteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).BulkDelete(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_BulkDelete_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).BulkDelete(ctx, req.(*BulkDeleteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Jobs_ReadInput_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadInputRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).ReadInput(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_ReadInput_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).ReadInput(ctx, req.(*ReadInputRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -970,6 +1114,22 @@ var Jobs_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RetryFailed",
 			Handler:    _Jobs_RetryFailed_Handler,
+		},
+		{
+			MethodName: "BulkCancel",
+			Handler:    _Jobs_BulkCancel_Handler,
+		},
+		{
+			MethodName: "BulkRetry",
+			Handler:    _Jobs_BulkRetry_Handler,
+		},
+		{
+			MethodName: "BulkDelete",
+			Handler:    _Jobs_BulkDelete_Handler,
+		},
+		{
+			MethodName: "ReadInput",
+			Handler:    _Jobs_ReadInput_Handler,
 		},
 		{
 			MethodName: "List",

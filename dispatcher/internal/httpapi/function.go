@@ -46,14 +46,12 @@ func (a API) call(w http.ResponseWriter, r *http.Request) error {
 		return problem.Errorf(problem.InvalidArgument, "a call is one request and one response, so a function cannot have a WebSocket").
 			WithFix("send plain requests")
 	}
-	body, err := readBody(r, a.MaxPayload)
+	// The query is the function's, so the job's options come only from headers.
+	spec, err := (&request{Request: r, query: url.Values{"function": {name}}}).jobSpec(a.MaxPayload)
 	if err != nil {
 		return err
 	}
-	spec := &fnfleetv1.JobSpec{
-		Function: name, Input: body, IdempotencyKey: r.Header.Get("Idempotency-Key"),
-		Http: &fnfleetv1.HTTPRequest{Method: r.Method, Target: "/" + rest, Headers: forwarded(r, functionPrefix+escaped)},
-	}
+	spec.Http = &fnfleetv1.HTTPRequest{Method: r.Method, Target: "/" + rest, Headers: forwarded(r, functionPrefix+escaped)}
 	if r.URL.RawQuery != "" {
 		spec.Http.Target += "?" + r.URL.RawQuery
 	}

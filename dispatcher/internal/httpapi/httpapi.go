@@ -43,7 +43,7 @@ func (a API) routes() map[string]map[string]route {
 	return map[string]map[string]route{
 		"/v1/jobs": {
 			http.MethodPost: handles(a.submit, jobParameters...),
-			http.MethodGet:  handles(a.list, "function", "state", "reason", "pageSize", "pageToken"),
+			http.MethodGet:  handles(a.list, listParameters...),
 		},
 		"/v1/run":                {http.MethodPost: handles(a.run, jobParameters...)},
 		"/v1/jobs/{id}":          {http.MethodGet: handles(a.get, "wait"), http.MethodDelete: handles(a.delete)},
@@ -51,8 +51,11 @@ func (a API) routes() map[string]map[string]route {
 		"/v1/jobs/{id}/response": {http.MethodGet: handles(a.response, "wait")},
 		"/v1/jobs/{id}/log":      {http.MethodGet: handles(a.log, "follow")},
 		"/v1/jobs/{id}/cancel":   {http.MethodPost: handles(a.cancel)},
-		"/v1/jobs/{id}/retry":    {http.MethodPost: handles(a.retry)},
-		"/v1/retry":              {http.MethodPost: handles(a.retryFailed, "function", "reason", "pageToken")},
+		"/v1/jobs/{id}/input":    {http.MethodGet: handles(a.input)},
+		"/v1/jobs/{id}/retry":    {http.MethodPost: handles(a.retry, "emptyInput")},
+		"/v1/retry":              {http.MethodPost: handlesBulk(a.bulkRetry)},
+		"/v1/cancel":             {http.MethodPost: handlesBulk(a.bulkCancel)},
+		"/v1/delete":             {http.MethodPost: handlesBulk(a.bulkDelete)},
 		"/v1/functions":          {http.MethodGet: handles(a.functions, "function", "manifests")},
 		"/v1/pause":              {http.MethodPost: handles(a.pause, "function")},
 		"/v1/resume":             {http.MethodPost: handles(a.resume, "function")},
@@ -101,8 +104,6 @@ func document(contentType string, render func() ([]byte, error)) http.HandlerFun
 	}
 }
 
-var jobParameters = []string{"function", "timeout", "deadline", "delay"}
-
 type request struct {
 	*http.Request
 	query url.Values
@@ -128,7 +129,7 @@ func (rt route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if !slices.Contains(rt.parameters, name) {
 			err = problem.Errorf(problem.InvalidArgument, "unknown parameter %q", name).
 				WithFix("this route takes %s", cmp.Or(strings.Join(rt.parameters, ", "), "none"))
-		} else if len(values) > 1 {
+		} else if len(values) > 1 && name != "label" {
 			err = problem.Errorf(problem.InvalidArgument, "parameter %q is given %d times", name, len(values)).WithFix("give it once")
 		}
 	}
@@ -161,29 +162,6 @@ func (r *request) boolean(name string, fallback bool) (bool, error) {
 		return false, problem.Errorf(problem.InvalidArgument, "%s is %q", name, r.query.Get(name)).WithFix("write true or false")
 	}
 	return value, nil
-}
-
-func (r *request) jobSpec(maxPayload int64) (*fnfleetv1.JobSpec, error) {
-	timeout, badTimeout := r.duration("timeout")
-	deadline, badDeadline := r.duration("deadline")
-	delay, badDelay := r.duration("delay")
-	if err := cmp.Or(badTimeout, badDeadline, badDelay); err != nil {
-		return nil, err
-	}
-
-	input, err := readBody(r.Request, maxPayload)
-	if err != nil {
-		return nil, err
-	}
-	return &fnfleetv1.JobSpec{
-		Function:       r.query.Get("function"),
-		Input:          input,
-		Timeout:        timeout,
-		Deadline:       deadline,
-		Delay:          delay,
-		IdempotencyKey: r.Header.Get("Idempotency-Key"),
-		ContentType:    r.Header.Get("Content-Type"),
-	}, nil
 }
 
 func readBody(r *http.Request, maxPayload int64) ([]byte, error) {
@@ -225,13 +203,17 @@ func writeFailure(w http.ResponseWriter, job *fnfleetv1.Job) {
 	writeJSON(w, problem.HTTPStatus(problem.OfJob(job)), view.JobOf(job))
 }
 
-// writeOutput sends a function's bytes in a way that no browser takes for a page.
-func writeOutput(w http.ResponseWriter, job *fnfleetv1.Job, output []byte) {
+// writeBytes sends an input or an output in a way that no browser takes for a page.
+func writeBytes(w http.ResponseWriter, data []byte) {
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.Header().Set("Content-Length", strconv.Itoa(len(output)))
+	w.Header().Set("Content-Length", strconv.Itoa(len(data)))
+	_, _ = w.Write(data)
+}
+
+func writeOutput(w http.ResponseWriter, job *fnfleetv1.Job, output []byte) {
 	setJobHeaders(w, job)
-	_, _ = w.Write(output)
+	writeBytes(w, output)
 }
 
 func setJobHeaders(w http.ResponseWriter, job *fnfleetv1.Job) {

@@ -2,9 +2,7 @@ package httpapi
 
 import (
 	"cmp"
-	"io"
 	"net/http"
-	"strconv"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -109,7 +107,20 @@ func (a API) delete(w http.ResponseWriter, r *request) error {
 }
 
 func (a API) retry(w http.ResponseWriter, r *request) error {
-	resp, err := a.Service.Retry(r.Context(), &fnfleetv1.RetryRequest{Id: r.PathValue("id")})
+	empty, badEmpty := r.boolean("emptyInput", false)
+	body, err := readBody(r.Request, a.MaxPayload)
+	req := &fnfleetv1.RetryRequest{Id: r.PathValue("id")}
+	switch {
+	case err != nil || badEmpty != nil:
+		return cmp.Or(err, badEmpty)
+	case empty && len(body) > 0:
+		return problem.Errorf(problem.InvalidArgument, "the request has both a body and emptyInput").WithFix("give one of them")
+	case empty:
+		req.Input = []byte{}
+	case len(body) > 0:
+		req.Input = body
+	}
+	resp, err := a.Service.Retry(r.Context(), req)
 	if err != nil {
 		return err
 	}
@@ -118,42 +129,10 @@ func (a API) retry(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
-func (a API) retryFailed(w http.ResponseWriter, r *request) error {
-	// A filter that is ignored would retry every job.
-	if n, _ := io.CopyN(io.Discard, r.Body, 1); n > 0 {
-		return problem.Errorf(problem.InvalidArgument, "this route takes no body").
-			WithFix("put its parameters in the query, as in /v1/retry?function=NAME")
+func (a API) input(w http.ResponseWriter, r *request) error {
+	resp, err := a.Service.ReadInput(r.Context(), &fnfleetv1.ReadInputRequest{Id: r.PathValue("id")})
+	if err == nil {
+		writeBytes(w, resp.GetInput())
 	}
-	resp, err := a.Service.RetryFailed(r.Context(), &fnfleetv1.RetryFailedRequest{
-		Function: r.query.Get("function"), Reason: r.query.Get("reason"), PageToken: r.query.Get("pageToken"),
-	})
-	return answer(w, view.RetriesOf, resp, err)
-}
-
-func (a API) list(w http.ResponseWriter, r *request) error {
-	req, err := r.listRequest()
-	if err != nil {
-		return err
-	}
-	resp, err := a.Service.List(r.Context(), req)
-	if err != nil {
-		return err
-	}
-	writeJSON(w, http.StatusOK, view.Jobs{Jobs: view.All(resp.GetJobs(), view.JobOf), NextPageToken: resp.GetNextPageToken()})
-	return nil
-}
-
-func (r *request) listRequest() (*fnfleetv1.ListRequest, error) {
-	state, err := view.ParseState(r.query.Get("state"))
-	if err != nil {
-		return nil, problem.Wrap(problem.InvalidArgument, err)
-	}
-	size, err := strconv.ParseInt(cmp.Or(r.query.Get("pageSize"), "0"), 10, 32)
-	if err != nil {
-		return nil, problem.Errorf(problem.InvalidArgument, "pageSize is %q", r.query.Get("pageSize")).WithFix("write a whole number")
-	}
-	return &fnfleetv1.ListRequest{
-		Function: r.query.Get("function"), State: state, Reason: r.query.Get("reason"),
-		PageSize: int32(size), PageToken: r.query.Get("pageToken"),
-	}, nil
+	return err
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/image"
@@ -26,7 +28,7 @@ func mayUse(ctx context.Context, function string) error {
 // mayAdminister refuses a caller that lacks the role, or any of the functions.
 func mayAdminister(ctx context.Context, functions ...string) error {
 	if c := access.From(ctx); !c.Admin {
-		return problem.Errorf(problem.PermissionDenied, "caller %q has the role call, and this needs administer", c.Name).
+		return problem.Errorf(problem.PermissionDenied, "caller %q has the role %s, and this needs administer", c.Name, c.Role()).
 			WithFix("change that in --access, or be another caller")
 	}
 	for _, function := range functions {
@@ -35,6 +37,46 @@ func mayAdminister(ctx context.Context, functions ...string) error {
 		}
 	}
 	return nil
+}
+
+// mayChange refuses a caller with the role read. Every call that runs or changes a job begins with it.
+func mayChange(ctx context.Context) error {
+	if c := access.From(ctx); c.ReadOnly {
+		return problem.Errorf(problem.PermissionDenied, "caller %q has the role read, and can run or change nothing", c.Name).
+			WithFix("give it the role call or administer in --access, or be another caller")
+	}
+	return nil
+}
+
+// mayReadData refuses a caller with the role read, as a job's input, output and log may hold credentials or personal data.
+func mayReadData(ctx context.Context) error {
+	if c := access.From(ctx); c.ReadOnly {
+		return problem.Errorf(problem.PermissionDenied, "caller %q has the role read, which sees no input, output or log", c.Name).
+			WithFix("be the job's owner or an administrator, or see the job's state and cause with fnfleet describe")
+	}
+	return nil
+}
+
+// mayWatchFleet refuses a caller that may not know of pods and of the fleet's processes.
+func mayWatchFleet(ctx context.Context) error {
+	if c := access.From(ctx); !c.SeesAll() {
+		return problem.Errorf(problem.PermissionDenied, "caller %q has the role call, and this needs read or administer", c.Name).
+			WithFix("change that in --access, or be another caller")
+	}
+	return nil
+}
+
+// shown returns a job less what the caller may not read. Several calls may hold the same job, so that stays as it is.
+func shown(ctx context.Context, job *fnfleetv1.Job) *fnfleetv1.Job {
+	if !access.From(ctx).ReadOnly {
+		return job
+	}
+	summary := proto.CloneOf(job)
+	summary.Log, summary.Results, summary.Http = nil, nil, nil
+	if summary.Progress != nil {
+		summary.Progress.Message = "" // it is a line of the log
+	}
+	return summary
 }
 
 // lacksDevToken reports whether this is fnfleet dev and the call came without its token. It then asks the caller for it.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
@@ -25,37 +26,76 @@ const (
 
 // List implements [fnfleetv1.JobsServer].
 func (s *Service) List(ctx context.Context, req *fnfleetv1.ListRequest) (*fnfleetv1.ListResponse, error) {
-	if _, known := fnfleetv1.JobState_name[int32(req.GetState())]; !known || req.GetPageSize() < 0 {
-		return nil, problem.Errorf(problem.InvalidArgument, "the state is unknown or the page size is negative")
+	q, err := s.query(ctx, &fnfleetv1.JobFilter{
+		Function: &req.Function, State: req.GetState(), Reason: &req.Reason, Key: &req.Key,
+		Labels: req.GetLabels(), Since: req.GetSince(), Until: req.GetUntil(),
+	})
+	if err = cmp.Or(err, checkPageSize(req.GetPageSize())); err != nil {
+		return nil, err
 	}
-	if req.GetReason() != "" && !slices.Contains(view.EndReasons, req.GetReason()) {
-		return nil, problem.Errorf(problem.InvalidArgument, "no job ends with the reason %.80q", req.GetReason()).
-			WithFix("use one of %s", strings.Join(view.EndReasons, ", "))
-	}
-	q := store.Query{
-		Function: s.functionName(ctx, req.GetFunction()),
-		State:    req.GetState(),
-		Reason:   req.GetReason(),
-		Cursor:   req.GetPageToken(),
-		Limit:    min(cmp.Or(int(req.GetPageSize()), defaultPageSize), maxPageSize),
-	}
-	caller := access.From(ctx)
-	if !caller.Admin {
-		q.Owner = caller.Name
-	}
-	jobs, next, err := s.cfg.Store.List(ctx, q, caller.MayUse)
-	if errors.Is(err, store.ErrBadCursor) {
-		return nil, problem.Errorf(problem.InvalidArgument, "the page token is malformed").WithFix("pass the one from the previous page unchanged")
-	}
+	q.Cursor, q.Limit = req.GetPageToken(), min(cmp.Or(int(req.GetPageSize()), defaultPageSize), maxPageSize)
+	jobs, next, err := s.cfg.Store.List(ctx, q, access.From(ctx).MayUse)
 	if err != nil {
-		return nil, storeError(ctx, err)
+		return nil, pageError(ctx, err)
+	}
+	for i, job := range jobs {
+		jobs[i] = shown(ctx, job)
 	}
 	return &fnfleetv1.ListResponse{Jobs: jobs, NextPageToken: next}, nil
 }
 
+// query checks a filter, and narrows it to the owner whose jobs the caller may see.
+func (s *Service) query(ctx context.Context, filter *fnfleetv1.JobFilter) (store.Query, error) {
+	if err := checkFilter(filter); err != nil {
+		return store.Query{}, err
+	}
+	q := store.Query{
+		Function: s.functionName(ctx, filter.GetFunction()), State: filter.GetState(), Reason: filter.GetReason(),
+		Key: filter.GetKey(), Labels: filter.GetLabels(), Since: filter.GetSince(), Until: filter.GetUntil(),
+	}
+	if caller := access.From(ctx); !caller.SeesAll() {
+		q.Owner = caller.Name
+	}
+	return q, nil
+}
+
+func checkFilter(filter *fnfleetv1.JobFilter) error {
+	_, known := fnfleetv1.JobState_name[int32(filter.GetState())]
+	switch since, until := filter.GetSince(), filter.GetUntil(); {
+	case !known:
+		return problem.Errorf(problem.InvalidArgument, "the state is %d", filter.GetState()).WithFix("use queued, running, succeeded, failed or cancelled")
+	case filter.GetReason() != "" && !slices.Contains(view.EndReasons, filter.GetReason()):
+		return problem.Errorf(problem.InvalidArgument, "no job ends with the reason %.80q", filter.GetReason()).
+			WithFix("use one of %s", strings.Join(view.EndReasons, ", "))
+	case since != nil && !since.IsValid(), until != nil && !until.IsValid():
+		return problem.Errorf(problem.InvalidArgument, "since or until is not a time").WithFix("give one such as 2030-01-02T15:04:05Z")
+	case since != nil && until != nil && !since.AsTime().Before(until.AsTime()):
+		return problem.Errorf(problem.InvalidArgument, "since is %s, which is not before until, %s",
+			since.AsTime().Format(time.RFC3339), until.AsTime().Format(time.RFC3339)).
+			WithFix("make since the earlier time, as with since 2h and until 1h")
+	}
+	return cmp.Or(checkKey(filter.GetKey()), checkLabels(filter.GetLabels()))
+}
+
+func checkPageSize(size int32) error {
+	if size < 0 {
+		return problem.Errorf(problem.InvalidArgument, "the page size is negative").WithFix("give one such as 100")
+	}
+	return nil
+}
+
+// pageError is [storeError] for a call that takes a page token.
+func pageError(ctx context.Context, err error) error {
+	if errors.Is(err, store.ErrBadCursor) {
+		return problem.Errorf(problem.InvalidArgument, "the page token is malformed, or is that of another request").
+			WithFix("pass the one from the previous page unchanged, with the same filter")
+	}
+	return storeError(ctx, err)
+}
+
 // ListPods implements [fnfleetv1.JobsServer].
 func (s *Service) ListPods(ctx context.Context, req *fnfleetv1.ListPodsRequest) (*fnfleetv1.ListPodsResponse, error) {
-	if err := mayAdminister(ctx); err != nil {
+	if err := mayWatchFleet(ctx); err != nil {
 		return nil, err
 	}
 	pods, err := s.cfg.Store.Pods(ctx, s.functionName(ctx, req.GetFunction()))
@@ -99,7 +139,7 @@ func (s *Service) GetStats(ctx context.Context, req *fnfleetv1.GetStatsRequest) 
 
 // ListMembers implements [fnfleetv1.JobsServer].
 func (s *Service) ListMembers(ctx context.Context, _ *fnfleetv1.ListMembersRequest) (*fnfleetv1.ListMembersResponse, error) {
-	if err := mayAdminister(ctx); err != nil {
+	if err := mayWatchFleet(ctx); err != nil {
 		return nil, err
 	}
 	members, err := s.cfg.Members.List(ctx)
@@ -112,5 +152,7 @@ func (s *Service) ListMembers(ctx context.Context, _ *fnfleetv1.ListMembersReque
 // GetServer implements [fnfleetv1.JobsServer].
 func (s *Service) GetServer(ctx context.Context, _ *fnfleetv1.GetServerRequest) (*fnfleetv1.GetServerResponse, error) {
 	caller := access.From(ctx)
-	return &fnfleetv1.GetServerResponse{Version: version.Get(), Fleet: s.cfg.Fleet, Caller: caller.Name, Administrator: caller.Admin}, nil
+	return &fnfleetv1.GetServerResponse{
+		Version: version.Get(), Fleet: s.cfg.Fleet, Caller: caller.Name, Administrator: caller.Admin, Role: caller.Role(),
+	}, nil
 }

@@ -21,6 +21,9 @@ const logPoll = 250 * time.Millisecond
 // ReadLog implements [fnfleetv1.JobsServer]. It sends the stream's header once the log is known to exist.
 func (s *Service) ReadLog(req *fnfleetv1.ReadLogRequest, stream grpc.ServerStreamingServer[fnfleetv1.ReadLogResponse]) error {
 	ctx, id := stream.Context(), req.GetId()
+	if err := mayReadData(ctx); err != nil {
+		return err
+	}
 	if req.GetOffset() < 0 {
 		return problem.Errorf(problem.InvalidArgument, "the offset is %d", req.GetOffset()).WithFix("give 0, or the next_offset of a response")
 	}

@@ -29,6 +29,9 @@ const (
 
 // Delete implements [fnfleetv1.JobsServer].
 func (s *Service) Delete(ctx context.Context, req *fnfleetv1.DeleteRequest) (*fnfleetv1.DeleteResponse, error) {
+	if err := mayChange(ctx); err != nil {
+		return nil, err
+	}
 	job, err := s.read(ctx, req.GetId(), store.Summary, "")
 	if err != nil {
 		return nil, err

@@ -3,116 +3,162 @@ package jobs
 import (
 	"cmp"
 	"context"
+	"encoding/hex"
 	"errors"
+	"fmt"
 	"time"
-
-	"google.golang.org/grpc/status"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
+	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
-	"github.com/fnfleet/fnfleet/internal/server/access"
+	"github.com/fnfleet/fnfleet/internal/platform/seal"
+	"github.com/fnfleet/fnfleet/internal/protocol/httpcall"
 )
+
+// ReadInput implements [fnfleetv1.JobsServer].
+func (s *Service) ReadInput(ctx context.Context, req *fnfleetv1.ReadInputRequest) (*fnfleetv1.ReadInputResponse, error) {
+	if err := mayReadData(ctx); err != nil {
+		return nil, err
+	}
+	job, err := s.read(ctx, req.GetId(), store.Summary, "")
+	if err != nil {
+		return nil, err
+	}
+	if pool.IsBuild(job.GetFunction()) { // it may hold the credentials of package registries
+		return nil, problem.Errorf(problem.FailedPrecondition, "job %s is a build, whose input is not shown", job.GetId()).WithFix("see fnfleet build-log")
+	}
+	if err := inflight.Reserve(ctx, job.InputSize, inflight.ShortWait); err != nil {
+		return nil, err
+	}
+	switch original := s.cfg.Store.Originals(ctx, job.GetId())[0]; {
+	case errors.Is(original.Err, store.ErrNotFound):
+		if job, err = s.read(ctx, req.GetId(), store.Summary, ""); err != nil { // it may have ended meanwhile
+			return nil, err
+		}
+		return nil, inputGone(job)
+	case original.Err != nil:
+		return nil, storeError(ctx, original.Err)
+	case original.Pool.Spec.IsHTTP():
+		return &fnfleetv1.ReadInputResponse{Input: httpcall.Body(original.Input)}, nil
+	default:
+		return &fnfleetv1.ReadInputResponse{Input: original.Input}, nil
+	}
+}
+
+// inputGone says why a job has no input.
+func inputGone(job *store.Job) error {
+	switch id := job.GetId(); {
+	case job.GetState() != fnfleetv1.JobState_JOB_STATE_FAILED:
+		return problem.Errorf(problem.FailedPrecondition, "job %s has the state %s, and its input is gone", id, job.GetState().Word()).
+			WithFix("an input is kept until its job ends, and after that only if it failed")
+	case job.GetRetriedAs() != "":
+		return problem.Errorf(problem.FailedPrecondition, "the input of job %s went when it was retried", id).WithFix("see job %s", job.GetRetriedAs())
+	case job.GetOutputExpired():
+		return problem.Errorf(problem.FailedPrecondition, "the input of job %s has expired", id).
+			WithFix("submit it again with a new idempotency key, and raise spec.keep.failed to keep inputs longer")
+	default:
+		return problem.Errorf(problem.FailedPrecondition, "the input of job %s was not kept, as that of a build or of a synchronous call with no idempotency key is not", id).
+			WithFix("submit it again")
+	}
+}
 
 // Retry implements [fnfleetv1.JobsServer].
 func (s *Service) Retry(ctx context.Context, req *fnfleetv1.RetryRequest) (*fnfleetv1.RetryResponse, error) {
-	if err := s.reserveForInput(ctx); err != nil {
+	if err := mayChange(ctx); err != nil {
 		return nil, err
 	}
-	job, err := s.retry(ctx, req.GetId(), time.Now().Add(releaseWait))
+	size := int64(len(req.GetInput()))
+	if size > s.cfg.MaxPayload {
+		return nil, TooLarge("input", size, s.cfg.MaxPayload)
+	}
+	job, err := s.read(ctx, req.GetId(), store.Summary, "")
 	if err != nil {
 		return nil, err
 	}
-	return &fnfleetv1.RetryResponse{Job: job}, nil
+	outcome := store.Accepted{}
+	if job.GetRetryable() {
+		outcomes, err := s.retry(ctx, []string{job.GetId()}, size+job.InputSize, req.Input, time.Now().Add(releaseWait))
+		if err != nil {
+			return nil, err
+		}
+		outcome = outcomes[0]
+	} else {
+		outcome.Job, outcome.Err = s.existingRetry(ctx, job.GetId(), req.Input)
+	}
+	if outcome.Err != nil {
+		return nil, outcome.Err
+	}
+	return &fnfleetv1.RetryResponse{Job: outcome.Job.Job}, nil
 }
 
-// RetryFailed implements [fnfleetv1.JobsServer]. The list runs from newest to oldest, so it never reaches a new retry.
-func (s *Service) RetryFailed(ctx context.Context, req *fnfleetv1.RetryFailedRequest) (*fnfleetv1.RetryFailedResponse, error) {
-	page, err := s.List(ctx, &fnfleetv1.ListRequest{
-		Function: req.GetFunction(), State: fnfleetv1.JobState_JOB_STATE_FAILED, Reason: req.GetReason(), PageToken: req.GetPageToken(),
-	})
-	if err == nil && len(page.GetJobs()) == 0 && req.GetFunction() != "" {
-		err = s.checkKnown(ctx, req.GetFunction())
-	}
-	if err != nil {
+// retry returns the one job that retries each failed one, or why there is none. The caller may see those jobs, and their
+// inputs take size bytes. corrected, unless it is nil, takes the place of the input.
+//
+// A key stands for each new job before that is recorded, so retries that overlap, or are cut short and repeated, agree on it.
+func (s *Service) retry(ctx context.Context, ids []string, size int64, corrected []byte, until time.Time) ([]store.Accepted, error) {
+	if err := cmp.Or(s.checkRedisKeepsJobs(), inflight.Reserve(ctx, size, inflight.ShortWait)); err != nil {
 		return nil, err
 	}
-	if err := s.reserveForInput(ctx); err != nil {
-		return nil, err
-	}
-	resp, until := &fnfleetv1.RetryFailedResponse{NextPageToken: page.GetNextPageToken()}, time.Now().Add(releaseWait)
-	for _, failed := range page.GetJobs() {
-		if !failed.GetRetryable() {
-			if failed.GetRetriedAs() == "" {
-				resp.Skipped++
-			}
-		} else if job, err := s.retry(ctx, failed.GetId(), until); err != nil {
-			refusal := status.Convert(err)
-			resp.Refusals = append(resp.Refusals, &fnfleetv1.RetryFailedResponse_Refusal{Id: failed.GetId(), Code: uint32(refusal.Code()), Message: refusal.Message()})
-		} else {
-			resp.Jobs = append(resp.Jobs, job)
+	var (
+		outcomes  = make([]store.Accepted, len(ids))
+		originals = s.cfg.Store.Originals(ctx, ids...)
+		subs      = make([]store.Submission, len(ids))
+		proposed  []int // the indexes of those that have a key to bind
+		keys      []store.Key
+		proposals []store.Binding
+	)
+	for i := range originals {
+		o := &originals[i]
+		if errors.Is(o.Err, store.ErrNotFound) || o.Err == nil && !o.Failed {
+			outcomes[i].Job, outcomes[i].Err = s.existingRetry(ctx, o.ID, corrected)
+		} else if subs[i], outcomes[i].Err = s.readmit(ctx, o, corrected, until); outcomes[i].Err == nil {
+			o.Correction = hashOfCorrection(corrected, o.Key)
+			// No caller's key has an empty function.
+			proposed, keys = append(proposed, i), append(keys, store.Key{Key: o.ID})
+			proposals = append(proposals, store.Binding{JobID: subs[i].ID, Request: o.Correction, Pool: subs[i].Pool, TTL: s.bindingTTL(&subs[i])})
 		}
 	}
-	return resp, nil
-}
-
-// checkKnown keeps a misspelt function from passing for one with no failed job.
-func (s *Service) checkKnown(ctx context.Context, filter string) error {
-	name := s.functionName(ctx, filter)
-	pools, err := s.cfg.Store.Pools(ctx, name)
+	bindings, err := s.cfg.Store.BindAll(ctx, keys, proposals)
 	if err != nil {
-		return storeError(ctx, err)
-	}
-	if !access.From(ctx).MayUse(name) || len(pools) == 0 && s.cfg.Catalog.Current().ByName(name) == nil {
-		return unknownFunction(filter)
-	}
-	return nil
-}
-
-func unknownFunction(name string) error {
-	return problem.Errorf(problem.NotFound, "no function %.80q is defined or has jobs", name).WithFix("see fnfleet functions")
-}
-
-// reserveForInput reserves memory for one stored input at a time, whose size is not known until it is read.
-func (s *Service) reserveForInput(ctx context.Context) error {
-	return inflight.Reserve(ctx, s.cfg.MaxPayload, inflight.ShortWait)
-}
-
-// retry returns the one job that retries a failed one. A key stands for that job before it is recorded, so retries
-// that overlap, or are cut short and repeated, agree on it.
-func (s *Service) retry(ctx context.Context, id string, until time.Time) (*fnfleetv1.Job, error) {
-	if _, err := s.read(ctx, id, store.Summary, ""); err != nil {
-		return nil, err
-	}
-	original, err := s.cfg.Store.Original(ctx, id)
-	if errors.Is(err, store.ErrNotFound) {
-		return s.existingRetry(ctx, id)
-	} else if err != nil {
 		return nil, storeError(ctx, err)
 	}
-	sub, err := s.readmit(ctx, id, original, until)
-	if err != nil {
-		return nil, err
+
+	var (
+		admitted []store.Submission
+		indexes  []int // in ids, of each admitted job
+		retried  []store.Original
+	)
+	for n, i := range proposed {
+		if outcomes[i].Err = s.followRetry(&subs[i], &originals[i], bindings[n]); outcomes[i].Err == nil {
+			admitted, indexes = append(admitted, subs[i]), append(indexes, i)
+		}
 	}
-	accepted := s.enqueue(ctx, sub)[0]
-	if accepted.Err != nil {
-		return nil, accepted.Err
+	for n, accepted := range s.enqueue(ctx, admitted...) {
+		if outcomes[indexes[n]] = accepted; accepted.Err == nil {
+			retried = append(retried, originals[indexes[n]])
+		}
 	}
-	if err := s.cfg.Store.Retried(ctx, id, sub.ID); err != nil {
+	if err := s.cfg.Store.Retried(ctx, retried...); err != nil {
 		return nil, storeError(ctx, err)
 	}
-	return accepted.Job.Job, nil
+	return outcomes, nil
 }
 
 // readmit is [Service.admit] for a failed job. The new one is its owner's, whoever retries it.
-func (s *Service) readmit(ctx context.Context, id string, original store.Submission, until time.Time) (store.Submission, error) {
-	if err := s.checkRedisKeepsJobs(); err != nil {
-		return store.Submission{}, err
+func (s *Service) readmit(ctx context.Context, original *store.Original, corrected []byte, until time.Time) (store.Submission, error) {
+	if original.Err != nil {
+		return store.Submission{}, storeError(ctx, original.Err)
 	}
-	was := &original.Pool.Spec
-	job := resolve.Job{Name: was.Function, Input: original.Input, Protocol: was.Protocol}
+	was, input := &original.Pool.Spec, original.Input
+	if corrected != nil && was.IsHTTP() {
+		input = httpcall.WithBody(input, corrected)
+	} else if corrected != nil {
+		input = corrected
+	}
+	job := resolve.Job{Name: was.Function, Input: input, Protocol: was.Protocol}
 	p, err := s.poolFor(ctx, job, until)
 	if err != nil {
 		return store.Submission{}, resolveError(ctx, job, err)
@@ -121,47 +167,71 @@ func (s *Service) readmit(ctx context.Context, id string, original store.Submiss
 		p = original.Pool // the function's name alone would drop the tag that the caller asked for
 	}
 	if p.Spec.IsHTTP() != was.IsHTTP() {
-		return store.Submission{}, problem.Errorf(problem.FailedPrecondition, "job %s is in the protocol %s, and function %s now has %s", id, was.Protocol, was.Function, p.Spec.Protocol).
+		return store.Submission{}, problem.Errorf(problem.FailedPrecondition, "job %s is in the protocol %s, and function %s now has %s", original.ID, was.Protocol, was.Function, p.Spec.Protocol).
 			WithFix("submit a new job")
 	}
 
-	sub := s.newSubmission(ctx, original.Input)
-	sub.Deadline, sub.Owner, sub.Retry, sub.RetryOf = original.Deadline, original.Owner, original.Retry, id
-	sub.Pool, sub.Priority, sub.FairKey, sub.Labels = p, original.Priority, original.FairKey, original.Labels
-	// No caller's key has an empty function.
-	bound, err := s.cfg.Store.Bind(ctx, store.Key{Key: id}, store.Binding{JobID: store.NewJobID(p.ID), Pool: p}, s.bindingTTL(&sub))
-	if err != nil {
-		return sub, storeError(ctx, err)
-	}
-	s.followBinding(&sub, bound)
-	sub.Timeout = cmp.Or(original.Timeout, bound.Pool.Limits.Timeout)
+	sub := s.newSubmission(ctx, input)
+	sub.ID, sub.Pool, sub.Deadline, sub.Owner, sub.Retry, sub.RetryOf = store.NewJobID(p.ID), p, original.Deadline, original.Owner, original.Retry, original.ID
+	sub.Priority, sub.FairKey, sub.Labels = original.Priority, original.FairKey, original.Labels
+	// An input that is refused must be so before its key is bound, or no other correction could follow it.
 	err = s.setKeyAndDigest(&sub)
 	return sub, err
 }
 
-// existingRetry is for a job whose input is not kept. It returns the job that has already retried it, or says why
+// followRetry makes a submission that of the job which a failed job's key stands for.
+func (s *Service) followRetry(sub *store.Submission, original *store.Original, bound store.Binding) error {
+	if bound.Request != original.Correction {
+		return retriedOtherwise(original.ID, bound.JobID)
+	}
+	isOurs := bound.JobID == sub.ID
+	s.followBinding(sub, bound)
+	sub.Timeout, original.Successor = cmp.Or(original.Timeout, bound.Pool.Limits.Timeout), bound.JobID
+	if isOurs {
+		return nil
+	}
+	return s.setKeyAndDigest(sub) // the pool may be another
+}
+
+// hashOfCorrection tells a repeat of a retry from one with another input. It is empty for a retry with the kept input.
+func hashOfCorrection(corrected []byte, key *seal.Key) string {
+	if corrected == nil {
+		return ""
+	}
+	hash := key.Hash()
+	_, _ = hash.Write(corrected)
+	return hex.EncodeToString(hash.Sum(nil))
+}
+
+func retriedOtherwise(id, successor string) error {
+	return problem.Errorf(problem.AlreadyExists, "job %s was already retried as %s, with another input", id, successor).
+		WithFix("retry that job if it fails too, or submit a new one")
+}
+
+// existingRetry is for a job that is not retryable. It returns the job that has already retried it in the same way, or says why
 // there can be no retry.
-func (s *Service) existingRetry(ctx context.Context, id string) (*fnfleetv1.Job, error) {
+func (s *Service) existingRetry(ctx context.Context, id string, corrected []byte) (*store.Job, error) {
 	job, err := s.read(ctx, id, store.Summary, "")
 	switch {
 	case err != nil:
 		return nil, err
 	case job.GetState() != fnfleetv1.JobState_JOB_STATE_FAILED:
 		return nil, problem.Errorf(problem.FailedPrecondition, "job %s has the state %s, and only a failed one can be retried", id, job.GetState().Word())
-	case job.GetRetriedAs() == "" && job.GetOutputExpired():
-		return nil, problem.Errorf(problem.FailedPrecondition, "the input of job %s has expired", id).
-			WithFix("submit it again with a new idempotency key, and raise spec.keep.failed to keep inputs longer")
 	case job.GetRetriedAs() == "":
-		return nil, problem.Errorf(problem.FailedPrecondition, "the input of job %s was not kept, as that of a build or of a synchronous call with no idempotency key is not", id).
-			WithFix("submit it again")
+		return nil, inputGone(job)
+	}
+	key, err := s.cfg.Store.Keys().Find(job.KeyID)
+	if err != nil && corrected != nil {
+		return nil, fmt.Errorf("job %s %w", id, err)
+	}
+	if hashOfCorrection(corrected, key) != job.Correction {
+		return nil, retriedOtherwise(id, job.GetRetriedAs())
 	}
 	successor, err := s.read(ctx, job.GetRetriedAs(), store.Summary, "")
 	if errors.Is(err, problem.NotFound) {
 		return nil, problem.Errorf(problem.FailedPrecondition,
 			"job %s was retried as %s, which has since expired or been deleted", id, job.GetRetriedAs()).
 			WithFix("submit a new job")
-	} else if err != nil {
-		return nil, err
 	}
-	return successor.Job, nil
+	return successor, err
 }

@@ -46,6 +46,9 @@ func (s *Service) Submit(ctx context.Context, req *fnfleetv1.SubmitRequest) (*fn
 
 // BatchSubmit implements [fnfleetv1.JobsServer].
 func (s *Service) BatchSubmit(ctx context.Context, req *fnfleetv1.BatchSubmitRequest) (*fnfleetv1.BatchSubmitResponse, error) {
+	if err := mayChange(ctx); err != nil {
+		return nil, err
+	}
 	if n := len(req.GetSpecs()); n > maxBatch {
 		return nil, problem.Errorf(problem.InvalidArgument, "the batch has %d jobs", n).WithFix("send at most %d at a time", maxBatch)
 	}
@@ -104,7 +107,7 @@ const releaseWait = time.Minute
 // admit decides whether a job may be submitted: it checks the request and the caller, resolves the function to a pool,
 // binds the idempotency key, and prepares the input. Nothing is queued yet.
 func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints, arrived time.Time) (store.Submission, error) {
-	if err := cmp.Or(s.checkSpec(spec), checkControls(spec), s.checkRedisKeepsJobs()); err != nil {
+	if err := cmp.Or(mayChange(ctx), s.checkSpec(spec), checkControls(spec), s.checkRedisKeepsJobs()); err != nil {
 		return store.Submission{}, err
 	}
 	sub := s.newSubmission(ctx, spec.GetInput())

@@ -30,6 +30,9 @@ const (
 
 // Get implements [fnfleetv1.JobsServer].
 func (s *Service) Get(ctx context.Context, req *fnfleetv1.GetRequest) (*fnfleetv1.GetResponse, error) {
+	if err := mayReadData(ctx); err != nil && req.GetIncludeOutput() {
+		return nil, err
+	}
 	job, err := s.read(ctx, req.GetId(), store.WithLog, "")
 	if err != nil {
 		return nil, err
@@ -41,11 +44,14 @@ func (s *Service) Get(ctx context.Context, req *fnfleetv1.GetRequest) (*fnfleetv
 	if err != nil {
 		return nil, err
 	}
-	return &fnfleetv1.GetResponse{Job: job.Job, Output: output}, nil
+	return &fnfleetv1.GetResponse{Job: shown(ctx, job.Job), Output: output}, nil
 }
 
 // Wait implements [fnfleetv1.JobsServer].
 func (s *Service) Wait(ctx context.Context, req *fnfleetv1.WaitRequest) (*fnfleetv1.WaitResponse, error) {
+	if err := mayReadData(ctx); err != nil && req.GetIncludeOutput() {
+		return nil, err
+	}
 	if err := checkDuration("wait", req.GetTimeout()); err != nil {
 		return nil, err
 	}
@@ -69,11 +75,14 @@ func (s *Service) Wait(ctx context.Context, req *fnfleetv1.WaitRequest) (*fnflee
 	if err != nil {
 		return nil, err
 	}
-	return &fnfleetv1.WaitResponse{Job: job.Job, Output: output}, nil
+	return &fnfleetv1.WaitResponse{Job: shown(ctx, job.Job), Output: output}, nil
 }
 
 // Cancel implements [fnfleetv1.JobsServer].
 func (s *Service) Cancel(ctx context.Context, req *fnfleetv1.CancelRequest) (*fnfleetv1.CancelResponse, error) {
+	if err := mayChange(ctx); err != nil {
+		return nil, err
+	}
 	if _, err := s.read(ctx, req.GetId(), store.Summary, ""); err != nil {
 		return nil, err
 	}

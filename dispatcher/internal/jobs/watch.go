@@ -104,7 +104,7 @@ func (s *Service) sendChanges(
 			if !caller.MaySee(job.GetOwner(), job.GetFunction()) {
 				continue
 			}
-			if err := stream.Send(&fnfleetv1.WatchResponse{Job: job}); err != nil {
+			if err := stream.Send(&fnfleetv1.WatchResponse{Job: shown(ctx, job)}); err != nil {
 				return err
 			}
 		}

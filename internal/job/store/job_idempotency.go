@@ -13,7 +13,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 )
 
-var bindScript, unbindSource = redis.NewScript(lua("bind")), lua("unbind")
+var bindSource, unbindSource = lua("bind"), lua("unbind")
 
 // Key is an idempotency key. It is scoped to the name as submitted and lives outside the pools, so
 // that a repeat finds its job even if the name has come to mean something else. Each owner has keys of its own.
@@ -42,17 +42,39 @@ func (s *Store) bindingKey(k Key) string {
 // Bind binds a key to proposal for ttl unless it is bound, and returns its binding. The job's [Submission.BoundFor]
 // must be at least the [Binding.TTL] that it returns.
 func (s *Store) Bind(ctx context.Context, k Key, proposal Binding, ttl time.Duration) (Binding, error) {
-	proposal.Format, proposal.TTL = format, ttl
-	encoded, err := json.Marshal(proposal)
+	proposal.TTL = ttl
+	bound, err := s.BindAll(ctx, []Key{k}, []Binding{proposal})
 	if err != nil {
-		return Binding{}, fmt.Errorf("encode idempotency key: %w", err)
+		return Binding{}, err
 	}
-	bound, err := bindScript.Run(ctx, s.rdb, []string{s.bindingKey(k)}, encoded, max(1, ttl.Milliseconds())).Text()
-	if err == nil {
-		// Before any job has it, so that a failover cannot leave a job whose key is free again.
-		err = s.confirm(ctx, write{key: s.bindingKey(k), value: bound})
+	return bound[0], nil
+}
+
+// BindAll is [Store.Bind] for many keys in one round trip. Each proposal has its TTL.
+func (s *Store) BindAll(ctx context.Context, keys []Key, proposals []Binding) ([]Binding, error) {
+	pipe, answers := s.rdb.Pipeline(), make([]*redis.Cmd, len(keys))
+	for i, proposal := range proposals {
+		proposal.Format = format
+		encoded, err := json.Marshal(proposal)
+		if err != nil {
+			return nil, fmt.Errorf("encode idempotency key: %w", err)
+		}
+		answers[i] = pipe.Eval(ctx, bindSource, []string{s.bindingKey(keys[i])}, encoded, max(1, proposal.TTL.Milliseconds()))
 	}
-	return decodeBinding(s.bindingKey(k), bound, err)
+	_, _ = pipe.Exec(ctx) // each command holds its own error
+	bound, writes := make([]Binding, len(keys)), make([]write, len(keys))
+	for i, answer := range answers {
+		encoded, err := answer.Text()
+		if bound[i], err = decodeBinding(s.bindingKey(keys[i]), encoded, err); err != nil {
+			return nil, err
+		}
+		writes[i] = write{key: bound[i].key, value: encoded}
+	}
+	// Before any job has them, so that a failover cannot leave a job whose key is free again.
+	if err := s.confirm(ctx, writes...); err != nil {
+		return nil, fmt.Errorf("idempotency key in Redis: %w", err)
+	}
+	return bound, nil
 }
 
 // Binding returns a key's binding, or [ErrNotFound].

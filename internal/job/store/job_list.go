@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
@@ -21,11 +22,11 @@ import (
 // and drops the entries that it has seen.
 const tieSlack = 16
 
-// A listing by owner or reason looks at searchWindow jobs of each index in a round, and at searchRounds of those
+// A listing that must read records to select jobs looks at searchWindow jobs of each index in a round, and at searchRounds of those
 // for one page. That bounds how long it holds Redis, and its caller.
 const searchWindow, searchRounds = 2000, 25
 
-// ErrBadCursor means that a cursor did not come from [Store.List].
+// ErrBadCursor means that a cursor did not come from [Store.List], or from the same [Sweep].
 var ErrBadCursor = errors.New("malformed cursor")
 
 // position is a job's place in an index.
@@ -46,14 +47,30 @@ func positions(r record) []position {
 	return all
 }
 
-// Query selects jobs to list.
+// Query selects jobs, to list or to sweep.
 type Query struct {
-	// Those up to Reason may be left empty, to select all. Reason is that of a job's end.
+	// Those up to Until may be left empty, to select all. Reason is that of a job's end.
 	Function, Owner string
 	State           fnfleetv1.JobState
 	Reason          string
-	Cursor          string
-	Limit           int
+	// Key is a job's fairness key, or else its owner. A job must have all of Labels.
+	Key    string
+	Labels map[string]string
+	// Since and Until bound the time of creation. Until itself is left out.
+	Since, Until *timestamppb.Timestamp
+	Cursor       string
+	Limit        int
+}
+
+// fields returns the last arguments of a script that uses filter.lua.
+func (q Query) fields() []any { return []any{q.Owner, q.Reason, q.Key, encodeLabels(q.Labels)} }
+
+// span returns Since and Until in microseconds, or limits that leave out no job.
+func (q Query) span() (since, until int64) {
+	if until = math.MaxInt64; q.Until != nil {
+		until = q.Until.AsTime().UnixMicro()
+	}
+	return q.Since.AsTime().UnixMicro(), until
 }
 
 func (q Query) state() string {
@@ -65,7 +82,8 @@ func (q Query) state() string {
 
 func (q Query) start() (position, error) {
 	if q.Cursor == "" {
-		return position{time: math.MaxInt64}, nil
+		_, until := q.span()
+		return position{until, firstJobID}, nil
 	}
 	micros, id, _ := strings.Cut(q.Cursor, ".")
 	t, err := strconv.ParseInt(micros, 10, 64)
@@ -113,12 +131,14 @@ func (s *Store) List(ctx context.Context, q Query, wanted func(function string) 
 func (s *Store) search(ctx context.Context, pools []PoolEntry, q Query, start position) (found []position, rest position, err error) {
 	limit := q.Limit + tieSlack
 	window := limit
-	if q.Owner != "" || q.Reason != "" {
+	if q.Owner != "" || q.Reason != "" || q.Key != "" || len(q.Labels) > 0 {
 		window = searchWindow
 	}
+	since, _ := q.span()
+	args := append([]any{start.time, since, limit, window, q.state()}, q.fields()...)
 	calls := make([]call, len(pools))
 	for i, p := range pools {
-		calls[i] = call{script: "list", pool: p.ID, args: []any{start.time, limit, window, q.state(), q.Owner, q.Reason}}
+		calls[i] = call{script: "list", pool: p.ID, args: args}
 	}
 	records, err := s.runAll(ctx, calls)
 	for _, r := range records {
@@ -128,7 +148,7 @@ func (s *Store) search(ctx context.Context, pools []PoolEntry, q Query, start po
 		delete(r, "horizon")
 		found = append(found, positions(r)...)
 	}
-	found = slices.DeleteFunc(found, func(p position) bool { return p.compare(start) >= 0 || p.compare(rest) < 0 })
+	found = slices.DeleteFunc(found, func(p position) bool { return p.compare(start) >= 0 || p.compare(rest) < 0 || p.time < since })
 	slices.SortFunc(found, func(a, b position) int { return b.compare(a) })
 	return found, rest, err
 }

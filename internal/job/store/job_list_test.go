@@ -53,10 +53,10 @@ func TestListMergesPoolsAndStates(t *testing.T) {
 	}
 	waiting := slices.DeleteFunc(slices.Clone(all), func(id string) bool { return slices.Contains(ended, id) })
 
-	for q, want := range map[Query][]string{
+	for q, want := range map[*Query][]string{
 		{}: all, {Function: "fn"}: ours, {State: cancelled}: ended, {State: queued}: waiting, {State: running}: nil, {Function: "none"}: nil,
 	} {
-		if diff := cmp.Diff(want, f.listAll(q)); diff != "" {
+		if diff := cmp.Diff(want, f.listAll(*q)); diff != "" {
 			t.Errorf("%+v (-want +got):\n%s", q, diff)
 		}
 	}
@@ -98,11 +98,11 @@ func TestListFindsFewJobsAmongMany(t *testing.T) {
 	f.recover()
 	testkit.Must(f.Recover(f.ctx, other.ID))
 
-	for q, want := range map[Query][]string{
+	for q, want := range map[*Query][]string{
 		{Owner: "ci"}: hers, {Reason: "DeadlineExceeded"}: late, {Owner: "ci", Reason: "DeadlineExceeded"}: late,
 		{Owner: "nobody"}: nil, {Reason: "Timeout"}: nil,
 	} {
-		if diff := cmp.Diff(want, f.listAll(q)); diff != "" {
+		if diff := cmp.Diff(want, f.listAll(*q)); diff != "" {
 			t.Errorf("%+v (-want +got):\n%s", q, diff)
 		}
 	}

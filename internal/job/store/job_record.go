@@ -34,6 +34,10 @@ type Job struct {
 	HasOutput bool
 	// Unconfirmed marks an outcome that a failover could still undo, or whose log is yet to come. [Store.Get] waits for both.
 	Unconfirmed bool
+	// InputSize is what the job's input takes, while that is kept.
+	InputSize int64
+	// KeyID names the key that the job is sealed with, and Correction is as in [Original].
+	KeyID, Correction string
 
 	// stopping means that the job has ended while its call still runs, so its log is yet to come.
 	stopping bool
@@ -200,7 +204,7 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 	}
 	job.Log = log
 	hasOutput := job.GetState().Ended() && !job.GetOutputExpired() && int64(len(output)) == job.GetOutputSize()
-	return &Job{Job: job, Output: output, HasOutput: hasOutput, stopping: r.has("stopping")}, nil
+	return &Job{Job: job, Output: output, HasOutput: hasOutput, InputSize: r.inputSize(), KeyID: r["sealKey"], Correction: r["correction"], stopping: r.has("stopping")}, nil
 }
 
 func (r record) state() fnfleetv1.JobState {
@@ -211,6 +215,13 @@ func (r record) state() fnfleetv1.JobState {
 		return fnfleetv1.JobState_JOB_STATE_RUNNING
 	}
 	return fnfleetv1.JobState_JOB_STATE_QUEUED
+}
+
+func (r record) inputSize() int64 {
+	if r.has("outcome") {
+		return r.int("inputSize")
+	}
+	return r.int("size")
 }
 
 func (r record) priority() fnfleetv1.Priority {

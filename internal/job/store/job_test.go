@@ -391,17 +391,20 @@ func TestOnlyAFailedJobKeepsItsInputAndOnlyUntilItIsRetried(t *testing.T) {
 	held := func() string { return f.payloadBytes() }
 
 	for _, id := range []string{end(NewTimeout, Succeeded), end("", Failed)} {
-		if _, err := f.Original(f.ctx, id); !errors.Is(err, ErrNotFound) || f.job(id).GetRetryable() || held() != "0" {
+		if err := f.Originals(f.ctx, id)[0].Err; !errors.Is(err, ErrNotFound) || f.job(id).GetRetryable() || held() != "0" {
 			t.Errorf("job %s: got %v and %s bytes, want no input", id, err, held())
 		}
 	}
 	for retry, timeout := range map[Retry]time.Duration{SameTimeout: time.Minute, NewTimeout: 0} {
 		id := end(retry, Failed)
-		sub := testkit.Must(f.Original(f.ctx, id))
+		sub := f.Originals(f.ctx, id)[0]
+		testkit.Check(t, sub.Err)
+		second := sub
+		sub.Successor, second.Successor = "first", "second"
 		if string(sub.Input) != "input" || sub.Timeout != timeout || sub.Deadline != 2*later || sub.Owner != "ci" || sub.Pool.ID != f.pool.ID || held() != "5" {
 			t.Errorf("got %+v and %s bytes", sub, held())
 		}
-		testkit.Check(t, errors.Join(f.Retried(f.ctx, id, "first"), f.Retried(f.ctx, id, "second")))
+		testkit.Check(t, f.Retried(f.ctx, sub, second))
 		if job := f.want(id, failed, ""); job.GetRetriedAs() != "first" || job.GetRetryable() || held() != "0" {
 			t.Errorf("got %v and %s bytes", job, held())
 		}

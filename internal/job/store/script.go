@@ -46,9 +46,13 @@ func (p batch) compile() *redis.Script {
 		if slices.Contains(startsUnforced, name) {
 			start = ""
 		}
+		body := lua(name)
+		if name == "list" || name == "sweep" {
+			body = lua("filter") + body
+		}
 		script = redis.NewScript(strings.Join([]string{
 			lua("postpone"), queue.Lua, lua("prelude"), lua("space"), lua("limits"), lua("lanes"), lua("pods"), lua("jobs"), lua("cache"), lua("log"), start,
-			"local function serve()", lua(name), "end", lua("serve"),
+			"local function serve()", body, "end", lua("serve"),
 		}, "\n"))
 		scripts.Store(name, script)
 	}

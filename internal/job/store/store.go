@@ -20,7 +20,7 @@
 //	           and progress, and the fields of lua/lib/log.lua
 //	if retried retries, deferrals (its answers of "not now"), base (its attempts before the last retry), nextAttempt
 //	once ended outcome, finished, expires, ran, cached, outputSize, exitCode, signal, reason, message, timedOut, inputSize (if
-//	           the input is kept), retriedAs, expired (if only the record is left)
+//	           the input is kept), retriedAs, correction (see [Original]), expired (if only the record is left)
 //
 // A field that a job does not use costs nothing, so a new one needs no new format. Redis packs a hash tightly only while
 // all its values are short, which is why inputs and results have keys of their own. A job whose record names a sealKey has

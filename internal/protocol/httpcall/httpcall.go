@@ -95,6 +95,24 @@ func Encode(req *fnfleetv1.HTTPRequest, body []byte) ([]byte, error) {
 	return append(append(input, "\r\n"...), body...), nil
 }
 
+// Body returns the body of the request in a job's input.
+func Body(input []byte) []byte {
+	_, body, _ := bytes.Cut(input, []byte("\r\n\r\n"))
+	return body
+}
+
+// WithBody returns an input whose request has another body, and is otherwise the same.
+func WithBody(input, body []byte) []byte {
+	head, _, _ := bytes.Cut(input, []byte("\r\n\r\n"))
+	changed := make([]byte, 0, len(head)+len(body)+64)
+	for line := range bytes.SplitSeq(head, []byte("\r\n")) {
+		if !bytes.HasPrefix(line, []byte("Content-Length: ")) {
+			changed = append(append(changed, line...), "\r\n"...)
+		}
+	}
+	return append(fmt.Appendf(changed, "Content-Length: %d\r\n\r\n", len(body)), body...)
+}
+
 // WithTrace returns an input whose request has this W3C trace context, in place of any that its caller sent.
 func WithTrace(input []byte, parent, state string) []byte {
 	head, body, _ := bytes.Cut(input, []byte("\r\n\r\n"))

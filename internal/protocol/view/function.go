@@ -28,6 +28,7 @@ type Function struct {
 	Concurrency       int32           `json:"concurrency"`
 	Pause             *Pause          `json:"pause,omitempty"`
 	Backlog           int64           `json:"backlog"`
+	Limited           int64           `json:"limited,omitempty"`
 	BacklogAgeSeconds float64         `json:"backlogAgeSeconds,omitempty"`
 	SupersededQueued  int64           `json:"supersededQueued,omitempty"`
 	SupersededRunning int64           `json:"supersededRunning,omitempty"`
@@ -83,6 +84,7 @@ func FunctionOf(f *fnfleetv1.Function) Function {
 		Concurrency:       f.GetConcurrency(),
 		Pause:             pauseOf(f.GetPause()),
 		Backlog:           f.GetBacklog(),
+		Limited:           f.GetLimited(),
 		BacklogAgeSeconds: f.GetBacklogAge().AsDuration().Seconds(),
 		SupersededQueued:  f.GetSupersededQueued(),
 		SupersededRunning: f.GetSupersededRunning(),

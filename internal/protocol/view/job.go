@@ -6,19 +6,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
-	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 )
-
-// ParseState reads a filter by state. The empty one selects all.
-func ParseState(word string) (fnfleetv1.JobState, error) {
-	state := fnfleetv1.ParseJobState(word)
-	if word != "" && state == fnfleetv1.JobState_JOB_STATE_UNSPECIFIED {
-		return state, problem.Errorf(problem.InvalidArgument, "unknown state %q", word).
-			WithFix("use queued, running, succeeded, failed or cancelled")
-	}
-	return state, nil
-}
 
 // EndReasons are the reasons that a job can end with. A filter is checked against them, or a misspelt one would seem to match no job.
 var EndReasons = []string{
@@ -66,6 +55,12 @@ type Job struct {
 	TraceID    string       `json:"traceId,omitempty"`
 
 	OutputExpired bool `json:"outputExpired,omitempty"`
+
+	Priority      string            `json:"priority"`
+	Key           string            `json:"key,omitempty"`
+	Labels        map[string]string `json:"labels,omitempty"`
+	Retries       int32             `json:"retries,omitempty"`
+	NextAttemptAt time.Time         `json:"nextAttemptAt,omitzero"`
 }
 
 // JobOf converts a job.
@@ -101,6 +96,12 @@ func JobOf(j *fnfleetv1.Job) Job {
 		TraceID:    j.GetTraceId(),
 
 		OutputExpired: j.GetOutputExpired(),
+
+		Priority:      j.GetPriority().Word(),
+		Key:           j.GetKey(),
+		Labels:        j.GetLabels(),
+		Retries:       j.GetRetries(),
+		NextAttemptAt: timeOf(j.GetNextAttemptAt()),
 	}
 }
 
@@ -113,12 +114,13 @@ type Attempt struct {
 	Error        *Error    `json:"error,omitempty"`
 	PodCreatedAt time.Time `json:"podCreatedAt,omitzero"`
 	PodReadyAt   time.Time `json:"podReadyAt,omitzero"`
+	NotNow       bool      `json:"notNow,omitempty"`
 }
 
 func attemptOf(a *fnfleetv1.Attempt) Attempt {
 	return Attempt{
 		Pod: a.GetPod(), Worker: a.GetWorker(), StartedAt: timeOf(a.GetStartedAt()), FinishedAt: timeOf(a.GetFinishedAt()),
-		Error: errorOf(a.GetError()), PodCreatedAt: timeOf(a.GetPodCreatedAt()), PodReadyAt: timeOf(a.GetPodReadyAt()),
+		Error: errorOf(a.GetError()), PodCreatedAt: timeOf(a.GetPodCreatedAt()), PodReadyAt: timeOf(a.GetPodReadyAt()), NotNow: a.GetNotNow(),
 	}
 }
 
@@ -128,8 +130,24 @@ type Jobs struct {
 	NextPageToken string `json:"nextPageToken,omitempty"`
 }
 
-// Retries is [fnfleetv1.RetryFailedResponse].
+// Bulk is the [fnfleetv1.BulkResult] of cancelling or deleting.
+type Bulk struct {
+	Count         int64  `json:"count"`
+	DryRun        bool   `json:"dryRun,omitempty"`
+	NextPageToken string `json:"nextPageToken,omitempty"`
+}
+
+// BulkOf returns what converts the answer to a bulk change, or to its dry run.
+func BulkOf(dryRun bool) func(*fnfleetv1.BulkResult) Bulk {
+	return func(r *fnfleetv1.BulkResult) Bulk {
+		return Bulk{Count: r.GetCount(), DryRun: dryRun, NextPageToken: r.GetNextPageToken()}
+	}
+}
+
+// Retries is the [fnfleetv1.BulkResult] of retrying.
 type Retries struct {
+	Count         int64     `json:"count"`
+	DryRun        bool      `json:"dryRun,omitempty"`
 	Jobs          []Job     `json:"jobs"`
 	Refusals      []Refusal `json:"refusals"`
 	Skipped       int32     `json:"skipped"`
@@ -142,10 +160,15 @@ type Refusal struct {
 	Error Error  `json:"error"`
 }
 
-// RetriesOf converts the answer to a bulk retry.
-func RetriesOf(r *fnfleetv1.RetryFailedResponse) Retries {
-	refusals := All(r.GetRefusals(), func(r *fnfleetv1.RetryFailedResponse_Refusal) Refusal {
-		return Refusal{ID: r.GetId(), Error: Error{Reason: codes.Code(r.GetCode()).String(), Message: r.GetMessage()}}
-	})
-	return Retries{Jobs: All(r.GetJobs(), JobOf), Refusals: refusals, Skipped: r.GetSkipped(), NextPageToken: r.GetNextPageToken()}
+// RetriesOf is [BulkOf] for a retry.
+func RetriesOf(dryRun bool) func(*fnfleetv1.BulkResult) Retries {
+	return func(r *fnfleetv1.BulkResult) Retries {
+		refusals := All(r.GetRefusals(), func(r *fnfleetv1.RetryFailedResponse_Refusal) Refusal {
+			return Refusal{ID: r.GetId(), Error: Error{Reason: codes.Code(r.GetCode()).String(), Message: r.GetMessage()}}
+		})
+		return Retries{
+			Count: r.GetCount(), DryRun: dryRun, Jobs: All(r.GetJobs(), JobOf), Refusals: refusals, Skipped: r.GetSkipped(),
+			NextPageToken: r.GetNextPageToken(),
+		}
+	}
 }

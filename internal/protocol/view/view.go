@@ -1,4 +1,4 @@
-// Package view is the JSON form of the API's messages, which HTTP and the command line share. It only converts, and calls nothing.
+// Package view is the JSON form of the API's messages, which HTTP and the command line share. It only converts and parses, and calls nothing.
 // Scripts depend on it, so fields may be added and none may change; api/openapi describes them.
 package view
 
@@ -78,11 +78,12 @@ type Server struct {
 	Fleet         string `json:"fleet"`
 	Caller        string `json:"caller,omitempty"`
 	Administrator bool   `json:"administrator"`
+	Role          string `json:"role"`
 }
 
 // ServerOf converts what a dispatcher says of itself.
 func ServerOf(r *fnfleetv1.GetServerResponse) Server {
-	return Server{Version: r.GetVersion(), Fleet: r.GetFleet(), Caller: r.GetCaller(), Administrator: r.GetAdministrator()}
+	return Server{Version: r.GetVersion(), Fleet: r.GetFleet(), Caller: r.GetCaller(), Administrator: r.GetAdministrator(), Role: r.GetRole()}
 }
 
 // Pod is [fnfleetv1.Pod].

@@ -31,6 +31,8 @@ type Caller struct {
 	Name string
 	// Admin also lets it define functions, and see pods and other callers' jobs.
 	Admin bool
+	// ReadOnly lets it see pods and every caller's jobs, without their data, and change or run nothing.
+	ReadOnly bool
 	// Functions, unless it is nil, limits it to the functions and images that match. A '*' stands for any text.
 	Functions []string
 }
@@ -60,7 +62,21 @@ func (c Caller) MayUse(function string) bool {
 
 // MaySee reports whether the caller may know of a job.
 func (c Caller) MaySee(owner, function string) bool {
-	return (c.Admin || owner == c.Name) && c.MayUse(function)
+	return (c.SeesAll() || owner == c.Name) && c.MayUse(function)
+}
+
+// SeesAll reports whether the caller may know of pods, of the fleet's processes and of other callers' jobs.
+func (c Caller) SeesAll() bool { return c.Admin || c.ReadOnly }
+
+// Role returns the caller's role as an access file has it.
+func (c Caller) Role() string {
+	switch {
+	case c.ReadOnly:
+		return RoleRead
+	case c.Admin:
+		return RoleAdminister
+	}
+	return RoleCall
 }
 
 // matches is not [path.Match], whose '*' stops at each '/' of an image.

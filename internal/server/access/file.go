@@ -17,6 +17,7 @@ import (
 
 // The roles of callers.
 const (
+	RoleRead       = "read"
 	RoleCall       = "call"
 	RoleAdminister = "administer"
 )
@@ -240,8 +241,8 @@ func (e *entry) set(field string, node *yaml.Node) (err error) {
 			return errors.New("has a wrong value; write up to 63 of a-z, A-Z, 0-9 and -_.@, beginning with a letter or a digit")
 		}
 	case "role":
-		if e.Admin = text == RoleAdminister; !e.Admin && text != RoleCall {
-			return errors.New("has a wrong value; write call or administer")
+		if e.Admin, e.ReadOnly = text == RoleAdminister, text == RoleRead; e.Role() != text {
+			return errors.New("has a wrong value; write read, call or administer")
 		}
 	case "functions":
 		// "functions:" with no value must not count as absent, which would allow all functions.

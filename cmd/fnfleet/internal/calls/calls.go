@@ -20,7 +20,7 @@ import (
 // Commands returns the commands that call a fleet, in the order of the help.
 func Commands() []*cli.Command {
 	commands := []*cli.Command{
-		runCommand(), submitCommand(), resultCommand(), logsCommand(), cancelCommand(), retryCommand(), deleteJobCommand(),
+		runCommand(), submitCommand(), resultCommand(), logsCommand(), inputCommand(), cancelCommand(), retryCommand(), deleteJobCommand(),
 		statusCommand(), functionsCommand(), jobsCommand(), describeCommand(), podsCommand(), workersCommand(), buildLogCommand(),
 		applyCommand(), deployCommand(), deleteCommand(), pauseCommand(), resumeCommand(), convertCommand(),
 		doctorCommand(), versionCommand(),
@@ -110,6 +110,9 @@ func versionCommand() *cli.Command {
 					resp, err := fleet.API().GetServer(c.Context, &fnfleetv1.GetServerRequest{})
 					if err == nil {
 						v.Server, rows = new(view.ServerOf(resp)), append(rows, []any{"Server:", resp.GetVersion()})
+						if resp.GetCaller() != "" {
+							rows = append(rows, []any{"Caller:", resp.GetCaller() + ", with the role " + resp.GetRole()})
+						}
 					}
 					return err
 				})

@@ -16,6 +16,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/app/doctor"
 	"github.com/fnfleet/fnfleet/internal/app/fleet"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
+	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
 // answerTimeout is how long the doctor waits for a dispatcher.
@@ -103,7 +104,7 @@ func redisAnswers(ctx context.Context, options *fleet.Options) bool {
 	return err == nil && rdb.Close() == nil
 }
 
-// dispatcherState is what a dispatcher tells of its fleet. Only an administrator is told the members.
+// dispatcherState is what a dispatcher tells of its fleet. A caller with the role call is not told the members.
 type dispatcherState struct {
 	server  *fnfleetv1.GetServerResponse
 	summary summary
@@ -121,7 +122,7 @@ func readDispatcher(ctx context.Context, address string, fleet *client.Client) (
 	if state.summary, err = summarize(ctx, address, fleet); err != nil {
 		return nil, err
 	}
-	if server.GetAdministrator() {
+	if server.GetAdministrator() || server.GetRole() == access.RoleRead {
 		resp, err := fleet.API().ListMembers(ctx, &fnfleetv1.ListMembersRequest{})
 		if err != nil {
 			return nil, err

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"math"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -36,6 +36,12 @@ func readJob(ctx context.Context, fleet *client.Client, req *fnfleetv1.GetReques
 		return &client.Result{Job: got.GetJob(), Output: got.GetOutput()}, err
 	}
 	result, err := awaitJob(ctx, fleet, req.GetId())
+	for status.Code(err) == codes.PermissionDenied && !req.GetIncludeOutput() { // the role read may wait, but not for an output
+		resp, err := fleet.API().Wait(ctx, &fnfleetv1.WaitRequest{Id: req.GetId()})
+		if err != nil || resp.GetJob().GetState().Ended() {
+			return &client.Result{Job: resp.GetJob()}, err
+		}
+	}
 	if (status.Code(err) == codes.FailedPrecondition || fnfleetv1.OutputExpired(err)) && !req.GetIncludeOutput() {
 		return readJob(ctx, fleet, req, false) // the record outlasts an output that went to its caller, or has expired
 	}
@@ -68,158 +74,24 @@ func resultCommand() *cli.Command {
 	}
 }
 
-func cancelCommand() *cli.Command {
+func inputCommand() *cli.Command {
 	r := newRemote()
 	return &cli.Command{
-		Name:        "cancel",
-		Category:    cmdline.RunFunctions,
-		Usage:       "cancel jobs and stop their processes",
-		ArgsUsage:   "ID...",
-		Description: cmdline.Help("A job that has ended keeps its outcome. With -o json, it prints each job in turn.", `fnfleet cancel "$id"`),
-		Flags:       r.flags(),
-		Action: r.action(1, math.MaxInt, func(c *cli.Context, fleet *client.Client, ids []string) (missing error) {
-			for _, id := range ids {
-				job, err := fleet.Cancel(c.Context, id)
-				if status.Code(err) == codes.NotFound {
-					missing = cmp.Or(missing, err)
-					continue
-				} else if err != nil {
-					return err
-				}
-				outcome := "cancelled"
-				if job.GetState() != fnfleetv1.JobState_JOB_STATE_CANCELLED {
-					outcome = "had already " + job.GetState().Word()
-				}
-				if err := r.output.Show(c, view.JobOf(job), []any{"job " + job.GetId() + " " + outcome}); err != nil {
-					return err
-				}
-			}
-			return missing
-		}),
-	}
-}
-
-// deletedJob is the JSON of "fnfleet delete-job".
-type deletedJob struct {
-	ID string `json:"id"`
-}
-
-func deleteJobCommand() *cli.Command {
-	r := newRemote()
-	return &cli.Command{
-		Name:      "delete-job",
+		Name:      "input",
 		Category:  cmdline.RunFunctions,
-		Usage:     "delete jobs that have ended, and free the space of their inputs and results",
-		ArgsUsage: "ID...",
-		Description: cmdline.Help("A job that is unknown or has not ended stops no other. With -o json, it prints each id in turn.",
-			`fnfleet delete-job "$id"`),
-		Flags: r.flags(),
-		Action: r.action(1, math.MaxInt, func(c *cli.Context, fleet *client.Client, ids []string) (refused error) {
-			for _, id := range ids {
-				err := fleet.Delete(c.Context, id)
-				if code := status.Code(err); code == codes.NotFound || code == codes.FailedPrecondition {
-					refused = cmp.Or(refused, err)
-					continue
-				} else if err != nil {
-					return err
-				}
-				if err := r.output.Show(c, deletedJob{id}, []any{"job " + id + " deleted"}); err != nil {
-					return err
-				}
+		Usage:     "print the input of a job that is unfinished, or has failed and can be retried",
+		ArgsUsage: "ID",
+		Description: cmdline.Help("For an HTTP function, that is the request's body.",
+			`fnfleet input "$id" | sed s/teh/the/ | fnfleet retry "$id" --input -`),
+		Flags: r.serverFlags(),
+		Action: r.action(1, 1, func(c *cli.Context, fleet *client.Client, args []string) error {
+			input, err := fleet.Input(c.Context, args[0])
+			if err == nil {
+				_, err = c.App.Writer.Write(input)
 			}
-			return refused
+			return err
 		}),
 	}
-}
-
-func retryCommand() *cli.Command {
-	var (
-		selection fnfleetv1.RetryFailedRequest
-		all       bool
-	)
-	r := newRemote()
-	return &cli.Command{
-		Name:      "retry",
-		Category:  cmdline.RunFunctions,
-		Usage:     "submit failed jobs again, and print the new ids",
-		ArgsUsage: "[ID...]",
-		Description: cmdline.Help("Each runs as a new job of the function as it is now, and no job is retried twice.",
-			"fnfleet retry --function shout --reason Timeout"),
-		Flags: r.flags(functionFlag(&selection.Function), reasonFlag(&selection.Reason), cmdline.Bool("all", &all, "every failed job")),
-		Action: r.action(0, math.MaxInt, func(c *cli.Context, fleet *client.Client, ids []string) error {
-			var (
-				done fnfleetv1.RetryFailedResponse
-				err  error
-			)
-			switch selects := cmdline.Typed(c, "all") || cmdline.Typed(c, "function") || cmdline.Typed(c, "reason"); {
-			case len(ids) > 0 && !selects:
-				err = retryEach(c.Context, fleet, ids, &done)
-			case len(ids) == 0 && (all || selection.GetFunction() != "" || selection.GetReason() != ""):
-				err = retryFailed(c.Context, fleet, &selection, &done)
-			default:
-				return cmdline.Usagef("give either ids, or any of --function, --reason and --all").
-					WithFix("see fnfleet jobs --state failed")
-			}
-			return r.reportRetries(c, &done, err)
-		}),
-	}
-}
-
-func retryEach(ctx context.Context, fleet *client.Client, ids []string, done *fnfleetv1.RetryFailedResponse) error {
-	for _, id := range ids {
-		switch job, err := fleet.Retry(ctx, id); {
-		case err == nil:
-			done.Jobs = append(done.Jobs, job)
-		case len(ids) == 1 || status.Code(err) != codes.NotFound && status.Code(err) != codes.FailedPrecondition:
-			return err
-		default:
-			refusal := status.Convert(err)
-			done.Refusals = append(done.Refusals, &fnfleetv1.RetryFailedResponse_Refusal{
-				Id: id, Code: uint32(refusal.Code()), Message: refusal.Message(),
-			})
-		}
-	}
-	return nil
-}
-
-func retryFailed(ctx context.Context, fleet *client.Client, req *fnfleetv1.RetryFailedRequest, done *fnfleetv1.RetryFailedResponse) error {
-	for {
-		page, err := fleet.API().RetryFailed(ctx, req)
-		if err != nil {
-			return err
-		}
-		done.Jobs = append(done.Jobs, page.GetJobs()...)
-		done.Refusals = append(done.Refusals, page.GetRefusals()...)
-		done.Skipped += page.GetSkipped()
-		if req.PageToken = page.GetNextPageToken(); req.PageToken == "" {
-			return nil
-		}
-	}
-}
-
-// reportRetries shows what was retried, even if err cut the retrying short.
-func (r *remote) reportRetries(c *cli.Context, done *fnfleetv1.RetryFailedResponse, err error) error {
-	if err != nil && len(done.GetJobs()) == 0 {
-		return err
-	}
-	rows := view.All(done.GetJobs(), func(job *fnfleetv1.Job) []any { return []any{job.GetId()} })
-	if err := r.output.Show(c, view.RetriesOf(done), rows...); err != nil {
-		return err
-	}
-	if n := done.GetSkipped(); n > 0 {
-		_, _ = fmt.Fprintf(c.App.ErrWriter, "Skipped %d whose input was not kept, such as synchronous calls.\n", n)
-	}
-	switch refused := done.GetRefusals(); {
-	case err != nil:
-		return err
-	case len(refused) > 0:
-		first := refused[0]
-		return fmt.Errorf("%d retried and %d refused, first %s: %w",
-			len(done.GetJobs()), len(refused), first.GetId(), refusalError(codes.Code(first.GetCode()), "", first.GetMessage()))
-	case len(done.GetJobs()) == 0:
-		_, _ = fmt.Fprintln(c.App.ErrWriter, "No failed job is left to retry.")
-	}
-	return nil
 }
 
 func describeCommand() *cli.Command {
@@ -263,10 +135,17 @@ func jobRows(job *fnfleetv1.Job) (rows [][]any) {
 	text("Image", job.GetImage())
 	add("Built-in", job.GetBuiltin() != "", job.GetBuiltin()+", which stood in for the image")
 	text("Owner", job.GetOwner())
+	text("Priority", job.GetPriority().Word())
+	text("Key", printable(job.GetKey()))
+	for _, name := range slices.Sorted(maps.Keys(job.GetLabels())) {
+		text("Label", name+"="+printable(job.GetLabels()[name]))
+	}
 	text("State", job.GetState().Word())
 	text("Progress", view.ProgressOf(job.GetProgress()).String())
 	text("Reason", job.GetError().GetReason())
 	text("Message", job.GetError().GetMessage())
+	add("Retries", job.GetRetries() > 0, job.GetRetries())
+	instant("Next attempt", job.GetNextAttemptAt())
 	add("Exit code", job.ExitCode != nil, job.GetExitCode())
 	add("HTTP status", job.GetHttp() != nil, job.GetHttp().GetStatus())
 	add("Cached", job.GetCached(), "it has the outcome of another job with the same input")
@@ -300,6 +179,9 @@ func attemptRows(job *fnfleetv1.Job) [][]any {
 		}
 		if cause := a.GetError(); cause != nil {
 			outcome = cause.GetReason() + ": " + cause.GetMessage()
+		}
+		if a.GetNotNow() {
+			outcome = "Not now, which spent no retry: " + a.GetError().GetMessage()
 		}
 		waited, ran := between(due, a.GetStartedAt()), between(a.GetStartedAt(), a.GetFinishedAt())
 		rows = append(rows, []any{a.GetPod(), cmp.Or(a.GetWorker(), none), waited, podStart, ran, outcome})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -31,6 +32,7 @@ func functionsCommand() *cli.Command {
 		Category: cmdline.LookAtFleet,
 		Usage:    "list functions, with their load, latency and failures",
 		Description: cmdline.Help("RATE is that of the last minute. WAIT and RUN are 95th percentiles, and like FAILED cover ten minutes.\n"+
+			"LIMITED is the queued jobs that spec.rate or spec.perKey holds back.\n"+
 			"PROBLEM is what keeps a function from running, or else Behind and the commonest reason of its failures.\n"+
 			"fnfleet status says more of each.",
 			"fnfleet functions --watch",
@@ -46,7 +48,7 @@ func functionsCommand() *cli.Command {
 				items := view.All(resp.GetFunctions(), func(f *fnfleetv1.Function) item {
 					return functionItem(f, resp.GetWorkers(), stats[f.GetName()], now)
 				})
-				header := []any{"NAME", "QUEUED", "RUNNING", "PODS", "RATE", "WAIT", "RUN", "FAILED", "PROBLEM", "SOURCE"}
+				header := []any{"NAME", "QUEUED", "RUNNING", "PODS", "RATE", "WAIT", "RUN", "FAILED", "LIMITED", "PROBLEM", "SOURCE"}
 				return listing{header, items, map[string]any{"functions": view.All(items, func(i item) any { return i.value })}}, err
 			})
 		}),
@@ -104,7 +106,7 @@ func functionItem(f *fnfleetv1.Function, workers int64, stats *fnfleetv1.Functio
 	}
 	i := item{value: listed, cells: []any{
 		f.GetName(), f.GetQueued() + f.GetSupersededQueued(), f.GetRunning() + f.GetSupersededRunning(), f.GetReadyPods(), rate,
-		p95(total.GetWait()), p95(total.GetRun()), total.GetFailed(), cmp.Or(trouble, none), cmp.Or(f.GetSource(), none),
+		p95(total.GetWait()), p95(total.GetRun()), total.GetFailed(), f.GetLimited(), cmp.Or(trouble, none), cmp.Or(f.GetSource(), none),
 	}}
 	if pool.IsImage(f.GetName()) {
 		i.variant = f.GetPool()
@@ -133,16 +135,11 @@ func commonestReason(t *fnfleetv1.Tally) (commonest string) {
 // maxShown bounds the jobs that a watch remembers having printed.
 const maxShown = 10_000
 
-var jobsHeader = []any{"ID", "FUNCTION", "STATE", "ATTEMPTS", "AGE", "REASON", "PROGRESS"}
-
-func reasonFlag(to *string) cli.Flag {
-	return cmdline.Text("reason", to, "only jobs that ended with this `REASON`, such as Timeout")
-}
+var jobsHeader = []any{"ID", "FUNCTION", "STATE", "ATTEMPTS", "AGE", "PRIORITY", "KEY", "REASON", "PROGRESS"}
 
 func jobsCommand() *cli.Command {
 	var (
-		filter   client.Filter
-		state    string
+		selects  filterFlags
 		watching bool
 	)
 	limit := 50
@@ -152,13 +149,12 @@ func jobsCommand() *cli.Command {
 		Category: cmdline.LookAtFleet,
 		Usage:    "list jobs, newest first",
 		Description: cmdline.Help("A watch prints the oldest first, and then each job that changes. It may skip a state, but not a job's last.",
-			"fnfleet jobs --function shout --state failed", "fnfleet jobs --watch"),
-		Flags: r.flags(functionFlag(&filter.Function), reasonFlag(&filter.Reason),
-			cmdline.Text("state", &state, "only jobs in `STATE`: queued, running, succeeded, failed or cancelled"),
-			cmdline.Count("limit", &limit, "the `NUMBER` of jobs to list"), watchFlag(&watching)),
-		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) (err error) {
-			if filter.State, err = view.ParseState(state); err != nil {
-				return cmdline.Usage(err)
+			"fnfleet jobs --function shout --state failed", "fnfleet jobs --key acme --label import=march --since 2h", "fnfleet jobs --watch"),
+		Flags: r.flags(append(selects.flags(), cmdline.Count("limit", &limit, "the `NUMBER` of jobs to list"), watchFlag(&watching))...),
+		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
+			filter, err := selects.filter()
+			if err != nil {
+				return err
 			}
 			if watching {
 				return r.watch(c, func(w *watcher) error { return watchJobs(c.Context, fleet, filter, limit, w) })
@@ -226,7 +222,14 @@ func watchJobs(ctx context.Context, fleet *client.Client, filter client.Filter, 
 }
 
 func matches(filter client.Filter, job *fnfleetv1.Job) bool {
-	return cmp.Or(filter.State, job.GetState()) == job.GetState() &&
+	for name, wanted := range filter.Labels {
+		if value, has := job.GetLabels()[name]; !has || value != wanted {
+			return false
+		}
+	}
+	created := job.GetCreatedAt().AsTime()
+	return cmp.Or(filter.State, job.GetState()) == job.GetState() && cmp.Or(filter.Key, job.GetKey()) == job.GetKey() &&
+		!created.Before(filter.Since) && (filter.Until.IsZero() || created.Before(filter.Until)) &&
 		(filter.Reason == "" || job.GetState().Ended() && job.GetError().GetReason() == filter.Reason)
 }
 
@@ -234,11 +237,16 @@ func jobItem(job *fnfleetv1.Job) item {
 	reason := cmp.Or(job.GetError().GetReason(), none)
 	if job.GetRetriedAs() != "" {
 		reason += " (retried)"
+	} else if next := job.GetNextAttemptAt(); next != nil {
+		reason += " (next attempt at " + next.AsTime().Local().Format(time.TimeOnly) + ")"
 	}
 	// The state is as wide as the longest, so that a watch's columns stay where they are.
 	state := fmt.Sprintf("%-*s", len("succeeded"), job.GetState().Word())
 	progress := fmt.Sprintf("%.40s", cmp.Or(view.ProgressOf(job.GetProgress()).String(), none))
-	cells := []any{job.GetId(), job.GetFunction(), state, job.GetAttempts(), age(job.GetCreatedAt()), reason, progress}
+	cells := []any{
+		job.GetId(), job.GetFunction(), state, job.GetAttempts(), age(job.GetCreatedAt()),
+		job.GetPriority().Word(), cmp.Or(printable(job.GetKey()), none), reason, progress,
+	}
 	return item{cells: cells, value: view.JobOf(job)}
 }
 
@@ -306,6 +314,14 @@ func memberItem(m *fnfleetv1.Member) item {
 
 // none fills a cell that has nothing to show.
 const none = "-"
+
+// printable quotes a user's text if it has a character that a terminal would hide or act on, such as one that reverses the line.
+func printable(text string) string {
+	if strings.TrimSpace(text) != text || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
+}
 
 func age(t *timestamppb.Timestamp) volatile {
 	if t == nil {

@@ -143,8 +143,12 @@ func printLog(c *cli.Context, job *fnfleetv1.Job) {
 // jobFlags holds the flags that describe a job.
 type jobFlags struct {
 	contentType              string
-	fnConfig, key            string
+	fnConfig, idempotencyKey string
 	timeout, deadline, delay time.Duration
+	at, priority, key        string
+	labels                   []string
+	// keyByFolder is a flag of submit only.
+	keyByFolder bool
 }
 
 func (j *jobFlags) flags() []cli.Flag {
@@ -154,7 +158,11 @@ func (j *jobFlags) flags() []cli.Flag {
 		cmdline.Duration("timeout", &j.timeout, 0, "bound each attempt to `DURATION` (default: the function's)"),
 		cmdline.Duration("deadline", &j.deadline, 0, "bound the whole job, waiting included, to `DURATION`"),
 		cmdline.Duration("delay", &j.delay, 0, "hold the job back for `DURATION`"),
-		cmdline.Text("idempotency-key", &j.key, "make the command safe to repeat: the same `KEY` and input name the same job"),
+		cmdline.Text("at", &j.at, "hold the job back until `TIME`, such as '2030-01-02 15:04', which is local, or 2030-01-02T15:04:05Z"),
+		cmdline.Text("priority", &j.priority, "the job's `PRIORITY`: high, normal or low (default: normal, and for run high)"),
+		cmdline.Text("key", &j.key, "say whose job it is, such as a customer: each `KEY` gets equal worker time (default: the caller)"),
+		labelFlag(&j.labels, "give the job a label, `NAME=VALUE`, to find it by; repeat it for several"),
+		cmdline.Text("idempotency-key", &j.idempotencyKey, "make the command safe to repeat: the same `KEY` and input name the same job"),
 	}
 }
 
@@ -165,6 +173,8 @@ type jobRequest struct {
 	paths []string
 	// config may be nil.
 	config *yaml.RNode
+	// options are those of the flags.
+	options []client.JobOption
 }
 
 func (j *jobFlags) parse(c *cli.Context, maxArguments int) (request jobRequest, err error) {
@@ -191,8 +201,28 @@ func (j *jobFlags) parse(c *cli.Context, maxArguments int) (request jobRequest, 
 	if len(args) == 1 {
 		request.paths = []string{"-"}
 	}
+	if request.options, err = j.options(c); err != nil {
+		return request, err
+	}
+	if j.keyByFolder && slices.Contains(request.paths, "-") {
+		return request, cmdline.Usagef("--key-by-folder needs files, and standard input is in no folder").WithFix("use --key")
+	}
 	request.config, err = j.config(pairs)
 	return request, cmdline.Usage(err)
+}
+
+func (j *jobFlags) options(c *cli.Context) ([]client.JobOption, error) {
+	if j.keyByFolder && cmdline.Typed(c, "key") {
+		return nil, cmdline.Usagef("both --key and --key-by-folder give the job's key").WithFix("use one of them")
+	}
+	at, badAt := view.ParseTime("--at", j.at, time.Local)
+	priority, badPriority := view.ParsePriority(j.priority)
+	labels, badLabels := view.ParseLabels(j.labels)
+	return []client.JobOption{
+		client.WithContentType(j.contentType), client.WithIdempotencyKey(j.idempotencyKey),
+		client.WithTimeout(j.timeout), client.WithDeadline(j.deadline), client.WithDelay(j.delay), client.WithAt(at),
+		client.WithPriority(priority), client.WithKey(j.key), client.WithLabels(labels),
+	}, cmp.Or(badAt, badPriority, badLabels)
 }
 
 // spec reads one of a request's paths. It returns the package if that is a folder.
@@ -201,9 +231,12 @@ func (j *jobFlags) spec(c *cli.Context, request jobRequest, path string) (*fnfle
 	if err != nil {
 		return nil, nil, cmdline.Usage(err)
 	}
-	return client.Spec(request.function, input, client.WithContentType(j.contentType),
-		client.WithTimeout(j.timeout), client.WithDeadline(j.deadline), client.WithDelay(j.delay),
-		client.WithIdempotencyKey(j.key)), pkg, nil
+	spec := client.Spec(request.function, input, request.options...)
+	if j.keyByFolder {
+		path, err = filepath.Abs(path)
+		spec.Key = filepath.Base(filepath.Dir(path))
+	}
+	return spec, pkg, err
 }
 
 // config returns the KRM function's config, or nil if the user gave none.

@@ -27,6 +27,8 @@ type summary struct {
 	Queued    int64  `json:"queued"`
 	Running   int64  `json:"running"`
 	ReadyPods int32  `json:"readyPods"`
+	// Limited counts the queued jobs that a rate or a key's limit holds back.
+	Limited int64 `json:"limited,omitempty"`
 	// KeylessWorkers lack the dispatcher's seal keys.
 	KeylessWorkers int64 `json:"keylessWorkers,omitempty"`
 	// RedisFaults say why Redis takes no new job.
@@ -112,6 +114,7 @@ func summarize(ctx context.Context, server string, fleet *client.Client) (summar
 	for _, f := range resp.GetFunctions() {
 		s.Queued += f.GetQueued() + f.GetSupersededQueued()
 		s.Running += f.GetRunning() + f.GetSupersededRunning()
+		s.Limited += f.GetLimited()
 		s.ReadyPods += f.GetReadyPods()
 		if cause := view.ProblemOf(f); cause != nil {
 			s.Problems[f.GetName()] = cause.GetMessage()
@@ -189,6 +192,9 @@ func (s summary) rows() [][]any {
 	rows := [][]any{
 		{"Server:", s.Server}, {"Workers:", s.Workers}, {"Functions:", s.Functions},
 		{"Queued jobs:", s.Queued}, {"Running jobs:", s.Running}, {"Ready pods:", s.ReadyPods},
+	}
+	if s.Limited > 0 {
+		rows = append(rows, []any{"Limited jobs:", s.Limited})
 	}
 	if len(s.Paused) > 0 {
 		rows = append(rows, []any{"Paused:", strings.Join(s.Paused, ", ")})

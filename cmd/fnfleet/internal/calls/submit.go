@@ -45,6 +45,7 @@ func submitCommand() *cli.Command {
 			"Give a new --idempotency-key to run all anew.",
 			"echo hello | fnfleet submit shout --delay 1m", "fnfleet submit shout notes/*.txt --output-dir loud"),
 		Flags: r.flags(append(b.flags.flags(), wait,
+			cmdline.Bool("key-by-folder", &b.flags.keyByFolder, "give each job the name of the folder that its input is in as its key"),
 			cmdline.Text("output-dir", &b.outputDir, "wait, and write each output to a file in `DIR` that is named after its input"))...),
 		Action: func(c *cli.Context) error {
 			request, err := b.flags.parse(c, math.MaxInt)
@@ -181,6 +182,9 @@ func keyOf(f *file) string {
 		s.GetTimeout().AsDuration(), s.GetDeadline().AsDuration(), s.GetDelay().AsDuration())
 	if s.GetContentType() != "" {
 		_, _ = fmt.Fprintf(hash, "%q ", s.GetContentType())
+	}
+	if s.GetPriority() != 0 || s.GetKey() != "" || len(s.GetLabels()) > 0 || s.GetAt() != nil {
+		_, _ = fmt.Fprintf(hash, "%d %q %q %d ", s.GetPriority(), s.GetKey(), s.GetLabels(), s.GetAt().AsTime().UnixMicro()) // fmt sorts a map
 	}
 	_, _ = hash.Write(s.GetInput())
 	if f.replaces != "" {

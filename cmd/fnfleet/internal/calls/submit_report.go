@@ -3,6 +3,7 @@ package calls
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -20,12 +21,16 @@ import (
 
 // newBar returns a progress bar, which shows only on a terminal.
 func newBar(c *cli.Context, step string, total int) *progressbar.ProgressBar {
-	stream, isFile := c.App.ErrWriter.(*os.File)
 	return progressbar.NewOptions(max(total, 1),
-		progressbar.OptionSetVisibility(isFile && term.IsTerminal(int(stream.Fd()))),
+		progressbar.OptionSetVisibility(isTerminal(c.App.ErrWriter)),
 		progressbar.OptionSetWriter(c.App.ErrWriter), progressbar.OptionSetDescription(step), progressbar.OptionShowCount(),
 		progressbar.OptionSetWidth(30), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetRenderBlankState(true),
 		progressbar.OptionClearOnFinish())
+}
+
+func isTerminal(w io.Writer) bool {
+	stream, isFile := w.(*os.File)
+	return isFile && term.IsTerminal(int(stream.Fd()))
 }
 
 // batchReport is the JSON of a batch.

@@ -36,11 +36,16 @@ func variable(flag string) []string {
 func Typed(c *cli.Context, name string) bool { return c.IsSet(name) && AmongArguments(name) }
 
 // AmongArguments is [Typed] for a flag that is known to be set.
-func AmongArguments(name string) bool {
-	return slices.ContainsFunc(os.Args, func(arg string) bool {
-		flag, _, _ := strings.Cut(arg, "=")
-		return flag == "--"+name || flag == "-"+name
-	})
+func AmongArguments(name string) bool { return TimesTyped(name) > 0 }
+
+// TimesTyped counts a flag on the command line.
+func TimesTyped(name string) (n int) {
+	for _, arg := range os.Args {
+		if flag, _, _ := strings.Cut(arg, "="); flag == "--"+name || flag == "-"+name {
+			n++
+		}
+	}
+	return n
 }
 
 // Text takes any text.

@@ -116,6 +116,10 @@ func (a completer) values(flag cli.Flag, before []string, prefix string) []candi
 		found = a.functions(before)
 	case "reason":
 		found = fixed(view.EndReasons)
+	case "priority":
+		found = fixed([]string{"high", "normal", "low"})
+	case "key", "label":
+		found = a.marks(flag.Names()[0], before)
 	case "state":
 		found = fixed([]string{"queued", "running", "succeeded", "failed", "cancelled"})
 	}
@@ -184,6 +188,24 @@ func (a completer) functions(line []string) []candidate {
 	var listed view.Functions
 	a.ask("functions", line, &listed)
 	return view.All(listed.Functions, func(f view.Function) candidate { return candidate{f.Name, f.Protocol} })
+}
+
+// marks returns the keys, or the labels, of the newest jobs.
+func (a completer) marks(flag string, line []string) []candidate {
+	var listed view.Jobs
+	a.ask("jobs", line, &listed)
+	var words []string
+	for _, job := range listed.Jobs {
+		if flag == "key" {
+			words = append(words, job.Key)
+			continue
+		}
+		for name, value := range job.Labels {
+			words = append(words, name+"="+value)
+		}
+	}
+	slices.Sort(words)
+	return fixed(slices.Compact(words))
 }
 
 func (a completer) jobs(line []string) []candidate {

@@ -57,7 +57,7 @@ func tokenCommand() *cli.Command {
 		Description: cmdline.Help("The token goes into FILE, and the lines have only its hash. A FILE that exists keeps its token.",
 			"fnfleet token shop shop.token --function 'shop-*' >>access.yaml"),
 		Flags: []cli.Flag{
-			cmdline.Choice("role", &role, []string{access.RoleCall, access.RoleAdminister}, "the caller's `ROLE`"),
+			cmdline.Choice("role", &role, []string{access.RoleRead, access.RoleCall, access.RoleAdminister}, "the caller's `ROLE`"),
 			cmdline.List("function", &functions, "limit the caller to the functions and images that match a `PATTERN`, in which * is any text"),
 		},
 		Action: func(c *cli.Context) error {

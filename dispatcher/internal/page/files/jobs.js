@@ -46,7 +46,7 @@ function retryAllButton({ function: name, reason }) {
   return button('Retry all', async () => {
     let [retried, skipped, pageToken] = [0, 0, ''];
     do {
-      const page = await post('retry', { function: name, reason, pageToken });
+      const page = await post('retry', { function: name, reason, all: 'true', pageToken });
       [retried, skipped, pageToken] = [retried + page.jobs.length, skipped + page.skipped, page.nextPageToken];
       if (page.refusals.length > 0) throw new Error(`Retried ${counted(retried, 'job')}, and stopped: ${page.refusals[0].error.message}`);
     } while (pageToken);

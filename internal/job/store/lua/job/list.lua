@@ -1,18 +1,13 @@
--- Finds up to limit jobs in each index of a state, from a time back, inclusive, looking at no more than window.
--- state, owner and reason select jobs unless they are empty. Answers ids, as names of fields, with their times, and
+-- Finds up to limit jobs in each index of a state, from a time back to since, both inclusive, looking at no more than window.
+-- state and the arguments after it select jobs as in filter.lua. Answers ids, as names of fields, with their times, and
 -- horizon if the window ended first: jobs of that time and before it may be missing.
-local from, limit, window, state, owner, reason = args()
+local from, since, limit, window, state, owner, reason, key, labels = args()
 limit, window = tonumber(limit), tonumber(window)
-
-local function selects(id)
-  if owner == '' and reason == '' and state ~= 'queued' then return true end
-  local v = call('HMGET', tasks.key(id), 'owner', 'reason', 'state')
-  return (owner == '' or v[1] == owner) and (reason == '' or v[2] == reason) and (state ~= 'queued' or v[3] ~= 'active')
-end
+local selects = selector(state, owner, reason, key, labels)
 
 local found, horizon = {}, false
 local function search(kind)
-  local flat, n = call('ZREVRANGEBYSCORE', index(kind), from, '-inf', 'WITHSCORES', 'LIMIT', 0, window), 0
+  local flat, n = call('ZREVRANGEBYSCORE', index(kind), from, since, 'WITHSCORES', 'LIMIT', 0, window), 0
   for j = 1, #flat, 2 do
     if n < limit and selects(flat[j]) then
       append(found, poolID .. '-' .. flat[j], tonumber(flat[j + 1]))

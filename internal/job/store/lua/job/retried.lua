@@ -1,5 +1,5 @@
 -- Records the job that retries a failed one, whose input is then of no further use.
-local id, successor = args()
+local id, successor, correction = args()
 
 local job = findJob(id)
 if job and job.inputSize then
@@ -7,6 +7,7 @@ if job and job.inputSize then
   charge(job, -1)
   set(job, 'size', text(job.size - job.inputSize))
   set(job, 'retriedAs', successor)
+  set(job, 'correction', correction)
   set(job, 'inputSize', nil)
   charge(job, 1)
 end
