@@ -48,8 +48,8 @@ func (c *cluster) marks(id string) string {
 	return fmt.Sprint(job.GetPriority().Word(), " ", job.GetKey(), " ", job.GetLabels())
 }
 
-// submitMany submits n jobs alike, and returns their ids.
-func (c *cluster) submitMany(n int, function, input string, opts ...client.JobOption) (ids []string) {
+// submitAlike submits n jobs alike, and returns their ids.
+func (c *cluster) submitAlike(n int, function, input string, opts ...client.JobOption) (ids []string) {
 	for specs := range slices.Chunk(slices.Repeat([]*fnfleetv1.JobSpec{client.Spec(function, []byte(input), opts...)}, n), 1000) {
 		for _, item := range testkit.Must(c.fleet.API().BatchSubmit(c.ctx, &fnfleetv1.BatchSubmitRequest{Specs: specs})).GetItems() {
 			if ids = append(ids, item.GetJob().GetId()); item.GetRefusal() != nil {
@@ -131,7 +131,7 @@ func findsJobs(c *cluster) {
 	c.define("found", "cat")
 	later := client.WithDelay(time.Hour)
 	first := c.submit("found", "", later, client.WithKey("k"), client.WithLabel("a", "1"), client.WithLabel("b", "2"))
-	c.submitMany(2500, "found", "", later, client.WithKey("kk"), client.WithLabel("a", "11"), client.WithLabel("ba", "1"))
+	c.submitAlike(2500, "found", "", later, client.WithKey("kk"), client.WithLabel("a", "11"), client.WithLabel("ba", "1"))
 	second := c.submit("found", "", client.WithKey("k"), client.WithLabel("a", "1"))
 	third := c.submit("found", "", later, client.WithLabel("b", "2"))
 	c.ends(second, succeeded, "")
@@ -157,7 +157,7 @@ func findsJobs(c *cluster) {
 func changesInBulk(c *cluster) {
 	c.define("held", blockUntilReleased, "pods: {max: 1, concurrency: 2}")
 	march := client.WithLabel("import", "march")
-	c.submitMany(1300, "held", "march", march)
+	c.submitAlike(1300, "held", "march", march)
 	c.runs(2)
 	other := c.submit("held", "other", client.WithDelay(time.Hour), client.WithLabel("import", "april"))
 
@@ -181,7 +181,7 @@ func changesInBulk(c *cluster) {
 	// With no worker to take them, jobs fail at their deadlines.
 	c.define("stalled", "cat")
 	c.succeeds("", "pause", "stalled")
-	failures := c.submitMany(1100, "stalled", "in", client.WithKey("acme"), client.WithPriority(client.Low), march, client.WithDeadline(time.Second))
+	failures := c.submitAlike(1100, "stalled", "in", client.WithKey("acme"), client.WithPriority(client.Low), march, client.WithDeadline(time.Second))
 	c.ends(c.submit("stalled", "", client.WithKey("bolt"), client.WithDeadline(time.Second)), failed, fnfleetv1.ReasonDeadlineExceeded)
 	testkit.Eventually(c.t, "all have failed", func() bool {
 		return c.succeeds("", "retry", "--function", "stalled", "--key", "acme", "--dry-run") == "Would retry 1,100 jobs.\n"
