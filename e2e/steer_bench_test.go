@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"syscall"
 	"testing"
 	"time"
 
@@ -48,6 +49,6 @@ func BenchmarkBulkChanges(b *testing.B) {
 		page := testkit.Must(c.fleet.API().List(c.ctx, &fnfleetv1.ListRequest{State: queued, PageSize: 1}))
 		return len(page.GetJobs()) == 0
 	})
-	testkit.Check(b, c.schedulers[0].Process.Process.Kill())
+	c.schedulers[0].Stop(syscall.SIGTERM)
 	timed("retry", n, c.fleet.BulkRetry, client.Bulk{All: true})
 }
