@@ -72,6 +72,7 @@ func TestEveryOperationAnswersAsDescribed(t *testing.T) {
 	broken := id(call("POST /v1/jobs?function=broken", http.StatusAccepted))
 	call("GET "+broken+"?wait=30s", http.StatusOK, `"history":[{"pod":"broken-`)
 	call("GET "+broken+"/input", http.StatusOK)
+	call("GET "+broken+"/log", http.StatusOK, "why")
 	call("POST "+broken+"/retry", http.StatusAccepted)
 	call("POST /v1/cancel?function=echo&since=1h", http.StatusOK, `"count":0`)
 	call("POST /v1/delete?all=true&dryRun=true", http.StatusOK, `"dryRun":true`)
