@@ -62,7 +62,7 @@ var faults = map[string]string{
 	"- {name: a, role: call}":          "a has no token",
 	"- {name: $, role: call}":          "has no token",
 	"- {name: a b}":                    `"name" has a wrong value`,
-	"- name: a\n  role: admin":         `line 2: "role" has a wrong value; write call`,
+	"- name: a\n  role: admin":         `line 2: "role" has a wrong value; write read, call`,
 	"- {name: a, function: [b]}":       `"function" is an unknown field`,
 	"- {name: a, token:$}":             "unknown field",
 	"- functions:\n  token: $":         "not a list",
