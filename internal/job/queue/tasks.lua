@@ -68,14 +68,39 @@ local function tasksOf(queue, call, later)
 
   function tasks.listActive() return call('LRANGE', active, '0', '-1') end
 
+  -- The pending tasks that tasks.removeTogether has yet to remove.
+  local gathered
+
   -- Takes a task out of the list or set of its state. The search of the pending list starts at its front, unless the
   -- task is likely to be recent.
   function tasks.remove(id, state, recent)
-    if state == 'active' or state == 'pending' then
+    if gathered and state == 'pending' then
+      gathered[#gathered + 1] = id
+    elseif state == 'active' or state == 'pending' then
       call('LREM', state == 'active' and active or pending, recent and '1' or '-1', id)
     else
       later('ZREM', prefix .. state, id)
     end
+  end
+
+  -- Runs change, which removes tasks from the newest on. Each would cost a search of the pending list. Here one search finds
+  -- all that are within span entries of each other, and they are blanked, for one more to remove.
+  function tasks.removeTogether(span, change)
+    gathered = {}
+    change()
+    local ids, left, blanked = gathered, {}, 0
+    gathered = nil
+    for _, id in ipairs(ids) do left[id] = true end
+    for _, id in ipairs(ids) do
+      local from = left[id] and call('LPOS', pending, id)
+      for i, other in ipairs(from and call('LRANGE', pending, from, from + span - 1) or {}) do
+        if left[other] then
+          call('LSET', pending, from + i - 1, '')
+          left[other], blanked = nil, blanked + 1
+        end
+      end
+    end
+    if blanked > 0 then call('LREM', pending, blanked, '') end
   end
 
   -- Enters a task as completed or archived until a time.

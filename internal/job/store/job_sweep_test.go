@@ -62,6 +62,27 @@ func TestASweepChangesEachMatchingJobOnceAndNoLaterOne(t *testing.T) {
 	}
 }
 
+func TestASweepLeavesTheOtherJobsInTheirOrder(t *testing.T) {
+	t.Parallel()
+	for name, rdb := range map[string]redis.UniversalClient{"usual": testkit.AnyRedis(t), "embedded": testkit.EmbeddedRedis(t)} {
+		t.Run(name, func(t *testing.T) {
+			f, labels := fixtureOn(t, rdb), map[string]string{"a": "1"}
+			var kept []string
+			for i := range 40 {
+				if i%3 == 0 {
+					kept = slices.Insert(kept, 0, taskOf(f.submit()))
+				} else {
+					f.submit(func(s *Submission) { s.Labels = labels })
+				}
+			}
+			f.sweep(CancelJobs, false, Query{Labels: labels}, func() {})
+			if got := rdb.LRange(f.ctx, "asynq:{"+f.Queue(f.pool.ID)+"}:pending", 0, -1).Val(); !slices.Equal(got, kept) {
+				t.Errorf("the queue is %v, want %v", got, kept)
+			}
+		})
+	}
+}
+
 func TestCancellingRunningJobsSparesThoseThatStartMeanwhile(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)

@@ -35,14 +35,16 @@ end
 
 -- The next step starts at a time, so this one stops only where the time changes. A full window may end within its last time.
 local cutOff, rest = #flat == 2 * window and flat[#flat], nil
-for i = 1, #flat, 2 do
-  if i > 1 and flat[i + 1] ~= flat[i - 1] and (count >= limit or flat[i + 1] == cutOff) then
-    rest = tonumber(flat[i + 1])
-    break
+tasks.removeTogether(window, function()
+  for i = 1, #flat, 2 do
+    if i > 1 and flat[i + 1] ~= flat[i - 1] and (count >= limit or flat[i + 1] == cutOff) then
+      rest = tonumber(flat[i + 1])
+      return
+    end
+    local job = selects(flat[i]) and findJob(flat[i])
+    if job and not job.expired then visit(job) end
   end
-  local job = selects(flat[i]) and findJob(flat[i])
-  if job and not job.expired then visit(job) end
-end
+end)
 if cutOff and not rest then rest = tonumber(cutOff) + (ascending and 1 or -1) end
 
 local answer = { 'count', count, 'skipped', skipped, 'jobs', table.concat(retryable, ' ') }
