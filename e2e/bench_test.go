@@ -46,6 +46,8 @@ func BenchmarkTargets(b *testing.B) {
 	row(b, "new-key", benchNewKey)
 	row(b, "fair", benchFairTime)
 	row(b, "rate", benchRate)
+	row(b, "steps", benchSteps)
+	row(b, "fan-out", benchFanOut)
 	row(b, "backlog", benchBacklog)
 	row(b, "idle", benchIdle)
 	row(b, "delayed", benchDelayed)

@@ -17,6 +17,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/job/retry"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/pod/agent"
@@ -39,7 +40,7 @@ func (r *runner) finish(a *store.Attempt, outcome store.Outcome, wasLast bool) (
 	default:
 		outcome.Next = store.TakesIfBacklog
 	}
-	outcome.Retry = adviseRetry(&r.pool.Spec, &outcome)
+	outcome.Retry = retry.Advise(&r.pool.Spec, &outcome)
 	ctx, warned := r.writes, false
 	after, err := backoff.Retry(ctx, func() (store.FinishResult, error) {
 		after, err := r.Store.Finish(ctx, a, outcome)

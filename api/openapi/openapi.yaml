@@ -497,6 +497,19 @@ components:
         labels: {type: object, additionalProperties: {type: string}}
         retries: {type: integer, description: How many of spec.retry.max it has spent.}
         nextAttemptAt: {type: string, format: date-time, description: Set while it waits out the pause before a retry.}
+        parent: {type: string, description: "For a job of a pipeline's step, the pipeline's job."}
+        step: {type: integer, description: "That step, counted from 1."}
+        steps:
+          type: array
+          description: The steps that a pipeline's job has reached.
+          items:
+            type: object
+            required: [function, jobs, succeeded]
+            properties:
+              function: {type: string}
+              job: {type: string, description: "Its job, or the first of them."}
+              jobs: {type: integer}
+              succeeded: {type: integer}
         retryable: {type: boolean, description: "It has failed, and its input is kept."}
         retryOf: {type: string, description: The failed job that this one retries.}
         retriedAs: {type: string, description: The job that retries this one.}

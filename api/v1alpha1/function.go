@@ -56,14 +56,14 @@ const (
 	ProtocolHTTP Protocol = "http"
 )
 
-// FunctionSpec says what to run and within which limits: an image, a command, source, an endpoint or a built-in function.
+// FunctionSpec says what to run and within which limits: an image, a command, source, an endpoint, a built-in function or steps.
 // With none of them it is a profile, which gives its settings and limits to the images that it matches.
 //
-// +kubebuilder:validation:XValidation:rule="has(self.image) || has(self.command) || has(self.source) || has(self.endpoint) || has(self.builtin) || has(self.matches)",message="name what to run: set image, command, source, endpoint or builtin"
+// +kubebuilder:validation:XValidation:rule="has(self.image) || has(self.command) || has(self.source) || has(self.endpoint) || has(self.builtin) || has(self.steps) || has(self.matches)",message="name what to run: set image, command, source, endpoint, builtin or steps"
 // +kubebuilder:validation:XValidation:rule="!has(self.builtin) || !(has(self.image) || has(self.command))",message="a builtin runs inside the fleet: remove image and command, or remove builtin"
 type FunctionSpec struct {
 	// Protocol is one of stdio for any bytes in and out, krm for a ResourceList, crossplane for a composition function, or http for
-	// a server. It defaults to krm, and with source to http. In a profile, it defaults to what each call's input looks like.
+	// a server. It defaults to krm, with source to http, and with steps to stdio. In a profile, it defaults to what each call's input looks like.
 	Protocol Protocol `json:"protocol,omitempty"`
 
 	// Image is a container image: REPOSITORY, with a tag, a digest or a semver range.
@@ -80,6 +80,10 @@ type FunctionSpec struct {
 	Args []string `json:"args,omitempty"`
 	// Builtin names a function that is compiled into the fleet.
 	Builtin string `json:"builtin,omitempty"`
+	// Steps makes the function a pipeline: each step's output is the next one's input.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=50
+	Steps []Step `json:"steps,omitempty"`
 	// Port is where the image's server listens. It defaults to 9443 for crossplane, 8080 for http, and 8888 for a Fission environment.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65535
@@ -129,7 +133,7 @@ type FunctionSpec struct {
 	// Matches lists the images that this function stands in for, or that this profile applies to.
 	Matches []ImageMatch `json:"matches,omitempty"`
 
-	// Timeout bounds one attempt, unless the job sets its own. It defaults to 60s.
+	// Timeout bounds one attempt, unless the job sets its own. It defaults to 60s. A pipeline has only its deadline by default.
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self) >= duration('1ms') && duration(self) <= duration('720h')",message="write a duration with its unit, such as 90s, from 1ms to 720h"
@@ -265,7 +269,7 @@ func (s *FunctionSpec) RunsOnWorker() bool { return len(s.Command) > 0 && s.Imag
 
 // IsProfile reports whether the function runs nothing of its own, but shapes the pods of the images that it matches.
 func (s *FunctionSpec) IsProfile() bool {
-	return len(s.Matches) > 0 && s.Image == "" && len(s.Command) == 0 && s.Builtin == "" && s.Endpoint == "" && s.Source == nil
+	return len(s.Matches) > 0 && s.Image == "" && len(s.Command) == 0 && s.Builtin == "" && s.Endpoint == "" && s.Source == nil && !s.IsPipeline()
 }
 
 // IsShared reports whether the function is a server that takes all the calls of a pod in one process.
@@ -327,6 +331,9 @@ func (f *Function) Default() {
 		if git := s.Source.Git; git != nil {
 			git.Interval = cmp.Or(git.Interval, &metav1.Duration{Duration: time.Minute})
 		}
+	}
+	if s.IsPipeline() {
+		s.Protocol, s.Timeout = cmp.Or(s.Protocol, ProtocolStdio), cmp.Or(s.Timeout, &metav1.Duration{Duration: 720 * time.Hour})
 	}
 	if !s.IsProfile() {
 		s.Protocol = cmp.Or(s.Protocol, ProtocolKRM)

@@ -66,7 +66,7 @@ spec:
             type: object
           spec:
             description: |-
-              FunctionSpec says what to run and within which limits: an image, a command, source, an endpoint or a built-in function.
+              FunctionSpec says what to run and within which limits: an image, a command, source, an endpoint, a built-in function or steps.
               With none of them it is a profile, which gives its settings and limits to the images that it matches.
             properties:
               affinity:
@@ -1950,7 +1950,7 @@ spec:
               protocol:
                 description: |-
                   Protocol is one of stdio for any bytes in and out, krm for a ResourceList, crossplane for a composition function, or http for
-                  a server. It defaults to krm, and with source to http. In a profile, it defaults to what each call's input looks like.
+                  a server. It defaults to krm, with source to http, and with steps to stdio. In a profile, it defaults to what each call's input looks like.
                 enum:
                 - krm
                 - stdio
@@ -2331,6 +2331,29 @@ spec:
                   StartAhead starts each call's process before the call. That is safe only for a program that
                   does nothing until it has read its input, so the default is true for a krm program and otherwise false.
                 type: boolean
+              steps:
+                description: 'Steps makes the function a pipeline: each step''s output
+                  is the next one''s input.'
+                items:
+                  description: Step is one function of a pipeline.
+                  properties:
+                    each:
+                      description: Each takes a JSON array of up to 100,000 elements,
+                        and runs one job for each. The step's output is an array of
+                        theirs, in order.
+                      type: boolean
+                    function:
+                      description: Function is a function's name, which may be another
+                        pipeline's, or an image with a tag.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                  required:
+                  - function
+                  type: object
+                maxItems: 50
+                minItems: 1
+                type: array
               templateOverrides:
                 description: TemplateOverrides replaces parts of the PodTemplate,
                   where the other settings are laid over it.
@@ -3039,7 +3062,7 @@ spec:
                 type: object
               timeout:
                 description: Timeout bounds one attempt, unless the job sets its own.
-                  It defaults to 60s.
+                  It defaults to 60s. A pipeline has only its deadline by default.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -3282,10 +3305,10 @@ spec:
                 type: string
             type: object
             x-kubernetes-validations:
-            - message: 'name what to run: set image, command, source, endpoint or
-                builtin'
+            - message: 'name what to run: set image, command, source, endpoint, builtin
+                or steps'
               rule: has(self.image) || has(self.command) || has(self.source) || has(self.endpoint)
-                || has(self.builtin) || has(self.matches)
+                || has(self.builtin) || has(self.steps) || has(self.matches)
             - message: 'a builtin runs inside the fleet: remove image and command,
                 or remove builtin'
               rule: '!has(self.builtin) || !(has(self.image) || has(self.command))'

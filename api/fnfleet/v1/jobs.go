@@ -12,6 +12,8 @@ const (
 	// ReasonFunctionFailed means that the function exited with a code other than 0, or died of a signal.
 	// A server answered with an error, or with a fatal result.
 	ReasonFunctionFailed = "FunctionFailed"
+	// ReasonStepFailed means that a step of a pipeline could not run, or that its job failed, was cancelled or lost its output.
+	ReasonStepFailed = "StepFailed"
 	// ReasonInvalidOutput means that a KRM function exited with 0 but printed no ResourceList.
 	ReasonInvalidOutput = "InvalidOutput"
 	// ReasonOutputTooLarge means that the function printed more than the payload limit.
@@ -75,6 +77,9 @@ const (
 	// ReasonBuilding means that the first revision is not ready yet.
 	ReasonBuilding = "Building"
 )
+
+// LabelParent is the label by which the jobs of a pipeline's steps name its job.
+const LabelParent = "fnfleet.dev/parent"
 
 // StartFailed reports whether a reason means that no pod could be started, or no endpoint reached.
 func StartFailed(reason string) bool {

@@ -633,7 +633,12 @@ type Job struct {
 	// Set while the job waits out the pause before a retry.
 	NextAttemptAt *timestamppb.Timestamp `protobuf:"bytes,33,opt,name=next_attempt_at,json=nextAttemptAt,proto3" json:"next_attempt_at,omitempty"`
 	// What the function last reported in its log.
-	Progress      *Progress `protobuf:"bytes,34,opt,name=progress,proto3" json:"progress,omitempty"`
+	Progress *Progress `protobuf:"bytes,34,opt,name=progress,proto3" json:"progress,omitempty"`
+	// For a job of a pipeline's step: the pipeline's job, and the step, counted from 1.
+	Parent string `protobuf:"bytes,35,opt,name=parent,proto3" json:"parent,omitempty"`
+	Step   int32  `protobuf:"varint,36,opt,name=step,proto3" json:"step,omitempty"`
+	// For a pipeline's job: the steps that it has reached.
+	Steps         []*Step `protobuf:"bytes,37,rep,name=steps,proto3" json:"steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -906,6 +911,98 @@ func (x *Job) GetProgress() *Progress {
 	return nil
 }
 
+func (x *Job) GetParent() string {
+	if x != nil {
+		return x.Parent
+	}
+	return ""
+}
+
+func (x *Job) GetStep() int32 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
+func (x *Job) GetSteps() []*Step {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+// Step is a step of a pipeline's job.
+type Step struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	// Its job, or the first of them. It is empty if the step had none.
+	Job string `protobuf:"bytes,2,opt,name=job,proto3" json:"job,omitempty"`
+	// How many jobs it has, and how many of them have succeeded.
+	Jobs          int32 `protobuf:"varint,3,opt,name=jobs,proto3" json:"jobs,omitempty"`
+	Succeeded     int32 `protobuf:"varint,4,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Step) Reset() {
+	*x = Step{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Step) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Step) ProtoMessage() {}
+
+func (x *Step) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Step.ProtoReflect.Descriptor instead.
+func (*Step) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Step) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *Step) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *Step) GetJobs() int32 {
+	if x != nil {
+		return x.Jobs
+	}
+	return 0
+}
+
+func (x *Step) GetSucceeded() int32 {
+	if x != nil {
+		return x.Succeeded
+	}
+	return 0
+}
+
 // Progress is what a function reports with a line such as "::progress 40/100 resizing".
 type Progress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -919,7 +1016,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -931,7 +1028,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[5]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -944,7 +1041,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{5}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Progress) GetDone() float64 {
@@ -989,7 +1086,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1001,7 +1098,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[6]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1014,7 +1111,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{6}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Attempt) GetPod() string {
@@ -1090,7 +1187,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1102,7 +1199,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[7]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1115,7 +1212,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{7}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Error) GetReason() string {
@@ -1160,7 +1257,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1269,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1282,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{8}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Result) GetSeverity() string {
@@ -1267,7 +1364,7 @@ type Function struct {
 
 func (x *Function) Reset() {
 	*x = Function{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1376,7 @@ func (x *Function) String() string {
 func (*Function) ProtoMessage() {}
 
 func (x *Function) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1389,7 @@ func (x *Function) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Function.ProtoReflect.Descriptor instead.
 func (*Function) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Function) GetName() string {
@@ -1459,7 +1556,7 @@ type Space struct {
 
 func (x *Space) Reset() {
 	*x = Space{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1471,7 +1568,7 @@ func (x *Space) String() string {
 func (*Space) ProtoMessage() {}
 
 func (x *Space) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,7 +1581,7 @@ func (x *Space) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Space.ProtoReflect.Descriptor instead.
 func (*Space) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{10}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Space) GetBytes() int64 {
@@ -1534,7 +1631,7 @@ type PauseInfo struct {
 
 func (x *PauseInfo) Reset() {
 	*x = PauseInfo{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1546,7 +1643,7 @@ func (x *PauseInfo) String() string {
 func (*PauseInfo) ProtoMessage() {}
 
 func (x *PauseInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1559,7 +1656,7 @@ func (x *PauseInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseInfo.ProtoReflect.Descriptor instead.
 func (*PauseInfo) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{11}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PauseInfo) GetSince() *timestamppb.Timestamp {
@@ -1597,7 +1694,7 @@ type Build struct {
 
 func (x *Build) Reset() {
 	*x = Build{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1609,7 +1706,7 @@ func (x *Build) String() string {
 func (*Build) ProtoMessage() {}
 
 func (x *Build) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1622,7 +1719,7 @@ func (x *Build) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Build.ProtoReflect.Descriptor instead.
 func (*Build) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Build) GetPhase() BuildPhase {
@@ -1698,7 +1795,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +1807,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +1820,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Pod) GetName() string {
@@ -1808,7 +1905,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1820,7 +1917,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1833,7 +1930,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Lease) GetJob() string {
@@ -1884,7 +1981,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1896,7 +1993,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1909,7 +2006,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Member) GetName() string {
@@ -2004,7 +2101,7 @@ type FunctionStats struct {
 
 func (x *FunctionStats) Reset() {
 	*x = FunctionStats{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2016,7 +2113,7 @@ func (x *FunctionStats) String() string {
 func (*FunctionStats) ProtoMessage() {}
 
 func (x *FunctionStats) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2029,7 +2126,7 @@ func (x *FunctionStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FunctionStats.ProtoReflect.Descriptor instead.
 func (*FunctionStats) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FunctionStats) GetName() string {
@@ -2084,7 +2181,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2096,7 +2193,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2109,7 +2206,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Tally) GetFrom() *timestamppb.Timestamp {
@@ -2195,7 +2292,7 @@ type Latency struct {
 
 func (x *Latency) Reset() {
 	*x = Latency{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2207,7 +2304,7 @@ func (x *Latency) String() string {
 func (*Latency) ProtoMessage() {}
 
 func (x *Latency) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2220,7 +2317,7 @@ func (x *Latency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Latency.ProtoReflect.Descriptor instead.
 func (*Latency) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Latency) GetCount() int64 {
@@ -2260,7 +2357,7 @@ type SubmitRequest struct {
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2272,7 +2369,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2285,7 +2382,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SubmitRequest) GetSpec() *JobSpec {
@@ -2304,7 +2401,7 @@ type SubmitResponse struct {
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2316,7 +2413,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2329,7 +2426,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SubmitResponse) GetJob() *Job {
@@ -2348,7 +2445,7 @@ type BatchSubmitRequest struct {
 
 func (x *BatchSubmitRequest) Reset() {
 	*x = BatchSubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2360,7 +2457,7 @@ func (x *BatchSubmitRequest) String() string {
 func (*BatchSubmitRequest) ProtoMessage() {}
 
 func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2373,7 +2470,7 @@ func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitRequest.ProtoReflect.Descriptor instead.
 func (*BatchSubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *BatchSubmitRequest) GetSpecs() []*JobSpec {
@@ -2393,7 +2490,7 @@ type BatchSubmitResponse struct {
 
 func (x *BatchSubmitResponse) Reset() {
 	*x = BatchSubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2405,7 +2502,7 @@ func (x *BatchSubmitResponse) String() string {
 func (*BatchSubmitResponse) ProtoMessage() {}
 
 func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2418,7 +2515,7 @@ func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *BatchSubmitResponse) GetItems() []*BatchSubmitResponse_Item {
@@ -2437,7 +2534,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2449,7 +2546,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2462,7 +2559,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RunRequest) GetSpec() *JobSpec {
@@ -2483,7 +2580,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2495,7 +2592,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2508,7 +2605,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RunResponse) GetJob() *Job {
@@ -2537,7 +2634,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2549,7 +2646,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2562,7 +2659,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetRequest) GetId() string {
@@ -2589,7 +2686,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2601,7 +2698,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2614,7 +2711,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetResponse) GetJob() *Job {
@@ -2644,7 +2741,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2656,7 +2753,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2669,7 +2766,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WaitRequest) GetId() string {
@@ -2703,7 +2800,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2715,7 +2812,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2728,7 +2825,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WaitResponse) GetJob() *Job {
@@ -2754,7 +2851,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2766,7 +2863,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2779,7 +2876,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CancelRequest) GetId() string {
@@ -2798,7 +2895,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2810,7 +2907,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2823,7 +2920,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CancelResponse) GetJob() *Job {
@@ -2842,7 +2939,7 @@ type DeleteRequest struct {
 
 func (x *DeleteRequest) Reset() {
 	*x = DeleteRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2854,7 +2951,7 @@ func (x *DeleteRequest) String() string {
 func (*DeleteRequest) ProtoMessage() {}
 
 func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2867,7 +2964,7 @@ func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DeleteRequest) GetId() string {
@@ -2885,7 +2982,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2897,7 +2994,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2910,7 +3007,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
 }
 
 type RetryRequest struct {
@@ -2924,7 +3021,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2936,7 +3033,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2949,7 +3046,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RetryRequest) GetId() string {
@@ -2976,7 +3073,7 @@ type RetryResponse struct {
 
 func (x *RetryResponse) Reset() {
 	*x = RetryResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2988,7 +3085,7 @@ func (x *RetryResponse) String() string {
 func (*RetryResponse) ProtoMessage() {}
 
 func (x *RetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3001,7 +3098,7 @@ func (x *RetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
 func (*RetryResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RetryResponse) GetJob() *Job {
@@ -3025,7 +3122,7 @@ type RetryFailedRequest struct {
 
 func (x *RetryFailedRequest) Reset() {
 	*x = RetryFailedRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3037,7 +3134,7 @@ func (x *RetryFailedRequest) String() string {
 func (*RetryFailedRequest) ProtoMessage() {}
 
 func (x *RetryFailedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3050,7 +3147,7 @@ func (x *RetryFailedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedRequest.ProtoReflect.Descriptor instead.
 func (*RetryFailedRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *RetryFailedRequest) GetFunction() string {
@@ -3096,7 +3193,7 @@ type RetryFailedResponse struct {
 
 func (x *RetryFailedResponse) Reset() {
 	*x = RetryFailedResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3108,7 +3205,7 @@ func (x *RetryFailedResponse) String() string {
 func (*RetryFailedResponse) ProtoMessage() {}
 
 func (x *RetryFailedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3121,7 +3218,7 @@ func (x *RetryFailedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedResponse.ProtoReflect.Descriptor instead.
 func (*RetryFailedResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *RetryFailedResponse) GetJobs() []*Job {
@@ -3168,7 +3265,7 @@ type JobFilter struct {
 
 func (x *JobFilter) Reset() {
 	*x = JobFilter{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3180,7 +3277,7 @@ func (x *JobFilter) String() string {
 func (*JobFilter) ProtoMessage() {}
 
 func (x *JobFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3193,7 +3290,7 @@ func (x *JobFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFilter.ProtoReflect.Descriptor instead.
 func (*JobFilter) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *JobFilter) GetFunction() string {
@@ -3263,7 +3360,7 @@ type Selection struct {
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3275,7 +3372,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3288,7 +3385,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Selection) GetFilter() *JobFilter {
@@ -3345,7 +3442,7 @@ type BulkResult struct {
 
 func (x *BulkResult) Reset() {
 	*x = BulkResult{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3357,7 +3454,7 @@ func (x *BulkResult) String() string {
 func (*BulkResult) ProtoMessage() {}
 
 func (x *BulkResult) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3370,7 +3467,7 @@ func (x *BulkResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkResult.ProtoReflect.Descriptor instead.
 func (*BulkResult) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *BulkResult) GetCount() int64 {
@@ -3424,7 +3521,7 @@ type BulkCancelRequest struct {
 
 func (x *BulkCancelRequest) Reset() {
 	*x = BulkCancelRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3436,7 +3533,7 @@ func (x *BulkCancelRequest) String() string {
 func (*BulkCancelRequest) ProtoMessage() {}
 
 func (x *BulkCancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3449,7 +3546,7 @@ func (x *BulkCancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkCancelRequest.ProtoReflect.Descriptor instead.
 func (*BulkCancelRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *BulkCancelRequest) GetSelection() *Selection {
@@ -3468,7 +3565,7 @@ type BulkCancelResponse struct {
 
 func (x *BulkCancelResponse) Reset() {
 	*x = BulkCancelResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3480,7 +3577,7 @@ func (x *BulkCancelResponse) String() string {
 func (*BulkCancelResponse) ProtoMessage() {}
 
 func (x *BulkCancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3493,7 +3590,7 @@ func (x *BulkCancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkCancelResponse.ProtoReflect.Descriptor instead.
 func (*BulkCancelResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *BulkCancelResponse) GetResult() *BulkResult {
@@ -3512,7 +3609,7 @@ type BulkRetryRequest struct {
 
 func (x *BulkRetryRequest) Reset() {
 	*x = BulkRetryRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3524,7 +3621,7 @@ func (x *BulkRetryRequest) String() string {
 func (*BulkRetryRequest) ProtoMessage() {}
 
 func (x *BulkRetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3537,7 +3634,7 @@ func (x *BulkRetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkRetryRequest.ProtoReflect.Descriptor instead.
 func (*BulkRetryRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{42}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *BulkRetryRequest) GetSelection() *Selection {
@@ -3556,7 +3653,7 @@ type BulkRetryResponse struct {
 
 func (x *BulkRetryResponse) Reset() {
 	*x = BulkRetryResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3568,7 +3665,7 @@ func (x *BulkRetryResponse) String() string {
 func (*BulkRetryResponse) ProtoMessage() {}
 
 func (x *BulkRetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3581,7 +3678,7 @@ func (x *BulkRetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkRetryResponse.ProtoReflect.Descriptor instead.
 func (*BulkRetryResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{43}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *BulkRetryResponse) GetResult() *BulkResult {
@@ -3600,7 +3697,7 @@ type BulkDeleteRequest struct {
 
 func (x *BulkDeleteRequest) Reset() {
 	*x = BulkDeleteRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3612,7 +3709,7 @@ func (x *BulkDeleteRequest) String() string {
 func (*BulkDeleteRequest) ProtoMessage() {}
 
 func (x *BulkDeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3625,7 +3722,7 @@ func (x *BulkDeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkDeleteRequest.ProtoReflect.Descriptor instead.
 func (*BulkDeleteRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{44}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *BulkDeleteRequest) GetSelection() *Selection {
@@ -3644,7 +3741,7 @@ type BulkDeleteResponse struct {
 
 func (x *BulkDeleteResponse) Reset() {
 	*x = BulkDeleteResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3656,7 +3753,7 @@ func (x *BulkDeleteResponse) String() string {
 func (*BulkDeleteResponse) ProtoMessage() {}
 
 func (x *BulkDeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3669,7 +3766,7 @@ func (x *BulkDeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkDeleteResponse.ProtoReflect.Descriptor instead.
 func (*BulkDeleteResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{45}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *BulkDeleteResponse) GetResult() *BulkResult {
@@ -3688,7 +3785,7 @@ type ReadInputRequest struct {
 
 func (x *ReadInputRequest) Reset() {
 	*x = ReadInputRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3700,7 +3797,7 @@ func (x *ReadInputRequest) String() string {
 func (*ReadInputRequest) ProtoMessage() {}
 
 func (x *ReadInputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3713,7 +3810,7 @@ func (x *ReadInputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadInputRequest.ProtoReflect.Descriptor instead.
 func (*ReadInputRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{46}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ReadInputRequest) GetId() string {
@@ -3733,7 +3830,7 @@ type ReadInputResponse struct {
 
 func (x *ReadInputResponse) Reset() {
 	*x = ReadInputResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3745,7 +3842,7 @@ func (x *ReadInputResponse) String() string {
 func (*ReadInputResponse) ProtoMessage() {}
 
 func (x *ReadInputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3758,7 +3855,7 @@ func (x *ReadInputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadInputResponse.ProtoReflect.Descriptor instead.
 func (*ReadInputResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{47}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ReadInputResponse) GetInput() []byte {
@@ -3792,7 +3889,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3804,7 +3901,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3817,7 +3914,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{48}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListRequest) GetFunction() string {
@@ -3894,7 +3991,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3906,7 +4003,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3919,7 +4016,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{49}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ListResponse) GetJobs() []*Job {
@@ -3948,7 +4045,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3960,7 +4057,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3973,7 +4070,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{50}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ReadLogRequest) GetId() string {
@@ -4010,7 +4107,7 @@ type ReadLogResponse struct {
 
 func (x *ReadLogResponse) Reset() {
 	*x = ReadLogResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4022,7 +4119,7 @@ func (x *ReadLogResponse) String() string {
 func (*ReadLogResponse) ProtoMessage() {}
 
 func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4035,7 +4132,7 @@ func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{51}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ReadLogResponse) GetData() []byte {
@@ -4069,7 +4166,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4081,7 +4178,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4094,7 +4191,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{52}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *WatchRequest) GetFunction() string {
@@ -4113,7 +4210,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4125,7 +4222,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4138,7 +4235,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *WatchResponse) GetJob() *Job {
@@ -4160,7 +4257,7 @@ type ListFunctionsRequest struct {
 
 func (x *ListFunctionsRequest) Reset() {
 	*x = ListFunctionsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4172,7 +4269,7 @@ func (x *ListFunctionsRequest) String() string {
 func (*ListFunctionsRequest) ProtoMessage() {}
 
 func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4185,7 +4282,7 @@ func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsRequest.ProtoReflect.Descriptor instead.
 func (*ListFunctionsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListFunctionsRequest) GetFunction() string {
@@ -4221,7 +4318,7 @@ type ListFunctionsResponse struct {
 
 func (x *ListFunctionsResponse) Reset() {
 	*x = ListFunctionsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4233,7 +4330,7 @@ func (x *ListFunctionsResponse) String() string {
 func (*ListFunctionsResponse) ProtoMessage() {}
 
 func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4246,7 +4343,7 @@ func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsResponse.ProtoReflect.Descriptor instead.
 func (*ListFunctionsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ListFunctionsResponse) GetFunctions() []*Function {
@@ -4301,7 +4398,7 @@ type ApplyFunctionRequest struct {
 
 func (x *ApplyFunctionRequest) Reset() {
 	*x = ApplyFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4313,7 +4410,7 @@ func (x *ApplyFunctionRequest) String() string {
 func (*ApplyFunctionRequest) ProtoMessage() {}
 
 func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4326,7 +4423,7 @@ func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionRequest.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ApplyFunctionRequest) GetManifest() string {
@@ -4347,7 +4444,7 @@ type ApplyFunctionResponse struct {
 
 func (x *ApplyFunctionResponse) Reset() {
 	*x = ApplyFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4359,7 +4456,7 @@ func (x *ApplyFunctionResponse) String() string {
 func (*ApplyFunctionResponse) ProtoMessage() {}
 
 func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4372,7 +4469,7 @@ func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionResponse.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ApplyFunctionResponse) GetFunction() *Function {
@@ -4400,7 +4497,7 @@ type DeleteFunctionRequest struct {
 
 func (x *DeleteFunctionRequest) Reset() {
 	*x = DeleteFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4412,7 +4509,7 @@ func (x *DeleteFunctionRequest) String() string {
 func (*DeleteFunctionRequest) ProtoMessage() {}
 
 func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4425,7 +4522,7 @@ func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *DeleteFunctionRequest) GetName() string {
@@ -4450,7 +4547,7 @@ type DeleteFunctionResponse struct {
 
 func (x *DeleteFunctionResponse) Reset() {
 	*x = DeleteFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4462,7 +4559,7 @@ func (x *DeleteFunctionResponse) String() string {
 func (*DeleteFunctionResponse) ProtoMessage() {}
 
 func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4475,7 +4572,7 @@ func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{59}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{60}
 }
 
 type UploadSourceRequest struct {
@@ -4488,7 +4585,7 @@ type UploadSourceRequest struct {
 
 func (x *UploadSourceRequest) Reset() {
 	*x = UploadSourceRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4500,7 +4597,7 @@ func (x *UploadSourceRequest) String() string {
 func (*UploadSourceRequest) ProtoMessage() {}
 
 func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4513,7 +4610,7 @@ func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceRequest.ProtoReflect.Descriptor instead.
 func (*UploadSourceRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{60}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *UploadSourceRequest) GetArchive() []byte {
@@ -4532,7 +4629,7 @@ type UploadSourceResponse struct {
 
 func (x *UploadSourceResponse) Reset() {
 	*x = UploadSourceResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4544,7 +4641,7 @@ func (x *UploadSourceResponse) String() string {
 func (*UploadSourceResponse) ProtoMessage() {}
 
 func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4557,7 +4654,7 @@ func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceResponse.ProtoReflect.Descriptor instead.
 func (*UploadSourceResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{61}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *UploadSourceResponse) GetUpload() string {
@@ -4576,7 +4673,7 @@ type GetBuildRequest struct {
 
 func (x *GetBuildRequest) Reset() {
 	*x = GetBuildRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4588,7 +4685,7 @@ func (x *GetBuildRequest) String() string {
 func (*GetBuildRequest) ProtoMessage() {}
 
 func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4601,7 +4698,7 @@ func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildRequest.ProtoReflect.Descriptor instead.
 func (*GetBuildRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{62}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *GetBuildRequest) GetName() string {
@@ -4621,7 +4718,7 @@ type GetBuildResponse struct {
 
 func (x *GetBuildResponse) Reset() {
 	*x = GetBuildResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4633,7 +4730,7 @@ func (x *GetBuildResponse) String() string {
 func (*GetBuildResponse) ProtoMessage() {}
 
 func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4646,7 +4743,7 @@ func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildResponse.ProtoReflect.Descriptor instead.
 func (*GetBuildResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{63}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *GetBuildResponse) GetBuild() *Build {
@@ -4673,7 +4770,7 @@ type ListPodsRequest struct {
 
 func (x *ListPodsRequest) Reset() {
 	*x = ListPodsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4685,7 +4782,7 @@ func (x *ListPodsRequest) String() string {
 func (*ListPodsRequest) ProtoMessage() {}
 
 func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4698,7 +4795,7 @@ func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsRequest.ProtoReflect.Descriptor instead.
 func (*ListPodsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{64}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ListPodsRequest) GetFunction() string {
@@ -4717,7 +4814,7 @@ type ListPodsResponse struct {
 
 func (x *ListPodsResponse) Reset() {
 	*x = ListPodsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4729,7 +4826,7 @@ func (x *ListPodsResponse) String() string {
 func (*ListPodsResponse) ProtoMessage() {}
 
 func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4742,7 +4839,7 @@ func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsResponse.ProtoReflect.Descriptor instead.
 func (*ListPodsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{65}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ListPodsResponse) GetPods() []*Pod {
@@ -4762,7 +4859,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4774,7 +4871,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4787,7 +4884,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{66}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *PauseRequest) GetFunction() string {
@@ -4808,7 +4905,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4820,7 +4917,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4833,7 +4930,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{67}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *PauseResponse) GetFunction() string {
@@ -4860,7 +4957,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4872,7 +4969,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4885,7 +4982,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{68}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *ResumeRequest) GetFunction() string {
@@ -4905,7 +5002,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4917,7 +5014,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4930,7 +5027,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{69}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ResumeResponse) GetFunction() string {
@@ -4952,7 +5049,7 @@ type GetStatsRequest struct {
 
 func (x *GetStatsRequest) Reset() {
 	*x = GetStatsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4964,7 +5061,7 @@ func (x *GetStatsRequest) String() string {
 func (*GetStatsRequest) ProtoMessage() {}
 
 func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4977,7 +5074,7 @@ func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsRequest.ProtoReflect.Descriptor instead.
 func (*GetStatsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{70}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *GetStatsRequest) GetFunction() string {
@@ -5008,7 +5105,7 @@ type GetStatsResponse struct {
 
 func (x *GetStatsResponse) Reset() {
 	*x = GetStatsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5020,7 +5117,7 @@ func (x *GetStatsResponse) String() string {
 func (*GetStatsResponse) ProtoMessage() {}
 
 func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5033,7 +5130,7 @@ func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsResponse.ProtoReflect.Descriptor instead.
 func (*GetStatsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{71}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *GetStatsResponse) GetNow() *timestamppb.Timestamp {
@@ -5072,7 +5169,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5084,7 +5181,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5097,7 +5194,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{72}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{73}
 }
 
 type ListMembersResponse struct {
@@ -5109,7 +5206,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5121,7 +5218,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5134,7 +5231,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{73}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *ListMembersResponse) GetMembers() []*Member {
@@ -5152,7 +5249,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5164,7 +5261,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5177,7 +5274,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{74}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{75}
 }
 
 type GetServerResponse struct {
@@ -5197,7 +5294,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5209,7 +5306,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5222,7 +5319,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{75}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -5274,7 +5371,7 @@ type BatchSubmitResponse_Refusal struct {
 
 func (x *BatchSubmitResponse_Refusal) Reset() {
 	*x = BatchSubmitResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5286,7 +5383,7 @@ func (x *BatchSubmitResponse_Refusal) String() string {
 func (*BatchSubmitResponse_Refusal) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5299,7 +5396,7 @@ func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Refusal.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Refusal) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22, 0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23, 0}
 }
 
 func (x *BatchSubmitResponse_Refusal) GetCode() uint32 {
@@ -5338,7 +5435,7 @@ type BatchSubmitResponse_Item struct {
 
 func (x *BatchSubmitResponse_Item) Reset() {
 	*x = BatchSubmitResponse_Item{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5350,7 +5447,7 @@ func (x *BatchSubmitResponse_Item) String() string {
 func (*BatchSubmitResponse_Item) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5363,7 +5460,7 @@ func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Item.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Item) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22, 1}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23, 1}
 }
 
 func (x *BatchSubmitResponse_Item) GetOutcome() isBatchSubmitResponse_Item_Outcome {
@@ -5427,7 +5524,7 @@ type RetryFailedResponse_Refusal struct {
 
 func (x *RetryFailedResponse_Refusal) Reset() {
 	*x = RetryFailedResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5439,7 +5536,7 @@ func (x *RetryFailedResponse_Refusal) String() string {
 func (*RetryFailedResponse_Refusal) ProtoMessage() {}
 
 func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5452,7 +5549,7 @@ func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedResponse_Refusal.ProtoReflect.Descriptor instead.
 func (*RetryFailedResponse_Refusal) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36, 0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37, 0}
 }
 
 func (x *RetryFailedResponse_Refusal) GetId() string {
@@ -5509,8 +5606,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"HTTPHeader\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\xd7\n" +
-	"\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\xab\v\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12*\n" +
@@ -5553,12 +5649,20 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x06labels\x18\x1f \x03(\v2\x1b.fnfleet.v1.Job.LabelsEntryR\x06labels\x12\x18\n" +
 	"\aretries\x18  \x01(\x05R\aretries\x12B\n" +
 	"\x0fnext_attempt_at\x18! \x01(\v2\x1a.google.protobuf.TimestampR\rnextAttemptAt\x120\n" +
-	"\bprogress\x18\" \x01(\v2\x14.fnfleet.v1.ProgressR\bprogress\x1a9\n" +
+	"\bprogress\x18\" \x01(\v2\x14.fnfleet.v1.ProgressR\bprogress\x12\x16\n" +
+	"\x06parent\x18# \x01(\tR\x06parent\x12\x12\n" +
+	"\x04step\x18$ \x01(\x05R\x04step\x12&\n" +
+	"\x05steps\x18% \x03(\v2\x10.fnfleet.v1.StepR\x05steps\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\f\n" +
 	"\n" +
-	"_exit_code\"N\n" +
+	"_exit_code\"f\n" +
+	"\x04Step\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x10\n" +
+	"\x03job\x18\x02 \x01(\tR\x03job\x12\x12\n" +
+	"\x04jobs\x18\x03 \x01(\x05R\x04jobs\x12\x1c\n" +
+	"\tsucceeded\x18\x04 \x01(\x05R\tsucceeded\"N\n" +
 	"\bProgress\x12\x12\n" +
 	"\x04done\x18\x01 \x01(\x01R\x04done\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x01R\x05total\x12\x18\n" +
@@ -5955,7 +6059,7 @@ func file_fnfleet_v1_jobs_proto_rawDescGZIP() []byte {
 }
 
 var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 84)
+var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 85)
 var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(Priority)(0),                       // 0: fnfleet.v1.Priority
 	(JobState)(0),                       // 1: fnfleet.v1.JobState
@@ -5966,250 +6070,252 @@ var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(*HTTPResponse)(nil),                // 6: fnfleet.v1.HTTPResponse
 	(*HTTPHeader)(nil),                  // 7: fnfleet.v1.HTTPHeader
 	(*Job)(nil),                         // 8: fnfleet.v1.Job
-	(*Progress)(nil),                    // 9: fnfleet.v1.Progress
-	(*Attempt)(nil),                     // 10: fnfleet.v1.Attempt
-	(*Error)(nil),                       // 11: fnfleet.v1.Error
-	(*Result)(nil),                      // 12: fnfleet.v1.Result
-	(*Function)(nil),                    // 13: fnfleet.v1.Function
-	(*Space)(nil),                       // 14: fnfleet.v1.Space
-	(*PauseInfo)(nil),                   // 15: fnfleet.v1.PauseInfo
-	(*Build)(nil),                       // 16: fnfleet.v1.Build
-	(*Pod)(nil),                         // 17: fnfleet.v1.Pod
-	(*Lease)(nil),                       // 18: fnfleet.v1.Lease
-	(*Member)(nil),                      // 19: fnfleet.v1.Member
-	(*FunctionStats)(nil),               // 20: fnfleet.v1.FunctionStats
-	(*Tally)(nil),                       // 21: fnfleet.v1.Tally
-	(*Latency)(nil),                     // 22: fnfleet.v1.Latency
-	(*SubmitRequest)(nil),               // 23: fnfleet.v1.SubmitRequest
-	(*SubmitResponse)(nil),              // 24: fnfleet.v1.SubmitResponse
-	(*BatchSubmitRequest)(nil),          // 25: fnfleet.v1.BatchSubmitRequest
-	(*BatchSubmitResponse)(nil),         // 26: fnfleet.v1.BatchSubmitResponse
-	(*RunRequest)(nil),                  // 27: fnfleet.v1.RunRequest
-	(*RunResponse)(nil),                 // 28: fnfleet.v1.RunResponse
-	(*GetRequest)(nil),                  // 29: fnfleet.v1.GetRequest
-	(*GetResponse)(nil),                 // 30: fnfleet.v1.GetResponse
-	(*WaitRequest)(nil),                 // 31: fnfleet.v1.WaitRequest
-	(*WaitResponse)(nil),                // 32: fnfleet.v1.WaitResponse
-	(*CancelRequest)(nil),               // 33: fnfleet.v1.CancelRequest
-	(*CancelResponse)(nil),              // 34: fnfleet.v1.CancelResponse
-	(*DeleteRequest)(nil),               // 35: fnfleet.v1.DeleteRequest
-	(*DeleteResponse)(nil),              // 36: fnfleet.v1.DeleteResponse
-	(*RetryRequest)(nil),                // 37: fnfleet.v1.RetryRequest
-	(*RetryResponse)(nil),               // 38: fnfleet.v1.RetryResponse
-	(*RetryFailedRequest)(nil),          // 39: fnfleet.v1.RetryFailedRequest
-	(*RetryFailedResponse)(nil),         // 40: fnfleet.v1.RetryFailedResponse
-	(*JobFilter)(nil),                   // 41: fnfleet.v1.JobFilter
-	(*Selection)(nil),                   // 42: fnfleet.v1.Selection
-	(*BulkResult)(nil),                  // 43: fnfleet.v1.BulkResult
-	(*BulkCancelRequest)(nil),           // 44: fnfleet.v1.BulkCancelRequest
-	(*BulkCancelResponse)(nil),          // 45: fnfleet.v1.BulkCancelResponse
-	(*BulkRetryRequest)(nil),            // 46: fnfleet.v1.BulkRetryRequest
-	(*BulkRetryResponse)(nil),           // 47: fnfleet.v1.BulkRetryResponse
-	(*BulkDeleteRequest)(nil),           // 48: fnfleet.v1.BulkDeleteRequest
-	(*BulkDeleteResponse)(nil),          // 49: fnfleet.v1.BulkDeleteResponse
-	(*ReadInputRequest)(nil),            // 50: fnfleet.v1.ReadInputRequest
-	(*ReadInputResponse)(nil),           // 51: fnfleet.v1.ReadInputResponse
-	(*ListRequest)(nil),                 // 52: fnfleet.v1.ListRequest
-	(*ListResponse)(nil),                // 53: fnfleet.v1.ListResponse
-	(*ReadLogRequest)(nil),              // 54: fnfleet.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),             // 55: fnfleet.v1.ReadLogResponse
-	(*WatchRequest)(nil),                // 56: fnfleet.v1.WatchRequest
-	(*WatchResponse)(nil),               // 57: fnfleet.v1.WatchResponse
-	(*ListFunctionsRequest)(nil),        // 58: fnfleet.v1.ListFunctionsRequest
-	(*ListFunctionsResponse)(nil),       // 59: fnfleet.v1.ListFunctionsResponse
-	(*ApplyFunctionRequest)(nil),        // 60: fnfleet.v1.ApplyFunctionRequest
-	(*ApplyFunctionResponse)(nil),       // 61: fnfleet.v1.ApplyFunctionResponse
-	(*DeleteFunctionRequest)(nil),       // 62: fnfleet.v1.DeleteFunctionRequest
-	(*DeleteFunctionResponse)(nil),      // 63: fnfleet.v1.DeleteFunctionResponse
-	(*UploadSourceRequest)(nil),         // 64: fnfleet.v1.UploadSourceRequest
-	(*UploadSourceResponse)(nil),        // 65: fnfleet.v1.UploadSourceResponse
-	(*GetBuildRequest)(nil),             // 66: fnfleet.v1.GetBuildRequest
-	(*GetBuildResponse)(nil),            // 67: fnfleet.v1.GetBuildResponse
-	(*ListPodsRequest)(nil),             // 68: fnfleet.v1.ListPodsRequest
-	(*ListPodsResponse)(nil),            // 69: fnfleet.v1.ListPodsResponse
-	(*PauseRequest)(nil),                // 70: fnfleet.v1.PauseRequest
-	(*PauseResponse)(nil),               // 71: fnfleet.v1.PauseResponse
-	(*ResumeRequest)(nil),               // 72: fnfleet.v1.ResumeRequest
-	(*ResumeResponse)(nil),              // 73: fnfleet.v1.ResumeResponse
-	(*GetStatsRequest)(nil),             // 74: fnfleet.v1.GetStatsRequest
-	(*GetStatsResponse)(nil),            // 75: fnfleet.v1.GetStatsResponse
-	(*ListMembersRequest)(nil),          // 76: fnfleet.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),         // 77: fnfleet.v1.ListMembersResponse
-	(*GetServerRequest)(nil),            // 78: fnfleet.v1.GetServerRequest
-	(*GetServerResponse)(nil),           // 79: fnfleet.v1.GetServerResponse
-	nil,                                 // 80: fnfleet.v1.JobSpec.LabelsEntry
-	nil,                                 // 81: fnfleet.v1.Job.LabelsEntry
-	nil,                                 // 82: fnfleet.v1.Tally.ReasonsEntry
-	(*BatchSubmitResponse_Refusal)(nil), // 83: fnfleet.v1.BatchSubmitResponse.Refusal
-	(*BatchSubmitResponse_Item)(nil),    // 84: fnfleet.v1.BatchSubmitResponse.Item
-	(*RetryFailedResponse_Refusal)(nil), // 85: fnfleet.v1.RetryFailedResponse.Refusal
-	nil,                                 // 86: fnfleet.v1.JobFilter.LabelsEntry
-	nil,                                 // 87: fnfleet.v1.ListRequest.LabelsEntry
-	(*durationpb.Duration)(nil),         // 88: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),       // 89: google.protobuf.Timestamp
+	(*Step)(nil),                        // 9: fnfleet.v1.Step
+	(*Progress)(nil),                    // 10: fnfleet.v1.Progress
+	(*Attempt)(nil),                     // 11: fnfleet.v1.Attempt
+	(*Error)(nil),                       // 12: fnfleet.v1.Error
+	(*Result)(nil),                      // 13: fnfleet.v1.Result
+	(*Function)(nil),                    // 14: fnfleet.v1.Function
+	(*Space)(nil),                       // 15: fnfleet.v1.Space
+	(*PauseInfo)(nil),                   // 16: fnfleet.v1.PauseInfo
+	(*Build)(nil),                       // 17: fnfleet.v1.Build
+	(*Pod)(nil),                         // 18: fnfleet.v1.Pod
+	(*Lease)(nil),                       // 19: fnfleet.v1.Lease
+	(*Member)(nil),                      // 20: fnfleet.v1.Member
+	(*FunctionStats)(nil),               // 21: fnfleet.v1.FunctionStats
+	(*Tally)(nil),                       // 22: fnfleet.v1.Tally
+	(*Latency)(nil),                     // 23: fnfleet.v1.Latency
+	(*SubmitRequest)(nil),               // 24: fnfleet.v1.SubmitRequest
+	(*SubmitResponse)(nil),              // 25: fnfleet.v1.SubmitResponse
+	(*BatchSubmitRequest)(nil),          // 26: fnfleet.v1.BatchSubmitRequest
+	(*BatchSubmitResponse)(nil),         // 27: fnfleet.v1.BatchSubmitResponse
+	(*RunRequest)(nil),                  // 28: fnfleet.v1.RunRequest
+	(*RunResponse)(nil),                 // 29: fnfleet.v1.RunResponse
+	(*GetRequest)(nil),                  // 30: fnfleet.v1.GetRequest
+	(*GetResponse)(nil),                 // 31: fnfleet.v1.GetResponse
+	(*WaitRequest)(nil),                 // 32: fnfleet.v1.WaitRequest
+	(*WaitResponse)(nil),                // 33: fnfleet.v1.WaitResponse
+	(*CancelRequest)(nil),               // 34: fnfleet.v1.CancelRequest
+	(*CancelResponse)(nil),              // 35: fnfleet.v1.CancelResponse
+	(*DeleteRequest)(nil),               // 36: fnfleet.v1.DeleteRequest
+	(*DeleteResponse)(nil),              // 37: fnfleet.v1.DeleteResponse
+	(*RetryRequest)(nil),                // 38: fnfleet.v1.RetryRequest
+	(*RetryResponse)(nil),               // 39: fnfleet.v1.RetryResponse
+	(*RetryFailedRequest)(nil),          // 40: fnfleet.v1.RetryFailedRequest
+	(*RetryFailedResponse)(nil),         // 41: fnfleet.v1.RetryFailedResponse
+	(*JobFilter)(nil),                   // 42: fnfleet.v1.JobFilter
+	(*Selection)(nil),                   // 43: fnfleet.v1.Selection
+	(*BulkResult)(nil),                  // 44: fnfleet.v1.BulkResult
+	(*BulkCancelRequest)(nil),           // 45: fnfleet.v1.BulkCancelRequest
+	(*BulkCancelResponse)(nil),          // 46: fnfleet.v1.BulkCancelResponse
+	(*BulkRetryRequest)(nil),            // 47: fnfleet.v1.BulkRetryRequest
+	(*BulkRetryResponse)(nil),           // 48: fnfleet.v1.BulkRetryResponse
+	(*BulkDeleteRequest)(nil),           // 49: fnfleet.v1.BulkDeleteRequest
+	(*BulkDeleteResponse)(nil),          // 50: fnfleet.v1.BulkDeleteResponse
+	(*ReadInputRequest)(nil),            // 51: fnfleet.v1.ReadInputRequest
+	(*ReadInputResponse)(nil),           // 52: fnfleet.v1.ReadInputResponse
+	(*ListRequest)(nil),                 // 53: fnfleet.v1.ListRequest
+	(*ListResponse)(nil),                // 54: fnfleet.v1.ListResponse
+	(*ReadLogRequest)(nil),              // 55: fnfleet.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),             // 56: fnfleet.v1.ReadLogResponse
+	(*WatchRequest)(nil),                // 57: fnfleet.v1.WatchRequest
+	(*WatchResponse)(nil),               // 58: fnfleet.v1.WatchResponse
+	(*ListFunctionsRequest)(nil),        // 59: fnfleet.v1.ListFunctionsRequest
+	(*ListFunctionsResponse)(nil),       // 60: fnfleet.v1.ListFunctionsResponse
+	(*ApplyFunctionRequest)(nil),        // 61: fnfleet.v1.ApplyFunctionRequest
+	(*ApplyFunctionResponse)(nil),       // 62: fnfleet.v1.ApplyFunctionResponse
+	(*DeleteFunctionRequest)(nil),       // 63: fnfleet.v1.DeleteFunctionRequest
+	(*DeleteFunctionResponse)(nil),      // 64: fnfleet.v1.DeleteFunctionResponse
+	(*UploadSourceRequest)(nil),         // 65: fnfleet.v1.UploadSourceRequest
+	(*UploadSourceResponse)(nil),        // 66: fnfleet.v1.UploadSourceResponse
+	(*GetBuildRequest)(nil),             // 67: fnfleet.v1.GetBuildRequest
+	(*GetBuildResponse)(nil),            // 68: fnfleet.v1.GetBuildResponse
+	(*ListPodsRequest)(nil),             // 69: fnfleet.v1.ListPodsRequest
+	(*ListPodsResponse)(nil),            // 70: fnfleet.v1.ListPodsResponse
+	(*PauseRequest)(nil),                // 71: fnfleet.v1.PauseRequest
+	(*PauseResponse)(nil),               // 72: fnfleet.v1.PauseResponse
+	(*ResumeRequest)(nil),               // 73: fnfleet.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 74: fnfleet.v1.ResumeResponse
+	(*GetStatsRequest)(nil),             // 75: fnfleet.v1.GetStatsRequest
+	(*GetStatsResponse)(nil),            // 76: fnfleet.v1.GetStatsResponse
+	(*ListMembersRequest)(nil),          // 77: fnfleet.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),         // 78: fnfleet.v1.ListMembersResponse
+	(*GetServerRequest)(nil),            // 79: fnfleet.v1.GetServerRequest
+	(*GetServerResponse)(nil),           // 80: fnfleet.v1.GetServerResponse
+	nil,                                 // 81: fnfleet.v1.JobSpec.LabelsEntry
+	nil,                                 // 82: fnfleet.v1.Job.LabelsEntry
+	nil,                                 // 83: fnfleet.v1.Tally.ReasonsEntry
+	(*BatchSubmitResponse_Refusal)(nil), // 84: fnfleet.v1.BatchSubmitResponse.Refusal
+	(*BatchSubmitResponse_Item)(nil),    // 85: fnfleet.v1.BatchSubmitResponse.Item
+	(*RetryFailedResponse_Refusal)(nil), // 86: fnfleet.v1.RetryFailedResponse.Refusal
+	nil,                                 // 87: fnfleet.v1.JobFilter.LabelsEntry
+	nil,                                 // 88: fnfleet.v1.ListRequest.LabelsEntry
+	(*durationpb.Duration)(nil),         // 89: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),       // 90: google.protobuf.Timestamp
 }
 var file_fnfleet_v1_jobs_proto_depIdxs = []int32{
-	88,  // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	88,  // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
-	88,  // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
+	89,  // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	89,  // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	89,  // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
 	5,   // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
 	0,   // 4: fnfleet.v1.JobSpec.priority:type_name -> fnfleet.v1.Priority
-	80,  // 5: fnfleet.v1.JobSpec.labels:type_name -> fnfleet.v1.JobSpec.LabelsEntry
-	89,  // 6: fnfleet.v1.JobSpec.at:type_name -> google.protobuf.Timestamp
+	81,  // 5: fnfleet.v1.JobSpec.labels:type_name -> fnfleet.v1.JobSpec.LabelsEntry
+	90,  // 6: fnfleet.v1.JobSpec.at:type_name -> google.protobuf.Timestamp
 	7,   // 7: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
 	7,   // 8: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
 	1,   // 9: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
-	11,  // 10: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
-	12,  // 11: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
-	89,  // 12: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	89,  // 13: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
-	89,  // 14: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	89,  // 15: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
-	89,  // 16: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	89,  // 17: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
+	12,  // 10: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
+	13,  // 11: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
+	90,  // 12: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	90,  // 13: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
+	90,  // 14: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	90,  // 15: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
+	90,  // 16: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	90,  // 17: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
 	6,   // 18: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
-	10,  // 19: fnfleet.v1.Job.history:type_name -> fnfleet.v1.Attempt
+	11,  // 19: fnfleet.v1.Job.history:type_name -> fnfleet.v1.Attempt
 	0,   // 20: fnfleet.v1.Job.priority:type_name -> fnfleet.v1.Priority
-	81,  // 21: fnfleet.v1.Job.labels:type_name -> fnfleet.v1.Job.LabelsEntry
-	89,  // 22: fnfleet.v1.Job.next_attempt_at:type_name -> google.protobuf.Timestamp
-	9,   // 23: fnfleet.v1.Job.progress:type_name -> fnfleet.v1.Progress
-	89,  // 24: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
-	89,  // 25: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
-	11,  // 26: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
-	89,  // 27: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
-	89,  // 28: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
-	11,  // 29: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
-	16,  // 30: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
-	11,  // 31: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
-	15,  // 32: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
-	88,  // 33: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
-	14,  // 34: fnfleet.v1.Function.space:type_name -> fnfleet.v1.Space
-	89,  // 35: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
-	2,   // 36: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
-	11,  // 37: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
-	3,   // 38: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
-	89,  // 39: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	89,  // 40: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
-	18,  // 41: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
-	89,  // 42: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
-	89,  // 43: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
-	89,  // 44: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
-	21,  // 45: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
-	21,  // 46: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
-	21,  // 47: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
-	89,  // 48: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
-	82,  // 49: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
-	22,  // 50: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
-	22,  // 51: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
-	22,  // 52: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
-	88,  // 53: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
-	88,  // 54: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
-	88,  // 55: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
-	4,   // 56: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
-	8,   // 57: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
-	4,   // 58: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
-	84,  // 59: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
-	4,   // 60: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
-	8,   // 61: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
-	8,   // 62: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
-	88,  // 63: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
-	8,   // 64: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
-	8,   // 65: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
-	8,   // 66: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
-	8,   // 67: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
-	85,  // 68: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
-	1,   // 69: fnfleet.v1.JobFilter.state:type_name -> fnfleet.v1.JobState
-	86,  // 70: fnfleet.v1.JobFilter.labels:type_name -> fnfleet.v1.JobFilter.LabelsEntry
-	89,  // 71: fnfleet.v1.JobFilter.since:type_name -> google.protobuf.Timestamp
-	89,  // 72: fnfleet.v1.JobFilter.until:type_name -> google.protobuf.Timestamp
-	41,  // 73: fnfleet.v1.Selection.filter:type_name -> fnfleet.v1.JobFilter
-	89,  // 74: fnfleet.v1.BulkResult.began_at:type_name -> google.protobuf.Timestamp
-	8,   // 75: fnfleet.v1.BulkResult.jobs:type_name -> fnfleet.v1.Job
-	85,  // 76: fnfleet.v1.BulkResult.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
-	42,  // 77: fnfleet.v1.BulkCancelRequest.selection:type_name -> fnfleet.v1.Selection
-	43,  // 78: fnfleet.v1.BulkCancelResponse.result:type_name -> fnfleet.v1.BulkResult
-	42,  // 79: fnfleet.v1.BulkRetryRequest.selection:type_name -> fnfleet.v1.Selection
-	43,  // 80: fnfleet.v1.BulkRetryResponse.result:type_name -> fnfleet.v1.BulkResult
-	42,  // 81: fnfleet.v1.BulkDeleteRequest.selection:type_name -> fnfleet.v1.Selection
-	43,  // 82: fnfleet.v1.BulkDeleteResponse.result:type_name -> fnfleet.v1.BulkResult
-	1,   // 83: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
-	87,  // 84: fnfleet.v1.ListRequest.labels:type_name -> fnfleet.v1.ListRequest.LabelsEntry
-	89,  // 85: fnfleet.v1.ListRequest.since:type_name -> google.protobuf.Timestamp
-	89,  // 86: fnfleet.v1.ListRequest.until:type_name -> google.protobuf.Timestamp
-	8,   // 87: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
-	8,   // 88: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
-	13,  // 89: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
-	13,  // 90: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
-	16,  // 91: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
-	17,  // 92: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
-	15,  // 93: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
-	88,  // 94: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
-	89,  // 95: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
-	88,  // 96: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
-	88,  // 97: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
-	20,  // 98: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
-	19,  // 99: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
-	8,   // 100: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
-	83,  // 101: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
-	23,  // 102: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
-	25,  // 103: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
-	27,  // 104: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
-	29,  // 105: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
-	31,  // 106: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
-	33,  // 107: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
-	35,  // 108: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
-	37,  // 109: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
-	39,  // 110: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
-	44,  // 111: fnfleet.v1.Jobs.BulkCancel:input_type -> fnfleet.v1.BulkCancelRequest
-	46,  // 112: fnfleet.v1.Jobs.BulkRetry:input_type -> fnfleet.v1.BulkRetryRequest
-	48,  // 113: fnfleet.v1.Jobs.BulkDelete:input_type -> fnfleet.v1.BulkDeleteRequest
-	50,  // 114: fnfleet.v1.Jobs.ReadInput:input_type -> fnfleet.v1.ReadInputRequest
-	52,  // 115: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
-	54,  // 116: fnfleet.v1.Jobs.ReadLog:input_type -> fnfleet.v1.ReadLogRequest
-	56,  // 117: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
-	58,  // 118: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
-	60,  // 119: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
-	62,  // 120: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
-	64,  // 121: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
-	66,  // 122: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
-	68,  // 123: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
-	70,  // 124: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
-	72,  // 125: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
-	74,  // 126: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
-	76,  // 127: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
-	78,  // 128: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
-	24,  // 129: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
-	26,  // 130: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
-	28,  // 131: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
-	30,  // 132: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
-	32,  // 133: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
-	34,  // 134: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
-	36,  // 135: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
-	38,  // 136: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
-	40,  // 137: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
-	45,  // 138: fnfleet.v1.Jobs.BulkCancel:output_type -> fnfleet.v1.BulkCancelResponse
-	47,  // 139: fnfleet.v1.Jobs.BulkRetry:output_type -> fnfleet.v1.BulkRetryResponse
-	49,  // 140: fnfleet.v1.Jobs.BulkDelete:output_type -> fnfleet.v1.BulkDeleteResponse
-	51,  // 141: fnfleet.v1.Jobs.ReadInput:output_type -> fnfleet.v1.ReadInputResponse
-	53,  // 142: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
-	55,  // 143: fnfleet.v1.Jobs.ReadLog:output_type -> fnfleet.v1.ReadLogResponse
-	57,  // 144: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
-	59,  // 145: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
-	61,  // 146: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
-	63,  // 147: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
-	65,  // 148: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
-	67,  // 149: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
-	69,  // 150: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
-	71,  // 151: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
-	73,  // 152: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
-	75,  // 153: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
-	77,  // 154: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
-	79,  // 155: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
-	129, // [129:156] is the sub-list for method output_type
-	102, // [102:129] is the sub-list for method input_type
-	102, // [102:102] is the sub-list for extension type_name
-	102, // [102:102] is the sub-list for extension extendee
-	0,   // [0:102] is the sub-list for field type_name
+	82,  // 21: fnfleet.v1.Job.labels:type_name -> fnfleet.v1.Job.LabelsEntry
+	90,  // 22: fnfleet.v1.Job.next_attempt_at:type_name -> google.protobuf.Timestamp
+	10,  // 23: fnfleet.v1.Job.progress:type_name -> fnfleet.v1.Progress
+	9,   // 24: fnfleet.v1.Job.steps:type_name -> fnfleet.v1.Step
+	90,  // 25: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
+	90,  // 26: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
+	12,  // 27: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
+	90,  // 28: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
+	90,  // 29: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
+	12,  // 30: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
+	17,  // 31: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
+	12,  // 32: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
+	16,  // 33: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
+	89,  // 34: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
+	15,  // 35: fnfleet.v1.Function.space:type_name -> fnfleet.v1.Space
+	90,  // 36: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
+	2,   // 37: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
+	12,  // 38: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
+	3,   // 39: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
+	90,  // 40: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	90,  // 41: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
+	19,  // 42: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
+	90,  // 43: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
+	90,  // 44: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
+	90,  // 45: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
+	22,  // 46: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
+	22,  // 47: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
+	22,  // 48: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
+	90,  // 49: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
+	83,  // 50: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
+	23,  // 51: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
+	23,  // 52: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
+	23,  // 53: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
+	89,  // 54: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
+	89,  // 55: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
+	89,  // 56: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
+	4,   // 57: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
+	8,   // 58: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
+	4,   // 59: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
+	85,  // 60: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
+	4,   // 61: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
+	8,   // 62: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
+	8,   // 63: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
+	89,  // 64: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
+	8,   // 65: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
+	8,   // 66: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
+	8,   // 67: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
+	8,   // 68: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
+	86,  // 69: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	1,   // 70: fnfleet.v1.JobFilter.state:type_name -> fnfleet.v1.JobState
+	87,  // 71: fnfleet.v1.JobFilter.labels:type_name -> fnfleet.v1.JobFilter.LabelsEntry
+	90,  // 72: fnfleet.v1.JobFilter.since:type_name -> google.protobuf.Timestamp
+	90,  // 73: fnfleet.v1.JobFilter.until:type_name -> google.protobuf.Timestamp
+	42,  // 74: fnfleet.v1.Selection.filter:type_name -> fnfleet.v1.JobFilter
+	90,  // 75: fnfleet.v1.BulkResult.began_at:type_name -> google.protobuf.Timestamp
+	8,   // 76: fnfleet.v1.BulkResult.jobs:type_name -> fnfleet.v1.Job
+	86,  // 77: fnfleet.v1.BulkResult.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	43,  // 78: fnfleet.v1.BulkCancelRequest.selection:type_name -> fnfleet.v1.Selection
+	44,  // 79: fnfleet.v1.BulkCancelResponse.result:type_name -> fnfleet.v1.BulkResult
+	43,  // 80: fnfleet.v1.BulkRetryRequest.selection:type_name -> fnfleet.v1.Selection
+	44,  // 81: fnfleet.v1.BulkRetryResponse.result:type_name -> fnfleet.v1.BulkResult
+	43,  // 82: fnfleet.v1.BulkDeleteRequest.selection:type_name -> fnfleet.v1.Selection
+	44,  // 83: fnfleet.v1.BulkDeleteResponse.result:type_name -> fnfleet.v1.BulkResult
+	1,   // 84: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
+	88,  // 85: fnfleet.v1.ListRequest.labels:type_name -> fnfleet.v1.ListRequest.LabelsEntry
+	90,  // 86: fnfleet.v1.ListRequest.since:type_name -> google.protobuf.Timestamp
+	90,  // 87: fnfleet.v1.ListRequest.until:type_name -> google.protobuf.Timestamp
+	8,   // 88: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
+	8,   // 89: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
+	14,  // 90: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
+	14,  // 91: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
+	17,  // 92: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
+	18,  // 93: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
+	16,  // 94: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
+	89,  // 95: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
+	90,  // 96: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
+	89,  // 97: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
+	89,  // 98: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
+	21,  // 99: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
+	20,  // 100: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
+	8,   // 101: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
+	84,  // 102: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
+	24,  // 103: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
+	26,  // 104: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
+	28,  // 105: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
+	30,  // 106: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
+	32,  // 107: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
+	34,  // 108: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
+	36,  // 109: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
+	38,  // 110: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
+	40,  // 111: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
+	45,  // 112: fnfleet.v1.Jobs.BulkCancel:input_type -> fnfleet.v1.BulkCancelRequest
+	47,  // 113: fnfleet.v1.Jobs.BulkRetry:input_type -> fnfleet.v1.BulkRetryRequest
+	49,  // 114: fnfleet.v1.Jobs.BulkDelete:input_type -> fnfleet.v1.BulkDeleteRequest
+	51,  // 115: fnfleet.v1.Jobs.ReadInput:input_type -> fnfleet.v1.ReadInputRequest
+	53,  // 116: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
+	55,  // 117: fnfleet.v1.Jobs.ReadLog:input_type -> fnfleet.v1.ReadLogRequest
+	57,  // 118: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
+	59,  // 119: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
+	61,  // 120: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
+	63,  // 121: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
+	65,  // 122: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
+	67,  // 123: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
+	69,  // 124: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
+	71,  // 125: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
+	73,  // 126: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
+	75,  // 127: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
+	77,  // 128: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
+	79,  // 129: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
+	25,  // 130: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
+	27,  // 131: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
+	29,  // 132: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
+	31,  // 133: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
+	33,  // 134: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
+	35,  // 135: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
+	37,  // 136: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
+	39,  // 137: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
+	41,  // 138: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
+	46,  // 139: fnfleet.v1.Jobs.BulkCancel:output_type -> fnfleet.v1.BulkCancelResponse
+	48,  // 140: fnfleet.v1.Jobs.BulkRetry:output_type -> fnfleet.v1.BulkRetryResponse
+	50,  // 141: fnfleet.v1.Jobs.BulkDelete:output_type -> fnfleet.v1.BulkDeleteResponse
+	52,  // 142: fnfleet.v1.Jobs.ReadInput:output_type -> fnfleet.v1.ReadInputResponse
+	54,  // 143: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
+	56,  // 144: fnfleet.v1.Jobs.ReadLog:output_type -> fnfleet.v1.ReadLogResponse
+	58,  // 145: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
+	60,  // 146: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
+	62,  // 147: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
+	64,  // 148: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
+	66,  // 149: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
+	68,  // 150: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
+	70,  // 151: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
+	72,  // 152: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
+	74,  // 153: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
+	76,  // 154: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
+	78,  // 155: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
+	80,  // 156: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
+	130, // [130:157] is the sub-list for method output_type
+	103, // [103:130] is the sub-list for method input_type
+	103, // [103:103] is the sub-list for extension type_name
+	103, // [103:103] is the sub-list for extension extendee
+	0,   // [0:103] is the sub-list for field type_name
 }
 
 func init() { file_fnfleet_v1_jobs_proto_init() }
@@ -6218,9 +6324,9 @@ func file_fnfleet_v1_jobs_proto_init() {
 		return
 	}
 	file_fnfleet_v1_jobs_proto_msgTypes[4].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[33].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[37].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[80].OneofWrappers = []any{
+	file_fnfleet_v1_jobs_proto_msgTypes[34].OneofWrappers = []any{}
+	file_fnfleet_v1_jobs_proto_msgTypes[38].OneofWrappers = []any{}
+	file_fnfleet_v1_jobs_proto_msgTypes[81].OneofWrappers = []any{
 		(*BatchSubmitResponse_Item_Job)(nil),
 		(*BatchSubmitResponse_Item_Refusal)(nil),
 	}
@@ -6230,7 +6336,7 @@ func file_fnfleet_v1_jobs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fnfleet_v1_jobs_proto_rawDesc), len(file_fnfleet_v1_jobs_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   84,
+			NumMessages:   85,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

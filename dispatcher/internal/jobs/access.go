@@ -104,7 +104,11 @@ func mayDefine(ctx context.Context, f *v1alpha1.Function) error {
 		return problem.Errorf(problem.PermissionDenied, "caller %q has only some functions, so it may not define one that stands in for images", c.Name).
 			WithSpecFix("remove spec.matches")
 	}
-	return mayAdminister(ctx, f.Name)
+	functions := []string{f.Name}
+	for _, step := range f.Spec.Steps { // whoever may call a pipeline can run these
+		functions = append(functions, step.Function)
+	}
+	return mayAdminister(ctx, functions...)
 }
 
 // mayResolve refuses a name before any registry is asked about it. The pool that it leads to is checked again.

@@ -84,6 +84,9 @@ func (s *Service) checkDefinition(snapshot *catalog.Snapshot, f *v1alpha1.Functi
 	case known != nil && origin != "" && origin != definition.OriginOf(known.Function):
 		return problem.Errorf(problem.FailedPrecondition, "%s", definition.Conflict(f, "by "+known.Definer()).Error())
 	}
+	if err := snapshot.CheckSteps(f); err != nil {
+		return problem.Errorf(problem.InvalidArgument, "function %q: %v", f.Name, err)
+	}
 	return s.admitSource(f)
 }
 

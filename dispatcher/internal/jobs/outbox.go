@@ -1,8 +1,10 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,11 +18,20 @@ import (
 // followUp does all that follows from entries of the outbox. It is given each job at least once, and again in some
 // seconds if it fails. A job that has been deleted comes as its record alone.
 func (s *Service) followUp(ctx context.Context, jobs []*store.Job) error {
+	if err := s.followPipelines(ctx, jobs); err != nil {
+		return err
+	}
+	jobs = slices.DeleteFunc(jobs, func(job *store.Job) bool { return !job.GetState().Ended() })
 	return s.cfg.Store.Acknowledge(ctx, jobs)
 }
 
 // groupOf names the jobs that are followed up together and in turn.
-func groupOf(job *store.Job) string { return job.GetFunction() }
+func groupOf(job *store.Job) string {
+	if !job.GetState().Ended() {
+		return job.GetId() // a parent, which so shares a group with its children
+	}
+	return cmp.Or(job.GetParent(), job.GetFunction())
+}
 
 const (
 	// maxFollowUps bounds the groups that are followed up at once, and followUpTimeout one batch of a group.
@@ -37,6 +48,8 @@ type outbox struct {
 	service *Service
 	ctx     context.Context
 	slots   *semaphore.Weighted
+	// memory bounds the bytes of the inputs and outputs that pipelines are moved on with.
+	memory  *semaphore.Weighted
 	running sync.WaitGroup
 	wakeUp  notify.Signal
 
@@ -49,7 +62,7 @@ type outbox struct {
 
 func newOutbox(ctx context.Context, s *Service) *outbox {
 	return &outbox{
-		service: s, ctx: ctx, slots: semaphore.NewWeighted(maxFollowUps), wakeUp: notify.NewSignal(),
+		service: s, ctx: ctx, slots: semaphore.NewWeighted(maxFollowUps), memory: semaphore.NewWeighted(2 * s.cfg.MaxPayload), wakeUp: notify.NewSignal(),
 		due: map[string]bool{}, pending: map[string][]*store.Job{},
 	}
 }
@@ -63,6 +76,7 @@ func (s *Service) followOutboxes(ctx context.Context) (stop func(), err error) {
 		cancel()
 		return nil, fmt.Errorf("listen for ended jobs in Redis: %w", err)
 	}
+	s.inbox.onChild(s.outbox.offer)
 	s.outbox.running.Go(s.outbox.claim)
 	return func() {
 		listener.Close()

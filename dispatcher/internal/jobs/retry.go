@@ -54,6 +54,8 @@ func inputGone(job *store.Job) error {
 	case job.GetState() != fnfleetv1.JobState_JOB_STATE_FAILED:
 		return problem.Errorf(problem.FailedPrecondition, "job %s has the state %s, and its input is gone", id, job.GetState().Word()).
 			WithFix("an input is kept until its job ends, and after that only if it failed")
+	case job.GetParent() != "":
+		return problem.Errorf(problem.FailedPrecondition, "job %s is a step of a pipeline, and its input was not kept", id).WithFix("retry its parent, %s", job.GetParent())
 	case job.GetRetriedAs() != "":
 		return problem.Errorf(problem.FailedPrecondition, "the input of job %s went when it was retried", id).WithFix("see job %s", job.GetRetriedAs())
 	case job.GetOutputExpired():
@@ -133,6 +135,7 @@ func (s *Service) retry(ctx context.Context, ids []string, size int64, corrected
 	)
 	for n, i := range proposed {
 		if outcomes[i].Err = s.followRetry(&subs[i], &originals[i], bindings[n]); outcomes[i].Err == nil {
+			subs[i].Resume(&originals[i], corrected == nil)
 			admitted, indexes = append(admitted, subs[i]), append(indexes, i)
 		}
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/code/image"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/function/definition"
+	"github.com/fnfleet/fnfleet/internal/function/pipeline"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
@@ -243,6 +244,10 @@ func (s *Service) newSubmission(ctx context.Context, input []byte) store.Submiss
 // prepareInput checks a job's input against its pool's protocol, and gives it the form in which it is stored.
 func (s *Service) prepareInput(sub *store.Submission, job *fnfleetv1.JobSpec, hints Hints) (err error) {
 	spec, head := &sub.Pool.Spec, job.GetHttp()
+	if spec.IsPipeline() { // its steps get the body alone
+		sub.Parent = store.Parent{AsHTTP: head != nil, ContentType: pipeline.TypeOf(withContentType(head, job.GetContentType()).GetHeaders())}
+		head = nil
+	}
 	if head != nil {
 		hints.Protocol = v1alpha1.ProtocolHTTP
 	}
@@ -289,6 +294,9 @@ func (s *Service) setKeyAndDigest(sub *store.Submission) (err error) {
 	// The TTL is part of the digest, so that lowering it takes effect at once.
 	hash := sub.Key.Hash()
 	_, _ = fmt.Fprintf(hash, "%s %d %d %t ", sub.Pool.ID, sub.Pool.Limits.CacheTTL, sub.MaxOutput, sub.WholeLog)
+	if spec.IsPipeline() { // a change to any function may be one to a step
+		_, _ = fmt.Fprintf(hash, "%d %t %q ", s.cfg.Catalog.Current().Version(), sub.Parent.AsHTTP, sub.Parent.ContentType)
+	}
 	_, _ = hash.Write(canonical)
 	sub.Digest = hex.EncodeToString(hash.Sum(nil))
 	return nil

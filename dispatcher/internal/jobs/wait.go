@@ -173,6 +173,8 @@ type inbox struct {
 
 	mu      sync.Mutex
 	waiters map[string][]*waiter
+	// children is given the jobs of pipelines' steps.
+	children func(...*store.Job)
 }
 
 // waiter is one call that waits for one job.
@@ -209,9 +211,18 @@ func (in *inbox) forget(w *waiter) {
 	}
 }
 
+func (in *inbox) onChild(follow func(...*store.Job)) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.children = follow
+}
+
 func (in *inbox) deliver(job *store.Job) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	if job.GetParent() != "" {
+		in.children(job)
+	}
 	for _, w := range in.waiters[job.GetId()] {
 		select {
 		case w.ended <- job:

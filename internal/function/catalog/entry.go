@@ -109,6 +109,7 @@ func (e *Entry) SpecOf(command []string, container *pool.Container) pool.Spec {
 		StartAhead:  *s.StartAhead && s.Builtin == "",
 		Port:        s.Port,
 		Container:   container,
+		Steps:       s.Steps,
 	}
 	if s.Endpoint != "" {
 		spec.Endpoint = &pool.Endpoint{Target: s.Endpoint, Image: s.EndpointImage, TLS: s.TLS}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/code/image"
+	"github.com/fnfleet/fnfleet/internal/function/definition"
 	"github.com/fnfleet/fnfleet/internal/pod/builtin"
 )
 
@@ -73,6 +74,16 @@ func (s *Snapshot) Len() int { return len(s.byName) }
 
 // ByName returns the function of a name, or nil.
 func (s *Snapshot) ByName(name string) *Entry { return s.byName[name] }
+
+// CheckSteps is [definition.CheckSteps] against this catalog.
+func (s *Snapshot) CheckSteps(f *v1alpha1.Function) error {
+	return definition.CheckSteps(f, func(name string) *v1alpha1.Function {
+		if entry := s.byName[name]; entry != nil {
+			return entry.Function
+		}
+		return nil
+	})
+}
 
 // ByPool returns the function whose [Entry.Pool] has this id, or nil.
 func (s *Snapshot) ByPool(id string) *Entry { return s.byPool[id] }

@@ -70,13 +70,17 @@ func (formats Formats) ParseFiles(files []File) ([]Object, error) {
 		return nil, err
 	}
 	var all []Object
-	definedIn := map[string]string{}
+	definedIn, byName := map[string]string{}, map[string]*v1alpha1.Function{}
 	for _, d := range read {
 		for _, f := range d.Functions {
 			if first, ok := definedIn[f.Name]; ok {
 				return nil, d.locate("metadata.name", Conflict(f, first))
 			}
-			definedIn[f.Name] = "in " + d.file
+			// A cycle shows at the last of its pipelines.
+			if err := CheckSteps(f, anyFunction(byName)); err != nil {
+				return nil, d.locate("spec.steps", err)
+			}
+			definedIn[f.Name], byName[f.Name] = "in "+d.file, f
 			if origin := OriginOf(f); origin != "" {
 				definedIn[f.Name] = "by " + origin + " in " + d.file
 			}

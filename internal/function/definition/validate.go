@@ -32,6 +32,7 @@ func Validate(f *v1alpha1.Function) error {
 	s := &f.Spec
 	return cmp.Or(
 		validateName(f.Name),
+		validateSteps(f),
 		validateSource(s),
 		validateHTTP(s),
 		validateEndpoint(s),
@@ -84,10 +85,10 @@ func validateProgram(s *v1alpha1.FunctionSpec) error {
 		return Errorf("spec.protocol", "is %q; use krm, stdio, crossplane or http", s.Protocol)
 	}
 	if s.Builtin == "" {
-		runsNothing := len(s.Command) == 0 && s.Image == "" && s.Source == nil && s.Endpoint == ""
+		runsNothing := len(s.Command) == 0 && s.Image == "" && s.Source == nil && s.Endpoint == "" && !s.IsPipeline()
 		if runsNothing && !s.IsProfile() || len(s.Command) > 0 && s.Command[0] == "" {
 			return Errorf("spec.command", "is missing; "+
-				"name the program to run, as in \"command: [tr, a-z, A-Z]\", or set spec.image, spec.source, spec.endpoint or spec.builtin")
+				"name the program to run, as in \"command: [tr, a-z, A-Z]\", or set spec.image, spec.source, spec.endpoint, spec.builtin or spec.steps")
 		}
 		if strings.ContainsRune(strings.Join(slices.Concat(s.Command, s.Args), "")+s.WorkingDir, 0) {
 			return Errorf("spec.command", "or its arguments or folder hold a NUL character; remove it")

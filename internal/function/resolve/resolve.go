@@ -221,6 +221,11 @@ func (r *Resolver) pool(ctx context.Context, e *catalog.Entry, pin lookup) (*poo
 	switch spec := &e.Function.Spec; {
 	case e.Pool != nil && r.Containers && e.Pool.Spec.IsHTTP():
 		return nil, r.needsImage(e)
+	case spec.IsPipeline():
+		if err := r.Catalog.Current().CheckSteps(e.Function); err != nil {
+			return nil, problem.Errorf(image.ErrUnusable, "%s: %v", r.subject(e), err)
+		}
+		return e.Pool, nil
 	case e.Pool != nil:
 		return e.Pool, nil
 	case spec.Source != nil:

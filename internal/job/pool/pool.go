@@ -55,6 +55,8 @@ type Spec struct {
 	Build bool `json:"build,omitempty"`
 	// BuiltinTag is set if Builtin stands in for that tag of its image, and so must give that image's results.
 	BuiltinTag string `json:"builtinTag,omitempty"`
+	// Steps is set for a pipeline, whose pool has no pods.
+	Steps []v1alpha1.Step `json:"steps,omitempty"`
 }
 
 // CallerKey is the metadata that names the pool of a call to an endpoint, by which a fleet knows a call of its own.
@@ -101,6 +103,9 @@ func (s Spec) Advise(e *problem.Error) *problem.Error {
 
 // IsGRPC reports whether the function is a gRPC server, which workers call themselves.
 func (s Spec) IsGRPC() bool { return s.Protocol == v1alpha1.ProtocolCrossplane || s.Endpoint != nil }
+
+// IsPipeline reports whether the pool's jobs are parents, which run the jobs of other pools.
+func (s Spec) IsPipeline() bool { return len(s.Steps) > 0 }
 
 // IsHTTP reports whether the function is an HTTP server, which the agent calls.
 func (s Spec) IsHTTP() bool { return s.Protocol == v1alpha1.ProtocolHTTP }

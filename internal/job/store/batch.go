@@ -22,7 +22,7 @@ const (
 )
 
 // batchable are the scripts that are called for each job.
-var batchable = []string{"submit", "finish", "get", "retried", "append_log", "read_log"}
+var batchable = []string{"submit", "finish", "get", "cancel", "retried", "append_log", "read_log"}
 
 // batch is the calls that one run of a script serves. They have the same pool, script and number of arguments.
 type batch []call

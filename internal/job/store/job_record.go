@@ -38,6 +38,9 @@ type Job struct {
 	InputSize int64
 	// KeyID names the key that the job is sealed with, and Correction is as in [Original].
 	KeyID, Correction string
+	// IsWhole says that the job came to an inbox with all its result, so that it need not be read again.
+	IsWhole bool
+	Lineage Lineage
 
 	// stopping means that the job has ended while its call still runs, so its log is yet to come.
 	stopping bool
@@ -204,7 +207,11 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 	}
 	job.Log = log
 	hasOutput := job.GetState().Ended() && !job.GetOutputExpired() && int64(len(output)) == job.GetOutputSize()
-	return &Job{Job: job, Output: output, HasOutput: hasOutput, InputSize: r.inputSize(), KeyID: r["sealKey"], Correction: r["correction"], stopping: r.has("stopping")}, nil
+	r.addSteps(job)
+	return &Job{
+		Job: job, Output: output, HasOutput: hasOutput, InputSize: r.inputSize(), KeyID: r["sealKey"], Correction: r["correction"],
+		Lineage: Lineage{Parent: r["parent"], Token: r["parentToken"], Element: int(r.int("element"))}, stopping: r.has("stopping"),
+	}, nil
 }
 
 func (r record) state() fnfleetv1.JobState {

@@ -66,6 +66,7 @@ func (s *Store) decodeOriginal(o *Original, fields *redis.MapStringStringCmd, in
 	}
 	o.Input, o.Key, o.Failed, o.Retry = a.Input, a.key, r.has("inputSize"), Retry(r["retry"])
 	o.Owner, o.Priority, o.FairKey, o.Labels = r["owner"], r.priority(), r["fairKey"], r.labels()
+	o.Parent = s.parentOf(o.ID, r)
 	o.Deadline = r.duration("deadline") - max(r.duration("created"), r.duration("notBefore"))
 	if o.Retry == SameTimeout {
 		o.Timeout = r.duration("timeout")

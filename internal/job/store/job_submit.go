@@ -63,6 +63,11 @@ type Submission struct {
 	Labels map[string]string
 	// FollowUp has the job entered in its pool's outbox when it ends.
 	FollowUp bool
+	// Listener is an inbox that the job is sent to when it ends, although no caller waits for it.
+	Listener string
+	// Parent is set for a pipeline's job, and Lineage for the job of a step.
+	Parent  Parent
+	Lineage Lineage
 	// Retry says whether the job can be retried if it fails, and RetryOf names the one that it retries.
 	Retry   Retry
 	RetryOf string
@@ -151,6 +156,7 @@ func (sub *Submission) extras() string {
 	if sub.Digest != "" {
 		fields["cacheTTL"], fields["cacheSize"] = micros(sub.Pool.Limits.CacheTTL), strconv.FormatInt(sub.Pool.Limits.CacheSize, 10)
 	}
+	sub.addPipelineFields(fields)
 	if sub.WholeLog {
 		fields["wholeLog"] = "1"
 	}

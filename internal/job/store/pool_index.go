@@ -95,7 +95,7 @@ func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
 	_, err = s.run(ctx, call{script: "open", pool: p.ID, args: []any{
 		epoch, definition, p.Spec.Function, p.Spec.Image(), p.Spec.StandIn(), p.Revision,
 		l.MinPods, l.MaxPods, l.Concurrency, l.IdleTimeout.Microseconds(), l.MaxCalls, l.MaxQueued, l.Burst, paused, watchedUntil,
-		encodeRetry(l.Retry), encodeStarts(l.Starts, p.CommonID()),
+		encodeRetry(l.Retry), encodeStarts(l.Starts, p.CommonID()), p.Spec.IsPipeline(),
 	}})
 	if err != nil {
 		return err

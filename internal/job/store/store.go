@@ -41,6 +41,7 @@
 //	refused:ID  string: marks, for a minute, that a job with an idempotency key was refused
 //	index:KIND  sorted set of job ids by creation time, for listings. KIND is open, sync, succeeded, failed or cancelled
 //	due         sorted set of timers: one for each unfinished job, and one for each reserved pod
+//	steps:ID    hash: what a pipeline's job has of its step. job_pipeline.go describes it, and the fields of parents and children
 //	outbox      sorted set of the jobs that a dispatcher must follow up, by when
 //	holders     hash: a lease's token to its job and pod
 //	changed     sorted set of job ids, by their last change while somebody watched

@@ -125,6 +125,7 @@ var refusals = map[Reason]mapping{
 // failures maps the reasons with which an accepted job can end. Any other has the mapping of FunctionFailed.
 var failures = map[Reason]mapping{
 	fnfleetv1.ReasonFunctionFailed:   {codes.Unavailable, http.StatusUnprocessableEntity, ExitFunction},
+	fnfleetv1.ReasonStepFailed:       {codes.Unavailable, http.StatusUnprocessableEntity, ExitFunction},
 	fnfleetv1.ReasonInvalidOutput:    {codes.Internal, http.StatusUnprocessableEntity, ExitFunction},
 	fnfleetv1.ReasonInputTooLarge:    {codes.ResourceExhausted, http.StatusUnprocessableEntity, ExitFunction},
 	fnfleetv1.ReasonOutputTooLarge:   {codes.ResourceExhausted, http.StatusUnprocessableEntity, ExitFunction},

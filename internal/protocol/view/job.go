@@ -15,7 +15,7 @@ var EndReasons = []string{
 	fnfleetv1.ReasonEndpointUnavailable, fnfleetv1.ReasonFunctionFailed, fnfleetv1.ReasonImagePullFailed, fnfleetv1.ReasonInputTooLarge,
 	fnfleetv1.ReasonInvalidCommand, fnfleetv1.ReasonInvalidOutput, fnfleetv1.ReasonLoadFailed, fnfleetv1.ReasonOutOfMemory,
 	fnfleetv1.ReasonOutputTooLarge, fnfleetv1.ReasonPodLost, fnfleetv1.ReasonPodStartFailed, fnfleetv1.ReasonQuotaExceeded,
-	fnfleetv1.ReasonSealed, fnfleetv1.ReasonTimeout, fnfleetv1.ReasonUnschedulable, fnfleetv1.ReasonWorkerLost,
+	fnfleetv1.ReasonSealed, fnfleetv1.ReasonStepFailed, fnfleetv1.ReasonTimeout, fnfleetv1.ReasonUnschedulable, fnfleetv1.ReasonWorkerLost,
 }
 
 // Result converts one of a job's results.
@@ -61,6 +61,10 @@ type Job struct {
 	Labels        map[string]string `json:"labels,omitempty"`
 	Retries       int32             `json:"retries,omitempty"`
 	NextAttemptAt time.Time         `json:"nextAttemptAt,omitzero"`
+
+	Parent string `json:"parent,omitempty"`
+	Step   int32  `json:"step,omitempty"`
+	Steps  []Step `json:"steps,omitempty"`
 }
 
 // JobOf converts a job.
@@ -102,6 +106,10 @@ func JobOf(j *fnfleetv1.Job) Job {
 		Labels:        j.GetLabels(),
 		Retries:       j.GetRetries(),
 		NextAttemptAt: timeOf(j.GetNextAttemptAt()),
+
+		Parent: j.GetParent(),
+		Step:   j.GetStep(),
+		Steps:  All(j.GetSteps(), stepOf),
 	}
 }
 
@@ -115,6 +123,18 @@ type Attempt struct {
 	PodCreatedAt time.Time `json:"podCreatedAt,omitzero"`
 	PodReadyAt   time.Time `json:"podReadyAt,omitzero"`
 	NotNow       bool      `json:"notNow,omitempty"`
+}
+
+// Step is [fnfleetv1.Step].
+type Step struct {
+	Function  string `json:"function"`
+	Job       string `json:"job,omitempty"`
+	Jobs      int32  `json:"jobs"`
+	Succeeded int32  `json:"succeeded"`
+}
+
+func stepOf(s *fnfleetv1.Step) Step {
+	return Step{Function: s.GetFunction(), Job: s.GetJob(), Jobs: s.GetJobs(), Succeeded: s.GetSucceeded()}
 }
 
 func attemptOf(a *fnfleetv1.Attempt) Attempt {

@@ -63,7 +63,7 @@ func (r *remote) apply(c *cli.Context, fleet *client.Client, objects []definitio
 		}
 	}
 	var building []*fnfleetv1.Function
-	for _, object := range objects {
+	for _, object := range definition.StepsFirst(objects) {
 		if len(object.Functions) == 0 {
 			continue
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -145,6 +146,10 @@ func jobRows(job *fnfleetv1.Job) (rows [][]any) {
 	text("Reason", job.GetError().GetReason())
 	text("Message", job.GetError().GetMessage())
 	add("Retries", job.GetRetries() > 0, job.GetRetries())
+	add("Parent", job.GetParent() != "", fmt.Sprintf("%s, step %d", job.GetParent(), job.GetStep()))
+	for i, step := range job.GetSteps() {
+		text(fmt.Sprint("Step ", i+1), fmt.Sprintf("%s, %d of %d succeeded  %s", printable(step.GetFunction()), step.GetSucceeded(), step.GetJobs(), step.GetJob()))
+	}
 	instant("Next attempt", job.GetNextAttemptAt())
 	add("Exit code", job.ExitCode != nil, job.GetExitCode())
 	add("HTTP status", job.GetHttp() != nil, job.GetHttp().GetStatus())

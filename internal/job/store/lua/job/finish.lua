@@ -19,8 +19,9 @@ end
 -- This is the run's first write, which a full Redis allows.
 local leased = call('HDEL', leases, token) == 1
 hasWritten = true
+if pool.flags.pipeline then leased = job and job.state == 'active' and job.token == token end -- a parent has no lease
 if not leased then return { 'adopted', job ~= nil and job.call == callID and leaseOf(job.token) ~= nil, 'drained', isDrained(leasingPod(name)) } end
-freeSlot(id, name)
+if not pool.flags.pipeline then freeSlot(id, name) end
 if options.evict then drain(name) end
 if options.podFull and leasingPod(name).load > 0 then limitPod(name, leasingPod(name).load) end
 if options.progress and job and not job.outcome then set(job, 'progress', options.progress) end

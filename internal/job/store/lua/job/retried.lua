@@ -5,6 +5,7 @@ local job = findJob(id)
 if job and job.inputSize then
   deleteLater(inputKey(id))
   charge(job, -1)
+  if job.steps then dropSteps(job) end
   set(job, 'size', text(job.size - job.inputSize))
   set(job, 'retriedAs', successor)
   set(job, 'correction', correction)

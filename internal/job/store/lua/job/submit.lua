@@ -19,6 +19,10 @@ if hasTime then job.notBefore, delay = nil, hasTime - now - 1 end
 local delayed = delay ~= '0' and tonumber(delay) > 0
 local reuses, hit, outputSize = job.digest and not delayed, false, false
 if reuses then hit, outputSize = recall(job.digest) end
+local resumes = job.resumes and cjson.decode(job.resumes)
+job.resumes = nil
+if resumes and call('EXISTS', resumes.from) == 0 then resumes = nil end
+for name, value in pairs(resumes or NONE) do job[name] = name ~= 'from' and value ~= '' and value or nil end
 if job.labels then job.extra = text(#job.labels) end
 if limits and limits.maxQueued > 0 and not hit then job.counted = limits.commonID end
 -- Jobs from before the limit was set are not counted, but their lanes have those that are due.
@@ -26,7 +30,7 @@ local keyWaiting = job.counted and math.max(limits.waitingOf(keyOf(job)), lanes 
 local refusal = keyWaiting and keyWaiting >= limits.maxQueued and 'keyFull' or
   not hit and pool.waiting + elsewhere.waiting >= pool.maxQueued and 'full' or
   usedBytes() + (hit or #input) + (job.extra or 0) + RECORD_BYTES > pool.maxBytes and 'bytes'
-if boundFor ~= '0' then
+if boundFor ~= '0' and not job.parent then
   -- The caller frees the key of a refused job. A repeat that has read the key already must then be refused too, or the
   -- key could come to name two jobs.
   refusal = call('GET', prefix .. 'refused:' .. id) or refusal
@@ -49,6 +53,7 @@ end
 redis.call('HSET', key, 'msg', tasks.message(id), 'state', 'pending', 'pending_since', created .. '000', 'created', created, 'deadline', ends,
   'timeout', timeout, 'maxAttempts', maxAttempts, 'maxOutput', maxOutput, 'size', size, 'sealKey', keyID, 'retry', retry, unpack(more))
 if not hit then redis.call('SET', inputKey(id), input) end
+if resumes then call('COPY', resumes.from, stepsKey(id)) end
 
 job.id, job.key, job.size, job.state = id, key, hit and 0 or #input, 'pending'
 charge(job, 1)
@@ -84,7 +89,7 @@ else
   if flight then set(job, 'flight', flight) end
   enterLane(job)
   -- A worker that blocks at the queue takes right behind this script, and no other need wake for this job.
-  if pool.takerUntil < now or lanes then notifyWorkers() end
+  if pool.takerUntil < now or lanes or pool.flags.pipeline then notifyWorkers() end
   pool.takerUntil = 0
 end
 

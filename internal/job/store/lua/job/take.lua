@@ -6,6 +6,11 @@ local tokens = { args() }
 local attachableTTL, ttl, worker = tonumber(table.remove(tokens)), tonumber(table.remove(tokens)), table.remove(tokens)
 if pool.flags.revoked and string.find(pool.flags.revoked, tokens[1], 1, true) then return {} end
 pool.takerUntil = 0
+-- A worker has only the timers of a pipeline's pool to see to.
+if pool.flags.pipeline then
+  evenIfFull()
+  return { 'more', startParents(), 'takeIn', lanes and lanes.promise() or false }
+end
 
 local stopped = pool.paused or isOutOfSpace() or wouldOverfillRedis()
 

@@ -11,6 +11,7 @@ local KEEP_DELIVERED = 60000000
 
 local function inputKey(id) return prefix .. 'in:' .. id end
 local function resultKey(id) return prefix .. 'out:' .. id end
+local function stepsKey(id) return prefix .. 'steps:' .. id end
 local function logKey(id) return prefix .. 'log:' .. id end
 
 -- What this run has done to the pool's jobs. saveJobs carries it out and announces it.
@@ -72,9 +73,20 @@ local function noteChange(job)
   jobsChanged = true
 end
 
+-- Deletes what a parent has kept of its step. The caller has taken the job out of the pool's counts.
+local function dropSteps(job)
+  deleteLater(stepsKey(job.id))
+  set(job, 'stepBytes', nil)
+end
+
 -- Takes an unfinished job out of its state's list or set.
 local function leaveState(job)
-  if job.state ~= 'active' then pool.waiting = math.max(0, pool.waiting - 1) end
+  if job.state ~= 'active' then
+    pool.waiting = math.max(0, pool.waiting - 1)
+  elseif pool.flags.pipeline then
+    later('ZREM', outbox, job.id)
+    if lanes then lanes.stop(job.id) end
+  end
   if lanes and isDue(job) then lanes.remove(job) end
   if job.state == 'aggregating' then return end
   -- The pending list is searched from whichever end the job's age suggests.
@@ -164,6 +176,7 @@ local function forget(job, how)
   later('ZREM', index(job.outcome), job.id)
   later('ZREM', prefix .. 'changed', job.id)
   charge(job, -1)
+  if job.steps then dropSteps(job) end
   local leased = job.token and not job.ran and call('HEXISTS', leases, job.token) == 1
   local inUse = leased or pool.flags.outbox and call('ZSCORE', outbox, job.id)
   local neededUntil = math.max(tonumber(job.bound or 0), inUse and now + KEEP_DELIVERED or 0)
@@ -239,6 +252,7 @@ local function finalize(job, outcome, size, result, ...)
   charge(job, -1)
   local keepsInput = outcome == 'failed' and job.retry
   if keepsInput then set(job, 'inputSize', job.size) else deleteLater(inputKey(id)) end
+  if job.steps and not keepsInput then dropSteps(job) end
   job.size, job.outcome, job.finished = size + (keepsInput and job.size or 0), outcome, now
   job.state = outcome == 'succeeded' and 'completed' or 'archived'
   charge(job, 1)
@@ -248,7 +262,8 @@ local function finalize(job, outcome, size, result, ...)
   call('HSET', job.key, 'state', job.state, 'msg', tasks.lastMessage(id, now, outcome ~= 'succeeded' and (job.reason or '')),
     'outcome', outcome, 'size', job.size, 'finished', finished, 'expires', job.expires, ...)
   tasks.retain(id, job.state, expires)
-  if job.followUp then putInOutbox(id, now) end
+  -- A child also goes to the inbox of the dispatcher that submitted it, which gets the time to follow it up first.
+  if job.followUp or job.width and outcome ~= 'succeeded' then putInOutbox(id, job.parent and now + 2000000 or now) end
   noteChange(job)
 
   if job.inboxes or job.flight then assign(job, ...) end

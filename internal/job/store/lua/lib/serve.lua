@@ -17,6 +17,7 @@ for _ = 1, calls do
   at = at + width
 end
 
+if pool.flags.pipeline and (notifying or lanes and lanes.hasChanged()) then notifying = startParents() or lanes ~= nil end
 savePods()
 saveJobs()
 saveUsage()

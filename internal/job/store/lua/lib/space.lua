@@ -18,7 +18,7 @@ end
 -- between the two.
 local function charge(job, sign)
   local account = not job.outcome and 'queuedBytes' or job.outcome == 'failed' and not job.expired and 'failedBytes' or 'resultBytes'
-  pool[account] = pool[account] + sign * (job.size + (job.extra or 0) + (job.logBytes or 0) + RECORD_BYTES)
+  pool[account] = pool[account] + sign * (job.size + (job.extra or 0) + (job.logBytes or 0) + (job.stepBytes or 0) + RECORD_BYTES)
 end
 
 local function failedBudget() return math.floor(pool.maxBytes * FAILED_SHARE) end

@@ -1,6 +1,6 @@
 -- Defines the pool and marks it active, as of its entry in the fleet's index. Limits only move forward.
 local epoch, definition, name, image, builtin, revision, min, max, slots, idle, maxCalls, maxQueued, burst, paused, watchedUntil,
-  retry, starts = args()
+  retry, starts, isPipeline = args()
 
 call('PERSIST', KEYS[1])
 local isNew = pool.joined == 0
@@ -12,6 +12,7 @@ if isNew or tonumber(revision) > pool.revision then
   setFlag('builtin', builtin ~= '' and builtin)
   pool.max, pool.slots, pool.burst = tonumber(max), tonumber(slots), tonumber(burst)
   pool.maxCalls, pool.maxQueued, pool.revision = tonumber(maxCalls), tonumber(maxQueued), tonumber(revision)
+  setFlag('pipeline', isPipeline == '1')
   setFlag('superseded', nil)
   setControls(retry, starts)
   notifyWorkers()

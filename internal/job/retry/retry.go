@@ -1,4 +1,6 @@
-package worker
+// Package retry reads from a failure whether its function wants the job run again: never, later, or as spec.retry says.
+// It does not count retries or time them: finish.lua in package store does.
+package retry
 
 import (
 	"net/http"
@@ -16,9 +18,9 @@ const exitNever, exitNotNow = 65, 75
 // Retry-After is held to these. The least keeps a server that always says 0 from being called in a loop.
 const leastRetryAfter, mostRetryAfter = 100 * time.Millisecond, 365 * 24 * time.Hour
 
-// adviseRetry reads what a failure says of running its job again, and returns nil if that is of no use. Whether the
+// Advise reads what a failure says of running its job again, and returns nil if that is of no use. Whether the
 // function has spec.retry, and the job a retry left, is for finish.lua to say.
-func adviseRetry(spec *pool.Spec, o *store.Outcome) *store.RetryAdvice {
+func Advise(spec *pool.Spec, o *store.Outcome) *store.RetryAdvice {
 	if o.Verdict != store.Failed {
 		return nil
 	}

@@ -1,4 +1,4 @@
-package worker
+package retry
 
 import (
 	"net/http"
@@ -23,34 +23,34 @@ func TestAFunctionSteersItsRetries(t *testing.T) {
 		}
 		return store.Outcome{Reason: fnfleetv1.ReasonFunctionFailed, HTTP: resp}
 	}
-	const never, retry, notNow = "never", "retry", "not now"
+	const never, again, notNow = "never", "again", "not now"
 	for name, c := range map[string]struct {
 		outcome  store.Outcome
 		protocol v1alpha1.Protocol
 		want     string
 		after    time.Duration
 	}{
-		"exit 1":            {outcome: exit(1), want: retry},
+		"exit 1":            {outcome: exit(1), want: again},
 		"exit 65":           {outcome: exit(65), want: never},
 		"exit 75":           {outcome: exit(75), want: notNow},
-		"a gRPC code":       {outcome: exit(65), protocol: v1alpha1.ProtocolCrossplane, want: retry},
-		"timeout":           {outcome: store.Outcome{Reason: fnfleetv1.ReasonTimeout}, want: retry},
+		"a gRPC code":       {outcome: exit(65), protocol: v1alpha1.ProtocolCrossplane, want: again},
+		"timeout":           {outcome: store.Outcome{Reason: fnfleetv1.ReasonTimeout}, want: again},
 		"no such command":   {outcome: store.Outcome{Reason: fnfleetv1.ReasonInvalidCommand}, want: never},
-		"invalid output":    {outcome: store.Outcome{Reason: fnfleetv1.ReasonInvalidOutput, Message: "secret"}, want: retry},
+		"invalid output":    {outcome: store.Outcome{Reason: fnfleetv1.ReasonInvalidOutput, Message: "secret"}, want: again},
 		"404":               {outcome: answer(404, "5"), want: never},
-		"408":               {outcome: answer(408), want: retry},
-		"500":               {outcome: answer(500, "5"), want: retry},
-		"429 with no time":  {outcome: answer(429), want: retry},
-		"429 with no sense": {outcome: answer(429, "soon", "NaN", "-1"), want: retry},
+		"408":               {outcome: answer(408), want: again},
+		"500":               {outcome: answer(500, "5"), want: again},
+		"429 with no time":  {outcome: answer(429), want: again},
+		"429 with no sense": {outcome: answer(429, "soon", "NaN", "-1"), want: again},
 		"429":               {outcome: answer(429, "120"), want: notNow, after: 2 * time.Minute},
 		"503 at once":       {outcome: answer(503, "0"), want: notNow, after: leastRetryAfter},
 		"503 for ever":      {outcome: answer(503, "1e300"), want: notNow, after: mostRetryAfter},
 		"503 with a date":   {outcome: answer(503, time.Now().Add(time.Hour).UTC().Format(http.TimeFormat)), want: notNow, after: time.Hour},
 	} {
 		c.outcome.Verdict = store.Failed
-		got, advice := never, adviseRetry(&pool.Spec{Protocol: c.protocol}, &c.outcome)
+		got, advice := never, Advise(&pool.Spec{Protocol: c.protocol}, &c.outcome)
 		if advice != nil {
-			got = map[bool]string{false: retry, true: notNow}[advice.NotNow]
+			got = map[bool]string{false: again, true: notNow}[advice.NotNow]
 			if (advice.After-c.after).Abs() > c.after/50 || strings.Contains(advice.Summary, "secret") {
 				t.Errorf("%s: got %+v", name, advice)
 			}
