@@ -63,9 +63,9 @@ func (s *Store) BindAll(ctx context.Context, keys []Key, proposals []Binding) ([
 	}
 	_, _ = pipe.Exec(ctx) // each command holds its own error
 	bound, writes := make([]Binding, len(keys)), make([]write, len(keys))
-	for i, answer := range answers {
-		encoded, err := answer.Text()
-		if bound[i], err = decodeBinding(s.bindingKey(keys[i]), encoded, err); err != nil {
+	for i, k := range keys {
+		encoded, err := answers[i].Text()
+		if bound[i], err = decodeBinding(s.bindingKey(k), encoded, err); err != nil {
 			return nil, err
 		}
 		writes[i] = write{key: bound[i].key, value: encoded}

@@ -83,7 +83,7 @@ func inputCommand() *cli.Command {
 		Usage:     "print the input of a job that is unfinished, or has failed and can be retried",
 		ArgsUsage: "ID",
 		Description: cmdline.Help("For an HTTP function, that is the request's body.",
-			`fnfleet input "$id" | sed s/teh/the/ | fnfleet retry "$id" --input -`),
+			`fnfleet input "$id" | sed s/old/new/ | fnfleet retry "$id" --input -`),
 		Flags: r.serverFlags(),
 		Action: r.action(1, 1, func(c *cli.Context, fleet *client.Client, args []string) error {
 			input, err := fleet.Input(c.Context, args[0])
