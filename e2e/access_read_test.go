@@ -41,6 +41,8 @@ func onlyReads(f securedFleet) {
 		"GetStats": {{"{}", "window"}}, "ListMembers": {{"{}", "dispatcher"}}, "GetServer": {{"{}", `"read"`}},
 		"Watch": nil, // it is below
 
+		"ListSchedules": {{"{}", "{}"}}, "FireSchedule": {{spec, ""}},
+
 		"ReadInput": {{job, ""}}, "ReadLog": {{job, ""}, {`{"id": "` + waiting + `", "follow": true}`, ""}}, "GetBuild": {{`{"name": "shop-leaky"}`, ""}},
 		"Submit": {{`{"spec": ` + spec + `}`, ""}}, "Run": {{`{"spec": ` + spec + `}`, ""}}, "BatchSubmit": {{`{"specs": [` + spec + `]}`, ""}},
 		"Cancel": {{`{"id": "` + waiting + `"}`, ""}}, "Delete": {{job, ""}}, "Retry": {{job, ""}}, "RetryFailed": {{spec, ""}},

@@ -51,6 +51,7 @@ func BenchmarkTargets(b *testing.B) {
 	row(b, "backlog", benchBacklog)
 	row(b, "idle", benchIdle)
 	row(b, "delayed", benchDelayed)
+	row(b, "schedules", benchSchedules)
 	row(b, "agent", benchAgent)
 	row(b, "bytes", benchBytes)
 	row(b, "sizing", benchSizing)

@@ -97,6 +97,7 @@ func runChaos(t *testing.T, kind redisconn.Kind, jobs int, of []fault, count int
 	t.Helper()
 	x := newChaos(t, kind, jobs, count)
 	faults := planFaults(rand.New(rand.NewPCG(*chaosSeed, 0)), of, count)
+	checkSchedules := x.startSchedules()
 	load, checkPipelines := x.startLoad(*chaosSeed, jobs), x.startPipelines()
 
 	// Each fault affects a share of the jobs, and overlaps with those of other targets.
@@ -125,9 +126,11 @@ func runChaos(t *testing.T, kind redisconn.Kind, jobs int, of []fault, count int
 	load.finish()
 	took := time.Since(x.began)
 
+	ofSchedules := checkSchedules()
 	ofPipelines := checkPipelines()
 	report := x.checkOutcome()
 	report.Faults = append(report.Faults, ofPipelines...)
+	report.Faults = append(report.Faults, ofSchedules...)
 	t.Logf("seed %d on %s Redis: %d jobs and %d faults in %s: %v", *chaosSeed, kind, len(x.calls), len(faults), took.Round(time.Second), counts)
 	t.Logf("jobs ended %v; %d ran more than once; %d lost every attempt; %d faults of the fleet",
 		report.Ended, report.Repeated, report.Exhausted, len(report.Faults))

@@ -1,6 +1,6 @@
 // Package scheduler does a fleet's housekeeping: it recovers from dead workers, warms pods up, collects
 // idle ones, keeps the registry and the backend in agreement, and has functions' source built. No call passes through it.
-// This file runs the periodic tasks, and tasks.go says what each does.
+// This file runs the periodic tasks, and tasks.go says what each does. schedules.go records the times of spec.schedules.
 //
 // Replicas share the work through an asynq queue, with no leader. Each task is safe to run twice, and
 // the next run does what a failed one left undone.
@@ -20,6 +20,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/builder"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
+	"github.com/fnfleet/fnfleet/internal/function/schedule"
 	"github.com/fnfleet/fnfleet/internal/job/queue"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/secrets"
@@ -39,11 +40,12 @@ const (
 
 // Config describes a scheduler.
 type Config struct {
-	Store    *store.Store
-	Catalog  *catalog.Catalog
-	Resolver *resolve.Resolver
-	Launcher *launch.Launcher
-	Secrets  secrets.Reader
+	Store     *store.Store
+	Catalog   *catalog.Catalog
+	Resolver  *resolve.Resolver
+	Schedules *schedule.Store
+	Launcher  *launch.Launcher
+	Secrets   secrets.Reader
 	// Spares is how many spare pods to keep, if the backend supports them.
 	Spares int
 	// Tick is the period of the tasks. All replicas need the same.
@@ -91,6 +93,10 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	group, working := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		builder.Run(working, builder.Config{Store: cfg.Store, Resolver: cfg.Resolver, Launcher: cfg.Launcher, Secrets: cfg.Secrets, Log: cfg.Log})
+		return nil
+	})
+	group.Go(func() error {
+		s.keepSchedules(working)
 		return nil
 	})
 	group.Go(func() error {

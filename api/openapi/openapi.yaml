@@ -317,6 +317,33 @@ paths:
         "200": {$ref: "#/components/responses/Paused"}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/schedules:
+    get:
+      operationId: listSchedules
+      tags: [functions]
+      summary: List schedules, with their next times and last runs
+      parameters: [{$ref: "#/components/parameters/OnlyFunction"}, {$ref: "#/components/parameters/PageToken"}]
+      responses:
+        "200":
+          description: Up to 500, in order of function and name.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Schedules"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/fire:
+    post:
+      operationId: fireSchedule
+      tags: [functions]
+      summary: Run a schedule now
+      description: The run follows the schedule's overlap, and one that is skipped or refused gives 409. It needs the role administer.
+      parameters:
+        - $ref: "#/components/parameters/Function"
+        - {name: schedule, in: query, description: It may be left out if the function has only one., schema: {type: string}}
+      responses:
+        "200":
+          description: The run. It names its job, unless it has to wait.
+          content: {application/json: {schema: {$ref: "#/components/schemas/ScheduleRun"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
   /v1/stats:
     get:
       operationId: getStats
@@ -512,6 +539,8 @@ components:
               succeeded: {type: integer}
         retryable: {type: boolean, description: "It has failed, and its input is kept."}
         retryOf: {type: string, description: The failed job that this one retries.}
+        schedule: {type: string, description: The schedule that submitted the job.}
+        scheduledFor: {type: string, format: date-time, description: The time of that schedule that the job is for.}
         retriedAs: {type: string, description: The job that retries this one.}
         pod: {type: string, description: That of the current or last attempt.}
         exitCode: {type: integer, description: "128 plus the number of a signal. For a gRPC server, the call's status code."}
@@ -664,6 +693,39 @@ components:
       properties:
         function: {type: string, description: The name that its jobs have.}
         pause: {$ref: "#/components/schemas/Pause"}
+
+    Schedules:
+      type: object
+      required: [schedules]
+      properties:
+        schedules: {type: array, items: {$ref: "#/components/schemas/Schedule"}}
+        nextPageToken: {type: string, description: Only the last page has none.}
+
+    Schedule:
+      type: object
+      required: [function, name, cron, timeZone, overlap, catchUp, next, runs]
+      properties:
+        function: {type: string}
+        name: {type: string}
+        cron: {type: string, example: 0 2 * * *}
+        timeZone: {type: string, example: Europe/Berlin}
+        overlap: {type: string, enum: [skip, queue, replace]}
+        catchUp: {type: string, enum: [latest, all, none]}
+        next: {type: array, items: {type: string, format: date-time}, description: The next five times.}
+        runs: {type: array, items: {$ref: "#/components/schemas/ScheduleRun"}, description: "Those that are not over and the last ten that are, newest first."}
+        overdueSince: {type: string, format: date-time, description: "A time that has passed, and that no scheduler has recorded."}
+
+    ScheduleRun:
+      type: object
+      required: [time, state, count]
+      properties:
+        time: {type: string, format: date-time}
+        state: {type: string, description: The first four have no job., enum: [waiting, skipped, missed, refused, queued, running, succeeded, failed, cancelled]}
+        job: {type: string}
+        error: {$ref: "#/components/schemas/Error"}
+        manual: {type: boolean, description: Somebody fired it.}
+        count: {type: integer, format: int64, description: "Times in a row that got no job for the same cause are one run. At most 1,000 of an outage are counted."}
+        firstTime: {type: string, format: date-time, description: The first of those times.}
 
     Stats:
       type: object

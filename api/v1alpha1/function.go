@@ -159,6 +159,11 @@ type FunctionSpec struct {
 	Keep Keep `json:"keep,omitzero"`
 	// Cache answers a repeated input from an earlier success, and lets identical calls share one run. It is off by default.
 	Cache *Cache `json:"cache,omitempty"`
+	// Schedules lists the times at which the fleet itself submits a job of this function.
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=100
+	Schedules []Schedule `json:"schedules,omitempty"`
 
 	// Pods sizes the function's pods, across the whole fleet.
 	// +optional
@@ -351,6 +356,7 @@ func (f *Function) Default() {
 	}
 	s.Pods.Concurrency = cmp.Or(s.Pods.Concurrency, new(int32(2)))
 	s.Pods.IdleTimeout = cmp.Or(s.Pods.IdleTimeout, &metav1.Duration{Duration: 30 * time.Minute})
+	s.defaultSchedules()
 	if r := s.Retry; r != nil {
 		r.Max = cmp.Or(r.Max, new(int32(5)))
 		r.MaxBackoff = cmp.Or(r.MaxBackoff, &metav1.Duration{Duration: max(10*time.Minute, cmp.Or(r.Backoff, &metav1.Duration{}).Duration)})

@@ -2036,6 +2036,99 @@ spec:
               runtimeClassName:
                 description: RuntimeClassName runs the pods in a sandbox such as gVisor.
                 type: string
+              schedules:
+                description: Schedules lists the times at which the fleet itself submits
+                  a job of this function.
+                items:
+                  description: Schedule submits a job of its function at the times
+                    of a cron line.
+                  properties:
+                    catchUp:
+                      description: 'CatchUp says which of the times that passed in
+                        an outage still run: latest, the default; all, up to 100;
+                        or none.'
+                      enum:
+                      - latest
+                      - all
+                      - none
+                      type: string
+                    cron:
+                      description: Cron is five fields as in "0 2 * * *", or six with
+                        the seconds first; a word such as @daily; or an interval as
+                        in "@every 90s".
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                    http:
+                      description: HTTP is the rest of the request to a function with
+                        the protocol http. Without it, the input is posted to "/".
+                      properties:
+                        headers:
+                          additionalProperties:
+                            type: string
+                          description: Headers holds a value for each name.
+                          type: object
+                        method:
+                          description: Method is the request's, and defaults to POST.
+                          type: string
+                        path:
+                          description: Path is the request's, with any query. It defaults
+                            to "/".
+                          type: string
+                      type: object
+                    input:
+                      description: Input is each job's input, of up to 64 KiB. $(SCHEDULED_FOR)
+                        in it stands for the time that the job is for.
+                      maxLength: 65536
+                      type: string
+                    key:
+                      description: Key is each job's, for fairness and for the limits
+                        of perKey.
+                      maxLength: 200
+                      type: string
+                    labels:
+                      additionalProperties:
+                        type: string
+                      description: Labels holds names and values to find each job
+                        by.
+                      maxProperties: 16
+                      type: object
+                    name:
+                      description: Name tells the function's schedules apart.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    overlap:
+                      description: |-
+                        Overlap says what becomes of a time that comes while the last job has not ended: skip, the default, drops it; queue runs
+                        it afterwards; and replace cancels that job.
+                      enum:
+                      - skip
+                      - queue
+                      - replace
+                      type: string
+                    priority:
+                      description: 'Priority is each job''s: high, normal or low.
+                        It defaults to normal.'
+                      enum:
+                      - high
+                      - normal
+                      - low
+                      type: string
+                    timeZone:
+                      description: TimeZone is the IANA name of the zone whose clocks
+                        cron reads, such as Europe/Berlin. It defaults to UTC.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - cron
+                  - name
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               securityContext:
                 description: SecurityContext is the function's container's. Each field
                   replaces its own default.

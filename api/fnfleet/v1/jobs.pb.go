@@ -638,7 +638,10 @@ type Job struct {
 	Parent string `protobuf:"bytes,35,opt,name=parent,proto3" json:"parent,omitempty"`
 	Step   int32  `protobuf:"varint,36,opt,name=step,proto3" json:"step,omitempty"`
 	// For a pipeline's job: the steps that it has reached.
-	Steps         []*Step `protobuf:"bytes,37,rep,name=steps,proto3" json:"steps,omitempty"`
+	Steps []*Step `protobuf:"bytes,37,rep,name=steps,proto3" json:"steps,omitempty"`
+	// The schedule that submitted the job, and the time that the job is for.
+	Schedule      string                 `protobuf:"bytes,40,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	ScheduledFor  *timestamppb.Timestamp `protobuf:"bytes,41,opt,name=scheduled_for,json=scheduledFor,proto3" json:"scheduled_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -928,6 +931,20 @@ func (x *Job) GetStep() int32 {
 func (x *Job) GetSteps() []*Step {
 	if x != nil {
 		return x.Steps
+	}
+	return nil
+}
+
+func (x *Job) GetSchedule() string {
+	if x != nil {
+		return x.Schedule
+	}
+	return ""
+}
+
+func (x *Job) GetScheduledFor() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ScheduledFor
 	}
 	return nil
 }
@@ -1619,6 +1636,217 @@ func (x *Space) GetJobsWait() bool {
 	return false
 }
 
+// Schedule is an entry of a function's spec.schedules, and how it stands.
+type Schedule struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	// These five are the definition's.
+	Name     string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Cron     string `protobuf:"bytes,3,opt,name=cron,proto3" json:"cron,omitempty"`
+	TimeZone string `protobuf:"bytes,4,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	Overlap  string `protobuf:"bytes,5,opt,name=overlap,proto3" json:"overlap,omitempty"`
+	CatchUp  string `protobuf:"bytes,6,opt,name=catch_up,json=catchUp,proto3" json:"catch_up,omitempty"`
+	// Its next five times.
+	Next []*timestamppb.Timestamp `protobuf:"bytes,7,rep,name=next,proto3" json:"next,omitempty"`
+	// The runs that wait, the one that has an unfinished job, and the last ten that are over, newest first.
+	Runs []*ScheduleRun `protobuf:"bytes,8,rep,name=runs,proto3" json:"runs,omitempty"`
+	// A time that passed some seconds ago or more, and that no scheduler has recorded.
+	OverdueSince  *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=overdue_since,json=overdueSince,proto3" json:"overdue_since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Schedule) Reset() {
+	*x = Schedule{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Schedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Schedule) ProtoMessage() {}
+
+func (x *Schedule) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
+func (*Schedule) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Schedule) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *Schedule) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Schedule) GetCron() string {
+	if x != nil {
+		return x.Cron
+	}
+	return ""
+}
+
+func (x *Schedule) GetTimeZone() string {
+	if x != nil {
+		return x.TimeZone
+	}
+	return ""
+}
+
+func (x *Schedule) GetOverlap() string {
+	if x != nil {
+		return x.Overlap
+	}
+	return ""
+}
+
+func (x *Schedule) GetCatchUp() string {
+	if x != nil {
+		return x.CatchUp
+	}
+	return ""
+}
+
+func (x *Schedule) GetNext() []*timestamppb.Timestamp {
+	if x != nil {
+		return x.Next
+	}
+	return nil
+}
+
+func (x *Schedule) GetRuns() []*ScheduleRun {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+func (x *Schedule) GetOverdueSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.OverdueSince
+	}
+	return nil
+}
+
+// ScheduleRun is one time of a schedule, and what has become of it.
+type ScheduleRun struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// With no job: waiting, skipped (by overlap), missed (by catchUp) or refused. Otherwise the job's: queued, running, succeeded,
+	// failed or cancelled.
+	State string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	Job   string `protobuf:"bytes,3,opt,name=job,proto3" json:"job,omitempty"`
+	// Why it has no job, or the reason of its job's error.
+	Error *Error `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	// FireSchedule asked for it.
+	Manual bool `protobuf:"varint,5,opt,name=manual,proto3" json:"manual,omitempty"`
+	// Times in a row that got no job for the same cause are one run, from first_time on. At most 1,000 of an outage are counted.
+	Count         int64                  `protobuf:"varint,6,opt,name=count,proto3" json:"count,omitempty"`
+	FirstTime     *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=first_time,json=firstTime,proto3" json:"first_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScheduleRun) Reset() {
+	*x = ScheduleRun{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScheduleRun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScheduleRun) ProtoMessage() {}
+
+func (x *ScheduleRun) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScheduleRun.ProtoReflect.Descriptor instead.
+func (*ScheduleRun) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ScheduleRun) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *ScheduleRun) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *ScheduleRun) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
+}
+
+func (x *ScheduleRun) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *ScheduleRun) GetManual() bool {
+	if x != nil {
+		return x.Manual
+	}
+	return false
+}
+
+func (x *ScheduleRun) GetCount() int64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *ScheduleRun) GetFirstTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.FirstTime
+	}
+	return nil
+}
+
 // PauseInfo says since when a function is paused.
 type PauseInfo struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1631,7 +1859,7 @@ type PauseInfo struct {
 
 func (x *PauseInfo) Reset() {
 	*x = PauseInfo{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1643,7 +1871,7 @@ func (x *PauseInfo) String() string {
 func (*PauseInfo) ProtoMessage() {}
 
 func (x *PauseInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1656,7 +1884,7 @@ func (x *PauseInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseInfo.ProtoReflect.Descriptor instead.
 func (*PauseInfo) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PauseInfo) GetSince() *timestamppb.Timestamp {
@@ -1694,7 +1922,7 @@ type Build struct {
 
 func (x *Build) Reset() {
 	*x = Build{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1706,7 +1934,7 @@ func (x *Build) String() string {
 func (*Build) ProtoMessage() {}
 
 func (x *Build) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1719,7 +1947,7 @@ func (x *Build) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Build.ProtoReflect.Descriptor instead.
 func (*Build) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Build) GetPhase() BuildPhase {
@@ -1795,7 +2023,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1807,7 +2035,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1820,7 +2048,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Pod) GetName() string {
@@ -1905,7 +2133,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1917,7 +2145,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1930,7 +2158,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Lease) GetJob() string {
@@ -1981,7 +2209,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1993,7 +2221,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2006,7 +2234,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Member) GetName() string {
@@ -2101,7 +2329,7 @@ type FunctionStats struct {
 
 func (x *FunctionStats) Reset() {
 	*x = FunctionStats{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2113,7 +2341,7 @@ func (x *FunctionStats) String() string {
 func (*FunctionStats) ProtoMessage() {}
 
 func (x *FunctionStats) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2126,7 +2354,7 @@ func (x *FunctionStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FunctionStats.ProtoReflect.Descriptor instead.
 func (*FunctionStats) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FunctionStats) GetName() string {
@@ -2181,7 +2409,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2193,7 +2421,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2206,7 +2434,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Tally) GetFrom() *timestamppb.Timestamp {
@@ -2292,7 +2520,7 @@ type Latency struct {
 
 func (x *Latency) Reset() {
 	*x = Latency{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2304,7 +2532,7 @@ func (x *Latency) String() string {
 func (*Latency) ProtoMessage() {}
 
 func (x *Latency) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2317,7 +2545,7 @@ func (x *Latency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Latency.ProtoReflect.Descriptor instead.
 func (*Latency) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Latency) GetCount() int64 {
@@ -2357,7 +2585,7 @@ type SubmitRequest struct {
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2369,7 +2597,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2382,7 +2610,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SubmitRequest) GetSpec() *JobSpec {
@@ -2401,7 +2629,7 @@ type SubmitResponse struct {
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2413,7 +2641,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2426,7 +2654,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SubmitResponse) GetJob() *Job {
@@ -2445,7 +2673,7 @@ type BatchSubmitRequest struct {
 
 func (x *BatchSubmitRequest) Reset() {
 	*x = BatchSubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2457,7 +2685,7 @@ func (x *BatchSubmitRequest) String() string {
 func (*BatchSubmitRequest) ProtoMessage() {}
 
 func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2470,7 +2698,7 @@ func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitRequest.ProtoReflect.Descriptor instead.
 func (*BatchSubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *BatchSubmitRequest) GetSpecs() []*JobSpec {
@@ -2490,7 +2718,7 @@ type BatchSubmitResponse struct {
 
 func (x *BatchSubmitResponse) Reset() {
 	*x = BatchSubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2502,7 +2730,7 @@ func (x *BatchSubmitResponse) String() string {
 func (*BatchSubmitResponse) ProtoMessage() {}
 
 func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2515,7 +2743,7 @@ func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *BatchSubmitResponse) GetItems() []*BatchSubmitResponse_Item {
@@ -2534,7 +2762,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2546,7 +2774,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2559,7 +2787,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RunRequest) GetSpec() *JobSpec {
@@ -2580,7 +2808,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2592,7 +2820,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2605,7 +2833,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RunResponse) GetJob() *Job {
@@ -2634,7 +2862,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2646,7 +2874,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2659,7 +2887,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetRequest) GetId() string {
@@ -2686,7 +2914,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2698,7 +2926,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2711,7 +2939,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetResponse) GetJob() *Job {
@@ -2741,7 +2969,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2753,7 +2981,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2766,7 +2994,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WaitRequest) GetId() string {
@@ -2800,7 +3028,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2812,7 +3040,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2825,7 +3053,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WaitResponse) GetJob() *Job {
@@ -2851,7 +3079,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2863,7 +3091,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2876,7 +3104,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *CancelRequest) GetId() string {
@@ -2895,7 +3123,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2907,7 +3135,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2920,7 +3148,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *CancelResponse) GetJob() *Job {
@@ -2939,7 +3167,7 @@ type DeleteRequest struct {
 
 func (x *DeleteRequest) Reset() {
 	*x = DeleteRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2951,7 +3179,7 @@ func (x *DeleteRequest) String() string {
 func (*DeleteRequest) ProtoMessage() {}
 
 func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2964,7 +3192,7 @@ func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DeleteRequest) GetId() string {
@@ -2982,7 +3210,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2994,7 +3222,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3007,7 +3235,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
 }
 
 type RetryRequest struct {
@@ -3021,7 +3249,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3033,7 +3261,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3046,7 +3274,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *RetryRequest) GetId() string {
@@ -3073,7 +3301,7 @@ type RetryResponse struct {
 
 func (x *RetryResponse) Reset() {
 	*x = RetryResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3085,7 +3313,7 @@ func (x *RetryResponse) String() string {
 func (*RetryResponse) ProtoMessage() {}
 
 func (x *RetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3098,7 +3326,7 @@ func (x *RetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
 func (*RetryResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *RetryResponse) GetJob() *Job {
@@ -3122,7 +3350,7 @@ type RetryFailedRequest struct {
 
 func (x *RetryFailedRequest) Reset() {
 	*x = RetryFailedRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3134,7 +3362,7 @@ func (x *RetryFailedRequest) String() string {
 func (*RetryFailedRequest) ProtoMessage() {}
 
 func (x *RetryFailedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3147,7 +3375,7 @@ func (x *RetryFailedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedRequest.ProtoReflect.Descriptor instead.
 func (*RetryFailedRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *RetryFailedRequest) GetFunction() string {
@@ -3193,7 +3421,7 @@ type RetryFailedResponse struct {
 
 func (x *RetryFailedResponse) Reset() {
 	*x = RetryFailedResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3205,7 +3433,7 @@ func (x *RetryFailedResponse) String() string {
 func (*RetryFailedResponse) ProtoMessage() {}
 
 func (x *RetryFailedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3218,7 +3446,7 @@ func (x *RetryFailedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedResponse.ProtoReflect.Descriptor instead.
 func (*RetryFailedResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RetryFailedResponse) GetJobs() []*Job {
@@ -3265,7 +3493,7 @@ type JobFilter struct {
 
 func (x *JobFilter) Reset() {
 	*x = JobFilter{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3277,7 +3505,7 @@ func (x *JobFilter) String() string {
 func (*JobFilter) ProtoMessage() {}
 
 func (x *JobFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3290,7 +3518,7 @@ func (x *JobFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFilter.ProtoReflect.Descriptor instead.
 func (*JobFilter) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *JobFilter) GetFunction() string {
@@ -3360,7 +3588,7 @@ type Selection struct {
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3372,7 +3600,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3385,7 +3613,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Selection) GetFilter() *JobFilter {
@@ -3442,7 +3670,7 @@ type BulkResult struct {
 
 func (x *BulkResult) Reset() {
 	*x = BulkResult{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3454,7 +3682,7 @@ func (x *BulkResult) String() string {
 func (*BulkResult) ProtoMessage() {}
 
 func (x *BulkResult) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3467,7 +3695,7 @@ func (x *BulkResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkResult.ProtoReflect.Descriptor instead.
 func (*BulkResult) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *BulkResult) GetCount() int64 {
@@ -3521,7 +3749,7 @@ type BulkCancelRequest struct {
 
 func (x *BulkCancelRequest) Reset() {
 	*x = BulkCancelRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3533,7 +3761,7 @@ func (x *BulkCancelRequest) String() string {
 func (*BulkCancelRequest) ProtoMessage() {}
 
 func (x *BulkCancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3546,7 +3774,7 @@ func (x *BulkCancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkCancelRequest.ProtoReflect.Descriptor instead.
 func (*BulkCancelRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *BulkCancelRequest) GetSelection() *Selection {
@@ -3565,7 +3793,7 @@ type BulkCancelResponse struct {
 
 func (x *BulkCancelResponse) Reset() {
 	*x = BulkCancelResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3577,7 +3805,7 @@ func (x *BulkCancelResponse) String() string {
 func (*BulkCancelResponse) ProtoMessage() {}
 
 func (x *BulkCancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3590,7 +3818,7 @@ func (x *BulkCancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkCancelResponse.ProtoReflect.Descriptor instead.
 func (*BulkCancelResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{42}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *BulkCancelResponse) GetResult() *BulkResult {
@@ -3609,7 +3837,7 @@ type BulkRetryRequest struct {
 
 func (x *BulkRetryRequest) Reset() {
 	*x = BulkRetryRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3621,7 +3849,7 @@ func (x *BulkRetryRequest) String() string {
 func (*BulkRetryRequest) ProtoMessage() {}
 
 func (x *BulkRetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3634,7 +3862,7 @@ func (x *BulkRetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkRetryRequest.ProtoReflect.Descriptor instead.
 func (*BulkRetryRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{43}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *BulkRetryRequest) GetSelection() *Selection {
@@ -3653,7 +3881,7 @@ type BulkRetryResponse struct {
 
 func (x *BulkRetryResponse) Reset() {
 	*x = BulkRetryResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3665,7 +3893,7 @@ func (x *BulkRetryResponse) String() string {
 func (*BulkRetryResponse) ProtoMessage() {}
 
 func (x *BulkRetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3678,7 +3906,7 @@ func (x *BulkRetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkRetryResponse.ProtoReflect.Descriptor instead.
 func (*BulkRetryResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{44}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *BulkRetryResponse) GetResult() *BulkResult {
@@ -3697,7 +3925,7 @@ type BulkDeleteRequest struct {
 
 func (x *BulkDeleteRequest) Reset() {
 	*x = BulkDeleteRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3709,7 +3937,7 @@ func (x *BulkDeleteRequest) String() string {
 func (*BulkDeleteRequest) ProtoMessage() {}
 
 func (x *BulkDeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3722,7 +3950,7 @@ func (x *BulkDeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkDeleteRequest.ProtoReflect.Descriptor instead.
 func (*BulkDeleteRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{45}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *BulkDeleteRequest) GetSelection() *Selection {
@@ -3741,7 +3969,7 @@ type BulkDeleteResponse struct {
 
 func (x *BulkDeleteResponse) Reset() {
 	*x = BulkDeleteResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3753,7 +3981,7 @@ func (x *BulkDeleteResponse) String() string {
 func (*BulkDeleteResponse) ProtoMessage() {}
 
 func (x *BulkDeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3766,7 +3994,7 @@ func (x *BulkDeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkDeleteResponse.ProtoReflect.Descriptor instead.
 func (*BulkDeleteResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{46}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *BulkDeleteResponse) GetResult() *BulkResult {
@@ -3785,7 +4013,7 @@ type ReadInputRequest struct {
 
 func (x *ReadInputRequest) Reset() {
 	*x = ReadInputRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3797,7 +4025,7 @@ func (x *ReadInputRequest) String() string {
 func (*ReadInputRequest) ProtoMessage() {}
 
 func (x *ReadInputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3810,7 +4038,7 @@ func (x *ReadInputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadInputRequest.ProtoReflect.Descriptor instead.
 func (*ReadInputRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{47}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ReadInputRequest) GetId() string {
@@ -3830,7 +4058,7 @@ type ReadInputResponse struct {
 
 func (x *ReadInputResponse) Reset() {
 	*x = ReadInputResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3842,7 +4070,7 @@ func (x *ReadInputResponse) String() string {
 func (*ReadInputResponse) ProtoMessage() {}
 
 func (x *ReadInputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3855,7 +4083,7 @@ func (x *ReadInputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadInputResponse.ProtoReflect.Descriptor instead.
 func (*ReadInputResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{48}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ReadInputResponse) GetInput() []byte {
@@ -3889,7 +4117,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3901,7 +4129,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3914,7 +4142,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{49}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ListRequest) GetFunction() string {
@@ -3991,7 +4219,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4003,7 +4231,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4016,7 +4244,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{50}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ListResponse) GetJobs() []*Job {
@@ -4045,7 +4273,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4057,7 +4285,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4070,7 +4298,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{51}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ReadLogRequest) GetId() string {
@@ -4107,7 +4335,7 @@ type ReadLogResponse struct {
 
 func (x *ReadLogResponse) Reset() {
 	*x = ReadLogResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4119,7 +4347,7 @@ func (x *ReadLogResponse) String() string {
 func (*ReadLogResponse) ProtoMessage() {}
 
 func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4132,7 +4360,7 @@ func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{52}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ReadLogResponse) GetData() []byte {
@@ -4166,7 +4394,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4178,7 +4406,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4191,7 +4419,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *WatchRequest) GetFunction() string {
@@ -4210,7 +4438,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4222,7 +4450,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4235,7 +4463,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *WatchResponse) GetJob() *Job {
@@ -4257,7 +4485,7 @@ type ListFunctionsRequest struct {
 
 func (x *ListFunctionsRequest) Reset() {
 	*x = ListFunctionsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4269,7 +4497,7 @@ func (x *ListFunctionsRequest) String() string {
 func (*ListFunctionsRequest) ProtoMessage() {}
 
 func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4282,7 +4510,7 @@ func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsRequest.ProtoReflect.Descriptor instead.
 func (*ListFunctionsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ListFunctionsRequest) GetFunction() string {
@@ -4318,7 +4546,7 @@ type ListFunctionsResponse struct {
 
 func (x *ListFunctionsResponse) Reset() {
 	*x = ListFunctionsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4330,7 +4558,7 @@ func (x *ListFunctionsResponse) String() string {
 func (*ListFunctionsResponse) ProtoMessage() {}
 
 func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4343,7 +4571,7 @@ func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsResponse.ProtoReflect.Descriptor instead.
 func (*ListFunctionsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ListFunctionsResponse) GetFunctions() []*Function {
@@ -4398,7 +4626,7 @@ type ApplyFunctionRequest struct {
 
 func (x *ApplyFunctionRequest) Reset() {
 	*x = ApplyFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4410,7 +4638,7 @@ func (x *ApplyFunctionRequest) String() string {
 func (*ApplyFunctionRequest) ProtoMessage() {}
 
 func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4423,7 +4651,7 @@ func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionRequest.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ApplyFunctionRequest) GetManifest() string {
@@ -4444,7 +4672,7 @@ type ApplyFunctionResponse struct {
 
 func (x *ApplyFunctionResponse) Reset() {
 	*x = ApplyFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4456,7 +4684,7 @@ func (x *ApplyFunctionResponse) String() string {
 func (*ApplyFunctionResponse) ProtoMessage() {}
 
 func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4469,7 +4697,7 @@ func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionResponse.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ApplyFunctionResponse) GetFunction() *Function {
@@ -4497,7 +4725,7 @@ type DeleteFunctionRequest struct {
 
 func (x *DeleteFunctionRequest) Reset() {
 	*x = DeleteFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4509,7 +4737,7 @@ func (x *DeleteFunctionRequest) String() string {
 func (*DeleteFunctionRequest) ProtoMessage() {}
 
 func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4522,7 +4750,7 @@ func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{59}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *DeleteFunctionRequest) GetName() string {
@@ -4547,7 +4775,7 @@ type DeleteFunctionResponse struct {
 
 func (x *DeleteFunctionResponse) Reset() {
 	*x = DeleteFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4559,7 +4787,7 @@ func (x *DeleteFunctionResponse) String() string {
 func (*DeleteFunctionResponse) ProtoMessage() {}
 
 func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4572,7 +4800,7 @@ func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{60}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{62}
 }
 
 type UploadSourceRequest struct {
@@ -4585,7 +4813,7 @@ type UploadSourceRequest struct {
 
 func (x *UploadSourceRequest) Reset() {
 	*x = UploadSourceRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4597,7 +4825,7 @@ func (x *UploadSourceRequest) String() string {
 func (*UploadSourceRequest) ProtoMessage() {}
 
 func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4610,7 +4838,7 @@ func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceRequest.ProtoReflect.Descriptor instead.
 func (*UploadSourceRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{61}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *UploadSourceRequest) GetArchive() []byte {
@@ -4629,7 +4857,7 @@ type UploadSourceResponse struct {
 
 func (x *UploadSourceResponse) Reset() {
 	*x = UploadSourceResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4641,7 +4869,7 @@ func (x *UploadSourceResponse) String() string {
 func (*UploadSourceResponse) ProtoMessage() {}
 
 func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4654,7 +4882,7 @@ func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceResponse.ProtoReflect.Descriptor instead.
 func (*UploadSourceResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{62}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *UploadSourceResponse) GetUpload() string {
@@ -4673,7 +4901,7 @@ type GetBuildRequest struct {
 
 func (x *GetBuildRequest) Reset() {
 	*x = GetBuildRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4685,7 +4913,7 @@ func (x *GetBuildRequest) String() string {
 func (*GetBuildRequest) ProtoMessage() {}
 
 func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4698,7 +4926,7 @@ func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildRequest.ProtoReflect.Descriptor instead.
 func (*GetBuildRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{63}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *GetBuildRequest) GetName() string {
@@ -4718,7 +4946,7 @@ type GetBuildResponse struct {
 
 func (x *GetBuildResponse) Reset() {
 	*x = GetBuildResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4730,7 +4958,7 @@ func (x *GetBuildResponse) String() string {
 func (*GetBuildResponse) ProtoMessage() {}
 
 func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4743,7 +4971,7 @@ func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildResponse.ProtoReflect.Descriptor instead.
 func (*GetBuildResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{64}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *GetBuildResponse) GetBuild() *Build {
@@ -4770,7 +4998,7 @@ type ListPodsRequest struct {
 
 func (x *ListPodsRequest) Reset() {
 	*x = ListPodsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4782,7 +5010,7 @@ func (x *ListPodsRequest) String() string {
 func (*ListPodsRequest) ProtoMessage() {}
 
 func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4795,7 +5023,7 @@ func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsRequest.ProtoReflect.Descriptor instead.
 func (*ListPodsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{65}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ListPodsRequest) GetFunction() string {
@@ -4814,7 +5042,7 @@ type ListPodsResponse struct {
 
 func (x *ListPodsResponse) Reset() {
 	*x = ListPodsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4826,7 +5054,7 @@ func (x *ListPodsResponse) String() string {
 func (*ListPodsResponse) ProtoMessage() {}
 
 func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4839,12 +5067,216 @@ func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsResponse.ProtoReflect.Descriptor instead.
 func (*ListPodsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{66}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *ListPodsResponse) GetPods() []*Pod {
 	if x != nil {
 		return x.Pods
+	}
+	return nil
+}
+
+type ListSchedulesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this function's schedules.
+	Function      string `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSchedulesRequest) Reset() {
+	*x = ListSchedulesRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSchedulesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSchedulesRequest) ProtoMessage() {}
+
+func (x *ListSchedulesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSchedulesRequest.ProtoReflect.Descriptor instead.
+func (*ListSchedulesRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{69}
+}
+
+func (x *ListSchedulesRequest) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *ListSchedulesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListSchedulesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Up to 500.
+	Schedules []*Schedule `protobuf:"bytes,1,rep,name=schedules,proto3" json:"schedules,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSchedulesResponse) Reset() {
+	*x = ListSchedulesResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSchedulesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSchedulesResponse) ProtoMessage() {}
+
+func (x *ListSchedulesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSchedulesResponse.ProtoReflect.Descriptor instead.
+func (*ListSchedulesResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{70}
+}
+
+func (x *ListSchedulesResponse) GetSchedules() []*Schedule {
+	if x != nil {
+		return x.Schedules
+	}
+	return nil
+}
+
+func (x *ListSchedulesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type FireScheduleRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	// It may be empty if the function has only one.
+	Schedule      string `protobuf:"bytes,2,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FireScheduleRequest) Reset() {
+	*x = FireScheduleRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FireScheduleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FireScheduleRequest) ProtoMessage() {}
+
+func (x *FireScheduleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FireScheduleRequest.ProtoReflect.Descriptor instead.
+func (*FireScheduleRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{71}
+}
+
+func (x *FireScheduleRequest) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *FireScheduleRequest) GetSchedule() string {
+	if x != nil {
+		return x.Schedule
+	}
+	return ""
+}
+
+type FireScheduleResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Run           *ScheduleRun           `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FireScheduleResponse) Reset() {
+	*x = FireScheduleResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FireScheduleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FireScheduleResponse) ProtoMessage() {}
+
+func (x *FireScheduleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FireScheduleResponse.ProtoReflect.Descriptor instead.
+func (*FireScheduleResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{72}
+}
+
+func (x *FireScheduleResponse) GetRun() *ScheduleRun {
+	if x != nil {
+		return x.Run
 	}
 	return nil
 }
@@ -4859,7 +5291,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4871,7 +5303,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4884,7 +5316,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{67}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *PauseRequest) GetFunction() string {
@@ -4905,7 +5337,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4917,7 +5349,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4930,7 +5362,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{68}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *PauseResponse) GetFunction() string {
@@ -4957,7 +5389,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4969,7 +5401,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4982,7 +5414,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{69}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *ResumeRequest) GetFunction() string {
@@ -5002,7 +5434,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5014,7 +5446,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5027,7 +5459,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{70}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *ResumeResponse) GetFunction() string {
@@ -5049,7 +5481,7 @@ type GetStatsRequest struct {
 
 func (x *GetStatsRequest) Reset() {
 	*x = GetStatsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5061,7 +5493,7 @@ func (x *GetStatsRequest) String() string {
 func (*GetStatsRequest) ProtoMessage() {}
 
 func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5074,7 +5506,7 @@ func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsRequest.ProtoReflect.Descriptor instead.
 func (*GetStatsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{71}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *GetStatsRequest) GetFunction() string {
@@ -5105,7 +5537,7 @@ type GetStatsResponse struct {
 
 func (x *GetStatsResponse) Reset() {
 	*x = GetStatsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5117,7 +5549,7 @@ func (x *GetStatsResponse) String() string {
 func (*GetStatsResponse) ProtoMessage() {}
 
 func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5130,7 +5562,7 @@ func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsResponse.ProtoReflect.Descriptor instead.
 func (*GetStatsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{72}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *GetStatsResponse) GetNow() *timestamppb.Timestamp {
@@ -5169,7 +5601,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5181,7 +5613,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5194,7 +5626,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{73}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{79}
 }
 
 type ListMembersResponse struct {
@@ -5206,7 +5638,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5218,7 +5650,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5231,7 +5663,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{74}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *ListMembersResponse) GetMembers() []*Member {
@@ -5249,7 +5681,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5261,7 +5693,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5274,7 +5706,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{75}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{81}
 }
 
 type GetServerResponse struct {
@@ -5294,7 +5726,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5306,7 +5738,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5319,7 +5751,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{76}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -5371,7 +5803,7 @@ type BatchSubmitResponse_Refusal struct {
 
 func (x *BatchSubmitResponse_Refusal) Reset() {
 	*x = BatchSubmitResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5383,7 +5815,7 @@ func (x *BatchSubmitResponse_Refusal) String() string {
 func (*BatchSubmitResponse_Refusal) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5396,7 +5828,7 @@ func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Refusal.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Refusal) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23, 0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25, 0}
 }
 
 func (x *BatchSubmitResponse_Refusal) GetCode() uint32 {
@@ -5435,7 +5867,7 @@ type BatchSubmitResponse_Item struct {
 
 func (x *BatchSubmitResponse_Item) Reset() {
 	*x = BatchSubmitResponse_Item{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5447,7 +5879,7 @@ func (x *BatchSubmitResponse_Item) String() string {
 func (*BatchSubmitResponse_Item) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5460,7 +5892,7 @@ func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Item.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Item) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23, 1}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25, 1}
 }
 
 func (x *BatchSubmitResponse_Item) GetOutcome() isBatchSubmitResponse_Item_Outcome {
@@ -5524,7 +5956,7 @@ type RetryFailedResponse_Refusal struct {
 
 func (x *RetryFailedResponse_Refusal) Reset() {
 	*x = RetryFailedResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5536,7 +5968,7 @@ func (x *RetryFailedResponse_Refusal) String() string {
 func (*RetryFailedResponse_Refusal) ProtoMessage() {}
 
 func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5549,7 +5981,7 @@ func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedResponse_Refusal.ProtoReflect.Descriptor instead.
 func (*RetryFailedResponse_Refusal) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37, 0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39, 0}
 }
 
 func (x *RetryFailedResponse_Refusal) GetId() string {
@@ -5606,7 +6038,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"HTTPHeader\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\xab\v\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\x88\f\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12*\n" +
@@ -5652,7 +6084,9 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\bprogress\x18\" \x01(\v2\x14.fnfleet.v1.ProgressR\bprogress\x12\x16\n" +
 	"\x06parent\x18# \x01(\tR\x06parent\x12\x12\n" +
 	"\x04step\x18$ \x01(\x05R\x04step\x12&\n" +
-	"\x05steps\x18% \x03(\v2\x10.fnfleet.v1.StepR\x05steps\x1a9\n" +
+	"\x05steps\x18% \x03(\v2\x10.fnfleet.v1.StepR\x05steps\x12\x1a\n" +
+	"\bschedule\x18( \x01(\tR\bschedule\x12?\n" +
+	"\rscheduled_for\x18) \x01(\v2\x1a.google.protobuf.TimestampR\fscheduledFor\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\f\n" +
@@ -5721,7 +6155,26 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\tmax_bytes\x18\x02 \x01(\x03R\bmaxBytes\x12!\n" +
 	"\ffailed_bytes\x18\x03 \x01(\x03R\vfailedBytes\x12#\n" +
 	"\rfailed_budget\x18\x04 \x01(\x03R\ffailedBudget\x12\x1b\n" +
-	"\tjobs_wait\x18\x05 \x01(\bR\bjobsWait\"M\n" +
+	"\tjobs_wait\x18\x05 \x01(\bR\bjobsWait\"\xbe\x02\n" +
+	"\bSchedule\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04cron\x18\x03 \x01(\tR\x04cron\x12\x1b\n" +
+	"\ttime_zone\x18\x04 \x01(\tR\btimeZone\x12\x18\n" +
+	"\aoverlap\x18\x05 \x01(\tR\aoverlap\x12\x19\n" +
+	"\bcatch_up\x18\x06 \x01(\tR\acatchUp\x12.\n" +
+	"\x04next\x18\a \x03(\v2\x1a.google.protobuf.TimestampR\x04next\x12+\n" +
+	"\x04runs\x18\b \x03(\v2\x17.fnfleet.v1.ScheduleRunR\x04runs\x12?\n" +
+	"\roverdue_since\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\foverdueSince\"\xf7\x01\n" +
+	"\vScheduleRun\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x10\n" +
+	"\x03job\x18\x03 \x01(\tR\x03job\x12'\n" +
+	"\x05error\x18\x04 \x01(\v2\x11.fnfleet.v1.ErrorR\x05error\x12\x16\n" +
+	"\x06manual\x18\x05 \x01(\bR\x06manual\x12\x14\n" +
+	"\x05count\x18\x06 \x01(\x03R\x05count\x129\n" +
+	"\n" +
+	"first_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\tfirstTime\"M\n" +
 	"\tPauseInfo\x120\n" +
 	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\tR\x02by\"\xf6\x01\n" +
@@ -5961,7 +6414,19 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x0fListPodsRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\"7\n" +
 	"\x10ListPodsResponse\x12#\n" +
-	"\x04pods\x18\x01 \x03(\v2\x0f.fnfleet.v1.PodR\x04pods\"*\n" +
+	"\x04pods\x18\x01 \x03(\v2\x0f.fnfleet.v1.PodR\x04pods\"Q\n" +
+	"\x14ListSchedulesRequest\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\"s\n" +
+	"\x15ListSchedulesResponse\x122\n" +
+	"\tschedules\x18\x01 \x03(\v2\x14.fnfleet.v1.ScheduleR\tschedules\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"M\n" +
+	"\x13FireScheduleRequest\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x1a\n" +
+	"\bschedule\x18\x02 \x01(\tR\bschedule\"A\n" +
+	"\x14FireScheduleResponse\x12)\n" +
+	"\x03run\x18\x01 \x01(\v2\x17.fnfleet.v1.ScheduleRunR\x03run\"*\n" +
 	"\fPauseRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\"X\n" +
 	"\rPauseResponse\x12\x1a\n" +
@@ -6014,7 +6479,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x15POD_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12POD_STATE_STARTING\x10\x01\x12\x13\n" +
 	"\x0fPOD_STATE_READY\x10\x02\x12\x16\n" +
-	"\x12POD_STATE_DRAINING\x10\x032\x87\x0f\n" +
+	"\x12POD_STATE_DRAINING\x10\x032\xb0\x10\n" +
 	"\x04Jobs\x12?\n" +
 	"\x06Submit\x12\x19.fnfleet.v1.SubmitRequest\x1a\x1a.fnfleet.v1.SubmitResponse\x12N\n" +
 	"\vBatchSubmit\x12\x1e.fnfleet.v1.BatchSubmitRequest\x1a\x1f.fnfleet.v1.BatchSubmitResponse\x126\n" +
@@ -6039,7 +6504,9 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x0eDeleteFunction\x12!.fnfleet.v1.DeleteFunctionRequest\x1a\".fnfleet.v1.DeleteFunctionResponse\x12Q\n" +
 	"\fUploadSource\x12\x1f.fnfleet.v1.UploadSourceRequest\x1a .fnfleet.v1.UploadSourceResponse\x12E\n" +
 	"\bGetBuild\x12\x1b.fnfleet.v1.GetBuildRequest\x1a\x1c.fnfleet.v1.GetBuildResponse\x12E\n" +
-	"\bListPods\x12\x1b.fnfleet.v1.ListPodsRequest\x1a\x1c.fnfleet.v1.ListPodsResponse\x12<\n" +
+	"\bListPods\x12\x1b.fnfleet.v1.ListPodsRequest\x1a\x1c.fnfleet.v1.ListPodsResponse\x12T\n" +
+	"\rListSchedules\x12 .fnfleet.v1.ListSchedulesRequest\x1a!.fnfleet.v1.ListSchedulesResponse\x12Q\n" +
+	"\fFireSchedule\x12\x1f.fnfleet.v1.FireScheduleRequest\x1a .fnfleet.v1.FireScheduleResponse\x12<\n" +
 	"\x05Pause\x12\x18.fnfleet.v1.PauseRequest\x1a\x19.fnfleet.v1.PauseResponse\x12?\n" +
 	"\x06Resume\x12\x19.fnfleet.v1.ResumeRequest\x1a\x1a.fnfleet.v1.ResumeResponse\x12E\n" +
 	"\bGetStats\x12\x1b.fnfleet.v1.GetStatsRequest\x1a\x1c.fnfleet.v1.GetStatsResponse\x12N\n" +
@@ -6059,7 +6526,7 @@ func file_fnfleet_v1_jobs_proto_rawDescGZIP() []byte {
 }
 
 var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 85)
+var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 91)
 var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(Priority)(0),                       // 0: fnfleet.v1.Priority
 	(JobState)(0),                       // 1: fnfleet.v1.JobState
@@ -6077,245 +6544,264 @@ var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(*Result)(nil),                      // 13: fnfleet.v1.Result
 	(*Function)(nil),                    // 14: fnfleet.v1.Function
 	(*Space)(nil),                       // 15: fnfleet.v1.Space
-	(*PauseInfo)(nil),                   // 16: fnfleet.v1.PauseInfo
-	(*Build)(nil),                       // 17: fnfleet.v1.Build
-	(*Pod)(nil),                         // 18: fnfleet.v1.Pod
-	(*Lease)(nil),                       // 19: fnfleet.v1.Lease
-	(*Member)(nil),                      // 20: fnfleet.v1.Member
-	(*FunctionStats)(nil),               // 21: fnfleet.v1.FunctionStats
-	(*Tally)(nil),                       // 22: fnfleet.v1.Tally
-	(*Latency)(nil),                     // 23: fnfleet.v1.Latency
-	(*SubmitRequest)(nil),               // 24: fnfleet.v1.SubmitRequest
-	(*SubmitResponse)(nil),              // 25: fnfleet.v1.SubmitResponse
-	(*BatchSubmitRequest)(nil),          // 26: fnfleet.v1.BatchSubmitRequest
-	(*BatchSubmitResponse)(nil),         // 27: fnfleet.v1.BatchSubmitResponse
-	(*RunRequest)(nil),                  // 28: fnfleet.v1.RunRequest
-	(*RunResponse)(nil),                 // 29: fnfleet.v1.RunResponse
-	(*GetRequest)(nil),                  // 30: fnfleet.v1.GetRequest
-	(*GetResponse)(nil),                 // 31: fnfleet.v1.GetResponse
-	(*WaitRequest)(nil),                 // 32: fnfleet.v1.WaitRequest
-	(*WaitResponse)(nil),                // 33: fnfleet.v1.WaitResponse
-	(*CancelRequest)(nil),               // 34: fnfleet.v1.CancelRequest
-	(*CancelResponse)(nil),              // 35: fnfleet.v1.CancelResponse
-	(*DeleteRequest)(nil),               // 36: fnfleet.v1.DeleteRequest
-	(*DeleteResponse)(nil),              // 37: fnfleet.v1.DeleteResponse
-	(*RetryRequest)(nil),                // 38: fnfleet.v1.RetryRequest
-	(*RetryResponse)(nil),               // 39: fnfleet.v1.RetryResponse
-	(*RetryFailedRequest)(nil),          // 40: fnfleet.v1.RetryFailedRequest
-	(*RetryFailedResponse)(nil),         // 41: fnfleet.v1.RetryFailedResponse
-	(*JobFilter)(nil),                   // 42: fnfleet.v1.JobFilter
-	(*Selection)(nil),                   // 43: fnfleet.v1.Selection
-	(*BulkResult)(nil),                  // 44: fnfleet.v1.BulkResult
-	(*BulkCancelRequest)(nil),           // 45: fnfleet.v1.BulkCancelRequest
-	(*BulkCancelResponse)(nil),          // 46: fnfleet.v1.BulkCancelResponse
-	(*BulkRetryRequest)(nil),            // 47: fnfleet.v1.BulkRetryRequest
-	(*BulkRetryResponse)(nil),           // 48: fnfleet.v1.BulkRetryResponse
-	(*BulkDeleteRequest)(nil),           // 49: fnfleet.v1.BulkDeleteRequest
-	(*BulkDeleteResponse)(nil),          // 50: fnfleet.v1.BulkDeleteResponse
-	(*ReadInputRequest)(nil),            // 51: fnfleet.v1.ReadInputRequest
-	(*ReadInputResponse)(nil),           // 52: fnfleet.v1.ReadInputResponse
-	(*ListRequest)(nil),                 // 53: fnfleet.v1.ListRequest
-	(*ListResponse)(nil),                // 54: fnfleet.v1.ListResponse
-	(*ReadLogRequest)(nil),              // 55: fnfleet.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),             // 56: fnfleet.v1.ReadLogResponse
-	(*WatchRequest)(nil),                // 57: fnfleet.v1.WatchRequest
-	(*WatchResponse)(nil),               // 58: fnfleet.v1.WatchResponse
-	(*ListFunctionsRequest)(nil),        // 59: fnfleet.v1.ListFunctionsRequest
-	(*ListFunctionsResponse)(nil),       // 60: fnfleet.v1.ListFunctionsResponse
-	(*ApplyFunctionRequest)(nil),        // 61: fnfleet.v1.ApplyFunctionRequest
-	(*ApplyFunctionResponse)(nil),       // 62: fnfleet.v1.ApplyFunctionResponse
-	(*DeleteFunctionRequest)(nil),       // 63: fnfleet.v1.DeleteFunctionRequest
-	(*DeleteFunctionResponse)(nil),      // 64: fnfleet.v1.DeleteFunctionResponse
-	(*UploadSourceRequest)(nil),         // 65: fnfleet.v1.UploadSourceRequest
-	(*UploadSourceResponse)(nil),        // 66: fnfleet.v1.UploadSourceResponse
-	(*GetBuildRequest)(nil),             // 67: fnfleet.v1.GetBuildRequest
-	(*GetBuildResponse)(nil),            // 68: fnfleet.v1.GetBuildResponse
-	(*ListPodsRequest)(nil),             // 69: fnfleet.v1.ListPodsRequest
-	(*ListPodsResponse)(nil),            // 70: fnfleet.v1.ListPodsResponse
-	(*PauseRequest)(nil),                // 71: fnfleet.v1.PauseRequest
-	(*PauseResponse)(nil),               // 72: fnfleet.v1.PauseResponse
-	(*ResumeRequest)(nil),               // 73: fnfleet.v1.ResumeRequest
-	(*ResumeResponse)(nil),              // 74: fnfleet.v1.ResumeResponse
-	(*GetStatsRequest)(nil),             // 75: fnfleet.v1.GetStatsRequest
-	(*GetStatsResponse)(nil),            // 76: fnfleet.v1.GetStatsResponse
-	(*ListMembersRequest)(nil),          // 77: fnfleet.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),         // 78: fnfleet.v1.ListMembersResponse
-	(*GetServerRequest)(nil),            // 79: fnfleet.v1.GetServerRequest
-	(*GetServerResponse)(nil),           // 80: fnfleet.v1.GetServerResponse
-	nil,                                 // 81: fnfleet.v1.JobSpec.LabelsEntry
-	nil,                                 // 82: fnfleet.v1.Job.LabelsEntry
-	nil,                                 // 83: fnfleet.v1.Tally.ReasonsEntry
-	(*BatchSubmitResponse_Refusal)(nil), // 84: fnfleet.v1.BatchSubmitResponse.Refusal
-	(*BatchSubmitResponse_Item)(nil),    // 85: fnfleet.v1.BatchSubmitResponse.Item
-	(*RetryFailedResponse_Refusal)(nil), // 86: fnfleet.v1.RetryFailedResponse.Refusal
-	nil,                                 // 87: fnfleet.v1.JobFilter.LabelsEntry
-	nil,                                 // 88: fnfleet.v1.ListRequest.LabelsEntry
-	(*durationpb.Duration)(nil),         // 89: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),       // 90: google.protobuf.Timestamp
+	(*Schedule)(nil),                    // 16: fnfleet.v1.Schedule
+	(*ScheduleRun)(nil),                 // 17: fnfleet.v1.ScheduleRun
+	(*PauseInfo)(nil),                   // 18: fnfleet.v1.PauseInfo
+	(*Build)(nil),                       // 19: fnfleet.v1.Build
+	(*Pod)(nil),                         // 20: fnfleet.v1.Pod
+	(*Lease)(nil),                       // 21: fnfleet.v1.Lease
+	(*Member)(nil),                      // 22: fnfleet.v1.Member
+	(*FunctionStats)(nil),               // 23: fnfleet.v1.FunctionStats
+	(*Tally)(nil),                       // 24: fnfleet.v1.Tally
+	(*Latency)(nil),                     // 25: fnfleet.v1.Latency
+	(*SubmitRequest)(nil),               // 26: fnfleet.v1.SubmitRequest
+	(*SubmitResponse)(nil),              // 27: fnfleet.v1.SubmitResponse
+	(*BatchSubmitRequest)(nil),          // 28: fnfleet.v1.BatchSubmitRequest
+	(*BatchSubmitResponse)(nil),         // 29: fnfleet.v1.BatchSubmitResponse
+	(*RunRequest)(nil),                  // 30: fnfleet.v1.RunRequest
+	(*RunResponse)(nil),                 // 31: fnfleet.v1.RunResponse
+	(*GetRequest)(nil),                  // 32: fnfleet.v1.GetRequest
+	(*GetResponse)(nil),                 // 33: fnfleet.v1.GetResponse
+	(*WaitRequest)(nil),                 // 34: fnfleet.v1.WaitRequest
+	(*WaitResponse)(nil),                // 35: fnfleet.v1.WaitResponse
+	(*CancelRequest)(nil),               // 36: fnfleet.v1.CancelRequest
+	(*CancelResponse)(nil),              // 37: fnfleet.v1.CancelResponse
+	(*DeleteRequest)(nil),               // 38: fnfleet.v1.DeleteRequest
+	(*DeleteResponse)(nil),              // 39: fnfleet.v1.DeleteResponse
+	(*RetryRequest)(nil),                // 40: fnfleet.v1.RetryRequest
+	(*RetryResponse)(nil),               // 41: fnfleet.v1.RetryResponse
+	(*RetryFailedRequest)(nil),          // 42: fnfleet.v1.RetryFailedRequest
+	(*RetryFailedResponse)(nil),         // 43: fnfleet.v1.RetryFailedResponse
+	(*JobFilter)(nil),                   // 44: fnfleet.v1.JobFilter
+	(*Selection)(nil),                   // 45: fnfleet.v1.Selection
+	(*BulkResult)(nil),                  // 46: fnfleet.v1.BulkResult
+	(*BulkCancelRequest)(nil),           // 47: fnfleet.v1.BulkCancelRequest
+	(*BulkCancelResponse)(nil),          // 48: fnfleet.v1.BulkCancelResponse
+	(*BulkRetryRequest)(nil),            // 49: fnfleet.v1.BulkRetryRequest
+	(*BulkRetryResponse)(nil),           // 50: fnfleet.v1.BulkRetryResponse
+	(*BulkDeleteRequest)(nil),           // 51: fnfleet.v1.BulkDeleteRequest
+	(*BulkDeleteResponse)(nil),          // 52: fnfleet.v1.BulkDeleteResponse
+	(*ReadInputRequest)(nil),            // 53: fnfleet.v1.ReadInputRequest
+	(*ReadInputResponse)(nil),           // 54: fnfleet.v1.ReadInputResponse
+	(*ListRequest)(nil),                 // 55: fnfleet.v1.ListRequest
+	(*ListResponse)(nil),                // 56: fnfleet.v1.ListResponse
+	(*ReadLogRequest)(nil),              // 57: fnfleet.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),             // 58: fnfleet.v1.ReadLogResponse
+	(*WatchRequest)(nil),                // 59: fnfleet.v1.WatchRequest
+	(*WatchResponse)(nil),               // 60: fnfleet.v1.WatchResponse
+	(*ListFunctionsRequest)(nil),        // 61: fnfleet.v1.ListFunctionsRequest
+	(*ListFunctionsResponse)(nil),       // 62: fnfleet.v1.ListFunctionsResponse
+	(*ApplyFunctionRequest)(nil),        // 63: fnfleet.v1.ApplyFunctionRequest
+	(*ApplyFunctionResponse)(nil),       // 64: fnfleet.v1.ApplyFunctionResponse
+	(*DeleteFunctionRequest)(nil),       // 65: fnfleet.v1.DeleteFunctionRequest
+	(*DeleteFunctionResponse)(nil),      // 66: fnfleet.v1.DeleteFunctionResponse
+	(*UploadSourceRequest)(nil),         // 67: fnfleet.v1.UploadSourceRequest
+	(*UploadSourceResponse)(nil),        // 68: fnfleet.v1.UploadSourceResponse
+	(*GetBuildRequest)(nil),             // 69: fnfleet.v1.GetBuildRequest
+	(*GetBuildResponse)(nil),            // 70: fnfleet.v1.GetBuildResponse
+	(*ListPodsRequest)(nil),             // 71: fnfleet.v1.ListPodsRequest
+	(*ListPodsResponse)(nil),            // 72: fnfleet.v1.ListPodsResponse
+	(*ListSchedulesRequest)(nil),        // 73: fnfleet.v1.ListSchedulesRequest
+	(*ListSchedulesResponse)(nil),       // 74: fnfleet.v1.ListSchedulesResponse
+	(*FireScheduleRequest)(nil),         // 75: fnfleet.v1.FireScheduleRequest
+	(*FireScheduleResponse)(nil),        // 76: fnfleet.v1.FireScheduleResponse
+	(*PauseRequest)(nil),                // 77: fnfleet.v1.PauseRequest
+	(*PauseResponse)(nil),               // 78: fnfleet.v1.PauseResponse
+	(*ResumeRequest)(nil),               // 79: fnfleet.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 80: fnfleet.v1.ResumeResponse
+	(*GetStatsRequest)(nil),             // 81: fnfleet.v1.GetStatsRequest
+	(*GetStatsResponse)(nil),            // 82: fnfleet.v1.GetStatsResponse
+	(*ListMembersRequest)(nil),          // 83: fnfleet.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),         // 84: fnfleet.v1.ListMembersResponse
+	(*GetServerRequest)(nil),            // 85: fnfleet.v1.GetServerRequest
+	(*GetServerResponse)(nil),           // 86: fnfleet.v1.GetServerResponse
+	nil,                                 // 87: fnfleet.v1.JobSpec.LabelsEntry
+	nil,                                 // 88: fnfleet.v1.Job.LabelsEntry
+	nil,                                 // 89: fnfleet.v1.Tally.ReasonsEntry
+	(*BatchSubmitResponse_Refusal)(nil), // 90: fnfleet.v1.BatchSubmitResponse.Refusal
+	(*BatchSubmitResponse_Item)(nil),    // 91: fnfleet.v1.BatchSubmitResponse.Item
+	(*RetryFailedResponse_Refusal)(nil), // 92: fnfleet.v1.RetryFailedResponse.Refusal
+	nil,                                 // 93: fnfleet.v1.JobFilter.LabelsEntry
+	nil,                                 // 94: fnfleet.v1.ListRequest.LabelsEntry
+	(*durationpb.Duration)(nil),         // 95: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),       // 96: google.protobuf.Timestamp
 }
 var file_fnfleet_v1_jobs_proto_depIdxs = []int32{
-	89,  // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	89,  // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
-	89,  // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
+	95,  // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	95,  // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	95,  // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
 	5,   // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
 	0,   // 4: fnfleet.v1.JobSpec.priority:type_name -> fnfleet.v1.Priority
-	81,  // 5: fnfleet.v1.JobSpec.labels:type_name -> fnfleet.v1.JobSpec.LabelsEntry
-	90,  // 6: fnfleet.v1.JobSpec.at:type_name -> google.protobuf.Timestamp
+	87,  // 5: fnfleet.v1.JobSpec.labels:type_name -> fnfleet.v1.JobSpec.LabelsEntry
+	96,  // 6: fnfleet.v1.JobSpec.at:type_name -> google.protobuf.Timestamp
 	7,   // 7: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
 	7,   // 8: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
 	1,   // 9: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
 	12,  // 10: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
 	13,  // 11: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
-	90,  // 12: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	90,  // 13: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
-	90,  // 14: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	90,  // 15: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
-	90,  // 16: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	90,  // 17: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
+	96,  // 12: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	96,  // 13: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
+	96,  // 14: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	96,  // 15: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
+	96,  // 16: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	96,  // 17: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
 	6,   // 18: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
 	11,  // 19: fnfleet.v1.Job.history:type_name -> fnfleet.v1.Attempt
 	0,   // 20: fnfleet.v1.Job.priority:type_name -> fnfleet.v1.Priority
-	82,  // 21: fnfleet.v1.Job.labels:type_name -> fnfleet.v1.Job.LabelsEntry
-	90,  // 22: fnfleet.v1.Job.next_attempt_at:type_name -> google.protobuf.Timestamp
+	88,  // 21: fnfleet.v1.Job.labels:type_name -> fnfleet.v1.Job.LabelsEntry
+	96,  // 22: fnfleet.v1.Job.next_attempt_at:type_name -> google.protobuf.Timestamp
 	10,  // 23: fnfleet.v1.Job.progress:type_name -> fnfleet.v1.Progress
 	9,   // 24: fnfleet.v1.Job.steps:type_name -> fnfleet.v1.Step
-	90,  // 25: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
-	90,  // 26: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
-	12,  // 27: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
-	90,  // 28: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
-	90,  // 29: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
-	12,  // 30: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
-	17,  // 31: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
-	12,  // 32: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
-	16,  // 33: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
-	89,  // 34: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
-	15,  // 35: fnfleet.v1.Function.space:type_name -> fnfleet.v1.Space
-	90,  // 36: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
-	2,   // 37: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
-	12,  // 38: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
-	3,   // 39: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
-	90,  // 40: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	90,  // 41: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
-	19,  // 42: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
-	90,  // 43: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
-	90,  // 44: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
-	90,  // 45: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
-	22,  // 46: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
-	22,  // 47: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
-	22,  // 48: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
-	90,  // 49: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
-	83,  // 50: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
-	23,  // 51: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
-	23,  // 52: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
-	23,  // 53: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
-	89,  // 54: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
-	89,  // 55: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
-	89,  // 56: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
-	4,   // 57: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
-	8,   // 58: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
-	4,   // 59: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
-	85,  // 60: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
-	4,   // 61: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
-	8,   // 62: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
-	8,   // 63: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
-	89,  // 64: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
-	8,   // 65: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
-	8,   // 66: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
-	8,   // 67: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
-	8,   // 68: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
-	86,  // 69: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
-	1,   // 70: fnfleet.v1.JobFilter.state:type_name -> fnfleet.v1.JobState
-	87,  // 71: fnfleet.v1.JobFilter.labels:type_name -> fnfleet.v1.JobFilter.LabelsEntry
-	90,  // 72: fnfleet.v1.JobFilter.since:type_name -> google.protobuf.Timestamp
-	90,  // 73: fnfleet.v1.JobFilter.until:type_name -> google.protobuf.Timestamp
-	42,  // 74: fnfleet.v1.Selection.filter:type_name -> fnfleet.v1.JobFilter
-	90,  // 75: fnfleet.v1.BulkResult.began_at:type_name -> google.protobuf.Timestamp
-	8,   // 76: fnfleet.v1.BulkResult.jobs:type_name -> fnfleet.v1.Job
-	86,  // 77: fnfleet.v1.BulkResult.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
-	43,  // 78: fnfleet.v1.BulkCancelRequest.selection:type_name -> fnfleet.v1.Selection
-	44,  // 79: fnfleet.v1.BulkCancelResponse.result:type_name -> fnfleet.v1.BulkResult
-	43,  // 80: fnfleet.v1.BulkRetryRequest.selection:type_name -> fnfleet.v1.Selection
-	44,  // 81: fnfleet.v1.BulkRetryResponse.result:type_name -> fnfleet.v1.BulkResult
-	43,  // 82: fnfleet.v1.BulkDeleteRequest.selection:type_name -> fnfleet.v1.Selection
-	44,  // 83: fnfleet.v1.BulkDeleteResponse.result:type_name -> fnfleet.v1.BulkResult
-	1,   // 84: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
-	88,  // 85: fnfleet.v1.ListRequest.labels:type_name -> fnfleet.v1.ListRequest.LabelsEntry
-	90,  // 86: fnfleet.v1.ListRequest.since:type_name -> google.protobuf.Timestamp
-	90,  // 87: fnfleet.v1.ListRequest.until:type_name -> google.protobuf.Timestamp
-	8,   // 88: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
-	8,   // 89: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
-	14,  // 90: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
-	14,  // 91: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
-	17,  // 92: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
-	18,  // 93: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
-	16,  // 94: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
-	89,  // 95: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
-	90,  // 96: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
-	89,  // 97: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
-	89,  // 98: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
-	21,  // 99: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
-	20,  // 100: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
-	8,   // 101: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
-	84,  // 102: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
-	24,  // 103: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
-	26,  // 104: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
-	28,  // 105: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
-	30,  // 106: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
-	32,  // 107: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
-	34,  // 108: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
-	36,  // 109: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
-	38,  // 110: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
-	40,  // 111: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
-	45,  // 112: fnfleet.v1.Jobs.BulkCancel:input_type -> fnfleet.v1.BulkCancelRequest
-	47,  // 113: fnfleet.v1.Jobs.BulkRetry:input_type -> fnfleet.v1.BulkRetryRequest
-	49,  // 114: fnfleet.v1.Jobs.BulkDelete:input_type -> fnfleet.v1.BulkDeleteRequest
-	51,  // 115: fnfleet.v1.Jobs.ReadInput:input_type -> fnfleet.v1.ReadInputRequest
-	53,  // 116: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
-	55,  // 117: fnfleet.v1.Jobs.ReadLog:input_type -> fnfleet.v1.ReadLogRequest
-	57,  // 118: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
-	59,  // 119: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
-	61,  // 120: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
-	63,  // 121: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
-	65,  // 122: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
-	67,  // 123: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
-	69,  // 124: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
-	71,  // 125: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
-	73,  // 126: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
-	75,  // 127: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
-	77,  // 128: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
-	79,  // 129: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
-	25,  // 130: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
-	27,  // 131: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
-	29,  // 132: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
-	31,  // 133: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
-	33,  // 134: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
-	35,  // 135: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
-	37,  // 136: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
-	39,  // 137: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
-	41,  // 138: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
-	46,  // 139: fnfleet.v1.Jobs.BulkCancel:output_type -> fnfleet.v1.BulkCancelResponse
-	48,  // 140: fnfleet.v1.Jobs.BulkRetry:output_type -> fnfleet.v1.BulkRetryResponse
-	50,  // 141: fnfleet.v1.Jobs.BulkDelete:output_type -> fnfleet.v1.BulkDeleteResponse
-	52,  // 142: fnfleet.v1.Jobs.ReadInput:output_type -> fnfleet.v1.ReadInputResponse
-	54,  // 143: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
-	56,  // 144: fnfleet.v1.Jobs.ReadLog:output_type -> fnfleet.v1.ReadLogResponse
-	58,  // 145: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
-	60,  // 146: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
-	62,  // 147: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
-	64,  // 148: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
-	66,  // 149: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
-	68,  // 150: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
-	70,  // 151: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
-	72,  // 152: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
-	74,  // 153: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
-	76,  // 154: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
-	78,  // 155: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
-	80,  // 156: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
-	130, // [130:157] is the sub-list for method output_type
-	103, // [103:130] is the sub-list for method input_type
-	103, // [103:103] is the sub-list for extension type_name
-	103, // [103:103] is the sub-list for extension extendee
-	0,   // [0:103] is the sub-list for field type_name
+	96,  // 25: fnfleet.v1.Job.scheduled_for:type_name -> google.protobuf.Timestamp
+	96,  // 26: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
+	96,  // 27: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
+	12,  // 28: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
+	96,  // 29: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
+	96,  // 30: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
+	12,  // 31: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
+	19,  // 32: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
+	12,  // 33: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
+	18,  // 34: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
+	95,  // 35: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
+	15,  // 36: fnfleet.v1.Function.space:type_name -> fnfleet.v1.Space
+	96,  // 37: fnfleet.v1.Schedule.next:type_name -> google.protobuf.Timestamp
+	17,  // 38: fnfleet.v1.Schedule.runs:type_name -> fnfleet.v1.ScheduleRun
+	96,  // 39: fnfleet.v1.Schedule.overdue_since:type_name -> google.protobuf.Timestamp
+	96,  // 40: fnfleet.v1.ScheduleRun.time:type_name -> google.protobuf.Timestamp
+	12,  // 41: fnfleet.v1.ScheduleRun.error:type_name -> fnfleet.v1.Error
+	96,  // 42: fnfleet.v1.ScheduleRun.first_time:type_name -> google.protobuf.Timestamp
+	96,  // 43: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
+	2,   // 44: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
+	12,  // 45: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
+	3,   // 46: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
+	96,  // 47: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	96,  // 48: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
+	21,  // 49: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
+	96,  // 50: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
+	96,  // 51: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
+	96,  // 52: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
+	24,  // 53: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
+	24,  // 54: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
+	24,  // 55: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
+	96,  // 56: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
+	89,  // 57: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
+	25,  // 58: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
+	25,  // 59: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
+	25,  // 60: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
+	95,  // 61: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
+	95,  // 62: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
+	95,  // 63: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
+	4,   // 64: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
+	8,   // 65: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
+	4,   // 66: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
+	91,  // 67: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
+	4,   // 68: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
+	8,   // 69: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
+	8,   // 70: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
+	95,  // 71: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
+	8,   // 72: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
+	8,   // 73: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
+	8,   // 74: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
+	8,   // 75: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
+	92,  // 76: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	1,   // 77: fnfleet.v1.JobFilter.state:type_name -> fnfleet.v1.JobState
+	93,  // 78: fnfleet.v1.JobFilter.labels:type_name -> fnfleet.v1.JobFilter.LabelsEntry
+	96,  // 79: fnfleet.v1.JobFilter.since:type_name -> google.protobuf.Timestamp
+	96,  // 80: fnfleet.v1.JobFilter.until:type_name -> google.protobuf.Timestamp
+	44,  // 81: fnfleet.v1.Selection.filter:type_name -> fnfleet.v1.JobFilter
+	96,  // 82: fnfleet.v1.BulkResult.began_at:type_name -> google.protobuf.Timestamp
+	8,   // 83: fnfleet.v1.BulkResult.jobs:type_name -> fnfleet.v1.Job
+	92,  // 84: fnfleet.v1.BulkResult.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	45,  // 85: fnfleet.v1.BulkCancelRequest.selection:type_name -> fnfleet.v1.Selection
+	46,  // 86: fnfleet.v1.BulkCancelResponse.result:type_name -> fnfleet.v1.BulkResult
+	45,  // 87: fnfleet.v1.BulkRetryRequest.selection:type_name -> fnfleet.v1.Selection
+	46,  // 88: fnfleet.v1.BulkRetryResponse.result:type_name -> fnfleet.v1.BulkResult
+	45,  // 89: fnfleet.v1.BulkDeleteRequest.selection:type_name -> fnfleet.v1.Selection
+	46,  // 90: fnfleet.v1.BulkDeleteResponse.result:type_name -> fnfleet.v1.BulkResult
+	1,   // 91: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
+	94,  // 92: fnfleet.v1.ListRequest.labels:type_name -> fnfleet.v1.ListRequest.LabelsEntry
+	96,  // 93: fnfleet.v1.ListRequest.since:type_name -> google.protobuf.Timestamp
+	96,  // 94: fnfleet.v1.ListRequest.until:type_name -> google.protobuf.Timestamp
+	8,   // 95: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
+	8,   // 96: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
+	14,  // 97: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
+	14,  // 98: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
+	19,  // 99: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
+	20,  // 100: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
+	16,  // 101: fnfleet.v1.ListSchedulesResponse.schedules:type_name -> fnfleet.v1.Schedule
+	17,  // 102: fnfleet.v1.FireScheduleResponse.run:type_name -> fnfleet.v1.ScheduleRun
+	18,  // 103: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
+	95,  // 104: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
+	96,  // 105: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
+	95,  // 106: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
+	95,  // 107: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
+	23,  // 108: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
+	22,  // 109: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
+	8,   // 110: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
+	90,  // 111: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
+	26,  // 112: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
+	28,  // 113: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
+	30,  // 114: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
+	32,  // 115: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
+	34,  // 116: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
+	36,  // 117: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
+	38,  // 118: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
+	40,  // 119: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
+	42,  // 120: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
+	47,  // 121: fnfleet.v1.Jobs.BulkCancel:input_type -> fnfleet.v1.BulkCancelRequest
+	49,  // 122: fnfleet.v1.Jobs.BulkRetry:input_type -> fnfleet.v1.BulkRetryRequest
+	51,  // 123: fnfleet.v1.Jobs.BulkDelete:input_type -> fnfleet.v1.BulkDeleteRequest
+	53,  // 124: fnfleet.v1.Jobs.ReadInput:input_type -> fnfleet.v1.ReadInputRequest
+	55,  // 125: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
+	57,  // 126: fnfleet.v1.Jobs.ReadLog:input_type -> fnfleet.v1.ReadLogRequest
+	59,  // 127: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
+	61,  // 128: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
+	63,  // 129: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
+	65,  // 130: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
+	67,  // 131: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
+	69,  // 132: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
+	71,  // 133: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
+	73,  // 134: fnfleet.v1.Jobs.ListSchedules:input_type -> fnfleet.v1.ListSchedulesRequest
+	75,  // 135: fnfleet.v1.Jobs.FireSchedule:input_type -> fnfleet.v1.FireScheduleRequest
+	77,  // 136: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
+	79,  // 137: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
+	81,  // 138: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
+	83,  // 139: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
+	85,  // 140: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
+	27,  // 141: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
+	29,  // 142: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
+	31,  // 143: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
+	33,  // 144: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
+	35,  // 145: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
+	37,  // 146: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
+	39,  // 147: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
+	41,  // 148: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
+	43,  // 149: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
+	48,  // 150: fnfleet.v1.Jobs.BulkCancel:output_type -> fnfleet.v1.BulkCancelResponse
+	50,  // 151: fnfleet.v1.Jobs.BulkRetry:output_type -> fnfleet.v1.BulkRetryResponse
+	52,  // 152: fnfleet.v1.Jobs.BulkDelete:output_type -> fnfleet.v1.BulkDeleteResponse
+	54,  // 153: fnfleet.v1.Jobs.ReadInput:output_type -> fnfleet.v1.ReadInputResponse
+	56,  // 154: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
+	58,  // 155: fnfleet.v1.Jobs.ReadLog:output_type -> fnfleet.v1.ReadLogResponse
+	60,  // 156: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
+	62,  // 157: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
+	64,  // 158: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
+	66,  // 159: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
+	68,  // 160: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
+	70,  // 161: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
+	72,  // 162: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
+	74,  // 163: fnfleet.v1.Jobs.ListSchedules:output_type -> fnfleet.v1.ListSchedulesResponse
+	76,  // 164: fnfleet.v1.Jobs.FireSchedule:output_type -> fnfleet.v1.FireScheduleResponse
+	78,  // 165: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
+	80,  // 166: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
+	82,  // 167: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
+	84,  // 168: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
+	86,  // 169: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
+	141, // [141:170] is the sub-list for method output_type
+	112, // [112:141] is the sub-list for method input_type
+	112, // [112:112] is the sub-list for extension type_name
+	112, // [112:112] is the sub-list for extension extendee
+	0,   // [0:112] is the sub-list for field type_name
 }
 
 func init() { file_fnfleet_v1_jobs_proto_init() }
@@ -6324,9 +6810,9 @@ func file_fnfleet_v1_jobs_proto_init() {
 		return
 	}
 	file_fnfleet_v1_jobs_proto_msgTypes[4].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[34].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[38].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[81].OneofWrappers = []any{
+	file_fnfleet_v1_jobs_proto_msgTypes[36].OneofWrappers = []any{}
+	file_fnfleet_v1_jobs_proto_msgTypes[40].OneofWrappers = []any{}
+	file_fnfleet_v1_jobs_proto_msgTypes[87].OneofWrappers = []any{
 		(*BatchSubmitResponse_Item_Job)(nil),
 		(*BatchSubmitResponse_Item_Refusal)(nil),
 	}
@@ -6336,7 +6822,7 @@ func file_fnfleet_v1_jobs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fnfleet_v1_jobs_proto_rawDesc), len(file_fnfleet_v1_jobs_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   85,
+			NumMessages:   91,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -41,6 +41,8 @@ const (
 	Jobs_UploadSource_FullMethodName   = "/fnfleet.v1.Jobs/UploadSource"
 	Jobs_GetBuild_FullMethodName       = "/fnfleet.v1.Jobs/GetBuild"
 	Jobs_ListPods_FullMethodName       = "/fnfleet.v1.Jobs/ListPods"
+	Jobs_ListSchedules_FullMethodName  = "/fnfleet.v1.Jobs/ListSchedules"
+	Jobs_FireSchedule_FullMethodName   = "/fnfleet.v1.Jobs/FireSchedule"
 	Jobs_Pause_FullMethodName          = "/fnfleet.v1.Jobs/Pause"
 	Jobs_Resume_FullMethodName         = "/fnfleet.v1.Jobs/Resume"
 	Jobs_GetStats_FullMethodName       = "/fnfleet.v1.Jobs/GetStats"
@@ -109,6 +111,10 @@ type JobsClient interface {
 	GetBuild(ctx context.Context, in *GetBuildRequest, opts ...grpc.CallOption) (*GetBuildResponse, error)
 	// ListPods returns the pod registry.
 	ListPods(ctx context.Context, in *ListPodsRequest, opts ...grpc.CallOption) (*ListPodsResponse, error)
+	// ListSchedules returns schedules with their next times and last runs, in order of function and name.
+	ListSchedules(ctx context.Context, in *ListSchedulesRequest, opts ...grpc.CallOption) (*ListSchedulesResponse, error)
+	// FireSchedule runs a schedule now, under its overlap policy. FailedPrecondition means that the run was skipped or refused.
+	FireSchedule(ctx context.Context, in *FireScheduleRequest, opts ...grpc.CallOption) (*FireScheduleResponse, error)
 	// Pause keeps a function's jobs from starting. They are still accepted, and those that run finish.
 	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error)
 	// Resume undoes Pause.
@@ -367,6 +373,26 @@ func (c *jobsClient) ListPods(ctx context.Context, in *ListPodsRequest, opts ...
 	return out, nil
 }
 
+func (c *jobsClient) ListSchedules(ctx context.Context, in *ListSchedulesRequest, opts ...grpc.CallOption) (*ListSchedulesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListSchedulesResponse)
+	err := c.cc.Invoke(ctx, Jobs_ListSchedules_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *jobsClient) FireSchedule(ctx context.Context, in *FireScheduleRequest, opts ...grpc.CallOption) (*FireScheduleResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FireScheduleResponse)
+	err := c.cc.Invoke(ctx, Jobs_FireSchedule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *jobsClient) Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(PauseResponse)
@@ -478,6 +504,10 @@ type JobsServer interface {
 	GetBuild(context.Context, *GetBuildRequest) (*GetBuildResponse, error)
 	// ListPods returns the pod registry.
 	ListPods(context.Context, *ListPodsRequest) (*ListPodsResponse, error)
+	// ListSchedules returns schedules with their next times and last runs, in order of function and name.
+	ListSchedules(context.Context, *ListSchedulesRequest) (*ListSchedulesResponse, error)
+	// FireSchedule runs a schedule now, under its overlap policy. FailedPrecondition means that the run was skipped or refused.
+	FireSchedule(context.Context, *FireScheduleRequest) (*FireScheduleResponse, error)
 	// Pause keeps a function's jobs from starting. They are still accepted, and those that run finish.
 	Pause(context.Context, *PauseRequest) (*PauseResponse, error)
 	// Resume undoes Pause.
@@ -563,6 +593,12 @@ func (UnimplementedJobsServer) GetBuild(context.Context, *GetBuildRequest) (*Get
 }
 func (UnimplementedJobsServer) ListPods(context.Context, *ListPodsRequest) (*ListPodsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListPods not implemented")
+}
+func (UnimplementedJobsServer) ListSchedules(context.Context, *ListSchedulesRequest) (*ListSchedulesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSchedules not implemented")
+}
+func (UnimplementedJobsServer) FireSchedule(context.Context, *FireScheduleRequest) (*FireScheduleResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FireSchedule not implemented")
 }
 func (UnimplementedJobsServer) Pause(context.Context, *PauseRequest) (*PauseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Pause not implemented")
@@ -982,6 +1018,42 @@ func _Jobs_ListPods_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Jobs_ListSchedules_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSchedulesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).ListSchedules(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_ListSchedules_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).ListSchedules(ctx, req.(*ListSchedulesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Jobs_FireSchedule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FireScheduleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).FireSchedule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_FireSchedule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).FireSchedule(ctx, req.(*FireScheduleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Jobs_Pause_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PauseRequest)
 	if err := dec(in); err != nil {
@@ -1158,6 +1230,14 @@ var Jobs_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListPods",
 			Handler:    _Jobs_ListPods_Handler,
+		},
+		{
+			MethodName: "ListSchedules",
+			Handler:    _Jobs_ListSchedules_Handler,
+		},
+		{
+			MethodName: "FireSchedule",
+			Handler:    _Jobs_FireSchedule_Handler,
 		},
 		{
 			MethodName: "Pause",

@@ -59,6 +59,8 @@ func (a API) routes() map[string]map[string]route {
 		"/v1/functions":          {http.MethodGet: handles(a.functions, "function", "manifests")},
 		"/v1/pause":              {http.MethodPost: handles(a.pause, "function")},
 		"/v1/resume":             {http.MethodPost: handles(a.resume, "function")},
+		"/v1/schedules":          {http.MethodGet: handles(a.schedules, "function", "pageToken")},
+		"/v1/fire":               {http.MethodPost: handles(a.fire, "function", "schedule")},
 		"/v1/stats":              {http.MethodGet: handles(a.stats, "function", "steps")},
 		"/v1/pods":               {http.MethodGet: handles(a.pods, "function")},
 		"/v1/members":            {http.MethodGet: handles(a.members)},

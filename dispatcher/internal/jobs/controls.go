@@ -1,13 +1,7 @@
 package jobs
 
 import (
-	"maps"
-	"regexp"
-	"slices"
-	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/function/definition"
@@ -16,54 +10,14 @@ import (
 
 // This file checks what a caller may say of a job's place in the queue, and how to find it: priority, key, labels and time.
 
-const (
-	maxLabels = 16
-	// maxText bounds a key, and a label's value, in bytes.
-	maxText = 200
-)
-
-var labelName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_./-]{0,62}$`)
-
 func checkControls(spec *fnfleetv1.JobSpec) error {
 	if _, known := fnfleetv1.Priority_name[int32(spec.GetPriority())]; !known {
 		return problem.Errorf(problem.InvalidArgument, "the priority is %d", spec.GetPriority()).WithFix("use high, normal or low")
 	}
-	if err := checkKey(spec.GetKey()); err != nil {
+	if err := definition.CheckKey(spec.GetKey()); err != nil {
 		return err
 	}
-	return checkLabels(spec.GetLabels())
-}
-
-func checkKey(key string) error {
-	if !isOneLine(key) {
-		return problem.Errorf(problem.InvalidArgument, "the key %.80q is too long, or is not one line of text", key).
-			WithFix("use at most %d bytes of UTF-8 with no control character, such as customer-42", maxText)
-	}
-	return nil
-}
-
-func checkLabels(labels map[string]string) error {
-	if len(labels) == 0 {
-		return nil
-	}
-	if len(labels) > maxLabels {
-		return problem.Errorf(problem.InvalidArgument, "there are %d labels", len(labels)).WithFix("use at most %d", maxLabels)
-	}
-	for _, name := range slices.Sorted(maps.Keys(labels)) {
-		if !labelName.MatchString(name) {
-			return problem.Errorf(problem.InvalidArgument, "a label has the name %.80q", name).
-				WithFix("use up to 63 letters, digits, '_', '.', '/' and '-', as in region=eu")
-		}
-		if !isOneLine(labels[name]) {
-			return problem.Errorf(problem.InvalidArgument, "the value of the label %s is too long, or is not one line of text", name).
-				WithFix("use at most %d bytes of UTF-8 with no control character, as in region=eu", maxText)
-		}
-	}
-	return nil
-}
-
-func isOneLine(text string) bool {
-	return len(text) <= maxText && utf8.ValidString(text) && !strings.ContainsFunc(text, unicode.IsControl)
+	return definition.CheckLabels(spec.GetLabels())
 }
 
 func checkAt(spec *fnfleetv1.JobSpec) error {

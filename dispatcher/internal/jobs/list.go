@@ -9,6 +9,7 @@ import (
 	"time"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/function/definition"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
@@ -74,7 +75,7 @@ func checkFilter(filter *fnfleetv1.JobFilter) error {
 			since.AsTime().Format(time.RFC3339), until.AsTime().Format(time.RFC3339)).
 			WithFix("make since the earlier time, as with since 2h and until 1h")
 	}
-	return cmp.Or(checkKey(filter.GetKey()), checkLabels(filter.GetLabels()))
+	return cmp.Or(definition.CheckKey(filter.GetKey()), definition.CheckLabels(filter.GetLabels()))
 }
 
 func checkPageSize(size int32) error {

@@ -22,6 +22,9 @@ func (s *Service) followUp(ctx context.Context, jobs []*store.Job) error {
 		return err
 	}
 	jobs = slices.DeleteFunc(jobs, func(job *store.Job) bool { return !job.GetState().Ended() })
+	if err := s.noteScheduledEnds(ctx, jobs); err != nil {
+		return err
+	}
 	return s.cfg.Store.Acknowledge(ctx, jobs)
 }
 

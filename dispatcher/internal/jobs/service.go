@@ -22,6 +22,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/function/definition"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
+	"github.com/fnfleet/fnfleet/internal/function/schedule"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
@@ -39,6 +40,7 @@ type Config struct {
 	Stats     *stats.Store
 	Catalog   *catalog.Catalog
 	Resolver  *resolve.Resolver
+	Schedules *schedule.Store
 	Artifacts *artifact.Store
 	// RedisHealth asks Redis why it takes no new job at present.
 	RedisHealth func(context.Context) redisconn.Health
@@ -83,6 +85,7 @@ type Service struct {
 	maxBytes atomic.Int64
 
 	unfollow, stopSealChecks, stopRetention, stopOutbox func()
+	stopSchedules                                       func()
 }
 
 // Start returns a service, which must be closed. ctx ends when the dispatcher begins to drain.
@@ -97,11 +100,12 @@ func Start(ctx context.Context, cfg Config) (*Service, error) {
 		return nil, fmt.Errorf("listen for results in Redis: %w", err)
 	}
 	s := &Service{
-		cfg:       cfg,
-		stopping:  ctx.Done(),
-		inbox:     inbox,
-		delivered: &deliveries{store: cfg.Store, log: cfg.Log},
-		unfollow:  unfollow,
+		cfg:           cfg,
+		stopping:      ctx.Done(),
+		inbox:         inbox,
+		delivered:     &deliveries{store: cfg.Store, log: cfg.Log},
+		unfollow:      unfollow,
+		stopSchedules: func() {},
 		submissions: promauto.With(cfg.Meter).NewCounterVec(prometheus.CounterOpts{
 			Name: "fnfleet_dispatcher_submissions_total",
 			Help: "Jobs offered to this dispatcher, by gRPC status code: OK means accepted.",
@@ -118,12 +122,19 @@ func Start(ctx context.Context, cfg Config) (*Service, error) {
 		s.Close()
 		return nil, err
 	}
+	stopSchedules, err := s.followSchedules(ctx)
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	s.stopSchedules = stopSchedules
 	cfg.Meter.ExportLoad(cfg.Store)
 	return s, nil
 }
 
 // Close releases the service, once no call is in progress.
 func (s *Service) Close() {
+	s.stopSchedules()
 	s.stopOutbox()
 	s.unfollow()
 	s.stopSealChecks()

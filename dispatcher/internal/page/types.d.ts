@@ -10,6 +10,7 @@ interface Job {
   id: string; function: string; image?: string; state: string; attempts: number; cached?: boolean; owner?: string;
   progress?: { done: number; total?: number; message?: string };
   retryable?: boolean; retryOf?: string; retriedAs?: string; exitCode?: number; httpStatus?: number; outputSize: number;
+  schedule?: string;
   log?: string; error?: Cause; results?: { severity?: string; message?: string; resource?: string; file?: string }[];
   createdAt: string; notBefore?: string; startedAt?: string; finishedAt?: string; deadline: string; expiresAt?: string;
   history?: Attempt[]; traceId?: string; builtin?: string; outputExpired?: boolean;

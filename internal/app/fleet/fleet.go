@@ -29,6 +29,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/function/definition"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
+	"github.com/fnfleet/fnfleet/internal/function/schedule"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/membudget"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
@@ -59,6 +60,7 @@ type process struct {
 	store     *store.Store
 	catalog   *catalog.Catalog
 	resolver  *resolve.Resolver
+	schedules *schedule.Store
 	backend   backend.Backend
 	tracer    trace.Tracer
 	secrets   secrets.Reader

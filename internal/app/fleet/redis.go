@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/function/schedule"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
@@ -82,6 +83,12 @@ func (p *process) openStore(ctx context.Context, keys *seal.Keyring) {
 		}
 	}
 	p.store = store.New(p.rdb, cfg)
+	p.schedules = schedule.NewStore(p.rdb, p.Name, func(id schedule.ID, run schedule.Run) {
+		p.meter.RunOver(id.Function, run.State)
+		if run.State == schedule.Refused {
+			p.Log.Warn("a schedule's job was refused", "function", id.Function, "schedule", id.Name, "time", run.Time, "error", run.Message)
+		}
+	})
 }
 
 func (p *process) redisHealth(ctx context.Context) redisconn.Health {

@@ -119,6 +119,7 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 			Stats:           p.stats,
 			Catalog:         p.catalog,
 			Resolver:        p.resolver,
+			Schedules:       p.schedules,
 			Artifacts:       p.artifacts,
 			RedisHealth:     p.redisHealth,
 			RedisEviction:   p.redisEviction,
@@ -177,7 +178,7 @@ func (p *process) podsEndWithProcess() bool {
 func (p *process) schedulerConfig() scheduler.Config {
 	return scheduler.Config{
 		Store: p.store, Catalog: p.catalog, Resolver: p.resolver, Launcher: p.launcher(nil), Secrets: p.secrets,
-		Spares: p.Spares, Tick: p.Tick, DrainTimeout: p.DrainTimeout, Meter: p.meter, Log: p.Log,
+		Schedules: p.schedules, Spares: p.Spares, Tick: p.Tick, DrainTimeout: p.DrainTimeout, Meter: p.meter, Log: p.Log,
 	}
 }
 

@@ -1,4 +1,4 @@
-// Package fission converts a Fission Function, with its Environment and its Package, into a Function of ours.
+// Package fission converts a Fission Function, with its Environment, Package and TimeTriggers, into a Function of ours.
 // It reads only files, and does not watch a cluster. No later code knows that a function came from Fission.
 package fission
 
@@ -19,6 +19,7 @@ func Formats() definition.Formats {
 		{APIVersion: apiVersion, Kind: "Function"}:    func() definition.Foreign { return new(function) },
 		{APIVersion: apiVersion, Kind: "Environment"}: func() definition.Foreign { return new(environment) },
 		{APIVersion: apiVersion, Kind: "Package"}:     func() definition.Foreign { return new(codePackage) },
+		{APIVersion: apiVersion, Kind: "TimeTrigger"}: func() definition.Foreign { return new(timeTrigger) },
 	}
 	// These two never reach a cluster, so their apiVersion may be left out.
 	for _, version := range []string{apiVersion, ""} {
@@ -34,7 +35,6 @@ func Formats() definition.Formats {
 // unsupported holds the advice for each of Fission's kinds that the fleet does not act on.
 var unsupported = map[string]func(spec definition.Opaque) string{
 	"HTTPTrigger":            adviseURL("the function is at ", " on the dispatchers, for every method"),
-	"TimeTrigger":            adviseURL("have a CronJob call ", " on the dispatchers"),
 	"MessageQueueTrigger":    adviseURL("have a connector post each message to ", " on the dispatchers"),
 	"KubernetesWatchTrigger": adviseURL("have a controller post each event to ", " on the dispatchers"),
 	"CanaryConfig":           advise("split the calls between the two functions in a gateway"),

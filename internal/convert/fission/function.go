@@ -48,7 +48,7 @@ func (fn *function) Convert(given *definition.Conversion) (*v1alpha1.Function, e
 	default:
 		return nil, c.Top.At(strategyPath+".ExecutorType").Errorf("is %q; use poolmgr, newdeploy or container", c.executor)
 	}
-	for _, step := range []func() error{c.features, program, c.resources, c.configuration} {
+	for _, step := range []func() error{c.features, program, c.resources, c.configuration, c.schedules} {
 		if err := step(); err != nil {
 			return nil, err
 		}

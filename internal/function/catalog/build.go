@@ -61,7 +61,7 @@ type Release struct {
 // NewRelease returns the release of an artifact under the entry's definition.
 func (e *Entry) NewRelease(artifact, commit string) *Release {
 	r := &Release{Spec: e.Function.Spec, Artifact: artifact, Commit: commit}
-	r.Spec.Source, r.Spec.Build, r.Spec.Matches = nil, nil, nil
+	r.Spec.Source, r.Spec.Build, r.Spec.Matches, r.Spec.Schedules = nil, nil, nil, nil
 	return r
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
+	"github.com/fnfleet/fnfleet/internal/function/schedule"
 	"github.com/fnfleet/fnfleet/internal/platform/notify"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
@@ -50,7 +51,7 @@ const (
 var (
 	//go:embed write.lua
 	writeSource string
-	writeScript = redis.NewScript(writeSource)
+	writeScript = redis.NewScript(schedule.DefineScript + writeSource)
 	//go:embed read.lua
 	readSource string
 	readScript = redis.NewScript(readSource)
@@ -61,6 +62,8 @@ type Catalog struct {
 	rdb     redis.UniversalClient
 	keys    []string
 	channel string
+	// scheduleKeys are written together with a definition.
+	scheduleKeys []string
 	// loaded is the key of the set of sources that have been read completely.
 	loaded  string
 	current atomic.Pointer[Snapshot]
@@ -69,7 +72,7 @@ type Catalog struct {
 // New returns a catalog that knows the built-in functions, and the rest once it is refreshed.
 func New(rdb redis.UniversalClient, fleet string) *Catalog {
 	key := "fnfleet:{" + fleet + "}:catalog"
-	c := &Catalog{rdb: rdb, channel: "fnfleet:" + fleet + ":catalog", loaded: key + ":loaded"}
+	c := &Catalog{rdb: rdb, channel: "fnfleet:" + fleet + ":catalog", loaded: key + ":loaded", scheduleKeys: schedule.Keys(fleet)}
 	c.keys = []string{key, key + ":owners", key + ":version", key + ":warmed", key + ":builds", key + ":logs"}
 	c.current.Store(newSnapshot("", nil))
 	return c
@@ -247,7 +250,7 @@ func (c *Catalog) write(ctx context.Context, source, mode string, functions []*v
 	for _, name := range remove {
 		args = append(args, name, "")
 	}
-	owned, err := writeScript.Run(ctx, c.rdb, c.keys, args...).StringSlice()
+	owned, err := writeScript.Run(ctx, c.rdb, slices.Concat(c.keys, c.scheduleKeys), args...).StringSlice()
 	if err != nil {
 		return nil, fmt.Errorf("write the catalog in Redis: %w", err)
 	}

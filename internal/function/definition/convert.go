@@ -52,9 +52,14 @@ func (f Found[T]) Use() { f.Top.document.used = true }
 
 // Find returns the objects of a type and a name among the files that are being read.
 func Find[T Auxiliary](c *Conversion, name string) []Found[T] {
+	return slices.DeleteFunc(FindAll[T](c), func(f Found[T]) bool { return f.Top.document.Name != name })
+}
+
+// FindAll returns the objects of a type among the files that are being read.
+func FindAll[T Auxiliary](c *Conversion) []Found[T] {
 	var found []Found[T]
 	for _, d := range c.read {
-		if object, ok := d.Value.(T); ok && d.Name == name {
+		if object, ok := d.Value.(T); ok {
 			found = append(found, Found[T]{object, Field{document: d}})
 		}
 	}

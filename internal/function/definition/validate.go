@@ -45,6 +45,7 @@ func Validate(f *v1alpha1.Function) error {
 		validateMatches(s),
 		validateCache(s.Cache),
 		validateRetry(s.Retry),
+		validateSchedules(s),
 		validateRate("spec.rate", s.Rate),
 		validateRate("spec.perKey.rate", s.PerKey.Rate),
 		within("spec.perKey.concurrency", s.PerKey.Concurrency, 0, MostPods*MostPods),

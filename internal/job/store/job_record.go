@@ -166,6 +166,8 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 		Retryable:     r.has("inputSize"),
 		RetryOf:       r["retryOf"],
 		RetriedAs:     r["retriedAs"],
+		Schedule:      r["schedule"],
+		ScheduledFor:  r.timestamp("scheduledFor"),
 		TraceId:       tracing.IDOf(r["trace"]),
 		Error:         r.cause(),
 		OutputExpired: r.has("expired"),

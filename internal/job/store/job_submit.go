@@ -71,6 +71,9 @@ type Submission struct {
 	// Retry says whether the job can be retried if it fails, and RetryOf names the one that it retries.
 	Retry   Retry
 	RetryOf string
+	// Schedule names the schedule that submits the job, and ScheduledFor is the time that the job is for.
+	Schedule     string
+	ScheduledFor time.Time
 }
 
 // Accepted is a recorded job, or why it was refused.
@@ -157,6 +160,9 @@ func (sub *Submission) extras() string {
 		fields["cacheTTL"], fields["cacheSize"] = micros(sub.Pool.Limits.CacheTTL), strconv.FormatInt(sub.Pool.Limits.CacheSize, 10)
 	}
 	sub.addPipelineFields(fields)
+	if sub.Schedule != "" {
+		fields["schedule"], fields["scheduledFor"] = sub.Schedule, strconv.FormatInt(sub.ScheduledFor.UnixMicro(), 10)
+	}
 	if sub.WholeLog {
 		fields["wholeLog"] = "1"
 	}
@@ -207,6 +213,9 @@ func (s *Store) decodeAccepted(sub *Submission, r reply) Accepted {
 		State: fnfleetv1.JobState_JOB_STATE_QUEUED, Owner: sub.Owner, RetryOf: sub.RetryOf, TraceId: tracing.IDOf(sub.Trace), Error: r.record.cause(),
 		CreatedAt: timestamppb.New(created), Deadline: timestamppb.New(created.Add(sub.Deadline.Truncate(time.Microsecond))),
 		NotBefore: r.record.timestamp("notBefore"), Priority: sub.priority(), Key: cmp.Or(sub.FairKey, sub.Owner), Labels: sub.Labels,
+	}
+	if sub.Schedule != "" {
+		job.Schedule, job.ScheduledFor = sub.Schedule, timestamppb.New(sub.ScheduledFor)
 	}
 	return Accepted{Job: &Job{Job: job}}
 }

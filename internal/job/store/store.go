@@ -14,6 +14,7 @@
 //	always     created, deadline, timeout, maxAttempts, maxOutput, size (the bytes of its input or result)
 //	if used    sealKey, retry, retryOf, owner, trace, wholeLog, notBefore, bound (until when an idempotency key may name it),
 //	           priority (unless normal), fairKey, labels, extra, group (its lane), counted (under perKey.maxQueued),
+//	           schedule, scheduledFor,
 //	           followUp, sync, delivered, inboxes, and for the cache digest, cacheTTL, cacheSize, flight and followed
 //	once taken token (of its lease), call (the first token, once another worker has adopted the call), attempts, pod, worker,
 //	           started, podCreated, podReady, alone, stalledUntil, detached, earlier (its other attempts, as JSON)

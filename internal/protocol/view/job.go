@@ -56,6 +56,9 @@ type Job struct {
 
 	OutputExpired bool `json:"outputExpired,omitempty"`
 
+	Schedule     string    `json:"schedule,omitempty"`
+	ScheduledFor time.Time `json:"scheduledFor,omitzero"`
+
 	Priority      string            `json:"priority"`
 	Key           string            `json:"key,omitempty"`
 	Labels        map[string]string `json:"labels,omitempty"`
@@ -100,6 +103,9 @@ func JobOf(j *fnfleetv1.Job) Job {
 		TraceID:    j.GetTraceId(),
 
 		OutputExpired: j.GetOutputExpired(),
+
+		Schedule:     j.GetSchedule(),
+		ScheduledFor: timeOf(j.GetScheduledFor()),
 
 		Priority:      j.GetPriority().Word(),
 		Key:           j.GetKey(),

@@ -32,6 +32,8 @@ type Meter struct {
 	log                        *slog.Logger
 	jobs, failures, starts     *prometheus.CounterVec
 	lookups, retries           *prometheus.CounterVec
+	scheduleRuns               *prometheus.CounterVec
+	scheduleDelay              *prometheus.HistogramVec
 	wait, run, coldStart       *prometheus.HistogramVec
 	attemptsOpen, attemptsDone atomic.Int64
 
@@ -61,6 +63,8 @@ func New(registerer prometheus.Registerer, log *slog.Logger) *Meter {
 	m.wait = histogram("fnfleet_job_wait_seconds", "From when a job was due to its last attempt, or to its end if it had none.")
 	m.run = histogram("fnfleet_job_run_seconds", "The length of the attempt that a job ended in.")
 	m.coldStart = histogram("fnfleet_cold_start_seconds", "From reserving a pod to when it took calls.")
+	m.scheduleRuns = counter("fnfleet_schedule_runs_total", "Times of schedules, by outcome: succeeded, failed, cancelled, skipped, missed or refused.", "outcome")
+	m.scheduleDelay = histogram("fnfleet_schedule_delay_seconds", "From a schedule's time to when its job was accepted.")
 	return m
 }
 
@@ -140,6 +144,20 @@ func (m *Meter) JobRetried(function string, notNow bool) {
 		cause = "not_now"
 	}
 	m.retries.WithLabelValues(m.Labels.Of(function), cause).Inc()
+}
+
+// ScheduleFired counts a job that a schedule has submitted.
+func (m *Meter) ScheduleFired(function string, delay time.Duration) {
+	m.scheduleDelay.WithLabelValues(m.Labels.Of(function)).Observe(max(0, delay).Seconds())
+}
+
+// RunOver counts a time of a schedule whose job has ended, or that gets none.
+func (m *Meter) RunOver(function, outcome string) {
+	label := m.Labels.Of(function)
+	for _, bad := range []string{"failed", "missed", "refused"} { // as in JobEnded, so that the first one is an increase
+		m.scheduleRuns.WithLabelValues(label, bad)
+	}
+	m.scheduleRuns.WithLabelValues(label, outcome).Inc()
 }
 
 // PodStarted counts a pod that has become ready.

@@ -169,6 +169,9 @@ func jobRows(job *fnfleetv1.Job) (rows [][]any) {
 		instant("Expires", job.GetExpiresAt())
 	}
 	text("Retry of", job.GetRetryOf())
+	if job.GetSchedule() != "" {
+		text("Schedule", job.GetSchedule()+", for "+job.GetScheduledFor().AsTime().Local().Format(time.RFC3339))
+	}
 	text("Retried as", job.GetRetriedAs())
 	text("Trace", job.GetTraceId())
 	return rows

@@ -90,6 +90,7 @@ function about(job) {
     ['Submitted', date(job.createdAt)],
     job.expiresAt ? ['Kept until', date(job.expiresAt)] : ['Deadline', date(job.deadline)],
     ['Retry of', job.retryOf && jobLink(job.retryOf)],
+    ['Schedule', job.schedule],
     ['Retried as', job.retriedAs && jobLink(job.retriedAs)],
     ['Trace', job.traceId && h('code', {}, job.traceId)],
     ['Image', job.image],
