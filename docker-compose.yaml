@@ -106,6 +106,7 @@ services:
       FNFLEET_LISTEN: :9445
       FNFLEET_INSECURE: "true"
       FNFLEET_ALLOW_HOST: ${FNFLEET_ALLOW_HOST:-dispatcher} # any name but this and localhost may be a web page's
+      FNFLEET_ALLOW_CALLBACK:
     ports:
       - 127.0.0.1:${HTTP_PORT:-9444}:9444
       - 127.0.0.1:${GRPC_PORT:-9445}:9445

@@ -89,6 +89,10 @@ func (x *chaos) runJob(call *history.Call, number int, random *rand.Rand) {
 		client.WithDelay(time.Duration(1+random.IntN(300)) * time.Millisecond)(spec)
 	}
 
+	if hasCallback(number) {
+		client.WithCallback(fmt.Sprint(x.receiver.URL, "/", number))(spec)
+	}
+
 	if !call.Cancelled && random.IntN(4) == 0 {
 		x.retryRequest(call, func(ctx context.Context, api fnfleetv1.JobsClient) error {
 			resp, err := api.Run(ctx, &fnfleetv1.RunRequest{Spec: spec})

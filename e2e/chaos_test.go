@@ -45,6 +45,8 @@ type chaos struct {
 	callers []fnfleetv1.JobsClient
 	calls   []history.Call
 	began   time.Time
+	// receiver gets the callbacks of some jobs.
+	receiver *receiver
 
 	noting      sync.Mutex
 	disruptions []history.Disruption
@@ -60,7 +62,7 @@ func newChaos(t *testing.T, kind redisconn.Kind, jobs, faults int) *chaos {
 	// A replica that is not waited for could be promoted while another still confirms the old master's writes.
 	replicas := map[redisconn.Kind]int{redisconn.Sentinel: 1, redisconn.Cluster: 1}[kind]
 	x.redis = x.on(rediskit.Options{Kind: kind, Replicas: replicas, Network: x.network})
-	x.env = append(x.env, defaultTick, "FNFLEET_REDIS_WAIT=1m", fmt.Sprint("FNFLEET_REDIS_REPLICAS=", min(replicas, *chaosReplicas)), x.wrapAgent(""))
+	x.env = append(x.env, defaultTick, "FNFLEET_REDIS_WAIT=1m", fmt.Sprint("FNFLEET_REDIS_REPLICAS=", min(replicas, *chaosReplicas)), x.wrapAgent(""), allowLoopback)
 	for role, n := range map[string]int{"dispatcher": 2, "worker": 3, "scheduler": 2} {
 		for i := range n {
 			x.roles[role] = append(x.roles[role], x.join(role, i))
@@ -74,6 +76,7 @@ func newChaos(t *testing.T, kind redisconn.Kind, jobs, faults int) *chaos {
 			bin("chaosfunction"), x.path("runs"), caps.Pods, caps.Slots, map[string]int{"recycled": 100}[name])
 		testkit.Must(x.callers[0].ApplyFunction(x.ctx, &fnfleetv1.ApplyFunctionRequest{Manifest: manifest}))
 	}
+	x.receiver = x.newChaosReceiver()
 	x.began = time.Now()
 	return x
 }
@@ -160,6 +163,7 @@ func (x *chaos) checkOutcome() history.Report {
 	x.readAllJobs()
 	runs := testkit.Must(history.ParseRuns(string(testkit.Must(os.ReadFile(x.path("runs"))))))
 	report := history.Check(x.calls, runs, x.disruptions, chaosCaps)
+	report.Faults = append(report.Faults, x.checkCallbacks()...)
 	for _, members := range x.roles {
 		for _, m := range members {
 			if m.Exited() {

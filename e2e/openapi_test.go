@@ -96,6 +96,7 @@ func TestEveryOperationAnswersAsDescribed(t *testing.T) {
 	testkit.Eventually(t, "the failures are counted", func() bool {
 		return strings.Contains(call("GET /v1/stats?steps=1m", http.StatusOK).body, `"reasons":{"FunctionFailed":`)
 	})
+	call("GET /v1/callback-secret", http.StatusOK, `"secret":"whsec_`)
 	call("GET /v1/members", http.StatusOK, `"roles":["worker"]`)
 	call("GET /v1/server", http.StatusOK, `"administrator":true`)
 

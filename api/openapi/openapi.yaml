@@ -32,6 +32,7 @@ paths:
         - $ref: "#/components/parameters/Priority"
         - $ref: "#/components/parameters/Key"
         - $ref: "#/components/parameters/Label"
+        - $ref: "#/components/parameters/Callback"
         - $ref: "#/components/parameters/IdempotencyKey"
       requestBody: {$ref: "#/components/requestBodies/Input"}
       responses:
@@ -57,6 +58,7 @@ paths:
         - $ref: "#/components/parameters/Priority"
         - $ref: "#/components/parameters/Key"
         - $ref: "#/components/parameters/Label"
+        - $ref: "#/components/parameters/Callback"
         - $ref: "#/components/parameters/IdempotencyKey"
       requestBody: {$ref: "#/components/requestBodies/Input"}
       responses:
@@ -265,6 +267,7 @@ paths:
       - {name: Fnfleet-Delay, in: header, description: As delay., schema: {$ref: "#/components/schemas/Duration"}}
       - {name: Fnfleet-At, in: header, description: As at., schema: {$ref: "#/components/schemas/Time"}}
       - {name: Fnfleet-Priority, in: header, description: As priority., schema: {type: string}}
+      - {name: Fnfleet-Callback, in: header, description: As callback., schema: {type: string, maxLength: 2048}}
       - {name: Fnfleet-Key, in: header, description: As key., schema: {type: string, maxLength: 200}}
       - {name: Fnfleet-Label, in: header, description: "NAME=VALUE. For several, repeat it or put commas between them.", schema: {type: string}}
     get:
@@ -386,6 +389,17 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Members"}}}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/callback-secret:
+    get:
+      operationId: getCallbackSecret
+      tags: [jobs]
+      summary: Get the secret that signs the callbacks of the caller's jobs
+      responses:
+        "200":
+          description: The secret.
+          content: {application/json: {schema: {$ref: "#/components/schemas/CallbackSecret"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
   /v1/server:
     get:
       operationId: getServer
@@ -417,6 +431,7 @@ components:
     Priority: {name: priority, in: query, description: "high, normal or low, in any case. The default is normal, and for a call that waits high.", schema: {type: string, example: high}}
     Key: {name: key, in: query, description: "Whose job it is. Keys get equal worker time. The default is the caller's name.", schema: {type: string, maxLength: 200}}
     Label: {name: label, in: query, description: "NAME=VALUE, to find the job by.", schema: {type: array, maxItems: 16, items: {type: string, example: region=eu}}}
+    Callback: {name: callback, in: query, description: "A URL that gets a signed POST when the job has ended. It must match --allow-callback.", schema: {type: string, maxLength: 2048}}
     State: {name: state, in: query, description: Only jobs in this state., schema: {$ref: "#/components/schemas/JobState"}}
     OnlyKey: {name: key, in: query, description: Only jobs with this key., schema: {type: string}}
     OnlyLabel: {name: label, in: query, description: "Only jobs that have all these labels, each as NAME=VALUE.", schema: {type: array, items: {type: string}}}
@@ -561,6 +576,32 @@ components:
         history: {type: array, description: "Its last 11 attempts, or under spec.retry its last 121, oldest first.", items: {$ref: "#/components/schemas/Attempt"}}
         traceId: {type: string, description: Its OpenTelemetry trace.}
         builtin: {type: string, description: The built-in function that runs in place of the image that was asked for.}
+        callback: {$ref: "#/components/schemas/Callback"}
+        deliveries: {type: array, description: "The last 10 tries to deliver its callback, oldest first.", items: {$ref: "#/components/schemas/Delivery"}}
+
+    Callback:
+      type: object
+      required: [receiver, state]
+      properties:
+        receiver: {type: string, description: "The URL's scheme, host and port."}
+        state: {type: string, enum: [pending, delivered, abandoned]}
+        nextDeliveryAt: {type: string, format: date-time, description: Set during the pause after a failed delivery.}
+
+    Delivery:
+      type: object
+      required: [number, startedAt, finishedAt]
+      properties:
+        number: {type: integer, description: Counted from 1.}
+        startedAt: {type: string, format: date-time}
+        finishedAt: {type: string, format: date-time}
+        status: {type: integer, description: What the receiver answered.}
+        error: {type: string, description: Why the delivery failed.}
+
+    CallbackSecret:
+      type: object
+      required: [secret]
+      properties:
+        secret: {type: string, description: "whsec_ and base64, as the libraries of Standard Webhooks take it."}
 
     Attempt:
       type: object

@@ -164,6 +164,11 @@ func (x Priority) Word() string {
 	return strings.ToLower(strings.TrimPrefix(x.String(), "PRIORITY_"))
 }
 
+// Word returns the state as HTTP and the CLI spell it, such as "delivered".
+func (x CallbackState) Word() string {
+	return strings.ToLower(strings.TrimPrefix(x.String(), "CALLBACK_STATE_"))
+}
+
 // ParsePriority is the inverse of [Priority.Word]. An unknown word is PRIORITY_UNSPECIFIED.
 func ParsePriority(word string) Priority {
 	return Priority(Priority_value["PRIORITY_"+strings.ToUpper(word)])

@@ -76,6 +76,60 @@ func (Priority) EnumDescriptor() ([]byte, []int) {
 	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{0}
 }
 
+// CallbackState says whether a receiver has accepted a callback.
+type CallbackState int32
+
+const (
+	CallbackState_CALLBACK_STATE_UNSPECIFIED CallbackState = 0
+	CallbackState_CALLBACK_STATE_PENDING     CallbackState = 1
+	CallbackState_CALLBACK_STATE_DELIVERED   CallbackState = 2
+	// The receiver has not accepted it for a day, or has answered 410.
+	CallbackState_CALLBACK_STATE_ABANDONED CallbackState = 3
+)
+
+// Enum value maps for CallbackState.
+var (
+	CallbackState_name = map[int32]string{
+		0: "CALLBACK_STATE_UNSPECIFIED",
+		1: "CALLBACK_STATE_PENDING",
+		2: "CALLBACK_STATE_DELIVERED",
+		3: "CALLBACK_STATE_ABANDONED",
+	}
+	CallbackState_value = map[string]int32{
+		"CALLBACK_STATE_UNSPECIFIED": 0,
+		"CALLBACK_STATE_PENDING":     1,
+		"CALLBACK_STATE_DELIVERED":   2,
+		"CALLBACK_STATE_ABANDONED":   3,
+	}
+)
+
+func (x CallbackState) Enum() *CallbackState {
+	p := new(CallbackState)
+	*p = x
+	return p
+}
+
+func (x CallbackState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (CallbackState) Descriptor() protoreflect.EnumDescriptor {
+	return file_fnfleet_v1_jobs_proto_enumTypes[1].Descriptor()
+}
+
+func (CallbackState) Type() protoreflect.EnumType {
+	return &file_fnfleet_v1_jobs_proto_enumTypes[1]
+}
+
+func (x CallbackState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use CallbackState.Descriptor instead.
+func (CallbackState) EnumDescriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{1}
+}
+
 // JobState is where a job stands. The last three are final.
 type JobState int32
 
@@ -119,11 +173,11 @@ func (x JobState) String() string {
 }
 
 func (JobState) Descriptor() protoreflect.EnumDescriptor {
-	return file_fnfleet_v1_jobs_proto_enumTypes[1].Descriptor()
+	return file_fnfleet_v1_jobs_proto_enumTypes[2].Descriptor()
 }
 
 func (JobState) Type() protoreflect.EnumType {
-	return &file_fnfleet_v1_jobs_proto_enumTypes[1]
+	return &file_fnfleet_v1_jobs_proto_enumTypes[2]
 }
 
 func (x JobState) Number() protoreflect.EnumNumber {
@@ -132,7 +186,7 @@ func (x JobState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use JobState.Descriptor instead.
 func (JobState) EnumDescriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{1}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{2}
 }
 
 // BuildPhase is a step on the way from source to calls.
@@ -183,11 +237,11 @@ func (x BuildPhase) String() string {
 }
 
 func (BuildPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_fnfleet_v1_jobs_proto_enumTypes[2].Descriptor()
+	return file_fnfleet_v1_jobs_proto_enumTypes[3].Descriptor()
 }
 
 func (BuildPhase) Type() protoreflect.EnumType {
-	return &file_fnfleet_v1_jobs_proto_enumTypes[2]
+	return &file_fnfleet_v1_jobs_proto_enumTypes[3]
 }
 
 func (x BuildPhase) Number() protoreflect.EnumNumber {
@@ -196,7 +250,7 @@ func (x BuildPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BuildPhase.Descriptor instead.
 func (BuildPhase) EnumDescriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{2}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{3}
 }
 
 // PodState is where a pod stands.
@@ -237,11 +291,11 @@ func (x PodState) String() string {
 }
 
 func (PodState) Descriptor() protoreflect.EnumDescriptor {
-	return file_fnfleet_v1_jobs_proto_enumTypes[3].Descriptor()
+	return file_fnfleet_v1_jobs_proto_enumTypes[4].Descriptor()
 }
 
 func (PodState) Type() protoreflect.EnumType {
-	return &file_fnfleet_v1_jobs_proto_enumTypes[3]
+	return &file_fnfleet_v1_jobs_proto_enumTypes[4]
 }
 
 func (x PodState) Number() protoreflect.EnumNumber {
@@ -250,7 +304,7 @@ func (x PodState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PodState.Descriptor instead.
 func (PodState) EnumDescriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{3}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{4}
 }
 
 // JobSpec says what to evaluate.
@@ -281,7 +335,9 @@ type JobSpec struct {
 	// Up to 16 names and values to find the job by. Like the key, they are not sealed.
 	Labels map[string]string `protobuf:"bytes,11,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Holds the job back until this time, in place of a delay. A time that has passed means now.
-	At            *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=at,proto3" json:"at,omitempty"`
+	At *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=at,proto3" json:"at,omitempty"`
+	// A URL that gets a signed POST when the job has ended, in the form of Standard Webhooks. It must match --allow-callback.
+	Callback      string `protobuf:"bytes,13,opt,name=callback,proto3" json:"callback,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -398,6 +454,13 @@ func (x *JobSpec) GetAt() *timestamppb.Timestamp {
 		return x.At
 	}
 	return nil
+}
+
+func (x *JobSpec) GetCallback() string {
+	if x != nil {
+		return x.Callback
+	}
+	return ""
 }
 
 // HTTPRequest is a request less its body.
@@ -639,6 +702,10 @@ type Job struct {
 	Step   int32  `protobuf:"varint,36,opt,name=step,proto3" json:"step,omitempty"`
 	// For a pipeline's job: the steps that it has reached.
 	Steps []*Step `protobuf:"bytes,37,rep,name=steps,proto3" json:"steps,omitempty"`
+	// Set if the job was submitted with a callback.
+	Callback *Callback `protobuf:"bytes,38,opt,name=callback,proto3" json:"callback,omitempty"`
+	// The last 10 tries to deliver that callback, oldest first.
+	Deliveries []*Delivery `protobuf:"bytes,39,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
 	// The schedule that submitted the job, and the time that the job is for.
 	Schedule      string                 `protobuf:"bytes,40,opt,name=schedule,proto3" json:"schedule,omitempty"`
 	ScheduledFor  *timestamppb.Timestamp `protobuf:"bytes,41,opt,name=scheduled_for,json=scheduledFor,proto3" json:"scheduled_for,omitempty"`
@@ -935,6 +1002,20 @@ func (x *Job) GetSteps() []*Step {
 	return nil
 }
 
+func (x *Job) GetCallback() *Callback {
+	if x != nil {
+		return x.Callback
+	}
+	return nil
+}
+
+func (x *Job) GetDeliveries() []*Delivery {
+	if x != nil {
+		return x.Deliveries
+	}
+	return nil
+}
+
 func (x *Job) GetSchedule() string {
 	if x != nil {
 		return x.Schedule
@@ -1187,6 +1268,149 @@ func (x *Attempt) GetNotNow() bool {
 	return false
 }
 
+// Callback is where a job's callback stands.
+type Callback struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The URL's scheme, host and port. The rest may hold a token, and is not shown.
+	Receiver string        `protobuf:"bytes,1,opt,name=receiver,proto3" json:"receiver,omitempty"`
+	State    CallbackState `protobuf:"varint,2,opt,name=state,proto3,enum=fnfleet.v1.CallbackState" json:"state,omitempty"`
+	// Set while the callback waits out the pause after a failed delivery.
+	NextDeliveryAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=next_delivery_at,json=nextDeliveryAt,proto3" json:"next_delivery_at,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Callback) Reset() {
+	*x = Callback{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Callback) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Callback) ProtoMessage() {}
+
+func (x *Callback) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Callback.ProtoReflect.Descriptor instead.
+func (*Callback) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Callback) GetReceiver() string {
+	if x != nil {
+		return x.Receiver
+	}
+	return ""
+}
+
+func (x *Callback) GetState() CallbackState {
+	if x != nil {
+		return x.State
+	}
+	return CallbackState_CALLBACK_STATE_UNSPECIFIED
+}
+
+func (x *Callback) GetNextDeliveryAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NextDeliveryAt
+	}
+	return nil
+}
+
+// Delivery is one POST of a callback.
+type Delivery struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Counted from 1.
+	Number     int32                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	StartedAt  *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	FinishedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=finished_at,json=finishedAt,proto3" json:"finished_at,omitempty"`
+	// The receiver's HTTP status, or 0 if it gave none.
+	Status int32 `protobuf:"varint,4,opt,name=status,proto3" json:"status,omitempty"`
+	// Why the delivery failed. Empty if it did not.
+	Error         string `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Delivery) Reset() {
+	*x = Delivery{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delivery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delivery) ProtoMessage() {}
+
+func (x *Delivery) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
+func (*Delivery) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Delivery) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Delivery) GetStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartedAt
+	}
+	return nil
+}
+
+func (x *Delivery) GetFinishedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.FinishedAt
+	}
+	return nil
+}
+
+func (x *Delivery) GetStatus() int32 {
+	if x != nil {
+		return x.Status
+	}
+	return 0
+}
+
+func (x *Delivery) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
 // Error is a cause of failure.
 type Error struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1204,7 +1428,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1440,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[8]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1453,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{8}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Error) GetReason() string {
@@ -1274,7 +1498,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1286,7 +1510,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[9]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1299,7 +1523,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{9}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Result) GetSeverity() string {
@@ -1381,7 +1605,7 @@ type Function struct {
 
 func (x *Function) Reset() {
 	*x = Function{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1393,7 +1617,7 @@ func (x *Function) String() string {
 func (*Function) ProtoMessage() {}
 
 func (x *Function) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[10]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1406,7 +1630,7 @@ func (x *Function) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Function.ProtoReflect.Descriptor instead.
 func (*Function) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{10}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Function) GetName() string {
@@ -1573,7 +1797,7 @@ type Space struct {
 
 func (x *Space) Reset() {
 	*x = Space{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1809,7 @@ func (x *Space) String() string {
 func (*Space) ProtoMessage() {}
 
 func (x *Space) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[11]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1822,7 @@ func (x *Space) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Space.ProtoReflect.Descriptor instead.
 func (*Space) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{11}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Space) GetBytes() int64 {
@@ -1658,7 +1882,7 @@ type Schedule struct {
 
 func (x *Schedule) Reset() {
 	*x = Schedule{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +1894,7 @@ func (x *Schedule) String() string {
 func (*Schedule) ProtoMessage() {}
 
 func (x *Schedule) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[12]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +1907,7 @@ func (x *Schedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schedule.ProtoReflect.Descriptor instead.
 func (*Schedule) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{12}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Schedule) GetFunction() string {
@@ -1770,7 +1994,7 @@ type ScheduleRun struct {
 
 func (x *ScheduleRun) Reset() {
 	*x = ScheduleRun{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1782,7 +2006,7 @@ func (x *ScheduleRun) String() string {
 func (*ScheduleRun) ProtoMessage() {}
 
 func (x *ScheduleRun) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[13]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1795,7 +2019,7 @@ func (x *ScheduleRun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScheduleRun.ProtoReflect.Descriptor instead.
 func (*ScheduleRun) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{13}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ScheduleRun) GetTime() *timestamppb.Timestamp {
@@ -1859,7 +2083,7 @@ type PauseInfo struct {
 
 func (x *PauseInfo) Reset() {
 	*x = PauseInfo{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1871,7 +2095,7 @@ func (x *PauseInfo) String() string {
 func (*PauseInfo) ProtoMessage() {}
 
 func (x *PauseInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[14]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1884,7 +2108,7 @@ func (x *PauseInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseInfo.ProtoReflect.Descriptor instead.
 func (*PauseInfo) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{14}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PauseInfo) GetSince() *timestamppb.Timestamp {
@@ -1922,7 +2146,7 @@ type Build struct {
 
 func (x *Build) Reset() {
 	*x = Build{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1934,7 +2158,7 @@ func (x *Build) String() string {
 func (*Build) ProtoMessage() {}
 
 func (x *Build) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[15]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1947,7 +2171,7 @@ func (x *Build) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Build.ProtoReflect.Descriptor instead.
 func (*Build) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{15}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Build) GetPhase() BuildPhase {
@@ -2023,7 +2247,7 @@ type Pod struct {
 
 func (x *Pod) Reset() {
 	*x = Pod{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2035,7 +2259,7 @@ func (x *Pod) String() string {
 func (*Pod) ProtoMessage() {}
 
 func (x *Pod) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[16]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2048,7 +2272,7 @@ func (x *Pod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pod.ProtoReflect.Descriptor instead.
 func (*Pod) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{16}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Pod) GetName() string {
@@ -2133,7 +2357,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2145,7 +2369,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[17]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2158,7 +2382,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{17}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Lease) GetJob() string {
@@ -2209,7 +2433,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2221,7 +2445,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[18]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2234,7 +2458,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{18}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Member) GetName() string {
@@ -2329,7 +2553,7 @@ type FunctionStats struct {
 
 func (x *FunctionStats) Reset() {
 	*x = FunctionStats{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2341,7 +2565,7 @@ func (x *FunctionStats) String() string {
 func (*FunctionStats) ProtoMessage() {}
 
 func (x *FunctionStats) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[19]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2354,7 +2578,7 @@ func (x *FunctionStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FunctionStats.ProtoReflect.Descriptor instead.
 func (*FunctionStats) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{19}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *FunctionStats) GetName() string {
@@ -2409,7 +2633,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2421,7 +2645,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[20]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2434,7 +2658,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{20}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Tally) GetFrom() *timestamppb.Timestamp {
@@ -2520,7 +2744,7 @@ type Latency struct {
 
 func (x *Latency) Reset() {
 	*x = Latency{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2532,7 +2756,7 @@ func (x *Latency) String() string {
 func (*Latency) ProtoMessage() {}
 
 func (x *Latency) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[21]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2545,7 +2769,7 @@ func (x *Latency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Latency.ProtoReflect.Descriptor instead.
 func (*Latency) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{21}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Latency) GetCount() int64 {
@@ -2585,7 +2809,7 @@ type SubmitRequest struct {
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2597,7 +2821,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[22]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2610,7 +2834,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{22}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SubmitRequest) GetSpec() *JobSpec {
@@ -2629,7 +2853,7 @@ type SubmitResponse struct {
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2641,7 +2865,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[23]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2654,7 +2878,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{23}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SubmitResponse) GetJob() *Job {
@@ -2673,7 +2897,7 @@ type BatchSubmitRequest struct {
 
 func (x *BatchSubmitRequest) Reset() {
 	*x = BatchSubmitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2685,7 +2909,7 @@ func (x *BatchSubmitRequest) String() string {
 func (*BatchSubmitRequest) ProtoMessage() {}
 
 func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[24]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2698,7 +2922,7 @@ func (x *BatchSubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitRequest.ProtoReflect.Descriptor instead.
 func (*BatchSubmitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{24}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *BatchSubmitRequest) GetSpecs() []*JobSpec {
@@ -2718,7 +2942,7 @@ type BatchSubmitResponse struct {
 
 func (x *BatchSubmitResponse) Reset() {
 	*x = BatchSubmitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2730,7 +2954,7 @@ func (x *BatchSubmitResponse) String() string {
 func (*BatchSubmitResponse) ProtoMessage() {}
 
 func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[25]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2743,7 +2967,7 @@ func (x *BatchSubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *BatchSubmitResponse) GetItems() []*BatchSubmitResponse_Item {
@@ -2762,7 +2986,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2774,7 +2998,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[26]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2787,7 +3011,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{26}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RunRequest) GetSpec() *JobSpec {
@@ -2808,7 +3032,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2820,7 +3044,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[27]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2833,7 +3057,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RunResponse) GetJob() *Job {
@@ -2862,7 +3086,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2874,7 +3098,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[28]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2887,7 +3111,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{28}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetRequest) GetId() string {
@@ -2914,7 +3138,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2926,7 +3150,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[29]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2939,7 +3163,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{29}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetResponse) GetJob() *Job {
@@ -2969,7 +3193,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2981,7 +3205,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[30]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2994,7 +3218,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{30}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *WaitRequest) GetId() string {
@@ -3028,7 +3252,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3040,7 +3264,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[31]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3053,7 +3277,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{31}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *WaitResponse) GetJob() *Job {
@@ -3079,7 +3303,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3091,7 +3315,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[32]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3104,7 +3328,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{32}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *CancelRequest) GetId() string {
@@ -3123,7 +3347,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3135,7 +3359,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[33]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3148,7 +3372,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{33}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *CancelResponse) GetJob() *Job {
@@ -3167,7 +3391,7 @@ type DeleteRequest struct {
 
 func (x *DeleteRequest) Reset() {
 	*x = DeleteRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3179,7 +3403,7 @@ func (x *DeleteRequest) String() string {
 func (*DeleteRequest) ProtoMessage() {}
 
 func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[34]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3192,7 +3416,7 @@ func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{34}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *DeleteRequest) GetId() string {
@@ -3210,7 +3434,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3222,7 +3446,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[35]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3235,7 +3459,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{35}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
 }
 
 type RetryRequest struct {
@@ -3249,7 +3473,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3261,7 +3485,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[36]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3274,7 +3498,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{36}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *RetryRequest) GetId() string {
@@ -3301,7 +3525,7 @@ type RetryResponse struct {
 
 func (x *RetryResponse) Reset() {
 	*x = RetryResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3313,7 +3537,7 @@ func (x *RetryResponse) String() string {
 func (*RetryResponse) ProtoMessage() {}
 
 func (x *RetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[37]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3326,7 +3550,7 @@ func (x *RetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
 func (*RetryResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{37}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RetryResponse) GetJob() *Job {
@@ -3350,7 +3574,7 @@ type RetryFailedRequest struct {
 
 func (x *RetryFailedRequest) Reset() {
 	*x = RetryFailedRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3362,7 +3586,7 @@ func (x *RetryFailedRequest) String() string {
 func (*RetryFailedRequest) ProtoMessage() {}
 
 func (x *RetryFailedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[38]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3375,7 +3599,7 @@ func (x *RetryFailedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedRequest.ProtoReflect.Descriptor instead.
 func (*RetryFailedRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{38}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RetryFailedRequest) GetFunction() string {
@@ -3421,7 +3645,7 @@ type RetryFailedResponse struct {
 
 func (x *RetryFailedResponse) Reset() {
 	*x = RetryFailedResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3433,7 +3657,7 @@ func (x *RetryFailedResponse) String() string {
 func (*RetryFailedResponse) ProtoMessage() {}
 
 func (x *RetryFailedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[39]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3446,7 +3670,7 @@ func (x *RetryFailedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedResponse.ProtoReflect.Descriptor instead.
 func (*RetryFailedResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RetryFailedResponse) GetJobs() []*Job {
@@ -3493,7 +3717,7 @@ type JobFilter struct {
 
 func (x *JobFilter) Reset() {
 	*x = JobFilter{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3505,7 +3729,7 @@ func (x *JobFilter) String() string {
 func (*JobFilter) ProtoMessage() {}
 
 func (x *JobFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[40]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3518,7 +3742,7 @@ func (x *JobFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobFilter.ProtoReflect.Descriptor instead.
 func (*JobFilter) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{40}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *JobFilter) GetFunction() string {
@@ -3588,7 +3812,7 @@ type Selection struct {
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3600,7 +3824,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[41]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3613,7 +3837,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Selection) GetFilter() *JobFilter {
@@ -3670,7 +3894,7 @@ type BulkResult struct {
 
 func (x *BulkResult) Reset() {
 	*x = BulkResult{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3682,7 +3906,7 @@ func (x *BulkResult) String() string {
 func (*BulkResult) ProtoMessage() {}
 
 func (x *BulkResult) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[42]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3695,7 +3919,7 @@ func (x *BulkResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkResult.ProtoReflect.Descriptor instead.
 func (*BulkResult) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{42}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *BulkResult) GetCount() int64 {
@@ -3749,7 +3973,7 @@ type BulkCancelRequest struct {
 
 func (x *BulkCancelRequest) Reset() {
 	*x = BulkCancelRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3761,7 +3985,7 @@ func (x *BulkCancelRequest) String() string {
 func (*BulkCancelRequest) ProtoMessage() {}
 
 func (x *BulkCancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[43]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3774,7 +3998,7 @@ func (x *BulkCancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkCancelRequest.ProtoReflect.Descriptor instead.
 func (*BulkCancelRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{43}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *BulkCancelRequest) GetSelection() *Selection {
@@ -3793,7 +4017,7 @@ type BulkCancelResponse struct {
 
 func (x *BulkCancelResponse) Reset() {
 	*x = BulkCancelResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3805,7 +4029,7 @@ func (x *BulkCancelResponse) String() string {
 func (*BulkCancelResponse) ProtoMessage() {}
 
 func (x *BulkCancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[44]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3818,7 +4042,7 @@ func (x *BulkCancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkCancelResponse.ProtoReflect.Descriptor instead.
 func (*BulkCancelResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{44}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *BulkCancelResponse) GetResult() *BulkResult {
@@ -3837,7 +4061,7 @@ type BulkRetryRequest struct {
 
 func (x *BulkRetryRequest) Reset() {
 	*x = BulkRetryRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3849,7 +4073,7 @@ func (x *BulkRetryRequest) String() string {
 func (*BulkRetryRequest) ProtoMessage() {}
 
 func (x *BulkRetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[45]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3862,7 +4086,7 @@ func (x *BulkRetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkRetryRequest.ProtoReflect.Descriptor instead.
 func (*BulkRetryRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{45}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *BulkRetryRequest) GetSelection() *Selection {
@@ -3881,7 +4105,7 @@ type BulkRetryResponse struct {
 
 func (x *BulkRetryResponse) Reset() {
 	*x = BulkRetryResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3893,7 +4117,7 @@ func (x *BulkRetryResponse) String() string {
 func (*BulkRetryResponse) ProtoMessage() {}
 
 func (x *BulkRetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[46]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3906,7 +4130,7 @@ func (x *BulkRetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkRetryResponse.ProtoReflect.Descriptor instead.
 func (*BulkRetryResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{46}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *BulkRetryResponse) GetResult() *BulkResult {
@@ -3925,7 +4149,7 @@ type BulkDeleteRequest struct {
 
 func (x *BulkDeleteRequest) Reset() {
 	*x = BulkDeleteRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3937,7 +4161,7 @@ func (x *BulkDeleteRequest) String() string {
 func (*BulkDeleteRequest) ProtoMessage() {}
 
 func (x *BulkDeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[47]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3950,7 +4174,7 @@ func (x *BulkDeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkDeleteRequest.ProtoReflect.Descriptor instead.
 func (*BulkDeleteRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{47}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *BulkDeleteRequest) GetSelection() *Selection {
@@ -3969,7 +4193,7 @@ type BulkDeleteResponse struct {
 
 func (x *BulkDeleteResponse) Reset() {
 	*x = BulkDeleteResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3981,7 +4205,7 @@ func (x *BulkDeleteResponse) String() string {
 func (*BulkDeleteResponse) ProtoMessage() {}
 
 func (x *BulkDeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[48]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3994,7 +4218,7 @@ func (x *BulkDeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BulkDeleteResponse.ProtoReflect.Descriptor instead.
 func (*BulkDeleteResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{48}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *BulkDeleteResponse) GetResult() *BulkResult {
@@ -4013,7 +4237,7 @@ type ReadInputRequest struct {
 
 func (x *ReadInputRequest) Reset() {
 	*x = ReadInputRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4025,7 +4249,7 @@ func (x *ReadInputRequest) String() string {
 func (*ReadInputRequest) ProtoMessage() {}
 
 func (x *ReadInputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[49]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4038,7 +4262,7 @@ func (x *ReadInputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadInputRequest.ProtoReflect.Descriptor instead.
 func (*ReadInputRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{49}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ReadInputRequest) GetId() string {
@@ -4058,7 +4282,7 @@ type ReadInputResponse struct {
 
 func (x *ReadInputResponse) Reset() {
 	*x = ReadInputResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4070,7 +4294,7 @@ func (x *ReadInputResponse) String() string {
 func (*ReadInputResponse) ProtoMessage() {}
 
 func (x *ReadInputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[50]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4083,7 +4307,7 @@ func (x *ReadInputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadInputResponse.ProtoReflect.Descriptor instead.
 func (*ReadInputResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{50}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ReadInputResponse) GetInput() []byte {
@@ -4117,7 +4341,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4129,7 +4353,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[51]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4142,7 +4366,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{51}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ListRequest) GetFunction() string {
@@ -4219,7 +4443,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4231,7 +4455,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[52]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4244,7 +4468,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{52}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListResponse) GetJobs() []*Job {
@@ -4273,7 +4497,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4285,7 +4509,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4298,7 +4522,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ReadLogRequest) GetId() string {
@@ -4335,7 +4559,7 @@ type ReadLogResponse struct {
 
 func (x *ReadLogResponse) Reset() {
 	*x = ReadLogResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4347,7 +4571,7 @@ func (x *ReadLogResponse) String() string {
 func (*ReadLogResponse) ProtoMessage() {}
 
 func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4360,7 +4584,7 @@ func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ReadLogResponse) GetData() []byte {
@@ -4394,7 +4618,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4406,7 +4630,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4419,7 +4643,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *WatchRequest) GetFunction() string {
@@ -4438,7 +4662,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4450,7 +4674,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4463,7 +4687,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *WatchResponse) GetJob() *Job {
@@ -4485,7 +4709,7 @@ type ListFunctionsRequest struct {
 
 func (x *ListFunctionsRequest) Reset() {
 	*x = ListFunctionsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4497,7 +4721,7 @@ func (x *ListFunctionsRequest) String() string {
 func (*ListFunctionsRequest) ProtoMessage() {}
 
 func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4510,7 +4734,7 @@ func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsRequest.ProtoReflect.Descriptor instead.
 func (*ListFunctionsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ListFunctionsRequest) GetFunction() string {
@@ -4546,7 +4770,7 @@ type ListFunctionsResponse struct {
 
 func (x *ListFunctionsResponse) Reset() {
 	*x = ListFunctionsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4558,7 +4782,7 @@ func (x *ListFunctionsResponse) String() string {
 func (*ListFunctionsResponse) ProtoMessage() {}
 
 func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4571,7 +4795,7 @@ func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsResponse.ProtoReflect.Descriptor instead.
 func (*ListFunctionsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ListFunctionsResponse) GetFunctions() []*Function {
@@ -4626,7 +4850,7 @@ type ApplyFunctionRequest struct {
 
 func (x *ApplyFunctionRequest) Reset() {
 	*x = ApplyFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4638,7 +4862,7 @@ func (x *ApplyFunctionRequest) String() string {
 func (*ApplyFunctionRequest) ProtoMessage() {}
 
 func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4651,7 +4875,7 @@ func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionRequest.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{59}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ApplyFunctionRequest) GetManifest() string {
@@ -4672,7 +4896,7 @@ type ApplyFunctionResponse struct {
 
 func (x *ApplyFunctionResponse) Reset() {
 	*x = ApplyFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4684,7 +4908,7 @@ func (x *ApplyFunctionResponse) String() string {
 func (*ApplyFunctionResponse) ProtoMessage() {}
 
 func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4697,7 +4921,7 @@ func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionResponse.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{60}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ApplyFunctionResponse) GetFunction() *Function {
@@ -4725,7 +4949,7 @@ type DeleteFunctionRequest struct {
 
 func (x *DeleteFunctionRequest) Reset() {
 	*x = DeleteFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4737,7 +4961,7 @@ func (x *DeleteFunctionRequest) String() string {
 func (*DeleteFunctionRequest) ProtoMessage() {}
 
 func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4750,7 +4974,7 @@ func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{61}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *DeleteFunctionRequest) GetName() string {
@@ -4775,7 +4999,7 @@ type DeleteFunctionResponse struct {
 
 func (x *DeleteFunctionResponse) Reset() {
 	*x = DeleteFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4787,7 +5011,7 @@ func (x *DeleteFunctionResponse) String() string {
 func (*DeleteFunctionResponse) ProtoMessage() {}
 
 func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4800,7 +5024,7 @@ func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{62}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{64}
 }
 
 type UploadSourceRequest struct {
@@ -4813,7 +5037,7 @@ type UploadSourceRequest struct {
 
 func (x *UploadSourceRequest) Reset() {
 	*x = UploadSourceRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4825,7 +5049,7 @@ func (x *UploadSourceRequest) String() string {
 func (*UploadSourceRequest) ProtoMessage() {}
 
 func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4838,7 +5062,7 @@ func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceRequest.ProtoReflect.Descriptor instead.
 func (*UploadSourceRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{63}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *UploadSourceRequest) GetArchive() []byte {
@@ -4857,7 +5081,7 @@ type UploadSourceResponse struct {
 
 func (x *UploadSourceResponse) Reset() {
 	*x = UploadSourceResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4869,7 +5093,7 @@ func (x *UploadSourceResponse) String() string {
 func (*UploadSourceResponse) ProtoMessage() {}
 
 func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4882,7 +5106,7 @@ func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceResponse.ProtoReflect.Descriptor instead.
 func (*UploadSourceResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{64}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *UploadSourceResponse) GetUpload() string {
@@ -4901,7 +5125,7 @@ type GetBuildRequest struct {
 
 func (x *GetBuildRequest) Reset() {
 	*x = GetBuildRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4913,7 +5137,7 @@ func (x *GetBuildRequest) String() string {
 func (*GetBuildRequest) ProtoMessage() {}
 
 func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4926,7 +5150,7 @@ func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildRequest.ProtoReflect.Descriptor instead.
 func (*GetBuildRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{65}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *GetBuildRequest) GetName() string {
@@ -4946,7 +5170,7 @@ type GetBuildResponse struct {
 
 func (x *GetBuildResponse) Reset() {
 	*x = GetBuildResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4958,7 +5182,7 @@ func (x *GetBuildResponse) String() string {
 func (*GetBuildResponse) ProtoMessage() {}
 
 func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4971,7 +5195,7 @@ func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildResponse.ProtoReflect.Descriptor instead.
 func (*GetBuildResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{66}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *GetBuildResponse) GetBuild() *Build {
@@ -4998,7 +5222,7 @@ type ListPodsRequest struct {
 
 func (x *ListPodsRequest) Reset() {
 	*x = ListPodsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5010,7 +5234,7 @@ func (x *ListPodsRequest) String() string {
 func (*ListPodsRequest) ProtoMessage() {}
 
 func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5023,7 +5247,7 @@ func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsRequest.ProtoReflect.Descriptor instead.
 func (*ListPodsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{67}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *ListPodsRequest) GetFunction() string {
@@ -5042,7 +5266,7 @@ type ListPodsResponse struct {
 
 func (x *ListPodsResponse) Reset() {
 	*x = ListPodsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5054,7 +5278,7 @@ func (x *ListPodsResponse) String() string {
 func (*ListPodsResponse) ProtoMessage() {}
 
 func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5067,7 +5291,7 @@ func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsResponse.ProtoReflect.Descriptor instead.
 func (*ListPodsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{68}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ListPodsResponse) GetPods() []*Pod {
@@ -5088,7 +5312,7 @@ type ListSchedulesRequest struct {
 
 func (x *ListSchedulesRequest) Reset() {
 	*x = ListSchedulesRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5100,7 +5324,7 @@ func (x *ListSchedulesRequest) String() string {
 func (*ListSchedulesRequest) ProtoMessage() {}
 
 func (x *ListSchedulesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5113,7 +5337,7 @@ func (x *ListSchedulesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSchedulesRequest.ProtoReflect.Descriptor instead.
 func (*ListSchedulesRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{69}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *ListSchedulesRequest) GetFunction() string {
@@ -5142,7 +5366,7 @@ type ListSchedulesResponse struct {
 
 func (x *ListSchedulesResponse) Reset() {
 	*x = ListSchedulesResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5154,7 +5378,7 @@ func (x *ListSchedulesResponse) String() string {
 func (*ListSchedulesResponse) ProtoMessage() {}
 
 func (x *ListSchedulesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5167,7 +5391,7 @@ func (x *ListSchedulesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSchedulesResponse.ProtoReflect.Descriptor instead.
 func (*ListSchedulesResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{70}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *ListSchedulesResponse) GetSchedules() []*Schedule {
@@ -5195,7 +5419,7 @@ type FireScheduleRequest struct {
 
 func (x *FireScheduleRequest) Reset() {
 	*x = FireScheduleRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5207,7 +5431,7 @@ func (x *FireScheduleRequest) String() string {
 func (*FireScheduleRequest) ProtoMessage() {}
 
 func (x *FireScheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5220,7 +5444,7 @@ func (x *FireScheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FireScheduleRequest.ProtoReflect.Descriptor instead.
 func (*FireScheduleRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{71}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *FireScheduleRequest) GetFunction() string {
@@ -5246,7 +5470,7 @@ type FireScheduleResponse struct {
 
 func (x *FireScheduleResponse) Reset() {
 	*x = FireScheduleResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5258,7 +5482,7 @@ func (x *FireScheduleResponse) String() string {
 func (*FireScheduleResponse) ProtoMessage() {}
 
 func (x *FireScheduleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5271,7 +5495,7 @@ func (x *FireScheduleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FireScheduleResponse.ProtoReflect.Descriptor instead.
 func (*FireScheduleResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{72}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *FireScheduleResponse) GetRun() *ScheduleRun {
@@ -5291,7 +5515,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5303,7 +5527,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5316,7 +5540,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{73}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *PauseRequest) GetFunction() string {
@@ -5337,7 +5561,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5349,7 +5573,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5362,7 +5586,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{74}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *PauseResponse) GetFunction() string {
@@ -5389,7 +5613,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5401,7 +5625,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5414,7 +5638,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{75}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *ResumeRequest) GetFunction() string {
@@ -5434,7 +5658,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5446,7 +5670,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5459,7 +5683,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{76}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *ResumeResponse) GetFunction() string {
@@ -5481,7 +5705,7 @@ type GetStatsRequest struct {
 
 func (x *GetStatsRequest) Reset() {
 	*x = GetStatsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5493,7 +5717,7 @@ func (x *GetStatsRequest) String() string {
 func (*GetStatsRequest) ProtoMessage() {}
 
 func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5506,7 +5730,7 @@ func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsRequest.ProtoReflect.Descriptor instead.
 func (*GetStatsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{77}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *GetStatsRequest) GetFunction() string {
@@ -5537,7 +5761,7 @@ type GetStatsResponse struct {
 
 func (x *GetStatsResponse) Reset() {
 	*x = GetStatsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5549,7 +5773,7 @@ func (x *GetStatsResponse) String() string {
 func (*GetStatsResponse) ProtoMessage() {}
 
 func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5562,7 +5786,7 @@ func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsResponse.ProtoReflect.Descriptor instead.
 func (*GetStatsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{78}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *GetStatsResponse) GetNow() *timestamppb.Timestamp {
@@ -5601,7 +5825,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5613,7 +5837,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5626,7 +5850,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{79}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{81}
 }
 
 type ListMembersResponse struct {
@@ -5638,7 +5862,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5650,7 +5874,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5663,7 +5887,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{80}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *ListMembersResponse) GetMembers() []*Member {
@@ -5671,6 +5895,87 @@ func (x *ListMembersResponse) GetMembers() []*Member {
 		return x.Members
 	}
 	return nil
+}
+
+type GetCallbackSecretRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallbackSecretRequest) Reset() {
+	*x = GetCallbackSecretRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[83]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallbackSecretRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallbackSecretRequest) ProtoMessage() {}
+
+func (x *GetCallbackSecretRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[83]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallbackSecretRequest.ProtoReflect.Descriptor instead.
+func (*GetCallbackSecretRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{83}
+}
+
+type GetCallbackSecretResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "whsec_" and base64, as the libraries of Standard Webhooks take it.
+	Secret        string `protobuf:"bytes,1,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallbackSecretResponse) Reset() {
+	*x = GetCallbackSecretResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[84]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallbackSecretResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallbackSecretResponse) ProtoMessage() {}
+
+func (x *GetCallbackSecretResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[84]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallbackSecretResponse.ProtoReflect.Descriptor instead.
+func (*GetCallbackSecretResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{84}
+}
+
+func (x *GetCallbackSecretResponse) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
 }
 
 type GetServerRequest struct {
@@ -5681,7 +5986,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5693,7 +5998,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5706,7 +6011,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{81}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{85}
 }
 
 type GetServerResponse struct {
@@ -5726,7 +6031,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5738,7 +6043,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5751,7 +6056,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{82}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -5803,7 +6108,7 @@ type BatchSubmitResponse_Refusal struct {
 
 func (x *BatchSubmitResponse_Refusal) Reset() {
 	*x = BatchSubmitResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5815,7 +6120,7 @@ func (x *BatchSubmitResponse_Refusal) String() string {
 func (*BatchSubmitResponse_Refusal) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5828,7 +6133,7 @@ func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Refusal.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Refusal) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25, 0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27, 0}
 }
 
 func (x *BatchSubmitResponse_Refusal) GetCode() uint32 {
@@ -5867,7 +6172,7 @@ type BatchSubmitResponse_Item struct {
 
 func (x *BatchSubmitResponse_Item) Reset() {
 	*x = BatchSubmitResponse_Item{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[87]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5879,7 +6184,7 @@ func (x *BatchSubmitResponse_Item) String() string {
 func (*BatchSubmitResponse_Item) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[87]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5892,7 +6197,7 @@ func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchSubmitResponse_Item.ProtoReflect.Descriptor instead.
 func (*BatchSubmitResponse_Item) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{25, 1}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{27, 1}
 }
 
 func (x *BatchSubmitResponse_Item) GetOutcome() isBatchSubmitResponse_Item_Outcome {
@@ -5956,7 +6261,7 @@ type RetryFailedResponse_Refusal struct {
 
 func (x *RetryFailedResponse_Refusal) Reset() {
 	*x = RetryFailedResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[88]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5968,7 +6273,7 @@ func (x *RetryFailedResponse_Refusal) String() string {
 func (*RetryFailedResponse_Refusal) ProtoMessage() {}
 
 func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[88]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5981,7 +6286,7 @@ func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryFailedResponse_Refusal.ProtoReflect.Descriptor instead.
 func (*RetryFailedResponse_Refusal) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{39, 0}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{41, 0}
 }
 
 func (x *RetryFailedResponse_Refusal) GetId() string {
@@ -6010,7 +6315,7 @@ var File_fnfleet_v1_jobs_proto protoreflect.FileDescriptor
 const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"\x15fnfleet/v1/jobs.proto\x12\n" +
-	"fnfleet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb5\x04\n" +
+	"fnfleet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd1\x04\n" +
 	"\aJobSpec\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x123\n" +
@@ -6024,7 +6329,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x03key\x18\n" +
 	" \x01(\tR\x03key\x127\n" +
 	"\x06labels\x18\v \x03(\v2\x1f.fnfleet.v1.JobSpec.LabelsEntryR\x06labels\x12*\n" +
-	"\x02at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x1a9\n" +
+	"\x02at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x1a\n" +
+	"\bcallback\x18\r \x01(\tR\bcallback\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"o\n" +
@@ -6038,7 +6344,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"HTTPHeader\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\x88\f\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\xf0\f\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12*\n" +
@@ -6084,7 +6390,11 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\bprogress\x18\" \x01(\v2\x14.fnfleet.v1.ProgressR\bprogress\x12\x16\n" +
 	"\x06parent\x18# \x01(\tR\x06parent\x12\x12\n" +
 	"\x04step\x18$ \x01(\x05R\x04step\x12&\n" +
-	"\x05steps\x18% \x03(\v2\x10.fnfleet.v1.StepR\x05steps\x12\x1a\n" +
+	"\x05steps\x18% \x03(\v2\x10.fnfleet.v1.StepR\x05steps\x120\n" +
+	"\bcallback\x18& \x01(\v2\x14.fnfleet.v1.CallbackR\bcallback\x124\n" +
+	"\n" +
+	"deliveries\x18' \x03(\v2\x14.fnfleet.v1.DeliveryR\n" +
+	"deliveries\x12\x1a\n" +
 	"\bschedule\x18( \x01(\tR\bschedule\x12?\n" +
 	"\rscheduled_for\x18) \x01(\v2\x1a.google.protobuf.TimestampR\fscheduledFor\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
@@ -6112,7 +6422,19 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x0epod_created_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\fpodCreatedAt\x12<\n" +
 	"\fpod_ready_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"podReadyAt\x12\x17\n" +
-	"\anot_now\x18\b \x01(\bR\x06notNow\"h\n" +
+	"\anot_now\x18\b \x01(\bR\x06notNow\"\x9d\x01\n" +
+	"\bCallback\x12\x1a\n" +
+	"\breceiver\x18\x01 \x01(\tR\breceiver\x12/\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x19.fnfleet.v1.CallbackStateR\x05state\x12D\n" +
+	"\x10next_delivery_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x0enextDeliveryAt\"\xc8\x01\n" +
+	"\bDelivery\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x05R\x06number\x129\n" +
+	"\n" +
+	"started_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12;\n" +
+	"\vfinished_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"finishedAt\x12\x16\n" +
+	"\x06status\x18\x04 \x01(\x05R\x06status\x12\x14\n" +
+	"\x05error\x18\x05 \x01(\tR\x05error\"h\n" +
 	"\x05Error\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x10\n" +
@@ -6446,7 +6768,10 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\tfunctions\x18\x04 \x03(\v2\x19.fnfleet.v1.FunctionStatsR\tfunctions\"\x14\n" +
 	"\x12ListMembersRequest\"C\n" +
 	"\x13ListMembersResponse\x12,\n" +
-	"\amembers\x18\x01 \x03(\v2\x12.fnfleet.v1.MemberR\amembers\"\x12\n" +
+	"\amembers\x18\x01 \x03(\v2\x12.fnfleet.v1.MemberR\amembers\"\x1a\n" +
+	"\x18GetCallbackSecretRequest\"3\n" +
+	"\x19GetCallbackSecretResponse\x12\x16\n" +
+	"\x06secret\x18\x01 \x01(\tR\x06secret\"\x12\n" +
 	"\x10GetServerRequest\"\x95\x01\n" +
 	"\x11GetServerResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x14\n" +
@@ -6458,7 +6783,12 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rPRIORITY_HIGH\x10\x01\x12\x13\n" +
 	"\x0fPRIORITY_NORMAL\x10\x02\x12\x10\n" +
-	"\fPRIORITY_LOW\x10\x03*\x9a\x01\n" +
+	"\fPRIORITY_LOW\x10\x03*\x87\x01\n" +
+	"\rCallbackState\x12\x1e\n" +
+	"\x1aCALLBACK_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16CALLBACK_STATE_PENDING\x10\x01\x12\x1c\n" +
+	"\x18CALLBACK_STATE_DELIVERED\x10\x02\x12\x1c\n" +
+	"\x18CALLBACK_STATE_ABANDONED\x10\x03*\x9a\x01\n" +
 	"\bJobState\x12\x19\n" +
 	"\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n" +
@@ -6479,7 +6809,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x15POD_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12POD_STATE_STARTING\x10\x01\x12\x13\n" +
 	"\x0fPOD_STATE_READY\x10\x02\x12\x16\n" +
-	"\x12POD_STATE_DRAINING\x10\x032\xb0\x10\n" +
+	"\x12POD_STATE_DRAINING\x10\x032\x92\x11\n" +
 	"\x04Jobs\x12?\n" +
 	"\x06Submit\x12\x19.fnfleet.v1.SubmitRequest\x1a\x1a.fnfleet.v1.SubmitResponse\x12N\n" +
 	"\vBatchSubmit\x12\x1e.fnfleet.v1.BatchSubmitRequest\x1a\x1f.fnfleet.v1.BatchSubmitResponse\x126\n" +
@@ -6511,7 +6841,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x06Resume\x12\x19.fnfleet.v1.ResumeRequest\x1a\x1a.fnfleet.v1.ResumeResponse\x12E\n" +
 	"\bGetStats\x12\x1b.fnfleet.v1.GetStatsRequest\x1a\x1c.fnfleet.v1.GetStatsResponse\x12N\n" +
 	"\vListMembers\x12\x1e.fnfleet.v1.ListMembersRequest\x1a\x1f.fnfleet.v1.ListMembersResponse\x12H\n" +
-	"\tGetServer\x12\x1c.fnfleet.v1.GetServerRequest\x1a\x1d.fnfleet.v1.GetServerResponseB5Z3github.com/fnfleet/fnfleet/api/fnfleet/v1;fnfleetv1b\x06proto3"
+	"\tGetServer\x12\x1c.fnfleet.v1.GetServerRequest\x1a\x1d.fnfleet.v1.GetServerResponse\x12`\n" +
+	"\x11GetCallbackSecret\x12$.fnfleet.v1.GetCallbackSecretRequest\x1a%.fnfleet.v1.GetCallbackSecretResponseB5Z3github.com/fnfleet/fnfleet/api/fnfleet/v1;fnfleetv1b\x06proto3"
 
 var (
 	file_fnfleet_v1_jobs_proto_rawDescOnce sync.Once
@@ -6525,283 +6856,296 @@ func file_fnfleet_v1_jobs_proto_rawDescGZIP() []byte {
 	return file_fnfleet_v1_jobs_proto_rawDescData
 }
 
-var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 91)
+var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 95)
 var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(Priority)(0),                       // 0: fnfleet.v1.Priority
-	(JobState)(0),                       // 1: fnfleet.v1.JobState
-	(BuildPhase)(0),                     // 2: fnfleet.v1.BuildPhase
-	(PodState)(0),                       // 3: fnfleet.v1.PodState
-	(*JobSpec)(nil),                     // 4: fnfleet.v1.JobSpec
-	(*HTTPRequest)(nil),                 // 5: fnfleet.v1.HTTPRequest
-	(*HTTPResponse)(nil),                // 6: fnfleet.v1.HTTPResponse
-	(*HTTPHeader)(nil),                  // 7: fnfleet.v1.HTTPHeader
-	(*Job)(nil),                         // 8: fnfleet.v1.Job
-	(*Step)(nil),                        // 9: fnfleet.v1.Step
-	(*Progress)(nil),                    // 10: fnfleet.v1.Progress
-	(*Attempt)(nil),                     // 11: fnfleet.v1.Attempt
-	(*Error)(nil),                       // 12: fnfleet.v1.Error
-	(*Result)(nil),                      // 13: fnfleet.v1.Result
-	(*Function)(nil),                    // 14: fnfleet.v1.Function
-	(*Space)(nil),                       // 15: fnfleet.v1.Space
-	(*Schedule)(nil),                    // 16: fnfleet.v1.Schedule
-	(*ScheduleRun)(nil),                 // 17: fnfleet.v1.ScheduleRun
-	(*PauseInfo)(nil),                   // 18: fnfleet.v1.PauseInfo
-	(*Build)(nil),                       // 19: fnfleet.v1.Build
-	(*Pod)(nil),                         // 20: fnfleet.v1.Pod
-	(*Lease)(nil),                       // 21: fnfleet.v1.Lease
-	(*Member)(nil),                      // 22: fnfleet.v1.Member
-	(*FunctionStats)(nil),               // 23: fnfleet.v1.FunctionStats
-	(*Tally)(nil),                       // 24: fnfleet.v1.Tally
-	(*Latency)(nil),                     // 25: fnfleet.v1.Latency
-	(*SubmitRequest)(nil),               // 26: fnfleet.v1.SubmitRequest
-	(*SubmitResponse)(nil),              // 27: fnfleet.v1.SubmitResponse
-	(*BatchSubmitRequest)(nil),          // 28: fnfleet.v1.BatchSubmitRequest
-	(*BatchSubmitResponse)(nil),         // 29: fnfleet.v1.BatchSubmitResponse
-	(*RunRequest)(nil),                  // 30: fnfleet.v1.RunRequest
-	(*RunResponse)(nil),                 // 31: fnfleet.v1.RunResponse
-	(*GetRequest)(nil),                  // 32: fnfleet.v1.GetRequest
-	(*GetResponse)(nil),                 // 33: fnfleet.v1.GetResponse
-	(*WaitRequest)(nil),                 // 34: fnfleet.v1.WaitRequest
-	(*WaitResponse)(nil),                // 35: fnfleet.v1.WaitResponse
-	(*CancelRequest)(nil),               // 36: fnfleet.v1.CancelRequest
-	(*CancelResponse)(nil),              // 37: fnfleet.v1.CancelResponse
-	(*DeleteRequest)(nil),               // 38: fnfleet.v1.DeleteRequest
-	(*DeleteResponse)(nil),              // 39: fnfleet.v1.DeleteResponse
-	(*RetryRequest)(nil),                // 40: fnfleet.v1.RetryRequest
-	(*RetryResponse)(nil),               // 41: fnfleet.v1.RetryResponse
-	(*RetryFailedRequest)(nil),          // 42: fnfleet.v1.RetryFailedRequest
-	(*RetryFailedResponse)(nil),         // 43: fnfleet.v1.RetryFailedResponse
-	(*JobFilter)(nil),                   // 44: fnfleet.v1.JobFilter
-	(*Selection)(nil),                   // 45: fnfleet.v1.Selection
-	(*BulkResult)(nil),                  // 46: fnfleet.v1.BulkResult
-	(*BulkCancelRequest)(nil),           // 47: fnfleet.v1.BulkCancelRequest
-	(*BulkCancelResponse)(nil),          // 48: fnfleet.v1.BulkCancelResponse
-	(*BulkRetryRequest)(nil),            // 49: fnfleet.v1.BulkRetryRequest
-	(*BulkRetryResponse)(nil),           // 50: fnfleet.v1.BulkRetryResponse
-	(*BulkDeleteRequest)(nil),           // 51: fnfleet.v1.BulkDeleteRequest
-	(*BulkDeleteResponse)(nil),          // 52: fnfleet.v1.BulkDeleteResponse
-	(*ReadInputRequest)(nil),            // 53: fnfleet.v1.ReadInputRequest
-	(*ReadInputResponse)(nil),           // 54: fnfleet.v1.ReadInputResponse
-	(*ListRequest)(nil),                 // 55: fnfleet.v1.ListRequest
-	(*ListResponse)(nil),                // 56: fnfleet.v1.ListResponse
-	(*ReadLogRequest)(nil),              // 57: fnfleet.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),             // 58: fnfleet.v1.ReadLogResponse
-	(*WatchRequest)(nil),                // 59: fnfleet.v1.WatchRequest
-	(*WatchResponse)(nil),               // 60: fnfleet.v1.WatchResponse
-	(*ListFunctionsRequest)(nil),        // 61: fnfleet.v1.ListFunctionsRequest
-	(*ListFunctionsResponse)(nil),       // 62: fnfleet.v1.ListFunctionsResponse
-	(*ApplyFunctionRequest)(nil),        // 63: fnfleet.v1.ApplyFunctionRequest
-	(*ApplyFunctionResponse)(nil),       // 64: fnfleet.v1.ApplyFunctionResponse
-	(*DeleteFunctionRequest)(nil),       // 65: fnfleet.v1.DeleteFunctionRequest
-	(*DeleteFunctionResponse)(nil),      // 66: fnfleet.v1.DeleteFunctionResponse
-	(*UploadSourceRequest)(nil),         // 67: fnfleet.v1.UploadSourceRequest
-	(*UploadSourceResponse)(nil),        // 68: fnfleet.v1.UploadSourceResponse
-	(*GetBuildRequest)(nil),             // 69: fnfleet.v1.GetBuildRequest
-	(*GetBuildResponse)(nil),            // 70: fnfleet.v1.GetBuildResponse
-	(*ListPodsRequest)(nil),             // 71: fnfleet.v1.ListPodsRequest
-	(*ListPodsResponse)(nil),            // 72: fnfleet.v1.ListPodsResponse
-	(*ListSchedulesRequest)(nil),        // 73: fnfleet.v1.ListSchedulesRequest
-	(*ListSchedulesResponse)(nil),       // 74: fnfleet.v1.ListSchedulesResponse
-	(*FireScheduleRequest)(nil),         // 75: fnfleet.v1.FireScheduleRequest
-	(*FireScheduleResponse)(nil),        // 76: fnfleet.v1.FireScheduleResponse
-	(*PauseRequest)(nil),                // 77: fnfleet.v1.PauseRequest
-	(*PauseResponse)(nil),               // 78: fnfleet.v1.PauseResponse
-	(*ResumeRequest)(nil),               // 79: fnfleet.v1.ResumeRequest
-	(*ResumeResponse)(nil),              // 80: fnfleet.v1.ResumeResponse
-	(*GetStatsRequest)(nil),             // 81: fnfleet.v1.GetStatsRequest
-	(*GetStatsResponse)(nil),            // 82: fnfleet.v1.GetStatsResponse
-	(*ListMembersRequest)(nil),          // 83: fnfleet.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),         // 84: fnfleet.v1.ListMembersResponse
-	(*GetServerRequest)(nil),            // 85: fnfleet.v1.GetServerRequest
-	(*GetServerResponse)(nil),           // 86: fnfleet.v1.GetServerResponse
-	nil,                                 // 87: fnfleet.v1.JobSpec.LabelsEntry
-	nil,                                 // 88: fnfleet.v1.Job.LabelsEntry
-	nil,                                 // 89: fnfleet.v1.Tally.ReasonsEntry
-	(*BatchSubmitResponse_Refusal)(nil), // 90: fnfleet.v1.BatchSubmitResponse.Refusal
-	(*BatchSubmitResponse_Item)(nil),    // 91: fnfleet.v1.BatchSubmitResponse.Item
-	(*RetryFailedResponse_Refusal)(nil), // 92: fnfleet.v1.RetryFailedResponse.Refusal
-	nil,                                 // 93: fnfleet.v1.JobFilter.LabelsEntry
-	nil,                                 // 94: fnfleet.v1.ListRequest.LabelsEntry
-	(*durationpb.Duration)(nil),         // 95: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),       // 96: google.protobuf.Timestamp
+	(CallbackState)(0),                  // 1: fnfleet.v1.CallbackState
+	(JobState)(0),                       // 2: fnfleet.v1.JobState
+	(BuildPhase)(0),                     // 3: fnfleet.v1.BuildPhase
+	(PodState)(0),                       // 4: fnfleet.v1.PodState
+	(*JobSpec)(nil),                     // 5: fnfleet.v1.JobSpec
+	(*HTTPRequest)(nil),                 // 6: fnfleet.v1.HTTPRequest
+	(*HTTPResponse)(nil),                // 7: fnfleet.v1.HTTPResponse
+	(*HTTPHeader)(nil),                  // 8: fnfleet.v1.HTTPHeader
+	(*Job)(nil),                         // 9: fnfleet.v1.Job
+	(*Step)(nil),                        // 10: fnfleet.v1.Step
+	(*Progress)(nil),                    // 11: fnfleet.v1.Progress
+	(*Attempt)(nil),                     // 12: fnfleet.v1.Attempt
+	(*Callback)(nil),                    // 13: fnfleet.v1.Callback
+	(*Delivery)(nil),                    // 14: fnfleet.v1.Delivery
+	(*Error)(nil),                       // 15: fnfleet.v1.Error
+	(*Result)(nil),                      // 16: fnfleet.v1.Result
+	(*Function)(nil),                    // 17: fnfleet.v1.Function
+	(*Space)(nil),                       // 18: fnfleet.v1.Space
+	(*Schedule)(nil),                    // 19: fnfleet.v1.Schedule
+	(*ScheduleRun)(nil),                 // 20: fnfleet.v1.ScheduleRun
+	(*PauseInfo)(nil),                   // 21: fnfleet.v1.PauseInfo
+	(*Build)(nil),                       // 22: fnfleet.v1.Build
+	(*Pod)(nil),                         // 23: fnfleet.v1.Pod
+	(*Lease)(nil),                       // 24: fnfleet.v1.Lease
+	(*Member)(nil),                      // 25: fnfleet.v1.Member
+	(*FunctionStats)(nil),               // 26: fnfleet.v1.FunctionStats
+	(*Tally)(nil),                       // 27: fnfleet.v1.Tally
+	(*Latency)(nil),                     // 28: fnfleet.v1.Latency
+	(*SubmitRequest)(nil),               // 29: fnfleet.v1.SubmitRequest
+	(*SubmitResponse)(nil),              // 30: fnfleet.v1.SubmitResponse
+	(*BatchSubmitRequest)(nil),          // 31: fnfleet.v1.BatchSubmitRequest
+	(*BatchSubmitResponse)(nil),         // 32: fnfleet.v1.BatchSubmitResponse
+	(*RunRequest)(nil),                  // 33: fnfleet.v1.RunRequest
+	(*RunResponse)(nil),                 // 34: fnfleet.v1.RunResponse
+	(*GetRequest)(nil),                  // 35: fnfleet.v1.GetRequest
+	(*GetResponse)(nil),                 // 36: fnfleet.v1.GetResponse
+	(*WaitRequest)(nil),                 // 37: fnfleet.v1.WaitRequest
+	(*WaitResponse)(nil),                // 38: fnfleet.v1.WaitResponse
+	(*CancelRequest)(nil),               // 39: fnfleet.v1.CancelRequest
+	(*CancelResponse)(nil),              // 40: fnfleet.v1.CancelResponse
+	(*DeleteRequest)(nil),               // 41: fnfleet.v1.DeleteRequest
+	(*DeleteResponse)(nil),              // 42: fnfleet.v1.DeleteResponse
+	(*RetryRequest)(nil),                // 43: fnfleet.v1.RetryRequest
+	(*RetryResponse)(nil),               // 44: fnfleet.v1.RetryResponse
+	(*RetryFailedRequest)(nil),          // 45: fnfleet.v1.RetryFailedRequest
+	(*RetryFailedResponse)(nil),         // 46: fnfleet.v1.RetryFailedResponse
+	(*JobFilter)(nil),                   // 47: fnfleet.v1.JobFilter
+	(*Selection)(nil),                   // 48: fnfleet.v1.Selection
+	(*BulkResult)(nil),                  // 49: fnfleet.v1.BulkResult
+	(*BulkCancelRequest)(nil),           // 50: fnfleet.v1.BulkCancelRequest
+	(*BulkCancelResponse)(nil),          // 51: fnfleet.v1.BulkCancelResponse
+	(*BulkRetryRequest)(nil),            // 52: fnfleet.v1.BulkRetryRequest
+	(*BulkRetryResponse)(nil),           // 53: fnfleet.v1.BulkRetryResponse
+	(*BulkDeleteRequest)(nil),           // 54: fnfleet.v1.BulkDeleteRequest
+	(*BulkDeleteResponse)(nil),          // 55: fnfleet.v1.BulkDeleteResponse
+	(*ReadInputRequest)(nil),            // 56: fnfleet.v1.ReadInputRequest
+	(*ReadInputResponse)(nil),           // 57: fnfleet.v1.ReadInputResponse
+	(*ListRequest)(nil),                 // 58: fnfleet.v1.ListRequest
+	(*ListResponse)(nil),                // 59: fnfleet.v1.ListResponse
+	(*ReadLogRequest)(nil),              // 60: fnfleet.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),             // 61: fnfleet.v1.ReadLogResponse
+	(*WatchRequest)(nil),                // 62: fnfleet.v1.WatchRequest
+	(*WatchResponse)(nil),               // 63: fnfleet.v1.WatchResponse
+	(*ListFunctionsRequest)(nil),        // 64: fnfleet.v1.ListFunctionsRequest
+	(*ListFunctionsResponse)(nil),       // 65: fnfleet.v1.ListFunctionsResponse
+	(*ApplyFunctionRequest)(nil),        // 66: fnfleet.v1.ApplyFunctionRequest
+	(*ApplyFunctionResponse)(nil),       // 67: fnfleet.v1.ApplyFunctionResponse
+	(*DeleteFunctionRequest)(nil),       // 68: fnfleet.v1.DeleteFunctionRequest
+	(*DeleteFunctionResponse)(nil),      // 69: fnfleet.v1.DeleteFunctionResponse
+	(*UploadSourceRequest)(nil),         // 70: fnfleet.v1.UploadSourceRequest
+	(*UploadSourceResponse)(nil),        // 71: fnfleet.v1.UploadSourceResponse
+	(*GetBuildRequest)(nil),             // 72: fnfleet.v1.GetBuildRequest
+	(*GetBuildResponse)(nil),            // 73: fnfleet.v1.GetBuildResponse
+	(*ListPodsRequest)(nil),             // 74: fnfleet.v1.ListPodsRequest
+	(*ListPodsResponse)(nil),            // 75: fnfleet.v1.ListPodsResponse
+	(*ListSchedulesRequest)(nil),        // 76: fnfleet.v1.ListSchedulesRequest
+	(*ListSchedulesResponse)(nil),       // 77: fnfleet.v1.ListSchedulesResponse
+	(*FireScheduleRequest)(nil),         // 78: fnfleet.v1.FireScheduleRequest
+	(*FireScheduleResponse)(nil),        // 79: fnfleet.v1.FireScheduleResponse
+	(*PauseRequest)(nil),                // 80: fnfleet.v1.PauseRequest
+	(*PauseResponse)(nil),               // 81: fnfleet.v1.PauseResponse
+	(*ResumeRequest)(nil),               // 82: fnfleet.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 83: fnfleet.v1.ResumeResponse
+	(*GetStatsRequest)(nil),             // 84: fnfleet.v1.GetStatsRequest
+	(*GetStatsResponse)(nil),            // 85: fnfleet.v1.GetStatsResponse
+	(*ListMembersRequest)(nil),          // 86: fnfleet.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),         // 87: fnfleet.v1.ListMembersResponse
+	(*GetCallbackSecretRequest)(nil),    // 88: fnfleet.v1.GetCallbackSecretRequest
+	(*GetCallbackSecretResponse)(nil),   // 89: fnfleet.v1.GetCallbackSecretResponse
+	(*GetServerRequest)(nil),            // 90: fnfleet.v1.GetServerRequest
+	(*GetServerResponse)(nil),           // 91: fnfleet.v1.GetServerResponse
+	nil,                                 // 92: fnfleet.v1.JobSpec.LabelsEntry
+	nil,                                 // 93: fnfleet.v1.Job.LabelsEntry
+	nil,                                 // 94: fnfleet.v1.Tally.ReasonsEntry
+	(*BatchSubmitResponse_Refusal)(nil), // 95: fnfleet.v1.BatchSubmitResponse.Refusal
+	(*BatchSubmitResponse_Item)(nil),    // 96: fnfleet.v1.BatchSubmitResponse.Item
+	(*RetryFailedResponse_Refusal)(nil), // 97: fnfleet.v1.RetryFailedResponse.Refusal
+	nil,                                 // 98: fnfleet.v1.JobFilter.LabelsEntry
+	nil,                                 // 99: fnfleet.v1.ListRequest.LabelsEntry
+	(*durationpb.Duration)(nil),         // 100: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),       // 101: google.protobuf.Timestamp
 }
 var file_fnfleet_v1_jobs_proto_depIdxs = []int32{
-	95,  // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	95,  // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
-	95,  // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
-	5,   // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
+	100, // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	100, // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	100, // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
+	6,   // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
 	0,   // 4: fnfleet.v1.JobSpec.priority:type_name -> fnfleet.v1.Priority
-	87,  // 5: fnfleet.v1.JobSpec.labels:type_name -> fnfleet.v1.JobSpec.LabelsEntry
-	96,  // 6: fnfleet.v1.JobSpec.at:type_name -> google.protobuf.Timestamp
-	7,   // 7: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
-	7,   // 8: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
-	1,   // 9: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
-	12,  // 10: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
-	13,  // 11: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
-	96,  // 12: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	96,  // 13: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
-	96,  // 14: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	96,  // 15: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
-	96,  // 16: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	96,  // 17: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
-	6,   // 18: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
-	11,  // 19: fnfleet.v1.Job.history:type_name -> fnfleet.v1.Attempt
+	92,  // 5: fnfleet.v1.JobSpec.labels:type_name -> fnfleet.v1.JobSpec.LabelsEntry
+	101, // 6: fnfleet.v1.JobSpec.at:type_name -> google.protobuf.Timestamp
+	8,   // 7: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
+	8,   // 8: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
+	2,   // 9: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
+	15,  // 10: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
+	16,  // 11: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
+	101, // 12: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	101, // 13: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
+	101, // 14: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	101, // 15: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
+	101, // 16: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	101, // 17: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
+	7,   // 18: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
+	12,  // 19: fnfleet.v1.Job.history:type_name -> fnfleet.v1.Attempt
 	0,   // 20: fnfleet.v1.Job.priority:type_name -> fnfleet.v1.Priority
-	88,  // 21: fnfleet.v1.Job.labels:type_name -> fnfleet.v1.Job.LabelsEntry
-	96,  // 22: fnfleet.v1.Job.next_attempt_at:type_name -> google.protobuf.Timestamp
-	10,  // 23: fnfleet.v1.Job.progress:type_name -> fnfleet.v1.Progress
-	9,   // 24: fnfleet.v1.Job.steps:type_name -> fnfleet.v1.Step
-	96,  // 25: fnfleet.v1.Job.scheduled_for:type_name -> google.protobuf.Timestamp
-	96,  // 26: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
-	96,  // 27: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
-	12,  // 28: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
-	96,  // 29: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
-	96,  // 30: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
-	12,  // 31: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
-	19,  // 32: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
-	12,  // 33: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
-	18,  // 34: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
-	95,  // 35: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
-	15,  // 36: fnfleet.v1.Function.space:type_name -> fnfleet.v1.Space
-	96,  // 37: fnfleet.v1.Schedule.next:type_name -> google.protobuf.Timestamp
-	17,  // 38: fnfleet.v1.Schedule.runs:type_name -> fnfleet.v1.ScheduleRun
-	96,  // 39: fnfleet.v1.Schedule.overdue_since:type_name -> google.protobuf.Timestamp
-	96,  // 40: fnfleet.v1.ScheduleRun.time:type_name -> google.protobuf.Timestamp
-	12,  // 41: fnfleet.v1.ScheduleRun.error:type_name -> fnfleet.v1.Error
-	96,  // 42: fnfleet.v1.ScheduleRun.first_time:type_name -> google.protobuf.Timestamp
-	96,  // 43: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
-	2,   // 44: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
-	12,  // 45: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
-	3,   // 46: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
-	96,  // 47: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	96,  // 48: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
-	21,  // 49: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
-	96,  // 50: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
-	96,  // 51: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
-	96,  // 52: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
-	24,  // 53: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
-	24,  // 54: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
-	24,  // 55: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
-	96,  // 56: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
-	89,  // 57: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
-	25,  // 58: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
-	25,  // 59: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
-	25,  // 60: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
-	95,  // 61: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
-	95,  // 62: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
-	95,  // 63: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
-	4,   // 64: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
-	8,   // 65: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
-	4,   // 66: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
-	91,  // 67: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
-	4,   // 68: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
-	8,   // 69: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
-	8,   // 70: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
-	95,  // 71: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
-	8,   // 72: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
-	8,   // 73: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
-	8,   // 74: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
-	8,   // 75: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
-	92,  // 76: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
-	1,   // 77: fnfleet.v1.JobFilter.state:type_name -> fnfleet.v1.JobState
-	93,  // 78: fnfleet.v1.JobFilter.labels:type_name -> fnfleet.v1.JobFilter.LabelsEntry
-	96,  // 79: fnfleet.v1.JobFilter.since:type_name -> google.protobuf.Timestamp
-	96,  // 80: fnfleet.v1.JobFilter.until:type_name -> google.protobuf.Timestamp
-	44,  // 81: fnfleet.v1.Selection.filter:type_name -> fnfleet.v1.JobFilter
-	96,  // 82: fnfleet.v1.BulkResult.began_at:type_name -> google.protobuf.Timestamp
-	8,   // 83: fnfleet.v1.BulkResult.jobs:type_name -> fnfleet.v1.Job
-	92,  // 84: fnfleet.v1.BulkResult.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
-	45,  // 85: fnfleet.v1.BulkCancelRequest.selection:type_name -> fnfleet.v1.Selection
-	46,  // 86: fnfleet.v1.BulkCancelResponse.result:type_name -> fnfleet.v1.BulkResult
-	45,  // 87: fnfleet.v1.BulkRetryRequest.selection:type_name -> fnfleet.v1.Selection
-	46,  // 88: fnfleet.v1.BulkRetryResponse.result:type_name -> fnfleet.v1.BulkResult
-	45,  // 89: fnfleet.v1.BulkDeleteRequest.selection:type_name -> fnfleet.v1.Selection
-	46,  // 90: fnfleet.v1.BulkDeleteResponse.result:type_name -> fnfleet.v1.BulkResult
-	1,   // 91: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
-	94,  // 92: fnfleet.v1.ListRequest.labels:type_name -> fnfleet.v1.ListRequest.LabelsEntry
-	96,  // 93: fnfleet.v1.ListRequest.since:type_name -> google.protobuf.Timestamp
-	96,  // 94: fnfleet.v1.ListRequest.until:type_name -> google.protobuf.Timestamp
-	8,   // 95: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
-	8,   // 96: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
-	14,  // 97: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
-	14,  // 98: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
-	19,  // 99: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
-	20,  // 100: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
-	16,  // 101: fnfleet.v1.ListSchedulesResponse.schedules:type_name -> fnfleet.v1.Schedule
-	17,  // 102: fnfleet.v1.FireScheduleResponse.run:type_name -> fnfleet.v1.ScheduleRun
-	18,  // 103: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
-	95,  // 104: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
-	96,  // 105: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
-	95,  // 106: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
-	95,  // 107: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
-	23,  // 108: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
-	22,  // 109: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
-	8,   // 110: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
-	90,  // 111: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
-	26,  // 112: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
-	28,  // 113: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
-	30,  // 114: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
-	32,  // 115: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
-	34,  // 116: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
-	36,  // 117: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
-	38,  // 118: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
-	40,  // 119: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
-	42,  // 120: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
-	47,  // 121: fnfleet.v1.Jobs.BulkCancel:input_type -> fnfleet.v1.BulkCancelRequest
-	49,  // 122: fnfleet.v1.Jobs.BulkRetry:input_type -> fnfleet.v1.BulkRetryRequest
-	51,  // 123: fnfleet.v1.Jobs.BulkDelete:input_type -> fnfleet.v1.BulkDeleteRequest
-	53,  // 124: fnfleet.v1.Jobs.ReadInput:input_type -> fnfleet.v1.ReadInputRequest
-	55,  // 125: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
-	57,  // 126: fnfleet.v1.Jobs.ReadLog:input_type -> fnfleet.v1.ReadLogRequest
-	59,  // 127: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
-	61,  // 128: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
-	63,  // 129: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
-	65,  // 130: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
-	67,  // 131: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
-	69,  // 132: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
-	71,  // 133: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
-	73,  // 134: fnfleet.v1.Jobs.ListSchedules:input_type -> fnfleet.v1.ListSchedulesRequest
-	75,  // 135: fnfleet.v1.Jobs.FireSchedule:input_type -> fnfleet.v1.FireScheduleRequest
-	77,  // 136: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
-	79,  // 137: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
-	81,  // 138: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
-	83,  // 139: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
-	85,  // 140: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
-	27,  // 141: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
-	29,  // 142: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
-	31,  // 143: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
-	33,  // 144: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
-	35,  // 145: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
-	37,  // 146: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
-	39,  // 147: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
-	41,  // 148: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
-	43,  // 149: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
-	48,  // 150: fnfleet.v1.Jobs.BulkCancel:output_type -> fnfleet.v1.BulkCancelResponse
-	50,  // 151: fnfleet.v1.Jobs.BulkRetry:output_type -> fnfleet.v1.BulkRetryResponse
-	52,  // 152: fnfleet.v1.Jobs.BulkDelete:output_type -> fnfleet.v1.BulkDeleteResponse
-	54,  // 153: fnfleet.v1.Jobs.ReadInput:output_type -> fnfleet.v1.ReadInputResponse
-	56,  // 154: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
-	58,  // 155: fnfleet.v1.Jobs.ReadLog:output_type -> fnfleet.v1.ReadLogResponse
-	60,  // 156: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
-	62,  // 157: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
-	64,  // 158: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
-	66,  // 159: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
-	68,  // 160: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
-	70,  // 161: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
-	72,  // 162: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
-	74,  // 163: fnfleet.v1.Jobs.ListSchedules:output_type -> fnfleet.v1.ListSchedulesResponse
-	76,  // 164: fnfleet.v1.Jobs.FireSchedule:output_type -> fnfleet.v1.FireScheduleResponse
-	78,  // 165: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
-	80,  // 166: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
-	82,  // 167: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
-	84,  // 168: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
-	86,  // 169: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
-	141, // [141:170] is the sub-list for method output_type
-	112, // [112:141] is the sub-list for method input_type
-	112, // [112:112] is the sub-list for extension type_name
-	112, // [112:112] is the sub-list for extension extendee
-	0,   // [0:112] is the sub-list for field type_name
+	93,  // 21: fnfleet.v1.Job.labels:type_name -> fnfleet.v1.Job.LabelsEntry
+	101, // 22: fnfleet.v1.Job.next_attempt_at:type_name -> google.protobuf.Timestamp
+	11,  // 23: fnfleet.v1.Job.progress:type_name -> fnfleet.v1.Progress
+	10,  // 24: fnfleet.v1.Job.steps:type_name -> fnfleet.v1.Step
+	13,  // 25: fnfleet.v1.Job.callback:type_name -> fnfleet.v1.Callback
+	14,  // 26: fnfleet.v1.Job.deliveries:type_name -> fnfleet.v1.Delivery
+	101, // 27: fnfleet.v1.Job.scheduled_for:type_name -> google.protobuf.Timestamp
+	101, // 28: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
+	101, // 29: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
+	15,  // 30: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
+	101, // 31: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
+	101, // 32: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
+	1,   // 33: fnfleet.v1.Callback.state:type_name -> fnfleet.v1.CallbackState
+	101, // 34: fnfleet.v1.Callback.next_delivery_at:type_name -> google.protobuf.Timestamp
+	101, // 35: fnfleet.v1.Delivery.started_at:type_name -> google.protobuf.Timestamp
+	101, // 36: fnfleet.v1.Delivery.finished_at:type_name -> google.protobuf.Timestamp
+	15,  // 37: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
+	22,  // 38: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
+	15,  // 39: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
+	21,  // 40: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
+	100, // 41: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
+	18,  // 42: fnfleet.v1.Function.space:type_name -> fnfleet.v1.Space
+	101, // 43: fnfleet.v1.Schedule.next:type_name -> google.protobuf.Timestamp
+	20,  // 44: fnfleet.v1.Schedule.runs:type_name -> fnfleet.v1.ScheduleRun
+	101, // 45: fnfleet.v1.Schedule.overdue_since:type_name -> google.protobuf.Timestamp
+	101, // 46: fnfleet.v1.ScheduleRun.time:type_name -> google.protobuf.Timestamp
+	15,  // 47: fnfleet.v1.ScheduleRun.error:type_name -> fnfleet.v1.Error
+	101, // 48: fnfleet.v1.ScheduleRun.first_time:type_name -> google.protobuf.Timestamp
+	101, // 49: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
+	3,   // 50: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
+	15,  // 51: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
+	4,   // 52: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
+	101, // 53: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	101, // 54: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
+	24,  // 55: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
+	101, // 56: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
+	101, // 57: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
+	101, // 58: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
+	27,  // 59: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
+	27,  // 60: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
+	27,  // 61: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
+	101, // 62: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
+	94,  // 63: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
+	28,  // 64: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
+	28,  // 65: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
+	28,  // 66: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
+	100, // 67: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
+	100, // 68: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
+	100, // 69: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
+	5,   // 70: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
+	9,   // 71: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
+	5,   // 72: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
+	96,  // 73: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
+	5,   // 74: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
+	9,   // 75: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
+	9,   // 76: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
+	100, // 77: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
+	9,   // 78: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
+	9,   // 79: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
+	9,   // 80: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
+	9,   // 81: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
+	97,  // 82: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	2,   // 83: fnfleet.v1.JobFilter.state:type_name -> fnfleet.v1.JobState
+	98,  // 84: fnfleet.v1.JobFilter.labels:type_name -> fnfleet.v1.JobFilter.LabelsEntry
+	101, // 85: fnfleet.v1.JobFilter.since:type_name -> google.protobuf.Timestamp
+	101, // 86: fnfleet.v1.JobFilter.until:type_name -> google.protobuf.Timestamp
+	47,  // 87: fnfleet.v1.Selection.filter:type_name -> fnfleet.v1.JobFilter
+	101, // 88: fnfleet.v1.BulkResult.began_at:type_name -> google.protobuf.Timestamp
+	9,   // 89: fnfleet.v1.BulkResult.jobs:type_name -> fnfleet.v1.Job
+	97,  // 90: fnfleet.v1.BulkResult.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	48,  // 91: fnfleet.v1.BulkCancelRequest.selection:type_name -> fnfleet.v1.Selection
+	49,  // 92: fnfleet.v1.BulkCancelResponse.result:type_name -> fnfleet.v1.BulkResult
+	48,  // 93: fnfleet.v1.BulkRetryRequest.selection:type_name -> fnfleet.v1.Selection
+	49,  // 94: fnfleet.v1.BulkRetryResponse.result:type_name -> fnfleet.v1.BulkResult
+	48,  // 95: fnfleet.v1.BulkDeleteRequest.selection:type_name -> fnfleet.v1.Selection
+	49,  // 96: fnfleet.v1.BulkDeleteResponse.result:type_name -> fnfleet.v1.BulkResult
+	2,   // 97: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
+	99,  // 98: fnfleet.v1.ListRequest.labels:type_name -> fnfleet.v1.ListRequest.LabelsEntry
+	101, // 99: fnfleet.v1.ListRequest.since:type_name -> google.protobuf.Timestamp
+	101, // 100: fnfleet.v1.ListRequest.until:type_name -> google.protobuf.Timestamp
+	9,   // 101: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
+	9,   // 102: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
+	17,  // 103: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
+	17,  // 104: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
+	22,  // 105: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
+	23,  // 106: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
+	19,  // 107: fnfleet.v1.ListSchedulesResponse.schedules:type_name -> fnfleet.v1.Schedule
+	20,  // 108: fnfleet.v1.FireScheduleResponse.run:type_name -> fnfleet.v1.ScheduleRun
+	21,  // 109: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
+	100, // 110: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
+	101, // 111: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
+	100, // 112: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
+	100, // 113: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
+	26,  // 114: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
+	25,  // 115: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
+	9,   // 116: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
+	95,  // 117: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
+	29,  // 118: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
+	31,  // 119: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
+	33,  // 120: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
+	35,  // 121: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
+	37,  // 122: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
+	39,  // 123: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
+	41,  // 124: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
+	43,  // 125: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
+	45,  // 126: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
+	50,  // 127: fnfleet.v1.Jobs.BulkCancel:input_type -> fnfleet.v1.BulkCancelRequest
+	52,  // 128: fnfleet.v1.Jobs.BulkRetry:input_type -> fnfleet.v1.BulkRetryRequest
+	54,  // 129: fnfleet.v1.Jobs.BulkDelete:input_type -> fnfleet.v1.BulkDeleteRequest
+	56,  // 130: fnfleet.v1.Jobs.ReadInput:input_type -> fnfleet.v1.ReadInputRequest
+	58,  // 131: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
+	60,  // 132: fnfleet.v1.Jobs.ReadLog:input_type -> fnfleet.v1.ReadLogRequest
+	62,  // 133: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
+	64,  // 134: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
+	66,  // 135: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
+	68,  // 136: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
+	70,  // 137: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
+	72,  // 138: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
+	74,  // 139: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
+	76,  // 140: fnfleet.v1.Jobs.ListSchedules:input_type -> fnfleet.v1.ListSchedulesRequest
+	78,  // 141: fnfleet.v1.Jobs.FireSchedule:input_type -> fnfleet.v1.FireScheduleRequest
+	80,  // 142: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
+	82,  // 143: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
+	84,  // 144: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
+	86,  // 145: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
+	90,  // 146: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
+	88,  // 147: fnfleet.v1.Jobs.GetCallbackSecret:input_type -> fnfleet.v1.GetCallbackSecretRequest
+	30,  // 148: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
+	32,  // 149: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
+	34,  // 150: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
+	36,  // 151: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
+	38,  // 152: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
+	40,  // 153: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
+	42,  // 154: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
+	44,  // 155: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
+	46,  // 156: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
+	51,  // 157: fnfleet.v1.Jobs.BulkCancel:output_type -> fnfleet.v1.BulkCancelResponse
+	53,  // 158: fnfleet.v1.Jobs.BulkRetry:output_type -> fnfleet.v1.BulkRetryResponse
+	55,  // 159: fnfleet.v1.Jobs.BulkDelete:output_type -> fnfleet.v1.BulkDeleteResponse
+	57,  // 160: fnfleet.v1.Jobs.ReadInput:output_type -> fnfleet.v1.ReadInputResponse
+	59,  // 161: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
+	61,  // 162: fnfleet.v1.Jobs.ReadLog:output_type -> fnfleet.v1.ReadLogResponse
+	63,  // 163: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
+	65,  // 164: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
+	67,  // 165: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
+	69,  // 166: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
+	71,  // 167: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
+	73,  // 168: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
+	75,  // 169: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
+	77,  // 170: fnfleet.v1.Jobs.ListSchedules:output_type -> fnfleet.v1.ListSchedulesResponse
+	79,  // 171: fnfleet.v1.Jobs.FireSchedule:output_type -> fnfleet.v1.FireScheduleResponse
+	81,  // 172: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
+	83,  // 173: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
+	85,  // 174: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
+	87,  // 175: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
+	91,  // 176: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
+	89,  // 177: fnfleet.v1.Jobs.GetCallbackSecret:output_type -> fnfleet.v1.GetCallbackSecretResponse
+	148, // [148:178] is the sub-list for method output_type
+	118, // [118:148] is the sub-list for method input_type
+	118, // [118:118] is the sub-list for extension type_name
+	118, // [118:118] is the sub-list for extension extendee
+	0,   // [0:118] is the sub-list for field type_name
 }
 
 func init() { file_fnfleet_v1_jobs_proto_init() }
@@ -6810,9 +7154,9 @@ func file_fnfleet_v1_jobs_proto_init() {
 		return
 	}
 	file_fnfleet_v1_jobs_proto_msgTypes[4].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[36].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[40].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[87].OneofWrappers = []any{
+	file_fnfleet_v1_jobs_proto_msgTypes[38].OneofWrappers = []any{}
+	file_fnfleet_v1_jobs_proto_msgTypes[42].OneofWrappers = []any{}
+	file_fnfleet_v1_jobs_proto_msgTypes[91].OneofWrappers = []any{
 		(*BatchSubmitResponse_Item_Job)(nil),
 		(*BatchSubmitResponse_Item_Refusal)(nil),
 	}
@@ -6821,8 +7165,8 @@ func file_fnfleet_v1_jobs_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fnfleet_v1_jobs_proto_rawDesc), len(file_fnfleet_v1_jobs_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   91,
+			NumEnums:      5,
+			NumMessages:   95,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

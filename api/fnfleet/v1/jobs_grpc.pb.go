@@ -19,35 +19,36 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Jobs_Submit_FullMethodName         = "/fnfleet.v1.Jobs/Submit"
-	Jobs_BatchSubmit_FullMethodName    = "/fnfleet.v1.Jobs/BatchSubmit"
-	Jobs_Run_FullMethodName            = "/fnfleet.v1.Jobs/Run"
-	Jobs_Get_FullMethodName            = "/fnfleet.v1.Jobs/Get"
-	Jobs_Wait_FullMethodName           = "/fnfleet.v1.Jobs/Wait"
-	Jobs_Cancel_FullMethodName         = "/fnfleet.v1.Jobs/Cancel"
-	Jobs_Delete_FullMethodName         = "/fnfleet.v1.Jobs/Delete"
-	Jobs_Retry_FullMethodName          = "/fnfleet.v1.Jobs/Retry"
-	Jobs_RetryFailed_FullMethodName    = "/fnfleet.v1.Jobs/RetryFailed"
-	Jobs_BulkCancel_FullMethodName     = "/fnfleet.v1.Jobs/BulkCancel"
-	Jobs_BulkRetry_FullMethodName      = "/fnfleet.v1.Jobs/BulkRetry"
-	Jobs_BulkDelete_FullMethodName     = "/fnfleet.v1.Jobs/BulkDelete"
-	Jobs_ReadInput_FullMethodName      = "/fnfleet.v1.Jobs/ReadInput"
-	Jobs_List_FullMethodName           = "/fnfleet.v1.Jobs/List"
-	Jobs_ReadLog_FullMethodName        = "/fnfleet.v1.Jobs/ReadLog"
-	Jobs_Watch_FullMethodName          = "/fnfleet.v1.Jobs/Watch"
-	Jobs_ListFunctions_FullMethodName  = "/fnfleet.v1.Jobs/ListFunctions"
-	Jobs_ApplyFunction_FullMethodName  = "/fnfleet.v1.Jobs/ApplyFunction"
-	Jobs_DeleteFunction_FullMethodName = "/fnfleet.v1.Jobs/DeleteFunction"
-	Jobs_UploadSource_FullMethodName   = "/fnfleet.v1.Jobs/UploadSource"
-	Jobs_GetBuild_FullMethodName       = "/fnfleet.v1.Jobs/GetBuild"
-	Jobs_ListPods_FullMethodName       = "/fnfleet.v1.Jobs/ListPods"
-	Jobs_ListSchedules_FullMethodName  = "/fnfleet.v1.Jobs/ListSchedules"
-	Jobs_FireSchedule_FullMethodName   = "/fnfleet.v1.Jobs/FireSchedule"
-	Jobs_Pause_FullMethodName          = "/fnfleet.v1.Jobs/Pause"
-	Jobs_Resume_FullMethodName         = "/fnfleet.v1.Jobs/Resume"
-	Jobs_GetStats_FullMethodName       = "/fnfleet.v1.Jobs/GetStats"
-	Jobs_ListMembers_FullMethodName    = "/fnfleet.v1.Jobs/ListMembers"
-	Jobs_GetServer_FullMethodName      = "/fnfleet.v1.Jobs/GetServer"
+	Jobs_Submit_FullMethodName            = "/fnfleet.v1.Jobs/Submit"
+	Jobs_BatchSubmit_FullMethodName       = "/fnfleet.v1.Jobs/BatchSubmit"
+	Jobs_Run_FullMethodName               = "/fnfleet.v1.Jobs/Run"
+	Jobs_Get_FullMethodName               = "/fnfleet.v1.Jobs/Get"
+	Jobs_Wait_FullMethodName              = "/fnfleet.v1.Jobs/Wait"
+	Jobs_Cancel_FullMethodName            = "/fnfleet.v1.Jobs/Cancel"
+	Jobs_Delete_FullMethodName            = "/fnfleet.v1.Jobs/Delete"
+	Jobs_Retry_FullMethodName             = "/fnfleet.v1.Jobs/Retry"
+	Jobs_RetryFailed_FullMethodName       = "/fnfleet.v1.Jobs/RetryFailed"
+	Jobs_BulkCancel_FullMethodName        = "/fnfleet.v1.Jobs/BulkCancel"
+	Jobs_BulkRetry_FullMethodName         = "/fnfleet.v1.Jobs/BulkRetry"
+	Jobs_BulkDelete_FullMethodName        = "/fnfleet.v1.Jobs/BulkDelete"
+	Jobs_ReadInput_FullMethodName         = "/fnfleet.v1.Jobs/ReadInput"
+	Jobs_List_FullMethodName              = "/fnfleet.v1.Jobs/List"
+	Jobs_ReadLog_FullMethodName           = "/fnfleet.v1.Jobs/ReadLog"
+	Jobs_Watch_FullMethodName             = "/fnfleet.v1.Jobs/Watch"
+	Jobs_ListFunctions_FullMethodName     = "/fnfleet.v1.Jobs/ListFunctions"
+	Jobs_ApplyFunction_FullMethodName     = "/fnfleet.v1.Jobs/ApplyFunction"
+	Jobs_DeleteFunction_FullMethodName    = "/fnfleet.v1.Jobs/DeleteFunction"
+	Jobs_UploadSource_FullMethodName      = "/fnfleet.v1.Jobs/UploadSource"
+	Jobs_GetBuild_FullMethodName          = "/fnfleet.v1.Jobs/GetBuild"
+	Jobs_ListPods_FullMethodName          = "/fnfleet.v1.Jobs/ListPods"
+	Jobs_ListSchedules_FullMethodName     = "/fnfleet.v1.Jobs/ListSchedules"
+	Jobs_FireSchedule_FullMethodName      = "/fnfleet.v1.Jobs/FireSchedule"
+	Jobs_Pause_FullMethodName             = "/fnfleet.v1.Jobs/Pause"
+	Jobs_Resume_FullMethodName            = "/fnfleet.v1.Jobs/Resume"
+	Jobs_GetStats_FullMethodName          = "/fnfleet.v1.Jobs/GetStats"
+	Jobs_ListMembers_FullMethodName       = "/fnfleet.v1.Jobs/ListMembers"
+	Jobs_GetServer_FullMethodName         = "/fnfleet.v1.Jobs/GetServer"
+	Jobs_GetCallbackSecret_FullMethodName = "/fnfleet.v1.Jobs/GetCallbackSecret"
 )
 
 // JobsClient is the client API for Jobs service.
@@ -125,6 +126,8 @@ type JobsClient interface {
 	ListMembers(ctx context.Context, in *ListMembersRequest, opts ...grpc.CallOption) (*ListMembersResponse, error)
 	// GetServer returns the dispatcher's version, and whom it takes the caller for. It needs no Redis.
 	GetServer(ctx context.Context, in *GetServerRequest, opts ...grpc.CallOption) (*GetServerResponse, error)
+	// GetCallbackSecret returns the secret that signs the callbacks of the caller's jobs.
+	GetCallbackSecret(ctx context.Context, in *GetCallbackSecretRequest, opts ...grpc.CallOption) (*GetCallbackSecretResponse, error)
 }
 
 type jobsClient struct {
@@ -443,6 +446,16 @@ func (c *jobsClient) GetServer(ctx context.Context, in *GetServerRequest, opts .
 	return out, nil
 }
 
+func (c *jobsClient) GetCallbackSecret(ctx context.Context, in *GetCallbackSecretRequest, opts ...grpc.CallOption) (*GetCallbackSecretResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetCallbackSecretResponse)
+	err := c.cc.Invoke(ctx, Jobs_GetCallbackSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // JobsServer is the server API for Jobs service.
 // All implementations must embed UnimplementedJobsServer
 // for forward compatibility.
@@ -518,6 +531,8 @@ type JobsServer interface {
 	ListMembers(context.Context, *ListMembersRequest) (*ListMembersResponse, error)
 	// GetServer returns the dispatcher's version, and whom it takes the caller for. It needs no Redis.
 	GetServer(context.Context, *GetServerRequest) (*GetServerResponse, error)
+	// GetCallbackSecret returns the secret that signs the callbacks of the caller's jobs.
+	GetCallbackSecret(context.Context, *GetCallbackSecretRequest) (*GetCallbackSecretResponse, error)
 	mustEmbedUnimplementedJobsServer()
 }
 
@@ -614,6 +629,9 @@ func (UnimplementedJobsServer) ListMembers(context.Context, *ListMembersRequest)
 }
 func (UnimplementedJobsServer) GetServer(context.Context, *GetServerRequest) (*GetServerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetServer not implemented")
+}
+func (UnimplementedJobsServer) GetCallbackSecret(context.Context, *GetCallbackSecretRequest) (*GetCallbackSecretResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetCallbackSecret not implemented")
 }
 func (UnimplementedJobsServer) mustEmbedUnimplementedJobsServer() {}
 func (UnimplementedJobsServer) testEmbeddedByValue()              {}
@@ -1144,6 +1162,24 @@ func _Jobs_GetServer_Handler(srv interface{}, ctx context.Context, dec func(inte
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Jobs_GetCallbackSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetCallbackSecretRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).GetCallbackSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_GetCallbackSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).GetCallbackSecret(ctx, req.(*GetCallbackSecretRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Jobs_ServiceDesc is the grpc.ServiceDesc for Jobs service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -1258,6 +1294,10 @@ var Jobs_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetServer",
 			Handler:    _Jobs_GetServer_Handler,
+		},
+		{
+			MethodName: "GetCallbackSecret",
+			Handler:    _Jobs_GetCallbackSecret_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

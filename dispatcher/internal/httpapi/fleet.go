@@ -50,3 +50,9 @@ func (a API) server(w http.ResponseWriter, r *request) error {
 	resp, err := a.Service.GetServer(r.Context(), &fnfleetv1.GetServerRequest{})
 	return answer(w, view.ServerOf, resp, err)
 }
+
+func (a API) callbackSecret(w http.ResponseWriter, r *request) error {
+	resp, err := a.Service.GetCallbackSecret(r.Context(), &fnfleetv1.GetCallbackSecretRequest{})
+	w.Header().Set("Cache-Control", "no-store")
+	return answer(w, view.CallbackSecretOf, resp, err)
+}

@@ -64,6 +64,7 @@ func (a API) routes() map[string]map[string]route {
 		"/v1/stats":              {http.MethodGet: handles(a.stats, "function", "steps")},
 		"/v1/pods":               {http.MethodGet: handles(a.pods, "function")},
 		"/v1/members":            {http.MethodGet: handles(a.members)},
+		"/v1/callback-secret":    {http.MethodGet: handles(a.callbackSecret)},
 		"/v1/server":             {http.MethodGet: handles(a.server)},
 	}
 }

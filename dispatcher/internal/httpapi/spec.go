@@ -17,7 +17,7 @@ import (
 const headerPrefix = "Fnfleet-"
 
 var (
-	jobOptions    = []string{"timeout", "deadline", "delay", "at", "priority", "key", "label"}
+	jobOptions    = []string{"timeout", "deadline", "delay", "at", "priority", "key", "label", "callback"}
 	jobParameters = append([]string{"function"}, jobOptions...)
 	// echoedHeaders are those that the fleet writes itself. A function that passes its request or a response on may send them back.
 	echoedHeaders = []string{"job-id", "job-state", "attempt", "payload-limit", "log-tag"}
@@ -69,7 +69,7 @@ func (r *request) jobSpec(maxPayload int64) (*fnfleetv1.JobSpec, error) {
 	}
 	return &fnfleetv1.JobSpec{
 		Function: r.query.Get("function"), Input: input, Timeout: timeout, Deadline: deadline, Delay: delay, At: timestampOf(at),
-		Priority: priority, Key: r.query.Get("key"), Labels: labels,
+		Priority: priority, Key: r.query.Get("key"), Labels: labels, Callback: r.query.Get("callback"),
 		IdempotencyKey: r.Header.Get("Idempotency-Key"), ContentType: r.Header.Get("Content-Type"),
 	}, nil
 }

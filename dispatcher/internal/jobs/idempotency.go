@@ -42,7 +42,7 @@ func (s *Service) bindKey(ctx context.Context, spec *fnfleetv1.JobSpec, sub *sto
 		request = fingerprint(spec, sealKey)
 	}
 	if bound.Request != request {
-		return problem.Errorf(problem.AlreadyExists, "idempotency key %q stands for job %s, whose input, times, priority, key or labels differ", key.Key, bound.JobID).
+		return problem.Errorf(problem.AlreadyExists, "idempotency key %q stands for job %s, whose input, times, priority, key, labels or callback differ", key.Key, bound.JobID).
 			WithFix("repeat that request or use another key")
 	}
 	s.followBinding(sub, bound)
@@ -75,6 +75,9 @@ func fingerprint(spec *fnfleetv1.JobSpec, key *seal.Key) string {
 	}
 	if spec.GetPriority() != 0 || spec.GetKey() != "" || len(spec.GetLabels()) > 0 || spec.GetAt() != nil {
 		_, _ = fmt.Fprintf(hash, "%d %q %q %d ", spec.GetPriority(), spec.GetKey(), spec.GetLabels(), spec.GetAt().AsTime().UnixMicro()) // fmt sorts a map
+	}
+	if url := spec.GetCallback(); url != "" {
+		_, _ = fmt.Fprintf(hash, "callback %q ", url)
 	}
 	_, _ = hash.Write(spec.GetInput())
 	return hex.EncodeToString(hash.Sum(nil))

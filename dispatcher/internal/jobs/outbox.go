@@ -25,6 +25,9 @@ func (s *Service) followUp(ctx context.Context, jobs []*store.Job) error {
 	if err := s.noteScheduledEnds(ctx, jobs); err != nil {
 		return err
 	}
+	if err := s.callbacks.Enqueue(ctx, jobs); err != nil {
+		return err
+	}
 	return s.cfg.Store.Acknowledge(ctx, jobs)
 }
 
@@ -74,12 +77,13 @@ func newOutbox(ctx context.Context, s *Service) *outbox {
 func (s *Service) followOutboxes(ctx context.Context) (stop func(), err error) {
 	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	s.outbox = newOutbox(running, s)
-	listener, err := s.cfg.Store.OnOutbox(ctx, s.outbox.markDue)
+	listener, err := s.cfg.Store.OnOutbox(ctx, s.outbox.markDue, s.callbacks.Notify)
 	if err != nil {
 		cancel()
 		return nil, fmt.Errorf("listen for ended jobs in Redis: %w", err)
 	}
 	s.inbox.onChild(s.outbox.offer)
+	s.callbacks.Notify() // for those from before the subscription
 	s.outbox.running.Go(s.outbox.claim)
 	return func() {
 		listener.Close()

@@ -177,6 +177,9 @@ func (s *Service) readmit(ctx context.Context, original *store.Original, correct
 	sub := s.newSubmission(ctx, input)
 	sub.ID, sub.Pool, sub.Deadline, sub.Owner, sub.Retry, sub.RetryOf = store.NewJobID(p.ID), p, original.Deadline, original.Owner, original.Retry, original.ID
 	sub.Priority, sub.FairKey, sub.Labels = original.Priority, original.FairKey, original.Labels
+	if sub.Callback, err = s.callbacks.Admit(original.Callback.URL); err != nil {
+		return sub, err
+	}
 	// An input that is refused must be so before its key is bound, or no other correction could follow it.
 	err = s.setKeyAndDigest(&sub)
 	return sub, err

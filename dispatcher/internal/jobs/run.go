@@ -77,7 +77,7 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	if err != nil {
 		return nil, err
 	}
-	if owned {
+	if owned && sub.Callback.URL == "" { // a callback may yet need the output
 		s.delivered.add(job.GetId())
 	}
 	return &fnfleetv1.RunResponse{Job: job.Job, Output: job.Output}, nil

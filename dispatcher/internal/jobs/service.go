@@ -23,6 +23,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/definition"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/function/schedule"
+	"github.com/fnfleet/fnfleet/internal/job/callback"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
@@ -62,6 +63,8 @@ type Config struct {
 	Poll time.Duration
 	// AllowCommands lets callers define functions that run a command.
 	AllowCommands bool
+	// AllowCallbacks says where the callbacks of jobs may go.
+	AllowCallbacks callback.Allowlist
 	// Formats are those that callers may define functions in, besides the fleet's own.
 	Formats definition.Formats
 	Meter   *meter.Meter
@@ -77,6 +80,7 @@ type Service struct {
 	stopping    <-chan struct{}
 	inbox       *inbox
 	outbox      *outbox
+	callbacks   *callback.Sender
 	delivered   *deliveries
 	submissions *prometheus.CounterVec
 	// lacksKeys is set while the fleet is sealed and this dispatcher has no keys.
@@ -85,7 +89,7 @@ type Service struct {
 	maxBytes atomic.Int64
 
 	unfollow, stopSealChecks, stopRetention, stopOutbox func()
-	stopSchedules                                       func()
+	stopSchedules, stopCallbacks                        func()
 }
 
 // Start returns a service, which must be closed. ctx ends when the dispatcher begins to drain.
@@ -117,6 +121,7 @@ func Start(ctx context.Context, cfg Config) (*Service, error) {
 		return nil, err
 	}
 	s.stopRetention = s.followRetention(ctx)
+	s.stopCallbacks = s.startCallbacks(ctx)
 	if s.stopOutbox, err = s.followOutboxes(ctx); err != nil {
 		s.stopOutbox = func() {}
 		s.Close()
@@ -136,6 +141,7 @@ func Start(ctx context.Context, cfg Config) (*Service, error) {
 func (s *Service) Close() {
 	s.stopSchedules()
 	s.stopOutbox()
+	s.stopCallbacks()
 	s.unfollow()
 	s.stopSealChecks()
 	s.stopRetention()

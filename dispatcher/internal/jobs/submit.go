@@ -127,6 +127,8 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 	if err == nil {
 		sub.ID, sub.Pool = store.NewJobID(p.ID), p
 	}
+	target, refusal := s.callbacks.Admit(spec.GetCallback())
+	sub.Callback, err = target, cmp.Or(refusal, err) // a repeat finds its job even while its receiver is full
 	if spec.GetIdempotencyKey() != "" && problem.ReasonOf(err) != problem.PermissionDenied {
 		err = s.bindKey(ctx, spec, &sub, err)
 	}

@@ -14,6 +14,8 @@ interface Job {
   log?: string; error?: Cause; results?: { severity?: string; message?: string; resource?: string; file?: string }[];
   createdAt: string; notBefore?: string; startedAt?: string; finishedAt?: string; deadline: string; expiresAt?: string;
   history?: Attempt[]; traceId?: string; builtin?: string; outputExpired?: boolean;
+  callback?: { receiver: string; state: string; nextDeliveryAt?: string };
+  deliveries?: { startedAt: string; finishedAt: string; status?: number; error?: string }[];
 }
 
 interface Fn {

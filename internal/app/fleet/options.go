@@ -15,6 +15,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/code/runtimes"
 	"github.com/fnfleet/fnfleet/internal/convert/functionconfig"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/job/callback"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 	"github.com/fnfleet/fnfleet/internal/pod/backend/kubernetes"
@@ -92,6 +93,7 @@ type Options struct {
 	MaxPools, MaxPods          int
 	Concurrency                int
 	AllowCommands              bool
+	AllowCallbacks             callback.Allowlist
 	DefaultDeadline, ResultTTL time.Duration
 	LeaseTTL, StartTimeout     time.Duration
 	Poll, Tick, DrainTimeout   time.Duration

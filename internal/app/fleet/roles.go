@@ -131,6 +131,7 @@ func (p *process) dispatcherConfig() dispatcher.Config {
 			ResultTTL:       p.ResultTTL,
 			Poll:            p.Poll,
 			AllowCommands:   p.AllowCommands,
+			AllowCallbacks:  p.AllowCallbacks,
 			Formats:         Formats(p.Porch.Runner),
 			Meter:           p.meter,
 			Log:             p.Log,

@@ -16,8 +16,9 @@ import (
 const claimTTL = 5 * time.Second
 
 // OnOutbox tells of pools whose outbox has an entry that is due. The scheduler's ticks repeat that for as long as it holds.
-func (s *Store) OnOutbox(ctx context.Context, due func(poolID string)) (*notify.Listener, error) {
-	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("outbox"): due}, func() {})
+// On the same connection, it tells that a callback may be due.
+func (s *Store) OnOutbox(ctx context.Context, due func(poolID string), callbackDue func()) (*notify.Listener, error) {
+	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("outbox"): due, s.fleetKey("callbacks"): func(string) { callbackDue() }}, callbackDue)
 }
 
 // ClaimOutbox returns summaries of the jobs whose entries are due, deleted ones too, and whether there may be more.

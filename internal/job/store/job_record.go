@@ -44,6 +44,8 @@ type Job struct {
 
 	// stopping means that the job has ended while its call still runs, so its log is yet to come.
 	stopping bool
+
+	callbackURL sealedField
 }
 
 // Detail is how much of a job to read.
@@ -198,6 +200,7 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 		}
 	}
 	job.History = r.history(job)
+	showCallback(job, r["receiver"], r["deliveries"])
 	output, noOutput := s.unsealed(r, "output")
 	results, noResults := s.unsealed(r, "results")
 	log, noLog := s.unsealed(r, "log")
@@ -213,6 +216,7 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 	return &Job{
 		Job: job, Output: output, HasOutput: hasOutput, InputSize: r.inputSize(), KeyID: r["sealKey"], Correction: r["correction"],
 		Lineage: Lineage{Parent: r["parent"], Token: r["parentToken"], Element: int(r.int("element"))}, stopping: r.has("stopping"),
+		callbackURL: r.callbackURL(),
 	}, nil
 }
 

@@ -71,7 +71,8 @@ func (s *Store) decodeOriginal(o *Original, fields *redis.MapStringStringCmd, in
 	if o.Retry == SameTimeout {
 		o.Timeout = r.duration("timeout")
 	}
-	return nil
+	o.Callback, err = s.callbackTarget(o.ID, r)
+	return err
 }
 
 // Retried records the successors of failed jobs, and drops their inputs.

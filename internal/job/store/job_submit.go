@@ -74,6 +74,8 @@ type Submission struct {
 	// Schedule names the schedule that submits the job, and ScheduledFor is the time that the job is for.
 	Schedule     string
 	ScheduledFor time.Time
+	// Callback may be empty. Otherwise it implies FollowUp.
+	Callback Target
 }
 
 // Accepted is a recorded job, or why it was refused.
@@ -163,10 +165,13 @@ func (sub *Submission) extras() string {
 	if sub.Schedule != "" {
 		fields["schedule"], fields["scheduledFor"] = sub.Schedule, strconv.FormatInt(sub.ScheduledFor.UnixMicro(), 10)
 	}
+	if sub.Callback.URL != "" {
+		fields["callback"], fields["receiver"] = sub.sealedURL(), sub.Callback.Receiver
+	}
 	if sub.WholeLog {
 		fields["wholeLog"] = "1"
 	}
-	if sub.FollowUp {
+	if sub.FollowUp || sub.Callback.URL != "" {
 		fields["followUp"] = "1"
 	}
 	if sub.Delivered {
@@ -217,6 +222,7 @@ func (s *Store) decodeAccepted(sub *Submission, r reply) Accepted {
 	if sub.Schedule != "" {
 		job.Schedule, job.ScheduledFor = sub.Schedule, timestamppb.New(sub.ScheduledFor)
 	}
+	showCallback(job, sub.Callback.Receiver, "")
 	return Accepted{Job: &Job{Job: job}}
 }
 

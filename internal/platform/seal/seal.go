@@ -49,6 +49,8 @@ type Key struct {
 	id   string
 	aead cipher.AEAD
 	mac  []byte
+	// root is what [Key.Derive] starts from.
+	root []byte
 }
 
 // Generate returns a new key, as a line of a key file.
@@ -60,9 +62,10 @@ func Generate() []byte {
 
 func newKey(secret []byte) *Key {
 	// Neither call can fail for these sizes.
-	derived, _ := hkdf.Key(sha256.New, secret, nil, "fnfleet seal 1", 2*keySize+idSize)
+	derived, _ := hkdf.Key(sha256.New, secret, nil, "fnfleet seal 1", 3*keySize+idSize)
 	aead, _ := chacha20poly1305.NewX(derived[:keySize])
-	return &Key{aead: aead, mac: derived[keySize : 2*keySize], id: hex.EncodeToString(derived[2*keySize:])}
+	id, root := derived[2*keySize:][:idSize], derived[2*keySize+idSize:]
+	return &Key{aead: aead, mac: derived[keySize : 2*keySize], id: hex.EncodeToString(id), root: root}
 }
 
 // ID names the key, and tells nothing about it.
@@ -103,6 +106,12 @@ func (k *Key) Hash() hash.Hash {
 		return sha256.New()
 	}
 	return hmac.New(sha256.New, k.mac)
+}
+
+// Derive returns a secret for a purpose. It tells nothing about the key, or about the secret for another purpose.
+func (k *Key) Derive(purpose string) []byte {
+	secret, _ := hkdf.Expand(sha256.New, k.root, purpose, keySize) // it cannot fail for this size
+	return secret
 }
 
 // Keyring is a fleet's keys. The first seals, and all open. It is safe for concurrent use.
@@ -193,6 +202,12 @@ func (r *Keyring) IDs() (ids []string) {
 		ids = append(ids, key.id)
 	}
 	return ids
+}
+
+// All returns the keyring's own keys, the current one first.
+func (r *Keyring) All() ([]*Key, error) {
+	_, err := r.Current()
+	return r.loaded(), err
 }
 
 // Current returns the key to seal with.

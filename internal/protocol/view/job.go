@@ -68,6 +68,9 @@ type Job struct {
 	Parent string `json:"parent,omitempty"`
 	Step   int32  `json:"step,omitempty"`
 	Steps  []Step `json:"steps,omitempty"`
+
+	Callback   *Callback  `json:"callback,omitempty"`
+	Deliveries []Delivery `json:"deliveries,omitempty"`
 }
 
 // JobOf converts a job.
@@ -116,6 +119,9 @@ func JobOf(j *fnfleetv1.Job) Job {
 		Parent: j.GetParent(),
 		Step:   j.GetStep(),
 		Steps:  All(j.GetSteps(), stepOf),
+
+		Callback:   callbackOf(j.GetCallback()),
+		Deliveries: All(j.GetDeliveries(), deliveryOf),
 	}
 }
 

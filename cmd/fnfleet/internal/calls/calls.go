@@ -21,6 +21,7 @@ import (
 func Commands() []*cli.Command {
 	commands := []*cli.Command{
 		runCommand(), submitCommand(), fireCommand(), resultCommand(), logsCommand(), inputCommand(), cancelCommand(), retryCommand(), deleteJobCommand(),
+		callbackSecretCommand(),
 		statusCommand(), functionsCommand(), jobsCommand(), describeCommand(), schedulesCommand(), podsCommand(), workersCommand(), buildLogCommand(),
 		applyCommand(), deployCommand(), deleteCommand(), pauseCommand(), resumeCommand(), convertCommand(),
 		doctorCommand(), versionCommand(),

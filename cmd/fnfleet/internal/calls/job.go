@@ -174,7 +174,7 @@ func jobRows(job *fnfleetv1.Job) (rows [][]any) {
 	}
 	text("Retried as", job.GetRetriedAs())
 	text("Trace", job.GetTraceId())
-	return rows
+	return append(rows, callbackRows(job)...)
 }
 
 func attemptRows(job *fnfleetv1.Job) [][]any {

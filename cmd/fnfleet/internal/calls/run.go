@@ -60,8 +60,10 @@ func runCommand() *cli.Command {
 			}
 			// A flag on the command line outweighs FNFLEET_SERVER, which may be set for other commands.
 			wantsPrivate := private.IsWanted(c, spec.GetFunction())
-			switch {
-			case server.server == "" || wantsPrivate && !cmdline.Typed(c, "server"):
+			switch isPrivate := server.server == "" || wantsPrivate && !cmdline.Typed(c, "server"); {
+			case isPrivate && job.callback != "":
+				err = cmdline.Usagef("a private fleet ends with this command, and so cannot deliver a callback").WithFix("add --server, or drop --callback")
+			case isPrivate:
 				err = private.Call(c, spec, func(fleet *client.Client) error { return explainPrivate(run(fleet)) })
 			case wantsPrivate:
 				err = cmdline.Usagef("--config, --functions, --max-payload, --backend with its flags, and a function's path are for a private fleet").
@@ -147,6 +149,7 @@ type jobFlags struct {
 	timeout, deadline, delay time.Duration
 	at, priority, key        string
 	labels                   []string
+	callback                 string
 	// keyByFolder is a flag of submit only.
 	keyByFolder bool
 }
@@ -162,6 +165,7 @@ func (j *jobFlags) flags() []cli.Flag {
 		cmdline.Text("priority", &j.priority, "the job's `PRIORITY`: high, normal or low (default: normal, and for run high)"),
 		cmdline.Text("key", &j.key, "say whose job it is, such as a customer: each `KEY` gets equal worker time (default: the caller)"),
 		labelFlag(&j.labels, "give the job a label, `NAME=VALUE`, to find it by; repeat it for several"),
+		cmdline.Text("callback", &j.callback, "when the job has ended, send a signed POST to `URL`; see fnfleet callback-secret"),
 		cmdline.Text("idempotency-key", &j.idempotencyKey, "make the command safe to repeat: the same `KEY` and input name the same job"),
 	}
 }
@@ -221,7 +225,7 @@ func (j *jobFlags) options(c *cli.Context) ([]client.JobOption, error) {
 	return []client.JobOption{
 		client.WithContentType(j.contentType), client.WithIdempotencyKey(j.idempotencyKey),
 		client.WithTimeout(j.timeout), client.WithDeadline(j.deadline), client.WithDelay(j.delay), client.WithAt(at),
-		client.WithPriority(priority), client.WithKey(j.key), client.WithLabels(labels),
+		client.WithPriority(priority), client.WithKey(j.key), client.WithLabels(labels), client.WithCallback(j.callback),
 	}, cmp.Or(badAt, badPriority, badLabels)
 }
 

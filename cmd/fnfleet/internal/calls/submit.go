@@ -186,6 +186,9 @@ func keyOf(f *file) string {
 	if s.GetPriority() != 0 || s.GetKey() != "" || len(s.GetLabels()) > 0 || s.GetAt() != nil {
 		_, _ = fmt.Fprintf(hash, "%d %q %q %d ", s.GetPriority(), s.GetKey(), s.GetLabels(), s.GetAt().AsTime().UnixMicro()) // fmt sorts a map
 	}
+	if s.GetCallback() != "" {
+		_, _ = fmt.Fprintf(hash, "callback %q ", s.GetCallback())
+	}
 	_, _ = hash.Write(s.GetInput())
 	if f.replaces != "" {
 		return fmt.Sprintf("batch-%x-after-%s", hash.Sum(nil), f.replaces)

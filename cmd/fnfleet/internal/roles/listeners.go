@@ -29,7 +29,9 @@ func (r *role) accessFlags() []cli.Flag {
 		cmdline.List("allow-host", &r.Hosts.Sites, "let browsers call HTTP by this `NAME`, in which * is any text, and other sites link to it"),
 	}
 	if r.Roles.Dispatcher {
-		flags = append(flags, cmdline.Text("access", &r.Access, "admit only the callers that are listed in `FILE` or secret:NAMESPACE/NAME"))
+		flags = append(flags, cmdline.Text("access", &r.Access, "admit only the callers that are listed in `FILE` or secret:NAMESPACE/NAME"),
+			cmdline.List("allow-callback", &r.allowCallbacks,
+				"let callbacks go to a `PATTERN`: a host, *.DOMAIN, the start of a URL, an address range, * for any public host, loopback or none (default: loopback in dev, otherwise none)"))
 	}
 	return cmdline.Under("Access", flags...)
 }

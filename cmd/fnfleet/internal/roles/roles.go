@@ -21,6 +21,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/app/fleet"
 	"github.com/fnfleet/fnfleet/internal/code/image"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/job/callback"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
@@ -38,6 +39,7 @@ type role struct {
 	porchListen       string
 	crossplaneListen  []string
 	runtimeImages     []string
+	allowCallbacks    []string
 	crossplaneService string
 	logLevel          slog.Level
 	logFormat         string
@@ -49,6 +51,7 @@ func newRole(roles fleet.Roles) *role {
 	r := &role{Options: fleet.Defaults(roles), runner: defaultRunnerFlags(), logFormat: "text"}
 	if roles == fleet.AllRoles {
 		r.AllowCommands, r.DrainTimeout = true, 2*time.Second
+		r.allowCallbacks = []string{callback.Loopback}
 	} else {
 		r.redis.url = defaultRedis
 	}
@@ -140,6 +143,9 @@ func (r *role) resolve(c *cli.Context) (err error) {
 	}
 	err = cmp.Or(r.resolveRedis(), cmdline.Usage(r.Images.Check()), r.checkKeys(), r.resolveAccess(c), r.resolveRunner(c), r.resolveRuntime())
 	if err != nil {
+		return err
+	}
+	if r.AllowCallbacks, err = callback.ParseAllowlist(r.allowCallbacks); err != nil {
 		return err
 	}
 	if r.config != "" {

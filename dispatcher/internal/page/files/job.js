@@ -57,6 +57,7 @@ export function jobDetail(id, isOwn) {
       section('Log', null, log ? h('pre', { id: 'log' }, uncoloured(log))
         : h('p', { class: 'empty' }, job.finishedAt ? 'The job has no log.' : 'The job has printed nothing yet.')),
       section('Attempts', null, attempts(job)),
+      job.callback && section('Callback', null, deliveries(job)),
       about(job),
     ];
   };
@@ -80,6 +81,13 @@ function attempts(job) {
 }
 
 /** @param {Job} job */
+function deliveries(job) {
+  return table(['Sent', '#Took', 'Outcome'], (job.deliveries ?? []).map((d) => [
+    date(d.startedAt), span(instant(d.finishedAt) - instant(d.startedAt)), d.error ? [badge('failed'), ' ', d.error] : badge('succeeded'),
+  ]), 'It has not been sent yet.');
+}
+
+/** @param {Job} job */
 function about(job) {
   return facts([
     ['Id', h('code', {}, job.id)],
@@ -92,6 +100,8 @@ function about(job) {
     ['Retry of', job.retryOf && jobLink(job.retryOf)],
     ['Schedule', job.schedule],
     ['Retried as', job.retriedAs && jobLink(job.retriedAs)],
+    ['Callback', job.callback && `${job.callback.receiver}, ${job.callback.state}`],
+    ['Next delivery', job.callback?.nextDeliveryAt && date(job.callback.nextDeliveryAt)],
     ['Trace', job.traceId && h('code', {}, job.traceId)],
     ['Image', job.image],
     ['Built-in in place of the image', job.builtin],

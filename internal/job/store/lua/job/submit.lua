@@ -23,7 +23,7 @@ local resumes = job.resumes and cjson.decode(job.resumes)
 job.resumes = nil
 if resumes and call('EXISTS', resumes.from) == 0 then resumes = nil end
 for name, value in pairs(resumes or NONE) do job[name] = name ~= 'from' and value ~= '' and value or nil end
-if job.labels then job.extra = text(#job.labels) end
+if job.labels or job.callback then job.extra = text(#(job.labels or '') + #(job.callback or '')) end
 if limits and limits.maxQueued > 0 and not hit then job.counted = limits.commonID end
 -- Jobs from before the limit was set are not counted, but their lanes have those that are due.
 local keyWaiting = job.counted and math.max(limits.waitingOf(keyOf(job)), lanes and lanes.dueOf(keyOf(job)) or 0)

@@ -133,7 +133,7 @@ local function noteAttempt(job, reason, message, notNow)
   set(job, 'earlier', cjson.encode(earlier))
   if job.base then
     charge(job, -1)
-    set(job, 'extra', text(#job.earlier + #(job.labels or '')))
+    set(job, 'extra', text(#job.earlier + #(job.labels or '') + #(job.callback or '')))
     charge(job, 1)
   end
 end

@@ -1,7 +1,7 @@
 -- The space that a function's jobs take in Redis. Unfinished jobs and results share maxBytes. Failures have a budget of
 -- their own, and only what they hold beyond it counts against maxBytes.
 
--- What a job takes beside its input, its log and its result: its record, and its entries in the indexes. A record that has labels
+-- What a job takes beside its input, its log and its result: its record, and its entries in the indexes. A record that has labels, a callback
 -- or a history of retries says in its field `extra` how much more it takes.
 local RECORD_BYTES = 1024
 -- The budget of failures, as a share of maxBytes.

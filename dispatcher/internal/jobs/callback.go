@@ -1,0 +1,29 @@
+package jobs
+
+import (
+	"context"
+
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/job/callback"
+	"github.com/fnfleet/fnfleet/internal/server/access"
+)
+
+// startCallbacks sends callbacks until stop is called. That outlasts the drain, during which jobs still end.
+func (s *Service) startCallbacks(ctx context.Context) (stop func()) {
+	s.callbacks = callback.NewSender(callback.Config{
+		Store: s.cfg.Store, Allow: s.cfg.AllowCallbacks, MaxBytes: s.maxBytes.Load, Metrics: s.cfg.Meter, Log: s.cfg.Log,
+	})
+	return s.callbacks.Start(context.WithoutCancel(ctx))
+}
+
+// GetCallbackSecret implements [fnfleetv1.JobsServer].
+func (s *Service) GetCallbackSecret(ctx context.Context, _ *fnfleetv1.GetCallbackSecretRequest) (*fnfleetv1.GetCallbackSecretResponse, error) {
+	if s.lacksKeys.Load() {
+		return nil, ErrSealedFleet
+	}
+	secret, err := s.callbacks.Secret(ctx, access.From(ctx).Name)
+	if err != nil {
+		return nil, storeError(ctx, err)
+	}
+	return &fnfleetv1.GetCallbackSecretResponse{Secret: secret}, nil
+}
