@@ -14,6 +14,7 @@ import (
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/pod/builtin/applyreplacements"
 	"github.com/fnfleet/fnfleet/internal/pod/builtin/sandbox"
+	"github.com/fnfleet/fnfleet/internal/pod/builtin/setlabels"
 	"github.com/fnfleet/fnfleet/internal/pod/builtin/setnamespace"
 	"github.com/fnfleet/fnfleet/internal/pod/builtin/starlark"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
@@ -33,6 +34,8 @@ type Func func(ctx context.Context, input []byte, log io.Writer) (output []byte,
 var funcs = map[string]function{
 	"apply-replacements":        {parse: krm.ParseList, edit: applyreplacements.Run},
 	"apply-replacements:v0.1.1": {parse: krm.ParseListAsWritten, edit: applyreplacements.RunV011},
+	"set-labels":                {parse: krm.ParseList, edit: setlabels.Run},
+	"set-labels:v0.2.1":         {parse: krm.ParseListAsWritten, edit: setlabels.RunV021},
 	"set-namespace":             {parse: krm.ParseList, edit: setnamespace.Run},
 	"set-namespace:v0.4.1":      {parse: krm.ParseListAsWritten, edit: setnamespace.RunV041},
 	"starlark":                  {script: starlark.Run, declines: starlark.NeedsImage},

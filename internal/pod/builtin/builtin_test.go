@@ -54,7 +54,7 @@ func wantResult(t *testing.T, output []byte, want krm.Result) {
 
 func TestRegistry(t *testing.T) {
 	t.Parallel()
-	if diff := cmp.Diff([]string{"apply-replacements", "set-namespace", "starlark"}, builtin.Names()); diff != "" {
+	if diff := cmp.Diff([]string{"apply-replacements", "set-labels", "set-namespace", "starlark"}, builtin.Names()); diff != "" {
 		t.Errorf("names (-want +got):\n%s", diff)
 	}
 	if _, ok := builtin.Lookup("missing"); ok {

@@ -29,8 +29,14 @@ functionConfig:
       reject: [{name: a}]
       fieldPaths: ["spec.containers.[name=e].image", spec.containers.0.args.0, "spec.containers.*.g"]
       options: {delimiter: ":", index: 1, create: true}`))
+	f.Add([]byte(header + `
+- {apiVersion: batch/v1, kind: CronJob, metadata: {name: a, labels: &l {b: c}}, spec: {jobTemplate: {spec: {template: {metadata: {labels: *l}}}}}}
+- {apiVersion: apps/v1, kind: StatefulSet, spec: {volumeClaimTemplates: [{}], template: {spec: {topologySpreadConstraints: [{labelSelector: null}]}}}}
+functionConfig: {apiVersion: fn.kpt.dev/v1alpha1, kind: SetLabels, labels: {b: d}}`))
 	f.Fuzz(func(t *testing.T, input []byte) {
-		for _, name := range []string{"set-namespace", "apply-replacements", "set-namespace:v0.4.1", "apply-replacements:v0.1.1"} {
+		for _, name := range []string{
+			"set-namespace", "apply-replacements", "set-labels", "set-namespace:v0.4.1", "apply-replacements:v0.1.1", "set-labels:v0.2.1",
+		} {
 			output, failure := lookup(t, name)(t.Context(), input, io.Discard)
 			if output == nil && failure != nil {
 				continue // not even the input can be written

@@ -70,7 +70,7 @@ func TestTags(t *testing.T) {
 	for _, name := range builtin.Names() {
 		got[name] = builtin.Tags(name)
 	}
-	want := map[string][]string{"apply-replacements": {"v0.1.1"}, "set-namespace": {"v0.4.1"}, "starlark": {"v0.5.0"}}
+	want := map[string][]string{"apply-replacements": {"v0.1.1"}, "set-labels": {"v0.2.1"}, "set-namespace": {"v0.4.1"}, "starlark": {"v0.5.0"}}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("a further tag needs a differential run against its binary (-want +got):\n%s", diff)
 	}
