@@ -92,6 +92,7 @@ bench: ## Measure the speed targets; needs redis-server. BENCH=REGEXP picks, and
 		-scale $(SCALE) -overload $(OVERLOAD) -chart '$(abspath $(CHART))' -wrapper-server '$(abspath $(WRAPPER_SERVER))' \
 		-release '$(abspath $(RELEASE))' -before '$(abspath $(BEFORE))' -bullmq '$(abspath $(BULLMQ))' \
 		-function '$(abspath $(FUNCTION))' -config '$(ARGS)' -fn-config '$(abspath $(FN_CONFIG))' -set-namespace '$(abspath $(SET_NAMESPACE))' \
+		-set-labels '$(abspath $(SET_LABELS))' \
 		-composition-function '$(abspath $(COMPOSITION))' -composition-request '$(abspath $(REQUEST))'
 
 bench-kube: ## Measure cold starts, and functions from source; needs KUBECONFIG and REGISTRY. FISSION_NODE=DIR adds Fission's Node environment, BENCH=REGEXP picks

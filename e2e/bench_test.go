@@ -54,6 +54,7 @@ func BenchmarkTargets(b *testing.B) {
 	row(b, "schedules", benchSchedules)
 	row(b, "agent", benchAgent)
 	row(b, "bytes", benchBytes)
+	row(b, "render", benchRender)
 	row(b, "sizing", benchSizing)
 }
 
@@ -128,6 +129,7 @@ func checkBenchFlags() error {
 	program("WRAPPER_SERVER", *stockWrapper)
 	program("FUNCTION", *realFunction)
 	program("SET_NAMESPACE", *realSetNamespace)
+	program("SET_LABELS", *realSetLabels)
 	program("COMPOSITION", *compositionFunction)
 	if *releaseDir != "" {
 		program("RELEASE/fnfleet", filepath.Join(*releaseDir, "fnfleet"))

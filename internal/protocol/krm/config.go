@@ -2,7 +2,9 @@ package krm
 
 import (
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -43,10 +45,23 @@ func ConfigFromArgs(pairs []string) (*yaml.RNode, error) {
 		}
 		Set(data, key, String(value))
 	}
+	return configMap(data), nil
+}
+
+// ConfigFromMap is [ConfigFromArgs] for the configMap of a Kptfile's function. The keys are sorted.
+func ConfigFromMap(values map[string]string) *yaml.RNode {
+	data := Mapping()
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		data.Content = append(data.Content, String(key), String(values[key]))
+	}
+	return configMap(data)
+}
+
+func configMap(data *yaml.Node) *yaml.RNode {
 	config := stringMap("apiVersion", "v1", "kind", "ConfigMap")
 	Set(config, "metadata", stringMap("name", "function-input"))
 	Set(config, "data", data)
-	return yaml.NewRNode(config), nil
+	return yaml.NewRNode(config)
 }
 
 // SetConfig returns input as a ResourceList whose functionConfig is config. A

@@ -184,6 +184,17 @@ func Annotation(resource *yaml.Node, key string) string {
 	return Value(resource, "metadata", "annotations", key)
 }
 
+// SetAnnotation gives a resource an annotation.
+func SetAnnotation(resource *yaml.Node, key, value string) {
+	for _, field := range []string{"metadata", "annotations"} {
+		if !IsMapping(Get(resource, field)) {
+			Set(resource, field, Mapping())
+		}
+		resource = Get(resource, field)
+	}
+	Set(resource, key, String(value))
+}
+
 // PathOf returns the file that the annotations of a resource place it in.
 func PathOf(resource *yaml.Node) string {
 	return cmp.Or(Annotation(resource, kioutil.PathAnnotation), Annotation(resource, LegacyPathAnnotation))

@@ -20,8 +20,8 @@ import (
 // Commands returns the commands that call a fleet, in the order of the help.
 func Commands() []*cli.Command {
 	commands := []*cli.Command{
-		runCommand(), submitCommand(), fireCommand(), resultCommand(), logsCommand(), inputCommand(), cancelCommand(), retryCommand(), deleteJobCommand(),
-		callbackSecretCommand(),
+		runCommand(), renderCommand(), submitCommand(), fireCommand(), resultCommand(), logsCommand(), inputCommand(), cancelCommand(),
+		retryCommand(), deleteJobCommand(), callbackSecretCommand(),
 		statusCommand(), functionsCommand(), jobsCommand(), describeCommand(), schedulesCommand(), podsCommand(), workersCommand(), buildLogCommand(),
 		applyCommand(), deployCommand(), deleteCommand(), pauseCommand(), resumeCommand(), convertCommand(),
 		doctorCommand(), versionCommand(),

@@ -24,14 +24,17 @@ import (
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm/folder"
+	"github.com/fnfleet/fnfleet/internal/protocol/render"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
 func runCommand() *cli.Command {
 	var (
-		job     jobFlags
-		server  = &remote{}
-		private = roles.NewPrivate()
+		job       jobFlags
+		selection selectionFlags
+		results   resultsDir
+		server    = &remote{}
+		private   = roles.NewPrivate()
 	)
 	return &cli.Command{
 		Name:      "run",
@@ -43,7 +46,7 @@ func runCommand() *cli.Command {
 			"With no --server, a private fleet runs for this one call. FUNCTION may then be the path of a\n"+
 			"KRM function's binary, such as ./set-team, and with --backend docker any image.",
 			"fnfleet run set-namespace ./package -- namespace=shop", "echo hello | fnfleet run shout --server 127.0.0.1:9445"),
-		Flags: slices.Concat(job.flags(), server.serverFlags(), private.Flags),
+		Flags: slices.Concat(job.flags(), []cli.Flag{results.flag()}, selection.flags(), server.serverFlags(), private.Flags),
 		Action: func(c *cli.Context) error {
 			request, err := job.parse(c, 2)
 			if err != nil {
@@ -53,33 +56,54 @@ func runCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
+			byKpt := pkg == nil && calledByKpt(spec.GetInput())
+			pkg, merge, err := selection.narrow(spec, pkg, request.config)
+			if err := cmp.Or(cmdline.Usage(err), results.create()); err != nil {
+				return err
+			}
 			var resp *fnfleetv1.RunResponse
 			run := func(fleet *client.Client) (err error) {
 				resp, err = fleet.API().Run(c.Context, &fnfleetv1.RunRequest{Spec: spec})
 				return err
 			}
-			// A flag on the command line outweighs FNFLEET_SERVER, which may be set for other commands.
-			wantsPrivate := private.IsWanted(c, spec.GetFunction())
-			switch isPrivate := server.server == "" || wantsPrivate && !cmdline.Typed(c, "server"); {
-			case isPrivate && job.callback != "":
-				err = cmdline.Usagef("a private fleet ends with this command, and so cannot deliver a callback").WithFix("add --server, or drop --callback")
-			case isPrivate:
-				err = private.Call(c, spec, func(fleet *client.Client) error { return explainPrivate(run(fleet)) })
-			case wantsPrivate:
-				err = cmdline.Usagef("--config, --functions, --max-payload, --backend with its flags, and a function's path are for a private fleet").
-					WithFix("drop --server, or define the function there with fnfleet apply")
-			default:
+			switch remote, conflict := server.isChosen(c, private.IsWanted(c, spec.GetFunction())); {
+			case conflict != nil:
+				return conflict
+			case remote:
 				err = server.call(run)
+			case job.callback != "":
+				return cmdline.Usagef("a private fleet ends with this command, and so cannot deliver a callback").WithFix("add --server, or drop --callback")
+			default:
+				err = private.Call(c, spec, func(fleet *client.Client) error { return explainPrivate(run(fleet)) })
 			}
 			if err != nil {
 				return err
 			}
-			if pkg == nil && calledByKpt(spec.GetInput()) {
+			result := results.of(resp)
+			result.Image = request.function
+			if err := results.write([]render.Result{result}, problem.OfJob(resp.GetJob())); err != nil {
+				return err
+			}
+			if byKpt {
 				resp.GetJob().Results = nil // kpt prints the results in the output, and standard error too
 			}
-			return deliver(c, resp.GetJob(), resp.GetOutput(), pkg)
+			output, err := merge(resp.GetOutput())
+			if err != nil && problem.OfJob(resp.GetJob()) == nil {
+				return problem.Wrap(fnfleetv1.ReasonFunctionFailed, err)
+			}
+			return deliver(c, resp.GetJob(), output, pkg)
 		},
 	}
+}
+
+// isChosen reports whether a command that could start a private fleet is to call --server. A flag for a private fleet on the command
+// line outweighs FNFLEET_SERVER, which may be set for other commands.
+func (r *remote) isChosen(c *cli.Context, wantsPrivate bool) (bool, error) {
+	if r.server != "" && wantsPrivate && cmdline.Typed(c, "server") {
+		return false, cmdline.Usagef("--config, --functions, --max-payload, --backend with its flags, and a function's path are for a private fleet").
+			WithFix("drop --server, or define the function there with fnfleet apply")
+	}
+	return r.server != "" && !wantsPrivate, nil
 }
 
 // calledByKpt reports whether input is what kpt sends to an exec function. kpt sets no variable, but only it

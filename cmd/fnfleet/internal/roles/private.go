@@ -3,15 +3,20 @@ package roles
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/test/bufconn"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -22,9 +27,10 @@ import (
 	"github.com/fnfleet/fnfleet/internal/telemetry/member"
 )
 
-// Private is a whole fleet that runs for the length of one call, with no port open for its API.
+// Private is a whole fleet that runs for the length of one command, with no port open for its API.
 type Private struct {
-	role *role
+	role    *role
+	defined []*v1alpha1.Function
 	// Flags are the flags of the roles that apply to it.
 	Flags []cli.Flag
 }
@@ -33,7 +39,8 @@ type Private struct {
 func NewPrivate() *Private {
 	r := newRole(fleet.AllRoles)
 	r.AllowCommands, r.DrainTimeout, r.Spares, r.Source.GenericPods = false, 0, 0, 0
-	return &Private{r, slices.Concat(r.backendFlags(), r.sourceFlags(), []cli.Flag{r.configFlag(), r.folderFlag(), r.payloadFlag()})}
+	flags := slices.Concat(r.backendFlags(), r.sourceFlags(), []cli.Flag{r.configFlag(), r.folderFlag(), r.payloadFlag()})
+	return &Private{role: r, Flags: flags}
 }
 
 // IsWanted reports whether a command line names a function or a flag that only a private fleet has.
@@ -45,32 +52,58 @@ func isPath(function string) bool {
 	return filepath.IsAbs(function) || strings.HasPrefix(function, "./") || strings.HasPrefix(function, "../")
 }
 
-// functionAt defines the KRM function whose binary is at path.
-func functionAt(path string) (*v1alpha1.Function, error) {
-	if _, err := exec.LookPath(path); err != nil {
-		return nil, cmdline.Usagef("cannot run %s: %w", path, errors.Unwrap(err)).WithFix("build it, or correct the path")
+// define adds a KRM function that is a program of this machine. It runs in the working folder.
+func (p *Private) define(command []string) (*v1alpha1.Function, error) {
+	if _, err := exec.LookPath(command[0]); err != nil {
+		return nil, cmdline.Usagef("cannot run %s: %w", command[0], errors.Unwrap(err)).WithFix("build it, or correct the path")
 	}
 	here, err := filepath.Abs(".")
-	f := &v1alpha1.Function{Spec: v1alpha1.FunctionSpec{Command: []string{path}, WorkingDir: here}}
-	f.Name = launch.NamePrefix(path)
-	f.Spec.StartAhead = new(false) // there is only one call
+	f := &v1alpha1.Function{Spec: v1alpha1.FunctionSpec{Command: command, WorkingDir: here}}
+	f.Name = launch.NamePrefix(command[0])
+	f.Spec.StartAhead = new(false) // there may be no further call
 	f.Default()
+	p.defined = append(p.defined, f)
 	return f, err
 }
 
-// Call runs the fleet for as long as call does. If spec names a binary by its path, that becomes a function.
+// DefineExec adds the exec function of a Kptfile, and returns its name. As under kpt, it has the user's environment and five minutes.
+func (p *Private) DefineExec(command []string) (string, error) {
+	f, err := p.define(command)
+	if err != nil {
+		return "", err
+	}
+	// The name must differ from that of the same program with other arguments, and from any that an image field has.
+	f.Name = fmt.Sprintf("%s.exec-%d", f.Name, len(p.defined))
+	f.Spec.Timeout = &metav1.Duration{Duration: 5 * time.Minute}
+	for _, variable := range os.Environ() {
+		name, value, _ := strings.Cut(variable, "=")
+		isListed := slices.ContainsFunc(f.Spec.Env, func(v v1alpha1.EnvVar) bool { return v.Name == name })
+		if !isListed && len(validation.IsRelaxedEnvVarName(name)) == 0 {
+			f.Spec.Env = append(f.Spec.Env, v1alpha1.EnvVar{Name: name, Value: strings.ToValidUTF8(value, "\uFFFD")})
+		}
+	}
+	return f.Name, nil
+}
+
+// Call is [Private.Run] for one job. If spec names a binary by its path, that becomes a function.
 func (p *Private) Call(c *cli.Context, spec *fnfleetv1.JobSpec, call func(*client.Client) error) error {
+	if isPath(spec.GetFunction()) {
+		f, err := p.define([]string{spec.GetFunction()})
+		if err != nil {
+			return err
+		}
+		spec.Function = f.Name
+	}
+	return p.Run(c, call)
+}
+
+// Run runs the fleet for as long as call does.
+func (p *Private) Run(c *cli.Context, call func(*client.Client) error) error {
 	r := p.role
 	if err := r.resolve(c); err != nil {
 		return err
 	}
-	if isPath(spec.GetFunction()) {
-		f, err := functionAt(spec.GetFunction())
-		if err != nil {
-			return err
-		}
-		r.Functions, spec.Function = []*v1alpha1.Function{f}, f.Name
-	}
+	r.Functions = append(r.Functions, p.defined...)
 	listener := bufconn.Listen(1 << 20)
 	r.GRPC = listener
 	private, err := client.New("passthrough:///private", grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {

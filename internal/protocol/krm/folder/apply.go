@@ -18,39 +18,49 @@ import (
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
-// apply stages every edit beside its file, checks that no file has changed
-// since it was read, and only then changes any. All access goes through an
-// os.Root, so no path or symbolic link can lead out of the folder.
+// Staged is a set of changes that is ready to be made. All its access goes through an os.Root, so no path or symbolic link
+// can lead out of the folder.
 //
 // An existing file is overwritten and not replaced, as kpt does it. That is the only way for any user to keep its
 // owner, group, access lists and hard links. Its staged copy is there to recover from if the machine stops meanwhile.
-func (p *Package) apply(edits []edit) ([]Change, error) {
+type Staged struct {
+	pkg   *Package
+	edits []edit
+	root  *os.Root
+	temps map[string]string // the temporary files, by the path that each will replace
+	dirs  []string          // the folders that it made, parents first
+}
+
+// stage writes every edit beside its file, and checks that no file has changed since it was read.
+func (p *Package) stage(edits []edit) (*Staged, error) {
 	root, err := os.OpenRoot(p.dir)
 	if err != nil {
 		return nil, fmt.Errorf("write package: %w", err)
 	}
-	defer root.Close() //nolint:errcheck // It is only a handle on the folder.
-	s := stage{root: root, temps: make(map[string]string)}
-	defer s.cleanUp()
+	s := &Staged{pkg: p, edits: edits, root: root, temps: make(map[string]string)}
 
 	// Staging is the slow step, so checking after it leaves the shortest time
 	// for someone else's edit to slip in.
 	for _, step := range []func(edit) error{p.checkHardLinks(root, edits), s.prepare, s.check} {
 		for _, e := range edits {
 			if err := step(e); err != nil {
+				s.Close()
 				return nil, fmt.Errorf("cannot write %s, so no file was changed: %w", p.display(e.Path), err)
 			}
 		}
 	}
+	return s, nil
+}
 
+// Commit changes the files, and returns the changes sorted by path. If it fails, those that it made come with the error.
+func (s *Staged) Commit() (done []Change, err error) {
 	// Deletions go last, so that a crash can duplicate a moved resource but
 	// not lose it.
-	var done []Change
-	slices.SortStableFunc(edits, func(a, b edit) int { return cmp.Compare(a.Kind, b.Kind) })
-	for i, e := range edits {
+	slices.SortStableFunc(s.edits, func(a, b edit) int { return cmp.Compare(a.Kind, b.Kind) })
+	for i, e := range s.edits {
 		if err = s.commit(e); err != nil {
-			staged := s.keepStaged(edits[i:])
-			err = fmt.Errorf("cannot write %s, after changing %d of %d files: %w%s", p.display(e.Path), i, len(edits), err, staged)
+			staged := s.keepStaged(s.edits[i:])
+			err = fmt.Errorf("cannot write %s, after changing %d of %d files: %w%s", s.pkg.display(e.Path), i, len(s.edits), err, staged)
 			break
 		}
 		done = append(done, e.Change)
@@ -59,16 +69,9 @@ func (p *Package) apply(edits []edit) ([]Change, error) {
 	return done, err
 }
 
-// A stage is the temporary files and new folders of one call of apply.
-type stage struct {
-	root  *os.Root
-	temps map[string]string // the temporary files, by the path that each will replace
-	dirs  []string          // the folders that it made, parents first
-}
-
 // prepare writes the new content to a temporary file. It does so for a
 // deletion too, to learn in good time whether the folder is writable.
-func (s *stage) prepare(e edit) error {
+func (s *Staged) prepare(e edit) error {
 	dir, made := path.Dir(e.Path), len(s.dirs)
 	if err := s.makeDir(dir); err != nil {
 		return err
@@ -91,7 +94,7 @@ func (s *stage) prepare(e edit) error {
 }
 
 // makeDir is MkdirAll that follows no symbolic link, as Read does not.
-func (s *stage) makeDir(dir string) error {
+func (s *Staged) makeDir(dir string) error {
 	if dir == "." {
 		return nil
 	}
@@ -109,10 +112,14 @@ func (s *stage) makeDir(dir string) error {
 	}
 }
 
-var errModified = problem.Errorf(problem.Unknown, "it changed on disk while the function ran").WithFix("run the function again")
+var (
+	errModified = problem.Errorf(problem.Unknown, "it changed on disk while the function ran").WithFix("run the function again")
+	errForeign  = problem.Errorf(problem.Unknown, "it exists and is not part of the package").
+			WithFix("move it, or have the function use another path")
+)
 
 // check makes sure that an edit can be made, and would destroy nothing that Read did not see.
-func (s *stage) check(e edit) error {
+func (s *Staged) check(e edit) error {
 	info, err := s.root.Lstat(e.Path)
 	missing := errors.Is(err, fs.ErrNotExist)
 	switch {
@@ -121,8 +128,7 @@ func (s *stage) check(e edit) error {
 	case e.Kind == Created && missing:
 		return nil
 	case e.Kind == Created:
-		return problem.Errorf(problem.Unknown, "it exists and is not part of the package").
-			WithFix("move it, or have the function use another path")
+		return errForeign
 	case missing || !info.Mode().IsRegular():
 		return errModified
 	}
@@ -143,7 +149,7 @@ func (s *stage) check(e edit) error {
 	return f.Close()
 }
 
-func (s *stage) commit(e edit) error {
+func (s *Staged) commit(e edit) error {
 	switch e.Kind {
 	case Deleted:
 		return s.root.Remove(e.Path)
@@ -171,7 +177,7 @@ func overwrite(f *os.File, content []byte) error {
 
 // keepStaged keeps the staged copies for edits that were not made, and says where they are. One may be the only copy of
 // a resource that has already left its old file.
-func (s *stage) keepStaged(edits []edit) (places string) {
+func (s *Staged) keepStaged(edits []edit) (places string) {
 	for _, e := range edits {
 		if e.Kind != Deleted {
 			places += fmt.Sprintf("; the new %s is in %s", e.Path, s.temps[e.Path])
@@ -181,15 +187,16 @@ func (s *stage) keepStaged(edits []edit) (places string) {
 	return places
 }
 
-// cleanUp removes what was staged and not used. Remove fails, as it should, on
+// Close removes what was staged and not used. Remove fails, as it should, on
 // a temporary file that was renamed and on a folder that received one.
-func (s *stage) cleanUp() {
+func (s *Staged) Close() {
 	for _, temp := range s.temps {
 		_ = s.root.Remove(temp)
 	}
 	for _, dir := range slices.Backward(s.dirs) {
 		_ = s.root.Remove(dir)
 	}
+	_ = s.root.Close() // it is only a handle on the folder
 }
 
 // checkHardLinks returns a check that an update does not also change another file of the package, unless both are to
@@ -223,7 +230,7 @@ func statOf(info fs.FileInfo) *syscall.Stat_t {
 }
 
 // openToWrite opens a file without emptying it, also one that is read-only and the user's own.
-func (s *stage) openToWrite(name string) (*os.File, error) {
+func (s *Staged) openToWrite(name string) (*os.File, error) {
 	f, err := s.root.OpenFile(name, os.O_WRONLY, 0)
 	if !errors.Is(err, fs.ErrPermission) {
 		return f, err
@@ -239,7 +246,7 @@ func (s *stage) openToWrite(name string) (*os.File, error) {
 // inheritAccess gives f, a new file for resources from the files at sources, the owner, group and extended
 // attributes of the first, as far as the user may. It is readable by no more users than any of them was. The
 // folders that were made for it get the same owner.
-func (s *stage) inheritAccess(f *os.File, dirs, sources []string) error {
+func (s *Staged) inheritAccess(f *os.File, dirs, sources []string) error {
 	mode := fs.ModePerm
 	var first *syscall.Stat_t
 	for _, name := range sources {

@@ -26,8 +26,7 @@ const startMarker = "---\n"
 
 // hasExactly reports whether items are just the resources that f has already, in the same order.
 func (f *file) hasExactly(items []*item) bool {
-	resources := slices.DeleteFunc(slices.Clone(f.docs), func(d *document) bool { return d.value == nil })
-	return slices.EqualFunc(resources, items, func(d *document, it *item) bool { return it.origin == d && it.unchanged })
+	return slices.EqualFunc(f.resources(), items, func(d *document, it *item) bool { return it.origin == d && it.unchanged })
 }
 
 // arrange returns the parts of f once items are its resources, or nil if it is to be deleted. itemOf has the item that

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding"
@@ -19,6 +20,14 @@ type file struct {
 	raw  []byte // as on disk
 	crlf bool
 	docs []*document
+}
+
+// resources returns the documents of f, which may be nil, that are resources.
+func (f *file) resources() []*document {
+	if f == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(f.docs), func(d *document) bool { return d.value == nil })
 }
 
 // A document is a stretch of a file between markers, with LF line endings.

@@ -15,6 +15,8 @@
 //   - render.go parses the result again, and checks its values and comments.
 //   - arrange.go joins the documents of each file.
 //   - apply.go changes the disk, once every file has passed.
+//
+// A [Draft] takes the same steps in memory for each function of a pipeline, and changes the disk only after the last.
 package folder
 
 import (
@@ -49,6 +51,12 @@ type Package struct {
 	files     map[string]*file // by slash-separated path; only files with resources or with nothing but comments
 	resources []*document      // by file, then by position
 	warnings  []string
+
+	packages []string // the folders that have a Kptfile, parents first
+	others   []string // the files that have a YAML document which is no resource, and are not hidden
+
+	unselected []*document // resources that the function does not see, and that stay as they are
+	scope      *scope      // set if the function is one of a pipeline
 }
 
 // Read reads the package in dir.
@@ -77,7 +85,7 @@ func (p *Package) ResourceList(config *yaml.RNode) ([]byte, error) {
 	list := krm.List{Config: config.YNode()}
 	probes := 0
 	for i, d := range p.resources {
-		resource := annotate(d, idOf(i))
+		resource := annotate(d, idOf(i), p.scope)
 		if strings.Contains(d.body, "#") && attachComments(resource, d.layout()) {
 			probes++
 		}
@@ -85,6 +93,23 @@ func (p *Package) ResourceList(config *yaml.RNode) ([]byte, error) {
 	}
 	text, err := list.Encode()
 	return widenProbes(text, probes), err
+}
+
+// Select returns the package as a function sees it that gets only some of its resources. Writing leaves the others as they are.
+func (p *Package) Select(selection krm.Selection) *Package {
+	if selection.IsAll() {
+		return p
+	}
+	selected := *p
+	selected.resources, selected.unselected = nil, slices.Clone(p.unselected)
+	for i, d := range p.resources {
+		if selection.Has(annotate(d, idOf(i), p.scope)) {
+			selected.resources = append(selected.resources, d)
+		} else {
+			selected.unselected = append(selected.unselected, d)
+		}
+	}
+	return &selected
 }
 
 // Warnings names what was left out of the package though the user may expect it there, each with the remedy.
@@ -121,6 +146,9 @@ func (r *reader) readDir(dir string, ignored gitignore.IgnoreMatcher, hidden boo
 	// The Kptfile and the .krmignore may be links, which kpt follows wherever they lead. They are only read.
 	_, err = os.Stat(r.pkg.display(path.Join(dir, packageFile)))
 	beginsPackage := dir == "." || err == nil
+	if err == nil {
+		r.pkg.packages = append(r.pkg.packages, dir)
+	}
 	patterns, err := os.ReadFile(r.pkg.display(path.Join(dir, ignoreFile)))
 	if err == nil {
 		patterns, err = krm.Text(patterns)
@@ -178,6 +206,9 @@ func (r *reader) readFile(name string, hidden bool) error {
 	if err != nil && hidden && !resourcePattern.Match(text) {
 		return nil
 	}
+	if err != nil && path.Base(name) == packageFile {
+		return fmt.Errorf("%s: %w", r.pkg.display(name), err)
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %w (or list the file in %s)", r.pkg.display(name), err, ignoreFile)
 	}
@@ -191,6 +222,9 @@ func (r *reader) readFile(name string, hidden bool) error {
 			r.pkg.files[name] = f
 			r.pkg.resources = append(r.pkg.resources, d)
 		}
+	}
+	if !hidden && slices.ContainsFunc(f.docs, func(d *document) bool { return d.tree != nil && d.value == nil }) {
+		r.pkg.others = append(r.pkg.others, name)
 	}
 	if slices.ContainsFunc(f.docs, isArrayOfResources) {
 		r.warnf(name, "has resources in an array, which is skipped; give each a file or a YAML document of its own, or list the file in %s",
@@ -235,25 +269,24 @@ var transientAnnotations = []string{
 	kioutil.PathAnnotation, krm.LegacyPathAnnotation,
 	kioutil.IndexAnnotation, krm.LegacyIndexAnnotation,
 	kioutil.IdAnnotation, "config.k8s.io/id",
-	kioutil.SeqIndentAnnotation,
+	kioutil.SeqIndentAnnotation, packagePathAnnotation,
 	kioutil.InternalAnnotationsMigrationResourceIDAnnotation,
 }
 
 // annotate returns a copy of the resource of d that says where it was read from. id is unique in the package.
-func annotate(d *document, id string) *yaml.Node {
-	resource := yaml.CopyYNode(d.value)
-	parent := resource
-	for _, key := range []string{"metadata", "annotations"} {
-		if !krm.IsMapping(krm.Get(parent, key)) {
-			krm.Set(parent, key, krm.Mapping())
-		}
-		parent = krm.Get(parent, key)
+// s is nil outside a pipeline.
+func annotate(d *document, id string, s *scope) *yaml.Node {
+	resource, name := yaml.CopyYNode(d.value), d.path
+	if s != nil {
+		var owner string
+		owner, name = s.split(d.path)
+		krm.SetAnnotation(resource, packagePathAnnotation, owner)
 	}
-	krm.Set(parent, krm.LegacyIndexAnnotation, krm.String(strconv.Itoa(d.index)))
-	krm.Set(parent, krm.LegacyPathAnnotation, krm.String(d.path))
-	krm.Set(parent, kioutil.IdAnnotation, krm.String(id))
-	krm.Set(parent, kioutil.IndexAnnotation, krm.String(strconv.Itoa(d.index)))
-	krm.Set(parent, kioutil.PathAnnotation, krm.String(d.path))
+	krm.SetAnnotation(resource, krm.LegacyIndexAnnotation, strconv.Itoa(d.index))
+	krm.SetAnnotation(resource, krm.LegacyPathAnnotation, name)
+	krm.SetAnnotation(resource, kioutil.IdAnnotation, id)
+	krm.SetAnnotation(resource, kioutil.IndexAnnotation, strconv.Itoa(d.index))
+	krm.SetAnnotation(resource, kioutil.PathAnnotation, name)
 	return resource
 }
 

@@ -275,7 +275,7 @@ func (r *reconciler) mayHaveLost(c *comment) bool {
 // fragileComments returns the comments that kyaml loses just by reading and writing the resource, as it does one
 // above an empty list element.
 func (d *document) fragileComments() map[string]bool {
-	resource := annotate(d, "")
+	resource := annotate(d, "", nil)
 	attachComments(resource, d.layout())
 	// If a step fails, no comment is found in the end, and so all are kept.
 	sent, _ := (&krm.List{Items: []*yaml.Node{resource}}).Encode()

@@ -52,6 +52,7 @@ type Change struct {
 type edit struct {
 	Change
 	before, after []byte
+	text          string // after, as UTF-8 with LF line endings
 	// sources are the files from which resources move into a new one.
 	sources []string
 }
@@ -67,10 +68,12 @@ func (p *Package) Write(output []byte) ([]Change, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the function's output, so no file was changed: %w", err)
 	}
-	if len(edits) == 0 {
-		return nil, nil
+	staged, err := p.stage(edits)
+	if err != nil {
+		return nil, err
 	}
-	return p.apply(edits)
+	defer staged.Close()
+	return staged.Commit()
 }
 
 // plan returns the edits that output calls for, without touching the disk.
@@ -92,7 +95,7 @@ func (p *Package) plan(output []byte) ([]edit, error) {
 	for name := range p.files {
 		byFile[name] = nil
 	}
-	for _, it := range items {
+	for _, it := range append(p.unselectedItems(), items...) {
 		byFile[it.path] = append(byFile[it.path], it)
 		if it.origin != nil {
 			itemOf[it.origin] = it
@@ -127,6 +130,16 @@ func (p *Package) plan(output []byte) ([]edit, error) {
 	return edits, nil
 }
 
+// unselectedItems returns the resources that the function did not see, as if it had returned them unchanged.
+func (p *Package) unselectedItems() []*item {
+	items := make([]*item, len(p.unselected))
+	for i, d := range p.unselected {
+		at := location{ref: krm.RefOf(d.value), path: d.path, index: d.index}
+		items[i] = &item{location: at, value: yaml.CopyYNode(d.value), origin: d, unchanged: true}
+	}
+	return items
+}
+
 // edit returns the edit after which the named file consists of parts.
 func (p *Package) edit(name string, parts []part) (edit, error) {
 	f, e := p.files[name], edit{Change: Change{name, Updated}}
@@ -145,7 +158,7 @@ func (p *Package) edit(name string, parts []part) (edit, error) {
 	if err != nil {
 		return e, err
 	}
-	e.before = f.raw
+	e.before, e.text = f.raw, text
 	e.after, err = f.encode(text)
 	return e, err
 }
@@ -182,6 +195,11 @@ func (p *Package) match(output []byte, resources []*yaml.Node) ([]*item, error) 
 		if fault := checkResource(r); fault != "" {
 			return nil, fmt.Errorf("items[%d] %s", i, fault)
 		}
+		if p.scope != nil {
+			if err := p.scope.join(r); err != nil {
+				return nil, err
+			}
+		}
 		after[i] = locate(r, nil)
 	}
 	// Each key is a looser way to recognise a resource than the one before it.
@@ -212,7 +230,7 @@ func (p *Package) match(output []byte, resources []*yaml.Node) ([]*item, error) 
 		// A copy that the function made has no origin, but has the id of its source. It too may have only one
 		// spelling of an annotation updated, so it is compared with that source.
 		it.location = locate(r, cmp.Or(it.origin, byID[after[i].id]))
-		it.path = path.Clean(cmp.Or(it.path, defaultPath(it.ref)))
+		it.path = path.Clean(cmp.Or(it.path, p.defaultPath(it.ref)))
 		if fault := p.checkPath(it.path); fault != "" {
 			return nil, fmt.Errorf("%q has the path %q, which %s", it.ref, it.path, fault)
 		}
@@ -220,6 +238,9 @@ func (p *Package) match(output []byte, resources []*yaml.Node) ([]*item, error) 
 		stripAnnotations(r, original)
 		it.unchanged = it.isUnchanged()
 		items[i] = it
+	}
+	if p.scope != nil {
+		return items, p.scope.check(items)
 	}
 	return items, nil
 }
@@ -251,8 +272,12 @@ func locate(resource *yaml.Node, source *document) location {
 }
 
 // defaultPath is where kpt puts a new resource that has no path.
-func defaultPath(ref krm.Ref) string {
-	return path.Join(ref.Namespace, strings.ToLower(ref.Kind)+"_"+ref.Name+".yaml")
+func (p *Package) defaultPath(ref krm.Ref) string {
+	var dir string
+	if p.scope != nil {
+		dir = p.scope.dir
+	}
+	return path.Join(dir, ref.Namespace, strings.ToLower(ref.Kind)+"_"+ref.Name+".yaml")
 }
 
 // checkPath says why a clean path cannot be in the package, or "" if it can.
