@@ -103,6 +103,14 @@ func TestRenderChangesAllPackagesOrNone(t *testing.T) {
 	c.equal("the check", c.succeeds("", "render", "--check", "--allow-exec", "all/a", "all/b"), "")
 }
 
+func TestAFailedExecIsNamedAsInItsKptfile(t *testing.T) {
+	c := newCluster(t)
+	c.writePackage("exits", "mutators:", "- exec: sh -c 'exit 3'")
+	c.writePackage("prints", "mutators:", "- exec: echo hello")
+	got := c.cli("", "render", "--allow-exec", "exits", "prints")
+	c.saysOnce(got.stderr, `exits/Kptfile: line 11: "sh -c 'exit 3'" exited with code 3`, `prints/Kptfile: line 11: "echo hello": output is not a ResourceList`)
+}
+
 func TestRunSelectsResources(t *testing.T) {
 	c := newCluster(t)
 	c.writePackage("pkg")

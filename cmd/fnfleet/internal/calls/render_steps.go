@@ -17,6 +17,7 @@ import (
 	"github.com/fnfleet/fnfleet/cmd/fnfleet/internal/cmdline"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/kptfile"
+	"github.com/fnfleet/fnfleet/internal/protocol/krm"
 	"github.com/fnfleet/fnfleet/internal/protocol/render"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
@@ -138,7 +139,25 @@ func (s *stepRunner) Run(ctx context.Context, f *kptfile.Function, input []byte)
 		step.result.ExitCode = 0
 		return nil, nil
 	}
-	return resp.GetOutput(), problem.OfJob(step.job)
+	if err = problem.OfJob(step.job); err != nil && f.Exec != "" {
+		err = explainExec(f, resp)
+	}
+	return resp.GetOutput(), err
+}
+
+// explainExec words the failure of an exec function. The fleet's own words are about a definition that the user never wrote.
+func explainExec(f *kptfile.Function, resp *fnfleetv1.RunResponse) error {
+	job := resp.GetJob()
+	failure := problem.From(problem.OfJob(job))
+	switch _, invalid := krm.Inspect(resp.GetOutput()); {
+	case failure.Reason == fnfleetv1.ReasonTimeout:
+		failure.Cause, failure.Fix = fmt.Errorf("%q did not end in time", f.Exec), "raise --timeout"
+	case failure.Reason == fnfleetv1.ReasonInvalidOutput && invalid != nil:
+		failure.Cause, failure.Fix = fmt.Errorf("%q: %w", f.Exec, invalid), "have it print the ResourceList that it reads, and its messages on standard error"
+	case failure.Reason == fnfleetv1.ReasonFunctionFailed && job.GetSignal() == "":
+		failure.Cause = fmt.Errorf("%q exited with code %d", f.Exec, job.GetExitCode())
+	}
+	return failure
 }
 
 // Ended implements [render.Runner]. It prints a line for the function, and its log and results below that.
