@@ -53,7 +53,8 @@ func TestMergePutsTheOthersBackInOrder(t *testing.T) {
 	testkit.Check(t, err)
 	list := testkit.Must(krm.ParseList(selected))
 	krm.Get(list.Items[0], "metadata", "name").Value = "x"
-	list.Items = append(testkit.Must(krm.Parse([]byte("{apiVersion: v1, kind: Pod, metadata: {name: n}}")))[0].Content, list.Items[0])
+	added := testkit.Must(krm.Parse([]byte("{apiVersion: v1, kind: Pod, metadata: {name: n}}")))[0].Content[0]
+	list.Items[0], list.Items[1] = added, list.Items[0]
 
 	merged := testkit.Must(merge(testkit.Must(list.Encode(krm.Finding{Message: "renamed"}))))
 	if text := string(merged); namesIn(merged) != "xbn" || strings.Contains(text, "annotations") || !strings.Contains(text, "renamed") {

@@ -206,12 +206,13 @@ func (r *renderFlags) fail(c *cli.Context, trees []*render.Tree, errs []error, f
 // write changes the files of the packages, once all of them are staged.
 func (r *renderFlags) write(c *cli.Context, trees []*render.Tree) error {
 	staged, changes := make([]*folder.Staged, len(trees)), make([][]folder.Change, len(trees))
-	defer r.forEach(len(trees), func(i int) error {
-		if staged[i] != nil {
-			staged[i].Close()
+	defer func() {
+		for _, s := range staged {
+			if s != nil {
+				s.Close()
+			}
 		}
-		return nil
-	})
+	}()
 	err := worstOf(c, r.forEach(len(trees), func(i int) (err error) {
 		staged[i], err = trees[i].Draft.Stage()
 		return problem.Wrap(fnfleetv1.ReasonFunctionFailed, err)

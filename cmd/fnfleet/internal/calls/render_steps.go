@@ -87,19 +87,20 @@ func (s *stepRunner) withFleets(run func()) error {
 		s.steps[f].name = defined[f.Exec]
 	}
 
-	connected := func() error {
+	connected := func() {
 		s.bar = newBar(s.c, "Rendering", len(s.functions))
 		run()
-		return nil
 	}
-	withImages := connected
-	if remote {
-		withImages = func() error {
-			return server.call(func(fleet *client.Client) error {
-				s.images = namedFleet{fleet, server.explain}
-				return connected()
-			})
+	withImages := func() error {
+		if !remote {
+			connected()
+			return nil
 		}
+		return server.call(func(fleet *client.Client) error {
+			s.images = namedFleet{fleet, server.explain}
+			connected()
+			return nil
+		})
 	}
 	if remote && len(defined) == 0 {
 		return withImages()
