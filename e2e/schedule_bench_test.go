@@ -9,25 +9,26 @@ import (
 	"time"
 )
 
-// benchSchedules compares the commands of an idle fleet with those of the same fleet when it has schedules that are not due.
+// benchSchedules compares the commands of two idle fleets, one of which has schedules that are not due. Both are counted
+// over the same time, and so have the same periodic tasks in it.
 func benchSchedules(b *testing.B) {
 	b.Helper()
-	c := benchFleet(b)
-	// The window is a multiple of every task's period but prune's, and the median leaves that one out.
-	idle := func() figure {
-		var rates []float64
-		for range max(3, scaled(7)) {
-			counts, seconds := c.commandsDuring(func() { time.Sleep(5 * time.Second) })
-			rates = append(rates, counts.total()/seconds)
-		}
-		return medianOf(rates)
+	bare, scheduled := benchFleet(b), benchFleet(b)
+	bare.define("unscheduled", "cat")
+	scheduled.defineSchedules(10_000)
+	// A scheduler reads each new schedule once, with two HGETs.
+	for counts := (commandCounts{"hget": math.Inf(1)}); counts["hget"] >= 100; {
+		counts, _ = scheduled.commandsDuring(func() { time.Sleep(time.Second) })
 	}
-	c.define("unscheduled", "cat")
-	without := idle()
-	c.defineSchedules(10_000)
-	with := idle()
-	fmt.Printf("Commands a second of an idle fleet: %.1f with no schedule, and %.1f with 10,000 that are not due\n", without.value, with.value)
-	// A window may take in one tick more or less, which is a few percent.
-	ratio := func(rate float64) float64 { return math.Round(10*rate/without.value) / 10 }
-	target{name: "Idle commands with 10,000 schedules", figure: figure{ratio(with.value), ratio(with.low), ratio(with.high)}, limit: 1, unit: times}.record()
+
+	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(1500 * time.Millisecond))) // to between two ticks
+	var without commandCounts
+	with, seconds := scheduled.commandsDuring(func() {
+		without, _ = bare.commandsDuring(func() { time.Sleep(time.Duration(max(20, scaled(60))) * time.Second) })
+	})
+	fmt.Printf("Commands a second of an idle fleet: %.1f with no schedule, and %.1f with 10,000 that are not due\n  %s\n  %s\n",
+		without.total()/seconds, with.total()/seconds, without, with)
+	// The figure has one decimal, as heartbeats and polls fall on either side of the count's ends.
+	ratio := math.Round(10*with.total()/without.total()) / 10
+	target{name: "Idle commands with 10,000 schedules", figure: once(ratio), limit: 1, unit: times}.record()
 }

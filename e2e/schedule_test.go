@@ -132,6 +132,26 @@ func TestSchedulesCatchUpAfterAnOutage(t *testing.T) {
 	c.wantEverySecond("all", before, after)
 }
 
+func TestDevKeepsItsSchedulesAndAPrivateFleetFiresNone(t *testing.T) {
+	c := newCluster(t)
+	config := c.write("functions.yaml", c.manifest("tick", "echo >>$DIR/ticks", "schedules: [{name: s, cron: '@every 1s', input: hunter2, overlap: queue, catchUp: all}]")+
+		"---\n"+c.manifest("outlasts", "sleep 2; test ! -e $DIR/ticks"))
+	c.succeeds("", "run", "outlasts", "--config", config)
+
+	before := time.Now()
+	dev := c.dev("shop", "--config", config)
+	after := time.Now()
+	c.awaitRun("tick", "succeeded")
+	if listed := c.expect("GET /v1/functions", "", http.StatusOK, "@every 1s").body; strings.Contains(listed, "hunter2") {
+		t.Errorf("a caller without the token sees the input in %s", listed)
+	}
+	dev.Stop(syscall.SIGINT)
+	stopped := time.Now()
+	testkit.Eventually(t, "two times have passed", func() bool { return time.Since(stopped) > 2*time.Second })
+	c.dev("shop", "--config", config)
+	c.wantEverySecond("tick", before, after)
+}
+
 func TestSchedules(t *testing.T) {
 	c := newCluster(t).startSized(2, 1, 2, "FNFLEET_MAX_PAYLOAD=1KiB")
 	fire := func(c *cluster, function string) *fnfleetv1.ScheduleRun {
@@ -251,12 +271,12 @@ func TestSchedules(t *testing.T) {
 	})
 }
 
-// defineSchedules defines n schedules, ten to a function, of which none is due for months.
+// defineSchedules defines n schedules, a hundred to a function, of which none is due for months.
 func (c *cluster) defineSchedules(n int) {
 	c.t.Helper()
-	for f := range n / 10 {
+	for f := range n / 100 {
 		var schedules []string
-		for i := range 10 {
+		for i := range 100 {
 			schedules = append(schedules, fmt.Sprintf("{name: s%d, cron: '%d 2 1 %d *', timeZone: Europe/Berlin}", i, f%60, (time.Now().Month()+5)%12+1))
 		}
 		c.define(fmt.Sprint("many-", f), "cat", "schedules: ["+strings.Join(schedules, ", ")+"]")

@@ -46,6 +46,8 @@ type Config struct {
 	Schedules *schedule.Store
 	Launcher  *launch.Launcher
 	Secrets   secrets.Reader
+	// NoSchedules keeps this scheduler from recording the times of schedules.
+	NoSchedules bool
 	// Spares is how many spare pods to keep, if the backend supports them.
 	Spares int
 	// Tick is the period of the tasks. All replicas need the same.
@@ -95,10 +97,12 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		builder.Run(working, builder.Config{Store: cfg.Store, Resolver: cfg.Resolver, Launcher: cfg.Launcher, Secrets: cfg.Secrets, Log: cfg.Log})
 		return nil
 	})
-	group.Go(func() error {
-		s.keepSchedules(working)
-		return nil
-	})
+	if !cfg.NoSchedules {
+		group.Go(func() error {
+			s.keepSchedules(working)
+			return nil
+		})
+	}
 	group.Go(func() error {
 		return queue.RunPeriodic(ctx, cfg.Store.Redis(), cfg.Store.Queue("tasks"), tasks, cfg.Log)
 	})

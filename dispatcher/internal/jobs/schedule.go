@@ -152,7 +152,7 @@ func (s *Service) startRun(ctx context.Context, id schedule.ID, def *v1alpha1.Sc
 		}
 		return nil
 	})
-	return err == nil && !passes && len(state.Waiting) > 0, err
+	return err == nil && !passes && state.HasWork(), err
 }
 
 // submitRun returns the one job of a schedule's time. A key stands for that job before it is recorded, so dispatchers that

@@ -79,6 +79,8 @@ type Options struct {
 	Kubernetes    kubernetes.Config
 	AgentImage    string
 	Spares        int
+	// NoSchedules keeps spec.schedules from firing, in a fleet that runs for one command.
+	NoSchedules bool
 	// TearDown deletes every pod if the process stops while the fleet has no worker.
 	TearDown bool
 

@@ -179,7 +179,7 @@ func (p *process) podsEndWithProcess() bool {
 func (p *process) schedulerConfig() scheduler.Config {
 	return scheduler.Config{
 		Store: p.store, Catalog: p.catalog, Resolver: p.resolver, Launcher: p.launcher(nil), Secrets: p.secrets,
-		Schedules: p.schedules, Spares: p.Spares, Tick: p.Tick, DrainTimeout: p.DrainTimeout, Meter: p.meter, Log: p.Log,
+		Schedules: p.schedules, NoSchedules: p.NoSchedules, Spares: p.Spares, Tick: p.Tick, DrainTimeout: p.DrainTimeout, Meter: p.meter, Log: p.Log,
 	}
 }
 

@@ -285,5 +285,5 @@ func (s *State) Refuse(at time.Time, reason, message string, passes bool) {
 	s.Waiting, s.Due = slices.Insert(s.Waiting, 0, r), s.Now.Add(min(max(s.Now.Sub(at)/4, time.Second), lookAgain))
 }
 
-// hasWork reports whether a dispatcher has anything to do, now or later.
-func (s *State) hasWork() bool { return len(s.Waiting) > 0 || s.Current != nil && s.Current.Job == "" }
+// HasWork reports whether a dispatcher has anything to do, now or later.
+func (s *State) HasWork() bool { return len(s.Waiting) > 0 || s.Current != nil && s.Current.Job == "" }

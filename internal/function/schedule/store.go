@@ -134,7 +134,7 @@ func (s *Store) Update(ctx context.Context, id ID, change func(*State) error) (*
 			return nil, err
 		}
 		due := ""
-		if state.hasWork() {
+		if state.HasWork() {
 			due = strconv.FormatInt(state.Due.UnixMicro(), 10)
 		} else {
 			state.Due = time.Time{}

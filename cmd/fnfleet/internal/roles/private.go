@@ -39,6 +39,7 @@ type Private struct {
 func NewPrivate() *Private {
 	r := newRole(fleet.AllRoles)
 	r.AllowCommands, r.DrainTimeout, r.Spares, r.Source.GenericPods = false, 0, 0, 0
+	r.NoSchedules = true
 	flags := slices.Concat(r.backendFlags(), r.sourceFlags(), []cli.Flag{r.configFlag(), r.folderFlag(), r.payloadFlag()})
 	return &Private{role: r, Flags: flags}
 }
