@@ -28,7 +28,7 @@ func benchSchedules(b *testing.B) {
 	})
 	fmt.Printf("Commands a second of an idle fleet: %.1f with no schedule, and %.1f with 10,000 that are not due\n  %s\n  %s\n",
 		without.total()/seconds, with.total()/seconds, without, with)
-	// The figure has one decimal, as heartbeats and polls fall on either side of the count's ends.
-	ratio := math.Round(10*with.total()/without.total()) / 10
+	// The figure is rounded, as a heartbeat or a poll may fall on either side of the count's ends.
+	ratio := math.Round(100*with.total()/without.total()) / 100
 	target{name: "Idle commands with 10,000 schedules", figure: once(ratio), limit: 1, unit: times}.record()
 }
