@@ -122,7 +122,7 @@ func fireCommand() *cli.Command {
 		ArgsUsage: "FUNCTION [SCHEDULE]",
 		Description: cmdline.Help("The run follows the schedule's overlap, and leaves its next times as they are.\n"+
 			"SCHEDULE may be left out if the function has only one.",
-			"fnfleet fire report nightly", `fnfleet result --wait "$(fnfleet fire report)"`),
+			"fnfleet fire report nightly", "fnfleet fire report -o json"),
 		Flags: r.flags(),
 		Action: r.action(1, 2, func(c *cli.Context, fleet *client.Client, args []string) error {
 			function, name := functionAndSchedule(args)
