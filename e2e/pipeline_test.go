@@ -121,6 +121,32 @@ func TestPipelines(t *testing.T) {
 		}
 	})
 
+	c.part("a retry resumes inside a nested pipeline", func(c *cluster) {
+		c.define("second-time", `n=$(cat); [ $n = 2 ] && mkdir $DIR/failed-once 2>/dev/null && exit 1; echo $n | tee -a $DIR/nested`, "pods: {max: 1, concurrency: 1}")
+		c.definePipeline("inner", "same second-time*")
+		c.definePipeline("around", "same inner")
+		id := c.submit("around", numbers(3))
+		child := c.ends(id, failed, fnfleetv1.ReasonStepFailed).Job.GetSteps()[1].GetJob()
+		c.fails(2, "retry "+child, "step of a pipeline", id)
+		result := c.ends(testkit.Must(c.fleet.Retry(c.ctx, id)).GetId(), succeeded, "")
+		if runs := testkit.Lines(c.t, c.path("nested"), 3); string(result.Output) != numbers(3) || len(runs) != 3 {
+			c.t.Errorf("got %s from the runs %v", result.Output, runs)
+		}
+	})
+
+	c.part("a pipeline's cache lasts until one of its steps changes", func(c *cluster) {
+		c.define("versioned", "echo 1")
+		c.definePipeline("within", "versioned")
+		c.definePipeline("remembered", "same within", "cache: {}")
+		c.call("remembered", "")
+		if c.define("unrelated", "cat"); !c.call("remembered", "").Job.GetCached() {
+			c.t.Error("another function's change emptied the cache")
+		}
+		if c.define("versioned", "echo 2"); string(c.call("remembered", "").Output) != "2\n" {
+			c.t.Error("the cache outlasted a step's change")
+		}
+	})
+
 	c.part("a pipeline has retries, a timeout and limits of its own", func(c *cluster) {
 		c.define("third-time", `[ $(echo >>$DIR/third; wc -l <$DIR/third) = 3 ] && cat`)
 		c.definePipeline("patient", "shout third-time", "retry: {backoff: 10ms}")
@@ -176,6 +202,9 @@ func TestPipelines(t *testing.T) {
 		refuses(pipelineManifest("bad", "same nonesuch"), "spec.steps[1].function", `"nonesuch"`, "not defined")
 		refuses(pipelineManifest("squares", "same report"), "spec.steps[1].function", "squares > report > squares")
 		refuses(pipelineManifest("bad", "same", "command: [cat]"), "spec.steps", "command")
+		refuses(pipelineManifest("bad", "same", "pods: {max: 1}"), "spec.pods", "perKey.concurrency")
+		_, reserved := c.fleet.Submit(c.ctx, "same", nil, client.WithLabel(fnfleetv1.LabelParent, "x"))
+		c.refused(reserved, codes.InvalidArgument, "fnfleet.dev/")
 		c.fails(2, "apply -f "+c.write("cycle.yaml", pipelineManifest("a", "b")+"---\n"+pipelineManifest("b", "a")), "cycle.yaml", "b > a > b")
 		c.succeeds("", "apply", "-f", c.write("later.yaml", pipelineManifest("early", "late")+"---\n"+c.manifest("late", "cat")))
 

@@ -112,7 +112,7 @@ func refusesBadOptions(c *cluster) {
 	before := len(c.jobs(client.Filter{}))
 	for query, example := range map[string]string{
 		"priority=urgent": "high, normal or low", "label=region": "region=eu", "label=a=1&label=a=2": "two values", "label=a%20b=1": "region=eu",
-		"key=a%0Ab": "customer-42", "key=a&key=b": "once", "at=tomorrow": "2030-01-02T15:04:05Z", "at=2030-01-02T15:04:05": "no time zone",
+		"key=a%0Ab": "customer-42", "key=a&key=b": "once", "at=tomorrow": ":00:00Z", "at=2030-01-02T15:04:05": "no time zone",
 		"at=2020-01-02T15:04:05Z&delay=1s": "one of them",
 	} {
 		c.expect("POST /v1/jobs?function=echo&"+query, "", http.StatusBadRequest, example)
@@ -121,7 +121,7 @@ func refusesBadOptions(c *cluster) {
 	c.expect("GET /v1/jobs?since=1h&until=2h", "", http.StatusBadRequest, "earlier")
 	c.mentions(c.request(c.dispatchers[0], "POST /fn/lister", "", "Fnfleet-Dealy", "1h").body, "unknown header", "Fnfleet-Delay")
 	c.fails(2, "submit echo --priority 1", "high, normal or low")
-	c.fails(2, "submit echo --at 5pm", "--at", "2030-01-02")
+	c.fails(2, "submit echo --at 5pm", "--at", ":00:00Z")
 	c.fails(2, "submit echo --key-by-folder", "standard input")
 	c.fails(2, "jobs --label region", "NAME=VALUE")
 	c.equal("the number of jobs", fmt.Sprint(len(c.jobs(client.Filter{}))), fmt.Sprint(before))

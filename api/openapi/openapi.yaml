@@ -394,6 +394,8 @@ paths:
       operationId: getCallbackSecret
       tags: [jobs]
       summary: Get the secret that signs the callbacks of the caller's jobs
+      parameters:
+        - {name: schedules, in: query, description: "Gives that of scheduled jobs, to an administrator of all functions.", schema: {type: boolean}}
       responses:
         "200":
           description: The secret.

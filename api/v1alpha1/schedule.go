@@ -34,6 +34,9 @@ type Schedule struct {
 	// Labels holds names and values to find each job by.
 	// +kubebuilder:validation:MaxProperties=16
 	Labels map[string]string `json:"labels,omitempty"`
+	// Callback is a URL that gets a signed POST when each job ends. The dispatchers' --allow-callback must admit it.
+	// +kubebuilder:validation:MaxLength=2048
+	Callback string `json:"callback,omitempty"`
 }
 
 // ScheduleRequest is an HTTP request less its body.

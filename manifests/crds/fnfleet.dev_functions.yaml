@@ -2043,6 +2043,12 @@ spec:
                   description: Schedule submits a job of its function at the times
                     of a cron line.
                   properties:
+                    callback:
+                      description: Callback is a URL that gets a signed POST when
+                        each job ends. The dispatchers' --allow-callback must admit
+                        it.
+                      maxLength: 2048
+                      type: string
                     catchUp:
                       description: 'CatchUp says which of the times that passed in
                         an outage still run: latest, the default; all, up to 100;

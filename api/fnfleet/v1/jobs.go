@@ -118,6 +118,8 @@ const (
 	ReasonImageDenied = "ImageDenied"
 	// ReasonImageNotAllowed means that the image is outside the fleet's allow-list.
 	ReasonImageNotAllowed = "ImageNotAllowed"
+	// ReasonStepUnusable means that a step of a pipeline is not defined, or leads back to it.
+	ReasonStepUnusable = "StepUnusable"
 	// ReasonImageUnusable means that the fleet cannot run the image as it is: it has no command or is
 	// for another platform, say, or its registry is not trusted.
 	ReasonImageUnusable = "ImageUnusable"

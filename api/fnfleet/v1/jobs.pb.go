@@ -5898,7 +5898,9 @@ func (x *ListMembersResponse) GetMembers() []*Member {
 }
 
 type GetCallbackSecretRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Asks for the secret of scheduled jobs, which have no caller. It needs an administrator of all functions.
+	Schedules     bool `protobuf:"varint,1,opt,name=schedules,proto3" json:"schedules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -5931,6 +5933,13 @@ func (x *GetCallbackSecretRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use GetCallbackSecretRequest.ProtoReflect.Descriptor instead.
 func (*GetCallbackSecretRequest) Descriptor() ([]byte, []int) {
 	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{83}
+}
+
+func (x *GetCallbackSecretRequest) GetSchedules() bool {
+	if x != nil {
+		return x.Schedules
+	}
+	return false
 }
 
 type GetCallbackSecretResponse struct {
@@ -6768,8 +6777,9 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\tfunctions\x18\x04 \x03(\v2\x19.fnfleet.v1.FunctionStatsR\tfunctions\"\x14\n" +
 	"\x12ListMembersRequest\"C\n" +
 	"\x13ListMembersResponse\x12,\n" +
-	"\amembers\x18\x01 \x03(\v2\x12.fnfleet.v1.MemberR\amembers\"\x1a\n" +
-	"\x18GetCallbackSecretRequest\"3\n" +
+	"\amembers\x18\x01 \x03(\v2\x12.fnfleet.v1.MemberR\amembers\"8\n" +
+	"\x18GetCallbackSecretRequest\x12\x1c\n" +
+	"\tschedules\x18\x01 \x01(\bR\tschedules\"3\n" +
 	"\x19GetCallbackSecretResponse\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\tR\x06secret\"\x12\n" +
 	"\x10GetServerRequest\"\x95\x01\n" +

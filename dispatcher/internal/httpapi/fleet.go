@@ -52,7 +52,11 @@ func (a API) server(w http.ResponseWriter, r *request) error {
 }
 
 func (a API) callbackSecret(w http.ResponseWriter, r *request) error {
-	resp, err := a.Service.GetCallbackSecret(r.Context(), &fnfleetv1.GetCallbackSecretRequest{})
+	schedules, err := r.boolean("schedules", false)
+	if err != nil {
+		return err
+	}
+	resp, err := a.Service.GetCallbackSecret(r.Context(), &fnfleetv1.GetCallbackSecretRequest{Schedules: schedules})
 	w.Header().Set("Cache-Control", "no-store")
 	return answer(w, view.CallbackSecretOf, resp, err)
 }

@@ -64,7 +64,7 @@ func (a API) routes() map[string]map[string]route {
 		"/v1/stats":              {http.MethodGet: handles(a.stats, "function", "steps")},
 		"/v1/pods":               {http.MethodGet: handles(a.pods, "function")},
 		"/v1/members":            {http.MethodGet: handles(a.members)},
-		"/v1/callback-secret":    {http.MethodGet: handles(a.callbackSecret)},
+		"/v1/callback-secret":    {http.MethodGet: handles(a.callbackSecret, "schedules")},
 		"/v1/server":             {http.MethodGet: handles(a.server)},
 	}
 }
@@ -153,7 +153,7 @@ func (r *request) duration(name string) (*durationpb.Duration, error) {
 	d, err := time.ParseDuration(text)
 	if err != nil {
 		return nil, problem.Errorf(problem.InvalidArgument, "%s is %q", name, text).
-			WithFix("write a duration with its unit, such as 500ms, 30s or 5m")
+			WithFix("write a duration with its unit, such as 500ms, 30s, 5m or, for a day, 24h")
 	}
 	return durationpb.New(d), nil
 }

@@ -3,7 +3,6 @@ package httpapi
 import (
 	"cmp"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -21,8 +20,6 @@ var (
 	jobParameters = append([]string{"function"}, jobOptions...)
 	// echoedHeaders are those that the fleet writes itself. A function that passes its request or a response on may send them back.
 	echoedHeaders = []string{"job-id", "job-state", "attempt", "payload-limit", "log-tag"}
-	// nextLabel matches where a client or a proxy has joined two headers with labels into one.
-	nextLabel = regexp.MustCompile(`, *([\w./-]+=)`)
 )
 
 // takeOptions moves the fleet's headers into the query, so that no function gets them. It refuses one that it would ignore:
@@ -38,7 +35,7 @@ func (r *request) takeOptions() error {
 			known := view.All(jobOptions, func(option string) string { return http.CanonicalHeaderKey(headerPrefix + option) })
 			return problem.Errorf(problem.InvalidArgument, "unknown header %.80q", header).WithFix("a job takes %s", strings.Join(known, ", "))
 		case name == "label":
-			r.query[name] = append(r.query[name], strings.Split(nextLabel.ReplaceAllString(strings.Join(values, "\n"), "\n$1"), "\n")...)
+			r.query[name] = append(r.query[name], values...)
 		case len(values) > 1 || r.query.Has(name):
 			return problem.Errorf(problem.InvalidArgument, "the job's %s is given twice", name).WithFix("give one header %s, or one parameter", header)
 		default:

@@ -5,6 +5,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/callback"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 )
 
@@ -17,11 +18,19 @@ func (s *Service) startCallbacks(ctx context.Context) (stop func()) {
 }
 
 // GetCallbackSecret implements [fnfleetv1.JobsServer].
-func (s *Service) GetCallbackSecret(ctx context.Context, _ *fnfleetv1.GetCallbackSecretRequest) (*fnfleetv1.GetCallbackSecretResponse, error) {
+func (s *Service) GetCallbackSecret(ctx context.Context, req *fnfleetv1.GetCallbackSecretRequest) (*fnfleetv1.GetCallbackSecretResponse, error) {
 	if s.lacksKeys.Load() {
 		return nil, ErrSealedFleet
 	}
-	secret, err := s.callbacks.Secret(ctx, access.From(ctx).Name)
+	caller := access.From(ctx)
+	if req.GetSchedules() {
+		if !caller.Admin || caller.Functions != nil {
+			return nil, problem.Errorf(problem.PermissionDenied, "the secret of scheduled jobs is that of every function, and caller %q does not administer all", caller.Name).
+				WithFix("ask one who does")
+		}
+		caller = access.Anyone
+	}
+	secret, err := s.callbacks.Secret(ctx, caller.Name)
 	if err != nil {
 		return nil, storeError(ctx, err)
 	}

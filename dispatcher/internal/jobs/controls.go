@@ -17,7 +17,7 @@ func checkControls(spec *fnfleetv1.JobSpec) error {
 	if err := definition.CheckKey(spec.GetKey()); err != nil {
 		return err
 	}
-	return definition.CheckLabels(spec.GetLabels())
+	return definition.CheckOwnLabels(spec.GetLabels())
 }
 
 func checkAt(spec *fnfleetv1.JobSpec) error {

@@ -64,7 +64,7 @@ func (s *Service) ListFunctions(ctx context.Context, req *fnfleetv1.ListFunction
 	return resp, nil
 }
 
-// withoutValues hides the values of a definition's variables, and its schedules' inputs and headers, which often are secrets.
+// withoutValues hides the values of a definition's variables, and its schedules' inputs, headers and callbacks, which often are secrets.
 func withoutValues(manifest string) string {
 	var f v1alpha1.Function
 	if json.Unmarshal([]byte(manifest), &f) != nil {
@@ -84,6 +84,9 @@ func withoutValues(manifest string) string {
 	for i, s := range f.Spec.Schedules {
 		if s.Input != "" {
 			f.Spec.Schedules[i].Input = "(hidden)"
+		}
+		if s.Callback != "" {
+			f.Spec.Schedules[i].Callback = "(hidden)"
 		}
 		if s.HTTP != nil {
 			for name := range s.HTTP.Headers {

@@ -3,6 +3,7 @@ package jobs
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
@@ -37,6 +38,16 @@ type parentRun struct {
 	*store.Pipeline
 	function string
 	steps    []v1alpha1.Step
+}
+
+// digestWithSteps extends the digest of a pipeline's job by all that its steps run, so that no cached result outlasts a
+// change to one. It gives "", and so no cache, while that is not known.
+func (s *Service) digestWithSteps(ctx context.Context, sub *store.Submission) string {
+	pools, err := s.cfg.Resolver.StepPools(ctx, sub.Pool.Spec.Steps)
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %q %t %q", sub.Digest, pools, sub.Parent.AsHTTP, sub.Parent.ContentType)))
 }
 
 // followPipelines does what follows for pipelines from jobs of one group. See [groupOf].
@@ -180,6 +191,9 @@ func (r *parentRun) launch(ctx context.Context, stage store.Stage, inputs [][]by
 				piece, bytes = append(piece, child), bytes+len(child.Input)
 			}
 		}
+		if err := r.resumeNested(ctx, piece); err != nil {
+			return err
+		}
 		for i, accepted := range r.enqueue(ctx, piece...) {
 			if accepted.Err != nil && !blocked {
 				next, blocked = piece[i].Lineage.Element, true
@@ -197,6 +211,25 @@ func (r *parentRun) launch(ctx context.Context, stage store.Stage, inputs [][]by
 	}
 }
 
+// resumeNested has children that are pipelines go on from where those of the step's last try had got to.
+func (r *parentRun) resumeNested(ctx context.Context, children []store.Submission) error {
+	if r.ChildBefore == "" || len(children) == 0 || !children[0].Pool.Spec.IsPipeline() {
+		return nil
+	}
+	ids := make([]string, len(children))
+	for i := range children {
+		ids[i] = store.ChildID(r.ChildBefore, children[i].Lineage.Element)
+	}
+	for i, before := range r.cfg.Store.Originals(ctx, ids...) {
+		if before.Err == nil && before.Failed {
+			children[i].Resume(&before, true)
+		} else if before.Err != nil && !errors.Is(before.Err, store.ErrNotFound) {
+			return before.Err
+		}
+	}
+	return nil
+}
+
 // child is [Service.admit] for an element of the current step. Whoever may call a pipeline needs no right to its steps.
 func (r *parentRun) child(p *pool.Pool, element int, input []byte) (store.Submission, error) {
 	sub := r.Child
@@ -205,6 +238,9 @@ func (r *parentRun) child(p *pool.Pool, element int, input []byte) (store.Submis
 	sub.Labels = map[string]string{fnfleetv1.LabelParent: r.ID}
 	// The parent's deadline comes first. The child's record outlasts any move that could submit it again.
 	sub.Deadline, sub.BoundFor = max(0, time.Until(r.Deadline))+deadlineSlack, followUpTimeout+bindingSlack
+	if p.Spec.IsPipeline() {
+		sub.Retry = store.NewTimeout // so that it keeps what a retry resumes from
+	}
 	spec := &fnfleetv1.JobSpec{ContentType: r.ContentType}
 	if r.steps[r.Step].Each {
 		spec.ContentType = pipeline.JSON

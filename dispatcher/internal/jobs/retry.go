@@ -55,7 +55,7 @@ func inputGone(job *store.Job) error {
 		return problem.Errorf(problem.FailedPrecondition, "job %s has the state %s, and its input is gone", id, job.GetState().Word()).
 			WithFix("an input is kept until its job ends, and after that only if it failed")
 	case job.GetParent() != "":
-		return problem.Errorf(problem.FailedPrecondition, "job %s is a step of a pipeline, and its input was not kept", id).WithFix("retry its parent, %s", job.GetParent())
+		return problem.Errorf(problem.FailedPrecondition, "job %s is a step of a pipeline, whose job has its input", id).WithFix("retry its parent, %s", job.GetParent())
 	case job.GetRetriedAs() != "":
 		return problem.Errorf(problem.FailedPrecondition, "the input of job %s went when it was retried", id).WithFix("see job %s", job.GetRetriedAs())
 	case job.GetOutputExpired():

@@ -149,6 +149,9 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 func (s *Service) enqueue(ctx context.Context, subs ...store.Submission) []store.Accepted {
 	for i := range subs {
 		subs[i].Retention = s.retentionOf(subs[i].Pool)
+		if subs[i].Digest != "" && subs[i].Pool.Spec.IsPipeline() {
+			subs[i].Digest = s.digestWithSteps(ctx, &subs[i])
+		}
 	}
 	outcomes := s.cfg.Store.Submit(ctx, subs...)
 	for i, sub := range subs {
@@ -296,9 +299,6 @@ func (s *Service) setKeyAndDigest(sub *store.Submission) (err error) {
 	// The TTL is part of the digest, so that lowering it takes effect at once.
 	hash := sub.Key.Hash()
 	_, _ = fmt.Fprintf(hash, "%s %d %d %t ", sub.Pool.ID, sub.Pool.Limits.CacheTTL, sub.MaxOutput, sub.WholeLog)
-	if spec.IsPipeline() { // a change to any function may be one to a step
-		_, _ = fmt.Fprintf(hash, "%d %t %q ", s.cfg.Catalog.Current().Version(), sub.Parent.AsHTTP, sub.Parent.ContentType)
-	}
 	_, _ = hash.Write(canonical)
 	sub.Digest = hex.EncodeToString(hash.Sum(nil))
 	return nil

@@ -39,7 +39,7 @@ func CheckLabels(labels map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(labels)) {
 		if !labelName.MatchString(name) {
 			return problem.Errorf(problem.InvalidArgument, "a label has the name %.80q", name).
-				WithFix("use up to 63 letters, digits, '_', '.', '/' and '-', as in region=eu")
+				WithFix("use up to 63 ASCII letters, digits, '_', '.', '/' and '-', as in region=eu")
 		}
 		if !isOneLine(labels[name]) {
 			return problem.Errorf(problem.InvalidArgument, "the value of the label %s is too long, or is not one line of text", name).
@@ -47,6 +47,16 @@ func CheckLabels(labels map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// CheckOwnLabels is [CheckLabels] for those that a job is to be given, which must not pass for the fleet's.
+func CheckOwnLabels(labels map[string]string) error {
+	for name := range labels {
+		if strings.HasPrefix(name, "fnfleet.dev/") {
+			return problem.Errorf(problem.InvalidArgument, "the label %.80q is the fleet's to set", name).WithFix("use a name that does not begin with fnfleet.dev/")
+		}
+	}
+	return CheckLabels(labels)
 }
 
 func isOneLine(text string) bool {

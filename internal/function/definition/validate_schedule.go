@@ -3,6 +3,7 @@ package definition
 import (
 	"cmp"
 	"fmt"
+	"net/url"
 	"slices"
 	"time"
 
@@ -82,10 +83,13 @@ func validateScheduledJob(path string, s *v1alpha1.Schedule, protocol v1alpha1.P
 	if _, err := httpcall.Encode(job.GetHttp(), nil); err != nil {
 		return Errorf(path+".http", "is no request: %v", err)
 	}
+	if u, err := url.Parse(s.Callback); s.Callback != "" && (err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "") {
+		return Errorf(path+".callback", "is no URL; write one such as https://example.com/hooks/nightly")
+	}
 	if err := CheckKey(s.Key); err != nil {
 		return Errorf(path+".key", "is wrong: %v", err)
 	}
-	if err := CheckLabels(s.Labels); err != nil {
+	if err := CheckOwnLabels(s.Labels); err != nil {
 		return Errorf(path+".labels", "is wrong: %v", err)
 	}
 	return nil

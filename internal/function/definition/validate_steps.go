@@ -2,6 +2,7 @@ package definition
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -15,15 +16,18 @@ import (
 const maxSteps = 50
 
 func validateSteps(f *v1alpha1.Function) error {
-	s := &f.Spec
+	s, plain := &f.Spec, &v1alpha1.Function{}
+	plain.Default()
 	switch {
 	case !s.IsPipeline():
 		return nil
 	case len(s.Steps) > maxSteps:
 		return Errorf("spec.steps", "has %d steps; use at most %d, and move the rest into another pipeline", len(s.Steps), maxSteps)
-	case s.Image != "" || len(s.Command)+len(s.Args)+len(s.Env) > 0 || s.Source != nil || s.Builtin != "" || s.Endpoint != "" || s.WorkingDir != "" || s.Pods.Min > 0:
+	case s.Image != "" || len(s.Command)+len(s.Args)+len(s.Env) > 0 || s.Source != nil || s.Builtin != "" || s.Endpoint != "" || s.WorkingDir != "":
 		return Errorf("spec.steps", "makes this a pipeline, which runs nothing of its own; move image, command, args, source, builtin, endpoint, "+
-			"env, workingDir and pods to the functions of its steps")
+			"env and workingDir to the functions of its steps")
+	case !reflect.DeepEqual(s.Pods, plain.Spec.Pods):
+		return Errorf("spec.pods", "is set, and a pipeline has no pods; set it on the functions of its steps, or bound its running jobs with spec.perKey.concurrency")
 	case s.Protocol != v1alpha1.ProtocolStdio && s.Protocol != v1alpha1.ProtocolKRM:
 		return Errorf("spec.protocol", "is %q; a pipeline passes bytes on, also when it is called under /fn/, so remove it or use krm", s.Protocol)
 	}

@@ -42,12 +42,15 @@ func (d decoder) line(path string) int {
 	return d.lines[path]
 }
 
+// switchedOnBy has an example of each field whose presence turns a feature on.
+var switchedOnBy = map[string]string{"spec.tls": "{dir: certs}", "spec.cache": "{ttl: 5m}", "spec.retry": "{max: 3}"}
+
 var longExponent = regexp.MustCompile(`[eE][-+]?\d{3}`)
 
 func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
-	// The mere presence of these two turns a feature on, so "tls:" with no value must not be taken as absent.
-	if (path == "spec.tls" || path == "spec.cache") && n.Kind == yaml.ScalarNode && n.Value != "null" {
-		return Errorf(path, "is %s; write {} to turn it on with its defaults, or remove it", show(n))
+	// The mere presence of these turns a feature on, so "tls:" with no value must not be taken as absent.
+	if example := switchedOnBy[path]; example != "" && n.Kind == yaml.ScalarNode && n.Value != "null" {
+		return Errorf(path, "is %s; write {} to turn it on with its defaults, or fields as in %s, or remove it", show(n), example)
 	}
 	// In a list of strings, such as a command, null and ~ are text.
 	if krm.IsNull(n) && (v.Kind() != reflect.String || !strings.HasSuffix(path, "]")) {
@@ -57,7 +60,7 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 	case *metav1.Duration:
 		var err error
 		if target.Duration, err = time.ParseDuration(n.Value); err != nil {
-			return Errorf(path, "is %s; write a duration with its unit, such as 90s, 5m or 2h", show(n))
+			return Errorf(path, "is %s; write a duration with its unit, such as 90s, 5m or, for a day, 24h", show(n))
 		}
 		return nil
 	case *resource.Quantity:

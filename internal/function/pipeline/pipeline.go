@@ -25,12 +25,6 @@ const MaxWidth = 100_000
 // JSON is the media type of an element, and of gathered outputs.
 const JSON = "application/json"
 
-// withoutBOM returns JSON as a text editor or a shell may have saved it, in UTF-8.
-func withoutBOM(text []byte) []byte {
-	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), text) // bad input is replaced, not refused
-	return decoded
-}
-
 // Inputs returns the input of each job of a step. An error quotes nothing of the input.
 func Inputs(step v1alpha1.Step, input []byte) ([][]byte, error) {
 	if !step.Each {
@@ -40,7 +34,7 @@ func Inputs(step v1alpha1.Step, input []byte) ([][]byte, error) {
 		return problem.Errorf(problem.InvalidArgument, "it has each, and its input is not a JSON array: %s", fmt.Sprintf(format, args...)).
 			WithFix(`give it one such as [1, "two", {"n": 3}], or remove each`)
 	}
-	input = withoutBOM(input)
+	input, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), input) // a caller's file may have a byte-order mark
 	if !json.Valid(input) {
 		syntax, _ := errors.AsType[*json.SyntaxError](json.Unmarshal(input, &struct{}{}))
 		return nil, notAnArray("it stops being JSON at byte %d of %d", syntax.Offset, len(input))
@@ -72,7 +66,7 @@ func Gather(outputs map[int][]byte, limit int64) ([]byte, error) {
 		if i > 0 {
 			array.WriteByte(',')
 		}
-		switch output := withoutBOM(outputs[i]); {
+		switch output := outputs[i]; {
 		case !utf8.Valid(output):
 			return nil, problem.Errorf(problem.InvalidArgument, "the output for the element at index %d is not text, and so cannot be put into a JSON array", i).
 				WithFix("have the function encode it, as with base64")

@@ -37,7 +37,7 @@ func TestGather(t *testing.T) {
 	if _, err := Gather(outputs, int64(len(want)-1)); err == nil {
 		t.Error("an array over the limit is returned")
 	}
-	if _, err := Gather(map[int][]byte{0: {0x80}}, 100); err == nil || !strings.Contains(err.Error(), "index 0") {
+	if _, err := Gather(map[int][]byte{0: {0xff, 0xfe}}, 100); err == nil || !strings.Contains(err.Error(), "index 0") {
 		t.Errorf("bytes that are no text give %v", err)
 	}
 }

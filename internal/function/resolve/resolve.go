@@ -210,6 +210,31 @@ func (r *Resolver) Definition(functions *catalog.Snapshot, function string) *cat
 	return functions.ByName(function)
 }
 
+// StepPools returns the ids of the pools that steps would run in now, those of nested pipelines included. It asks no registry.
+func (r *Resolver) StepPools(ctx context.Context, steps []v1alpha1.Step) (ids []string, err error) {
+	seen := map[string]bool{}
+	for steps = slices.Clone(steps); len(steps) > 0; steps = steps[1:] {
+		name := steps[0].Function
+		if seen[name] {
+			continue
+		}
+		seen[name] = true
+		entry, err := r.Function(ctx, Job{Name: name})
+		if errors.Is(err, catalog.ErrUnknown) && pool.IsImage(name) {
+			entry, err = r.Image(r.Catalog.Current(), name, v1alpha1.ProtocolStdio), nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		p, err := r.Peek(ctx, entry)
+		if err != nil {
+			return nil, err
+		}
+		ids, steps = append(ids, p.ID), append(steps, p.Spec.Steps...)
+	}
+	return ids, nil
+}
+
 func isUndecided(err error) bool {
 	return errors.Is(err, image.ErrPending) || errors.Is(err, image.ErrUnreachable) || problem.ReasonOf(err) == fnfleetv1.ReasonBuilding
 }
@@ -223,7 +248,7 @@ func (r *Resolver) pool(ctx context.Context, e *catalog.Entry, pin lookup) (*poo
 		return nil, r.needsImage(e)
 	case spec.IsPipeline():
 		if err := r.Catalog.Current().CheckSteps(e.Function); err != nil {
-			return nil, problem.Errorf(image.ErrUnusable, "%s: %v", r.subject(e), err)
+			return nil, problem.Errorf(fnfleetv1.ReasonStepUnusable, "%s: %v", r.subject(e), err)
 		}
 		return e.Pool, nil
 	case e.Pool != nil:

@@ -20,7 +20,7 @@ func JobSpec(function string, def *v1alpha1.Schedule, at time.Time) *fnfleetv1.J
 	}
 	spec := &fnfleetv1.JobSpec{
 		Function: function, Input: []byte(strings.ReplaceAll(def.Input, timeReference, at.Format(time.RFC3339))),
-		Priority: fnfleetv1.ParsePriority(def.Priority), Key: def.Key, Labels: def.Labels,
+		Priority: fnfleetv1.ParsePriority(def.Priority), Key: def.Key, Labels: def.Labels, Callback: def.Callback,
 	}
 	if req := def.HTTP; req != nil {
 		spec.Http = &fnfleetv1.HTTPRequest{Method: req.Method, Target: req.Path}

@@ -108,6 +108,8 @@ type storedStep struct {
 	Function string `json:"function"`
 	Job      string `json:"job,omitempty"`
 	Jobs     int32  `json:"jobs"`
+	// Before is the first child that the step had in the attempt or the job before.
+	Before string `json:"before,omitempty"`
 }
 
 func (r record) storedSteps() (steps []storedStep) {
@@ -153,10 +155,12 @@ type Pipeline struct {
 	Timeout            time.Duration
 	AsHTTP             bool
 	// Step is the index of the step that it is at, and ContentType that of the step's input. The rest count only once Begun is set.
-	Step                  int
-	ContentType           string
-	Begun                 bool
-	FirstChild            string
+	Step        int
+	ContentType string
+	Begun       bool
+	FirstChild  string
+	// ChildBefore is the first child of the step's last try, if it has had one.
+	ChildBefore           string
 	Width, Launched, Done int
 	// Bytes is what its inputs and the outputs that it has gathered take.
 	Bytes int64
@@ -197,7 +201,7 @@ func (s *Store) Pipeline(ctx context.Context, id string) (*Pipeline, error) {
 		p.ContentType = r["inputType"]
 	}
 	if p.Begun {
-		p.FirstChild = p.steps[len(p.steps)-1].Job
+		p.FirstChild, p.ChildBefore = p.steps[len(p.steps)-1].Job, p.steps[len(p.steps)-1].Before
 	}
 	if p.key, err = s.cfg.Keys.Find(r["sealKey"]); err != nil {
 		return nil, fmt.Errorf("job %s %w", id, err)
@@ -274,7 +278,10 @@ func (s *Store) BeginStep(ctx context.Context, p *Pipeline, functions []string, 
 	for _, skipped := range functions[len(steps):step] {
 		steps = append(steps, storedStep{Function: skipped})
 	}
-	steps = append(steps, storedStep{functions[step], first, int32(width)}) //nolint:gosec // the width is bounded
+	if p.ChildBefore = ""; step < len(p.steps) {
+		p.ChildBefore = p.steps[step].Job
+	}
+	steps = append(steps, storedStep{functions[step], first, int32(width), p.ChildBefore}) //nolint:gosec // the width is bounded
 	var input []byte
 	if step != p.Step {
 		input = p.key.Seal(stage.Input, p.place(step, "input"))

@@ -165,7 +165,7 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 		Signal:        r["signal"],
 		Cached:        r.has("cached"),
 		Owner:         r["owner"],
-		Retryable:     r.has("inputSize"),
+		Retryable:     r.has("inputSize") && !r.has("parent"),
 		RetryOf:       r["retryOf"],
 		RetriedAs:     r["retriedAs"],
 		Schedule:      r["schedule"],

@@ -297,6 +297,34 @@ func TestLimitsHoldAcrossRevisions(t *testing.T) {
 	testkit.Eventually(t, "the newer job begins", func() bool { return len(f.workOff(1)) == 1 })
 }
 
+func TestRevisionsShareARateByPriority(t *testing.T) {
+	t.Parallel()
+	old := newFixture(t, withStarts(pool.Starts{Interval: later}))
+	old.addPods("a")
+	old.submitMany(40, withPriority(low))
+	f := *old
+	f.pool = pool.New(pool.Spec{Function: "fn", Env: []string{"V=2"}}, old.pool.Limits, 2)
+	f.addPods("b")
+	f.submitMany(40, withPriority(high))
+	testkit.Check(t, f.ShareLimits(f.ctx, []PoolEntry{{ID: f.pool.ID, Function: "fn"}}, later))
+
+	started := map[*fixture]int{}
+	for range 34 {
+		for _, each := range []*fixture{old, &f} {
+			each.forgetStarts(each.pool)
+			each.rdb.Set(f.ctx, f.poolKey(f.pool.CommonID(), "rate"), time.Now().UnixMicro(), later)
+			each.tryTake(each.Store) // which enters the pool for a turn
+		}
+		turns := record(f.rdb.HGetAll(f.ctx, f.poolKey(f.pool.CommonID(), "turns")).Val())
+		next := map[bool]*fixture{true: old, false: &f}[turns.int(old.pool.ID) < turns.int(f.pool.ID)]
+		next.forgetStarts(next.pool)
+		started[next] += len(next.workOff(1))
+	}
+	if started[&f] != 32 || started[old] != 2 {
+		t.Errorf("%d urgent jobs started, and %d others", started[&f], started[old])
+	}
+}
+
 func TestAKeysQueueIsBounded(t *testing.T) {
 	onBothLuas(t, func(f *fixture) {
 		refused := func() bool { return errors.Is(f.Submit(f.ctx, f.submission(withKey("k")))[0].Err, ErrKeyQueueFull) }

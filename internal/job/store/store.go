@@ -56,7 +56,7 @@
 //	ready       sorted set of ready pods, by load; those at a limit of their own come last
 //	wantsPod    string: since when the pool has needed a pod that the function's other pools hold
 //
-// A function's pools share the strings rate and key:KEY, which limits.lua describes, under the tag of [pool.Pool.CommonID].
+// A function's pools share the keys rate, turns and key:KEY, which limits.lua describes, under the tag of [pool.Pool.CommonID].
 // The fleet's index of pools is described in pool_index.go, and all that a callback stores in callback_queue.go.
 // An idempotency key is "fnfleet:FLEET:key:HASH", and a fleet
 // that seals every job has the key "fnfleet:FLEET:sealed". Package migrate brings earlier formats to this one.

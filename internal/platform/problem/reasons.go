@@ -100,6 +100,7 @@ var refusals = map[Reason]mapping{
 	fnfleetv1.ReasonImageNotFound:       {codes.NotFound, http.StatusNotFound, ExitUsage},
 	fnfleetv1.ReasonImageDenied:         {codes.PermissionDenied, http.StatusForbidden, ExitUsage},
 	fnfleetv1.ReasonImageNotAllowed:     {codes.PermissionDenied, http.StatusForbidden, ExitUsage},
+	fnfleetv1.ReasonStepUnusable:        {codes.FailedPrecondition, http.StatusConflict, ExitUsage},
 	fnfleetv1.ReasonImageUnusable:       {codes.FailedPrecondition, http.StatusConflict, ExitUsage},
 	fnfleetv1.ReasonRegistryUnavailable: {codes.Unavailable, http.StatusServiceUnavailable, ExitFleet},
 	ImagePending:                        {codes.Unavailable, http.StatusServiceUnavailable, ExitFleet},

@@ -70,6 +70,9 @@ func TestAReaderWaitsForAWriteTheEndOrItsContext(t *testing.T) {
 func TestParseProgress(t *testing.T) {
 	for line, want := range map[string]Progress{
 		"::progress 40/100 resizing":      {40, 100, "resizing"},
+		"::progress 40 / 100 x":           {40, 100, "x"},
+		"::progress 40 %":                 {40, 100, ""},
+		"::progress 40 /tmp":              {40, 0, "/tmp"},
 		"::progress 40/100 resizing\r":    {40, 100, "resizing"},
 		"\ufeff  ::progress\t40%":         {40, 100, ""},
 		"::progress 1e-05% so  far":       {1e-05, 100, "so far"},

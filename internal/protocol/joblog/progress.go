@@ -31,6 +31,10 @@ func ParseProgress(line string) (p Progress, ok bool) {
 	if len(words) < 2 || words[0] != progressMark {
 		return Progress{}, false
 	}
+	// The number may have spaces within it, as in "40 / 100" and "40 %".
+	for len(words) > 2 && (words[2] == "%" || words[2][0] == '/' && strings.Trim(words[2], "/0123456789.") == "" || strings.HasSuffix(words[1], "/")) {
+		words = append([]string{words[0], words[1] + words[2]}, words[3:]...)
+	}
 	done, total, hasTotal := strings.Cut(words[1], "/")
 	if percent, isPercent := strings.CutSuffix(words[1], "%"); isPercent {
 		done, total = percent, "100"

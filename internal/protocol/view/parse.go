@@ -31,13 +31,23 @@ func ParsePriority(word string) (fnfleetv1.Priority, error) {
 	return priority, nil
 }
 
-// ParseLabels reads labels that are each written NAME=VALUE.
+// nextLabel matches a comma between two labels, as kubectl's users type it, and as a proxy joins two headers. Any other is part of a value.
+var nextLabel = regexp.MustCompile(`, *([\w./-]+)=`)
+
+// ParseLabels reads labels that are each written NAME=VALUE, one or several to a text.
 func ParseLabels(pairs []string) (map[string]string, error) {
 	if len(pairs) == 0 {
 		return nil, nil
 	}
 	labels := map[string]string{}
-	for _, pair := range pairs {
+	var split []string
+	for _, text := range pairs {
+		for next := nextLabel.FindStringSubmatchIndex(text); next != nil; next = nextLabel.FindStringSubmatchIndex(text) {
+			split, text = append(split, text[:next[0]]), text[next[2]:]
+		}
+		split = append(split, text)
+	}
+	for _, pair := range split {
 		name, value, ok := strings.Cut(pair, "=")
 		if !ok || name == "" {
 			return nil, problem.Errorf(problem.InvalidArgument, "the label %.80q is not NAME=VALUE", pair).WithFix("write one such as region=eu")
@@ -52,12 +62,17 @@ func ParseLabels(pairs []string) (map[string]string, error) {
 
 // timeText matches a date, and then perhaps a time of day and a zone. A space may stand for the T, as people type it, and
 // for the zone's '+', which a query string turns into one.
-var timeText = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d(?:[.,]\d+)?)?(?: ?(Z)| ?([-+ ])(\d\d):?(\d\d))?)?$`)
+var timeText = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)(?:[T ](\d?\d:\d\d)(:\d\d(?:[.,]\d+)?)?(?: ?(Z)| ?([-+ ])(\d\d):?(\d\d))?)?$`)
 
 // ParseTime reads an RFC 3339 time, which name is for. One with no zone is in local, or is refused if that is nil.
 // The empty text gives the zero time.
 func ParseTime(name, text string, local *time.Location) (time.Time, error) {
-	return parseTime(name, text, local, "write a time such as 2030-01-02T15:04:05Z")
+	return parseTime(name, text, local, "write a time such as "+exampleTime())
+}
+
+// exampleTime is near enough that a job may be held back until then.
+func exampleTime() string {
+	return time.Now().UTC().Add(24 * time.Hour).Truncate(time.Hour).Format(time.RFC3339)
 }
 
 func parseTime(name, text string, local *time.Location, fix string) (time.Time, error) {
@@ -70,6 +85,9 @@ func parseTime(name, text string, local *time.Location, fix string) (time.Time, 
 		return time.Time{}, malformed
 	}
 	clock, zone := m[2]+m[3], m[4]
+	if len(m[2]) == len("9:00") {
+		clock = "0" + clock
+	}
 	clock += "00:00:00"[min(len(clock), len("00:00:00")):]
 	if m[5] != "" {
 		zone = strings.Replace(m[5], " ", "+", 1) + m[6] + ":" + m[7]
@@ -78,7 +96,7 @@ func parseTime(name, text string, local *time.Location, fix string) (time.Time, 
 	switch {
 	case zone == "" && local == nil:
 		return time.Time{}, problem.Errorf(problem.InvalidArgument, "%s is %.80q, which has no time zone", name, text).
-			WithFix("write a time such as 2030-01-02T15:04:05Z or 2030-01-02T15:04:05+02:00")
+			WithFix("write a time such as %s, or with an offset such as +02:00 in place of the Z", exampleTime())
 	case zone == "":
 		t, err = time.ParseInLocation(time.DateTime, m[1]+" "+clock, local)
 	}

@@ -2,6 +2,7 @@ package view
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -16,6 +17,7 @@ func TestTimesAsPeopleTypeThem(t *testing.T) {
 		"2030-01-02T15:04:05+02:00":   "2030-01-02T13:04:05Z",
 		"2030-01-02T15:04:05 02:00":   "2030-01-02T13:04:05Z",
 		"2030-01-02 15:04:05 -0230":   "2030-01-02T17:34:05Z",
+		"2030-01-02 9:04":             "2030-01-02T08:04:00Z",
 		"2030-01-02 15:04":            "2030-01-02T14:04:00Z",
 		" 2030-01-02\n":               "2030-01-01T23:00:00Z",
 		"2030-01-02T15:04:05,25+0000": "2030-01-02T15:04:05.25Z",
@@ -31,5 +33,12 @@ func TestTimesAsPeopleTypeThem(t *testing.T) {
 		if got, err := ParseBound("since", text, nil, now); !errors.Is(err, problem.InvalidArgument) {
 			t.Errorf("%q is %s, %v; want a refusal", text, got, err)
 		}
+	}
+}
+
+func TestLabelsMayBeJoinedByCommas(t *testing.T) {
+	labels, err := ParseLabels([]string{"a=1,b=2, c/d=3", "name=Smith, John"})
+	if got := fmt.Sprint(labels); err != nil || got != "map[a:1 b:2 c/d:3 name:Smith, John]" {
+		t.Errorf("got %s and %v", got, err)
 	}
 }

@@ -14,6 +14,7 @@ import (
 )
 
 func callbackSecretCommand() *cli.Command {
+	var schedules bool
 	r := newRemote()
 	return &cli.Command{
 		Name:     "callback-secret",
@@ -21,13 +22,13 @@ func callbackSecretCommand() *cli.Command {
 		Usage:    "print the secret that signs the callbacks of your jobs",
 		Description: cmdline.Help("Each caller has its own. Give it to the receiver's library for Standard Webhooks.",
 			"WEBHOOK_SECRET=$(fnfleet callback-secret) ./receiver"),
-		Flags: r.flags(),
+		Flags: r.flags(cmdline.Bool("schedules", &schedules, "print that of scheduled jobs, which have no caller")),
 		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
-			secret, err := fleet.CallbackSecret(c.Context)
+			resp, err := fleet.API().GetCallbackSecret(c.Context, &fnfleetv1.GetCallbackSecretRequest{Schedules: schedules})
 			if err != nil {
 				return err
 			}
-			return r.output.Show(c, view.CallbackSecret{Secret: secret}, []any{secret})
+			return r.output.Show(c, view.CallbackSecretOf(resp), []any{resp.GetSecret()})
 		}),
 	}
 }

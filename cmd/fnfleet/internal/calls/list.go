@@ -152,7 +152,7 @@ func jobsCommand() *cli.Command {
 			"fnfleet jobs --function shout --state failed", "fnfleet jobs --key acme --label import=march --since 2h", "fnfleet jobs --watch"),
 		Flags: r.flags(append(selects.flags(), cmdline.Count("limit", &limit, "the `NUMBER` of jobs to list"), watchFlag(&watching))...),
 		Action: r.action(0, 0, func(c *cli.Context, fleet *client.Client, _ []string) error {
-			filter, err := selects.filter()
+			filter, err := selects.filter(c)
 			if err != nil {
 				return err
 			}
@@ -239,6 +239,8 @@ func jobItem(job *fnfleetv1.Job) item {
 		reason += " (retried)"
 	} else if next := job.GetNextAttemptAt(); next != nil {
 		reason += " (next attempt at " + next.AsTime().Local().Format(time.TimeOnly) + ")"
+	} else if at := job.GetNotBefore().AsTime(); job.GetError() == nil && at.After(time.Now()) {
+		reason = "not before " + at.Local().Format(time.DateTime)
 	}
 	// The state is as wide as the longest, so that a watch's columns stay where they are.
 	state := fmt.Sprintf("%-*s", len("succeeded"), job.GetState().Word())

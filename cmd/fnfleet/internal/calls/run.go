@@ -185,7 +185,7 @@ func (j *jobFlags) flags() []cli.Flag {
 		cmdline.Duration("timeout", &j.timeout, 0, "bound each attempt to `DURATION` (default: the function's)"),
 		cmdline.Duration("deadline", &j.deadline, 0, "bound the whole job, waiting included, to `DURATION`"),
 		cmdline.Duration("delay", &j.delay, 0, "hold the job back for `DURATION`"),
-		cmdline.Text("at", &j.at, "hold the job back until `TIME`, such as '2030-01-02 15:04', which is local, or 2030-01-02T15:04:05Z"),
+		cmdline.Text("at", &j.at, "hold the job back until `TIME`, within 30 days: 'YYYY-MM-DD HH:MM', which is local, or RFC 3339"),
 		cmdline.Text("priority", &j.priority, "the job's `PRIORITY`: high, normal or low (default: normal, and for run high)"),
 		cmdline.Text("key", &j.key, "say whose job it is, such as a customer: each `KEY` gets equal worker time (default: the caller)"),
 		labelFlag(&j.labels, "give the job a label, `NAME=VALUE`, to find it by; repeat it for several"),

@@ -44,7 +44,12 @@ func labelFlag(to *[]string, usage string) cli.Flag {
 	return cmdline.Repeated("label", to, func(pair string) (string, error) { return pair, nil }, usage)
 }
 
-func (f *filterFlags) filter() (client.Filter, error) {
+func (f *filterFlags) filter(c *cli.Context) (client.Filter, error) {
+	for _, flag := range new(filterFlags).flags() {
+		if name := flag.Names()[0]; name != "label" && cmdline.Typed(c, name) && cmdline.TimesTyped(name) > 1 {
+			return client.Filter{}, cmdline.Usagef("--%s is given twice and takes one value", name).WithFix("run the command once for each")
+		}
+	}
 	now := time.Now()
 	state, badState := view.ParseState(f.state)
 	labels, badLabels := view.ParseLabels(f.labels)
@@ -78,8 +83,6 @@ func (b *bulkFlags) bulk(c *cli.Context, ids []string) (*client.Bulk, error) {
 			selects = selects || typed
 		case c.String(name) == "":
 			return nil, cmdline.Usagef("--%s is empty", name).WithFix("give it a value, or leave it out")
-		case cmdline.TimesTyped(name) > 1:
-			return nil, cmdline.Usagef("--%s is given twice and takes one value", name).WithFix("run the command once for each")
 		default:
 			selects = true
 		}
@@ -93,7 +96,7 @@ func (b *bulkFlags) bulk(c *cli.Context, ids []string) (*client.Bulk, error) {
 	case !selects:
 		return nil, nil
 	}
-	filter, err := b.filter()
+	filter, err := b.filter(c)
 	return &client.Bulk{Filter: filter, All: b.all, DryRun: b.dryRun}, err
 }
 

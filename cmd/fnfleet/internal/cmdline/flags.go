@@ -127,7 +127,7 @@ func Duration(name string, to *time.Duration, least time.Duration, usage string)
 	return checkedFlag(name, usage, checked[time.Duration]{to, func(text string) (time.Duration, error) {
 		d, err := time.ParseDuration(text)
 		if err != nil {
-			return 0, errors.New("write a duration with its unit, such as 500ms, 30s or 5m")
+			return 0, errors.New("write a duration with its unit, such as 500ms, 30s, 5m or, for a day, 24h")
 		}
 		if d < least {
 			return 0, fmt.Errorf("use at least %s", least)

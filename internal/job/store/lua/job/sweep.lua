@@ -14,8 +14,8 @@ local flat = call(ascending and 'ZRANGEBYSCORE' or 'ZREVRANGEBYSCORE', index(kin
 local count, skipped, retryable, ended = 0, 0, {}, nil
 local function visit(job)
   if action == 'retry' then
-    if not job.inputSize then
-      if not job.retriedAs then skipped = skipped + 1 end
+    if not job.inputSize or job.parent then
+      if not job.retriedAs and not job.parent then skipped = skipped + 1 end
       return
     end
     if not dryRun then append(retryable, job.id, job.inputSize) end

@@ -250,7 +250,8 @@ local function finalize(job, outcome, size, result, ...)
   later('ZADD', index(outcome), job.created, id)
 
   charge(job, -1)
-  local keepsInput = outcome == 'failed' and job.retry
+  -- A pipeline that is a step can be resumed also if it was cancelled, as it is when another element fails.
+  local keepsInput = job.retry and (outcome == 'failed' or outcome == 'cancelled' and job.parent)
   if keepsInput then set(job, 'inputSize', job.size) else deleteLater(inputKey(id)) end
   if job.steps and not keepsInput then dropSteps(job) end
   job.size, job.outcome, job.finished = size + (keepsInput and job.size or 0), outcome, now

@@ -140,13 +140,19 @@ local function newLanes(stored)
     lanes.release()
   end
 
-  -- Gives the lane that has the next turn, or nil.
-  local function choose()
+  -- Gives the priority that has the next turn, or nil.
+  local function chooseClass()
     settle()
     local class
     for _, other in ipairs(classes) do
       if other.fresh + other.ranked > 0 and (not class or other.turn < class.turn) then class = other end
     end
+    return class
+  end
+
+  -- Gives the lane that has the next turn, or nil.
+  local function choose()
+    local class = chooseClass()
     if not class then return nil end
     local first = firstOf(class, 'ranked')
     local freshIsNext = not first or first.running > 0 or class.freshRun < math.min(MAX_FRESH_RUN, math.max(1, class.fresh / class.ranked))
@@ -287,7 +293,8 @@ local function newLanes(stored)
 
   function lanes.save()
     if not changed then return end
-    settle()
+    local class = chooseClass()
+    if limits then limits.awaitTurn(class and class.stride) end
     local isOver = due == 0 and running == 0
     for name, lane in pairs(loaded) do
       if lane.changed then

@@ -28,11 +28,36 @@ local function newLimits(settings)
 
   local lastStart, started
 
-  -- Gives the time from which spec.rate allows the next start.
+  -- While several of a function's pools have jobs, they take turns under spec.rate as priorities do within one. The hash
+  -- `turns` has the clock, and the next turn of each pool that waits. A pool that does not have the first comes YIELD late,
+  -- and so gets the start only if the other cannot use it.
+  local YIELD, turns, delay = 30000, nil, 0
+  if interval > 0 and elsewhere.waiting > 0 then
+    local flat = call('HGETALL', common .. 'turns')
+    turns = { clock = 0 }
+    for i = 1, #flat, 2 do turns[flat[i]] = tonumber(flat[i + 1]) end
+    for name, turn in pairs(turns) do
+      if name ~= 'clock' and turn < (turns[poolID] or 0) then delay = YIELD end
+    end
+  end
+
+  -- Enters the pool for a turn. stride is that of the priority of its next job, or nil if it has none that may start.
+  function limits.awaitTurn(stride)
+    if not turns then return end
+    local key, own = common .. 'turns', turns[poolID]
+    local clock = started and math.max(turns.clock, own or 0) or turns.clock
+    local turn = stride and math.min(clock + stride, not started and own or math.huge)
+    if turn == own and clock == turns.clock then return end
+    call('HSET', key, 'clock', text(clock))
+    if turn then call('HSET', key, poolID, text(turn)) else call('HDEL', key, poolID) end
+    call('PEXPIRE', key, text(math.ceil(interval / 1000) + 60000))
+  end
+
+  -- Gives the time from which spec.rate allows the pool's next start.
   function limits.nextStart()
     if interval == 0 then return 0 end
     lastStart = lastStart or tonumber(call('GET', common .. 'rate') or 0)
-    return lastStart + interval
+    return lastStart + interval + (started and 0 or delay)
   end
 
   -- Gives how many of n jobs spec.rate lets ask for a slot. It is more than one only as far as starts are late for want of
@@ -99,7 +124,7 @@ local function newLimits(settings)
 
   -- Counts a start against the rates.
   function limits.noteStart(key)
-    if interval > 0 then lastStart, started = startTime(limits.nextStart() - interval, interval), true end
+    if limits.nextStart() > 0 then lastStart, started = startTime(lastStart, interval), true end
     if keyInterval > 0 then change(key).lastStart = startTime(usageOf(key).lastStart, keyInterval) end
   end
 
