@@ -141,6 +141,13 @@ func TestCallbacks(t *testing.T) {
 		c.equal("the secret", strings.TrimSpace(c.succeeds("", "callback-secret")), testkit.Must(c.other.CallbackSecret(c.ctx)))
 	})
 
+	c.part("a scheduled pipeline has one", func(c *cluster) {
+		r := newReceiver(c.t, strings.TrimSpace(c.succeeds("", "callback-secret", "--schedules")), nil)
+		c.define("step", "cat")
+		c.definePipeline("nightly", "step step", fmt.Sprintf("schedules: [{name: all, cron: '@yearly', input: tonight, callback: %q}]", r.URL))
+		c.equal("the output", *r.await(strings.TrimSpace(c.succeeds("", "fire", "nightly")), 1).Data.Output, "tonight")
+	})
+
 	c.part("every way to end", func(c *cluster) {
 		r := c.receiver(nil)
 		to := client.WithCallback(r.URL)
