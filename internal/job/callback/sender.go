@@ -255,10 +255,12 @@ func (s *Sender) deliver(ctx context.Context, c *store.Callback) error {
 	began := time.Now()
 	a := s.post(ctx, c)
 	aborted := ctx.Err() != nil && a.status == 0
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopWait)
+	// A try that is not recorded is repeated, so a slow Redis is waited for, unless the dispatcher is stopping.
+	recording, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.cfg.Timeout)
 	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopWait, cancel) })()
 	if aborted {
-		return s.cfg.Store.ReturnCallback(ctx, c)
+		return s.cfg.Store.ReturnCallback(recording, c)
 	}
 
 	try := &fnfleetv1.Delivery{Number: 1, StartedAt: timestamppb.New(began), FinishedAt: timestamppb.Now(), Status: int32(a.status)} //nolint:gosec // three digits
@@ -282,7 +284,7 @@ func (s *Sender) deliver(ctx context.Context, c *store.Callback) error {
 		level = slog.LevelWarn
 	}
 	s.cfg.Log.Log(ctx, level, "callback "+state.Word(), "job", c.JobID, "receiver", a.receiver, "tries", try.GetNumber(), "error", try.GetError())
-	return s.cfg.Store.SettleCallback(ctx, c, shown, pause)
+	return s.cfg.Store.SettleCallback(recording, c, shown, pause)
 }
 
 // nextStep says what a callback of some age is after a number of tries, and how long it waits if it is still pending.
