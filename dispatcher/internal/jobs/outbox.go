@@ -18,6 +18,9 @@ import (
 // followUp does all that follows from entries of the outbox. It is given each job at least once, and again in some
 // seconds if it fails. A job that has been deleted comes as its record alone.
 func (s *Service) followUp(ctx context.Context, jobs []*store.Job) error {
+	if err := s.cfg.Store.ConfirmOutcomes(ctx, jobs); err != nil {
+		return err
+	}
 	if err := s.followPipelines(ctx, jobs); err != nil {
 		return err
 	}

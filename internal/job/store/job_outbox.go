@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/fnfleet/fnfleet/internal/platform/notify"
@@ -28,19 +29,25 @@ func (s *Store) ClaimOutbox(ctx context.Context, poolID string) (jobs []*Job, mo
 	if err := replies[last].err; err != nil {
 		return nil, false, err
 	}
-	writes := make([]write, last)
-	for i, r := range replies[:last] {
+	for _, r := range replies[:last] {
 		job, err := s.decodeJob(r.record)
 		if err != nil {
 			return nil, false, err
 		}
-		jobs, writes[i] = append(jobs, job), s.jobWrite(job.GetId(), r.record)
-	}
-	// Nothing may follow from an outcome that a failover could still undo.
-	if err := s.confirm(ctx, writes...); err != nil {
-		return nil, false, err
+		jobs = append(jobs, job)
 	}
 	return jobs, last == stepSize, nil
+}
+
+// ConfirmOutcomes returns once no failover can undo the ends of jobs that were claimed, or came to an inbox. It fails if one has.
+func (s *Store) ConfirmOutcomes(ctx context.Context, jobs []*Job) error {
+	var writes []write
+	for _, job := range jobs {
+		if finished := job.GetFinishedAt(); finished != nil && s.cfg.Replicas > 0 {
+			writes = append(writes, write{s.recordKey(job.GetId()), "finished", strconv.FormatInt(finished.AsTime().UnixMicro(), 10)})
+		}
+	}
+	return s.confirm(ctx, writes...)
 }
 
 // Acknowledge removes the entries of jobs that have ended.

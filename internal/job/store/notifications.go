@@ -65,7 +65,7 @@ func (s *Store) OnEnd(ctx context.Context, inbox string, ended func(*Job), misse
 			return
 		}
 		job.Unconfirmed = s.cfg.Replicas > 0 || job.stopping
-		job.IsWhole = job.HasOutput && !job.Unconfirmed
+		job.IsWhole = job.HasOutput && !job.stopping
 		ended(job)
 	}
 	return notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("inbox:" + inbox): deliver}, missed)
