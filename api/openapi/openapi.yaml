@@ -543,17 +543,7 @@ components:
         nextAttemptAt: {type: string, format: date-time, description: Set while it waits out the pause before a retry.}
         parent: {type: string, description: "For a job of a pipeline's step, the pipeline's job."}
         step: {type: integer, description: "That step, counted from 1."}
-        steps:
-          type: array
-          description: The steps that a pipeline's job has reached.
-          items:
-            type: object
-            required: [function, jobs, succeeded]
-            properties:
-              function: {type: string}
-              job: {type: string, description: "Its job, or the first of them."}
-              jobs: {type: integer}
-              succeeded: {type: integer}
+        steps: {type: array, description: The steps that a pipeline's job has reached., items: {$ref: "#/components/schemas/Step"}}
         retryable: {type: boolean, description: "It has failed, and its input is kept."}
         retryOf: {type: string, description: The failed job that this one retries.}
         schedule: {type: string, description: The schedule that submitted the job.}
@@ -605,6 +595,14 @@ components:
       properties:
         secret: {type: string, description: "whsec_ and base64, as the libraries of Standard Webhooks take it."}
 
+    Step:
+      type: object
+      required: [function, jobs, succeeded]
+      properties:
+        function: {type: string}
+        job: {type: string, description: "Its job, or the first of them."}
+        jobs: {type: integer}
+        succeeded: {type: integer}
     Attempt:
       type: object
       required: [pod, startedAt]
