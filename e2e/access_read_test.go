@@ -42,6 +42,7 @@ func onlyReads(f securedFleet) {
 		"Watch": nil, // it is below
 
 		"ListSchedules": {{"{}", "{}"}}, "FireSchedule": {{spec, ""}},
+		"GetCallbackSecret": {{"{}", ""}},
 
 		"ReadInput": {{job, ""}}, "ReadLog": {{job, ""}, {`{"id": "` + waiting + `", "follow": true}`, ""}}, "GetBuild": {{`{"name": "shop-leaky"}`, ""}},
 		"Submit": {{`{"spec": ` + spec + `}`, ""}}, "Run": {{`{"spec": ` + spec + `}`, ""}}, "BatchSubmit": {{`{"specs": [` + spec + `]}`, ""}},

@@ -97,6 +97,9 @@ func TestEveryOperationAnswersAsDescribed(t *testing.T) {
 		return strings.Contains(call("GET /v1/stats?steps=1m", http.StatusOK).body, `"reasons":{"FunctionFailed":`)
 	})
 	call("GET /v1/callback-secret", http.StatusOK, `"secret":"whsec_`)
+	c.define("yearly", "cat", "schedules: [{name: once, cron: '@yearly'}]")
+	call("POST /v1/fire?function=yearly", http.StatusAccepted)
+	call("GET /v1/schedules", http.StatusOK, `"once"`)
 	call("GET /v1/members", http.StatusOK, `"roles":["worker"]`)
 	call("GET /v1/server", http.StatusOK, `"administrator":true`)
 

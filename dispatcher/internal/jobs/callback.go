@@ -19,6 +19,9 @@ func (s *Service) startCallbacks(ctx context.Context) (stop func()) {
 
 // GetCallbackSecret implements [fnfleetv1.JobsServer].
 func (s *Service) GetCallbackSecret(ctx context.Context, req *fnfleetv1.GetCallbackSecretRequest) (*fnfleetv1.GetCallbackSecretResponse, error) {
+	if err := mayChange(ctx); err != nil {
+		return nil, err
+	}
 	if s.lacksKeys.Load() {
 		return nil, ErrSealedFleet
 	}

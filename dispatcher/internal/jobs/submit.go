@@ -298,7 +298,7 @@ func (s *Service) setKeyAndDigest(sub *store.Submission) (err error) {
 
 	// The TTL is part of the digest, so that lowering it takes effect at once.
 	hash := sub.Key.Hash()
-	_, _ = fmt.Fprintf(hash, "%s %d %d %t ", sub.Pool.ID, sub.Pool.Limits.CacheTTL, sub.MaxOutput, sub.WholeLog)
+	_, _ = fmt.Fprintf(hash, "%s %d %d %t ", spec.Hash(), sub.Pool.Limits.CacheTTL, sub.MaxOutput, sub.WholeLog)
 	_, _ = hash.Write(canonical)
 	sub.Digest = hex.EncodeToString(hash.Sum(nil))
 	return nil

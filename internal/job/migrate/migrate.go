@@ -1,6 +1,6 @@
 // Package migrate brings a fleet's Redis from store formats 1 and 2 to format 3, and is the only package that knows the old
-// ones. It converts jobs, pools and their index in place. The catalog, code, pauses, cached results, pods and idempotency keys
-// have the same format in all three.
+// ones. It converts jobs, pools and their index in place, and moves cached results. The catalog, code, pauses, pods and
+// idempotency keys have the same format in all three.
 //
 // A migration has four stages, each made of short scripts that are safe to repeat. So it needs no lock: any number of roles
 // run it at once, and any of them may die.

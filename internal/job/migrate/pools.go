@@ -139,6 +139,9 @@ func (m *migration) open(ctx context.Context, id string) error {
 	if _, err := m.onFleet(ctx, "enter", id, p.Spec.Function); err != nil {
 		return err
 	}
+	if err := m.moveCache(ctx, &p); err != nil {
+		return err
+	}
 	return m.Store.Open(ctx, &p)
 }
 

@@ -32,9 +32,9 @@ func commonID(function string) string {
 	return hex.EncodeToString(sum[:IDLength/2])
 }
 
-// idInSlot returns an id that hashes content, and has the slot.
-func idInSlot(content []byte, slot uint16) string {
-	for sum := sha256.Sum256(content); ; sum = sha256.Sum256(sum[:]) {
+// idInSlot returns an id that follows from a hash, and has the slot.
+func idInSlot(sum [sha256.Size]byte, slot uint16) string {
+	for ; ; sum = sha256.Sum256(sum[:]) {
 		head := hex.EncodeToString(sum[:hashDigits/2])
 		if tail := tails()[slot^slotOf(head+"\x00\x00\x00\x00")]; tail >= 0 {
 			return fmt.Sprintf("%s%04x", head, tail)

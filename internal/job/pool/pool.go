@@ -6,6 +6,8 @@
 package pool
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -168,10 +170,20 @@ type Starts struct {
 	KeyMaxQueued   int32         `json:"keyMaxQueued,omitempty"`
 }
 
+func (s Spec) sum() [sha256.Size]byte {
+	encoded, _ := json.Marshal(s) // none of its types can fail to encode
+	return sha256.Sum256(encoded)
+}
+
+// Hash stands for what runs in the digests of cached results, and so must stay the same from release to release.
+func (s Spec) Hash() string {
+	sum := s.sum()
+	return hex.EncodeToString(sum[:IDLength/2])
+}
+
 // New returns the pool that runs spec.
 func New(spec Spec, limits Limits, revision int64) *Pool {
-	encoded, _ := json.Marshal(spec) // none of its types can fail to encode
-	return &Pool{ID: idInSlot(encoded, slotOf(commonID(spec.Function))), Spec: spec, Limits: limits, Revision: revision}
+	return &Pool{ID: idInSlot(spec.sum(), slotOf(commonID(spec.Function))), Spec: spec, Limits: limits, Revision: revision}
 }
 
 // No function's name has an underscore, so these begin those of pools that the fleet makes for itself.
