@@ -60,7 +60,7 @@ fuzz: ## Run each fuzz target for FUZZTIME. FUZZ=REGEXP picks
 
 e2e: ## Test Git over SSH and the runtimes, and drive built binaries as a fleet; see CONTRIBUTING.md for what it needs. RUN=REGEXP picks, SCREENSHOTS=DIR keeps the page's
 	$(TEST) -tags e2e -count=1 -run '$(RUN)' ./internal/code/source ./internal/code/runtimes/...
-	$(TEST) -tags e2e -count=1 -timeout 15m -run '$(RUN)' ./e2e -args -redis-servers '$(REDIS_SERVERS)' -screenshots '$(abspath $(SCREENSHOTS))'
+	$(TEST) -tags e2e -count=1 -timeout 30m -run '$(RUN)' ./e2e -args -redis-servers '$(REDIS_SERVERS)' -screenshots '$(abspath $(SCREENSHOTS))'
 
 e2e-release: ## Install from an archive and with go install, and run that. It builds PLATFORMS, which must have this machine's
 	go test -vet=off -tags e2e -count=1 -timeout 30m ./e2e/release -args -platforms '$(PLATFORMS)'

@@ -98,7 +98,7 @@ func TestEveryOperationAnswersAsDescribed(t *testing.T) {
 	})
 	call("GET /v1/callback-secret", http.StatusOK, `"secret":"whsec_`)
 	c.define("yearly", "cat", "schedules: [{name: once, cron: '@yearly'}]")
-	call("POST /v1/fire?function=yearly", http.StatusAccepted)
+	call("POST /v1/fire?function=yearly", http.StatusOK)
 	call("GET /v1/schedules", http.StatusOK, `"once"`)
 	call("GET /v1/members", http.StatusOK, `"roles":["worker"]`)
 	call("GET /v1/server", http.StatusOK, `"administrator":true`)

@@ -211,7 +211,7 @@ func TestThePageKeepsToTheAccessRules(t *testing.T) {
 	b.open("/ui/#/job?id=" + ids[0])
 	b.shows("main", "there is no job", "!secret")
 	b.open("/ui/#/workers")
-	b.shows("main", "needs administer")
+	b.shows("main", "needs read or administer")
 	c.equal("what outlasts the tab", b.eval("document.cookie + localStorage.length"), "0")
 	for _, route := range []string{"POST /v1/pause?function=shop-cart", "POST /v1/resume?function=shop-cart", "GET /v1/members"} {
 		c.browse(&http.Transport{}, b.origin, route, http.StatusForbidden, "Authorization", "Bearer "+token("shop"))

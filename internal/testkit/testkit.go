@@ -129,8 +129,9 @@ func (p *Process) Stop(signal syscall.Signal) int {
 // Alive reports whether a process runs. One that has exited and awaits its parent does not.
 func Alive(pid string) bool {
 	id := Must(strconv.Atoi(strings.TrimSpace(pid)))
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", id)) // only Linux shows that a process is a zombie
-	return syscall.Kill(id, 0) == nil && !bytes.Contains(stat, []byte(") Z "))
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", id))   // only Linux shows that a process is a zombie
+	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", id)) // its sockets stay open until the last has gone
+	return syscall.Kill(id, 0) == nil && (!bytes.Contains(stat, []byte(") Z ")) || len(threads) > 1)
 }
 
 // Generated fails unless a page has the content that the code gives it. Under "make generate", it writes the page.
