@@ -106,11 +106,11 @@ func holdsFirst(_ http.ResponseWriter, r *http.Request, try int) {
 	}
 }
 
-func (c *cluster) awaitCallback(id, state string) (job *fnfleetv1.Job) {
+func (c *cluster) awaitDelivered(id string) (job *fnfleetv1.Job) {
 	c.t.Helper()
-	testkit.Eventually(c.t, "the callback is "+state, func() bool {
+	testkit.Eventually(c.t, "the callback is delivered", func() bool {
 		job = c.job(id)
-		return job.GetCallback().GetState().Word() == state && len(job.GetDeliveries()) > 0
+		return job.GetCallback().GetState().Word() == "delivered" && len(job.GetDeliveries()) > 0
 	})
 	return job
 }
@@ -134,7 +134,7 @@ func TestCallbacks(t *testing.T) {
 		} {
 			got := r.await(id, 1)
 			c.equal("the callback", got.Type+" "+got.path+" "+*got.Data.Output, "job.succeeded /hook?token="+token+" "+token)
-			c.equal("its receiver", c.awaitCallback(id, "delivered").GetCallback().GetReceiver(), r.URL)
+			c.equal("its receiver", c.awaitDelivered(id).GetCallback().GetReceiver(), r.URL)
 		}
 		id := c.request(c.dispatchers[0], "POST /fn/mirror", "", "Fnfleet-Callback", to).header.Get("Fnfleet-Job-Id")
 		c.equal("the status of an HTTP function", fmt.Sprint(r.await(id, 1).Data.HTTPStatus), "200")
@@ -184,7 +184,7 @@ func TestCallbacks(t *testing.T) {
 		if _, password, _ := (&http.Request{Header: first.header}).BasicAuth(); password != token {
 			c.t.Errorf("the password is %q", password)
 		}
-		c.awaitCallback(kept, "delivered")
+		c.awaitDelivered(kept)
 		c.expect("GET /v1/jobs/"+kept, "", http.StatusOK, `"deliveries":[{"number":1,`, `"status":503,"error":"the receiver answered 503"},{"number":2,`)
 		c.mentions(c.succeeds("", "describe", kept), r.URL+", delivered", "answered 503", "answered 200")
 	})
@@ -207,7 +207,7 @@ func TestCallbacks(t *testing.T) {
 			testkit.Eventually(c.t, "there is a new secret", func() bool { return testkit.Must(fleet.CallbackSecret(c.ctx)) != before })
 		}
 		for _, r := range []*receiver{newReceiver(c.t, before, nil), c.receiver(nil)} {
-			c.awaitCallback(c.submit("echo", "", client.WithCallback(r.URL)), "delivered")
+			c.awaitDelivered(c.submit("echo", "", client.WithCallback(r.URL)))
 		}
 	})
 
@@ -236,7 +236,7 @@ func TestCallbacksOutliveTheirDispatcher(t *testing.T) {
 			c.other = dial(t, c.add("dispatcher"))
 			unsent.await(unfinished, 1)
 			r.await(onItsWay, 2)
-			c.awaitCallback(onItsWay, "delivered")
+			c.awaitDelivered(onItsWay)
 		})
 	}
 }
@@ -253,7 +253,7 @@ func TestDevKeepsCallbacksAndItsSecret(t *testing.T) {
 
 	c.dev("work", "--config", config)
 	c.equal("the output", *r.await(id, 2).Data.Output, "a")
-	c.awaitCallback(id, "delivered")
+	c.awaitDelivered(id)
 }
 
 func TestADeadReceiverHoldsUpNothingAndIsBounded(t *testing.T) {

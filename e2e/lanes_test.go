@@ -197,11 +197,11 @@ func TestAFunctionsOwnFailuresAreRetried(t *testing.T) {
 	}
 	c.mentions(c.ends(c.submit("server", "429:999999 200"), failed, fnfleetv1.ReasonDeadlineExceeded).Job.GetError().GetMessage(), "429", "deadline")
 
-	var metrics string
+	var metrics strings.Builder
 	for _, worker := range c.workers {
-		metrics += c.metrics(worker)
+		metrics.WriteString(c.metrics(worker))
 	}
-	c.mentions(metrics, `fnfleet_job_retries_total{cause="not_now",function="server"}`, `fnfleet_job_retries_total{cause="failure",function="program"}`)
+	c.mentions(metrics.String(), `fnfleet_job_retries_total{cause="not_now",function="server"}`, `fnfleet_job_retries_total{cause="failure",function="program"}`)
 }
 
 func TestTheBackgroundJobsExampleSucceeds(t *testing.T) {

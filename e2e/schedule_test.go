@@ -60,7 +60,7 @@ func (c *cluster) scheduledJobs(function string, after time.Time) (jobs []*fnfle
 }
 
 // wantEverySecond checks that each second has one job, from a definition between two instants until now.
-func (c *cluster) wantEverySecond(function string, before, after time.Time) []*fnfleetv1.Job {
+func (c *cluster) wantEverySecond(function string, before, after time.Time) {
 	c.t.Helper()
 	now := time.Now()
 	c.scheduledJobs(function, now)
@@ -74,7 +74,6 @@ func (c *cluster) wantEverySecond(function string, before, after time.Time) []*f
 			c.t.Fatalf("job %d of %s is for %s, want %s", i, function, got, want)
 		}
 	}
-	return jobs
 }
 
 func TestEachTimeOfAScheduleHasOneJob(t *testing.T) {
@@ -258,11 +257,11 @@ func TestSchedules(t *testing.T) {
 		}
 	})
 	c.part("metrics", func(c *cluster) {
-		var all string
+		var all strings.Builder
 		for _, d := range c.dispatchers {
-			all += c.request(d, "GET /metrics", "").body
+			all.WriteString(c.request(d, "GET /metrics", "").body)
 		}
-		c.mentions(all, `fnfleet_schedule_runs_total{function="skip",outcome="skipped"}`, `fnfleet_schedule_delay_seconds_count{function="queue"}`)
+		c.mentions(all.String(), `fnfleet_schedule_runs_total{function="skip",outcome="skipped"}`, `fnfleet_schedule_delay_seconds_count{function="queue"}`)
 	})
 	c.part("a line that never fires", func(c *cluster) {
 		manifest := c.manifest("odd", "cat", "schedules: [{name: s, cron: 0 0 30 2 *}]")

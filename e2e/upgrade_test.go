@@ -195,9 +195,26 @@ func (c *cluster) answer(dispatchers map[string]*grpc.ClientConn, e exchange) (a
 }
 
 func (c *cluster) repeat(dispatchers map[string]*grpc.ClientConn, e exchange) {
-	if got := c.answer(dispatchers, e); missing(e.Answer, got) != "" {
+	if got := c.answer(dispatchers, e); missing(acrossPools(e.Answer), acrossPools(got)) != "" {
 		c.t.Fatalf("%s: %s's answer%s, in %s", e.About, e.Method, missing(e.Answer, got), asJSON(got))
 	}
+}
+
+// acrossPools rewrites a listing of functions so that it does not tell which pool takes new jobs, as an upgrade may change that.
+func acrossPools(answer object) object {
+	functions, _ := answer["functions"].([]any)
+	for _, listed := range functions {
+		f := listed.(object)
+		for own, superseded := range map[string]string{"queued": "supersededQueued", "running": "supersededRunning"} {
+			if f[superseded] != nil {
+				f[own] = fmt.Sprint(number(f[own].(string)) + number(f[superseded].(string)))
+			}
+			delete(f, superseded)
+		}
+		delete(f, "pool")
+		delete(f, "readyPods")
+	}
+	return answer
 }
 
 // missing says what got lacks of want. got may have more fields in an object, even in one that is encoded in a

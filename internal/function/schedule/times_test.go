@@ -43,7 +43,7 @@ func TestNext(t *testing.T) {
 		next, zone := at(tc.after), testkit.Must(Zone(tc.zone))
 		times := timesOf(tc.line, tc.zone, next)
 		var got []string
-		for range strings.Split(tc.want, ", ") {
+		for range strings.SplitSeq(tc.want, ", ") {
 			next = times.Next(next)
 			got = append(got, next.In(zone).Format("01-02 15:04:05-07"))
 		}
