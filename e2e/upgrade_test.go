@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -140,8 +141,20 @@ func (c *cluster) upgrade(described, stored string) {
 	c.add("worker", f.Settings...)
 	c.add("scheduler", f.Settings...)
 	for _, e := range f.Ends {
+		// An output names its pod. The survivor runs the jobs that were due, and is replaced if its pool has another id today.
+		if e.About == "a delayed job" || e.About == "a new job in the pod from before" {
+			output, _ := c.answer(dispatchers, e)["output"].(string)
+			c.equal(e.About, withoutPod(output), withoutPod(e.Answer.(object)["output"].(string)))
+			delete(e.Answer.(object), "output")
+		}
 		c.repeat(dispatchers, e)
 	}
+}
+
+// withoutPod decodes an output, and cuts the name of its pod off.
+func withoutPod(output string) string {
+	text, _, _ := strings.Cut(string(testkit.Must(base64.StdEncoding.DecodeString(output))), " by ")
+	return text
 }
 
 // fakeDocker returns the address of an engine with no images, which is also a proxy that leads only to registry.
@@ -201,8 +214,9 @@ func (c *cluster) repeat(dispatchers map[string]*grpc.ClientConn, e exchange) {
 }
 
 // acrossPools rewrites a listing of functions so that it does not tell which pool takes new jobs, as an upgrade may change that.
-func acrossPools(answer object) object {
-	functions, _ := answer["functions"].([]any)
+func acrossPools(answer any) any {
+	fields, _ := answer.(object)
+	functions, _ := fields["functions"].([]any)
 	for _, listed := range functions {
 		f := listed.(object)
 		for own, superseded := range map[string]string{"queued": "supersededQueued", "running": "supersededRunning"} {
