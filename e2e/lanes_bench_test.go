@@ -61,23 +61,25 @@ func benchKeys(b *testing.B) {
 	}}.run()
 }
 
-// benchLimitedKeys holds keys at a concurrency of 1, each with a job that runs and another that waits.
+// benchLimitedKeys holds keys at a concurrency of 1, each with a job that runs and another that waits. Renewing the leases of
+// so many running jobs is work of its own, so the second side has them too.
 func benchLimitedKeys(b *testing.B) {
 	b.Helper()
-	side := func(name string, held int) contender {
+	side := func(name string, running, held int) contender {
 		c := noOpFleet(b, "FNFLEET_CONCURRENCY=10000")
 		c.define("echo", "unused", "pods: {max: 10, concurrency: 1000, min: 10}", "perKey: {concurrency: 1}", "timeout: 1h")
-		c.submitSpecs(2*held, func(i int) *fnfleetv1.JobSpec {
-			return &fnfleetv1.JobSpec{Function: "echo", Key: strconv.Itoa(i % held), Input: []byte("sleep 1h")}
+		c.submitSpecs(running+held, func(i int) *fnfleetv1.JobSpec {
+			return &fnfleetv1.JobSpec{Function: "echo", Key: strconv.Itoa(i % running), Input: []byte("sleep 1h")}
 		})
 		testkit.Eventually(b, "the keys are at their limit", func() bool {
 			f := testkit.Must(c.fleet.API().ListFunctions(c.ctx, &fnfleetv1.ListFunctionsRequest{Function: "echo"})).GetFunctions()[0]
-			return f.GetLimited() == int64(held) && f.GetReadyPods() == 10
+			return f.GetLimited() == int64(held) && f.GetRunning() == int64(running) && f.GetReadyPods() == 10
 		})
 		return contender{name, func() float64 { return c.drainsKeys(max(500, scaled(3000)), "echo", oneKey) }, nil}
 	}
+	fmt.Printf("With no other job in the fleet, the key runs %.0f a second\n", side("", 0, 0).run())
 	rateComparison{work: "9,999 keys at their limit", turns: 5, limit: 0.7, contenders: []contender{
-		side("the last key beside them", manyKeys-1), side("that key alone", 0),
+		side("the last key beside them", manyKeys-1, manyKeys-1), side("beside their running jobs alone", manyKeys-1, 0),
 	}}.run()
 }
 

@@ -118,7 +118,7 @@ func migrationSeconds(b *testing.B, n int) float64 {
 
 	c.other = dial(b, dispatcher.awaitReady(b))
 	functions := testkit.Must(c.other.API().ListFunctions(c.ctx, &fnfleetv1.ListFunctionsRequest{})).GetFunctions()
-	whole := slices.ContainsFunc(functions, func(f *fnfleetv1.Function) bool { return f.GetName() == "held" && f.GetQueued() == int64(n) })
+	whole := slices.ContainsFunc(functions, func(f *fnfleetv1.Function) bool { return f.GetName() == "held" && f.GetBacklog() == int64(n) })
 	if !whole || c.job(last).GetState() != queued {
 		b.Fatalf("%d jobs were queued, and the functions are now %v", n, functions)
 	}

@@ -24,7 +24,8 @@ const logPause = 250 * time.Millisecond
 func (r *runner) streamLog(ctx context.Context, a *store.Attempt) (end func(*agentpb.CallResponse)) {
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
-	begin := time.AfterFunc(logPause, func() {
+	// On a worker that is full, even calls that do nothing take some time, and asking each for its log would add to that.
+	begin := time.AfterFunc(logPause+2*logPause*time.Duration(min(r.allAttempts.Load(), maxCalls))/maxCalls, func() {
 		defer close(done)
 		r.copyLog(ctx, a)
 	})
