@@ -25,7 +25,7 @@ func (r *runner) streamLog(ctx context.Context, a *store.Attempt) (end func(*age
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	// On a worker that is full, even calls that do nothing take some time, and asking each for its log would add to that.
-	begin := time.AfterFunc(logPause+2*logPause*time.Duration(min(r.allAttempts.Load(), maxCalls))/maxCalls, func() {
+	begin := time.AfterFunc(logPause+2*logPause*time.Duration(min(r.leases.count.Load(), maxCalls))/maxCalls, func() {
 		defer close(done)
 		r.copyLog(ctx, a)
 	})

@@ -64,13 +64,11 @@ func (r *runner) begin(l *lease, a *store.Attempt, wasLast bool) queue.Task {
 		l.stop(errStopped)
 	}
 	r.attempts.Add(1)
-	r.allAttempts.Add(1)
 	r.used.Store(true)
 	r.lastTake.Store(int64(time.Since(r.started)))
 
 	return queue.Task{ID: a.TaskID(), Run: func() (takeAgain bool) {
 		defer r.attempts.Add(-1)
-		defer r.allAttempts.Add(-1)
 		defer r.leases.close(l)
 		r.Meter.AttemptBegan()
 		defer r.Meter.AttemptEnded()
@@ -133,7 +131,7 @@ const maxCalls, poolsAtFullConcurrency = 1024, 4
 // callCapacity returns how many more calls the worker's memory allows the pool. Even a call with a small input and
 // output takes some, so all pools share a limit. A pool with no call always gets one, so that slow pools stop no other.
 func (r *runner) callCapacity() int {
-	capacity := max(0, max(maxCalls, poolsAtFullConcurrency*r.Concurrency)-int(r.allAttempts.Load()))
+	capacity := max(0, max(maxCalls, poolsAtFullConcurrency*r.Concurrency)-int(r.leases.count.Load()))
 	if r.attempts.Load() == 0 {
 		return max(1, capacity)
 	}

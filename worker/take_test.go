@@ -24,7 +24,7 @@ func TestPoolsShareALimitOnCallsButEachGetsOne(t *testing.T) {
 		{maxCalls, maxCalls, 5, (poolsAtFullConcurrency - 1) * maxCalls},
 	} {
 		r := &runner{worker: &worker{Config: Config{Concurrency: int(tc.concurrency)}}}
-		r.allAttempts.Store(tc.all)
+		r.leases.count.Store(tc.all)
 		r.attempts.Store(tc.own)
 		if got := r.callCapacity(); got != int(tc.want) {
 			t.Errorf("%+v: got %d", tc, got)

@@ -74,8 +74,6 @@ type worker struct {
 	verdicts *prometheus.CounterVec
 	// liveLogBytes counts what is copied of the logs of running calls.
 	liveLogBytes prometheus.Counter
-	// allAttempts counts the attempts in progress in all pools.
-	allAttempts atomic.Int32
 
 	mu      sync.Mutex
 	runners map[string]*runner
@@ -269,18 +267,24 @@ type lease struct {
 }
 
 // leases finds leases by token.
-type leases struct{ byToken sync.Map }
+type leases struct {
+	byToken sync.Map
+	// count includes those of takes that are on their way, so that the takes of many pools cannot each claim all the worker's capacity.
+	count atomic.Int32
+}
 
 func (ls *leases) open(parent context.Context) *lease {
 	l := &lease{token: store.NewToken()}
 	l.ctx, l.stop = context.WithCancelCause(parent)
 	ls.byToken.Store(l.token, l)
+	ls.count.Add(1)
 	return l
 }
 
 func (ls *leases) close(l *lease) {
 	l.stop(nil)
 	ls.byToken.Delete(l.token)
+	ls.count.Add(-1)
 }
 
 // end ends an attempt, if it is this worker's.
