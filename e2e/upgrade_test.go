@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"flag"
@@ -82,14 +83,14 @@ func TestUpgrade(t *testing.T) {
 	for _, release := range releases {
 		t.Run(release.Name(), func(t *testing.T) {
 			dir := filepath.Join(fixtures, release.Name())
-			newCluster(t).upgrade(string(testkit.Must(os.ReadFile(dir+"/fleet.json"))), string(testkit.Must(os.ReadFile(dir+"/redis.txt"))))
+			newCluster(t).upgrade(string(testkit.Must(os.ReadFile(dir+"/fleet.json"))), string(testkit.Must(os.ReadFile(dir+"/redis.txt"))), false)
 		})
 	}
 	for suffix, settings := range map[string][]string{"": nil, "-unsealed": {noKeys}} {
 		t.Run("today"+suffix, func(t *testing.T) {
 			c := newCluster(t)
 			described, stored := c.record(settings...)
-			if c.upgrade(described, stored); *recordAs != "" && !t.Failed() {
+			if c.upgrade(described, stored, true); *recordAs != "" && !t.Failed() {
 				dir := filepath.Join(fixtures, *recordAs+suffix)
 				testkit.Check(t, os.Mkdir(dir, 0o755))
 				testkit.Check(t, os.WriteFile(dir+"/fleet.json", []byte(described), 0o644))
@@ -101,8 +102,9 @@ func TestUpgrade(t *testing.T) {
 
 var loopback = regexp.MustCompile(`127\.0\.0\.1:\d+`)
 
-// upgrade starts today's roles on a fixture, as if its release had stopped a moment ago.
-func (c *cluster) upgrade(described, stored string) {
+// upgrade starts today's roles on a fixture, as if its release had stopped a moment ago. samePools says that each
+// function has the pool that it had in that release.
+func (c *cluster) upgrade(described, stored string, samePools bool) {
 	var f fixture
 	testkit.Check(c.t, json.Unmarshal([]byte(described), &f))
 	was, p := f.Survivor, &pool.Pool{ID: f.Survivor.Pool, Spec: pool.Spec{Command: f.Survivor.Command}}
@@ -140,21 +142,26 @@ func (c *cluster) upgrade(described, stored string) {
 	}
 	c.add("worker", f.Settings...)
 	c.add("scheduler", f.Settings...)
+	// If the survivor's function has another pool today, the two pools take turns at its one pod, so any job may get a new
+	// pod, and the jobs of the two end in any order. That the survivor was reached shows in the attempts of the job that it held.
 	for _, e := range f.Ends {
-		// An output names its pod. The survivor runs the jobs that were due, and is replaced if its pool has another id today.
-		if e.About == "a delayed job" || e.About == "a new job in the pod from before" {
-			output, _ := c.answer(dispatchers, e)["output"].(string)
-			c.equal(e.About, withoutPod(output), withoutPod(e.Answer.(object)["output"].(string)))
+		want, _ := e.Answer.(object)["output"].(string)
+		if !samePools && withoutPod(want) != want {
+			got, _ := c.answer(dispatchers, e)["output"].(string)
+			c.equal(e.About, withoutPod(got), withoutPod(want))
 			delete(e.Answer.(object), "output")
+		}
+		if e.Method == "List" {
+			testkit.Eventually(c.t, e.About, func() bool { return missing(e.Answer, c.answer(dispatchers, e)) == "" })
 		}
 		c.repeat(dispatchers, e)
 	}
 }
 
-// withoutPod decodes an output, and cuts the name of its pod off.
+// withoutPod cuts the name of its pod off an output, which is in base64.
 func withoutPod(output string) string {
-	text, _, _ := strings.Cut(string(testkit.Must(base64.StdEncoding.DecodeString(output))), " by ")
-	return text
+	text, _, _ := bytes.Cut(testkit.Must(base64.StdEncoding.DecodeString(output)), []byte(" by "))
+	return base64.StdEncoding.EncodeToString(text)
 }
 
 // fakeDocker returns the address of an engine with no images, which is also a proxy that leads only to registry.
