@@ -25,6 +25,7 @@ import (
 // onlyReads calls every method of the service as a caller with the role read. A method that it has no request for fails the test.
 func onlyReads(f securedFleet) {
 	const secret = "hunter2"
+	f.define("shop-leaky", "echo "+secret)
 	f.define("shop-leaky", "cat; echo "+secret+" >&2; echo ::progress 1/2 "+secret+" >&2; exit 1")
 	shop := f.as("shop")
 	ended := testkit.Must(shop.Submit(f.ctx, "shop-leaky", []byte(secret))).GetId()
@@ -39,6 +40,7 @@ func onlyReads(f securedFleet) {
 		"Get": {{job, "FunctionFailed"}, {withOutput, ""}}, "Wait": {{job, "FunctionFailed"}, {withOutput, ""}},
 		"List": {{"{}", ended}}, "ListFunctions": {{"{}", "shop-leaky"}}, "ListPods": {{"{}", "shop-leaky"}},
 		"GetStats": {{"{}", "window"}}, "ListMembers": {{"{}", "dispatcher"}}, "GetServer": {{"{}", `"read"`}},
+		"ListRevisions": {{spec, "(hidden)"}}, "Rollback": {{spec, ""}}, "Promote": {{spec, ""}},
 		"Watch": nil, // it is below
 
 		"ListSchedules": {{"{}", "{}"}}, "FireSchedule": {{spec, ""}},

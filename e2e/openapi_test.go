@@ -100,6 +100,11 @@ func TestEveryOperationAnswersAsDescribed(t *testing.T) {
 	c.define("yearly", "cat", "schedules: [{name: once, cron: '@yearly'}]")
 	call("POST /v1/fire?function=yearly", http.StatusOK)
 	call("GET /v1/schedules", http.StatusOK, `"once"`)
+	c.define("versioned", "echo 1")
+	c.define("versioned", "echo 2", "rollout: {steps: [{percent: 10, for: 1h}]}")
+	call("GET /v1/revisions?function=versioned", http.StatusOK, `"state":"RollingOut"`, `"field":"spec.command"`)
+	call("POST /v1/promote?function=versioned", http.StatusOK, `"revision":2`)
+	call("POST /v1/rollback?function=versioned&revision=1", http.StatusOK, `"state":"RolledBack"`)
 	call("GET /v1/members", http.StatusOK, `"roles":["worker"]`)
 	call("GET /v1/server", http.StatusOK, `"administrator":true`)
 

@@ -20,6 +20,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/builder"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
+	"github.com/fnfleet/fnfleet/internal/function/rollout"
 	"github.com/fnfleet/fnfleet/internal/function/schedule"
 	"github.com/fnfleet/fnfleet/internal/job/queue"
 	"github.com/fnfleet/fnfleet/internal/job/store"
@@ -78,6 +79,7 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 	tasks := []queue.PeriodicTask{
 		s.task("recover", 1, s.recover),
 		s.task("warm", 1, s.warm),
+		s.task("rollout", 1, rollout.Manager{Store: cfg.Store, Resolver: cfg.Resolver, Log: cfg.Log}.Tick),
 		s.task("collect", 1, s.collect),
 		s.task("converge", convergeTicks, s.converge),
 		s.task("prune", pruneTicks, s.prune),

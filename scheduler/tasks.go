@@ -74,7 +74,7 @@ func (s *scheduler) warm(ctx context.Context) error {
 		return err
 	}
 	for _, f := range functions.Entries() {
-		if f.Function.Spec.Pods.Min == 0 {
+		if f.InForce().Function.Spec.Pods.Min == 0 {
 			continue
 		}
 		// An image that cannot run is no failure of this task: the function's listing shows why.
@@ -213,7 +213,7 @@ func (s *scheduler) adoptOrDelete(ctx context.Context, unknown map[string]backen
 // keepArtifact is how long code that nothing names is kept: an upload waits for its definition, and a source for its build.
 const keepArtifact = 30 * time.Minute
 
-// prune removes code that no function and no accepted job needs.
+// prune removes code that no function, no kept revision and no accepted job needs.
 func (s *scheduler) prune(ctx context.Context) error {
 	functions, err := s.Catalog.Refresh(ctx)
 	if err != nil {
@@ -224,6 +224,7 @@ func (s *scheduler) prune(ctx context.Context) error {
 		if source := e.Function.Spec.Source; source != nil && source.Upload != "" {
 			keep = append(keep, source.Upload)
 		}
+		keep = append(keep, e.Routing.Artifacts...)
 		for _, release := range []*catalog.Release{e.Build.Serving, e.Build.Next} {
 			if release != nil {
 				keep = append(keep, release.Artifact)
@@ -236,7 +237,7 @@ func (s *scheduler) prune(ctx context.Context) error {
 		return err
 	}
 	for _, entry := range active {
-		if functions.ByPool(entry.ID) != nil || pool.IsImage(entry.Function) {
+		if pool.IsImage(entry.Function) {
 			continue
 		}
 		if p, err := s.Store.Pool(ctx, entry.ID); err == nil && p.Spec.Code != nil {

@@ -55,6 +55,7 @@ type runner struct {
 	timersChanged notify.Signal
 	needsPod      notify.Signal
 	evicted       notify.Signal // the worker has given this runner's place to another pool
+	stale         notify.Signal // a rollback has given the pool another spec
 	deleting      sync.WaitGroup
 }
 
@@ -102,6 +103,11 @@ func (r *runner) run() {
 			if r.retire(false) {
 				return
 			}
+		case <-r.stale:
+			// Another runner reads the new spec. This one sees its calls to their end.
+			r.retire(true)
+			r.notify(r.poolID)
+			return
 		case <-r.evicted:
 			return
 		case <-r.stopping.Done():

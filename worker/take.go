@@ -33,6 +33,9 @@ func (r *runner) take(capacity int) (tasks []queue.Task, again bool, err error) 
 	if err != nil {
 		return nil, false, err
 	}
+	if result.Stale {
+		r.stale.Notify()
+	}
 	if result.Grow {
 		r.needsPod.Notify()
 	}
@@ -102,11 +105,11 @@ func (r *runner) takeOrWait() ([]*store.Attempt, store.TakeResult, error) {
 		select {
 		case r.waiting <- struct{}{}:
 			defer func() { <-r.waiting }()
-			return r.Store.TakeNext(r.calls, r.Waiting, r.poolID, r.pendingTokens())
+			return r.Store.TakeNext(r.calls, r.Waiting, r.pool.Ref(), r.pendingTokens())
 		default:
 		}
 	}
-	return r.Store.Take(r.calls, r.poolID, r.pendingTokens())
+	return r.Store.Take(r.calls, r.pool.Ref(), r.pendingTokens())
 }
 
 func (r *runner) pendingTokens() []string {

@@ -181,7 +181,7 @@ func (w *worker) withRunner(poolID string, do func(*runner)) {
 		r = &runner{
 			worker: w, poolID: poolID, children: newChildren(), started: time.Now(),
 			needsPod: notify.NewSignal(), timersChanged: notify.NewSignal(), evicted: notify.NewSignal(), recoverTimer: time.NewTimer(idleRunner),
-			limitTimer: time.NewTimer(math.MaxInt64),
+			limitTimer: time.NewTimer(math.MaxInt64), stale: notify.NewSignal(),
 		}
 		w.runners[poolID] = r
 		w.running.Go(r.run)

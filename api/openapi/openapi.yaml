@@ -347,6 +347,47 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/ScheduleRun"}}}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/revisions:
+    get:
+      operationId: listRevisions
+      tags: [functions]
+      summary: List a function's last ten revisions
+      description: It needs the role read or administer. Only an administrator sees the values of a spec.
+      parameters: [{$ref: "#/components/parameters/Function"}]
+      responses:
+        "200":
+          description: The revisions, newest first.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Revisions"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/rollback:
+    post:
+      operationId: rollback
+      tags: [functions]
+      summary: Have an earlier revision run a function's new and waiting jobs
+      description: It holds until the function next changes. It needs the role administer.
+      parameters:
+        - $ref: "#/components/parameters/Function"
+        - {name: revision, in: query, description: It defaults to the one before., schema: {type: integer, minimum: 1}}
+      responses:
+        "200":
+          description: What serves now.
+          content: {application/json: {schema: {$ref: "#/components/schemas/RolledBack"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/promote:
+    post:
+      operationId: promote
+      tags: [functions]
+      summary: End a rollout, and give the new revision all new jobs
+      description: It needs the role administer.
+      parameters: [{$ref: "#/components/parameters/Function"}]
+      responses:
+        "200":
+          description: What serves now.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Release"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
   /v1/stats:
     get:
       operationId: getStats
@@ -539,6 +580,7 @@ components:
         priority: {type: string, enum: [high, normal, low]}
         key: {type: string, description: "The key that it was submitted with, or else its owner."}
         labels: {type: object, additionalProperties: {type: string}}
+        revision: {type: integer, description: The one that ran its current or last attempt.}
         retries: {type: integer, description: How many of spec.retry.max it has spent.}
         nextAttemptAt: {type: string, format: date-time, description: Set while it waits out the pause before a retry.}
         parent: {type: string, description: "For a job of a pipeline's step, the pipeline's job."}
@@ -689,6 +731,7 @@ components:
         concurrency: {type: integer, description: The calls that one pod serves at once.}
         pause: {$ref: "#/components/schemas/Pause"}
         backlog: {type: integer, format: int64, description: "Jobs that are due and wait for a slot, in all its pools."}
+        release: {$ref: "#/components/schemas/Release"}
         limited: {type: integer, format: int64, description: Due jobs that spec.rate or spec.perKey holds back. backlog leaves them out.}
         backlogAgeSeconds: {type: number, description: How long the first in line has waited.}
         behind: {type: string, description: "What the backlog waits for, once that is three seconds old and no pause or problem explains it."}
@@ -767,6 +810,56 @@ components:
         manual: {type: boolean, description: Somebody fired it.}
         count: {type: integer, format: int64, description: "Times in a row that got no job for the same cause are one run. At most 1,000 of an outage are counted."}
         firstTime: {type: string, format: date-time, description: The first of those times.}
+
+    Release:
+      type: object
+      required: [revision]
+      properties:
+        revision: {type: integer, description: "It takes all new jobs, less the canary's share."}
+        state: {type: string, enum: [RollingOut, RolledBack, Withdrawn], description: Absent while the newest revision takes all new jobs.}
+        message: {type: string}
+        canary: {type: integer, description: The new revision of a rollout.}
+        percent: {type: integer, description: Its share of new jobs.}
+        stepEndsAt: {type: string, format: date-time}
+
+    Revisions:
+      type: object
+      required: [revisions]
+      properties:
+        revisions: {type: array, items: {$ref: "#/components/schemas/Revision"}}
+        release: {$ref: "#/components/schemas/Release"}
+
+    Revision:
+      type: object
+      required: [number, createdAt, by, changes, percent, calls, failures]
+      properties:
+        number: {type: integer}
+        createdAt: {type: string, format: date-time}
+        by: {type: string, description: "The caller or the owner that changed the definition, or what else changed."}
+        image: {type: string}
+        commit: {type: string}
+        changes: {type: array, description: How it differs from the revision before it., items: {$ref: "#/components/schemas/Change"}}
+        percent: {type: integer, description: Its share of new jobs.}
+        calls: {type: integer, format: int64, description: "Its attempts that have ended, less cancelled ones."}
+        failures: {type: integer, format: int64}
+        meanLatencySeconds: {type: number}
+        rejection: {type: string, description: Why it was withdrawn or rolled back.}
+
+    Change:
+      type: object
+      required: [field]
+      properties:
+        field: {type: string}
+        before: {type: string}
+        after: {type: string}
+
+    RolledBack:
+      type: object
+      required: [release, moved]
+      properties:
+        release: {$ref: "#/components/schemas/Release"}
+        moved: {type: integer, format: int64, description: The waiting jobs that now run on that revision.}
+        left: {type: integer, format: int64, description: "Those that cannot, because it has another protocol."}
 
     Stats:
       type: object

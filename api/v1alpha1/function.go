@@ -164,6 +164,8 @@ type FunctionSpec struct {
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=100
 	Schedules []Schedule `json:"schedules,omitempty"`
+	// Rollout gives a new revision its jobs step by step. Without it, a change takes all new jobs at once.
+	Rollout *Rollout `json:"rollout,omitempty"`
 
 	// Pods sizes the function's pods, across the whole fleet.
 	// +optional
@@ -301,12 +303,16 @@ const (
 	ConditionUpToDate = "UpToDate"
 	// ConditionResponsive is false from when a call to an HTTP function times out until another is answered.
 	ConditionResponsive = "Responsive"
+	// ConditionRolledOut is unknown during a rollout, and false while a rollback or a withdrawal keeps the spec from taking calls.
+	ConditionRolledOut = "RolledOut"
 )
 
 // FunctionStatus is what the fleet reports on a function in a cluster.
 type FunctionStatus struct {
 	// ObservedGeneration is the generation that the rest describes.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// Revision is the one that new jobs run. During a rollout it is the old one.
+	Revision int32 `json:"revision,omitempty"`
 	// Image is the digest that new jobs run.
 	Image string `json:"image,omitempty"`
 	// Commit is the Git commit that new jobs run.
@@ -318,7 +324,7 @@ type FunctionStatus struct {
 	// ReadyPods counts the pool's pods that take calls.
 	// +optional
 	ReadyPods int32 `json:"readyPods"`
-	// Conditions has the types Accepted, Ready, UpToDate and Responsive.
+	// Conditions has the types Accepted, Ready, UpToDate, Responsive and RolledOut.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`

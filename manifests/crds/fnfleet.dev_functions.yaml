@@ -2028,6 +2028,43 @@ spec:
                 - message: backoff must not be over maxBackoff
                   rule: '!has(self.backoff) || !has(self.maxBackoff) || duration(self.backoff)
                     <= duration(self.maxBackoff)'
+              rollout:
+                description: Rollout gives a new revision its jobs step by step. Without
+                  it, a change takes all new jobs at once.
+                properties:
+                  steps:
+                    description: Steps are taken in order. After the last, the new
+                      revision gets all new jobs.
+                    items:
+                      description: RolloutStep is a share of the new jobs, and how
+                        long the new revision has it.
+                      properties:
+                        for:
+                          description: For is how long the step lasts. Without it,
+                            the last step lasts until fnfleet promote.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write a duration with its unit, such as 10m,
+                              from 1s to 720h
+                            rule: self.matches('^([0-9.]+(ms|s|m|h))+$') && duration(self)
+                              >= duration('1s') && duration(self) <= duration('720h')
+                        percent:
+                          description: Percent is the share. It must not be less than
+                            that of the step before.
+                          format: int32
+                          maximum: 100
+                          minimum: 1
+                          type: integer
+                      required:
+                      - percent
+                      type: object
+                    maxItems: 20
+                    minItems: 1
+                    type: array
+                required:
+                - steps
+                type: object
               runtime:
                 description: Runtime is either nodejs or python, perhaps with a version
                   as in nodejs24 and python313; or fission-v1 or fission-v2.
@@ -3422,8 +3459,8 @@ spec:
                 description: Commit is the Git commit that new jobs run.
                 type: string
               conditions:
-                description: Conditions has the types Accepted, Ready, UpToDate and
-                  Responsive.
+                description: Conditions has the types Accepted, Ready, UpToDate, Responsive
+                  and RolledOut.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -3495,6 +3532,11 @@ spec:
                 type: string
               readyPods:
                 description: ReadyPods counts the pool's pods that take calls.
+                format: int32
+                type: integer
+              revision:
+                description: Revision is the one that new jobs run. During a rollout
+                  it is the old one.
                 format: int32
                 type: integer
             type: object

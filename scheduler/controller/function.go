@@ -162,6 +162,10 @@ func (r *reconciler) statusOf(ctx context.Context, f resource, old v1alpha1.Func
 
 	ready := resolving
 	if entry := r.Resolver.Catalog.Current().ByName(f.object.GetName()); entry != nil && entry.Source == r.source() {
+		// The status must not claim that this spec is rolled out before its rollout has begun.
+		if recorded, err := r.Resolver.Record(ctx, entry); err == nil {
+			entry = recorded
+		}
 		var p *pool.Pool
 		if entry.Function.Spec.IsProfile() {
 			status.Pool, ready = "", readiness(nil)
@@ -177,6 +181,14 @@ func (r *reconciler) statusOf(ctx context.Context, f resource, old v1alpha1.Func
 			set(v1alpha1.ConditionUpToDate, upToDate(progress))
 		} else {
 			meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionUpToDate)
+		}
+		release := entry.Release()
+		if status.Revision = release.GetRevision(); release.GetState() != "" || entry.Function.Spec.Rollout != nil ||
+			meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionRolledOut) != nil {
+			set(v1alpha1.ConditionRolledOut, rolledOut(entry))
+		}
+		if p != nil && p.Spec.Code != nil && p.Spec.Code.Artifact != status.Artifact { // an earlier revision serves
+			status.Commit, status.Artifact = "", p.Spec.Code.Artifact
 		}
 		// An inactive pool does not change, so its condition stays as it was.
 		if now, active := pools[status.Pool]; p == nil || !p.Spec.IsHTTP() {
@@ -208,6 +220,13 @@ func (r *reconciler) recordEvents(f resource, old, status v1alpha1.FunctionStatu
 	was, is := change(v1alpha1.ConditionUpToDate)
 	if is != nil && is.Status == metav1.ConditionFalse && status.Artifact != "" && (was == nil || was.Message != is.Message) {
 		note(corev1.EventTypeWarning, is.Reason, is.Message)
+	}
+	switch was, is = change(v1alpha1.ConditionRolledOut); {
+	case is == nil || was != nil && was.Message == is.Message:
+	case is.Status == metav1.ConditionFalse:
+		note(corev1.EventTypeWarning, is.Reason, is.Message)
+	default:
+		note(corev1.EventTypeNormal, is.Reason, is.Message)
 	}
 	was, ready := change(v1alpha1.ConditionReady)
 	switch {

@@ -68,6 +68,40 @@ func TestAFailedStartStandsUntilAPodStarts(t *testing.T) {
 	want("with a pod", "Ready")
 }
 
+func TestAWithdrawalIsReportedAndOutlastsAPass(t *testing.T) {
+	ctx, r := t.Context(), newReconciler(t, command("fn", "good"))
+	functions := r.Resolver.Catalog
+	var f v1alpha1.Function
+	pass := func() *catalog.Entry {
+		testkit.Check(t, r.pass(ctx))
+		testkit.Check(t, r.client.Get(ctx, client.ObjectKey{Namespace: "ns", Name: "fn"}, &f))
+		return testkit.Must(r.Resolver.Record(ctx, functions.Current().ByName("fn")))
+	}
+	pass()
+	f.Spec.Command, f.Spec.Rollout = []string{"bad"}, &v1alpha1.Rollout{Steps: []v1alpha1.RolloutStep{{Percent: 5}}}
+	testkit.Check(t, r.client.Update(ctx, &f))
+	entry := pass()
+	if got := meta.FindStatusCondition(f.Status.Conditions, v1alpha1.ConditionRolledOut); got.Reason != fnfleetv1.ReleaseRollingOut {
+		t.Errorf("as the rollout begins, the condition is %v", got)
+	}
+	testkit.Must(functions.Change(ctx, entry, func(d *catalog.Draft) error {
+		d.Revert(d.Find(1), fnfleetv1.ReleaseWithdrawn, "it failed")
+		return nil
+	}))
+	pass()
+	pass()
+	if !meta.IsStatusConditionFalse(f.Status.Conditions, v1alpha1.ConditionRolledOut) || f.Status.Revision != 1 {
+		t.Errorf("the status is %+v", f.Status)
+	}
+	var last string
+	for recorded := r.events.(*events.FakeRecorder).Events; len(recorded) > 0; {
+		last = <-recorded
+	}
+	if want := "Warning Withdrawn it failed; revision 1 serves until its definition in a resource or its code next changes"; last != want {
+		t.Errorf("the last event is %q", last)
+	}
+}
+
 func TestAResourceYieldsToAFileButNotToTheAPI(t *testing.T) {
 	ctx, r := t.Context(), newReconciler(t, command("filed", "cluster"), command("applied", "cluster"))
 	functions, cluster, recorder := r.Resolver.Catalog, r.client, r.events.(*events.FakeRecorder)

@@ -90,3 +90,17 @@ func responsive(cause *fnfleetv1.Error) metav1.Condition {
 	}
 	return metav1.Condition{Status: metav1.ConditionTrue, Reason: "Answering", Message: "no call has gone unanswered since the last answer"}
 }
+
+func rolledOut(entry *catalog.Entry) metav1.Condition {
+	release := entry.Release()
+	switch release.GetState() {
+	case "":
+		if entry.IsRedefined() {
+			return metav1.Condition{Status: metav1.ConditionUnknown, Reason: "Pending", Message: "its spec has no revision until its image or code is ready"}
+		}
+		return metav1.Condition{Status: metav1.ConditionTrue, Reason: "RolledOut", Message: "its newest revision takes all new calls"}
+	case fnfleetv1.ReleaseRollingOut:
+		return metav1.Condition{Status: metav1.ConditionUnknown, Reason: release.GetState(), Message: release.GetMessage()}
+	}
+	return metav1.Condition{Status: metav1.ConditionFalse, Reason: release.GetState(), Message: release.GetMessage()}
+}

@@ -78,6 +78,16 @@ const (
 	ReasonBuilding = "Building"
 )
 
+// States of a [Release].
+const (
+	// ReleaseRollingOut means that a new revision has a share of the new jobs.
+	ReleaseRollingOut = "RollingOut"
+	// ReleaseRolledBack means that a caller has had an earlier revision serve.
+	ReleaseRolledBack = "RolledBack"
+	// ReleaseWithdrawn means that the fleet has ended a rollout, because the new revision failed.
+	ReleaseWithdrawn = "Withdrawn"
+)
+
 // LabelParent is the label by which the jobs of a pipeline's steps name its job.
 const LabelParent = "fnfleet.dev/parent"
 

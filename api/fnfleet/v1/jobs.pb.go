@@ -707,8 +707,10 @@ type Job struct {
 	// The last 10 tries to deliver that callback, oldest first.
 	Deliveries []*Delivery `protobuf:"bytes,39,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
 	// The schedule that submitted the job, and the time that the job is for.
-	Schedule      string                 `protobuf:"bytes,40,opt,name=schedule,proto3" json:"schedule,omitempty"`
-	ScheduledFor  *timestamppb.Timestamp `protobuf:"bytes,41,opt,name=scheduled_for,json=scheduledFor,proto3" json:"scheduled_for,omitempty"`
+	Schedule     string                 `protobuf:"bytes,40,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	ScheduledFor *timestamppb.Timestamp `protobuf:"bytes,41,opt,name=scheduled_for,json=scheduledFor,proto3" json:"scheduled_for,omitempty"`
+	// The revision of its function that ran its current or last attempt.
+	Revision      int32 `protobuf:"varint,42,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1028,6 +1030,13 @@ func (x *Job) GetScheduledFor() *timestamppb.Timestamp {
 		return x.ScheduledFor
 	}
 	return nil
+}
+
+func (x *Job) GetRevision() int32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
 }
 
 // Step is a step of a pipeline's job.
@@ -1598,7 +1607,9 @@ type Function struct {
 	// Set while the function has jobs in Redis.
 	Space *Space `protobuf:"bytes,20,opt,name=space,proto3" json:"space,omitempty"`
 	// Queued jobs that are due, and that spec.rate or spec.perKey holds back. backlog leaves them out.
-	Limited       int64 `protobuf:"varint,21,opt,name=limited,proto3" json:"limited,omitempty"`
+	Limited int64 `protobuf:"varint,21,opt,name=limited,proto3" json:"limited,omitempty"`
+	// Which revisions take its new jobs. A built-in function, a profile and an image with no definition have none.
+	Release       *Release `protobuf:"bytes,22,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1778,6 +1789,13 @@ func (x *Function) GetLimited() int64 {
 		return x.Limited
 	}
 	return 0
+}
+
+func (x *Function) GetRelease() *Release {
+	if x != nil {
+		return x.Release
+	}
+	return nil
 }
 
 // Space is what a function's jobs take in Redis, in all its pools.
@@ -5505,6 +5523,586 @@ func (x *FireScheduleResponse) GetRun() *ScheduleRun {
 	return nil
 }
 
+// Release says which revisions take a function's new jobs.
+type Release struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It takes all new jobs, less the canary's share.
+	Revision int32 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	// RollingOut, RolledBack or Withdrawn. It is empty while the newest revision takes all new jobs.
+	State string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	// The state and its cause, for people.
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// During a rollout: the new revision, its share, and when its step ends unless that waits for Promote.
+	Canary        int32                  `protobuf:"varint,4,opt,name=canary,proto3" json:"canary,omitempty"`
+	Percent       int32                  `protobuf:"varint,5,opt,name=percent,proto3" json:"percent,omitempty"`
+	StepEndsAt    *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=step_ends_at,json=stepEndsAt,proto3" json:"step_ends_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Release) Reset() {
+	*x = Release{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Release) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Release) ProtoMessage() {}
+
+func (x *Release) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Release.ProtoReflect.Descriptor instead.
+func (*Release) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{75}
+}
+
+func (x *Release) GetRevision() int32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *Release) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Release) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *Release) GetCanary() int32 {
+	if x != nil {
+		return x.Canary
+	}
+	return 0
+}
+
+func (x *Release) GetPercent() int32 {
+	if x != nil {
+		return x.Percent
+	}
+	return 0
+}
+
+func (x *Release) GetStepEndsAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StepEndsAt
+	}
+	return nil
+}
+
+// Revision is a function's definition, with the image and the code that it meant at the time.
+type Revision struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Number    int32                  `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	// The caller or the owner that changed the definition, or what else changed, such as an image's tag.
+	By     string `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
+	Image  string `protobuf:"bytes,4,opt,name=image,proto3" json:"image,omitempty"`
+	Commit string `protobuf:"bytes,5,opt,name=commit,proto3" json:"commit,omitempty"`
+	// How it differs from the revision before it.
+	Changes []*Change `protobuf:"bytes,6,rep,name=changes,proto3" json:"changes,omitempty"`
+	// Its share of new jobs.
+	Percent int32 `protobuf:"varint,7,opt,name=percent,proto3" json:"percent,omitempty"`
+	// Its attempts that have ended, and those of them that failed. Cancelled ones are in neither.
+	Calls       int64                `protobuf:"varint,8,opt,name=calls,proto3" json:"calls,omitempty"`
+	Failures    int64                `protobuf:"varint,9,opt,name=failures,proto3" json:"failures,omitempty"`
+	MeanLatency *durationpb.Duration `protobuf:"bytes,10,opt,name=mean_latency,json=meanLatency,proto3" json:"mean_latency,omitempty"`
+	// Why it was withdrawn or rolled back, if it was.
+	Rejection     string `protobuf:"bytes,11,opt,name=rejection,proto3" json:"rejection,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Revision) Reset() {
+	*x = Revision{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Revision) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Revision) ProtoMessage() {}
+
+func (x *Revision) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Revision.ProtoReflect.Descriptor instead.
+func (*Revision) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{76}
+}
+
+func (x *Revision) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Revision) GetCreatedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreatedAt
+	}
+	return nil
+}
+
+func (x *Revision) GetBy() string {
+	if x != nil {
+		return x.By
+	}
+	return ""
+}
+
+func (x *Revision) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *Revision) GetCommit() string {
+	if x != nil {
+		return x.Commit
+	}
+	return ""
+}
+
+func (x *Revision) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *Revision) GetPercent() int32 {
+	if x != nil {
+		return x.Percent
+	}
+	return 0
+}
+
+func (x *Revision) GetCalls() int64 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+func (x *Revision) GetFailures() int64 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
+func (x *Revision) GetMeanLatency() *durationpb.Duration {
+	if x != nil {
+		return x.MeanLatency
+	}
+	return nil
+}
+
+func (x *Revision) GetRejection() string {
+	if x != nil {
+		return x.Rejection
+	}
+	return ""
+}
+
+// Change is a field that differs between two revisions.
+type Change struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A path such as spec.env[MODE].value, or else image, commit or code.
+	Field string `protobuf:"bytes,1,opt,name=field,proto3" json:"field,omitempty"`
+	// Empty where the field is absent. A caller that may not see manifests gets "(hidden)" for a field of the spec.
+	Before        string `protobuf:"bytes,2,opt,name=before,proto3" json:"before,omitempty"`
+	After         string `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Change) Reset() {
+	*x = Change{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Change) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Change) ProtoMessage() {}
+
+func (x *Change) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Change.ProtoReflect.Descriptor instead.
+func (*Change) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{77}
+}
+
+func (x *Change) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *Change) GetBefore() string {
+	if x != nil {
+		return x.Before
+	}
+	return ""
+}
+
+func (x *Change) GetAfter() string {
+	if x != nil {
+		return x.After
+	}
+	return ""
+}
+
+type ListRevisionsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Function      string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRevisionsRequest) Reset() {
+	*x = ListRevisionsRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRevisionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRevisionsRequest) ProtoMessage() {}
+
+func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
+func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{78}
+}
+
+func (x *ListRevisionsRequest) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+type ListRevisionsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revisions     []*Revision            `protobuf:"bytes,1,rep,name=revisions,proto3" json:"revisions,omitempty"`
+	Release       *Release               `protobuf:"bytes,2,opt,name=release,proto3" json:"release,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRevisionsResponse) Reset() {
+	*x = ListRevisionsResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRevisionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRevisionsResponse) ProtoMessage() {}
+
+func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
+func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{79}
+}
+
+func (x *ListRevisionsResponse) GetRevisions() []*Revision {
+	if x != nil {
+		return x.Revisions
+	}
+	return nil
+}
+
+func (x *ListRevisionsResponse) GetRelease() *Release {
+	if x != nil {
+		return x.Release
+	}
+	return nil
+}
+
+type RollbackRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Function string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	// 0 means the old revision of a rollout, or else the last one before the current that was not itself rejected.
+	Revision      int32 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackRequest) Reset() {
+	*x = RollbackRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackRequest) ProtoMessage() {}
+
+func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
+func (*RollbackRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{80}
+}
+
+func (x *RollbackRequest) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *RollbackRequest) GetRevision() int32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+type RollbackResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Release *Release               `protobuf:"bytes,1,opt,name=release,proto3" json:"release,omitempty"`
+	// The waiting jobs that now run on that revision, and those that cannot because it has another protocol.
+	Moved         int64 `protobuf:"varint,2,opt,name=moved,proto3" json:"moved,omitempty"`
+	Left          int64 `protobuf:"varint,3,opt,name=left,proto3" json:"left,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackResponse) Reset() {
+	*x = RollbackResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackResponse) ProtoMessage() {}
+
+func (x *RollbackResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackResponse.ProtoReflect.Descriptor instead.
+func (*RollbackResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{81}
+}
+
+func (x *RollbackResponse) GetRelease() *Release {
+	if x != nil {
+		return x.Release
+	}
+	return nil
+}
+
+func (x *RollbackResponse) GetMoved() int64 {
+	if x != nil {
+		return x.Moved
+	}
+	return 0
+}
+
+func (x *RollbackResponse) GetLeft() int64 {
+	if x != nil {
+		return x.Left
+	}
+	return 0
+}
+
+type PromoteRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Function      string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PromoteRequest) Reset() {
+	*x = PromoteRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PromoteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PromoteRequest) ProtoMessage() {}
+
+func (x *PromoteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PromoteRequest.ProtoReflect.Descriptor instead.
+func (*PromoteRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{82}
+}
+
+func (x *PromoteRequest) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+type PromoteResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Release       *Release               `protobuf:"bytes,1,opt,name=release,proto3" json:"release,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PromoteResponse) Reset() {
+	*x = PromoteResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[83]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PromoteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PromoteResponse) ProtoMessage() {}
+
+func (x *PromoteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[83]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PromoteResponse.ProtoReflect.Descriptor instead.
+func (*PromoteResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{83}
+}
+
+func (x *PromoteResponse) GetRelease() *Release {
+	if x != nil {
+		return x.Release
+	}
+	return nil
+}
+
 type PauseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A function's name, or an image that has no definition.
@@ -5515,7 +6113,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5527,7 +6125,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5540,7 +6138,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{75}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *PauseRequest) GetFunction() string {
@@ -5561,7 +6159,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5573,7 +6171,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5586,7 +6184,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{76}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *PauseResponse) GetFunction() string {
@@ -5613,7 +6211,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5625,7 +6223,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5638,7 +6236,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{77}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *ResumeRequest) GetFunction() string {
@@ -5658,7 +6256,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5670,7 +6268,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5683,7 +6281,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{78}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *ResumeResponse) GetFunction() string {
@@ -5705,7 +6303,7 @@ type GetStatsRequest struct {
 
 func (x *GetStatsRequest) Reset() {
 	*x = GetStatsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5717,7 +6315,7 @@ func (x *GetStatsRequest) String() string {
 func (*GetStatsRequest) ProtoMessage() {}
 
 func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5730,7 +6328,7 @@ func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsRequest.ProtoReflect.Descriptor instead.
 func (*GetStatsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{79}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *GetStatsRequest) GetFunction() string {
@@ -5761,7 +6359,7 @@ type GetStatsResponse struct {
 
 func (x *GetStatsResponse) Reset() {
 	*x = GetStatsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5773,7 +6371,7 @@ func (x *GetStatsResponse) String() string {
 func (*GetStatsResponse) ProtoMessage() {}
 
 func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5786,7 +6384,7 @@ func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsResponse.ProtoReflect.Descriptor instead.
 func (*GetStatsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{80}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *GetStatsResponse) GetNow() *timestamppb.Timestamp {
@@ -5825,7 +6423,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5837,7 +6435,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5850,7 +6448,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{81}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{90}
 }
 
 type ListMembersResponse struct {
@@ -5862,7 +6460,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5874,7 +6472,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5887,7 +6485,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{82}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{91}
 }
 
 func (x *ListMembersResponse) GetMembers() []*Member {
@@ -5907,7 +6505,7 @@ type GetCallbackSecretRequest struct {
 
 func (x *GetCallbackSecretRequest) Reset() {
 	*x = GetCallbackSecretRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[83]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5919,7 +6517,7 @@ func (x *GetCallbackSecretRequest) String() string {
 func (*GetCallbackSecretRequest) ProtoMessage() {}
 
 func (x *GetCallbackSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[83]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5932,7 +6530,7 @@ func (x *GetCallbackSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallbackSecretRequest.ProtoReflect.Descriptor instead.
 func (*GetCallbackSecretRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{83}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *GetCallbackSecretRequest) GetSchedules() bool {
@@ -5952,7 +6550,7 @@ type GetCallbackSecretResponse struct {
 
 func (x *GetCallbackSecretResponse) Reset() {
 	*x = GetCallbackSecretResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[84]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5964,7 +6562,7 @@ func (x *GetCallbackSecretResponse) String() string {
 func (*GetCallbackSecretResponse) ProtoMessage() {}
 
 func (x *GetCallbackSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[84]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5977,7 +6575,7 @@ func (x *GetCallbackSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallbackSecretResponse.ProtoReflect.Descriptor instead.
 func (*GetCallbackSecretResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{84}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *GetCallbackSecretResponse) GetSecret() string {
@@ -5995,7 +6593,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[85]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6007,7 +6605,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[85]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6020,7 +6618,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{85}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{94}
 }
 
 type GetServerResponse struct {
@@ -6040,7 +6638,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6052,7 +6650,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6065,7 +6663,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{86}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -6117,7 +6715,7 @@ type BatchSubmitResponse_Refusal struct {
 
 func (x *BatchSubmitResponse_Refusal) Reset() {
 	*x = BatchSubmitResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[90]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6129,7 +6727,7 @@ func (x *BatchSubmitResponse_Refusal) String() string {
 func (*BatchSubmitResponse_Refusal) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[90]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6181,7 +6779,7 @@ type BatchSubmitResponse_Item struct {
 
 func (x *BatchSubmitResponse_Item) Reset() {
 	*x = BatchSubmitResponse_Item{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[91]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[100]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6193,7 +6791,7 @@ func (x *BatchSubmitResponse_Item) String() string {
 func (*BatchSubmitResponse_Item) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[91]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[100]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6270,7 +6868,7 @@ type RetryFailedResponse_Refusal struct {
 
 func (x *RetryFailedResponse_Refusal) Reset() {
 	*x = RetryFailedResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[92]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6282,7 +6880,7 @@ func (x *RetryFailedResponse_Refusal) String() string {
 func (*RetryFailedResponse_Refusal) ProtoMessage() {}
 
 func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[92]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6353,7 +6951,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\n" +
 	"HTTPHeader\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\xf0\f\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\x8c\r\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12*\n" +
@@ -6405,7 +7003,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"deliveries\x18' \x03(\v2\x14.fnfleet.v1.DeliveryR\n" +
 	"deliveries\x12\x1a\n" +
 	"\bschedule\x18( \x01(\tR\bschedule\x12?\n" +
-	"\rscheduled_for\x18) \x01(\v2\x1a.google.protobuf.TimestampR\fscheduledFor\x1a9\n" +
+	"\rscheduled_for\x18) \x01(\v2\x1a.google.protobuf.TimestampR\fscheduledFor\x12\x1a\n" +
+	"\brevision\x18* \x01(\x05R\brevision\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\f\n" +
@@ -6454,7 +7053,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
 	"\bresource\x18\x03 \x01(\tR\bresource\x12\x14\n" +
 	"\x05field\x18\x04 \x01(\tR\x05field\x12\x12\n" +
-	"\x04file\x18\x05 \x01(\tR\x04file\"\xdc\x05\n" +
+	"\x04file\x18\x05 \x01(\tR\x04file\"\x8b\x06\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x1a\n" +
@@ -6480,7 +7079,8 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x11superseded_queued\x18\x12 \x01(\x03R\x10supersededQueued\x12-\n" +
 	"\x12superseded_running\x18\x13 \x01(\x03R\x11supersededRunning\x12'\n" +
 	"\x05space\x18\x14 \x01(\v2\x11.fnfleet.v1.SpaceR\x05space\x12\x18\n" +
-	"\alimited\x18\x15 \x01(\x03R\alimited\"\x9f\x01\n" +
+	"\alimited\x18\x15 \x01(\x03R\alimited\x12-\n" +
+	"\arelease\x18\x16 \x01(\v2\x13.fnfleet.v1.ReleaseR\arelease\"\x9f\x01\n" +
 	"\x05Space\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1b\n" +
 	"\tmax_bytes\x18\x02 \x01(\x03R\bmaxBytes\x12!\n" +
@@ -6757,7 +7357,49 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x1a\n" +
 	"\bschedule\x18\x02 \x01(\tR\bschedule\"A\n" +
 	"\x14FireScheduleResponse\x12)\n" +
-	"\x03run\x18\x01 \x01(\v2\x17.fnfleet.v1.ScheduleRunR\x03run\"*\n" +
+	"\x03run\x18\x01 \x01(\v2\x17.fnfleet.v1.ScheduleRunR\x03run\"\xc5\x01\n" +
+	"\aRelease\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x05R\brevision\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12\x16\n" +
+	"\x06canary\x18\x04 \x01(\x05R\x06canary\x12\x18\n" +
+	"\apercent\x18\x05 \x01(\x05R\apercent\x12<\n" +
+	"\fstep_ends_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"stepEndsAt\"\xf1\x02\n" +
+	"\bRevision\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x05R\x06number\x129\n" +
+	"\n" +
+	"created_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x12\x0e\n" +
+	"\x02by\x18\x03 \x01(\tR\x02by\x12\x14\n" +
+	"\x05image\x18\x04 \x01(\tR\x05image\x12\x16\n" +
+	"\x06commit\x18\x05 \x01(\tR\x06commit\x12,\n" +
+	"\achanges\x18\x06 \x03(\v2\x12.fnfleet.v1.ChangeR\achanges\x12\x18\n" +
+	"\apercent\x18\a \x01(\x05R\apercent\x12\x14\n" +
+	"\x05calls\x18\b \x01(\x03R\x05calls\x12\x1a\n" +
+	"\bfailures\x18\t \x01(\x03R\bfailures\x12<\n" +
+	"\fmean_latency\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\vmeanLatency\x12\x1c\n" +
+	"\trejection\x18\v \x01(\tR\trejection\"L\n" +
+	"\x06Change\x12\x14\n" +
+	"\x05field\x18\x01 \x01(\tR\x05field\x12\x16\n" +
+	"\x06before\x18\x02 \x01(\tR\x06before\x12\x14\n" +
+	"\x05after\x18\x03 \x01(\tR\x05after\"2\n" +
+	"\x14ListRevisionsRequest\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\"z\n" +
+	"\x15ListRevisionsResponse\x122\n" +
+	"\trevisions\x18\x01 \x03(\v2\x14.fnfleet.v1.RevisionR\trevisions\x12-\n" +
+	"\arelease\x18\x02 \x01(\v2\x13.fnfleet.v1.ReleaseR\arelease\"I\n" +
+	"\x0fRollbackRequest\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x05R\brevision\"k\n" +
+	"\x10RollbackResponse\x12-\n" +
+	"\arelease\x18\x01 \x01(\v2\x13.fnfleet.v1.ReleaseR\arelease\x12\x14\n" +
+	"\x05moved\x18\x02 \x01(\x03R\x05moved\x12\x12\n" +
+	"\x04left\x18\x03 \x01(\x03R\x04left\",\n" +
+	"\x0ePromoteRequest\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\"@\n" +
+	"\x0fPromoteResponse\x12-\n" +
+	"\arelease\x18\x01 \x01(\v2\x13.fnfleet.v1.ReleaseR\arelease\"*\n" +
 	"\fPauseRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\"X\n" +
 	"\rPauseResponse\x12\x1a\n" +
@@ -6819,7 +7461,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x15POD_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12POD_STATE_STARTING\x10\x01\x12\x13\n" +
 	"\x0fPOD_STATE_READY\x10\x02\x12\x16\n" +
-	"\x12POD_STATE_DRAINING\x10\x032\x92\x11\n" +
+	"\x12POD_STATE_DRAINING\x10\x032\xf3\x12\n" +
 	"\x04Jobs\x12?\n" +
 	"\x06Submit\x12\x19.fnfleet.v1.SubmitRequest\x1a\x1a.fnfleet.v1.SubmitResponse\x12N\n" +
 	"\vBatchSubmit\x12\x1e.fnfleet.v1.BatchSubmitRequest\x1a\x1f.fnfleet.v1.BatchSubmitResponse\x126\n" +
@@ -6843,7 +7485,10 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\rApplyFunction\x12 .fnfleet.v1.ApplyFunctionRequest\x1a!.fnfleet.v1.ApplyFunctionResponse\x12W\n" +
 	"\x0eDeleteFunction\x12!.fnfleet.v1.DeleteFunctionRequest\x1a\".fnfleet.v1.DeleteFunctionResponse\x12Q\n" +
 	"\fUploadSource\x12\x1f.fnfleet.v1.UploadSourceRequest\x1a .fnfleet.v1.UploadSourceResponse\x12E\n" +
-	"\bGetBuild\x12\x1b.fnfleet.v1.GetBuildRequest\x1a\x1c.fnfleet.v1.GetBuildResponse\x12E\n" +
+	"\bGetBuild\x12\x1b.fnfleet.v1.GetBuildRequest\x1a\x1c.fnfleet.v1.GetBuildResponse\x12T\n" +
+	"\rListRevisions\x12 .fnfleet.v1.ListRevisionsRequest\x1a!.fnfleet.v1.ListRevisionsResponse\x12E\n" +
+	"\bRollback\x12\x1b.fnfleet.v1.RollbackRequest\x1a\x1c.fnfleet.v1.RollbackResponse\x12B\n" +
+	"\aPromote\x12\x1a.fnfleet.v1.PromoteRequest\x1a\x1b.fnfleet.v1.PromoteResponse\x12E\n" +
 	"\bListPods\x12\x1b.fnfleet.v1.ListPodsRequest\x1a\x1c.fnfleet.v1.ListPodsResponse\x12T\n" +
 	"\rListSchedules\x12 .fnfleet.v1.ListSchedulesRequest\x1a!.fnfleet.v1.ListSchedulesResponse\x12Q\n" +
 	"\fFireSchedule\x12\x1f.fnfleet.v1.FireScheduleRequest\x1a .fnfleet.v1.FireScheduleResponse\x12<\n" +
@@ -6867,7 +7512,7 @@ func file_fnfleet_v1_jobs_proto_rawDescGZIP() []byte {
 }
 
 var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 95)
+var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 104)
 var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(Priority)(0),                       // 0: fnfleet.v1.Priority
 	(CallbackState)(0),                  // 1: fnfleet.v1.CallbackState
@@ -6949,213 +7594,237 @@ var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(*ListSchedulesResponse)(nil),       // 77: fnfleet.v1.ListSchedulesResponse
 	(*FireScheduleRequest)(nil),         // 78: fnfleet.v1.FireScheduleRequest
 	(*FireScheduleResponse)(nil),        // 79: fnfleet.v1.FireScheduleResponse
-	(*PauseRequest)(nil),                // 80: fnfleet.v1.PauseRequest
-	(*PauseResponse)(nil),               // 81: fnfleet.v1.PauseResponse
-	(*ResumeRequest)(nil),               // 82: fnfleet.v1.ResumeRequest
-	(*ResumeResponse)(nil),              // 83: fnfleet.v1.ResumeResponse
-	(*GetStatsRequest)(nil),             // 84: fnfleet.v1.GetStatsRequest
-	(*GetStatsResponse)(nil),            // 85: fnfleet.v1.GetStatsResponse
-	(*ListMembersRequest)(nil),          // 86: fnfleet.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),         // 87: fnfleet.v1.ListMembersResponse
-	(*GetCallbackSecretRequest)(nil),    // 88: fnfleet.v1.GetCallbackSecretRequest
-	(*GetCallbackSecretResponse)(nil),   // 89: fnfleet.v1.GetCallbackSecretResponse
-	(*GetServerRequest)(nil),            // 90: fnfleet.v1.GetServerRequest
-	(*GetServerResponse)(nil),           // 91: fnfleet.v1.GetServerResponse
-	nil,                                 // 92: fnfleet.v1.JobSpec.LabelsEntry
-	nil,                                 // 93: fnfleet.v1.Job.LabelsEntry
-	nil,                                 // 94: fnfleet.v1.Tally.ReasonsEntry
-	(*BatchSubmitResponse_Refusal)(nil), // 95: fnfleet.v1.BatchSubmitResponse.Refusal
-	(*BatchSubmitResponse_Item)(nil),    // 96: fnfleet.v1.BatchSubmitResponse.Item
-	(*RetryFailedResponse_Refusal)(nil), // 97: fnfleet.v1.RetryFailedResponse.Refusal
-	nil,                                 // 98: fnfleet.v1.JobFilter.LabelsEntry
-	nil,                                 // 99: fnfleet.v1.ListRequest.LabelsEntry
-	(*durationpb.Duration)(nil),         // 100: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),       // 101: google.protobuf.Timestamp
+	(*Release)(nil),                     // 80: fnfleet.v1.Release
+	(*Revision)(nil),                    // 81: fnfleet.v1.Revision
+	(*Change)(nil),                      // 82: fnfleet.v1.Change
+	(*ListRevisionsRequest)(nil),        // 83: fnfleet.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),       // 84: fnfleet.v1.ListRevisionsResponse
+	(*RollbackRequest)(nil),             // 85: fnfleet.v1.RollbackRequest
+	(*RollbackResponse)(nil),            // 86: fnfleet.v1.RollbackResponse
+	(*PromoteRequest)(nil),              // 87: fnfleet.v1.PromoteRequest
+	(*PromoteResponse)(nil),             // 88: fnfleet.v1.PromoteResponse
+	(*PauseRequest)(nil),                // 89: fnfleet.v1.PauseRequest
+	(*PauseResponse)(nil),               // 90: fnfleet.v1.PauseResponse
+	(*ResumeRequest)(nil),               // 91: fnfleet.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 92: fnfleet.v1.ResumeResponse
+	(*GetStatsRequest)(nil),             // 93: fnfleet.v1.GetStatsRequest
+	(*GetStatsResponse)(nil),            // 94: fnfleet.v1.GetStatsResponse
+	(*ListMembersRequest)(nil),          // 95: fnfleet.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),         // 96: fnfleet.v1.ListMembersResponse
+	(*GetCallbackSecretRequest)(nil),    // 97: fnfleet.v1.GetCallbackSecretRequest
+	(*GetCallbackSecretResponse)(nil),   // 98: fnfleet.v1.GetCallbackSecretResponse
+	(*GetServerRequest)(nil),            // 99: fnfleet.v1.GetServerRequest
+	(*GetServerResponse)(nil),           // 100: fnfleet.v1.GetServerResponse
+	nil,                                 // 101: fnfleet.v1.JobSpec.LabelsEntry
+	nil,                                 // 102: fnfleet.v1.Job.LabelsEntry
+	nil,                                 // 103: fnfleet.v1.Tally.ReasonsEntry
+	(*BatchSubmitResponse_Refusal)(nil), // 104: fnfleet.v1.BatchSubmitResponse.Refusal
+	(*BatchSubmitResponse_Item)(nil),    // 105: fnfleet.v1.BatchSubmitResponse.Item
+	(*RetryFailedResponse_Refusal)(nil), // 106: fnfleet.v1.RetryFailedResponse.Refusal
+	nil,                                 // 107: fnfleet.v1.JobFilter.LabelsEntry
+	nil,                                 // 108: fnfleet.v1.ListRequest.LabelsEntry
+	(*durationpb.Duration)(nil),         // 109: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),       // 110: google.protobuf.Timestamp
 }
 var file_fnfleet_v1_jobs_proto_depIdxs = []int32{
-	100, // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	100, // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
-	100, // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
+	109, // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	109, // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	109, // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
 	6,   // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
 	0,   // 4: fnfleet.v1.JobSpec.priority:type_name -> fnfleet.v1.Priority
-	92,  // 5: fnfleet.v1.JobSpec.labels:type_name -> fnfleet.v1.JobSpec.LabelsEntry
-	101, // 6: fnfleet.v1.JobSpec.at:type_name -> google.protobuf.Timestamp
+	101, // 5: fnfleet.v1.JobSpec.labels:type_name -> fnfleet.v1.JobSpec.LabelsEntry
+	110, // 6: fnfleet.v1.JobSpec.at:type_name -> google.protobuf.Timestamp
 	8,   // 7: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
 	8,   // 8: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
 	2,   // 9: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
 	15,  // 10: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
 	16,  // 11: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
-	101, // 12: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	101, // 13: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
-	101, // 14: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	101, // 15: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
-	101, // 16: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	101, // 17: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
+	110, // 12: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	110, // 13: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
+	110, // 14: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	110, // 15: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
+	110, // 16: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	110, // 17: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
 	7,   // 18: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
 	12,  // 19: fnfleet.v1.Job.history:type_name -> fnfleet.v1.Attempt
 	0,   // 20: fnfleet.v1.Job.priority:type_name -> fnfleet.v1.Priority
-	93,  // 21: fnfleet.v1.Job.labels:type_name -> fnfleet.v1.Job.LabelsEntry
-	101, // 22: fnfleet.v1.Job.next_attempt_at:type_name -> google.protobuf.Timestamp
+	102, // 21: fnfleet.v1.Job.labels:type_name -> fnfleet.v1.Job.LabelsEntry
+	110, // 22: fnfleet.v1.Job.next_attempt_at:type_name -> google.protobuf.Timestamp
 	11,  // 23: fnfleet.v1.Job.progress:type_name -> fnfleet.v1.Progress
 	10,  // 24: fnfleet.v1.Job.steps:type_name -> fnfleet.v1.Step
 	13,  // 25: fnfleet.v1.Job.callback:type_name -> fnfleet.v1.Callback
 	14,  // 26: fnfleet.v1.Job.deliveries:type_name -> fnfleet.v1.Delivery
-	101, // 27: fnfleet.v1.Job.scheduled_for:type_name -> google.protobuf.Timestamp
-	101, // 28: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
-	101, // 29: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
+	110, // 27: fnfleet.v1.Job.scheduled_for:type_name -> google.protobuf.Timestamp
+	110, // 28: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
+	110, // 29: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
 	15,  // 30: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
-	101, // 31: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
-	101, // 32: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
+	110, // 31: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
+	110, // 32: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
 	1,   // 33: fnfleet.v1.Callback.state:type_name -> fnfleet.v1.CallbackState
-	101, // 34: fnfleet.v1.Callback.next_delivery_at:type_name -> google.protobuf.Timestamp
-	101, // 35: fnfleet.v1.Delivery.started_at:type_name -> google.protobuf.Timestamp
-	101, // 36: fnfleet.v1.Delivery.finished_at:type_name -> google.protobuf.Timestamp
+	110, // 34: fnfleet.v1.Callback.next_delivery_at:type_name -> google.protobuf.Timestamp
+	110, // 35: fnfleet.v1.Delivery.started_at:type_name -> google.protobuf.Timestamp
+	110, // 36: fnfleet.v1.Delivery.finished_at:type_name -> google.protobuf.Timestamp
 	15,  // 37: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
 	22,  // 38: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
 	15,  // 39: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
 	21,  // 40: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
-	100, // 41: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
+	109, // 41: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
 	18,  // 42: fnfleet.v1.Function.space:type_name -> fnfleet.v1.Space
-	101, // 43: fnfleet.v1.Schedule.next:type_name -> google.protobuf.Timestamp
-	20,  // 44: fnfleet.v1.Schedule.runs:type_name -> fnfleet.v1.ScheduleRun
-	101, // 45: fnfleet.v1.Schedule.overdue_since:type_name -> google.protobuf.Timestamp
-	101, // 46: fnfleet.v1.ScheduleRun.time:type_name -> google.protobuf.Timestamp
-	15,  // 47: fnfleet.v1.ScheduleRun.error:type_name -> fnfleet.v1.Error
-	101, // 48: fnfleet.v1.ScheduleRun.first_time:type_name -> google.protobuf.Timestamp
-	101, // 49: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
-	3,   // 50: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
-	15,  // 51: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
-	4,   // 52: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
-	101, // 53: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	101, // 54: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
-	24,  // 55: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
-	101, // 56: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
-	101, // 57: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
-	101, // 58: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
-	27,  // 59: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
-	27,  // 60: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
-	27,  // 61: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
-	101, // 62: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
-	94,  // 63: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
-	28,  // 64: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
-	28,  // 65: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
-	28,  // 66: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
-	100, // 67: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
-	100, // 68: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
-	100, // 69: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
-	5,   // 70: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
-	9,   // 71: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
-	5,   // 72: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
-	96,  // 73: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
-	5,   // 74: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
-	9,   // 75: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
-	9,   // 76: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
-	100, // 77: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
-	9,   // 78: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
-	9,   // 79: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
-	9,   // 80: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
-	9,   // 81: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
-	97,  // 82: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
-	2,   // 83: fnfleet.v1.JobFilter.state:type_name -> fnfleet.v1.JobState
-	98,  // 84: fnfleet.v1.JobFilter.labels:type_name -> fnfleet.v1.JobFilter.LabelsEntry
-	101, // 85: fnfleet.v1.JobFilter.since:type_name -> google.protobuf.Timestamp
-	101, // 86: fnfleet.v1.JobFilter.until:type_name -> google.protobuf.Timestamp
-	47,  // 87: fnfleet.v1.Selection.filter:type_name -> fnfleet.v1.JobFilter
-	101, // 88: fnfleet.v1.BulkResult.began_at:type_name -> google.protobuf.Timestamp
-	9,   // 89: fnfleet.v1.BulkResult.jobs:type_name -> fnfleet.v1.Job
-	97,  // 90: fnfleet.v1.BulkResult.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
-	48,  // 91: fnfleet.v1.BulkCancelRequest.selection:type_name -> fnfleet.v1.Selection
-	49,  // 92: fnfleet.v1.BulkCancelResponse.result:type_name -> fnfleet.v1.BulkResult
-	48,  // 93: fnfleet.v1.BulkRetryRequest.selection:type_name -> fnfleet.v1.Selection
-	49,  // 94: fnfleet.v1.BulkRetryResponse.result:type_name -> fnfleet.v1.BulkResult
-	48,  // 95: fnfleet.v1.BulkDeleteRequest.selection:type_name -> fnfleet.v1.Selection
-	49,  // 96: fnfleet.v1.BulkDeleteResponse.result:type_name -> fnfleet.v1.BulkResult
-	2,   // 97: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
-	99,  // 98: fnfleet.v1.ListRequest.labels:type_name -> fnfleet.v1.ListRequest.LabelsEntry
-	101, // 99: fnfleet.v1.ListRequest.since:type_name -> google.protobuf.Timestamp
-	101, // 100: fnfleet.v1.ListRequest.until:type_name -> google.protobuf.Timestamp
-	9,   // 101: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
-	9,   // 102: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
-	17,  // 103: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
-	17,  // 104: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
-	22,  // 105: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
-	23,  // 106: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
-	19,  // 107: fnfleet.v1.ListSchedulesResponse.schedules:type_name -> fnfleet.v1.Schedule
-	20,  // 108: fnfleet.v1.FireScheduleResponse.run:type_name -> fnfleet.v1.ScheduleRun
-	21,  // 109: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
-	100, // 110: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
-	101, // 111: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
-	100, // 112: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
-	100, // 113: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
-	26,  // 114: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
-	25,  // 115: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
-	9,   // 116: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
-	95,  // 117: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
-	29,  // 118: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
-	31,  // 119: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
-	33,  // 120: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
-	35,  // 121: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
-	37,  // 122: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
-	39,  // 123: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
-	41,  // 124: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
-	43,  // 125: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
-	45,  // 126: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
-	50,  // 127: fnfleet.v1.Jobs.BulkCancel:input_type -> fnfleet.v1.BulkCancelRequest
-	52,  // 128: fnfleet.v1.Jobs.BulkRetry:input_type -> fnfleet.v1.BulkRetryRequest
-	54,  // 129: fnfleet.v1.Jobs.BulkDelete:input_type -> fnfleet.v1.BulkDeleteRequest
-	56,  // 130: fnfleet.v1.Jobs.ReadInput:input_type -> fnfleet.v1.ReadInputRequest
-	58,  // 131: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
-	60,  // 132: fnfleet.v1.Jobs.ReadLog:input_type -> fnfleet.v1.ReadLogRequest
-	62,  // 133: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
-	64,  // 134: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
-	66,  // 135: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
-	68,  // 136: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
-	70,  // 137: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
-	72,  // 138: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
-	74,  // 139: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
-	76,  // 140: fnfleet.v1.Jobs.ListSchedules:input_type -> fnfleet.v1.ListSchedulesRequest
-	78,  // 141: fnfleet.v1.Jobs.FireSchedule:input_type -> fnfleet.v1.FireScheduleRequest
-	80,  // 142: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
-	82,  // 143: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
-	84,  // 144: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
-	86,  // 145: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
-	90,  // 146: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
-	88,  // 147: fnfleet.v1.Jobs.GetCallbackSecret:input_type -> fnfleet.v1.GetCallbackSecretRequest
-	30,  // 148: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
-	32,  // 149: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
-	34,  // 150: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
-	36,  // 151: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
-	38,  // 152: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
-	40,  // 153: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
-	42,  // 154: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
-	44,  // 155: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
-	46,  // 156: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
-	51,  // 157: fnfleet.v1.Jobs.BulkCancel:output_type -> fnfleet.v1.BulkCancelResponse
-	53,  // 158: fnfleet.v1.Jobs.BulkRetry:output_type -> fnfleet.v1.BulkRetryResponse
-	55,  // 159: fnfleet.v1.Jobs.BulkDelete:output_type -> fnfleet.v1.BulkDeleteResponse
-	57,  // 160: fnfleet.v1.Jobs.ReadInput:output_type -> fnfleet.v1.ReadInputResponse
-	59,  // 161: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
-	61,  // 162: fnfleet.v1.Jobs.ReadLog:output_type -> fnfleet.v1.ReadLogResponse
-	63,  // 163: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
-	65,  // 164: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
-	67,  // 165: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
-	69,  // 166: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
-	71,  // 167: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
-	73,  // 168: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
-	75,  // 169: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
-	77,  // 170: fnfleet.v1.Jobs.ListSchedules:output_type -> fnfleet.v1.ListSchedulesResponse
-	79,  // 171: fnfleet.v1.Jobs.FireSchedule:output_type -> fnfleet.v1.FireScheduleResponse
-	81,  // 172: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
-	83,  // 173: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
-	85,  // 174: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
-	87,  // 175: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
-	91,  // 176: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
-	89,  // 177: fnfleet.v1.Jobs.GetCallbackSecret:output_type -> fnfleet.v1.GetCallbackSecretResponse
-	148, // [148:178] is the sub-list for method output_type
-	118, // [118:148] is the sub-list for method input_type
-	118, // [118:118] is the sub-list for extension type_name
-	118, // [118:118] is the sub-list for extension extendee
-	0,   // [0:118] is the sub-list for field type_name
+	80,  // 43: fnfleet.v1.Function.release:type_name -> fnfleet.v1.Release
+	110, // 44: fnfleet.v1.Schedule.next:type_name -> google.protobuf.Timestamp
+	20,  // 45: fnfleet.v1.Schedule.runs:type_name -> fnfleet.v1.ScheduleRun
+	110, // 46: fnfleet.v1.Schedule.overdue_since:type_name -> google.protobuf.Timestamp
+	110, // 47: fnfleet.v1.ScheduleRun.time:type_name -> google.protobuf.Timestamp
+	15,  // 48: fnfleet.v1.ScheduleRun.error:type_name -> fnfleet.v1.Error
+	110, // 49: fnfleet.v1.ScheduleRun.first_time:type_name -> google.protobuf.Timestamp
+	110, // 50: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
+	3,   // 51: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
+	15,  // 52: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
+	4,   // 53: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
+	110, // 54: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	110, // 55: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
+	24,  // 56: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
+	110, // 57: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
+	110, // 58: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
+	110, // 59: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
+	27,  // 60: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
+	27,  // 61: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
+	27,  // 62: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
+	110, // 63: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
+	103, // 64: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
+	28,  // 65: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
+	28,  // 66: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
+	28,  // 67: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
+	109, // 68: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
+	109, // 69: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
+	109, // 70: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
+	5,   // 71: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
+	9,   // 72: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
+	5,   // 73: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
+	105, // 74: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
+	5,   // 75: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
+	9,   // 76: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
+	9,   // 77: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
+	109, // 78: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
+	9,   // 79: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
+	9,   // 80: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
+	9,   // 81: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
+	9,   // 82: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
+	106, // 83: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	2,   // 84: fnfleet.v1.JobFilter.state:type_name -> fnfleet.v1.JobState
+	107, // 85: fnfleet.v1.JobFilter.labels:type_name -> fnfleet.v1.JobFilter.LabelsEntry
+	110, // 86: fnfleet.v1.JobFilter.since:type_name -> google.protobuf.Timestamp
+	110, // 87: fnfleet.v1.JobFilter.until:type_name -> google.protobuf.Timestamp
+	47,  // 88: fnfleet.v1.Selection.filter:type_name -> fnfleet.v1.JobFilter
+	110, // 89: fnfleet.v1.BulkResult.began_at:type_name -> google.protobuf.Timestamp
+	9,   // 90: fnfleet.v1.BulkResult.jobs:type_name -> fnfleet.v1.Job
+	106, // 91: fnfleet.v1.BulkResult.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	48,  // 92: fnfleet.v1.BulkCancelRequest.selection:type_name -> fnfleet.v1.Selection
+	49,  // 93: fnfleet.v1.BulkCancelResponse.result:type_name -> fnfleet.v1.BulkResult
+	48,  // 94: fnfleet.v1.BulkRetryRequest.selection:type_name -> fnfleet.v1.Selection
+	49,  // 95: fnfleet.v1.BulkRetryResponse.result:type_name -> fnfleet.v1.BulkResult
+	48,  // 96: fnfleet.v1.BulkDeleteRequest.selection:type_name -> fnfleet.v1.Selection
+	49,  // 97: fnfleet.v1.BulkDeleteResponse.result:type_name -> fnfleet.v1.BulkResult
+	2,   // 98: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
+	108, // 99: fnfleet.v1.ListRequest.labels:type_name -> fnfleet.v1.ListRequest.LabelsEntry
+	110, // 100: fnfleet.v1.ListRequest.since:type_name -> google.protobuf.Timestamp
+	110, // 101: fnfleet.v1.ListRequest.until:type_name -> google.protobuf.Timestamp
+	9,   // 102: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
+	9,   // 103: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
+	17,  // 104: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
+	17,  // 105: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
+	22,  // 106: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
+	23,  // 107: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
+	19,  // 108: fnfleet.v1.ListSchedulesResponse.schedules:type_name -> fnfleet.v1.Schedule
+	20,  // 109: fnfleet.v1.FireScheduleResponse.run:type_name -> fnfleet.v1.ScheduleRun
+	110, // 110: fnfleet.v1.Release.step_ends_at:type_name -> google.protobuf.Timestamp
+	110, // 111: fnfleet.v1.Revision.created_at:type_name -> google.protobuf.Timestamp
+	82,  // 112: fnfleet.v1.Revision.changes:type_name -> fnfleet.v1.Change
+	109, // 113: fnfleet.v1.Revision.mean_latency:type_name -> google.protobuf.Duration
+	81,  // 114: fnfleet.v1.ListRevisionsResponse.revisions:type_name -> fnfleet.v1.Revision
+	80,  // 115: fnfleet.v1.ListRevisionsResponse.release:type_name -> fnfleet.v1.Release
+	80,  // 116: fnfleet.v1.RollbackResponse.release:type_name -> fnfleet.v1.Release
+	80,  // 117: fnfleet.v1.PromoteResponse.release:type_name -> fnfleet.v1.Release
+	21,  // 118: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
+	109, // 119: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
+	110, // 120: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
+	109, // 121: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
+	109, // 122: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
+	26,  // 123: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
+	25,  // 124: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
+	9,   // 125: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
+	104, // 126: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
+	29,  // 127: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
+	31,  // 128: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
+	33,  // 129: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
+	35,  // 130: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
+	37,  // 131: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
+	39,  // 132: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
+	41,  // 133: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
+	43,  // 134: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
+	45,  // 135: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
+	50,  // 136: fnfleet.v1.Jobs.BulkCancel:input_type -> fnfleet.v1.BulkCancelRequest
+	52,  // 137: fnfleet.v1.Jobs.BulkRetry:input_type -> fnfleet.v1.BulkRetryRequest
+	54,  // 138: fnfleet.v1.Jobs.BulkDelete:input_type -> fnfleet.v1.BulkDeleteRequest
+	56,  // 139: fnfleet.v1.Jobs.ReadInput:input_type -> fnfleet.v1.ReadInputRequest
+	58,  // 140: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
+	60,  // 141: fnfleet.v1.Jobs.ReadLog:input_type -> fnfleet.v1.ReadLogRequest
+	62,  // 142: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
+	64,  // 143: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
+	66,  // 144: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
+	68,  // 145: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
+	70,  // 146: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
+	72,  // 147: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
+	83,  // 148: fnfleet.v1.Jobs.ListRevisions:input_type -> fnfleet.v1.ListRevisionsRequest
+	85,  // 149: fnfleet.v1.Jobs.Rollback:input_type -> fnfleet.v1.RollbackRequest
+	87,  // 150: fnfleet.v1.Jobs.Promote:input_type -> fnfleet.v1.PromoteRequest
+	74,  // 151: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
+	76,  // 152: fnfleet.v1.Jobs.ListSchedules:input_type -> fnfleet.v1.ListSchedulesRequest
+	78,  // 153: fnfleet.v1.Jobs.FireSchedule:input_type -> fnfleet.v1.FireScheduleRequest
+	89,  // 154: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
+	91,  // 155: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
+	93,  // 156: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
+	95,  // 157: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
+	99,  // 158: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
+	97,  // 159: fnfleet.v1.Jobs.GetCallbackSecret:input_type -> fnfleet.v1.GetCallbackSecretRequest
+	30,  // 160: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
+	32,  // 161: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
+	34,  // 162: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
+	36,  // 163: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
+	38,  // 164: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
+	40,  // 165: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
+	42,  // 166: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
+	44,  // 167: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
+	46,  // 168: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
+	51,  // 169: fnfleet.v1.Jobs.BulkCancel:output_type -> fnfleet.v1.BulkCancelResponse
+	53,  // 170: fnfleet.v1.Jobs.BulkRetry:output_type -> fnfleet.v1.BulkRetryResponse
+	55,  // 171: fnfleet.v1.Jobs.BulkDelete:output_type -> fnfleet.v1.BulkDeleteResponse
+	57,  // 172: fnfleet.v1.Jobs.ReadInput:output_type -> fnfleet.v1.ReadInputResponse
+	59,  // 173: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
+	61,  // 174: fnfleet.v1.Jobs.ReadLog:output_type -> fnfleet.v1.ReadLogResponse
+	63,  // 175: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
+	65,  // 176: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
+	67,  // 177: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
+	69,  // 178: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
+	71,  // 179: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
+	73,  // 180: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
+	84,  // 181: fnfleet.v1.Jobs.ListRevisions:output_type -> fnfleet.v1.ListRevisionsResponse
+	86,  // 182: fnfleet.v1.Jobs.Rollback:output_type -> fnfleet.v1.RollbackResponse
+	88,  // 183: fnfleet.v1.Jobs.Promote:output_type -> fnfleet.v1.PromoteResponse
+	75,  // 184: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
+	77,  // 185: fnfleet.v1.Jobs.ListSchedules:output_type -> fnfleet.v1.ListSchedulesResponse
+	79,  // 186: fnfleet.v1.Jobs.FireSchedule:output_type -> fnfleet.v1.FireScheduleResponse
+	90,  // 187: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
+	92,  // 188: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
+	94,  // 189: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
+	96,  // 190: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
+	100, // 191: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
+	98,  // 192: fnfleet.v1.Jobs.GetCallbackSecret:output_type -> fnfleet.v1.GetCallbackSecretResponse
+	160, // [160:193] is the sub-list for method output_type
+	127, // [127:160] is the sub-list for method input_type
+	127, // [127:127] is the sub-list for extension type_name
+	127, // [127:127] is the sub-list for extension extendee
+	0,   // [0:127] is the sub-list for field type_name
 }
 
 func init() { file_fnfleet_v1_jobs_proto_init() }
@@ -7166,7 +7835,7 @@ func file_fnfleet_v1_jobs_proto_init() {
 	file_fnfleet_v1_jobs_proto_msgTypes[4].OneofWrappers = []any{}
 	file_fnfleet_v1_jobs_proto_msgTypes[38].OneofWrappers = []any{}
 	file_fnfleet_v1_jobs_proto_msgTypes[42].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[91].OneofWrappers = []any{
+	file_fnfleet_v1_jobs_proto_msgTypes[100].OneofWrappers = []any{
 		(*BatchSubmitResponse_Item_Job)(nil),
 		(*BatchSubmitResponse_Item_Refusal)(nil),
 	}
@@ -7176,7 +7845,7 @@ func file_fnfleet_v1_jobs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fnfleet_v1_jobs_proto_rawDesc), len(file_fnfleet_v1_jobs_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   95,
+			NumMessages:   104,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -40,6 +40,9 @@ const (
 	Jobs_DeleteFunction_FullMethodName    = "/fnfleet.v1.Jobs/DeleteFunction"
 	Jobs_UploadSource_FullMethodName      = "/fnfleet.v1.Jobs/UploadSource"
 	Jobs_GetBuild_FullMethodName          = "/fnfleet.v1.Jobs/GetBuild"
+	Jobs_ListRevisions_FullMethodName     = "/fnfleet.v1.Jobs/ListRevisions"
+	Jobs_Rollback_FullMethodName          = "/fnfleet.v1.Jobs/Rollback"
+	Jobs_Promote_FullMethodName           = "/fnfleet.v1.Jobs/Promote"
 	Jobs_ListPods_FullMethodName          = "/fnfleet.v1.Jobs/ListPods"
 	Jobs_ListSchedules_FullMethodName     = "/fnfleet.v1.Jobs/ListSchedules"
 	Jobs_FireSchedule_FullMethodName      = "/fnfleet.v1.Jobs/FireSchedule"
@@ -110,6 +113,12 @@ type JobsClient interface {
 	UploadSource(ctx context.Context, in *UploadSourceRequest, opts ...grpc.CallOption) (*UploadSourceResponse, error)
 	// GetBuild returns where a function's source stands, with the log of its last build.
 	GetBuild(ctx context.Context, in *GetBuildRequest, opts ...grpc.CallOption) (*GetBuildResponse, error)
+	// ListRevisions returns a function's last ten revisions, newest first.
+	ListRevisions(ctx context.Context, in *ListRevisionsRequest, opts ...grpc.CallOption) (*ListRevisionsResponse, error)
+	// Rollback has a kept revision run a function's new and waiting jobs, until its definition or its code next changes.
+	Rollback(ctx context.Context, in *RollbackRequest, opts ...grpc.CallOption) (*RollbackResponse, error)
+	// Promote ends a rollout, and gives the new revision all new jobs. FailedPrecondition means that there is none.
+	Promote(ctx context.Context, in *PromoteRequest, opts ...grpc.CallOption) (*PromoteResponse, error)
 	// ListPods returns the pod registry.
 	ListPods(ctx context.Context, in *ListPodsRequest, opts ...grpc.CallOption) (*ListPodsResponse, error)
 	// ListSchedules returns schedules with their next times and last runs, in order of function and name.
@@ -366,6 +375,36 @@ func (c *jobsClient) GetBuild(ctx context.Context, in *GetBuildRequest, opts ...
 	return out, nil
 }
 
+func (c *jobsClient) ListRevisions(ctx context.Context, in *ListRevisionsRequest, opts ...grpc.CallOption) (*ListRevisionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListRevisionsResponse)
+	err := c.cc.Invoke(ctx, Jobs_ListRevisions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *jobsClient) Rollback(ctx context.Context, in *RollbackRequest, opts ...grpc.CallOption) (*RollbackResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RollbackResponse)
+	err := c.cc.Invoke(ctx, Jobs_Rollback_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *jobsClient) Promote(ctx context.Context, in *PromoteRequest, opts ...grpc.CallOption) (*PromoteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PromoteResponse)
+	err := c.cc.Invoke(ctx, Jobs_Promote_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *jobsClient) ListPods(ctx context.Context, in *ListPodsRequest, opts ...grpc.CallOption) (*ListPodsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListPodsResponse)
@@ -515,6 +554,12 @@ type JobsServer interface {
 	UploadSource(context.Context, *UploadSourceRequest) (*UploadSourceResponse, error)
 	// GetBuild returns where a function's source stands, with the log of its last build.
 	GetBuild(context.Context, *GetBuildRequest) (*GetBuildResponse, error)
+	// ListRevisions returns a function's last ten revisions, newest first.
+	ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error)
+	// Rollback has a kept revision run a function's new and waiting jobs, until its definition or its code next changes.
+	Rollback(context.Context, *RollbackRequest) (*RollbackResponse, error)
+	// Promote ends a rollout, and gives the new revision all new jobs. FailedPrecondition means that there is none.
+	Promote(context.Context, *PromoteRequest) (*PromoteResponse, error)
 	// ListPods returns the pod registry.
 	ListPods(context.Context, *ListPodsRequest) (*ListPodsResponse, error)
 	// ListSchedules returns schedules with their next times and last runs, in order of function and name.
@@ -605,6 +650,15 @@ func (UnimplementedJobsServer) UploadSource(context.Context, *UploadSourceReques
 }
 func (UnimplementedJobsServer) GetBuild(context.Context, *GetBuildRequest) (*GetBuildResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetBuild not implemented")
+}
+func (UnimplementedJobsServer) ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRevisions not implemented")
+}
+func (UnimplementedJobsServer) Rollback(context.Context, *RollbackRequest) (*RollbackResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rollback not implemented")
+}
+func (UnimplementedJobsServer) Promote(context.Context, *PromoteRequest) (*PromoteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Promote not implemented")
 }
 func (UnimplementedJobsServer) ListPods(context.Context, *ListPodsRequest) (*ListPodsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListPods not implemented")
@@ -1018,6 +1072,60 @@ func _Jobs_GetBuild_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Jobs_ListRevisions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRevisionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).ListRevisions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_ListRevisions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).ListRevisions(ctx, req.(*ListRevisionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Jobs_Rollback_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RollbackRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).Rollback(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_Rollback_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).Rollback(ctx, req.(*RollbackRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Jobs_Promote_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PromoteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobsServer).Promote(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Jobs_Promote_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobsServer).Promote(ctx, req.(*PromoteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Jobs_ListPods_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListPodsRequest)
 	if err := dec(in); err != nil {
@@ -1262,6 +1370,18 @@ var Jobs_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetBuild",
 			Handler:    _Jobs_GetBuild_Handler,
+		},
+		{
+			MethodName: "ListRevisions",
+			Handler:    _Jobs_ListRevisions_Handler,
+		},
+		{
+			MethodName: "Rollback",
+			Handler:    _Jobs_Rollback_Handler,
+		},
+		{
+			MethodName: "Promote",
+			Handler:    _Jobs_Promote_Handler,
 		},
 		{
 			MethodName: "ListPods",

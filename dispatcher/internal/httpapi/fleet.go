@@ -2,8 +2,10 @@ package httpapi
 
 import (
 	"net/http"
+	"strconv"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
@@ -25,6 +27,27 @@ func (a API) pause(w http.ResponseWriter, r *request) error {
 func (a API) resume(w http.ResponseWriter, r *request) error {
 	resp, err := a.Service.Resume(r.Context(), &fnfleetv1.ResumeRequest{Function: r.query.Get("function")})
 	return answer(w, view.ResumedOf, resp, err)
+}
+
+func (a API) revisions(w http.ResponseWriter, r *request) error {
+	resp, err := a.Service.ListRevisions(r.Context(), &fnfleetv1.ListRevisionsRequest{Function: r.query.Get("function")})
+	return answer(w, view.RevisionsOf, resp, err)
+}
+
+func (a API) rollback(w http.ResponseWriter, r *request) (err error) {
+	var number int64
+	if text := r.query.Get("revision"); r.query.Has("revision") {
+		if number, err = strconv.ParseInt(text, 10, 32); err != nil || number < 1 {
+			return problem.Errorf(problem.InvalidArgument, "revision is %q", text).WithFix("write one of the numbers in /v1/revisions")
+		}
+	}
+	resp, err := a.Service.Rollback(r.Context(), &fnfleetv1.RollbackRequest{Function: r.query.Get("function"), Revision: int32(number)})
+	return answer(w, view.RolledBackOf, resp, err)
+}
+
+func (a API) promote(w http.ResponseWriter, r *request) error {
+	resp, err := a.Service.Promote(r.Context(), &fnfleetv1.PromoteRequest{Function: r.query.Get("function")})
+	return answer(w, view.ReleaseOf, resp.GetRelease(), err)
 }
 
 func (a API) stats(w http.ResponseWriter, r *request) error {

@@ -77,7 +77,10 @@ func TestTheDocumentHasEachField(t *testing.T) {
 			t.Errorf("%s: its fields, and those required (-sent +described):\n%s", of.Name(), diff)
 		}
 	}
-	for _, body := range []any{view.Jobs{}, view.Bulk{}, view.Retries{}, view.Functions{}, view.Paused{}, view.Schedules{}, view.Stats{}, view.Pods{}, view.Members{}, view.Server{}, view.CallbackSecret{}} {
+	for _, body := range []any{
+		view.Jobs{}, view.Bulk{}, view.Retries{}, view.Functions{}, view.Paused{}, view.Revisions{}, view.RolledBack{},
+		view.Schedules{}, view.Stats{}, view.Pods{}, view.Members{}, view.Server{}, view.CallbackSecret{},
+	} {
 		compare(reflect.TypeOf(body))
 	}
 }

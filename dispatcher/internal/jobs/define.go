@@ -52,6 +52,10 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 		if err := cmp.Or(mayDefine(ctx, f), s.checkDefinition(snapshot, f)); err != nil {
 			return nil, err
 		}
+		noteAuthor(ctx, f)
+		if known := snapshot.ByName(f.Name); known != nil {
+			_, _ = s.cfg.Resolver.Record(ctx, known) // so that there is a way back to it; if Redis is away, the write below says so
+		}
 		stale = slices.DeleteFunc(stale, func(name string) bool { return name == f.Name })
 	}
 	if err := mayAdminister(ctx, stale...); err != nil {
@@ -63,6 +67,9 @@ func (s *Service) ApplyFunction(ctx context.Context, req *fnfleetv1.ApplyFunctio
 	entry := snapshot.ByName(functions[0].Name)
 	if entry == nil {
 		return nil, problem.Errorf(problem.Aborted, "function %q was deleted as it was applied", functions[0].Name)
+	}
+	if entry, err = s.recordApplied(ctx, entry); err != nil {
+		return nil, storeError(ctx, err)
 	}
 	described, err := s.describe(ctx, entry)
 	if err == nil {

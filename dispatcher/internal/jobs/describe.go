@@ -141,10 +141,11 @@ func functionOf(entry *catalog.Entry) (*fnfleetv1.Function, error) {
 	if err != nil {
 		return nil, problem.Errorf(problem.Internal, "encode function %q: %v", entry.Function.Name, err)
 	}
-	limits := entry.Limits()
+	inForce := entry.InForce()
+	limits := inForce.Limits()
 	return &fnfleetv1.Function{
-		Name: entry.Function.Name, Source: entry.Source, Manifest: string(manifest), Build: entry.Progress(),
-		Protocol: string(entry.Function.Spec.Protocol), MaxPods: limits.MaxPods, Concurrency: limits.Concurrency,
+		Name: entry.Function.Name, Source: entry.Source, Manifest: string(manifest), Build: entry.Progress(), Release: entry.Release(),
+		Protocol: string(inForce.Function.Spec.Protocol), MaxPods: limits.MaxPods, Concurrency: limits.Concurrency,
 	}, nil
 }
 
@@ -185,8 +186,7 @@ func (s *Service) addLoad(ctx context.Context, defined []*fnfleetv1.Function, wa
 	for _, p := range pools {
 		// Of a pool that is not in use, only the current one counts: it still knows why its last pod failed.
 		if f := cmp.Or(byPool[p.ID], byName[p.Function]); f != nil && (p.InUse || f.GetPool() == p.ID) {
-			// A built-in function has a further pool for each tag that it stands in for.
-			addStatus(f, p.Status, f.GetPool() == p.ID || s.cfg.Catalog.Current().ByPool(p.ID) != nil)
+			addStatus(f, p.Status, f.GetPool() == p.ID || s.isFurtherPool(p.PoolEntry))
 		}
 	}
 	for _, f := range functions {
@@ -195,10 +195,21 @@ func (s *Service) addLoad(ctx context.Context, defined []*fnfleetv1.Function, wa
 	return functions, nil
 }
 
+// isFurtherPool tells the pools that take a function's new jobs beside its own: a canary's, and a built-in function's for each
+// tag that it stands in for.
+func (s *Service) isFurtherPool(p store.PoolEntry) bool {
+	functions := s.cfg.Catalog.Current()
+	if entry := functions.ByName(p.Function); entry != nil && entry.Routing.Rollout != nil {
+		return entry.Routing.Rollout.Canary.ID == p.ID
+	}
+	entry := functions.ByPool(p.ID)
+	return entry != nil && !entry.HasRevisions()
+}
+
 func addStatus(f *fnfleetv1.Function, status store.Status, current bool) {
 	if current {
 		f.Queued, f.Running, f.ReadyPods = f.GetQueued()+status.Queued, f.GetRunning()+status.Running, f.GetReadyPods()+status.ReadyPods()
-		f.StartError, f.Unresponsive = status.StartError, status.Unresponsive()
+		f.StartError, f.Unresponsive = cmp.Or(status.StartError, f.GetStartError()), cmp.Or(status.Unresponsive(), f.GetUnresponsive())
 	} else {
 		f.SupersededQueued += status.Queued
 		f.SupersededRunning += status.Running

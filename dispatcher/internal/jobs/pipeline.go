@@ -85,9 +85,9 @@ func (s *Service) moveParent(ctx context.Context, id string, further int64, move
 		return ignoreMovedOn(err)
 	}
 	var own *pool.Pool
-	if entry := s.cfg.Catalog.Current().ByPool(p.PoolID()); entry != nil {
+	if entry := s.cfg.Catalog.Current().ByPool(p.PoolID()); entry != nil && p.Runs == "" {
 		own = entry.Pool
-	} else if own, err = s.cfg.Store.Pool(ctx, p.PoolID()); err != nil {
+	} else if own, err = s.cfg.Store.PoolAs(ctx, p.PoolID(), p.Runs); err != nil {
 		return ignoreMovedOn(err)
 	}
 	bytes := min(p.Bytes+further, s.cfg.MaxPayload)
@@ -147,7 +147,7 @@ func (r *parentRun) begin(ctx context.Context, step int, stage store.Stage, cont
 	}
 	if refusal == nil {
 		name := r.steps[step].Function
-		job := resolve.Job{Name: name, Input: inputs[0], OnlyDefined: !pool.IsImage(name)}
+		job := resolve.Job{Name: name, Input: inputs[0], OnlyDefined: !pool.IsImage(name), Key: r.Child.FairKey}
 		if stage.Pool, refusal = r.poolFor(ctx, job, time.Now()); refusal != nil {
 			if refusal = resolveError(ctx, job, refusal); mayPass(refusal) {
 				return refusal

@@ -161,7 +161,7 @@ func (s *Service) readmit(ctx context.Context, original *store.Original, correct
 	} else if corrected != nil {
 		input = corrected
 	}
-	job := resolve.Job{Name: was.Function, Input: input, Protocol: was.Protocol}
+	job := resolve.Job{Name: was.Function, Input: input, Protocol: was.Protocol, Key: original.FairKey}
 	p, err := s.poolFor(ctx, job, until)
 	if err != nil {
 		return store.Submission{}, resolveError(ctx, job, err)

@@ -122,7 +122,7 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 	}
 	sub.Deadline = cmp.Or(spec.GetDeadline().AsDuration(), sub.Delay+s.cfg.DefaultDeadline)
 
-	job := resolve.Job{Name: spec.GetFunction(), Input: spec.GetInput(), Range: hints.Range, Protocol: hints.Protocol, OnlyDefined: spec.GetHttp() != nil}
+	job := resolve.Job{Name: spec.GetFunction(), Input: spec.GetInput(), Range: hints.Range, Protocol: hints.Protocol, OnlyDefined: spec.GetHttp() != nil, Key: spec.GetKey()}
 	p, err := s.poolFor(ctx, job, arrived.Add(cmp.Or(spec.GetDeadline().AsDuration(), releaseWait)))
 	if err == nil {
 		sub.ID, sub.Pool = store.NewJobID(p.ID), p

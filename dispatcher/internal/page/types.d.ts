@@ -22,6 +22,7 @@ interface Fn {
   name: string; source: string; image?: string; protocol?: string; queued: number; running: number; readyPods: number;
   maxPods: number; concurrency: number; backlog: number; backlogAgeSeconds?: number; supersededQueued?: number; supersededRunning?: number;
   behind?: string; problem?: Cause; pause?: { since: string; by?: string }; build?: { phase: string }; manifest?: object;
+  release?: { revision: number; message?: string };
   space?: { bytes: number; maxBytes: number; failedBytes: number; failedBudget: number; jobsWait?: boolean; warning?: string };
 }
 

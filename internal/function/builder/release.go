@@ -109,18 +109,25 @@ func (a *attempt) release(ctx context.Context, revision source.Revision) error {
 	if err != nil {
 		return err
 	}
-	if serving, _ := a.Resolver.Peek(ctx, a.entry); serving == nil || serving.ID != p.ID {
+	if serving, _ := a.Resolver.Latest(ctx, a.entry); serving == nil || serving.ID != p.ID {
 		a.Next = next // keeps the scheduler from collecting the new pod as a superseded pool's
 		if err := a.save(ctx, fnfleetv1.BuildPhase_BUILD_PHASE_LOADING); err != nil {
 			return err
 		}
+		p.Revision = max(p.Revision, a.catalog.Current().Version()) // a rollback may have given this pool another spec
 		if err := a.Launcher.EnsureReadyPod(ctx, p); err != nil {
 			return err
 		}
 	}
 	a.Build = catalog.Build{Revision: a.Revision, Source: a.Source, Commit: a.Commit, Job: a.Job, Key: a.Key, Serving: next}
 	a.Log.Info("function released", "function", a.entry.Function.Name, "artifact", artifact, "commit", revision.Commit)
-	return a.save(ctx, fnfleetv1.BuildPhase_BUILD_PHASE_READY)
+	if err := a.save(ctx, fnfleetv1.BuildPhase_BUILD_PHASE_READY); err != nil {
+		return err
+	}
+	if e := a.catalog.Current().ByName(a.entry.Function.Name); e != nil {
+		_, _ = a.Resolver.Record(ctx, e) // or else the next job or tick makes it a revision
+	}
+	return nil
 }
 
 func (a *attempt) fetch(ctx context.Context, revision source.Revision) ([]byte, error) {

@@ -1,4 +1,4 @@
-// Package catalog stores a fleet's functions and their builds in Redis, and keeps a copy in memory so that a warm call costs
+// Package catalog stores a fleet's functions, their builds and their revisions in Redis, and keeps a copy in memory so that a warm call costs
 // no round trip. It finds the function that a name or an image reference means. It neither validates definitions nor looks
 // images up: packages definition and resolve do.
 //
@@ -46,6 +46,8 @@ const (
 	keyWarmed
 	keyBuilds
 	keyLogs
+	keyRoutings
+	keyRevisions
 )
 
 var (
@@ -67,13 +69,15 @@ type Catalog struct {
 	// loaded is the key of the set of sources that have been read completely.
 	loaded  string
 	current atomic.Pointer[Snapshot]
+	// recording is a lock that a caller can stop waiting for.
+	recording chan struct{}
 }
 
 // New returns a catalog that knows the built-in functions, and the rest once it is refreshed.
 func New(rdb redis.UniversalClient, fleet string) *Catalog {
 	key := "fnfleet:{" + fleet + "}:catalog"
-	c := &Catalog{rdb: rdb, channel: "fnfleet:" + fleet + ":catalog", loaded: key + ":loaded", scheduleKeys: schedule.Keys(fleet)}
-	c.keys = []string{key, key + ":owners", key + ":version", key + ":warmed", key + ":builds", key + ":logs"}
+	c := &Catalog{rdb: rdb, channel: "fnfleet:" + fleet + ":catalog", loaded: key + ":loaded", scheduleKeys: schedule.Keys(fleet), recording: make(chan struct{}, 1)}
+	c.keys = []string{key, key + ":owners", key + ":version", key + ":warmed", key + ":builds", key + ":logs", key + ":routings", key + ":revisions"}
 	c.current.Store(newSnapshot("", nil))
 	return c
 }
@@ -114,16 +118,16 @@ func (c *Catalog) read(ctx context.Context, known *Snapshot) (*Snapshot, error) 
 	}
 
 	// This is a script because a full Redis refuses a transaction, even one that only reads.
-	hashes, err := readScript.Run(ctx, c.rdb, []string{c.keys[keyEntries], c.keys[keyOwners], c.keys[keyBuilds]}).Slice()
+	hashes, err := readScript.Run(ctx, c.rdb, []string{c.keys[keyEntries], c.keys[keyOwners], c.keys[keyBuilds], c.keys[keyRoutings]}).Slice()
 	if err != nil {
 		return nil, err
 	}
-	values, owners, builds := fieldsOf(hashes[0]), fieldsOf(hashes[1]), fieldsOf(hashes[2])
+	values, owners, builds, routings := fieldsOf(hashes[0]), fieldsOf(hashes[1]), fieldsOf(hashes[2]), fieldsOf(hashes[3])
 	var entries []*Entry
 	for name, value := range values {
 		digits, definition, _ := strings.Cut(value, " ")
 		revision, err := strconv.ParseInt(digits, 10, 64)
-		if old := known.byName[name]; old != nil && old.Revision == revision && old.storedBuild == builds[name] {
+		if old := known.byName[name]; old != nil && old.Revision == revision && old.storedBuild == builds[name] && old.storedRouting == routings[name] {
 			entries = append(entries, old)
 			continue
 		}
@@ -138,6 +142,11 @@ func (c *Catalog) read(ctx context.Context, known *Snapshot) (*Snapshot, error) 
 		if entry.storedBuild = builds[name]; entry.storedBuild != "" {
 			if err := json.Unmarshal([]byte(entry.storedBuild), &entry.Build); err != nil {
 				return nil, fmt.Errorf("the build of function %q: %w", name, err)
+			}
+		}
+		if entry.storedRouting = routings[name]; entry.storedRouting != "" {
+			if err := json.Unmarshal([]byte(entry.storedRouting), &entry.Routing); err != nil {
+				return nil, fmt.Errorf("the revisions of function %q: %w", name, err)
 			}
 		}
 		entries = append(entries, entry)

@@ -20,6 +20,9 @@ type Entry struct {
 	// Build is zero until a scheduler has seen the function's source.
 	Build       Build
 	storedBuild string
+	// Routing says which revisions take its jobs. Their numbers are not Revision, which is the version of the definition.
+	Routing                 Routing
+	storedRouting, specHash string
 	// Artifact is set in the entry of a release.
 	Artifact string
 	// profile names the profile that gave an undeclared image its settings.
@@ -30,7 +33,7 @@ type Entry struct {
 
 func newEntry(f *v1alpha1.Function, source string, revision int64) *Entry {
 	f.Default()
-	e := &Entry{Function: f, Source: source, Revision: revision}
+	e := &Entry{Function: f, Source: source, Revision: revision, specHash: hashOf(&f.Spec)}
 	if f.Spec.Image == "" && f.Spec.Source == nil && !f.Spec.IsProfile() {
 		e.Pool = e.PoolOf(f.Spec.Command, nil)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/platform/repeat"
 )
 
-const filePrefix = "file:"
+const filePrefix, flagsSource = "file:", "flags"
 
 // Source holds definitions that a process keeps in the catalog. It is not safe for concurrent use.
 type Source struct {
@@ -29,7 +29,7 @@ type Source struct {
 
 // CommandLine returns the source of functions that flags or arguments define.
 func CommandLine(functions []*v1alpha1.Function) *Source {
-	return &Source{name: "flags", functions: functions}
+	return &Source{name: flagsSource, functions: functions}
 }
 
 // OpenFiles reads and checks the definitions in a file or a folder.

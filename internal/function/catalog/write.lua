@@ -1,13 +1,13 @@
 -- Changes the catalog on behalf of a source. Answers nothing, or a name and the source that owns it instead.
 -- KEYS: the hash of name to "revision definition", the hash of name to source, the version, and the hashes
--- of name to the revision that was warmed up, to its build record, and to its build's log. Then come those of
--- package schedule, whose define.lua runs ahead of this script.
+-- of name to the revision that was warmed up, to its build record, to its build's log, to its routing and to its revisions.
+-- Then come those of package schedule, whose define.lua runs ahead of this script.
 -- ARGV: the channel to announce a change on, the source, the mode, and pairs of name and definition. An
 -- empty definition removes the function.
 --   put    writes all, unless another source owns one; force does so regardless
 --   sync   makes these all the source's functions, and takes over any that differ
-local entries, owners, versionKey, warmed, builds, logs = unpack(KEYS)
-local scheduleKeys = { unpack(KEYS, 7) }
+local entries, owners, versionKey, warmed, builds, logs, routings, revisions = unpack(KEYS)
+local scheduleKeys = { unpack(KEYS, 9) }
 local channel, source, mode = ARGV[1], ARGV[2], ARGV[3]
 
 local clock = redis.call('TIME')
@@ -17,7 +17,7 @@ local changed = false
 
 local function remove(name)
   defineSchedules(scheduleKeys, name, redis.call('HGET', entries, name), nil, version)
-  for _, hash in ipairs({ owners, warmed, builds, logs }) do redis.call('HDEL', hash, name) end
+  for _, hash in ipairs({ owners, warmed, builds, logs, routings, revisions }) do redis.call('HDEL', hash, name) end
   if redis.call('HDEL', entries, name) == 1 then changed = true end
 end
 

@@ -46,6 +46,7 @@ func Validate(f *v1alpha1.Function) error {
 		validateCache(s.Cache),
 		validateRetry(s.Retry),
 		validateSchedules(s),
+		validateRollout(s),
 		validateRate("spec.rate", s.Rate),
 		validateRate("spec.perKey.rate", s.PerKey.Rate),
 		within("spec.perKey.concurrency", s.PerKey.Concurrency, 0, MostPods*MostPods),
@@ -120,6 +121,33 @@ func validateCache(c *v1alpha1.Cache) error {
 		return Errorf("spec.cache.maxSize", "is %s bytes; write a size with its unit, such as 32Mi, from 1Ki to 1Ti", c.MaxSize.AsDec())
 	}
 	return within("spec.cache.ttl", c.TTL.Duration, time.Millisecond, MaxDuration)
+}
+
+func validateRollout(s *v1alpha1.FunctionSpec) error {
+	const mostSteps = 20
+	switch {
+	case s.Rollout == nil:
+		return nil
+	case s.IsProfile():
+		return Errorf("spec.rollout", "is for a function that names what to run; set spec.image, or remove it")
+	case len(s.Rollout.Steps) == 0 || len(s.Rollout.Steps) > mostSteps:
+		return Errorf("spec.rollout.steps", "has %d steps; list from 1 to %d, as in \"steps: [{percent: 10, for: 5m}]\"", len(s.Rollout.Steps), mostSteps)
+	}
+	least := int32(1)
+	for i, step := range s.Rollout.Steps {
+		path := fmt.Sprintf("spec.rollout.steps[%d]", i)
+		if err := within(path+".percent", step.Percent, least, 100); err != nil {
+			return err
+		}
+		if least = step.Percent; step.For != nil {
+			if err := within(path+".for", step.For.Duration, time.Second, MaxDuration); err != nil {
+				return err
+			}
+		} else if i < len(s.Rollout.Steps)-1 {
+			return Errorf(path+".for", "is missing, and only the last step may wait for fnfleet promote; write a duration, such as 5m")
+		}
+	}
+	return nil
 }
 
 func validateRetry(r *v1alpha1.Retry) error {

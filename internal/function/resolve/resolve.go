@@ -77,6 +77,8 @@ type Job struct {
 	Protocol v1alpha1.Protocol
 	// OnlyDefined keeps Name from meaning an undeclared image.
 	OnlyDefined bool
+	// Key is the one that the caller gave the job, if any. It keeps jobs on one side of a rollout.
+	Key string
 }
 
 // ForJob returns the pool for a job: that of the function of its name, or that stands in for its
@@ -105,7 +107,7 @@ func (r *Resolver) Function(ctx context.Context, job Job) (*catalog.Entry, error
 func (r *Resolver) declared(ctx context.Context, job Job, entry *catalog.Entry) (*pool.Pool, error) {
 	name := entry.Function.Spec.Builtin
 	if r.Backend == nil || !builtin.Declines(name, job.Input) {
-		return r.Pool(ctx, entry)
+		return r.forNewJob(ctx, entry, job.Key)
 	}
 	if job.Name == entry.Function.Name {
 		job.Name = builtin.ScriptImage
@@ -157,9 +159,9 @@ func protocolOf(input []byte) v1alpha1.Protocol {
 	return v1alpha1.ProtocolStdio
 }
 
-// Pool returns the pool of a function, and waits for its registry if the image is not known yet.
+// Pool returns the pool that serves a function, and waits for its registry if the image is not known yet.
 func (r *Resolver) Pool(ctx context.Context, e *catalog.Entry) (*pool.Pool, error) {
-	return r.pool(ctx, e, r.waitingLookup(ctx))
+	return r.inService(ctx, e, r.waitingLookup(ctx))
 }
 
 func (r *Resolver) waitingLookup(ctx context.Context) lookup {
@@ -168,13 +170,13 @@ func (r *Resolver) waitingLookup(ctx context.Context) lookup {
 
 // Peek is [Resolver.Pool], except that it gives [image.ErrPending] where that would wait.
 func (r *Resolver) Peek(ctx context.Context, e *catalog.Entry) (*pool.Pool, error) {
-	return r.pool(ctx, e, r.Pins.Peek)
+	return r.inService(ctx, e, r.Pins.Peek)
 }
 
 // Current returns the pool with this id if new jobs still go to it, and nil if it is superseded. It returns nil and undecided
 // while it cannot tell, because the function's image is still being looked up or its first release is being built.
 func (r *Resolver) Current(ctx context.Context, functions *catalog.Snapshot, function, id string) (p *pool.Pool, undecided bool) {
-	if entry := functions.ByPool(id); entry != nil {
+	if entry := functions.ByPool(id); entry != nil && !entry.HasRevisions() {
 		return entry.Pool, false
 	}
 	if pool.IsGeneric(function) {
@@ -183,10 +185,20 @@ func (r *Resolver) Current(ctx context.Context, functions *catalog.Snapshot, fun
 	}
 	var candidates []*catalog.Entry
 	if entry := functions.ByName(function); entry != nil {
+		switch routing := &entry.Routing; {
+		case routing.Rollout != nil && routing.Rollout.Canary.ID == id:
+			return routing.Rollout.Canary, false
+		case isGuarded(entry) && routing.Serving.ID == id:
+			return routing.Serving, false
+		}
+		candidates = append(candidates, entry)
 		if entry.Build.Next != nil {
 			candidates = append(candidates, entry.Released(entry.Build.Next))
 		}
-		candidates = append(candidates, entry)
+		// A release that has loaded keeps its pod until a rollout has begun with it.
+		if entry.Build.Serving != nil && entry.Routing.Hold == nil && entry.MayHaveChanged() {
+			candidates = append(candidates, entry.Released(entry.Build.Serving))
+		}
 	} else if pool.IsImage(function) {
 		for _, protocol := range []v1alpha1.Protocol{v1alpha1.ProtocolKRM, v1alpha1.ProtocolStdio, v1alpha1.ProtocolCrossplane} {
 			candidates = append(candidates, r.Image(functions, function, protocol))
@@ -207,7 +219,10 @@ func (r *Resolver) Definition(functions *catalog.Snapshot, function string) *cat
 	if pool.IsImage(function) {
 		return r.Image(functions, function, "")
 	}
-	return functions.ByName(function)
+	if entry := functions.ByName(function); entry != nil {
+		return entry.InForce()
+	}
+	return nil
 }
 
 // StepPools returns the ids of the pools that steps would run in now, those of nested pipelines included. It asks no registry.

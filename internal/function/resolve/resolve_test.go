@@ -49,10 +49,11 @@ func (*fakeBackend) Keychains(context.Context, *v1alpha1.PodSettings) ([]authn.K
 
 type fixture struct {
 	*resolve.Resolver
-	t        *testing.T
-	backend  *fakeBackend
-	registry *httptest.Server
-	prefix   string
+	t            *testing.T
+	backend      *fakeBackend
+	registry     *httptest.Server
+	prefix       string
+	dockerConfig string
 }
 
 func newFixture(t *testing.T) fixture {
@@ -65,7 +66,7 @@ func newFixture(t *testing.T) fixture {
 	registries := testkit.Must(image.NewRegistries(image.RegistryConfig{DockerConfig: config, PlainHTTP: []string{host}}))
 	pins := testkit.Must(image.OpenPins(t.Context(), image.PinsConfig{Redis: rdb, Fleet: "test", Registries: registries}))
 	t.Cleanup(pins.Close)
-	f.prefix = host + "/fn"
+	f.prefix, f.dockerConfig = host+"/fn", config
 	f.Resolver = &resolve.Resolver{Catalog: catalog.New(rdb, "test"), Backend: f.backend, Pins: pins, Names: image.Names{DefaultPrefix: f.prefix}}
 	return f
 }
@@ -175,6 +176,43 @@ func TestCurrent(t *testing.T) {
 	want("with an image that cannot be looked up", false, true, pools[0])
 	testkit.Check(t, f.Catalog.Delete(t.Context(), false, "defined"))
 	want("once deleted", false, false, pools[0])
+}
+
+func TestWhatChangesOutsideADefinitionIsARevision(t *testing.T) {
+	f := newFixture(t)
+	f.push("a:v1", nil, []string{"good"})
+	f.define("fn", "image: 'a:v1'")
+	good := f.pool("fn", "")
+	runs := func(when string, number int32, command string) {
+		t.Helper()
+		if p := f.pool("fn", ""); p.Number != number || p.Spec.Command[0] != command {
+			t.Fatalf("%s, a job goes to %+v", when, p)
+		}
+	}
+	moveTag := func(command string) {
+		f.push("a:v1", nil, []string{command})
+		registries := testkit.Must(image.NewRegistries(image.RegistryConfig{PlainHTTP: []string{f.registry.Listener.Addr().String()}, DockerConfig: f.dockerConfig}))
+		f.Pins = testkit.Must(image.OpenPins(t.Context(), image.PinsConfig{Redis: testkit.Redis(t), Fleet: command, Registries: registries}))
+		t.Cleanup(f.Pins.Close)
+		testkit.Eventually(t, "the tag is looked up", func() bool {
+			_, err := f.Latest(t.Context(), f.Catalog.Current().ByName("fn"))
+			return err == nil
+		})
+	}
+	moveTag("bad")
+	runs("once the tag has moved", 2, "bad")
+	testkit.Must(f.Catalog.Change(t.Context(), f.Catalog.Current().ByName("fn"), func(d *catalog.Draft) error {
+		d.Revert(d.Find(good.Number), "RolledBack", "")
+		return nil
+	}))
+	f.backend.version = "2"
+	runs("after a rollback, and with a Secret rotated", 1, "good")
+	moveTag("mended")
+	runs("once the tag has moved again", 3, "mended")
+
+	f.registry.Close()
+	f.define("fn", "image: 'a:v2', rollout: {steps: [{percent: 100}]}")
+	runs("with a canary whose image cannot be had", 3, "mended")
 }
 
 func TestWithNoBackendForImages(t *testing.T) {

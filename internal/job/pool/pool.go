@@ -26,6 +26,14 @@ type Pool struct {
 	Limits Limits `json:"limits"`
 	// Revision orders the versions of Limits, so that a replica with a stale catalog cannot undo a change.
 	Revision int64 `json:"revision"`
+	// Number is that of the function's revision which the pool runs, or 0 if there is none. A function that is deleted and
+	// defined again counts from 1 again, in another Series.
+	Number int32 `json:"number,omitempty"`
+	Series int64 `json:"series,omitempty"`
+	// Canary is set while a rollout tries that revision.
+	Canary bool `json:"canary,omitempty"`
+	// Runs is set if Spec is that of another pool, and is that pool's id. See [Pool.Running].
+	Runs string `json:"runs,omitempty"`
 }
 
 // Spec is what runs. Any change to it makes another pool.

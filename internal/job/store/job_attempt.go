@@ -84,6 +84,8 @@ type TakeResult struct {
 	Wake time.Duration
 	// TakeIn is the time until a limit lets the next job start. Only one worker is told, and it must take again then.
 	TakeIn time.Duration
+	// Stale means that the pool runs another spec now, which the worker must read before it takes again.
+	Stale bool
 }
 
 // TaskID returns the id of the job's asynq task.
@@ -92,20 +94,20 @@ func (a *Attempt) TaskID() string { return taskOf(a.JobID) }
 // Take begins an attempt for each token: first on calls that have lost their worker, and then on the pool's next jobs,
 // each with a lease on the least loaded pod. It stops where there is no job or no free slot.
 // After an error, a repeat with the same tokens returns the attempts that the
-// first call may have begun, and that no other worker has adopted.
-func (s *Store) Take(ctx context.Context, poolID string, tokens []string) ([]*Attempt, TakeResult, error) {
-	return decodeTake(poolID, s.send(ctx, s.takeCall(poolID, tokens)))
+// first call may have begun, and that no other worker has adopted. ref is the [pool.Pool.Ref] of the worker's copy of the pool.
+func (s *Store) Take(ctx context.Context, ref string, tokens []string) ([]*Attempt, TakeResult, error) {
+	return decodeTake(poolOf(ref), s.send(ctx, s.takeCall(ref, tokens)))
 }
 
 // TakeNext is [Store.Take] as soon as the queue has a task, or after [MaxTakeWait]. The take waits
 // inside Redis and runs right behind the submission, which spares the job the round trip of a notification.
 // It holds one of the connections of waiting meanwhile, and closing that client interrupts it.
-func (s *Store) TakeNext(ctx context.Context, waiting redis.UniversalClient, poolID string, tokens []string) ([]*Attempt, TakeResult, error) {
+func (s *Store) TakeNext(ctx context.Context, waiting redis.UniversalClient, ref string, tokens []string) ([]*Attempt, TakeResult, error) {
 	pipe := waiting.Pipeline()
-	queue.AwaitTask(ctx, pipe, s.Queue(poolID), MaxTakeWait)
-	replies := s.sendIn(ctx, pipe, s.takeCall(poolID, tokens))
+	queue.AwaitTask(ctx, pipe, s.Queue(poolOf(ref)), MaxTakeWait)
+	replies := s.sendIn(ctx, pipe, s.takeCall(ref, tokens))
 	_, _ = pipe.Exec(ctx) // the take holds its own error, and the wait's does not matter
-	return decodeTake(poolID, replies())
+	return decodeTake(poolOf(ref), replies())
 }
 
 // FetchInput reads an input that was too large to come with its attempt. It gives [ErrNotFound] if the job has ended.
@@ -127,8 +129,9 @@ func (s *Store) Revoke(ctx context.Context, poolID string, tokens []string) erro
 	return err
 }
 
-func (s *Store) takeCall(poolID string, tokens []string) batch {
-	return batch{{script: "take", pool: poolID, args: tokensAnd(tokens, s.cfg.Member, s.leaseTTL(false), s.leaseTTL(true))}}
+func (s *Store) takeCall(ref string, tokens []string) batch {
+	poolID, runs, _ := strings.Cut(ref, "/")
+	return batch{{script: "take", pool: poolID, args: tokensAnd(tokens, s.cfg.Member, s.leaseTTL(false), s.leaseTTL(true), runs)}}
 }
 
 func tokensAnd(tokens []string, last ...any) []any {
@@ -169,6 +172,7 @@ func decodeTake(poolID string, replies []reply) ([]*Attempt, TakeResult, error) 
 	r := last.record
 	return attempts, TakeResult{
 		More: int(r.int("more")), Empty: r.has("empty"), Late: r.has("late"), Grow: r.has("grow"), Wake: r.duration("wake"), TakeIn: r.duration("takeIn"),
+		Stale: r.has("stale"),
 	}, last.err
 }
 

@@ -149,6 +149,8 @@ type Pipeline struct {
 	Child Submission
 	ID    string
 	Token string
+	// Runs is the [pool.Pool.Runs] that its pool had when it began.
+	Runs string
 	// Running is false for a parent that has ended, or waits for a retry.
 	Running            bool
 	Deadline, TimesOut time.Time
@@ -191,7 +193,7 @@ func (s *Store) Pipeline(ctx context.Context, id string) (*Pipeline, error) {
 		Child: Submission{
 			Owner: r["owner"], Priority: r.priority(), FairKey: r["fairKey"], Trace: r["trace"], MaxOutput: r.int("maxOutput"), Delivered: r.has("delivered"),
 		},
-		ID: id, Token: r["token"], Running: r["state"] == "active", AsHTTP: r.has("asHTTP"),
+		ID: id, Token: r["token"], Runs: r["runs"], Running: r["state"] == "active", AsHTTP: r.has("asHTTP"),
 		Deadline: r.time("deadline"), Timeout: r.duration("timeout"), TimesOut: r.time("started").Add(r.duration("timeout")),
 		Step: int(r.int("step")), ContentType: r["contentType"], Begun: strings.Contains(r["token"], "."),
 		Width: int(r.int("width")), Launched: int(r.int("launched")), Done: int(r.int("done")), Bytes: r.int("size") + r.int("stepBytes"),

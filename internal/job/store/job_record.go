@@ -184,6 +184,7 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 		Key:           cmp.Or(r["fairKey"], r["owner"]),
 		Labels:        r.labels(),
 		Retries:       r.int32("retries"),
+		Revision:      r.int32("revision"),
 	}
 	job.Progress = s.progress(r)
 	if r["state"] == "scheduled" && !r.has("outcome") {

@@ -45,10 +45,11 @@ func (s *Store) Originals(ctx context.Context, ids ...string) []Original {
 	for i, id := range ids {
 		o := &originals[i]
 		o.ID = id
-		if o.Err = s.decodeOriginal(o, records[i], inputs[i]); o.Err == nil && pools[poolOf(id)] == nil {
-			pools[poolOf(id)], o.Err = s.Pool(ctx, poolOf(id))
+		runs := records[i].Val()["runs"]
+		if o.Err = s.decodeOriginal(o, records[i], inputs[i]); o.Err == nil && pools[poolOf(id)+runs] == nil {
+			pools[poolOf(id)+runs], o.Err = s.PoolAs(ctx, poolOf(id), runs)
 		}
-		o.Pool = pools[poolOf(id)]
+		o.Pool = pools[poolOf(id)+runs]
 	}
 	return originals
 }

@@ -75,7 +75,7 @@ func (s *Store) Reserve(ctx context.Context, p *pool.Pool, name string, need Nee
 }
 
 func (s *Store) reserve(ctx context.Context, p *pool.Pool, name, claimant string, need Need, onlyAsk bool) error {
-	c := call{script: "reserve", pool: p.ID, args: []any{name, claimant, string(need), p.Revision, s.cfg.LeaseTTL.Microseconds(), onlyAsk}}
+	c := call{script: "reserve", pool: p.ID, args: []any{name, claimant, string(need), p.Revision, s.cfg.LeaseTTL.Microseconds(), onlyAsk, p.Runs}}
 	for range openRounds {
 		r, err := s.run(ctx, c)
 		if err != nil {
@@ -205,12 +205,12 @@ func (s *Store) Transfer(ctx context.Context, genericID, poolID, reserved string
 	return pod, err
 }
 
-// PoolsWithoutPods returns those of the pools that have no pod.
+// PoolsWithoutPods returns those of the pools that have no pod. Each is named by its id or its [pool.Pool.Ref].
 func (s *Store) PoolsWithoutPods(ctx context.Context, poolIDs []string) (podless []string, err error) {
 	pipe := s.rdb.Pipeline()
 	found := make([]*redis.IntCmd, len(poolIDs))
 	for i, id := range poolIDs {
-		found[i] = pipe.Exists(ctx, s.poolKey(id, "pods"))
+		found[i] = pipe.Exists(ctx, s.poolKey(poolOf(id), "pods"))
 	}
 	if _, err := pipe.Exec(ctx); err != nil {
 		return nil, fmt.Errorf("count pods in Redis: %w", err)

@@ -95,7 +95,7 @@ func (s *Store) Open(ctx context.Context, p *pool.Pool) error {
 	_, err = s.run(ctx, call{script: "open", pool: p.ID, args: []any{
 		epoch, definition, p.Spec.Function, p.Spec.Image(), p.Spec.StandIn(), p.Revision,
 		l.MinPods, l.MaxPods, l.Concurrency, l.IdleTimeout.Microseconds(), l.MaxCalls, l.MaxQueued, l.Burst, paused, watchedUntil,
-		encodeRetry(l.Retry), encodeStarts(l.Starts, p.CommonID()), p.Spec.IsPipeline(),
+		encodeRetry(l.Retry), encodeStarts(l.Starts, p.CommonID()), p.Spec.IsPipeline(), p.Number, s.totalsPrefix(p), p.Canary, p.Runs,
 	}})
 	if err != nil {
 		return err
@@ -147,21 +147,37 @@ func (s *Store) Deactivate(ctx context.Context, e PoolEntry) error {
 
 // Pool returns a pool's definition, or [ErrNotFound].
 func (s *Store) Pool(ctx context.Context, id string) (*pool.Pool, error) {
-	var stored struct {
-		Format     int64  `redis:"v"`
-		Definition string `redis:"definition"`
+	return s.readPool(ctx, id, "definition")
+}
+
+// PoolAs is [Store.Pool] as it was while it had a [pool.Pool.Runs].
+func (s *Store) PoolAs(ctx context.Context, id, runs string) (*pool.Pool, error) {
+	p, err := s.Pool(ctx, id)
+	if err != nil || p.Runs == runs {
+		return p, err
 	}
-	if err := s.rdb.HMGet(ctx, s.poolKey(id, "state"), "v", "definition").Scan(&stored); err != nil {
+	if was, err := s.readPool(ctx, id, "was:"+runs); !errors.Is(err, ErrNotFound) {
+		return was, err
+	}
+	return p, nil
+}
+
+func (s *Store) readPool(ctx context.Context, id, field string) (*pool.Pool, error) {
+	values, err := s.rdb.HMGet(ctx, s.poolKey(id, "state"), "v", field).Result()
+	if err != nil {
 		return nil, fmt.Errorf("read pool in Redis: %w", err)
 	}
-	if stored.Definition == "" {
+	var version int64
+	scanNumbers(values[0], &version)
+	definition, _ := values[1].(string)
+	if definition == "" {
 		return nil, ErrNotFound
 	}
-	if err := checkFormat(stored.Format); err != nil {
+	if err := checkFormat(version); err != nil {
 		return nil, err
 	}
 	var p pool.Pool
-	if err := json.Unmarshal([]byte(stored.Definition), &p); err != nil {
+	if err := json.Unmarshal([]byte(definition), &p); err != nil {
 		return nil, fmt.Errorf("decode pool %s: %w", id, err)
 	}
 	return &p, nil

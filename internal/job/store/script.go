@@ -51,7 +51,8 @@ func (p batch) compile() *redis.Script {
 			body = lua("filter") + body
 		}
 		script = redis.NewScript(strings.Join([]string{
-			lua("postpone"), queue.Lua, lua("prelude"), lua("space"), lua("limits"), lua("lanes"), lua("pods"), lua("jobs"), lua("cache"), lua("log"), lua("parents"), start,
+			lua("postpone"), queue.Lua, lua("prelude"), lua("space"), lua("limits"), lua("lanes"), lua("pods"), lua("revisions"),
+			lua("jobs"), lua("cache"), lua("log"), lua("parents"), start,
 			"local function serve()", body, "end", lua("serve"),
 		}, "\n"))
 		scripts.Store(name, script)

@@ -17,7 +17,8 @@
 //	           schedule, scheduledFor,
 //	           followUp, sync, delivered, inboxes, and for the cache digest, cacheTTL, cacheSize, flight and followed
 //	once taken token (of its lease), call (the first token, once another worker has adopted the call), attempts, pod, worker,
-//	           started, podCreated, podReady, alone, stalledUntil, detached, earlier (its other attempts, as JSON)
+//	           started, podCreated, podReady, alone, stalledUntil, detached, earlier (its other attempts, as JSON),
+//	           revision, and runs and image (if a rollback has moved it: see pool_revision.go)
 //	           and progress, and the fields of lua/lib/log.lua
 //	if retried retries, deferrals (its answers of "not now"), base (its attempts before the last retry), nextAttempt
 //	once ended outcome, finished, expires, ran, cached, outputSize, exitCode, signal, reason, message, timedOut, inputSize (if

@@ -72,14 +72,14 @@ func NewEndpoints(m *meter.Meter) *Endpoints {
 func (e *Endpoints) conn(p *pool.Pool) (*Conn, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	known := e.byPool[p.ID]
+	known := e.byPool[p.Ref()]
 	if known == nil {
 		conn, err := dialEndpoint(p.Spec.Endpoint)
 		if err != nil {
 			return nil, err
 		}
 		known = &endpoint{Conn: conn, function: p.Spec.Function}
-		e.byPool[p.ID] = known
+		e.byPool[p.Ref()] = known
 		e.open.WithLabelValues(known.function).Inc()
 	}
 	known.used = true

@@ -11,16 +11,17 @@ import (
 
 // Function is [fnfleetv1.Function].
 type Function struct {
-	Name         string `json:"name"`
-	Source       string `json:"source"`
-	Image        string `json:"image,omitempty"`
-	Pool         string `json:"pool"`
-	Queued       int64  `json:"queued"`
-	Running      int64  `json:"running"`
-	ReadyPods    int32  `json:"readyPods"`
-	StartError   *Error `json:"startError,omitempty"`
-	Unresponsive *Error `json:"unresponsive,omitempty"`
-	Build        *Build `json:"build,omitempty"`
+	Name         string   `json:"name"`
+	Source       string   `json:"source"`
+	Image        string   `json:"image,omitempty"`
+	Pool         string   `json:"pool"`
+	Queued       int64    `json:"queued"`
+	Running      int64    `json:"running"`
+	ReadyPods    int32    `json:"readyPods"`
+	StartError   *Error   `json:"startError,omitempty"`
+	Unresponsive *Error   `json:"unresponsive,omitempty"`
+	Build        *Build   `json:"build,omitempty"`
+	Release      *Release `json:"release,omitempty"`
 	// Problem is [ProblemOf] the function.
 	Problem           *Error          `json:"problem,omitempty"`
 	Protocol          string          `json:"protocol,omitempty"`
@@ -78,6 +79,7 @@ func FunctionOf(f *fnfleetv1.Function) Function {
 		StartError:        errorOf(f.GetStartError()),
 		Unresponsive:      errorOf(f.GetUnresponsive()),
 		Build:             BuildOf(f.GetBuild()),
+		Release:           ReleaseOf(f.GetRelease()),
 		Problem:           errorOf(ProblemOf(f)),
 		Protocol:          f.GetProtocol(),
 		MaxPods:           f.GetMaxPods(),

@@ -29,6 +29,7 @@ type Job struct {
 	Function   string       `json:"function"`
 	Image      string       `json:"image,omitempty"`
 	Builtin    string       `json:"builtin,omitempty"`
+	Revision   int32        `json:"revision,omitempty"`
 	State      string       `json:"state"`
 	Attempts   int32        `json:"attempts"`
 	Cached     bool         `json:"cached,omitempty"`
@@ -80,6 +81,7 @@ func JobOf(j *fnfleetv1.Job) Job {
 		Function:   j.GetFunction(),
 		Image:      j.GetImage(),
 		Builtin:    j.GetBuiltin(),
+		Revision:   j.GetRevision(),
 		State:      j.GetState().Word(),
 		Attempts:   j.GetAttempts(),
 		Cached:     j.GetCached(),

@@ -24,6 +24,7 @@ func Commands() []*cli.Command {
 		retryCommand(), deleteJobCommand(), callbackSecretCommand(),
 		statusCommand(), functionsCommand(), jobsCommand(), describeCommand(), schedulesCommand(), podsCommand(), workersCommand(), buildLogCommand(),
 		applyCommand(), deployCommand(), deleteCommand(), pauseCommand(), resumeCommand(), convertCommand(),
+		revisionsCommand(), rollbackCommand(), promoteCommand(),
 		doctorCommand(), versionCommand(),
 	}
 	for _, command := range commands {

@@ -133,6 +133,7 @@ func jobRows(job *fnfleetv1.Job) (rows [][]any) {
 	}
 	text("ID", job.GetId())
 	text("Function", job.GetFunction())
+	add("Revision", job.GetRevision() > 0, job.GetRevision())
 	text("Image", job.GetImage())
 	add("Built-in", job.GetBuiltin() != "", job.GetBuiltin()+", which stood in for the image")
 	text("Owner", job.GetOwner())

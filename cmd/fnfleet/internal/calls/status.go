@@ -40,6 +40,8 @@ type summary struct {
 	// Problems maps a function to why its pods do not start or answer, its newest source does not serve, or its space runs out.
 	Problems map[string]string `json:"problems"`
 	Paused   []string          `json:"paused,omitempty"`
+	// Releases maps a function to why its newest revision does not take all its new jobs.
+	Releases map[string]string `json:"releases,omitempty"`
 	// Failing maps a function to how many of its jobs have failed in the last minute, and mostly why.
 	Failing map[string]string `json:"failing,omitempty"`
 	// Behind maps a function to its backlog, and what that waits for.
@@ -108,7 +110,7 @@ func summarize(ctx context.Context, server string, fleet *client.Client) (summar
 	s := summary{
 		Server: server, Workers: resp.GetWorkers(), Functions: len(resp.GetFunctions()), KeylessWorkers: resp.GetKeylessWorkers(),
 		RedisFaults: resp.GetRedisFaults(), RedisMayEvict: resp.GetRedisMayEvict(), AccessFaults: resp.GetAccessFaults(),
-		Problems: map[string]string{}, Failing: map[string]string{},
+		Problems: map[string]string{}, Failing: map[string]string{}, Releases: map[string]string{},
 		Behind: map[string]string{}, waited: map[string]time.Duration{},
 	}
 	for _, f := range resp.GetFunctions() {
@@ -127,6 +129,9 @@ func summarize(ctx context.Context, server string, fleet *client.Client) (summar
 		if why := view.WhyBehind(f, s.Workers); why != "" {
 			s.Behind[f.GetName()] = counted(int(f.GetBacklog()), "job waits", "jobs wait") + ", as " + why
 			s.waited[f.GetName()] = f.GetBacklogAge().AsDuration()
+		}
+		if message := f.GetRelease().GetMessage(); message != "" {
+			s.Releases[f.GetName()] = message
 		}
 		if f.GetPause() != nil {
 			s.Paused = slices.Compact(append(s.Paused, f.GetName()))
@@ -204,6 +209,9 @@ func (s summary) rows() [][]any {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Problems)) {
 		rows = append(rows, []any{"Problem:", name + ": " + s.Problems[name]})
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Releases)) {
+		rows = append(rows, []any{"Release:", name + ": " + s.Releases[name]})
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Failing)) {
 		rows = append(rows, []any{"Failing:", name + ": " + s.Failing[name]})

@@ -52,6 +52,9 @@ end
 
 local pause = verdict == 'failed' and job and retryPause(options.retry)
 local retried = false
+if job and not job.outcome and verdict ~= 'returned' and options.reason ~= 'WorkerLost' and not (pause and options.retry.notNow) then
+  revisions.count(job, verdict ~= 'succeeded')
+end
 if job and job.outcome then
   -- The job was cancelled, or met its deadline, as it ran. Its outcome stands, and gains the log.
   if log ~= '' and not job.expired then
@@ -83,7 +86,7 @@ else
     append(result, 'wholeLog', wholeLog ~= '' and wholeLog)
   end
   if size > 0 then call('HSET', resultKey(id), unpack(result)) end
-  if job.digest and verdict == 'succeeded' then
+  if job.digest and verdict == 'succeeded' and not job.runs then -- a digest stands for the pool's own spec
     local ttl = math.min(tonumber(job.cacheTTL), tonumber(options.maxAge or job.cacheTTL))
     if ttl > 0 then remember(id, job.digest, size, outputSize, ttl, tonumber(job.cacheSize)) end
   end

@@ -17,7 +17,7 @@ job = extras ~= '' and cjson.decode(extras) or { id = nil, key = nil, size = nil
 local hasTime = job.notBefore
 if hasTime then job.notBefore, delay = nil, hasTime - now - 1 end
 local delayed = delay ~= '0' and tonumber(delay) > 0
-local reuses, hit, outputSize = job.digest and not delayed, false, false
+local reuses, hit, outputSize = job.digest and not delayed and not pool.runs, false, false
 if reuses then hit, outputSize = recall(job.digest) end
 local resumes = job.resumes and cjson.decode(job.resumes)
 job.resumes = nil
@@ -66,6 +66,7 @@ if hit then
   call('PERSIST', resultKey(id)) -- the copy has the cache's expiry
   set(job, 'cached', '1')
   set(job, 'exitCode', '0')
+  set(job, 'revision', pool.number)
   set(job, 'outputSize', outputSize)
   finalize(job, 'succeeded', tonumber(hit))
   return describe(job, inbox ~= '' and 'output' or 'summary')
@@ -94,7 +95,7 @@ else
 end
 
 local reason, message = waitReason(job)
-if inbox ~= '' and not delayed and reason and now < pool.retryAt and reason == startError() then
+if inbox ~= '' and not delayed and reason and now < pool.retryAt and reason == startError() and not pool.flags.trial then
   job = loadJob(id)
   set(job, 'timedOut', call('HGET', KEYS[1], 'startTimedOut') == '1' and '1')
   abort(job, 'failed', reason, message)

@@ -2,7 +2,9 @@
 -- while a slot is free, it dequeues a task and leases the slot to it.
 -- Answers each attempt, and last what the worker should do next: more (take up to this many), empty (wait
 -- for the next task), late (there was no job), grow (start a pod), wake (recover after this long) and takeIn (take after this long).
+-- A worker whose copy of the pool has another spec gets only stale, and the attempts that this very call has begun before.
 local tokens = { args() }
+local runs = table.remove(tokens)
 local attachableTTL, ttl, worker = tonumber(table.remove(tokens)), tonumber(table.remove(tokens)), table.remove(tokens)
 if pool.flags.revoked and string.find(pool.flags.revoked, tokens[1], 1, true) then return {} end
 pool.takerUntil = 0
@@ -12,7 +14,7 @@ if pool.flags.pipeline then
   return { 'more', startParents(), 'takeIn', lanes and lanes.promise() or false }
 end
 
-local stopped = pool.paused or isOutOfSpace() or wouldOverfillRedis()
+local stopped = pool.paused or revisions.isHalted() or isOutOfSpace() or wouldOverfillRedis()
 
 -- The largest input that comes with its attempt. The worker fetches a larger one once it has the memory.
 local INLINE_INPUT = 65536
@@ -52,6 +54,10 @@ for i, lease in ipairs(call('HMGET', leases, unpack(tokens))) do
   if lease then evenIfFull() else unused[#unused + 1] = tokens[i] end
   if job then answer(job) end
   resent = resent or lease
+end
+if runs ~= (pool.runs or '') then
+  evenIfFull()
+  return { 'stale', true }
 end
 local nextToken, orphansLeft = 1, 0
 
@@ -117,7 +123,9 @@ local function begin(job, place)
   end
   job.token, job.pod, job.started = unused[nextToken], name, nowText()
   job.attempts = job.attempts == '0' and '1' or text(job.attempts + 1)
-  call('HSET', job.key, 'state', 'active', 'token', job.token, 'attempts', job.attempts, 'pod', name, 'worker', worker, 'started', job.started)
+  call('HSET', job.key, 'state', 'active', 'token', job.token, 'attempts', job.attempts, 'pod', name, 'worker', worker, 'started', job.started,
+    'revision', pool.number or '')
+  if pool.runs or job.runs then noteMove(job) end
   tasks.activate(job.id)
   if lanes then lanes.start(job) end
   pool.waiting, nextToken = math.max(0, pool.waiting - 1), nextToken + 1

@@ -72,6 +72,7 @@ finishFollowers = function(leader, size)
   call('DEL', followersKey(leader.id))
   -- A synchronous job gives up where others wait.
   local shared = leader.ran or not (leader.sync or leader.reason == 'Cancelled' or leader.reason == 'DeadlineExceeded')
+  if leader.token and leader.runs ~= pool.runs then shared = false end -- they have moved to another revision since it began
 
   local copied, nextLeader = 0, nil
   for _, id in ipairs(followers) do
@@ -81,7 +82,7 @@ finishFollowers = function(leader, size)
         copied = copied + size
         call('COPY', resultKey(leader.id), resultKey(id))
         set(job, 'cached', '1')
-        for _, name in ipairs({ 'outputSize', 'ran', 'reason', 'message', 'exitCode', 'signal', 'timedOut' }) do set(job, name, leader[name]) end
+        for _, name in ipairs({ 'outputSize', 'ran', 'reason', 'message', 'exitCode', 'signal', 'timedOut', 'revision' }) do set(job, name, leader[name]) end
         finalize(job, leader.outcome, size)
       elseif nextLeader then
         call('RPUSH', followersKey(nextLeader), id)

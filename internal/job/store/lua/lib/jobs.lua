@@ -63,6 +63,12 @@ local function set(job, name, value)
   end
 end
 
+-- Notes in the record of a job that begins an attempt whether a rollback has moved it.
+local function noteMove(job)
+  set(job, 'runs', pool.runs)
+  set(job, 'image', pool.runs and pool.flags.runsImage)
+end
+
 local function isOverdue(job) return tonumber(job.deadline) <= now end
 
 -- Records a change for those who watch, if anybody does. Their cursor is the time of the change, so each gets its own.
@@ -217,7 +223,11 @@ local function describe(job, detail)
     append(view, 'reason', reason)
     append(view, 'message', message)
   end
-  if pool.flags.image then append(view, 'image', pool.flags.image) end
+  if pool.runs and not job.outcome and job.state ~= 'active' then
+    append(view, 'image', pool.flags.runsImage)
+  elseif not job.runs then -- or else the record has the image
+    append(view, 'image', pool.flags.image)
+  end
   if pool.flags.builtin then append(view, 'builtin', pool.flags.builtin) end
   if job.outcome and not job.expired and detail ~= 'summary' then
     local v = call('HMGET', resultKey(job.id), 'log', 'results', detail == 'output' and 'output' or '', detail == 'output' and 'wholeLog' or '')
@@ -289,6 +299,7 @@ end
 local function missDeadline(job)
   local message = 'the deadline passed while the job ' .. (job.state == 'active' and 'ran' or 'waited')
   local _, cause = waitReason(job)
+  if job.state == 'active' then revisions.count(job, true) end
   abort(job, 'failed', 'DeadlineExceeded', message .. (cause and ': ' .. cause or '; allow a later one'))
 end
 

@@ -4,7 +4,7 @@
 
 -- Starts the parents that may. Says whether there may be more.
 local function startParents()
-  if pool.paused or isOutOfSpace() or dueJobs() == 0 then return false end
+  if pool.paused or revisions.isHalted() or isOutOfSpace() or dueJobs() == 0 then return false end
   evenIfFull()
   if lanes then lanes.release() end
   for _ = 1, 200 do
@@ -20,6 +20,8 @@ local function startParents()
         for name, value in pairs({ state = 'active', attempts = attempts, token = attempts, started = nowText(), reason = '', message = '' }) do
           set(job, name, value)
         end
+        if not job.step then noteMove(job) end -- one that has begun keeps its steps
+        if job.runs == pool.runs then set(job, 'revision', pool.number) end
         tasks.activate(id)
         if lanes then lanes.start(job) end
         pool.waiting = math.max(0, pool.waiting - 1)

@@ -58,11 +58,13 @@ end
 
 -- The fields of the pool's hash that most scripts need. store.go describes them. All numbers are 0 for a pool that
 -- does not exist.
-local pool = call('HMGET', KEYS[1], 'limits', 'retention', 'usage', 'retryAt', 'watchedUntil', 'function', 'paused', 'flags', 'elsewhere', 'lane', 'lanes')
+local pool = call('HMGET', KEYS[1], 'limits', 'retention', 'usage', 'retryAt', 'watchedUntil', 'function', 'paused', 'flags', 'elsewhere', 'lane', 'lanes',
+  'number', 'tally', 'runs')
 pool = {
   limits = pool[1] or '0 0 0 0 0 0 0 0', retention = pool[2] or '0 0 0 0', usage = pool[3] or '0 0 0 0 0 0',
   retryAt = tonumber(pool[4] or 0), watchedUntil = tonumber(pool[5] or 0), name = pool[6] or '', paused = pool[7],
   flags = pool[8] and cjson.decode(pool[8]) or {}, elsewhere = pool[9], lane = pool[10] or 'normal:', lanes = pool[11],
+  number = pool[12], tally = pool[13], runs = pool[14] or nil,
 }
 do
   local a, b, c, d, e, f, g, h = string.match(pool.limits, '(%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)')

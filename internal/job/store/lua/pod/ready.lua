@@ -8,6 +8,7 @@ if pod and pod.state == 'starting' then
   call('ZREM', timers, 'p' .. name)
   call('HDEL', KEYS[1], 'failures', 'retryAt', 'startReason', 'startMessage', 'startTimedOut')
   pool.retryAt = 0
+  revisions.countBadStarts(nil)
   setFlag('cutShort', nil)
   setFlag('yieldsUntil', nil)
   notifyWorkers()

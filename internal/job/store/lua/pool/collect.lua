@@ -8,6 +8,10 @@ if superseded == '1' then min, idleTimeout = 0, lanes and lanes.due() > 0 and id
 
 if revision ~= '0' and tonumber(revision) >= pool.revision and pool.joined > 0 and setControls(retry, starts) then notifyWorkers() end
 setFlag('superseded', limits and superseded == '1')
+if pool.flags.trial and superseded == '1' and (revision == '0' or tonumber(revision) > pool.revision) then -- no verdict will come
+  setFlag('trial', nil)
+  notifyWorkers()
+end
 
 local more = yieldFailures(batch)
 for _, state in ipairs({ 'completed', 'archived' }) do

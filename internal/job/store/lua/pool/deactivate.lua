@@ -33,6 +33,7 @@ if not wake then
 end
 if not timer then pool.queuedBytes = 0 end
 
+revisions.flush()
 pool.left = math.max(pool.left, tonumber(epoch))
 saveLimits()
 setFlag('revoked', nil)

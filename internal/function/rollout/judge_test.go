@@ -1,0 +1,75 @@
+package rollout
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/fnfleet/fnfleet/internal/function/catalog"
+	"github.com/fnfleet/fnfleet/internal/job/store"
+)
+
+// simulation is a rollout that is judged after every call, which is the most that it can be.
+type simulation struct {
+	// earlier is the old revision's calls before the rollout, at the rate earlierRate.
+	earlier                          int
+	earlierRate, oldRate, canaryRate float64
+	share                            float64
+}
+
+// run returns after how many of its calls the canary is withdrawn, or 0 if it survives the limit.
+func (s simulation) run(random *rand.Rand, limit int64) int64 {
+	fails := func(rate float64) int64 {
+		if random.Float64() < rate {
+			return 1
+		}
+		return 0
+	}
+	var before catalog.Counts
+	for range s.earlier {
+		before.Calls, before.Failures = before.Calls+1, before.Failures+fails(s.earlierRate)
+	}
+	old, canary := before, store.Trial{}
+	for canary.Calls < limit {
+		if random.Float64() >= s.share {
+			old.Calls, old.Failures = old.Calls+1, old.Failures+fails(s.oldRate)
+			continue
+		}
+		canary.Calls, canary.Failures = canary.Calls+1, canary.Failures+fails(s.canaryRate)
+		if failsClearlyMore(lineFor(before, old), canary) {
+			return canary.Calls
+		}
+	}
+	return 0
+}
+
+func TestWhichCanariesAreWithdrawn(t *testing.T) {
+	const rollouts = 2000
+	for name, c := range map[string]struct {
+		simulation
+		calls       int64
+		least, most int // of the rollouts
+	}{
+		"as good, at 10%":                   {simulation{1000, 0.05, 0.05, 0.05, 0.1}, 500, 0, rollouts/100 - 1},
+		"as good, at 50%":                   {simulation{1000, 0.05, 0.05, 0.05, 0.5}, 2000, 0, rollouts/100 - 1},
+		"as good, with no history":          {simulation{0, 0, 0.05, 0.05, 0.5}, 2000, 0, rollouts/100 - 1},
+		"as good, with every job":           {simulation{100, 0.05, 0.05, 0.05, 1}, 2000, 0, rollouts/100 - 1},
+		"both hit by an outage":             {simulation{1000, 0, 0.5, 0.5, 0.1}, 200, 0, rollouts / 20},
+		"30% against none":                  {simulation{0, 0, 0, 0.3, 0.5}, 200, rollouts, rollouts},
+		"30% against 5%, at 10%":            {simulation{1000, 0.05, 0.05, 0.3, 0.1}, 200, rollouts, rollouts},
+		"30% against 5%, at 50%":            {simulation{1000, 0.05, 0.05, 0.3, 0.5}, 200, rollouts * 995 / 1000, rollouts},
+		"always failing, with no old calls": {simulation{0, 0, 0, 1, 1}, 2 * MinCalls, rollouts, rollouts},
+	} {
+		t.Run(name, func(t *testing.T) {
+			random, withdrawn, slowest := rand.New(rand.NewPCG(1, 2)), 0, int64(0)
+			for range rollouts {
+				if after := c.run(random, c.calls); after > 0 {
+					withdrawn, slowest = withdrawn+1, max(slowest, after)
+				}
+			}
+			t.Logf("%d of %d were withdrawn, the last after %d calls", withdrawn, rollouts, slowest)
+			if withdrawn < c.least || withdrawn > c.most {
+				t.Errorf("want from %d to %d", c.least, c.most)
+			}
+		})
+	}
+}
