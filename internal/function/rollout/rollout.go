@@ -250,14 +250,20 @@ func (m Manager) advance(ctx context.Context, e *catalog.Entry) error {
 	}
 	all := catalog.Counts{Calls: tallies[old.Number].Calls, Failures: tallies[old.Number].Failures}
 	line := lineFor(*cmp.Or(r.Before, &all), all)
-	trial, err := m.Store.Trial(ctx, r.Canary, &line)
+	trial, err := m.Store.Trial(ctx, r.Canary, nil)
 	if err != nil {
 		return err
+	}
+	fault := faultOf(trial, line, all)
+	if fault == "" {
+		if _, err := m.Store.Trial(ctx, r.Canary, new(haltLine(line, trial))); err != nil {
+			return err
+		}
 	}
 
 	var edit func(*catalog.Draft)
 	ends, timed := r.StepEnds()
-	switch fault := faultOf(trial, line, all); {
+	switch {
 	case fault != "":
 		edit = func(d *catalog.Draft) {
 			d.Revert(d.Find(old.Number), fnfleetv1.ReleaseWithdrawn, fmt.Sprintf("revision %d was withdrawn, as %s", r.Canary.Number, fault))

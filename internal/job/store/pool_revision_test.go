@@ -8,8 +8,8 @@ import (
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
-// revision returns the pool of a revision of the fixture's function, whose image is named after it.
-func (f *fixture) revision(number int32, image string) *pool.Pool {
+// numbered returns the pool of a revision of the fixture's function, whose image is named after it.
+func (f *fixture) numbered(number int32, image string) *pool.Pool {
 	p := pool.New(pool.Spec{Function: "fn", Container: &pool.Container{Image: image}}, f.pool.Limits, int64(number))
 	p.Number = number
 	return p
@@ -17,7 +17,7 @@ func (f *fixture) revision(number int32, image string) *pool.Pool {
 
 func TestMovedJobsKeepTheirOrderAndRunOnlyOnTheOtherRevision(t *testing.T) {
 	onBothLuas(t, func(f *fixture) {
-		good, bad := f.revision(1, "good"), f.revision(2, "bad")
+		good, bad := f.numbered(1, "good"), f.numbered(2, "bad")
 		f.pool = bad
 		ids := []string{f.submit(), f.submit(), f.submit()}
 		f.addPods("busy", "idle")
@@ -62,7 +62,7 @@ func TestMovedJobsKeepTheirOrderAndRunOnlyOnTheOtherRevision(t *testing.T) {
 
 func TestAMovedJobNeitherFillsTheCacheNorSharesTheOldRevisionsOutcome(t *testing.T) {
 	onBothLuas(t, func(f *fixture) {
-		good, bad := f.revision(1, "good"), f.revision(2, "bad")
+		good, bad := f.numbered(1, "good"), f.numbered(2, "bad")
 		f.pool = bad
 		same := func(s *Submission) { s.Digest = "same" }
 		f.submit(same)
@@ -86,7 +86,7 @@ func TestAMovedJobNeitherFillsTheCacheNorSharesTheOldRevisionsOutcome(t *testing
 
 func TestACanaryOverItsLineWaitsForAVerdict(t *testing.T) {
 	onBothLuas(t, func(f *fixture) {
-		f.pool = f.revision(2, "canary")
+		f.pool = f.numbered(2, "canary")
 		f.pool.Canary = true
 		f.addPods("a")
 		stopped := f.submit()
