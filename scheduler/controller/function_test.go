@@ -78,8 +78,9 @@ func TestAWithdrawalIsReportedAndOutlastsAPass(t *testing.T) {
 		return testkit.Must(r.Resolver.Record(ctx, functions.Current().ByName("fn")))
 	}
 	pass()
-	f.Spec.Command, f.Spec.Rollout = []string{"bad"}, &v1alpha1.Rollout{Steps: []v1alpha1.RolloutStep{{Percent: 5}}}
-	testkit.Check(t, r.client.Update(ctx, &f))
+	edited := command("fn", "bad")
+	edited.Spec.Rollout = &v1alpha1.Rollout{Steps: []v1alpha1.RolloutStep{{Percent: 5}}}
+	r.client = newReconciler(t, edited).client
 	entry := pass()
 	if got := meta.FindStatusCondition(f.Status.Conditions, v1alpha1.ConditionRolledOut); got.Reason != fnfleetv1.ReleaseRollingOut {
 		t.Errorf("as the rollout begins, the condition is %v", got)
