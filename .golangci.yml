@@ -69,6 +69,10 @@ linters:
           files: ["$all", "!**/internal/job/queue/**", "!**/e2e/plainasynq/**", "!$test"]
           deny:
             - {pkg: github.com/hibiken/asynq, desc: only internal/job/queue knows asynq}
+        s3:
+          files: ["$all", "!**/internal/platform/blob/**", "!**/internal/testkit/**", "!$test"]
+          deny:
+            - {pkg: github.com/minio, desc: only internal/platform/blob talks to S3}
         roles:
           files: ["$all", "!**/internal/app/fleet/**", "!**/dispatcher/**"]
           deny:

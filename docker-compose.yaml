@@ -27,6 +27,8 @@ x-role: &role
     FNFLEET_DOCKER_NETWORK: ${COMPOSE_PROJECT_NAME}_functions
     FNFLEET_POD_START_TIMEOUT: 5m # it includes the pull
     FNFLEET_HTTP: 127.0.0.1:9444
+    AWS_ACCESS_KEY_ID: &s3-id ${S3_ACCESS_KEY_ID:-fnfleet} # for --blob-store, such as that of the profile s3
+    AWS_SECRET_ACCESS_KEY: &s3-secret ${S3_SECRET_ACCESS_KEY:-only-for-development}
     # These come from your shell or from .env, if they are set there.
     FNFLEET_DEFAULT_IMAGE_PREFIX:
     FNFLEET_ALLOW_IMAGE:
@@ -34,6 +36,8 @@ x-role: &role
     FNFLEET_TAG_REFRESH:
     FNFLEET_RUNTIME_IMAGE:
     FNFLEET_LOG_LEVEL:
+    FNFLEET_BLOB_STORE:
+    FNFLEET_MAX_PAYLOAD:
   healthcheck:
     test: [CMD, fnfleet, probe]
     interval: 3s
@@ -65,6 +69,23 @@ services:
       retries: 30
     depends_on:
       redis-password: {condition: service_completed_successfully}
+
+  # The store for large inputs and outputs. It makes a bucket at the first upload.
+  s3:
+    profiles: [s3]
+    image: ${S3_IMAGE:-chrislusf/seaweedfs:4.18}
+    entrypoint: [weed]
+    # Only its S3 gateway listens beyond the container.
+    command: [server, -dir=/data, -ip=127.0.0.1, -master.peers=none, -master.telemetry=false, -master.volumeSizeLimitMB=1024, -volume.max=0, -s3, -s3.ip.bind=0.0.0.0, -s3.port.iceberg=0]
+    environment:
+      AWS_ACCESS_KEY_ID: *s3-id
+      AWS_SECRET_ACCESS_KEY: *s3-secret
+    restart: unless-stopped
+    volumes: [blobs:/data]
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, http://127.0.0.1:8333/healthz]
+      interval: 2s
+      retries: 30
 
   # It starts before the workers and stops after them, and so is the one to delete the functions' containers.
   scheduler:
@@ -121,3 +142,4 @@ volumes:
   redis-password:
   keys:
   artifacts:
+  blobs:

@@ -40,15 +40,18 @@ type servers struct {
 const window = 4 << 20
 
 func (s *servers) newGRPC(options ...grpc.ServerOption) *inflight.Server {
-	tooLarge := func(size int64) error { return jobs.TooLarge("request", size, s.Jobs.MaxPayload) }
+	tooLarge := func(size int64) error { return s.Jobs.TooLargeWhole("request", size) }
 	// A request holds more than its input, and a batch may hold two of the largest.
-	return s.limiter.NewServer(2*s.Jobs.MaxPayload+1<<20, tooLarge, append(options,
+	server := s.limiter.NewServer(2*s.Jobs.MaxPayload+1<<20, tooLarge, append(options,
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.StaticConnWindowSize(window),
 		grpc.NumStreamWorkers(16), // their stacks stay grown from call to call
 		grpc.WaitForHandlers(true),
 		grpc.UnaryInterceptor(tracing.Interceptor(s.Tracer)),
+		grpc.ChainStreamInterceptor(tracing.UploadInterceptor(s.Tracer)),
 	)...)
+	server.Transfers = []string{"SubmitStream", "RunStream", "StreamOutput", "StreamInput"}
+	return server
 }
 
 // serveGRPC adds health and reflection, which answer however busy the server is, and runs it until it has drained.
@@ -79,7 +82,7 @@ func (s *servers) serveGRPC(ctx context.Context, server *inflight.Server, listen
 
 // newHandler serves the API ahead of Mux. The probes and metrics there, and the page, answer however busy the dispatcher is.
 func (s *servers) newHandler() http.Handler {
-	api := httpapi.API{Service: s.service, MaxPayload: s.Jobs.MaxPayload, Limiter: s.limiter, Tracer: s.Tracer}
+	api := httpapi.API{Service: s.service, Limiter: s.limiter, Tracer: s.Tracer}
 	api.Register(s.Mux)
 	page.Register(s.Mux)
 	return s.limiter.Pace(api.Functions(s.Mux))

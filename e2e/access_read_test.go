@@ -48,6 +48,7 @@ func onlyReads(f securedFleet) {
 
 		"ReadInput": {{job, ""}}, "ReadLog": {{job, ""}, {`{"id": "` + waiting + `", "follow": true}`, ""}}, "GetBuild": {{`{"name": "shop-leaky"}`, ""}},
 		"Submit": {{`{"spec": ` + spec + `}`, ""}}, "Run": {{`{"spec": ` + spec + `}`, ""}}, "BatchSubmit": {{`{"specs": [` + spec + `]}`, ""}},
+		"StreamInput": {{job, ""}}, "StreamOutput": {{job, ""}}, "SubmitStream": {{`{"part": {"spec": ` + spec + `}}`, ""}}, "RunStream": {{`{"part": {"spec": ` + spec + `}}`, ""}},
 		"Cancel": {{`{"id": "` + waiting + `"}`, ""}}, "Delete": {{job, ""}}, "Retry": {{job, ""}}, "RetryFailed": {{spec, ""}},
 		"BulkCancel": {{all, ""}}, "BulkRetry": {{all, ""}}, "BulkDelete": {{all, ""}}, "Pause": {{spec, ""}}, "Resume": {{spec, ""}},
 		"ApplyFunction": {{"{}", ""}}, "DeleteFunction": {{`{"name": "shop-leaky"}`, ""}}, "UploadSource": {{"{}", ""}},

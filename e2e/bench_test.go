@@ -48,6 +48,7 @@ func BenchmarkTargets(b *testing.B) {
 	row(b, "rate", benchRate)
 	row(b, "steps", benchSteps)
 	row(b, "fan-out", benchFanOut)
+	row(b, "blobs", benchBlobs)
 	row(b, "backlog", benchBacklog)
 	row(b, "idle", benchIdle)
 	row(b, "delayed", benchDelayed)

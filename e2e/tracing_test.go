@@ -143,7 +143,7 @@ func tracesGRPCServer(k collector, trace string) {
 func tracesCommand(k collector, trace string) {
 	cmd := k.command("", "run", "env")
 	cmd.Env = append(cmd.Env, "TRACEPARENT="+traceparent(trace, callerID))
-	k.equal("the function's variables", string(testkit.Must(cmd.Output())), k.attemptOf(trace, "fnfleet.v1.Jobs/Run")+" ")
+	k.equal("the function's variables", string(testkit.Must(cmd.Output())), k.attemptOf(trace, "fnfleet.v1.Jobs/RunStream")+" ")
 }
 
 func beginsTrace(k collector, _ string) {

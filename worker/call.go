@@ -119,12 +119,24 @@ func (r *runner) call(ctx context.Context, a *store.Attempt) store.Outcome {
 		return r.callBuild(ctx, a)
 	case r.pool.Spec.Builtin != "":
 		resp = callBuiltin(ctx, builtin.StandInName(r.pool.Spec.Builtin, r.pool.Spec.BuiltinTag), a)
-	case a.Pod.Address == "":
-		resp, err = r.callChild(ctx, a)
+	case a.Streaming.Max > 0 || a.InputBlob != nil:
+		return r.callWithBlobs(ctx, a)
 	default:
-		resp, err = r.callAgent(ctx, a)
+		resp, err = r.callProgram(ctx, a)
 	}
+	return r.outcomeOf(ctx, a, resp, err)
+}
 
+// callProgram calls a function that is a process for each call, in its pod or as a child of this worker.
+func (r *runner) callProgram(ctx context.Context, a *store.Attempt) (*agentpb.CallResponse, error) {
+	if a.Pod.Address == "" {
+		return r.callChild(ctx, a)
+	}
+	return r.callAgent(ctx, a)
+}
+
+// outcomeOf classifies an agent's response, or its lack.
+func (r *runner) outcomeOf(ctx context.Context, a *store.Attempt, resp *agentpb.CallResponse, err error) store.Outcome {
 	if err != nil || resp == nil && ctx.Err() != nil {
 		return r.classifyNoAnswer(ctx, a, err)
 	}
@@ -134,9 +146,9 @@ func (r *runner) call(ctx context.Context, a *store.Attempt) store.Outcome {
 // callAgent has an attempt's agent run the call or, if another worker has begun that, waits for it.
 func (r *runner) callAgent(ctx context.Context, a *store.Attempt) (resp *agentpb.CallResponse, err error) {
 	// The agent enforces the timeout, and this limit only catches an agent that hangs. A call that may first wait for a
-	// process has no limit here: gRPC's pings detect a dead agent.
+	// process or for its input has no limit here: gRPC's pings detect a dead agent.
 	limit := a.Timeout + answerGrace
-	if r.pool.Spec.HasProcessPerCall() {
+	if r.pool.Spec.HasProcessPerCall() || a.InputBlob != nil {
 		limit = math.MaxInt64
 	}
 	endLog := r.streamLog(ctx, a)
@@ -181,7 +193,11 @@ func (r *runner) askAgent(ctx context.Context, a *store.Attempt, conn *grpc.Clie
 	})()
 	var reached peer.Peer
 	called := time.Now()
-	resp, err := send(ctx, agentpb.NewAgentClient(membudget.Conn(conn)), grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(2*(int(a.MaxOutput)+joblog.Max)))
+	options := []grpc.CallOption{grpc.Peer(&reached), grpc.MaxCallRecvMsgSize(2 * (int(a.MaxOutput) + joblog.Max))}
+	if t := transferOf(ctx); t != nil {
+		options = append(options, &membudget.OnHeader{Key: agent.OutputStreams, Do: t.receiveOutput})
+	}
+	resp, err := send(ctx, agentpb.NewAgentClient(membudget.Conn(conn)), options...)
 	r.traceFunction(ctx, called, resp)
 	switch {
 	case err != nil && reached.Addr == nil:
@@ -198,6 +214,9 @@ func callRequest(ctx context.Context, a *store.Attempt) *agentpb.CallRequest {
 		Alone: a.Alone, AtMostOnce: a.MaxAttempts == 1, JobId: a.JobID, Attempt: a.Number,
 	}
 	req.TraceParent, req.TraceState = tracing.Headers(ctx)
+	if t := transferOf(ctx); t != nil {
+		req.StreamedInput, req.StreamOver, req.MaxStreamed = a.InputBlob != nil, t.streamOver, a.Streaming.Max
+	}
 	return req
 }
 
@@ -206,6 +225,12 @@ func (w *worker) stopCall(ctx context.Context, client agentpb.AgentClient, id st
 	ctx, cancel := context.WithTimeout(ctx, stopGrace)
 	defer cancel()
 	defer context.AfterFunc(w.writes, cancel)()
+	if askToStop(ctx, client, id) == nil {
+		<-ctx.Done()
+	}
+}
+
+func askToStop(ctx context.Context, client agentpb.AgentClient, id string) error {
 	_, err := backoff.Retry(ctx, func() (*agentpb.StopResponse, error) {
 		resp, err := client.Stop(ctx, &agentpb.StopRequest{Id: id})
 		if err != nil && status.Code(err) != codes.NotFound { // with NotFound, the call may still be on its way to the agent
@@ -213,7 +238,5 @@ func (w *worker) stopCall(ctx context.Context, client agentpb.AgentClient, id st
 		}
 		return resp, err
 	}, backoff.WithBackOff(backoff.NewConstantBackOff(10*time.Millisecond)))
-	if err == nil {
-		<-ctx.Done()
-	}
+	return err
 }

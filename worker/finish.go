@@ -188,7 +188,7 @@ func classify(spec pool.Spec, a *store.Attempt, resp *agentpb.CallResponse) stor
 	case agentpb.Ending_ENDING_OUTPUT_TOO_LARGE:
 		limit := humanize.IBytes(uint64(a.MaxOutput)) //nolint:gosec // the limit is positive
 		failure = problem.Errorf(fnfleetv1.ReasonOutputTooLarge, "function %s printed more than the limit of %s", spec.Function, limit).
-			WithFix("raise --max-payload if it is meant to")
+			WithFix("raise --max-payload if it is meant to, or --max-message for an output that must be held whole")
 	case agentpb.Ending_ENDING_OUT_OF_MEMORY:
 		failure = problem.From(fmt.Errorf("function %s was killed: %w", spec.Function, backend.OutOfMemory()))
 	default:

@@ -71,6 +71,7 @@ type worker struct {
 	releaser releaser
 	stalls   stallDetector
 	waiting  chan struct{} // a semaphore
+	uploads  chan struct{} // another, for outputs on their way to the blob store
 	verdicts *prometheus.CounterVec
 	// liveLogBytes counts what is copied of the logs of running calls.
 	liveLogBytes prometheus.Counter
@@ -92,6 +93,7 @@ func Run(ctx context.Context, cfg Config, ready func()) error {
 		stopping: ctx,
 		calls:    calls,
 		waiting:  make(chan struct{}, MaxWaiting),
+		uploads:  make(chan struct{}, maxUploads),
 		writes:   writes,
 		runners:  map[string]*runner{},
 		verdicts: promauto.With(cfg.Meter).NewCounterVec(prometheus.CounterOpts{

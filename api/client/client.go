@@ -103,13 +103,22 @@ func (c *Client) Get(ctx context.Context, id string) (*fnfleetv1.Job, error) {
 }
 
 // Wait waits for a job to end, however long that takes. While the fleet is out of reach, as during a restart,
-// it tries again for up to half a minute. When it gives up or ctx ends, the job goes on.
+// it tries again for up to half a minute. When it gives up or ctx ends, the job goes on. An output that is too large for one
+// message needs [Client.OpenOutput].
 func (c *Client) Wait(ctx context.Context, id string) (*Result, error) {
+	resp, err := c.wait(ctx, id, true)
+	if err != nil {
+		return nil, err
+	}
+	return ended(resp.GetJob(), resp.GetOutput())
+}
+
+func (c *Client) wait(ctx context.Context, id string, withOutput bool) (*fnfleetv1.WaitResponse, error) {
 	for failures := 0; ; {
-		resp, err := c.api.Wait(ctx, &fnfleetv1.WaitRequest{Id: id, IncludeOutput: true, Timeout: durationpb.New(waitRound)})
+		resp, err := c.api.Wait(ctx, &fnfleetv1.WaitRequest{Id: id, IncludeOutput: withOutput, Timeout: durationpb.New(waitRound)})
 		switch {
 		case resp.GetJob().GetState().Ended():
-			return ended(resp.GetJob(), resp.GetOutput())
+			return resp, nil
 		case err == nil:
 			failures = 0
 		case status.Code(err) != codes.Unavailable || failures == int(waitRound/retryPause):

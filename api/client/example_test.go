@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -26,6 +28,23 @@ func ExampleClient_Run() {
 	}
 	fmt.Println(string(result.Output))
 	// Output: HELLO
+}
+
+// An input and an output of any size pass in parts. With a file for each, neither is ever held whole.
+func ExampleClient_RunStream() {
+	fleet, err := client.New(address)
+	if err != nil {
+		panic(err)
+	}
+	defer func() { _ = fleet.Close() }()
+
+	output, err := fleet.RunStream(context.Background(), "shout", strings.NewReader(strings.Repeat("hello\n", 500_000)))
+	if err != nil {
+		panic(err)
+	}
+	defer func() { _ = output.Close() }()
+	fmt.Println(io.Copy(io.Discard, output))
+	// Output: 3000000 <nil>
 }
 
 // A job that ran and failed is a JobError. A request that the fleet refused has a gRPC status.

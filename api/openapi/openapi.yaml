@@ -113,8 +113,11 @@ paths:
         - $ref: "#/components/parameters/Id"
         - $ref: "#/components/parameters/Wait"
         - {name: partial, in: query, description: "Answer 200 with whatever the function printed, also if the job did not succeed.", schema: {type: boolean, default: false}}
+        - $ref: "#/components/parameters/Range"
       responses:
         "200": {$ref: "#/components/responses/Output"}
+        "206": {$ref: "#/components/responses/Range"}
+        "416": {$ref: "#/components/responses/NoSuchRange"}
         "409": {$ref: "#/components/responses/FailedOrRefused"}
         "410": {$ref: "#/components/responses/OutputExpired"}
         "422": {$ref: "#/components/responses/Job"}
@@ -163,8 +166,10 @@ paths:
       tags: [jobs]
       summary: Get the input of a job that is unfinished or retryable
       description: Any other job gets 409.
-      parameters: [{$ref: "#/components/parameters/Id"}]
+      parameters: [{$ref: "#/components/parameters/Id"}, {$ref: "#/components/parameters/Range"}]
       responses:
+        "206": {$ref: "#/components/responses/Range"}
+        "416": {$ref: "#/components/responses/NoSuchRange"}
         "200":
           description: The input or, for an HTTP function, the request's body.
           content: {application/octet-stream: {schema: {type: string, format: binary}}}
@@ -484,6 +489,7 @@ components:
     DryRun: {name: dryRun, in: query, description: Only count the jobs., schema: {type: boolean, default: false}}
     BulkSize: {name: pageSize, in: query, description: "About the most jobs for this request, which also ends after ten seconds.", schema: {type: integer, minimum: 0}}
     Wait: {name: wait, in: query, description: "How long to wait for the job to end, five minutes at most.", schema: {$ref: "#/components/schemas/Duration"}}
+    Range: {name: Range, in: header, description: "One range of bytes, such as bytes=1000-. Several get the whole.", schema: {type: string}}
     IdempotencyKey:
       name: Idempotency-Key
       in: header
@@ -492,7 +498,7 @@ components:
 
   requestBodies:
     Input:
-      description: The function's input. Its Content-Type may be any, and a function with the protocol http is given it.
+      description: The function's input. Its Content-Type may be any, and a function with the protocol http is given it. It may be chunked.
       content: {application/octet-stream: {schema: {type: string, format: binary}}}
 
   responses:
@@ -513,6 +519,14 @@ components:
         Fnfleet-Job-Id: {required: true, description: The job's id., schema: {type: string}}
         Fnfleet-Job-State: {required: true, description: The job's state., schema: {$ref: "#/components/schemas/JobState"}}
       content: {application/octet-stream: {schema: {type: string, format: binary}}}
+    Range:
+      description: The bytes that were asked for.
+      headers:
+        Content-Range: {required: true, description: "Where they are, and the size of the whole.", schema: {type: string}}
+      content: {application/octet-stream: {schema: {type: string, format: binary}}}
+    NoSuchRange:
+      description: The range is malformed, or begins past the end.
+      content: {text/plain: {schema: {type: string}}}
     FunctionsOwn:
       description: >-
         The function's own status, headers and body. If it has given none, the body is JSON: the job, with 202 while that has
@@ -534,7 +548,7 @@ components:
         The request is refused: 400 malformed, 401 from no listed caller, 403 beyond the caller's rights, 404 no such thing,
         408 a body that stalls, 409 in conflict with a key or a job's state, 410 an expired output, 413 too large,
         429 over another limit, 502 source with
-        no good revision, 503 Redis or a registry out of reach.
+        no good revision or a damaged blob, 503 Redis, the blob store or a registry out of reach.
       content: {application/json: {schema: {$ref: "#/components/schemas/Refused"}}}
 
   schemas:

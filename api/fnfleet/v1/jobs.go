@@ -16,7 +16,8 @@ const (
 	ReasonStepFailed = "StepFailed"
 	// ReasonInvalidOutput means that a KRM function exited with 0 but printed no ResourceList.
 	ReasonInvalidOutput = "InvalidOutput"
-	// ReasonOutputTooLarge means that the function printed more than the payload limit.
+	// ReasonOutputTooLarge means that the function printed more than the payload limit. With a FailedPrecondition status, it
+	// means that a job's output is too large for one message, and must be read as a stream.
 	ReasonOutputTooLarge = "OutputTooLarge"
 	// ReasonTimeout means that an attempt outlasted its timeout.
 	ReasonTimeout = "Timeout"
@@ -77,6 +78,20 @@ const (
 	// ReasonBuilding means that the first revision is not ready yet.
 	ReasonBuilding = "Building"
 )
+
+// Reasons that concern the store of large inputs and outputs.
+const (
+	// ReasonBlobStoreUnavailable means that the store is out of reach, or that a process has another or none. It refuses a large
+	// job, and an accepted one waits with it.
+	ReasonBlobStoreUnavailable = "BlobStoreUnavailable"
+	// ReasonBlobStoreFull is the same for a store that has no room.
+	ReasonBlobStoreFull = "BlobStoreFull"
+	// ReasonBlobDamaged means that an input or output is missing from the store, or is not as it was written.
+	ReasonBlobDamaged = "BlobDamaged"
+)
+
+// MaxPart is the most data in an [InputPart].
+const MaxPart = 256 << 10
 
 // States of a [Release].
 const (

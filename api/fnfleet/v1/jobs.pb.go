@@ -2444,7 +2444,9 @@ type Member struct {
 	// The id of the key that a dispatcher seals with, if it has --seal-keys.
 	SealKey string `protobuf:"bytes,10,opt,name=seal_key,json=sealKey,proto3" json:"seal_key,omitempty"`
 	// The ids of the keys that a worker can unseal with, if it has --seal-keys.
-	SealKeys      []string `protobuf:"bytes,11,rep,name=seal_keys,json=sealKeys,proto3" json:"seal_keys,omitempty"`
+	SealKeys []string `protobuf:"bytes,11,rep,name=seal_keys,json=sealKeys,proto3" json:"seal_keys,omitempty"`
+	// Its --blob-store, less any parameters.
+	BlobStore     string `protobuf:"bytes,12,opt,name=blob_store,json=blobStore,proto3" json:"blob_store,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2554,6 +2556,13 @@ func (x *Member) GetSealKeys() []string {
 		return x.SealKeys
 	}
 	return nil
+}
+
+func (x *Member) GetBlobStore() string {
+	if x != nil {
+		return x.BlobStore
+	}
+	return ""
 }
 
 // FunctionStats is what a function, or an image with no definition, has done of late.
@@ -4335,6 +4344,511 @@ func (x *ReadInputResponse) GetInput() []byte {
 	return nil
 }
 
+// InputPart is a message of a stream that submits a job.
+type InputPart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only the first part has these. data follows the spec's own input.
+	Spec *JobSpec `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
+	// The size of the whole input, if that is known. One that is over the limit is then refused before it is sent.
+	Size *int64 `protobuf:"varint,2,opt,name=size,proto3,oneof" json:"size,omitempty"`
+	// At most 256 KiB.
+	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InputPart) Reset() {
+	*x = InputPart{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InputPart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InputPart) ProtoMessage() {}
+
+func (x *InputPart) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InputPart.ProtoReflect.Descriptor instead.
+func (*InputPart) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *InputPart) GetSpec() *JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *InputPart) GetSize() int64 {
+	if x != nil && x.Size != nil {
+		return *x.Size
+	}
+	return 0
+}
+
+func (x *InputPart) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// Part is a message of a stream that returns an input or an output.
+type Part struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only the first part has these: the job, and the size of the whole input or output.
+	Job           *Job   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	Size          int64  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Part) Reset() {
+	*x = Part{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Part) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Part) ProtoMessage() {}
+
+func (x *Part) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Part.ProtoReflect.Descriptor instead.
+func (*Part) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
+}
+
+func (x *Part) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *Part) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Part) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type SubmitStreamRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Part          *InputPart             `protobuf:"bytes,1,opt,name=part,proto3" json:"part,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SubmitStreamRequest) Reset() {
+	*x = SubmitStreamRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SubmitStreamRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SubmitStreamRequest) ProtoMessage() {}
+
+func (x *SubmitStreamRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SubmitStreamRequest.ProtoReflect.Descriptor instead.
+func (*SubmitStreamRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
+}
+
+func (x *SubmitStreamRequest) GetPart() *InputPart {
+	if x != nil {
+		return x.Part
+	}
+	return nil
+}
+
+type SubmitStreamResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   *Job                   `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// As in BatchSubmitResponse.
+	Repeat        bool `protobuf:"varint,2,opt,name=repeat,proto3" json:"repeat,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SubmitStreamResponse) Reset() {
+	*x = SubmitStreamResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SubmitStreamResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SubmitStreamResponse) ProtoMessage() {}
+
+func (x *SubmitStreamResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SubmitStreamResponse.ProtoReflect.Descriptor instead.
+func (*SubmitStreamResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *SubmitStreamResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *SubmitStreamResponse) GetRepeat() bool {
+	if x != nil {
+		return x.Repeat
+	}
+	return false
+}
+
+type RunStreamRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Part          *InputPart             `protobuf:"bytes,1,opt,name=part,proto3" json:"part,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunStreamRequest) Reset() {
+	*x = RunStreamRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunStreamRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunStreamRequest) ProtoMessage() {}
+
+func (x *RunStreamRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunStreamRequest.ProtoReflect.Descriptor instead.
+func (*RunStreamRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
+}
+
+func (x *RunStreamRequest) GetPart() *InputPart {
+	if x != nil {
+		return x.Part
+	}
+	return nil
+}
+
+type RunStreamResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Part          *Part                  `protobuf:"bytes,1,opt,name=part,proto3" json:"part,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunStreamResponse) Reset() {
+	*x = RunStreamResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunStreamResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunStreamResponse) ProtoMessage() {}
+
+func (x *RunStreamResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunStreamResponse.ProtoReflect.Descriptor instead.
+func (*RunStreamResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *RunStreamResponse) GetPart() *Part {
+	if x != nil {
+		return x.Part
+	}
+	return nil
+}
+
+type StreamOutputRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Leaves out so many bytes, to go on where a stream broke.
+	Offset        int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamOutputRequest) Reset() {
+	*x = StreamOutputRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamOutputRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamOutputRequest) ProtoMessage() {}
+
+func (x *StreamOutputRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamOutputRequest.ProtoReflect.Descriptor instead.
+func (*StreamOutputRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *StreamOutputRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *StreamOutputRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+type StreamOutputResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Part          *Part                  `protobuf:"bytes,1,opt,name=part,proto3" json:"part,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamOutputResponse) Reset() {
+	*x = StreamOutputResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamOutputResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamOutputResponse) ProtoMessage() {}
+
+func (x *StreamOutputResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamOutputResponse.ProtoReflect.Descriptor instead.
+func (*StreamOutputResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{60}
+}
+
+func (x *StreamOutputResponse) GetPart() *Part {
+	if x != nil {
+		return x.Part
+	}
+	return nil
+}
+
+type StreamInputRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// As in StreamOutputRequest.
+	Offset        int64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamInputRequest) Reset() {
+	*x = StreamInputRequest{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamInputRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamInputRequest) ProtoMessage() {}
+
+func (x *StreamInputRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamInputRequest.ProtoReflect.Descriptor instead.
+func (*StreamInputRequest) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{61}
+}
+
+func (x *StreamInputRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *StreamInputRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+type StreamInputResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Part          *Part                  `protobuf:"bytes,1,opt,name=part,proto3" json:"part,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamInputResponse) Reset() {
+	*x = StreamInputResponse{}
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamInputResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamInputResponse) ProtoMessage() {}
+
+func (x *StreamInputResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamInputResponse.ProtoReflect.Descriptor instead.
+func (*StreamInputResponse) Descriptor() ([]byte, []int) {
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{62}
+}
+
+func (x *StreamInputResponse) GetPart() *Part {
+	if x != nil {
+		return x.Part
+	}
+	return nil
+}
+
 type ListRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only this function's jobs.
@@ -4359,7 +4873,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4371,7 +4885,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[53]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4384,7 +4898,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{53}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ListRequest) GetFunction() string {
@@ -4461,7 +4975,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4473,7 +4987,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[54]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4486,7 +5000,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{54}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ListResponse) GetJobs() []*Job {
@@ -4515,7 +5029,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4527,7 +5041,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[55]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4540,7 +5054,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{55}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ReadLogRequest) GetId() string {
@@ -4577,7 +5091,7 @@ type ReadLogResponse struct {
 
 func (x *ReadLogResponse) Reset() {
 	*x = ReadLogResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4589,7 +5103,7 @@ func (x *ReadLogResponse) String() string {
 func (*ReadLogResponse) ProtoMessage() {}
 
 func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[56]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4602,7 +5116,7 @@ func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{56}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ReadLogResponse) GetData() []byte {
@@ -4636,7 +5150,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4648,7 +5162,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[57]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4661,7 +5175,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{57}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *WatchRequest) GetFunction() string {
@@ -4680,7 +5194,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4692,7 +5206,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[58]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4705,7 +5219,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{58}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *WatchResponse) GetJob() *Job {
@@ -4727,7 +5241,7 @@ type ListFunctionsRequest struct {
 
 func (x *ListFunctionsRequest) Reset() {
 	*x = ListFunctionsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4739,7 +5253,7 @@ func (x *ListFunctionsRequest) String() string {
 func (*ListFunctionsRequest) ProtoMessage() {}
 
 func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[59]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4752,7 +5266,7 @@ func (x *ListFunctionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsRequest.ProtoReflect.Descriptor instead.
 func (*ListFunctionsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{59}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *ListFunctionsRequest) GetFunction() string {
@@ -4788,7 +5302,7 @@ type ListFunctionsResponse struct {
 
 func (x *ListFunctionsResponse) Reset() {
 	*x = ListFunctionsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4800,7 +5314,7 @@ func (x *ListFunctionsResponse) String() string {
 func (*ListFunctionsResponse) ProtoMessage() {}
 
 func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[60]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4813,7 +5327,7 @@ func (x *ListFunctionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFunctionsResponse.ProtoReflect.Descriptor instead.
 func (*ListFunctionsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{60}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ListFunctionsResponse) GetFunctions() []*Function {
@@ -4868,7 +5382,7 @@ type ApplyFunctionRequest struct {
 
 func (x *ApplyFunctionRequest) Reset() {
 	*x = ApplyFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4880,7 +5394,7 @@ func (x *ApplyFunctionRequest) String() string {
 func (*ApplyFunctionRequest) ProtoMessage() {}
 
 func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[61]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4893,7 +5407,7 @@ func (x *ApplyFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionRequest.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{61}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *ApplyFunctionRequest) GetManifest() string {
@@ -4914,7 +5428,7 @@ type ApplyFunctionResponse struct {
 
 func (x *ApplyFunctionResponse) Reset() {
 	*x = ApplyFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4926,7 +5440,7 @@ func (x *ApplyFunctionResponse) String() string {
 func (*ApplyFunctionResponse) ProtoMessage() {}
 
 func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[62]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4939,7 +5453,7 @@ func (x *ApplyFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApplyFunctionResponse.ProtoReflect.Descriptor instead.
 func (*ApplyFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{62}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *ApplyFunctionResponse) GetFunction() *Function {
@@ -4967,7 +5481,7 @@ type DeleteFunctionRequest struct {
 
 func (x *DeleteFunctionRequest) Reset() {
 	*x = DeleteFunctionRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4979,7 +5493,7 @@ func (x *DeleteFunctionRequest) String() string {
 func (*DeleteFunctionRequest) ProtoMessage() {}
 
 func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[63]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4992,7 +5506,7 @@ func (x *DeleteFunctionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{63}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *DeleteFunctionRequest) GetName() string {
@@ -5017,7 +5531,7 @@ type DeleteFunctionResponse struct {
 
 func (x *DeleteFunctionResponse) Reset() {
 	*x = DeleteFunctionResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5029,7 +5543,7 @@ func (x *DeleteFunctionResponse) String() string {
 func (*DeleteFunctionResponse) ProtoMessage() {}
 
 func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[64]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5042,7 +5556,7 @@ func (x *DeleteFunctionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteFunctionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteFunctionResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{64}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{74}
 }
 
 type UploadSourceRequest struct {
@@ -5055,7 +5569,7 @@ type UploadSourceRequest struct {
 
 func (x *UploadSourceRequest) Reset() {
 	*x = UploadSourceRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5067,7 +5581,7 @@ func (x *UploadSourceRequest) String() string {
 func (*UploadSourceRequest) ProtoMessage() {}
 
 func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[65]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5080,7 +5594,7 @@ func (x *UploadSourceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceRequest.ProtoReflect.Descriptor instead.
 func (*UploadSourceRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{65}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *UploadSourceRequest) GetArchive() []byte {
@@ -5099,7 +5613,7 @@ type UploadSourceResponse struct {
 
 func (x *UploadSourceResponse) Reset() {
 	*x = UploadSourceResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5111,7 +5625,7 @@ func (x *UploadSourceResponse) String() string {
 func (*UploadSourceResponse) ProtoMessage() {}
 
 func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[66]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5124,7 +5638,7 @@ func (x *UploadSourceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadSourceResponse.ProtoReflect.Descriptor instead.
 func (*UploadSourceResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{66}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *UploadSourceResponse) GetUpload() string {
@@ -5143,7 +5657,7 @@ type GetBuildRequest struct {
 
 func (x *GetBuildRequest) Reset() {
 	*x = GetBuildRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5155,7 +5669,7 @@ func (x *GetBuildRequest) String() string {
 func (*GetBuildRequest) ProtoMessage() {}
 
 func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[67]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5168,7 +5682,7 @@ func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildRequest.ProtoReflect.Descriptor instead.
 func (*GetBuildRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{67}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *GetBuildRequest) GetName() string {
@@ -5188,7 +5702,7 @@ type GetBuildResponse struct {
 
 func (x *GetBuildResponse) Reset() {
 	*x = GetBuildResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5200,7 +5714,7 @@ func (x *GetBuildResponse) String() string {
 func (*GetBuildResponse) ProtoMessage() {}
 
 func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[68]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5213,7 +5727,7 @@ func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBuildResponse.ProtoReflect.Descriptor instead.
 func (*GetBuildResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{68}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *GetBuildResponse) GetBuild() *Build {
@@ -5240,7 +5754,7 @@ type ListPodsRequest struct {
 
 func (x *ListPodsRequest) Reset() {
 	*x = ListPodsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5252,7 +5766,7 @@ func (x *ListPodsRequest) String() string {
 func (*ListPodsRequest) ProtoMessage() {}
 
 func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[69]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5265,7 +5779,7 @@ func (x *ListPodsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsRequest.ProtoReflect.Descriptor instead.
 func (*ListPodsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{69}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *ListPodsRequest) GetFunction() string {
@@ -5284,7 +5798,7 @@ type ListPodsResponse struct {
 
 func (x *ListPodsResponse) Reset() {
 	*x = ListPodsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5296,7 +5810,7 @@ func (x *ListPodsResponse) String() string {
 func (*ListPodsResponse) ProtoMessage() {}
 
 func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[70]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5309,7 +5823,7 @@ func (x *ListPodsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPodsResponse.ProtoReflect.Descriptor instead.
 func (*ListPodsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{70}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *ListPodsResponse) GetPods() []*Pod {
@@ -5330,7 +5844,7 @@ type ListSchedulesRequest struct {
 
 func (x *ListSchedulesRequest) Reset() {
 	*x = ListSchedulesRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5342,7 +5856,7 @@ func (x *ListSchedulesRequest) String() string {
 func (*ListSchedulesRequest) ProtoMessage() {}
 
 func (x *ListSchedulesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[71]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5355,7 +5869,7 @@ func (x *ListSchedulesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSchedulesRequest.ProtoReflect.Descriptor instead.
 func (*ListSchedulesRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{71}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *ListSchedulesRequest) GetFunction() string {
@@ -5384,7 +5898,7 @@ type ListSchedulesResponse struct {
 
 func (x *ListSchedulesResponse) Reset() {
 	*x = ListSchedulesResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5396,7 +5910,7 @@ func (x *ListSchedulesResponse) String() string {
 func (*ListSchedulesResponse) ProtoMessage() {}
 
 func (x *ListSchedulesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[72]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5409,7 +5923,7 @@ func (x *ListSchedulesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSchedulesResponse.ProtoReflect.Descriptor instead.
 func (*ListSchedulesResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{72}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *ListSchedulesResponse) GetSchedules() []*Schedule {
@@ -5437,7 +5951,7 @@ type FireScheduleRequest struct {
 
 func (x *FireScheduleRequest) Reset() {
 	*x = FireScheduleRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5449,7 +5963,7 @@ func (x *FireScheduleRequest) String() string {
 func (*FireScheduleRequest) ProtoMessage() {}
 
 func (x *FireScheduleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[73]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5462,7 +5976,7 @@ func (x *FireScheduleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FireScheduleRequest.ProtoReflect.Descriptor instead.
 func (*FireScheduleRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{73}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *FireScheduleRequest) GetFunction() string {
@@ -5488,7 +6002,7 @@ type FireScheduleResponse struct {
 
 func (x *FireScheduleResponse) Reset() {
 	*x = FireScheduleResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5500,7 +6014,7 @@ func (x *FireScheduleResponse) String() string {
 func (*FireScheduleResponse) ProtoMessage() {}
 
 func (x *FireScheduleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[74]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5513,7 +6027,7 @@ func (x *FireScheduleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FireScheduleResponse.ProtoReflect.Descriptor instead.
 func (*FireScheduleResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{74}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *FireScheduleResponse) GetRun() *ScheduleRun {
@@ -5542,7 +6056,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5554,7 +6068,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[75]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5567,7 +6081,7 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{75}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *Release) GetRevision() int32 {
@@ -5637,7 +6151,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5649,7 +6163,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[76]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5662,7 +6176,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{76}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *Revision) GetNumber() int32 {
@@ -5756,7 +6270,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5768,7 +6282,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[77]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5781,7 +6295,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{77}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *Change) GetField() string {
@@ -5814,7 +6328,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5826,7 +6340,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[78]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5839,7 +6353,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{78}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *ListRevisionsRequest) GetFunction() string {
@@ -5859,7 +6373,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5871,7 +6385,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[79]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5884,7 +6398,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{79}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -5912,7 +6426,7 @@ type RollbackRequest struct {
 
 func (x *RollbackRequest) Reset() {
 	*x = RollbackRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5924,7 +6438,7 @@ func (x *RollbackRequest) String() string {
 func (*RollbackRequest) ProtoMessage() {}
 
 func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[80]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5937,7 +6451,7 @@ func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
 func (*RollbackRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{80}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *RollbackRequest) GetFunction() string {
@@ -5966,7 +6480,7 @@ type RollbackResponse struct {
 
 func (x *RollbackResponse) Reset() {
 	*x = RollbackResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5978,7 +6492,7 @@ func (x *RollbackResponse) String() string {
 func (*RollbackResponse) ProtoMessage() {}
 
 func (x *RollbackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[81]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5991,7 +6505,7 @@ func (x *RollbackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackResponse.ProtoReflect.Descriptor instead.
 func (*RollbackResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{81}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{91}
 }
 
 func (x *RollbackResponse) GetRelease() *Release {
@@ -6024,7 +6538,7 @@ type PromoteRequest struct {
 
 func (x *PromoteRequest) Reset() {
 	*x = PromoteRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6036,7 +6550,7 @@ func (x *PromoteRequest) String() string {
 func (*PromoteRequest) ProtoMessage() {}
 
 func (x *PromoteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[82]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6049,7 +6563,7 @@ func (x *PromoteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PromoteRequest.ProtoReflect.Descriptor instead.
 func (*PromoteRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{82}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *PromoteRequest) GetFunction() string {
@@ -6068,7 +6582,7 @@ type PromoteResponse struct {
 
 func (x *PromoteResponse) Reset() {
 	*x = PromoteResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[83]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6080,7 +6594,7 @@ func (x *PromoteResponse) String() string {
 func (*PromoteResponse) ProtoMessage() {}
 
 func (x *PromoteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[83]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6093,7 +6607,7 @@ func (x *PromoteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PromoteResponse.ProtoReflect.Descriptor instead.
 func (*PromoteResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{83}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *PromoteResponse) GetRelease() *Release {
@@ -6113,7 +6627,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[84]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6125,7 +6639,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[84]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6138,7 +6652,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{84}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *PauseRequest) GetFunction() string {
@@ -6159,7 +6673,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[85]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6171,7 +6685,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[85]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6184,7 +6698,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{85}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *PauseResponse) GetFunction() string {
@@ -6211,7 +6725,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6223,7 +6737,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[86]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6236,7 +6750,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{86}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{96}
 }
 
 func (x *ResumeRequest) GetFunction() string {
@@ -6256,7 +6770,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[87]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6268,7 +6782,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[87]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6281,7 +6795,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{87}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{97}
 }
 
 func (x *ResumeResponse) GetFunction() string {
@@ -6303,7 +6817,7 @@ type GetStatsRequest struct {
 
 func (x *GetStatsRequest) Reset() {
 	*x = GetStatsRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[88]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6315,7 +6829,7 @@ func (x *GetStatsRequest) String() string {
 func (*GetStatsRequest) ProtoMessage() {}
 
 func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[88]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6328,7 +6842,7 @@ func (x *GetStatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsRequest.ProtoReflect.Descriptor instead.
 func (*GetStatsRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{88}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{98}
 }
 
 func (x *GetStatsRequest) GetFunction() string {
@@ -6359,7 +6873,7 @@ type GetStatsResponse struct {
 
 func (x *GetStatsResponse) Reset() {
 	*x = GetStatsResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[89]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[99]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6371,7 +6885,7 @@ func (x *GetStatsResponse) String() string {
 func (*GetStatsResponse) ProtoMessage() {}
 
 func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[89]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[99]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6384,7 +6898,7 @@ func (x *GetStatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatsResponse.ProtoReflect.Descriptor instead.
 func (*GetStatsResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{89}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{99}
 }
 
 func (x *GetStatsResponse) GetNow() *timestamppb.Timestamp {
@@ -6423,7 +6937,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[90]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[100]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6435,7 +6949,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[90]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[100]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6448,7 +6962,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{90}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{100}
 }
 
 type ListMembersResponse struct {
@@ -6460,7 +6974,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[91]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[101]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6472,7 +6986,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[91]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[101]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6485,7 +6999,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{91}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{101}
 }
 
 func (x *ListMembersResponse) GetMembers() []*Member {
@@ -6505,7 +7019,7 @@ type GetCallbackSecretRequest struct {
 
 func (x *GetCallbackSecretRequest) Reset() {
 	*x = GetCallbackSecretRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[92]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[102]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6517,7 +7031,7 @@ func (x *GetCallbackSecretRequest) String() string {
 func (*GetCallbackSecretRequest) ProtoMessage() {}
 
 func (x *GetCallbackSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[92]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[102]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6530,7 +7044,7 @@ func (x *GetCallbackSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallbackSecretRequest.ProtoReflect.Descriptor instead.
 func (*GetCallbackSecretRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{92}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{102}
 }
 
 func (x *GetCallbackSecretRequest) GetSchedules() bool {
@@ -6550,7 +7064,7 @@ type GetCallbackSecretResponse struct {
 
 func (x *GetCallbackSecretResponse) Reset() {
 	*x = GetCallbackSecretResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[93]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[103]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6562,7 +7076,7 @@ func (x *GetCallbackSecretResponse) String() string {
 func (*GetCallbackSecretResponse) ProtoMessage() {}
 
 func (x *GetCallbackSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[93]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[103]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6575,7 +7089,7 @@ func (x *GetCallbackSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallbackSecretResponse.ProtoReflect.Descriptor instead.
 func (*GetCallbackSecretResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{93}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{103}
 }
 
 func (x *GetCallbackSecretResponse) GetSecret() string {
@@ -6593,7 +7107,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[94]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[104]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6605,7 +7119,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[94]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[104]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6618,7 +7132,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{94}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{104}
 }
 
 type GetServerResponse struct {
@@ -6638,7 +7152,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[95]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[105]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6650,7 +7164,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[95]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[105]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6663,7 +7177,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{95}
+	return file_fnfleet_v1_jobs_proto_rawDescGZIP(), []int{105}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -6715,7 +7229,7 @@ type BatchSubmitResponse_Refusal struct {
 
 func (x *BatchSubmitResponse_Refusal) Reset() {
 	*x = BatchSubmitResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[99]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[109]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6727,7 +7241,7 @@ func (x *BatchSubmitResponse_Refusal) String() string {
 func (*BatchSubmitResponse_Refusal) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[99]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[109]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6779,7 +7293,7 @@ type BatchSubmitResponse_Item struct {
 
 func (x *BatchSubmitResponse_Item) Reset() {
 	*x = BatchSubmitResponse_Item{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[100]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[110]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6791,7 +7305,7 @@ func (x *BatchSubmitResponse_Item) String() string {
 func (*BatchSubmitResponse_Item) ProtoMessage() {}
 
 func (x *BatchSubmitResponse_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[100]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[110]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6868,7 +7382,7 @@ type RetryFailedResponse_Refusal struct {
 
 func (x *RetryFailedResponse_Refusal) Reset() {
 	*x = RetryFailedResponse_Refusal{}
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[101]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[111]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6880,7 +7394,7 @@ func (x *RetryFailedResponse_Refusal) String() string {
 func (*RetryFailedResponse_Refusal) ProtoMessage() {}
 
 func (x *RetryFailedResponse_Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_fnfleet_v1_jobs_proto_msgTypes[101]
+	mi := &file_fnfleet_v1_jobs_proto_msgTypes[111]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7134,7 +7648,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x05Lease\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x16\n" +
 	"\x06worker\x18\x02 \x01(\tR\x06worker\x120\n" +
-	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xd8\x02\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xf7\x02\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05roles\x18\x02 \x03(\tR\x05roles\x12\x18\n" +
@@ -7148,7 +7662,9 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x04done\x18\t \x01(\x03R\x04done\x12\x19\n" +
 	"\bseal_key\x18\n" +
 	" \x01(\tR\asealKey\x12\x1b\n" +
-	"\tseal_keys\x18\v \x03(\tR\bsealKeys\"\xa0\x01\n" +
+	"\tseal_keys\x18\v \x03(\tR\bsealKeys\x12\x1d\n" +
+	"\n" +
+	"blob_store\x18\f \x01(\tR\tblobStore\"\xa0\x01\n" +
 	"\rFunctionStats\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05total\x18\x02 \x01(\v2\x11.fnfleet.v1.TallyR\x05total\x12)\n" +
@@ -7283,7 +7799,35 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x10ReadInputRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\")\n" +
 	"\x11ReadInputResponse\x12\x14\n" +
-	"\x05input\x18\x01 \x01(\fR\x05input\"\x97\x03\n" +
+	"\x05input\x18\x01 \x01(\fR\x05input\"j\n" +
+	"\tInputPart\x12'\n" +
+	"\x04spec\x18\x01 \x01(\v2\x13.fnfleet.v1.JobSpecR\x04spec\x12\x17\n" +
+	"\x04size\x18\x02 \x01(\x03H\x00R\x04size\x88\x01\x01\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04dataB\a\n" +
+	"\x05_size\"Q\n" +
+	"\x04Part\x12!\n" +
+	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"@\n" +
+	"\x13SubmitStreamRequest\x12)\n" +
+	"\x04part\x18\x01 \x01(\v2\x15.fnfleet.v1.InputPartR\x04part\"Q\n" +
+	"\x14SubmitStreamResponse\x12!\n" +
+	"\x03job\x18\x01 \x01(\v2\x0f.fnfleet.v1.JobR\x03job\x12\x16\n" +
+	"\x06repeat\x18\x02 \x01(\bR\x06repeat\"=\n" +
+	"\x10RunStreamRequest\x12)\n" +
+	"\x04part\x18\x01 \x01(\v2\x15.fnfleet.v1.InputPartR\x04part\"9\n" +
+	"\x11RunStreamResponse\x12$\n" +
+	"\x04part\x18\x01 \x01(\v2\x10.fnfleet.v1.PartR\x04part\"=\n" +
+	"\x13StreamOutputRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"<\n" +
+	"\x14StreamOutputResponse\x12$\n" +
+	"\x04part\x18\x01 \x01(\v2\x10.fnfleet.v1.PartR\x04part\"<\n" +
+	"\x12StreamInputRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\";\n" +
+	"\x13StreamInputResponse\x12$\n" +
+	"\x04part\x18\x01 \x01(\v2\x10.fnfleet.v1.PartR\x04part\"\x97\x03\n" +
 	"\vListRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\x12*\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x14.fnfleet.v1.JobStateR\x05state\x12\x1b\n" +
@@ -7461,7 +8005,7 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\x15POD_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12POD_STATE_STARTING\x10\x01\x12\x13\n" +
 	"\x0fPOD_STATE_READY\x10\x02\x12\x16\n" +
-	"\x12POD_STATE_DRAINING\x10\x032\xf3\x12\n" +
+	"\x12POD_STATE_DRAINING\x10\x032\xbd\x15\n" +
 	"\x04Jobs\x12?\n" +
 	"\x06Submit\x12\x19.fnfleet.v1.SubmitRequest\x1a\x1a.fnfleet.v1.SubmitResponse\x12N\n" +
 	"\vBatchSubmit\x12\x1e.fnfleet.v1.BatchSubmitRequest\x1a\x1f.fnfleet.v1.BatchSubmitResponse\x126\n" +
@@ -7477,7 +8021,11 @@ const file_fnfleet_v1_jobs_proto_rawDesc = "" +
 	"\tBulkRetry\x12\x1c.fnfleet.v1.BulkRetryRequest\x1a\x1d.fnfleet.v1.BulkRetryResponse\x12K\n" +
 	"\n" +
 	"BulkDelete\x12\x1d.fnfleet.v1.BulkDeleteRequest\x1a\x1e.fnfleet.v1.BulkDeleteResponse\x12H\n" +
-	"\tReadInput\x12\x1c.fnfleet.v1.ReadInputRequest\x1a\x1d.fnfleet.v1.ReadInputResponse\x129\n" +
+	"\tReadInput\x12\x1c.fnfleet.v1.ReadInputRequest\x1a\x1d.fnfleet.v1.ReadInputResponse\x12S\n" +
+	"\fSubmitStream\x12\x1f.fnfleet.v1.SubmitStreamRequest\x1a .fnfleet.v1.SubmitStreamResponse(\x01\x12L\n" +
+	"\tRunStream\x12\x1c.fnfleet.v1.RunStreamRequest\x1a\x1d.fnfleet.v1.RunStreamResponse(\x010\x01\x12S\n" +
+	"\fStreamOutput\x12\x1f.fnfleet.v1.StreamOutputRequest\x1a .fnfleet.v1.StreamOutputResponse0\x01\x12P\n" +
+	"\vStreamInput\x12\x1e.fnfleet.v1.StreamInputRequest\x1a\x1f.fnfleet.v1.StreamInputResponse0\x01\x129\n" +
 	"\x04List\x12\x17.fnfleet.v1.ListRequest\x1a\x18.fnfleet.v1.ListResponse\x12D\n" +
 	"\aReadLog\x12\x1a.fnfleet.v1.ReadLogRequest\x1a\x1b.fnfleet.v1.ReadLogResponse0\x01\x12>\n" +
 	"\x05Watch\x12\x18.fnfleet.v1.WatchRequest\x1a\x19.fnfleet.v1.WatchResponse0\x01\x12T\n" +
@@ -7512,7 +8060,7 @@ func file_fnfleet_v1_jobs_proto_rawDescGZIP() []byte {
 }
 
 var file_fnfleet_v1_jobs_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 104)
+var file_fnfleet_v1_jobs_proto_msgTypes = make([]protoimpl.MessageInfo, 114)
 var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(Priority)(0),                       // 0: fnfleet.v1.Priority
 	(CallbackState)(0),                  // 1: fnfleet.v1.CallbackState
@@ -7572,259 +8120,285 @@ var file_fnfleet_v1_jobs_proto_goTypes = []any{
 	(*BulkDeleteResponse)(nil),          // 55: fnfleet.v1.BulkDeleteResponse
 	(*ReadInputRequest)(nil),            // 56: fnfleet.v1.ReadInputRequest
 	(*ReadInputResponse)(nil),           // 57: fnfleet.v1.ReadInputResponse
-	(*ListRequest)(nil),                 // 58: fnfleet.v1.ListRequest
-	(*ListResponse)(nil),                // 59: fnfleet.v1.ListResponse
-	(*ReadLogRequest)(nil),              // 60: fnfleet.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),             // 61: fnfleet.v1.ReadLogResponse
-	(*WatchRequest)(nil),                // 62: fnfleet.v1.WatchRequest
-	(*WatchResponse)(nil),               // 63: fnfleet.v1.WatchResponse
-	(*ListFunctionsRequest)(nil),        // 64: fnfleet.v1.ListFunctionsRequest
-	(*ListFunctionsResponse)(nil),       // 65: fnfleet.v1.ListFunctionsResponse
-	(*ApplyFunctionRequest)(nil),        // 66: fnfleet.v1.ApplyFunctionRequest
-	(*ApplyFunctionResponse)(nil),       // 67: fnfleet.v1.ApplyFunctionResponse
-	(*DeleteFunctionRequest)(nil),       // 68: fnfleet.v1.DeleteFunctionRequest
-	(*DeleteFunctionResponse)(nil),      // 69: fnfleet.v1.DeleteFunctionResponse
-	(*UploadSourceRequest)(nil),         // 70: fnfleet.v1.UploadSourceRequest
-	(*UploadSourceResponse)(nil),        // 71: fnfleet.v1.UploadSourceResponse
-	(*GetBuildRequest)(nil),             // 72: fnfleet.v1.GetBuildRequest
-	(*GetBuildResponse)(nil),            // 73: fnfleet.v1.GetBuildResponse
-	(*ListPodsRequest)(nil),             // 74: fnfleet.v1.ListPodsRequest
-	(*ListPodsResponse)(nil),            // 75: fnfleet.v1.ListPodsResponse
-	(*ListSchedulesRequest)(nil),        // 76: fnfleet.v1.ListSchedulesRequest
-	(*ListSchedulesResponse)(nil),       // 77: fnfleet.v1.ListSchedulesResponse
-	(*FireScheduleRequest)(nil),         // 78: fnfleet.v1.FireScheduleRequest
-	(*FireScheduleResponse)(nil),        // 79: fnfleet.v1.FireScheduleResponse
-	(*Release)(nil),                     // 80: fnfleet.v1.Release
-	(*Revision)(nil),                    // 81: fnfleet.v1.Revision
-	(*Change)(nil),                      // 82: fnfleet.v1.Change
-	(*ListRevisionsRequest)(nil),        // 83: fnfleet.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),       // 84: fnfleet.v1.ListRevisionsResponse
-	(*RollbackRequest)(nil),             // 85: fnfleet.v1.RollbackRequest
-	(*RollbackResponse)(nil),            // 86: fnfleet.v1.RollbackResponse
-	(*PromoteRequest)(nil),              // 87: fnfleet.v1.PromoteRequest
-	(*PromoteResponse)(nil),             // 88: fnfleet.v1.PromoteResponse
-	(*PauseRequest)(nil),                // 89: fnfleet.v1.PauseRequest
-	(*PauseResponse)(nil),               // 90: fnfleet.v1.PauseResponse
-	(*ResumeRequest)(nil),               // 91: fnfleet.v1.ResumeRequest
-	(*ResumeResponse)(nil),              // 92: fnfleet.v1.ResumeResponse
-	(*GetStatsRequest)(nil),             // 93: fnfleet.v1.GetStatsRequest
-	(*GetStatsResponse)(nil),            // 94: fnfleet.v1.GetStatsResponse
-	(*ListMembersRequest)(nil),          // 95: fnfleet.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),         // 96: fnfleet.v1.ListMembersResponse
-	(*GetCallbackSecretRequest)(nil),    // 97: fnfleet.v1.GetCallbackSecretRequest
-	(*GetCallbackSecretResponse)(nil),   // 98: fnfleet.v1.GetCallbackSecretResponse
-	(*GetServerRequest)(nil),            // 99: fnfleet.v1.GetServerRequest
-	(*GetServerResponse)(nil),           // 100: fnfleet.v1.GetServerResponse
-	nil,                                 // 101: fnfleet.v1.JobSpec.LabelsEntry
-	nil,                                 // 102: fnfleet.v1.Job.LabelsEntry
-	nil,                                 // 103: fnfleet.v1.Tally.ReasonsEntry
-	(*BatchSubmitResponse_Refusal)(nil), // 104: fnfleet.v1.BatchSubmitResponse.Refusal
-	(*BatchSubmitResponse_Item)(nil),    // 105: fnfleet.v1.BatchSubmitResponse.Item
-	(*RetryFailedResponse_Refusal)(nil), // 106: fnfleet.v1.RetryFailedResponse.Refusal
-	nil,                                 // 107: fnfleet.v1.JobFilter.LabelsEntry
-	nil,                                 // 108: fnfleet.v1.ListRequest.LabelsEntry
-	(*durationpb.Duration)(nil),         // 109: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),       // 110: google.protobuf.Timestamp
+	(*InputPart)(nil),                   // 58: fnfleet.v1.InputPart
+	(*Part)(nil),                        // 59: fnfleet.v1.Part
+	(*SubmitStreamRequest)(nil),         // 60: fnfleet.v1.SubmitStreamRequest
+	(*SubmitStreamResponse)(nil),        // 61: fnfleet.v1.SubmitStreamResponse
+	(*RunStreamRequest)(nil),            // 62: fnfleet.v1.RunStreamRequest
+	(*RunStreamResponse)(nil),           // 63: fnfleet.v1.RunStreamResponse
+	(*StreamOutputRequest)(nil),         // 64: fnfleet.v1.StreamOutputRequest
+	(*StreamOutputResponse)(nil),        // 65: fnfleet.v1.StreamOutputResponse
+	(*StreamInputRequest)(nil),          // 66: fnfleet.v1.StreamInputRequest
+	(*StreamInputResponse)(nil),         // 67: fnfleet.v1.StreamInputResponse
+	(*ListRequest)(nil),                 // 68: fnfleet.v1.ListRequest
+	(*ListResponse)(nil),                // 69: fnfleet.v1.ListResponse
+	(*ReadLogRequest)(nil),              // 70: fnfleet.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),             // 71: fnfleet.v1.ReadLogResponse
+	(*WatchRequest)(nil),                // 72: fnfleet.v1.WatchRequest
+	(*WatchResponse)(nil),               // 73: fnfleet.v1.WatchResponse
+	(*ListFunctionsRequest)(nil),        // 74: fnfleet.v1.ListFunctionsRequest
+	(*ListFunctionsResponse)(nil),       // 75: fnfleet.v1.ListFunctionsResponse
+	(*ApplyFunctionRequest)(nil),        // 76: fnfleet.v1.ApplyFunctionRequest
+	(*ApplyFunctionResponse)(nil),       // 77: fnfleet.v1.ApplyFunctionResponse
+	(*DeleteFunctionRequest)(nil),       // 78: fnfleet.v1.DeleteFunctionRequest
+	(*DeleteFunctionResponse)(nil),      // 79: fnfleet.v1.DeleteFunctionResponse
+	(*UploadSourceRequest)(nil),         // 80: fnfleet.v1.UploadSourceRequest
+	(*UploadSourceResponse)(nil),        // 81: fnfleet.v1.UploadSourceResponse
+	(*GetBuildRequest)(nil),             // 82: fnfleet.v1.GetBuildRequest
+	(*GetBuildResponse)(nil),            // 83: fnfleet.v1.GetBuildResponse
+	(*ListPodsRequest)(nil),             // 84: fnfleet.v1.ListPodsRequest
+	(*ListPodsResponse)(nil),            // 85: fnfleet.v1.ListPodsResponse
+	(*ListSchedulesRequest)(nil),        // 86: fnfleet.v1.ListSchedulesRequest
+	(*ListSchedulesResponse)(nil),       // 87: fnfleet.v1.ListSchedulesResponse
+	(*FireScheduleRequest)(nil),         // 88: fnfleet.v1.FireScheduleRequest
+	(*FireScheduleResponse)(nil),        // 89: fnfleet.v1.FireScheduleResponse
+	(*Release)(nil),                     // 90: fnfleet.v1.Release
+	(*Revision)(nil),                    // 91: fnfleet.v1.Revision
+	(*Change)(nil),                      // 92: fnfleet.v1.Change
+	(*ListRevisionsRequest)(nil),        // 93: fnfleet.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),       // 94: fnfleet.v1.ListRevisionsResponse
+	(*RollbackRequest)(nil),             // 95: fnfleet.v1.RollbackRequest
+	(*RollbackResponse)(nil),            // 96: fnfleet.v1.RollbackResponse
+	(*PromoteRequest)(nil),              // 97: fnfleet.v1.PromoteRequest
+	(*PromoteResponse)(nil),             // 98: fnfleet.v1.PromoteResponse
+	(*PauseRequest)(nil),                // 99: fnfleet.v1.PauseRequest
+	(*PauseResponse)(nil),               // 100: fnfleet.v1.PauseResponse
+	(*ResumeRequest)(nil),               // 101: fnfleet.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 102: fnfleet.v1.ResumeResponse
+	(*GetStatsRequest)(nil),             // 103: fnfleet.v1.GetStatsRequest
+	(*GetStatsResponse)(nil),            // 104: fnfleet.v1.GetStatsResponse
+	(*ListMembersRequest)(nil),          // 105: fnfleet.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),         // 106: fnfleet.v1.ListMembersResponse
+	(*GetCallbackSecretRequest)(nil),    // 107: fnfleet.v1.GetCallbackSecretRequest
+	(*GetCallbackSecretResponse)(nil),   // 108: fnfleet.v1.GetCallbackSecretResponse
+	(*GetServerRequest)(nil),            // 109: fnfleet.v1.GetServerRequest
+	(*GetServerResponse)(nil),           // 110: fnfleet.v1.GetServerResponse
+	nil,                                 // 111: fnfleet.v1.JobSpec.LabelsEntry
+	nil,                                 // 112: fnfleet.v1.Job.LabelsEntry
+	nil,                                 // 113: fnfleet.v1.Tally.ReasonsEntry
+	(*BatchSubmitResponse_Refusal)(nil), // 114: fnfleet.v1.BatchSubmitResponse.Refusal
+	(*BatchSubmitResponse_Item)(nil),    // 115: fnfleet.v1.BatchSubmitResponse.Item
+	(*RetryFailedResponse_Refusal)(nil), // 116: fnfleet.v1.RetryFailedResponse.Refusal
+	nil,                                 // 117: fnfleet.v1.JobFilter.LabelsEntry
+	nil,                                 // 118: fnfleet.v1.ListRequest.LabelsEntry
+	(*durationpb.Duration)(nil),         // 119: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),       // 120: google.protobuf.Timestamp
 }
 var file_fnfleet_v1_jobs_proto_depIdxs = []int32{
-	109, // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
-	109, // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
-	109, // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
+	119, // 0: fnfleet.v1.JobSpec.timeout:type_name -> google.protobuf.Duration
+	119, // 1: fnfleet.v1.JobSpec.deadline:type_name -> google.protobuf.Duration
+	119, // 2: fnfleet.v1.JobSpec.delay:type_name -> google.protobuf.Duration
 	6,   // 3: fnfleet.v1.JobSpec.http:type_name -> fnfleet.v1.HTTPRequest
 	0,   // 4: fnfleet.v1.JobSpec.priority:type_name -> fnfleet.v1.Priority
-	101, // 5: fnfleet.v1.JobSpec.labels:type_name -> fnfleet.v1.JobSpec.LabelsEntry
-	110, // 6: fnfleet.v1.JobSpec.at:type_name -> google.protobuf.Timestamp
+	111, // 5: fnfleet.v1.JobSpec.labels:type_name -> fnfleet.v1.JobSpec.LabelsEntry
+	120, // 6: fnfleet.v1.JobSpec.at:type_name -> google.protobuf.Timestamp
 	8,   // 7: fnfleet.v1.HTTPRequest.headers:type_name -> fnfleet.v1.HTTPHeader
 	8,   // 8: fnfleet.v1.HTTPResponse.headers:type_name -> fnfleet.v1.HTTPHeader
 	2,   // 9: fnfleet.v1.Job.state:type_name -> fnfleet.v1.JobState
 	15,  // 10: fnfleet.v1.Job.error:type_name -> fnfleet.v1.Error
 	16,  // 11: fnfleet.v1.Job.results:type_name -> fnfleet.v1.Result
-	110, // 12: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
-	110, // 13: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
-	110, // 14: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
-	110, // 15: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
-	110, // 16: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
-	110, // 17: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
+	120, // 12: fnfleet.v1.Job.created_at:type_name -> google.protobuf.Timestamp
+	120, // 13: fnfleet.v1.Job.not_before:type_name -> google.protobuf.Timestamp
+	120, // 14: fnfleet.v1.Job.started_at:type_name -> google.protobuf.Timestamp
+	120, // 15: fnfleet.v1.Job.finished_at:type_name -> google.protobuf.Timestamp
+	120, // 16: fnfleet.v1.Job.deadline:type_name -> google.protobuf.Timestamp
+	120, // 17: fnfleet.v1.Job.expires_at:type_name -> google.protobuf.Timestamp
 	7,   // 18: fnfleet.v1.Job.http:type_name -> fnfleet.v1.HTTPResponse
 	12,  // 19: fnfleet.v1.Job.history:type_name -> fnfleet.v1.Attempt
 	0,   // 20: fnfleet.v1.Job.priority:type_name -> fnfleet.v1.Priority
-	102, // 21: fnfleet.v1.Job.labels:type_name -> fnfleet.v1.Job.LabelsEntry
-	110, // 22: fnfleet.v1.Job.next_attempt_at:type_name -> google.protobuf.Timestamp
+	112, // 21: fnfleet.v1.Job.labels:type_name -> fnfleet.v1.Job.LabelsEntry
+	120, // 22: fnfleet.v1.Job.next_attempt_at:type_name -> google.protobuf.Timestamp
 	11,  // 23: fnfleet.v1.Job.progress:type_name -> fnfleet.v1.Progress
 	10,  // 24: fnfleet.v1.Job.steps:type_name -> fnfleet.v1.Step
 	13,  // 25: fnfleet.v1.Job.callback:type_name -> fnfleet.v1.Callback
 	14,  // 26: fnfleet.v1.Job.deliveries:type_name -> fnfleet.v1.Delivery
-	110, // 27: fnfleet.v1.Job.scheduled_for:type_name -> google.protobuf.Timestamp
-	110, // 28: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
-	110, // 29: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
+	120, // 27: fnfleet.v1.Job.scheduled_for:type_name -> google.protobuf.Timestamp
+	120, // 28: fnfleet.v1.Attempt.started_at:type_name -> google.protobuf.Timestamp
+	120, // 29: fnfleet.v1.Attempt.finished_at:type_name -> google.protobuf.Timestamp
 	15,  // 30: fnfleet.v1.Attempt.error:type_name -> fnfleet.v1.Error
-	110, // 31: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
-	110, // 32: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
+	120, // 31: fnfleet.v1.Attempt.pod_created_at:type_name -> google.protobuf.Timestamp
+	120, // 32: fnfleet.v1.Attempt.pod_ready_at:type_name -> google.protobuf.Timestamp
 	1,   // 33: fnfleet.v1.Callback.state:type_name -> fnfleet.v1.CallbackState
-	110, // 34: fnfleet.v1.Callback.next_delivery_at:type_name -> google.protobuf.Timestamp
-	110, // 35: fnfleet.v1.Delivery.started_at:type_name -> google.protobuf.Timestamp
-	110, // 36: fnfleet.v1.Delivery.finished_at:type_name -> google.protobuf.Timestamp
+	120, // 34: fnfleet.v1.Callback.next_delivery_at:type_name -> google.protobuf.Timestamp
+	120, // 35: fnfleet.v1.Delivery.started_at:type_name -> google.protobuf.Timestamp
+	120, // 36: fnfleet.v1.Delivery.finished_at:type_name -> google.protobuf.Timestamp
 	15,  // 37: fnfleet.v1.Function.start_error:type_name -> fnfleet.v1.Error
 	22,  // 38: fnfleet.v1.Function.build:type_name -> fnfleet.v1.Build
 	15,  // 39: fnfleet.v1.Function.unresponsive:type_name -> fnfleet.v1.Error
 	21,  // 40: fnfleet.v1.Function.pause:type_name -> fnfleet.v1.PauseInfo
-	109, // 41: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
+	119, // 41: fnfleet.v1.Function.backlog_age:type_name -> google.protobuf.Duration
 	18,  // 42: fnfleet.v1.Function.space:type_name -> fnfleet.v1.Space
-	80,  // 43: fnfleet.v1.Function.release:type_name -> fnfleet.v1.Release
-	110, // 44: fnfleet.v1.Schedule.next:type_name -> google.protobuf.Timestamp
+	90,  // 43: fnfleet.v1.Function.release:type_name -> fnfleet.v1.Release
+	120, // 44: fnfleet.v1.Schedule.next:type_name -> google.protobuf.Timestamp
 	20,  // 45: fnfleet.v1.Schedule.runs:type_name -> fnfleet.v1.ScheduleRun
-	110, // 46: fnfleet.v1.Schedule.overdue_since:type_name -> google.protobuf.Timestamp
-	110, // 47: fnfleet.v1.ScheduleRun.time:type_name -> google.protobuf.Timestamp
+	120, // 46: fnfleet.v1.Schedule.overdue_since:type_name -> google.protobuf.Timestamp
+	120, // 47: fnfleet.v1.ScheduleRun.time:type_name -> google.protobuf.Timestamp
 	15,  // 48: fnfleet.v1.ScheduleRun.error:type_name -> fnfleet.v1.Error
-	110, // 49: fnfleet.v1.ScheduleRun.first_time:type_name -> google.protobuf.Timestamp
-	110, // 50: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
+	120, // 49: fnfleet.v1.ScheduleRun.first_time:type_name -> google.protobuf.Timestamp
+	120, // 50: fnfleet.v1.PauseInfo.since:type_name -> google.protobuf.Timestamp
 	3,   // 51: fnfleet.v1.Build.phase:type_name -> fnfleet.v1.BuildPhase
 	15,  // 52: fnfleet.v1.Build.error:type_name -> fnfleet.v1.Error
 	4,   // 53: fnfleet.v1.Pod.state:type_name -> fnfleet.v1.PodState
-	110, // 54: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
-	110, // 55: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
+	120, // 54: fnfleet.v1.Pod.created_at:type_name -> google.protobuf.Timestamp
+	120, // 55: fnfleet.v1.Pod.idle_since:type_name -> google.protobuf.Timestamp
 	24,  // 56: fnfleet.v1.Pod.held:type_name -> fnfleet.v1.Lease
-	110, // 57: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
-	110, // 58: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
-	110, // 59: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
+	120, // 57: fnfleet.v1.Lease.since:type_name -> google.protobuf.Timestamp
+	120, // 58: fnfleet.v1.Member.started_at:type_name -> google.protobuf.Timestamp
+	120, // 59: fnfleet.v1.Member.seen_at:type_name -> google.protobuf.Timestamp
 	27,  // 60: fnfleet.v1.FunctionStats.total:type_name -> fnfleet.v1.Tally
 	27,  // 61: fnfleet.v1.FunctionStats.recent:type_name -> fnfleet.v1.Tally
 	27,  // 62: fnfleet.v1.FunctionStats.steps:type_name -> fnfleet.v1.Tally
-	110, // 63: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
-	103, // 64: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
+	120, // 63: fnfleet.v1.Tally.from:type_name -> google.protobuf.Timestamp
+	113, // 64: fnfleet.v1.Tally.reasons:type_name -> fnfleet.v1.Tally.ReasonsEntry
 	28,  // 65: fnfleet.v1.Tally.wait:type_name -> fnfleet.v1.Latency
 	28,  // 66: fnfleet.v1.Tally.run:type_name -> fnfleet.v1.Latency
 	28,  // 67: fnfleet.v1.Tally.pod_start:type_name -> fnfleet.v1.Latency
-	109, // 68: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
-	109, // 69: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
-	109, // 70: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
+	119, // 68: fnfleet.v1.Latency.p50:type_name -> google.protobuf.Duration
+	119, // 69: fnfleet.v1.Latency.p95:type_name -> google.protobuf.Duration
+	119, // 70: fnfleet.v1.Latency.p99:type_name -> google.protobuf.Duration
 	5,   // 71: fnfleet.v1.SubmitRequest.spec:type_name -> fnfleet.v1.JobSpec
 	9,   // 72: fnfleet.v1.SubmitResponse.job:type_name -> fnfleet.v1.Job
 	5,   // 73: fnfleet.v1.BatchSubmitRequest.specs:type_name -> fnfleet.v1.JobSpec
-	105, // 74: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
+	115, // 74: fnfleet.v1.BatchSubmitResponse.items:type_name -> fnfleet.v1.BatchSubmitResponse.Item
 	5,   // 75: fnfleet.v1.RunRequest.spec:type_name -> fnfleet.v1.JobSpec
 	9,   // 76: fnfleet.v1.RunResponse.job:type_name -> fnfleet.v1.Job
 	9,   // 77: fnfleet.v1.GetResponse.job:type_name -> fnfleet.v1.Job
-	109, // 78: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
+	119, // 78: fnfleet.v1.WaitRequest.timeout:type_name -> google.protobuf.Duration
 	9,   // 79: fnfleet.v1.WaitResponse.job:type_name -> fnfleet.v1.Job
 	9,   // 80: fnfleet.v1.CancelResponse.job:type_name -> fnfleet.v1.Job
 	9,   // 81: fnfleet.v1.RetryResponse.job:type_name -> fnfleet.v1.Job
 	9,   // 82: fnfleet.v1.RetryFailedResponse.jobs:type_name -> fnfleet.v1.Job
-	106, // 83: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	116, // 83: fnfleet.v1.RetryFailedResponse.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
 	2,   // 84: fnfleet.v1.JobFilter.state:type_name -> fnfleet.v1.JobState
-	107, // 85: fnfleet.v1.JobFilter.labels:type_name -> fnfleet.v1.JobFilter.LabelsEntry
-	110, // 86: fnfleet.v1.JobFilter.since:type_name -> google.protobuf.Timestamp
-	110, // 87: fnfleet.v1.JobFilter.until:type_name -> google.protobuf.Timestamp
+	117, // 85: fnfleet.v1.JobFilter.labels:type_name -> fnfleet.v1.JobFilter.LabelsEntry
+	120, // 86: fnfleet.v1.JobFilter.since:type_name -> google.protobuf.Timestamp
+	120, // 87: fnfleet.v1.JobFilter.until:type_name -> google.protobuf.Timestamp
 	47,  // 88: fnfleet.v1.Selection.filter:type_name -> fnfleet.v1.JobFilter
-	110, // 89: fnfleet.v1.BulkResult.began_at:type_name -> google.protobuf.Timestamp
+	120, // 89: fnfleet.v1.BulkResult.began_at:type_name -> google.protobuf.Timestamp
 	9,   // 90: fnfleet.v1.BulkResult.jobs:type_name -> fnfleet.v1.Job
-	106, // 91: fnfleet.v1.BulkResult.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
+	116, // 91: fnfleet.v1.BulkResult.refusals:type_name -> fnfleet.v1.RetryFailedResponse.Refusal
 	48,  // 92: fnfleet.v1.BulkCancelRequest.selection:type_name -> fnfleet.v1.Selection
 	49,  // 93: fnfleet.v1.BulkCancelResponse.result:type_name -> fnfleet.v1.BulkResult
 	48,  // 94: fnfleet.v1.BulkRetryRequest.selection:type_name -> fnfleet.v1.Selection
 	49,  // 95: fnfleet.v1.BulkRetryResponse.result:type_name -> fnfleet.v1.BulkResult
 	48,  // 96: fnfleet.v1.BulkDeleteRequest.selection:type_name -> fnfleet.v1.Selection
 	49,  // 97: fnfleet.v1.BulkDeleteResponse.result:type_name -> fnfleet.v1.BulkResult
-	2,   // 98: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
-	108, // 99: fnfleet.v1.ListRequest.labels:type_name -> fnfleet.v1.ListRequest.LabelsEntry
-	110, // 100: fnfleet.v1.ListRequest.since:type_name -> google.protobuf.Timestamp
-	110, // 101: fnfleet.v1.ListRequest.until:type_name -> google.protobuf.Timestamp
-	9,   // 102: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
-	9,   // 103: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
-	17,  // 104: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
-	17,  // 105: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
-	22,  // 106: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
-	23,  // 107: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
-	19,  // 108: fnfleet.v1.ListSchedulesResponse.schedules:type_name -> fnfleet.v1.Schedule
-	20,  // 109: fnfleet.v1.FireScheduleResponse.run:type_name -> fnfleet.v1.ScheduleRun
-	110, // 110: fnfleet.v1.Release.step_ends_at:type_name -> google.protobuf.Timestamp
-	110, // 111: fnfleet.v1.Revision.created_at:type_name -> google.protobuf.Timestamp
-	82,  // 112: fnfleet.v1.Revision.changes:type_name -> fnfleet.v1.Change
-	109, // 113: fnfleet.v1.Revision.mean_latency:type_name -> google.protobuf.Duration
-	81,  // 114: fnfleet.v1.ListRevisionsResponse.revisions:type_name -> fnfleet.v1.Revision
-	80,  // 115: fnfleet.v1.ListRevisionsResponse.release:type_name -> fnfleet.v1.Release
-	80,  // 116: fnfleet.v1.RollbackResponse.release:type_name -> fnfleet.v1.Release
-	80,  // 117: fnfleet.v1.PromoteResponse.release:type_name -> fnfleet.v1.Release
-	21,  // 118: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
-	109, // 119: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
-	110, // 120: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
-	109, // 121: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
-	109, // 122: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
-	26,  // 123: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
-	25,  // 124: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
-	9,   // 125: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
-	104, // 126: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
-	29,  // 127: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
-	31,  // 128: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
-	33,  // 129: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
-	35,  // 130: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
-	37,  // 131: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
-	39,  // 132: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
-	41,  // 133: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
-	43,  // 134: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
-	45,  // 135: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
-	50,  // 136: fnfleet.v1.Jobs.BulkCancel:input_type -> fnfleet.v1.BulkCancelRequest
-	52,  // 137: fnfleet.v1.Jobs.BulkRetry:input_type -> fnfleet.v1.BulkRetryRequest
-	54,  // 138: fnfleet.v1.Jobs.BulkDelete:input_type -> fnfleet.v1.BulkDeleteRequest
-	56,  // 139: fnfleet.v1.Jobs.ReadInput:input_type -> fnfleet.v1.ReadInputRequest
-	58,  // 140: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
-	60,  // 141: fnfleet.v1.Jobs.ReadLog:input_type -> fnfleet.v1.ReadLogRequest
-	62,  // 142: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
-	64,  // 143: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
-	66,  // 144: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
-	68,  // 145: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
-	70,  // 146: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
-	72,  // 147: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
-	83,  // 148: fnfleet.v1.Jobs.ListRevisions:input_type -> fnfleet.v1.ListRevisionsRequest
-	85,  // 149: fnfleet.v1.Jobs.Rollback:input_type -> fnfleet.v1.RollbackRequest
-	87,  // 150: fnfleet.v1.Jobs.Promote:input_type -> fnfleet.v1.PromoteRequest
-	74,  // 151: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
-	76,  // 152: fnfleet.v1.Jobs.ListSchedules:input_type -> fnfleet.v1.ListSchedulesRequest
-	78,  // 153: fnfleet.v1.Jobs.FireSchedule:input_type -> fnfleet.v1.FireScheduleRequest
-	89,  // 154: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
-	91,  // 155: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
-	93,  // 156: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
-	95,  // 157: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
-	99,  // 158: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
-	97,  // 159: fnfleet.v1.Jobs.GetCallbackSecret:input_type -> fnfleet.v1.GetCallbackSecretRequest
-	30,  // 160: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
-	32,  // 161: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
-	34,  // 162: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
-	36,  // 163: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
-	38,  // 164: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
-	40,  // 165: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
-	42,  // 166: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
-	44,  // 167: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
-	46,  // 168: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
-	51,  // 169: fnfleet.v1.Jobs.BulkCancel:output_type -> fnfleet.v1.BulkCancelResponse
-	53,  // 170: fnfleet.v1.Jobs.BulkRetry:output_type -> fnfleet.v1.BulkRetryResponse
-	55,  // 171: fnfleet.v1.Jobs.BulkDelete:output_type -> fnfleet.v1.BulkDeleteResponse
-	57,  // 172: fnfleet.v1.Jobs.ReadInput:output_type -> fnfleet.v1.ReadInputResponse
-	59,  // 173: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
-	61,  // 174: fnfleet.v1.Jobs.ReadLog:output_type -> fnfleet.v1.ReadLogResponse
-	63,  // 175: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
-	65,  // 176: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
-	67,  // 177: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
-	69,  // 178: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
-	71,  // 179: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
-	73,  // 180: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
-	84,  // 181: fnfleet.v1.Jobs.ListRevisions:output_type -> fnfleet.v1.ListRevisionsResponse
-	86,  // 182: fnfleet.v1.Jobs.Rollback:output_type -> fnfleet.v1.RollbackResponse
-	88,  // 183: fnfleet.v1.Jobs.Promote:output_type -> fnfleet.v1.PromoteResponse
-	75,  // 184: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
-	77,  // 185: fnfleet.v1.Jobs.ListSchedules:output_type -> fnfleet.v1.ListSchedulesResponse
-	79,  // 186: fnfleet.v1.Jobs.FireSchedule:output_type -> fnfleet.v1.FireScheduleResponse
-	90,  // 187: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
-	92,  // 188: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
-	94,  // 189: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
-	96,  // 190: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
-	100, // 191: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
-	98,  // 192: fnfleet.v1.Jobs.GetCallbackSecret:output_type -> fnfleet.v1.GetCallbackSecretResponse
-	160, // [160:193] is the sub-list for method output_type
-	127, // [127:160] is the sub-list for method input_type
-	127, // [127:127] is the sub-list for extension type_name
-	127, // [127:127] is the sub-list for extension extendee
-	0,   // [0:127] is the sub-list for field type_name
+	5,   // 98: fnfleet.v1.InputPart.spec:type_name -> fnfleet.v1.JobSpec
+	9,   // 99: fnfleet.v1.Part.job:type_name -> fnfleet.v1.Job
+	58,  // 100: fnfleet.v1.SubmitStreamRequest.part:type_name -> fnfleet.v1.InputPart
+	9,   // 101: fnfleet.v1.SubmitStreamResponse.job:type_name -> fnfleet.v1.Job
+	58,  // 102: fnfleet.v1.RunStreamRequest.part:type_name -> fnfleet.v1.InputPart
+	59,  // 103: fnfleet.v1.RunStreamResponse.part:type_name -> fnfleet.v1.Part
+	59,  // 104: fnfleet.v1.StreamOutputResponse.part:type_name -> fnfleet.v1.Part
+	59,  // 105: fnfleet.v1.StreamInputResponse.part:type_name -> fnfleet.v1.Part
+	2,   // 106: fnfleet.v1.ListRequest.state:type_name -> fnfleet.v1.JobState
+	118, // 107: fnfleet.v1.ListRequest.labels:type_name -> fnfleet.v1.ListRequest.LabelsEntry
+	120, // 108: fnfleet.v1.ListRequest.since:type_name -> google.protobuf.Timestamp
+	120, // 109: fnfleet.v1.ListRequest.until:type_name -> google.protobuf.Timestamp
+	9,   // 110: fnfleet.v1.ListResponse.jobs:type_name -> fnfleet.v1.Job
+	9,   // 111: fnfleet.v1.WatchResponse.job:type_name -> fnfleet.v1.Job
+	17,  // 112: fnfleet.v1.ListFunctionsResponse.functions:type_name -> fnfleet.v1.Function
+	17,  // 113: fnfleet.v1.ApplyFunctionResponse.function:type_name -> fnfleet.v1.Function
+	22,  // 114: fnfleet.v1.GetBuildResponse.build:type_name -> fnfleet.v1.Build
+	23,  // 115: fnfleet.v1.ListPodsResponse.pods:type_name -> fnfleet.v1.Pod
+	19,  // 116: fnfleet.v1.ListSchedulesResponse.schedules:type_name -> fnfleet.v1.Schedule
+	20,  // 117: fnfleet.v1.FireScheduleResponse.run:type_name -> fnfleet.v1.ScheduleRun
+	120, // 118: fnfleet.v1.Release.step_ends_at:type_name -> google.protobuf.Timestamp
+	120, // 119: fnfleet.v1.Revision.created_at:type_name -> google.protobuf.Timestamp
+	92,  // 120: fnfleet.v1.Revision.changes:type_name -> fnfleet.v1.Change
+	119, // 121: fnfleet.v1.Revision.mean_latency:type_name -> google.protobuf.Duration
+	91,  // 122: fnfleet.v1.ListRevisionsResponse.revisions:type_name -> fnfleet.v1.Revision
+	90,  // 123: fnfleet.v1.ListRevisionsResponse.release:type_name -> fnfleet.v1.Release
+	90,  // 124: fnfleet.v1.RollbackResponse.release:type_name -> fnfleet.v1.Release
+	90,  // 125: fnfleet.v1.PromoteResponse.release:type_name -> fnfleet.v1.Release
+	21,  // 126: fnfleet.v1.PauseResponse.pause:type_name -> fnfleet.v1.PauseInfo
+	119, // 127: fnfleet.v1.GetStatsRequest.steps:type_name -> google.protobuf.Duration
+	120, // 128: fnfleet.v1.GetStatsResponse.now:type_name -> google.protobuf.Timestamp
+	119, // 129: fnfleet.v1.GetStatsResponse.window:type_name -> google.protobuf.Duration
+	119, // 130: fnfleet.v1.GetStatsResponse.step:type_name -> google.protobuf.Duration
+	26,  // 131: fnfleet.v1.GetStatsResponse.functions:type_name -> fnfleet.v1.FunctionStats
+	25,  // 132: fnfleet.v1.ListMembersResponse.members:type_name -> fnfleet.v1.Member
+	9,   // 133: fnfleet.v1.BatchSubmitResponse.Item.job:type_name -> fnfleet.v1.Job
+	114, // 134: fnfleet.v1.BatchSubmitResponse.Item.refusal:type_name -> fnfleet.v1.BatchSubmitResponse.Refusal
+	29,  // 135: fnfleet.v1.Jobs.Submit:input_type -> fnfleet.v1.SubmitRequest
+	31,  // 136: fnfleet.v1.Jobs.BatchSubmit:input_type -> fnfleet.v1.BatchSubmitRequest
+	33,  // 137: fnfleet.v1.Jobs.Run:input_type -> fnfleet.v1.RunRequest
+	35,  // 138: fnfleet.v1.Jobs.Get:input_type -> fnfleet.v1.GetRequest
+	37,  // 139: fnfleet.v1.Jobs.Wait:input_type -> fnfleet.v1.WaitRequest
+	39,  // 140: fnfleet.v1.Jobs.Cancel:input_type -> fnfleet.v1.CancelRequest
+	41,  // 141: fnfleet.v1.Jobs.Delete:input_type -> fnfleet.v1.DeleteRequest
+	43,  // 142: fnfleet.v1.Jobs.Retry:input_type -> fnfleet.v1.RetryRequest
+	45,  // 143: fnfleet.v1.Jobs.RetryFailed:input_type -> fnfleet.v1.RetryFailedRequest
+	50,  // 144: fnfleet.v1.Jobs.BulkCancel:input_type -> fnfleet.v1.BulkCancelRequest
+	52,  // 145: fnfleet.v1.Jobs.BulkRetry:input_type -> fnfleet.v1.BulkRetryRequest
+	54,  // 146: fnfleet.v1.Jobs.BulkDelete:input_type -> fnfleet.v1.BulkDeleteRequest
+	56,  // 147: fnfleet.v1.Jobs.ReadInput:input_type -> fnfleet.v1.ReadInputRequest
+	60,  // 148: fnfleet.v1.Jobs.SubmitStream:input_type -> fnfleet.v1.SubmitStreamRequest
+	62,  // 149: fnfleet.v1.Jobs.RunStream:input_type -> fnfleet.v1.RunStreamRequest
+	64,  // 150: fnfleet.v1.Jobs.StreamOutput:input_type -> fnfleet.v1.StreamOutputRequest
+	66,  // 151: fnfleet.v1.Jobs.StreamInput:input_type -> fnfleet.v1.StreamInputRequest
+	68,  // 152: fnfleet.v1.Jobs.List:input_type -> fnfleet.v1.ListRequest
+	70,  // 153: fnfleet.v1.Jobs.ReadLog:input_type -> fnfleet.v1.ReadLogRequest
+	72,  // 154: fnfleet.v1.Jobs.Watch:input_type -> fnfleet.v1.WatchRequest
+	74,  // 155: fnfleet.v1.Jobs.ListFunctions:input_type -> fnfleet.v1.ListFunctionsRequest
+	76,  // 156: fnfleet.v1.Jobs.ApplyFunction:input_type -> fnfleet.v1.ApplyFunctionRequest
+	78,  // 157: fnfleet.v1.Jobs.DeleteFunction:input_type -> fnfleet.v1.DeleteFunctionRequest
+	80,  // 158: fnfleet.v1.Jobs.UploadSource:input_type -> fnfleet.v1.UploadSourceRequest
+	82,  // 159: fnfleet.v1.Jobs.GetBuild:input_type -> fnfleet.v1.GetBuildRequest
+	93,  // 160: fnfleet.v1.Jobs.ListRevisions:input_type -> fnfleet.v1.ListRevisionsRequest
+	95,  // 161: fnfleet.v1.Jobs.Rollback:input_type -> fnfleet.v1.RollbackRequest
+	97,  // 162: fnfleet.v1.Jobs.Promote:input_type -> fnfleet.v1.PromoteRequest
+	84,  // 163: fnfleet.v1.Jobs.ListPods:input_type -> fnfleet.v1.ListPodsRequest
+	86,  // 164: fnfleet.v1.Jobs.ListSchedules:input_type -> fnfleet.v1.ListSchedulesRequest
+	88,  // 165: fnfleet.v1.Jobs.FireSchedule:input_type -> fnfleet.v1.FireScheduleRequest
+	99,  // 166: fnfleet.v1.Jobs.Pause:input_type -> fnfleet.v1.PauseRequest
+	101, // 167: fnfleet.v1.Jobs.Resume:input_type -> fnfleet.v1.ResumeRequest
+	103, // 168: fnfleet.v1.Jobs.GetStats:input_type -> fnfleet.v1.GetStatsRequest
+	105, // 169: fnfleet.v1.Jobs.ListMembers:input_type -> fnfleet.v1.ListMembersRequest
+	109, // 170: fnfleet.v1.Jobs.GetServer:input_type -> fnfleet.v1.GetServerRequest
+	107, // 171: fnfleet.v1.Jobs.GetCallbackSecret:input_type -> fnfleet.v1.GetCallbackSecretRequest
+	30,  // 172: fnfleet.v1.Jobs.Submit:output_type -> fnfleet.v1.SubmitResponse
+	32,  // 173: fnfleet.v1.Jobs.BatchSubmit:output_type -> fnfleet.v1.BatchSubmitResponse
+	34,  // 174: fnfleet.v1.Jobs.Run:output_type -> fnfleet.v1.RunResponse
+	36,  // 175: fnfleet.v1.Jobs.Get:output_type -> fnfleet.v1.GetResponse
+	38,  // 176: fnfleet.v1.Jobs.Wait:output_type -> fnfleet.v1.WaitResponse
+	40,  // 177: fnfleet.v1.Jobs.Cancel:output_type -> fnfleet.v1.CancelResponse
+	42,  // 178: fnfleet.v1.Jobs.Delete:output_type -> fnfleet.v1.DeleteResponse
+	44,  // 179: fnfleet.v1.Jobs.Retry:output_type -> fnfleet.v1.RetryResponse
+	46,  // 180: fnfleet.v1.Jobs.RetryFailed:output_type -> fnfleet.v1.RetryFailedResponse
+	51,  // 181: fnfleet.v1.Jobs.BulkCancel:output_type -> fnfleet.v1.BulkCancelResponse
+	53,  // 182: fnfleet.v1.Jobs.BulkRetry:output_type -> fnfleet.v1.BulkRetryResponse
+	55,  // 183: fnfleet.v1.Jobs.BulkDelete:output_type -> fnfleet.v1.BulkDeleteResponse
+	57,  // 184: fnfleet.v1.Jobs.ReadInput:output_type -> fnfleet.v1.ReadInputResponse
+	61,  // 185: fnfleet.v1.Jobs.SubmitStream:output_type -> fnfleet.v1.SubmitStreamResponse
+	63,  // 186: fnfleet.v1.Jobs.RunStream:output_type -> fnfleet.v1.RunStreamResponse
+	65,  // 187: fnfleet.v1.Jobs.StreamOutput:output_type -> fnfleet.v1.StreamOutputResponse
+	67,  // 188: fnfleet.v1.Jobs.StreamInput:output_type -> fnfleet.v1.StreamInputResponse
+	69,  // 189: fnfleet.v1.Jobs.List:output_type -> fnfleet.v1.ListResponse
+	71,  // 190: fnfleet.v1.Jobs.ReadLog:output_type -> fnfleet.v1.ReadLogResponse
+	73,  // 191: fnfleet.v1.Jobs.Watch:output_type -> fnfleet.v1.WatchResponse
+	75,  // 192: fnfleet.v1.Jobs.ListFunctions:output_type -> fnfleet.v1.ListFunctionsResponse
+	77,  // 193: fnfleet.v1.Jobs.ApplyFunction:output_type -> fnfleet.v1.ApplyFunctionResponse
+	79,  // 194: fnfleet.v1.Jobs.DeleteFunction:output_type -> fnfleet.v1.DeleteFunctionResponse
+	81,  // 195: fnfleet.v1.Jobs.UploadSource:output_type -> fnfleet.v1.UploadSourceResponse
+	83,  // 196: fnfleet.v1.Jobs.GetBuild:output_type -> fnfleet.v1.GetBuildResponse
+	94,  // 197: fnfleet.v1.Jobs.ListRevisions:output_type -> fnfleet.v1.ListRevisionsResponse
+	96,  // 198: fnfleet.v1.Jobs.Rollback:output_type -> fnfleet.v1.RollbackResponse
+	98,  // 199: fnfleet.v1.Jobs.Promote:output_type -> fnfleet.v1.PromoteResponse
+	85,  // 200: fnfleet.v1.Jobs.ListPods:output_type -> fnfleet.v1.ListPodsResponse
+	87,  // 201: fnfleet.v1.Jobs.ListSchedules:output_type -> fnfleet.v1.ListSchedulesResponse
+	89,  // 202: fnfleet.v1.Jobs.FireSchedule:output_type -> fnfleet.v1.FireScheduleResponse
+	100, // 203: fnfleet.v1.Jobs.Pause:output_type -> fnfleet.v1.PauseResponse
+	102, // 204: fnfleet.v1.Jobs.Resume:output_type -> fnfleet.v1.ResumeResponse
+	104, // 205: fnfleet.v1.Jobs.GetStats:output_type -> fnfleet.v1.GetStatsResponse
+	106, // 206: fnfleet.v1.Jobs.ListMembers:output_type -> fnfleet.v1.ListMembersResponse
+	110, // 207: fnfleet.v1.Jobs.GetServer:output_type -> fnfleet.v1.GetServerResponse
+	108, // 208: fnfleet.v1.Jobs.GetCallbackSecret:output_type -> fnfleet.v1.GetCallbackSecretResponse
+	172, // [172:209] is the sub-list for method output_type
+	135, // [135:172] is the sub-list for method input_type
+	135, // [135:135] is the sub-list for extension type_name
+	135, // [135:135] is the sub-list for extension extendee
+	0,   // [0:135] is the sub-list for field type_name
 }
 
 func init() { file_fnfleet_v1_jobs_proto_init() }
@@ -7835,7 +8409,8 @@ func file_fnfleet_v1_jobs_proto_init() {
 	file_fnfleet_v1_jobs_proto_msgTypes[4].OneofWrappers = []any{}
 	file_fnfleet_v1_jobs_proto_msgTypes[38].OneofWrappers = []any{}
 	file_fnfleet_v1_jobs_proto_msgTypes[42].OneofWrappers = []any{}
-	file_fnfleet_v1_jobs_proto_msgTypes[100].OneofWrappers = []any{
+	file_fnfleet_v1_jobs_proto_msgTypes[53].OneofWrappers = []any{}
+	file_fnfleet_v1_jobs_proto_msgTypes[110].OneofWrappers = []any{
 		(*BatchSubmitResponse_Item_Job)(nil),
 		(*BatchSubmitResponse_Item_Refusal)(nil),
 	}
@@ -7845,7 +8420,7 @@ func file_fnfleet_v1_jobs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fnfleet_v1_jobs_proto_rawDesc), len(file_fnfleet_v1_jobs_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   104,
+			NumMessages:   114,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

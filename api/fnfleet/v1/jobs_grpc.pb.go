@@ -32,6 +32,10 @@ const (
 	Jobs_BulkRetry_FullMethodName         = "/fnfleet.v1.Jobs/BulkRetry"
 	Jobs_BulkDelete_FullMethodName        = "/fnfleet.v1.Jobs/BulkDelete"
 	Jobs_ReadInput_FullMethodName         = "/fnfleet.v1.Jobs/ReadInput"
+	Jobs_SubmitStream_FullMethodName      = "/fnfleet.v1.Jobs/SubmitStream"
+	Jobs_RunStream_FullMethodName         = "/fnfleet.v1.Jobs/RunStream"
+	Jobs_StreamOutput_FullMethodName      = "/fnfleet.v1.Jobs/StreamOutput"
+	Jobs_StreamInput_FullMethodName       = "/fnfleet.v1.Jobs/StreamInput"
 	Jobs_List_FullMethodName              = "/fnfleet.v1.Jobs/List"
 	Jobs_ReadLog_FullMethodName           = "/fnfleet.v1.Jobs/ReadLog"
 	Jobs_Watch_FullMethodName             = "/fnfleet.v1.Jobs/Watch"
@@ -95,6 +99,16 @@ type JobsClient interface {
 	BulkDelete(ctx context.Context, in *BulkDeleteRequest, opts ...grpc.CallOption) (*BulkDeleteResponse, error)
 	// ReadInput returns the input of an unfinished or retryable job. FailedPrecondition means that it is not kept.
 	ReadInput(ctx context.Context, in *ReadInputRequest, opts ...grpc.CallOption) (*ReadInputResponse, error)
+	// SubmitStream is Submit for an input that comes in parts, and so may be larger than a message. The input ends when the
+	// caller closes its side of the stream. A stream that breaks makes no job.
+	SubmitStream(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[SubmitStreamRequest, SubmitStreamResponse], error)
+	// RunStream is Run with the input of SubmitStream, and the output of StreamOutput.
+	RunStream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RunStreamRequest, RunStreamResponse], error)
+	// StreamOutput returns the output of a job that has ended, in parts. It is whole only if the stream ends with OK. Calls that
+	// hold an output in one message answer FailedPrecondition, with the reason OutputTooLarge, for one that needs this.
+	StreamOutput(ctx context.Context, in *StreamOutputRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StreamOutputResponse], error)
+	// StreamInput is ReadInput in parts.
+	StreamInput(ctx context.Context, in *StreamInputRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StreamInputResponse], error)
 	// List returns jobs, newest first, without their logs and results.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 	// ReadLog streams a job's log: what there is now or, with follow, all until the job has ended.
@@ -277,6 +291,70 @@ func (c *jobsClient) ReadInput(ctx context.Context, in *ReadInputRequest, opts .
 	return out, nil
 }
 
+func (c *jobsClient) SubmitStream(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[SubmitStreamRequest, SubmitStreamResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Jobs_ServiceDesc.Streams[0], Jobs_SubmitStream_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[SubmitStreamRequest, SubmitStreamResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Jobs_SubmitStreamClient = grpc.ClientStreamingClient[SubmitStreamRequest, SubmitStreamResponse]
+
+func (c *jobsClient) RunStream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RunStreamRequest, RunStreamResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Jobs_ServiceDesc.Streams[1], Jobs_RunStream_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RunStreamRequest, RunStreamResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Jobs_RunStreamClient = grpc.BidiStreamingClient[RunStreamRequest, RunStreamResponse]
+
+func (c *jobsClient) StreamOutput(ctx context.Context, in *StreamOutputRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StreamOutputResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Jobs_ServiceDesc.Streams[2], Jobs_StreamOutput_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[StreamOutputRequest, StreamOutputResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Jobs_StreamOutputClient = grpc.ServerStreamingClient[StreamOutputResponse]
+
+func (c *jobsClient) StreamInput(ctx context.Context, in *StreamInputRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StreamInputResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Jobs_ServiceDesc.Streams[3], Jobs_StreamInput_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[StreamInputRequest, StreamInputResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Jobs_StreamInputClient = grpc.ServerStreamingClient[StreamInputResponse]
+
 func (c *jobsClient) List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListResponse)
@@ -289,7 +367,7 @@ func (c *jobsClient) List(ctx context.Context, in *ListRequest, opts ...grpc.Cal
 
 func (c *jobsClient) ReadLog(ctx context.Context, in *ReadLogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadLogResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Jobs_ServiceDesc.Streams[0], Jobs_ReadLog_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Jobs_ServiceDesc.Streams[4], Jobs_ReadLog_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -308,7 +386,7 @@ type Jobs_ReadLogClient = grpc.ServerStreamingClient[ReadLogResponse]
 
 func (c *jobsClient) Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &Jobs_ServiceDesc.Streams[1], Jobs_Watch_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &Jobs_ServiceDesc.Streams[5], Jobs_Watch_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -536,6 +614,16 @@ type JobsServer interface {
 	BulkDelete(context.Context, *BulkDeleteRequest) (*BulkDeleteResponse, error)
 	// ReadInput returns the input of an unfinished or retryable job. FailedPrecondition means that it is not kept.
 	ReadInput(context.Context, *ReadInputRequest) (*ReadInputResponse, error)
+	// SubmitStream is Submit for an input that comes in parts, and so may be larger than a message. The input ends when the
+	// caller closes its side of the stream. A stream that breaks makes no job.
+	SubmitStream(grpc.ClientStreamingServer[SubmitStreamRequest, SubmitStreamResponse]) error
+	// RunStream is Run with the input of SubmitStream, and the output of StreamOutput.
+	RunStream(grpc.BidiStreamingServer[RunStreamRequest, RunStreamResponse]) error
+	// StreamOutput returns the output of a job that has ended, in parts. It is whole only if the stream ends with OK. Calls that
+	// hold an output in one message answer FailedPrecondition, with the reason OutputTooLarge, for one that needs this.
+	StreamOutput(*StreamOutputRequest, grpc.ServerStreamingServer[StreamOutputResponse]) error
+	// StreamInput is ReadInput in parts.
+	StreamInput(*StreamInputRequest, grpc.ServerStreamingServer[StreamInputResponse]) error
 	// List returns jobs, newest first, without their logs and results.
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	// ReadLog streams a job's log: what there is now or, with follow, all until the job has ended.
@@ -626,6 +714,18 @@ func (UnimplementedJobsServer) BulkDelete(context.Context, *BulkDeleteRequest) (
 }
 func (UnimplementedJobsServer) ReadInput(context.Context, *ReadInputRequest) (*ReadInputResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReadInput not implemented")
+}
+func (UnimplementedJobsServer) SubmitStream(grpc.ClientStreamingServer[SubmitStreamRequest, SubmitStreamResponse]) error {
+	return status.Error(codes.Unimplemented, "method SubmitStream not implemented")
+}
+func (UnimplementedJobsServer) RunStream(grpc.BidiStreamingServer[RunStreamRequest, RunStreamResponse]) error {
+	return status.Error(codes.Unimplemented, "method RunStream not implemented")
+}
+func (UnimplementedJobsServer) StreamOutput(*StreamOutputRequest, grpc.ServerStreamingServer[StreamOutputResponse]) error {
+	return status.Error(codes.Unimplemented, "method StreamOutput not implemented")
+}
+func (UnimplementedJobsServer) StreamInput(*StreamInputRequest, grpc.ServerStreamingServer[StreamInputResponse]) error {
+	return status.Error(codes.Unimplemented, "method StreamInput not implemented")
 }
 func (UnimplementedJobsServer) List(context.Context, *ListRequest) (*ListResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method List not implemented")
@@ -941,6 +1041,42 @@ func _Jobs_ReadInput_Handler(srv interface{}, ctx context.Context, dec func(inte
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _Jobs_SubmitStream_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(JobsServer).SubmitStream(&grpc.GenericServerStream[SubmitStreamRequest, SubmitStreamResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Jobs_SubmitStreamServer = grpc.ClientStreamingServer[SubmitStreamRequest, SubmitStreamResponse]
+
+func _Jobs_RunStream_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(JobsServer).RunStream(&grpc.GenericServerStream[RunStreamRequest, RunStreamResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Jobs_RunStreamServer = grpc.BidiStreamingServer[RunStreamRequest, RunStreamResponse]
+
+func _Jobs_StreamOutput_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(StreamOutputRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(JobsServer).StreamOutput(m, &grpc.GenericServerStream[StreamOutputRequest, StreamOutputResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Jobs_StreamOutputServer = grpc.ServerStreamingServer[StreamOutputResponse]
+
+func _Jobs_StreamInput_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(StreamInputRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(JobsServer).StreamInput(m, &grpc.GenericServerStream[StreamInputRequest, StreamInputResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Jobs_StreamInputServer = grpc.ServerStreamingServer[StreamInputResponse]
 
 func _Jobs_List_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListRequest)
@@ -1421,6 +1557,27 @@ var Jobs_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "SubmitStream",
+			Handler:       _Jobs_SubmitStream_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "RunStream",
+			Handler:       _Jobs_RunStream_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "StreamOutput",
+			Handler:       _Jobs_StreamOutput_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "StreamInput",
+			Handler:       _Jobs_StreamInput_Handler,
+			ServerStreams: true,
+		},
 		{
 			StreamName:    "ReadLog",
 			Handler:       _Jobs_ReadLog_Handler,

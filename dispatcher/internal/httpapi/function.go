@@ -47,8 +47,11 @@ func (a API) call(w http.ResponseWriter, r *http.Request) error {
 			WithFix("send plain requests")
 	}
 	// The query is the function's, so the job's options come only from headers.
-	spec, err := (&request{Request: r, query: url.Values{"function": {name}}}).jobSpec(a.MaxPayload)
+	spec, err := (&request{Request: r, query: url.Values{"function": {name}}}).jobSpec()
 	if err != nil {
+		return err
+	}
+	if spec.Input, err = a.Service.ReadWhole(r.Context(), (&request{Request: r}).body()); err != nil {
 		return err
 	}
 	spec.Http = &fnfleetv1.HTTPRequest{Method: r.Method, Target: "/" + rest, Headers: forwarded(r, functionPrefix+escaped)}

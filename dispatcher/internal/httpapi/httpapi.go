@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"maps"
 	"net/http"
 	"net/url"
@@ -32,10 +31,9 @@ import (
 
 // API is the HTTP form of a Jobs service.
 type API struct {
-	Service    fnfleetv1.JobsServer
-	MaxPayload int64
-	Limiter    *inflight.Limiter
-	Tracer     trace.Tracer
+	Service *jobs.Service
+	Limiter *inflight.Limiter
+	Tracer  trace.Tracer
 }
 
 // routes returns the handlers by path and method.
@@ -170,16 +168,8 @@ func (r *request) boolean(name string, fallback bool) (bool, error) {
 	return value, nil
 }
 
-func readBody(r *http.Request, maxPayload int64) ([]byte, error) {
-	body, err := inflight.ReadAll(r.Context(), r.Body, r.ContentLength, maxPayload)
-	if errors.Is(err, inflight.ErrTooLarge) {
-		return nil, jobs.TooLarge("input", r.ContentLength, maxPayload)
-	}
-	if _, ok := status.FromError(err); !ok {
-		return nil, problem.Errorf(problem.InvalidArgument, "cannot read the body: %v", err)
-	}
-	return body, err
-}
+// body returns a request's body, of which nothing has been read.
+func (r *request) body() *jobs.Body { return &jobs.Body{Reader: r.Body, Size: r.ContentLength} }
 
 func writeError(w http.ResponseWriter, err error) {
 	s, code := status.Convert(err), problem.HTTPStatus(err)
@@ -207,19 +197,6 @@ func writeJSON(w http.ResponseWriter, code int, body any) {
 func writeFailure(w http.ResponseWriter, job *fnfleetv1.Job) {
 	setJobHeaders(w, job)
 	writeJSON(w, problem.HTTPStatus(problem.OfJob(job)), view.JobOf(job))
-}
-
-// writeBytes sends an input or an output in a way that no browser takes for a page.
-func writeBytes(w http.ResponseWriter, data []byte) {
-	w.Header().Set("Content-Type", "application/octet-stream")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.Header().Set("Content-Length", strconv.Itoa(len(data)))
-	_, _ = w.Write(data)
-}
-
-func writeOutput(w http.ResponseWriter, job *fnfleetv1.Job, output []byte) {
-	setJobHeaders(w, job)
-	writeBytes(w, output)
 }
 
 func setJobHeaders(w http.ResponseWriter, job *fnfleetv1.Job) {

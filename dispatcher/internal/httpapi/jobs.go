@@ -14,11 +14,11 @@ import (
 )
 
 func (a API) submit(w http.ResponseWriter, r *request) error {
-	spec, err := r.jobSpec(a.MaxPayload)
+	spec, err := r.jobSpec()
 	if err != nil {
 		return err
 	}
-	resp, err := a.Service.Submit(r.Context(), &fnfleetv1.SubmitRequest{Spec: spec})
+	resp, err := a.Service.SubmitFrom(r.Context(), spec, r.body())
 	if err != nil {
 		return err
 	}
@@ -28,20 +28,19 @@ func (a API) submit(w http.ResponseWriter, r *request) error {
 }
 
 func (a API) run(w http.ResponseWriter, r *request) error {
-	spec, err := r.jobSpec(a.MaxPayload)
+	spec, err := r.jobSpec()
 	if err != nil {
 		return err
 	}
-	resp, err := a.Service.Run(r.Context(), &fnfleetv1.RunRequest{Spec: spec})
+	output, err := a.Service.RunFrom(r.Context(), spec, r.body())
 	if err != nil {
 		return err
 	}
-	if job := resp.GetJob(); job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
+	if job := output.Job; job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
 		writeFailure(w, job)
 		return nil
 	}
-	writeOutput(w, resp.GetJob(), resp.GetOutput())
-	return nil
+	return writePayload(w, r, output)
 }
 
 // read returns the job that the path names, after the wait that the query asks for.
@@ -69,7 +68,11 @@ func (a API) output(w http.ResponseWriter, r *request) error {
 	if err != nil {
 		return err
 	}
-	job, output, err := a.read(r, true)
+	wait, err := r.duration("wait")
+	if err != nil {
+		return err
+	}
+	output, err := a.Service.OpenOutput(r.Context(), r.PathValue("id"), wait)
 	if status.Code(err) == codes.FailedPrecondition && !partial {
 		// The output of a synchronous call is not kept, and a job that failed is answered without it.
 		if job, _, _ := a.read(r, false); job.GetState().Ended() && job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED {
@@ -77,9 +80,10 @@ func (a API) output(w http.ResponseWriter, r *request) error {
 			return nil
 		}
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	switch job := output.Job; {
 	case !job.GetState().Ended():
 		return problem.Errorf(problem.FailedPrecondition, "job %s is %s and has no output yet", job.GetId(), job.GetState().Word()).
 			WithFix("add ?wait=30s to wait for it")
@@ -88,7 +92,7 @@ func (a API) output(w http.ResponseWriter, r *request) error {
 	case job.GetOutputExpired():
 		return jobs.OutputExpired(job)
 	default:
-		writeOutput(w, job, output)
+		return writePayload(w, r, output)
 	}
 	return nil
 }
@@ -108,7 +112,7 @@ func (a API) delete(w http.ResponseWriter, r *request) error {
 
 func (a API) retry(w http.ResponseWriter, r *request) error {
 	empty, badEmpty := r.boolean("emptyInput", false)
-	body, err := readBody(r.Request, a.MaxPayload)
+	body, err := a.Service.ReadWhole(r.Context(), r.body())
 	req := &fnfleetv1.RetryRequest{Id: r.PathValue("id")}
 	switch {
 	case err != nil || badEmpty != nil:
@@ -130,9 +134,9 @@ func (a API) retry(w http.ResponseWriter, r *request) error {
 }
 
 func (a API) input(w http.ResponseWriter, r *request) error {
-	resp, err := a.Service.ReadInput(r.Context(), &fnfleetv1.ReadInputRequest{Id: r.PathValue("id")})
-	if err == nil {
-		writeBytes(w, resp.GetInput())
+	input, err := a.Service.OpenInput(r.Context(), r.PathValue("id"))
+	if err != nil {
+		return err
 	}
-	return err
+	return writePayload(w, r, input)
 }

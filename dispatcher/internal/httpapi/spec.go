@@ -46,7 +46,8 @@ func (r *request) takeOptions() error {
 	return nil
 }
 
-func (r *request) jobSpec(maxPayload int64) (*fnfleetv1.JobSpec, error) {
+// jobSpec returns the job less its input.
+func (r *request) jobSpec() (*fnfleetv1.JobSpec, error) {
 	if err := r.takeOptions(); err != nil {
 		return nil, err
 	}
@@ -59,13 +60,8 @@ func (r *request) jobSpec(maxPayload int64) (*fnfleetv1.JobSpec, error) {
 	if err := cmp.Or(badTimeout, badDeadline, badDelay, badAt, badPriority, badLabels); err != nil {
 		return nil, err
 	}
-
-	input, err := readBody(r.Request, maxPayload)
-	if err != nil {
-		return nil, err
-	}
 	return &fnfleetv1.JobSpec{
-		Function: r.query.Get("function"), Input: input, Timeout: timeout, Deadline: deadline, Delay: delay, At: timestampOf(at),
+		Function: r.query.Get("function"), Timeout: timeout, Deadline: deadline, Delay: delay, At: timestampOf(at),
 		Priority: priority, Key: r.query.Get("key"), Labels: labels, Callback: r.query.Get("callback"),
 		IdempotencyKey: r.Header.Get("Idempotency-Key"), ContentType: r.Header.Get("Content-Type"),
 	}, nil

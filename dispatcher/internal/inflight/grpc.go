@@ -30,6 +30,8 @@ import (
 type Server struct {
 	*grpc.Server
 	*Limiter
+	// Transfers names the streams that carry an input or an output. They count as calls, and not as watches.
+	Transfers  []string
 	maxMessage int64
 	tooLarge   func(size int64) error
 }
@@ -87,6 +89,9 @@ func (s *Server) unary(handle grpc.MethodHandler) grpc.MethodHandler {
 }
 
 func (s *Server) streaming(desc grpc.StreamDesc) grpc.StreamHandler {
+	if slices.Contains(s.Transfers, desc.StreamName) {
+		return s.transferring(desc)
+	}
 	return func(service any, stream grpc.ServerStream) error {
 		leave, err := s.Watch()
 		if err != nil {

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// maxDiscarded bounds what is read of a refused body. It is the largest payload that a fleet can be set to take.
+// maxDiscarded bounds what is read of a refused body. It is the largest payload that a fleet can be set to hold whole.
 const maxDiscarded = 256 << 20
 
 // Admit counts each request as a call, and passes those over the limit to refuse.

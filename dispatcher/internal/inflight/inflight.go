@@ -164,7 +164,8 @@ func bytesText(n int64) string { return humanize.IBytes(uint64(n)) } //nolint:go
 // ErrTooLarge is the error of a body that is over its limit.
 var ErrTooLarge = errors.New("the body is too large")
 
-// ReadAll reserves memory for a body, and then reads it. If its size is -1, for unknown, the reservation grows with it.
+// ReadAll reserves memory for a body, and then reads it. If its size is -1, for unknown, the reservation grows with it,
+// and [ErrTooLarge] comes with what has been read.
 func ReadAll(ctx context.Context, r io.Reader, size, limit int64) ([]byte, error) {
 	if size > limit {
 		return nil, ErrTooLarge
@@ -191,7 +192,7 @@ func ReadAll(ctx context.Context, r io.Reader, size, limit int64) ([]byte, error
 			break
 		}
 	}
-	return nil, ErrTooLarge
+	return body, ErrTooLarge
 }
 
 // pace cuts a body into steps, and extends a deadline as each begins.

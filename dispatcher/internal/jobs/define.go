@@ -163,7 +163,7 @@ func (s *Service) UploadSource(ctx context.Context, req *fnfleetv1.UploadSourceR
 		return nil, err
 	}
 	if size := int64(len(req.GetArchive())); size > s.cfg.MaxPayload {
-		return nil, problem.Errorf(fnfleetv1.ReasonInputTooLarge, "%s", "the source is "+bytesText(size)+", over the limit of "+bytesText(s.cfg.MaxPayload)+"; leave files out, or raise --max-payload")
+		return nil, problem.Errorf(fnfleetv1.ReasonInputTooLarge, "%s", "the source is "+bytesText(size)+", over the limit of "+bytesText(s.cfg.MaxPayload)+"; leave files out, or raise --max-payload or --max-message")
 	}
 	code, err := source.Repack("", req.GetArchive(), false, source.Options{})
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash"
 	"time"
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
@@ -15,7 +16,7 @@ import (
 
 // bindKey points a submission at the job that its idempotency key stands for. resolveErr says why the
 // function's name did not resolve, if it did not: a repeat finds its job even then.
-func (s *Service) bindKey(ctx context.Context, spec *fnfleetv1.JobSpec, sub *store.Submission, resolveErr error) error {
+func (s *Service) bindKey(ctx context.Context, spec *fnfleetv1.JobSpec, in *input, sub *store.Submission, resolveErr error) error {
 	key := store.Key{Function: spec.GetFunction(), Key: spec.GetIdempotencyKey(), Owner: sub.Owner}
 	var (
 		bound   store.Binding
@@ -27,7 +28,9 @@ func (s *Service) bindKey(ctx context.Context, spec *fnfleetv1.JobSpec, sub *sto
 		if sealKey, err = s.keyFor(sub.Pool.Spec.Protocol); err != nil {
 			return err
 		}
-		request = fingerprint(spec, sealKey)
+		if request, err = s.fingerprint(ctx, spec, in, sealKey); err != nil {
+			return err
+		}
 		bound, err = s.cfg.Store.Bind(ctx, key, store.Binding{JobID: sub.ID, Request: request, KeyID: sealKey.ID(), Pool: sub.Pool}, s.bindingTTL(sub))
 	} else if bound, err = s.cfg.Store.Binding(ctx, key); errors.Is(err, store.ErrNotFound) {
 		return resolveErr
@@ -39,7 +42,9 @@ func (s *Service) bindKey(ctx context.Context, spec *fnfleetv1.JobSpec, sub *sto
 		if sealKey, err = s.cfg.Store.Keys().Find(bound.KeyID); err != nil {
 			return fmt.Errorf("idempotency key %q %w", key.Key, err)
 		}
-		request = fingerprint(spec, sealKey)
+		if request, err = s.fingerprint(ctx, spec, in, sealKey); err != nil {
+			return err
+		}
 	}
 	if bound.Request != request {
 		return problem.Errorf(problem.AlreadyExists, "idempotency key %q stands for job %s, whose input, times, priority, key, labels or callback differ", key.Key, bound.JobID).
@@ -64,8 +69,21 @@ func (s *Service) followBinding(sub *store.Submission, bound store.Binding) {
 	sub.BoundFor = max(bound.TTL, s.bindingTTL(sub)) + bindingSlack
 }
 
-// fingerprint hashes a request as it was sent, so that a changed default does not make it another.
-func fingerprint(spec *fnfleetv1.JobSpec, key *seal.Key) string {
+// fingerprint hashes a request as it was sent, so that a changed default does not make it another. It is the same whether the
+// input came whole or in parts.
+func (s *Service) fingerprint(ctx context.Context, spec *fnfleetv1.JobSpec, in *input, key *seal.Key) (string, error) {
+	sum := in.fingerprint
+	if sum == nil || in.hashedWith != key.ID() {
+		sum = hashOfOptions(spec, key)
+		if err := s.copyInput(ctx, sum, in); err != nil {
+			return "", err
+		}
+	}
+	return hex.EncodeToString(sum.Sum(nil)), nil
+}
+
+// hashOfOptions begins a fingerprint, which then lacks only the input.
+func hashOfOptions(spec *fnfleetv1.JobSpec, key *seal.Key) hash.Hash {
 	hash := key.Hash()
 	for _, d := range []time.Duration{spec.GetTimeout().AsDuration(), spec.GetDeadline().AsDuration(), spec.GetDelay().AsDuration()} {
 		_, _ = fmt.Fprintf(hash, "%d ", d)
@@ -79,6 +97,5 @@ func fingerprint(spec *fnfleetv1.JobSpec, key *seal.Key) string {
 	if url := spec.GetCallback(); url != "" {
 		_, _ = fmt.Fprintf(hash, "callback %q ", url)
 	}
-	_, _ = hash.Write(spec.GetInput())
-	return hex.EncodeToString(hash.Sum(nil))
+	return hash
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/retry"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 )
 
@@ -91,6 +92,9 @@ func (s *Service) moveParent(ctx context.Context, id string, further int64, move
 		return ignoreMovedOn(err)
 	}
 	bytes := min(p.Bytes+further, s.cfg.MaxPayload)
+	if p.HasBlob { // the step may need it whole
+		bytes = s.cfg.MaxPayload
+	}
 	if err := s.outbox.memory.Acquire(ctx, bytes); err != nil {
 		return err
 	}
@@ -120,7 +124,12 @@ func (r *parentRun) resume(ctx context.Context) error {
 	case !r.Begun || r.Width == 0:
 		return r.begin(ctx, r.Step, stage, r.ContentType, store.Outcome{})
 	case len(stage.Outputs) < r.Width:
-		inputs, _ := pipeline.Inputs(r.steps[r.Step], stage.Input) // begin has checked it
+		inputs, err := r.inputs(ctx, r.Step, stage)
+		if mayPass(err) {
+			return err
+		} else if err != nil {
+			return r.failStep(ctx, err)
+		}
 		return r.launch(ctx, stage, inputs)
 	}
 	array, err := pipeline.Gather(stage.Outputs, r.Child.MaxOutput)
@@ -133,7 +142,10 @@ func (r *parentRun) resume(ctx context.Context) error {
 // begin starts a step or, after the last, ends the parent. last has the log and the like of the step before.
 func (r *parentRun) begin(ctx context.Context, step int, stage store.Stage, contentType string, last store.Outcome) error {
 	if step == len(r.steps) {
-		if last.Verdict, last.Output = store.Succeeded, stage.Input; r.AsHTTP && last.HTTP == nil {
+		if last.Verdict, last.Output, last.OutputBlob = store.Succeeded, stage.Input, stage.Blob; r.AsHTTP && last.HTTP == nil {
+			if stage.Blob != nil {
+				contentType = cmp.Or(contentType, pipeline.Bytes)
+			}
 			header := &fnfleetv1.HTTPHeader{Name: "Content-Type", Value: []byte(pipeline.ContentType(contentType, stage.Input))}
 			last.HTTP = &fnfleetv1.HTTPResponse{Status: http.StatusOK, Headers: []*fnfleetv1.HTTPHeader{header}}
 		}
@@ -141,7 +153,10 @@ func (r *parentRun) begin(ctx context.Context, step int, stage store.Stage, cont
 		return err
 	}
 
-	inputs, refusal := pipeline.Inputs(r.steps[step], stage.Input)
+	inputs, refusal := r.inputs(ctx, step, stage)
+	if mayPass(refusal) {
+		return refusal
+	}
 	if refusal == nil && len(inputs) == 0 {
 		return r.begin(ctx, step+1, store.Stage{Input: []byte("[]")}, pipeline.JSON, store.Outcome{})
 	}
@@ -172,6 +187,27 @@ func (r *parentRun) begin(ctx context.Context, step int, stage store.Stage, cont
 	return r.launch(ctx, stage, inputs)
 }
 
+// inputs returns the input of each job of a step. A blob is read only if the step may need it whole. Otherwise its one input is nil.
+func (r *parentRun) inputs(ctx context.Context, step int, stage store.Stage) ([][]byte, error) {
+	each, name := r.steps[step].Each, r.steps[step].Function
+	switch {
+	case stage.Blob == nil:
+	case each && stage.Blob.Size > r.cfg.MaxPayload:
+		return nil, problem.Errorf(problem.InvalidArgument, "it has each, and its input of %s is over the %s that an array may have", bytesText(stage.Blob.Size), bytesText(r.cfg.MaxPayload)).
+			WithFix("have the elements name their data, or raise --max-message")
+	case each || stage.Blob.Size <= r.heldUpTo(ctx, resolve.Job{Name: name, OnlyDefined: !pool.IsImage(name)}):
+		// The parent, or the child that has just ended, keeps the blob meanwhile.
+		reader, err := r.cfg.Store.Blobs().Reader(ctx, stage.Blob)
+		if err != nil {
+			return nil, err
+		}
+		if stage.Input, err = readBlob(reader, stage.Blob.Size); err != nil {
+			return nil, err
+		}
+	}
+	return pipeline.Inputs(r.steps[step], stage.Input)
+}
+
 // mayPass tells the refusals that a parent waits out.
 func mayPass(err error) bool {
 	code := status.Code(err)
@@ -184,7 +220,7 @@ func (r *parentRun) launch(ctx context.Context, stage store.Stage, inputs [][]by
 		var piece []store.Submission
 		for bytes := 0; next < r.Width && len(piece) < pieceJobs && bytes < pieceBytes; next++ {
 			if _, done := stage.Outputs[next]; !done {
-				child, err := r.child(stage.Pool, next, inputs[next])
+				child, err := r.child(stage, next, inputs[next])
 				if err != nil {
 					return r.failStep(ctx, err)
 				}
@@ -231,8 +267,8 @@ func (r *parentRun) resumeNested(ctx context.Context, children []store.Submissio
 }
 
 // child is [Service.admit] for an element of the current step. Whoever may call a pipeline needs no right to its steps.
-func (r *parentRun) child(p *pool.Pool, element int, input []byte) (store.Submission, error) {
-	sub := r.Child
+func (r *parentRun) child(stage store.Stage, element int, input []byte) (store.Submission, error) {
+	sub, p := r.Child, stage.Pool
 	sub.ID, sub.Pool, sub.Input, sub.Timeout = store.ChildID(r.FirstChild, element), p, input, p.Limits.Timeout
 	sub.Lineage, sub.FollowUp, sub.Listener = store.Lineage{Parent: r.ID, Token: r.Token, Element: element}, true, r.inbox.name
 	sub.Labels = map[string]string{fnfleetv1.LabelParent: r.ID}
@@ -242,9 +278,14 @@ func (r *parentRun) child(p *pool.Pool, element int, input []byte) (store.Submis
 		sub.Retry = store.NewTimeout // so that it keeps what a retry resumes from
 	}
 	spec := &fnfleetv1.JobSpec{ContentType: r.ContentType}
-	if r.steps[r.Step].Each {
-		spec.ContentType = pipeline.JSON
-	} else if p.Spec.IsHTTP() {
+	switch {
+	case r.steps[r.Step].Each: // the outputs are gathered whole
+		spec.ContentType, sub.Streaming = pipeline.JSON, store.Streaming{}
+	case stage.Blob != nil && p.Spec.Streams() && (input == nil || p.Limits.CacheTTL == 0):
+		sub.Input, sub.InputBlob = nil, stage.Blob
+	case stage.Blob != nil && input == nil:
+		return sub, r.notStreamed(p, stage.Blob.Size)
+	case p.Spec.IsHTTP():
 		spec.ContentType = pipeline.ContentType(r.ContentType, input)
 	}
 	err := r.prepareInput(&sub, spec, Hints{})
@@ -269,7 +310,7 @@ func (r *parentRun) collect(ctx context.Context, children []*store.Job) error {
 		case child.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED || !child.HasOutput:
 			failed = child
 		case !r.steps[r.Step].Each:
-			return r.begin(ctx, r.Step+1, store.Stage{Input: child.Output}, pipeline.TypeOf(child.GetHttp().GetHeaders()), resultOf(child))
+			return r.begin(ctx, r.Step+1, store.Stage{Input: child.Output, Blob: child.OutputBlob}, pipeline.TypeOf(child.GetHttp().GetHeaders()), resultOf(child))
 		default:
 			outputs[child.Lineage.Element], bytes = child.Output, bytes+len(child.Output)
 		}
@@ -323,7 +364,7 @@ func (r *parentRun) gather(ctx context.Context, outputs map[int][]byte) error {
 }
 
 func resultOf(child *store.Job) store.Outcome {
-	return store.Outcome{Output: child.Output, Log: child.GetLog(), Results: child.GetResults(), HTTP: child.GetHttp(), ExitCode: child.ExitCode, Signal: child.GetSignal()}
+	return store.Outcome{Output: child.Output, OutputBlob: child.OutputBlob, Log: child.GetLog(), Results: child.GetResults(), HTTP: child.GetHttp(), ExitCode: child.ExitCode, Signal: child.GetSignal()}
 }
 
 // failWith fails a parent for a child that gave no output, and names that.

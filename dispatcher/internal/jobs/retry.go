@@ -20,10 +20,23 @@ import (
 
 // ReadInput implements [fnfleetv1.JobsServer].
 func (s *Service) ReadInput(ctx context.Context, req *fnfleetv1.ReadInputRequest) (*fnfleetv1.ReadInputResponse, error) {
+	kept, err := s.OpenInput(ctx, req.GetId())
+	if err != nil {
+		return nil, err
+	}
+	if kept.blob != nil && kept.Size() > s.cfg.MaxPayload {
+		return nil, notOneMessage("input", kept, s.cfg.MaxPayload).WithFix("read it with StreamInput, or the Go client's OpenInput")
+	}
+	whole, err := s.inOnePiece(ctx, kept)
+	return &fnfleetv1.ReadInputResponse{Input: whole}, err
+}
+
+// OpenInput returns the input of an unfinished or retryable job. It must be read before ctx ends.
+func (s *Service) OpenInput(ctx context.Context, id string) (*Payload, error) {
 	if err := mayReadData(ctx); err != nil {
 		return nil, err
 	}
-	job, err := s.read(ctx, req.GetId(), store.Summary, "")
+	job, err := s.read(ctx, id, store.Summary, "")
 	if err != nil {
 		return nil, err
 	}
@@ -35,16 +48,16 @@ func (s *Service) ReadInput(ctx context.Context, req *fnfleetv1.ReadInputRequest
 	}
 	switch original := s.cfg.Store.Originals(ctx, job.GetId())[0]; {
 	case errors.Is(original.Err, store.ErrNotFound):
-		if job, err = s.read(ctx, req.GetId(), store.Summary, ""); err != nil { // it may have ended meanwhile
+		if job, err = s.read(ctx, id, store.Summary, ""); err != nil { // it may have ended meanwhile
 			return nil, err
 		}
 		return nil, inputGone(job)
 	case original.Err != nil:
 		return nil, storeError(ctx, original.Err)
 	case original.Pool.Spec.IsHTTP():
-		return &fnfleetv1.ReadInputResponse{Input: httpcall.Body(original.Input)}, nil
+		return &Payload{Job: job.Job, inline: httpcall.Body(original.Input)}, nil
 	default:
-		return &fnfleetv1.ReadInputResponse{Input: original.Input}, nil
+		return s.open(ctx, job.Job, original.Input, original.InputBlob)
 	}
 }
 
@@ -74,7 +87,7 @@ func (s *Service) Retry(ctx context.Context, req *fnfleetv1.RetryRequest) (*fnfl
 	}
 	size := int64(len(req.GetInput()))
 	if size > s.cfg.MaxPayload {
-		return nil, TooLarge("input", size, s.cfg.MaxPayload)
+		return nil, s.cfg.TooLargeWhole("input", size)
 	}
 	job, err := s.read(ctx, req.GetId(), store.Summary, "")
 	if err != nil {
@@ -179,6 +192,12 @@ func (s *Service) readmit(ctx context.Context, original *store.Original, correct
 	sub.Priority, sub.FairKey, sub.Labels = original.Priority, original.FairKey, original.Labels
 	if sub.Callback, err = s.callbacks.Admit(original.Callback.URL); err != nil {
 		return sub, err
+	}
+	if corrected == nil && original.InputBlob != nil {
+		if sub.InputBlob = original.InputBlob; !p.Spec.Streams() {
+			return sub, problem.Errorf(problem.FailedPrecondition, "the input of job %s was streamed, and function %s now has the protocol %s", original.ID, was.Function, p.Spec.Protocol).
+				WithFix("retry it with the input that fnfleet input prints")
+		}
 	}
 	// An input that is refused must be so before its key is bound, or no other correction could follow it.
 	err = s.setKeyAndDigest(&sub)

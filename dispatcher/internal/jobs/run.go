@@ -30,8 +30,23 @@ func (s *Service) Run(ctx context.Context, req *fnfleetv1.RunRequest) (*fnfleetv
 	return s.RunWith(ctx, req.GetSpec(), Hints{})
 }
 
-// RunWith is [Service.Run] with hints. It submits a job like any other, and waits for its end.
+// RunWith is [Service.Run] with hints.
 func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints) (*fnfleetv1.RunResponse, error) {
+	result, err := s.run(ctx, spec, hints)
+	if err != nil {
+		return nil, err
+	}
+	output, err := s.inOnePiece(ctx, result)
+	return &fnfleetv1.RunResponse{Job: result.Job, Output: output}, err
+}
+
+// RunFrom is [Service.Run] for a caller that streams. The output must be read before ctx ends.
+func (s *Service) RunFrom(ctx context.Context, spec *fnfleetv1.JobSpec, body *Body) (*Payload, error) {
+	return s.run(ctx, spec, Hints{Body: body})
+}
+
+// run submits a job like any other, and waits for its end.
+func (s *Service) run(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints) (*Payload, error) {
 	sub, err := s.admit(ctx, spec, hints, time.Now())
 	if err != nil {
 		s.countSubmission(err)
@@ -42,7 +57,7 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 		if output, found, _ := s.cfg.Store.Recall(ctx, sub); found && reserveForOutput(ctx, output) {
 			s.countCache(sub, true)
 			s.cfg.Meter.JobEnded(store.Completion{Function: sub.Pool.Spec.Function, State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Cached: true})
-			return &fnfleetv1.RunResponse{Job: &fnfleetv1.Job{State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Cached: true}, Output: output}, nil
+			return &Payload{Job: &fnfleetv1.Job{State: fnfleetv1.JobState_JOB_STATE_SUCCEEDED, Cached: true}, inline: output}, nil
 		}
 	}
 	// With a key, the caller may come back for the job, so the job does not depend on this call.
@@ -50,6 +65,9 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	sub.Inbox, sub.Priority = s.inbox.name, cmp.Or(sub.Priority, fnfleetv1.Priority_PRIORITY_HIGH)
 	if owned {
 		sub.Delivered, sub.Retry = true, ""
+		if hints.Body == nil { // nobody could ever read a larger output
+			sub.Streaming.Max = min(sub.Streaming.Max, s.cfg.MaxPayload)
+		}
 		if deadline, ok := ctx.Deadline(); ok {
 			sub.Deadline = min(sub.Deadline, max(time.Until(deadline), sub.Delay)+deadlineSlack)
 		}
@@ -77,10 +95,11 @@ func (s *Service) RunWith(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hi
 	if err != nil {
 		return nil, err
 	}
+	result, err := s.openOutput(ctx, job) // first, as that keeps a blob until the caller has it
 	if owned && sub.Callback.URL == "" { // a callback may yet need the output
 		s.delivered.add(job.GetId())
 	}
-	return &fnfleetv1.RunResponse{Job: job.Job, Output: job.Output}, nil
+	return result, err
 }
 
 // outcome returns a synchronous job once it has ended, with its output. known is the job as its submission found it, or nil.

@@ -51,8 +51,8 @@ type Config struct {
 	AccessFaults func() []string
 	// DevToken, unless it is empty, is asked of whoever defines or deletes a function. See [devtoken].
 	DevToken string
-	// MaxPayload bounds a job's input, and its output.
-	MaxPayload int64
+	// MaxPayload bounds an input or an output that is held whole, and MaxStreamed one that goes through the blob store.
+	MaxPayload, MaxStreamed int64
 	// MaxPoolBytes bounds the inputs and results of one function. If it is 0, the bound follows Redis's maxmemory.
 	MaxPoolBytes int64
 	// DefaultDeadline bounds a job that sets no deadline, from the end of its delay.

@@ -38,7 +38,7 @@ const maxBatch = 1000
 
 // Submit implements [fnfleetv1.JobsServer].
 func (s *Service) Submit(ctx context.Context, req *fnfleetv1.SubmitRequest) (*fnfleetv1.SubmitResponse, error) {
-	accepted := s.submit(ctx, req.GetSpec())[0]
+	accepted := s.submit(ctx, Hints{}, req.GetSpec())[0]
 	if accepted.Err != nil {
 		return nil, accepted.Err
 	}
@@ -54,7 +54,7 @@ func (s *Service) BatchSubmit(ctx context.Context, req *fnfleetv1.BatchSubmitReq
 		return nil, problem.Errorf(problem.InvalidArgument, "the batch has %d jobs", n).WithFix("send at most %d at a time", maxBatch)
 	}
 	resp := &fnfleetv1.BatchSubmitResponse{}
-	for _, accepted := range s.submit(ctx, req.GetSpecs()...) {
+	for _, accepted := range s.submit(ctx, Hints{}, req.GetSpecs()...) {
 		item := &fnfleetv1.BatchSubmitResponse_Item{Repeat: accepted.Repeat}
 		if refusal := status.Convert(accepted.Err); accepted.Err != nil {
 			item.Outcome = &fnfleetv1.BatchSubmitResponse_Item_Refusal{
@@ -69,7 +69,7 @@ func (s *Service) BatchSubmit(ctx context.Context, req *fnfleetv1.BatchSubmitReq
 }
 
 // submit admits and enqueues jobs. Each is accepted or refused by itself.
-func (s *Service) submit(ctx context.Context, specs ...*fnfleetv1.JobSpec) []store.Accepted {
+func (s *Service) submit(ctx context.Context, hints Hints, specs ...*fnfleetv1.JobSpec) []store.Accepted {
 	outcomes := make([]store.Accepted, len(specs))
 	var (
 		admitted []store.Submission
@@ -77,7 +77,7 @@ func (s *Service) submit(ctx context.Context, specs ...*fnfleetv1.JobSpec) []sto
 		arrived  = time.Now()
 	)
 	for i, spec := range specs {
-		sub, err := s.admit(ctx, spec, Hints{}, arrived)
+		sub, err := s.admit(ctx, spec, hints, arrived)
 		if outcomes[i].Err = err; err != nil {
 			s.countSubmission(err)
 			continue
@@ -93,13 +93,15 @@ func (s *Service) submit(ctx context.Context, specs ...*fnfleetv1.JobSpec) []sto
 // maxNameLength bounds a function's name as submitted, and an idempotency key.
 const maxNameLength = 512
 
-// Hints holds what the Porch and Crossplane servers know of a job beyond its spec. See [resolve.Job] and [store.Submission].
+// Hints holds what the servers of other protocols know of a job beyond its spec. See [resolve.Job] and [store.Submission].
 type Hints struct {
 	Range    string
 	Protocol v1alpha1.Protocol
 	WholeLog bool
 	// OnlyOutput says that the caller sees nothing else of a success, so a cached one needs no job.
 	OnlyOutput bool
+	// Body, unless it is nil, is the input. Its caller also takes the output as a stream.
+	Body *Body
 }
 
 // releaseWait is how long a job with no deadline of its own waits to be admitted, while its function has no release yet.
@@ -114,6 +116,9 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 	sub := s.newSubmission(ctx, spec.GetInput())
 	sub.Delay, sub.WholeLog, sub.Owner, sub.Retry = delayOf(spec), hints.WholeLog, access.From(ctx).Name, store.NewTimeout
 	sub.Priority, sub.FairKey, sub.Labels = spec.GetPriority(), spec.GetKey(), spec.GetLabels()
+	if hints.Protocol != "" {
+		sub.Streaming = store.Streaming{}
+	}
 	if spec.GetAt() != nil {
 		sub.At = spec.GetAt().AsTime()
 	}
@@ -123,14 +128,22 @@ func (s *Service) admit(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hint
 	sub.Deadline = cmp.Or(spec.GetDeadline().AsDuration(), sub.Delay+s.cfg.DefaultDeadline)
 
 	job := resolve.Job{Name: spec.GetFunction(), Input: spec.GetInput(), Range: hints.Range, Protocol: hints.Protocol, OnlyDefined: spec.GetHttp() != nil, Key: spec.GetKey()}
+	in := &input{whole: spec.GetInput()}
+	if err := s.beginInput(ctx, in, job, hints.Body, sub.Streaming); err != nil {
+		return sub, err
+	}
+	job.Input, sub.Input = in.whole, in.whole
 	p, err := s.poolFor(ctx, job, arrived.Add(cmp.Or(spec.GetDeadline().AsDuration(), releaseWait)))
 	if err == nil {
 		sub.ID, sub.Pool = store.NewJobID(p.ID), p
 	}
 	target, refusal := s.callbacks.Admit(spec.GetCallback())
 	sub.Callback, err = target, cmp.Or(refusal, err) // a repeat finds its job even while its receiver is full
+	if err := s.storeInput(ctx, in, spec, &sub, err); err != nil {
+		return sub, err
+	}
 	if spec.GetIdempotencyKey() != "" && problem.ReasonOf(err) != problem.PermissionDenied {
-		err = s.bindKey(ctx, spec, &sub, err)
+		err = s.bindKey(ctx, spec, in, &sub, err)
 	}
 	if err != nil {
 		return sub, resolveError(ctx, job, err)
@@ -212,7 +225,7 @@ func (s *Service) checkSpec(spec *fnfleetv1.JobSpec) error {
 		return problem.Errorf(problem.InvalidArgument, "the function's name or the idempotency key is too long").
 			WithFix("use at most %d bytes", maxNameLength)
 	case int64(len(spec.GetInput())) > s.cfg.MaxPayload:
-		return TooLarge("input", int64(len(spec.GetInput())), s.cfg.MaxPayload)
+		return s.cfg.TooLargeWhole("input", int64(len(spec.GetInput())))
 	}
 	if err := cmp.Or(checkDuration("timeout", spec.GetTimeout()), checkDuration("deadline", spec.GetDeadline()), checkDuration("delay", spec.GetDelay())); err != nil {
 		return err
@@ -243,12 +256,19 @@ func checkDuration(name string, d *durationpb.Duration) error {
 }
 
 func (s *Service) newSubmission(ctx context.Context, input []byte) store.Submission {
-	return store.Submission{Input: input, MaxOutput: s.cfg.MaxPayload, Trace: tracing.Pack(ctx)}
+	sub := store.Submission{Input: input, MaxOutput: s.cfg.MaxPayload, Trace: tracing.Pack(ctx)}
+	if blobs := s.cfg.Store.Blobs(); blobs != nil {
+		sub.Streaming = store.Streaming{Max: s.cfg.MaxStreamed, Store: blobs.Tag()}
+	}
+	return sub
 }
 
 // prepareInput checks a job's input against its pool's protocol, and gives it the form in which it is stored.
 func (s *Service) prepareInput(sub *store.Submission, job *fnfleetv1.JobSpec, hints Hints) (err error) {
 	spec, head := &sub.Pool.Spec, job.GetHttp()
+	if sub.InputBlob != nil && !spec.Streams() { // an idempotency key has led to an earlier pool
+		return s.notStreamed(sub.Pool, sub.InputBlob.Size)
+	}
 	if spec.IsPipeline() { // its steps get the body alone
 		sub.Parent = store.Parent{AsHTTP: head != nil, ContentType: pipeline.TypeOf(withContentType(head, job.GetContentType()).GetHeaders())}
 		head = nil
@@ -281,7 +301,7 @@ func withContentType(head *fnfleetv1.HTTPRequest, mediaType string) *fnfleetv1.H
 // setKeyAndDigest chooses the key that seals a job and, if its function has a cache, computes the digest under
 // which its result is cached.
 func (s *Service) setKeyAndDigest(sub *store.Submission) (err error) {
-	spec, cached, canonical := &sub.Pool.Spec, sub.Pool.Limits.CacheTTL > 0, sub.Input
+	spec, cached, canonical := &sub.Pool.Spec, sub.Pool.Limits.CacheTTL > 0 && sub.InputBlob == nil, sub.Input
 	if spec.Protocol == v1alpha1.ProtocolCrossplane {
 		if cached {
 			canonical, err = crossplane.Canonical(sub.Input)
@@ -304,8 +324,16 @@ func (s *Service) setKeyAndDigest(sub *store.Submission) (err error) {
 	return nil
 }
 
-// TooLarge is the refusal of an input, or of the request around it. A size of -1 is unknown.
-func TooLarge(what string, size, limit int64) error {
+// TooLargeWhole is the refusal of an input that must be held whole, or of the request around it. A size of -1 is unknown.
+func (c *Config) TooLargeWhole(what string, size int64) error {
+	err := tooLarge(what, size, c.MaxPayload)
+	if c.MaxStreamed > c.MaxPayload {
+		return err.WithFix("stream it to a function with the protocol stdio, or raise --max-message, the part of --max-payload that may be held whole")
+	}
+	return err
+}
+
+func tooLarge(what string, size, limit int64) *problem.Error {
 	input := "the " + what + " is"
 	if size >= 0 {
 		input += fmt.Sprintf(" %d bytes,", size)

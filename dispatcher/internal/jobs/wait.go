@@ -16,7 +16,6 @@ import (
 	"github.com/fnfleet/fnfleet/dispatcher/internal/inflight"
 	"github.com/fnfleet/fnfleet/internal/job/store"
 	"github.com/fnfleet/fnfleet/internal/platform/notify"
-	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 )
 
@@ -30,6 +29,18 @@ const (
 
 // Get implements [fnfleetv1.JobsServer].
 func (s *Service) Get(ctx context.Context, req *fnfleetv1.GetRequest) (*fnfleetv1.GetResponse, error) {
+	job, err := s.get(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	output, err := s.wholeOutput(ctx, job, req.GetIncludeOutput())
+	if err != nil {
+		return nil, err
+	}
+	return &fnfleetv1.GetResponse{Job: shown(ctx, job.Job), Output: output}, nil
+}
+
+func (s *Service) get(ctx context.Context, req *fnfleetv1.GetRequest) (*store.Job, error) {
 	if err := mayReadData(ctx); err != nil && req.GetIncludeOutput() {
 		return nil, err
 	}
@@ -40,15 +51,23 @@ func (s *Service) Get(ctx context.Context, req *fnfleetv1.GetRequest) (*fnfleetv
 	if job, err = s.withOutput(ctx, job, detail(req.GetIncludeOutput()), inflight.ShortWait); err != nil {
 		return nil, s.jobError(ctx, req.GetId(), err)
 	}
-	output, err := outputOf(job, req.GetIncludeOutput())
-	if err != nil {
-		return nil, err
-	}
-	return &fnfleetv1.GetResponse{Job: shown(ctx, job.Job), Output: output}, nil
+	return job, nil
 }
 
 // Wait implements [fnfleetv1.JobsServer].
 func (s *Service) Wait(ctx context.Context, req *fnfleetv1.WaitRequest) (*fnfleetv1.WaitResponse, error) {
+	job, err := s.wait(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	output, err := s.wholeOutput(ctx, job, req.GetIncludeOutput())
+	if err != nil {
+		return nil, err
+	}
+	return &fnfleetv1.WaitResponse{Job: shown(ctx, job.Job), Output: output}, nil
+}
+
+func (s *Service) wait(ctx context.Context, req *fnfleetv1.WaitRequest) (*store.Job, error) {
 	if err := mayReadData(ctx); err != nil && req.GetIncludeOutput() {
 		return nil, err
 	}
@@ -64,18 +83,12 @@ func (s *Service) Wait(ctx context.Context, req *fnfleetv1.WaitRequest) (*fnflee
 		return nil, err
 	}
 	if !job.GetState().Ended() {
-		timeout := time.After(min(cmp.Or(req.GetTimeout().AsDuration(), maxWait), maxWait))
-		if job, err = s.await(ctx, waiter, wanted, timeout); err != nil {
-			return nil, err
-		}
-	} else if job, err = s.withOutput(ctx, job, wanted, outputWait); err != nil {
+		return s.await(ctx, waiter, wanted, time.After(min(cmp.Or(req.GetTimeout().AsDuration(), maxWait), maxWait)))
+	}
+	if job, err = s.withOutput(ctx, job, wanted, outputWait); err != nil {
 		return nil, s.jobError(ctx, req.GetId(), err)
 	}
-	output, err := outputOf(job, req.GetIncludeOutput())
-	if err != nil {
-		return nil, err
-	}
-	return &fnfleetv1.WaitResponse{Job: shown(ctx, job.Job), Output: output}, nil
+	return job, nil
 }
 
 // Cancel implements [fnfleetv1.JobsServer].
@@ -105,23 +118,14 @@ func (s *Service) withOutput(ctx context.Context, job *store.Job, wanted store.D
 	if wanted != store.WithOutput || !job.GetState().Ended() || job.GetOutputExpired() {
 		return job, nil
 	}
-	if err := inflight.Reserve(ctx, job.GetOutputSize(), maxWait); err != nil {
+	size := job.GetOutputSize()
+	if job.HasBlob || size > s.cfg.MaxPayload { // the second is a blob that went to its caller
+		size = 0
+	}
+	if err := inflight.Reserve(ctx, size, maxWait); err != nil {
 		return nil, fmt.Errorf("job %s has ended, but %w", job.GetId(), err)
 	}
 	return s.cfg.Store.Get(ctx, job.GetId(), store.WithOutput, "")
-}
-
-func outputOf(job *store.Job, wanted bool) ([]byte, error) {
-	switch {
-	case !wanted || !job.GetState().Ended():
-		return nil, nil
-	case job.GetOutputExpired():
-		return nil, checkOutputKept(job.Job)
-	case !job.HasOutput:
-		return nil, problem.Errorf(problem.FailedPrecondition, "the output of job %s went to the caller that waited for it and was not kept", job.GetId()).
-			WithFix("submit a job, or give an idempotency key, to keep one")
-	}
-	return job.Output, nil
 }
 
 // await returns the job once it has ended. If timeout is not nil, it returns the job as it is when timeout

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/api/v1alpha1"
 	"github.com/fnfleet/fnfleet/internal/app/doctor"
 	"github.com/fnfleet/fnfleet/internal/code/runtimes"
@@ -63,6 +64,7 @@ func Diagnose(ctx context.Context, o *Options, images []string, report *doctor.R
 	if err := d.loadDefinitions(ctx); err != nil {
 		return false, err
 	}
+	var members []*fnfleetv1.Member
 	functions := map[string]*catalog.Entry{}
 	if o.Redis != nil {
 		rdb, err := ConnectAsClient(ctx, o)
@@ -70,9 +72,10 @@ func Diagnose(ctx context.Context, o *Options, images []string, report *doctor.R
 			report.Fail("redis", err)
 		} else {
 			defer func() { _ = rdb.Close() }()
-			d.checkFleet(ctx, rdb, functions)
+			members = d.checkFleet(ctx, rdb, functions)
 		}
 	}
+	d.checkBlobStore(ctx, members)
 	for _, entry := range d.catalog.Current().Entries() {
 		if functions[entry.Function.Name] == nil || entry.Source != catalog.SourceBuiltin {
 			functions[entry.Function.Name] = entry
@@ -104,14 +107,14 @@ func ConnectAsClient(ctx context.Context, o *Options) (redis.UniversalClient, er
 	return o.Redis.Connect(ctx)
 }
 
-// checkFleet checks the fleet's Redis, members and keys, and adds the functions of its catalog to functions.
-func (d diagnosis) checkFleet(ctx context.Context, rdb redis.UniversalClient, functions map[string]*catalog.Entry) {
+// checkFleet checks the fleet's Redis, members and keys, and adds the functions of its catalog to functions. It returns the members.
+func (d diagnosis) checkFleet(ctx context.Context, rdb redis.UniversalClient, functions map[string]*catalog.Entry) []*fnfleetv1.Member {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	d.CheckRedis(ctx, d.Redis, rdb)
 	members, err := member.NewDirectory(rdb, d.Name).List(ctx)
 	if err != nil {
-		return // the checks of Redis have said why
+		return nil // the checks of Redis have said why
 	}
 	d.checkFormat(ctx, rdb)
 	d.CheckMembers(d.Name, members)
@@ -126,11 +129,12 @@ func (d diagnosis) checkFleet(ctx context.Context, rdb redis.UniversalClient, fu
 	snapshot, err := catalog.New(rdb, d.Name).Refresh(ctx)
 	if err != nil {
 		d.Fail("functions", err)
-		return
+		return members
 	}
 	for _, entry := range snapshot.Entries() {
 		functions[entry.Function.Name] = entry
 	}
+	return members
 }
 
 // checksAtOnce keeps a registry that does not answer from costing its timeout for each of its images in turn.

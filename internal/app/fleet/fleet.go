@@ -31,6 +31,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/function/resolve"
 	"github.com/fnfleet/fnfleet/internal/function/schedule"
 	"github.com/fnfleet/fnfleet/internal/job/store"
+	"github.com/fnfleet/fnfleet/internal/platform/blob"
 	"github.com/fnfleet/fnfleet/internal/platform/membudget"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
@@ -65,7 +66,9 @@ type process struct {
 	tracer    trace.Tracer
 	secrets   secrets.Reader
 	artifacts *artifact.Store
-	guards    guards
+	// blobs is nil if the process has no blob store.
+	blobs  *blob.Store
+	guards guards
 	// cluster is nil until something needs Kubernetes.
 	cluster *kubernetes.Cluster
 	// namespace is that of the pods, on Kubernetes.
@@ -127,6 +130,10 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 	if err != nil {
 		return err
 	}
+	if err := p.openBlobs(); err != nil {
+		return err
+	}
+	p.background = append(p.background, p.checkBlobs)
 	p.openStore(ctx, keys)
 	p.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	var flush func()
@@ -162,7 +169,7 @@ func Run(ctx context.Context, o *Options, ready func()) error {
 func (p *process) describeSelf(keys *seal.Keyring) func() *fnfleetv1.Member {
 	started := timestamppb.Now()
 	return func() *fnfleetv1.Member {
-		self := &fnfleetv1.Member{Name: p.memberName, Roles: p.Roles.names(), Version: version.Get(), Backend: p.Backend, StartedAt: started}
+		self := &fnfleetv1.Member{Name: p.memberName, Roles: p.Roles.names(), Version: version.Get(), Backend: p.Backend, StartedAt: started, BlobStore: p.blobs.Name()}
 		if p.Roles.Dispatcher && p.SealKeys != "" {
 			key, _ := keys.Current() // it was loaded when the keyring was opened
 			self.SealKey = key.ID()

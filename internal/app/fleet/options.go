@@ -55,6 +55,8 @@ type Options struct {
 	RedisPasswordFile string
 	// DataDir is where a fleet on an embedded Redis keeps its jobs, functions, code and key. If it is empty, they end with the process.
 	DataDir string
+	// BlobStore is the URL of the store for large inputs and outputs. It may be empty.
+	BlobStore string
 	// SealKeys is a file, or a Secret as [SecretName] reads it. It may be empty.
 	SealKeys string
 	// Files and Functions are definitions for the catalog. Either may be nil.
@@ -90,7 +92,9 @@ type Options struct {
 	Registries *image.Registries
 	TagRefresh time.Duration
 
-	Limits                     dispatcher.Limits
+	Limits dispatcher.Limits
+	// MaxMessage is the part of MaxPayload that may be held whole. If it is 0, see [Options.maxWhole].
+	MaxMessage                 int64
 	MaxPayload, MaxPoolBytes   int64
 	MaxPools, MaxPods          int
 	Concurrency                int
@@ -147,6 +151,23 @@ type Crossplane struct {
 	Namespace string
 }
 
+const (
+	defaultPayload = 16 << 20
+	// MaxWhole bounds what is held whole, so that the script call which carries a job stays well within what Redis accepts.
+	MaxWhole = 256 << 20
+)
+
+// maxWhole returns the largest input or output that is held whole. A limit that only streams can reach does not raise it.
+func (o *Options) maxWhole() int64 {
+	switch {
+	case o.MaxMessage > 0:
+		return min(o.MaxMessage, o.MaxPayload)
+	case o.MaxPayload > MaxWhole:
+		return max(defaultPayload, min(int64(o.Porch.MaxMessage), MaxWhole))
+	}
+	return o.MaxPayload
+}
+
 // Defaults returns the default options for a process with these roles.
 func Defaults(roles Roles) *Options {
 	return &Options{
@@ -158,7 +179,7 @@ func Defaults(roles Roles) *Options {
 		Images:          image.Names{DefaultPrefix: "ghcr.io/kptdev/krm-functions-catalog"},
 		TagRefresh:      time.Minute,
 		Limits:          dispatcher.DefaultLimits(),
-		MaxPayload:      16 << 20,
+		MaxPayload:      defaultPayload,
 		MaxPools:        store.DefaultMaxPools,
 		MaxPods:         500,
 		Concurrency:     256,

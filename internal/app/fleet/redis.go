@@ -69,7 +69,7 @@ func (p *process) readRedisPassword(ctx context.Context) (err error) {
 
 func (p *process) openStore(ctx context.Context, keys *seal.Keyring) {
 	cfg := store.Config{
-		Fleet: p.Name, LeaseTTL: p.LeaseTTL, MaxPools: p.MaxPools, Keys: keys, Member: p.memberName, OnCompletion: p.meter.JobEnded,
+		Fleet: p.Name, LeaseTTL: p.LeaseTTL, MaxPools: p.MaxPools, Keys: keys, Blobs: p.blobs, Member: p.memberName, OnCompletion: p.meter.JobEnded,
 	}
 	if p.Redis != nil {
 		for _, risk := range redisconn.Risks(ctx, p.rdb) {
@@ -113,6 +113,7 @@ const (
 	redisFile    = "redis.db"
 	keysFile     = "seal-keys"
 	artifactsDir = "code"
+	blobsDir     = "blobs"
 	podsDir      = "pods"
 )
 

@@ -25,6 +25,9 @@ const MaxWidth = 100_000
 // JSON is the media type of an element, and of gathered outputs.
 const JSON = "application/json"
 
+// Bytes is the media type of data that is no text, or is too large to look at.
+const Bytes = "application/octet-stream"
+
 // Inputs returns the input of each job of a step. An error quotes nothing of the input.
 func Inputs(step v1alpha1.Step, input []byte) ([][]byte, error) {
 	if !step.Each {
@@ -85,7 +88,7 @@ func Gather(outputs map[int][]byte, limit int64) ([]byte, error) {
 
 // TooLarge is the error of outputs that are over the limit together.
 func TooLarge(limit int64) error {
-	return problem.Errorf(problem.InvalidArgument, "its outputs are together over the limit of %d bytes", limit).WithFix("have each job print less, or raise --max-payload")
+	return problem.Errorf(problem.InvalidArgument, "its outputs are together over the limit of %d bytes", limit).WithFix("have each job print less, or raise --max-payload or --max-message")
 }
 
 // maxContentType bounds a media type that is passed on.
@@ -111,5 +114,5 @@ func ContentType(known string, data []byte) string {
 	case utf8.Valid(data):
 		return "text/plain; charset=utf-8"
 	}
-	return "application/octet-stream"
+	return Bytes
 }

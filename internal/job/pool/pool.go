@@ -120,6 +120,11 @@ func (s Spec) IsPipeline() bool { return len(s.Steps) > 0 }
 // IsHTTP reports whether the function is an HTTP server, which the agent calls.
 func (s Spec) IsHTTP() bool { return s.Protocol == v1alpha1.ProtocolHTTP }
 
+// Streams reports whether the function's input and output can pass in parts. Any other must hold each of them whole.
+func (s Spec) Streams() bool {
+	return s.Protocol == v1alpha1.ProtocolStdio && s.Builtin == "" && s.Endpoint == nil && !s.Build
+}
+
 // HasProcessPerCall reports whether the function is a handler whose calls each have a process to themselves.
 func (s Spec) HasProcessPerCall() bool { return s.Runtime.IsOwn() && !s.SharedProcess }
 

@@ -17,6 +17,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/queue"
+	"github.com/fnfleet/fnfleet/internal/platform/blob"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 )
 
@@ -41,9 +42,14 @@ type Attempt struct {
 	// unsealed, its own size.
 	Input     []byte
 	InputSize int64
+	// InputBlob takes the place of a large Input, once that is unsealed.
+	InputBlob *blob.Ref
 	Timeout   time.Duration
 	MaxOutput int64
-	Pod       Endpoint
+	Streaming Streaming
+	// NeedsBlobs says that the output of an earlier attempt could not be stored.
+	NeedsBlobs bool
+	Pod        Endpoint
 	// Slots and Burst are the pool's concurrency and burst.
 	Slots, Burst int32
 	// Trace and WholeLog are the submission's.
@@ -58,10 +64,14 @@ type Attempt struct {
 	// Progress is set by the worker once the call has ended: the last line that reported progress, if its agent said so.
 	Progress string
 
-	keyID  string
-	key    *seal.Key // set by [Store.Unseal]
-	digest string
+	keyID   string
+	key     *seal.Key // set by [Store.Unseal]
+	digest  string
+	hasBlob bool
 }
+
+// IsCacheable reports whether the attempt's outcome may be given to other jobs, unless it has a blob.
+func (a *Attempt) IsCacheable() bool { return a.digest != "" }
 
 // Endpoint is how to call a pod. A virtual pod has only a name.
 type Endpoint struct {
@@ -164,6 +174,7 @@ func decodeTake(poolID string, replies []reply) ([]*Attempt, TakeResult, error) 
 			Number:      int32(number(8)), //nolint:gosec // the deadline bounds it
 			Slots:       last.record.int32("slots"), Burst: last.record.int32("burst"),
 			Trace: r["trace"], WholeLog: r.has("wholeLog"), Alone: r.has("alone"), keyID: f[7], digest: r["digest"],
+			Streaming: r.streaming(), NeedsBlobs: r.has("needsBlobs"), hasBlob: r.has("inBlob"),
 		}
 		if r.has("trace") {
 			attempts[i].Waited = r.waitTimes()
@@ -221,7 +232,7 @@ const (
 	// Lost spends the attempt. The job is retried if it has another.
 	Lost Verdict = "lost"
 	// Returned gives the job back without spending the attempt. With a reason, the job shows that while it
-	// waits, and a synchronous one fails with it.
+	// waits, and a synchronous one fails with it, unless [Outcome.WaitsForBlobs] is set.
 	Returned Verdict = "returned"
 	// Detached leaves an attachable call running, for another worker to adopt.
 	Detached Verdict = "detached"
@@ -274,6 +285,10 @@ type Outcome struct {
 	Began bool
 	// Pause holds a returned job back.
 	Pause time.Duration
+	// WaitsForBlobs says that a returned job waits until its blobs can be streamed.
+	WaitsForBlobs bool
+	// OutputBlob takes the place of a large Output.
+	OutputBlob *blob.Ref
 	// Retry is nil for a failure that no retry can mend.
 	Retry *RetryAdvice
 
@@ -298,20 +313,22 @@ func (o *Outcome) options(a *Attempt) string {
 		Draw    float64 `json:"draw"`
 	}
 	type options struct {
-		Evict      bool     `json:"evict,omitempty"`
-		PodFull    bool     `json:"podFull,omitempty"`
-		Unanswered bool     `json:"unanswered,omitempty"`
-		Began      bool     `json:"began,omitempty"`
-		Alone      Scope    `json:"alone,omitempty"`
-		Reason     string   `json:"reason,omitempty"`
-		Signal     string   `json:"signal,omitempty"`
-		Pause      int64    `json:"pause,omitempty"`
-		MaxAge     string   `json:"maxAge,omitempty"`
-		Retry      retry    `json:"retry,omitzero"`
-		Progress   string   `json:"progress,omitempty"`
-		Log        endedLog `json:"log,omitzero"`
+		Evict         bool     `json:"evict,omitempty"`
+		PodFull       bool     `json:"podFull,omitempty"`
+		Unanswered    bool     `json:"unanswered,omitempty"`
+		Began         bool     `json:"began,omitempty"`
+		Alone         Scope    `json:"alone,omitempty"`
+		Reason        string   `json:"reason,omitempty"`
+		Signal        string   `json:"signal,omitempty"`
+		Pause         int64    `json:"pause,omitempty"`
+		MaxAge        string   `json:"maxAge,omitempty"`
+		Retry         retry    `json:"retry,omitzero"`
+		Progress      string   `json:"progress,omitempty"`
+		Log           endedLog `json:"log,omitzero"`
+		Blob          string   `json:"blob,omitempty"`
+		WaitsForBlobs bool     `json:"waitsForBlobs,omitempty"`
 	}
-	set := options{o.Evict, o.PodFull, o.Unanswered, o.Began, o.Alone, o.Reason, o.Signal, o.Pause.Microseconds(), "", retry{}, a.lastProgress(o), a.endedLog(o)}
+	set := options{o.Evict, o.PodFull, o.Unanswered, o.Began, o.Alone, o.Reason, o.Signal, o.Pause.Microseconds(), "", retry{}, a.lastProgress(o), a.endedLog(o), idOf(o.OutputBlob), o.WaitsForBlobs}
 	if r := o.Retry; r != nil {
 		// Redis's Lua has no usable randomness. The draw is over 0, so that the field is never omitted.
 		set.Retry = retry{r.NotNow, r.After.Microseconds(), r.Summary, 1 - rand.Float64()} //nolint:gosec // it only spreads retries out
@@ -347,7 +364,14 @@ func (s *Store) Finish(ctx context.Context, a *Attempt, o Outcome) (FinishResult
 	if err != nil {
 		return FinishResult{}, fmt.Errorf("encode results: %w", err)
 	}
+	shared, err := s.share(ctx, a.JobID, idOf(o.OutputBlob))
+	if errors.Is(err, ErrBlobGone) {
+		o = Outcome{Verdict: Lost, Reason: fnfleetv1.ReasonWorkerLost, Message: "its output was collected before it could be recorded", Log: o.Log, Next: o.Next}
+	} else if err != nil {
+		return FinishResult{}, err
+	}
 	reply := s.runBatched(ctx, s.finishCall(a, &o, results))
+	shared(reply.err)
 	r := reply.record
 	return FinishResult{
 		Drained: r.has("drained"), Backlog: r.has("backlog"), Adopted: r.has("adopted"), Wake: r.duration("wake"), Retried: r.has("retried"),
@@ -360,12 +384,15 @@ func (s *Store) finishCall(a *Attempt, o *Outcome, results []byte) call {
 		exitCode = strconv.Itoa(int(*o.ExitCode))
 	}
 	sealed := func(field string, plain []byte) []byte { return a.key.Seal(plain, place(a.JobID, a.digest, field)) }
-	message := []byte(o.Message)
+	message, outputSize := []byte(o.Message), int64(len(o.Output))
+	if o.OutputBlob != nil {
+		outputSize = o.OutputBlob.Size
+	}
 	if o.Verdict == Failed {
 		message = sealed("message", message)
 	}
 	return call{script: "finish", pool: poolOf(a.JobID), args: []any{
-		a.Token, a.CallID, a.TaskID(), a.Pod.Name, string(o.Verdict), exitCode, sealed("output", o.Output), len(o.Output),
+		a.Token, a.CallID, a.TaskID(), a.Pod.Name, string(o.Verdict), exitCode, sealed("output", inlineOr(o.OutputBlob, o.Output)), outputSize,
 		sealed("log", o.Log), sealed("results", results), sealed("log", o.WholeLog), message, string(o.Next), o.options(a),
 	}}
 }

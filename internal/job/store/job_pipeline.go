@@ -16,6 +16,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/blob"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 )
 
@@ -75,7 +76,7 @@ func (s *Store) parentOf(id string, r record) Parent {
 	// Where the outputs that were gathered are the fault, their elements must run again.
 	if spoilt := r.has("done") && r["done"] == r["width"] || r.int("gathered") > r.int("maxOutput"); r.has("steps") && !spoilt {
 		p.resumes = record{"from": s.stepsKey(id), "stepsOf": cmp.Or(r["stepsOf"], id)}
-		for _, name := range []string{"step", "contentType", "steps", "done", "gathered", "stepBytes"} {
+		for _, name := range []string{"step", "contentType", "steps", "done", "gathered", "stepBytes", "stepBlob"} {
 			p.resumes[name] = r[name]
 		}
 	}
@@ -166,6 +167,8 @@ type Pipeline struct {
 	Width, Launched, Done int
 	// Bytes is what its inputs and the outputs that it has gathered take.
 	Bytes int64
+	// HasBlob says that the step's input is in the blob store.
+	HasBlob bool
 
 	steps           []storedStep
 	key             *seal.Key
@@ -192,15 +195,16 @@ func (s *Store) Pipeline(ctx context.Context, id string) (*Pipeline, error) {
 	p := &Pipeline{
 		Child: Submission{
 			Owner: r["owner"], Priority: r.priority(), FairKey: r["fairKey"], Trace: r["trace"], MaxOutput: r.int("maxOutput"), Delivered: r.has("delivered"),
+			Streaming: r.streaming(),
 		},
 		ID: id, Token: r["token"], Runs: r["runs"], Running: r["state"] == "active", AsHTTP: r.has("asHTTP"),
 		Deadline: r.time("deadline"), Timeout: r.duration("timeout"), TimesOut: r.time("started").Add(r.duration("timeout")),
 		Step: int(r.int("step")), ContentType: r["contentType"], Begun: strings.Contains(r["token"], "."),
 		Width: int(r.int("width")), Launched: int(r.int("launched")), Done: int(r.int("done")), Bytes: r.int("size") + r.int("stepBytes"),
-		steps: r.storedSteps(), stepsOf: cmp.Or(r["stepsOf"], id), digest: r["digest"],
+		steps: r.storedSteps(), stepsOf: cmp.Or(r["stepsOf"], id), digest: r["digest"], HasBlob: r.has("stepBlob"),
 	}
 	if p.Step == 0 {
-		p.ContentType = r["inputType"]
+		p.ContentType, p.HasBlob = r["inputType"], r.has("inBlob")
 	}
 	if p.Begun {
 		p.FirstChild, p.ChildBefore = p.steps[len(p.steps)-1].Job, p.steps[len(p.steps)-1].Before
@@ -214,6 +218,8 @@ func (s *Store) Pipeline(ctx context.Context, id string) (*Pipeline, error) {
 // Stage is the step that a parent is at, in full.
 type Stage struct {
 	Input []byte
+	// Blob takes the place of a large Input.
+	Blob *blob.Ref
 	// Pool is nil until the step has begun.
 	Pool *pool.Pool
 	// Outputs has those of the elements that have succeeded, by index.
@@ -239,6 +245,9 @@ func (s *Store) Stage(ctx context.Context, p *Pipeline) (stage Stage, err error)
 		stage.Input, err = p.key.Open([]byte(own.Val()), place(p.ID, "", "input"))
 	} else {
 		stage.Input, err = p.key.Open([]byte(kept.Val()["input"]), p.place(p.Step, "input"))
+	}
+	if err == nil {
+		stage.Input, stage.Blob, err = splitBlob(stage.Input, p.HasBlob)
 	}
 	if err == nil && p.Begun {
 		err = json.Unmarshal([]byte(kept.Val()["pool"]), &stage.Pool)
@@ -284,18 +293,27 @@ func (s *Store) BeginStep(ctx context.Context, p *Pipeline, functions []string, 
 		p.ChildBefore = p.steps[step].Job
 	}
 	steps = append(steps, storedStep{functions[step], first, int32(width), p.ChildBefore}) //nolint:gosec // the width is bounded
-	var input []byte
+	var (
+		input  []byte
+		blobID string
+	)
 	if step != p.Step {
-		input = p.key.Seal(stage.Input, p.place(step, "input"))
+		input, blobID = p.key.Seal(inlineOr(stage.Blob, stage.Input), p.place(step, "input")), idOf(stage.Blob)
 	}
 	encodedPool, noPool := json.Marshal(stage.Pool)
 	encodedSteps, noSteps := json.Marshal(steps)
 	if err := errors.Join(noPool, noSteps); err != nil {
 		return fmt.Errorf("encode step: %w", err)
 	}
-	if _, err := s.moveOn(ctx, p, "begin", token, step, width, encodedPool, contentType, encodedSteps, input); err != nil {
+	shared, err := s.share(ctx, p.ID, blobID)
+	if err != nil {
 		return err
 	}
+	_, err = s.moveOn(ctx, p, "begin", token, step, width, encodedPool, contentType, encodedSteps, input, blobID)
+	if shared(err); err != nil {
+		return err
+	}
+	p.HasBlob = stage.Blob != nil
 	p.Token, p.Step, p.ContentType, p.Begun, p.FirstChild, p.Width, p.Launched, p.steps = token, step, contentType, true, first, width, 0, steps
 	return s.confirm(ctx, write{s.recordKey(p.ID), "token", token})
 }

@@ -19,6 +19,7 @@ import (
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/queue"
+	"github.com/fnfleet/fnfleet/internal/platform/blob"
 	"github.com/fnfleet/fnfleet/internal/platform/sleep"
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 )
@@ -32,6 +33,9 @@ type Job struct {
 	// Output is valid if HasOutput is set: the job has ended, and the output was read with it.
 	Output    []byte
 	HasOutput bool
+	// HasBlob says that the output is in the blob store. OutputBlob then takes the place of Output.
+	HasBlob    bool
+	OutputBlob *blob.Ref
 	// Unconfirmed marks an outcome that a failover could still undo, or whose log is yet to come. [Store.Get] waits for both.
 	Unconfirmed bool
 	// InputSize is what the job's input takes, while that is kept.
@@ -205,19 +209,20 @@ func (s *Store) decodeJob(r record) (*Job, error) {
 	output, noOutput := s.unsealed(r, "output")
 	results, noResults := s.unsealed(r, "results")
 	log, noLog := s.unsealed(r, "log")
-	if err := cmp.Or(noOutput, noResults, noLog); err != nil {
+	output, outputBlob, noBlob := splitBlob(output, r.has("outBlob"))
+	if err := cmp.Or(noOutput, noResults, noLog, noBlob); err != nil {
 		return nil, err
 	}
 	if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal(results, job); err != nil {
 		return nil, fmt.Errorf("results of job %s: %w", job.GetId(), err)
 	}
 	job.Log = log
-	hasOutput := job.GetState().Ended() && !job.GetOutputExpired() && int64(len(output)) == job.GetOutputSize()
+	hasOutput := job.GetState().Ended() && !job.GetOutputExpired() && (outputBlob != nil || int64(len(output)) == job.GetOutputSize())
 	r.addSteps(job)
 	return &Job{
 		Job: job, Output: output, HasOutput: hasOutput, InputSize: r.inputSize(), KeyID: r["sealKey"], Correction: r["correction"],
 		Lineage: Lineage{Parent: r["parent"], Token: r["parentToken"], Element: int(r.int("element"))}, stopping: r.has("stopping"),
-		callbackURL: r.callbackURL(),
+		callbackURL: r.callbackURL(), HasBlob: r.has("outBlob"), OutputBlob: outputBlob,
 	}, nil
 }
 

@@ -61,13 +61,13 @@ func (s *Store) decodeOriginal(o *Original, fields *redis.MapStringStringCmd, in
 	} else if err != nil {
 		return fmt.Errorf("read the job in Redis: %w", err)
 	}
-	a := Attempt{JobID: o.ID, Input: []byte(input.Val()), keyID: r["sealKey"]}
+	a := Attempt{JobID: o.ID, Input: []byte(input.Val()), keyID: r["sealKey"], hasBlob: r.has("inBlob")}
 	if err := s.Unseal(&a); err != nil {
 		return err
 	}
 	o.Input, o.Key, o.Failed, o.Retry = a.Input, a.key, r.has("inputSize"), Retry(r["retry"])
 	o.Owner, o.Priority, o.FairKey, o.Labels = r["owner"], r.priority(), r["fairKey"], r.labels()
-	o.Parent = s.parentOf(o.ID, r)
+	o.Parent, o.InputBlob = s.parentOf(o.ID, r), a.InputBlob
 	o.Deadline = r.duration("deadline") - max(r.duration("created"), r.duration("notBefore"))
 	if o.Retry == SameTimeout {
 		o.Timeout = r.duration("timeout")

@@ -13,6 +13,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/platform/blob"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 	"github.com/fnfleet/fnfleet/internal/platform/tracing"
 )
@@ -25,12 +26,25 @@ var (
 	ErrTooManyPools = errors.New("the fleet has too many pools")
 )
 
+// unlessRefusal returns the error of a submission only if its job may exist all the same.
+func unlessRefusal(err error) error {
+	for _, refusal := range []error{ErrQueueFull, ErrKeyQueueFull, ErrTooManyBytes, ErrTooManyPools} {
+		if errors.Is(err, refusal) {
+			return nil
+		}
+	}
+	return err
+}
+
 // Submission is a job to record.
 type Submission struct {
 	// ID comes from [NewJobID]. Submitting it again returns the job that exists.
 	ID    string
 	Pool  *pool.Pool
 	Input []byte
+	// InputBlob takes the place of a large Input.
+	InputBlob *blob.Ref
+	Streaming Streaming
 	// Timeout bounds an attempt. Delay and Deadline count from now, and Delay is the shorter.
 	Timeout, Delay, Deadline time.Duration
 	// At is the time that Delay was worked out from, if there is one. Jobs that share it start in the order of their submission.
@@ -93,17 +107,24 @@ type Accepted struct {
 func (s *Store) Submit(ctx context.Context, submissions ...Submission) []Accepted {
 	accepted := make([]Accepted, len(submissions))
 	var (
-		calls   = make([]call, len(submissions))
-		waiting = make([]int, len(submissions)) // the submission of each call
+		calls   = make([]call, 0, len(submissions))
+		waiting = make([]int, 0, len(submissions)) // the submission of each call
 		writes  []write
 		refused []Binding
 	)
 	for i, sub := range submissions {
-		waiting[i], calls[i] = i, call{script: "submit", pool: sub.Pool.ID, args: []any{
-			taskOf(sub.ID), sub.Pool.Revision, sub.Retention.encode(), sub.Key.Seal(sub.Input, place(sub.ID, "", "input")),
+		if stepBlob := sub.Parent.resumes["stepBlob"]; sub.InputBlob != nil || stepBlob != "" {
+			shared, err := s.share(ctx, sub.ID, idOf(sub.InputBlob), stepBlob)
+			if accepted[i].Err = err; err != nil {
+				continue
+			}
+			defer func() { shared(unlessRefusal(accepted[i].Err)) }()
+		}
+		waiting, calls = append(waiting, i), append(calls, call{script: "submit", pool: sub.Pool.ID, args: []any{
+			taskOf(sub.ID), sub.Pool.Revision, sub.Retention.encode(), sub.Key.Seal(inlineOr(sub.InputBlob, sub.Input), place(sub.ID, "", "input")),
 			sub.Timeout.Microseconds(), sub.Pool.Limits.MaxAttempts, sub.MaxOutput, sub.Key.ID(), string(sub.Retry),
 			sub.Delay.Microseconds(), sub.Deadline.Microseconds(), sub.BoundFor.Microseconds(), sub.Inbox, sub.extras(),
-		}}
+		}})
 	}
 
 	for round := 1; len(calls) > 0; round++ {
@@ -162,6 +183,7 @@ func (sub *Submission) extras() string {
 		fields["cacheTTL"], fields["cacheSize"] = micros(sub.Pool.Limits.CacheTTL), strconv.FormatInt(sub.Pool.Limits.CacheSize, 10)
 	}
 	sub.addPipelineFields(fields)
+	sub.addBlobFields(fields)
 	if sub.Schedule != "" {
 		fields["schedule"], fields["scheduledFor"] = sub.Schedule, strconv.FormatInt(sub.ScheduledFor.UnixMicro(), 10)
 	}

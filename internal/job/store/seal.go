@@ -39,7 +39,9 @@ func (a *Attempt) KeyID() string { return a.keyID }
 func (s *Store) Unseal(a *Attempt) (err error) {
 	if a.key, err = s.cfg.Keys.Find(a.keyID); err == nil && (!a.Adopted || len(a.Input) > 0) {
 		a.Input, err = a.key.Open(a.Input, place(a.JobID, "", "input"))
-		a.InputSize = int64(len(a.Input))
+		if a.InputSize = int64(len(a.Input)); err == nil {
+			a.Input, a.InputBlob, err = splitBlob(a.Input, a.hasBlob)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("the job's input %w", err)

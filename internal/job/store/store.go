@@ -20,6 +20,7 @@
 //	           started, podCreated, podReady, alone, stalledUntil, detached, earlier (its other attempts, as JSON),
 //	           revision, and runs and image (if a rollback has moved it: see pool_revision.go)
 //	           and progress, and the fields of lua/lib/log.lua
+//	with blobs streams (see [Streaming]), needsBlobs (its output has had to wait for the store), and those of blob_ledger.go
 //	if retried retries, deferrals (its answers of "not now"), base (its attempts before the last retry), nextAttempt
 //	once ended outcome, finished, expires, ran, cached, outputSize, exitCode, signal, reason, message, timedOut, inputSize (if
 //	           the input is kept), retriedAs, correction (see [Original]), expired (if only the record is left)
@@ -75,6 +76,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/fnfleet/fnfleet/internal/platform/blob"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 )
 
@@ -100,6 +102,8 @@ type Config struct {
 	MaxPools int
 	// Keys open what is sealed. It may be nil.
 	Keys *seal.Keyring
+	// Blobs has the large inputs and outputs. It may be nil.
+	Blobs *blob.Store
 	// Replicas is how many must have a job before it is accepted, and an outcome before it is read. Unless that is 0,
 	// Confirming is a client for commands that block for [ReplicaWait].
 	Replicas   int

@@ -28,6 +28,15 @@ const (
 // KeepInput is the option of a call whose request may have to be sent again. The input then stays reserved.
 type KeepInput struct{ grpc.EmptyCallOption }
 
+// OnHeader is the option of a call that has work to do between its response's header and its message. The timeout of
+// [WithTimeout] does not run during that.
+type OnHeader struct {
+	grpc.EmptyCallOption
+	Key string
+	// Do is called if the header has Key.
+	Do func()
+}
+
 // Conn returns a connection whose calls use the account of their context. A call releases the input's memory once the
 // request is on the wire, and waits for memory before it reads a large response.
 //
@@ -61,6 +70,13 @@ func (c budgetedConn) Invoke(ctx context.Context, method string, request, respon
 	}
 	// Without a header there is no response, and RecvMsg has the cause.
 	if header, _ := stream.Header(); header != nil {
+		for _, option := range options {
+			if on, ok := option.(*OnHeader); ok && header[on.Key] != nil {
+				resume := a.pause()
+				on.Do()
+				resume()
+			}
+		}
 		if err := reserveBeforeRead(ctx, stream); err != nil {
 			return err
 		}

@@ -82,6 +82,7 @@ var refusals = map[Reason]mapping{
 
 	// The request.
 	fnfleetv1.ReasonInputTooLarge:  {codes.ResourceExhausted, http.StatusRequestEntityTooLarge, ExitUsage},
+	fnfleetv1.ReasonOutputTooLarge: {codes.FailedPrecondition, http.StatusConflict, ExitUsage},
 	fnfleetv1.ReasonDevTokenNeeded: {codes.PermissionDenied, http.StatusForbidden, ExitUsage},
 	fnfleetv1.ReasonOutputExpired:  {codes.NotFound, http.StatusGone, ExitUsage},
 	RequestStalled:                 {codes.DeadlineExceeded, http.StatusRequestTimeout, ExitFleet},
@@ -94,6 +95,11 @@ var refusals = map[Reason]mapping{
 	fnfleetv1.ReasonRedisFull:        {codes.ResourceExhausted, http.StatusTooManyRequests, ExitFleet},
 	fnfleetv1.ReasonSealed:           {codes.FailedPrecondition, http.StatusConflict, ExitUsage},
 	DispatcherLacksKeys:              {codes.Unavailable, http.StatusServiceUnavailable, ExitFleet},
+
+	// The blob store.
+	fnfleetv1.ReasonBlobStoreUnavailable: {codes.Unavailable, http.StatusServiceUnavailable, ExitFleet},
+	fnfleetv1.ReasonBlobStoreFull:        {codes.ResourceExhausted, http.StatusTooManyRequests, ExitFleet},
+	fnfleetv1.ReasonBlobDamaged:          {codes.DataLoss, http.StatusBadGateway, ExitFleet},
 
 	// The function's image.
 	MalformedImage:                      {codes.InvalidArgument, http.StatusBadRequest, ExitUsage},
@@ -146,6 +152,10 @@ var failures = map[Reason]mapping{
 	fnfleetv1.ReasonPodLost:             {codes.Unavailable, http.StatusBadGateway, ExitFleet},
 	fnfleetv1.ReasonWorkerLost:          {codes.Unavailable, http.StatusBadGateway, ExitFleet},
 	fnfleetv1.ReasonSealed:              {codes.FailedPrecondition, http.StatusBadGateway, ExitFleet},
+
+	fnfleetv1.ReasonBlobStoreUnavailable: {codes.Unavailable, http.StatusBadGateway, ExitFleet},
+	fnfleetv1.ReasonBlobStoreFull:        {codes.ResourceExhausted, http.StatusBadGateway, ExitFleet},
+	fnfleetv1.ReasonBlobDamaged:          {codes.DataLoss, http.StatusBadGateway, ExitFleet},
 }
 
 func (e *Error) mapping() mapping {

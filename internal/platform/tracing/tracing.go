@@ -170,6 +170,27 @@ func Interceptor(tracer trace.Tracer) grpc.UnaryServerInterceptor {
 	}
 }
 
+// UploadInterceptor is [Interceptor] for the streams by which callers submit jobs. Other streams only read, and get no span.
+func UploadInterceptor(tracer trace.Tracer) grpc.StreamServerInterceptor {
+	unary := Interceptor(tracer)
+	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		if !info.IsClientStream || strings.HasPrefix(info.FullMethod, "/grpc.") {
+			return handler(server, stream)
+		}
+		_, err := unary(stream.Context(), nil, &grpc.UnaryServerInfo{FullMethod: info.FullMethod}, func(ctx context.Context, _ any) (any, error) {
+			return nil, handler(server, tracedStream{stream, ctx})
+		})
+		return err
+	}
+}
+
+type tracedStream struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s tracedStream) Context() context.Context { return s.ctx }
+
 // Handler gives each request a span in its caller's trace, named after the route and not the path, which may hold anything.
 // Unless beginTrace is set, a request with no trace gets none.
 //

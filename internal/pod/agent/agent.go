@@ -167,6 +167,9 @@ func (a *Agent) dispatch(ctx context.Context, c *call) (resp *agentpb.CallRespon
 		}
 		defer a.starter.replenish()
 		resp = a.starter.program.markOutOfMemory(p.run(ctx, c.CallRequest, &c.log), kills)
+		if p.streamBroke && ctx.Err() == nil {
+			return nil, failure(status.New(codes.DataLoss, errStreamBroke.Error()), &agentpb.CallResponse{Log: resp.GetLog()})
+		}
 		resp.StartedAhead = ahead && c.GetTraceParent() != ""
 		// The kernel kills the largest process, which need not be the one that took the last of the memory.
 		resp.Crowded = resp.GetEnding() == agentpb.Ending_ENDING_OUT_OF_MEMORY && c.neighbours.Load() > 0

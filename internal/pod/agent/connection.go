@@ -33,11 +33,22 @@ const (
 	// responseWindow is how much of a response gRPC buffers before the caller reads it. The rest waits in the pod, until
 	// the worker has the memory for it.
 	responseWindow = 64 << 10
+	// streamWindow is how much of a streamed output may be on its way.
+	streamWindow = 1 << 20
 )
 
 // Dial returns a connection to the agent at address. With a token that has [TLSPrefix], each end proves in a TLS
 // handshake that it has the token. Any other token is sent with each request in plaintext, which is only for loopback.
 func Dial(address, token string) (*grpc.ClientConn, error) {
+	return dial(address, token, responseWindow)
+}
+
+// DialForStream is [Dial] for one streamed input or output, which must neither wait for each round trip nor hold up other calls.
+func DialForStream(address, token string) (*grpc.ClientConn, error) {
+	return dial(address, token, streamWindow)
+}
+
+func dial(address, token string, streamWindow int32) (*grpc.ClientConn, error) {
 	security := []grpc.DialOption{
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithPerRPCCredentials(credential{authorization: bearer + token}),
 	}
@@ -58,7 +69,7 @@ func Dial(address, token string) (*grpc.ClientConn, error) {
 			MinConnectTimeout: 5 * time.Second,
 		}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingInterval, Timeout: pingInterval / 2}),
-		grpc.WithStaticStreamWindowSize(responseWindow),
+		grpc.WithStaticStreamWindowSize(streamWindow),
 		grpc.WithStaticConnWindowSize(window),
 	)...)
 	if err != nil {

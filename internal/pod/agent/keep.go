@@ -56,6 +56,8 @@ type keptCall struct {
 	ended chan struct{}
 	resp  *agentpb.CallResponse
 	err   error
+	// pipes is nil unless the call may stream.
+	pipes *pipes
 
 	// callerGone belongs to the request that made the call, and is closed when that has been answered or given up.
 	callerGone <-chan struct{}
@@ -84,12 +86,21 @@ func (k *keeper) Call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.C
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	c := &keptCall{stop: stop, ended: make(chan struct{}), callerGone: ctx.Done()}
+	if req.GetStreamedInput() || req.GetStreamOver() > 0 {
+		c.pipes = newPipes(ctx, stop)
+		context.AfterFunc(running, c.pipes.close)
+		running = WithStreams(running, c.pipes)
+	}
 	if err := k.add(req.GetId(), c); err != nil {
 		return nil, err
 	}
 	defer close(c.ended)
 	c.resp, c.err = k.AgentServer.Call(running, req)
-	if c.err != nil && running.Err() != nil && k.isStopping() {
+	switch {
+	case c.err == nil || running.Err() == nil:
+	case c.pipes != nil && c.pipes.outputLost.Load():
+		c.err = failure(status.New(codes.DataLoss, errStreamBroke.Error()), &agentpb.CallResponse{Log: Details(c.err).GetLog()})
+	case k.isStopping():
 		c.err = failure(status.New(codes.Unavailable, "its agent was told to stop"), &agentpb.CallResponse{Log: Details(c.err).GetLog()})
 	}
 	return c.resp, c.err
@@ -123,11 +134,21 @@ func (k *keeper) Attach(ctx context.Context, req *agentpb.AttachRequest) (*agent
 		return nil, err
 	}
 	defer k.detach(c)
-	select {
-	case <-c.ended:
-		return c.resp, c.err
-	case <-ctx.Done():
-		return nil, status.FromContextError(ctx.Err()).Err()
+	var outputStreams <-chan struct{}
+	if c.pipes != nil {
+		_ = c.pipes.inputWriter.CloseWithError(errStreamBroke) // unless it has ended, the rest went with the worker that sent it
+		outputStreams = c.pipes.outputBegun
+	}
+	for {
+		select {
+		case <-outputStreams:
+			announceOutput(ctx)
+			outputStreams = nil
+		case <-c.ended:
+			return c.resp, c.err
+		case <-ctx.Done():
+			return nil, status.FromContextError(ctx.Err()).Err()
+		}
 	}
 }
 

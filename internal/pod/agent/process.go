@@ -34,6 +34,8 @@ type process struct {
 	version               version
 	stdin, stdout, stderr *os.File
 	exited                chan struct{}
+	// streamBroke says, after a run, that the process was killed or its output lost because a stream failed.
+	streamBroke bool
 }
 
 func (p *program) start(env ...string) (*process, error) {
@@ -102,26 +104,35 @@ func (p *process) run(ctx context.Context, req *agentpb.CallRequest, log *joblog
 		reading  sync.WaitGroup
 		tooLarge = make(chan struct{})
 	)
-	budget, stderr, wholeLimit := newOutputBudget(ctx, req.GetMaxOutput()), io.Reader(p.stderr), int64(0)
+	flow, held := newFlow(ctx, p), req.GetMaxOutput()
+	streams := flow.streams != nil && req.GetStreamOver() > 0
+	if streams {
+		held = req.GetStreamOver()
+	}
+	budget, stderr, wholeLimit := newOutputBudget(ctx, held), io.Reader(p.stderr), int64(0)
 	if req.GetWholeLog() {
 		wholeLimit, stderr = req.GetMaxOutput(), budget.reader(stderr)
 	}
 	go func() {
+		if req.GetStreamedInput() && !flow.feed() {
+			return // the process must not take a cut input for a whole one
+		}
 		_, _ = p.stdin.Write(req.GetInput()) // a function need not read it all
 		_ = p.stdin.Close()
 	}()
 	reading.Go(func() {
-		if n, _ := output.ReadFrom(io.LimitReader(budget.reader(p.stdout), req.GetMaxOutput()+1)); n > req.GetMaxOutput() {
+		if n, _ := output.ReadFrom(io.LimitReader(budget.reader(p.stdout), held+1)); n > held && (!streams || !flow.drain(&output, req.GetMaxStreamed())) {
 			close(tooLarge)
 		}
 	})
 	reading.Go(func() { wholeLog = drainLog(log, stderr, wholeLimit) })
 
-	ending, grace := p.wait(ctx, req.GetTimeout().AsDuration(), budget, tooLarge)
+	ending, grace := p.wait(ctx, req.GetTimeout().AsDuration(), budget, flow, tooLarge)
+	inputBroke := isClosed(flow.inputBroke)
 	close(budget.ended)
 	kill := time.AfterFunc(grace, func() {
 		p.killGroup()
-		_ = p.stdout.SetReadDeadline(time.Now().Add(escapeGrace))
+		flow.extendDeadline(escapeGrace, true)
 		_ = p.stderr.SetReadDeadline(time.Now().Add(escapeGrace))
 	})
 	reading.Wait()
@@ -129,11 +140,12 @@ func (p *process) run(ctx context.Context, req *agentpb.CallRequest, log *joblog
 	p.killGroup()
 	<-p.exited
 
-	resp := &agentpb.CallResponse{Ending: ending, Output: output.Bytes(), Log: log.Bytes()}
+	resp := &agentpb.CallResponse{Ending: ending, Output: output.Bytes(), Log: log.Bytes(), StreamedOutput: flow.sent}
+	p.streamBroke = inputBroke || isClosed(flow.outputBroke)
 	if len(wholeLog) > joblog.Max {
 		resp.WholeLog = wholeLog
 	}
-	if int64(output.Len()) > req.GetMaxOutput() {
+	if isClosed(tooLarge) {
 		resp.Ending, resp.Output = agentpb.Ending_ENDING_OUTPUT_TOO_LARGE, nil
 	}
 	resp.ExitCode, resp.Signal = exitOf(p.cmd)
@@ -141,9 +153,9 @@ func (p *process) run(ctx context.Context, req *agentpb.CallRequest, log *joblog
 }
 
 // wait returns when the call is over, with how long the process's children may go on writing. The time that the call
-// waits for memory does not count towards its timeout.
+// waits for memory, or for its streams, does not count towards its timeout.
 func (p *process) wait(
-	ctx context.Context, timeout time.Duration, budget *outputBudget, tooLarge <-chan struct{},
+	ctx context.Context, timeout time.Duration, budget *outputBudget, flow *flow, tooLarge <-chan struct{},
 ) (agentpb.Ending, time.Duration) {
 	for {
 		began := time.Now()
@@ -154,7 +166,13 @@ func (p *process) wait(
 		case <-p.exited:
 			return agentpb.Ending_ENDING_EXITED, childGrace
 		case <-time.After(timeout):
-			return agentpb.Ending_ENDING_TIMED_OUT, 0
+			if timeout = flow.owed(); timeout == 0 {
+				return agentpb.Ending_ENDING_TIMED_OUT, 0
+			}
+		case <-flow.inputBroke:
+			return agentpb.Ending_ENDING_EXITED, 0
+		case <-flow.outputBroke:
+			return agentpb.Ending_ENDING_EXITED, 0
 		case <-tooLarge:
 			return agentpb.Ending_ENDING_EXITED, 0
 		case <-ctx.Done():

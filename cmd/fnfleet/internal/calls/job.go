@@ -21,11 +21,14 @@ import (
 	"github.com/fnfleet/fnfleet/internal/protocol/view"
 )
 
-// awaitJob is [client.Client.Wait], but returns a job that failed as a result, not as an error.
+// awaitJob is [client.Client.Wait], but returns a job that failed as a result, not as an error. See also [lacksOutput].
 func awaitJob(ctx context.Context, fleet *client.Client, id string) (*client.Result, error) {
 	result, err := fleet.Wait(ctx, id)
 	if failure, ok := errors.AsType[*client.JobError](err); ok {
 		return &failure.Result, nil
+	}
+	if fnfleetv1.RefusalOf(err) == fnfleetv1.ReasonOutputTooLarge {
+		return readJob(ctx, fleet, &fnfleetv1.GetRequest{Id: id}, false)
 	}
 	return result, err
 }
@@ -33,6 +36,9 @@ func awaitJob(ctx context.Context, fleet *client.Client, id string) (*client.Res
 // readJob returns a job as it is or, with wait, once it has ended.
 func readJob(ctx context.Context, fleet *client.Client, req *fnfleetv1.GetRequest, wait bool) (*client.Result, error) {
 	got, err := fleet.API().Get(ctx, req)
+	if fnfleetv1.RefusalOf(err) == fnfleetv1.ReasonOutputTooLarge {
+		got, err = fleet.API().Get(ctx, &fnfleetv1.GetRequest{Id: req.GetId()})
+	}
 	if err != nil || !wait || got.GetJob().GetState().Ended() {
 		return &client.Result{Job: got.GetJob(), Output: got.GetOutput()}, err
 	}
@@ -69,6 +75,8 @@ func resultCommand() *cli.Command {
 			case !result.Job.GetState().Ended():
 				return cmdline.Usagef("job %s is still %s", args[0], result.Job.GetState().Word()).
 					WithFix("add --wait to wait for it, or -o json to see it")
+			case lacksOutput(result):
+				return deliverLarge(c, fleet, args[0])
 			}
 			return deliver(c, result.Job, result.Output, nil)
 		}),
@@ -86,11 +94,12 @@ func inputCommand() *cli.Command {
 			`fnfleet input "$id" | sed s/old/new/ | fnfleet retry "$id" --input -`),
 		Flags: r.serverFlags(),
 		Action: r.action(1, 1, func(c *cli.Context, fleet *client.Client, args []string) error {
-			input, err := fleet.Input(c.Context, args[0])
-			if err == nil {
-				_, err = c.App.Writer.Write(input)
+			input, err := fleet.OpenInput(c.Context, args[0])
+			if err != nil {
+				return err
 			}
-			return err
+			defer func() { _ = input.Close() }()
+			return printDownload(c, input)
 		}),
 	}
 }

@@ -26,12 +26,16 @@ func (s *selectionFlags) flags() []cli.Flag {
 	return cmdline.Under("Select resources", slices.Concat(s.match.flags("match", "send only"), s.exclude.flags("exclude", "hold back"))...)
 }
 
+func (s *selectionFlags) selection() krm.Selection {
+	return krm.Selection{Match: []krm.Selector{s.match.selector()}, Exclude: []krm.Selector{s.exclude.selector()}}
+}
+
 // narrow leaves only the selected resources in a job's input, which was read from pkg unless that is nil. It returns the package
 // to write the output to, and a function that gives the output to print.
 func (s *selectionFlags) narrow(spec *fnfleetv1.JobSpec, pkg *folder.Package, config *yaml.RNode) (
 	_ *folder.Package, merge func(output []byte) ([]byte, error), err error,
 ) {
-	selection := krm.Selection{Match: []krm.Selector{s.match.selector()}, Exclude: []krm.Selector{s.exclude.selector()}}
+	selection := s.selection()
 	merge = func(output []byte) ([]byte, error) { return output, nil }
 	switch {
 	case selection.IsAll():

@@ -52,18 +52,30 @@ func runCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			spec, pkg, err := job.spec(c, request, request.paths[0])
+			// What is not looked into on its way goes in parts.
+			var from jobInput
+			streams := request.config == nil && selection.selection().IsAll() && results == ""
+			if streams {
+				from, err = job.input(c, request, request.paths[0])
+			} else {
+				from.spec, from.pkg, err = job.spec(c, request, request.paths[0])
+			}
 			if err != nil {
 				return err
 			}
+			spec, pkg, streams := from.spec, from.pkg, streams && from.pkg == nil
 			byKpt := pkg == nil && calledByKpt(spec.GetInput())
 			pkg, merge, err := selection.narrow(spec, pkg, request.config)
 			if err := cmp.Or(cmdline.Usage(err), results.create()); err != nil {
 				return err
 			}
-			var resp *fnfleetv1.RunResponse
+			resp := &fnfleetv1.RunResponse{}
 			run := func(fleet *client.Client) (err error) {
-				resp, err = fleet.API().Run(c.Context, &fnfleetv1.RunRequest{Spec: spec})
+				if streams {
+					resp.Job, err = from.run(c, fleet)
+				} else {
+					resp, err = fleet.API().Run(c.Context, &fnfleetv1.RunRequest{Spec: spec})
+				}
 				return err
 			}
 			switch remote, conflict := server.isChosen(c, private.IsWanted(c, spec.GetFunction())); {
@@ -76,8 +88,8 @@ func runCommand() *cli.Command {
 			default:
 				err = private.Call(c, spec, func(fleet *client.Client) error { return explainPrivate(run(fleet)) })
 			}
-			if err != nil {
-				return err
+			if err != nil || streams {
+				return cmp.Or(err, problem.OfJob(resp.GetJob()))
 			}
 			result := results.of(resp)
 			result.Image = request.function
@@ -259,11 +271,7 @@ func (j *jobFlags) spec(c *cli.Context, request jobRequest, path string) (*fnfle
 	if err != nil {
 		return nil, nil, cmdline.Usage(err)
 	}
-	spec := client.Spec(request.function, input, request.options...)
-	if j.keyByFolder {
-		path, err = filepath.Abs(path)
-		spec.Key = filepath.Base(filepath.Dir(path))
-	}
+	spec, err := j.specFor(request, path, input)
 	return spec, pkg, err
 }
 
@@ -314,13 +322,15 @@ func readPackage(c *cli.Context, dir string, config *yaml.RNode) ([]byte, *folde
 	return input, pkg, err
 }
 
-// readStdin reads all of standard input. It returns on a signal, which a read from a terminal would not.
-func readStdin(c *cli.Context) ([]byte, error) {
+func readStdin(c *cli.Context) ([]byte, error) { return readAll(c, c.App.Reader) }
+
+// readAll returns on a signal, which a read from a terminal would not.
+func readAll(c *cli.Context, from io.Reader) ([]byte, error) {
 	var input []byte
 	read := make(chan error, 1)
 	go func() {
 		var err error
-		input, err = io.ReadAll(c.App.Reader)
+		input, err = io.ReadAll(from)
 		read <- err
 	}()
 	select {

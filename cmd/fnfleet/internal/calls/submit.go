@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"path/filepath"
@@ -56,12 +57,12 @@ func submitCommand() *cli.Command {
 			if b.wait || len(request.paths) > 1 {
 				return b.run(c, r, request)
 			}
-			spec, _, err := b.flags.spec(c, request, request.paths[0])
+			from, err := b.flags.input(c, request, request.paths[0])
 			if err != nil {
 				return err
 			}
 			return r.call(func(fleet *client.Client) error {
-				resp, err := fleet.API().Submit(c.Context, &fnfleetv1.SubmitRequest{Spec: spec})
+				resp, err := from.submit(c, fleet)
 				if err != nil {
 					return err
 				}
@@ -106,8 +107,9 @@ type file struct {
 	output  string
 	written bool
 	// saved holds the id of the job whose output has been written, until that is deleted to free space.
-	saved  atomic.Pointer[string]
-	spec   *fnfleetv1.JobSpec
+	saved atomic.Pointer[string]
+	// The input is dropped once the file has been sent.
+	jobInput
 	job    *fnfleetv1.Job
 	repeat bool
 	// replaces is the job whose output was gone. It is part of the next job's key, so that a repeat of the batch finds that job too.
@@ -158,25 +160,29 @@ func (b *batch) submitAll(c *cli.Context, fleet *client.Client, request jobReque
 		return err
 	}
 	for _, f := range files {
-		if f.spec, _, f.err = b.flags.spec(c, request, f.path); f.err != nil {
+		if f.jobInput, f.err = b.flags.input(c, request, f.path); f.err == nil && f.path != "-" {
+			f.spec.IdempotencyKey, f.err = keyOf(f)
+		}
+		if f.pkg = nil; f.err != nil {
 			continue
 		}
-		if f.path != "-" {
-			f.spec.IdempotencyKey = keyOf(f)
+		bytes := len(f.spec.GetInput())
+		if f.large != nil {
+			bytes = readAhead
 		}
-		if len(chunk) == chunkJobs || size+len(f.spec.GetInput()) > chunkBytes {
+		if len(chunk) == chunkJobs || size+bytes > chunkBytes {
 			if err := flush(); err != nil {
 				return err
 			}
 		}
-		chunk, size = append(chunk, f), size+len(f.spec.GetInput())
+		chunk, size = append(chunk, f), size+bytes
 	}
 	return flush()
 }
 
 // keyOf returns the idempotency key of a file's job. It must never change, or a batch that is resumed after an upgrade would run
 // again.
-func keyOf(f *file) string {
+func keyOf(f *file) (string, error) {
 	hash, s := sha256.New(), f.spec
 	_, _ = fmt.Fprintf(hash, "%q %q %d %d %d ", s.GetIdempotencyKey(), f.absolute,
 		s.GetTimeout().AsDuration(), s.GetDeadline().AsDuration(), s.GetDelay().AsDuration())
@@ -190,10 +196,23 @@ func keyOf(f *file) string {
 		_, _ = fmt.Fprintf(hash, "callback %q ", s.GetCallback())
 	}
 	_, _ = hash.Write(s.GetInput())
-	if f.replaces != "" {
-		return fmt.Sprintf("batch-%x-after-%s", hash.Sum(nil), f.replaces)
+	if f.large != nil {
+		if f.isPipe {
+			return "", cmdline.Usagef("it is a pipe with a large input, and a batch must read each twice").WithFix("submit it alone and without --wait, or save it to a file")
+		}
+		input, _, err := f.large()
+		if err != nil {
+			return "", err
+		}
+		defer func() { _ = input.Close() }()
+		if _, err = io.Copy(hash, input); err != nil {
+			return "", cmdline.Usage(err)
+		}
 	}
-	return fmt.Sprintf("batch-%x", hash.Sum(nil))
+	if f.replaces != "" {
+		return fmt.Sprintf("batch-%x-after-%s", hash.Sum(nil), f.replaces), nil
+	}
+	return fmt.Sprintf("batch-%x", hash.Sum(nil)), nil
 }
 
 // send has the fleet accept or refuse each file, and tries again while the fleet is full or out of reach. It returns only an
@@ -204,7 +223,7 @@ func (b *batch) send(c *cli.Context, fleet *client.Client, files []*file) error 
 	}
 	began := time.Now()
 	try := func() (_ struct{}, err error) {
-		files, err = b.sendOnce(c.Context, fleet, files)
+		files, err = b.sendOnce(c, fleet, files)
 		if err != nil && !b.mayRetry(err, files[0], began) {
 			err = backoff.Permanent(err)
 		}
@@ -221,7 +240,7 @@ func (b *batch) send(c *cli.Context, fleet *client.Client, files []*file) error 
 
 // mayRetry reports whether to send next, and the files after it, again. Their first request was at began.
 func (b *batch) mayRetry(err error, next *file, began time.Time) bool {
-	if time.Since(began) > batchTimeout && time.Since(b.lastAccepted) > batchTimeout {
+	if next.isPipe || time.Since(began) > batchTimeout && time.Since(b.lastAccepted) > batchTimeout {
 		return false
 	}
 	if status.Code(err) == codes.Unavailable {
@@ -233,10 +252,10 @@ func (b *batch) mayRetry(err error, next *file, began time.Time) bool {
 
 // sendOnce makes one request, and records each file's answer. It returns the files that were refused through no fault of their
 // own, and why the first of them was.
-func (b *batch) sendOnce(ctx context.Context, fleet *client.Client, files []*file) (left []*file, err error) {
-	specs := view.All(files, func(f *file) *fnfleetv1.JobSpec { return f.spec })
-	resp, err := fleet.API().BatchSubmit(ctx, &fnfleetv1.BatchSubmitRequest{Specs: specs})
-	if explained := explainStatus("", err); len(files) == 1 && problem.ReasonOf(explained) == fnfleetv1.ReasonInputTooLarge {
+func (b *batch) sendOnce(c *cli.Context, fleet *client.Client, files []*file) (left []*file, err error) {
+	resp, err := submitFiles(c, fleet, files)
+	explained := explainStatus("", err)
+	if reason := problem.ReasonOf(explained); len(files) == 1 && (reason == fnfleetv1.ReasonInputTooLarge || reason == problem.InvalidArgument && files[0].isLarge()) {
 		files[0].spec, files[0].err = nil, explained
 		return nil, nil
 	} else if err != nil {
@@ -256,6 +275,17 @@ func (b *batch) sendOnce(ctx context.Context, fleet *client.Client, files []*fil
 		}
 	}
 	return left, err
+}
+
+// submitFiles makes one request for a chunk. A large input is always alone in its chunk.
+func submitFiles(c *cli.Context, fleet *client.Client, files []*file) (*fnfleetv1.BatchSubmitResponse, error) {
+	if !files[0].isLarge() {
+		specs := view.All(files, func(f *file) *fnfleetv1.JobSpec { return f.spec })
+		return fleet.API().BatchSubmit(c.Context, &fnfleetv1.BatchSubmitRequest{Specs: specs})
+	}
+	resp, err := files[0].submit(c, fleet)
+	item := &fnfleetv1.BatchSubmitResponse_Item{Outcome: &fnfleetv1.BatchSubmitResponse_Item_Job{Job: resp.GetJob()}, Repeat: resp.GetRepeat()}
+	return &fnfleetv1.BatchSubmitResponse{Items: []*fnfleetv1.BatchSubmitResponse_Item{item}}, err
 }
 
 // collectAll learns the outcome of each file's job, and writes the outputs. Without wait, it leaves out jobs that have not ended.
@@ -302,9 +332,11 @@ func (f *file) collect(ctx context.Context, fleet *client.Client, wait bool) err
 		f.replace(f.job.GetId()) // fnfleet retry has no input for it
 	case f.output == "" || f.job.GetState() != fnfleetv1.JobState_JOB_STATE_SUCCEEDED:
 	case !f.job.GetOutputExpired():
-		err := writeOutput(f.output, result.Output, f.job.GetFinishedAt().AsTime())
+		err := saveOutput(ctx, fleet, f.output, result)
 		if f.written = err == nil; f.written {
 			f.saved.Store(new(f.job.GetId()))
+		} else if isStatus(err) {
+			return err
 		}
 		return cmdline.Usage(err)
 	case holdsOutput(f.output, f.job):
@@ -461,12 +493,19 @@ func holdsOutput(path string, job *fnfleetv1.Job) bool {
 
 // writeOutput writes through a temporary file, so that an interrupted batch leaves no partial output under the final name. The file
 // gets the time at which its job finished.
-func writeOutput(path string, output []byte, finished time.Time) error {
+func writeOutput(path string, output io.Reader, finished time.Time) error {
 	staged := filepath.Join(filepath.Dir(path), ".fnfleet-"+rand.Text())
 	defer func() { _ = os.Remove(staged) }()
 	err := os.MkdirAll(filepath.Dir(path), 0o777) //nolint:gosec // as the user's umask has it
+	var file *os.File
 	if err == nil {
-		err = os.WriteFile(staged, output, 0o666) //nolint:gosec // the same
+		file, err = os.Create(staged) //nolint:gosec // the same
+	}
+	if err == nil {
+		_, err = io.Copy(file, output)
+		if err = cmp.Or(err, file.Close()); isStatus(err) {
+			return err // the fault is the download's
+		}
 	}
 	if err == nil {
 		_ = os.Chtimes(staged, time.Time{}, finished) // without the time, a resumed batch only runs the job again

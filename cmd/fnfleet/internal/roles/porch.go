@@ -54,7 +54,7 @@ func (r *role) porchFlags() []cli.Flag {
 			"take the runner's place, for the pods, FunctionConfigs and base-pod-template of the namespace `NAME`"),
 		cmdline.Duration("pod-ttl", &runner.TimeToLive, 0, "the `DURATION` for which an image's pod may go unused"),
 		cmdline.Duration("scan-interval", &f.scanInterval, 10*time.Millisecond, "look for idle pods at least every `DURATION`"),
-		cmdline.Number("max-request-body-size", &r.Porch.MaxMessage, 0, payloadCeiling,
+		cmdline.Number("max-request-body-size", &r.Porch.MaxMessage, 0, fleet.MaxWhole,
 			"the `BYTES` that a request or a response of Porch's may have; 0 leaves it to --max-payload"),
 		cmdline.Number("max-waitlist-length", &runner.QueueLength, 0, 1000,
 			"the `NUMBER` of calls that an image's pod takes before another is started"),

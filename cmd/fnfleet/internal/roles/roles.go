@@ -22,6 +22,7 @@ import (
 	"github.com/fnfleet/fnfleet/internal/code/image"
 	"github.com/fnfleet/fnfleet/internal/function/catalog"
 	"github.com/fnfleet/fnfleet/internal/job/callback"
+	"github.com/fnfleet/fnfleet/internal/platform/blob"
 	"github.com/fnfleet/fnfleet/internal/platform/redisconn"
 	"github.com/fnfleet/fnfleet/internal/platform/seal"
 	"github.com/fnfleet/fnfleet/internal/protocol/krm"
@@ -91,6 +92,8 @@ func (r *role) flags() []cli.Flag {
 		cmdline.Text("fleet", &r.Name, "the fleet's `NAME`; fleets that share a Redis need different ones"),
 		r.configFlag(),
 		cmdline.Text("http", &r.http, "serve HTTP, probes and metrics on `ADDR`"),
+		cmdline.Text("blob-store", &r.BlobStore,
+			"keep inputs and outputs over 1 MiB at `URL`: file:///PATH, or s3://BUCKET/PREFIX[?endpoint=URL&region=NAME] (default: with the embedded Redis, a folder)"),
 		cmdline.Count("max-pools", &r.MaxPools, "the `NUMBER` of pools that may hold jobs, results or pods"),
 		cmdline.Duration("drain-timeout", &r.DrainTimeout, 0, "the `DURATION` that work in progress gets after SIGTERM"),
 		cmdline.Level("log-level", &r.logLevel),
@@ -141,7 +144,7 @@ func (r *role) resolve(c *cli.Context) (err error) {
 	if len(validation.IsDNS1123Label(r.Name)) > 0 {
 		return cmdline.Usagef("--fleet is %q", r.Name).WithFix("use lower-case letters, digits and '-'")
 	}
-	err = cmp.Or(r.resolveRedis(), cmdline.Usage(r.Images.Check()), r.checkKeys(), r.resolveAccess(c), r.resolveRunner(c), r.resolveRuntime())
+	err = cmp.Or(r.resolveRedis(), cmdline.Usage(r.Images.Check()), r.checkKeys(), r.resolveAccess(c), r.resolveRunner(c), r.resolveRuntime(), r.checkBlobs())
 	if err != nil {
 		return err
 	}
@@ -215,11 +218,24 @@ func (r *role) newLog(to io.Writer) *slog.Logger {
 	return slog.New(slog.NewTextHandler(to, options))
 }
 
-// payloadCeiling bounds --max-payload, so that the script call which carries a job stays well within what Redis accepts.
-const payloadCeiling = 256 << 20
-
 func (r *role) payloadFlag() cli.Flag {
-	return cmdline.Size("max-payload", &r.MaxPayload, payloadCeiling, "the largest `SIZE` of a job's input, and of its output")
+	return cmdline.Size("max-payload", &r.MaxPayload, blob.MaxSize, "the largest `SIZE` of a job's input, and of its output; over 256 MiB it needs a blob store")
+}
+
+// checkBlobs checks the blob store's URL, and that the limits suit the store or its lack.
+func (r *role) checkBlobs() error {
+	switch {
+	case r.BlobStore != "":
+		if _, err := fleet.OpenBlobStore(r.Options); err != nil {
+			return cmdline.Usagef("--blob-store: %w", err)
+		}
+	case r.Redis == nil || !r.Roles.Dispatcher: // an embedded Redis comes with a folder
+	case r.MaxPayload > fleet.MaxWhole:
+		return cmdline.Usagef("--max-payload is over 256 MiB, which Redis cannot hold").WithFix("add --blob-store, or lower it")
+	case r.MaxMessage > 0:
+		return cmdline.Usagef("--max-message is set, and with no blob store every input and output is held whole").WithFix("use --max-payload, or add --blob-store")
+	}
+	return nil
 }
 
 func (r *role) limitFlags() []cli.Flag {
@@ -228,6 +244,8 @@ func (r *role) limitFlags() []cli.Flag {
 	}
 	return []cli.Flag{
 		r.payloadFlag(),
+		cmdline.Size("max-message", &r.MaxMessage, fleet.MaxWhole,
+			"with a blob store, the largest `SIZE` of an input or output that is not streamed (default: --max-payload, or 16 MiB if that is over 256 MiB)"),
 		cmdline.Size("max-pool-bytes", &r.MaxPoolBytes, 1<<50,
 			"the `SIZE` that a function's inputs and results may take (default: 1 GiB, or a quarter of Redis's maxmemory if that is less)"),
 		cmdline.Size("max-inflight-bytes", &r.Limits.MaxBytes, 1<<40,

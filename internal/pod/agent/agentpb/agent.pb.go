@@ -674,8 +674,13 @@ type CallRequest struct {
 	// The call belongs to the pod: it runs on when its caller goes, and its outcome is held for Attach until Release.
 	Keep bool `protobuf:"varint,12,opt,name=keep,proto3" json:"keep,omitempty"`
 	// A process that is started for the call has these in FNFLEET_JOB_ID and FNFLEET_ATTEMPT, and an HTTP server in headers.
-	JobId         string `protobuf:"bytes,13,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
-	Attempt       int32  `protobuf:"varint,14,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	JobId   string `protobuf:"bytes,13,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
+	Attempt int32  `protobuf:"varint,14,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// The input comes through WriteInput. This and the next two are only for a program that is started for each call.
+	StreamedInput bool `protobuf:"varint,15,opt,name=streamed_input,json=streamedInput,proto3" json:"streamed_input,omitempty"`
+	// Unless it is 0, an output over this size goes through ReadOutput, and max_streamed bounds it in place of max_output.
+	StreamOver    int64 `protobuf:"varint,16,opt,name=stream_over,json=streamOver,proto3" json:"stream_over,omitempty"`
+	MaxStreamed   int64 `protobuf:"varint,17,opt,name=max_streamed,json=maxStreamed,proto3" json:"max_streamed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -808,6 +813,204 @@ func (x *CallRequest) GetAttempt() int32 {
 	return 0
 }
 
+func (x *CallRequest) GetStreamedInput() bool {
+	if x != nil {
+		return x.StreamedInput
+	}
+	return false
+}
+
+func (x *CallRequest) GetStreamOver() int64 {
+	if x != nil {
+		return x.StreamOver
+	}
+	return 0
+}
+
+func (x *CallRequest) GetMaxStreamed() int64 {
+	if x != nil {
+		return x.MaxStreamed
+	}
+	return 0
+}
+
+type WriteInputRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The call's, in the first message.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteInputRequest) Reset() {
+	*x = WriteInputRequest{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteInputRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteInputRequest) ProtoMessage() {}
+
+func (x *WriteInputRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteInputRequest.ProtoReflect.Descriptor instead.
+func (*WriteInputRequest) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *WriteInputRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *WriteInputRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type WriteInputResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WriteInputResponse) Reset() {
+	*x = WriteInputResponse{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WriteInputResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WriteInputResponse) ProtoMessage() {}
+
+func (x *WriteInputResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WriteInputResponse.ProtoReflect.Descriptor instead.
+func (*WriteInputResponse) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{9}
+}
+
+type ReadOutputRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadOutputRequest) Reset() {
+	*x = ReadOutputRequest{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadOutputRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadOutputRequest) ProtoMessage() {}
+
+func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
+func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ReadOutputRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type ReadOutputResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadOutputResponse) Reset() {
+	*x = ReadOutputResponse{}
+	mi := &file_agent_agentpb_agent_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadOutputResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadOutputResponse) ProtoMessage() {}
+
+func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_agent_agentpb_agent_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
+func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ReadOutputResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 type StopRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -817,7 +1020,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[8]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -829,7 +1032,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[8]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -842,7 +1045,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{8}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StopRequest) GetId() string {
@@ -860,7 +1063,7 @@ type StopResponse struct {
 
 func (x *StopResponse) Reset() {
 	*x = StopResponse{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[9]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -872,7 +1075,7 @@ func (x *StopResponse) String() string {
 func (*StopResponse) ProtoMessage() {}
 
 func (x *StopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[9]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -885,7 +1088,7 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{9}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{13}
 }
 
 type AttachRequest struct {
@@ -897,7 +1100,7 @@ type AttachRequest struct {
 
 func (x *AttachRequest) Reset() {
 	*x = AttachRequest{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[10]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -909,7 +1112,7 @@ func (x *AttachRequest) String() string {
 func (*AttachRequest) ProtoMessage() {}
 
 func (x *AttachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[10]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -922,7 +1125,7 @@ func (x *AttachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
 func (*AttachRequest) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{10}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AttachRequest) GetId() string {
@@ -941,7 +1144,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[11]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1156,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[11]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1169,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{11}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReleaseRequest) GetIds() []string {
@@ -984,7 +1187,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[12]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -996,7 +1199,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[12]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1009,7 +1212,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{12}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{16}
 }
 
 type ReadLogRequest struct {
@@ -1022,7 +1225,7 @@ type ReadLogRequest struct {
 
 func (x *ReadLogRequest) Reset() {
 	*x = ReadLogRequest{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[13]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1237,7 @@ func (x *ReadLogRequest) String() string {
 func (*ReadLogRequest) ProtoMessage() {}
 
 func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[13]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1250,7 @@ func (x *ReadLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogRequest) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{13}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ReadLogRequest) GetId() string {
@@ -1077,7 +1280,7 @@ type ReadLogResponse struct {
 
 func (x *ReadLogResponse) Reset() {
 	*x = ReadLogResponse{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[14]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1089,7 +1292,7 @@ func (x *ReadLogResponse) String() string {
 func (*ReadLogResponse) ProtoMessage() {}
 
 func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[14]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1102,7 +1305,7 @@ func (x *ReadLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogResponse) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{14}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ReadLogResponse) GetOffset() int64 {
@@ -1152,14 +1355,16 @@ type CallResponse struct {
 	// With Aborted: the pod has no room for another process.
 	PodFull bool `protobuf:"varint,15,opt,name=pod_full,json=podFull,proto3" json:"pod_full,omitempty"`
 	// The last line that reports progress, even if log has lost it in its cut.
-	Progress      []byte `protobuf:"bytes,16,opt,name=progress,proto3" json:"progress,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Progress []byte `protobuf:"bytes,16,opt,name=progress,proto3" json:"progress,omitempty"`
+	// The size of an output that went through ReadOutput.
+	StreamedOutput int64 `protobuf:"varint,17,opt,name=streamed_output,json=streamedOutput,proto3" json:"streamed_output,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *CallResponse) Reset() {
 	*x = CallResponse{}
-	mi := &file_agent_agentpb_agent_proto_msgTypes[15]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1171,7 +1376,7 @@ func (x *CallResponse) String() string {
 func (*CallResponse) ProtoMessage() {}
 
 func (x *CallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_agent_agentpb_agent_proto_msgTypes[15]
+	mi := &file_agent_agentpb_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1184,7 +1389,7 @@ func (x *CallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallResponse.ProtoReflect.Descriptor instead.
 func (*CallResponse) Descriptor() ([]byte, []int) {
-	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{15}
+	return file_agent_agentpb_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CallResponse) GetEnding() Ending {
@@ -1299,6 +1504,13 @@ func (x *CallResponse) GetProgress() []byte {
 	return nil
 }
 
+func (x *CallResponse) GetStreamedOutput() int64 {
+	if x != nil {
+		return x.StreamedOutput
+	}
+	return 0
+}
+
 var File_agent_agentpb_agent_proto protoreflect.FileDescriptor
 
 const file_agent_agentpb_agent_proto_rawDesc = "" +
@@ -1353,7 +1565,7 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x04home\x18\x02 \x03(\v2&.fnfleet.agent.v1.BuildInput.HomeEntryR\x04home\x1a7\n" +
 	"\tHomeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x91\x03\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xfc\x03\n" +
 	"\vCallRequest\x12\x14\n" +
 	"\x05input\x18\x01 \x01(\fR\x05input\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1d\n" +
@@ -1372,7 +1584,19 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"atMostOnce\x12\x12\n" +
 	"\x04keep\x18\f \x01(\bR\x04keep\x12\x15\n" +
 	"\x06job_id\x18\r \x01(\tR\x05jobId\x12\x18\n" +
-	"\aattempt\x18\x0e \x01(\x05R\aattempt\"\x1d\n" +
+	"\aattempt\x18\x0e \x01(\x05R\aattempt\x12%\n" +
+	"\x0estreamed_input\x18\x0f \x01(\bR\rstreamedInput\x12\x1f\n" +
+	"\vstream_over\x18\x10 \x01(\x03R\n" +
+	"streamOver\x12!\n" +
+	"\fmax_streamed\x18\x11 \x01(\x03R\vmaxStreamed\"7\n" +
+	"\x11WriteInputRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\x14\n" +
+	"\x12WriteInputResponse\"#\n" +
+	"\x11ReadOutputRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"(\n" +
+	"\x12ReadOutputResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x1d\n" +
 	"\vStopRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x0e\n" +
 	"\fStopResponse\"\x1f\n" +
@@ -1387,7 +1611,7 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x0fReadLogResponse\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x1a\n" +
-	"\bprogress\x18\x03 \x01(\fR\bprogress\"\xef\x03\n" +
+	"\bprogress\x18\x03 \x01(\fR\bprogress\"\x98\x04\n" +
 	"\fCallResponse\x120\n" +
 	"\x06ending\x18\x01 \x01(\x0e2\x18.fnfleet.agent.v1.EndingR\x06ending\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\fR\x06output\x12\x10\n" +
@@ -1407,7 +1631,8 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"ownProcess\x12\x18\n" +
 	"\acrashed\x18\x0e \x01(\bR\acrashed\x12\x19\n" +
 	"\bpod_full\x18\x0f \x01(\bR\apodFull\x12\x1a\n" +
-	"\bprogress\x18\x10 \x01(\fR\bprogress*^\n" +
+	"\bprogress\x18\x10 \x01(\fR\bprogress\x12'\n" +
+	"\x0fstreamed_output\x18\x11 \x01(\x03R\x0estreamedOutput*^\n" +
 	"\x06Loader\x12\x16\n" +
 	"\x12LOADER_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -1421,7 +1646,7 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x17ENDING_OUTPUT_TOO_LARGE\x10\x03\x12\x16\n" +
 	"\x12ENDING_NOT_STARTED\x10\x04\x12\x18\n" +
 	"\x14ENDING_OUT_OF_MEMORY\x10\x05\x12\x11\n" +
-	"\rENDING_BROKEN\x10\x062\xa0\x04\n" +
+	"\rENDING_BROKEN\x10\x062\xd6\x05\n" +
 	"\x05Agent\x12E\n" +
 	"\x04Load\x12\x1d.fnfleet.agent.v1.LoadRequest\x1a\x1e.fnfleet.agent.v1.LoadResponse\x12W\n" +
 	"\n" +
@@ -1430,7 +1655,11 @@ const file_agent_agentpb_agent_proto_rawDesc = "" +
 	"\x04Stop\x12\x1d.fnfleet.agent.v1.StopRequest\x1a\x1e.fnfleet.agent.v1.StopResponse\x12I\n" +
 	"\x06Attach\x12\x1f.fnfleet.agent.v1.AttachRequest\x1a\x1e.fnfleet.agent.v1.CallResponse\x12N\n" +
 	"\aRelease\x12 .fnfleet.agent.v1.ReleaseRequest\x1a!.fnfleet.agent.v1.ReleaseResponse\x12N\n" +
-	"\aReadLog\x12 .fnfleet.agent.v1.ReadLogRequest\x1a!.fnfleet.agent.v1.ReadLogResponseB7Z5github.com/fnfleet/fnfleet/internal/pod/agent/agentpbb\x06proto3"
+	"\aReadLog\x12 .fnfleet.agent.v1.ReadLogRequest\x1a!.fnfleet.agent.v1.ReadLogResponse\x12Y\n" +
+	"\n" +
+	"WriteInput\x12#.fnfleet.agent.v1.WriteInputRequest\x1a$.fnfleet.agent.v1.WriteInputResponse(\x01\x12Y\n" +
+	"\n" +
+	"ReadOutput\x12#.fnfleet.agent.v1.ReadOutputRequest\x1a$.fnfleet.agent.v1.ReadOutputResponse0\x01B7Z5github.com/fnfleet/fnfleet/internal/pod/agent/agentpbb\x06proto3"
 
 var (
 	file_agent_agentpb_agent_proto_rawDescOnce sync.Once
@@ -1445,7 +1674,7 @@ func file_agent_agentpb_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_agent_agentpb_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_agent_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_agent_agentpb_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_agent_agentpb_agent_proto_goTypes = []any{
 	(Loader)(0),                 // 0: fnfleet.agent.v1.Loader
 	(Ending)(0),                 // 1: fnfleet.agent.v1.Ending
@@ -1457,45 +1686,53 @@ var file_agent_agentpb_agent_proto_goTypes = []any{
 	(*SpecializeResponse)(nil),  // 7: fnfleet.agent.v1.SpecializeResponse
 	(*BuildInput)(nil),          // 8: fnfleet.agent.v1.BuildInput
 	(*CallRequest)(nil),         // 9: fnfleet.agent.v1.CallRequest
-	(*StopRequest)(nil),         // 10: fnfleet.agent.v1.StopRequest
-	(*StopResponse)(nil),        // 11: fnfleet.agent.v1.StopResponse
-	(*AttachRequest)(nil),       // 12: fnfleet.agent.v1.AttachRequest
-	(*ReleaseRequest)(nil),      // 13: fnfleet.agent.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),     // 14: fnfleet.agent.v1.ReleaseResponse
-	(*ReadLogRequest)(nil),      // 15: fnfleet.agent.v1.ReadLogRequest
-	(*ReadLogResponse)(nil),     // 16: fnfleet.agent.v1.ReadLogResponse
-	(*CallResponse)(nil),        // 17: fnfleet.agent.v1.CallResponse
-	nil,                         // 18: fnfleet.agent.v1.Server.FilesEntry
-	nil,                         // 19: fnfleet.agent.v1.BuildInput.HomeEntry
-	(*durationpb.Duration)(nil), // 20: google.protobuf.Duration
+	(*WriteInputRequest)(nil),   // 10: fnfleet.agent.v1.WriteInputRequest
+	(*WriteInputResponse)(nil),  // 11: fnfleet.agent.v1.WriteInputResponse
+	(*ReadOutputRequest)(nil),   // 12: fnfleet.agent.v1.ReadOutputRequest
+	(*ReadOutputResponse)(nil),  // 13: fnfleet.agent.v1.ReadOutputResponse
+	(*StopRequest)(nil),         // 14: fnfleet.agent.v1.StopRequest
+	(*StopResponse)(nil),        // 15: fnfleet.agent.v1.StopResponse
+	(*AttachRequest)(nil),       // 16: fnfleet.agent.v1.AttachRequest
+	(*ReleaseRequest)(nil),      // 17: fnfleet.agent.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),     // 18: fnfleet.agent.v1.ReleaseResponse
+	(*ReadLogRequest)(nil),      // 19: fnfleet.agent.v1.ReadLogRequest
+	(*ReadLogResponse)(nil),     // 20: fnfleet.agent.v1.ReadLogResponse
+	(*CallResponse)(nil),        // 21: fnfleet.agent.v1.CallResponse
+	nil,                         // 22: fnfleet.agent.v1.Server.FilesEntry
+	nil,                         // 23: fnfleet.agent.v1.BuildInput.HomeEntry
+	(*durationpb.Duration)(nil), // 24: google.protobuf.Duration
 }
 var file_agent_agentpb_agent_proto_depIdxs = []int32{
 	3,  // 0: fnfleet.agent.v1.LoadRequest.server:type_name -> fnfleet.agent.v1.Server
-	18, // 1: fnfleet.agent.v1.Server.files:type_name -> fnfleet.agent.v1.Server.FilesEntry
+	22, // 1: fnfleet.agent.v1.Server.files:type_name -> fnfleet.agent.v1.Server.FilesEntry
 	4,  // 2: fnfleet.agent.v1.Server.http:type_name -> fnfleet.agent.v1.HTTPServer
 	0,  // 3: fnfleet.agent.v1.HTTPServer.loader:type_name -> fnfleet.agent.v1.Loader
-	20, // 4: fnfleet.agent.v1.HTTPServer.grace:type_name -> google.protobuf.Duration
-	20, // 5: fnfleet.agent.v1.SpecializeRequest.timeout:type_name -> google.protobuf.Duration
-	19, // 6: fnfleet.agent.v1.BuildInput.home:type_name -> fnfleet.agent.v1.BuildInput.HomeEntry
-	20, // 7: fnfleet.agent.v1.CallRequest.timeout:type_name -> google.protobuf.Duration
+	24, // 4: fnfleet.agent.v1.HTTPServer.grace:type_name -> google.protobuf.Duration
+	24, // 5: fnfleet.agent.v1.SpecializeRequest.timeout:type_name -> google.protobuf.Duration
+	23, // 6: fnfleet.agent.v1.BuildInput.home:type_name -> fnfleet.agent.v1.BuildInput.HomeEntry
+	24, // 7: fnfleet.agent.v1.CallRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 8: fnfleet.agent.v1.CallResponse.ending:type_name -> fnfleet.agent.v1.Ending
-	20, // 9: fnfleet.agent.v1.CallResponse.took:type_name -> google.protobuf.Duration
+	24, // 9: fnfleet.agent.v1.CallResponse.took:type_name -> google.protobuf.Duration
 	2,  // 10: fnfleet.agent.v1.Agent.Load:input_type -> fnfleet.agent.v1.LoadRequest
 	6,  // 11: fnfleet.agent.v1.Agent.Specialize:input_type -> fnfleet.agent.v1.SpecializeRequest
 	9,  // 12: fnfleet.agent.v1.Agent.Call:input_type -> fnfleet.agent.v1.CallRequest
-	10, // 13: fnfleet.agent.v1.Agent.Stop:input_type -> fnfleet.agent.v1.StopRequest
-	12, // 14: fnfleet.agent.v1.Agent.Attach:input_type -> fnfleet.agent.v1.AttachRequest
-	13, // 15: fnfleet.agent.v1.Agent.Release:input_type -> fnfleet.agent.v1.ReleaseRequest
-	15, // 16: fnfleet.agent.v1.Agent.ReadLog:input_type -> fnfleet.agent.v1.ReadLogRequest
-	5,  // 17: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
-	7,  // 18: fnfleet.agent.v1.Agent.Specialize:output_type -> fnfleet.agent.v1.SpecializeResponse
-	17, // 19: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
-	11, // 20: fnfleet.agent.v1.Agent.Stop:output_type -> fnfleet.agent.v1.StopResponse
-	17, // 21: fnfleet.agent.v1.Agent.Attach:output_type -> fnfleet.agent.v1.CallResponse
-	14, // 22: fnfleet.agent.v1.Agent.Release:output_type -> fnfleet.agent.v1.ReleaseResponse
-	16, // 23: fnfleet.agent.v1.Agent.ReadLog:output_type -> fnfleet.agent.v1.ReadLogResponse
-	17, // [17:24] is the sub-list for method output_type
-	10, // [10:17] is the sub-list for method input_type
+	14, // 13: fnfleet.agent.v1.Agent.Stop:input_type -> fnfleet.agent.v1.StopRequest
+	16, // 14: fnfleet.agent.v1.Agent.Attach:input_type -> fnfleet.agent.v1.AttachRequest
+	17, // 15: fnfleet.agent.v1.Agent.Release:input_type -> fnfleet.agent.v1.ReleaseRequest
+	19, // 16: fnfleet.agent.v1.Agent.ReadLog:input_type -> fnfleet.agent.v1.ReadLogRequest
+	10, // 17: fnfleet.agent.v1.Agent.WriteInput:input_type -> fnfleet.agent.v1.WriteInputRequest
+	12, // 18: fnfleet.agent.v1.Agent.ReadOutput:input_type -> fnfleet.agent.v1.ReadOutputRequest
+	5,  // 19: fnfleet.agent.v1.Agent.Load:output_type -> fnfleet.agent.v1.LoadResponse
+	7,  // 20: fnfleet.agent.v1.Agent.Specialize:output_type -> fnfleet.agent.v1.SpecializeResponse
+	21, // 21: fnfleet.agent.v1.Agent.Call:output_type -> fnfleet.agent.v1.CallResponse
+	15, // 22: fnfleet.agent.v1.Agent.Stop:output_type -> fnfleet.agent.v1.StopResponse
+	21, // 23: fnfleet.agent.v1.Agent.Attach:output_type -> fnfleet.agent.v1.CallResponse
+	18, // 24: fnfleet.agent.v1.Agent.Release:output_type -> fnfleet.agent.v1.ReleaseResponse
+	20, // 25: fnfleet.agent.v1.Agent.ReadLog:output_type -> fnfleet.agent.v1.ReadLogResponse
+	11, // 26: fnfleet.agent.v1.Agent.WriteInput:output_type -> fnfleet.agent.v1.WriteInputResponse
+	13, // 27: fnfleet.agent.v1.Agent.ReadOutput:output_type -> fnfleet.agent.v1.ReadOutputResponse
+	19, // [19:28] is the sub-list for method output_type
+	10, // [10:19] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -1512,7 +1749,7 @@ func file_agent_agentpb_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_agent_agentpb_agent_proto_rawDesc), len(file_agent_agentpb_agent_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   18,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -26,6 +26,8 @@ const (
 	Agent_Attach_FullMethodName     = "/fnfleet.agent.v1.Agent/Attach"
 	Agent_Release_FullMethodName    = "/fnfleet.agent.v1.Agent/Release"
 	Agent_ReadLog_FullMethodName    = "/fnfleet.agent.v1.Agent/ReadLog"
+	Agent_WriteInput_FullMethodName = "/fnfleet.agent.v1.Agent/WriteInput"
+	Agent_ReadOutput_FullMethodName = "/fnfleet.agent.v1.Agent/ReadOutput"
 )
 
 // AgentClient is the client API for Agent service.
@@ -58,6 +60,13 @@ type AgentClient interface {
 	// ReadLog waits until a running call's log is longer than an offset, and returns the next part of it. NotFound means that
 	// the call has ended, or has not arrived yet. The agents of earlier releases answer Unimplemented.
 	ReadLog(ctx context.Context, in *ReadLogRequest, opts ...grpc.CallOption) (*ReadLogResponse, error)
+	// WriteInput is the standard input of a kept call with streamed_input, and waits for that call to arrive. The input ends
+	// when the caller closes its side. If the stream breaks first, or Attach comes, the call is stopped and fails with DataLoss.
+	WriteInput(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteInputRequest, WriteInputResponse], error)
+	// ReadOutput returns all the output of a kept call that has passed stream_over. Call and Attach send the header
+	// fnfleet-output-streams when it has. If the stream breaks, or a second is opened, the call is stopped and fails with DataLoss.
+	// NotFound means that there is no such call. Agents that cannot stream answer Unimplemented, and ignore streamed_input.
+	ReadOutput(ctx context.Context, in *ReadOutputRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadOutputResponse], error)
 }
 
 type agentClient struct {
@@ -138,6 +147,38 @@ func (c *agentClient) ReadLog(ctx context.Context, in *ReadLogRequest, opts ...g
 	return out, nil
 }
 
+func (c *agentClient) WriteInput(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteInputRequest, WriteInputResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Agent_ServiceDesc.Streams[0], Agent_WriteInput_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WriteInputRequest, WriteInputResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Agent_WriteInputClient = grpc.ClientStreamingClient[WriteInputRequest, WriteInputResponse]
+
+func (c *agentClient) ReadOutput(ctx context.Context, in *ReadOutputRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadOutputResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Agent_ServiceDesc.Streams[1], Agent_ReadOutput_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ReadOutputRequest, ReadOutputResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Agent_ReadOutputClient = grpc.ServerStreamingClient[ReadOutputResponse]
+
 // AgentServer is the server API for Agent service.
 // All implementations must embed UnimplementedAgentServer
 // for forward compatibility.
@@ -168,6 +209,13 @@ type AgentServer interface {
 	// ReadLog waits until a running call's log is longer than an offset, and returns the next part of it. NotFound means that
 	// the call has ended, or has not arrived yet. The agents of earlier releases answer Unimplemented.
 	ReadLog(context.Context, *ReadLogRequest) (*ReadLogResponse, error)
+	// WriteInput is the standard input of a kept call with streamed_input, and waits for that call to arrive. The input ends
+	// when the caller closes its side. If the stream breaks first, or Attach comes, the call is stopped and fails with DataLoss.
+	WriteInput(grpc.ClientStreamingServer[WriteInputRequest, WriteInputResponse]) error
+	// ReadOutput returns all the output of a kept call that has passed stream_over. Call and Attach send the header
+	// fnfleet-output-streams when it has. If the stream breaks, or a second is opened, the call is stopped and fails with DataLoss.
+	// NotFound means that there is no such call. Agents that cannot stream answer Unimplemented, and ignore streamed_input.
+	ReadOutput(*ReadOutputRequest, grpc.ServerStreamingServer[ReadOutputResponse]) error
 	mustEmbedUnimplementedAgentServer()
 }
 
@@ -198,6 +246,12 @@ func (UnimplementedAgentServer) Release(context.Context, *ReleaseRequest) (*Rele
 }
 func (UnimplementedAgentServer) ReadLog(context.Context, *ReadLogRequest) (*ReadLogResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReadLog not implemented")
+}
+func (UnimplementedAgentServer) WriteInput(grpc.ClientStreamingServer[WriteInputRequest, WriteInputResponse]) error {
+	return status.Error(codes.Unimplemented, "method WriteInput not implemented")
+}
+func (UnimplementedAgentServer) ReadOutput(*ReadOutputRequest, grpc.ServerStreamingServer[ReadOutputResponse]) error {
+	return status.Error(codes.Unimplemented, "method ReadOutput not implemented")
 }
 func (UnimplementedAgentServer) mustEmbedUnimplementedAgentServer() {}
 func (UnimplementedAgentServer) testEmbeddedByValue()               {}
@@ -346,6 +400,24 @@ func _Agent_ReadLog_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Agent_WriteInput_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(AgentServer).WriteInput(&grpc.GenericServerStream[WriteInputRequest, WriteInputResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Agent_WriteInputServer = grpc.ClientStreamingServer[WriteInputRequest, WriteInputResponse]
+
+func _Agent_ReadOutput_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ReadOutputRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AgentServer).ReadOutput(m, &grpc.GenericServerStream[ReadOutputRequest, ReadOutputResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Agent_ReadOutputServer = grpc.ServerStreamingServer[ReadOutputResponse]
+
 // Agent_ServiceDesc is the grpc.ServiceDesc for Agent service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -382,6 +454,17 @@ var Agent_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Agent_ReadLog_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "WriteInput",
+			Handler:       _Agent_WriteInput_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "ReadOutput",
+			Handler:       _Agent_ReadOutput_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "agent/agentpb/agent.proto",
 }

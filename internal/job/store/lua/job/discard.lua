@@ -1,8 +1,9 @@
 -- Deletes the output, and any uncut log, of jobs that have ended.
 for _, id in ipairs({ args() }) do
-  local v = call('HMGET', tasks.key(id), 'outcome', 'size', 'ran')
-  local job = { key = tasks.key(id), outcome = v[1], size = v[2] }
+  local v = call('HMGET', tasks.key(id), 'outcome', 'size', 'ran', 'outBlob')
+  local job = { key = tasks.key(id), outcome = v[1], size = v[2], outBlob = v[4] }
   if job.outcome and job.size ~= '0' then
+    dropBlob(job, 'outBlob')
     local kept = NONE
     if v[3] == 'output' then
       deleteLater(resultKey(id))

@@ -65,9 +65,10 @@ if job and job.outcome then
   end
 elseif not job then
   tasks.remove(id, 'active')
-elseif verdict == 'returned' and options.reason and job.sync then
+elseif verdict == 'returned' and options.reason and job.sync and not options.waitsForBlobs then
   abort(job, 'failed', options.reason, message)
 elseif verdict == 'returned' then
+  if options.waitsForBlobs and options.began then set(job, 'needsBlobs', '1') end
   handBack(job, tonumber(options.pause or 0), options.began, options.reason, message)
 elseif verdict == 'lost' then
   retryOrFail(job, options.reason, message, options.alone, log)
@@ -86,7 +87,8 @@ else
     append(result, 'wholeLog', wholeLog ~= '' and wholeLog)
   end
   if size > 0 then call('HSET', resultKey(id), unpack(result)) end
-  if job.digest and verdict == 'succeeded' and not job.runs then -- a digest stands for the pool's own spec
+  if options.blob then set(job, 'outBlob', options.blob) end
+  if job.digest and verdict == 'succeeded' and not options.blob and not job.runs then -- a digest stands for the pool's own spec
     local ttl = math.min(tonumber(job.cacheTTL), tonumber(options.maxAge or job.cacheTTL))
     if ttl > 0 then remember(id, job.digest, size, outputSize, ttl, tonumber(job.cacheSize)) end
   end

@@ -4,6 +4,7 @@ local id, successor, correction = args()
 local job = findJob(id)
 if job and job.inputSize then
   deleteLater(inputKey(id))
+  dropBlob(job, 'inBlob')
   charge(job, -1)
   if job.steps then dropSteps(job) end
   set(job, 'size', text(job.size - job.inputSize))

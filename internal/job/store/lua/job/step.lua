@@ -1,5 +1,5 @@
 -- Moves a parent on, if it still has token. Answers ok if it does. What the other arguments are depends on action:
---   begin     next token, step, width, pool, content type, steps and input. The last is empty if the parent has it already
+--   begin     next token, step, width, pool, content type, steps, input and its blob. The last two are empty if the parent has them already
 --   launched  how many of the step's children have been submitted, and 1 if the next was refused
 --   gather    an element's index and its output, for each of some. Also answers complete, tooLarge and blocked
 local list = { args() }
@@ -20,10 +20,12 @@ local function setBytes(bytes)
 end
 
 if action == 'begin' then
-  local nextToken, step, width, stepPool, contentType, steps, input = unpack(list, 4)
+  local nextToken, step, width, stepPool, contentType, steps, input, blob = unpack(list, 4)
   if step ~= (job.step or '0') then
     call('DEL', key)
     call('HSET', key, 'input', input)
+    dropBlob(job, 'stepBlob')
+    set(job, 'stepBlob', blob)
     set(job, 'done', nil)
     set(job, 'gathered', nil)
     setBytes(#input + #stepPool + #steps)

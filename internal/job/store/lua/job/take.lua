@@ -18,7 +18,7 @@ local stopped = pool.paused or revisions.isHalted() or isOutOfSpace() or wouldOv
 
 -- The largest input that comes with its attempt. The worker fetches a larger one once it has the memory.
 local INLINE_INPUT = 65536
-local RARE_FIELDS = { 'wholeLog', 'alone', 'digest', 'call', 'outcome' }
+local RARE_FIELDS = { 'wholeLog', 'alone', 'digest', 'call', 'outcome', 'inBlob', 'needsBlobs' }
 local TRACE_FIELDS = { 'trace', 'created', 'notBefore', 'earlier', 'podCreated', 'podReady', 'started' }
 
 local leaseEnds = { [false] = text(now + ttl), [true] = text(now + attachableTTL) }
@@ -40,7 +40,8 @@ local function answer(job)
     append(view, 'attachable', pod.attachable)
     wakeAt(tonumber(leaseEnds[pod.attachable]))
   end
-  if job.trace or job.wholeLog or job.alone or job.digest or job.call or job.outcome then
+  if job.streams then append(view, 'streams', job.streams) end
+  if job.trace or job.wholeLog or job.alone or job.digest or job.call or job.outcome or job.inBlob or job.needsBlobs then
     for _, name in ipairs(RARE_FIELDS) do append(view, name, job[name]) end
     for _, name in ipairs(job.trace and TRACE_FIELDS or NONE) do append(view, name, job[name]) end
   end

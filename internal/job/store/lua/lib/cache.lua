@@ -73,6 +73,7 @@ finishFollowers = function(leader, size)
   -- A synchronous job gives up where others wait.
   local shared = leader.ran or not (leader.sync or leader.reason == 'Cancelled' or leader.reason == 'DeadlineExceeded')
   if leader.token and leader.runs ~= pool.runs then shared = false end -- they have moved to another revision since it began
+  if leader.outBlob then shared = false end -- the ledger knows only the leader as its user
 
   local copied, nextLeader = 0, nil
   for _, id in ipairs(followers) do

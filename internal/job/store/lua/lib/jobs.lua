@@ -79,10 +79,18 @@ local function noteChange(job)
   jobsChanged = true
 end
 
+-- Lets go of the blob that a field names, if it names one, and tells the collectors of its store: see blob_ledger.go.
+local function dropBlob(job, field)
+  if not job[field] then return end
+  publish('blobs:' .. string.sub(job[field], 1, 8), job[field])
+  set(job, field, nil)
+end
+
 -- Deletes what a parent has kept of its step. The caller has taken the job out of the pool's counts.
 local function dropSteps(job)
   deleteLater(stepsKey(job.id))
   set(job, 'stepBytes', nil)
+  dropBlob(job, 'stepBlob')
 end
 
 -- Takes an unfinished job out of its state's list or set.
@@ -183,6 +191,8 @@ local function forget(job, how)
   later('ZREM', prefix .. 'changed', job.id)
   charge(job, -1)
   if job.steps then dropSteps(job) end
+  dropBlob(job, 'inBlob')
+  dropBlob(job, 'outBlob')
   local leased = job.token and not job.ran and call('HEXISTS', leases, job.token) == 1
   local inUse = leased or pool.flags.outbox and call('ZSCORE', outbox, job.id)
   local neededUntil = math.max(tonumber(job.bound or 0), inUse and now + KEEP_DELIVERED or 0)
@@ -264,6 +274,7 @@ local function finalize(job, outcome, size, result, ...)
   local keepsInput = job.retry and (outcome == 'failed' or outcome == 'cancelled' and job.parent)
   if keepsInput then set(job, 'inputSize', job.size) else deleteLater(inputKey(id)) end
   if job.steps and not keepsInput then dropSteps(job) end
+  if job.inBlob and not keepsInput then dropBlob(job, 'inBlob') end
   job.size, job.outcome, job.finished = size + (keepsInput and job.size or 0), outcome, now
   job.state = outcome == 'succeeded' and 'completed' or 'archived'
   charge(job, 1)
