@@ -25,7 +25,7 @@ func withBlobs(t *testing.T, p *pool.Pool, pod store.Endpoint, input string) (*r
 	t.Cleanup(blobs.Close)
 	r, a := newRunner(t, p), attemptOn(pod)
 	r.Store, r.uploads = store.New(testkit.EmbeddedRedis(t), store.Config{Fleet: "default", Blobs: blobs}), make(chan struct{}, 1)
-	writer := testkit.Must(blobs.Create(t.Context(), blobs.NewID()))
+	writer := testkit.Must(blobs.Create(t.Context(), blobs.NewID(blob.NoOwner)))
 	defer writer.Close()
 	testkit.Must(io.WriteString(writer, input))
 	a.InputBlob, a.Streaming, a.MaxAttempts = testkit.Must(writer.Commit()), store.Streaming{Max: blob.MaxSize, Store: blobs.Tag()}, 3

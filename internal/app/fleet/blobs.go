@@ -41,6 +41,7 @@ func (p *process) openBlobs() (err error) {
 	if p.blobs, err = blob.Open(location, p.Name, os.Getenv); err != nil {
 		return problem.Errorf(problem.InvalidArgument, "--blob-store: %w", err)
 	}
+	p.blobs.Private = p.BlobStore == ""
 	p.atExit(p.blobs.Close)
 	p.background = append(p.background, func(ctx context.Context) { p.store.CollectBlobs(ctx, p.Tick, p.Log) })
 	return nil

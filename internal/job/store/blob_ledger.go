@@ -26,6 +26,7 @@ import (
 //	(itself)  sorted set of all blobs, by when a collector must next look at each
 //	:ID       hash: job:JOB for each job that may use the blob, hold:TOKEN with the time until which a process needs it,
 //	          version, which counts the changes, and gone
+//	:owner    what the ids of this ledger's blobs have in common
 //
 // A blob is entered before its first byte is written, and a job before any script makes it use the blob, each under a hold.
 // A collector deletes a blob that nobody holds and none of those jobs uses, unless the entry has changed since it looked.
@@ -145,12 +146,25 @@ func (s *Store) holdFor(ctx context.Context, action, id string) error {
 	return nil
 }
 
+// blobOwner returns what marks a blob as one of this Redis. Two fleets of one name, such as those for staging and for production,
+// may be given the same bucket, and neither must take the other's blobs for its own strays.
+func (s *Store) blobOwner(ctx context.Context) (string, error) {
+	if s.cfg.Blobs.Private {
+		return blob.NoOwner, nil
+	}
+	return s.ledger(ctx, s.cfg.Blobs.Tag(), "owner", blob.NewOwner()).Text()
+}
+
 // CreateBlob begins a blob. It is collected after ctx has ended, unless a job has come to use it.
 func (s *Store) CreateBlob(ctx context.Context) (*blob.Writer, error) {
 	if err := s.cfg.Blobs.WriteFault(); err != nil {
 		return nil, err
 	}
-	id := s.cfg.Blobs.NewID()
+	owner, err := s.blobOwner(ctx)
+	if err != nil {
+		return nil, err
+	}
+	id := s.cfg.Blobs.NewID(owner)
 	if err := s.holdFor(ctx, "create", id); err != nil {
 		return nil, err
 	}
@@ -207,6 +221,14 @@ func (s *Store) CollectBlobs(ctx context.Context, tick time.Duration, log *slog.
 	if listener, err := notify.Listen(ctx, s.rdb, notify.Handlers{s.fleetKey("blobs:" + tag): tell}, func() {}); err == nil {
 		defer listener.Close()
 	}
+	noted := map[string]bool{}
+	noteOwner := func(owner string) {
+		if !noted[owner] {
+			noted[owner] = true
+			log.Warn("the blob store has blobs of another Redis, which are left alone; if that has gone for good, delete them",
+				"store", s.cfg.Blobs.Name(), "prefix", s.cfg.Fleet+"/"+tag+owner)
+		}
+	}
 	// No holder could renew while Redis was away, so no hold lapses until it has answered for as long as one lasts.
 	answersSince, reported := time.Now(), ""
 	for listed := time.Now().Add(-(recheckHolds - 1) * s.holdTTL()); sleep.For(ctx, tick); {
@@ -223,7 +245,7 @@ func (s *Store) CollectBlobs(ctx context.Context, tick time.Duration, log *slog.
 			}
 		}
 		if err == nil && time.Since(listed) > recheckHolds*s.holdTTL() {
-			listed, err = time.Now(), s.enterStrays(ctx)
+			listed, err = time.Now(), s.enterStrays(ctx, noteOwner)
 		}
 		if err != nil && ctx.Err() == nil && err.Error() != reported {
 			reported = err.Error()
@@ -275,8 +297,12 @@ func (s *Store) usesBlob(ctx context.Context, id string, jobIDs []string) (bool,
 }
 
 // enterStrays enters the blobs that the ledger lacks, so that they are collected: Redis has lost them, or a process that had
-// stalled has written them after they were deleted.
-func (s *Store) enterStrays(ctx context.Context) (err error) {
+// stalled has written them after they were deleted. It leaves those of another owner, and tells foreign of each.
+func (s *Store) enterStrays(ctx context.Context, foreign func(owner string)) error {
+	own, err := s.blobOwner(ctx)
+	if err != nil {
+		return err
+	}
 	var ids []any
 	enter := func() {
 		err, ids = errors.Join(err, s.ledger(ctx, s.cfg.Blobs.Tag(), "enter", ids...).Err()), nil
@@ -285,7 +311,9 @@ func (s *Store) enterStrays(ctx context.Context) (err error) {
 		if err = errors.Join(err, unlisted); err != nil {
 			return err
 		}
-		if ids = append(ids, id); len(ids) == stepSize {
+		if owner := blob.OwnerOf(id); owner != own && owner != blob.NoOwner {
+			foreign(owner)
+		} else if ids = append(ids, id); len(ids) == stepSize {
 			enter()
 		}
 	}

@@ -31,6 +31,9 @@ const (
 	// MaxSize is the most that a fleet can be set to take.
 	MaxSize = 5 << 30
 
+	// NoOwner is the owner of blobs that any fleet may delete: those of probes, and all in a [Store.Private] store.
+	NoOwner = "00000000"
+
 	tagLength = 8
 	// stallTimeout is how long a server has for an answer, or for the next bytes of one.
 	stallTimeout = 15 * time.Second
@@ -40,7 +43,7 @@ const (
 
 // Ref is all that it takes to read a blob, and so is as secret as its content.
 type Ref struct {
-	// ID begins with the tag of its store.
+	// ID begins with the tag of its store, and then its owner.
 	ID    string `json:"id"`
 	Size  int64  `json:"size"`
 	Key   []byte `json:"key"`
@@ -66,6 +69,18 @@ var idPattern = regexp.MustCompile(`^[0-9a-f]{40}$`)
 
 // TagOf returns the tag of the store that has the blob with an id.
 func TagOf(id string) string { return id[:tagLength] }
+
+// OwnerOf returns the owner of the blob with an id, which tells apart fleets that have one name and one store.
+func OwnerOf(id string) string { return id[tagLength : tagLength+len(NoOwner)] }
+
+// NewOwner returns a random owner.
+func NewOwner() string { return randomHex(len(NoOwner)) }
+
+func randomHex(digits int) string {
+	random := make([]byte, digits/2)
+	_, _ = rand.Read(random) // it never fails
+	return hex.EncodeToString(random)
+}
 
 // driver stores objects by id. Its errors match [fs.ErrNotExist] only where the store answers and lacks the object.
 type driver interface {
@@ -94,6 +109,9 @@ type upload interface {
 // After a failure, calls of that kind fail at once until a probe succeeds. So a store that hangs holds up only the calls that were
 // under way, and not a slot of a pod for each job that waits for it.
 type Store struct {
+	// Private says that no other fleet can use the store. It is set before any other use.
+	Private bool
+
 	driver
 	name, tag string
 	// life ends at Close.
@@ -164,11 +182,7 @@ func (s *Store) Tag() string {
 func (s *Store) UploadMemory() int64 { return s.uploadMemory() + sealedSize + chunkSize }
 
 // NewID returns the id for a new blob.
-func (s *Store) NewID() string {
-	var random [16]byte
-	_, _ = rand.Read(random[:]) // it never fails
-	return s.tag + hex.EncodeToString(random[:])
-}
+func (s *Store) NewID(owner string) string { return s.tag + owner + randomHex(24) }
 
 // Mismatch is the error of a process whose store, which may be nil, is not the one that a job uses. other names that.
 func (s *Store) Mismatch(other string) error {
@@ -214,7 +228,7 @@ func (s *Store) Check(ctx context.Context) error {
 }
 
 func (s *Store) tryWrite(ctx context.Context) error {
-	id := s.NewID()
+	id := s.NewID(NoOwner)
 	up, err := s.create(ctx, id)
 	if err != nil {
 		return err
@@ -292,7 +306,7 @@ func (s *Store) writeFailed(ctx context.Context, err error) error {
 // readFailed is apart from writeFailed, because a full store can still be read, and running its jobs is what empties it.
 func (s *Store) readFailed(ctx context.Context, err error) error {
 	return s.failed(ctx, err, &s.readFault, func(ctx context.Context) error {
-		if err := s.tryRead(ctx, s.NewID()); !errors.Is(err, fs.ErrNotExist) {
+		if err := s.tryRead(ctx, s.NewID(NoOwner)); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		return nil

@@ -39,7 +39,7 @@ func open(t *testing.T, location string, getenv func(string) string) *Store {
 
 func put(t *testing.T, s *Store, data []byte) (*Ref, error) {
 	t.Helper()
-	w, err := s.Create(t.Context(), s.NewID())
+	w, err := s.Create(t.Context(), s.NewID(NoOwner))
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func TestEachKindOfStore(t *testing.T) {
 }
 
 func removesUploads(t *testing.T, s *Store, place *blobkit.Place) { //nolint:thelper // it is a test
-	whole, brokenID := testkit.Must(put(t, s, random(100))), s.NewID()
+	whole, brokenID := testkit.Must(put(t, s, random(100))), s.NewID(NoOwner)
 	broken := testkit.Must(s.Create(t.Context(), brokenID))
 	testkit.Must(broken.Write(random(partSize + 2*chunkSize)))
 	broken.Close()
@@ -262,7 +262,7 @@ func TestAStoreIsNamedByItsURL(t *testing.T) {
 
 	here, there := open(t, "file:///here", nil), open(t, "file:///there", nil)
 	for _, s := range []*Store{here, nil} {
-		_, err := s.Reader(t.Context(), &Ref{ID: there.NewID(), Store: there.Name()})
+		_, err := s.Reader(t.Context(), &Ref{ID: there.NewID(NoOwner), Store: there.Name()})
 		wantReason(t, err, fnfleetv1.ReasonBlobStoreUnavailable)
 	}
 }

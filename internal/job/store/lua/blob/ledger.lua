@@ -11,6 +11,12 @@ if action == 'claim' and redis.call('ZCOUNT', due, '-inf', text(now)) == 0 then 
 -- A full Redis refuses a script's first write if that could take memory, and none after it.
 redis.call('ZREM', due, '')
 
+-- Answers the owner of the blobs that this ledger is for. The first call makes that ARGV[3].
+if action == 'owner' then
+  redis.call('SET', entry('owner'), ARGV[3], 'NX')
+  return redis.call('GET', entry('owner'))
+end
+
 -- Gives a token a hold on a blob, which with create need not be known yet, and names a job that may come to use it.
 -- Answers 0 if the blob is gone.
 if action == 'create' or action == 'hold' then
