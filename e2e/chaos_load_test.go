@@ -101,13 +101,7 @@ func (x *chaos) runJob(call *history.Call, number int, random *rand.Rand) {
 		return
 	}
 	for range 1 + random.IntN(20)/19 { // some submit twice, as if the first answer had been lost
-		x.retryRequest(call, func(ctx context.Context, api fnfleetv1.JobsClient) error {
-			resp, err := api.Submit(ctx, &fnfleetv1.SubmitRequest{Spec: spec})
-			if err == nil {
-				call.IDs = append(call.IDs, resp.GetJob().GetId())
-			}
-			return err
-		})
+		x.submitCall(call, spec)
 	}
 	if len(call.IDs) == 0 {
 		return
@@ -122,6 +116,16 @@ func (x *chaos) runJob(call *history.Call, number int, random *rand.Rand) {
 		})
 	}
 	x.await(call)
+}
+
+func (x *chaos) submitCall(call *history.Call, spec *fnfleetv1.JobSpec) {
+	x.retryRequest(call, func(ctx context.Context, api fnfleetv1.JobsClient) error {
+		resp, err := api.Submit(ctx, &fnfleetv1.SubmitRequest{Spec: spec})
+		if err == nil {
+			call.IDs = append(call.IDs, resp.GetJob().GetId())
+		}
+		return err
+	})
 }
 
 func (x *chaos) await(call *history.Call) {

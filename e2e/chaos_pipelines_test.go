@@ -59,13 +59,7 @@ func elementsOf(call *history.Call) string { return fmt.Sprintf("[%d.1,%[1]d.2,%
 
 func (x *chaos) runPipeline(call *history.Call) {
 	spec := client.Spec("piped", []byte(elementsOf(call)), client.WithIdempotencyKey(fmt.Sprint(call.Number)))
-	x.retryRequest(call, func(ctx context.Context, api fnfleetv1.JobsClient) error {
-		resp, err := api.Submit(ctx, &fnfleetv1.SubmitRequest{Spec: spec})
-		if err == nil {
-			call.IDs = append(call.IDs, resp.GetJob().GetId())
-		}
-		return err
-	})
+	x.submitCall(call, spec)
 	if len(call.IDs) == 0 {
 		return
 	}
