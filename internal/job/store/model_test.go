@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -17,6 +18,7 @@ import (
 
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
+	"github.com/fnfleet/fnfleet/internal/protocol/joblog"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
 
@@ -76,6 +78,8 @@ type model struct {
 	leases       map[string]bool // live ones by token, true if they have lapsed
 	orphans      map[string]bool // the tokens of those that wait for another worker
 	detached     map[string]bool // those of them that no renewal takes back
+	// printed holds the bytes that each call has appended to its job's log.
+	printed map[string]int64
 	// tampered means that the queue has entries twice.
 	tampered bool
 	// startedUnder holds the keys that have started a job under the present limits. Any rate is so low that it allows one start.
@@ -94,6 +98,7 @@ func TestModel(t *testing.T) {
 		f := *base
 		f.pool = newPool("fn")
 		m := &model{fixture: &f, resend: resend, jobs: map[string]*modelJob{}, leases: map[string]bool{}, orphans: map[string]bool{}, detached: map[string]bool{}}
+		m.printed = map[string]int64{}
 		m.usesControls = rapid.Bool().Draw(t, "controls")
 		m.changeLimits(t)
 		t.Repeat(map[string]func(*rapid.T){
@@ -102,7 +107,7 @@ func TestModel(t *testing.T) {
 			"take": m.takeSome, "take again": m.takeSome, "take once more": m.takeSome,
 			"finish": m.finishOne, "finish again": m.finishOne,
 			"start pod": m.startPod, "start another pod": m.startPod,
-			"renew": m.renewOne, "cancel": m.cancelOne, "recover": m.recoverAll, "collect": m.collectAll,
+			"append": m.appendOne, "renew": m.renewOne, "cancel": m.cancelOne, "recover": m.recoverAll, "collect": m.collectAll,
 			"evict": m.evictOne, "change limits": m.changeLimits, "tamper": m.tamper, "pass time": m.passTime,
 			"lose replies": func(t *rapid.T) { resend.on.Store(rapid.Bool().Draw(t, "resend")) },
 		})
@@ -318,6 +323,28 @@ func (m *model) end(t *rapid.T, a *Attempt, verdict Verdict) {
 	}
 	if got := m.job(a.JobID); got.GetState() != want || string(got.Output) != wantOutput {
 		t.Fatalf("after %s the job is %s with output %q, want %s with %q", verdict, got.GetState(), got.Output, want, wantOutput)
+	}
+}
+
+// appendOne requires that only a job's current attempt adds to its log, and that a part which is sent twice is there once.
+func (m *model) appendOne(t *rapid.T) {
+	a := pick(t, "attempt", m.attempts...)
+	line := []byte(NewToken() + "\n")
+	next, err := m.AppendLog(m.ctx, a, joblog.Part{Offset: m.printed[a.CallID], Data: line}, "")
+	want := 0
+	if m.jobs[a.JobID].current == a {
+		if want, m.printed[a.CallID] = 1, m.printed[a.CallID]+int64(len(line)); err != nil || next != m.printed[a.CallID] {
+			t.Fatalf("the log goes on at %d, want %d: %v", next, m.printed[a.CallID], err)
+		}
+	} else if !errors.Is(err, ErrNotFound) {
+		t.Fatalf("an attempt that has ended appends, with %v", err)
+	}
+	var log []byte
+	for _, part := range testkit.Must(m.ReadLog(m.ctx, a.JobID, 0)).Parts {
+		log = append(log, part.Data...)
+	}
+	if got := bytes.Count(log, line); got != want {
+		t.Fatalf("the line is in the log %d times, want %d", got, want)
 	}
 }
 
