@@ -34,6 +34,7 @@ func TestPage(t *testing.T) {
 		{"jobs are filtered, cancelled and retried", handlesJobs},
 		{"a job's attempts and its timeline", showsAttempts},
 		{"a function is paused and tried", pausesAndTries},
+		{"a canary that was withdrawn, and why", showsAWithdrawal},
 		{"text in the address stays text", keepsAddressText},
 		{"a fleet that goes away", showsAnOutage},
 	} {
@@ -150,6 +151,14 @@ func pausesAndTries(c *cluster, b tab) {
 	b.write("input[name=type]", "application/json")
 	b.click("Run")
 	b.shows("#output", "hello you")
+}
+
+func showsAWithdrawal(c *cluster, b tab) {
+	c.define("released", "true")
+	c.apply(header("released") + "  protocol: stdio\n  command: [/no/such/program]\n  rollout: {steps: [{percent: 100}]}\n")
+	c.call("released", "")
+	b.open("/ui/#/function?name=released")
+	b.shows("main", "revision 2 was withdrawn", "/no/such/program", "revision 1 serves until")
 }
 
 func keepsAddressText(c *cluster, b tab) {

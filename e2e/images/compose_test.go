@@ -5,8 +5,10 @@ package images
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -212,10 +214,35 @@ func TestDockerCompose(t *testing.T) {
 			t.Errorf("the unused volumes went from %q to %q, want only the project's own added", volumes, left)
 		}
 
-		// Redis's volume has kept what was accepted.
+		// Redis's volume has kept what was accepted. The settings are those of docs/compose.md, and serve the next part.
+		p.compose.env = append(p.compose.env, "S3_IMAGE="+seaweedImage(t, o), "COMPOSE_PROFILES=s3",
+			"FNFLEET_BLOB_STORE=s3://fnfleet?endpoint=http://s3:8333&region=us-east-1", "FNFLEET_MAX_PAYLOAD=5GiB")
 		p.compose.run(t, "up", "--detach", "--wait")
 		awaitDispatcher(t, f.client)
 		g.open()
 		f.wantResult(delayed, "last")
 	})
+	t.Run("the profile s3 streams large payloads", func(t *testing.T) {
+		f, large := up.in(t), strings.Repeat("0123456789", 2<<20)
+		f.push(t, "copy:v1", imagekit.Spec{Cmd: []string{"cat"}})
+		f.define("copy", "copy:v1")
+		output := testkit.Must(f.client.RunStream(f.ctx, "copy", strings.NewReader(large)))
+		defer func() { _ = output.Close() }()
+		if got, err := io.ReadAll(output); err != nil || string(got) != large {
+			t.Errorf("got %d bytes of %d, and %v", len(got), len(large), err)
+		}
+	})
+}
+
+// seaweedImage is S3_IMAGE, or else a stand-in with this machine's SeaweedFS.
+func seaweedImage(tb testing.TB, o *outside) string {
+	tb.Helper()
+	if named := os.Getenv("S3_IMAGE"); named != "" {
+		return named
+	}
+	weed, err := exec.LookPath("weed")
+	if err != nil {
+		tb.Fatal("this test needs S3_IMAGE, or SeaweedFS's weed")
+	}
+	return o.push(tb, "seaweedfs:stand-in", imagekit.Spec{Programs: map[string]string{"/usr/local/bin/weed": weed}})
 }

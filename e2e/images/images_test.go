@@ -34,6 +34,7 @@ var imageScenarios = []scenario[fleet]{
 	{"a pod fails in a registry outage", survivesOutage},
 	{"the image is gone when the pool starts", reportsGoneImage},
 	{"a tag moves while jobs wait", keepsDigests},
+	{"an image rolls out, and rolls back with its waiting jobs", rollsOutAndBack},
 }
 
 func runsUndeclared(f fleet) {
@@ -198,4 +199,24 @@ func keepsDigests(f fleet) {
 	}
 	f.wantResult(f.submit("moving", "echo $SAYS"), "second")
 	f.awaitPods("moving", 1)
+}
+
+func rollsOutAndBack(f fleet) {
+	first := f.push(f.t, "released:v1", shell("first"))
+	f.push(f.t, "released:v2", shell("second"))
+	f.define("released", "released:v1", "pods: {max: 2}")
+	f.want("released", "echo $SAYS", "first")
+	f.define("released", "released:v2", "pods: {max: 2}", "rollout: {steps: [{percent: 50}]}")
+	f.awaitAnswer("released", "echo $SAYS", "second")
+	f.awaitAnswer("released", "echo $SAYS", "first")
+	testkit.Must(f.client.Promote(f.ctx, "released"))
+
+	f.push(f.t, "released:v1", shell("overwritten")) // a revision runs its digest, whatever its tag means now
+	testkit.Must(f.client.API().Pause(f.ctx, &fnfleetv1.PauseRequest{Function: "released"}))
+	waiting := f.submit("released", "echo $SAYS")
+	testkit.Must(f.client.Rollback(f.ctx, "released", 0))
+	testkit.Must(f.client.API().Resume(f.ctx, &fnfleetv1.ResumeRequest{Function: "released"}))
+	if job := f.wantResult(waiting, "first"); job.GetRevision() != 1 || job.GetImage() != first {
+		f.t.Errorf("the job that moved is %v", job)
+	}
 }

@@ -21,6 +21,7 @@ var resourceScenarios = []scenario[kube]{
 	{"a Function resource, from apply to delete", followsResources},
 	{"the CRD refuses what is plainly wrong", validatesResources},
 	{"a bad resource shows in its status and disturbs no other", reportsBadResources},
+	{"a canary that fails is withdrawn, with a condition and an event", withdrawsCanaries},
 }
 
 // awaitCondition waits until a condition of the current generation has a reason.
@@ -92,6 +93,7 @@ func validatesResources(k kube) {
 		"mounts: [{path: /a}]":                      "secret and configMap",
 		"env: [{name: A}, {name: A}]":               "Duplicate value",
 		"resources: {limits: {memory: 1 gigabyte}}": "spec.resources.limits.memory",
+		"rollout: {steps: [{percent: 5, for: 10}]}": "spec.rollout.steps[0].for",
 		"imag: typo":                                "unknown field",
 	} {
 		if _, err := inFunctions.try(manifest("wrong", "wrong:v1", field), "apply", "--dry-run=server", "-f=-"); err == nil || !strings.Contains(err.Error(), want) {
@@ -117,6 +119,25 @@ func reportsBadResources(k kube) {
 	_, invalid = k.awaitCondition("sound", v1alpha1.ConditionAccepted, "Invalid")
 	mentions(k.t, invalid.Message, "spec.image", "last valid spec")
 	k.want("sound", "echo $SAYS", "sound")
+}
+
+func withdrawsCanaries(k kube) {
+	k.push(k.t, "guarded:v1", shell("old"))
+	k.apply(manifest("guarded", "guarded:v1"))
+	k.awaitCondition("guarded", v1alpha1.ConditionReady, "Ready")
+	k.apply(manifest("guarded", "guarded:v1", `args: [sh, -c, "exit 1"]`, "rollout: {steps: [{percent: 100, for: 1h}]}"))
+	k.awaitCondition("guarded", v1alpha1.ConditionRolledOut, fnfleetv1.ReleaseRollingOut)
+
+	await(k.t, "the old revision answers again", func() bool {
+		_, err := k.client.Run(k.ctx, "guarded", nil)
+		return err == nil
+	})
+	f, withdrawn := k.awaitCondition("guarded", v1alpha1.ConditionRolledOut, fnfleetv1.ReleaseWithdrawn)
+	mentions(k.t, withdrawn.Message, "calls failed", "revision 1 serves until its definition in a resource")
+	k.awaitEvent("guarded", fnfleetv1.ReleaseWithdrawn)
+	if f.Status.Revision != 1 {
+		k.t.Errorf("the status is %+v", f.Status)
+	}
 }
 
 func refillsCatalog(k kube) {
