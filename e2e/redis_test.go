@@ -280,8 +280,13 @@ func TestRolesWaitForARedisThatFailsAsTheyStart(t *testing.T) {
 			t.Errorf("the %s does not say that it waited", n.Args[1])
 		}
 	}
-	if got := testkit.Must(dial(t, roles[0]).Run(c.ctx, "echo", []byte("hello"))); string(got.Output) != "hello" {
-		t.Errorf("got %v", got)
-	}
+	// The proxy would fail every try to record the function's first revision, as each has its own time. So another dispatcher does that.
+	c.fleet = dial(t, c.add("dispatcher"))
+	c.equal("the output", string(c.call("echo", "hello").Output), "hello")
+	fleet := dial(t, roles[0])
+	testkit.Eventually(t, "the dispatcher that waited runs a job", func() bool {
+		_, err := fleet.Run(c.ctx, "echo", nil)
+		return err == nil
+	})
 	testkit.Eventually(t, "a role with no --redis-wait exits", impatient.Exited)
 }

@@ -241,7 +241,7 @@ func (s *Store) CollectBlobs(ctx context.Context, tick time.Duration, log *slog.
 			if claims, err = s.ledger(ctx, tag, "claim", stepSize, began.Sub(answersSince) > s.holdTTL()).Slice(); err != nil {
 				answersSince = time.Now()
 			} else {
-				more, err = len(claims) == stepSize, s.settle(ctx, claims)
+				more, err = len(claims) == stepSize, s.deleteUnused(ctx, claims)
 			}
 		}
 		if err == nil && time.Since(listed) > recheckHolds*s.holdTTL() {
@@ -254,8 +254,8 @@ func (s *Store) CollectBlobs(ctx context.Context, tick time.Duration, log *slog.
 	}
 }
 
-// settle deletes each claimed blob, unless one of its jobs uses it. After an error, the rest are claimed again in their time.
-func (s *Store) settle(ctx context.Context, claims []any) error {
+// deleteUnused deletes each claimed blob, unless one of its jobs uses it. After an error, the rest are claimed again in their time.
+func (s *Store) deleteUnused(ctx context.Context, claims []any) error {
 	for _, claim := range claims {
 		var words []string
 		for _, word := range claim.([]any) {

@@ -49,7 +49,7 @@ func (f *fixture) claimAll() []any {
 func (f *fixture) collectsAllBut(place *blobkit.Place, kept ...*blob.Ref) (foreign []string) {
 	f.t.Helper()
 	testkit.Check(f.t, f.enterStrays(f.ctx, func(owner string) { foreign = append(foreign, owner) }))
-	testkit.Check(f.t, f.settle(f.ctx, f.claimAll()))
+	testkit.Check(f.t, f.deleteUnused(f.ctx, f.claimAll()))
 	var want []string
 	for _, ref := range kept {
 		want = append(want, ref.ID)
@@ -86,7 +86,7 @@ func TestABlobThatGainsAJobWhileACollectorLooksStays(t *testing.T) {
 		release()
 		claims := f.claimAll()
 		f.submit(func(s *Submission) { s.Input, s.InputBlob = nil, ref })
-		testkit.Check(f.t, f.settle(f.ctx, claims))
+		testkit.Check(f.t, f.deleteUnused(f.ctx, claims))
 		f.collectsAllBut(place, ref)
 	})
 }
