@@ -56,6 +56,9 @@ func (m *model) check(t *rapid.T) {
 		state, kind := r["state"], cmp.Or(r["outcome"], map[bool]string{false: "open", true: "sync"}[r.has("sync")])
 		byState[state], byKind[kind] = append(byState[state], task), append(byKind[kind], task)
 		bytes[kind == "failed"] += r.int("size") + r.int("extra") + recordBytes
+		for _, entry := range m.members("log:" + task) {
+			bytes[kind == "failed"] += int64(len(entry)) + 96 // LOG_ENTRY_BYTES
+		}
 
 		if job.outcome == nil && r.has("finished") {
 			job.outcome = r
