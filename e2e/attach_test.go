@@ -165,7 +165,9 @@ func TestAPodThatDiesWithNoWorkerSpendsAnAttempt(t *testing.T) {
 func TestTearingDownAFleetSpendsNoAttempt(t *testing.T) {
 	c := newCluster(t).startSized(1, 0, 0, "FNFLEET_DRAIN_TIMEOUT=100ms", "FNFLEET_TEAR_DOWN=true")
 	c.define("gated", blockUntilReleased)
+	c.define("gated", "exit 1")
 	id := c.submit("gated", "a")
+	c.succeeds("", "rollback", "gated") // so the job's pool runs another spec than its own
 	for i, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		worker, scheduler := c.add("worker"), c.add("scheduler")
 		pid := c.runs(i + 1)[i].pid
@@ -181,6 +183,19 @@ func TestTearingDownAFleetSpendsNoAttempt(t *testing.T) {
 	c.release("a")
 	c.add("worker")
 	c.ends(id, succeeded, "")
+}
+
+func TestAWorkerThatIsSilentForAMomentKeepsAFleetFromBeingTornDown(t *testing.T) {
+	c := newCluster(t).startSized(1, 1, 1, "FNFLEET_TEAR_DOWN=true")
+	c.define("where", "echo $FNFLEET_POD")
+	pod := string(c.call("where", "").Output)
+	c.signal(c.workers[0], syscall.SIGSTOP)
+	testkit.Check(t, c.redis.ClientKillByFilter(c.ctx, "TYPE", "pubsub").Err())
+	c.signal(c.schedulers[0], syscall.SIGTERM)
+	testkit.Eventually(t, "the scheduler waits", func() bool { return strings.Contains(c.schedulers[0].log(), "a worker is silent") })
+	c.signal(c.workers[0], syscall.SIGCONT)
+	testkit.Eventually(t, "the scheduler has exited", c.schedulers[0].Exited)
+	c.equal("the pod", string(c.call("where", "").Output), pod)
 }
 
 // A built-in runs in its worker, so no other can take it over. Its last attempt waits for the worker.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,9 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fnfleet/fnfleet/dispatcher"
-	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/job/store"
-	"github.com/fnfleet/fnfleet/internal/pod/backend"
 	"github.com/fnfleet/fnfleet/internal/pod/launch"
 	"github.com/fnfleet/fnfleet/internal/pod/remote"
 	"github.com/fnfleet/fnfleet/internal/server/httpserve"
@@ -182,105 +179,4 @@ func (p *process) schedulerConfig() scheduler.Config {
 		Store: p.store, Catalog: p.catalog, Resolver: p.resolver, Launcher: p.launcher(nil), Secrets: p.secrets,
 		Schedules: p.schedules, NoSchedules: p.NoSchedules, Spares: p.Spares, Tick: p.Tick, DrainTimeout: p.DrainTimeout, Meter: p.meter, Log: p.Log,
 	}
-}
-
-const (
-	cleanupTimeout = 10 * time.Second
-	drainPoll      = 20 * time.Millisecond
-)
-
-func (p *process) allPods() []backend.Pod {
-	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
-	defer cancel()
-	pods, err := p.backend.List(ctx)
-	if err != nil {
-		p.Log.Warn("cannot list the pods to delete", "error", err)
-	}
-	return pods
-}
-
-// ownPods returns the pods that end with this process. The registry says which pool each is in, because a backend may still list a
-// specialised pod under the generic pool in which it started.
-func (p *process) ownPods(ctx context.Context) []backend.Pod {
-	own := p.listOwnPods()
-	if !slices.ContainsFunc(own, func(pod backend.Pod) bool { return pool.IsGeneric(pod.Function) }) {
-		return own
-	}
-	known, _ := p.store.Pods(ctx, "") // if Redis is gone, there is no registry to update
-	for _, entry := range known {
-		if i := slices.IndexFunc(own, func(pod backend.Pod) bool { return pod.Name == entry.GetName() }); i >= 0 {
-			own[i].Pool = entry.GetPool()
-		}
-	}
-	return own
-}
-
-// evictOwnPods takes the pods that end with this process out of service, and reports whether all have drained. Workers of other
-// processes may be using them too.
-func (p *process) evictOwnPods(ctx context.Context) bool {
-	all := true
-	for _, pod := range p.ownPods(ctx) {
-		if drained, err := p.store.Evict(ctx, pod.Pool, pod.Name); err == nil && !drained {
-			all = false
-		}
-	}
-	return all
-}
-
-// deleteOwnPods deletes the pods that end with this process, once its roles have stopped.
-func (p *process) deleteOwnPods() {
-	ctx, cancel := context.WithTimeout(context.Background(), p.DrainTimeout+cleanupTimeout)
-	defer cancel()
-	// With no worker left, pods drain only as their leases lapse. If Redis is gone, no worker has work either.
-	noWorker, patience := false, p.DrainTimeout
-	if p.TearDown {
-		workers, _ := p.store.Workers(ctx)
-		if noWorker = workers == 0; noWorker {
-			p.listOwnPods, patience = p.allPods, store.DefaultLeaseTTL
-		}
-	}
-	for began := time.Now(); !p.evictOwnPods(ctx) && time.Since(began) < patience; time.Sleep(drainPoll) {
-		if noWorker && p.handBackCalls(ctx) != nil {
-			break
-		}
-	}
-
-	var deleting sync.WaitGroup
-	for _, pod := range p.ownPods(ctx) {
-		deleting.Go(func() {
-			if err := errors.Join(p.backend.Delete(ctx, pod.Name), p.store.Remove(ctx, pod.Pool, pod.Name)); err != nil {
-				p.Log.Warn("cannot delete a pod", "pod", pod.Name, "error", err)
-			}
-		})
-	}
-	if spares, ok := p.backend.(backend.SpareKeeper); ok && (noWorker || p.Redis == nil) {
-		if err := spares.KeepSpares(ctx, 0); err != nil {
-			p.Log.Warn("cannot delete the spare pods", "error", err)
-		}
-	}
-	deleting.Wait()
-}
-
-// handBackCalls requeues the jobs whose calls the last workers have left in pods that are about to be deleted. The next
-// worker would otherwise find those pods lost, and spend an attempt. As the pods are evicted, a take begins no new job.
-func (p *process) handBackCalls(ctx context.Context) error {
-	pools := map[string]bool{}
-	for _, pod := range p.ownPods(ctx) {
-		pools[pod.Pool] = true
-	}
-	for poolID := range pools {
-		_, err := p.store.Recover(ctx, poolID)
-		for more := true; more && err == nil; {
-			var taken []*store.Attempt
-			taken, _, err = p.store.Take(ctx, poolID, []string{store.NewToken()})
-			if more = len(taken) > 0 && taken[0].Adopted; len(taken) > 0 {
-				_, err = p.store.Finish(ctx, taken[0], store.Outcome{Verdict: store.Returned, Began: taken[0].Adopted})
-			}
-		}
-		if err != nil {
-			p.Log.Warn("cannot hand back the jobs of the pods to delete", "pool", poolID, "error", err)
-			return err
-		}
-	}
-	return nil
 }
