@@ -59,18 +59,18 @@ func (c *cluster) scheduledJobs(function string, after time.Time) (jobs []*fnfle
 	return jobs
 }
 
-// wantEverySecond checks that each second has one job, from a definition between two instants until now.
-func (c *cluster) wantEverySecond(function string, before, after time.Time) {
+// wantEvery checks that each period has one job, from a definition between two instants until now.
+func (c *cluster) wantEvery(period time.Duration, function string, before, after time.Time) {
 	c.t.Helper()
 	now := time.Now()
 	c.scheduledJobs(function, now)
 	jobs := c.scheduledJobs(function, now) // a listing reads one pool after another, so the first may have passed over a new job
 	first := jobs[0].GetScheduledFor().AsTime()
-	if first.Before(before) || first.After(after.Add(time.Second)) {
+	if first.Before(before) || first.After(after.Add(period)) {
 		c.t.Errorf("%s was defined between %s and %s, and its first job is for %s", function, before, after, first)
 	}
 	for i, job := range jobs {
-		if got, want := job.GetScheduledFor().AsTime(), first.Add(time.Duration(i)*time.Second); !got.Equal(want) && want.Before(now) {
+		if got, want := job.GetScheduledFor().AsTime(), first.Add(time.Duration(i)*period); !got.Equal(want) && want.Before(now) {
 			c.t.Fatalf("job %d of %s is for %s, want %s", i, function, got, want)
 		}
 	}
@@ -100,7 +100,7 @@ func TestEachTimeOfAScheduleHasOneJob(t *testing.T) {
 	c.schedulers[1].Stop(syscall.SIGKILL)
 	define("cat", "@every 1s")
 	c.dispatchers[0].Stop(syscall.SIGKILL)
-	c.wantEverySecond("tick", before, after)
+	c.wantEvery(time.Second, "tick", before, after)
 }
 
 func TestSchedulesCatchUpAfterAnOutage(t *testing.T) {
@@ -121,34 +121,36 @@ func TestSchedulesCatchUpAfterAnOutage(t *testing.T) {
 	if missed := c.awaitRun("latest", "missed"); c.scheduledJobs("latest", back)[0].GetScheduledFor().AsTime().Before(back.Add(-time.Second)) {
 		t.Errorf("a time of the outage has a job beside the latest, though %v", missed)
 	}
-	c.wantEverySecond("all", before, after)
+	c.wantEvery(time.Second, "all", before, after)
 
 	c.dispatchers[0].Stop(syscall.SIGKILL)
 	testkit.Eventually(t, "three runs wait for a dispatcher", func() bool {
 		return strings.Count(c.redis.HGet(c.ctx, "fnfleet:{default}:schedules:state", "all/each").Val(), `"state":"waiting"`) >= 3
 	})
 	c.other = dial(t, c.add("dispatcher"))
-	c.wantEverySecond("all", before, after)
+	c.wantEvery(time.Second, "all", before, after)
 }
 
 func TestDevKeepsItsSchedulesAndAPrivateFleetFiresNone(t *testing.T) {
 	c := newCluster(t)
-	config := c.write("functions.yaml", c.manifest("tick", "echo >>$DIR/ticks", "schedules: [{name: s, cron: '@every 1s', input: hunter2, overlap: queue, catchUp: all}]")+
-		"---\n"+c.manifest("outlasts", "sleep 2; test ! -e $DIR/ticks"))
+	// Under the race detector and on a busy machine, the embedded Redis can take over a second for a run.
+	const period = 3 * time.Second
+	config := c.write("functions.yaml", c.manifest("tick", "echo >>$DIR/ticks", "schedules: [{name: s, cron: '@every 3s', input: hunter2, overlap: queue, catchUp: all}]")+
+		"---\n"+c.manifest("outlasts", "sleep 4; test ! -e $DIR/ticks"))
 	c.succeeds("", "run", "outlasts", "--config", config)
 
 	before := time.Now()
 	dev := c.dev("shop", "--config", config)
 	after := time.Now()
 	c.awaitRun("tick", "succeeded")
-	if listed := c.expect("GET /v1/functions", "", http.StatusOK, "@every 1s").body; strings.Contains(listed, "hunter2") {
+	if listed := c.expect("GET /v1/functions", "", http.StatusOK, "@every 3s").body; strings.Contains(listed, "hunter2") {
 		t.Errorf("a caller without the token sees the input in %s", listed)
 	}
 	dev.Stop(syscall.SIGINT)
 	stopped := time.Now()
-	testkit.Eventually(t, "two times have passed", func() bool { return time.Since(stopped) > 2*time.Second })
+	testkit.Eventually(t, "two times have passed", func() bool { return time.Since(stopped) > 2*period })
 	c.dev("shop", "--config", config)
-	c.wantEverySecond("tick", before, after)
+	c.wantEvery(period, "tick", before, after)
 }
 
 func TestSchedules(t *testing.T) {
