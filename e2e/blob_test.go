@@ -267,6 +267,16 @@ func damageIsNoOutput(f blobFleet) {
 	if got := f.cli("", "result", id); got.code != 3 {
 		f.t.Errorf("result exits with %d: %s", got.code, got.stderr)
 	}
+	testkit.Check(f.t, f.fleet.Delete(f.ctx, id))
+	f.awaitBlobs(0)
+
+	// A batch runs the file again.
+	batch := []string{"submit", "same", f.write("again", largeInput), "--wait"}
+	f.succeeds("", batch...)
+	output = f.awaitBlobs(1)[0]
+	f.place.Write(output, f.place.Read(output)[:1<<20])
+	f.succeeds("", append(batch, "--output-dir", "mended")...)
+	f.sameBytes("the batch's output", string(testkit.Must(os.ReadFile(f.path("mended/again")))), largeInput)
 }
 
 func pipelinesPassBlobs(f blobFleet) {

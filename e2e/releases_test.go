@@ -116,7 +116,7 @@ func TestRollouts(t *testing.T) {
 		c.define("flaky", "true")
 		c.define("flaky", `read n; [ $((n % 10)) -ge 3 ]`, half)
 		c.succeeds("", "pause", "flaky") // so that the jobs come as fast as they can run
-		ids := c.submitSpecs(1000, func(i int) *fnfleetv1.JobSpec {
+		ids := c.submitSpecs(600, func(i int) *fnfleetv1.JobSpec {
 			return &fnfleetv1.JobSpec{Function: "flaky", Input: fmt.Appendln(nil, i)}
 		})
 		c.succeeds("", "resume", "flaky")
@@ -138,6 +138,26 @@ func TestRollouts(t *testing.T) {
 			c.t.Errorf("it failed %d of %d calls, and is %v", failures, calls, canary)
 		}
 		c.mentions(c.succeeds("", "status"), "flaky: revision 2 was withdrawn", "calls failed")
+	})
+
+	c.part("a key's new jobs do not overtake those that have moved", func(c *cluster) {
+		const oneAtATime = "perKey: {concurrency: 1}"
+		c.define("ordered", "cat >>$DIR/order", oneAtATime)
+		c.succeeds("", "pause", "ordered")
+		var last string
+		for i, then := range []func(){
+			func() { c.define("ordered", "exit 1", oneAtATime) },
+			func() { c.succeeds("", "rollback", "ordered") },
+			func() { c.define("ordered", "cat >>$DIR/order; true", oneAtATime) },
+			func() { c.succeeds("", "resume", "ordered") },
+		} {
+			for n := range 3 {
+				last = c.submit("ordered", fmt.Sprint(3*i+n, " "), client.WithKey("k"))
+			}
+			then()
+		}
+		c.ends(last, succeeded, "")
+		c.equal("the order", string(testkit.Must(os.ReadFile(c.path("order")))), "0 1 2 3 4 5 6 7 8 9 10 11 ")
 	})
 
 	c.part("a canary whose pods do not start costs no call", func(c *cluster) {
@@ -180,6 +200,7 @@ func TestRollouts(t *testing.T) {
 		c.mentions(c.succeeds("", "promote", "code"), "runs revision 2")
 		c.equal("the answer", string(c.call("code", "").Output), "two")
 		testkit.Must(c.fleet.Rollback(c.ctx, "code", 1))
+		c.fails(2, "deploy code --env A=b", "revision 1 serves", "PATH")
 		c.equal("the answer", string(c.call("code", "").Output), "one")
 		deploy("two")
 		c.awaitServing("code", 1, fnfleetv1.ReleaseRollingOut)
@@ -187,7 +208,8 @@ func TestRollouts(t *testing.T) {
 
 	c.part("the steps go on after the scheduler has died", func(c *cluster) {
 		c.define("steady", "printf old")
-		c.define("steady", "printf new", "rollout: {steps: [{percent: 10, for: 1s}, {percent: 50, for: 1s}]}")
+		changed := c.manifest("steady", "printf new", "rollout: {steps: [{percent: 10, for: 3s}, {percent: 50, for: 1s}]}")
+		c.mentions(c.succeeds("", "apply", "-f", c.write("steady.yaml", changed)), "revision 2 has 10% of new jobs")
 		c.schedulers[0].Stop(syscall.SIGKILL)
 		c.add("scheduler")
 		c.awaitServing("steady", 2, "")

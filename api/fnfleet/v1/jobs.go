@@ -59,6 +59,8 @@ const (
 	ReasonKeyConcurrencyLimit = "KeyConcurrencyLimit"
 	// ReasonKeyRateLimit means that a queued job waits for its key's turn under spec.perKey.rate.
 	ReasonKeyRateLimit = "KeyRateLimit"
+	// ReasonCanaryHalted means that a queued job's revision is a canary that has failed too often, and waits for a scheduler's verdict.
+	ReasonCanaryHalted = "CanaryHalted"
 	// ReasonHandedBack is that of an [Attempt] whose call had begun, and which its worker gave up at no cost to the job.
 	ReasonHandedBack = "HandedBack"
 )

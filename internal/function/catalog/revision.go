@@ -42,6 +42,8 @@ type Revision struct {
 	Commit string                `json:"commit,omitempty"`
 	At     time.Time             `json:"at"`
 	By     string                `json:"by,omitempty"`
+	// Follows is the revision that served when it was made.
+	Follows int32 `json:"follows,omitempty"`
 	// Rejection says why it was withdrawn or rolled back.
 	Rejection string `json:"rejection,omitempty"`
 }
@@ -188,6 +190,7 @@ func (d *Draft) Add(latest *pool.Pool) {
 		revision.Commit = e.Build.Serving.Commit
 	}
 	if d.Serving != nil {
+		revision.Follows = d.Serving.Number
 		if p.Series = d.Serving.Series; !e.isBuilt() {
 			revision.Spec, newest.Definition = d.Find(d.Newest.Number).Spec, d.Newest.Definition
 		}
@@ -204,7 +207,7 @@ func (d *Draft) Add(latest *pool.Pool) {
 	default:
 		revision.By, newest.Replaced = "what its pods are made from", d.Newest.Pool
 	}
-	d.Revisions, d.Newest, d.Hold = append(d.Revisions, revision), newest, nil
+	d.Revisions, d.Newest, d.Hold, d.Detour = append(d.Revisions, revision), newest, nil, nil
 
 	// A change of limits alone keeps its pool, and one of protocol would break the callers of either side.
 	plan, earlier := revision.Spec.Rollout, d.Rollout
@@ -228,11 +231,11 @@ func (e *Entry) author() string {
 	return e.owner()
 }
 
-// Serve gives a kept revision all new jobs, and ends a rollout or a hold.
+// Serve gives a kept revision all new jobs, and ends a rollout, a hold or a detour.
 func (d *Draft) Serve(r *Revision) {
 	p := *r.Pool
 	p.Revision, r.Rejection = d.version, ""
-	d.Serving, d.Rollout, d.Hold = &p, nil, nil
+	d.Serving, d.Rollout, d.Hold, d.Detour = &p, nil, nil, nil
 }
 
 // Revert is [Draft.Serve] in place of the revisions that have jobs now, and holds until the function's origin changes.
@@ -270,6 +273,27 @@ func (d *Draft) Move(from *pool.Pool) bool {
 	}
 	return true
 }
+
+// QueueBehindMoved begins a [Detour] to those of the earlier destinations whose jobs have moved, and are due.
+func (d *Draft) QueueBehindMoved(earlier Detour, due map[string]int64) {
+	asMoved := func(p *pool.Pool) *pool.Pool {
+		i := slices.IndexFunc(d.Moves, func(moved *pool.Pool) bool { return moved.ID == p.ID })
+		if i < 0 || due[p.ID] == 0 {
+			return nil
+		}
+		d.Moves[i].Revision = d.version
+		moved := *d.Moves[i]
+		moved.Limits.CacheTTL = 0 // what that pool has cached is another revision's
+		return &moved
+	}
+	if earlier.Main, earlier.Canary = asMoved(earlier.Main), asMoved(earlier.Canary); earlier.Main != nil || earlier.Canary != nil {
+		// Of two pools, that of the lower version goes first. Any jobs in the one that serves are the older.
+		d.Detour, d.Serving.Revision = &earlier, d.version-1
+	}
+}
+
+// EndDetour gives new jobs to the pool that serves.
+func (d *Draft) EndDetour() { d.Detour, d.Serving.Revision = nil, d.version }
 
 // trim drops the oldest revisions, but never the one that serves, and notes what the rest need.
 func (d *Draft) trim() {

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
@@ -22,6 +23,7 @@ type Routing struct {
 	Serving *pool.Pool `json:"serving"`
 	Rollout *Rollout   `json:"rollout,omitempty"`
 	Hold    *Hold      `json:"hold,omitempty"`
+	Detour  *Detour    `json:"detour,omitempty"`
 	// Moves are pools that must be opened as they are here, so that their waiting jobs run on another revision. They are
 	// stored with the decision, so that a scheduler completes it if its maker dies.
 	Moves []*pool.Pool `json:"moves,omitempty"`
@@ -87,25 +89,50 @@ type Hold struct {
 	Spec v1alpha1.FunctionSpec `json:"spec"`
 }
 
-// IsPinned reports whether the revision that serves is not simply the function as it is defined.
-func (r *Routing) IsPinned() bool { return r.Hold != nil || r.Rollout != nil }
+// Detour has new jobs go where they did before a rollback, while jobs that it has moved are due there. Those pools run the
+// revision that serves, and so a new job queues behind the earlier ones of its key.
+type Detour struct {
+	// Canary gets the keys that the canary of a Number had at Percent, and Main all other jobs. Where one is nil, they
+	// go to the pool that serves.
+	Main    *pool.Pool `json:"main,omitempty"`
+	Canary  *pool.Pool `json:"canary,omitempty"`
+	Number  int32      `json:"number,omitempty"`
+	Percent int32      `json:"percent,omitempty"`
+}
+
+// Destinations returns where new jobs go at present, as the [Detour] that would keep it so.
+func (r *Routing) Destinations() Detour {
+	switch {
+	case r.Detour != nil:
+		kept := *r.Detour
+		kept.Main, kept.Canary = cmp.Or(kept.Main, r.Serving), cmp.Or(kept.Canary, r.Serving)
+		return kept
+	case r.Rollout != nil:
+		return Detour{Main: r.Serving, Canary: r.Rollout.Canary, Number: r.Rollout.Canary.Number, Percent: r.Rollout.Percent()}
+	}
+	return Detour{Main: r.Serving, Canary: r.Serving}
+}
+
+// IsPinned reports whether new jobs do not simply go to the function as it is defined.
+func (r *Routing) IsPinned() bool { return r.Hold != nil || r.Rollout != nil || r.Detour != nil }
 
 // Pick returns the pool of a new job. Jobs that share a key stay on one side of a rollout: a key that the canary has, it
 // also has at each later step.
 func (r *Routing) Pick(key string) *pool.Pool {
-	if r.Rollout == nil {
-		return r.Serving
+	to := r.Destinations()
+	if to.Percent == 0 || key == "" && r.Rollout == nil {
+		return to.Main
 	}
 	draw := rand.Uint32() //nolint:gosec // it only shares jobs out
 	if key != "" {
 		// The number is hashed too, so that the same customers do not go first every time.
-		sum := sha256.Sum256(fmt.Append(nil, r.Rollout.Canary.Number, " ", key))
+		sum := sha256.Sum256(fmt.Append(nil, to.Number, " ", key))
 		draw = binary.BigEndian.Uint32(sum[:])
 	}
-	if int64(draw%100) < int64(r.Rollout.Percent()) {
-		return r.Rollout.Canary
+	if int64(draw%100) < int64(to.Percent) {
+		return to.Canary
 	}
-	return r.Serving
+	return to.Main
 }
 
 // InForce returns the entry whose limits apply: this one or, after a rollback, that of the revision which serves.

@@ -2,6 +2,7 @@ package definition
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -113,7 +114,9 @@ func (d decoder) decode(n *yaml.Node, v reflect.Value, path string) error {
 		v.SetBool(*value)
 	default:
 		digits, err := strconv.ParseInt(strings.ReplaceAll(n.Value, "_", ""), 10, v.Type().Bits())
-		if err != nil {
+		if errors.Is(err, strconv.ErrSyntax) {
+			return Errorf(path, "is %s; write a whole number, with no unit or %% sign", show(n))
+		} else if err != nil {
 			return Errorf(path, "is %s; write a whole number of at most nine digits", show(n))
 		}
 		v.SetInt(digits)

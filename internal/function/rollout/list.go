@@ -37,7 +37,7 @@ func (m Manager) List(ctx context.Context, name string, hides func(field string)
 	}
 	release := resp.GetRelease()
 	shares := map[int32]int32{release.GetRevision(): 100 - release.GetPercent(), release.GetCanary(): release.GetPercent()}
-	for i, r := range slices.Backward(kept) {
+	for _, r := range slices.Backward(kept) {
 		tally := tallies[r.Pool.Number]
 		shown := &fnfleetv1.Revision{
 			Number: r.Pool.Number, CreatedAt: timestamppb.New(r.At), By: r.By, Image: r.Pool.Spec.Image(), Commit: r.Commit,
@@ -46,8 +46,8 @@ func (m Manager) List(ctx context.Context, name string, hides func(field string)
 		if tally.Calls > 0 {
 			shown.MeanLatency = durationpb.New(tally.Time / time.Duration(tally.Calls))
 		}
-		if i > 0 {
-			shown.Changes = changes(kept[i-1], r, hides)
+		if before := slices.Index(numbers, r.Follows); before >= 0 {
+			shown.Changes = changes(kept[before], r, hides)
 		}
 		resp.Revisions = append(resp.Revisions, shown)
 	}

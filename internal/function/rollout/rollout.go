@@ -107,6 +107,11 @@ func (m Manager) Rollback(ctx context.Context, name string, number int32, caller
 		if caller != "" {
 			cause += " by " + caller
 		}
+		earlier := d.Destinations()
+		due, err := m.dueJobs(ctx, earlier)
+		if err != nil {
+			return err
+		}
 		d.Revert(to, fnfleetv1.ReleaseRolledBack, cause)
 		resp = &fnfleetv1.RollbackResponse{}
 		for _, p := range pools {
@@ -116,6 +121,7 @@ func (m Manager) Rollback(ctx context.Context, name string, number int32, caller
 				resp.Moved += waiting[p.ID]
 			}
 		}
+		d.QueueBehindMoved(earlier, due)
 		return nil
 	})
 	if err != nil {
@@ -144,7 +150,7 @@ func (m Manager) target(ctx context.Context, e *catalog.Entry, d *catalog.Draft,
 			return r, nil
 		}
 	}
-	return nil, problem.Errorf(problem.FailedPrecondition, "function %s keeps no revision before %d that was not rejected", name, d.Serving.Number).
+	return nil, problem.Errorf(problem.FailedPrecondition, "function %s keeps no revision before %d, other than any that were rolled back or withdrawn", name, d.Serving.Number).
 		WithFix("name one of those in fnfleet revisions %s", name)
 }
 
@@ -180,6 +186,17 @@ func (m Manager) poolsWithJobs(ctx context.Context, d *catalog.Draft) (pools []*
 	return pools, waiting, nil
 }
 
+// dueJobs counts, by pool, the jobs that are due where new jobs go.
+func (m Manager) dueJobs(ctx context.Context, to catalog.Detour) (map[string]int64, error) {
+	pools := []store.PoolEntry{{ID: to.Main.ID}, {ID: to.Canary.ID}}
+	statuses, err := m.Store.Statuses(ctx, pools)
+	due := map[string]int64{}
+	for i, status := range statuses {
+		due[pools[i].ID] = status.Backlog + status.Limited
+	}
+	return due, err
+}
+
 // Promote gives a rollout's canary all new jobs.
 func (m Manager) Promote(ctx context.Context, name, caller string) (*fnfleetv1.Release, error) {
 	after, err := m.change(ctx, name, func(_ *catalog.Entry, d *catalog.Draft) error {
@@ -191,7 +208,7 @@ func (m Manager) Promote(ctx context.Context, name, caller string) (*fnfleetv1.R
 		if d.Serving.Number == d.Newest.Number {
 			return refusal
 		}
-		return refusal.WithFix("to give them to the newest, run fnfleet rollback %s %d", name, d.Newest.Number)
+		return refusal.WithFix("the newest, %d, was rolled back or withdrawn; to give them to it all the same, run fnfleet rollback %s %[1]d", d.Newest.Number, name)
 	})
 	if err != nil {
 		return nil, err
@@ -237,8 +254,31 @@ func (m Manager) follow(ctx context.Context, e *catalog.Entry) error {
 		return m.apply(ctx, e)
 	case e.Routing.Rollout != nil:
 		return m.advance(ctx, e)
+	case e.Routing.Detour != nil:
+		return m.endDetour(ctx, e)
 	}
 	return nil
+}
+
+// endDetour gives new jobs to the pool that serves, once no job is due in those that a rollback has moved.
+func (m Manager) endDetour(ctx context.Context, e *catalog.Entry) error {
+	due, err := m.dueJobs(ctx, e.Routing.Destinations())
+	for id, n := range due {
+		if n > 0 && id != e.Routing.Serving.ID {
+			return nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	after, err := m.Resolver.Catalog.Change(ctx, e, func(d *catalog.Draft) error {
+		d.EndDetour()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return m.apply(ctx, after)
 }
 
 // advance judges a canary, and ends its step if that is over.
@@ -265,9 +305,15 @@ func (m Manager) advance(ctx context.Context, e *catalog.Entry) error {
 	ends, timed := r.StepEnds()
 	switch {
 	case fault != "":
+		earlier := e.Routing.Destinations()
+		due, err := m.dueJobs(ctx, earlier)
+		if err != nil {
+			return err
+		}
 		edit = func(d *catalog.Draft) {
 			d.Revert(d.Find(old.Number), fnfleetv1.ReleaseWithdrawn, fmt.Sprintf("revision %d was withdrawn, as %s", r.Canary.Number, fault))
 			d.Move(r.Canary)
+			d.QueueBehindMoved(earlier, due)
 		}
 	case r.Before == nil:
 		edit = func(d *catalog.Draft) { d.Rollout.Before = &all }

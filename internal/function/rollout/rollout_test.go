@@ -48,11 +48,13 @@ func (f fixture) list() *fnfleetv1.ListRevisionsResponse {
 	return testkit.Must(f.List(f.t.Context(), "fn", func(field string) bool { return strings.Contains(field, "TOKEN") }))
 }
 
-func (f fixture) submit(p *pool.Pool) {
+func (f fixture) submit(p *pool.Pool) (id string) {
 	f.t.Helper()
+	id = store.NewJobID(p.ID)
 	testkit.Check(f.t, f.Store.Submit(f.t.Context(), store.Submission{
-		ID: store.NewJobID(p.ID), Pool: p, Timeout: time.Hour, Deadline: time.Hour, Retention: store.Retention{MaxBytes: 1 << 20},
+		ID: id, Pool: p, Timeout: time.Hour, Deadline: time.Hour, Retention: store.Retention{MaxBytes: 1 << 20},
 	})[0].Err)
+	return id
 }
 
 func (f fixture) serves(number int32, state string) {
@@ -104,7 +106,7 @@ func TestARollbackHoldsUntilTheOwnerChangesTheFunction(t *testing.T) {
 	if resp := testkit.Must(f.Rollback(t.Context(), "fn", 0, "ann")); resp.GetMoved() != 1 || !strings.Contains(resp.GetRelease().GetMessage(), "by ann") {
 		t.Errorf("got %v", resp)
 	}
-	if p := f.define("command: [bad], timeout: 1s"); p.ID != good.ID || p.Number != 1 || p.Limits.Timeout != 9*time.Second {
+	if p := f.define("command: [bad], timeout: 1s"); p.Runs != good.ID || p.Number != 1 || p.Limits.Timeout != 9*time.Second {
 		t.Errorf("after the same file was read again, a job goes to %+v", p)
 	}
 	testkit.Check(t, f.Tick(t.Context()))
@@ -120,6 +122,47 @@ func TestARollbackHoldsUntilTheOwnerChangesTheFunction(t *testing.T) {
 	f.serves(1, fnfleetv1.ReleaseRolledBack) // not 2, which was rejected
 	testkit.Must(f.Rollback(t.Context(), "fn", 3, ""))
 	f.serves(3, "")
+}
+
+func TestNewJobsQueueBehindMovedOnesUntilThoseHaveStarted(t *testing.T) {
+	f := newFixture(t)
+	good := f.define("command: [good], cache: {ttl: 1h}")
+	f.define("command: [bad], cache: {ttl: 1h}, rollout: {steps: [{percent: 50}]}")
+	sides, waiting := map[string]string{}, []string{}
+	for key := range strings.SplitSeq("abcdefghijklmnop", "") {
+		p := f.next(key)
+		sides[key], waiting = p.ID, append(waiting, f.submit(p))
+	}
+	if moved := testkit.Must(f.Rollback(t.Context(), "fn", 0, "")).GetMoved(); moved == 0 {
+		t.Fatal("the canary had no key")
+	}
+	testkit.Check(t, f.Tick(t.Context()))
+	for key, side := range sides {
+		if p := f.next(key); p.ID != side || p.Spec.Command[0] != "good" || p.ID != good.ID && p.Limits.CacheTTL != 0 {
+			t.Errorf("the jobs of %s wait in %s, and its next goes to %+v", key, side, p)
+		}
+	}
+
+	for _, id := range waiting {
+		testkit.Must(f.Store.Cancel(t.Context(), id, ""))
+	}
+	testkit.Check(t, f.Tick(t.Context()))
+	for key := range sides {
+		if p := f.next(key); p.ID != good.ID || p.Limits.CacheTTL == 0 {
+			t.Errorf("with no job waiting, the next of %s goes to %+v", key, p)
+		}
+	}
+}
+
+func TestARevisionIsComparedWithTheOneThatServed(t *testing.T) {
+	f := newFixture(t)
+	f.define("command: [good]")
+	f.define("command: [bad]")
+	testkit.Must(f.Rollback(t.Context(), "fn", 0, ""))
+	f.define("command: [bad], rate: 5/s")
+	if got := f.list().GetRevisions()[0].GetChanges(); len(got) != 2 || got[0].GetField() != "spec.command" {
+		t.Errorf("the changes are %v", got)
+	}
 }
 
 func TestJobsOfAnotherProtocolStayOnTheirRevision(t *testing.T) {

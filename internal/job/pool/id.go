@@ -21,11 +21,14 @@ const hashDigits, clusterSlots = 12, 1 << 14
 // CommonID returns the hash tag of the keys that the pool shares with its function's others. No pool has that id. A pool
 // that a release with no such keys made is in a slot of its own, and shares with none.
 func (p *Pool) CommonID() string {
-	if id := commonID(p.Spec.Function); slotOf(id) == slotOf(p.ID) {
+	if id := commonID(p.Spec.Function); ShareASlot(id, p.ID) {
 		return id
 	}
 	return p.ID
 }
+
+// ShareASlot reports whether a script of one pool can reach the keys of another.
+func ShareASlot(id, other string) bool { return slotOf(id) == slotOf(other) }
 
 func commonID(function string) string {
 	sum := sha256.Sum256([]byte(function))

@@ -67,7 +67,7 @@ func (f *fixture) forgetStarts(p *pool.Pool, keys ...string) {
 	for _, key := range keys {
 		name := f.poolKey(p.CommonID(), "key:"+key)
 		if words := strings.Fields(f.rdb.Get(f.ctx, name).Val()); len(words) > 0 {
-			words[4], words[5] = "0", "0"
+			words[4] = "0"
 			f.rdb.Set(f.ctx, name, strings.Join(words, " "), redis.KeepTTL)
 		}
 	}
@@ -286,6 +286,7 @@ func TestLimitsHoldAcrossRevisions(t *testing.T) {
 	f.pool = pool.New(pool.Spec{Function: "fn", Env: []string{"V=2"}}, limits, 2)
 	testkit.Must(old.Collect(f.ctx, old.pool.ID, &Superseded{Function: "fn", Revision: 2, Limits: limits}))
 	f.addPods("b")
+	testkit.Check(t, f.ShareLimits(f.ctx, []PoolEntry{{ID: f.pool.ID, Function: "fn"}}, later))
 	newer := f.submit(withKey("k"))
 	f.want(newer, queued, fnfleetv1.ReasonKeyConcurrencyLimit)
 	if len(old.workOff(1))+len(f.workOff(1)) > 0 {
@@ -295,6 +296,34 @@ func TestLimitsHoldAcrossRevisions(t *testing.T) {
 		t.Fatal("the older job did not go first")
 	}
 	testkit.Eventually(t, "the newer job begins", func() bool { return len(f.workOff(1)) == 1 })
+}
+
+func TestALimitedKeysJobsWaitForThoseOfAnOlderRevisionThatCanRun(t *testing.T) {
+	onBothLuas(t, func(old *fixture) {
+		first := old.submit(withKey("k")) // it waits for a pod, and no limit holds it
+		old.submit(withKey("stuck"))
+		f := *old
+		f.pool = pool.New(pool.Spec{Function: "fn", Env: []string{"V=2"}}, old.pool.Limits, 2)
+		f.addPods("new")
+		share := func() { testkit.Check(f.t, f.ShareLimits(f.ctx, []PoolEntry{{ID: f.pool.ID, Function: "fn"}}, later)) }
+		starts := func(what string, want ...string) {
+			f.forgetStarts(f.pool)
+			if got := f.workOff(3); !slices.Equal(got, want) {
+				f.t.Fatalf("%s, the jobs %v began, want %v", what, got, want)
+			}
+		}
+		share()
+		second, third := f.submit(withKey("k")), f.submit(withKey("stuck"))
+		starts("behind older jobs", f.submit(withKey("stuck"), withPriority(high)), f.submit(withKey("other")))
+
+		testkit.Must(old.Cancel(f.ctx, first, ""))
+		starts("once the older job has gone", second)
+
+		testkit.Check(f.t, old.Reserve(f.ctx, old.pool, "broken", Demand))
+		testkit.Check(f.t, old.FailStart(f.ctx, old.pool.ID, "broken", &fnfleetv1.Error{Reason: "Broken"}, false))
+		share()
+		starts("behind a revision that cannot start", third)
+	}, withStarts(pool.Starts{KeyConcurrency: 1}))
 }
 
 func TestRevisionsShareARateByPriority(t *testing.T) {

@@ -75,7 +75,9 @@ func sharesLimits(function string) bool { return !pool.IsGeneric(function) && !p
 type sibling struct {
 	id                      string
 	revision, maxPods, pods int64
-	active                  bool
+	active, superseded      bool
+	// cannotStart means that it has no ready pod, and its last start has failed.
+	cannotStart bool
 	// wantsSince is when it was first refused a pod that it still needs, or math.MaxInt64.
 	wantsSince                                     int64
 	waiting, queuedBytes, resultBytes, failedBytes int64
@@ -106,8 +108,9 @@ func (s *Store) siblings(ctx context.Context, functions ...string) (all [][]sibl
 func (s *Store) readSiblings(ctx context.Context, ids []string) ([]sibling, error) {
 	pipe := s.rdb.Pipeline()
 	states, pods, wants := make([]*redis.SliceCmd, len(ids)), make([]*redis.IntCmd, len(ids)), make([]*redis.SliceCmd, len(ids))
+	ready := make([]*redis.IntCmd, len(ids))
 	for i, id := range ids {
-		states[i] = pipe.HMGet(ctx, s.poolKey(id, "state"), "limits", "usage")
+		states[i], ready[i] = pipe.HMGet(ctx, s.poolKey(id, "state"), "limits", "usage", "flags", "startReason"), pipe.ZCard(ctx, s.poolKey(id, "ready"))
 		pods[i], wants[i] = pipe.SCard(ctx, s.poolKey(id, "pods")), pipe.MGet(ctx, s.poolKey(id, "wantsPod"))
 	}
 	if _, err := pipe.Exec(ctx); err != nil {
@@ -120,11 +123,27 @@ func (s *Store) readSiblings(ctx context.Context, ids []string) ([]sibling, erro
 		scanNumbers(states[i].Val()[0], &p.maxPods, &skip, &skip, &skip, &skip, &p.revision, &joined, &left)
 		scanNumbers(states[i].Val()[1], &p.waiting, &p.queuedBytes, &p.resultBytes, &p.failedBytes)
 		scanNumbers(wants[i].Val()[0], &p.wantsSince)
-		p.active = joined > left
+		flags, _ := states[i].Val()[2].(string)
+		var known struct{ Superseded bool }
+		_ = json.Unmarshal([]byte(flags), &known) // a pool with no flags has no such field
+		p.active, p.superseded, p.cannotStart = joined > left, known.Superseded, states[i].Val()[3] != nil && ready[i].Val() == 0
 		pools[i] = p
 	}
 	slices.SortFunc(pools, func(a, b sibling) int { return cmp.Or(cmp.Compare(a.revision, b.revision), cmp.Compare(a.id, b.id)) })
 	return pools, nil
+}
+
+// olderThan returns the ids of the pools whose jobs go before p's own of the same key and priority. One that cannot start must not
+// hold up its fix.
+func olderThan(p sibling, pools []sibling) []string {
+	ids := []string{}
+	for _, other := range pools {
+		isOlder := other.revision < p.revision || other.revision == p.revision && other.superseded && !p.superseded
+		if isOlder && other.active && !other.cannotStart && pool.ShareASlot(p.id, other.id) {
+			ids = append(ids, other.id)
+		}
+	}
+	return ids
 }
 
 // scanNumbers reads a packed field. An absent one leaves the numbers as they are.
@@ -206,9 +225,9 @@ func (s *Store) ShareLimits(ctx context.Context, of []PoolEntry, ttl time.Durati
 		for _, p := range pools {
 			// Of the inactive pools, only the one with the oldest failures has anything to do: they yield first.
 			if p.active || p.failedBytes > 0 && failedOlder == 0 {
-				others, _ := json.Marshal(map[string]int64{ // numbers always encode
+				others, _ := json.Marshal(map[string]any{ // numbers and text always encode
 					"waiting": total.waiting - p.waiting, "queuedBytes": total.queuedBytes - p.queuedBytes, "resultBytes": total.resultBytes - p.resultBytes,
-					"failedOlder": failedOlder, "failedNewer": total.failedBytes - failedOlder - p.failedBytes,
+					"failedOlder": failedOlder, "failedNewer": total.failedBytes - failedOlder - p.failedBytes, "older": olderThan(p, pools),
 				})
 				calls = append(calls, call{script: "share", pool: p.id, args: []any{others, ttl.Microseconds(), newest.maxPods, newest.revision, stepSize}})
 			}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/job/pool"
 	"github.com/fnfleet/fnfleet/internal/testkit"
 )
@@ -97,7 +98,7 @@ func TestACanaryOverItsLineWaitsForAVerdict(t *testing.T) {
 			f.submit()
 			f.finish(f.take(f.Store), Outcome{Verdict: Failed, Reason: "FunctionFailed"})
 		}
-		f.submit()
+		f.want(f.submit(), queued, fnfleetv1.ReasonCanaryHalted)
 		if attempt, _ := f.tryTake(f.Store); attempt != nil {
 			f.t.Fatal("it goes on failing jobs")
 		}

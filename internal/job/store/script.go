@@ -51,7 +51,7 @@ func (p batch) compile() *redis.Script {
 			body = lua("filter") + body
 		}
 		script = redis.NewScript(strings.Join([]string{
-			lua("postpone"), queue.Lua, lua("prelude"), lua("space"), lua("limits"), lua("lanes"), lua("pods"), lua("revisions"),
+			lua("postpone"), queue.Lua, lua("prelude"), lua("space"), lua("limits"), lua("lanes"), lua("revisions"), lua("pods"),
 			lua("jobs"), lua("cache"), lua("log"), lua("parents"), start,
 			"local function serve()", body, "end", lua("serve"),
 		}, "\n"))

@@ -263,7 +263,7 @@ func (s *Store) explain(err error) error {
 			WithFix("give it more room, delete jobs, or shorten spec.keep or --result-ttl")
 	}
 	return problem.Errorf(fnfleetv1.ReasonBlobStoreUnavailable, "cannot use the blob store %s: %s", s.name, strings.ToValidUTF8(fmt.Sprintf("%.200v", err), "")).
-		WithFix("check it with fnfleet doctor")
+		WithFix("check that it is there, and that this process may use it")
 }
 
 // WriteFault returns why no blob can be written at present, or nil.

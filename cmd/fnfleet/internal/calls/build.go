@@ -129,6 +129,8 @@ func awaitRelease(c *cli.Context, fleet *client.Client, applied *fnfleetv1.Funct
 			return releaseFailure(c, name, resp)
 		case build.GetPhase() == fnfleetv1.BuildPhase_BUILD_PHASE_READY:
 			changed.printf("function %s is ready%s", name, atCommit(build.GetServingCommit()))
+			revisions, _ := fleet.Revisions(c.Context, name) // the function is ready, whether or not this can be read
+			changed.printRelease(name, revisions.GetRelease())
 			return nil
 		case build.GetPhase() != shown:
 			shown = build.GetPhase()

@@ -80,6 +80,8 @@ func (r *remote) apply(c *cli.Context, fleet *client.Client, objects []definitio
 			building = append(building, f)
 		} else if cause := f.GetStartError(); cause != nil {
 			cmdline.Notef(c, "warning: it cannot run yet: %s", cause.GetMessage())
+		} else {
+			changed.printRelease(f.GetName(), f.GetRelease())
 		}
 	}
 	if !wait || len(building) == 0 {
@@ -288,6 +290,13 @@ func (ch *changes) add(value any, format string, args ...any) {
 func (ch *changes) printf(format string, args ...any) {
 	if !ch.output.IsJSON() {
 		_, _ = fmt.Fprintln(ch.c.App.Writer, cmdline.OneLine(fmt.Sprintf(format, args...)))
+	}
+}
+
+// printRelease says so if a function's newest revision does not take all its new jobs.
+func (ch *changes) printRelease(name string, release *fnfleetv1.Release) {
+	if release.GetMessage() != "" {
+		ch.printf("function %s: %s", name, release.GetMessage())
 	}
 }
 

@@ -116,6 +116,10 @@ func (d *deployment) current(ctx context.Context, fleet *client.Client) (*v1alph
 	for _, known := range resp.GetFunctions() {
 		// The fleet itself refuses a deploy for a function that a file owns.
 		if known.GetName() == d.name && (known.GetSource() == catalog.SourceAPI || known.GetSource() == catalog.SourceBuiltin) {
+			if r := known.GetRelease(); d.path == "" && (r.GetState() == fnfleetv1.ReleaseRolledBack || r.GetState() == fnfleetv1.ReleaseWithdrawn) {
+				return nil, cmdline.Usagef("revision %d serves after a rollback, and function %s would keep the code that it was rolled back from", r.GetRevision(), d.name).
+					WithFix("name the code to deploy: fnfleet deploy NAME PATH")
+			}
 			return f, json.Unmarshal([]byte(known.GetManifest()), f)
 		}
 	}

@@ -312,7 +312,7 @@ func (f *file) collect(ctx context.Context, fleet *client.Client, wait bool) err
 			result, err = readOutcome(ctx, fleet, id, wait)
 		}
 		switch gone := status.Code(err) == codes.NotFound; {
-		case gone && isRetry && f.path != "-":
+		case (gone && isRetry || isDamaged(err)) && f.path != "-":
 			f.replace(id)
 			return nil
 		case gone:
@@ -332,6 +332,9 @@ func (f *file) collect(ctx context.Context, fleet *client.Client, wait bool) err
 		err := saveOutput(ctx, fleet, f.output, result)
 		if f.written = err == nil; f.written {
 			f.saved.Store(new(f.job.GetId()))
+		} else if isDamaged(err) {
+			f.replace(f.job.GetId())
+			return nil
 		} else if isStatus(err) {
 			return err
 		}
@@ -343,6 +346,8 @@ func (f *file) collect(ctx context.Context, fleet *client.Client, wait bool) err
 	}
 	return nil
 }
+
+func isDamaged(err error) bool { return fnfleetv1.RefusalOf(err) == fnfleetv1.ReasonBlobDamaged }
 
 // readOutcome returns a job with its output or, if that has expired, without.
 func readOutcome(ctx context.Context, fleet *client.Client, id string, wait bool) (result *client.Result, err error) {
@@ -363,7 +368,7 @@ func (f *file) replace(id string) {
 		f.missed++
 	}
 	if f.missed == maxMissed {
-		f.err = errors.New("its output keeps expiring before it can be fetched; raise the function's spec.keep.succeeded")
+		f.err = errors.New("its output keeps expiring, or is damaged, before it can be fetched; raise the function's spec.keep.succeeded, or check the blob store")
 		return
 	}
 	f.job, f.replaces = nil, id

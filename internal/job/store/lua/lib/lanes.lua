@@ -90,7 +90,7 @@ local function newLanes(stored)
 
   local function putInPlace(lane)
     local class, was = lane.class, lane.place
-    local heldUntil = lane.due > 0 and limits and limits.holdOn(lane.key)
+    local heldUntil = lane.due > 0 and limits and limits.holdOn(lane.key, lane.name)
     local place = lane.due == 0 and 'idle' or heldUntil and 'held' or was == 'fresh' and lane.hadTurn and 'ranked' or was
     if lane.due > 0 and not heldUntil and (was == 'idle' or was == 'held') then
       place = lane.running == 0 and lane.pass <= class.clock and 'fresh' or 'ranked'
@@ -103,7 +103,6 @@ local function newLanes(stored)
     elseif place == 'held' then
       later('ZADD', heldKey, text(heldUntil), lane.name)
       nextLook = math.min(nextLook, heldUntil)
-      limits.noteHold(lane.key, heldUntil)
     elseif place == 'fresh' and was ~= 'fresh' then
       now = now + 1
       later('ZADD', setOf(class, place), text(now), lane.name)
@@ -183,7 +182,7 @@ local function newLanes(stored)
     for _ = 1, MAX_LOOKS do
       local lane = (not limits or limits.nextStart() <= now) and choose()
       if not lane then return end
-      if limits and limits.holdOn(lane.key) then
+      if limits and limits.holdOn(lane.key, lane.name) then
         touch(lane) -- another pool has used up its key, or the limit is new
       else
         local id

@@ -69,17 +69,17 @@ local function newLimits(settings)
   end
 
   -- A key's usage has its running jobs, and runsIn, the pool that runs them all or else "several"; its unfinished jobs that
-  -- were submitted under maxQueued, and their last deadline; its last start; and until when a superseded pool claims it.
+  -- were submitted under maxQueued, and their last deadline; and its last start.
   local usages = {}
 
   local function usageOf(key)
     if not usages[key] then
-      local running, runsIn, unfinished, lastDeadline, last, claimedUntil =
-        string.match(call('GET', common .. 'key:' .. key) or '0 - 0 0 0 0', '(%S+) (%S+) (%S+) (%S+) (%S+) (%S+)')
+      local running, runsIn, unfinished, lastDeadline, last =
+        string.match(call('GET', common .. 'key:' .. key) or '0 - 0 0 0', '(%S+) (%S+) (%S+) (%S+) (%S+)')
       usages[key] = {
         running = tonumber(running), runsIn = runsIn, lastDeadline = tonumber(lastDeadline), lastStart = tonumber(last),
         -- One of asynq's tools may have deleted a job that was counted.
-        unfinished = tonumber(lastDeadline) > now and tonumber(unfinished) or 0, claimedUntil = tonumber(claimedUntil),
+        unfinished = tonumber(lastDeadline) > now and tonumber(unfinished) or 0,
       }
     end
     return usages[key]
@@ -90,22 +90,26 @@ local function newLimits(settings)
     return usages[key]
   end
 
-  -- If a limit holds a key's jobs back, gives the time at which to ask again, and the reason.
-  function limits.holdOn(key)
-    if not perKey then return nil end
-    local usage = usageOf(key)
-    if concurrency > 0 and usage.running >= concurrency then
-      return (usage.runsIn ~= poolID or pool.flags.superseded) and now + POLL or NEVER, 'KeyConcurrencyLimit'
-    elseif keyInterval > 0 and usage.lastStart + keyInterval > now then
-      return usage.lastStart + keyInterval, 'KeyRateLimit'
-    elseif usage.claimedUntil > now and not pool.flags.superseded then
-      return now + POLL, concurrency > 0 and 'KeyConcurrencyLimit' or 'KeyRateLimit'
+  -- Whether a lane has due jobs in an older pool of the function, which go first. A canary does not wait for those, as the
+  -- old revision keeps getting more. This reads the third word of the record that lanes.lua keeps of a lane.
+  local function waitsInOlderPool(lane)
+    for _, id in ipairs(not pool.flags.trial and elsewhere.older or NONE) do
+      local record = call('GET', 'fnfleet:{' .. fleet .. '.' .. id .. '}:lane:' .. lane)
+      if record and not string.find(record, '^%S+ %S+ 0 ') then return true end
     end
   end
 
-  -- Notes that jobs of a key are held until a time. Those of a superseded pool are the older, so they claim the next turn.
-  function limits.noteHold(key, time)
-    if pool.flags.superseded then change(key).claimedUntil = time + 2 * POLL end
+  -- If a limit holds back the jobs of a key's lane, gives the time at which to ask again, and the reason.
+  function limits.holdOn(key, lane)
+    if not perKey then return nil end
+    local usage = usageOf(key)
+    if concurrency > 0 and usage.running >= concurrency then
+      return usage.runsIn ~= poolID and now + POLL or NEVER, 'KeyConcurrencyLimit'
+    elseif keyInterval > 0 and usage.lastStart + keyInterval > now then
+      return usage.lastStart + keyInterval, 'KeyRateLimit'
+    elseif concurrency + keyInterval > 0 and waitsInOlderPool(lane) then
+      return now + POLL, concurrency > 0 and 'KeyConcurrencyLimit' or 'KeyRateLimit', 'its key has earlier jobs that wait for another revision'
+    end
   end
 
   -- Gives how many of a key's n jobs may ask for a slot, if no limit holds them.
@@ -114,9 +118,10 @@ local function newLimits(settings)
     return concurrency > 0 and math.min(n, concurrency - usageOf(key).running) or n
   end
 
-  -- Gives the reason and the message of the limit that holds a key's jobs, or nothing.
-  function limits.explain(key)
-    local _, reason = limits.holdOn(key)
+  -- Gives the reason and the message of the limit that holds the jobs of a key's lane, or nothing.
+  function limits.explain(key, lane)
+    local _, reason, message = limits.holdOn(key, lane)
+    if message then return reason, message end
     if reason == 'KeyConcurrencyLimit' then return reason, 'its key has as many jobs running as spec.perKey.concurrency allows' end
     if reason then return reason, 'it waits for the turn of its key under spec.perKey.rate' end
     if limits.nextStart() > now then return 'RateLimit', 'it waits for its turn under spec.rate' end
@@ -148,8 +153,8 @@ local function newLimits(settings)
     if started then keepUntil(common .. 'rate', text(lastStart), lastStart + interval + CATCH_UP) end
     for key, u in pairs(usages) do
       if u.changed then
-        local value = string.format('%d %s %d %d %d %d', u.running, u.runsIn, u.unfinished, u.lastDeadline, u.lastStart, u.claimedUntil)
-        local needed = math.max(u.unfinished > 0 and u.lastDeadline or 0, keyInterval > 0 and u.lastStart + keyInterval + CATCH_UP or 0, u.claimedUntil)
+        local value = string.format('%d %s %d %d %d', u.running, u.runsIn, u.unfinished, u.lastDeadline, u.lastStart)
+        local needed = math.max(u.unfinished > 0 and u.lastDeadline or 0, keyInterval > 0 and u.lastStart + keyInterval + CATCH_UP or 0)
         if u.running > 0 then call('SET', common .. 'key:' .. key, value) else keepUntil(common .. 'key:' .. key, value, needed) end
       end
     end

@@ -119,8 +119,11 @@ local function waitReason(job)
   if wouldOverfillRedis() then
     return 'ResultsFull', 'Redis has no room for its result; delete jobs, shorten spec.keep or --result-ttl, or raise its maxmemory'
   end
+  if revisions.isHalted() then
+    return 'CanaryHalted', 'its revision has failed too often, and waits for a scheduler to withdraw it or let it go on; check that one runs'
+  end
   local reason, message = startError()
-  if not reason and limits and isDue(job) then reason, message = limits.explain(keyOf(job)) end
+  if not reason and limits and isDue(job) then reason, message = limits.explain(keyOf(job), laneOf(job)) end
   return reason or false, message or false
 end
 
