@@ -257,7 +257,7 @@ func TestDevKeepsCallbacksAndItsSecret(t *testing.T) {
 }
 
 func TestADeadReceiverHoldsUpNothingAndIsBounded(t *testing.T) {
-	c := newCluster(t).startSized(2, 1, 1, allowLoopback, "FNFLEET_MAX_POOL_BYTES=10MiB", "FNFLEET_SEAL_KEYS=")
+	c := newCluster(t).startSized(2, 1, 1, allowLoopback, "FNFLEET_MAX_POOL_BYTES=2MiB", "FNFLEET_SEAL_KEYS=")
 	c.define("echo", "cat", "cache: {}")
 	c.call("echo", "a")
 	back := make(chan struct{})

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -178,6 +179,9 @@ func (c *cluster) path(name string) string { return filepath.Join(c.dir, name) }
 
 func (c *cluster) write(name, content string) string {
 	c.t.Helper()
+	// A child that another test forked meanwhile would hold the file open for writing, and the kernel would refuse to run it.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	testkit.Check(c.t, os.WriteFile(c.path(name), []byte(content), 0o755))
 	return c.path(name)
 }

@@ -31,7 +31,7 @@ var kinds = []redisconn.Kind{redisconn.Single, redisconn.Sentinel, redisconn.Clu
 func TestStoreAndQueueOnEveryRedis(t *testing.T) {
 	t.Parallel()
 	suites := t.TempDir()
-	// "make test" runs them under the race detector.
+	// "make test" runs them under the race detector, and on the embedded Redis.
 	build := exec.Command("go", "test", "-vet=off", "-c", "-o", suites, "../internal/job/store", "../internal/job/queue", "../internal/telemetry/stats", "../internal/telemetry/member")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
@@ -44,7 +44,7 @@ func TestStoreAndQueueOnEveryRedis(t *testing.T) {
 			running.Go(func() {
 				t.Run(fmt.Sprint(version[0], "-", strings.TrimPrefix(version[2], "v="), "/", kind), func(t *testing.T) {
 					d := rediskit.Start(t, rediskit.Options{Program: program, Kind: kind, TLS: true, Rules: "+flushall +keys"})
-					for _, args := range [][]string{{"store.test", "-rapid.checks=10"}, {"queue.test"}, {"stats.test"}, {"member.test"}} {
+					for _, args := range [][]string{{"store.test", "-rapid.checks=10", "-test.skip=/^embedded$"}, {"queue.test"}, {"stats.test"}, {"member.test"}} {
 						suite := exec.Command(filepath.Join(suites, args[0]), append(args[1:], "-test.parallel=1", "-test.timeout=5m")...)
 						suite.Env = environment(t.TempDir(), "CI=true", "TEST_REDIS="+d.URL, "TEST_REDIS_TLS="+d.CertsDir)
 						if output, err := suite.CombinedOutput(); err != nil {
