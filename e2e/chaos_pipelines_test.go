@@ -32,12 +32,18 @@ func (x *chaos) startPipelines() (check func() (faults []string)) {
 		calls   []*history.Call
 		calling sync.WaitGroup
 		stop    = make(chan struct{})
+		// With no bound, a machine that falls behind would get ever more callers, and never catch up.
+		slots = make(chan struct{}, 16)
 	)
 	calling.Go(func() {
 		for ticks := time.Tick(250 * time.Millisecond); ; {
+			slots <- struct{}{}
 			call := &history.Call{Number: len(calls), Cancelled: len(calls)%10 == 9}
 			calls = append(calls, call)
-			calling.Go(func() { x.runPipeline(call) })
+			calling.Go(func() {
+				defer func() { <-slots }()
+				x.runPipeline(call)
+			})
 			select {
 			case <-ticks:
 			case <-stop:

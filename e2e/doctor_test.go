@@ -5,7 +5,6 @@ package e2e
 import (
 	"io"
 	"log"
-	"os"
 	"regexp"
 	"strings"
 	"syscall"
@@ -53,7 +52,7 @@ func TestTheDoctorSaysWhatToFix(t *testing.T) {
 		c.finds(3, nil, "--seal-keys "+c.write("other-keys", string(seal.Generate())), "failure settings .*without the key")
 		c.finds(0, []string{"FNFLEET_SEAL_KEYS="}, "", "warning settings .*these settings have none")
 		for line, want := range map[string]string{"/bin/sh\r": `"/bin/sh\\r"`, "/usr/bin/env sh\r": `"sh\\r"`, "/no/such -e": `"/no/such"`, " /usr/bin/env sh": ""} {
-			testkit.Check(c.t, os.WriteFile(c.path("script"), []byte("#!"+line+"\ncat\n"), 0o700))
+			c.write("script", "#!"+line+"\ncat\n")
 			config := "--config " + c.write("script.yaml", header("script")+"  command: [./script]\n")
 			if want == "" {
 				c.finds(0, nil, config, "ok functions 2 of the 2")
