@@ -97,6 +97,7 @@ services:
     networks: [default, functions]
     depends_on:
       redis: {condition: service_healthy}
+      s3: {condition: service_healthy, required: false}
 
   # It makes the key that seals inputs and results in Redis, unless there is one, and ends.
   keygen:

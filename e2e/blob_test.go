@@ -125,7 +125,8 @@ func streamsThroughEveryDoor(f blobFleet) {
 	f.sameBytes("Run", string(f.call("same", mediumInput).Output), mediumInput)
 	f.sameBytes("Wait", string(f.ends(f.submit("same", mediumInput), succeeded, "").Output), mediumInput)
 	f.sameBytes("/v1/run", f.expect("POST /v1/run?function=same", largeInput, http.StatusOK).body, largeInput)
-	chunked := testkit.Must(http.Post(f.dispatchers[0].http+"/v1/run?function=same", "", io.MultiReader(strings.NewReader(largeInput))))
+	chunked, err := http.Post(f.dispatchers[0].http+"/v1/run?function=same", "", io.MultiReader(strings.NewReader(largeInput)))
+	testkit.Check(f.t, err)
 	f.sameBytes("a chunked body", string(testkit.Must(io.ReadAll(chunked.Body))), largeInput)
 	testkit.Check(f.t, chunked.Body.Close())
 	if sent := number(f.redis.InfoMap(f.ctx, "stats").Item("Stats", "total_net_input_bytes")) - before; sent > float64(len(largeInput)) {
@@ -258,7 +259,8 @@ func damageIsNoOutput(f blobFleet) {
 	if f.refused(err, codes.DataLoss, "altered"); !strings.HasPrefix(largeInput, got) {
 		f.t.Error("the client gave other bytes")
 	}
-	resp := testkit.Must(http.Get(f.dispatchers[0].http + "/v1/jobs/" + id + "/output"))
+	resp, err := http.Get(f.dispatchers[0].http + "/v1/jobs/" + id + "/output")
+	testkit.Check(f.t, err)
 	if body, err := io.ReadAll(resp.Body); err == nil {
 		f.t.Errorf("HTTP gave %d bytes and no error", len(body))
 	}

@@ -64,7 +64,7 @@ func upload(spec *fnfleetv1.JobSpec, input io.Reader, abort context.CancelCauseF
 		switch {
 		case n > 0 && send(&fnfleetv1.InputPart{Data: buffer[:n]}) != nil:
 			return
-		case err == io.EOF: //nolint:errorlint // a wrapped one is a fault
+		case err == io.EOF: // a wrapped one is a fault
 			_ = closeSend() // it never fails
 			return
 		case err != nil:

@@ -226,7 +226,8 @@ func TestDockerCompose(t *testing.T) {
 		f, large := up.in(t), strings.Repeat("0123456789", 2<<20)
 		f.push(t, "copy:v1", imagekit.Spec{Cmd: []string{"cat"}})
 		f.define("copy", "copy:v1")
-		output := testkit.Must(f.client.RunStream(f.ctx, "copy", strings.NewReader(large)))
+		output, err := f.client.RunStream(f.ctx, "copy", strings.NewReader(large))
+		testkit.Check(t, err)
 		defer func() { _ = output.Close() }()
 		if got, err := io.ReadAll(output); err != nil || string(got) != large {
 			t.Errorf("got %d bytes of %d, and %v", len(got), len(large), err)

@@ -95,7 +95,8 @@ func (s *Service) run(ctx context.Context, spec *fnfleetv1.JobSpec, hints Hints)
 	if err != nil {
 		return nil, err
 	}
-	result, err := s.openOutput(ctx, job) // first, as that keeps a blob until the caller has it
+	// This comes first, as it keeps a blob until the caller has it.
+	result, err := s.openOutput(ctx, job)
 	if owned && sub.Callback.URL == "" { // a callback may yet need the output
 		s.delivered.add(job.GetId())
 	}

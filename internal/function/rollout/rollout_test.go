@@ -24,6 +24,7 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T) fixture {
+	t.Helper()
 	rdb := testkit.Redis(t)
 	resolver := &resolve.Resolver{Catalog: catalog.New(rdb, "test")}
 	return fixture{Manager{Store: store.New(rdb, store.Config{Fleet: "test"}), Resolver: resolver, Log: testkit.Log(t)}, t}

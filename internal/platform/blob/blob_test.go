@@ -242,7 +242,7 @@ func usesWebIdentity(t *testing.T, place *blobkit.Place) { //nolint:thelper // i
 func TestAStoreIsNamedByItsURL(t *testing.T) {
 	env := &blobkit.Place{Env: []string{"AWS_ACCESS_KEY_ID=id", "AWS_SECRET_ACCESS_KEY=hunter2", "AWS_ENDPOINT_URL=http://127.0.0.1:1"}}
 	for location, want := range map[string]string{
-		"file:///a/b/": "file:///a/b", " file://localhost/a//b\n": "file:///a/b", "file:///a%20b": "file:///a b",
+		"file:///a/b/": "file:///a/b", " file://localhost/a//b\n": "file:///a/b", "file:///a%20b": "file:///a b", //nolint:gocritic // as pasted
 		"s3://bucket": "s3://bucket", "s3://bucket/a/b/?region=here": "s3://bucket/a/b",
 	} {
 		if got := open(t, location, env.Getenv).Name(); got != want {

@@ -176,7 +176,7 @@ var errCut, errAltered = errors.New("the object ends early"), errors.New("a chun
 func fill(from io.Reader, p []byte) error {
 	for len(p) > 0 {
 		n, err := from.Read(p)
-		if p = p[n:]; len(p) > 0 && err == io.EOF { //nolint:errorlint // a wrapped one is a connection's end, not the object's
+		if p = p[n:]; len(p) > 0 && err == io.EOF { // a wrapped one is a connection's end, not the object's
 			return errCut
 		} else if len(p) > 0 && err != nil {
 			return err

@@ -234,7 +234,7 @@ func (k *keeper) ReadOutput(req *agentpb.ReadOutputRequest, stream agentpb.Agent
 	for part := make([]byte, partSize); ; {
 		n, err := p.outputReader.Read(part)
 		if err != nil {
-			return nil //nolint:nilerr // the pipe is closed only by the call's end
+			return nil // the pipe is closed only by the call's end
 		}
 		if err := stream.Send(&agentpb.ReadOutputResponse{Data: part[:n]}); err != nil {
 			return err

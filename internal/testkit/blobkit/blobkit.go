@@ -64,7 +64,7 @@ func S3(tb testing.TB) *Place {
 		"-master.volumeSizeLimitMB", "2048", "-volume.max", "32", "-volume.preStopSeconds", "0", "-s3", "-s3.port.iceberg", "0",
 	}
 	var address string // the last is that of S3
-	for _, flag := range strings.Fields("master.port master.port.grpc volume.port volume.port.grpc filer.port filer.port.grpc s3.port.grpc s3.port") {
+	for flag := range strings.FieldsSeq("master.port master.port.grpc volume.port volume.port.grpc filer.port filer.port.grpc s3.port.grpc s3.port") {
 		address = testkit.FreeAddress(tb)
 		_, port, _ := net.SplitHostPort(address)
 		args = append(args, "-"+flag, port)

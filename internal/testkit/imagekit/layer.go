@@ -3,6 +3,7 @@ package imagekit
 import (
 	"archive/tar"
 	"bytes"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"io"
@@ -146,6 +147,14 @@ func libraries(program string) (paths []string) {
 	out, _ := exec.Command("ldd", program).Output() // it fails for a static program or a script
 	for _, match := range libraryLine.FindAllStringSubmatch(string(out), -1) {
 		paths = append(paths, match[1])
+	}
+	// ldd calls a program static if it needs only the loader.
+	if file, err := elf.Open(program); err == nil {
+		defer func() { _ = file.Close() }()
+		if section := file.Section(".interp"); section != nil {
+			loader, _ := section.Data()
+			paths = append(paths, strings.TrimRight(string(loader), "\x00"))
+		}
 	}
 	return paths
 }
