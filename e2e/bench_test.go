@@ -49,6 +49,7 @@ func BenchmarkTargets(b *testing.B) {
 	row(b, "steps", benchSteps)
 	row(b, "fan-out", benchFanOut)
 	row(b, "blobs", benchBlobs)
+	row(b, "small-jobs", benchSmallJobs)
 	row(b, "backlog", benchBacklog)
 	row(b, "idle", benchIdle)
 	row(b, "delayed", benchDelayed)

@@ -69,6 +69,21 @@ func benchBlobs(b *testing.B) {
 	target{name: work + ": Redis", figure: once(memoryOf(redisPID, "VmHWM") / mebibyte), limit: 50, unit: " MiB"}.record()
 }
 
+// benchSmallJobs shows what a blob store costs the jobs that do not need it.
+func benchSmallJobs(b *testing.B) {
+	b.Helper()
+	n := scaled(30_000)
+	side := func(name string, c *cluster) contender {
+		c.keepAOF()
+		c.defineNoOp("echo", noOpSlots)
+		c.drains(1000, kibibyte, "echo")
+		return contender{name, func() float64 { return c.drains(n, kibibyte, "echo") }, c.fleetCPU()}
+	}
+	rateComparison{work: "Jobs of 1 KiB", turns: 9, jobs: n, limit: 0.95, contenders: []contender{
+		side("with a blob store", noOpFleet(b, "FNFLEET_BLOB_STORE="+blobkit.Folder(b).URL, "FNFLEET_MAX_PAYLOAD=5GiB")), side("with none", noOpFleet(b)),
+	}}.run()
+}
+
 func writeSynced(b *testing.B, path string, from io.Reader) {
 	b.Helper()
 	file := testkit.Must(os.Create(path))
