@@ -88,7 +88,8 @@ func (k *keeper) Call(ctx context.Context, req *agentpb.CallRequest) (*agentpb.C
 	c := &keptCall{stop: stop, ended: make(chan struct{}), callerGone: ctx.Done()}
 	if req.GetStreamedInput() || req.GetStreamOver() > 0 {
 		c.pipes = newPipes(ctx, stop)
-		context.AfterFunc(running, c.pipes.close)
+		defer c.pipes.close()
+		defer context.AfterFunc(running, c.pipes.close)() // a call that is not stopped so starts no goroutine
 		running = WithStreams(running, c.pipes)
 	}
 	if err := k.add(req.GetId(), c); err != nil {
