@@ -19,6 +19,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"google.golang.org/grpc"
 
+	"github.com/fnfleet/fnfleet/api/client"
 	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/server/access"
 	"github.com/fnfleet/fnfleet/internal/testkit"
@@ -86,6 +87,7 @@ func (c *cluster) record(settings ...string) (described, stored string) {
 	r.ownedJobs()
 	r.images(docker)
 	r.paused()
+	r.rolledBack()
 	r.unfinishedJobs(func() {
 		for _, role := range roles {
 			role.Stop(syscall.SIGKILL)
@@ -248,6 +250,30 @@ func (r *recorder) paused() {
 		exchange{About: "a pause that holds", Via: "main", Method: "Wait", Request: object{"id": id, "timeout": "0.5s"}, Answer: object{"job": object{"state": queued.String()}}},
 		exchange{About: "its end", Via: "main", Method: "Resume", Request: object{"function": "paused"}, Answer: object{"function": "paused"}})
 	r.awaits("a job that was paused", id, object{"attempts": 1}, "")
+}
+
+// rolledBack leaves jobs that a rollback has moved: one with controls, a pipeline's second step, and a schedule's.
+func (r *recorder) rolledBack() {
+	const name = "released"
+	fields := []string{"perKey: {concurrency: 1}", "retry: {max: 1}", "schedules: [{name: monthly, " + never + "}]"}
+	r.apply(storedFunction(name, fields...))
+	r.apply(header(name) + "  " + strings.Join(append(fields, "protocol: stdio", "command: ['false']"), "\n  ") + "\n")
+	r.apply(pipelineManifest("chain", "work "+name, "timeout: 1h"))
+	testkit.Must(r.fleet.API().Pause(r.ctx, &fnfleetv1.PauseRequest{Function: name}))
+
+	controls := object{"priority": "PRIORITY_LOW", "key": "shop", "labels": object{"kind": "moved"}}
+	moved := r.accept("a job with controls", "main", spec(name, "moved", controls))
+	parent := r.accept("a pipeline between its steps", "main", spec("chain", "chained", nil))
+	fired := testkit.Must(r.fleet.Fire(r.ctx, name, "")).GetJob()
+	testkit.Eventually(r.t, "the second step waits", func() bool { return len(r.jobs(client.Filter{Function: name})) == 3 })
+	testkit.Must(r.fleet.Rollback(r.ctx, name, 1))
+	r.read("revisions", "main", "ListRevisions", object{"function": name})
+	r.read("a schedule", "main", "ListSchedules", object{"function": name})
+
+	r.Ends = append(r.Ends, exchange{About: "the end of a pause", Via: "main", Method: "Resume", Request: object{"function": name}, Answer: object{"function": name}})
+	r.awaits("a job that has moved", moved, object{"revision": 1}, "")
+	r.awaits("a pipeline's last step", parent, object{}, "")
+	r.awaits("a schedule's job", fired, object{"revision": 1}, "")
 }
 
 func (r *recorder) images(address string) {
