@@ -277,8 +277,8 @@ func damageIsNoOutput(f blobFleet) {
 	f.succeeds("", batch...)
 	output = f.awaitBlobs(1)[0]
 	f.place.Write(output, f.place.Read(output)[:1<<20])
-	f.succeeds("", append(batch, "--output-dir", "mended")...)
-	f.sameBytes("the batch's output", string(testkit.Must(os.ReadFile(f.path("mended/again")))), largeInput)
+	f.succeeds("", append(batch, "--output-dir", "rerun")...)
+	f.sameBytes("the batch's output", string(testkit.Must(os.ReadFile(f.path("rerun/again")))), largeInput)
 }
 
 func pipelinesPassBlobs(f blobFleet) {
