@@ -10,11 +10,12 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	fnfleetv1 "github.com/fnfleet/fnfleet/api/fnfleet/v1"
 	"github.com/fnfleet/fnfleet/internal/platform/problem"
 )
 
 // maxPart bounds a message of a transfer after its first. It is a part's data, and some room for its fields.
-const maxPart = 257 << 10
+const maxPart = fnfleetv1.MaxPart + 1<<10
 
 func (s *Server) transferring(desc grpc.StreamDesc) grpc.StreamHandler {
 	return func(service any, stream grpc.ServerStream) error {

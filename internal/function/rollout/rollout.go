@@ -263,13 +263,13 @@ func (m Manager) follow(ctx context.Context, e *catalog.Entry) error {
 // endDetour gives new jobs to the pool that serves, once no job is due in those that a rollback has moved.
 func (m Manager) endDetour(ctx context.Context, e *catalog.Entry) error {
 	due, err := m.dueJobs(ctx, e.Routing.Destinations())
+	if err != nil {
+		return err
+	}
 	for id, n := range due {
 		if n > 0 && id != e.Routing.Serving.ID {
 			return nil
 		}
-	}
-	if err != nil {
-		return err
 	}
 	after, err := m.Resolver.Catalog.Change(ctx, e, func(d *catalog.Draft) error {
 		d.EndDetour()
